@@ -1,0 +1,22 @@
+"""What all kernels share."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import triton
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    """`triton.jit`, specialised on dtypes and compile-time constants alone.
+
+    Triton would otherwise compile again whenever a size becomes 1 or a multiple of 16, or a pointer
+    changes alignment, and sizes change at every training step.
+    """
+    parameters = inspect.signature(function).parameters
+    return triton.jit(function, do_not_specialize=[name for name in parameters if not name.isupper()])
+
+
+def ceil_div(a: int, b: int) -> int:
+    """Plain Python: `triton.cdiv` costs microseconds a call on the host."""
+    return -(-a // b)

@@ -1,0 +1,204 @@
+"""N-gram matching on sorted keys. One program serves one prediction and one order.
+
+In a sorted row, an n-gram's *rank* says which of its occurrences a key is. Occurrence `rank` is a
+clipped match if the other row holds more than `rank` of that n-gram.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.common import ceil_div, kernel
+from tgmetrics_gpu.kernels.sorted_keys import (
+    Rows,
+    count_below,
+    count_ngrams,
+    emit,
+    fetch,
+    open_row,
+    own_keys,
+    plan,
+    row_arguments,
+)
+
+_LIMB_BITS = tl.constexpr(constants.LIMB_BITS)
+_LOW_LIMB = tl.constexpr(2**constants.LIMB_BITS - 1)
+
+
+@kernel
+def _match_kernel(
+    pred_ptr: tl.tensor,
+    pred_starts_ptr: tl.tensor,
+    pred_lengths_ptr: tl.tensor,
+    pred_width: tl.int32,
+    ref_ptr: tl.tensor,
+    ref_starts_ptr: tl.tensor,
+    ref_lengths_ptr: tl.tensor,
+    ref_width: tl.int32,
+    out_ptr: tl.tensor,
+    slots: tl.int32,
+    first: tl.int32,
+    orders: tl.int32,
+    per_reference: tl.int32,
+    BLOCK: tl.constexpr,
+    IN_MEMORY: tl.constexpr,
+) -> None:
+    row = (tl.program_id(0) // orders).to(tl.int64)
+    nth = (tl.program_id(0) % orders).to(tl.int64)
+    order = first + nth
+    index = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+
+    count = count_ngrams(pred_lengths_ptr, row, order)
+    pred = open_row(pred_ptr, pred_starts_ptr, row, count, order, nth * pred_width, BLOCK, IN_MEMORY)
+    keys = own_keys(pred, index, count, IN_MEMORY)
+    rank = index - count_below(pred, count, keys, False, IN_MEMORY)
+
+    hit_any = tl.zeros([BLOCK], tl.int32)
+    slot = 0
+    while slot < slots:
+        ref_row = row * slots + slot
+        ref_count = count_ngrams(ref_lengths_ptr, ref_row, order)
+        hit = tl.zeros([BLOCK], tl.int32)
+        if ref_count > 0:
+            ref = open_row(ref_ptr, ref_starts_ptr, ref_row, ref_count, order, nth * ref_width, BLOCK, IN_MEMORY)
+            at = count_below(ref, ref_count, keys, False, IN_MEMORY) + rank
+            found = fetch(ref, at, ref_count, IN_MEMORY) == keys
+            hit = (found & (at < ref_count) & (index < count)).to(tl.int32)
+        if per_reference != 0:
+            emit(out_ptr + ref_row * orders + nth, hit, IN_MEMORY)
+        hit_any = hit_any | hit
+        slot += 1
+    if per_reference == 0:
+        emit(out_ptr + row * orders + nth, hit_any, IN_MEMORY)
+
+
+@triton.jit
+def _look_up(
+    keys: tl.tensor,
+    live: tl.tensor,
+    table_keys_ptr: tl.tensor,
+    table_weights_ptr: tl.tensor,
+    buckets_ptr: tl.tensor,
+    bucket_bits: tl.tensor,
+    default_weight: tl.tensor,
+) -> tl.tensor:
+    """Each key's weight, or 0 where not `live`. A key's top bits name a bucket of about one table entry."""
+    bucket = (keys >> (64 - bucket_bits)) + (1 << (bucket_bits - 1))
+    at = tl.load(buckets_ptr + bucket, mask=live, other=0)
+    stop = tl.load(buckets_ptr + bucket + 1, mask=live, other=0)
+    found = tl.full(keys.shape, -1, tl.int32)
+    steps = tl.max(stop - at, 0)
+    while steps > 0:
+        entry = tl.load(table_keys_ptr + at, mask=at < stop, other=0)
+        found = tl.where((at < stop) & (entry == keys), at, found)
+        at += 1
+        steps -= 1
+    weight = tl.load(table_weights_ptr + found, mask=found >= 0, other=0)
+    return tl.where(live & (found < 0), default_weight, weight)
+
+
+@triton.jit
+def _emit_limbs(out_ptr: tl.tensor, factor: tl.tensor, weight: tl.tensor, IN_MEMORY: tl.constexpr) -> None:
+    emit(out_ptr, factor * (weight >> _LIMB_BITS), IN_MEMORY)
+    emit(out_ptr + 1, factor * (weight & _LOW_LIMB), IN_MEMORY)
+
+
+@kernel
+def _weigh_kernel(
+    pred_ptr: tl.tensor,
+    pred_starts_ptr: tl.tensor,
+    pred_lengths_ptr: tl.tensor,
+    pred_width: tl.int32,
+    ref_ptr: tl.tensor,
+    ref_starts_ptr: tl.tensor,
+    ref_lengths_ptr: tl.tensor,
+    ref_width: tl.int32,
+    out_ptr: tl.tensor,
+    slots: tl.int32,
+    orders: tl.int32,
+    table_keys_ptr: tl.tensor,
+    table_weights_ptr: tl.tensor,
+    buckets_ptr: tl.tensor,
+    bucket_bits: tl.int32,
+    default_weight: tl.int64,
+    clip: tl.int32,
+    BLOCK: tl.constexpr,
+    IN_MEMORY: tl.constexpr,
+) -> None:
+    row = (tl.program_id(0) // orders).to(tl.int64)
+    nth = (tl.program_id(0) % orders).to(tl.int64)
+    order = nth + 1
+    index = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    out_ptr += (row * (1 + 2 * slots) * orders + nth) * 2
+
+    count = count_ngrams(pred_lengths_ptr, row, order)
+    pred = open_row(pred_ptr, pred_starts_ptr, row, count, order, nth * pred_width, BLOCK, IN_MEMORY)
+    keys = own_keys(pred, index, count, IN_MEMORY)
+    rank = index - count_below(pred, count, keys, False, IN_MEMORY)
+    weight = _look_up(
+        keys, index < count, table_keys_ptr, table_weights_ptr, buckets_ptr, bucket_bits, default_weight
+    )
+    # The first n odd numbers sum to n^2.
+    _emit_limbs(out_ptr, 2 * rank + 1, weight, IN_MEMORY)
+
+    slot = 0
+    while slot < slots:
+        ref_row = row * slots + slot
+        ref_count = count_ngrams(ref_lengths_ptr, ref_row, order)
+        ref = open_row(ref_ptr, ref_starts_ptr, ref_row, ref_count, order, nth * ref_width, BLOCK, IN_MEMORY)
+        keys = own_keys(ref, index, ref_count, IN_MEMORY)
+        rank = index - count_below(ref, ref_count, keys, False, IN_MEMORY)
+        in_pred = count_below(pred, count, keys, True, IN_MEMORY)
+        in_pred -= count_below(pred, count, keys, False, IN_MEMORY)
+        weight = _look_up(
+            keys, index < ref_count, table_keys_ptr, table_weights_ptr, buckets_ptr, bucket_bits, default_weight
+        )
+        # Over an n-gram's v occurrences this sums to min(in_pred, v) * v, or unclipped to in_pred * v.
+        product = tl.where(rank < in_pred * clip, 2 * rank + 1, in_pred)
+        _emit_limbs(out_ptr + (1 + slot) * orders * 2, 2 * rank + 1, weight, IN_MEMORY)
+        _emit_limbs(out_ptr + (1 + slots + slot) * orders * 2, product, weight, IN_MEMORY)
+        slot += 1
+
+
+def _output(shape: tuple[int, ...], like: Tensor, in_memory: bool) -> Tensor:
+    return (torch.zeros if in_memory else torch.empty)(shape, dtype=torch.int64, device=like.device)
+
+
+def match(preds: Rows, refs: Rows, first: int, orders: int, per_reference: bool) -> Tensor:
+    """Clipped matches `[B, R, orders]`, or `[B, 1, orders]` against each n-gram's best reference."""
+    batch, slots = refs[2].shape
+    block, warps, in_memory = plan(max(preds[3], refs[3]))
+    out = _output((batch, slots if per_reference else 1, orders), preds[0], in_memory)
+    _match_kernel[(batch * orders, ceil_div(preds[3], block))](
+        *row_arguments(preds, first, orders, in_memory),
+        *row_arguments(refs, first, orders, in_memory),
+        *(out, slots, first, orders, int(per_reference)),
+        BLOCK=block,
+        IN_MEMORY=in_memory,
+        num_warps=warps,
+    )
+    return out
+
+
+def weigh(
+    preds: Rows, refs: Rows, orders: int, table: tuple[Tensor, Tensor, Tensor, int, int], clip: bool
+) -> Tensor:
+    """Weighted squared norms and products of n-gram counts, `[B, 1 + 2R, orders, 2]`, in two limbs.
+
+    `table` is the sorted keys, their weights, the bucket offsets, the bucket bits and the default weight.
+    """
+    batch, slots = refs[2].shape
+    width = max(preds[3], refs[3])
+    block, warps, in_memory = plan(width)
+    out = _output((batch, 1 + 2 * slots, orders, 2), preds[0], in_memory)
+    _weigh_kernel[(batch * orders, ceil_div(width, block))](
+        *row_arguments(preds, 1, orders, in_memory),
+        *row_arguments(refs, 1, orders, in_memory),
+        *(out, slots, orders, *table, int(clip)),
+        BLOCK=block,
+        IN_MEMORY=in_memory,
+        num_warps=warps,
+    )
+    return out

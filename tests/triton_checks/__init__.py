@@ -1,0 +1,1 @@
+"""Tools that check Triton kernels without a GPU. `docs/backends.md` describes the three checks."""

@@ -1,0 +1,38 @@
+"""Text generation metrics on padded token-id tensors, on the GPU, exact over any number of ranks."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tgmetrics_gpu._version import __version__
+from tgmetrics_gpu._warnings import BackendWarning, ScoreWarning
+
+if TYPE_CHECKING:
+    from tgmetrics_gpu import functional
+    from tgmetrics_gpu.functional.table import NgramTable
+    from tgmetrics_gpu.metrics import BLEUScore, CIDErScore, ROUGEScore
+
+__all__ = [
+    "BLEUScore",
+    "BackendWarning",
+    "CIDErScore",
+    "NgramTable",
+    "ROUGEScore",
+    "ScoreWarning",
+    "__version__",
+    "functional",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Names load on first use: torchmetrics takes seconds to import, and brings optional packages with it.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "functional":
+        return importlib.import_module(f"{__name__}.functional")
+    home = "functional.table" if name == "NgramTable" else "metrics"
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

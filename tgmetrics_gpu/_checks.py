@@ -1,0 +1,60 @@
+"""Checks of options. Each error names the argument, what it got and what would work."""
+
+import difflib
+import math
+import numbers
+import reprlib
+from collections.abc import Collection, Iterable
+
+import numpy as np
+
+
+def show(value: object) -> str:
+    """A short description of any value, which never reads a tensor's contents."""
+    if hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, np.generic):
+        return f"a {type(value).__name__} of shape {list(value.shape)} and dtype {value.dtype}"
+    return reprlib.repr(value)
+
+
+def is_integer(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def integer(name: str, value: object, *, least: int, most: int | None = None) -> int:
+    wanted = f"an integer of at least {least}" if most is None else f"an integer from {least} to {most}"
+    if not is_integer(value):
+        raise TypeError(f"`{name}` must be {wanted}, got {show(value)}.")
+    assert isinstance(value, numbers.Integral)
+    if int(value) < least or (most is not None and int(value) > most):
+        raise ValueError(f"`{name}` must be {wanted}, got {value}.")
+    return int(value)
+
+
+def real(name: str, value: object, *, positive: bool) -> float:
+    wanted = "a finite number above 0" if positive else "a finite number of at least 0"
+    if not isinstance(value, numbers.Real) or isinstance(value, bool):
+        raise TypeError(f"`{name}` must be {wanted}, got {show(value)}.")
+    number = float(value)
+    if not math.isfinite(number) or number < 0 or (positive and number == 0):
+        raise ValueError(f"`{name}` must be {wanted}, got {value}.")
+    return number
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"`{name}` must be True or False, got {show(value)}.")
+    return bool(value)
+
+
+def choice(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, got {show(value)}.")
+    return value
+
+
+def known_options(given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f" Did you mean `{close[0]}`?" if close else ""
+            raise TypeError(f"Unknown option `{name}`.{hint} The options are: {', '.join(known)}.")

@@ -1,0 +1,24 @@
+"""The library's warning categories."""
+
+import sys
+import warnings
+from types import FrameType
+
+_LIBRARIES = ("tgmetrics_gpu", "torchmetrics", "torch", "contextlib")
+
+
+class ScoreWarning(UserWarning):
+    """The score is well defined, but the input suggests that it is not the one that was meant."""
+
+
+class BackendWarning(RuntimeWarning):
+    """A fast kernel failed its check, so PyTorch does its work: slower, with the same values."""
+
+
+def warn(message: str, category: type[Warning] = ScoreWarning) -> None:
+    """Warn at the line of the user's program that led here."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,55 @@
+"""The primitives that metrics are made of. Every result is int64, and the same on every back end.
+
+Each contract stands beside its PyTorch version. The functions here settle the cases with no tokens, so
+that no back end meets one, and hand the rest to `dispatch`.
+"""
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.ops.backends import dispatch
+from tgmetrics_gpu.ops.ngrams import NgramCounts, NgramWeights
+from tgmetrics_gpu.ops.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.rows import Pairs, Rows
+
+
+def _zeros(device: torch.device, *shape: int) -> Tensor:
+    return torch.zeros(shape, dtype=torch.int64, device=device)
+
+
+def pack_rows(raw: RawRows, rule: PackRule, backend: str) -> tuple[Rows, Tensor]:
+    device = raw.ids.device
+    if not raw.ids.numel():
+        nothing = _zeros(device, *raw.shape)
+        return Rows(_zeros(device, 0), nothing, nothing, 0), nothing.bool()
+    return dispatch("pack", backend, device, raw.width, raw, rule)
+
+
+def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool, backend: str) -> Tensor:
+    batch, slots = pairs.shape
+    if pairs.blank or first > min(pairs.preds.width, pairs.refs.width):
+        return _zeros(pairs.device, batch, slots if per_reference else 1, last - first + 1)
+    width = max(pairs.preds.width, pairs.refs.width)
+    return dispatch("match_ngrams", backend, pairs.device, width, pairs, first, last, per_reference)
+
+
+def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool, backend: str) -> Tensor:
+    """If one side of the batch has no tokens, the other's norms are left at 0 too."""
+    batch, slots = pairs.shape
+    if pairs.blank:
+        return _zeros(pairs.device, batch, 1 + 2 * slots, last, 2)
+    width = max(pairs.preds.width, pairs.refs.width)
+    return dispatch("weigh_ngrams", backend, pairs.device, width, pairs, last, table, clip)
+
+
+def count_ngrams(refs: Rows, last: int, backend: str) -> NgramCounts:
+    device = refs.tokens.device
+    if not (refs.width and refs.lengths.numel()):
+        return NgramCounts(_zeros(device, 0), _zeros(device, 0), _zeros(device, 0))
+    return dispatch("count_ngrams", backend, device, 0, refs, last)
+
+
+def lcs_lengths(pairs: Pairs, backend: str) -> Tensor:
+    if pairs.blank:
+        return _zeros(pairs.device, *pairs.shape)
+    return dispatch("lcs", backend, pairs.device, pairs.preds.width, pairs)

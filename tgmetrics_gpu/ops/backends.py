@@ -1,0 +1,169 @@
+"""Choosing which back end runs a primitive, and checking a kernel before trusting it."""
+
+import functools
+import importlib
+import importlib.util
+import os
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu import _checks
+from tgmetrics_gpu._warnings import BackendWarning, warn
+from tgmetrics_gpu.ops import lcs, ngrams, pack, probes
+from tgmetrics_gpu.ops.rows import Pairs, Rows, in_pieces
+
+BACKENDS = ("auto", "triton", "numba", "torch")
+
+
+class Primitive(NamedTuple):
+    twin: Callable[..., Any]
+    probe: Callable[[int], probes.Cases]
+
+
+PRIMITIVES = {
+    "pack": Primitive(pack.pack, probes.pack),
+    "match_ngrams": Primitive(ngrams.match_ngrams, probes.match_ngrams),
+    "weigh_ngrams": Primitive(ngrams.weigh_ngrams, probes.weigh_ngrams),
+    "count_ngrams": Primitive(ngrams.count_ngrams, probes.count_ngrams),
+    "lcs": Primitive(lcs.lcs, probes.lcs),
+}
+
+# Each module has `refusal(device)`, and a function named after each primitive that it implements.
+_MODULES = {"triton": "tgmetrics_gpu.ops.gpu", "numba": "tgmetrics_gpu.ops.cpu"}
+_INSTALL = {"triton": "`pip install triton`", "numba": "`pip install numba` (the `cpu` extra)"}
+_FASTEST = {"cuda": "triton", "cpu": "numba"}
+
+_passed: set[tuple[str, torch.device, int]] = set()
+_failed: set[tuple[str, torch.device]] = set()
+_warned: set[tuple[str, torch.device]] = set()
+
+
+def backend_name(backend: str | None) -> str:
+    """Check a `backend` option. None means `TGMETRICS_BACKEND`, or else `auto`."""
+    if backend is None:
+        return _checks.choice("TGMETRICS_BACKEND", os.environ.get("TGMETRICS_BACKEND") or "auto", BACKENDS)
+    return _checks.choice("backend", backend, BACKENDS)
+
+
+@functools.cache
+def fastest_backend(device: torch.device) -> str:
+    """The back end that `auto` tries first on the device."""
+    name = _FASTEST.get(device.type)
+    return name if name is not None and importlib.util.find_spec(name) is not None else "torch"
+
+
+def backend_in_use(backend: str | None, device: torch.device) -> str:
+    """The back end that has been doing the work on the device, for people to read."""
+    name = backend_name(backend)
+    if name != "auto":
+        return name
+    failed = sorted(primitive for primitive, where in _failed if where == device)
+    return fastest_backend(device) + (f" (torch for {', '.join(failed)})" if failed else "")
+
+
+@functools.cache
+def load_backend(backend: str, device: torch.device) -> ModuleType | None:
+    """A named back end's module (None for torch). Raises if it cannot run on the device."""
+    if backend == "torch":
+        return None
+    try:
+        module = importlib.import_module(_MODULES[backend])
+    except ImportError as error:
+        raise ImportError(
+            f"`backend={backend!r}` cannot be imported ({error}). "
+            f"Install it with {_INSTALL[backend]}, or pass `backend='auto'`."
+        ) from error
+    if reason := module.refusal(device):
+        raise ValueError(f"`backend={backend!r}` cannot score inputs on {device}: {reason}. Pass `backend='auto'`.")
+    return module
+
+
+def kernel_of(primitive: str, backend: str, device: torch.device) -> Callable[..., Any] | None:
+    return getattr(load_backend(backend, device), primitive, None)
+
+
+def dispatch(primitive: str, backend: str, device: torch.device, width: int, *args: Any) -> Any:
+    """Run a primitive on rows of up to `width` tokens.
+
+    A named back end runs or raises; where it has no version of the primitive, the twin runs. `auto`
+    first compares the kernel with its twin, once for each specialisation and device. If they differ,
+    or the kernel cannot be built, it warns and uses the twin from then on.
+    """
+    twin = PRIMITIVES[primitive].twin
+    if backend != "auto":
+        kernel = kernel_of(primitive, backend, device)
+        return _run(twin, "torch", args) if kernel is None else _run(kernel, backend, args)
+
+    backend = fastest_backend(device)
+    if (primitive, device) not in _failed:
+        try:
+            kernel = kernel_of(primitive, backend, device)
+            if kernel is not None and _trusted(primitive, kernel, device, probes.width_class(width)):
+                return _run(kernel, backend, args)
+        except Exception as error:
+            if isinstance(error, torch.OutOfMemoryError | MemoryError) or _says_out_of_memory(error):
+                raise
+            _give_up(primitive, backend, device, error)
+    return _run(twin, "torch", args)
+
+
+def _run(function: Callable[..., Any], backend: str, args: tuple[Any, ...]) -> Any:
+    # numba walks each row to its own length. The others pad.
+    if backend != "numba" and isinstance(args[0], Pairs):
+        return in_pieces(lambda piece: function(piece, *args[1:]), args[0])
+    return function(*args)
+
+
+def _says_out_of_memory(error: Exception) -> bool:
+    """Drivers and PyTorch's CPU allocator report it as a plain RuntimeError."""
+    return any(words in str(error).lower() for words in ("out of memory", "can't allocate memory"))
+
+
+def capturing(device: torch.device) -> bool:
+    """Whether a CUDA graph is being recorded, during which nothing may be read back."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def _trusted(primitive: str, kernel: Callable[..., Any], device: torch.device, width: int) -> bool:
+    if (primitive, device, width) not in _passed:
+        if capturing(device):
+            return False
+        compare_with_twin(primitive, kernel, device, width)
+        _passed.add((primitive, device, width))
+    return True
+
+
+def _give_up(primitive: str, backend: str, device: torch.device, error: Exception) -> None:
+    # A missing compiler fails every kernel alike, so only the first failure on a device is reported.
+    _failed.add((primitive, device))
+    if (backend, device) not in _warned:
+        _warned.add((backend, device))
+        warn(
+            f"The {backend} kernel `{primitive}` failed on {device}, so PyTorch does its work: the same values, "
+            f"more slowly. `tgmetrics selfcheck` checks every kernel. {type(error).__name__}: {error}",
+            BackendWarning,
+        )
+
+
+class KernelMismatchError(RuntimeError):
+    """A kernel's result differs from its twin's."""
+
+
+def compare_with_twin(primitive: str, kernel: Callable[..., Any], device: torch.device, width: int) -> None:
+    """Run `kernel` on the device and the twin on the CPU, and raise unless they agree exactly."""
+    twin, probe = PRIMITIVES[primitive]
+    for args in probe(width):
+        result = kernel(*(arg.to(device) if hasattr(arg, "to") else arg for arg in args))
+        if plain(result) != plain(twin(*args)):
+            raise KernelMismatchError(f"it differs from its PyTorch twin on rows of {width} tokens")
+
+
+def plain(result: Any) -> Any:
+    """What a primitive's result defines, as Python lists."""
+    if isinstance(result, Rows):
+        return result.lengths.tolist(), result.compact().tokens.tolist()
+    return result.tolist() if isinstance(result, Tensor) else [plain(part) for part in result]

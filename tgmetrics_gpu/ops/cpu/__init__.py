@@ -1,0 +1,15 @@
+"""The numba back end: hash tables and bit-parallel words, one row at a time, on several threads."""
+
+import torch
+
+from tgmetrics_gpu.ops.cpu.corpus import count_ngrams
+from tgmetrics_gpu.ops.cpu.matching import match_ngrams, weigh_ngrams
+from tgmetrics_gpu.ops.cpu.packing import pack
+from tgmetrics_gpu.ops.cpu.subsequence import lcs
+
+__all__ = ["count_ngrams", "lcs", "match_ngrams", "pack", "refusal", "weigh_ngrams"]
+
+
+def refusal(device: torch.device) -> str | None:
+    """Why this back end cannot work on the device, if it cannot."""
+    return None if device.type == "cpu" else "it needs CPU tensors"

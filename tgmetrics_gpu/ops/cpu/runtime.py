@@ -1,0 +1,68 @@
+"""Compiling loops and spreading them over threads.
+
+The loops release the GIL and run on a plain thread pool. numba's own pools will not do: OpenMP's aborts
+in a forked child, the built-in one aborts when two threads call it, and TBB is seldom installed.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+
+from tgmetrics_gpu.ops.rows import Rows
+
+# With less work than this (in tokens visited) for a thread, waking it costs more than it saves.
+_WORK_PER_THREAD = 40_000
+_CHUNKS_PER_THREAD = 4
+
+inline = numba.njit(inline="always")
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile on first call, and keep the code on disk if any cache folder is writable."""
+    jit = functools.partial(numba.njit, function, nogil=True, error_model="numpy")
+    try:
+        return jit(cache=True)
+    except RuntimeError:
+        return jit(cache=False)
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(os.cpu_count() or 1, 2), thread_name_prefix="tgmetrics")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def for_rows(loop: Callable[..., None], rows: int, work: int, *args: Any) -> None:
+    """Call `loop(begin, end, *args)` on ranges that cover `rows`, on up to `torch.get_num_threads()` threads."""
+    threads = min(torch.get_num_threads(), rows, work // _WORK_PER_THREAD)
+    if threads <= 1:
+        loop(0, rows, *args)
+        return
+
+    step = -(-rows // (threads * _CHUNKS_PER_THREAD))
+    begins = iter(range(0, rows, step))
+
+    def drain() -> None:
+        for begin in begins:
+            loop(begin, min(begin + step, rows), *args)
+
+    # Once the main thread has ended, as in an `atexit` handler, the pool takes no more work.
+    helpers = [_pool().submit(drain) for _ in range(threads - 1) if threading.main_thread().is_alive()]
+    drain()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+def arrays(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return rows.tokens.numpy(), rows.starts.numpy(), rows.lengths.numpy()

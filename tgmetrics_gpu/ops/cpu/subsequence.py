@@ -1,0 +1,96 @@
+"""Bit-parallel longest common subsequence on the CPU. `kernels/lcs.py` describes the method."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray, uint64
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import SEED
+from tgmetrics_gpu.ops.cpu.hashing import clear, extend, find, insert, most_tokens, new_table
+from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline
+from tgmetrics_gpu.ops.rows import Pairs
+
+_ONES = uint64(2**64 - 1)
+# The prediction is swept in strips of four words, whose additions overlap in the processor's pipeline.
+_STRIP = 256
+
+
+@inline
+def _advance(column: Any, equal: Any, carry: Any) -> tuple[Any, Any]:
+    matched = column & equal
+    total = column + matched + carry
+    return total | (column ^ matched), (matched | (column & ~total)) >> uint64(63)
+
+
+@inline
+def _sweep_word(equal: ndarray, text: ndarray, begin: int, end: int) -> int:
+    column, common = _ONES, uint64(0)
+    for at in range(begin, end):
+        column, carry = _advance(column, equal[text[uint64(at)], 0], uint64(0))
+        common += carry
+    return np.int64(common)  # type: ignore[return-value]
+
+
+@inline
+def _sweep_strip(equal: ndarray, text: ndarray, carries: ndarray, begin: int, end: int) -> int:
+    column_0 = column_1 = column_2 = column_3 = _ONES
+    common = uint64(0)
+    for at in range(begin, end):
+        number = text[uint64(at)]
+        column_0, carry = _advance(column_0, equal[number, 0], uint64(carries[uint64(at)]))
+        column_1, carry = _advance(column_1, equal[number, 1], carry)
+        column_2, carry = _advance(column_2, equal[number, 2], carry)
+        column_3, carry = _advance(column_3, equal[number, 3], carry)
+        carries[uint64(at)] = carry
+        common += carry
+    return np.int64(common)  # type: ignore[return-value]
+
+
+@compiled
+def _lcs_loop(begin: int, end: int, preds: tuple, refs: tuple, out: ndarray) -> None:
+    pred_tokens, pred_starts, pred_lengths = preds
+    ref_tokens, ref_starts, ref_lengths = refs
+    longest, most = pred_lengths[begin:end].max(), most_tokens(ref_lengths, begin, end)
+    slots, table = new_table(longest)
+    numbers, text, carries = np.empty(longest, np.uint32), np.empty(most, np.uint32), np.empty(most, np.uint8)
+    offsets = np.zeros(ref_lengths.shape[1] + 1, np.int64)
+    equal = np.zeros((longest + 1, _STRIP // 64), uint64)
+
+    for row in range(begin, end):
+        length, start = pred_lengths[row], pred_starts[row]
+        mask = clear(slots, length)
+        distinct = 0
+        for i in range(length):
+            numbers[i], distinct = insert(slots, table, mask, extend(SEED, pred_tokens[uint64(start + i)]), distinct)
+
+        # A reference token that the prediction lacks changes nothing, so it is left out.
+        size = 0
+        for slot in range(ref_lengths.shape[1]):
+            start = ref_starts[row, slot]
+            for at in range(start, start + ref_lengths[row, slot]):
+                number = slots[find(slots, table, mask, extend(SEED, ref_tokens[uint64(at)]))]
+                text[uint64(size)] = number
+                size += number != 0
+            offsets[slot + 1] = size
+        carries[:size] = 0
+
+        for base in range(0, length, _STRIP):
+            strip = min(_STRIP, length - base)
+            for i in range(strip):
+                equal[numbers[uint64(base + i)], i >> 6] |= uint64(1) << uint64(i & 63)
+            for slot in range(ref_lengths.shape[1]):
+                if length <= 64:
+                    out[row, slot] = _sweep_word(equal, text, offsets[slot], offsets[slot + 1])
+                else:
+                    out[row, slot] = _sweep_strip(equal, text, carries, offsets[slot], offsets[slot + 1])
+            for i in range(strip):
+                equal[numbers[uint64(base + i)], i >> 6] = 0
+
+
+def lcs(pairs: Pairs) -> Tensor:
+    out = np.zeros(pairs.shape, np.int64)
+    work = (pairs.preds.tokens.numel() + pairs.refs.tokens.numel()) * (2 + pairs.preds.width // _STRIP)
+    for_rows(_lcs_loop, len(out), work, *map(arrays, pairs), out)
+    return torch.from_numpy(out)

@@ -1,0 +1,57 @@
+"""The Triton back end: the primitives' contracts, met by the launchers in `kernels/`."""
+
+import contextlib
+from collections.abc import Hashable
+
+import torch
+import triton
+from torch import Tensor
+
+from tgmetrics_gpu.kernels import lcs as lcs_kernels
+from tgmetrics_gpu.kernels import ngrams as ngram_kernels
+from tgmetrics_gpu.kernels import pack as pack_kernels
+from tgmetrics_gpu.ops.ngrams import NgramWeights
+from tgmetrics_gpu.ops.pack import PackRule, RawRows, special_ids
+from tgmetrics_gpu.ops.rows import Pairs, Rows
+
+# Triton decides this when it defines a kernel, which the imports above did.
+_INTERPRETED = bool(triton.knobs.runtime.interpret)
+
+
+def refusal(device: torch.device) -> str | None:
+    """Why this back end cannot work on the device, if it cannot."""
+    if device.type in ("cuda", "meta") or (device.type == "cpu" and _INTERPRETED):
+        return None
+    return "it needs CUDA or ROCm tensors (or CPU tensors with TRITON_INTERPRET=1, for debugging)"
+
+
+def _on(device: torch.device) -> contextlib.AbstractContextManager[Hashable]:
+    """Triton launches on the current device, whichever holds the tensors."""
+    if device.type == "cuda" and device.index != torch.cuda.current_device():
+        return torch.cuda.device(device)
+    return contextlib.nullcontext()
+
+
+def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
+    specials = special_ids(rule, raw.ids.device)
+    with _on(raw.ids.device):
+        packed = pack_kernels.pack(
+            *(raw.ids, raw.mask, raw.skip, raw.offsets, raw.width),
+            *(specials, len(rule.eos), rule.keep_eos, rule.leading_eos_ends),
+        )
+    return raw.packed(*packed)
+
+
+def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
+    with _on(pairs.device):
+        return ngram_kernels.match(pairs.preds[:4], pairs.refs[:4], first, last - first + 1, per_reference)
+
+
+def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Tensor:
+    with _on(pairs.device):
+        return ngram_kernels.weigh(pairs.preds[:4], pairs.refs[:4], last, table, clip)
+
+
+def lcs(pairs: Pairs) -> Tensor:
+    with _on(pairs.device):
+        return lcs_kernels.lcs(pairs.preds[:4], pairs.refs[:4])

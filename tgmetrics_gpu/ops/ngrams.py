@@ -1,0 +1,148 @@
+"""N-gram matching by hashing and sorting: the contracts, and the PyTorch versions."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import LAST_KEY, LIMB_BITS, MULTIPLIERS, SEED, SHIFTS
+from tgmetrics_gpu.ops.rows import Pairs, Rows
+
+
+class NgramCounts(NamedTuple):
+    """The distinct n-grams of a corpus, of all orders, sorted by key."""
+
+    keys: Tensor
+    documents: Tensor
+    """The rows that have the n-gram in any reference."""
+    occurrences: Tensor
+
+
+class NgramWeights(NamedTuple):
+    """An integer weight below 2^(2 * LIMB_BITS) for every n-gram."""
+
+    keys: Tensor
+    weights: Tensor
+    buckets: Tensor
+    """Where the keys with each value of the top `bucket_bits` bits begin: int32 `[2^bucket_bits + 1]`."""
+    bucket_bits: int
+    default: int
+    """The weight of an n-gram that is not in `keys`."""
+
+    @classmethod
+    def of(cls, keys: Tensor, weights: Tensor, default: int) -> "NgramWeights":
+        """Index sorted, distinct `keys`. Hashes are uniform, so most buckets hold one key or none."""
+        bits = min(keys.numel().bit_length() + 1, 30)
+        bucket = (keys >> (64 - bits)) + (1 << (bits - 1))
+        buckets = torch.bincount(bucket + 1, minlength=(1 << bits) + 1).cumsum(0, dtype=torch.int32)
+        return cls(keys, weights, buckets, bits, default)
+
+    def to(self, device: torch.device) -> "NgramWeights":
+        return NgramWeights(self.keys.to(device), self.weights.to(device), self.buckets.to(device), *self[3:])
+
+    def look_up(self, keys: Tensor) -> Tensor:
+        if not self.keys.numel():
+            return torch.full_like(keys, self.default)
+        at = torch.searchsorted(self.keys, keys).clamp_(max=self.keys.numel() - 1)
+        return torch.where(self.keys[at] == keys, self.weights[at], self.default)
+
+
+def mix(x: Tensor) -> Tensor:
+    """Scramble int64 values one-to-one. PyTorch has no unsigned shift, so sign bits are masked off."""
+    for step, shift in enumerate(SHIFTS):
+        x = x ^ ((x >> shift) & ((1 << (64 - shift)) - 1))
+        if step < len(MULTIPLIERS):
+            x *= MULTIPLIERS[step] - 2**64
+    return x
+
+
+def _keys_by_order(tokens: Tensor, last: int) -> Iterator[tuple[int, Tensor]]:
+    """For each order, the key at every position. Those that run past a row's end mean nothing."""
+    keys = torch.full_like(tokens, SEED)
+    for order in range(1, last + 1):
+        keys = mix(keys + tokens.roll(1 - order, -1))
+        yield order, keys
+
+
+class _Sorted(NamedTuple):
+    keys: Tensor
+    """`[B, R, width]`, with `R` of 1 for predictions."""
+    count: Tensor
+    """`[B, R, 1]`: the n-grams in each row, which sort first."""
+
+    def ranks(self) -> tuple[Tensor, Tensor]:
+        """Which occurrence of its n-gram each key is, and whether it is an n-gram at all."""
+        index = torch.arange(self.keys.shape[-1], device=self.keys.device)
+        return index - torch.searchsorted(self.keys, self.keys), index < self.count
+
+    def occurrences(self, keys: Tensor) -> Tensor:
+        """How often each of `keys`, `[B, R, any]`, occurs in its row."""
+        keys = keys.contiguous()
+        stop = torch.searchsorted(self.keys, keys, right=True).minimum(self.count)
+        return stop - torch.searchsorted(self.keys, keys).minimum(stop)
+
+
+def _sorted_by_order(rows: Rows, first: int, last: int) -> Iterator[_Sorted]:
+    tokens = rows.padded().view(len(rows.lengths), -1, rows.width)
+    position = torch.arange(rows.width, device=tokens.device)
+    for order, keys in _keys_by_order(tokens, last):
+        if order >= first:
+            count = (rows.lengths.view(len(tokens), -1, 1) - order + 1).clamp_(min=0)
+            yield _Sorted(torch.where(position < count, keys, LAST_KEY).sort().values, count)
+
+
+def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
+    """Clipped matches for the orders from `first` to `last`.
+
+    Returns `[B, R, orders]`; or, unless `per_reference`, `[B, 1, orders]` with each n-gram clipped by
+    its largest count in any reference.
+    """
+    matches = []
+    for pred, ref in zip(*(_sorted_by_order(rows, first, last) for rows in pairs), strict=True):
+        rank, valid = pred.ranks()
+        hit = valid & (rank < ref.occurrences(pred.keys.expand(-1, pairs.shape[1], -1)))
+        matches.append((hit if per_reference else hit.any(1, keepdim=True)).sum(-1))
+    return torch.stack(matches, -1)
+
+
+def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Tensor:
+    """Weighted sums over n-grams, for the orders from 1 to `last`: `[B, 1 + 2R, orders, 2]`.
+
+    With h and v an n-gram's counts in the prediction and in a reference, and w its weight, the second
+    dimension holds the sum of h·h·w, then of v·v·w for each reference, then of h·v·w for each; `clip`
+    puts min(h, v) for h in the last. The final dimension holds the sums for the high and the low
+    LIMB_BITS of w, which keeps them exact.
+    """
+
+    def limb_sums(factor: Tensor, weight: Tensor) -> Tensor:
+        limbs = (weight >> LIMB_BITS, weight & ((1 << LIMB_BITS) - 1))
+        return torch.stack([(factor * limb).sum(-1) for limb in limbs], -1)
+
+    sums = []
+    for pred, ref in zip(*(_sorted_by_order(rows, 1, last) for rows in pairs), strict=True):
+        rank, valid = pred.ranks()
+        pred_norm = limb_sums(2 * rank + 1, table.look_up(pred.keys) * valid)
+        rank, valid = ref.ranks()
+        weight = table.look_up(ref.keys) * valid
+        product = pred.occurrences(ref.keys.flatten(1).unsqueeze(1)).view_as(ref.keys)
+        if clip:
+            product = torch.where(rank < product, 2 * rank + 1, product)
+        sums.append(torch.cat([pred_norm, limb_sums(2 * rank + 1, weight), limb_sums(product, weight)], 1))
+    return torch.stack(sums, 2)
+
+
+def count_ngrams(refs: Rows, last: int) -> NgramCounts:
+    """Count the n-grams of `[B, R]` references, for the orders from 1 to `last`. Reads sizes back."""
+    refs = refs.compact()
+    row = torch.repeat_interleave(refs.lengths.flatten(), output_size=refs.tokens.numel())
+    left = (refs.starts + refs.lengths).flatten()[row] - torch.arange(len(row), device=row.device)
+    document = row // refs.lengths.shape[1]
+    found = [(keys[left >= order], document[left >= order]) for order, keys in _keys_by_order(refs.tokens, last)]
+
+    keys, by_key = torch.cat([keys for keys, _ in found]).sort(stable=True)
+    document = torch.cat([document for _, document in found])[by_key]
+    distinct, run, occurrences = keys.unique_consecutive(return_inverse=True, return_counts=True)
+    fresh = torch.ones_like(keys)
+    fresh[1:] = (keys[1:] != keys[:-1]) | (document[1:] != document[:-1])
+    return NgramCounts(distinct, torch.zeros_like(distinct).index_add_(0, run, fresh), occurrences)

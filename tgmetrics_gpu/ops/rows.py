@@ -1,0 +1,128 @@
+"""Packed rows: the one form of text that the primitives read."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# The most padded positions that PyTorch and Triton work on at once, which bounds their scratch memory.
+PIECE_POSITIONS = 2**22
+
+
+class Rows(NamedTuple):
+    """Row `i` is `tokens[starts[i] : starts[i] + lengths[i]]`. What lies between rows is undefined.
+
+    The tensors are contiguous int64 on one device. Rows may share tokens, so selecting or repeating
+    rows copies none.
+    """
+
+    tokens: Tensor
+    starts: Tensor
+    lengths: Tensor
+    width: int
+    """No row is longer. Kernels are sized by this, so that no length has to be read back."""
+    bounds: np.ndarray | None = None
+    """An upper bound for each row, where the host knows one."""
+
+    def known_bounds(self) -> np.ndarray | None:
+        return self.lengths.numpy() if self.lengths.is_cpu else self.bounds
+
+    def select(self, index: np.ndarray) -> "Rows":
+        """The rows at these indices of the first dimension."""
+        on_device = torch.from_numpy(index).to(self.tokens.device)
+        bounds = self.known_bounds()
+        bounds = None if bounds is None else bounds[index]
+        width = self.width if bounds is None else int(bounds.max(initial=0))
+        return Rows(self.tokens, self.starts[on_device], self.lengths[on_device], width, bounds)
+
+    def span(self, start: int, stop: int) -> "Rows":
+        return Rows(self.tokens, self.starts[start:stop], self.lengths[start:stop], self.width)
+
+    def repeat(self, times: int) -> "Rows":
+        if times == 1:
+            return self
+        starts, lengths = (part.repeat_interleave(times, 0) for part in (self.starts, self.lengths))
+        bounds = None if self.bounds is None else self.bounds.repeat(times, 0)
+        return Rows(self.tokens, starts, lengths, self.width, bounds)
+
+    def to(self, device: torch.device) -> "Rows":
+        tensors = (part.to(device) for part in (self.tokens, self.starts, self.lengths))
+        return Rows(*tensors, self.width, self.known_bounds())  # type: ignore[call-arg]
+
+    def padded(self) -> Tensor:
+        """The rows as `[..., width]`, with arbitrary tokens past each row's length."""
+        index = self.starts.unsqueeze(-1) + torch.arange(self.width, device=self.tokens.device)
+        return self.tokens[index.clamp_(max=self.tokens.numel() - 1)]
+
+    def compact(self) -> "Rows":
+        """The same rows, end to end. Reads the lengths back."""
+        lengths = self.lengths.flatten()
+        bounds = self.lengths.cpu().numpy()
+        total = int(bounds.sum())
+        starts = lengths.cumsum(0) - lengths
+        index = (self.starts.flatten() - starts).repeat_interleave(lengths, output_size=total)
+        index += torch.arange(total, device=index.device)
+        width = int(bounds.max(initial=0))
+        return Rows(self.tokens[index], starts.view_as(self.lengths), self.lengths, width, bounds)
+
+
+class Pairs(NamedTuple):
+    """`[B]` predictions and their `[B, R]` references. A reference of length 0 is absent."""
+
+    preds: Rows
+    refs: Rows
+
+    @property
+    def device(self) -> torch.device:
+        return self.preds.tokens.device
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.refs.lengths.shape
+
+    @property
+    def blank(self) -> bool:
+        """Whether the sizes alone show that nothing can match."""
+        return not (self.refs.lengths.numel() and self.preds.width and self.refs.width)
+
+    def to(self, device: torch.device) -> "Pairs":
+        return Pairs(self.preds.to(device), self.refs.to(device))
+
+
+def in_pieces(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
+    """`function(pairs)`, worked out on pieces of bounded padded size. No piece has a width of 0.
+
+    Where the host knows the lengths, like rows go together, so that a few long rows do not make
+    every short one wide.
+    """
+    batch, slots = pairs.shape
+    per_row = pairs.preds.width + slots * pairs.refs.width
+    if batch * per_row <= PIECE_POSITIONS:
+        return function(pairs)
+
+    pred_bounds, ref_bounds = pairs.preds.known_bounds(), pairs.refs.known_bounds()
+    if pred_bounds is None and ref_bounds is None:
+        step = max(PIECE_POSITIONS // per_row, 1)
+        spans = (Pairs(*(rows.span(at, at + step) for rows in pairs)) for at in range(0, batch, step))
+        return torch.cat([function(piece) for piece in spans])
+
+    sizes = np.full(batch, pairs.preds.width) if pred_bounds is None else pred_bounds
+    sizes = sizes + slots * (pairs.refs.width if ref_bounds is None else ref_bounds.max(1))
+    groups = list(_group_by_size(sizes))
+    results = []
+    for group in groups:
+        sides = (rows.select(group) for rows in pairs)
+        results.append(function(Pairs(*(rows._replace(width=max(rows.width, 1)) for rows in sides))))
+    restore = torch.from_numpy(np.concatenate(groups).argsort()).to(pairs.device)
+    return torch.cat(results)[restore]
+
+
+def _group_by_size(sizes: np.ndarray) -> Iterator[np.ndarray]:
+    bits = np.ceil(np.log2(np.maximum(sizes, 64))).astype(np.int64)
+    for bit in np.unique(bits):
+        members = np.flatnonzero(bits == bit)
+        step = max(PIECE_POSITIONS >> int(bit), 1)
+        for at in range(0, len(members), step):
+            yield members[at : at + step]
