@@ -15,3 +15,6 @@ LAST_KEY = 2**63 - 1
 # The widest row. A weight is summed as two limbs, and MAX_WIDTH^2 times a limb must fit in 63 bits.
 MAX_WIDTH = 2**17
 LIMB_BITS = 29
+
+# The highest n-gram order. Time and state grow with it.
+MAX_ORDER = 1024

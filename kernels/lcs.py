@@ -124,6 +124,15 @@ def lcs(preds: Rows, refs: Rows) -> Tensor:
     lanes = min(ceil_div(preds[3], _WORD.value), block)
     carries = torch.empty(pairs, 2, refs[3], dtype=torch.uint8, device=out.device) if strips else None
     _lcs_kernel[(ceil_div(pairs, block // lanes),)](
-        *preds[:3], *refs[:3], carries, out, pairs, out.shape[1], lanes, refs[3], BLOCK=block, num_warps=block // 32
+        *preds[:3],
+        *refs[:3],
+        carries,
+        out,
+        pairs,
+        out.shape[1],
+        lanes,
+        refs[3],
+        BLOCK=block,
+        num_warps=block // 32,
     )
     return out

@@ -62,7 +62,9 @@ def _match_kernel(
         ref_count = count_ngrams(ref_lengths_ptr, ref_row, order)
         hit = tl.zeros([BLOCK], tl.int32)
         if ref_count > 0:
-            ref = open_row(ref_ptr, ref_starts_ptr, ref_row, ref_count, order, nth * ref_width, BLOCK, IN_MEMORY)
+            ref = open_row(
+                ref_ptr, ref_starts_ptr, ref_row, ref_count, order, nth * ref_width, BLOCK, IN_MEMORY
+            )
             at = count_below(ref, ref_count, keys, False, IN_MEMORY) + rank
             found = fetch(ref, at, ref_count, IN_MEMORY) == keys
             hit = (found & (at < ref_count) & (index < count)).to(tl.int32)
@@ -153,7 +155,13 @@ def _weigh_kernel(
         in_pred = count_below(pred, count, keys, True, IN_MEMORY)
         in_pred -= count_below(pred, count, keys, False, IN_MEMORY)
         weight = _look_up(
-            keys, index < ref_count, table_keys_ptr, table_weights_ptr, buckets_ptr, bucket_bits, default_weight
+            keys,
+            index < ref_count,
+            table_keys_ptr,
+            table_weights_ptr,
+            buckets_ptr,
+            bucket_bits,
+            default_weight,
         )
         # Over an n-gram's v occurrences this sums to min(in_pred, v) * v, or unclipped to in_pred * v.
         product = tl.where(rank < in_pred * clip, 2 * rank + 1, in_pred)

@@ -1,10 +1,11 @@
 """Checks of options. Each error names the argument, what it got and what would work."""
 
 import difflib
+import inspect
 import math
 import numbers
 import reprlib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 
@@ -22,6 +23,7 @@ def is_integer(value: object) -> bool:
 
 def integer(name: str, value: object, *, least: int, most: int | None = None) -> int:
     wanted = f"an integer of at least {least}" if most is None else f"an integer from {least} to {most}"
+    wanted = "an integer" if least <= -(2**63) else wanted
     if not is_integer(value):
         raise TypeError(f"`{name}` must be {wanted}, got {show(value)}.")
     assert isinstance(value, numbers.Integral)
@@ -30,12 +32,13 @@ def integer(name: str, value: object, *, least: int, most: int | None = None) ->
     return int(value)
 
 
-def real(name: str, value: object, *, positive: bool) -> float:
+def real(name: str, value: object, *, positive: bool, most: float = math.inf) -> float:
     wanted = "a finite number above 0" if positive else "a finite number of at least 0"
+    wanted += f" and at most {most:g}" if most < math.inf else ""
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
         raise TypeError(f"`{name}` must be {wanted}, got {show(value)}.")
     number = float(value)
-    if not math.isfinite(number) or number < 0 or (positive and number == 0):
+    if not math.isfinite(number) or not 0 <= number <= most or (positive and number == 0):
         raise ValueError(f"`{name}` must be {wanted}, got {value}.")
     return number
 
@@ -52,9 +55,12 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
-def known_options(given: Iterable[str], known: Collection[str]) -> None:
+def known_options(given: Iterable[str], known: Collection[str], owner: Callable | None = None) -> None:
+    """`owner` is the function or class whose own keywords are options too."""
     for name in given:
         if name not in known:
+            parameters = inspect.signature(owner).parameters.values() if owner else ()
+            known = [*(own.name for own in parameters if own.kind is own.KEYWORD_ONLY), *known]
             close = difflib.get_close_matches(name, known, n=1)
             hint = f" Did you mean `{close[0]}`?" if close else ""
             raise TypeError(f"Unknown option `{name}`.{hint} The options are: {', '.join(known)}.")

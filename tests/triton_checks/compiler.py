@@ -61,7 +61,9 @@ class Launch:
     def instructions(self):
         """How often each opcode stands in the SASS."""
         counts = defaultdict(int)
-        for opcode in re.findall(r"^\s+/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\d+ )?([\w.]+)", self._dump("-sass"), re.M):
+        for opcode in re.findall(
+            r"^\s+/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\d+ )?([\w.]+)", self._dump("-sass"), re.M
+        ):
             counts[opcode] += 1
         return counts
 
@@ -77,7 +79,10 @@ def launches(target=None):
         compiled = run(self, *args, grid=grid, warmup=True, **kwargs) if target else None
         seen.append(Launch(self.__name__, kwargs, compiled))
 
-    with mock.patch.object(JITFunction, "run", record), mock.patch.object(driver, "_active", _StubDriver(target)):
+    with (
+        mock.patch.object(JITFunction, "run", record),
+        mock.patch.object(driver, "_active", _StubDriver(target)),
+    ):
         yield seen
 
 

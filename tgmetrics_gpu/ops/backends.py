@@ -78,7 +78,9 @@ def load_backend(backend: str, device: torch.device) -> ModuleType | None:
             f"Install it with {_INSTALL[backend]}, or pass `backend='auto'`."
         ) from error
     if reason := module.refusal(device):
-        raise ValueError(f"`backend={backend!r}` cannot score inputs on {device}: {reason}. Pass `backend='auto'`.")
+        raise ValueError(
+            f"`backend={backend!r}` cannot score inputs on {device}: {reason}. Pass `backend='auto'`."
+        )
     return module
 
 

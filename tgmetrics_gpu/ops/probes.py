@@ -54,7 +54,10 @@ def pack(width: int) -> Cases:
     return [
         (RawRows(ids, (2, 2), width), PackRule((2,), (0,), False, False)),
         (RawRows(ids, (2, 2), width, mask, skip), PackRule((2, 3), (0, 2), True, True)),
-        (RawRows(ids.flatten()[: 2 * width - 3], (3,), width, offsets=offsets), PackRule((), (1,), False, False)),
+        (
+            RawRows(ids.flatten()[: 2 * width - 3], (3,), width, offsets=offsets),
+            PackRule((), (1,), False, False),
+        ),
     ]
 
 
@@ -80,4 +83,10 @@ def lcs(width: int) -> Cases:
     # with the width, or they would simply be subsequences of the prediction.
     rng = np.random.default_rng(width)
     spread = max(width // 64, 1)
-    return [(Pairs(_rows(rng, [width, 0, width // 2 + 1], spread), _rows(rng, [[40, 0], [5, 1], [33, 9]], spread)),)]
+    return [
+        (
+            Pairs(
+                _rows(rng, [width, 0, width // 2 + 1], spread), _rows(rng, [[40, 0], [5, 1], [33, 9]], spread)
+            ),
+        )
+    ]

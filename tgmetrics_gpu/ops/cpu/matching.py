@@ -53,7 +53,11 @@ def _match_loop(
     ref_sizes = np.empty(ref_lengths.shape[1], np.int64)
     numbers = np.empty(longest, np.uint32)
     # For each distinct n-gram: its count in the prediction, in this reference, and its best clipped count.
-    wanted, seen, best = np.empty(longest + 1, np.int32), np.empty(longest + 1, np.int32), np.empty(longest + 1, np.int32)
+    wanted, seen, best = (
+        np.empty(longest + 1, np.int32),
+        np.empty(longest + 1, np.int32),
+        np.empty(longest + 1, np.int32),
+    )
 
     for row in range(begin, end):
         size = pred_lengths[row]
@@ -126,7 +130,11 @@ def _weigh_loop(
     slots, table = new_table(most)
     keys, numbers = np.empty(most, np.int64), np.empty(most, np.uint32)
     # For each distinct n-gram: its weight, its count in the prediction, and its count in this text so far.
-    weight, in_pred, seen = np.empty(most + 1, np.int64), np.empty(most + 1, np.int32), np.zeros(most + 1, np.int32)
+    weight, in_pred, seen = (
+        np.empty(most + 1, np.int64),
+        np.empty(most + 1, np.int32),
+        np.zeros(most + 1, np.int32),
+    )
 
     for row in range(begin, end):
         total = pred_lengths[row] + ref_lengths[row].sum()
@@ -185,6 +193,12 @@ def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Te
 def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Tensor:
     batch, slots = pairs.shape
     out = np.empty((batch, 1 + 2 * slots, last, 2), np.int64)
-    weights = (table.keys.numpy(), table.weights.numpy(), table.buckets.numpy(), table.bucket_bits, table.default)
+    weights = (
+        table.keys.numpy(),
+        table.weights.numpy(),
+        table.buckets.numpy(),
+        table.bucket_bits,
+        table.default,
+    )
     for_rows(_weigh_loop, batch, 2 * last * _tokens(pairs), *map(arrays, pairs), last, weights, clip, out)
     return torch.from_numpy(out)

@@ -83,7 +83,13 @@ def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
         *(_pack_loop, rows, len(ids) // 4, ids),
         _NO_MASK if raw.mask is None else _flat(raw.mask, np.bool_),
         _NO_SKIP if raw.skip is None else raw.skip.numpy(),
-        *(offsets, special_ids(rule, raw.ids.device).numpy(), len(rule.eos), rule.keep_eos, rule.leading_eos_ends),
+        *(
+            offsets,
+            special_ids(rule, raw.ids.device).numpy(),
+            len(rule.eos),
+            rule.keep_eos,
+            rule.leading_eos_ends,
+        ),
         0 if raw.ids.dtype.is_signed else -(2**63),
         *(tokens, lengths, cut),
     )

@@ -1,0 +1,125 @@
+"""CIDEr and CIDEr-D (Vedantam et al. 2015), as pycocoevalcap computes them."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.functional import fixed
+from tgmetrics_gpu.functional.evaluate import evaluate_text
+from tgmetrics_gpu.functional.scorer import TextScorer
+from tgmetrics_gpu.functional.table import NgramTable, check_table
+from tgmetrics_gpu.inputs import InputOptions, Options
+from tgmetrics_gpu.kernels.constants import LIMB_BITS, MAX_ORDER
+from tgmetrics_gpu.ops.ngrams import NgramWeights
+from tgmetrics_gpu.ops.rows import Pairs, Rows
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# A weight is idf^2 in fixed point. Two limbs hold it for any corpus of under e^32 rows.
+_WEIGHT_BITS = 2 * LIMB_BITS - 10
+
+
+def _idf_weights(table: NgramTable) -> NgramWeights:
+    """An n-gram in one row weighs as much as one in none, so most need no entry."""
+    shared = (table.counts.documents > 1).nonzero()[:, 0]
+    documents = table.counts.documents[shared]
+    # Logarithms come from the host, so that every device has the same integers.
+    frequency = np.arange(1, (int(documents.max()) if len(documents) else 1) + 1)
+    by_frequency = np.ceil(np.log(max(table.rows, 1) / frequency) ** 2 * 2.0**_WEIGHT_BITS).astype(np.int64)
+    weights = torch.from_numpy(by_frequency).to(documents.device)[documents - 1]
+    return NgramWeights.of(table.counts.keys[shared], weights, int(by_frequency[0]))
+
+
+def _warn_if_one_row(table: NgramTable) -> None:
+    if table.rows == 1:
+        warn(
+            "CIDEr is 0 when its document frequencies come from a single row. "
+            "Pass `table=NgramTable.fit(references, ...)`, fitted on the whole data set."
+        )
+
+
+class CiderScorer(TextScorer):
+    """Statistics: the score, in fixed point."""
+
+    name = "cider"
+    size = 2
+
+    def __init__(
+        self, options: InputOptions, variant: str, n_gram: int, sigma: float, table: NgramTable | None
+    ) -> None:
+        super().__init__(options)
+        self.variant = _checks.choice("variant", variant, ("cider-d", "cider"))
+        self.n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
+        self.sigma = _checks.real("sigma", sigma, positive=True)
+        self.table = table
+        self.needs_corpus = table is None
+        if table is not None:
+            check_table(table, self.n_gram, self.reader)
+            _warn_if_one_row(table)
+
+    def own_settings(self) -> dict[str, Any]:
+        sigma = {"sigma": self.sigma} if self.variant == "cider-d" else {}
+        table = "references" if self.table is None else self.table.digest
+        return {"variant": self.variant, "n_gram": self.n_gram, **sigma, "table": table}
+
+    def statistics(self, pairs: Pairs) -> Tensor:
+        assert self.table is not None
+        return self._score(pairs, self.table.derived(_idf_weights, pairs.device))
+
+    def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
+        table = NgramTable.of_rows(corpus, self.n_gram, self.backend)
+        _warn_if_one_row(table)
+        return self._score(pairs, _idf_weights(table))
+
+    def _score(self, pairs: Pairs, weights: NgramWeights) -> Tensor:
+        slots, defended = pairs.shape[1], self.variant == "cider-d"
+        limbs = fixed.real(ops.weigh_ngrams(pairs, self.n_gram, weights, defended, self.backend))
+        sums = (limbs[..., 0] * 2.0**LIMB_BITS + limbs[..., 1]) * 2.0**-_WEIGHT_BITS
+        pred_norm, ref_norms, products = sums.split([1, slots, slots], 1)
+        similarity = fixed.ratio(products, (pred_norm * ref_norms).sqrt())
+        if defended:
+            gap = fixed.real(pairs.refs.lengths - pairs.preds.lengths.unsqueeze(1)) / self.sigma
+            similarity *= (-0.5 * gap * gap).exp().unsqueeze(2)
+        count = (pairs.refs.lengths > 0).sum(1) * self.n_gram
+        return fixed.split(fixed.mean_of(fixed.quantize(10 * similarity).sum((1, 2)), count).unsqueeze(1))
+
+    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
+        return fixed.join(sums) / rows.clamp(min=1)
+
+
+def cider(
+    preds: Any,
+    target: Any,
+    *,
+    variant: str = "cider-d",
+    n_gram: int = 4,
+    sigma: float = 6.0,
+    table: NgramTable | None = None,
+    reduction: str = "corpus",
+    **options: "Unpack[Options]",
+) -> Tensor:
+    """CIDEr from 0 to 10. The default, CIDEr-D, equals pycocoevalcap's `Cider`.
+
+    Args:
+        preds: `[B, L]` token ids, or a list of rows. An empty one scores 0.
+        target: `[B, L']` or `[B, R, L']` token ids, or a list with each row's reference or references.
+        variant: `cider-d`, or `cider` for the plain cosine, with no clipping and no length penalty.
+        n_gram: The highest order.
+        sigma: The width of CIDEr-D's length penalty, in tokens.
+        table: Frozen document frequencies. Without it they come from `target`.
+        reduction: `corpus` for the mean, or `none` for `[B]` scores.
+        **options: The input options, and those of `update`.
+
+    Example:
+        >>> table = NgramTable.fit([[1, 2, 3, 4], [1, 5, 6, 7], [8, 9]])
+        >>> cider([[1, 2, 3, 4], [1, 5]], [[1, 2, 3, 4], [1, 5, 6, 7]], table=table, reduction="none")
+        tensor([10.0000,  2.7888])
+    """
+    return evaluate_text(
+        cider, CiderScorer, (variant, n_gram, sigma, table), preds, target, options, reduction
+    )

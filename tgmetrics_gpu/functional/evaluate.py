@@ -1,0 +1,105 @@
+"""From measured rows to a result: the steps that functions and classes share."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu import _checks
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.functional.kept import Kept
+from tgmetrics_gpu.functional.scorer import Measured, Result, Scorer, only_scored
+from tgmetrics_gpu.inputs import Options, SampleOptions
+from tgmetrics_gpu.inputs.notes import COUNTERS, Note, report
+from tgmetrics_gpu.ops.backends import capturing
+
+
+def total(flags: Tensor, statistics: Tensor) -> Tensor:
+    """The sums of some rows: the counters of their notes, then their statistics."""
+    counts = ((flags >> torch.arange(len(Note), device=flags.device).unsqueeze(1)) & 1).sum(1)
+    return torch.cat([counts, flags.new_zeros(COUNTERS - len(Note)), statistics.sum(0)])
+
+
+def must_wait(measured: Measured) -> bool:
+    """Whether these rows can only be summed together with all the others."""
+    return measured.text is not None or measured.selection.ids is not None
+
+
+def settle(scorer: Scorer, kept: Kept) -> tuple[Tensor, Tensor]:
+    """The sums of kept rows, in which each sample counts once; and every row's own statistics."""
+    flags, corpus = kept.once_each()
+    statistics = kept.statistics
+    if kept.text is not None and corpus is not None:
+        statistics = only_scored(scorer.corpus_statistics(kept.text, corpus), kept.flags)
+    return total(flags, only_scored(statistics, flags)), statistics
+
+
+def sum_up(scorer: Scorer, measured: Measured) -> tuple[Tensor, Tensor]:
+    """A batch's sums, and every row's own statistics, as if there were no other batch."""
+    if must_wait(measured):
+        return settle(scorer, Kept.of(measured))
+    return total(measured.flags, measured.statistics), measured.statistics
+
+
+def corpus_values(scorer: Scorer, sums: Tensor) -> Tensor:
+    return scorer.formula(sums[COUNTERS:], sums[Note.SCORED, None], per_sample=False).float()
+
+
+def conclude(scorer: Scorer, sums: Tensor) -> Tensor:
+    """Report what the counters show, and apply the formula on the CPU, where every rank gets the same bits."""
+    sums = sums.cpu()
+    counts = sums[:COUNTERS].tolist()
+    report(counts)
+    if not counts[Note.SCORED]:
+        warn(
+            f"There is no data to score, so {scorer.name} is 0. Was `update()` called, with rows that count?"
+        )
+    return corpus_values(scorer, sums)
+
+
+def check_output(scorer: Scorer, output: str | None) -> str | None:
+    if output is not None and not scorer.keys:
+        raise ValueError(f"`output` picks one of several results, but {scorer.name} has one. Got {output!r}.")
+    return None if output is None else _checks.choice("output", output, scorer.keys)
+
+
+def evaluate(
+    scorer: Scorer, preds: Any, target: Any, options: Any, reduction: str, output: str | None = None
+) -> Result:
+    """Score one batch."""
+    per_sample = _checks.choice("reduction", reduction, ("corpus", "none")) == "none"
+    output = check_output(scorer, output)
+    measured = scorer.measure(preds, target, options, torch.get_default_device())
+    sums, statistics = sum_up(scorer, measured)
+    readable = not (sums.is_meta or capturing(sums.device))
+    if not per_sample:
+        values = conclude(scorer, sums).to(sums.device) if readable else corpus_values(scorer, sums)
+        return scorer.result(values, output)
+
+    if readable:
+        report(sums[:COUNTERS].tolist())
+    if scorer.needs_corpus and len(statistics):
+        warn(
+            f"Per-sample {scorer.name} without `table` depends on the other rows of the batch. "
+            "For stable rewards, pass `table=NgramTable.fit(references, ...)`."
+        )
+    rows = (measured.flags & (1 << Note.SCORED)).unsqueeze(1)
+    return scorer.result(scorer.formula(statistics, rows, per_sample=True).float(), output)
+
+
+def evaluate_text(
+    function: Callable,
+    scorer: Callable[..., Scorer],
+    settings: tuple,
+    preds: Any,
+    target: Any,
+    options: Mapping[str, Any],
+    reduction: str,
+    output: str | None = None,
+) -> Any:
+    """The body of a text metric's `function`, whose `options` mix the input options and the batch's."""
+    _checks.known_options(options, Options.__annotations__, function)
+    inputs = {name: value for name, value in options.items() if name not in SampleOptions.__annotations__}
+    samples = {name: value for name, value in options.items() if name in SampleOptions.__annotations__}
+    return evaluate(scorer(inputs, *settings), preds, target, samples, reduction, output)

@@ -1,0 +1,41 @@
+"""Real values as integers, whose sums are exact in any order.
+
+A value is rounded to 32 fraction bits and held as two integers, its multiple of 2^-16 and the rest.
+Each has room for 10^12 values of up to 100.
+"""
+
+import torch
+from torch import Tensor
+
+_FRACTION_BITS = 32
+_LOW_BITS = 16
+
+
+def real(values: Tensor) -> Tensor:
+    """The values in the widest float type that their device has."""
+    return values.to(torch.float32 if values.device.type == "mps" else torch.float64)
+
+
+def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
+    """The quotient, or 0 where the denominator is 0."""
+    return (real(numerator) / denominator).masked_fill_(denominator == 0, 0)
+
+
+def quantize(values: Tensor) -> Tensor:
+    return (values * 2.0**_FRACTION_BITS).round_().long()
+
+
+def mean_of(quantized: Tensor, count: Tensor) -> Tensor:
+    """A sum of `count` quantized values, divided by that count and rounded. 0 where it is 0."""
+    return (quantized + (count >> 1)) // count.clamp(min=1)
+
+
+def split(quantized: Tensor) -> Tensor:
+    """`[..., K]` quantized values as `[..., 2K]` statistics."""
+    return torch.cat([quantized >> _LOW_BITS, quantized & (2**_LOW_BITS - 1)], -1)
+
+
+def join(statistics: Tensor) -> Tensor:
+    """The `[..., K]` real values that `[..., 2K]` statistics, or sums of them, stand for."""
+    high, low = real(statistics).chunk(2, -1)
+    return (high * 2.0**_LOW_BITS + low) * 2.0**-_FRACTION_BITS

@@ -1,0 +1,160 @@
+"""Rows that wait for the end: those with `sample_ids`, and those whose statistics need the whole corpus."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.functional.scorer import Measured
+from tgmetrics_gpu.inputs.notes import COUNTERS, Note
+from tgmetrics_gpu.ops.ngrams import mix
+from tgmetrics_gpu.ops.rows import Pairs, Rows
+
+# Flags beyond the notes. A group's references enter the corpus once, through its first row that counts.
+_HAS_ID = 1 << COUNTERS
+_LEADS_GROUP = 2 << COUNTERS
+_NOTES = _HAS_ID - 1
+
+_ID, _NTH, _FLAGS, _STATISTICS = range(4)
+_HEADER = 5
+
+
+class Kept(NamedTuple):
+    table: Tensor
+    """`[N, 3 + size]`: the sample id, the place in the group that the id names, the flags, the statistics."""
+    text: Pairs | None
+
+    @classmethod
+    def of(cls, measured: Measured) -> "Kept":
+        flags, statistics, text, (_, ids, group) = measured
+        nth = torch.zeros_like(flags)
+        counted = (flags != 0).view(-1, group)
+        flags = flags + (counted & (counted.cumsum(1) == 1)).view(-1) * _LEADS_GROUP
+        if ids is not None:
+            flags += counted.view(-1) * _HAS_ID
+            if len(ids) != len(flags):
+                ids, nth = ids.repeat_interleave(group), torch.arange(len(flags), device=flags.device) % group
+        return cls(
+            torch.cat([torch.stack([nth if ids is None else ids, nth, flags], 1), statistics], 1), text
+        )
+
+    @property
+    def flags(self) -> Tensor:
+        return self.table[:, _FLAGS] & _NOTES
+
+    @property
+    def statistics(self) -> Tensor:
+        return self.table[:, _STATISTICS:]
+
+    def to(self, device: torch.device) -> "Kept":
+        return Kept(self.table.to(device), None if self.text is None else self.text.to(device))
+
+    def compact(self) -> "Kept":
+        return self if self.text is None else Kept(self.table, Pairs(*(rows.compact() for rows in self.text)))
+
+    def once_each(self) -> tuple[Tensor, Rows | None]:
+        """The flags with repeated samples cleared, and the references of the corpus if the text is kept.
+
+        Of rows that share an id, the one with the least hash counts, so their order cannot matter.
+        """
+        flags, all_flags = self.flags, self.table[:, _FLAGS]
+        named = all_flags & _HAS_ID != 0
+        leading = (all_flags & _LEADS_GROUP != 0) & (all_flags & (1 << Note.SCORED) != 0)
+        if self.text is None or named.any():
+            hashes = self._hashes()
+            repeats, differs = self._repeats(named, hashes)
+            flags = torch.where(repeats, differs.long() << Note.CONFLICTING_ID, flags)
+            if self.text is not None:
+                leading &= ~self._repeats(named & leading, hashes, whole_groups=True)[0]
+        if self.text is None:
+            return flags, None
+        return flags, self.text.refs.select(leading.nonzero()[:, 0].cpu().numpy())
+
+    def _hashes(self) -> Tensor:
+        columns = [self.flags.unsqueeze(1), self.statistics]
+        if self.text is not None:
+            preds, refs = map(_hash_rows, self.text)
+            columns += [preds.unsqueeze(1), refs.sum(1, keepdim=True)]
+        contents = torch.cat(columns, 1)
+        return mix(contents + mix(torch.arange(contents.shape[1], device=contents.device))).sum(1)
+
+    def _repeats(self, among: Tensor, hashes: Tensor, whole_groups: bool = False) -> tuple[Tensor, Tensor]:
+        """Which rows of `among` repeat an earlier one's id, and which of those differ from the row before."""
+        names = [self.table[:, _ID]] if whole_groups else [self.table[:, _NTH], self.table[:, _ID]]
+        order = hashes.argsort()
+        for key in (*names, among.long()):
+            order = order[key[order].argsort(stable=True)]
+        before = torch.empty_like(order).scatter_(0, order, order.roll(1))
+        repeats = among & among[before] & (torch.arange(len(order), device=order.device) != order[:1])
+        for name in names:
+            repeats &= name == name[before]
+        return repeats, hashes != hashes[before]
+
+
+def _hash_rows(rows: Rows) -> Tensor:
+    """A hash of each row's tokens, 0 for none."""
+    rows = rows.compact()
+    starts, lengths = rows.starts.flatten(), rows.lengths.flatten()
+    position = torch.arange(len(rows.tokens), device=starts.device) - starts.repeat_interleave(lengths)
+    running = torch.nn.functional.pad(mix(rows.tokens + mix(position + 1)).cumsum(0), (1, 0))
+    return mix(running[starts + lengths] - running[starts]).view_as(rows.lengths)
+
+
+def encode(kept: Kept) -> Tensor:
+    """One flat int64 record. Records laid end to end are still readable, so states merge by concatenation.
+
+    Five sizes come first: rows, columns, reference slots (0 without text), and each side's tokens. Then
+    the table; then for predictions and for references the starts, the lengths and the tokens.
+    """
+    sizes, parts = [*kept.table.shape, 0, 0, 0], [kept.table]
+    if kept.text is not None:
+        sizes[2:] = kept.text.shape[1], *(len(rows.tokens) for rows in kept.text)
+        parts += [part for rows in kept.text for part in (rows.starts, rows.lengths, rows.tokens)]
+    # Filled in place, since building a tensor from the list would copy from the host.
+    header = [kept.table.new_full((1,), size) for size in sizes]
+    return torch.cat([*header, *(part.flatten() for part in parts)])
+
+
+def decode(records: Sequence[Tensor], columns: int, has_text: bool) -> Kept:
+    """All the records' rows as one `Kept` on the CPU. Raises ValueError if they are damaged."""
+    data = np.concatenate([np.empty(0, np.int64), *(record.cpu().numpy() for record in records)])
+    width = _STATISTICS + columns
+    tables, texts, at = [np.empty((0, width), np.int64)], [], 0
+    while at < len(data):
+        rows, found_width, slots, pred_tokens, ref_tokens = np.resize(
+            data[at : at + _HEADER], _HEADER
+        ).tolist()
+        sizes = [rows * width]
+        if has_text:
+            sizes += [rows, rows, pred_tokens, rows * slots, rows * slots, ref_tokens]
+        end = at + _HEADER + sum(sizes)
+        if found_width != width or (slots > 0) != has_text or min(sizes) < 0 or end > len(data):
+            raise ValueError("The metric's kept rows are damaged: a record's sizes do not fit its contents.")
+        table, *text = np.split(data[at + _HEADER : end], np.cumsum(sizes[:-1], dtype=np.int64))
+        tables.append(table.reshape(rows, width))
+        texts.append((slots, text))
+        at = end
+
+    table = torch.from_numpy(np.concatenate(tables))
+    if not has_text:
+        return Kept(table, None)
+    preds = _merge([(1, *text[:3]) for _, text in texts], len(table))
+    preds = preds._replace(starts=preds.starts.view(-1), lengths=preds.lengths.view(-1))
+    return Kept(table, Pairs(preds, _merge([(slots, *text[3:]) for slots, text in texts], len(table))))
+
+
+def _merge(parts: list[tuple], rows: int) -> Rows:
+    shape = (rows, max((part[0] for part in parts), default=1))
+    all_starts, all_lengths = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+    row = base = 0
+    for slots, starts, lengths, tokens in parts:
+        if (np.minimum(starts, lengths) < 0).any() or (lengths > len(tokens) - starts).any():
+            raise ValueError("The metric's kept rows are damaged: a row lies outside its tokens.")
+        stop = row + len(starts) // slots
+        all_starts[row:stop, :slots] = starts.reshape(-1, slots) + base
+        all_lengths[row:stop, :slots] = lengths.reshape(-1, slots)
+        row, base = stop, base + len(tokens)
+    tokens = np.concatenate([np.empty(0, np.int64), *(part[3] for part in parts)])
+    return Rows(*map(torch.from_numpy, (tokens, all_starts, all_lengths)), int(all_lengths.max(initial=0)))  # type: ignore[call-arg]

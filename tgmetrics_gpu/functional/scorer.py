@@ -1,0 +1,114 @@
+"""What defines a metric: per-sample statistics that add up, and a formula on their sums."""
+
+import abc
+import hashlib
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu._version import __version__
+from tgmetrics_gpu.inputs import InputOptions, Note, Reader, SampleOptions, Selection
+from tgmetrics_gpu.ops.rows import Pairs, Rows
+
+Result = Tensor | dict[str, Tensor]
+
+
+class Measured(NamedTuple):
+    """One batch, row by row."""
+
+    flags: Tensor
+    """`[B]`: a bit for each `Note` that the row has. 0 where `sample_mask` is false."""
+    statistics: Tensor
+    """`[B, size]` int64, 0 for rows that are not scored. `[B, 0]` while they wait for the corpus."""
+    text: Pairs | None
+    """The rows themselves, where the statistics depend on the whole corpus."""
+    selection: Selection
+
+
+def flags_of(scored: Tensor, notes: dict[Note, Tensor], mask: Tensor | None) -> Tensor:
+    flags = scored.long()
+    for note, rows in notes.items():
+        flags.add_(rows, alpha=1 << note)
+    return flags if mask is None else flags.mul_(mask)
+
+
+def only_scored(statistics: Tensor, flags: Tensor) -> Tensor:
+    return statistics * (flags & (1 << Note.SCORED)).unsqueeze(1)
+
+
+class Scorer(abc.ABC):
+    """A metric with its settings. It has no state: functions and classes share it."""
+
+    name: ClassVar[str]
+    size: int
+    """Statistics for each sample."""
+    keys: tuple[str, ...] = ()
+    """The names of the results, unless the result is one number."""
+    needs_corpus = False
+    """Whether the statistics depend on all references, so that rows are kept until the end."""
+
+    @abc.abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """Everything that changes the value. Saved state is named by these: leave a new one out at its default."""
+
+    @abc.abstractmethod
+    def measure(self, preds: Any, target: Any, options: Any, home: torch.device) -> Measured:
+        """Check one batch and measure it."""
+
+    @abc.abstractmethod
+    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
+        """The `[..., results]` values of `[..., size]` statistics, each summed over `[..., 1]` rows."""
+
+    def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
+        """The statistics of `pairs`, given every sample's references. Only if `needs_corpus`."""
+        raise NotImplementedError
+
+    def result(self, values: Tensor, output: str | None) -> Result:
+        if not self.keys:
+            return values[..., 0]
+        if output is not None:
+            return values[..., self.keys.index(output)].contiguous()
+        return dict(zip(self.keys, values.movedim(-1, 0).contiguous(), strict=True))
+
+    def digest(self) -> str:
+        """Names the settings, and neither the version nor the back end."""
+        return hashlib.sha256(_describe(self.name, self.settings()).encode()).hexdigest()[:12]
+
+    def signature(self) -> str:
+        return _describe(self.name, {"unit": "ids", **self.settings(), "version": __version__})
+
+
+def _describe(name: str, settings: dict[str, Any]) -> str:
+    def text(value: Any) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return ",".join(map(text, value)) if isinstance(value, tuple) else str(value)
+
+    return "|".join([name, *(f"{key}:{text(value)}" for key, value in settings.items())])
+
+
+class TextScorer(Scorer):
+    """A metric that compares predictions with references, token by token."""
+
+    def __init__(self, options: InputOptions) -> None:
+        self.reader = Reader(options)
+        self.backend = self.reader.backend
+
+    @abc.abstractmethod
+    def own_settings(self) -> dict[str, Any]: ...
+
+    @abc.abstractmethod
+    def statistics(self, pairs: Pairs) -> Tensor:
+        """`[B, size]` int64. What it gives for a row with no reference is not used."""
+
+    def settings(self) -> dict[str, Any]:
+        return {**self.own_settings(), **self.reader.settings()}
+
+    def measure(self, preds: Any, target: Any, options: SampleOptions, home: torch.device) -> Measured:
+        pairs, notes, selection = self.reader.read(preds, target, options, home)
+        scored = pairs.refs.lengths.any(1)
+        flags = flags_of(scored, {**notes, Note.NO_REFERENCE: ~scored}, selection.mask)
+        if self.needs_corpus:
+            return Measured(flags, flags.new_empty(len(flags), 0), pairs, selection)
+        return Measured(flags, only_scored(self.statistics(pairs), flags), None, selection)

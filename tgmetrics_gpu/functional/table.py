@@ -1,0 +1,138 @@
+"""A corpus's n-gram statistics, frozen."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.functional import table_file
+from tgmetrics_gpu.inputs import InputOptions, Reader
+from tgmetrics_gpu.inputs.notes import COUNTERS, report
+from tgmetrics_gpu.kernels.constants import MAX_ORDER, SEED
+from tgmetrics_gpu.ops.ngrams import NgramCounts, NgramWeights, mix
+from tgmetrics_gpu.ops.rows import Rows
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_CPU = torch.device("cpu")
+
+
+class NgramTable:
+    """How often each n-gram occurs in a corpus of references. Make one with `fit` or `load`.
+
+    With a table, a row's CIDEr no longer depends on the other rows, so it can serve as a reward.
+
+    Attributes:
+        n_gram: The highest order counted.
+        rows: The rows that had a reference.
+        references: Their references.
+        tokens: The tokens in those.
+
+    Example:
+        >>> NgramTable.fit(torch.tensor([[5, 6, 7], [5, 8, 0]]), n_gram=2, pad_id=0)
+        NgramTable(unit='ids', n_gram=2, rows=2, ngrams=7)
+    """
+
+    def __init__(
+        self, counts: NgramCounts, *, n_gram: int, rows: int, references: int, tokens: int, unit: str
+    ):
+        self.counts, self.n_gram, self.unit = counts, n_gram, unit
+        self.rows, self.references, self.tokens = rows, references, tokens
+        self._derived: dict[tuple[Callable, torch.device], NgramWeights] = {}
+
+    @classmethod
+    def fit(
+        cls, target: Any, *, n_gram: int = 4, target_mask: Any = None, **options: "Unpack[InputOptions]"
+    ) -> "NgramTable":
+        """Count the n-grams of `target`, which takes the forms and input options that it does in a metric."""
+        n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
+        reader = Reader(options)
+        refs, notes = reader.read_references(target, target_mask, torch.get_default_device())
+        table = cls.of_rows(refs, n_gram, reader.backend)
+        if not table.rows:
+            raise ValueError("`target` must have a reference with a token to fit a table on, got none.")
+        report([int(notes[note].sum()) if note in notes else 0 for note in range(COUNTERS)])  # type: ignore[index]
+        table.counts = NgramCounts(*(column.to(_CPU, copy=True) for column in table.counts))
+        return table
+
+    @classmethod
+    def of_rows(cls, refs: Rows, n_gram: int, backend: str, unit: str = "ids") -> "NgramTable":
+        """The table of packed `[B, R]` references, on their device."""
+        lengths = refs.lengths.cpu()
+        sizes = {"rows": lengths.any(1).sum(), "references": lengths.count_nonzero(), "tokens": lengths.sum()}
+        counts = ops.count_ngrams(refs, n_gram, backend)
+        return cls(counts, n_gram=n_gram, unit=unit, **{name: int(size) for name, size in sizes.items()})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the table to exactly this path, as an `.npz` archive. A failed write leaves an older file whole."""
+        table_file.write(path, self._header(), [column.numpy() for column in self.counts])
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "NgramTable":
+        """Read a saved table. No pickled code is run. A damaged or newer file raises ValueError."""
+        header, columns = table_file.read(path)
+        return cls(NgramCounts(*map(torch.from_numpy, columns)), **header)
+
+    def _header(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in table_file.FIELDS}
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Names the contents, in signatures."""
+        digest = hashlib.sha256(repr(list(self._header().values())).encode())
+        for column in self.counts:
+            digest.update(column.numpy().astype("<i8", copy=False).data)
+        return digest.hexdigest()[:12]
+
+    def derived(self, make: Callable[["NgramTable"], NgramWeights], device: torch.device) -> NgramWeights:
+        """A metric's weights on a device, made once."""
+        if (make, device) not in self._derived:
+            self._derived[make, device] = (
+                make(self) if device == _CPU else self.derived(make, _CPU).to(device)
+            )
+        return self._derived[make, device]
+
+    def has_token(self, token: int) -> bool:
+        key = mix(torch.tensor([token], device=_CPU) + SEED)
+        at = int(torch.searchsorted(self.counts.keys, key))
+        return at < len(self) and bool(self.counts.keys[at] == key)
+
+    def __len__(self) -> int:
+        return len(self.counts.keys)
+
+    def __repr__(self) -> str:
+        return f"NgramTable(unit={self.unit!r}, n_gram={self.n_gram}, rows={self.rows}, ngrams={len(self)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # As arrays, which `torch.load(map_location=...)` leaves on the host.
+        return {"header": self._header(), "columns": [column.numpy() for column in self.counts]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        NgramTable.__init__(self, NgramCounts(*map(torch.from_numpy, state["columns"])), **state["header"])
+
+    def __deepcopy__(self, memo: dict) -> "NgramTable":
+        return self
+
+
+def check_table(table: object, n_gram: int, reader: Reader) -> None:
+    """Whether a metric with these settings can use the table."""
+    if not isinstance(table, NgramTable):
+        raise TypeError(
+            f"`table` must be an NgramTable, from `NgramTable.fit` or `NgramTable.load`, got {_checks.show(table)}."
+        )
+    if table.n_gram < n_gram:
+        raise ValueError(
+            f"`table` counts n-grams up to order {table.n_gram}, but `n_gram` is {n_gram}. "
+            f"Fit it with `n_gram={n_gram}`."
+        )
+    if reader.keep_eos and not any(map(table.has_token, reader.eos)):
+        warn(
+            "`keep_eos=True`, but `table` has no EOS, so n-grams that end in one weigh as the rarest. "
+            "Fit the table with the same `eos_id` and `keep_eos=True`."
+        )

@@ -1,0 +1,109 @@
+"""The file that holds an n-gram table: an uncompressed `.npz` archive of a JSON header and three columns."""
+
+import contextlib
+import json
+import os
+import secrets
+import zipfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from tgmetrics_gpu._checks import is_integer, show
+
+FORMAT = "tgmetrics-gpu n-gram table"
+VERSION = 1
+FIELDS = ("n_gram", "rows", "references", "tokens", "unit")
+_COLUMNS = ("keys", "documents", "occurrences")
+
+
+def _check_path(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"`path` must be a string or a path, got {show(path)}.")
+    return os.fspath(path)
+
+
+@contextlib.contextmanager
+def _replacing(path: str) -> Iterator[IO[bytes]]:
+    """A new file, which takes the place of `path` only once it is whole and on the disk."""
+    target = os.path.realpath(path)
+    temporary = os.path.join(os.path.dirname(target), f".{secrets.token_hex(8)}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), path) from None
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(temporary)
+
+
+def write(path: str | os.PathLike[str], header: dict[str, Any], columns: list[np.ndarray]) -> None:
+    text = json.dumps({"format": FORMAT, "version": VERSION, **header})
+    arrays: dict[str, Any] = dict(zip(_COLUMNS, columns, strict=True))
+    with _replacing(_check_path(path)) as file:
+        np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+class _NewerError(Exception):
+    pass
+
+
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], list[np.ndarray]]:
+    path = _check_path(path)
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _parse(archive, os.fstat(file.fileno()).st_size)
+        except _NewerError as newer:
+            raise ValueError(
+                f"{path} is an n-gram table of format version {newer}, from a newer release; "
+                f"this one reads up to version {VERSION}. Upgrade tgmetrics-gpu, or fit the table again."
+            ) from None
+        except MemoryError:
+            raise
+        except Exception as error:  # A damaged archive can fail in nearly any way.
+            raise ValueError(
+                f"{path} is truncated, damaged or not an n-gram table ({error}). "
+                "Copy it again, or fit the table again and `save` it."
+            ) from error
+
+
+def _member(archive: zipfile.ZipFile, name: str, dtype: type, file_size: int) -> np.ndarray:
+    """One array, checked against its checksum. A size that the file cannot hold is refused unread."""
+    with archive.open(f"{name}.npy") as member:
+        np.lib.format.read_magic(member)
+        shape, _, found = np.lib.format.read_array_header_1_0(member)
+        if (
+            len(shape) != 1
+            or found.newbyteorder("=") != dtype
+            or not 0 <= shape[0] * found.itemsize <= file_size
+        ):
+            raise ValueError(f"`{name}` has the wrong type or size")
+        data = member.read(shape[0] * found.itemsize + 1)
+    return np.frombuffer(data, found).reshape(shape).astype(dtype)
+
+
+def _parse(archive: zipfile.ZipFile, file_size: int) -> tuple[dict[str, Any], list[np.ndarray]]:
+    header = json.loads(_member(archive, "header", np.uint8, file_size).tobytes())
+    if header["format"] != FORMAT or not is_integer(header["version"]) or header["version"] < 1:
+        raise ValueError("its header names another format")
+    if header["version"] > VERSION:
+        raise _NewerError(header["version"])
+
+    fields = {name: header[name] for name in FIELDS}
+    keys, documents, occurrences = (_member(archive, name, np.int64, file_size) for name in _COLUMNS)
+    sizes = [value for name, value in fields.items() if name != "unit"]
+    if not (isinstance(fields["unit"], str) and all(is_integer(size) and 0 < size < 2**46 for size in sizes)):
+        raise ValueError("its header has impossible values")
+    if not (
+        len(keys) == len(documents) == len(occurrences) > 0
+        and (keys[1:] > keys[:-1]).all()
+        and ((documents > 0) & (documents <= fields["rows"]) & (documents <= occurrences)).all()
+    ):
+        raise ValueError("its counts contradict each other")
+    return fields, [keys, documents, occurrences]

@@ -1,0 +1,8 @@
+"""Everything that users pass becomes one kind of batch. Only this layer knows padding, EOS and masks."""
+
+from tgmetrics_gpu.inputs.notes import Note
+from tgmetrics_gpu.inputs.options import InputOptions, Options, SampleOptions
+from tgmetrics_gpu.inputs.reader import Batch, Reader
+from tgmetrics_gpu.inputs.samples import Selection
+
+__all__ = ["Batch", "InputOptions", "Note", "Options", "Reader", "SampleOptions", "Selection"]

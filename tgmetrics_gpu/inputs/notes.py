@@ -1,0 +1,47 @@
+"""Facts about a row that only its values show. They are counted on the device and reported with the score."""
+
+import enum
+from collections.abc import Sequence
+
+from tgmetrics_gpu._warnings import warn
+
+# Saved state has this many counters, in the order of `Note`. New notes take the unused ones.
+COUNTERS = 32
+
+
+class Note(enum.IntEnum):
+    """A bit in a row's flags, and the counter of rows that have it."""
+
+    SCORED = 0
+    NO_REFERENCE = 1
+    PRED_CUT = 2
+    TARGET_CUT = 3
+    BAD_PROMPT_LENGTH = 4
+    CONFLICTING_ID = 5
+
+
+_WARNINGS = {
+    Note.NO_REFERENCE: "{rows} had no reference with any token, and did not count towards the corpus score.",
+    Note.PRED_CUT: (
+        "{rows} of `preds` had real tokens after the EOS that ends the row, which were not scored. "
+        "If a prompt was left in, pass `prompt_length` or `pred_mask`; if they are padding, pass `pad_id`."
+    ),
+    Note.TARGET_CUT: (
+        "{rows} of `target` had real tokens after the EOS that ends a reference, which were not scored. "
+        "If a prompt was left in, pass `target_mask`; if they are padding, pass `pad_id`."
+    ),
+    Note.BAD_PROMPT_LENGTH: (
+        "{rows} had a `prompt_length` below 0 or past the end of the row, which was taken as the nearer end."
+    ),
+    Note.CONFLICTING_ID: (
+        "{rows} had the `sample_ids` of another row but other contents, and only one row of each id counted. "
+        "That is expected if repeated rows were sampled anew. Otherwise, number rows over the whole data set."
+    ),
+}
+
+
+def report(counts: Sequence[int]) -> None:
+    """Warn about what the counters show."""
+    for note, message in _WARNINGS.items():
+        if count := counts[note]:
+            warn(message.format(rows=f"{count:,} row{'s' if count > 1 else ''}"))

@@ -1,0 +1,73 @@
+"""A metric's running state."""
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.functional import evaluate, kept
+from tgmetrics_gpu.functional.scorer import Measured, Scorer
+from tgmetrics_gpu.inputs.notes import COUNTERS
+from tgmetrics_gpu.ops.backends import capturing
+
+# Part of the name of saved state. A release that changes the layout raises it, and reads the older ones.
+FORMAT_VERSION = 1
+
+
+class State:
+    """The int64 sums of the rows that are settled, and records of those that must wait.
+
+    The sums change in place, so that a CUDA graph that recorded an update stays valid.
+    """
+
+    def __init__(self, scorer: Scorer, sums: Tensor, records: list[Tensor]) -> None:
+        self.scorer, self.records = scorer, list(records)
+        # A tensor made under inference mode could not be updated outside it.
+        with torch.inference_mode(False):
+            self.sums = sums.clone()
+
+    @classmethod
+    def empty(cls, scorer: Scorer, device: torch.device) -> "State":
+        return cls(scorer, torch.zeros(COUNTERS + scorer.size, dtype=torch.int64, device=device), [])
+
+    def to(self, device: torch.device) -> "State":
+        if device == self.sums.device:
+            return self
+        if self.sums.is_meta:
+            return State.empty(self.scorer, device)
+        return State(self.scorer, self.sums.to(device), self.records)
+
+    def clear(self) -> None:
+        self.sums.zero_()
+        self.records = []
+
+    def add(self, measured: Measured, sums: Tensor | None, on_cpu: bool) -> None:
+        """Take in a batch on this state's device. `sums` are its own, if they are known already."""
+        if not evaluate.must_wait(measured):
+            self.sums.add_(evaluate.total(measured.flags, measured.statistics) if sums is None else sums)
+            return
+        if capturing(self.sums.device):
+            raise RuntimeError(
+                "This update keeps rows, which a CUDA graph cannot repeat. "
+                "Leave out `sample_ids`, and give a metric that needs a corpus its `table`."
+            )
+        rows = kept.Kept.of(measured)
+        rows = rows.to(torch.device("cpu")) if on_cpu else rows
+        if len(rows.table):
+            self.records.append(kept.encode(rows.compact() if rows.table.is_cpu else rows))
+
+    def kept_rows(self) -> kept.Kept:
+        needs_corpus = self.scorer.needs_corpus
+        return kept.decode(self.records, 0 if needs_corpus else self.scorer.size, needs_corpus)
+
+    def one_record(self) -> Tensor:
+        """The kept rows on the CPU, without their padding."""
+        if not self.records:
+            return torch.empty(0, dtype=torch.int64, device="cpu")
+        return kept.encode(self.kept_rows().compact())
+
+    def settled(self, device: torch.device) -> Tensor:
+        """The sums of all rows, on the CPU. Rows that waited for the corpus are scored on `device`."""
+        if not self.records:
+            return self.sums.cpu()
+        rows = self.kept_rows()
+        sums, _ = evaluate.settle(self.scorer, rows if rows.text is None else rows.to(device))
+        return self.sums.cpu() + sums.cpu()
