@@ -20,3 +20,8 @@ def kernel(function: Callable[..., None]) -> Any:
 def ceil_div(a: int, b: int) -> int:
     """Plain Python: `triton.cdiv` costs microseconds a call on the host."""
     return -(-a // b)
+
+
+def launch_options(warps: int) -> dict[str, Any]:
+    # Triton's default for fusion depends on its release, and some releases warn unless it is stated.
+    return {"num_warps": warps, "enable_fp_fusion": True}

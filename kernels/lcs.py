@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.common import ceil_div, kernel
+from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
 from tgmetrics_gpu.kernels.sorted_keys import Rows
 
 _WORD = tl.constexpr(32)
@@ -133,6 +133,6 @@ def lcs(preds: Rows, refs: Rows) -> Tensor:
         lanes,
         refs[3],
         BLOCK=block,
-        num_warps=block // 32,
+        **launch_options(block // 32),
     )
     return out

@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.common import ceil_div, kernel
+from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
 from tgmetrics_gpu.kernels.sorted_keys import (
     Rows,
     count_below,
@@ -62,9 +62,7 @@ def _match_kernel(
         ref_count = count_ngrams(ref_lengths_ptr, ref_row, order)
         hit = tl.zeros([BLOCK], tl.int32)
         if ref_count > 0:
-            ref = open_row(
-                ref_ptr, ref_starts_ptr, ref_row, ref_count, order, nth * ref_width, BLOCK, IN_MEMORY
-            )
+            ref = open_row(ref_ptr, ref_starts_ptr, ref_row, ref_count, order, nth * ref_width, BLOCK, IN_MEMORY)
             at = count_below(ref, ref_count, keys, False, IN_MEMORY) + rank
             found = fetch(ref, at, ref_count, IN_MEMORY) == keys
             hit = (found & (at < ref_count) & (index < count)).to(tl.int32)
@@ -139,9 +137,7 @@ def _weigh_kernel(
     pred = open_row(pred_ptr, pred_starts_ptr, row, count, order, nth * pred_width, BLOCK, IN_MEMORY)
     keys = own_keys(pred, index, count, IN_MEMORY)
     rank = index - count_below(pred, count, keys, False, IN_MEMORY)
-    weight = _look_up(
-        keys, index < count, table_keys_ptr, table_weights_ptr, buckets_ptr, bucket_bits, default_weight
-    )
+    weight = _look_up(keys, index < count, table_keys_ptr, table_weights_ptr, buckets_ptr, bucket_bits, default_weight)
     # The first n odd numbers sum to n^2.
     _emit_limbs(out_ptr, 2 * rank + 1, weight, IN_MEMORY)
 
@@ -185,14 +181,12 @@ def match(preds: Rows, refs: Rows, first: int, orders: int, per_reference: bool)
         *(out, slots, first, orders, int(per_reference)),
         BLOCK=block,
         IN_MEMORY=in_memory,
-        num_warps=warps,
+        **launch_options(warps),
     )
     return out
 
 
-def weigh(
-    preds: Rows, refs: Rows, orders: int, table: tuple[Tensor, Tensor, Tensor, int, int], clip: bool
-) -> Tensor:
+def weigh(preds: Rows, refs: Rows, orders: int, table: tuple[Tensor, Tensor, Tensor, int, int], clip: bool) -> Tensor:
     """Weighted squared norms and products of n-gram counts, `[B, 1 + 2R, orders, 2]`, in two limbs.
 
     `table` is the sorted keys, their weights, the bucket offsets, the bucket bits and the default weight.
@@ -207,6 +201,6 @@ def weigh(
         *(out, slots, orders, *table, int(clip)),
         BLOCK=block,
         IN_MEMORY=in_memory,
-        num_warps=warps,
+        **launch_options(warps),
     )
     return out

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.common import kernel
+from tgmetrics_gpu.kernels.common import kernel, launch_options
 
 # (positions a step, warps). A longer row takes several steps.
 _NARROW = (64, 1)
@@ -133,6 +133,6 @@ def pack(
         *(0, 0, *(ids if mask is None else mask).stride())[-3:],
         *(eos_count, specials.numel() - eos_count, int(keep_eos), int(leading_eos_ends)),
         BLOCK=block,
-        num_warps=warps,
+        **launch_options(warps),
     )
     return tokens, starts, lengths, cut

@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.common import ceil_div, kernel
+from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
 
 Rows = tuple[Tensor, Tensor, Tensor, int]  # tokens, starts, lengths, width
 
@@ -20,8 +20,9 @@ _MULTIPLIER_0, _MULTIPLIER_1 = map(tl.constexpr, constants.MULTIPLIERS)
 _SHIFT_0, _SHIFT_1, _SHIFT_2 = map(tl.constexpr, constants.SHIFTS)
 _LAST_KEY = tl.constexpr(constants.LAST_KEY)
 
-# Keys in registers: warps. Four keys a thread at most; the list is short, as each entry is a compilation.
-_SHORT_BLOCKS = {32: 1, 128: 1, 256: 2, 512: 4, 1024: 8, 2048: 16}
+# Keys in registers: warps. The list is short, as each entry is a compilation. Sixteen warps would be
+# held to 64 registers a thread, and spill.
+_SHORT_BLOCKS = {32: 1, 128: 1, 256: 2, 512: 4, 1024: 8, 2048: 8}
 _LONG_BLOCK = (256, 4)
 
 
@@ -72,9 +73,10 @@ def open_row(
     else:
         keys = _hash(row_ptr, tl.arange(0, BLOCK), count, order)
         if BLOCK > 32:
-            # Renumber the keys so that a thread's four are neighbours: the sorting network compares
+            # Renumber the keys so that a thread's own are neighbours: the sorting network compares
             # neighbours most often, and then does so without leaving the thread.
-            keys = tl.reshape(tl.trans(tl.reshape(keys, [4, BLOCK // 4])), [BLOCK])
+            OWN: tl.constexpr = 4 if BLOCK <= 1024 else 8
+            keys = tl.reshape(tl.trans(tl.reshape(keys, [OWN, BLOCK // OWN])), [BLOCK])
         source = tl.sort(keys)
     return source
 
@@ -155,7 +157,7 @@ def row_arguments(rows: Rows, first: int, orders: int, in_memory: bool) -> Rows:
     block, warps = _LONG_BLOCK
     keys = torch.empty(lengths.numel() * orders, width, dtype=torch.int64, device=tokens.device)
     _keys_kernel[(keys.shape[0], ceil_div(width, block))](
-        tokens, starts, lengths, keys, first, orders, width, BLOCK=block, num_warps=warps
+        tokens, starts, lengths, keys, first, orders, width, BLOCK=block, **launch_options(warps)
     )
     key_starts = torch.arange(0, keys.numel(), orders * width, device=tokens.device)
     return keys.sort().values, key_starts, lengths, width

@@ -40,6 +40,8 @@ class _StubDriver:
 class Launch:
     name: str
     constants: dict
+    absent: list
+    """Which arguments were None, which specialises a kernel too."""
     compiled: object = None
 
     def _dump(self, flag):
@@ -61,9 +63,7 @@ class Launch:
     def instructions(self):
         """How often each opcode stands in the SASS."""
         counts = defaultdict(int)
-        for opcode in re.findall(
-            r"^\s+/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\d+ )?([\w.]+)", self._dump("-sass"), re.M
-        ):
+        for opcode in re.findall(r"^\s+/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\d+ )?([\w.]+)", self._dump("-sass"), re.M):
             counts[opcode] += 1
         return counts
 
@@ -77,7 +77,7 @@ def launches(target=None):
     def record(self, *args, grid, warmup, **kwargs):
         assert all(0 < size <= limit for size, limit in zip(grid, (2**31 - 1, 65535, 65535), strict=False))
         compiled = run(self, *args, grid=grid, warmup=True, **kwargs) if target else None
-        seen.append(Launch(self.__name__, kwargs, compiled))
+        seen.append(Launch(self.__name__, kwargs, [arg is None for arg in args], compiled))
 
     with (
         mock.patch.object(JITFunction, "run", record),

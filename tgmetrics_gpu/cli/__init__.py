@@ -1,0 +1,40 @@
+"""The `tgmetrics` command. A subcommand's module loads only when it runs, so that `--help` is instant."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from tgmetrics_gpu._version import __version__
+
+
+class UsageError(Exception):
+    """The command cannot be carried out as it was given."""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tgmetrics",
+        description="Text generation metrics on token ids.",
+        epilog="Exit status: 0 done, 1 something failed, 2 wrong usage.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose in (
+        ("demo", "score a small built-in batch, offline"),
+        ("selfcheck", "compare every kernel with its PyTorch twin on this machine"),
+    ):
+        command = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        command.add_argument("--device", help="such as cpu, cuda or cuda:1 (default: cuda if there is one)")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
+    except UsageError as error:
+        print(f"tgmetrics {arguments.command}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -64,9 +64,7 @@ class BleuScorer(TextScorer):
                     f"`smooth_value` belongs to `smooth_method` 'floor' or 'add-k', got it with {smooth_method!r}."
                 )
             self.smooth_value = _checks.real("smooth_value", smooth_value, positive=False)
-        self.effective_order = (
-            None if effective_order is None else _checks.flag("effective_order", effective_order)
-        )
+        self.effective_order = None if effective_order is None else _checks.flag("effective_order", effective_order)
         self.size = 2 + 2 * self.n_gram
 
     def own_settings(self) -> dict[str, Any]:

@@ -120,6 +120,4 @@ def cider(
         >>> cider([[1, 2, 3, 4], [1, 5]], [[1, 2, 3, 4], [1, 5, 6, 7]], table=table, reduction="none")
         tensor([10.0000,  2.7888])
     """
-    return evaluate_text(
-        cider, CiderScorer, (variant, n_gram, sigma, table), preds, target, options, reduction
-    )
+    return evaluate_text(cider, CiderScorer, (variant, n_gram, sigma, table), preds, target, options, reduction)

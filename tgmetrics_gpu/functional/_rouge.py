@@ -91,9 +91,7 @@ class RougeScorer(TextScorer):
         hits, in_pred, in_ref = [], [], []
         for key in self.rouge_keys:
             order = self.orders.get(key, 1)
-            hits.append(
-                matches[..., order - first] if key in self.orders else ops.lcs_lengths(pairs, self.backend)
-            )
+            hits.append(matches[..., order - first] if key in self.orders else ops.lcs_lengths(pairs, self.backend))
             in_pred.append(pairs.preds.lengths - (order - 1))
             in_ref.append(pairs.refs.lengths - (order - 1))
         return (

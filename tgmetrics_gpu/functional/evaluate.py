@@ -52,9 +52,7 @@ def conclude(scorer: Scorer, sums: Tensor) -> Tensor:
     counts = sums[:COUNTERS].tolist()
     report(counts)
     if not counts[Note.SCORED]:
-        warn(
-            f"There is no data to score, so {scorer.name} is 0. Was `update()` called, with rows that count?"
-        )
+        warn(f"There is no data to score, so {scorer.name} is 0. Was `update()` called, with rows that count?")
     return corpus_values(scorer, sums)
 
 

@@ -36,9 +36,7 @@ class Kept(NamedTuple):
             flags += counted.view(-1) * _HAS_ID
             if len(ids) != len(flags):
                 ids, nth = ids.repeat_interleave(group), torch.arange(len(flags), device=flags.device) % group
-        return cls(
-            torch.cat([torch.stack([nth if ids is None else ids, nth, flags], 1), statistics], 1), text
-        )
+        return cls(torch.cat([torch.stack([nth if ids is None else ids, nth, flags], 1), statistics], 1), text)
 
     @property
     def flags(self) -> Tensor:
@@ -123,9 +121,7 @@ def decode(records: Sequence[Tensor], columns: int, has_text: bool) -> Kept:
     width = _STATISTICS + columns
     tables, texts, at = [np.empty((0, width), np.int64)], [], 0
     while at < len(data):
-        rows, found_width, slots, pred_tokens, ref_tokens = np.resize(
-            data[at : at + _HEADER], _HEADER
-        ).tolist()
+        rows, found_width, slots, pred_tokens, ref_tokens = np.resize(data[at : at + _HEADER], _HEADER).tolist()
         sizes = [rows * width]
         if has_text:
             sizes += [rows, rows, pred_tokens, rows * slots, rows * slots, ref_tokens]

@@ -39,9 +39,7 @@ class NgramTable:
         NgramTable(unit='ids', n_gram=2, rows=2, ngrams=7)
     """
 
-    def __init__(
-        self, counts: NgramCounts, *, n_gram: int, rows: int, references: int, tokens: int, unit: str
-    ):
+    def __init__(self, counts: NgramCounts, *, n_gram: int, rows: int, references: int, tokens: int, unit: str):
         self.counts, self.n_gram, self.unit = counts, n_gram, unit
         self.rows, self.references, self.tokens = rows, references, tokens
         self._derived: dict[tuple[Callable, torch.device], NgramWeights] = {}
@@ -93,9 +91,7 @@ class NgramTable:
     def derived(self, make: Callable[["NgramTable"], NgramWeights], device: torch.device) -> NgramWeights:
         """A metric's weights on a device, made once."""
         if (make, device) not in self._derived:
-            self._derived[make, device] = (
-                make(self) if device == _CPU else self.derived(make, _CPU).to(device)
-            )
+            self._derived[make, device] = make(self) if device == _CPU else self.derived(make, _CPU).to(device)
         return self._derived[make, device]
 
     def has_token(self, token: int) -> bool:

@@ -78,11 +78,7 @@ def _member(archive: zipfile.ZipFile, name: str, dtype: type, file_size: int) ->
     with archive.open(f"{name}.npy") as member:
         np.lib.format.read_magic(member)
         shape, _, found = np.lib.format.read_array_header_1_0(member)
-        if (
-            len(shape) != 1
-            or found.newbyteorder("=") != dtype
-            or not 0 <= shape[0] * found.itemsize <= file_size
-        ):
+        if len(shape) != 1 or found.newbyteorder("=") != dtype or not 0 <= shape[0] * found.itemsize <= file_size:
             raise ValueError(f"`{name}` has the wrong type or size")
         data = member.read(shape[0] * found.itemsize + 1)
     return np.frombuffer(data, found).reshape(shape).astype(dtype)

@@ -124,8 +124,7 @@ def dense_rows(side: Side, value: Any, mask: Any, device: torch.device) -> RawRo
         mask = as_tensor(side.mask_name, mask, device, is_mask=True)
         if mask.shape != ids.shape:
             raise ValueError(
-                f"`{side.mask_name}` must have the shape of `{side.name}`, {list(ids.shape)}, "
-                f"got {list(mask.shape)}."
+                f"`{side.mask_name}` must have the shape of `{side.name}`, {list(ids.shape)}, got {list(mask.shape)}."
             )
     if ids.shape == (0,):
         ids, mask = ids.view(0, 0), None

@@ -37,9 +37,7 @@ class Reader:
         self.keep_eos = _checks.flag("keep_eos", options.get("keep_eos", False))
         self.backend = backend_name(options.get("backend"))
         if self.keep_eos and not self.eos:
-            raise ValueError(
-                "`keep_eos=True` needs `eos_id`, got none. Pass `eos_id`, or leave `keep_eos` out."
-            )
+            raise ValueError("`keep_eos=True` needs `eos_id`, got none. Pass `eos_id`, or leave `keep_eos` out.")
 
     def settings(self) -> dict[str, Any]:
         """What changes the value. Options at rest are left out, so that new ones rename no saved state."""
@@ -102,9 +100,7 @@ def _check_counts(rows: int, target_shape: tuple[int, ...], group: int) -> None:
     elif slots == rows > 1:
         hint = "`target[i]` holds the references of `preds[i]`: `target` looks transposed."
     elif count and rows > count and rows % count == 0:
-        hint = (
-            f"For {rows // count} predictions a row of `target`, pass `num_return_sequences={rows // count}`."
-        )
+        hint = f"For {rows // count} predictions a row of `target`, pass `num_return_sequences={rows // count}`."
     else:
         hint = "`target[i]` holds the reference or references of `preds[i]`."
     raise ValueError(f"`preds` has {rows} rows, but `target` has {count}. {hint}")

@@ -67,9 +67,7 @@ class ScoreMetric(Metric):
 
     def _measure(self, preds: Any, target: Any, options: Mapping[str, Any]) -> Measured:
         if self._is_synced:
-            raise TorchMetricsUserError(
-                "The metric is synced, so an update would be lost. Call `unsync()` first."
-            )
+            raise TorchMetricsUserError("The metric is synced, so an update would be lost. Call `unsync()` first.")
         home = torch.get_default_device() if self._device.type == "meta" else self._device
         return self.scorer.measure(preds, target, options, home)
 
@@ -182,13 +180,9 @@ class ScoreMetric(Metric):
     def _checked(self, sums: Any, records: Any) -> State:
         records = [records] if isinstance(records, Tensor) else records
         if not (isinstance(records, list) and all(isinstance(part, Tensor) for part in [sums, *records])):
-            raise ValueError(
-                f"The state must be a tensor and a list of them, got {_checks.show((sums, records))}."
-            )
+            raise ValueError(f"The state must be a tensor and a list of them, got {_checks.show((sums, records))}.")
         records = [record for record in records if record.numel()]
-        if sums.shape != self._state.sums.shape or any(
-            part.dtype != torch.int64 for part in [sums, *records]
-        ):
+        if sums.shape != self._state.sums.shape or any(part.dtype != torch.int64 for part in [sums, *records]):
             raise ValueError(
                 f"The state must be int64, with sums of shape {list(self._state.sums.shape)}, got "
                 f"{_checks.show(sums)}. Casting a checkpoint's tensors to floats loses a metric's counts."
@@ -259,9 +253,7 @@ class ScoreMetric(Metric):
             if found and int(found[1]) > FORMAT_VERSION:
                 error_msgs.append(f"{key} was saved by a newer release of tgmetrics-gpu. Upgrade to load it.")
             elif found:
-                warn(
-                    f"{key} was saved by a metric with other settings than {self.signature}, and is not loaded."
-                )
+                warn(f"{key} was saved by a metric with other settings than {self.signature}, and is not loaded.")
         torch.nn.Module._load_from_state_dict(
             self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )

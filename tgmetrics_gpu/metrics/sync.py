@@ -48,8 +48,6 @@ def combine(
         )
 
     padding = records.new_zeros(max(sizes) - len(records))
-    states = [
-        state.cpu() for state in gather(torch.cat([sums.cpu(), records, padding]).to(device), group=group)
-    ]
+    states = [state.cpu() for state in gather(torch.cat([sums.cpu(), records, padding]).to(device), group=group)]
     total = torch.stack([state[: len(sums)] for state in states]).sum(0)
     return total, [state[len(sums) :][:size] for state, size in zip(states, sizes, strict=True) if size]

@@ -1,5 +1,6 @@
 """Choosing which back end runs a primitive, and checking a kernel before trusting it."""
 
+import bisect
 import functools
 import importlib
 import importlib.util
@@ -22,14 +23,22 @@ BACKENDS = ("auto", "triton", "numba", "torch")
 class Primitive(NamedTuple):
     twin: Callable[..., Any]
     probe: Callable[[int], probes.Cases]
+    widths: tuple[int, ...]
+    """The widest row that each of its kernel's specialisations serves, but the last serves all beyond."""
 
+    def width_class(self, width: int) -> int:
+        """The probe width that runs the same specialisation as `width`."""
+        return self.widths[min(bisect.bisect_left(self.widths, width), len(self.widths) - 1)]
+
+
+_SORT_WIDTHS = (32, 128, 256, 512, 1024, 2048, 2100)
 
 PRIMITIVES = {
-    "pack": Primitive(pack.pack, probes.pack),
-    "match_ngrams": Primitive(ngrams.match_ngrams, probes.match_ngrams),
-    "weigh_ngrams": Primitive(ngrams.weigh_ngrams, probes.weigh_ngrams),
-    "count_ngrams": Primitive(ngrams.count_ngrams, probes.count_ngrams),
-    "lcs": Primitive(lcs.lcs, probes.lcs),
+    "pack": Primitive(pack.pack, probes.pack, (128, 1100)),
+    "match_ngrams": Primitive(ngrams.match_ngrams, probes.match_ngrams, _SORT_WIDTHS),
+    "weigh_ngrams": Primitive(ngrams.weigh_ngrams, probes.weigh_ngrams, _SORT_WIDTHS),
+    "count_ngrams": Primitive(ngrams.count_ngrams, probes.count_ngrams, (128,)),
+    "lcs": Primitive(lcs.lcs, probes.lcs, (1024, 4096, 8192, 8200)),
 }
 
 # Each module has `refusal(device)`, and a function named after each primitive that it implements.
@@ -78,9 +87,7 @@ def load_backend(backend: str, device: torch.device) -> ModuleType | None:
             f"Install it with {_INSTALL[backend]}, or pass `backend='auto'`."
         ) from error
     if reason := module.refusal(device):
-        raise ValueError(
-            f"`backend={backend!r}` cannot score inputs on {device}: {reason}. Pass `backend='auto'`."
-        )
+        raise ValueError(f"`backend={backend!r}` cannot score inputs on {device}: {reason}. Pass `backend='auto'`.")
     return module
 
 
@@ -104,7 +111,7 @@ def dispatch(primitive: str, backend: str, device: torch.device, width: int, *ar
     if (primitive, device) not in _failed:
         try:
             kernel = kernel_of(primitive, backend, device)
-            if kernel is not None and _trusted(primitive, kernel, device, probes.width_class(width)):
+            if kernel is not None and _trusted(primitive, kernel, device, PRIMITIVES[primitive].width_class(width)):
                 return _run(kernel, backend, args)
         except Exception as error:
             if isinstance(error, torch.OutOfMemoryError | MemoryError) or _says_out_of_memory(error):
@@ -157,7 +164,7 @@ class KernelMismatchError(RuntimeError):
 
 def compare_with_twin(primitive: str, kernel: Callable[..., Any], device: torch.device, width: int) -> None:
     """Run `kernel` on the device and the twin on the CPU, and raise unless they agree exactly."""
-    twin, probe = PRIMITIVES[primitive]
+    twin, probe, _ = PRIMITIVES[primitive]
     for args in probe(width):
         result = kernel(*(arg.to(device) if hasattr(arg, "to") else arg for arg in args))
         if plain(result) != plain(twin(*args)):

@@ -138,9 +138,7 @@ def count_ngrams(refs: Rows, last: int) -> NgramCounts:
     row = torch.repeat_interleave(refs.lengths.flatten(), output_size=refs.tokens.numel())
     left = (refs.starts + refs.lengths).flatten()[row] - torch.arange(len(row), device=row.device)
     document = row // refs.lengths.shape[1]
-    found = [
-        (keys[left >= order], document[left >= order]) for order, keys in _keys_by_order(refs.tokens, last)
-    ]
+    found = [(keys[left >= order], document[left >= order]) for order, keys in _keys_by_order(refs.tokens, last)]
 
     keys, by_key = torch.cat([keys for keys, _ in found]).sort(stable=True)
     document = torch.cat([document for _, document in found])[by_key]

@@ -16,19 +16,8 @@ from tgmetrics_gpu.ops.rows import Pairs, Rows
 
 Cases = list[tuple[Any, ...]]
 
-# Every specialisation serves at least one of these widths.
-WIDTHS = (32, 128, 256, 512, 1024, 2048, 4096, 8192, 8200)
-
 # Ids that differ only in their high or low half would be confused by 32-bit arithmetic.
 _VOCABULARY = np.array([0, 1, 2, 3, 4, 2**32, 2**32 + 1, 2**63 - 1])
-
-
-def width_class(width: int) -> int:
-    """The probe width that runs the same specialisation as `width`."""
-    for candidate in WIDTHS:
-        if width <= candidate:
-            return candidate
-    return WIDTHS[-1]
 
 
 def _rows(rng: np.random.Generator, lengths: list[Any], spread: int = 1) -> Rows:
@@ -83,10 +72,4 @@ def lcs(width: int) -> Cases:
     # with the width, or they would simply be subsequences of the prediction.
     rng = np.random.default_rng(width)
     spread = max(width // 64, 1)
-    return [
-        (
-            Pairs(
-                _rows(rng, [width, 0, width // 2 + 1], spread), _rows(rng, [[40, 0], [5, 1], [33, 9]], spread)
-            ),
-        )
-    ]
+    return [(Pairs(_rows(rng, [width, 0, width // 2 + 1], spread), _rows(rng, [[40, 0], [5, 1], [33, 9]], spread)),)]

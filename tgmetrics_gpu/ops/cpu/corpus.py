@@ -12,9 +12,7 @@ from tgmetrics_gpu.ops.rows import Rows
 
 
 @compiled
-def _list_loop(
-    begin: int, end: int, refs: tuple, last: int, offsets: ndarray, out: ndarray, firsts: ndarray
-) -> None:
+def _list_loop(begin: int, end: int, refs: tuple, last: int, offsets: ndarray, out: ndarray, firsts: ndarray) -> None:
     """Write every n-gram's key, and whether it is the first of its kind in its row's references."""
     tokens, starts, lengths = refs
     most = most_tokens(lengths, begin, end)

@@ -63,9 +63,7 @@ def _lcs_loop(begin: int, end: int, preds: tuple, refs: tuple, out: ndarray) -> 
         mask = clear(slots, length)
         distinct = 0
         for i in range(length):
-            numbers[i], distinct = insert(
-                slots, table, mask, extend(SEED, pred_tokens[uint64(start + i)]), distinct
-            )
+            numbers[i], distinct = insert(slots, table, mask, extend(SEED, pred_tokens[uint64(start + i)]), distinct)
 
         # A reference token that the prediction lacks changes nothing, so it is left out.
         size = 0

@@ -1,0 +1,44 @@
+import importlib.util
+import os
+from typing import NamedTuple
+
+import pytest
+import torch
+
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+
+# Triton reads the variable when it defines a kernel, so these tests need a process of their own.
+collect_ignore = [] if INTERPRETED else ["interpreted"]
+
+
+class Engine(NamedTuple):
+    backend: str
+    device: str
+
+
+def _needs(package):
+    return pytest.mark.skipif(importlib.util.find_spec(package) is None, reason=f"{package} is not installed")
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(Engine("torch", "cpu"), id="torch"),
+        pytest.param(Engine("numba", "cpu"), id="numba", marks=_needs("numba")),
+        pytest.param(Engine("triton", "cuda"), id="triton-cuda", marks=[pytest.mark.gpu, _needs("triton")]),
+        pytest.param(Engine("torch", "cuda"), id="torch-cuda", marks=pytest.mark.gpu),
+    ]
+)
+def engine(request):
+    """Each back end, with a device that it runs on."""
+    return request.param
+
+
+def pytest_collection_modifyitems(config, items):
+    if not torch.cuda.is_available():
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+def pytest_report_header():
+    found = torch.cuda.get_device_name() if torch.cuda.is_available() else "none, so tests marked gpu are left out"
+    return f"GPU: {found}"

@@ -1,0 +1,93 @@
+"""What each rank does in `test_ranks.py`. Prints its results as JSON."""
+
+import datetime
+import json
+import random
+import sys
+import warnings
+
+import torch
+import torch.distributed as dist
+from torch.utils.data import DistributedSampler
+
+import tgmetrics_gpu as tg
+from tests.cases import CASES
+from tests.helpers import plain
+
+ROWS = 23
+
+
+def data(case):
+    return case.batch(random.Random(5), ROWS)
+
+
+def feed(metric, batch, rows, with_ids=False):
+    for at in range(0, len(rows), 4):
+        index = rows[at : at + 4]
+        sides = [side[index] if isinstance(side, torch.Tensor) else [side[row] for row in index] for side in batch]
+        metric.update(*sides, sample_ids=index if with_ids else None)
+    return metric
+
+
+def scenarios(rank, world):
+    for case in CASES:
+        batch = data(case)
+        for name, edges in {"uneven": [0, 17, 20][:world], "empty rank": [0, 0, 9][:world]}.items():
+            metric = feed(case.make(), batch, list(range(*[*edges, ROWS][rank : rank + 2])))
+            yield f"{case} {name}", plain(metric.compute())
+        yield f"{case} again", plain(metric.compute())
+        sampled = list(DistributedSampler(range(ROWS), world, rank, seed=1))
+        yield f"{case} sampler", plain(feed(case.make(), batch, sampled, with_ids=True).compute())
+
+    def rouge(**options):
+        return tg.ROUGEScore(output="rouge1_fmeasure", **options)
+
+    own = [([[1], [2]], [[1], [2]]), ([[3]], [[4]]), ([], [])][rank]
+    metric = rouge()
+    yield "forward", metric(*own).item()
+    yield "two right, one wrong", metric.compute().item()
+    if rank == 1:  # A cached result would keep the other ranks out of the next collective.
+        metric.update([[3]], [[4]])
+    yield "one rank went on", metric.compute().item()
+    yield "on step", rouge(dist_sync_on_step=True)(*own).item()
+
+    metric = rouge()
+    for row in DistributedSampler(range(3), world, rank, shuffle=False):
+        metric.update([[row]], [[0]], sample_ids=[row])
+    yield "sampler repeats", metric.compute().item()
+
+    for name, options in {
+        "local": {"sync_on_compute": False},
+        "group": {"process_group": dist.new_group([1])},
+    }.items():
+        metric = rouge(**options)
+        metric.update([[1, 2, 3, 4]], [list(range(1, rank + 2))])
+        yield name, metric.compute().item()
+
+    metric = rouge()
+    metric.update([[1]], [[] if rank == 0 else [1]])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        metric.compute()
+    yield "warnings", [str(warning.message)[:22] for warning in caught]
+
+    try:
+        (tg.BLEUScore(n_gram=2) if rank else tg.BLEUScore()).compute()
+    except ValueError as error:
+        yield "other settings", "other settings" in str(error)
+
+    model = torch.nn.Linear(2, 1)
+    model.metric = rouge()
+    model.metric.update(*own)
+    torch.nn.parallel.DistributedDataParallel(model)(torch.ones(2)).backward()
+    yield "inside DDP", model.metric.compute().item()
+
+
+if __name__ == "__main__":
+    rank, world = map(int, sys.argv[1:3])
+    torch.set_num_threads(1)
+    limit = datetime.timedelta(seconds=240)
+    dist.init_process_group("gloo", init_method=f"file://{sys.argv[3]}", rank=rank, world_size=world, timeout=limit)
+    print(json.dumps(dict(scenarios(rank, world))))
+    dist.barrier()
+    dist.destroy_process_group()

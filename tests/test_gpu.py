@@ -1,0 +1,57 @@
+"""What only a real GPU can show. Tests that take the `engine` fixture run there too."""
+
+import random
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from tests.cases import CASES
+from tests.helpers import plain
+
+pytestmark = pytest.mark.gpu
+on_device = pytest.mark.parametrize("case", [case for case in CASES if case.stays_on_device], ids=str)
+
+
+def batches(case):
+    batch = case.batch(random.Random(0), 16)
+    return batch, [side.cuda() for side in batch]
+
+
+@on_device
+def test_update_never_waits_for_the_device(case):
+    metric, (host, device) = case.make(), batches(case)
+    metric.update(*device)
+    metric.reset()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        metric.update(*device)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert plain(metric.compute()) == pytest.approx(plain(case.call(*host)), rel=max(case.tolerance, 2e-7))
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.stays_on_device and not case.keeps_rows], ids=str)
+def test_update_in_a_cuda_graph(case):
+    metric, (_, device) = case.make(), batches(case)
+    static = [side[:8].clone() for side in device]
+    metric.update(*static)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        metric.update(*static)
+    metric.reset()
+    for rows in (slice(8), slice(8, None)):
+        for buffer, side in zip(static, device, strict=True):
+            buffer.copy_(side[rows])
+        graph.replay()
+    assert plain(metric.compute()) == case.close_to(plain(case.call(*device)))
+
+
+@on_device
+def test_nccl_from_a_metric_on_the_cpu(case, tmp_path):
+    metric, (host, _) = case.make(), batches(case)
+    metric.update(*host, sample_ids=range(16))
+    dist.init_process_group("nccl", init_method=f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        assert plain(metric.compute()) == plain(case.call(*host))
+    finally:
+        dist.destroy_process_group()

@@ -1,0 +1,121 @@
+"""Inputs on which other libraries have gone wrong, with the right answers."""
+
+import pytest
+import torch
+from torchmetrics import MetricCollection
+
+import tgmetrics_gpu as tg
+from tests.helpers import letters, pad
+from tgmetrics_gpu.functional import bleu, cider, rouge
+
+
+def rows(*texts):
+    return [letters(text) for text in texts]
+
+
+def near(value):
+    return pytest.approx(value, abs=5e-5)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_shorter_reference_wins_a_length_tie(order):
+    assert bleu(rows("a b c d e"), [rows("a b c d e f", "a b c d")[::order]]).item() == 1
+
+
+def test_the_nearest_length_not_the_shortest():
+    assert bleu(rows("a b c d e"), [rows("a", "a b c d e f")]).item() == near(0.8187)
+
+
+def test_smoothing_is_not_skipped():
+    assert bleu(rows("a b x c d"), rows("a b y c d"), smooth_method="add-k").item() == near(0.4472)
+
+
+def test_a_short_row_does_not_harm_the_corpus():
+    assert bleu(rows("a b c d e", "f g"), rows("a b c d e", "f g")).item() == 1
+
+
+def test_a_short_row_alone():
+    assert bleu(rows("a b", "a b c"), rows("a b", "a b c"), reduction="none").tolist() == [1, 1]
+
+
+def test_no_mean_of_batches():
+    metric = tg.BLEUScore()
+    metric(rows("a b c d e f g h"), rows("a b c d e f g h"))
+    metric(rows("w x y z"), rows("a b c d"))
+    assert metric.compute().item() == pytest.approx(0.735, abs=5e-4)
+
+
+def test_repeats_count():
+    assert rouge(rows("a a a a b"), rows("a b"))["rouge1_fmeasure"].item() == near(0.5714)
+
+
+def test_sentence_order_matters_to_rouge_l():
+    assert rouge(rows("a b c d"), rows("c d a b"))["rougeL_fmeasure"].item() == 0.5
+
+
+@pytest.mark.parametrize("nothing", [[[]], torch.zeros(1, 0, dtype=torch.int64), torch.zeros(1, 3, dtype=torch.int64)])
+@pytest.mark.parametrize("reduction", ["corpus", "none"])
+def test_empty_output(nothing, reduction):
+    batch, options = (nothing, rows("a b")), {"pad_id": 0, "reduction": reduction}
+    table = tg.NgramTable.fit(rows("a b", "c"))
+    scores = [
+        bleu(*batch, **options),
+        cider(*batch, table=table, **options),
+        *rouge(*batch, **options).values(),
+    ]
+    assert [score.item() for score in scores] == [0] * 11
+
+
+def test_a_blank_reference_slot():
+    target = [rows("a b c d"), rows("e f g h i j k l m n", "")]
+    assert bleu(rows("a b c d", "e f g h"), target).item() == near(0.4724)
+
+
+def test_transposed_references():
+    with pytest.raises(ValueError, match="`preds` has 2 rows, but `target` has 1.*transposed"):
+        bleu(rows("a b", "c d"), [rows("a b", "c d")])
+
+
+@pytest.mark.parametrize("filler", [0, -100])
+def test_padding_is_not_counted(filler):
+    preds, target = torch.tensor([[1, 2, 3, 4] + [filler] * 12]), torch.tensor([[5, 6, 7, 8] + [filler] * 12])
+    assert bleu(preds, target, pad_id=0).item() == 0
+    assert not any(rouge(preds, target, pad_id=0).values())
+
+
+@pytest.mark.parametrize("option", [{"prompt_length": 6}, {"pred_mask": torch.arange(10)[None] >= 6}])
+def test_the_prompt_is_not_counted(option):
+    assert bleu(pad(rows("u v w x y z a b c d")), pad(rows("a b c d")), pad_id=0, **option).item() == 1
+
+
+def test_repeated_references_do_not_skew_the_table():
+    preds, target = rows("a b c x", "a d e", "f b"), rows("a b c d", "a d e f", "g b")
+    five = [pred for pred in preds for _ in range(5)]
+    assert cider(five, target, num_return_sequences=5).equal(cider(preds, target))
+    assert not cider(five, [ref for ref in target for _ in range(5)]).equal(cider(preds, target))
+
+
+def test_a_table_from_one_row():
+    with pytest.warns(tg.ScoreWarning, match="NgramTable"):
+        assert cider(rows("a b c d"), rows("a b c d")).item() == 0
+
+
+def test_a_cast_of_the_parent_module():
+    parent = torch.nn.ModuleDict({"bleu": tg.BLEUScore()}).to(torch.bfloat16)
+    for _ in range(400):
+        parent["bleu"].update(rows("a b c d x"), rows("a b c d e"))
+    assert parent["bleu"].compute().item() == near(0.6687)
+
+
+def test_a_collection_keeps_two_settings_apart():
+    # The first batch has no x, so it leaves both metrics with the same sums.
+    both = MetricCollection({"all": tg.BLEUScore(), "no_x": tg.BLEUScore(ignore_ids=letters("x"))})
+    both.update(rows("a b c d"), rows("a b c d"))
+    both.update(rows("e x f g h"), rows("e f g h"))
+    assert both.compute()["all"] < both.compute()["no_x"] == 1
+
+
+def test_sampler_repeats():
+    metric = tg.ROUGEScore(output="rouge1_fmeasure")
+    metric.update(rows("a", "b", "c", "a"), rows("a", "x", "x", "a"), sample_ids=[0, 1, 2, 0])
+    assert metric.compute().item() == near(0.3333)

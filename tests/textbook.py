@@ -1,0 +1,58 @@
+"""The primitives by the plainest algorithms, on Python lists."""
+
+from collections import Counter
+
+
+def pack(row, mask, skip, eos, drop, keep_eos, leading_eos_ends):
+    """The kept tokens, and whether real ones followed the EOS."""
+    tokens = [token for at, token in enumerate(row) if at >= skip and (mask is None or mask[at])]
+
+    def real(part):
+        return [token for token in part if token >= 0 and token not in drop and token not in eos]
+
+    for at, token in enumerate(tokens):
+        if token in eos and (leading_eos_ends or real(tokens[:at])):
+            return real(tokens[:at]) + [token] * keep_eos, bool(real(tokens[at:]))
+    return real(tokens), False
+
+
+def ngrams(row, order):
+    return Counter(tuple(row[at : at + order]) for at in range(len(row) - order + 1))
+
+
+def matches(pred, refs, order):
+    """Each n-gram is clipped by its largest count in any of the references."""
+    allowed = Counter()
+    for ref in refs:
+        allowed |= ngrams(ref, order)
+    return (ngrams(pred, order) & allowed).total()
+
+
+def lcs(a, b):
+    line = [0] * (len(b) + 1)
+    for x in a:
+        above, line = line, [0]
+        for j, y in enumerate(b):
+            line.append(above[j] + 1 if x == y else max(above[j + 1], line[j]))
+    return line[-1]
+
+
+def key(ngram):
+    """The n-gram's hash, from the published SplitMix64 finaliser, as a signed integer."""
+    state = 0x243F6A8885A308D3
+    for token in ngram:
+        state = (state + token) % 2**64
+        state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9 % 2**64
+        state = (state ^ (state >> 27)) * 0x94D049BB133111EB % 2**64
+        state ^= state >> 31
+    return state - 2**64 * (state >= 2**63)
+
+
+def weighted(pred, refs, order, weight, clip):
+    """The prediction's squared norm, each reference's, and each product."""
+    mine, theirs = ngrams(pred, order), [ngrams(ref, order) for ref in refs]
+    norms = [sum(count * count * weight(gram) for gram, count in text.items()) for text in [mine, *theirs]]
+    return norms + [
+        sum((min(mine[gram], count) if clip else mine[gram]) * count * weight(gram) for gram, count in ref.items())
+        for ref in theirs
+    ]

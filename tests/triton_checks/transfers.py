@@ -1,0 +1,40 @@
+"""Meta tensors refuse every read-back. This catches the copies in the other direction, which they allow."""
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+
+def _tensors(*values):
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
+
+
+class _Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if any(tensor.is_meta for tensor in _tensors(result)):
+            # A 0-d host tensor is passed to a kernel by value, unless it is what is copied.
+            host = [tensor for tensor in _tensors(args, kwargs) if tensor.is_cpu]
+            assert not any(tensor.ndim or "copy" in str(function) for tensor in host), f"{function} uploads"
+            self.names.append(str(function))
+        return result
+
+
+class _Constructors(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if function in (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor):
+            assert not result.is_meta, f"{function.__name__} uploads"
+        return result
+
+
+def operations_without_transfers(step):
+    """Run `step`, which works on meta tensors, and return the names of its operations."""
+    with _Constructors(), _Operations() as operations:
+        step()
+    return operations.names

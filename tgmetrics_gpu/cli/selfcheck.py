@@ -1,0 +1,49 @@
+"""`tgmetrics selfcheck`."""
+
+import argparse
+from collections.abc import Callable, Iterator
+
+import torch
+
+from tgmetrics_gpu.cli.devices import describe, open_device
+from tgmetrics_gpu.ops.backends import PRIMITIVES, compare_with_twin, fastest_backend, kernel_of
+
+
+def _kernels(backend: str, device: torch.device) -> Iterator[tuple[str, str, Callable]]:
+    """The fast back end's kernels; and the twins, which any device must run as the CPU does."""
+    for name, primitive in PRIMITIVES.items():
+        if (kernel := kernel_of(name, backend, device)) is not None:
+            yield backend, name, kernel
+        if device.type != "cpu":
+            yield "torch", name, primitive.twin
+
+
+def run(arguments: argparse.Namespace) -> int:
+    device = open_device(arguments.device)
+    backend = fastest_backend(device)
+    print(f"device: {describe(device)}\nback end: {backend}", flush=True)
+    try:
+        kernels = list(_kernels(backend, device))
+    except Exception as error:
+        print(f"FAILED: {backend} is installed but cannot be loaded. {type(error).__name__}: {error}")
+        return 1
+    if not kernels:
+        print("There are no kernels to check: PyTorch does all the work. Install numba for fast ones on the CPU.")
+        return 0
+
+    failures = 0
+    for owner, name, kernel in kernels:
+        widths = PRIMITIVES[name].widths
+        try:
+            for width in widths:
+                compare_with_twin(name, kernel, device, width)
+            outcome = f"ok      rows of up to {max(widths):,} tokens"
+        except Exception as error:
+            failures += 1
+            outcome = f"FAILED  {type(error).__name__}: {error}"
+        print(f"  {owner:<7} {name:<14} {outcome}", flush=True)
+    if failures:
+        print(f"{failures} of {len(kernels)} checks failed. `backend='auto'` uses PyTorch in place of a failed kernel.")
+    else:
+        print(f"All {len(kernels)} checks agree with PyTorch on the CPU.")
+    return 1 if failures else 0
