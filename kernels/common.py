@@ -1,5 +1,6 @@
 """What all kernels share."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,15 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def launch_options(warps: int) -> dict[str, Any]:
+@functools.cache
+def _is_nvidia(driver: Any) -> bool:
+    return driver.get_current_target().backend == "cuda"
+
+
+def launch_options(warps: int, registers: int | None = None) -> dict[str, Any]:
+    """`registers` is a thread's allowance. Without one, NVIDIA's assembler may spill to fit in more blocks."""
     # Triton's default for fusion depends on its release, and some releases warn unless it is stated.
-    return {"num_warps": warps, "enable_fp_fusion": True}
+    options = {"num_warps": warps, "enable_fp_fusion": True}
+    if registers and not triton.knobs.runtime.interpret and _is_nvidia(triton.runtime.driver.active):
+        options["maxnreg"] = registers
+    return options

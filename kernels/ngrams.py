@@ -181,7 +181,7 @@ def match(preds: Rows, refs: Rows, first: int, orders: int, per_reference: bool)
         *(out, slots, first, orders, int(per_reference)),
         BLOCK=block,
         IN_MEMORY=in_memory,
-        **launch_options(warps),
+        **launch_options(warps, 128),
     )
     return out
 
@@ -201,6 +201,6 @@ def weigh(preds: Rows, refs: Rows, orders: int, table: tuple[Tensor, Tensor, Ten
         *(out, slots, orders, *table, int(clip)),
         BLOCK=block,
         IN_MEMORY=in_memory,
-        **launch_options(warps),
+        **launch_options(warps, 128),
     )
     return out

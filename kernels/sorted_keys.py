@@ -20,9 +20,8 @@ _MULTIPLIER_0, _MULTIPLIER_1 = map(tl.constexpr, constants.MULTIPLIERS)
 _SHIFT_0, _SHIFT_1, _SHIFT_2 = map(tl.constexpr, constants.SHIFTS)
 _LAST_KEY = tl.constexpr(constants.LAST_KEY)
 
-# Keys in registers: warps. The list is short, as each entry is a compilation. Sixteen warps would be
-# held to 64 registers a thread, and spill.
-_SHORT_BLOCKS = {32: 1, 128: 1, 256: 2, 512: 4, 1024: 8, 2048: 8}
+# Keys in registers: warps. Four keys a thread at most; the list is short, as each entry is a compilation.
+_SHORT_BLOCKS = {32: 1, 128: 1, 256: 2, 512: 4, 1024: 8, 2048: 16}
 _LONG_BLOCK = (256, 4)
 
 
@@ -73,10 +72,9 @@ def open_row(
     else:
         keys = _hash(row_ptr, tl.arange(0, BLOCK), count, order)
         if BLOCK > 32:
-            # Renumber the keys so that a thread's own are neighbours: the sorting network compares
+            # Renumber the keys so that a thread's four are neighbours: the sorting network compares
             # neighbours most often, and then does so without leaving the thread.
-            OWN: tl.constexpr = 4 if BLOCK <= 1024 else 8
-            keys = tl.reshape(tl.trans(tl.reshape(keys, [OWN, BLOCK // OWN])), [BLOCK])
+            keys = tl.reshape(tl.trans(tl.reshape(keys, [4, BLOCK // 4])), [BLOCK])
         source = tl.sort(keys)
     return source
 

@@ -33,7 +33,7 @@ class _StubDriver:
         return 0
 
     def get_current_target(self):
-        return TARGETS[self.target]
+        return TARGETS[self.target or "sm_90"]
 
 
 @dataclass

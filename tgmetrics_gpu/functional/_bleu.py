@@ -88,7 +88,7 @@ class BleuScorer(TextScorer):
         length, nearest, matches, ngrams = fixed.real(sums).split([1, 1, self.n_gram, self.n_gram], -1)
         any_match = matches[..., :1] > 0
         if self.smooth_method == "add-k":
-            extra = fixed.real(torch.arange(self.n_gram, device=sums.device) > 0) * self.smooth_value
+            extra = fixed.real(torch.arange(self.n_gram, device=sums.device) > 0) * (self.smooth_value or 0.0)
             matches, ngrams = matches + extra, ngrams + extra
         elif self.smooth_method == "exp":
             matches = torch.where(matches > 0, matches, 0.5 ** fixed.real((matches == 0).cumsum(-1)))

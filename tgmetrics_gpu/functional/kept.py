@@ -128,8 +128,8 @@ def decode(records: Sequence[Tensor], columns: int, has_text: bool) -> Kept:
         end = at + _HEADER + sum(sizes)
         if found_width != width or (slots > 0) != has_text or min(sizes) < 0 or end > len(data):
             raise ValueError("The metric's kept rows are damaged: a record's sizes do not fit its contents.")
-        table, *text = np.split(data[at + _HEADER : end], np.cumsum(sizes[:-1], dtype=np.int64))
-        tables.append(table.reshape(rows, width))
+        flat, *text = np.split(data[at + _HEADER : end], np.cumsum(sizes[:-1], dtype=np.int64))
+        tables.append(flat.reshape(rows, width))
         texts.append((slots, text))
         at = end
 
@@ -153,4 +153,5 @@ def _merge(parts: list[tuple], rows: int) -> Rows:
         all_lengths[row:stop, :slots] = lengths.reshape(-1, slots)
         row, base = stop, base + len(tokens)
     tokens = np.concatenate([np.empty(0, np.int64), *(part[3] for part in parts)])
-    return Rows(*map(torch.from_numpy, (tokens, all_starts, all_lengths)), int(all_lengths.max(initial=0)))  # type: ignore[call-arg]
+    width = int(all_lengths.max(initial=0))
+    return Rows(torch.from_numpy(tokens), torch.from_numpy(all_starts), torch.from_numpy(all_lengths), width)

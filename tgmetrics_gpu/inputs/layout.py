@@ -61,7 +61,7 @@ def _is_text(value: Any) -> bool:
     if isinstance(value, _ARRAYS):
         return value.ndim == 1
     if isinstance(value, _SEQUENCES):
-        return not value or not (isinstance(value[0], (*_SEQUENCES, str)) or getattr(value[0], "ndim", 0))
+        return not value or not (isinstance(value[0], (*_SEQUENCES, str)) or getattr(value[0], "ndim", 0) > 0)
     return isinstance(value, range)
 
 

@@ -216,7 +216,7 @@ class ScoreMetric(Metric):
     def _move(self, device: torch.device) -> None:
         self.__dict__.update(_state=self._state.to(device), _device=device)
 
-    def _apply(self, fn: Callable, exclude_state: Any = "", recurse: bool = True) -> "ScoreMetric":
+    def _apply(self, fn: Callable, *args: Any, **kwargs: Any) -> "ScoreMetric":
         """Follow moves and ignore casts."""
         device = fn(torch.zeros(1, device=self._device)).device
         if device != self._device:

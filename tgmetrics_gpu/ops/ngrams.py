@@ -68,18 +68,18 @@ def _keys_by_order(tokens: Tensor, last: int) -> Iterator[tuple[int, Tensor]]:
 class _Sorted(NamedTuple):
     keys: Tensor
     """`[B, R, width]`, with `R` of 1 for predictions."""
-    count: Tensor
+    size: Tensor
     """`[B, R, 1]`: the n-grams in each row, which sort first."""
 
     def ranks(self) -> tuple[Tensor, Tensor]:
         """Which occurrence of its n-gram each key is, and whether it is an n-gram at all."""
         index = torch.arange(self.keys.shape[-1], device=self.keys.device)
-        return index - torch.searchsorted(self.keys, self.keys), index < self.count
+        return index - torch.searchsorted(self.keys, self.keys), index < self.size
 
     def occurrences(self, keys: Tensor) -> Tensor:
         """How often each of `keys`, `[B, R, any]`, occurs in its row."""
         keys = keys.contiguous()
-        stop = torch.searchsorted(self.keys, keys, right=True).minimum(self.count)
+        stop = torch.searchsorted(self.keys, keys, right=True).minimum(self.size)
         return stop - torch.searchsorted(self.keys, keys).minimum(stop)
 
 

@@ -48,8 +48,8 @@ class Rows(NamedTuple):
         return Rows(self.tokens, starts, lengths, self.width, bounds)
 
     def to(self, device: torch.device) -> "Rows":
-        tensors = (part.to(device) for part in (self.tokens, self.starts, self.lengths))
-        return Rows(*tensors, self.width, self.known_bounds())  # type: ignore[call-arg]
+        tokens, starts, lengths = (part.to(device) for part in (self.tokens, self.starts, self.lengths))
+        return Rows(tokens, starts, lengths, self.width, self.known_bounds())
 
     def padded(self) -> Tensor:
         """The rows as `[..., width]`, with arbitrary tokens past each row's length."""
