@@ -18,3 +18,26 @@ LIMB_BITS = 29
 
 # The highest n-gram order. Time and state grow with it.
 MAX_ORDER = 1024
+
+# What a vocabulary says of an id, and the bits with which packing marks a row.
+VANISHES, KEPT, UNKNOWN = range(3)
+LATE_TOKENS, UNKNOWN_TOKENS = 1, 2
+
+# A word's id is the sum of mix(SEED + (place << 32) + code point) over its characters, modulo 2^64.
+# A character is an int32: its code point, these flags, and its class in the word rule.
+CODE_POINT = 2**21 - 1
+STARTS_WORD, WHITE_SPACE, CASED, CASE_IGNORABLE = (1 << bit for bit in range(21, 25))
+CLASS_SHIFT, CLASSES = 25, 16
+# The classes that every rule has. A rewrite can ask for no letter or digit beside it.
+EDGE, LETTER, DIGIT = range(3)
+
+# The bits of a rule's action on a character. Two kept neighbours are in one word if both join.
+KEEP, JOIN_LEFT, JOIN_RIGHT, REPORT = 1, 2, 4, 8
+
+# A rewrite is a line of a table: its length, its flags, the characters to find, and as many to put there.
+REWRITE_LENGTH = 9
+AT_WORD_START, AT_WORD_END, SHORTENS = 1, 2, 4
+DELETED = -1
+
+# The most bytes in one text. A position and a class must fit in 31 bits.
+MAX_TEXT_BYTES = 2**26

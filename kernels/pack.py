@@ -5,11 +5,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 
 # (positions a step, warps). A longer row takes several steps.
 _NARROW = (64, 1)
 _WIDE = (512, 4)
+
+_KEPT, _UNKNOWN = tl.constexpr(constants.KEPT), tl.constexpr(constants.UNKNOWN)
+_LATE_TOKENS, _UNKNOWN_TOKENS = tl.constexpr(constants.LATE_TOKENS), tl.constexpr(constants.UNKNOWN_TOKENS)
 
 
 @triton.jit
@@ -28,11 +32,13 @@ def _pack_kernel(
     mask_ptr: tl.tensor,
     skip_ptr: tl.tensor,
     offsets_ptr: tl.tensor,
+    vocabulary_ptr: tl.tensor,
     specials_ptr: tl.tensor,
     tokens_ptr: tl.tensor,
     starts_ptr: tl.tensor,
     lengths_ptr: tl.tensor,
-    cut_ptr: tl.tensor,
+    marks_ptr: tl.tensor,
+    vocabulary: tl.int32,
     slots: tl.int32,
     width: tl.int32,
     ids_stride_0: tl.int64,
@@ -61,6 +67,7 @@ def _pack_kernel(
 
     length = 0
     late = 0
+    unknown = 0
     end = size  # the column of the EOS that ends the row, once it is found
     base = 0
     while base < size:
@@ -79,6 +86,9 @@ def _pack_kernel(
         if raw.dtype.is_int_signed():
             dropped = dropped | (ids < 0)
         real = live & (eos == 0) & (dropped == 0)
+        if vocabulary_ptr is not None:
+            fate = tl.load(vocabulary_ptr + ids, mask=real & (ids >= 0) & (ids < vocabulary), other=0)
+            real = fate == _KEPT
 
         before = length + tl.cumsum(real.to(tl.int32), 0) - real.to(tl.int32)
         ends = eos & (before + leading_eos_ends > 0)
@@ -90,11 +100,13 @@ def _pack_kernel(
         counts = tl.sum(keep.to(tl.int32) + ((real & (column > end)).to(tl.int32) << 16), 0)
         length += counts & 0xFFFF
         late += counts >> 16
+        if vocabulary_ptr is not None:
+            unknown |= tl.max(tl.where((fate == _UNKNOWN) & (column < end), _UNKNOWN_TOKENS, 0), 0)
         base += BLOCK
 
     tl.store(starts_ptr + row, start)
     tl.store(lengths_ptr + row, length)
-    tl.store(cut_ptr + row, late > 0)
+    tl.store(marks_ptr + row, (tl.where(late > 0, _LATE_TOKENS, 0) | unknown).to(tl.uint8))
 
 
 def block_for(width: int) -> tuple[int, int]:
@@ -107,6 +119,7 @@ def pack(
     mask: Tensor | None,
     skip: Tensor | None,
     offsets: Tensor | None,
+    vocabulary: Tensor | None,
     width: int,
     specials: Tensor,
     eos_count: int,
@@ -116,7 +129,7 @@ def pack(
     """Pack `ids`, which is `[G, R, L]` with any strides, or flat with `offsets`.
 
     `specials` holds `eos_count` EOS ids, then the ids to drop. Returns the flat tokens and, for each
-    row, its start, its length and whether real tokens followed its EOS.
+    row, its start, its length and its marks.
     """
     if offsets is None:
         rows, slots = ids.shape[0] * ids.shape[1], ids.shape[1]
@@ -125,14 +138,15 @@ def pack(
     tokens = torch.empty(ids.numel(), dtype=torch.int64, device=ids.device)
     starts = torch.empty(rows, dtype=torch.int64, device=ids.device)
     lengths = torch.empty_like(starts)
-    cut = torch.empty(rows, dtype=torch.bool, device=ids.device)
+    marks = torch.empty(rows, dtype=torch.uint8, device=ids.device)
     block, warps = block_for(width)
     _pack_kernel[(rows,)](
-        *(ids, mask, skip, offsets, specials, tokens, starts, lengths, cut, slots, width),
+        *(ids, mask, skip, offsets, vocabulary, specials, tokens, starts, lengths, marks),
+        *(0 if vocabulary is None else len(vocabulary), slots, width),
         *(0, 0, *ids.stride())[-3:],
         *(0, 0, *(ids if mask is None else mask).stride())[-3:],
         *(eos_count, specials.numel() - eos_count, int(keep_eos), int(leading_eos_ends)),
         BLOCK=block,
         **launch_options(warps),
     )
-    return tokens, starts, lengths, cut
+    return tokens, starts, lengths, marks

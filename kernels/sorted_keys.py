@@ -12,12 +12,10 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.hashing import SEED, mix
 
 Rows = tuple[Tensor, Tensor, Tensor, int]  # tokens, starts, lengths, width
 
-_SEED = tl.constexpr(constants.SEED)
-_MULTIPLIER_0, _MULTIPLIER_1 = map(tl.constexpr, constants.MULTIPLIERS)
-_SHIFT_0, _SHIFT_1, _SHIFT_2 = map(tl.constexpr, constants.SHIFTS)
 _LAST_KEY = tl.constexpr(constants.LAST_KEY)
 
 # Keys in registers: warps. Four keys a thread at most; the list is short, as each entry is a compilation.
@@ -36,15 +34,12 @@ def plan(width: int) -> tuple[int, int, bool]:
 @triton.jit
 def _hash(tokens_ptr: tl.tensor, position: tl.tensor, count: tl.tensor, order: tl.tensor) -> tl.tensor:
     """The key of the n-gram at each position below `count`, and the last key elsewhere."""
-    key = tl.full(position.shape, _SEED, tl.uint64)
+    key = tl.full(position.shape, SEED, tl.uint64)
     steps = tl.where(count > 0, order, 0)
     i = 0
     while i < steps:
         token = tl.load(tokens_ptr + position + i, mask=position < count, other=0)
-        key += token.to(tl.uint64, bitcast=True)
-        key = (key ^ (key >> _SHIFT_0)) * _MULTIPLIER_0
-        key = (key ^ (key >> _SHIFT_1)) * _MULTIPLIER_1
-        key = key ^ (key >> _SHIFT_2)
+        key = mix(key + token.to(tl.uint64, bitcast=True))
         i += 1
     return tl.where(position < count, key.to(tl.int64, bitcast=True), _LAST_KEY)
 

@@ -37,11 +37,11 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             for width in widths:
                 compare_with_twin(name, kernel, device, width)
-            outcome = f"ok      rows of up to {max(widths):,} tokens"
+            outcome = "ok"
         except Exception as error:
             failures += 1
             outcome = f"FAILED  {type(error).__name__}: {error}"
-        print(f"  {owner:<7} {name:<14} {outcome}", flush=True)
+        print(f"  {owner:<7} {name:<17} {outcome}", flush=True)
     if failures:
         print(f"{failures} of {len(kernels)} checks failed. `backend='auto'` uses PyTorch in place of a failed kernel.")
     else:

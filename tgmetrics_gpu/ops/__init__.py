@@ -1,4 +1,4 @@
-"""The primitives that metrics are made of. Every result is int64, and the same on every back end.
+"""The primitives that metrics are made of. Integer results are the same on every back end.
 
 Each contract stands beside its PyTorch version. The functions here settle the cases with no tokens, so
 that no back end meets one, and hand the rest to `dispatch`.
@@ -11,6 +11,8 @@ from tgmetrics_gpu.ops.backends import dispatch
 from tgmetrics_gpu.ops.ngrams import NgramCounts, NgramWeights
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.spelling import Spellings
+from tgmetrics_gpu.ops.words import RuleTables, Split, Text
 
 
 def _zeros(device: torch.device, *shape: int) -> Tensor:
@@ -21,7 +23,7 @@ def pack_rows(raw: RawRows, rule: PackRule, backend: str) -> tuple[Rows, Tensor]
     device = raw.ids.device
     if not raw.ids.numel():
         nothing = _zeros(device, *raw.shape)
-        return Rows(_zeros(device, 0), nothing, nothing, 0), nothing.bool()
+        return Rows(_zeros(device, 0), nothing, nothing, 0), nothing.to(torch.uint8)
     return dispatch("pack", backend, device, raw.width, raw, rule)
 
 
@@ -53,3 +55,22 @@ def lcs_lengths(pairs: Pairs, backend: str) -> Tensor:
     if pairs.blank:
         return _zeros(pairs.device, *pairs.shape)
     return dispatch("lcs", backend, pairs.device, pairs.preds.width, pairs)
+
+
+def measure_spelling(rows: Rows, table: Spellings, backend: str) -> Tensor:
+    if not len(rows.tokens):
+        return _zeros(rows.tokens.device, rows.lengths.numel())
+    return dispatch("measure_spelling", backend, rows.tokens.device, 0, rows, table)
+
+
+def spell(rows: Rows, table: Spellings, offsets: Tensor, total: int, backend: str) -> Tensor:
+    if not len(rows.tokens):
+        return _zeros(offsets.device, total).to(torch.uint8)
+    return dispatch("spell", backend, offsets.device, 0, rows, table, offsets, total)
+
+
+def split_words(text: Text, rule: RuleTables, spelled: bool, backend: str) -> Split:
+    if not len(text.data):
+        nothing = _zeros(text.data.device, 0)
+        return Split(nothing, nothing, nothing, nothing.bool(), nothing.int(), nothing.view(0, 2))
+    return dispatch("split_words", backend, text.data.device, 0, text, rule, spelled)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import BackendWarning, warn
-from tgmetrics_gpu.ops import lcs, ngrams, pack, probes
+from tgmetrics_gpu.ops import lcs, ngrams, pack, probes, spelling, words
 from tgmetrics_gpu.ops.rows import Pairs, Rows, in_pieces
 
 BACKENDS = ("auto", "triton", "numba", "torch")
@@ -39,6 +39,9 @@ PRIMITIVES = {
     "weigh_ngrams": Primitive(ngrams.weigh_ngrams, probes.weigh_ngrams, _SORT_WIDTHS),
     "count_ngrams": Primitive(ngrams.count_ngrams, probes.count_ngrams, (128,)),
     "lcs": Primitive(lcs.lcs, probes.lcs, (1024, 4096, 8192, 8200)),
+    "measure_spelling": Primitive(spelling.measure_spelling, probes.measure_spelling, (600,)),
+    "spell": Primitive(spelling.spell, probes.spell, (600,)),
+    "split_words": Primitive(words.split_words, probes.split_words, (600,)),
 }
 
 # Each module has `refusal(device)`, and a function named after each primitive that it implements.
@@ -173,6 +176,9 @@ def compare_with_twin(primitive: str, kernel: Callable[..., Any], device: torch.
 
 def plain(result: Any) -> Any:
     """What a primitive's result defines, as Python lists."""
+    if isinstance(result, words.Split):
+        spelled = result.spans is not None and result.spell(result.rows().slots())
+        return plain(result.rows()), result.reports.tolist(), spelled
     if isinstance(result, Rows):
         return result.lengths.tolist(), result.compact().tokens.tolist()
     return result.tolist() if isinstance(result, Tensor) else [plain(part) for part in result]

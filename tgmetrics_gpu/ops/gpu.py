@@ -10,9 +10,13 @@ from torch import Tensor
 from tgmetrics_gpu.kernels import lcs as lcs_kernels
 from tgmetrics_gpu.kernels import ngrams as ngram_kernels
 from tgmetrics_gpu.kernels import pack as pack_kernels
+from tgmetrics_gpu.kernels import spelling as spelling_kernels
+from tgmetrics_gpu.kernels import words as word_kernels
 from tgmetrics_gpu.ops.ngrams import NgramWeights
 from tgmetrics_gpu.ops.pack import PackRule, RawRows, special_ids
 from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.spelling import Spellings
+from tgmetrics_gpu.ops.words import RuleTables, Split, Text
 
 # Triton decides this when it defines a kernel, which the imports above did.
 _INTERPRETED = bool(triton.knobs.runtime.interpret)
@@ -36,7 +40,7 @@ def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
     specials = special_ids(rule, raw.ids.device)
     with _on(raw.ids.device):
         packed = pack_kernels.pack(
-            *(raw.ids, raw.mask, raw.skip, raw.offsets, raw.width),
+            *(raw.ids, raw.mask, raw.skip, raw.offsets, raw.vocabulary, raw.width),
             *(specials, len(rule.eos), rule.keep_eos, rule.leading_eos_ends),
         )
     return raw.packed(*packed)
@@ -55,3 +59,18 @@ def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Te
 def lcs(pairs: Pairs) -> Tensor:
     with _on(pairs.device):
         return lcs_kernels.lcs(pairs.preds[:4], pairs.refs[:4])
+
+
+def measure_spelling(rows: Rows, table: Spellings) -> Tensor:
+    with _on(rows.tokens.device):
+        return spelling_kernels.measure(rows[:4], table.costs)
+
+
+def spell(rows: Rows, table: Spellings, offsets: Tensor, total: int) -> Tensor:
+    with _on(rows.tokens.device):
+        return spelling_kernels.spell(rows[:4], table.data, table.places, offsets, total)
+
+
+def split_words(text: Text, rule: RuleTables, spelled: bool) -> Split:
+    with _on(text.data.device):
+        return Split(text.offsets[:-1], *word_kernels.split(*text, rule, spelled))

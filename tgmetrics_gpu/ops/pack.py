@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu.kernels.constants import KEPT, LATE_TOKENS, UNKNOWN, UNKNOWN_TOKENS
 from tgmetrics_gpu.ops.rows import Rows
 
 
@@ -23,14 +24,16 @@ class RawRows(NamedTuple):
     """Leading columns to leave out of each row, contiguous int64."""
     offsets: Tensor | None = None
     bounds: np.ndarray | None = None
+    vocabulary: Tensor | None = None
+    """uint8: VANISHES, KEPT or UNKNOWN for each id. Only KEPT ids are kept, and none past its end."""
 
     def to(self, device: torch.device) -> "RawRows":
         return RawRows(*(part.to(device) if isinstance(part, Tensor) else part for part in self))  # type: ignore[arg-type]
 
-    def packed(self, tokens: Tensor, starts: Tensor, lengths: Tensor, cut: Tensor) -> tuple[Rows, Tensor]:
+    def packed(self, tokens: Tensor, starts: Tensor, lengths: Tensor, marks: Tensor) -> tuple[Rows, Tensor]:
         if len(self.shape) > 1:
-            starts, lengths, cut = starts.view(self.shape), lengths.view(self.shape), cut.view(self.shape)
-        return Rows(tokens, starts, lengths, self.width, self.bounds), cut
+            starts, lengths, marks = starts.view(self.shape), lengths.view(self.shape), marks.view(self.shape)
+        return Rows(tokens, starts, lengths, self.width, self.bounds), marks
 
 
 class PackRule(NamedTuple):
@@ -59,7 +62,10 @@ def _is_among(ids: Tensor, specials: tuple[int, ...]) -> Tensor:
 
 
 def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
-    """The packed rows, and for each whether real tokens followed its EOS. `raw.ids` is not empty."""
+    """The packed rows, and uint8 marks for each. `raw.ids` is not empty.
+
+    LATE_TOKENS says that real tokens followed the EOS, and UNKNOWN_TOKENS that an UNKNOWN id came before it.
+    """
     ids = raw.ids.to(torch.int64).flatten()
     position = torch.arange(ids.numel(), device=ids.device)
     if raw.offsets is None:
@@ -82,6 +88,10 @@ def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
     real = live & ~eos & ~_is_among(ids, rule.drop)
     if raw.ids.dtype.is_signed:
         real &= ids >= 0
+    if raw.vocabulary is not None:
+        listed = real & (ids >= 0) & (ids < len(raw.vocabulary))
+        fate = raw.vocabulary[ids * listed] * listed
+        real = fate == KEPT
 
     ends = eos if rule.leading_eos_ends else eos & (tally(real)[0] > 0)
     ended = tally(ends)[0] > 0
@@ -90,4 +100,7 @@ def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
 
     # What is not kept lands in one spare slot at the end.
     tokens = ids.new_zeros(ids.numel() + 1).scatter_(0, torch.where(keep, start + before, ids.numel()), ids)
-    return raw.packed(tokens[:-1], offsets[:-1], lengths, tally(real & ended)[1] > 0)
+    marks = (tally(real & ended)[1] > 0) * LATE_TOKENS
+    if raw.vocabulary is not None:
+        marks += (tally((fate == UNKNOWN) & ~ended)[1] > 0) * UNKNOWN_TOKENS
+    return raw.packed(tokens[:-1], offsets[:-1], lengths, marks.to(torch.uint8))

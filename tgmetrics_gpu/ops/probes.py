@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tgmetrics_gpu.kernels.constants import LIMB_BITS
-from tgmetrics_gpu.ops import ngrams
+from tgmetrics_gpu.kernels import constants as c
+from tgmetrics_gpu.ops import ngrams, spelling, words
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 
@@ -40,7 +40,9 @@ def pack(width: int) -> Cases:
     mask = torch.from_numpy(rng.random(ids.shape) < 0.9)
     offsets = torch.tensor([0, width, width, 2 * width - 3], device="cpu")
     skip = torch.tensor([0, 1, 7, 2], device="cpu")
+    vocabulary = torch.from_numpy(rng.choice(3, width - 9, p=[0.1, 0.85, 0.05]).astype(np.uint8))
     return [
+        (RawRows(ids, (2, 2), width, vocabulary=vocabulary), PackRule((2,), (0,), True, False)),
         (RawRows(ids, (2, 2), width), PackRule((2,), (0,), False, False)),
         (RawRows(ids, (2, 2), width, mask, skip), PackRule((2, 3), (0, 2), True, True)),
         (
@@ -58,8 +60,8 @@ def match_ngrams(width: int) -> Cases:
 def weigh_ngrams(width: int) -> Cases:
     pairs = _pairs(width)
     keys = ngrams.count_ngrams(pairs.refs, 2).keys[::2].contiguous()
-    weights = torch.from_numpy(np.random.default_rng(0).integers(0, 4**LIMB_BITS, len(keys)))
-    table = ngrams.NgramWeights.of(keys, weights, 4**LIMB_BITS - 1)
+    weights = torch.from_numpy(np.random.default_rng(0).integers(0, 4**c.LIMB_BITS, len(keys)))
+    table = ngrams.NgramWeights.of(keys, weights, 4**c.LIMB_BITS - 1)
     return [(pairs, 2, table, True), (pairs, 1, table, False)]
 
 
@@ -73,3 +75,46 @@ def lcs(width: int) -> Cases:
     rng = np.random.default_rng(width)
     spread = max(width // 64, 1)
     return [(Pairs(_rows(rng, [width, 0, width // 2 + 1], spread), _rows(rng, [[40, 0], [5, 1], [33, 9]], spread)),)]
+
+
+def measure_spelling(width: int) -> Cases:
+    rng = np.random.default_rng(width)
+    sizes = rng.integers(0, 21, 2 * 8)
+    places = np.r_[0, sizes.cumsum()].astype(np.int32)
+    table = spelling.Spellings(*map(torch.from_numpy, (rng.integers(1, 256, places[-1], np.uint8), places, sizes)))
+    rows = _rows(rng, [[width, 0], [1, 40]])
+    return [(rows._replace(tokens=torch.from_numpy(rng.integers(0, 8, len(rows.tokens)))), table)]
+
+
+def spell(width: int) -> Cases:
+    ((rows, table),) = measure_spelling(width)
+    offsets = torch.nn.functional.pad((spelling.measure_spelling(rows, table) + 1).cumsum(0), (1, 0))
+    return [(rows, table, offsets, int(offsets[-1]))]
+
+
+def split_words(width: int) -> Cases:
+    """A made-up rule with random actions, on text with ill-formed bytes, sigmas and things to rewrite."""
+    rng = np.random.default_rng(width)
+    points = np.arange(0x110000, dtype=np.int32)
+    characters = points | (points % 5 + 1) << c.CLASS_SHIFT
+    for members, flag in ((" ", c.WHITE_SPACE), ("ab\u03a3", c.CASED), (".\u0307", c.CASE_IGNORABLE)):
+        characters[list(map(ord, members))] |= flag
+    choices = np.array([0, c.REPORT, c.KEEP, c.KEEP | c.JOIN_RIGHT, c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT], np.uint8)
+    actions = rng.choice(choices, (c.CLASSES, c.CLASSES, c.CLASSES, 3), p=[0.1, 0.02, 0.1, 0.1, 0.68])
+
+    a, b, x, y = characters[list(b"abxy")]
+    rewrites = np.full((2, 2 + 2 * c.REWRITE_LENGTH), c.DELETED, np.int32)
+    rewrites[:, :5] = [[3, c.SHORTENS, a, b, x], [2, c.AT_WORD_START | c.AT_WORD_END, y, b, c.DELETED]]
+    rewrites[:, 2 + c.REWRITE_LENGTH :][:, :2] = [[y, c.DELETED], [y, b | c.STARTS_WORD]]
+
+    pieces = [piece.encode() for piece in "a,b,abx,yb,aaa,d,e,., ,\0,\u03a3,\u0130,\u4e2d,\U0001f600".split(",")]
+    pieces += [b"\xed\xa0\x80", b"\xe4\xb8", b"\xf0\x9f\x98", b"\x80", b"\xc0", b"\xf4\x90", b"\xe0\x80"]
+    texts = [b"".join(pieces[at] for at in rng.integers(0, len(pieces), size)) for size in (width // 2, 0, 9, 1)]
+    texts += [b"  ", b"  .a  ", b"a" * 300]
+    data = np.frombuffer(bytearray(b"\0".join([*texts, b""])), np.uint8)
+    offsets = torch.from_numpy(np.cumsum([0, *(len(text) + 1 for text in texts)]))
+    tables = [torch.from_numpy(table) for table in (characters, actions, rewrites)]
+    return [
+        (words.Text(torch.from_numpy(data), offsets, on), words.RuleTables(tables[0], tables[1], tables[2], on, on), on)
+        for on in (True, False)
+    ]

@@ -56,6 +56,10 @@ class Rows(NamedTuple):
         index = self.starts.unsqueeze(-1) + torch.arange(self.width, device=self.tokens.device)
         return self.tokens[index.clamp_(max=self.tokens.numel() - 1)]
 
+    def slots(self) -> Tensor:
+        """Where each of the rows' tokens stands. Reads the lengths back."""
+        return self._replace(tokens=torch.arange(len(self.tokens), device=self.tokens.device)).compact().tokens
+
     def compact(self) -> "Rows":
         """The same rows, end to end. Reads the lengths back."""
         lengths = self.lengths.flatten()

@@ -5,9 +5,21 @@ import torch
 from tgmetrics_gpu.ops.cpu.corpus import count_ngrams
 from tgmetrics_gpu.ops.cpu.matching import match_ngrams, weigh_ngrams
 from tgmetrics_gpu.ops.cpu.packing import pack
+from tgmetrics_gpu.ops.cpu.spelling import measure_spelling, spell
 from tgmetrics_gpu.ops.cpu.subsequence import lcs
+from tgmetrics_gpu.ops.cpu.words import split_words
 
-__all__ = ["count_ngrams", "lcs", "match_ngrams", "pack", "refusal", "weigh_ngrams"]
+__all__ = [
+    "count_ngrams",
+    "lcs",
+    "match_ngrams",
+    "measure_spelling",
+    "pack",
+    "refusal",
+    "spell",
+    "split_words",
+    "weigh_ngrams",
+]
 
 
 def refusal(device: torch.device) -> str | None:

@@ -7,12 +7,14 @@ import torch
 from numpy import ndarray, uint64
 from torch import Tensor
 
+from tgmetrics_gpu.kernels.constants import KEPT, LATE_TOKENS, UNKNOWN, UNKNOWN_TOKENS, VANISHES
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline
 from tgmetrics_gpu.ops.pack import PackRule, RawRows, special_ids
 from tgmetrics_gpu.ops.rows import Rows
 
 _NO_MASK = np.empty(0, np.bool_)
 _NO_SKIP = np.empty(0, np.int64)
+_NO_VOCABULARY = np.empty(0, np.uint8)
 
 
 @inline
@@ -30,6 +32,7 @@ def _pack_loop(
     ids: ndarray,
     mask: ndarray,
     skip: ndarray,
+    vocabulary: ndarray,
     offsets: ndarray,
     specials: ndarray,
     eos_count: int,
@@ -38,7 +41,7 @@ def _pack_loop(
     least: int,
     tokens: ndarray,
     lengths: ndarray,
-    cut: ndarray,
+    marks: ndarray,
 ) -> None:
     # One bit for each value of an id's low six bits rules out most ids without a search.
     suspects = uint64(0)
@@ -49,7 +52,7 @@ def _pack_loop(
         start, stop = offsets[row], offsets[row + 1]
         first = start + min(max(skip[row], 0), stop - start) if len(skip) else start
         out = start
-        ended = late = False
+        ended, mark = False, 0
         for at in range(first, stop):
             token = ids[uint64(at)]
             if token < least or (len(mask) and not mask[uint64(at)]):
@@ -62,13 +65,18 @@ def _pack_loop(
                     out += keep_eos
                 if which < len(specials):
                     continue
+            if len(vocabulary):
+                fate = vocabulary[uint64(token)] if 0 <= token < len(vocabulary) else VANISHES
+                if fate != KEPT:
+                    mark |= UNKNOWN_TOKENS * (fate == UNKNOWN and not ended)
+                    continue
             if ended:
-                late = True
+                mark |= LATE_TOKENS
                 break
             tokens[uint64(out)] = token
             out += 1
         lengths[row] = out - start
-        cut[row] = late
+        marks[row] = mark
 
 
 def _flat(tensor: Tensor, dtype: type) -> ndarray:
@@ -78,11 +86,12 @@ def _flat(tensor: Tensor, dtype: type) -> ndarray:
 def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
     ids, rows = _flat(raw.ids, np.int64), math.prod(raw.shape)
     offsets = np.arange(0, len(ids) + 1, raw.ids.shape[-1]) if raw.offsets is None else raw.offsets.numpy()
-    tokens, lengths, cut = np.empty_like(ids), np.empty(rows, np.int64), np.empty(rows, np.bool_)
+    tokens, lengths, marks = np.empty_like(ids), np.empty(rows, np.int64), np.empty(rows, np.uint8)
     for_rows(
         *(_pack_loop, rows, len(ids) // 4, ids),
         _NO_MASK if raw.mask is None else _flat(raw.mask, np.bool_),
         _NO_SKIP if raw.skip is None else raw.skip.numpy(),
+        _NO_VOCABULARY if raw.vocabulary is None else raw.vocabulary.numpy(),
         *(
             offsets,
             special_ids(rule, raw.ids.device).numpy(),
@@ -91,6 +100,6 @@ def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
             rule.leading_eos_ends,
         ),
         0 if raw.ids.dtype.is_signed else -(2**63),
-        *(tokens, lengths, cut),
+        *(tokens, lengths, marks),
     )
-    return raw.packed(*map(torch.from_numpy, (tokens, offsets[:-1], lengths, cut)))
+    return raw.packed(*map(torch.from_numpy, (tokens, offsets[:-1], lengths, marks)))

@@ -1,0 +1,163 @@
+"""From a text's UTF-8 bytes to the characters that a word rule sees: decoding, lower case and rewrites.
+
+These run inside `words.py`'s kernel, a block at a time, on the text's own stretch of a buffer in memory.
+Each ends with a barrier, so that the next sees what it wrote.
+"""
+
+import triton
+import triton.language as tl
+
+from tgmetrics_gpu.kernels import constants
+
+CODE_POINT = tl.constexpr(constants.CODE_POINT)
+CLASS_SHIFT = tl.constexpr(constants.CLASS_SHIFT)
+_WHITE_SPACE = tl.constexpr(constants.WHITE_SPACE)
+_CASED = tl.constexpr(constants.CASED)
+_CASE_IGNORABLE = tl.constexpr(constants.CASE_IGNORABLE)
+_LETTER, _DIGIT = tl.constexpr(constants.LETTER), tl.constexpr(constants.DIGIT)
+_REWRITE_LENGTH = tl.constexpr(constants.REWRITE_LENGTH)
+_AT_WORD_START = tl.constexpr(constants.AT_WORD_START)
+_AT_WORD_END = tl.constexpr(constants.AT_WORD_END)
+_SHORTENS = tl.constexpr(constants.SHORTENS)
+_DELETED = tl.constexpr(constants.DELETED)
+
+
+@triton.jit
+def peek(values_ptr: tl.tensor, at: tl.tensor, size: tl.tensor) -> tl.tensor:
+    """The values at `at`, and 0 outside the text. As a character, 0 has the class of an edge."""
+    return tl.load(values_ptr + at, mask=(at >= 0) & (at < size), other=0).to(tl.int32)
+
+
+@triton.jit
+def _opens(lead: tl.tensor, second: tl.tensor, surrogates: tl.tensor) -> tl.tensor:
+    """Whether two bytes begin a well-formed sequence."""
+    low = tl.where(lead == 0xE0, 0xA0, tl.where(lead == 0xF0, 0x90, 0x80))
+    high = tl.where(lead == 0xF4, 0x8F, tl.where(lead == 0xED, 0x9F + 0x20 * surrogates, 0xBF))
+    return (lead >= 0xC2) & (lead <= 0xF4) & (second >= low) & (second <= high)
+
+
+@triton.jit
+def _follows(byte: tl.tensor) -> tl.tensor:
+    return (byte & 0xC0) == 0x80
+
+
+@triton.jit
+def decode(
+    bytes_ptr: tl.tensor,
+    size: tl.tensor,
+    table_ptr: tl.tensor,
+    chars_ptr: tl.tensor,
+    surrogates: tl.tensor,
+    lowercase: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tuple:
+    """Write the characters. Returns where they begin and end without outer white space, and if one is a sigma."""
+    first = tl.zeros([BLOCK], tl.int32) + size
+    stop = tl.zeros([BLOCK], tl.int32)
+    sigmas = tl.zeros([BLOCK], tl.int32)
+    count = 0
+    base = 0
+    while base < size:
+        at = base + tl.arange(0, BLOCK)
+        back_3, back_2 = peek(bytes_ptr, at - 3, size), peek(bytes_ptr, at - 2, size)
+        back_1, byte = peek(bytes_ptr, at - 1, size), peek(bytes_ptr, at, size)
+        next_1, next_2 = peek(bytes_ptr, at + 1, size), peek(bytes_ptr, at + 2, size)
+        next_3 = peek(bytes_ptr, at + 3, size)
+
+        third = (back_2 >= 0xE0) & _opens(back_2, back_1, surrogates)
+        fourth = (back_3 >= 0xF0) & _opens(back_3, back_2, surrogates) & _follows(back_1)
+        inside = _opens(back_1, byte, surrogates) | ((third | fourth) & _follows(byte))
+        rest = (byte < 0xE0) | (_follows(next_2) & ((byte < 0xF0) | _follows(next_3)))
+        bits = ((byte & 63) << 18) | ((next_1 & 63) << 12) | ((next_2 & 63) << 6) | (next_3 & 63)
+        code = tl.where(byte < 0xE0, bits >> 12, tl.where(byte < 0xF0, (bits >> 6) & 0xFFFF, bits & CODE_POINT))
+        code = tl.where(byte < 0x80, byte, tl.where(_opens(byte, next_1, surrogates) & rest, code, 0xFFFD))
+
+        # U+0130 alone becomes two characters in lower case. Its second byte stands for the dot.
+        dot = (back_1 * lowercase == 0xC4) & (byte == 0xB0)
+        live = (at < size) & (dot | (inside == 0))
+        char = tl.load(table_ptr + tl.where(dot, 0x307, code), mask=live, other=0)
+        after = count + tl.cumsum(live.to(tl.int32), 0)
+        tl.store(chars_ptr + after - 1, char, mask=live)
+
+        solid = live & ((char & _WHITE_SPACE) == 0)
+        first = tl.where(solid, tl.minimum(first, after - 1), first)
+        stop = tl.where(solid, after, stop)
+        sigmas = tl.where((char & CODE_POINT) == 0x3A3, lowercase, sigmas)
+        count = tl.max(after, 0)
+        base += BLOCK
+    tl.debug_barrier()
+    end = tl.max(stop, 0)
+    return tl.minimum(tl.min(first, 0), end), end, tl.max(sigmas, 0)
+
+
+@triton.jit
+def _cased_beside(
+    chars_ptr: tl.tensor, at: tl.tensor, size: tl.tensor, asking: tl.tensor, STEP: tl.constexpr
+) -> tl.tensor:
+    neighbour = tl.where(asking, _CASE_IGNORABLE, 0)
+    while tl.max(neighbour & _CASE_IGNORABLE, 0) > 0:
+        at += STEP
+        neighbour = tl.where((neighbour & _CASE_IGNORABLE) != 0, peek(chars_ptr, at, size), neighbour)
+    return (neighbour & _CASED) != 0
+
+
+@triton.jit
+def lower_sigmas(chars_ptr: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> None:
+    """A capital sigma takes its final form after a cased letter, unless one follows too."""
+    base = 0
+    while base < size:
+        at = base + tl.arange(0, BLOCK)
+        char = peek(chars_ptr, at, size)
+        sigma = (char & CODE_POINT) == 0x3A3
+        final = _cased_beside(chars_ptr, at, size, sigma, -1) & (_cased_beside(chars_ptr, at, size, sigma, 1) == 0)
+        tl.debug_barrier()
+        tl.store(chars_ptr + at, char + tl.where(final, 0x1F, 0x20), mask=sigma)
+        tl.debug_barrier()
+        base += BLOCK
+
+
+@triton.jit
+def _is_in_word(char: tl.tensor) -> tl.tensor:
+    return ((char >> CLASS_SHIFT) == _LETTER) | ((char >> CLASS_SHIFT) == _DIGIT)
+
+
+@triton.jit
+def rewrite(chars_ptr: tl.tensor, size: tl.tensor, line_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+    """Apply one line of the table of rewrites, and return the new size."""
+    length, flags = tl.load(line_ptr), tl.load(line_ptr + 1)
+    any_hit = 0
+    base = 0
+    while base < size:
+        at = base + tl.arange(0, BLOCK)
+        hit = (peek(chars_ptr, at, size) == tl.load(line_ptr + 2)).to(tl.int32)
+        if tl.max(hit, 0) > 0:
+            i = 1
+            while i < length:
+                hit &= (peek(chars_ptr, at + i, size) == tl.load(line_ptr + 2 + i)).to(tl.int32)
+                i += 1
+            crowded = tl.where(_is_in_word(peek(chars_ptr, at - 1, size)), _AT_WORD_START, 0)
+            crowded |= tl.where(_is_in_word(peek(chars_ptr, at + length, size)), _AT_WORD_END, 0)
+            found = (hit != 0) & ((crowded & flags) == 0)
+            any_hit |= tl.max(found.to(tl.int32), 0)
+            tl.debug_barrier()
+            k = 0
+            while k < length:
+                tl.store(chars_ptr + at + k, tl.load(line_ptr + 2 + _REWRITE_LENGTH + k), mask=found)
+                k += 1
+            tl.debug_barrier()
+        base += BLOCK
+
+    if any_hit * (flags & _SHORTENS) != 0:
+        count = 0
+        done = 0
+        while done < size:
+            index = done + tl.arange(0, BLOCK)
+            char = tl.load(chars_ptr + index, mask=index < size, other=_DELETED)
+            after = count + tl.cumsum((char != _DELETED).to(tl.int32), 0)
+            tl.debug_barrier()
+            tl.store(chars_ptr + after - 1, char, mask=char != _DELETED)
+            count = tl.max(after, 0)
+            done += BLOCK
+        tl.debug_barrier()
+        size = count
+    return size

@@ -1,0 +1,201 @@
+"""From UTF-8 text to word ids: the contract, and the PyTorch version.
+
+A word rule is data, so that each is written once for all back ends. It is applied in these steps:
+
+1. Decode. An ill-formed sequence becomes U+FFFD, as in `bytes.decode(errors="replace")`.
+2. Look each code point up in `characters`, which lowercases it if the rule does and gives its class.
+3. Strip white space on the right, and on the left if the rule does.
+4. Apply the `rewrites` in turn, each like `str.replace`.
+5. Look up each character's action: whether it is kept, and whether it joins its neighbours.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.kernels import constants as c
+from tgmetrics_gpu.ops.ngrams import mix
+from tgmetrics_gpu.ops.rows import Rows
+
+
+class Text(NamedTuple):
+    """Texts end to end in UTF-8, each followed by a zero byte: text `i` is `data[offsets[i] : offsets[i + 1] - 1]`."""
+
+    data: Tensor
+    offsets: Tensor
+    surrogates: bool
+    """Whether encoded surrogates are characters, as in a Python string, or ill-formed."""
+
+    def to(self, device: torch.device) -> "Text":
+        return Text(self.data.to(device), self.offsets.to(device), self.surrogates)
+
+
+class RuleTables(NamedTuple):
+    """`kernels/constants.py` gives the bits."""
+
+    characters: Tensor
+    """int32 for each code point. In lower case, U+03A3 stays as it is and U+0130 gives only its `i`."""
+    actions: Tensor
+    """uint8 `[class before the run, class of the run, next class, place]`, where a run is of one class.
+
+    The place is 0 for a run's first character, then 1, 2, 1, 2 and so on. Only what is kept may join.
+    """
+    rewrites: Tensor
+    """int32 lines. What a line looks for must not be able to overlap itself, or what it puts there."""
+    lowercase: bool
+    strip_left: bool
+
+    def to(self, device: torch.device) -> "RuleTables":
+        return RuleTables(self.characters.to(device), self.actions.to(device), self.rewrites.to(device), *self[3:])
+
+
+class Split(NamedTuple):
+    starts: Tensor
+    words: Tensor
+    """Text `i`'s word ids begin at `starts[i]`, its offset, and leave at least one slot free."""
+    lengths: Tensor
+    reports: Tensor
+    """Whether a character's action had the REPORT bit."""
+    chars: Tensor
+    spans: Tensor | None
+    """On request, for each slot of `words`, where its characters begin and end in `chars`."""
+
+    def rows(self) -> Rows:
+        """Reads the longest length back."""
+        return Rows(self.words, self.starts, self.lengths, int(self.lengths.max()))
+
+    def spell(self, slots: Tensor) -> list[str]:
+        """The words in these slots. Reads their characters back."""
+        assert self.spans is not None
+        begins, ends = self.spans[slots].unbind(1)
+        letters = Rows(self.chars, begins, ends - begins, 0).compact()
+        points = (letters.tokens & c.CODE_POINT).cpu().numpy()
+        line = points.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
+        return [
+            line[at : at + size] for at, size in zip(letters.starts.tolist(), letters.lengths.tolist(), strict=True)
+        ]
+
+
+def word_terms(code_points: Tensor, places: Tensor) -> Tensor:
+    """What each character adds to its word's id."""
+    return mix(code_points + (places << 32) + c.SEED)
+
+
+def read_utf8(byte_at: Callable[[int], Tensor], surrogates: bool) -> tuple[Tensor, Tensor]:
+    """For each byte: the code point that begins there, or -1; and whether it belongs to an earlier byte's sequence.
+
+    `byte_at(d)` gives the int32 bytes `d` places on.
+    """
+
+    def opens(lead: Tensor, second: Tensor) -> Tensor:
+        narrow = ((lead == 0xE0) & (second < 0xA0)) | ((lead == 0xF0) & (second < 0x90))
+        wide = ((lead == 0xF4) & (second > 0x8F)) | ((lead == 0xED) & (second > (0xBF if surrogates else 0x9F)))
+        return (lead >= 0xC2) & (lead <= 0xF4) & follows(second) & ~narrow & ~wide
+
+    def follows(byte: Tensor) -> Tensor:
+        return byte & 0xC0 == 0x80
+
+    back_3, back_2, back_1, byte, next_1, next_2, next_3 = map(byte_at, range(-3, 4))
+    third = (back_2 >= 0xE0) & opens(back_2, back_1)
+    fourth = (back_3 >= 0xF0) & opens(back_3, back_2) & follows(back_1)
+    inside = opens(back_1, byte) | ((third | fourth) & follows(byte))
+    whole = opens(byte, next_1) & ((byte < 0xE0) | (follows(next_2) & ((byte < 0xF0) | follows(next_3))))
+    bits = (byte & 63) << 18 | (next_1 & 63) << 12 | (next_2 & 63) << 6 | next_3 & 63
+    code = torch.where(byte < 0xE0, bits >> 12, torch.where(byte < 0xF0, bits >> 6 & 0xFFFF, bits & c.CODE_POINT))
+    return torch.where(byte < 0x80, byte, torch.where(whole, code, -1)), inside
+
+
+# All texts are worked on as one line. This follows each, and like 0 it has the class of an edge.
+_END = c.CODE_POINT
+
+
+def _squeeze(chars: Tensor, keep: Tensor) -> Tensor:
+    """Move what is kept to the front, and fill up with 0."""
+    target = torch.where(keep, keep.cumsum(0) - 1, len(chars))
+    return chars.new_zeros(len(chars) + 1).scatter_(0, target, chars)[:-1]
+
+
+def _last_where(flags: Tensor) -> Tensor:
+    """For each position, the last one up to it with a flag, or -1."""
+    return torch.where(flags, torch.arange(len(flags), device=flags.device), -1).cummax(0).values
+
+
+def _nearest(chars: Tensor, without: int) -> tuple[Tensor, Tensor]:
+    """The nearest characters before and after each that lack a flag. The line is a ring, and ends with one."""
+
+    def before(line: Tensor) -> Tensor:
+        return line[_last_where(line & without == 0)].roll(1)
+
+    return before(chars), before(chars.flip(0)).flip(0)
+
+
+def _characters(text: Text, rule: RuleTables) -> Tensor:
+    data = text.data.int()
+    code, inside = read_utf8(lambda step: data.roll(-step), text.surrogates)
+    code = code.masked_fill(code < 0, 0xFFFD)
+    if rule.lowercase:
+        dot = (data.roll(1) == 0xC4) & (data == 0xB0)
+        code, inside = code.masked_fill(dot, 0x307), inside & ~dot
+    chars = _squeeze(rule.characters[code].index_fill_(0, text.offsets[1:] - 1, _END), ~inside)
+
+    if rule.lowercase:
+        before, after = _nearest(chars, c.CASE_IGNORABLE)
+        final = (before & c.CASED != 0) & (after & c.CASED == 0)
+        chars = torch.where(chars & c.CODE_POINT == 0x3A3, chars + 0x20 - final.int(), chars)
+    before, after = _nearest(chars, c.WHITE_SPACE)
+    outer = (after == _END) | (before >> c.CLASS_SHIFT == c.EDGE) if rule.strip_left else after == _END
+    return _squeeze(chars, ~(outer & (chars & c.WHITE_SPACE != 0)))
+
+
+def _rewrite(chars: Tensor, line: Tensor) -> Tensor:
+    """The line stays on the device, so every step is taken for the longest rewrite."""
+    length, flags = line[:2]
+    find, put = line[2:].view(2, -1)
+    hit = chars == find[0]
+    if chars.is_cpu and not hit.any():
+        return chars
+    in_word = (chars >> c.CLASS_SHIFT == c.LETTER) | (chars >> c.CLASS_SHIFT == c.DIGIT)
+    hit &= ~(in_word.roll(1) & (flags & c.AT_WORD_START != 0))
+    for step in range(1, c.REWRITE_LENGTH + 1):
+        hit &= ~(in_word.roll(-step) & ((flags & c.AT_WORD_END != 0) & (length == step)))
+        if step < c.REWRITE_LENGTH:
+            hit &= (chars.roll(-step) == find[step]) | (length <= step)
+    if chars.is_cpu and not hit.any():
+        return chars
+    for step in range(c.REWRITE_LENGTH):
+        chars = torch.where(hit.roll(step) & (length > step), put[step], chars)
+    return _squeeze(chars, chars != c.DELETED)
+
+
+def split_words(text: Text, rule: RuleTables, spelled: bool) -> Split:
+    """There is at least one text."""
+    chars = _characters(text, rule)
+    for line in rule.rewrites:
+        chars = _rewrite(chars, line)
+
+    position = torch.arange(len(chars), device=chars.device)
+    own = chars >> c.CLASS_SHIFT
+    run = _last_where(own != own.roll(1)).clamp_(min=0)
+    place = (2 - (position - run) % 2) * (position != run)
+    action = rule.actions[own[run - 1], own, own.roll(-1), place] * (own != c.EDGE)
+    action = action.masked_fill(chars & c.STARTS_WORD != 0, c.KEEP | c.JOIN_RIGHT)
+    joins_next = (action & c.JOIN_RIGHT != 0) & (action.roll(-1) & c.JOIN_LEFT != 0)
+    closes = (action & c.KEEP != 0) & ~joins_next
+    begin = _last_where(~joins_next.roll(1))
+
+    terms = word_terms(chars & c.CODE_POINT, position - begin)
+    running = terms.cumsum(0)
+    texts = len(text.offsets) - 1
+    row = (chars == _END).cumsum(0).clamp_(max=texts - 1)
+    lengths = row.new_zeros(texts).index_add_(0, row, closes.long())
+    slot = (text.offsets[:-1] - lengths.cumsum(0) + lengths)[row] + closes.cumsum(0) - 1
+    slot = torch.where(closes, slot, len(chars))
+
+    def by_slot(values: Tensor) -> Tensor:
+        return values.new_zeros(len(chars) + 1).scatter_(0, slot, values)[:-1]
+
+    reports = row.new_zeros(texts).index_add_(0, row, (action & c.REPORT).long()) > 0
+    spans = torch.stack([by_slot(begin), by_slot(position + 1)], 1) if spelled else None
+    return Split(text.offsets[:-1], by_slot(running - (running - terms)[begin]), lengths, reports, chars, spans)
