@@ -17,8 +17,9 @@ import tgmetrics_gpu as tg
 from benchmarks import contest, report
 from tgmetrics_gpu.ops.backends import backend_in_use
 
-SUITES = ("ids",)
+SUITES = ("ids", "words")
 _PACKAGES = "torch triton numba numpy torchmetrics sacrebleu bleuscore rouge-score rouge-score-rs pycocoevalcap"
+_PACKAGES += " transformers tokenizers nltk bert-score"
 
 
 def machine(device: torch.device) -> dict[str, Any]:

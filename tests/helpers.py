@@ -1,5 +1,6 @@
 """Inputs for tests: the shared corpora, and rows of ids."""
 
+import functools
 import importlib
 import json
 import os
@@ -81,6 +82,14 @@ def random_rows(rng, count, longest=12, vocabulary=6, slots=3):
         return [rng.randrange(3, 3 + vocabulary) for _ in range(rng.randint(shortest, longest))]
 
     return [row(0) for _ in range(count)], [[row(1) for _ in range(rng.randint(1, slots))] for _ in range(count)]
+
+
+@functools.cache
+def pretrained_tokenizer(name):
+    try:
+        return need("transformers").AutoTokenizer.from_pretrained(name)
+    except OSError as error:
+        absent(f"{name} cannot be downloaded: {error}")
 
 
 def plain(result):

@@ -76,6 +76,13 @@ def scenarios(rank, world):
     except ValueError as error:
         yield "other settings", "other settings" in str(error)
 
+    metric = rouge()
+    metric.update(*[[[1]] if rank else ["a"]] * 2)
+    try:
+        metric.compute()
+    except ValueError as error:
+        yield "other unit", "scored as words and the rest as ids" in str(error)
+
     model = torch.nn.Linear(2, 1)
     model.metric = rouge()
     model.metric.update(*own)

@@ -93,6 +93,18 @@ def test_selfcheck(monkeypatch, capsys):
     assert [line.split()[1] for line in capsys.readouterr().out.splitlines() if "FAILED" in line] == ["lcs"]
 
 
+def test_inside_a_compiled_step():
+    metric = tg.ROUGEScore(pad_id=0, output="rougeL_recall")
+
+    @torch.compile(backend="eager")
+    def step(preds, target):
+        metric.update(preds + 1, target)
+        return tg.functional.bleu(preds + 1, target, pad_id=0, n_gram=1) + metric(preds + 1, target)
+
+    assert step(torch.tensor([[0, 1]]), torch.tensor([[1, 3]])).item() == 1
+    assert (metric.update_count, backends.backend_in_use("auto", torch.device("cpu"))) == (2, "numba")
+
+
 def test_threads_and_forked_children_get_the_same_score():
     program = """
 import multiprocessing, torch, tgmetrics_gpu as tg

@@ -10,7 +10,7 @@ from tests.cases import CASES
 from tests.helpers import plain
 
 pytestmark = pytest.mark.gpu
-on_device = pytest.mark.parametrize("case", [case for case in CASES if case.stays_on_device], ids=str)
+on_device = pytest.mark.parametrize("case", [case for case in CASES if case.read_backs == 0], ids=str)
 
 
 def batches(case):
@@ -31,7 +31,7 @@ def test_update_never_waits_for_the_device(case):
     assert plain(metric.compute()) == pytest.approx(plain(case.call(*host)), rel=max(case.tolerance, 2e-7))
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.stays_on_device and not case.keeps_rows], ids=str)
+@pytest.mark.parametrize("case", [case for case in CASES if case.read_backs == 0 and not case.keeps_rows], ids=str)
 def test_update_in_a_cuda_graph(case):
     metric, (_, device) = case.make(), batches(case)
     static = [side[:8].clone() for side in device]

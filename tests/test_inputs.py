@@ -121,8 +121,9 @@ def test_a_mask_states_the_padding_of_its_own_side_only():
     assert read(ids, ids, pred_mask=ids > 0, target_mask=ids > 0) == ([[5]], [[[5]]])
     with pytest.raises(ValueError, match="`target` holds ids whose padding is not stated.*`target_mask`"):
         read(ids, ids, pred_mask=ids > 0, eos_id=2)
-    with pytest.raises(ValueError, match="`target` holds ids whose padding"):
-        read([[5]], [ids])
+    for target in ([ids, ids], [ids[0], ids[0]]):
+        with pytest.raises(ValueError, match="`target` holds ids whose padding"):
+            read([[5], [5]], target)
 
 
 def test_inputs_are_not_changed_or_held(engine):

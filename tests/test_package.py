@@ -25,10 +25,12 @@ with tempfile.TemporaryDirectory() as folder:
 
 def check_demo(output):
     # The worked examples of sacrebleu, rouge_score and pycocoevalcap.
-    assert re.findall(r"^  (\S+) +(\d\.\d+)", output, re.M)[:3] == [
+    assert re.findall(r"^  (\S+) +(\d\.\d+)", output, re.M)[:5] == [
         ("BLEU", "0.6745"),
         ("ROUGE-L", "0.9013"),
         ("CIDEr-D", "6.0681"),
+        ("BLEU", "0.3928"),
+        ("ROUGE-L", "1.0000"),
     ]
     assert re.search(r"^device: \S+.*\nback end: (triton|numba|torch)$", output, re.M)
 
@@ -49,7 +51,7 @@ socket.socket.connect = socket.getaddrinfo = None
 from tgmetrics_gpu.cli import main
 sys.exit(main(["demo", "--device", "cpu"]) or main(["selfcheck", "--device", "cpu"]))
 """
-    optional = ["numba", "triton", "transformers", "tokenizers", "matplotlib", "nltk", "scipy", "regex"]
+    optional = ["numba", "triton", "transformers", "tokenizers", "matplotlib", "nltk", "scipy"]
     output = succeeds(python_without(optional, tmp_path, "-c", program))
     check_demo(output)
     assert "back end: torch" in output

@@ -115,6 +115,21 @@ def test_a_collection_keeps_two_settings_apart():
     assert both.compute()["all"] < both.compute()["no_x"] == 1
 
 
+def test_a_collection_keeps_cased_and_lowercased_apart():
+    both = MetricCollection({"cased": tg.BLEUScore(), "lower": tg.BLEUScore(lowercase=True)})
+    both.update(["a b c d"], ["a b c d"])
+    both.update(["E F G H"], ["e f g h"])
+    assert both.compute()["cased"] < both.compute()["lower"] == 1
+
+
+def test_a_script_is_not_dropped_in_silence():
+    greek = ["\u03ba\u03b1\u03bb\u03ae \u03bc\u03ad\u03c1\u03b1"]
+    assert rouge(greek, greek, tokenize="unicode")["rouge2_fmeasure"].item() == 1
+    with pytest.warns(tg.ScoreWarning) as caught:
+        rouge(greek, greek)
+    assert any("the `rouge` rule drops" in str(warning.message) for warning in caught)
+
+
 def test_sampler_repeats():
     metric = tg.ROUGEScore(output="rouge1_fmeasure")
     metric.update(rows("a", "b", "c", "a"), rows("a", "x", "x", "a"), sample_ids=[0, 1, 2, 0])

@@ -26,6 +26,7 @@ def test_every_rank_gets_the_result_of_one_process(world, tmp_path):
     for rank, result in enumerate(results):
         assert result.pop("warnings") == ["1 row had no reference"]
         assert result.pop("other settings")
+        assert result.pop("other unit")
         own = [2 / 5, 2 / 3, 6 / 7][rank]
         assert result == pytest.approx(
             {

@@ -165,7 +165,7 @@ def test_checkpoints_that_do_not_fit_are_explained():
     for checkpoint, message in [
         ({sums_key.replace("_v1_", "_v2_"): sums}, "newer release"),
         ({sums_key: sums.half(), kept_key: kept}, "must be int64"),
-        ({sums_key: sums, kept_key: [kept[0][:-1]]}, "damaged"),
+        ({sums_key: sums, kept_key: kept[:-1]}, "damaged"),
         ({sums_key: sums}, "a list of them"),
     ]:
         with pytest.raises(RuntimeError, match=message):

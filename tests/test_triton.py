@@ -10,6 +10,7 @@ from tests.cases import CASES
 from tests.helpers import ROOT, python, succeeds
 from tests.triton_checks.transfers import operations_without_transfers
 from tgmetrics_gpu import ops
+from tgmetrics_gpu.inputs import texts
 from tgmetrics_gpu.ops import backends
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 
@@ -104,6 +105,21 @@ def test_a_planted_fault_that_only_the_compiler_sees_is_found():
         _retyping_kernel[(1,)](torch.empty(9, dtype=torch.int64, device=META), 9, **launch_options(1))
 
 
+@pytest.fixture(autouse=True)
+def sizes_read(monkeypatch):
+    """Stands in for the one read-back that words are allowed, and lists its uses."""
+    real, uses = texts.read_back, []
+
+    def read_back(sizes):
+        if not sizes.is_meta:
+            return real(sizes)
+        uses.append(sizes.shape)
+        return [[50_000, 60, 20 << 32]] * len(sizes)
+
+    monkeypatch.setattr(texts, "read_back", read_back)
+    return uses
+
+
 def on_meta(case, backend, extras):
     """One step of a metric, on a device from which nothing can be read."""
     metric = case.make(backend=backend)
@@ -125,12 +141,14 @@ def on_meta(case, backend, extras):
 
 @pytest.mark.parametrize("extras", [False, True], ids=["plain", "every-option"])
 @pytest.mark.parametrize("backend", ["triton", "torch"])
-@pytest.mark.parametrize("case", [case for case in CASES if case.stays_on_device], ids=str)
-def test_updates_transfer_nothing(case, backend, extras):
+@pytest.mark.parametrize("case", [case for case in CASES if case.read_backs is not None], ids=str)
+def test_updates_transfer_nothing(case, backend, extras, sizes_read):
     step = on_meta(case, backend, extras)
+    sizes_read.clear()
     with launches() as seen:
         assert operations_without_transfers(step)
     assert bool(seen) == (backend == "triton")
+    assert len(sizes_read) == case.read_backs * (1 if case.keeps_rows else 2)
 
 
 @pytest.mark.parametrize(
@@ -155,7 +173,7 @@ def test_a_planted_transfer_is_found(monkeypatch, fault, error):
         operations_without_transfers(step)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.stays_on_device], ids=str)
+@pytest.mark.parametrize("case", [case for case in CASES if case.read_backs is not None], ids=str)
 def test_the_work_on_the_host_does_not_grow_with_the_rows(case):
     def work(rows):
         metric = case.make(backend="triton")

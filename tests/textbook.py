@@ -56,3 +56,8 @@ def weighted(pred, refs, order, weight, clip):
         sum((min(mine[gram], count) if clip else mine[gram]) * count * weight(gram) for gram, count in ref.items())
         for ref in theirs
     ]
+
+
+def word_id(word):
+    total = sum(key([(place << 32) + ord(char)]) for place, char in enumerate(word))
+    return (total + 2**63) % 2**64 - 2**63

@@ -9,6 +9,11 @@ from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 
+_HINTS = {
+    "smooth": " Did you mean `smooth_method='add-k'`?",
+    "reduction": " Only the functions in `tgmetrics_gpu.functional` give a value for each row.",
+}
+
 
 def show(value: object) -> str:
     """A short description of any value, which never reads a tensor's contents."""
@@ -62,5 +67,5 @@ def known_options(given: Iterable[str], known: Collection[str], owner: Callable 
             parameters = inspect.signature(owner).parameters.values() if owner else ()
             known = [*(own.name for own in parameters if own.kind is own.KEYWORD_ONLY), *known]
             close = difflib.get_close_matches(name, known, n=1)
-            hint = f" Did you mean `{close[0]}`?" if close else ""
+            hint = _HINTS.get(name) or (f" Did you mean `{close[0]}`?" if close else "")
             raise TypeError(f"Unknown option `{name}`.{hint} The options are: {', '.join(known)}.")

@@ -11,8 +11,8 @@ class ScoreWarning(UserWarning):
     """The score is well defined, but the input suggests that it is not the one that was meant."""
 
 
-class BackendWarning(RuntimeWarning):
-    """A fast kernel failed its check, so PyTorch does its work: slower, with the same values."""
+class BackendWarning(UserWarning):
+    """A fast path cannot be used, so a slower one does its work, with the same values."""
 
 
 def warn(message: str, category: type[Warning] = ScoreWarning) -> None:

@@ -19,6 +19,7 @@ _REFERENCES = (
     "it is sunny today so many people have a picnic",
     "the cat was under the bed",
 )
+_TEXT = ("It costs $1,000.50 (about 900 euros).", "It costs $1,000.50, about 900 euros.")
 _PAD, _EOS = 0, 1
 
 
@@ -43,5 +44,11 @@ def run(arguments: argparse.Namespace) -> int:
     }.items():
         metric.update(preds, target)
         print(f"  {name:<8} {metric.compute():.4f}  {metric.signature}", flush=True)
+
+    print(f"\nAs words, by the rule of each reference tool:\n{_TEXT[0]:<41} | {_TEXT[1]}")
+    for name, metric in {"BLEU": tg.BLEUScore(), "ROUGE-L": tg.ROUGEScore(output="rougeL_fmeasure")}.items():
+        metric.to(device).update([_TEXT[0]], [_TEXT[1]])
+        print(f"  {name:<8} {metric.compute():.4f}  {metric.signature}", flush=True)
+    print("With `tokenizer=`, a model's own subword ids get these word-level scores, without decoding.")
     print(f"\ndevice: {describe(device)}\nback end: {backend_in_use(None, device)}")
     return 0

@@ -11,9 +11,8 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import TextScorer
-from tgmetrics_gpu.inputs import InputOptions, Options
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
-from tgmetrics_gpu.ops.rows import Pairs
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -53,7 +52,7 @@ class BleuScorer(TextScorer):
         smooth_value: float | None,
         effective_order: bool | None,
     ) -> None:
-        super().__init__(options)
+        super().__init__(Reader(options))
         self.n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
         self.weights = _check_weights(weights, self.n_gram)
         self.smooth_method = _checks.choice("smooth_method", smooth_method, _SMOOTH_VALUES)
@@ -74,7 +73,8 @@ class BleuScorer(TextScorer):
         value = "" if self.smooth_value is None else f"[{self.smooth_value}]"
         return {**settings, "smooth": self.smooth_method + value, "eff": bool(self.effective_order)}
 
-    def statistics(self, pairs: Pairs) -> Tensor:
+    def statistics(self, batch: Batch) -> Tensor:
+        pairs = batch.pairs
         matches = ops.match_ngrams(pairs, 1, self.n_gram, False, self.backend)[:, 0]
         length, nearest = pairs.preds.lengths.unsqueeze(1), pairs.refs.lengths
         if pairs.shape[1] > 1:
@@ -128,7 +128,7 @@ def bleu(
     """BLEU from 0 to 1, equal to sacrebleu's divided by 100.
 
     Args:
-        preds: `[B, L]` token ids, or a list of rows. An empty one scores 0.
+        preds: `[B, L]` token ids, or a list of rows or strings. An empty one scores 0.
         target: `[B, L']` or `[B, R, L']` token ids, or a list with each row's reference or references.
         n_gram: The highest order.
         weights: One for each order, used as given. Uniform by default.

@@ -11,8 +11,8 @@ from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import TextScorer
-from tgmetrics_gpu.functional.table import NgramTable, check_table
-from tgmetrics_gpu.inputs import InputOptions, Options
+from tgmetrics_gpu.functional.table import COCO_RULE, NgramTable, check_table, unit_of
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader
 from tgmetrics_gpu.kernels.constants import LIMB_BITS, MAX_ORDER
 from tgmetrics_gpu.ops.ngrams import NgramWeights
 from tgmetrics_gpu.ops.rows import Pairs, Rows
@@ -52,7 +52,7 @@ class CiderScorer(TextScorer):
     def __init__(
         self, options: InputOptions, variant: str, n_gram: int, sigma: float, table: NgramTable | None
     ) -> None:
-        super().__init__(options)
+        super().__init__(Reader(options, COCO_RULE, unit_of(table)))
         self.variant = _checks.choice("variant", variant, ("cider-d", "cider"))
         self.n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
         self.sigma = _checks.real("sigma", sigma, positive=True)
@@ -67,9 +67,9 @@ class CiderScorer(TextScorer):
         table = "references" if self.table is None else self.table.digest
         return {"variant": self.variant, "n_gram": self.n_gram, **sigma, "table": table}
 
-    def statistics(self, pairs: Pairs) -> Tensor:
+    def statistics(self, batch: Batch) -> Tensor:
         assert self.table is not None
-        return self._score(pairs, self.table.derived(_idf_weights, pairs.device))
+        return self._score(batch.pairs, self.table.derived(_idf_weights, batch.pairs.device))
 
     def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
         table = NgramTable.of_rows(corpus, self.n_gram, self.backend)
@@ -106,7 +106,7 @@ def cider(
     """CIDEr from 0 to 10. The default, CIDEr-D, equals pycocoevalcap's `Cider`.
 
     Args:
-        preds: `[B, L]` token ids, or a list of rows. An empty one scores 0.
+        preds: `[B, L]` token ids, or a list of rows or strings. An empty one scores 0.
         target: `[B, L']` or `[B, R, L']` token ids, or a list with each row's reference or references.
         variant: `cider-d`, or `cider` for the plain cosine, with no clipping and no length penalty.
         n_gram: The highest order.

@@ -11,7 +11,7 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import TextScorer
-from tgmetrics_gpu.inputs import InputOptions, Options
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule, lexicon
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.rows import Pairs
 
@@ -47,10 +47,12 @@ class RougeScorer(TextScorer):
         beta: float,
         accumulate: str,
     ) -> None:
-        super().__init__(options)
+        self.use_stemmer = _checks.flag("use_stemmer", use_stemmer)
+        needs_text = "`use_stemmer=True`" if use_stemmer else None
+        super().__init__(Reader(options, WordRule("rouge", True), needs_text=needs_text, spelled=self.use_stemmer))
+        if use_stemmer:
+            lexicon.porter_stemmer()
         self.rouge_keys = _check_keys(rouge_keys)
-        if _checks.flag("use_stemmer", use_stemmer):
-            raise ValueError("`use_stemmer=True` needs words, and token ids have no stems.")
         self.beta = _checks.real("beta", beta, positive=True, most=1e6)
         self.accumulate = _checks.choice("accumulate", accumulate, ("best", "avg", "pooled", "coco"))
         self.orders = {key: int(key[5:]) for key in self.rouge_keys if key != "rougeL"}
@@ -58,9 +60,13 @@ class RougeScorer(TextScorer):
         self.size = 2 * len(self.keys)
 
     def own_settings(self) -> dict[str, Any]:
-        return {"keys": self.rouge_keys, "beta": self.beta, "accumulate": self.accumulate}
+        stem = {"stem": True} if self.use_stemmer else {}
+        return {"keys": self.rouge_keys, "beta": self.beta, "accumulate": self.accumulate, **stem}
 
-    def statistics(self, pairs: Pairs) -> Tensor:
+    def statistics(self, batch: Batch) -> Tensor:
+        pairs = batch.pairs
+        if self.use_stemmer:
+            pairs = pairs.with_tokens(*(lexicon.stems(4).translate(side.split) for side in batch.words))
         hits, in_pred, in_ref = self._counts(pairs)
         present = pairs.refs.lengths > 0
         if self.accumulate == "pooled":
@@ -119,10 +125,10 @@ def rouge(
     """ROUGE precision, recall and F, equal to the plain mean of rouge_score's.
 
     Args:
-        preds: `[B, L]` token ids, or a list of rows. An empty one scores 0.
+        preds: `[B, L]` token ids, or a list of rows or strings. An empty one scores 0.
         target: `[B, L']` or `[B, R, L']` token ids, or a list with each row's reference or references.
         rouge_keys: Any of `rouge1`, `rouge2`, ... and `rougeL`.
-        use_stemmer: Compare Porter stems. Needs words.
+        use_stemmer: Compare the Porter stems of words of more than three characters. Needs text, and nltk.
         beta: How many times more recall weighs than precision in F.
         accumulate: With several references: `best` takes the one with the best F; `avg` the mean; `pooled`
             sums the counts first (Lin 2004); `coco` takes the best precision and the best recall.

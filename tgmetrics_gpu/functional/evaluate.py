@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.functional.kept import Kept
 from tgmetrics_gpu.functional.scorer import Measured, Result, Scorer, only_scored
@@ -62,6 +63,7 @@ def check_output(scorer: Scorer, output: str | None) -> str | None:
     return None if output is None else _checks.choice("output", output, scorer.keys)
 
 
+@outside_compile
 def evaluate(
     scorer: Scorer, preds: Any, target: Any, options: Any, reduction: str, output: str | None = None
 ) -> Result:
@@ -86,6 +88,7 @@ def evaluate(
     return scorer.result(scorer.formula(statistics, rows, per_sample=True).float(), output)
 
 
+@outside_compile
 def evaluate_text(
     function: Callable,
     scorer: Callable[..., Scorer],

@@ -28,7 +28,7 @@ class Kept(NamedTuple):
 
     @classmethod
     def of(cls, measured: Measured) -> "Kept":
-        flags, statistics, text, (_, ids, group) = measured
+        flags, statistics, text, (_, ids, group), _ = measured
         nth = torch.zeros_like(flags)
         counted = (flags != 0).view(-1, group)
         flags = flags + (counted & (counted.cumsum(1) == 1)).view(-1) * _LEADS_GROUP

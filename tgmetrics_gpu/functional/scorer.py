@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._version import __version__
-from tgmetrics_gpu.inputs import InputOptions, Note, Reader, SampleOptions, Selection
+from tgmetrics_gpu.inputs import Batch, Note, Reader, SampleOptions, Selection
+from tgmetrics_gpu.inputs.units import IDS, WORDS
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 
 Result = Tensor | dict[str, Tensor]
@@ -24,6 +25,7 @@ class Measured(NamedTuple):
     text: Pairs | None
     """The rows themselves, where the statistics depend on the whole corpus."""
     selection: Selection
+    unit: str | None = None
 
 
 def flags_of(scored: Tensor, notes: dict[Note, Tensor], mask: Tensor | None) -> Tensor:
@@ -47,6 +49,10 @@ class Scorer(abc.ABC):
     """The names of the results, unless the result is one number."""
     needs_corpus = False
     """Whether the statistics depend on all references, so that rows are kept until the end."""
+    likely_unit = IDS
+    """The unit that the options point to, before there is data."""
+    opaque: object = None
+    """A setting that `settings` cannot describe in full, such as a function."""
 
     @abc.abstractmethod
     def settings(self) -> dict[str, Any]:
@@ -75,8 +81,10 @@ class Scorer(abc.ABC):
         """Names the settings, and neither the version nor the back end."""
         return hashlib.sha256(_describe(self.name, self.settings()).encode()).hexdigest()[:12]
 
-    def signature(self) -> str:
-        return _describe(self.name, {"unit": "ids", **self.settings(), "version": __version__})
+    def signature(self, unit: str | None = None) -> str:
+        unit = unit or self.likely_unit
+        shown = {key: value for key, value in self.settings().items() if unit != IDS or key not in ("tok", "case")}
+        return _describe(self.name, {"unit": unit, **shown, "version": __version__})
 
 
 def _describe(name: str, settings: dict[str, Any]) -> str:
@@ -91,24 +99,26 @@ def _describe(name: str, settings: dict[str, Any]) -> str:
 class TextScorer(Scorer):
     """A metric that compares predictions with references, token by token."""
 
-    def __init__(self, options: InputOptions) -> None:
-        self.reader = Reader(options)
-        self.backend = self.reader.backend
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.backend, self.likely_unit = reader, reader.backend, reader.likely_unit
+        self.opaque = reader.rule.tokenize if callable(reader.rule.tokenize) else None
 
     @abc.abstractmethod
     def own_settings(self) -> dict[str, Any]: ...
 
     @abc.abstractmethod
-    def statistics(self, pairs: Pairs) -> Tensor:
+    def statistics(self, batch: Batch) -> Tensor:
         """`[B, size]` int64. What it gives for a row with no reference is not used."""
 
     def settings(self) -> dict[str, Any]:
-        return {**self.own_settings(), **self.reader.settings()}
+        return {**self.own_settings(), **self.reader.settings}
 
     def measure(self, preds: Any, target: Any, options: SampleOptions, home: torch.device) -> Measured:
-        pairs, notes, selection = self.reader.read(preds, target, options, home)
-        scored = pairs.refs.lengths.any(1)
-        flags = flags_of(scored, {**notes, Note.NO_REFERENCE: ~scored}, selection.mask)
-        if self.needs_corpus:
-            return Measured(flags, flags.new_empty(len(flags), 0), pairs, selection)
-        return Measured(flags, only_scored(self.statistics(pairs), flags), None, selection)
+        batch = self.reader.read(preds, target, options, home)
+        statistics = None if self.needs_corpus else self.statistics(batch)
+        scored = batch.pairs.refs.lengths.any(1)
+        notes = {**batch.notes, Note.NO_REFERENCE: ~scored, **({Note.IN_WORDS: scored} if batch.unit == WORDS else {})}
+        flags = flags_of(scored, notes, batch.selection.mask)
+        if statistics is None:
+            return Measured(flags, flags.new_empty(len(flags), 0), batch.pairs, batch.selection, batch.unit)
+        return Measured(flags, only_scored(statistics, flags), None, batch.selection, batch.unit)

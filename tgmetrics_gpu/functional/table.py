@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,8 +11,9 @@ import torch
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.functional import table_file
-from tgmetrics_gpu.inputs import InputOptions, Reader
+from tgmetrics_gpu.inputs import InputOptions, Reader, WordRule, units
 from tgmetrics_gpu.inputs.notes import COUNTERS, report
+from tgmetrics_gpu.inputs.words import EOS_WORD
 from tgmetrics_gpu.kernels.constants import MAX_ORDER, SEED
 from tgmetrics_gpu.ops.ngrams import NgramCounts, NgramWeights, mix
 from tgmetrics_gpu.ops.rows import Rows
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _CPU = torch.device("cpu")
+COCO_RULE = WordRule("ptb", True)
 
 
 class NgramTable:
@@ -33,14 +35,26 @@ class NgramTable:
         rows: The rows that had a reference.
         references: Their references.
         tokens: The tokens in those.
+        unit: `ids`, or the word rule and its case, such as `ptb/lc`.
+        dropped: The EOS and ignored ids that were left out of a table of ids.
 
     Example:
         >>> NgramTable.fit(torch.tensor([[5, 6, 7], [5, 8, 0]]), n_gram=2, pad_id=0)
         NgramTable(unit='ids', n_gram=2, rows=2, ngrams=7)
     """
 
-    def __init__(self, counts: NgramCounts, *, n_gram: int, rows: int, references: int, tokens: int, unit: str):
-        self.counts, self.n_gram, self.unit = counts, n_gram, unit
+    def __init__(
+        self,
+        counts: NgramCounts,
+        *,
+        n_gram: int,
+        rows: int,
+        references: int,
+        tokens: int,
+        unit: str = units.IDS,
+        dropped: Sequence[int] = (),
+    ) -> None:
+        self.counts, self.n_gram, self.unit, self.dropped = counts, n_gram, unit, list(dropped)
         self.rows, self.references, self.tokens = rows, references, tokens
         self._derived: dict[tuple[Callable, torch.device], NgramWeights] = {}
 
@@ -48,24 +62,31 @@ class NgramTable:
     def fit(
         cls, target: Any, *, n_gram: int = 4, target_mask: Any = None, **options: "Unpack[InputOptions]"
     ) -> "NgramTable":
-        """Count the n-grams of `target`, which takes the forms and input options that it does in a metric."""
+        """Count the n-grams of `target`, which takes the forms and input options that it does in a metric.
+
+        Text is split as for CIDEr, by `ptb` and in lower case, unless the options say otherwise.
+        """
         n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
-        reader = Reader(options)
-        refs, notes = reader.read_references(target, target_mask, torch.get_default_device())
+        reader = Reader(options, COCO_RULE)
+        refs, notes, unit = reader.read_references(target, target_mask, torch.get_default_device())
         table = cls.of_rows(refs, n_gram, reader.backend)
         if not table.rows:
             raise ValueError("`target` must have a reference with a token to fit a table on, got none.")
         report([int(notes[note].sum()) if note in notes else 0 for note in range(COUNTERS)])  # type: ignore[index]
         table.counts = NgramCounts(*(column.to(_CPU, copy=True) for column in table.counts))
+        if unit == units.WORDS:
+            table.unit = units.describe(reader.rule)
+        else:
+            table.dropped = sorted({*reader.ignore, *(() if reader.keep_eos else reader.eos)})
         return table
 
     @classmethod
-    def of_rows(cls, refs: Rows, n_gram: int, backend: str, unit: str = "ids") -> "NgramTable":
+    def of_rows(cls, refs: Rows, n_gram: int, backend: str) -> "NgramTable":
         """The table of packed `[B, R]` references, on their device."""
         lengths = refs.lengths.cpu()
-        sizes = {"rows": lengths.any(1).sum(), "references": lengths.count_nonzero(), "tokens": lengths.sum()}
+        rows, references, tokens = map(int, (lengths.any(1).sum(), lengths.count_nonzero(), lengths.sum()))
         counts = ops.count_ngrams(refs, n_gram, backend)
-        return cls(counts, n_gram=n_gram, unit=unit, **{name: int(size) for name, size in sizes.items()})
+        return cls(counts, n_gram=n_gram, rows=rows, references=references, tokens=tokens)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the table to exactly this path, as an `.npz` archive. A failed write leaves an older file whole."""
@@ -116,19 +137,29 @@ class NgramTable:
         return self
 
 
-def check_table(table: object, n_gram: int, reader: Reader) -> None:
-    """Whether a metric with these settings can use the table."""
-    if not isinstance(table, NgramTable):
+def unit_of(table: object) -> str | None:
+    """The unit of a `table` option."""
+    if table is not None and not isinstance(table, NgramTable):
         raise TypeError(
             f"`table` must be an NgramTable, from `NgramTable.fit` or `NgramTable.load`, got {_checks.show(table)}."
         )
+    return None if table is None else table.unit
+
+
+def check_table(table: NgramTable, n_gram: int, reader: Reader) -> None:
+    """Whether a metric with these settings can use the table."""
     if table.n_gram < n_gram:
         raise ValueError(
             f"`table` counts n-grams up to order {table.n_gram}, but `n_gram` is {n_gram}. "
             f"Fit it with `n_gram={n_gram}`."
         )
-    if reader.keep_eos and not any(map(table.has_token, reader.eos)):
+    if reader.keep_eos and not any(map(table.has_token, reader.eos if table.unit == units.IDS else [EOS_WORD])):
         warn(
             "`keep_eos=True`, but `table` has no EOS, so n-grams that end in one weigh as the rarest. "
             "Fit the table with the same `eos_id` and `keep_eos=True`."
+        )
+    elif reader.padding_stated and (scored := {*table.dropped} - {*reader.pad, *reader.eos, *reader.ignore}):
+        warn(
+            f"`table` was fitted without the ids {sorted(scored)}, which this metric scores, and weighs as the rarest. "
+            "Give both the same `eos_id` and `ignore_ids`."
         )

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import secrets
 import zipfile
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from tgmetrics_gpu._checks import is_integer, show
 
 FORMAT = "tgmetrics-gpu n-gram table"
 VERSION = 1
-FIELDS = ("n_gram", "rows", "references", "tokens", "unit")
+FIELDS = ("n_gram", "rows", "references", "tokens", "unit", "dropped")
 _COLUMNS = ("keys", "documents", "occurrences")
 
 
@@ -93,8 +94,13 @@ def _parse(archive: zipfile.ZipFile, file_size: int) -> tuple[dict[str, Any], li
 
     fields = {name: header[name] for name in FIELDS}
     keys, documents, occurrences = (_member(archive, name, np.int64, file_size) for name in _COLUMNS)
-    sizes = [value for name, value in fields.items() if name != "unit"]
-    if not (isinstance(fields["unit"], str) and all(is_integer(size) and 0 < size < 2**46 for size in sizes)):
+    *sizes, unit, dropped = fields.values()
+    if not (
+        all(is_integer(size) and 0 < size < 2**46 for size in sizes)
+        and re.fullmatch(r"ids|.+/(lc|mixed)", unit)
+        and isinstance(dropped, list)
+        and all(map(is_integer, dropped))
+    ):
         raise ValueError("its header has impossible values")
     if not (
         len(keys) == len(documents) == len(occurrences) > 0

@@ -1,6 +1,7 @@
 """Finding the rows in `preds` or `target`, whether they come as one tensor or as nested lists."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._checks import show
+from tgmetrics_gpu.inputs.notes import Note
 from tgmetrics_gpu.inputs.tensors import as_tensor
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH
 from tgmetrics_gpu.ops.pack import RawRows
@@ -19,13 +21,22 @@ class Side(NamedTuple):
     nested: bool
     """Whether a row may hold several texts."""
     forms: str
+    cut: Note
 
 
-PREDS = Side("preds", "pred_mask", False, "`[B, L]` token ids, or a list of B rows")
-TARGET = Side("target", "target_mask", True, "`[B, L]` or `[B, R, L]` token ids, or a list of B rows")
+PREDS = Side("preds", "pred_mask", False, "`[B, L]` token ids, or a list of B rows or strings", Note.PRED_CUT)
+TARGET = Side(
+    "target", "target_mask", True, "`[B, L]` or `[B, R, L]` token ids, or a list of B rows or strings", Note.TARGET_CUT
+)
 
 _ARRAYS = (Tensor, np.ndarray)
 _SEQUENCES = (list, tuple)
+
+
+class Strings(NamedTuple):
+    strings: list[str]
+    """One for each place in `shape`. An empty one fills each unused slot."""
+    shape: tuple[int, ...]
 
 
 class Leaves(NamedTuple):
@@ -47,12 +58,15 @@ class Leaves(NamedTuple):
         return spread
 
 
-def as_list(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     """Unwrap the containers that hold rows of unequal length. Anything else is returned as it is."""
     if isinstance(value, Tensor):
         return list(value.unbind()) if value.is_nested else value
     if isinstance(value, np.ndarray) and value.dtype.kind in "OUT" and value.ndim:
         return value.tolist()
+    is_column = isinstance(value, Sequence) or hasattr(value, "iloc")
+    if is_column and not isinstance(value, (*_SEQUENCES, range, str, bytes, bytearray)):
+        return list(value) if getattr(value, "ndim", 1) == 1 else value
     return value
 
 
@@ -61,22 +75,43 @@ def _is_text(value: Any) -> bool:
     if isinstance(value, _ARRAYS):
         return value.ndim == 1
     if isinstance(value, _SEQUENCES):
-        return not value or not (isinstance(value[0], (*_SEQUENCES, str)) or getattr(value[0], "ndim", 0) > 0)
-    return isinstance(value, range)
+        return not value or not (isinstance(value[0], (*_SEQUENCES, str, bytes)) or getattr(value[0], "ndim", 0) > 0)
+    return isinstance(value, range | str)
 
 
-def leaves_of(side: Side, name: str, rows: list | tuple) -> Leaves:
+def _wrong_row(side: Side, name: str, index: int, row: Any) -> TypeError:
+    wanted = "a string or a row of token ids" + (", or a list of those" if side.nested else "")
+    parts = row if isinstance(row, _SEQUENCES) else [row]
+    hint = ""
+    if any(isinstance(part, bytes | bytearray) for part in parts):
+        hint = " Decode bytes first."
+    elif any(part is None or (isinstance(part, float) and part != part) for part in parts):
+        hint = ' For a missing text, pass "" or [].'
+    elif any(isinstance(part, str) for part in parts) and not side.nested:
+        hint = " Join words with spaces, and pass `tokenize='none'`."
+    elif index == 0 and np.isscalar(row):
+        hint = f" For a single row, pass `[{name}]`."
+    return TypeError(f"`{name}[{index}]` must be {wanted}, got {show(row)}.{hint}")
+
+
+def _leaves(side: Side, name: str, rows: list | tuple) -> Leaves:
+    kinds = set(map(type, rows))
+    if kinds == {str}:
+        return Leaves(list(rows), None, False)
+    if side.nested and kinds <= {list, tuple} and rows and rows[0] and type(rows[0][0]) is str:
+        strings = list(itertools.chain.from_iterable(rows))
+        if set(map(type, strings)) == {str}:
+            return Leaves(strings, list(map(len, rows)), False)
+
     texts, counts, padded = [], [], False
-    for index, row in enumerate(map(as_list, rows)):
-        if _is_text(row):
+    for index, row in enumerate(map(_as_list, rows)):
+        if _is_text(row) and not (isinstance(row, _SEQUENCES) and row and row[0] is None):
             texts.append(row)
             counts.append(1)
             continue
         stacked = isinstance(row, _ARRAYS) and row.ndim == 2
         if not (side.nested and (stacked or (isinstance(row, _SEQUENCES) and all(map(_is_text, row))))):
-            wanted = "a row of token ids" + (", or a list of such rows" if side.nested else "")
-            hint = f" For a single row, pass `[{name}]`." if index == 0 and np.isscalar(row) else ""
-            raise TypeError(f"`{name}[{index}]` must be {wanted}, got {show(row)}.{hint}")
+            raise _wrong_row(side, name, index, row)
         texts.extend(row)
         counts.append(len(row))
         padded |= stacked
@@ -98,13 +133,27 @@ def _sizes(side: Side, leaves: Leaves) -> np.ndarray:
     return leaves.spread(np.fromiter(map(len, leaves.texts), np.int64, len(leaves.texts)), side.nested)
 
 
-def ragged_rows(side: Side, leaves: Leaves, mask: Any, device: torch.device) -> RawRows:
+def _strings(side: Side, leaves: Leaves, mask: Any) -> Strings:
+    if mask is not None:
+        raise TypeError(f"`{side.mask_name}` marks token ids, but `{side.name}` holds strings. Leave it out.")
+    strings = leaves.texts
+    if set(map(type, strings)) != {str}:
+        if any(not isinstance(text, str) and len(text) for text in strings):
+            raise TypeError(f"`{side.name}` mixes strings and token ids. Pass one kind.")
+        strings = [text if isinstance(text, str) else "" for text in strings]
+    places = leaves.spread(np.arange(1, len(strings) + 1), side.nested)
+    if places.size > len(strings):
+        strings = [strings[place - 1] if place else "" for place in places.flatten().tolist()]
+    return Strings(strings, places.shape)
+
+
+def _ragged_rows(side: Side, leaves: Leaves, mask: Any, device: torch.device) -> RawRows:
     sizes = _sizes(side, leaves)
     ids = _join(side.name, leaves.texts, device, False)
     if mask is not None:
         if not (isinstance(mask, _SEQUENCES) or (isinstance(mask, _ARRAYS) and mask.ndim)):
             raise TypeError(f"`{side.mask_name}` must be laid out like `{side.name}`, got {show(mask)}.")
-        mask_leaves = leaves_of(side, side.mask_name, list(mask))
+        mask_leaves = _leaves(side, side.mask_name, list(mask))
         if not np.array_equal(mask_sizes := _sizes(side, mask_leaves), sizes):
             raise ValueError(
                 f"`{side.mask_name}` must have the row lengths of `{side.name}`, {show(sizes.tolist())}, "
@@ -115,9 +164,10 @@ def ragged_rows(side: Side, leaves: Leaves, mask: Any, device: torch.device) -> 
     return RawRows(ids, sizes.shape, int(sizes.max(initial=0)), mask, offsets=offsets, bounds=sizes)
 
 
-def dense_rows(side: Side, value: Any, mask: Any, device: torch.device) -> RawRows:
+def _dense_rows(side: Side, value: Any, mask: Any, device: torch.device) -> RawRows:
     if not isinstance(value, _ARRAYS):
         hint = " Pass its `sequences`." if hasattr(value, "sequences") else ""
+        hint = f" For a single text, pass `[{side.name}]`." if isinstance(value, str) else hint
         raise TypeError(f"`{side.name}` must be {side.forms}, got {show(value)}.{hint}")
     ids = as_tensor(side.name, value, device)
     if mask is not None:
@@ -140,6 +190,38 @@ def dense_rows(side: Side, value: Any, mask: Any, device: torch.device) -> RawRo
     return RawRows(ids, shape, ids.shape[2], mask)
 
 
-def check_width(side: Side, width: int) -> None:
+def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[RawRows | Strings, bool]:
+    """The rows, and whether they are ids that may be padded."""
+    value, mask = _as_list(value), _as_list(mask)
+    if not isinstance(value, _SEQUENCES):
+        raw = _dense_rows(side, value, mask, device)
+        return raw, raw.ids.numel() > 0
+    leaves = _leaves(side, side.name, value)
+    if any(isinstance(text, str) for text in leaves.texts):
+        return _strings(side, leaves, mask), False
+    raw = _ragged_rows(side, leaves, mask, device)
+    # Arrays of one length are most likely the rows of a padded batch.
+    unbound = len(leaves.texts) > 1 and all(
+        isinstance(text, _ARRAYS) and len(text) == raw.width for text in leaves.texts
+    )
+    return raw, (leaves.padded or unbound) and raw.width > 0
+
+
+def check_width(name: str, width: int, unit: str) -> None:
     if width > MAX_WIDTH:
-        raise ValueError(f"`{side.name}` has a row of {width:,} tokens, and the limit is {MAX_WIDTH:,}.")
+        raise ValueError(f"`{name}` has a row of {width:,} {unit}, and the limit is {MAX_WIDTH:,}.")
+
+
+def check_counts(rows: int, target_shape: tuple[int, ...], group: int) -> None:
+    count, slots = target_shape
+    if rows == count * group:
+        return
+    if group > 1:
+        hint = f"With `num_return_sequences={group}`, `preds` needs {count * group}."
+    elif slots == rows > 1:
+        hint = "`target[i]` holds the references of `preds[i]`: `target` looks transposed."
+    elif count and rows > count and rows % count == 0:
+        hint = f"For {rows // count} predictions a row of `target`, pass `num_return_sequences={rows // count}`."
+    else:
+        hint = "`target[i]` holds the reference or references of `preds[i]`."
+    raise ValueError(f"`preds` has {rows} rows, but `target` has {count}. {hint}")

@@ -18,13 +18,17 @@ class Note(enum.IntEnum):
     TARGET_CUT = 3
     BAD_PROMPT_LENGTH = 4
     CONFLICTING_ID = 5
+    IN_WORDS = 6
+    UNKNOWN_IN_TARGET = 7
+    LOST_LETTERS = 8
 
 
 _WARNINGS = {
     Note.NO_REFERENCE: "{rows} had no reference with any token, and did not count towards the corpus score.",
     Note.PRED_CUT: (
         "{rows} of `preds` had real tokens after the EOS that ends the row, which were not scored. "
-        "If a prompt was left in, pass `prompt_length` or `pred_mask`; if they are padding, pass `pad_id`."
+        "If a prompt was left in, pass `prompt_length`; if they are padding, pass `pad_id`. After `pred_mask` or "
+        "`prompt_length` even a leading EOS ends the row: if a model such as BART starts with one, skip it too."
     ),
     Note.TARGET_CUT: (
         "{rows} of `target` had real tokens after the EOS that ends a reference, which were not scored. "
@@ -35,13 +39,27 @@ _WARNINGS = {
     ),
     Note.CONFLICTING_ID: (
         "{rows} had the `sample_ids` of another row but other contents, and only one row of each id counted. "
-        "That is expected if repeated rows were sampled anew. Otherwise, number rows over the whole data set."
+        "That is expected if repeated rows were sampled anew. Otherwise, number rows over the whole data set; "
+        "with `num_return_sequences`, give one id for each row of `target`."
+    ),
+    Note.UNKNOWN_IN_TARGET: (
+        "{rows} of `target` had the tokenizer's unknown token, so part of a reference was lost. "
+        "Pass the references as strings."
+    ),
+    Note.LOST_LETTERS: (
+        "{rows} had letters outside a-z, which the `rouge` rule drops, as rouge_score does. "
+        "Pass `tokenize='unicode'` to score them."
     ),
 }
 
 
 def report(counts: Sequence[int]) -> None:
-    """Warn about what the counters show."""
+    """Warn about what the counters show, or raise if there can be no score."""
+    if 0 < counts[Note.IN_WORDS] < counts[Note.SCORED]:
+        raise ValueError(
+            f"Of {counts[Note.SCORED]:,} rows, {counts[Note.IN_WORDS]:,} were scored as words and the rest as ids, "
+            "on other ranks or in a merged state. Pass strings everywhere, ids everywhere, or a `tokenizer`."
+        )
     for note, message in _WARNINGS.items():
         if count := counts[note]:
             warn(message.format(rows=f"{count:,} row{'s' if count > 1 else ''}"))

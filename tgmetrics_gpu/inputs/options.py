@@ -1,19 +1,12 @@
 """The options that say how to read inputs."""
 
-import enum
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypedDict
 
 import numpy as np
 from torch import Tensor
 
 from tgmetrics_gpu import _checks
-
-
-class Unset(enum.Enum):
-    """An option that was not given, where None has a meaning of its own."""
-
-    UNSET = enum.auto()
 
 
 class InputOptions(TypedDict, total=False):
@@ -27,6 +20,11 @@ class InputOptions(TypedDict, total=False):
     """Score the EOS that ends a row."""
     ignore_ids: int | Collection[int] | None
     """Dropped wherever they stand, as negative ids always are."""
+    tokenizer: Any
+    """A Hugging Face tokenizer. It supplies the three above, and makes the unit words."""
+    tokenize: str | Callable[[str], Any] | None
+    """The word rule."""
+    lowercase: bool | None
     backend: str | None
     """`auto`, `triton`, `numba` or `torch`."""
 

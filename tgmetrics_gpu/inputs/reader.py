@@ -6,101 +6,207 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.inputs import layout
-from tgmetrics_gpu.inputs.layout import PREDS, TARGET, Side
+from tgmetrics_gpu.inputs import layout, texts, units
+from tgmetrics_gpu.inputs.layout import PREDS, TARGET, Side, Strings
 from tgmetrics_gpu.inputs.notes import Note
-from tgmetrics_gpu.inputs.options import InputOptions, SampleOptions, Unset, token_id, token_ids
+from tgmetrics_gpu.inputs.options import InputOptions, SampleOptions, token_id, token_ids
 from tgmetrics_gpu.inputs.samples import Selection, without_prompt
 from tgmetrics_gpu.inputs.tensors import find_device
+from tgmetrics_gpu.inputs.texts import Passage
+from tgmetrics_gpu.inputs.units import IDS, WORDS
+from tgmetrics_gpu.inputs.vocabulary import Vocabulary, vocabulary_of
+from tgmetrics_gpu.inputs.words import WordRule, Words
+from tgmetrics_gpu.kernels.constants import LATE_TOKENS, UNKNOWN_TOKENS
 from tgmetrics_gpu.ops.backends import backend_name
-from tgmetrics_gpu.ops.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.pack import PackRule, RawRows, special_ids
 from tgmetrics_gpu.ops.rows import Pairs, Rows
+
+Notes = dict[Note, Tensor]
+"""For each note, the rows that have it: `[B]`, 0 or 1."""
+
+
+class Sides(NamedTuple):
+    """Predictions and references, or references alone, as packed ids or as text."""
+
+    ids: dict[str, Rows]
+    passages: dict[str, Passage]
+    notes: dict[str, Notes]
+    unit: str | None
+    """None if there is nothing to tell it by."""
 
 
 class Batch(NamedTuple):
     pairs: Pairs
-    notes: dict[Note, Tensor]
-    """For each note, the rows that have it: `[B]` booleans."""
+    notes: Notes
     selection: Selection
+    unit: str | None
+    passages: tuple[Passage, ...] = ()
+    words: tuple[Words, ...] = ()
+    """With `passages`, each side before references are repeated. Empty for ids."""
 
 
 class Reader:
-    """One metric's input options, and the reading that they govern. Nothing is read back from the device."""
+    """One metric's input options, and the reading that they govern.
 
-    def __init__(self, options: InputOptions) -> None:
+    Args:
+        default_rule: The metric's own word rule.
+        table_unit: The unit of the table that it scores by.
+        needs_text: What in the metric cannot work on bare ids, if anything.
+        spelled: Whether the metric looks at the characters of words.
+    """
+
+    def __init__(
+        self,
+        options: InputOptions,
+        default_rule: WordRule = WordRule("13a", False),  # noqa: B008
+        table_unit: str | None = None,
+        needs_text: str | None = None,
+        spelled: bool = False,
+    ) -> None:
         _checks.known_options(options, InputOptions.__annotations__)
-        pad_id = options.get("pad_id", Unset.UNSET)
-        self.padding_stated = pad_id is not Unset.UNSET
-        self.pad = () if pad_id is None or pad_id is Unset.UNSET else (token_id("pad_id", pad_id),)
-        self.eos = token_ids("eos_id", options.get("eos_id"), least=0)
+        self.backend, self.spelled = backend_name(options.get("backend")), spelled
+        self.rule = units.choose_rule(options, default_rule, table_unit)
+        self.needs_text = units.asks_for_words(options, table_unit) or needs_text
+        self.needs_ids = table_unit == IDS
+        if self.needs_ids and self.needs_text:
+            raise ValueError(f"`table` holds ids, and {self.needs_text} needs words. Fit it with the same options.")
+
+        self.tokenizer = options.get("tokenizer")
+        vocabulary = self._vocabulary()
+        supplied = {role: vocabulary and vocabulary.tokenizer.special(role) for role in ("pad", "eos")}
+        pad_id = options.get("pad_id", supplied["pad"])
+        self.padding_stated = "pad_id" in options or vocabulary is not None
+        self.pad = () if pad_id is None else (token_id("pad_id", pad_id),)
+        self.eos = token_ids("eos_id", options.get("eos_id", supplied["eos"]), least=0)
         self.ignore = token_ids("ignore_ids", options.get("ignore_ids"))
         self.keep_eos = _checks.flag("keep_eos", options.get("keep_eos", False))
-        self.backend = backend_name(options.get("backend"))
         if self.keep_eos and not self.eos:
             raise ValueError("`keep_eos=True` needs `eos_id`, got none. Pass `eos_id`, or leave `keep_eos` out.")
 
-    def settings(self) -> dict[str, Any]:
-        """What changes the value. Options at rest are left out, so that new ones rename no saved state."""
+        # Options at rest are left out, so that new ones rename no saved state.
         given = {"pad": self.pad, "eos": self.eos, "keep_eos": self.keep_eos, "ignore": self.ignore}
-        return {name: value for name, value in given.items() if value}
+        self.settings: dict[str, Any] = {
+            "tok": self.rule.name,
+            "case": "lc" if self.rule.lowercase else "mixed",
+            **({"tokenizer": vocabulary.digest} if vocabulary else {}),
+            **{name: value for name, value in given.items() if value},
+        }
+
+    def __deepcopy__(self, memo: dict) -> "Reader":
+        return self  # It never changes, and a copy of the tokenizer would need a new table.
+
+    @property
+    def likely_unit(self) -> str:
+        """The unit that the options point to, before there is data."""
+        return IDS if not self.needs_text and (self.needs_ids or self.padding_stated or self.eos) else WORDS
+
+    def _vocabulary(self) -> Vocabulary | None:
+        return None if self.tokenizer is None else vocabulary_of(self.tokenizer)
 
     def read(self, preds: Any, target: Any, options: SampleOptions, home: torch.device) -> Batch:
         """Lists and arrays go to the device of the tensors among the arguments, or else to `home`."""
+        sides, selection = self.read_sides(preds, target, options, home)
+        rows, words = self._rows(sides)
+        notes = sides.notes[PREDS.name]
+        for note, marked in sides.notes[TARGET.name].items():
+            marked = marked if selection.group == 1 else marked.repeat_interleave(selection.group)
+            notes[note] = notes[note] | marked if note in notes else marked
+        pairs = Pairs(rows[0], rows[1].repeat(selection.group))
+        return Batch(pairs, notes, selection, sides.unit, tuple(sides.passages.values()), words)
+
+    def read_references(self, target: Any, mask: Any, home: torch.device) -> tuple[Rows, Notes, str | None]:
+        device = find_device(target, mask) or home
+        sides = self._pack({TARGET: self._raw(TARGET, target, mask, device)}, device, False)
+        return self._rows(sides)[0][0], sides.notes[TARGET.name], sides.unit
+
+    def read_sides(
+        self, preds: Any, target: Any, options: SampleOptions, home: torch.device
+    ) -> tuple[Sides, Selection]:
+        """All of `read` but the word rule."""
         device = find_device(preds, target, *options.values()) or home
         group = _checks.integer("num_return_sequences", options.get("num_return_sequences", 1), least=1)
         raw_preds = self._raw(PREDS, preds, options.get("pred_mask"), device)
         raw_refs = self._raw(TARGET, target, options.get("target_mask"), device)
         rows = raw_preds.shape[0]
-        _check_counts(rows, raw_refs.shape, group)
+        layout.check_counts(rows, raw_refs.shape, group)
         selection = Selection.read(options.get("sample_mask"), options.get("sample_ids"), rows, group, device)
 
-        notes = {}
+        bad_lengths = None
         if (prompt_length := options.get("prompt_length")) is not None:
+            if isinstance(raw_preds, Strings):
+                raise TypeError("`prompt_length` counts token ids, but `preds` holds strings. Cut the prompts off.")
             raw_preds, bad_lengths = without_prompt(raw_preds, prompt_length, group)
-            if bad_lengths is not None:
-                notes[Note.BAD_PROMPT_LENGTH] = bad_lengths
-        pred_rows, pred_cut = self._pack(PREDS, raw_preds, prompt_length is not None)
-        ref_rows, ref_cut = self._pack(TARGET, raw_refs, False)
-        if self.eos:
-            notes[Note.PRED_CUT] = pred_cut
-            notes[Note.TARGET_CUT] = ref_cut.any(1) if group == 1 else ref_cut.any(1).repeat_interleave(group)
-        return Batch(Pairs(pred_rows, ref_rows.repeat(group)), notes, selection)
+        sides = self._pack({PREDS: raw_preds, TARGET: raw_refs}, device, prompt_length is not None)
+        if bad_lengths is not None:
+            sides.notes[PREDS.name][Note.BAD_PROMPT_LENGTH] = bad_lengths
+        return sides, selection
 
-    def read_references(self, target: Any, mask: Any, home: torch.device) -> tuple[Rows, dict[Note, Tensor]]:
-        raw = self._raw(TARGET, target, mask, find_device(target, mask) or home)
-        rows, cut = self._pack(TARGET, raw, False)
-        return rows, {Note.TARGET_CUT: cut.any(1)}
-
-    def _raw(self, side: Side, value: Any, mask: Any, device: torch.device) -> RawRows:
-        value, mask = layout.as_list(value), layout.as_list(mask)
-        if isinstance(value, list | tuple):
-            leaves = layout.leaves_of(side, side.name, value)
-            raw, padded = layout.ragged_rows(side, leaves, mask, device), leaves.padded
-        else:
-            raw, padded = layout.dense_rows(side, value, mask, device), True
-        if padded and mask is None and not self.padding_stated and raw.ids.numel():
+    def _raw(self, side: Side, value: Any, mask: Any, device: torch.device) -> RawRows | Strings:
+        raw, padded = layout.find_rows(side, value, mask, device)
+        if padded and mask is None and not self.padding_stated:
             raise ValueError(
                 f"`{side.name}` holds ids whose padding is not stated, and counted padding inflates scores. "
-                f"Pass `pad_id` (None if there is no padding), or `{side.mask_name}`."
+                f"Pass `pad_id` (None if there is no padding), `tokenizer` or `{side.mask_name}`."
             )
         return raw
 
-    def _pack(self, side: Side, raw: RawRows, after_prompt: bool) -> tuple[Rows, Tensor]:
-        layout.check_width(side, raw.width)
-        rule = PackRule(self.eos, self.pad + self.ignore, self.keep_eos, after_prompt or raw.mask is not None)
-        return ops.pack_rows(raw, rule, self.backend)
+    def _unit(self, raws: dict[Side, RawRows | Strings]) -> str | None:
+        strings = [side.name for side, raw in raws.items() if isinstance(raw, Strings)]
+        ids = [side.name for side, raw in raws.items() if isinstance(raw, RawRows) and raw.ids.numel()]
+        if strings and self.needs_ids:
+            raise ValueError(f"`{strings[0]}` holds strings, but `table` holds ids. Pass ids, or fit it on strings.")
+        if ids and self.tokenizer is None and (strings or self.needs_text):
+            reason = f"`{strings[0]}` holds strings" if strings else f"{self.needs_text} needs text"
+            raise ValueError(f"{reason}, but `{ids[0]}` holds bare ids. Pass their `tokenizer`, or pass strings.")
+        return WORDS if strings or self.needs_text else IDS if ids else None
+
+    def _pack(self, raws: dict[Side, RawRows | Strings], device: torch.device, after_prompt: bool) -> Sides:
+        unit, vocabulary = self._unit(raws), self._vocabulary()
+        ids: dict[str, Rows] = {}
+        passages: dict[str, Passage] = {}
+        notes: dict[str, Notes] = {side.name: {} for side in raws}
+        ended = {side.name: torch.ones((), dtype=torch.bool, device="cpu") for side in raws if self.keep_eos}
+        for side, raw in raws.items():
+            if isinstance(raw, RawRows) and unit == WORDS and not raw.ids.numel():
+                raw = Strings([""] * torch.Size(raw.shape).numel(), raw.shape)
+            if isinstance(raw, Strings):
+                passages[side.name] = texts.from_strings(side.name, *raw, device)
+                continue
+            layout.check_width(side.name, raw.width, "tokens")
+            leading_eos_ends = raw.mask is not None or (after_prompt and side == PREDS)
+            rule = PackRule(self.eos, self.pad + self.ignore, self.keep_eos, leading_eos_ends)
+            if vocabulary is not None:
+                raw = raw._replace(vocabulary=vocabulary.fates(device))
+            ids[side.name], marks = ops.pack_rows(raw, rule, self.backend)
+            if vocabulary is not None and side == TARGET:
+                notes[side.name][Note.UNKNOWN_IN_TARGET] = _by_row(marks & UNKNOWN_TOKENS)
+            if self.eos:
+                notes[side.name][side.cut] = _by_row(marks if vocabulary is None else marks & LATE_TOKENS)
+            if vocabulary is not None and self.keep_eos:
+                ids[side.name], ended[side.name] = _without_eos(ids[side.name], rule)
+
+        if vocabulary is not None and ids:
+            passages, ids = passages | vocabulary.spell(ids, self.backend), {}
+        passages = {side.name: passages[side.name]._replace(ended=ended.get(side.name)) for side in raws if passages}
+        return Sides(ids, passages, notes, unit)
+
+    def _rows(self, sides: Sides) -> tuple[list[Rows], tuple[Words, ...]]:
+        if sides.ids:
+            return list(sides.ids.values()), ()
+        words = tuple(self.rule.apply(passage, self.backend, self.spelled) for passage in sides.passages.values())
+        if self.rule.tokenize == "rouge":
+            for (name, passage), side in zip(sides.passages.items(), words, strict=True):
+                sides.notes[name][Note.LOST_LETTERS] = _by_row(side.split.reports.view(passage.shape))
+        return [side.rows for side in words], words
 
 
-def _check_counts(rows: int, target_shape: tuple[int, ...], group: int) -> None:
-    count, slots = target_shape
-    if rows == count * group:
-        return
-    if group > 1:
-        hint = f"With `num_return_sequences={group}`, `preds` needs {count * group}."
-    elif slots == rows > 1:
-        hint = "`target[i]` holds the references of `preds[i]`: `target` looks transposed."
-    elif count and rows > count and rows % count == 0:
-        hint = f"For {rows // count} predictions a row of `target`, pass `num_return_sequences={rows // count}`."
-    else:
-        hint = "`target[i]` holds the reference or references of `preds[i]`."
-    raise ValueError(f"`preds` has {rows} rows, but `target` has {count}. {hint}")
+def _by_row(marks: Tensor) -> Tensor:
+    return marks if marks.ndim == 1 else marks.any(1)
+
+
+def _without_eos(rows: Rows, rule: PackRule) -> tuple[Rows, Tensor]:
+    """An EOS has no spelling, so it is taken off here and put back among the words."""
+    last = rows.tokens[(rows.starts + rows.lengths - 1).clamp_(min=0)]
+    eos = special_ids(rule, last.device)[: len(rule.eos)]
+    ended = (last.unsqueeze(-1) == eos).any(-1) & (rows.lengths > 0)
+    return rows._replace(lengths=rows.lengths - ended.long()), ended

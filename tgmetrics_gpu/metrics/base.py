@@ -15,6 +15,7 @@ from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.functional import evaluate
 from tgmetrics_gpu.functional.scorer import Measured, Result, Scorer
@@ -54,11 +55,14 @@ class ScoreMetric(Metric):
         self._names = tuple(f"{kind}_v{FORMAT_VERSION}_{scorer.digest()}" for kind in ("sums", "kept"))
         self.add_state(self._names[0], self._state.sums.clone(), "sum")
         self.add_state(self._names[1], [], "cat")
+        if scorer.opaque is not None:
+            # Always empty. It keeps a collection from merging metrics whose digests cannot tell them apart.
+            self.add_state(f"with_{id(scorer.opaque)}", [], "cat")
 
     @property
     def signature(self) -> str:
         """The unit, every setting that changes the value, and the version. Report it with the score."""
-        return self.scorer.signature()
+        return self.scorer.signature(self._state.unit)
 
     def extra_repr(self) -> str:
         return "|".join(self.signature.split("|")[1:-1])
@@ -69,7 +73,13 @@ class ScoreMetric(Metric):
         if self._is_synced:
             raise TorchMetricsUserError("The metric is synced, so an update would be lost. Call `unsync()` first.")
         home = torch.get_default_device() if self._device.type == "meta" else self._device
-        return self.scorer.measure(preds, target, options, home)
+        measured = self.scorer.measure(preds, target, options, home)
+        if None not in (units := {self._state.unit, measured.unit}) and len(units) > 1:
+            raise ValueError(
+                f"This metric has scored {self._state.unit}, and this batch holds {measured.unit}. "
+                "Pass strings every time, ids every time, or a `tokenizer`; or call `reset()` first."
+            )
+        return measured
 
     def _add(self, measured: Measured, sums: Tensor | None = None) -> None:
         state = self._state
@@ -92,6 +102,7 @@ class ScoreMetric(Metric):
         self.__dict__["_forward_cache"] = value  # Lightning logs this.
         return value
 
+    @outside_compile
     def compute(self) -> Any:
         """The score of all rows since the last `reset`, on all ranks. Every rank must call it."""
         state = self._state
@@ -174,11 +185,12 @@ class ScoreMetric(Metric):
         incoming = self._checked(*(incoming_state[name] for name in self._names))
         self._state.sums.add_(incoming.sums.to(self._device))
         self._state.records += incoming.records
+        self._state.unit = self._state.unit or incoming.unit_in_counts()
 
     # Storage
 
     def _checked(self, sums: Any, records: Any) -> State:
-        records = [records] if isinstance(records, Tensor) else records
+        records = [records.clone()] if isinstance(records, Tensor) else records
         if not (isinstance(records, list) and all(isinstance(part, Tensor) for part in [sums, *records])):
             raise ValueError(f"The state must be a tensor and a list of them, got {_checks.show((sums, records))}.")
         records = [record for record in records if record.numel()]
@@ -210,7 +222,7 @@ class ScoreMetric(Metric):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._state = State(self.scorer, self._state.sums, self._state.records)
+        self._state = State(self.scorer, self._state.sums, self._state.records, self._state.unit)
         self._device = self._state.sums.device
 
     def _move(self, device: torch.device) -> None:
@@ -223,6 +235,14 @@ class ScoreMetric(Metric):
             self._move(device)
             self._state.records = [record.to("cpu") for record in self._state.records if not record.is_meta]
         return self
+
+    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:  # type: ignore[override]
+        """Two tensors, once `persistent(True)` has been called."""
+        destination = torch.nn.Module.state_dict(self, destination=destination, prefix=prefix, keep_vars=keep_vars)
+        if self._persistent[self._names[0]]:
+            destination[prefix + self._names[0]] = self._state.sums.clone()
+            destination[prefix + self._names[1]] = self._state.one_record()
+        return destination
 
     def _load_from_state_dict(
         self,
@@ -245,7 +265,7 @@ class ScoreMetric(Metric):
                 self.reset()
                 self._move(loaded.sums.device if self._device.type == "meta" else self._device)
                 self._state.sums.copy_(loaded.sums)
-                self._state.records = loaded.records
+                self._state.records, self._state.unit = loaded.records, loaded.unit_in_counts()
                 self._update_count = int(bool(loaded.records or loaded.sums.any()))
 
         for key in state_dict:

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from tgmetrics_gpu.functional import evaluate, kept
 from tgmetrics_gpu.functional.scorer import Measured, Scorer
-from tgmetrics_gpu.inputs.notes import COUNTERS
+from tgmetrics_gpu.inputs.notes import COUNTERS, Note
+from tgmetrics_gpu.inputs.units import IDS, WORDS
 from tgmetrics_gpu.ops.backends import capturing
 
 # Part of the name of saved state. A release that changes the layout raises it, and reads the older ones.
@@ -18,8 +19,8 @@ class State:
     The sums change in place, so that a CUDA graph that recorded an update stays valid.
     """
 
-    def __init__(self, scorer: Scorer, sums: Tensor, records: list[Tensor]) -> None:
-        self.scorer, self.records = scorer, list(records)
+    def __init__(self, scorer: Scorer, sums: Tensor, records: list[Tensor], unit: str | None = None) -> None:
+        self.scorer, self.records, self.unit = scorer, list(records), unit
         # A tensor made under inference mode could not be updated outside it.
         with torch.inference_mode(False):
             self.sums = sums.clone()
@@ -33,14 +34,15 @@ class State:
             return self
         if self.sums.is_meta:
             return State.empty(self.scorer, device)
-        return State(self.scorer, self.sums.to(device), self.records)
+        return State(self.scorer, self.sums.to(device), self.records, self.unit)
 
     def clear(self) -> None:
         self.sums.zero_()
-        self.records = []
+        self.records, self.unit = [], None
 
     def add(self, measured: Measured, sums: Tensor | None, on_cpu: bool) -> None:
         """Take in a batch on this state's device. `sums` are its own, if they are known already."""
+        self.unit = self.unit or measured.unit
         if not evaluate.must_wait(measured):
             self.sums.add_(evaluate.total(measured.flags, measured.statistics) if sums is None else sums)
             return
@@ -57,6 +59,12 @@ class State:
     def kept_rows(self) -> kept.Kept:
         needs_corpus = self.scorer.needs_corpus
         return kept.decode(self.records, 0 if needs_corpus else self.scorer.size, needs_corpus)
+
+    def unit_in_counts(self) -> str | None:
+        """The unit of a state that came from elsewhere."""
+        flags = self.kept_rows().flags
+        has = {note: bool(self.sums[note]) or bool((flags >> note & 1).any()) for note in (Note.SCORED, Note.IN_WORDS)}
+        return WORDS if has[Note.IN_WORDS] else IDS if has[Note.SCORED] else None
 
     def one_record(self) -> Tensor:
         """The kept rows on the CPU, without their padding."""

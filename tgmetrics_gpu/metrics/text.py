@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu.functional._bleu import BleuScorer
 from tgmetrics_gpu.functional._cider import CiderScorer
 from tgmetrics_gpu.functional._rouge import DEFAULT_KEYS, RougeScorer
@@ -28,6 +29,7 @@ class TextMetric(ScoreMetric):
         own = {name: value for name, value in options.items() if name in METRIC_OPTIONS}
         super().__init__(scorer(inputs, *settings), output, own)
 
+    @outside_compile
     def update(
         self,
         preds: Any,
@@ -43,7 +45,7 @@ class TextMetric(ScoreMetric):
         """Add a batch. If it raises, the state is as it was.
 
         Args:
-            preds: `[B, L]` token ids, or a list of rows.
+            preds: `[B, L]` token ids, or a list of rows or strings.
             target: `[B, L']` or `[B, R, L']` token ids, or a list with each row's reference or references.
             pred_mask: Shaped like `preds`; true where a position counts.
             target_mask: The same for `target`.
@@ -62,8 +64,11 @@ class TextMetric(ScoreMetric):
         )
         self._add(self._measure(preds, target, options))
 
+    @outside_compile
     def forward(self, preds: Any, target: Any, **options: Any) -> Any:
         """`update`, and return this rank's score for this batch."""
+        for name in options.keys() & InputOptions.__annotations__:
+            raise TypeError(f"`{name}` is a setting of the metric: pass it to the constructor.")
         _checks.known_options(options, SampleOptions.__annotations__)
         return self._forward(self._measure(preds, target, options))
 

@@ -107,7 +107,7 @@ def split_words(width: int) -> Cases:
     rewrites[:, :5] = [[3, c.SHORTENS, a, b, x], [2, c.AT_WORD_START | c.AT_WORD_END, y, b, c.DELETED]]
     rewrites[:, 2 + c.REWRITE_LENGTH :][:, :2] = [[y, c.DELETED], [y, b | c.STARTS_WORD]]
 
-    pieces = [piece.encode() for piece in "a,b,abx,yb,aaa,d,e,., ,\0,\u03a3,\u0130,\u4e2d,\U0001f600".split(",")]
+    pieces = [piece.encode() for piece in ("abx", "yb", "aaa", *"abde. \0\u03a3\u0130\u4e2d\U0001f600")]
     pieces += [b"\xed\xa0\x80", b"\xe4\xb8", b"\xf0\x9f\x98", b"\x80", b"\xc0", b"\xf4\x90", b"\xe0\x80"]
     texts = [b"".join(pieces[at] for at in rng.integers(0, len(pieces), size)) for size in (width // 2, 0, 9, 1)]
     texts += [b"  ", b"  .a  ", b"a" * 300]

@@ -94,6 +94,10 @@ class Pairs(NamedTuple):
     def to(self, device: torch.device) -> "Pairs":
         return Pairs(self.preds.to(device), self.refs.to(device))
 
+    def with_tokens(self, pred_tokens: Tensor, ref_tokens: Tensor) -> "Pairs":
+        """The same rows, with other tokens in each slot."""
+        return Pairs(self.preds._replace(tokens=pred_tokens), self.refs._replace(tokens=ref_tokens))
+
 
 def in_pieces(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
     """`function(pairs)`, worked out on pieces of bounded padded size. No piece has a width of 0.

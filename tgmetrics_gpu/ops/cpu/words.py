@@ -43,7 +43,7 @@ def _decode(data: ndarray, surrogates: bool, table: ndarray, lowercase: bool, ch
     while at < len(data) - 1:
         code, taken = np.int64(data[uint64(at)]), 1
         if code >= 0x80:
-            code, taken = _sequence(data, at, surrogates)  # type: ignore[assignment]
+            code, taken = _sequence(data, at, surrogates)
             sigmas |= code == 0x3A3
             if lowercase and code == 0x130:
                 chars[size], code = table[code], 0x307  # type: ignore[assignment]

@@ -1,0 +1,152 @@
+"""What a Hugging Face tokenizer's ids stand for, read off the tokenizer and checked against its `decode`."""
+
+import json
+import random
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from tgmetrics_gpu._checks import show
+from tgmetrics_gpu.inputs.texts import costs
+from tgmetrics_gpu.kernels.constants import KEPT, UNKNOWN, VANISHES
+from tgmetrics_gpu.ops.spelling import Spellings
+
+# A row's bytes must fit in 32 bits.
+_LONGEST_TOKEN = 2**13
+
+
+class InexpressibleError(Exception):
+    """A table of bytes cannot stand for this tokenizer's `decode`."""
+
+
+class Tokenizer:
+    """One interface over a transformers tokenizer and a bare `tokenizers.Tokenizer`."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.bare = type(source).__name__ == "Tokenizer" and hasattr(source, "decode_batch")
+        self.fast = source if self.bare else getattr(source, "backend_tokenizer", None)
+        if not self.bare and not all(hasattr(source, name) for name in ("decode", "all_special_ids", "__len__")):
+            hint = " Pass its `tokenizer`." if hasattr(source, "tokenizer") else ""
+            if isinstance(source, str):
+                hint = " Load it with `AutoTokenizer.from_pretrained`, or pass a word rule's name as `tokenize`."
+            elif callable(source) and not hint:
+                hint = " Pass a function that splits text into words as `tokenize`."
+            raise TypeError(f"`tokenizer` must be a Hugging Face tokenizer, got {show(source)}.{hint}")
+
+    def special(self, role: str) -> int | None:
+        return None if self.bare else getattr(self.source, f"{role}_token_id", None)
+
+    def decode(self, ids: list[int]) -> str:
+        options = {} if self.bare else {"clean_up_tokenization_spaces": False}
+        return self.source.decode(ids, skip_special_tokens=True, **options)
+
+    def fingerprint(self) -> Any:
+        """Changes when tokens are added or made special. Quick enough to ask at every update."""
+        if self.fast is None:
+            return len(self.source), tuple(self.source.all_special_ids)
+        return [(id, token.special) for id, token in self.fast.get_added_tokens_decoder().items()]
+
+    def decodes_in_its_own_way(self) -> bool:
+        owners = [owner for owner in type(self.source).__mro__ if {"decode", "_decode"} & vars(owner).keys()]
+        return not self.bare and any(not owner.__module__.startswith("transformers.tokenization_") for owner in owners)
+
+    def tokens(self) -> dict[int, str]:
+        if self.fast is None:
+            return {id: token for token, id in self.source.get_vocab().items()}
+        added = {id: token.content for id, token in self.fast.get_added_tokens_decoder().items()}
+        return {id: token for token, id in self.fast.get_vocab(False).items()} | added
+
+    def fates(self, tokens: dict[int, str]) -> np.ndarray:
+        """VANISHES, KEPT or UNKNOWN for each id."""
+        fates = np.full(max(tokens, default=0) + 1, VANISHES, np.uint8)
+        fates[list(tokens)] = KEPT
+        if self.decodes_in_its_own_way():
+            return fates  # Its special tokens may steer it.
+        if self.fast is None:
+            fates[list(self.source.all_special_ids)] = VANISHES
+        else:
+            fates[[id for id, special in self.fingerprint() if special]] = VANISHES
+        unknown = self.special("unk")
+        if unknown not in (None, *map(self.special, ("bos", "eos", "pad"))) and fates[unknown] == VANISHES:
+            fates[unknown] = UNKNOWN
+        return fates
+
+
+class Table(NamedTuple):
+    spellings: Spellings
+    """With one id past the vocabulary, which spells U+FFFD."""
+    fallback_bytes: torch.Tensor | None
+    """In a vocabulary with byte fallback, each id's byte, or -1."""
+
+
+def _decoder_steps(fast: Any) -> list[str]:
+    """The decoder's steps, if each token's bytes depend only on whether it is the first."""
+    try:
+        decoder = json.loads(fast.decoder.__getstate__()) if fast.decoder else {"type": "Sequence", "decoders": []}
+    except Exception as error:
+        raise InexpressibleError("its decoder is written in Python") from error
+    steps = decoder.get("decoders", [decoder])
+    names = [step["type"] for step in steps]
+    known = r"ByteLevel |((Replace|Metaspace|WordPiece|Strip) )*(ByteFallback )?(Fuse (Strip )?)?"
+    if not re.fullmatch(known, "".join(f"{name} " for name in names)):
+        raise InexpressibleError(f"its decoder is {' + '.join(names)}")
+    if names[-2:] == ["Fuse", "Strip"] and (steps[-1]["start"] > 1 or steps[-1]["stop"]):
+        raise InexpressibleError("its decoder strips the whole text")
+    return names
+
+
+def _byte_level(tokens: list[str]) -> list[bytes]:
+    """Printable bytes stand for themselves, and the others take the code points from 256 on."""
+    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    to_byte = {256 + at: byte for at, byte in enumerate(sorted(set(range(256)) - set(printable)))}
+    alphabet = set(map(chr, [*printable, *to_byte]))
+    return [
+        token.translate(to_byte).encode("latin-1") if alphabet.issuperset(token) else token.encode() for token in tokens
+    ]
+
+
+def _by_asking(fast: Any, tokens: list[str]) -> tuple[list[bytes], list[bytes]]:
+    """What the decoder makes of each token after another one, and alone."""
+    decode = fast.decoder.decode if fast.decoder else " ".join
+    lead = len(decode(["a"]))
+    return [decode(["a", token])[lead:].encode() for token in tokens], [decode([token]).encode() for token in tokens]
+
+
+def build_table(tokenizer: Tokenizer, tokens: dict[int, str], size: int) -> Table:
+    if tokenizer.fast is None:
+        raise InexpressibleError("it is not backed by the tokenizers package")
+    if tokenizer.decodes_in_its_own_way():
+        raise InexpressibleError("it has a `decode` of its own")
+    steps, listed = _decoder_steps(tokenizer.fast), [tokens.get(id, "") for id in range(size)]
+    later, first = (_byte_level(listed),) * 2 if steps == ["ByteLevel"] else _by_asking(tokenizer.fast, listed)
+
+    fallback = None
+    if "ByteFallback" in steps:
+        fallback = np.full(size, -1, np.int32)
+        for id, token in enumerate(listed):
+            if re.fullmatch("<0x[0-9A-Fa-f]{2}>", token):
+                fallback[id] = byte = int(token[3:5], 16)
+                if byte >= 0x80:
+                    later[id] = first[id] = bytes([byte])
+
+    entries = [*later, "\ufffd".encode(), *first, "\ufffd".encode()]
+    sizes = np.fromiter(map(len, entries), np.int64, len(entries))
+    if sizes.max() > _LONGEST_TOKEN:
+        raise InexpressibleError(f"it has a token of {sizes.max():,} bytes")
+    data, places = np.frombuffer(bytearray().join(entries), np.uint8), np.r_[0, sizes.cumsum()]
+    spellings = Spellings(*map(torch.from_numpy, (data, places.astype(np.int32), costs(data, places))))
+    return Table(spellings, None if fallback is None else torch.from_numpy(fallback))
+
+
+def sample_rows(fates: np.ndarray, table: Table) -> list[list[int]]:
+    """Rows in which to compare the table with `decode`: every id once, and short rows with special ids."""
+    rng = random.Random(0)
+    ids = rng.sample(range(len(fates)), len(fates))
+    rows = [ids[at : at + 128] for at in range(0, len(ids), 128)]
+    pools = [ids, np.flatnonzero(fates != KEPT).tolist() or ids]
+    if table.fallback_bytes is not None:
+        pools += [np.flatnonzero(table.fallback_bytes.numpy() >= 0).tolist() or ids] * 2
+    return rows + [[rng.choice(rng.choice(pools)) for _ in range(rng.randint(1, 5))] for _ in range(300)]

@@ -1,0 +1,111 @@
+"""A metric's word rule, and the rows of word ids that it makes of a text."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu.inputs.characters import to_code_points
+from tgmetrics_gpu.inputs.layout import check_width
+from tgmetrics_gpu.inputs.rules import RULES, rule_tables
+from tgmetrics_gpu.inputs.texts import Passage
+from tgmetrics_gpu.kernels.constants import MAX_WIDTH
+from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.words import Split, word_terms
+
+# What `keep_eos` puts at the end of a row of words. Like any other id, it is some word's with a chance of 2^-64.
+EOS_WORD = 1
+
+# A callable is known by what it does to this. Changing it renames saved state.
+_SAMPLE = "The U.S. cats' e-mail isn't $1,000.50 (running)!  \u00c9t\u00e9\t\u4e2d\u6587\u3002\nA_b &amp; 3-4"
+
+
+def _lay_out(words: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
+    """The words' ids, their code points end to end, and each one's span in those."""
+    points = torch.from_numpy(to_code_points("".join(words)))
+    sizes = np.fromiter(map(len, words), np.int64, len(words))
+    ends = sizes.cumsum()
+    places = torch.from_numpy(np.arange(len(points)) - (ends - sizes).repeat(sizes))
+    spans = torch.from_numpy(np.stack([ends - sizes, ends], 1))
+    return torch.nn.functional.pad(word_terms(points, places).cumsum(0), (1, 0))[spans].diff()[:, 0], points, spans
+
+
+def word_ids(words: Sequence[str]) -> Tensor:
+    """The ids that the kernels give these words, in any process."""
+    return _lay_out(words)[0]
+
+
+class Words(NamedTuple):
+    rows: Rows
+    split: Split
+
+
+class WordRule(NamedTuple):
+    tokenize: str | Callable[[str], Any]
+    lowercase: bool
+
+    @classmethod
+    def choose(cls, tokenize: Any, lowercase: Any, default: "WordRule") -> "WordRule":
+        """From the options, either of which may be None."""
+        if tokenize is None:
+            tokenize = default.tokenize
+        elif hasattr(tokenize, "decode") and not isinstance(tokenize, bytes):
+            raise TypeError("`tokenize` is the word rule, and got a tokenizer. Pass that as `tokenizer`.")
+        elif not callable(tokenize) and not (isinstance(tokenize, str) and tokenize in RULES):
+            raise ValueError(
+                f"`tokenize` must be one of {', '.join(map(repr, RULES))} or a callable, got {_checks.show(tokenize)}."
+            )
+        if lowercase is None:
+            lowercase = default.lowercase or (isinstance(tokenize, str) and RULES[tokenize].lowercase)
+        return cls(tokenize, _checks.flag("lowercase", lowercase))
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.tokenize, str):
+            return self.tokenize
+        label = getattr(self.tokenize, "__name__", type(self.tokenize).__name__)
+        return f"{label}()[{hashlib.sha256(ascii(self._call(_SAMPLE)).encode()).hexdigest()[:8]}]"
+
+    def _call(self, text: str) -> list[str]:
+        assert callable(self.tokenize)
+        result = self.tokenize(text.lower() if self.lowercase else text)
+        if isinstance(result, str):
+            return result.split()
+        words = list(result) if isinstance(result, Iterable) else [result]
+        if not all(isinstance(word, str) for word in words):
+            raise TypeError(f"`tokenize` must return a list of words or a spaced string, got {_checks.show(result)}.")
+        return [word for word in words if word]
+
+    def _split_on_host(self, passage: Passage) -> Split:
+        # Each row gets an empty word at its end, which is the free slot.
+        rows = [[*(self._call(text) if text else ()), ""] for text in passage.strings()]
+        ids, points, spans = _lay_out([word for row in rows for word in row])
+        sizes = torch.tensor(list(map(len, rows)), dtype=torch.int64, device="cpu")
+        parts = sizes.cumsum(0) - sizes, ids, sizes - 1, sizes < 0, points, spans
+        return Split(*(part.to(passage.text.data.device) for part in parts))
+
+    def apply(self, passage: Passage, backend: str, spelled: bool = False) -> Words:
+        """`spelled` keeps the words' characters, for stems and the like."""
+        device, limits = passage.text.data.device, None
+        if isinstance(self.tokenize, str):
+            split = ops.split_words(passage.text, rule_tables(self.tokenize, self.lowercase, device), spelled, backend)
+            if passage.limits is not None:
+                limits = passage.limits[0 if RULES[self.tokenize].splits_letters else 1]
+        else:
+            split = self._split_on_host(passage)
+        if limits is None or limits.max(initial=0) >= MAX_WIDTH:
+            limits = split.lengths.cpu().numpy()
+
+        lengths = split.lengths
+        if passage.ended is not None:
+            split.words.index_fill_(0, split.starts + lengths, EOS_WORD)
+            # A string has no EOS, and is taken to be finished.
+            lengths, limits = lengths + (passage.ended.flatten() if passage.ended.ndim else lengths > 0), limits + 1
+        check_width(passage.name, int(limits.max(initial=0)), "words")
+        bounds = limits.reshape(passage.shape) if limits.ndim else None
+        starts, lengths = split.starts.view(passage.shape), lengths.view(passage.shape)
+        return Words(Rows(split.words, starts, lengths, int(limits.max(initial=0)), bounds), split)
