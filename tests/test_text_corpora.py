@@ -51,7 +51,7 @@ def decoder(tokenizer):
 def published_cases(system, metric):
     """Predictions, references and the published figure: against all references, and against each."""
     preds, refs = corpus(f"mt/wmt22.{system}.jsonl")
-    figures = json.loads(data_file("mt/published.json").read_text())[f"wmt22.{system}.jsonl"]
+    figures = json.loads(data_file("mt/published.json").read_text())[f"wmt22.{system}.jsonl"]["published"]
     yield preds, refs, figures[f"{metric}-all"] / 100
     for slot, letter in enumerate("AB" if system.startswith("de") else "BA"):
         yield preds, [[row[slot]] for row in refs], figures[f"{metric}-{letter}"] / 100
@@ -84,6 +84,9 @@ def test_other_families_equal_the_tools_on_the_decoded_text(name):
         if rule == "zh" and "t5" in name:
             continue  # It has no Chinese.
         ids = encoded(tokenizer, preds[:600], refs[:600])
+        # A reference of unknown tokens alone is absent here, and to sacrebleu a text of length 0.
+        whole = [all(text.strip() for text in decode(row)) for row in ids[1]]
+        ids = [side[torch.tensor(whole)] for side in ids]
         preds, refs = decode(ids[0]), [decode(row) for row in ids[1]]
         wanted = sacrebleu.BLEU(tokenize=rule, force=True).corpus_score(preds, peers.transposed(refs)).score / 100
         assert bleu(*ids, tokenizer=tokenizer, tokenize=rule).item() == pytest.approx(wanted, abs=1e-6)

@@ -60,7 +60,7 @@ def test_the_bound_that_sizes_kernels_holds(engine, rule):
     [
         ("I can't; it's John's, isn't it?", "i ca n't it 's john 's is n't it"),
         ('They\u2019ve said: "We cannot, we\'re gonna go..."', "they 've said we can not we 're gon na go"),
-        ("A well-known pub (\u00a320-25) -- 5/5, 3.5 of 1,000.", "a well-known pub ( \u00a3 20-25 ) 5/5 3.5 of 1,000"),
+        ("A well-known pub (\u00a320-25) -- 5/5, 3.5 of 1,000.", "a well-known pub ( # 20-25 ) 5/5 3.5 of 1,000"),
         ("'Soup' at 5 o'clock, 10:30; scannot wannabe", "soup at 5 o'clock 10:30 scannot wannabe"),
         ("the dogs' bowl is n't -5 or .5 %", "the dogs bowl is n't -5 or .5 %"),
     ],

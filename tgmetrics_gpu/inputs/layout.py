@@ -37,6 +37,8 @@ class Strings(NamedTuple):
     strings: list[str]
     """One for each place in `shape`. An empty one fills each unused slot."""
     shape: tuple[int, ...]
+    memo: dict
+    """What readers have made of these strings."""
 
 
 class Leaves(NamedTuple):
@@ -144,7 +146,7 @@ def _strings(side: Side, leaves: Leaves, mask: Any) -> Strings:
     places = leaves.spread(np.arange(1, len(strings) + 1), side.nested)
     if places.size > len(strings):
         strings = [strings[place - 1] if place else "" for place in places.flatten().tolist()]
-    return Strings(strings, places.shape)
+    return Strings(strings, places.shape, {})
 
 
 def _ragged_rows(side: Side, leaves: Leaves, mask: Any, device: torch.device) -> RawRows:
@@ -192,6 +194,8 @@ def _dense_rows(side: Side, value: Any, mask: Any, device: torch.device) -> RawR
 
 def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[RawRows | Strings, bool]:
     """The rows, and whether they are ids that may be padded."""
+    if isinstance(value, Strings) and mask is None:
+        return value, False
     value, mask = _as_list(value), _as_list(mask)
     if not isinstance(value, _SEQUENCES):
         raw = _dense_rows(side, value, mask, device)
@@ -205,6 +209,11 @@ def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[
         isinstance(text, _ARRAYS) and len(text) == raw.width for text in leaves.texts
     )
     return raw, (leaves.padded or unbound) and raw.width > 0
+
+
+def prepare(side: Side, texts: list[Any]) -> Strings:
+    """Strings that metrics take in place of `texts`, and then encode and split only once."""
+    return _strings(side, _leaves(side, side.name, texts), None)
 
 
 def check_width(name: str, width: int, unit: str) -> None:

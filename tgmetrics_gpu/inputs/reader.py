@@ -168,9 +168,11 @@ class Reader:
         ended = {side.name: torch.ones((), dtype=torch.bool, device="cpu") for side in raws if self.keep_eos}
         for side, raw in raws.items():
             if isinstance(raw, RawRows) and unit == WORDS and not raw.ids.numel():
-                raw = Strings([""] * torch.Size(raw.shape).numel(), raw.shape)
+                raw = Strings([""] * torch.Size(raw.shape).numel(), raw.shape, {})
             if isinstance(raw, Strings):
-                passages[side.name] = texts.from_strings(side.name, *raw, device)
+                if device not in raw.memo:
+                    raw.memo[device] = texts.from_strings(side.name, raw.strings, raw.shape, device)
+                passages[side.name] = raw.memo[device]
                 continue
             layout.check_width(side.name, raw.width, "tokens")
             leading_eos_ends = raw.mask is not None or (after_prompt and side == PREDS)

@@ -139,6 +139,8 @@ RULES = {
         _treebank,
         (
             Rewrite("\u2019", "'"),
+            Rewrite("\u00a3", "#"),
+            Rewrite("\u20ac", "$"),
             Rewrite("&amp;", "&"),
             Rewrite("&quot;", '"'),
             *(Rewrite(put.replace("|", ""), put, c.AT_WORD_END) for put in _CLITICS),

@@ -22,6 +22,8 @@ class Passage(NamedTuple):
     shape: tuple[int, ...]
     limits: np.ndarray | None
     """Off the CPU: the most bytes and the most `word_starts` in each text, or in any. Kernels are sized by these."""
+    memo: dict
+    """What word rules have made of it."""
     ended: Tensor | None = None
     """With `keep_eos`, the rows of ids that had one. For strings, a 0-d True."""
 
@@ -58,7 +60,7 @@ def from_strings(name: str, strings: list[str], shape: tuple[int, ...], device: 
     data = np.frombuffer(bytearray(b"\0").join([*parts, b""]), np.uint8)
     offsets = np.r_[0, (sizes + 1).cumsum()]
     limits = None if device.type == "cpu" else np.stack([sizes, (costs(data, offsets) >> 32) - 1])
-    return Passage(name, Text(torch.from_numpy(data), torch.from_numpy(offsets), True).to(device), shape, limits)
+    return Passage(name, Text(torch.from_numpy(data), torch.from_numpy(offsets), True).to(device), shape, limits, {})
 
 
 def read_back(sizes: Tensor) -> list[list[int]]:
@@ -82,5 +84,5 @@ def from_ids(sides: dict[str, Rows], table: Spellings, backend: str) -> dict[str
         _check_size(name, most_bytes - 1)
         text = Text(ops.spell(rows, table, offsets[name], total, backend), offsets[name], False)
         limits = None if text.data.is_cpu else np.array([max(most_bytes - 1, 0), most_cost >> 32])
-        passages[name] = Passage(name, text, tuple(rows.lengths.shape), limits)
+        passages[name] = Passage(name, text, tuple(rows.lengths.shape), limits, {})
     return passages

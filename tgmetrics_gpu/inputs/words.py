@@ -90,6 +90,13 @@ class WordRule(NamedTuple):
 
     def apply(self, passage: Passage, backend: str, spelled: bool = False) -> Words:
         """`spelled` keeps the words' characters, for stems and the like."""
+        if callable(self.tokenize):
+            return self._apply(passage, backend, spelled)
+        if (key := (self, backend, spelled, passage.ended is None)) not in passage.memo:
+            passage.memo[key] = self._apply(passage, backend, spelled)
+        return passage.memo[key]
+
+    def _apply(self, passage: Passage, backend: str, spelled: bool) -> Words:
         device, limits = passage.text.data.device, None
         if isinstance(self.tokenize, str):
             split = ops.split_words(passage.text, rule_tables(self.tokenize, self.lowercase, device), spelled, backend)
