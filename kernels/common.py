@@ -8,14 +8,16 @@ from typing import Any
 import triton
 
 
-def kernel(function: Callable[..., None]) -> Any:
-    """`triton.jit`, specialised on dtypes and compile-time constants alone.
+def kernel(function: Callable[..., None] | None = None, aligned: tuple[str, ...] = ()) -> Any:
+    """`triton.jit`, specialised on dtypes, compile-time constants and the alignment of the `aligned` pointers alone.
 
     Triton would otherwise compile again whenever a size becomes 1 or a multiple of 16, or a pointer
     changes alignment, and sizes change at every training step.
     """
-    parameters = inspect.signature(function).parameters
-    return triton.jit(function, do_not_specialize=[name for name in parameters if not name.isupper()])
+    if function is None:
+        return functools.partial(kernel, aligned=aligned)
+    names = [name for name in inspect.signature(function).parameters if not name.isupper() and name not in aligned]
+    return triton.jit(function, do_not_specialize=names)
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -24,14 +26,24 @@ def ceil_div(a: int, b: int) -> int:
 
 
 @functools.cache
-def _is_nvidia(driver: Any) -> bool:
-    return driver.get_current_target().backend == "cuda"
+def interpreted() -> bool:
+    """Triton decides this when it defines a kernel, so the first answer stands."""
+    return bool(triton.knobs.runtime.interpret)
+
+
+@functools.cache
+def _backend_of(driver: Any) -> str:
+    return driver.get_current_target().backend
+
+
+def is_nvidia() -> bool:
+    return not interpreted() and _backend_of(triton.runtime.driver.active) == "cuda"
 
 
 def launch_options(warps: int, registers: int | None = None) -> dict[str, Any]:
     """`registers` is a thread's allowance. Without one, NVIDIA's assembler may spill to fit in more blocks."""
     # Triton's default for fusion depends on its release, and some releases warn unless it is stated.
     options = {"num_warps": warps, "enable_fp_fusion": True}
-    if registers and not triton.knobs.runtime.interpret and _is_nvidia(triton.runtime.driver.active):
+    if registers and is_nvidia():
         options["maxnreg"] = registers
     return options

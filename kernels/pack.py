@@ -88,6 +88,7 @@ def _pack_kernel(
         real = live & (eos == 0) & (dropped == 0)
         if vocabulary_ptr is not None:
             fate = tl.load(vocabulary_ptr + ids, mask=real & (ids >= 0) & (ids < vocabulary), other=0)
+            fate = tl.where(real & (ids >= vocabulary), _UNKNOWN, fate)
             real = fate == _KEPT
 
         before = length + tl.cumsum(real.to(tl.int32), 0) - real.to(tl.int32)

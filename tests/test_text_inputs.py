@@ -21,6 +21,11 @@ def test_any_container_and_any_number_of_references():
     assert bleu(["a b c"] * 2, [REFS[0]], num_return_sequences=2, n_gram=1).item() == pytest.approx(2 / 3)
 
 
+def test_a_reference_given_as_its_words_is_warned_of():
+    with pytest.warns(tg.ScoreWarning, match="join them with spaces"):
+        bleu(["a b c"], [["a", "b", "c"]])
+
+
 def test_empty_texts():
     with pytest.warns(tg.ScoreWarning, match="2 rows had no reference"):
         assert bleu(["", "a", "a", "a"], ["a", [], "", "a"], reduction="none").tolist() == [0, 0, 0, 1]
@@ -39,6 +44,9 @@ def test_empty_texts():
         ({"preds": [b"a", b"b"]}, "Decode bytes first"),
         ({"target": [[b"a"], [b"b"]]}, "Decode bytes first"),
         ({"preds": [["a", "b"], ["c"]]}, "Join words with spaces"),
+        ({"preds": [["a"], ["b"]]}, "out of its list"),
+        ({"target": [[["a", "b"]], [["c"]]]}, "Join words with spaces"),
+        ({"preds": {"input_ids": IDS}}, "Pass its `input_ids`"),
         ({"preds": ["a", [1]]}, "mixes strings and token ids"),
         ({"target": [["a", "b"]]}, "2 rows, but `target` has 1.*transposed"),
         ({"preds": IDS}, "`target` holds strings, but `preds` holds bare ids. Pass their `tokenizer`"),
@@ -86,6 +94,7 @@ def test_what_needs_text_is_refused_on_ids(option):
         ({"tokenize": len}, "must return a list of words"),
         ({"tokenizer": "gpt2"}, "from_pretrained"),
         ({"tokenizer": str.split}, "as `tokenize`"),
+        ({"tokenizer": dict}, "got the class dict"),
         ({"lowercase": "yes"}, "True or False"),
     ],
 )

@@ -90,6 +90,8 @@ def test_unknown_tokens_in_references_are_warned_of():
     assert bleu(unknown, known, tokenizer=tokenizer, n_gram=1).item() == 1
     with pytest.warns(tg.ScoreWarning, match="1 row of `target` had the tokenizer's unknown token"):
         bleu(known, unknown, tokenizer=tokenizer)
+    with pytest.warns(tg.ScoreWarning, match="2 rows of `target` had .* an id past its vocabulary"):
+        bleu(known, encode(tokenizer, ["The cat"] * 2, [5000]), tokenizer=tokenizer)
 
 
 def _own_decode():

@@ -9,13 +9,15 @@ from tgmetrics_gpu._warnings import BackendWarning, ScoreWarning
 if TYPE_CHECKING:
     from tgmetrics_gpu import functional
     from tgmetrics_gpu.functional.table import NgramTable
-    from tgmetrics_gpu.metrics import BLEUScore, CIDErScore, ROUGEScore
+    from tgmetrics_gpu.metrics import BERTScore, BLEUScore, CIDErScore, Perplexity, ROUGEScore
 
 __all__ = [
+    "BERTScore",
     "BLEUScore",
     "BackendWarning",
     "CIDErScore",
     "NgramTable",
+    "Perplexity",
     "ROUGEScore",
     "ScoreWarning",
     "__version__",

@@ -91,5 +91,5 @@ def assert_no_spills(seen):
     for launch in {id(launch.compiled): launch for launch in seen}.values():
         used = launch.resources()
         assert used["spilled"] == 0, f"{launch.name} {launch.constants} spills: {used}"
-        # The least that any target grants without opting in.
-        assert used["shared"] <= 48 * 1024, f"{launch.name} {launch.constants} needs too much shared memory"
+        # What gfx942 has, which is the least.
+        assert used["shared"] <= 64 * 1024, f"{launch.name} {launch.constants} needs too much shared memory"

@@ -10,10 +10,11 @@ from tgmetrics_gpu import _checks
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.functional.kept import Kept
-from tgmetrics_gpu.functional.scorer import Measured, Result, Scorer, only_scored
+from tgmetrics_gpu.functional.scorer import Measured, Scorer, only_scored
 from tgmetrics_gpu.inputs import Options, SampleOptions
 from tgmetrics_gpu.inputs.notes import COUNTERS, Note, report
 from tgmetrics_gpu.ops.backends import capturing
+from tgmetrics_gpu.ops.rows import Pairs
 
 
 def total(flags: Tensor, statistics: Tensor) -> Tensor:
@@ -25,6 +26,16 @@ def total(flags: Tensor, statistics: Tensor) -> Tensor:
 def must_wait(measured: Measured) -> bool:
     """Whether these rows can only be summed together with all the others."""
     return measured.text is not None or measured.selection.ids is not None
+
+
+def settle_share(scorer: Scorer, kept: Kept, share: int, shares: int) -> Tensor:
+    """The sums of one of several equal shares of rows that waited for the corpus."""
+    flags, corpus = kept.once_each()
+    assert kept.text is not None
+    assert corpus is not None
+    mine = flags.nonzero()[:, 0].tensor_split(shares)[share]
+    pairs = Pairs(*(rows.select(mine.cpu().numpy()) for rows in kept.text))
+    return total(flags[mine], only_scored(scorer.corpus_statistics(pairs, corpus), flags[mine]))
 
 
 def settle(scorer: Scorer, kept: Kept) -> tuple[Tensor, Tensor]:
@@ -47,13 +58,19 @@ def corpus_values(scorer: Scorer, sums: Tensor) -> Tensor:
     return scorer.formula(sums[COUNTERS:], sums[Note.SCORED, None], per_sample=False).float()
 
 
+def _report(scorer: Scorer, sums: Tensor) -> None:
+    counts = sums.tolist()
+    scorer.check(counts[COUNTERS:])
+    report(counts[:COUNTERS])
+
+
 def conclude(scorer: Scorer, sums: Tensor) -> Tensor:
     """Report what the counters show, and apply the formula on the CPU, where every rank gets the same bits."""
     sums = sums.cpu()
-    counts = sums[:COUNTERS].tolist()
-    report(counts)
-    if not counts[Note.SCORED]:
-        warn(f"There is no data to score, so {scorer.name} is 0. Was `update()` called, with rows that count?")
+    _report(scorer, sums)
+    if not sums[Note.SCORED]:
+        value = scorer.without_data
+        warn(f"There is no data to score, so {scorer.name} is {value}. Was `update()` called, with rows that count?")
     return corpus_values(scorer, sums)
 
 
@@ -66,7 +83,7 @@ def check_output(scorer: Scorer, output: str | None) -> str | None:
 @outside_compile
 def evaluate(
     scorer: Scorer, preds: Any, target: Any, options: Any, reduction: str, output: str | None = None
-) -> Result:
+) -> Any:
     """Score one batch."""
     per_sample = _checks.choice("reduction", reduction, ("corpus", "none")) == "none"
     output = check_output(scorer, output)
@@ -78,11 +95,11 @@ def evaluate(
         return scorer.result(values, output)
 
     if readable:
-        report(sums[:COUNTERS].tolist())
+        _report(scorer, sums)
     if scorer.needs_corpus and len(statistics):
         warn(
-            f"Per-sample {scorer.name} without `table` depends on the other rows of the batch. "
-            "For stable rewards, pass `table=NgramTable.fit(references, ...)`."
+            f"Per-sample {scorer.name} depends on the other rows of the batch. "
+            f"For stable rewards, pass {scorer.frozen_by}."
         )
     rows = (measured.flags & (1 << Note.SCORED)).unsqueeze(1)
     return scorer.result(scorer.formula(statistics, rows, per_sample=True).float(), output)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.functional.scorer import Measured
 from tgmetrics_gpu.inputs.notes import COUNTERS, Note
-from tgmetrics_gpu.ops.ngrams import mix
+from tgmetrics_gpu.ops.ngrams import hash_rows, mix
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 
 # Flags beyond the notes. A group's references enter the corpus once, through its first row that counts.
@@ -73,7 +73,7 @@ class Kept(NamedTuple):
     def _hashes(self) -> Tensor:
         columns = [self.flags.unsqueeze(1), self.statistics]
         if self.text is not None:
-            preds, refs = map(_hash_rows, self.text)
+            preds, refs = map(hash_rows, self.text)
             columns += [preds.unsqueeze(1), refs.sum(1, keepdim=True)]
         contents = torch.cat(columns, 1)
         return mix(contents + mix(torch.arange(contents.shape[1], device=contents.device))).sum(1)
@@ -89,15 +89,6 @@ class Kept(NamedTuple):
         for name in names:
             repeats &= name == name[before]
         return repeats, hashes != hashes[before]
-
-
-def _hash_rows(rows: Rows) -> Tensor:
-    """A hash of each row's tokens, 0 for none."""
-    rows = rows.compact()
-    starts, lengths = rows.starts.flatten(), rows.lengths.flatten()
-    position = torch.arange(len(rows.tokens), device=starts.device) - starts.repeat_interleave(lengths)
-    running = torch.nn.functional.pad(mix(rows.tokens + mix(position + 1)).cumsum(0), (1, 0))
-    return mix(running[starts + lengths] - running[starts]).view_as(rows.lengths)
 
 
 def encode(kept: Kept) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu.functional._bert_score import BertScorer, bert_score
 from tgmetrics_gpu.functional._bleu import BleuScorer, bleu
 from tgmetrics_gpu.functional._cider import CiderScorer, cider
 from tgmetrics_gpu.functional._rouge import RougeScorer, rouge
@@ -15,6 +16,7 @@ _METRICS: dict[str, tuple[Callable, Callable[..., Scorer]]] = {
     "bleu": (bleu, BleuScorer),
     "rouge": (rouge, RougeScorer),
     "cider": (cider, CiderScorer),
+    "bert_score": (bert_score, BertScorer),
 }
 TEXT_METRICS = tuple(_METRICS)
 

@@ -2,6 +2,7 @@
 
 import abc
 import hashlib
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -49,6 +50,11 @@ class Scorer(abc.ABC):
     """The names of the results, unless the result is one number."""
     needs_corpus = False
     """Whether the statistics depend on all references, so that rows are kept until the end."""
+    frozen_by = "`table=NgramTable.fit(references, ...)`"
+    """What to pass so that they do not."""
+    costly = False
+    """Whether such rows are so slow to score that ranks should share the work."""
+    without_data = "0"
     likely_unit = IDS
     """The unit that the options point to, before there is data."""
     opaque: object = None
@@ -69,6 +75,9 @@ class Scorer(abc.ABC):
     def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
         """The statistics of `pairs`, given every sample's references. Only if `needs_corpus`."""
         raise NotImplementedError
+
+    def check(self, sums: Sequence[int]) -> None:  # noqa: B027
+        """Raise if the summed statistics show that there can be no score."""
 
     def result(self, values: Tensor, output: str | None) -> Result:
         if not self.keys:

@@ -1,7 +1,7 @@
 """Finding the rows in `preds` or `target`, whether they come as one tensor or as nested lists."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._checks import show
+from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.inputs.notes import Note
 from tgmetrics_gpu.inputs.tensors import as_tensor
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH
@@ -89,7 +90,9 @@ def _wrong_row(side: Side, name: str, index: int, row: Any) -> TypeError:
         hint = " Decode bytes first."
     elif any(part is None or (isinstance(part, float) and part != part) for part in parts):
         hint = ' For a missing text, pass "" or [].'
-    elif any(isinstance(part, str) for part in parts) and not side.nested:
+    elif len(parts) == 1 and isinstance(parts[0], str):
+        hint = " Take the string out of its list."
+    elif any(isinstance(part, str) or (isinstance(part, _SEQUENCES) and str in map(type, part)) for part in parts):
         hint = " Join words with spaces, and pass `tokenize='none'`."
     elif index == 0 and np.isscalar(row):
         hint = f" For a single row, pass `[{name}]`."
@@ -169,6 +172,8 @@ def _ragged_rows(side: Side, leaves: Leaves, mask: Any, device: torch.device) ->
 def _dense_rows(side: Side, value: Any, mask: Any, device: torch.device) -> RawRows:
     if not isinstance(value, _ARRAYS):
         hint = " Pass its `sequences`." if hasattr(value, "sequences") else ""
+        if isinstance(value, Mapping):
+            hint = " Pass its `input_ids`." if "input_ids" in value else hint or " Pass a list, in the other side's order."
         hint = f" For a single text, pass `[{side.name}]`." if isinstance(value, str) else hint
         raise TypeError(f"`{side.name}` must be {side.forms}, got {show(value)}.{hint}")
     ids = as_tensor(side.name, value, device)
@@ -214,6 +219,14 @@ def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[
 def prepare(side: Side, texts: list[Any]) -> Strings:
     """Strings that metrics take in place of `texts`, and then encode and split only once."""
     return _strings(side, _leaves(side, side.name, texts), None)
+
+
+def warn_of_word_lists(preds: RawRows | Strings, refs: RawRows | Strings) -> None:
+    """nltk takes a reference as a list of words. Here that would be many references of one word."""
+    if not (isinstance(preds, Strings) and isinstance(refs, Strings) and refs.shape[1] > 2):
+        return
+    if not any(" " in text for text in refs.strings) and all(" " in text for text in preds.strings[:8]):
+        warn("Every reference in `target` is a single word. If those are the words of one text, join them with spaces.")
 
 
 def check_width(name: str, width: int, unit: str) -> None:

@@ -21,6 +21,7 @@ class Note(enum.IntEnum):
     IN_WORDS = 6
     UNKNOWN_IN_TARGET = 7
     LOST_LETTERS = 8
+    TRUNCATED = 9
 
 
 _WARNINGS = {
@@ -43,11 +44,12 @@ _WARNINGS = {
         "with `num_return_sequences`, give one id for each row of `target`."
     ),
     Note.UNKNOWN_IN_TARGET: (
-        "{rows} of `target` had the tokenizer's unknown token, so part of a reference was lost. "
-        "Pass the references as strings."
+        "{rows} of `target` had the tokenizer's unknown token, or an id past its vocabulary, so part of a "
+        "reference was lost. Pass the references as strings, and check that the ids come from this tokenizer."
     ),
+    Note.TRUNCATED: "{rows} had a text past the encoder's `max_length`, which was truncated.",
     Note.LOST_LETTERS: (
-        "{rows} had letters outside a-z, which the `rouge` rule drops, as rouge_score does. "
+        "{rows} had letters outside a-z, which the `rouge` rule drops. A reference of those alone is absent. "
         "Pass `tokenize='unicode'` to score them."
     ),
 }

@@ -33,6 +33,7 @@ class Sides(NamedTuple):
     notes: dict[str, Notes]
     unit: str | None
     """None if there is nothing to tell it by."""
+    device: torch.device
 
 
 class Batch(NamedTuple):
@@ -53,6 +54,7 @@ class Reader:
         table_unit: The unit of the table that it scores by.
         needs_text: What in the metric cannot work on bare ids, if anything.
         spelled: Whether the metric looks at the characters of words.
+        bare_ids_too: Whether bare ids may stand beside strings, for a metric that can make ids of those.
     """
 
     def __init__(
@@ -62,9 +64,10 @@ class Reader:
         table_unit: str | None = None,
         needs_text: str | None = None,
         spelled: bool = False,
+        bare_ids_too: bool = False,
     ) -> None:
         _checks.known_options(options, InputOptions.__annotations__)
-        self.backend, self.spelled = backend_name(options.get("backend")), spelled
+        self.backend, self.spelled, self.bare_ids_too = backend_name(options.get("backend")), spelled, bare_ids_too
         self.rule = units.choose_rule(options, default_rule, table_unit)
         self.needs_text = units.asks_for_words(options, table_unit) or needs_text
         self.needs_ids = table_unit == IDS
@@ -107,17 +110,18 @@ class Reader:
         """Lists and arrays go to the device of the tensors among the arguments, or else to `home`."""
         sides, selection = self.read_sides(preds, target, options, home)
         rows, words = self._rows(sides)
-        notes = sides.notes[PREDS.name]
-        for note, marked in sides.notes[TARGET.name].items():
-            marked = marked if selection.group == 1 else marked.repeat_interleave(selection.group)
-            notes[note] = notes[note] | marked if note in notes else marked
         pairs = Pairs(rows[0], rows[1].repeat(selection.group))
-        return Batch(pairs, notes, selection, sides.unit, tuple(sides.passages.values()), words)
+        return Batch(
+            pairs, merge_notes(sides, selection.group), selection, sides.unit, tuple(sides.passages.values()), words
+        )
 
     def read_references(self, target: Any, mask: Any, home: torch.device) -> tuple[Rows, Notes, str | None]:
-        device = find_device(target, mask) or home
-        sides = self._pack({TARGET: self._raw(TARGET, target, mask, device)}, device, False)
+        sides = self.reference_sides(target, mask, home)
         return self._rows(sides)[0][0], sides.notes[TARGET.name], sides.unit
+
+    def reference_sides(self, target: Any, mask: Any, home: torch.device, name: str = TARGET.name) -> Sides:
+        device, side = find_device(target, mask) or home, TARGET._replace(name=name)
+        return self._pack({side: self._raw(side, target, mask, device)}, device, False)
 
     def read_sides(
         self, preds: Any, target: Any, options: SampleOptions, home: torch.device
@@ -129,6 +133,7 @@ class Reader:
         raw_refs = self._raw(TARGET, target, options.get("target_mask"), device)
         rows = raw_preds.shape[0]
         layout.check_counts(rows, raw_refs.shape, group)
+        layout.warn_of_word_lists(raw_preds, raw_refs)
         selection = Selection.read(options.get("sample_mask"), options.get("sample_ids"), rows, group, device)
 
         bad_lengths = None
@@ -155,7 +160,7 @@ class Reader:
         ids = [side.name for side, raw in raws.items() if isinstance(raw, RawRows) and raw.ids.numel()]
         if strings and self.needs_ids:
             raise ValueError(f"`{strings[0]}` holds strings, but `table` holds ids. Pass ids, or fit it on strings.")
-        if ids and self.tokenizer is None and (strings or self.needs_text):
+        if ids and self.tokenizer is None and (self.needs_text or (strings and not self.bare_ids_too)):
             reason = f"`{strings[0]}` holds strings" if strings else f"{self.needs_text} needs text"
             raise ValueError(f"{reason}, but `{ids[0]}` holds bare ids. Pass their `tokenizer`, or pass strings.")
         return WORDS if strings or self.needs_text else IDS if ids else None
@@ -189,8 +194,12 @@ class Reader:
 
         if vocabulary is not None and ids:
             passages, ids = passages | vocabulary.spell(ids, self.backend), {}
-        passages = {side.name: passages[side.name]._replace(ended=ended.get(side.name)) for side in raws if passages}
-        return Sides(ids, passages, notes, unit)
+        passages = {
+            side.name: passages[side.name]._replace(ended=ended.get(side.name))
+            for side in raws
+            if side.name in passages
+        }
+        return Sides(ids, passages, notes, unit, device)
 
     def _rows(self, sides: Sides) -> tuple[list[Rows], tuple[Words, ...]]:
         if sides.ids:
@@ -200,6 +209,15 @@ class Reader:
             for (name, passage), side in zip(sides.passages.items(), words, strict=True):
                 sides.notes[name][Note.LOST_LETTERS] = _by_row(side.split.reports.view(passage.shape))
         return [side.rows for side in words], words
+
+
+def merge_notes(sides: Sides, group: int) -> Notes:
+    """The notes of each prediction and of its references."""
+    notes = dict(sides.notes[PREDS.name])
+    for note, marked in sides.notes[TARGET.name].items():
+        marked = marked if group == 1 else marked.repeat_interleave(group)
+        notes[note] = notes[note] | marked if note in notes else marked
+    return notes
 
 
 def _by_row(marks: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Turning one argument into an integer or boolean tensor on the batch's device."""
+"""Turning one argument into a tensor on the batch's device."""
 
 import array
 from typing import Any
@@ -10,6 +10,7 @@ from torch import Tensor
 from tgmetrics_gpu._checks import show
 
 _INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
+_FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 
 
 def find_device(*values: Any) -> torch.device | None:
@@ -21,6 +22,14 @@ def find_device(*values: Any) -> torch.device | None:
         if isinstance(value, Tensor):
             return value.device
     return None
+
+
+def _check_device(name: str, value: Tensor, device: torch.device) -> None:
+    if value.device != device:
+        raise ValueError(
+            f"`{name}` is on {value.device}, but other inputs are on {device}. "
+            f"Move them to one device, such as with `{name}.to('{device}')`."
+        )
 
 
 def _wrong_type(name: str, value: Any, is_mask: bool) -> TypeError:
@@ -53,11 +62,7 @@ def _from_list(name: str, values: list | tuple, is_mask: bool) -> np.ndarray:
 def as_tensor(name: str, value: Any, device: torch.device, *, is_mask: bool = False) -> Tensor:
     """A tensor is checked and returned as it is. Arrays and lists are copied to the device."""
     if isinstance(value, Tensor):
-        if value.device != device:
-            raise ValueError(
-                f"`{name}` is on {value.device}, but other inputs are on {device}. "
-                f"Move them to one device, such as with `{name}.to('{device}')`."
-            )
+        _check_device(name, value, device)
         if value.layout != torch.strided or value.is_nested:
             raise TypeError(f"`{name}` must be a dense tensor or a list of rows, got layout {value.layout}.")
         if value.dtype in _INTEGERS or (is_mask and value.dtype == torch.bool):
@@ -79,3 +84,13 @@ def as_tensor(name: str, value: Any, device: torch.device, *, is_mask: bool = Fa
     # PyTorch cannot share an array that is read-only, reversed or in another byte order.
     native = np.dtype(f"{value.dtype.kind}{value.dtype.itemsize}")
     return torch.from_numpy(np.require(value, native, ["C", "W", "A", "E"]).view(native)).to(device)
+
+
+def as_floats(name: str, value: Any, device: torch.device) -> Tensor:
+    """Logits, embeddings or weights, cut off from autograd."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.itemsize <= 8:
+        return torch.from_numpy(np.require(value, f"f{value.itemsize}", ["C", "W", "A", "E"])).to(device)
+    if not isinstance(value, Tensor) or value.dtype not in _FLOATS or value.layout != torch.strided:
+        raise TypeError(f"`{name}` must be a dense tensor of 16, 32 or 64-bit floats, got {show(value)}.")
+    _check_device(name, value, device)
+    return value.detach()

@@ -5,6 +5,7 @@ lists the behaviours that differ.
 """
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -105,10 +106,13 @@ class ScoreMetric(Metric):
     @outside_compile
     def compute(self) -> Any:
         """The score of all rows since the last `reset`, on all ranks. Every rank must call it."""
-        state = self._state
+        state, sums = self._state, None
         if self._to_sync and not self._is_synced and self.distributed_available_fn():
             state = self._combined(state, self.dist_sync_fn, None)
-        values = evaluate.conclude(self.scorer, state.settled(self._device))
+            if self.scorer.costly and state.records and self.scorer.needs_corpus and self.dist_sync_fn is None:
+                work = functools.partial(evaluate.settle_share, self.scorer, state.kept_rows().to(self._device))
+                sums = state.sums + sync.share_out(work, self.process_group, self._device)
+        values = evaluate.conclude(self.scorer, state.settled(self._device) if sums is None else sums)
         return self.scorer.result(values.to(self._device), self.output)
 
     def reset(self) -> None:

@@ -1,4 +1,4 @@
-"""Combining the states of all ranks, in two collectives."""
+"""Combining the states of all ranks, in a fixed number of collectives."""
 
 from collections.abc import Callable
 from typing import Any
@@ -51,3 +51,12 @@ def combine(
     states = [state.cpu() for state in gather(torch.cat([sums.cpu(), records, padding]).to(device), group=group)]
     total = torch.stack([state[: len(sums)] for state in states]).sum(0)
     return total, [state[len(sums) :][:size] for state, size in zip(states, sizes, strict=True) if size]
+
+
+def share_out(work: Callable[[int, int], Tensor], group: Any, home: torch.device) -> Tensor:
+    """The sum over all ranks of `work(rank, ranks)`, on the CPU."""
+    if dist.get_rank(group) < 0:
+        return work(0, 1).cpu()
+    sums = work(dist.get_rank(group), dist.get_world_size(group)).to(_collective_device(group, home))
+    dist.all_reduce(sums, group=group)
+    return sums.cpu()

@@ -4,12 +4,16 @@ Each contract stands beside its PyTorch version. The functions here settle the c
 that no back end meets one, and hand the rest to `dispatch`.
 """
 
+import contextlib
+
 import torch
 from torch import Tensor
 
 from tgmetrics_gpu.ops.backends import dispatch
+from tgmetrics_gpu.ops.cosine import Embeddings
 from tgmetrics_gpu.ops.ngrams import NgramCounts, NgramWeights
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.probes import FLOATS
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.spelling import Spellings
 from tgmetrics_gpu.ops.words import RuleTables, Split, Text
@@ -74,3 +78,30 @@ def split_words(text: Text, rule: RuleTables, spelled: bool, backend: str) -> Sp
         nothing = _zeros(text.data.device, 0)
         return Split(nothing, nothing, nothing, nothing.bool(), nothing.int(), nothing.view(0, 2))
     return dispatch("split_words", backend, text.data.device, 0, text, rule, spelled)
+
+
+def without_autocast(device: torch.device) -> contextlib.AbstractContextManager:
+    """A training loop's mixed precision must not change a score."""
+    if torch.amp.is_autocast_available(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return contextlib.nullcontext()
+
+
+def token_losses(logits: Tensor, target: Tensor, backend: str) -> Tensor:
+    if not target.numel():
+        return torch.zeros_like(target, dtype=torch.float32)
+    # float32 would lose the digits that a user of float64 asked for.
+    backend, kind = ("torch", 0) if logits.dtype == torch.float64 else (backend, FLOATS.index(logits.dtype))
+    return dispatch("token_losses", backend, logits.device, kind, logits, target)
+
+
+def best_cosines(preds: Embeddings, refs: Embeddings, backend: str) -> tuple[Tensor, Tensor]:
+    vectors, shape = preds.vectors, refs.lengths.shape
+    if not (shape.numel() and preds.width and refs.width):
+        rows, columns = (
+            vectors.new_full((*shape, side.width), -torch.inf, dtype=torch.float32) for side in (preds, refs)
+        )
+        return rows, columns
+    backend, kind = ("torch", 0) if vectors.dtype == torch.float64 else (backend, FLOATS.index(vectors.dtype))
+    with without_autocast(vectors.device):
+        return dispatch("best_cosines", backend, vectors.device, kind, preds, refs)

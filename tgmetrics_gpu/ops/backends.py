@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import BackendWarning, warn
-from tgmetrics_gpu.ops import lcs, ngrams, pack, probes, spelling, words
+from tgmetrics_gpu.ops import cosine, lcs, loss, ngrams, pack, probes, spelling, words
 from tgmetrics_gpu.ops.rows import Pairs, Rows, in_pieces
 
 BACKENDS = ("auto", "triton", "numba", "torch")
@@ -25,6 +25,7 @@ class Primitive(NamedTuple):
     probe: Callable[[int], probes.Cases]
     widths: tuple[int, ...]
     """The widest row that each of its kernel's specialisations serves, but the last serves all beyond."""
+    tolerance: float = 0.0
 
     def width_class(self, width: int) -> int:
         """The probe width that runs the same specialisation as `width`."""
@@ -42,6 +43,8 @@ PRIMITIVES = {
     "measure_spelling": Primitive(spelling.measure_spelling, probes.measure_spelling, (600,)),
     "spell": Primitive(spelling.spell, probes.spell, (600,)),
     "split_words": Primitive(words.split_words, probes.split_words, (600,)),
+    "token_losses": Primitive(loss.token_losses, probes.token_losses, (0, 1, 2), 2e-5),
+    "best_cosines": Primitive(cosine.best_cosines, probes.best_cosines, (0, 1, 2), 1e-5),
 }
 
 # Each module has `refusal(device)`, and a function named after each primitive that it implements.
@@ -166,12 +169,20 @@ class KernelMismatchError(RuntimeError):
 
 
 def compare_with_twin(primitive: str, kernel: Callable[..., Any], device: torch.device, width: int) -> None:
-    """Run `kernel` on the device and the twin on the CPU, and raise unless they agree exactly."""
-    twin, probe, _ = PRIMITIVES[primitive]
+    """Run `kernel` on the device and the twin on the CPU, and raise unless they agree: integers exactly."""
+    twin, probe, _, tolerance = PRIMITIVES[primitive]
     for args in probe(width):
         result = kernel(*(arg.to(device) if hasattr(arg, "to") else arg for arg in args))
-        if plain(result) != plain(twin(*args)):
-            raise KernelMismatchError(f"it differs from its PyTorch twin on rows of {width} tokens")
+        with torch.autocast("cpu", enabled=False), torch.device("cpu"):
+            wanted = twin(*args)
+        if not (_close(result, wanted, tolerance) if tolerance else plain(result) == plain(wanted)):
+            raise KernelMismatchError(f"it differs from its PyTorch twin on probe {width}")
+
+
+def _close(result: Any, wanted: Any, tolerance: float) -> bool:
+    if isinstance(wanted, Tensor):
+        return result.shape == wanted.shape and torch.allclose(result.cpu(), wanted, rtol=0, atol=tolerance)
+    return all(_close(*parts, tolerance) for parts in zip(result, wanted, strict=True))
 
 
 def plain(result: Any) -> Any:

@@ -4,22 +4,24 @@ import contextlib
 from collections.abc import Hashable
 
 import torch
-import triton
 from torch import Tensor
 
+from tgmetrics_gpu.kernels import cosine as cosine_kernels
 from tgmetrics_gpu.kernels import lcs as lcs_kernels
+from tgmetrics_gpu.kernels import loss as loss_kernels
 from tgmetrics_gpu.kernels import ngrams as ngram_kernels
 from tgmetrics_gpu.kernels import pack as pack_kernels
 from tgmetrics_gpu.kernels import spelling as spelling_kernels
 from tgmetrics_gpu.kernels import words as word_kernels
+from tgmetrics_gpu.kernels.common import interpreted
+from tgmetrics_gpu.ops import cosine
 from tgmetrics_gpu.ops.ngrams import NgramWeights
 from tgmetrics_gpu.ops.pack import PackRule, RawRows, special_ids
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.spelling import Spellings
 from tgmetrics_gpu.ops.words import RuleTables, Split, Text
 
-# Triton decides this when it defines a kernel, which the imports above did.
-_INTERPRETED = bool(triton.knobs.runtime.interpret)
+_INTERPRETED = interpreted()
 
 
 def refusal(device: torch.device) -> str | None:
@@ -74,3 +76,17 @@ def spell(rows: Rows, table: Spellings, offsets: Tensor, total: int) -> Tensor:
 def split_words(text: Text, rule: RuleTables, spelled: bool) -> Split:
     with _on(text.data.device):
         return Split(text.offsets[:-1], *word_kernels.split(*text, rule, spelled))
+
+
+def token_losses(logits: Tensor, target: Tensor) -> Tensor:
+    with _on(logits.device):
+        return loss_kernels.token_losses(logits, target)
+
+
+def best_cosines(preds: cosine.Embeddings, refs: cosine.Embeddings) -> tuple[Tensor, Tensor]:
+    device = preds.vectors.device
+    # Older NVIDIA cards have no tensor cores for TF32 or bfloat16.
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
+        return cosine.best_cosines(preds, refs)
+    with _on(device):
+        return cosine_kernels.best_cosines(preds, refs)

@@ -146,3 +146,12 @@ def count_ngrams(refs: Rows, last: int) -> NgramCounts:
     fresh = torch.ones_like(keys)
     fresh[1:] = (keys[1:] != keys[:-1]) | (document[1:] != document[:-1])
     return NgramCounts(distinct, torch.zeros_like(distinct).index_add_(0, run, fresh), occurrences)
+
+
+def hash_rows(rows: Rows) -> Tensor:
+    """A hash of each row's tokens, 0 for none. Reads the lengths back."""
+    rows = rows.compact()
+    starts, lengths = rows.starts.flatten(), rows.lengths.flatten()
+    position = torch.arange(len(rows.tokens), device=starts.device) - starts.repeat_interleave(lengths)
+    running = torch.nn.functional.pad(mix(rows.tokens + mix(position + 1)).cumsum(0), (1, 0))
+    return mix(running[starts + lengths] - running[starts]).view_as(rows.lengths)

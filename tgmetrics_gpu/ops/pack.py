@@ -25,7 +25,7 @@ class RawRows(NamedTuple):
     offsets: Tensor | None = None
     bounds: np.ndarray | None = None
     vocabulary: Tensor | None = None
-    """uint8: VANISHES, KEPT or UNKNOWN for each id. Only KEPT ids are kept, and none past its end."""
+    """uint8: VANISHES, KEPT or UNKNOWN for each id. Only KEPT ids are kept. Those past its end are UNKNOWN."""
 
     def to(self, device: torch.device) -> "RawRows":
         return RawRows(*(part.to(device) if isinstance(part, Tensor) else part for part in self))  # type: ignore[arg-type]
@@ -90,7 +90,7 @@ def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
         real &= ids >= 0
     if raw.vocabulary is not None:
         listed = real & (ids >= 0) & (ids < len(raw.vocabulary))
-        fate = raw.vocabulary[ids * listed] * listed
+        fate = raw.vocabulary[ids * listed] * listed + (real & (ids >= len(raw.vocabulary))) * UNKNOWN
         real = fate == KEPT
 
     ends = eos if rule.leading_eos_ends else eos & (tally(real)[0] > 0)

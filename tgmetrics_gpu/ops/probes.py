@@ -10,11 +10,14 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu.kernels import constants as c
-from tgmetrics_gpu.ops import ngrams, spelling, words
+from tgmetrics_gpu.ops import cosine, ngrams, spelling, words
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 
 Cases = list[tuple[Any, ...]]
+
+# The probes of floating-point kernels take a place in this list for their width.
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 # Ids that differ only in their high or low half would be confused by 32-bit arithmetic.
 _VOCABULARY = np.array([0, 1, 2, 3, 4, 2**32, 2**32 + 1, 2**63 - 1])
@@ -117,4 +120,26 @@ def split_words(width: int) -> Cases:
     return [
         (words.Text(torch.from_numpy(data), offsets, on), words.RuleTables(tables[0], tables[1], tables[2], on, on), on)
         for on in (True, False)
+    ]
+
+
+def token_losses(kind: int) -> Cases:
+    rng = np.random.default_rng(kind)
+    logits = torch.from_numpy(rng.normal(0, 5, (2, 4, 4099)))
+    logits[0, 1, :4000] = -torch.inf
+    target = torch.from_numpy(np.array([[0, 4098, -1, 4099], [2000, 3, 4097, 7]]))
+    logits = logits.to(FLOATS[kind])
+    return [(logits, target), (logits.mT.contiguous().mT, target)]
+
+
+def best_cosines(kind: int) -> Cases:
+    rng = np.random.default_rng(kind)
+    vectors = torch.from_numpy(rng.normal(0, 5, (200, 160))).to(FLOATS[kind])
+    spans = [
+        [torch.from_numpy(np.array(part)) for part in side]
+        for side in (([3, 90], [70, 5]), ([[100, 0], [7, 120]], [[66, 0], [1, 30]]))
+    ]
+    return [
+        tuple(cosine.Embeddings(vectors, mask, starts, lengths, 70) for starts, lengths in spans)
+        for mask in (None, torch.from_numpy(rng.random(200) < 0.8))
     ]

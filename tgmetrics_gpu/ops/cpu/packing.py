@@ -66,7 +66,7 @@ def _pack_loop(
                 if which < len(specials):
                     continue
             if len(vocabulary):
-                fate = vocabulary[uint64(token)] if 0 <= token < len(vocabulary) else VANISHES
+                fate = UNKNOWN if token >= len(vocabulary) else vocabulary[uint64(token)] if token >= 0 else VANISHES
                 if fate != KEPT:
                     mark |= UNKNOWN_TOKENS * (fate == UNKNOWN and not ended)
                     continue
