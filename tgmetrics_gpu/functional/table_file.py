@@ -1,17 +1,15 @@
 """The file that holds an n-gram table: an uncompressed `.npz` archive of a JSON header and three columns."""
 
-import contextlib
 import json
 import os
 import re
-import secrets
 import zipfile
-from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from tgmetrics_gpu._checks import is_integer, show
+from tgmetrics_gpu.files import replacing
 
 FORMAT = "tgmetrics-gpu n-gram table"
 VERSION = 1
@@ -25,28 +23,10 @@ def _check_path(path: object) -> str:
     return os.fspath(path)
 
 
-@contextlib.contextmanager
-def _replacing(path: str) -> Iterator[IO[bytes]]:
-    """A new file, which takes the place of `path` only once it is whole and on the disk."""
-    target = os.path.realpath(path)
-    temporary = os.path.join(os.path.dirname(target), f".{secrets.token_hex(8)}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), path) from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(temporary)
-
-
 def write(path: str | os.PathLike[str], header: dict[str, Any], columns: list[np.ndarray]) -> None:
     text = json.dumps({"format": FORMAT, "version": VERSION, **header})
     arrays: dict[str, Any] = dict(zip(_COLUMNS, columns, strict=True))
-    with _replacing(_check_path(path)) as file:
+    with replacing(_check_path(path)) as file:
         np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
