@@ -26,6 +26,8 @@ class Contest:
     entries: dict[str, Callable[[], Callable[[], float]]]
     """For each tool, a function that imports it and returns the call to time. Ours comes first."""
     tolerance: float = 1e-6
+    other_values: tuple[str, ...] = ()
+    """Tools that are known to compute something else, and are timed all the same."""
 
 
 def _timed(call: Callable[[], float], device: torch.device) -> tuple[float, float]:
@@ -81,7 +83,7 @@ def run(contest: Contest, device: torch.device, seconds: float) -> dict[str, Any
         samples[tool] = [first] if slow else []
         tools[tool] = {"value": value, **(peaks if slow else _with_peaks(call, device)[2])}
         ours = next(iter(tools.values()))["value"]
-        if not abs(value - ours) <= contest.tolerance * max(1, abs(ours)):
+        if tool not in contest.other_values and not abs(value - ours) <= contest.tolerance * max(1, abs(ours)):
             raise AssertionError(f"{contest.work} at {contest.size}: {tool} gives {value}, and we give {ours}")
 
     repeated = [tool for tool in calls if not samples[tool]]

@@ -1,14 +1,17 @@
 """One entry for each way to make a metric class. The contract, rank and kernel tests run over all of them."""
 
+import functools
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import pytest
+import torch
 
 import tgmetrics_gpu as tg
 from benchmarks.corpora import train_tokenizer
-from tests.helpers import pad, pad_references, random_rows
+from tests.helpers import need, pad, pad_references, random_rows
 
 
 def id_batch(rng, rows):
@@ -33,6 +36,47 @@ def subword_batch(rng, rows):
     return pad(list(map(encode, preds))), pad_references([list(map(encode, row)) for row in refs], -100)
 
 
+def logit_batch(rng, rows):
+    generator = torch.Generator().manual_seed(rng.randrange(2**32))
+    labels = torch.randint(-2, 11, (rows, 6), generator=generator)
+    labels[:, -1] = 3
+    return 3 * torch.randn(rows, 6, 11, generator=generator), labels.masked_fill(labels < 0, -100)
+
+
+@functools.cache
+def tiny_encoder():
+    """A BERT of random weights, with its tokenizer."""
+    transformers = need("transformers")
+    words = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        "the",
+        "cat",
+        "##s",
+        "ran",
+        ",",
+        "running",
+        "(",
+        ")",
+        "away",
+        "isn",
+        "'",
+        "t",
+        "who",
+        "home",
+        ".",
+    ]
+    tokenizer = transformers.BertTokenizer({word: id for id, word in enumerate(words)})
+    sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), initializer_range=0.5, **sizes))
+    return {"model": model, "model_tokenizer": tokenizer, "num_layers": 2}
+
+
 def id_batch_options(preds, target):
     return {"pred_mask": preds != 4, "target_mask": target != 5, "prompt_length": (preds[:, 0] > 5).long()}
 
@@ -52,16 +96,18 @@ class Case:
     read_backs: int | None = 0
     """In an update on the device. None where it works on the host by nature."""
     tolerance: float = 0.0
-    """Between back ends. Metrics made of counts have none."""
+    """Between back ends and batches. Metrics made of counts have none."""
+    slow_options: Callable = dict
+    """Makes more options, when they are first needed."""
 
     def __str__(self):
         return self.name
 
     def make(self, **options):
-        return self.metric(**{**self.options, **options})
+        return self.metric(**{**self.slow_options(), **self.options, **options})
 
     def call(self, *batch, **options):
-        return self.function(*batch, **{**self.options, **options})
+        return self.function(*batch, **{**self.slow_options(), **self.options, **options})
 
     def close_to(self, result):
         return pytest.approx(result, rel=self.tolerance, abs=0)
@@ -69,7 +115,7 @@ class Case:
 
 _IDS = {"pad_id": 0, "eos_id": 2}
 _TOKENIZER = train_tokenizer("byte-fallback", text_batch(random.Random(0), 50)[0], 290)
-_WORDS = {**_IDS, "tokenizer": _TOKENIZER}
+SUBWORDS = {**_IDS, "tokenizer": _TOKENIZER}
 _TABLE = tg.NgramTable.fit(random_rows(random.Random(1), 50)[1], backend="torch")
 
 CASES = [
@@ -77,12 +123,14 @@ CASES = [
     Case("rouge", tg.ROUGEScore, tg.functional.rouge, _IDS, {"accumulate": "avg"}),
     Case("cider", tg.CIDErScore, tg.functional.cider, _IDS, {"sigma": 2.0}, keeps_rows=True),
     Case("cider-table", tg.CIDErScore, tg.functional.cider, {**_IDS, "table": _TABLE}, {"variant": "cider"}),
-    Case("bleu-subwords", tg.BLEUScore, tg.functional.bleu, _WORDS, {"tokenize": "none"}, subword_batch, read_backs=1),
+    Case(
+        "bleu-subwords", tg.BLEUScore, tg.functional.bleu, SUBWORDS, {"tokenize": "none"}, subword_batch, read_backs=1
+    ),
     Case(
         "cider-subwords",
         tg.CIDErScore,
         tg.functional.cider,
-        {**_WORDS, "keep_eos": True},
+        {**SUBWORDS, "keep_eos": True},
         {"tokenize": "13a"},
         subword_batch,
         keeps_rows=True,
@@ -96,5 +144,39 @@ CASES = [
         {"use_stemmer": False},
         text_batch,
         read_backs=None,
+    ),
+    Case(
+        "perplexity",
+        tg.Perplexity,
+        tg.functional.perplexity,
+        {"shift": True},
+        {"shift": False},
+        logit_batch,
+        lambda logits, labels: {"attention_mask": labels != 4},
+        empty=math.nan,
+        tolerance=1e-6,
+    ),
+    Case(
+        "bertscore",
+        tg.BERTScore,
+        tg.functional.bert_score,
+        {},
+        {"num_layers": 1},
+        text_batch,
+        read_backs=None,
+        tolerance=1e-5,
+        slow_options=tiny_encoder,
+    ),
+    Case(
+        "bertscore-idf",
+        tg.BERTScore,
+        tg.functional.bert_score,
+        {"idf": True},
+        {"num_layers": 1},
+        text_batch,
+        keeps_rows=True,
+        read_backs=None,
+        tolerance=1e-5,
+        slow_options=tiny_encoder,
     ),
 ]

@@ -92,6 +92,13 @@ def pretrained_tokenizer(name):
         absent(f"{name} cannot be downloaded: {error}")
 
 
+def pretrained_model(kind, name):
+    try:
+        return getattr(need("transformers"), kind).from_pretrained(name)
+    except OSError as error:
+        absent(f"{name} cannot be downloaded: {error}")
+
+
 def plain(result):
     """A result as Python floats, which compare bit for bit."""
     return {key: value.tolist() for key, value in result.items()} if isinstance(result, dict) else result.tolist()

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch.utils.data import DistributedSampler
 
 import tgmetrics_gpu as tg
-from tests.cases import CASES
+from tests.cases import CASES, tiny_encoder
 from tests.helpers import plain
 
 ROWS = 23
@@ -83,10 +83,19 @@ def scenarios(rank, world):
     except ValueError as error:
         yield "other unit", "scored as words and the rest as ids" in str(error)
 
+    metric = tg.Perplexity(shift=False)
+    metric.update(torch.zeros(1, 1, 4), [[4 if rank == 1 else 0]])
+    try:
+        metric.compute()
+    except ValueError as error:
+        yield "bad label", "outside the vocabulary" in str(error)
+
     model = torch.nn.Linear(2, 1)
-    model.metric = rouge()
+    model.metric, model.encoder_inside = rouge(), tg.BERTScore(**tiny_encoder())
     model.metric.update(*own)
-    torch.nn.parallel.DistributedDataParallel(model)(torch.ones(2)).backward()
+    parallel = torch.nn.parallel.DistributedDataParallel(model)
+    for _ in range(2):  # The second step would find parameters that got no gradient.
+        parallel(torch.ones(2)).backward()
     yield "inside DDP", model.metric.compute().item()
 
 

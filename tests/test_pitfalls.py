@@ -5,8 +5,9 @@ import torch
 from torchmetrics import MetricCollection
 
 import tgmetrics_gpu as tg
+from tests.cases import tiny_encoder
 from tests.helpers import letters, pad
-from tgmetrics_gpu.functional import bleu, cider, rouge
+from tgmetrics_gpu.functional import bert_score, bleu, cider, perplexity, rouge
 
 
 def rows(*texts):
@@ -128,6 +129,35 @@ def test_a_script_is_not_dropped_in_silence():
     with pytest.warns(tg.ScoreWarning) as caught:
         rouge(greek, greek)
     assert any("the `rouge` rule drops" in str(warning.message) for warning in caught)
+
+
+def test_half_precision_logits():
+    logits, labels = torch.zeros(4, 8192, 8, dtype=torch.float16), torch.zeros(4, 8192, dtype=torch.int64)
+    assert perplexity(logits, labels, shift=False).item() == near(8)
+
+
+def test_token_and_row_means():
+    logits = torch.tensor([[[1 / 8, 7 / 8]] * 3, [[1 / 2, 1 / 2]] * 3]).log()
+    labels = torch.tensor([[0, -100, -100], [0, 1, 0]])
+    assert perplexity(logits, labels, shift=False).item() == near(2**1.5)
+    assert perplexity(logits, labels, shift=False, reduction="none").tolist() == near([8, 2])
+
+
+def test_left_padding():
+    logits, labels = torch.randn(1, 7, 9, generator=torch.Generator().manual_seed(0)), torch.arange(7)[None]
+    logits[:, 4:], wanted = torch.nan, perplexity(logits[:, :4], labels[:, :4], shift=True)
+    for steps in (0, 3):
+        padded = [part.roll(steps, 1) for part in (logits, labels, labels < 4)]
+        assert perplexity(*padded[:2], attention_mask=padded[2], shift=True).equal(wanted)
+
+
+def test_length_sorting_does_not_mispair_rows():
+    preds = ["the cats ran away , running home .", "who", "the cat ran"]
+    target = ["cat", "who ran home ( away ) the cats .", "the cats ran home"]
+    together = bert_score(preds, target, reduction="none", **tiny_encoder())
+    for at in range(3):
+        alone = bert_score([preds[at]], [target[at]], **tiny_encoder())
+        assert [value[at].item() for value in together.values()] == near([value.item() for value in alone.values()])
 
 
 def test_sampler_repeats():

@@ -27,6 +27,7 @@ def test_every_rank_gets_the_result_of_one_process(world, tmp_path):
         assert result.pop("warnings") == ["1 row had no reference"]
         assert result.pop("other settings")
         assert result.pop("other unit")
+        assert result.pop("bad label")
         own = [2 / 5, 2 / 3, 6 / 7][rank]
         assert result == pytest.approx(
             {

@@ -11,13 +11,13 @@ import tgmetrics_gpu as tg
 from benchmarks.corpora import for_transformers, train_tokenizer
 from tests import peers
 from tests.helpers import (
-    absent,
     corpus,
     data_file,
     need,
     numbered,
     pad,
     pad_references,
+    pretrained_model,
     pretrained_tokenizer,
     records,
 )
@@ -133,13 +133,6 @@ def test_qgevals_published_rouge_l():
 SOURCES = ["The house is wonderful.", "My dog likes to run in the park, and so do I.", "It costs 1,000.50 dollars."]
 
 
-def load_model(kind, name):
-    try:
-        return getattr(need("transformers"), kind).from_pretrained(name)
-    except OSError as error:
-        absent(f"{name} cannot be downloaded: {error}")
-
-
 def sacrebleu_of(preds, refs):
     return need("sacrebleu").corpus_bleu(preds, [refs]).score / 100
 
@@ -147,7 +140,7 @@ def sacrebleu_of(preds, refs):
 def test_t5_generate():
     tokenizer, model = (
         pretrained_tokenizer("google-t5/t5-small"),
-        load_model("AutoModelForSeq2SeqLM", "google-t5/t5-small"),
+        pretrained_model("AutoModelForSeq2SeqLM", "google-t5/t5-small"),
     )
     refs = ["Das Haus ist wunderbar.", "Mein Hund l\u00e4uft gern im Park, und ich auch.", "Es kostet 1.000,50 Dollar."]
     inputs = tokenizer([f"translate English to German: {text}" for text in SOURCES], padding=True, return_tensors="pt")
@@ -162,7 +155,7 @@ def test_t5_generate():
 
 @pytest.mark.parametrize("search", [{"num_beams": 2}, {"do_sample": True}])
 def test_left_padded_distilgpt2_generate(search):
-    model = load_model("AutoModelForCausalLM", "distilbert/distilgpt2")
+    model = pretrained_model("AutoModelForCausalLM", "distilbert/distilgpt2")
     tokenizer = need("transformers").AutoTokenizer.from_pretrained("distilbert/distilgpt2", padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
     inputs = tokenizer(

@@ -1,17 +1,19 @@
 """The three checks that stand in for a GPU: interpretation, compilation, and no transfers."""
 
 import random
+import re
 from pathlib import Path
 
 import pytest
 import torch
 
+import tgmetrics_gpu as tg
 from tests.cases import CASES
 from tests.helpers import ROOT, python, succeeds
 from tests.triton_checks.transfers import operations_without_transfers
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.inputs import texts
-from tgmetrics_gpu.ops import backends
+from tgmetrics_gpu.ops import backends, probes
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 
 triton = pytest.importorskip("triton", reason="Triton has no wheel for this platform")
@@ -64,8 +66,41 @@ def test_the_probes_run_the_specialisation_that_they_vouch_for(name):
         return [(launch.name, launch.constants, launch.absent) for launch in seen]
 
     primitive = backends.PRIMITIVES[name]
-    for width in {12, 20_000, *primitive.widths, *(width + 1 for width in primitive.widths)}:
+    by_dtype = bool(primitive.tolerance)
+    for width in primitive.widths if by_dtype else {12, 20_000, *primitive.widths, *(w + 1 for w in primitive.widths)}:
         assert specialisations(width) == specialisations(primitive.width_class(width)), width
+
+
+@pytest.mark.parametrize("dtype", probes.FLOATS, ids=str)
+@pytest.mark.parametrize("target", TARGETS)
+def test_tensor_cores_and_wide_loads(target, dtype):
+    logits, vectors = (torch.empty(2, 9, size, dtype=dtype, device=META) for size in (50_257, 768))
+    labels = torch.empty(2, 9, dtype=torch.int64, device=META)
+    with launches(target) as seen:
+        tg.functional.perplexity(logits, labels, shift=True, backend="triton")
+        tg.functional.bert_score_from_embeddings(
+            vectors, vectors, pred_mask=labels, target_mask=labels, backend="triton"
+        )
+    assert_no_spills(seen)
+    loss, cosine = (launch.compiled.asm.get("amdgcn") or " ".join(launch.instructions()) for launch in seen)
+    assert re.search(r"LDG\S*\.128|load_dwordx4", loss)
+    assert re.search(r"\b(HMMA|HGMMA|UTCHMMA|v_mfma)", cosine)
+
+
+@pytest.mark.parametrize("backend", ["triton", "torch"])
+def test_embeddings_and_hidden_states_transfer_nothing(backend):
+    vectors, labels = torch.empty(2, 9, 16, device=META), torch.empty(2, 9, dtype=torch.int64, device=META)
+    metric = tg.Perplexity(shift=True, backend=backend).to(META)
+
+    def step():
+        tg.functional.bert_score_from_embeddings(
+            vectors, vectors, pred_mask=labels, target_weights=labels, backend=backend
+        )
+        metric.update_from_hidden(vectors, vectors[0], labels, bias=vectors[0, :, 0], softcap=30.0)
+
+    with launches() as seen:
+        assert operations_without_transfers(step)
+    assert len(seen) == 2 * (backend == "triton")
 
 
 def test_the_probes_launch_every_kernel():

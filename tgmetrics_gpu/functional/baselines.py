@@ -8,7 +8,7 @@ from tgmetrics_gpu.files.tables import read_table, to_number
 from tgmetrics_gpu.functional._greedy import check_baseline
 from tgmetrics_gpu.inputs.encoder_defaults import BASELINES
 
-_COLUMNS = ("LAYER", "P", "R", "F")
+_COLUMNS = ("layer", "p", "r", "f")
 
 
 def find_baseline(path: object, lang: str, model: str, layers: int) -> tuple[float, ...]:
@@ -23,8 +23,8 @@ def find_baseline(path: object, lang: str, model: str, layers: int) -> tuple[flo
         raise TypeError(f"`baseline_path` must be a path, got {show(path)}.")
 
     found = {}
-    for line, record in read_table(path, _COLUMNS):
-        layer, *values = (to_number(record[column.lower()], path, line) for column in _COLUMNS)
+    for line, cells in read_table(path, _COLUMNS):
+        layer, *values = (to_number(dict(cells)[column], path, line) for column in _COLUMNS)
         if found.setdefault(layer, values) != values:
             raise ValueError(f"{path}, line {line}: layer {layer:g} has other values on an earlier line.")
     if layers not in found:
@@ -37,4 +37,4 @@ def find_baseline(path: object, lang: str, model: str, layers: int) -> tuple[flo
 
 def write_baseline(path: str | os.PathLike[str], layers: int, baseline: tuple[float, ...]) -> None:
     with replacing(os.fspath(path)) as file:
-        file.write(f"{','.join(_COLUMNS)}\n{layers},{','.join(map(repr, baseline))}\n".encode())
+        file.write(f"{','.join(_COLUMNS).upper()}\n{layers},{','.join(map(repr, baseline))}\n".encode())

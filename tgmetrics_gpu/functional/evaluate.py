@@ -81,9 +81,7 @@ def check_output(scorer: Scorer, output: str | None) -> str | None:
 
 
 @outside_compile
-def evaluate(
-    scorer: Scorer, preds: Any, target: Any, options: Any, reduction: str, output: str | None = None
-) -> Any:
+def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: str, output: str | None = None) -> Any:
     """Score one batch."""
     per_sample = _checks.choice("reduction", reduction, ("corpus", "none")) == "none"
     output = check_output(scorer, output)

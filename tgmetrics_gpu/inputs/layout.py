@@ -173,7 +173,9 @@ def _dense_rows(side: Side, value: Any, mask: Any, device: torch.device) -> RawR
     if not isinstance(value, _ARRAYS):
         hint = " Pass its `sequences`." if hasattr(value, "sequences") else ""
         if isinstance(value, Mapping):
-            hint = " Pass its `input_ids`." if "input_ids" in value else hint or " Pass a list, in the other side's order."
+            hint = (
+                " Pass its `input_ids`." if "input_ids" in value else hint or " Pass a list, in the other side's order."
+            )
         hint = f" For a single text, pass `[{side.name}]`." if isinstance(value, str) else hint
         raise TypeError(f"`{side.name}` must be {side.forms}, got {show(value)}.{hint}")
     ids = as_tensor(side.name, value, device)

@@ -26,7 +26,9 @@ class Tokenizer:
 
     def __init__(self, source: Any) -> None:
         if isinstance(source, type):
-            raise TypeError(f"`tokenizer` must be a loaded tokenizer, got the class {source.__name__}. Call its `from_pretrained`.")
+            raise TypeError(
+                f"`tokenizer` must be a loaded tokenizer, got the class {source.__name__}. Call its `from_pretrained`."
+            )
         self.source = source
         self.bare = type(source).__name__ == "Tokenizer" and hasattr(source, "decode_batch")
         self.fast = source if self.bare else getattr(source, "backend_tokenizer", None)
