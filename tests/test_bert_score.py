@@ -111,7 +111,8 @@ def test_a_users_model_is_left_alone():
     before = plain(parent.metric(PREDS, REFS))
     parent.eval().half()
     assert list(parent.state_dict()) == [name for name, _ in parent.named_parameters()] == ["weight", "bias"]
-    assert all(module.training for module in model.modules())
+    bert_score(PREDS, REFS, **{**options, "num_layers": 0})
+    assert all(module.training and not module._forward_hooks for module in model.modules())
     assert (len(model.encoder.layer), model.dtype) == (3, torch.float32)
     with torch.autocast("cpu", torch.bfloat16):
         assert plain(parent.metric(PREDS, REFS)) == before  # No dropout, and no mixed precision.

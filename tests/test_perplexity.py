@@ -151,12 +151,14 @@ def test_gpt2_on_wikitext():
     )
     model = pretrained_model("AutoModelForCausalLM", "openai-community/gpt2")
     from_logits, from_hidden = tg.Perplexity(shift=True), tg.Perplexity(shift=True)
-    for ids, loss in zip(windows, (2.818739, 3.581399, 3.408816, 3.550528), strict=True):
+    for ids in windows:
         with torch.no_grad():
             hidden = model.transformer(ids).last_hidden_state
-            assert from_logits(model.lm_head(hidden), ids).log().item() == pytest.approx(loss, abs=1e-5)
+            logits = model.lm_head(hidden)
+        assert from_logits(logits, ids).item() == pytest.approx(by_cross_entropy(logits[:, :-1], ids[:, 1:]), rel=5e-7)
         from_hidden.update_from_hidden(hidden, model.lm_head.weight, ids)
-    assert [from_logits.compute().item(), from_hidden.compute().item()] == pytest.approx([28.2155] * 2, abs=1e-4)
+    # That figure came from float32 `cross_entropy`, whose losses are about 1e-5 below float64's.
+    assert [from_logits.compute().item(), from_hidden.compute().item()] == pytest.approx([28.2155] * 2, rel=1e-5)
 
 
 def test_the_sliding_window_example_scores_each_token_once():

@@ -45,8 +45,9 @@ def _find_header(path: Path, head: list[str], needed: Sequence[str]) -> tuple[in
 def read_table(
     path: Path, needed: Sequence[str], encoding: str | None = None
 ) -> Iterator[tuple[int, list[tuple[str, str]]]]:
-    """Each row's line number, and its cells with their `column_key`s. Rows that are empty or repeat the header are skipped.
+    """Each row's line number, and its cells with their `column_key`s.
 
+    Rows that are empty or repeat the header are skipped.
     `needed` has a regular expression for each column that must be there. That tells the header from a title,
     and the separator.
     """

@@ -96,8 +96,8 @@ class BertScorer(GreedyScorer):
                 rows = sides.ids[name].compact()
             if len(rows.tokens) and not 0 <= int(rows.tokens.min()) <= int(rows.tokens.max()) < self.encoder.vocabulary:
                 raise ValueError(
-                    f"`{name}` has ids up to {int(rows.tokens.max())}, but {self.encoder.name} has {self.encoder.vocabulary}. "
-                    "Bare ids are read as the encoder's own: for another vocabulary's, pass `tokenizer`."
+                    f"`{name}` has ids up to {int(rows.tokens.max())}, but {self.encoder.name} has "
+                    f"{self.encoder.vocabulary}. Bare ids are read as the encoder's own: for others, pass `tokenizer`."
                 )
             long, room = rows.lengths > self.encoder.room, self.encoder.room
             notes[Note.TRUNCATED] = long if long.ndim == 1 else long.any(1)

@@ -23,6 +23,7 @@ class GreedyScorer(Scorer):
     size = 7
     keys = ("bertscore_precision", "bertscore_recall", "bertscore_f1")
     likely_unit = "embeddings"
+    noise = 0.01
 
     def __init__(self, baseline: tuple[float, ...] | None, backend: str | None) -> None:
         self.baseline, self.backend = baseline, backend_name(backend)
@@ -120,7 +121,7 @@ def check_baseline(baseline: Any) -> tuple[float, ...]:
         and all(isinstance(value, int | float) and -1 <= value < 1 for value in values)
     ):
         raise ValueError(
-            f"A baseline must be three numbers from -1 to below 1, for P, R and F1, got {_checks.show(values)}."
+            f"A baseline must be three numbers from -1 to below 1, (P, R, F1), got {_checks.show(values)}."
         )
     return tuple(map(float, values))
 

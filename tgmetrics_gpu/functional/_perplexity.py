@@ -41,6 +41,7 @@ class PerplexityScorer(Scorer):
     size = 6
     likely_unit = "tokens"
     without_data = "NaN"
+    noise = 0.05
 
     def __init__(self, shift: bool, ignore_index: int | None, backend: str | None) -> None:
         self.shift = _checks.flag("shift", shift)

@@ -30,7 +30,7 @@ def must_wait(measured: Measured) -> bool:
 
 def settle_share(scorer: Scorer, kept: Kept, share: int, shares: int) -> Tensor:
     """The sums of one of several equal shares of rows that waited for the corpus."""
-    flags, corpus = kept.once_each()
+    flags, corpus = kept.once_each(scorer)
     assert kept.text is not None
     assert corpus is not None
     mine = flags.nonzero()[:, 0].tensor_split(shares)[share]
@@ -40,7 +40,7 @@ def settle_share(scorer: Scorer, kept: Kept, share: int, shares: int) -> Tensor:
 
 def settle(scorer: Scorer, kept: Kept) -> tuple[Tensor, Tensor]:
     """The sums of kept rows, in which each sample counts once; and every row's own statistics."""
-    flags, corpus = kept.once_each()
+    flags, corpus = kept.once_each(scorer)
     statistics = kept.statistics
     if kept.text is not None and corpus is not None:
         statistics = only_scored(scorer.corpus_statistics(kept.text, corpus), kept.flags)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.functional.scorer import Measured
+from tgmetrics_gpu.functional.scorer import Measured, Scorer
 from tgmetrics_gpu.inputs.notes import COUNTERS, Note
 from tgmetrics_gpu.ops.ngrams import hash_rows, mix
 from tgmetrics_gpu.ops.rows import Pairs, Rows
@@ -52,7 +52,7 @@ class Kept(NamedTuple):
     def compact(self) -> "Kept":
         return self if self.text is None else Kept(self.table, Pairs(*(rows.compact() for rows in self.text)))
 
-    def once_each(self) -> tuple[Tensor, Rows | None]:
+    def once_each(self, scorer: Scorer) -> tuple[Tensor, Rows | None]:
         """The flags with repeated samples cleared, and the references of the corpus if the text is kept.
 
         Of rows that share an id, the one with the least hash counts, so their order cannot matter.
@@ -62,7 +62,11 @@ class Kept(NamedTuple):
         leading = (all_flags & _LEADS_GROUP != 0) & (all_flags & (1 << Note.SCORED) != 0)
         if self.text is None or named.any():
             hashes = self._hashes()
-            repeats, differs = self._repeats(named, hashes)
+            repeats, before = self._repeats(named, hashes)
+            differs = hashes != hashes[before]
+            if scorer.noise and self.text is None:
+                values = scorer.formula(self.statistics, torch.ones_like(flags).unsqueeze(1), per_sample=True)
+                differs = ((values - values[before]).abs() > scorer.noise * values.abs().clamp(min=1)).any(1)
             flags = torch.where(repeats, differs.long() << Note.CONFLICTING_ID, flags)
             if self.text is not None:
                 leading &= ~self._repeats(named & leading, hashes, whole_groups=True)[0]
@@ -79,7 +83,7 @@ class Kept(NamedTuple):
         return mix(contents + mix(torch.arange(contents.shape[1], device=contents.device))).sum(1)
 
     def _repeats(self, among: Tensor, hashes: Tensor, whole_groups: bool = False) -> tuple[Tensor, Tensor]:
-        """Which rows of `among` repeat an earlier one's id, and which of those differ from the row before."""
+        """Which rows of `among` repeat an earlier one's id, and for each row the one that sorts before it."""
         names = [self.table[:, _ID]] if whole_groups else [self.table[:, _NTH], self.table[:, _ID]]
         order = hashes.argsort()
         for key in (*names, among.long()):
@@ -88,7 +92,7 @@ class Kept(NamedTuple):
         repeats = among & among[before] & (torch.arange(len(order), device=order.device) != order[:1])
         for name in names:
             repeats &= name == name[before]
-        return repeats, hashes != hashes[before]
+        return repeats, before
 
 
 def encode(kept: Kept) -> Tensor:

@@ -54,6 +54,8 @@ class Scorer(abc.ABC):
     """What to pass so that they do not."""
     costly = False
     """Whether such rows are so slow to score that ranks should share the work."""
+    noise = 0.0
+    """How far a model's rounding may move one row's value from batch to batch."""
     without_data = "0"
     likely_unit = IDS
     """The unit that the options point to, before there is data."""

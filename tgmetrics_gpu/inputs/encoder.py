@@ -34,9 +34,7 @@ class Encoder:
         self, name: Any, model: Any, tokenizer: Any, lang: str, layers: int | None, max_length: int | None, dtype: Any
     ) -> None:
         if not (name is None or isinstance(name, str | os.PathLike)):
-            raise TypeError(
-                f"`model_name_or_path` must be a name or a folder, got {_checks.show(name)}. A loaded one goes in `model`."
-            )
+            raise TypeError(f"`model_name_or_path` must be a name or a folder, got {_checks.show(name)}. Try `model`.")
         self.held = None if model is None else models.encoder_of(model)
         if name is None:
             name = defaults.MODELS.get(lang, defaults.MULTILINGUAL) if model is None else self.held.config.name_or_path
@@ -91,8 +89,10 @@ class Encoder:
         return self
 
     def _model(self) -> tuple[Any, bool]:
-        # A user's model is cut anew each time, since it may have changed.
-        return self._loaded if self.held is None else models.first_layers(self.held, self.layers)
+        if self.held is None and self._loaded[1]:
+            return self._loaded
+        # Anew each time: a user's model may have changed, and a whole one gets hooks that cannot be pickled.
+        return models.first_layers(self._loaded[0] if self.held is None else self.held, self.layers)
 
     def settings(self) -> dict[str, Any]:
         settings = {"model": self.name, "layers": self.layers, "max_length": self.max_length}

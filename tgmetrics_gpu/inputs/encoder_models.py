@@ -78,6 +78,8 @@ def _shell(module: nn.Module) -> nn.Module:
     # These would lead back into the original.
     for name in ("forward", "_compiled_call_impl"):
         shell.__dict__.pop(name, None)
+    # transformers adds hooks of its own when it is asked for hidden states.
+    shell.__dict__.update({name: copy.copy(value) for name, value in vars(module).items() if "hooks" in name})
     children = {name: None if child is None else _shell(child) for name, child in module._modules.items()}
     shell.__dict__.update(training=False, _modules=children)
     return shell

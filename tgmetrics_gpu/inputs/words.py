@@ -22,7 +22,7 @@ EOS_WORD = 1
 
 # A callable is known by what it does to this. Changing it renames saved state.
 _SAMPLE = "The U.S. cats' e-mail isn't $1,000.50 (running)!  \u00c9t\u00e9\t\u4e2d\u6587\u3002\nA_b &amp; 3-4"
-_SAMPLE += " camelCase \u0e20\u0e32\u0e29\u0e32\u0e44\u0e17\u0e22 \u306b\u307b\u3093 \ud55c\uad6d\uc5b4\ub97c \u0645\u0631\u062d\u0628\u0627"
+_SAMPLE += " camelCase \u0e20\u0e32\u0e29\u0e32\u0e44\u0e17\u0e22 \u306b\u307b\u3093 \ud55c\uad6d\uc5b4\ub97c"
 
 
 def _lay_out(words: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:

@@ -21,16 +21,17 @@ def token_losses(logits: Tensor, target: Tensor) -> Tensor:
     rows = max(tokens // length, 1)
     dtype = torch.promote_types(logits.dtype, torch.float32)
     scratch = logits.new_empty(min(tokens, batch * length) * vocabulary, dtype=dtype)
-    chosen = logits.new_zeros(batch, length, 1, dtype=dtype)
+    losses = logits.new_zeros(batch, length, 1, dtype=dtype)
     for row in range(0, batch, rows):
         for column in range(0, length, tokens):
             block = slice(row, row + rows), slice(column, column + tokens)
             if live.is_cpu and not live[block].any():
                 continue
             values = logits[block]
-            logs = scratch[: values.numel()].view(values.shape)
-            if values.dtype != dtype or not values.is_contiguous():
-                values = logs.copy_(values)
-            torch.log_softmax(values, 2, out=logs)
-            chosen[block] = logs.gather(2, index[block])
-    return torch.where(live, 0 - chosen.squeeze(2), 0).float()
+            work = scratch[: values.numel()].view(values.shape)
+            if values.dtype != dtype or values.stride(2) != 1:
+                values = work.copy_(values)
+            # Not `log_softmax`: on the CPU it adds in sequence, which loses 4e-5 on GPT-2's logits.
+            chosen = torch.sub(values, values.amax(2, keepdim=True), out=work).gather(2, index[block])
+            losses[block] = work.exp_().sum(2, keepdim=True).log_() - chosen
+    return torch.where(live, losses.squeeze(2), 0).float()
