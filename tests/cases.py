@@ -11,12 +11,22 @@ import torch
 
 import tgmetrics_gpu as tg
 from benchmarks.corpora import train_tokenizer
-from tests.helpers import need, pad, pad_references, random_rows
+from tests.helpers import need, need_wordnet, pad, pad_references, random_rows
 
 
 def id_batch(rng, rows):
     preds, refs = random_rows(rng, rows)
     return pad([[*pred, 2] if pred else [] for pred in preds]), pad_references(refs, -100)
+
+
+def sentence_batch(rng, rows):
+    preds, refs = random_rows(rng, rows)
+    return pad(preds), pad_references([[[4, 3, 5, *ref] for ref in row] for row in refs])
+
+
+def with_wordnet():
+    need_wordnet()
+    return {}
 
 
 def text_batch(rng, rows):
@@ -116,7 +126,7 @@ class Case:
 _IDS = {"pad_id": 0, "eos_id": 2}
 _TOKENIZER = train_tokenizer("byte-fallback", text_batch(random.Random(0), 50)[0], 290)
 SUBWORDS = {**_IDS, "tokenizer": _TOKENIZER}
-_TABLE = tg.NgramTable.fit(random_rows(random.Random(1), 50)[1], backend="torch")
+_TABLE = tg.NgramTable.fit(random_rows(random.Random(1), 50)[1], n_gram=5, backend="torch")
 
 CASES = [
     Case("bleu", tg.BLEUScore, tg.functional.bleu, _IDS, {"n_gram": 2}),
@@ -178,5 +188,52 @@ CASES = [
         read_backs=None,
         tolerance=1e-5,
         slow_options=tiny_encoder,
+    ),
+    Case(
+        "lsum",
+        tg.ROUGEScore,
+        tg.functional.rouge,
+        {**_IDS, "rouge_keys": "rougeLsum", "sentence_sep_ids": 3},
+        {"beta": 2},
+        sentence_batch,
+    ),
+    Case("nist", tg.NISTScore, tg.functional.nist, _IDS, {"n_gram": 2}, keeps_rows=True),
+    Case("nist-table", tg.NISTScore, tg.functional.nist, {**_IDS, "table": _TABLE}, {"n_gram": 2}),
+    Case("meteor", tg.METEORScore, tg.functional.meteor, _IDS, {"gamma": 0.1}),
+    Case(
+        "meteor-words",
+        tg.METEORScore,
+        tg.functional.meteor,
+        {},
+        {"stages": "exact"},
+        text_batch,
+        read_backs=None,
+        slow_options=with_wordnet,
+    ),
+    Case(
+        "chrf++",
+        tg.CHRFScore,
+        tg.functional.chrf,
+        {**SUBWORDS, "n_word_order": 2},
+        {"beta": 1},
+        subword_batch,
+        read_backs=1,
+    ),
+    Case(
+        "q-ids",
+        tg.QScore,
+        tg.functional.q_score,
+        {**_IDS, "token_classes": [-1, -1, -1, 0, 1, 1, 2, 3, 3]},
+        {"delta": 0.1},
+    ),
+    Case("q-paper", tg.QScore, tg.functional.q_score, {}, {"base": "rougeL"}, text_batch, read_backs=None),
+    Case(
+        "q-released",
+        tg.QScore,
+        tg.functional.q_score,
+        {"variant": "released"},
+        {"base": "bleu1"},
+        text_batch,
+        read_backs=None,
     ),
 ]

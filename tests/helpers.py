@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from tgmetrics_gpu.inputs.wordnet import find_wordnet
+
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("TGMETRICS_TEST_DATA", ROOT.parent / "shared" / "data"))
 
@@ -29,6 +31,14 @@ def need(module):
         return importlib.import_module(module)
     except ImportError:
         absent(f"{module} is not installed")
+
+
+def need_wordnet():
+    need("nltk")
+    try:
+        return find_wordnet(None)
+    except FileNotFoundError:
+        absent("WordNet is not installed: run `python tests/get_wordnet.py`")
 
 
 def data_file(name):

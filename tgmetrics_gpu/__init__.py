@@ -7,21 +7,38 @@ from tgmetrics_gpu._version import __version__
 from tgmetrics_gpu._warnings import BackendWarning, ScoreWarning
 
 if TYPE_CHECKING:
-    from tgmetrics_gpu import functional
+    from tgmetrics_gpu import analysis, functional, integrations, sweep
     from tgmetrics_gpu.functional.table import NgramTable
-    from tgmetrics_gpu.metrics import BERTScore, BLEUScore, CIDErScore, Perplexity, ROUGEScore
+    from tgmetrics_gpu.metrics import (
+        BERTScore,
+        BLEUScore,
+        CHRFScore,
+        CIDErScore,
+        METEORScore,
+        NISTScore,
+        Perplexity,
+        QScore,
+        ROUGEScore,
+    )
 
 __all__ = [
     "BERTScore",
     "BLEUScore",
     "BackendWarning",
+    "CHRFScore",
     "CIDErScore",
+    "METEORScore",
+    "NISTScore",
     "NgramTable",
     "Perplexity",
+    "QScore",
     "ROUGEScore",
     "ScoreWarning",
     "__version__",
+    "analysis",
     "functional",
+    "integrations",
+    "sweep",
 ]
 
 
@@ -29,8 +46,8 @@ def __getattr__(name: str) -> Any:
     # Names load on first use: torchmetrics takes seconds to import, and brings optional packages with it.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name == "functional":
-        return importlib.import_module(f"{__name__}.functional")
+    if name.islower():
+        return importlib.import_module(f"{__name__}.{name}")
     home = "functional.table" if name == "NgramTable" else "metrics"
     globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
     return globals()[name]

@@ -2,10 +2,26 @@
 
 from tgmetrics_gpu.functional._bert_score import bert_score
 from tgmetrics_gpu.functional._bleu import bleu
+from tgmetrics_gpu.functional._chrf import chrf
 from tgmetrics_gpu.functional._cider import cider
 from tgmetrics_gpu.functional._greedy import bert_score_from_embeddings
+from tgmetrics_gpu.functional._meteor import meteor
+from tgmetrics_gpu.functional._nist import nist
 from tgmetrics_gpu.functional._perplexity import perplexity
+from tgmetrics_gpu.functional._q_score import q_score
 from tgmetrics_gpu.functional._rouge import rouge
 from tgmetrics_gpu.functional.bert_tools import bert_score_baseline
 
-__all__ = ["bert_score", "bert_score_baseline", "bert_score_from_embeddings", "bleu", "cider", "perplexity", "rouge"]
+__all__ = [
+    "bert_score",
+    "bert_score_baseline",
+    "bert_score_from_embeddings",
+    "bleu",
+    "chrf",
+    "cider",
+    "meteor",
+    "nist",
+    "perplexity",
+    "q_score",
+    "rouge",
+]

@@ -129,7 +129,7 @@ class BertScorer(GreedyScorer):
             (torch.repeat_interleave(lengths) * size + refs.tokens).unique() % size, minlength=size
         )
         frequency[self.encoder.prefix + self.encoder.suffix] = count
-        return ((count + 1) / (frequency.double() + 1)).log().float()
+        return ((frequency.double() + 1) / (count + 1)).log().abs().float()
 
     def _statistics(self, pairs: Pairs, weights: dict[torch.device, Tensor]) -> Tensor:
         """Rows go in pieces of bounded size, with equal references together, so that each is embedded once."""

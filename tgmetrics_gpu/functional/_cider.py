@@ -88,9 +88,6 @@ class CiderScorer(TextScorer):
         count = (pairs.refs.lengths > 0).sum(1) * self.n_gram
         return fixed.split(fixed.mean_of(fixed.quantize(10 * similarity).sum((1, 2)), count).unsqueeze(1))
 
-    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        return fixed.join(sums) / rows.clamp(min=1)
-
 
 def cider(
     preds: Any,

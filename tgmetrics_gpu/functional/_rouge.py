@@ -1,4 +1,4 @@
-"""ROUGE-N and ROUGE-L (Lin 2004), as rouge_score computes them."""
+"""ROUGE-N, ROUGE-L and ROUGE-Lsum (Lin 2004), as rouge_score computes them."""
 
 import re
 from collections.abc import Sequence
@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import TextScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule, lexicon
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule, lexicon, sentences
+from tgmetrics_gpu.inputs.options import token_ids
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.rows import Pairs
 
@@ -24,18 +26,18 @@ _PARTS = ("precision", "recall", "fmeasure")
 
 def _check_keys(rouge_keys: Any) -> tuple[str, ...]:
     keys = (rouge_keys,) if isinstance(rouge_keys, str) else rouge_keys
-    wanted = f"one or more of 'rouge1', 'rouge2', ... 'rouge{MAX_ORDER}' and 'rougeL'"
+    wanted = f"one or more of 'rouge1', 'rouge2', ... 'rouge{MAX_ORDER}', 'rougeL' and 'rougeLsum'"
     if not isinstance(keys, list | tuple) or not keys:
         raise ValueError(f"`rouge_keys` must be {wanted}, got {_checks.show(rouge_keys)}.")
     for key in keys:
-        found = isinstance(key, str) and re.fullmatch(r"rouge(?:L|([1-9][0-9]{0,8}))", key)
+        found = isinstance(key, str) and re.fullmatch(r"rouge(?:L|Lsum|([1-9][0-9]{0,8}))", key)
         if not found or int(found[1] or 1) > MAX_ORDER:
             raise ValueError(f"`rouge_keys` must be {wanted}, got {_checks.show(key)}.")
     return tuple(dict.fromkeys(keys))
 
 
 class RougeScorer(TextScorer):
-    """Statistics: each key's precision, recall and F, in fixed point."""
+    """Statistics: each key's precision, recall and F in fixed point; for Lsum, rows with and without a break."""
 
     name = "rouge"
 
@@ -46,28 +48,57 @@ class RougeScorer(TextScorer):
         use_stemmer: bool,
         beta: float,
         accumulate: str,
+        sentence_split: str,
+        sentence_sep_ids: Any,
     ) -> None:
-        self.use_stemmer = _checks.flag("use_stemmer", use_stemmer)
-        needs_text = "`use_stemmer=True`" if use_stemmer else None
-        super().__init__(Reader(options, WordRule("rouge", True), needs_text=needs_text, spelled=self.use_stemmer))
-        if use_stemmer:
-            lexicon.porter_stemmer()
         self.rouge_keys = _check_keys(rouge_keys)
+        self.use_stemmer = _checks.flag("use_stemmer", use_stemmer)
         self.beta = _checks.real("beta", beta, positive=True, most=1e6)
         self.accumulate = _checks.choice("accumulate", accumulate, ("best", "avg", "pooled", "coco"))
-        self.orders = {key: int(key[5:]) for key in self.rouge_keys if key != "rougeL"}
+        self.sentence_split = _checks.choice("sentence_split", sentence_split, sentences.SPLITS)
+        self.separators = token_ids("sentence_sep_ids", sentence_sep_ids, least=0)
+        self.summary = "rougeLsum" in self.rouge_keys
+
+        needs_text = "`use_stemmer=True`" if use_stemmer else None
+        if self.summary and (not self.separators or sentence_split != "newline"):
+            needs_text = "`sentence_split='punctuation'`" if self.separators else "rougeLsum without `sentence_sep_ids`"
+        spelled = self.use_stemmer or self.summary
+        super().__init__(
+            Reader(options, WordRule("rouge", True), None, needs_text, spelled, newline_ids=self.separators)
+        )
+        if lost := {*self.separators} & {*self.reader.pad, *self.reader.eos, *self.reader.ignore}:
+            raise ValueError(
+                f"`sentence_sep_ids` has {sorted(lost)}, which `pad_id`, `eos_id` or `ignore_ids` would remove."
+            )
+        if use_stemmer:
+            lexicon.porter_stemmer()
+        self.orders = {key: int(key[5:]) for key in self.rouge_keys if key[5:].isdigit()}
         self.keys = tuple(f"{key}_{part}" for key in self.rouge_keys for part in _PARTS)
-        self.size = 2 * len(self.keys)
+        self.size = 2 * len(self.keys) + 2 * self.summary
 
     def own_settings(self) -> dict[str, Any]:
-        stem = {"stem": True} if self.use_stemmer else {}
-        return {"keys": self.rouge_keys, "beta": self.beta, "accumulate": self.accumulate, **stem}
+        given = {"stem": self.use_stemmer, "split": self.summary and self.sentence_split, "sep": self.separators}
+        optional = {name: value for name, value in given.items() if value}
+        return {"keys": self.rouge_keys, "beta": self.beta, "accumulate": self.accumulate, **optional}
+
+    def _tokens(self, batch: Batch) -> tuple[Pairs, list[Tensor]]:
+        """What is compared, and for rougeLsum each side's sentences."""
+        pairs, words = batch.pairs, batch.words
+        separators = () if words else self.separators
+        if self.summary and callable(self.reader.rule.tokenize):
+            rule, separators = sentences.per_sentence(self.reader.rule, self.sentence_split)
+            words = tuple(rule.apply(side, self.backend) for side in batch.passages)
+            pairs = Pairs(words[0].rows, words[1].rows.repeat(batch.selection.group))
+        if self.use_stemmer:
+            pairs = pairs.with_tokens(*(lexicon.stems(4).translate(side.split) for side in words))
+        if separators:
+            sides = [sentences.without_separators(rows, separators) for rows in pairs]
+            return Pairs(sides[0][0], sides[1][0]), [side[1] for side in sides]
+        return pairs, [sentences.of_words(side.split, self.sentence_split) for side in words if self.summary]
 
     def statistics(self, batch: Batch) -> Tensor:
-        pairs = batch.pairs
-        if self.use_stemmer:
-            pairs = pairs.with_tokens(*(lexicon.stems(4).translate(side.split) for side in batch.words))
-        hits, in_pred, in_ref = self._counts(pairs)
+        pairs, numbers = self._tokens(batch)
+        hits, in_pred, in_ref = self._counts(pairs, numbers)
         present = pairs.refs.lengths > 0
         if self.accumulate == "pooled":
             in_pred = in_pred * present.sum(1, keepdim=True)
@@ -87,9 +118,14 @@ class RougeScorer(TextScorer):
         values = fixed.quantize(triples).sum(3)
         if self.accumulate == "avg":
             values = fixed.mean_of(values, present.sum(1))
-        return fixed.split(values.flatten(0, 1).T)
+        statistics = fixed.split(values.flatten(0, 1).T)
+        if not self.summary:
+            return statistics
+        in_pred, in_refs = map(sentences.has_several, pairs, numbers)
+        several = in_pred | in_refs.any(1)
+        return torch.cat([statistics, torch.stack([several, ~several], 1)], 1)
 
-    def _counts(self, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
+    def _counts(self, pairs: Pairs, numbers: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """By key, row and reference: the matches, and what the prediction and the reference have to match."""
         if self.orders:
             first = min(self.orders.values())
@@ -97,7 +133,10 @@ class RougeScorer(TextScorer):
         hits, in_pred, in_ref = [], [], []
         for key in self.rouge_keys:
             order = self.orders.get(key, 1)
-            hits.append(matches[..., order - first] if key in self.orders else ops.lcs_lengths(pairs, self.backend))
+            if key == "rougeLsum":
+                hits.append(ops.union_hits(pairs, numbers[0], numbers[1], self.backend))
+            else:
+                hits.append(ops.lcs_lengths(pairs, self.backend) if key == "rougeL" else matches[..., order - first])
             in_pred.append(pairs.preds.lengths - (order - 1))
             in_ref.append(pairs.refs.lengths - (order - 1))
         return (
@@ -106,8 +145,15 @@ class RougeScorer(TextScorer):
             torch.stack(in_ref).clamp_(min=0),
         )
 
+    def check(self, sums: Sequence[int]) -> None:
+        if self.summary and sums[-1] and not sums[-2]:
+            warn(
+                "rougeLsum never saw a sentence break, so it equals rougeL. Put a newline between sentences, "
+                "or pass `sentence_split='punctuation'` or `sentence_sep_ids`."
+            )
+
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        return fixed.join(sums) / rows.clamp(min=1)
+        return super().formula(sums[..., : 2 * len(self.keys)], rows, per_sample)
 
 
 def rouge(
@@ -118,6 +164,8 @@ def rouge(
     use_stemmer: bool = False,
     beta: float = 1.0,
     accumulate: str = "best",
+    sentence_split: str = "newline",
+    sentence_sep_ids: int | Sequence[int] | None = None,
     output: str | None = None,
     reduction: str = "corpus",
     **options: "Unpack[Options]",
@@ -127,11 +175,13 @@ def rouge(
     Args:
         preds: `[B, L]` token ids, or a list of rows or strings. An empty one scores 0.
         target: `[B, L']` or `[B, R, L']` token ids, or a list with each row's reference or references.
-        rouge_keys: Any of `rouge1`, `rouge2`, ... and `rougeL`.
+        rouge_keys: Any of `rouge1`, `rouge2`, ..., `rougeL` and `rougeLsum`.
         use_stemmer: Compare the Porter stems of words of more than three characters. Needs text, and nltk.
         beta: How many times more recall weighs than precision in F.
         accumulate: With several references: `best` takes the one with the best F; `avg` the mean; `pooled`
             sums the counts first (Lin 2004); `coco` takes the best precision and the best recall.
+        sentence_split: What ends a sentence for rougeLsum: a `newline`, or `punctuation` too.
+        sentence_sep_ids: Ids that stand for a newline. No key counts them.
         output: Return only this entry of the result.
         reduction: `corpus` for the mean, or `none` for `[B]` scores.
         **options: The input options, and those of `update`.
@@ -143,5 +193,5 @@ def rouge(
         >>> rouge([[1, 1, 1, 1, 2]], [[1, 2]])["rouge1_fmeasure"]
         tensor(0.5714)
     """
-    settings = (rouge_keys, use_stemmer, beta, accumulate)
+    settings = (rouge_keys, use_stemmer, beta, accumulate, sentence_split, sentence_sep_ids)
     return evaluate_text(rouge, RougeScorer, settings, preds, target, options, reduction, output)

@@ -22,7 +22,7 @@ def find_baseline(path: object, lang: str, model: str, layers: int) -> tuple[flo
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"`baseline_path` must be a path, got {show(path)}.")
 
-    found = {}
+    found: dict[float, list[float]] = {}
     for line, cells in read_table(path, _COLUMNS):
         layer, *values = (to_number(dict(cells)[column], path, line) for column in _COLUMNS)
         if found.setdefault(layer, values) != values:

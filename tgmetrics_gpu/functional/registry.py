@@ -7,7 +7,11 @@ from typing import Any
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu.functional._bert_score import BertScorer, bert_score
 from tgmetrics_gpu.functional._bleu import BleuScorer, bleu
+from tgmetrics_gpu.functional._chrf import ChrfScorer, chrf
 from tgmetrics_gpu.functional._cider import CiderScorer, cider
+from tgmetrics_gpu.functional._meteor import MeteorScorer, meteor
+from tgmetrics_gpu.functional._nist import NistScorer, nist
+from tgmetrics_gpu.functional._q_score import QScorer, q_score
 from tgmetrics_gpu.functional._rouge import RougeScorer, rouge
 from tgmetrics_gpu.functional.scorer import Scorer
 from tgmetrics_gpu.inputs import InputOptions
@@ -16,6 +20,10 @@ _METRICS: dict[str, tuple[Callable, Callable[..., Scorer]]] = {
     "bleu": (bleu, BleuScorer),
     "rouge": (rouge, RougeScorer),
     "cider": (cider, CiderScorer),
+    "chrf": (chrf, ChrfScorer),
+    "meteor": (meteor, MeteorScorer),
+    "nist": (nist, NistScorer),
+    "q_score": (q_score, QScorer),
     "bert_score": (bert_score, BertScorer),
 }
 TEXT_METRICS = tuple(_METRICS)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._version import __version__
+from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.inputs import Batch, Note, Reader, SampleOptions, Selection
 from tgmetrics_gpu.inputs.units import IDS, WORDS
 from tgmetrics_gpu.ops.rows import Pairs, Rows
@@ -70,9 +71,12 @@ class Scorer(abc.ABC):
     def measure(self, preds: Any, target: Any, options: Any, home: torch.device) -> Measured:
         """Check one batch and measure it."""
 
-    @abc.abstractmethod
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        """The `[..., results]` values of `[..., size]` statistics, each summed over `[..., 1]` rows."""
+        """The `[..., results]` values of `[..., size]` statistics, each summed over `[..., 1]` rows.
+
+        By default, the mean of values in fixed point.
+        """
+        return fixed.join(sums) / rows.clamp(min=1)
 
     def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
         """The statistics of `pairs`, given every sample's references. Only if `needs_corpus`."""
@@ -92,10 +96,13 @@ class Scorer(abc.ABC):
         """Names the settings, and neither the version nor the back end."""
         return hashlib.sha256(_describe(self.name, self.settings()).encode()).hexdigest()[:12]
 
+    def settings_in(self, unit: str) -> dict[str, Any]:
+        """The settings that apply to one unit."""
+        return {key: value for key, value in self.settings().items() if unit != IDS or key not in ("tok", "case")}
+
     def signature(self, unit: str | None = None) -> str:
         unit = unit or self.likely_unit
-        shown = {key: value for key, value in self.settings().items() if unit != IDS or key not in ("tok", "case")}
-        return _describe(self.name, {"unit": unit, **shown, "version": __version__})
+        return _describe(self.name, {"unit": unit, **self.settings_in(unit), "version": __version__})
 
 
 def _describe(name: str, settings: dict[str, Any]) -> str:

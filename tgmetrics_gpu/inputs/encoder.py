@@ -35,7 +35,7 @@ class Encoder:
     ) -> None:
         if not (name is None or isinstance(name, str | os.PathLike)):
             raise TypeError(f"`model_name_or_path` must be a name or a folder, got {_checks.show(name)}. Try `model`.")
-        self.held = None if model is None else models.encoder_of(model)
+        self.held: Any = None if model is None else models.encoder_of(model)
         if name is None:
             name = defaults.MODELS.get(lang, defaults.MULTILINGUAL) if model is None else self.held.config.name_or_path
         source, self.dtype = os.fspath(name), _check_dtype(dtype)

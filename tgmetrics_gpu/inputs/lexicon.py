@@ -55,7 +55,8 @@ def porter_stemmer() -> Callable[[str], str]:
         raise ImportError("Stemming needs nltk: `pip install nltk` (the `stem` extra).") from error
     stem = PorterStemmer().stem
     # nltk's stemmer recurses, or takes quadratic time, on some very long words. It only changes their ends.
-    return lambda word: word[:-200] + stem(word[-200:], to_lowercase=False)
+    stem_end = functools.lru_cache(maxsize=2**17)(lambda end: stem(end, to_lowercase=False))
+    return lambda word: word[:-200] + stem_end(word[-200:])
 
 
 @functools.cache

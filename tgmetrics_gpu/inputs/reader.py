@@ -55,6 +55,7 @@ class Reader:
         needs_text: What in the metric cannot work on bare ids, if anything.
         spelled: Whether the metric looks at the characters of words.
         bare_ids_too: Whether bare ids may stand beside strings, for a metric that can make ids of those.
+        newline_ids: A tokenizer's ids that are to spell a newline.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Reader:
         needs_text: str | None = None,
         spelled: bool = False,
         bare_ids_too: bool = False,
+        newline_ids: tuple[int, ...] = (),
     ) -> None:
         _checks.known_options(options, InputOptions.__annotations__)
         self.backend, self.spelled, self.bare_ids_too = backend_name(options.get("backend")), spelled, bare_ids_too
@@ -74,7 +76,7 @@ class Reader:
         if self.needs_ids and self.needs_text:
             raise ValueError(f"`table` holds ids, and {self.needs_text} needs words. Fit it with the same options.")
 
-        self.tokenizer = options.get("tokenizer")
+        self.tokenizer, self.newline_ids = options.get("tokenizer"), newline_ids
         vocabulary = self._vocabulary()
         supplied = {role: vocabulary and vocabulary.tokenizer.special(role) for role in ("pad", "eos")}
         pad_id = options.get("pad_id", supplied["pad"])
@@ -183,12 +185,14 @@ class Reader:
             leading_eos_ends = raw.mask is not None or (after_prompt and side == PREDS)
             rule = PackRule(self.eos, self.pad + self.ignore, self.keep_eos, leading_eos_ends)
             if vocabulary is not None:
-                raw = raw._replace(vocabulary=vocabulary.fates(device))
+                raw = raw._replace(vocabulary=vocabulary.fates(device, self.newline_ids))
             ids[side.name], marks = ops.pack_rows(raw, rule, self.backend)
             if vocabulary is not None and side == TARGET:
                 notes[side.name][Note.UNKNOWN_IN_TARGET] = _by_row(marks & UNKNOWN_TOKENS)
             if self.eos:
                 notes[side.name][side.cut] = _by_row(marks if vocabulary is None else marks & LATE_TOKENS)
+            if vocabulary is not None and self.newline_ids:
+                ids[side.name] = vocabulary.with_newlines(ids[side.name], self.newline_ids)
             if vocabulary is not None and self.keep_eos:
                 ids[side.name], ended[side.name] = _without_eos(ids[side.name], rule)
 

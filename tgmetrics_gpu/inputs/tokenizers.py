@@ -81,7 +81,7 @@ class Tokenizer:
 
 class Table(NamedTuple):
     spellings: Spellings
-    """With one id past the vocabulary, which spells U+FFFD."""
+    """With two ids past the vocabulary, which spell U+FFFD and a newline."""
     fallback_bytes: torch.Tensor | None
     """In a vocabulary with byte fallback, each id's byte, or -1."""
 
@@ -129,14 +129,15 @@ def build_table(tokenizer: Tokenizer, tokens: dict[int, str], size: int) -> Tabl
 
     fallback = None
     if "ByteFallback" in steps:
-        fallback = np.full(size, -1, np.int32)
+        fallback = np.full(size + 2, -1, np.int32)
         for id, token in enumerate(listed):
             if re.fullmatch("<0x[0-9A-Fa-f]{2}>", token):
                 fallback[id] = byte = int(token[3:5], 16)
                 if byte >= 0x80:
                     later[id] = first[id] = bytes([byte])
 
-    entries = [*later, "\ufffd".encode(), *first, "\ufffd".encode()]
+    extra = ["\ufffd".encode(), b"\n"]
+    entries = [*later, *extra, *first, *extra]
     sizes = np.fromiter(map(len, entries), np.int64, len(entries))
     if sizes.max() > _LONGEST_TOKEN:
         raise InexpressibleError(f"it has a token of {sizes.max():,} bytes")

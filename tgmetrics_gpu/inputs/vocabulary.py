@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import itertools
 import threading
 from typing import Any
 
@@ -13,7 +14,8 @@ from tgmetrics_gpu import ops
 from tgmetrics_gpu._warnings import BackendWarning, warn
 from tgmetrics_gpu.inputs import texts
 from tgmetrics_gpu.inputs.tokenizers import InexpressibleError, Table, Tokenizer, build_table, sample_rows
-from tgmetrics_gpu.ops.pack import PackRule, RawRows
+from tgmetrics_gpu.kernels.constants import KEPT
+from tgmetrics_gpu.ops.pack import PackRule, RawRows, is_among
 from tgmetrics_gpu.ops.rows import Rows
 from tgmetrics_gpu.ops.spelling import locate
 from tgmetrics_gpu.ops.words import read_utf8
@@ -29,7 +31,8 @@ class Vocabulary:
         self.tokenizer, self.fingerprint = tokenizer, tokenizer.fingerprint()
         tokens = tokenizer.tokens()
         fates = tokenizer.fates(tokens)
-        self._fates = {_CPU: torch.from_numpy(fates)}
+        self._fates: dict[tuple, Tensor] = {(_CPU, ()): torch.from_numpy(fates)}
+        self._newline = len(fates) + 1
         self._tables: dict[torch.device, Table] = {}
         digest = hashlib.sha256(fates.tobytes())
         try:
@@ -50,10 +53,16 @@ class Vocabulary:
     def on_host(self) -> bool:
         return not self._tables
 
-    def fates(self, device: torch.device) -> Tensor:
-        if device not in self._fates:
-            self._fates[device] = self._fates[_CPU].to(device)
-        return self._fates[device]
+    def fates(self, device: torch.device, kept: tuple[int, ...] = ()) -> Tensor:
+        """`kept` are ids to keep even if they are special."""
+        if (device, kept) not in self._fates:
+            fates = self._fates[_CPU, ()].clone()
+            fates[[id for id in kept if id < len(fates)]] = KEPT
+            self._fates[device, kept] = fates.to(device)
+        return self._fates[device, kept]
+
+    def with_newlines(self, rows: Rows, ids: tuple[int, ...]) -> Rows:
+        return rows._replace(tokens=rows.tokens.masked_fill(is_among(rows.tokens, ids), self._newline))
 
     def _table(self, device: torch.device) -> Table:
         if device not in self._tables:
@@ -79,13 +88,17 @@ class Vocabulary:
             sides = {name: _mend_byte_runs(rows, table.fallback_bytes) for name, rows in sides.items()}
         return texts.from_ids(sides, table.spellings, backend)
 
+    def _decode_row(self, ids: list[int]) -> str:
+        runs = itertools.groupby(ids, self._newline.__eq__)
+        return "".join("\n" if is_newline else self.tokenizer.decode(list(run)) for is_newline, run in runs)
+
     def _decode(self, name: str, rows: Rows) -> texts.Passage:
         flat = rows.to(_CPU).compact()
         ids, spans = (
             flat.tokens.tolist(),
             zip(flat.starts.flatten().tolist(), flat.lengths.flatten().tolist(), strict=True),
         )
-        strings = [self.tokenizer.decode(ids[start : start + length]) if length else "" for start, length in spans]
+        strings = [self._decode_row(ids[start : start + length]) for start, length in spans]
         return texts.from_strings(name, strings, tuple(rows.lengths.shape), rows.tokens.device)
 
 
@@ -101,7 +114,7 @@ def _mend_byte_runs(rows: Rows, fallback_bytes: Tensor) -> Rows:
     byte, run = (torch.nn.functional.pad(values[at], (0, 3)) for values in (byte.clamp(min=0), run))
     code, inside = read_utf8(lambda step: byte.roll(-step) * (run.roll(-step) == run), False)
     faults = run.new_zeros(len(rows.tokens) + 1).index_add_(0, run, ((code < 0) & ~inside).long())
-    mended = rows.tokens[at].masked_fill(faults[run[:-3]] > 0, len(fallback_bytes))
+    mended = rows.tokens[at].masked_fill(faults[run[:-3]] > 0, len(fallback_bytes) - 2)
     return rows._replace(tokens=rows.tokens.index_copy(0, at, mended))
 
 

@@ -70,9 +70,9 @@ class WordRule(NamedTuple):
             return self.tokenize
         function = getattr(self.tokenize, "func", self.tokenize)
         label = getattr(function, "__name__", type(function).__name__)
-        return f"{label}()[{hashlib.sha256(ascii(self._call(_SAMPLE)).encode()).hexdigest()[:8]}]"
+        return f"{label}()[{hashlib.sha256(ascii(self.call(_SAMPLE)).encode()).hexdigest()[:8]}]"
 
-    def _call(self, text: str) -> list[str]:
+    def call(self, text: str) -> list[str]:
         assert callable(self.tokenize)
         result = self.tokenize(text.lower() if self.lowercase else text)
         if isinstance(result, str):
@@ -84,7 +84,7 @@ class WordRule(NamedTuple):
 
     def _split_on_host(self, passage: Passage) -> Split:
         # Each row gets an empty word at its end, which is the free slot.
-        rows = [[*(self._call(text) if text else ()), ""] for text in passage.strings()]
+        rows = [[*(self.call(text) if text else ()), ""] for text in passage.strings()]
         ids, points, spans = _lay_out([word for row in rows for word in row])
         sizes = torch.tensor(list(map(len, rows)), dtype=torch.int64, device="cpu")
         parts = sizes.cumsum(0) - sizes, ids, sizes - 1, sizes < 0, points, spans

@@ -2,6 +2,16 @@
 
 from tgmetrics_gpu.metrics.bert import BERTScore
 from tgmetrics_gpu.metrics.perplexity import Perplexity
-from tgmetrics_gpu.metrics.text import BLEUScore, CIDErScore, ROUGEScore
+from tgmetrics_gpu.metrics.text import BLEUScore, CHRFScore, CIDErScore, METEORScore, NISTScore, QScore, ROUGEScore
 
-__all__ = ["BERTScore", "BLEUScore", "CIDErScore", "Perplexity", "ROUGEScore"]
+__all__ = [
+    "BERTScore",
+    "BLEUScore",
+    "CHRFScore",
+    "CIDErScore",
+    "METEORScore",
+    "NISTScore",
+    "Perplexity",
+    "QScore",
+    "ROUGEScore",
+]

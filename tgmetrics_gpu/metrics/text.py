@@ -1,12 +1,17 @@
 """The classes that compare predictions with references, token by token."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu.functional._bleu import BleuScorer
+from tgmetrics_gpu.functional._chrf import ChrfScorer
 from tgmetrics_gpu.functional._cider import CiderScorer
+from tgmetrics_gpu.functional._meteor import MeteorScorer
+from tgmetrics_gpu.functional._nist import NistScorer
+from tgmetrics_gpu.functional._q_score import QScorer
 from tgmetrics_gpu.functional._rouge import DEFAULT_KEYS, RougeScorer
 from tgmetrics_gpu.functional.scorer import Scorer
 from tgmetrics_gpu.functional.table import NgramTable
@@ -121,10 +126,13 @@ class ROUGEScore(TextMetric):
         use_stemmer: bool = False,
         beta: float = 1.0,
         accumulate: str = "best",
+        sentence_split: str = "newline",
+        sentence_sep_ids: int | Sequence[int] | None = None,
         output: str | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(RougeScorer, (rouge_keys, use_stemmer, beta, accumulate), options, output)
+        settings = (rouge_keys, use_stemmer, beta, accumulate, sentence_split, sentence_sep_ids)
+        super().__init__(RougeScorer, settings, options, output)
 
 
 class CIDErScore(TextMetric):
@@ -153,3 +161,69 @@ class CIDErScore(TextMetric):
         **options: Any,
     ) -> None:
         super().__init__(CiderScorer, (variant, n_gram, sigma, table), options)
+
+
+class NISTScore(TextMetric):
+    """Corpus NIST, equal to mteval-v13a's.
+
+    Takes the options of `functional.nist` but `reduction`, the input options, and those of `torchmetrics.Metric`.
+    Without `table`, rows are kept, and `compute` takes information weights from all batches and ranks.
+    """
+
+    def __init__(self, *, n_gram: int = 5, table: NgramTable | None = None, **options: Any) -> None:
+        super().__init__(NistScorer, (n_gram, table), options)
+
+
+class METEORScore(TextMetric):
+    """Mean METEOR from 0 to 1, equal to nltk's.
+
+    Takes the options of `functional.meteor` but `reduction`, the input options, and those of `torchmetrics.Metric`.
+    """
+
+    plot_upper_bound = 1.0
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 0.9,
+        beta: float = 3.0,
+        gamma: float = 0.5,
+        stages: Sequence[str] | None = None,
+        wordnet: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(MeteorScorer, (alpha, beta, gamma, stages, wordnet), options)
+
+
+class CHRFScore(TextMetric):
+    """Corpus chrF from 0 to 1, equal to sacrebleu's divided by 100.
+
+    Takes the options of `functional.chrf` but `reduction`, the input options, and those of `torchmetrics.Metric`.
+    """
+
+    plot_upper_bound = 1.0
+
+    def __init__(self, *, n_char_order: int = 6, n_word_order: int = 0, beta: float = 2.0, **options: Any) -> None:
+        super().__init__(ChrfScorer, (n_char_order, n_word_order, beta), options)
+
+
+class QScore(TextMetric):
+    """Mean answerability of generated questions, an overlap metric, and their mix (Nema and Khapra 2018).
+
+    Takes the options of `functional.q_score` but `reduction`, the input options, and those of `torchmetrics.Metric`.
+    """
+
+    plot_upper_bound = 1.0
+
+    def __init__(
+        self,
+        *,
+        base: str = "bleu4",
+        weights: Sequence[float] | None = None,
+        delta: float | None = None,
+        variant: str = "paper",
+        token_classes: Any = None,
+        output: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(QScorer, (base, weights, delta, variant, token_classes), options, output)

@@ -9,12 +9,13 @@ import contextlib
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu.ops import alignment, union
 from tgmetrics_gpu.ops.backends import dispatch
 from tgmetrics_gpu.ops.cosine import Embeddings
 from tgmetrics_gpu.ops.ngrams import NgramCounts, NgramWeights
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.probes import FLOATS
-from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.rows import Pairs, Rows, in_pieces
 from tgmetrics_gpu.ops.spelling import Spellings
 from tgmetrics_gpu.ops.words import RuleTables, Split, Text
 
@@ -59,6 +60,29 @@ def lcs_lengths(pairs: Pairs, backend: str) -> Tensor:
     if pairs.blank:
         return _zeros(pairs.device, *pairs.shape)
     return dispatch("lcs", backend, pairs.device, pairs.preds.width, pairs)
+
+
+def inform_ngrams(pairs: Pairs, last: int, table: NgramWeights, root: int, backend: str) -> Tensor:
+    if pairs.blank:
+        return _zeros(pairs.device, pairs.shape[0], last)
+    return dispatch("inform_ngrams", backend, pairs.device, 0, pairs, last, table, root)
+
+
+def union_hits(pairs: Pairs, pred_sentences: Tensor, ref_sentences: Tensor, backend: str) -> Tensor:
+    if pairs.blank:
+        return _zeros(pairs.device, *pairs.shape)
+    if pairs.preds.width * pairs.refs.width > union.MAX_CELLS:
+        raise ValueError(
+            f"ROUGE-Lsum takes rows whose widths multiply to at most {union.MAX_CELLS:,}, "
+            f"got {pairs.preds.width:,} and {pairs.refs.width:,} tokens."
+        )
+    return dispatch("union_hits", backend, pairs.device, 0, pairs, pred_sentences, ref_sentences)
+
+
+def align(pairs: Pairs, stages: list[tuple[Tensor, Tensor]], synonyms: alignment.Synonyms | None) -> Tensor:
+    if pairs.blank:
+        return _zeros(pairs.device, *pairs.shape, 2)
+    return in_pieces(lambda piece: alignment.align(piece, stages, synonyms), pairs)
 
 
 def measure_spelling(rows: Rows, table: Spellings, backend: str) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import BackendWarning, warn
-from tgmetrics_gpu.ops import cosine, lcs, loss, ngrams, pack, probes, spelling, words
+from tgmetrics_gpu.ops import cosine, lcs, loss, ngrams, pack, probes, spelling, union, words
 from tgmetrics_gpu.ops.rows import Pairs, Rows, in_pieces
 
 BACKENDS = ("auto", "triton", "numba", "torch")
@@ -40,6 +40,8 @@ PRIMITIVES = {
     "weigh_ngrams": Primitive(ngrams.weigh_ngrams, probes.weigh_ngrams, _SORT_WIDTHS),
     "count_ngrams": Primitive(ngrams.count_ngrams, probes.count_ngrams, (128,)),
     "lcs": Primitive(lcs.lcs, probes.lcs, (1024, 4096, 8192, 8200)),
+    "inform_ngrams": Primitive(ngrams.inform_ngrams, probes.inform_ngrams, (128,)),
+    "union_hits": Primitive(union.union_hits, probes.union_hits, (40,)),
     "measure_spelling": Primitive(spelling.measure_spelling, probes.measure_spelling, (600,)),
     "spell": Primitive(spelling.spell, probes.spell, (600,)),
     "split_words": Primitive(words.split_words, probes.split_words, (600,)),

@@ -65,7 +65,7 @@ def _keys_by_order(tokens: Tensor, last: int) -> Iterator[tuple[int, Tensor]]:
         yield order, keys
 
 
-class _Sorted(NamedTuple):
+class SortedKeys(NamedTuple):
     keys: Tensor
     """`[B, R, width]`, with `R` of 1 for predictions."""
     size: Tensor
@@ -83,13 +83,13 @@ class _Sorted(NamedTuple):
         return stop - torch.searchsorted(self.keys, keys).minimum(stop)
 
 
-def _sorted_by_order(rows: Rows, first: int, last: int) -> Iterator[_Sorted]:
+def _sorted_by_order(rows: Rows, first: int, last: int) -> Iterator[SortedKeys]:
     tokens = rows.padded().view(len(rows.lengths), -1, rows.width)
     position = torch.arange(rows.width, device=tokens.device)
     for order, keys in _keys_by_order(tokens, last):
         if order >= first:
             count = (rows.lengths.view(len(tokens), -1, 1) - order + 1).clamp_(min=0)
-            yield _Sorted(torch.where(position < count, keys, LAST_KEY).sort().values, count)
+            yield SortedKeys(torch.where(position < count, keys, LAST_KEY).sort().values, count)
 
 
 def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
@@ -130,6 +130,24 @@ def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Te
             product = torch.where(rank < product, 2 * rank + 1, product)
         sums.append(torch.cat([pred_norm, limb_sums(2 * rank + 1, weight), limb_sums(product, weight)], 1))
     return torch.stack(sums, 2)
+
+
+def inform_ngrams(pairs: Pairs, last: int, table: NgramWeights, root: int) -> Tensor:
+    """`[B, orders]`: over the matches of `match_ngrams` against all references, the weight of each n-gram's
+    first n - 1 tokens less its own. `root` is the weight of no tokens.
+    """
+    tokens = pairs.preds.padded().unsqueeze(1)
+    position = torch.arange(pairs.preds.width, device=pairs.device)
+    shorter, sums = torch.full_like(tokens, root), []
+    for (order, keys), ref in zip(_keys_by_order(tokens, last), _sorted_by_order(pairs.refs, 1, last), strict=True):
+        size = (pairs.preds.lengths.view(-1, 1, 1) - order + 1).clamp_(min=0)
+        in_order, origin = torch.where(position < size, keys, LAST_KEY).sort()
+        rank, valid = SortedKeys(in_order, size).ranks()
+        hit = valid & (rank < ref.occurrences(in_order.expand(-1, pairs.shape[1], -1))).any(1, keepdim=True)
+        weights = table.look_up(keys)
+        sums.append(((shorter - weights).gather(2, origin) * hit).sum(2))
+        shorter = weights
+    return torch.cat(sums, 1)
 
 
 def count_ngrams(refs: Rows, last: int) -> NgramCounts:

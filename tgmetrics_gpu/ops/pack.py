@@ -53,7 +53,7 @@ def special_ids(rule: PackRule, device: torch.device) -> Tensor:
     return torch.tensor(rule.eos + rule.drop, dtype=torch.int64, device=device)
 
 
-def _is_among(ids: Tensor, specials: tuple[int, ...]) -> Tensor:
+def is_among(ids: Tensor, specials: tuple[int, ...]) -> Tensor:
     # `torch.isin` reads back when there are many specials.
     found = torch.zeros_like(ids, dtype=torch.bool)
     for special in specials:
@@ -84,8 +84,8 @@ def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
     live = torch.ones_like(ids, dtype=torch.bool) if raw.mask is None else raw.mask.flatten().bool()
     if raw.skip is not None:
         live = live & (position - start >= raw.skip[row])
-    eos = live & _is_among(ids, rule.eos)
-    real = live & ~eos & ~_is_among(ids, rule.drop)
+    eos = live & is_among(ids, rule.eos)
+    real = live & ~eos & ~is_among(ids, rule.drop)
     if raw.ids.dtype.is_signed:
         real &= ids >= 0
     if raw.vocabulary is not None:

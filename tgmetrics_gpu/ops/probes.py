@@ -68,6 +68,17 @@ def weigh_ngrams(width: int) -> Cases:
     return [(pairs, 2, table, True), (pairs, 1, table, False)]
 
 
+def inform_ngrams(width: int) -> Cases:
+    pairs = _pairs(width)
+    keys, _, occurrences = ngrams.count_ngrams(pairs.refs, 2)
+    return [(pairs, 3, ngrams.NgramWeights.of(keys, occurrences, 1), 1000)]
+
+
+def union_hits(width: int) -> Cases:
+    pairs, rng = _pairs(width), np.random.default_rng(width)
+    return [(pairs, *(torch.from_numpy((rng.random(len(rows.tokens)) < 0.2).cumsum()) for rows in pairs))]
+
+
 def count_ngrams(width: int) -> Cases:
     return [(_pairs(width).refs, 3)]
 

@@ -107,7 +107,8 @@ def in_pieces(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
     """
     batch, slots = pairs.shape
     per_row = pairs.preds.width + slots * pairs.refs.width
-    if batch * per_row <= PIECE_POSITIONS:
+    # On the CPU, padding costs more than further calls do.
+    if batch * per_row <= (min(PIECE_POSITIONS, 2**16) if pairs.refs.lengths.is_cpu else PIECE_POSITIONS):
         return function(pairs)
 
     pred_bounds, ref_bounds = pairs.preds.known_bounds(), pairs.refs.known_bounds()

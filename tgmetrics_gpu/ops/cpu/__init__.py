@@ -7,6 +7,7 @@ from tgmetrics_gpu.ops.cpu.matching import match_ngrams, weigh_ngrams
 from tgmetrics_gpu.ops.cpu.packing import pack
 from tgmetrics_gpu.ops.cpu.spelling import measure_spelling, spell
 from tgmetrics_gpu.ops.cpu.subsequence import lcs
+from tgmetrics_gpu.ops.cpu.union import union_hits
 from tgmetrics_gpu.ops.cpu.words import split_words
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "refusal",
     "spell",
     "split_words",
+    "union_hits",
     "weigh_ngrams",
 ]
 

@@ -1,0 +1,99 @@
+"""Reading rated predictions from JSON Lines, CSV or TSV."""
+
+import contextlib
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tgmetrics_gpu._checks import show
+from tgmetrics_gpu.files import FileError, read_lines, read_records
+from tgmetrics_gpu.files.errors import Path
+from tgmetrics_gpu.files.tables import column_key, read_table, to_number
+
+_PREDICTION = "(hypothesis|prediction|pred|hyp|candidate|output)"
+_REFERENCE = "(references|reference|refs|ref|target)"
+_NUMBERED = r"([_.]?\d+)?"
+_UNRATED = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-")
+
+
+class Rated(NamedTuple):
+    prediction: str
+    references: list[str]
+    ratings: list[float]
+
+
+def _flattened(record: dict, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{column_key(key)}.")
+        else:
+            yield prefix + column_key(key), value
+
+
+def _json_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
+    for line, record in read_records(path, encoding):
+        if not isinstance(record, dict):
+            raise FileError(f"{os.fspath(path)}, line {line}: a record must be a JSON object, got {show(record)}.")
+        yield line, list(_flattened(record))
+
+
+def _values(fields: list[tuple[str, Any]], pattern: str, lists_in_text: bool) -> list[Any]:
+    """The values of the fields whose names match, with lists opened."""
+    found: list[Any] = []
+    for name, value in fields:
+        if not re.fullmatch(pattern, name):
+            continue
+        if lists_in_text and isinstance(value, str) and re.fullmatch(r"(?s)\[\s*([\"'\d].*)?\]", value.strip()):
+            with contextlib.suppress(ValueError, RecursionError):
+                value = json.loads(value if '"' in value else value.replace("'", '"'))
+        found += value if isinstance(value, list) else [value]
+    return found
+
+
+def _rating(value: Any, path: Path, line: int) -> float | None:
+    if isinstance(value, str):
+        return None if value.strip().lower() in _UNRATED else to_number(value, path, line)
+    if value is None or value != value:
+        return None
+    if not isinstance(value, int | float) or not abs(value) < math.ldexp(1, 1000):
+        raise FileError(f"{os.fspath(path)}, line {line}: the rating {show(value)} is not a number.")
+    return float(value)
+
+
+def read_rated(path: Path, human: str, field: str | None, ref_field: str | None, encoding: str | None) -> list[Rated]:
+    """Names are matched whatever their case. References and ratings may be lists, or numbered columns."""
+    prediction = _PREDICTION if field is None else re.escape(column_key(field))
+    reference = (_REFERENCE if ref_field is None else re.escape(column_key(ref_field))) + _NUMBERED
+    rating = re.escape(column_key(human)) + _NUMBERED
+    with contextlib.closing(read_lines(path, encoding)) as lines:
+        first = next((line for line in lines if line.strip()), None)
+    if first is None:
+        raise FileError(f"{os.fspath(path)} is empty.")
+    is_json = first.lstrip().startswith(("{", "[")) or ".json" in os.path.basename(path).lower()
+    rows = _json_rows(path, encoding) if is_json else read_table(path, (prediction, reference, rating), encoding)
+
+    items, names = [], {}
+    for line, fields in rows:
+        names |= dict.fromkeys(name for name, _ in fields)
+        preds, refs = _values(fields, prediction, False), _values(fields, reference, not is_json)
+        refs = [text for text in refs if text is not None]
+        if len(preds) != 1 or not all(isinstance(text, str) for text in [*preds, *refs]):
+            raise FileError(
+                f"{os.fspath(path)}, line {line}: a record must have one text as `{field or 'hypothesis'}` and texts as "
+                f"`{ref_field or 'references'}`, got {show(preds)} and {show(refs)}. --field and --ref-field name others."
+            )
+        if not any(map(str.strip, refs)):
+            raise FileError(f"{os.fspath(path)}, line {line}: there is no text in `{ref_field or 'references'}`.")
+        # A field with exactly the name wins over numbered ones, which may be something else.
+        exact = re.escape(column_key(human))
+        given = _values(fields, exact, not is_json) or _values(fields, rating, not is_json)
+        ratings = [_rating(value, path, line) for value in given]
+        items.append(Rated(preds[0], refs, [value for value in ratings if value is not None]))
+    if not any(item.ratings for item in items):
+        raise FileError(
+            f"{os.fspath(path)} has no rating in `{human}`. Its fields are: {', '.join(list(names)[:30]) or 'none'}."
+        )
+    return items

@@ -1,0 +1,74 @@
+"""Per-sample scores of several metrics, as arrays."""
+
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tgmetrics_gpu._checks import show
+from tgmetrics_gpu._warnings import ScoreWarning
+from tgmetrics_gpu.functional.evaluate import evaluate
+from tgmetrics_gpu.functional.registry import TEXT_METRICS, make_scorer
+from tgmetrics_gpu.functional.scorer import Scorer
+
+Metrics = Sequence[str] | Mapping[str, Any]
+
+
+def expand(name: str) -> tuple[str, dict[str, Any]]:
+    """A function's name and options from a short name, such as `bleu1`, `rougeL` or `q_bleu1`."""
+    if found := re.fullmatch(r"bleu([1-9])", name):
+        return "bleu", {"n_gram": int(found[1])}
+    if found := re.fullmatch(r"(?i)rouge([1-9]|L|Lsum)", name):
+        return "rouge", {"rouge_keys": f"rouge{found[1].capitalize()}"}
+    if found := re.fullmatch(r"(?i)q[_-](bleu[1-4]|rougeL|meteor)", name):
+        return "q_score", {"base": found[1].lower().replace("rougel", "rougeL")}
+    if name not in TEXT_METRICS:
+        raise ValueError(
+            f"A metric must be one of {', '.join(TEXT_METRICS)}, or such as bleu1, rougeL or q_bleu1, got {name!r}."
+        )
+    return name, {}
+
+
+def _scorer(name: str, metric: Any) -> tuple[Scorer, str | None] | None:
+    if isinstance(metric, Mapping):
+        function, options = expand(name)
+        return make_scorer(function, **{**options, **metric}), None
+    return (metric.scorer, metric.output) if isinstance(getattr(metric, "scorer", None), Scorer) else None
+
+
+def sample_scores(preds: Any, target: Any, metrics: Metrics) -> dict[str, np.ndarray]:
+    """Each metric's value for each row. Of a metric with several results, those for precision and recall are left out.
+
+    Args:
+        preds: All the predictions, in any form that the metrics take.
+        target: Their references.
+        metrics: Names such as `chrf`, `bleu1`, `rougeL` or `q_bleu1`; or a dict from a name to its options, to
+            one of this library's metric objects, which is not updated, or to any `f(preds, target)` that gives
+            a number for each row.
+    """
+    metrics = (
+        metrics
+        if isinstance(metrics, Mapping)
+        else {name: {} for name in ([metrics] if isinstance(metrics, str) else metrics)}
+    )
+    scores: dict[str, Any] = {}
+    for name, metric in metrics.items():
+        if (known := _scorer(name, metric)) is not None:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Per-sample ", ScoreWarning)  # These rows are the whole corpus.
+                result = evaluate(known[0], preds, target, {}, "none", known[1])
+        elif callable(metric):
+            result = metric(preds, target)
+        else:
+            raise TypeError(f"`metrics[{name!r}]` must be options, a metric or a function, got {show(metric)}.")
+        if not isinstance(result, Mapping):
+            scores[name] = result
+            continue
+        shown = {key: value for key, value in result.items() if not key.endswith(("_precision", "_recall", "q_base"))}
+        for key, value in shown.items():
+            label = name if len(shown) == 1 or key == "q_score" else key
+            scores[f"{name}.{key}" if label in scores else label] = value
+    return {name: torch.as_tensor(values).detach().cpu().double().numpy() for name, values in scores.items()}

@@ -1,0 +1,115 @@
+"""Answerability's parts: precision and recall in each class of words, `[B, R, 2, 4]`, and how they are mixed."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu import ops
+from tgmetrics_gpu.functional import fixed
+from tgmetrics_gpu.inputs import WordRule, texts
+from tgmetrics_gpu.inputs import word_classes as wc
+from tgmetrics_gpu.inputs.lexicon import Lexicon
+from tgmetrics_gpu.inputs.word_classes import Trait, has
+from tgmetrics_gpu.inputs.words import Words
+from tgmetrics_gpu.kernels.constants import SEED
+from tgmetrics_gpu.ops.ngrams import mix
+from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.spelling import locate
+
+
+def mixed(parts: Tensor, weights: Sequence[float]) -> Tensor:
+    """`[B]`: the harmonic mean of weighted precision and recall, with the best reference."""
+    terms = [part * weight for part, weight in zip(parts.unbind(3), weights, strict=True)]
+    precision, recall = sum(terms[1:], terms[0]).unbind(2)
+    return fixed.ratio(2 * precision * recall, precision + recall).amax(1)
+
+
+def count_in(rows: Rows, marks: Tensor) -> Tensor:
+    """How many of each row's slots are marked."""
+    before = torch.nn.functional.pad(marks.cumsum(0), (1, 0))
+    return before[rows.starts + rows.lengths] - before[rows.starts]
+
+
+def classes_of(words: Words, users: Lexicon | None) -> Tensor:
+    """The class of each slot's word."""
+    rows, split = words
+    if not len(rows.tokens):
+        return rows.tokens
+    traits, (row, _, live) = wc.TRAITS.translate(split), locate(rows)
+    before = torch.nn.functional.pad((live & ~has(traits, Trait.PUNCTUATION)).cumsum(0), (1, 0))
+    classes = wc.classify(traits, before[:-1] == before[rows.starts.flatten()[row]])
+    given = classes if users is None else users.translate(split)
+    return torch.where(given == wc.BY_RULE, classes, given)
+
+
+def paper_parts(pairs: Pairs, pred_classes: Tensor, ref_classes: Tensor, backend: str) -> Tensor:
+    """A class that is empty on both sides scores 1. A text with no word in any class scores 0."""
+    by_class = []
+    for kind in range(len(wc.CLASSES)):
+        in_pred, in_ref = pred_classes == kind, ref_classes == kind
+        # Other classes' words become a token that the other side lacks.
+        only = pairs.with_tokens(
+            pairs.preds.tokens.masked_fill(~in_pred, -1), pairs.refs.tokens.masked_fill(~in_ref, -2)
+        )
+        matches = ops.match_ngrams(only, 1, 1, True, backend)
+        totals = torch.broadcast_tensors(count_in(pairs.preds, in_pred)[:, None], count_in(pairs.refs, in_ref))
+        by_class.append(torch.cat([matches, torch.stack(totals, 2)], 2))
+    matches, totals_by_class = torch.stack(by_class, 3).split([1, 2], 2)
+    parts = fixed.ratio(matches.expand_as(totals_by_class), totals_by_class)
+    parts.masked_fill_(~totals_by_class.any(2, keepdim=True), 1)
+    return parts * totals_by_class.any(3, keepdim=True).all(2, keepdim=True)
+
+
+def coco_bleu(matches: Tensor, ngrams: Tensor, length: Tensor, ref_length: Tensor) -> Tensor:
+    """pycocoevalcap's BLEU over the orders in the last dimension, with its small constants."""
+    logs = ((fixed.real(matches) + 1e-15) / (fixed.real(ngrams) + 1e-9)).log().split(1, -1)
+    brevity = (1 - (fixed.real(ref_length) + 1e-9) / (fixed.real(length) + 1e-15)).clamp(max=0)
+    return (sum(logs[1:], logs[0]) / len(logs) + brevity).exp()
+
+
+def _released_classes(words: Words, backend: str) -> list[tuple[Rows, Tensor]]:
+    """For each class: its PTB tokens in each text, and whether it had a word before that tokenization."""
+    rows, split = words
+    slots = rows.slots()
+    flat, row = rows.tokens[slots], torch.repeat_interleave(rows.lengths.flatten())
+    traits, opens = wc.TRAITS.translate(split)[slots], torch.diff(row, prepend=row.new_full((1,), -1)) != 0
+    asks = has(traits, Trait.QUESTION | Trait.PLAIN_CASE)
+    in_question = asks.long() + ((asks & has(traits, Trait.ASKS_FOR_KIND)).roll(1) & ~opens)
+    in_text = mix(flat + mix(row + SEED))
+    content = ~has(traits, Trait.CAPITALISED) & ~has(traits, Trait.STOP | Trait.LOWER_CASE)
+    copies = (
+        has(traits, Trait.CAPITALISED) & ~(opens & has(traits, Trait.QUESTION)),
+        content & ~torch.isin(in_text, in_text[in_question > 0]),
+        in_question,
+        has(traits, Trait.STOP),
+    )
+
+    distinct, inverse = flat.unique(return_inverse=True)
+    spelled = split.spell(torch.empty_like(distinct).scatter_(0, inverse, slots))
+    pieces, _ = WordRule("ptb", True).apply(texts.from_strings("", spelled, (len(spelled),), flat.device), backend)
+    classes = []
+    for count in copies:
+        chosen = torch.repeat_interleave(count.long())
+        members = Rows(pieces.tokens, pieces.starts[inverse[chosen]], pieces.lengths[inverse[chosen]], 0).compact()
+        lengths = row.new_zeros(rows.lengths.numel()).index_add_(0, row[chosen], members.lengths)
+        starts, width = (lengths.cumsum(0) - lengths).view_as(rows.lengths), int(lengths.max())
+        had_word = torch.bincount(row[chosen], minlength=len(lengths)).view_as(starts) > 0
+        classes.append((Rows(members.tokens, starts, lengths.view_as(starts), width), had_word))
+    return classes
+
+
+def released_parts(preds: Words, refs: Words, group: int, backend: str) -> Tensor:
+    """The authors' script gives a class one score, which stands here for both its precision and its recall."""
+    scores = []
+    for (pred, pred_had), (ref, ref_had) in zip(
+        *(_released_classes(side, backend) for side in (preds, refs)), strict=True
+    ):
+        pairs = Pairs(pred, ref.repeat(group))
+        matches = ops.match_ngrams(pairs, 1, 1, True, backend)
+        length, ref_length = pred.lengths[:, None, None], pairs.refs.lengths[..., None]
+        forth, back = coco_bleu(matches, length, length, ref_length), coco_bleu(matches, ref_length, ref_length, length)
+        both_empty = ~pred_had[:, None] & ~ref_had.repeat_interleave(group, 0)
+        scores.append(fixed.ratio(2 * forth * back, forth + back).masked_fill_(both_empty[..., None], 1))
+    present = (preds.rows.lengths[:, None] > 0) & (refs.rows.lengths.repeat_interleave(group, 0) > 0)
+    return (torch.stack(scores, 3) * present[..., None, None]).expand(-1, -1, 2, -1)

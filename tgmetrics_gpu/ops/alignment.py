@@ -1,0 +1,89 @@
+"""METEOR's alignment, as nltk makes it. It has a PyTorch version only."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import LAST_KEY, SEED
+from tgmetrics_gpu.ops.ngrams import mix
+from tgmetrics_gpu.ops.rows import Pairs, Rows
+
+Synonyms = Callable[[Tensor], Rows]
+"""Gives, for slots of the predictions' tokens, a row of the reference tokens that each accepts."""
+
+
+def align(pairs: Pairs, stages: Sequence[tuple[Tensor, Tensor]], synonyms: Synonyms | None) -> Tensor:
+    """`[B, R, 2]`: the matches, and the chunks of them that are adjacent in both texts.
+
+    Each stage gives other tokens for both sides' slots, and matches what is still free. `synonyms` come last,
+    against the last stage's tokens. The prediction is visited from the right, and takes the rightmost token
+    that it can. Only synonyms read anything back.
+    """
+    slots = pairs.shape[1]
+
+    def laid_out(tokens: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        """Both sides as `[B * R, width]`, right to left."""
+        preds, refs = (rows.padded().flip(-1) for rows in pairs.with_tokens(*tokens))
+        return preds.repeat_interleave(slots, 0), refs.flatten(0, 1)
+
+    pred_free, ref_free = (
+        torch.arange(rows.width, 0, -1, device=pairs.device) <= rows.lengths.unsqueeze(-1) for rows in pairs
+    )
+    pred_free, ref_free = pred_free.repeat_interleave(slots, 0), ref_free.flatten(0, 1)
+    partner = torch.full_like(pred_free, -2, dtype=torch.int64)
+    ref_tokens = laid_out((pairs.preds.tokens, pairs.refs.tokens))[1] if not stages else None
+    for tokens in stages:
+        pred_tokens, ref_tokens = laid_out(tokens)
+        found = _pair_equal(pred_tokens, pred_free, ref_tokens, ref_free)
+        partner, pred_free = partner.maximum(found), pred_free & (found < 0)
+        taken = torch.zeros_like(ref_tokens).scatter_add_(1, found.clamp(min=0), (found >= 0).long())
+        ref_free = ref_free & (taken == 0)
+    if synonyms is not None and ref_tokens is not None:
+        places = laid_out((torch.arange(len(pairs.preds.tokens), device=pairs.device), pairs.refs.tokens))[0]
+        pair, column = (pred_free & ref_free.any(1, keepdim=True)).nonzero().unbind(1)
+        if len(pair):
+            partner[pair, column] = _pair_synonyms(pair, synonyms(places[pair, column]), ref_tokens, ref_free)
+
+    matches = (partner >= 0).sum(1)
+    return torch.stack([matches, matches - (partner.diff(dim=1) == 1).sum(1)], 1).view(*pairs.shape, 2)
+
+
+def _pair_equal(preds: Tensor, pred_free: Tensor, refs: Tensor, ref_free: Tensor) -> Tensor:
+    """The k-th free occurrence of a token takes the k-th on the other side. Returns each one's partner, or -2."""
+    pred_keys, pred_order = torch.where(pred_free, mix(preds + SEED), LAST_KEY).sort(stable=True)
+    ref_keys, ref_order = torch.where(ref_free, mix(refs + SEED), LAST_KEY).sort(stable=True)
+    rank = torch.arange(preds.shape[1], device=preds.device) - torch.searchsorted(pred_keys, pred_keys)
+    at = torch.searchsorted(ref_keys, pred_keys) + rank
+    inside = at.clamp(max=refs.shape[1] - 1)
+    hit = (at == inside) & (ref_keys.gather(1, inside) == pred_keys) & (pred_keys != LAST_KEY)
+    return torch.empty_like(at).scatter_(1, pred_order, torch.where(hit, ref_order.gather(1, inside), -2))
+
+
+def _pair_synonyms(pair: Tensor, accepted: Rows, refs: Tensor, ref_free: Tensor) -> Tensor:
+    """The partner of each seeker, or -2. Seekers come in the order of their turns, each with its `pair`."""
+    partner = torch.full_like(pair, -2)
+    # A pool is the free occurrences of one token in one reference. It is used up from the front.
+    ref_pair, ref_column = ref_free.nonzero().unbind(1)
+    keys, order = mix(refs[ref_pair, ref_column] + mix(ref_pair + SEED)).sort(stable=True)
+    pools, sizes = keys.unique_consecutive(return_counts=True)
+    stop, columns = sizes.cumsum(0), ref_column[order]
+    front = stop - sizes
+
+    accepted = accepted.compact()
+    seeker = torch.repeat_interleave(accepted.lengths)
+    wanted = mix(accepted.tokens + mix(pair[seeker] + SEED))
+    pool = torch.searchsorted(pools, wanted).clamp_(max=len(pools) - 1)
+    possible = pools[pool] == wanted
+    seeker, pool = seeker[possible], pool[possible]
+
+    # In each round, every pair's next seeker that has any choice takes its turn.
+    active, index = seeker.unique_consecutive(return_inverse=True)
+    turn = (torch.arange(len(active), device=pair.device) - torch.searchsorted(pair[active], pair[active]))[index]
+    for choices in turn.argsort(stable=True).split(turn.bincount().tolist()) if len(turn) else ():
+        choices = choices[front[pool[choices]] < stop[pool[choices]]]
+        who, where = seeker[choices], pool[choices]
+        column = columns[front[where]]
+        partner.scatter_reduce_(0, who, column, "amin", include_self=False)
+        front[where[partner[who] == column]] += 1
+    return partner
