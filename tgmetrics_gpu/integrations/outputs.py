@@ -1,0 +1,78 @@
+"""From what a trainer's `prediction_step` gives to the arguments of `update`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu import _checks
+from tgmetrics_gpu._warnings import warn
+
+Arguments = dict[str, Any]
+
+
+def _tensors(outputs: Any) -> list[Tensor]:
+    parts = outputs.values() if isinstance(outputs, Mapping) else outputs if isinstance(outputs, list | tuple) else []
+    return [part for part in [outputs, *parts] if isinstance(part, Tensor)]
+
+
+def find_logits(outputs: Any) -> Tensor | None:
+    """Models put their logits before any hidden states, but after scalars such as a router's loss."""
+    return next((part for part in _tensors(outputs) if part.is_floating_point() and part.ndim == 3), None)
+
+
+def find_ids(outputs: Any) -> Tensor | None:
+    return next((part for part in _tensors(outputs) if not part.is_floating_point() and part.ndim == 2), None)
+
+
+def is_encoder_decoder(model: Any) -> bool:
+    return bool(getattr(getattr(model, "config", None), "is_encoder_decoder", False))
+
+
+def predicts_next(model: Any) -> bool | None:
+    """Whether the logits at a position are for the label after it. None for a model that does not say."""
+    return model.can_generate() and not is_encoder_decoder(model) if hasattr(model, "can_generate") else None
+
+
+def of_logits(logits: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
+    mask = inputs.get("decoder_attention_mask" if is_encoder_decoder(model) else "attention_mask")
+    fits = isinstance(mask, Tensor) and mask.shape == labels.shape
+    return {"preds": logits, "target": labels, "attention_mask": mask.to(labels.device) if fits else None}  # type: ignore[union-attr]
+
+
+def of_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
+    """`generate` returns what it started from too: the prompt, or a decoder's start token."""
+    group = max(len(ids) // max(len(labels), 1), 1)
+    arguments = {"preds": ids, "target": labels, "num_return_sequences": group}
+    if is_encoder_decoder(model):
+        start = getattr(getattr(model, "generation_config", None), "decoder_start_token_id", None)
+        prompts = ids.new_full((len(labels), 1), start) if isinstance(start, int) else None
+    else:
+        prompts = inputs.get("input_ids")
+    # A subclass of the trainer may have cut the prompts off, or blanked them.
+    if prompts is None or not torch.equal(ids[::group, : prompts.shape[1]], prompts := prompts.to(ids)):
+        return arguments
+
+    given = inputs.get("labels")
+    if not is_encoder_decoder(model) and isinstance(given, Tensor) and given.shape == prompts.shape:
+        given = given.to(prompts)
+        if (given >= 0).any() and ((given == prompts) | (given < 0)).all():
+            warn(
+                "`input_ids` hold the labels, so the model was prompted with its references, and what it wrote after "
+                "them was scored. To evaluate by generation, put only the prompt in `input_ids`."
+            )
+    return {**arguments, "prompt_length": prompts.shape[1]}
+
+
+def of_teacher_forced(ids: Any, labels: Tensor, model: Any) -> Arguments:
+    """One id for each position of the logits. Those that predict padding or a prompt do not count."""
+    found = find_ids(ids)
+    if found is None or found.shape != labels.shape:
+        raise ValueError(
+            f"`preprocess_logits_for_metrics` must return ids of the labels' shape, {list(labels.shape)}, as "
+            f"`logits.argmax(-1)` does, got {_checks.show(ids)}."
+        )
+    if predicts_next(model):
+        found, labels = found[:, :-1], labels[:, 1:]
+    return {"preds": found, "target": labels, "pred_mask": labels >= 0}

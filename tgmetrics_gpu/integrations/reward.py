@@ -1,0 +1,149 @@
+"""A metric as a reward for TRL's trainers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tgmetrics_gpu import _checks
+from tgmetrics_gpu.functional import evaluate
+from tgmetrics_gpu.inputs.notes import COUNTERS, Note, report
+from tgmetrics_gpu.metrics.base import ScoreMetric
+from tgmetrics_gpu.metrics.text import TextMetric
+
+
+def reward_function(
+    metric: ScoreMetric, *, reference_column: str, name: str | None = None
+) -> Callable[..., list[float | None]]:
+    """A reward for `GRPOTrainer`: each completion's own score, or None if its row has no reference.
+
+    It runs no collective, and neither reads nor changes the metric's state.
+
+    Args:
+        metric: A text metric with one result. It scores on the device that it is on.
+        reference_column: The data set's column of references. A row holds a string, a list of messages or a list
+            of token ids; or a list of several such references; or None.
+        name: What TRL logs the reward as. By default the metric's `output`, or its name.
+
+    Example:
+        >>> import tgmetrics_gpu as tg
+        >>> reward = reward_function(tg.ROUGEScore(output="rouge1_recall"), reference_column="answer")
+        >>> reward(completions=["a cat", "a dog"], answer=["a cat sat down", None])
+        [0.5, None]
+    """
+    if not isinstance(metric, TextMetric):
+        raise TypeError(f"`metric` must be a text metric, such as `tg.BLEUScore()`, got {_checks.show(metric)}.")
+    scorer = metric.scorer
+    if scorer.keys and metric.output is None:
+        raise ValueError(
+            f"A reward is one number, but `metric` gives {', '.join(scorer.keys)}. "
+            f"Pick one when you make it, such as with `output={scorer.keys[-1]!r}`."
+        )
+    if scorer.needs_corpus:
+        raise ValueError(
+            f"`metric` would take the statistics of {scorer.name} from each batch, which repeats a few prompts. "
+            "Freeze them with `table=NgramTable.fit(references)`, or for BERTScore with `idf=references`."
+        )
+    name = (metric.output or scorer.name) if name is None else name
+    for option, value in (("reference_column", reference_column), ("name", name)):
+        if not isinstance(value, str) or not value:
+            raise TypeError(f"`{option}` must be a string that is not empty, got {_checks.show(value)}.")
+    if reference_column in ("prompt", "completion", "completions", "completion_ids"):
+        raise ValueError(
+            f"TRL does not hand a column named {reference_column!r} to rewards, so it cannot be `reference_column`. "
+            "Put the references in a column of another name, such as 'reference'."
+        )
+    return _Reward(metric, reference_column, name)
+
+
+class _Reward:
+    """Not a module, which TRL would take for a reward model; and not a closure, which cannot be pickled."""
+
+    def __init__(self, metric: ScoreMetric, column: str, name: str) -> None:
+        self.metric, self.column, self.__name__ = metric, column, name
+
+    def __call__(
+        self, *, completions: Sequence[Any], completion_ids: Sequence[Any] | None = None, **columns: Any
+    ) -> list[float | None]:
+        if self.column not in columns:
+            found = [name for name, values in columns.items() if isinstance(values, list) and name != "prompts"]
+            raise ValueError(
+                f"`reference_column` is {self.column!r}, but the batch has the columns {found}. "
+                "Name one of those, and leave `remove_unused_columns` off."
+            )
+        cells = columns[self.column]
+        if isinstance(cells, str) or len(cells) != len(completions):
+            raise ValueError(
+                f"`{self.column}` must have one entry for each of {len(completions)} completions, "
+                f"got {_checks.show(cells)}."
+            )
+        references = [_references(f"{self.column}[{row}]", cell) for row, cell in enumerate(cells)]
+        rows = [row for row, found in enumerate(references) if found]
+        if not rows:
+            return [None] * len(completions)
+
+        if self._wants_ids(references[rows[0]][0]):
+            if completion_ids is None or len(completion_ids) != len(completions):
+                raise ValueError(
+                    f"This reward scores ids, so `completion_ids` must have {len(completions)} rows, "
+                    f"got {_checks.show(completion_ids)}."
+                )
+            preds = [completion_ids[row] for row in rows]
+        else:
+            preds = [_answer(f"completions[{row}]", completions[row]) for row in rows]
+        scores = dict(zip(rows, self._score(preds, [references[row] for row in rows]), strict=True))
+        return [scores.get(row) for row in range(len(completions))]
+
+    def _wants_ids(self, reference: Any) -> bool:
+        reader = getattr(self.metric.scorer, "reader", None)
+        # Only the ids show whether a completion ended or was cut off.
+        scores_eos = reader is not None and reader.keep_eos and reader.tokenizer is not None
+        return scores_eos or not isinstance(reference, str)
+
+    @torch.no_grad()
+    def _score(self, preds: list[Any], target: list[list[Any]]) -> list[float | None]:
+        scorer = self.metric.scorer
+        measured = scorer.measure(preds, target, {}, self.metric.device)
+        sums, statistics = evaluate.sum_up(scorer, measured)
+        counts = sums[:COUNTERS].tolist()
+        counts[Note.NO_REFERENCE] = 0  # None tells TRL so.
+        report(counts)
+        scored = measured.flags & (1 << Note.SCORED)
+        values = scorer.result(scorer.formula(statistics, scored[:, None], per_sample=True).float(), self.metric.output)
+        assert isinstance(values, torch.Tensor)
+        return [value if has else None for value, has in zip(values.tolist(), scored.tolist(), strict=True)]
+
+
+def _references(where: str, cell: Any) -> list[Any]:
+    """The references in one row of the column, each a string or a list of ids."""
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    if cell is None or (isinstance(cell, float) and cell != cell):
+        return []
+    several = isinstance(cell, list | tuple)
+    if several and all(map(_checks.is_integer, cell)):
+        return [cell] if cell else []
+    if several and not all(isinstance(item, Mapping) for item in cell):
+        return [found for at, item in enumerate(cell) for found in _references(f"{where}[{at}]", item)]
+    if not (several or isinstance(cell, str | Mapping)):
+        raise TypeError(
+            f"`{where}` must be a string, messages, token ids, a list of those, or None, got {_checks.show(cell)}."
+        )
+    return [text] if (text := _answer(where, cell)) else []
+
+
+def _answer(where: str, value: Any) -> str:
+    """A string as it is; of a conversation, what the assistant says last. Tool calls and results do not count."""
+    if isinstance(value, str):
+        return value
+    messages = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(message, Mapping) and "role" in message for message in messages):
+        raise TypeError(f"`{where}` must be a string, or messages with a role and content, got {_checks.show(value)}.")
+    answers = [message.get("content") for message in messages if message["role"] == "assistant"]
+    if messages and not answers:
+        raise ValueError(f"`{where}` must have a message whose role is 'assistant', got {_checks.show(value)}.")
+    content = answers[-1] if answers else None
+    if isinstance(content, list | tuple) and all(isinstance(part, Mapping) for part in content):
+        return "".join(part["text"] for part in content if part.get("type") == "text")
+    if not isinstance(content, str | None):
+        raise TypeError(f"The content of `{where}` must be a string or a list of parts, got {_checks.show(content)}.")
+    return content or ""
