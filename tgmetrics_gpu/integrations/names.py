@@ -2,22 +2,26 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, NamedTuple
-
-from torchmetrics import MetricCollection
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu.metrics.base import ScoreMetric
+
+if TYPE_CHECKING:
+    from tgmetrics_gpu.metrics.base import ScoreMetric
 
 
 class Named(NamedTuple):
-    metric: ScoreMetric
+    metric: "ScoreMetric"
     names: tuple[str, ...]
     """One for each of its results, in their order."""
 
 
 def name_results(metrics: Any) -> list[Named]:
     """As in a `MetricCollection`, a dict of results keeps its own keys unless two metrics share them."""
+    from torchmetrics import MetricCollection
+
+    from tgmetrics_gpu.metrics.base import ScoreMetric
+
     prefix = postfix = ""
     pairs: list[tuple[Any, Any]]
     if isinstance(metrics, MetricCollection):

@@ -37,8 +37,8 @@ def predicts_next(model: Any) -> bool | None:
 
 def of_logits(logits: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
     mask = inputs.get("decoder_attention_mask" if is_encoder_decoder(model) else "attention_mask")
-    fits = isinstance(mask, Tensor) and mask.shape == labels.shape
-    return {"preds": logits, "target": labels, "attention_mask": mask.to(labels.device) if fits else None}  # type: ignore[union-attr]
+    mask = mask.to(labels.device) if isinstance(mask, Tensor) and mask.shape == labels.shape else None
+    return {"preds": logits, "target": labels, "attention_mask": mask}
 
 
 def of_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:

@@ -1,19 +1,20 @@
 """A metric as a reward for TRL's trainers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu.functional import evaluate
 from tgmetrics_gpu.inputs.notes import COUNTERS, Note, report
-from tgmetrics_gpu.metrics.base import ScoreMetric
-from tgmetrics_gpu.metrics.text import TextMetric
+
+if TYPE_CHECKING:
+    from tgmetrics_gpu.metrics.base import ScoreMetric
 
 
 def reward_function(
-    metric: ScoreMetric, *, reference_column: str, name: str | None = None
+    metric: "ScoreMetric", *, reference_column: str, name: str | None = None
 ) -> Callable[..., list[float | None]]:
     """A reward for `GRPOTrainer`: each completion's own score, or None if its row has no reference.
 
@@ -31,7 +32,9 @@ def reward_function(
         >>> reward(completions=["a cat", "a dog"], answer=["a cat sat down", None])
         [0.5, None]
     """
-    if not isinstance(metric, TextMetric):
+    from tgmetrics_gpu.metrics.base import ScoreMetric
+
+    if not isinstance(metric, ScoreMetric) or metric.scorer.name == "perplexity":
         raise TypeError(f"`metric` must be a text metric, such as `tg.BLEUScore()`, got {_checks.show(metric)}.")
     scorer = metric.scorer
     if scorer.keys and metric.output is None:
@@ -59,7 +62,7 @@ def reward_function(
 class _Reward:
     """Not a module, which TRL would take for a reward model; and not a closure, which cannot be pickled."""
 
-    def __init__(self, metric: ScoreMetric, column: str, name: str) -> None:
+    def __init__(self, metric: "ScoreMetric", column: str, name: str) -> None:
         self.metric, self.column, self.__name__ = metric, column, name
 
     def __call__(

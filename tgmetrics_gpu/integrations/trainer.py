@@ -6,7 +6,7 @@ sums travel.
 """
 
 import copy
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from torch import Tensor
 
@@ -15,7 +15,9 @@ from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.integrations import outputs
 from tgmetrics_gpu.integrations.names import Named, name_results
 from tgmetrics_gpu.integrations.shares import Share
-from tgmetrics_gpu.metrics.base import ScoreMetric
+
+if TYPE_CHECKING:
+    from tgmetrics_gpu.metrics.base import ScoreMetric
 
 AnyTrainer = TypeVar("AnyTrainer")
 
@@ -93,7 +95,7 @@ class TrainerMetrics:
             )
 
 
-def _takes_logits(metric: ScoreMetric) -> bool:
+def _takes_logits(metric: "ScoreMetric") -> bool:
     return metric.scorer.name == "perplexity"
 
 
@@ -104,7 +106,7 @@ def _no_ids(name: str) -> ValueError:
     )
 
 
-def _fresh(metric: ScoreMetric) -> ScoreMetric:
+def _fresh(metric: "ScoreMetric") -> "ScoreMetric":
     """An empty copy that syncs over all ranks. It shares the scorer, which may hold a table or a model."""
     fresh = copy.deepcopy(metric, {id(metric.scorer): metric.scorer, id(metric.process_group): None})
     fresh.sync_on_compute = fresh._to_sync = True
@@ -178,14 +180,13 @@ class _Attachment:
 
     def _update(self, share: Share, model: Any, batch: dict[str, Any], predictions: Any, labels: Tensor) -> None:
         own_rows = share.own_rows(len(labels), labels.device)
-        arguments: dict[bool, outputs.Arguments] = {}
+        ids = logits = None
         for metric, names in self.named:
-            kind = _takes_logits(metric)
-            if kind not in arguments and kind:
-                arguments[kind] = self._logits(model, batch, predictions, labels)
-            elif kind not in arguments:
-                arguments[kind] = self._ids(names[0], batch, predictions, labels)
-            metric.update(**arguments[kind], sample_mask=own_rows)
+            if _takes_logits(metric):
+                arguments = logits = logits or self._logits(model, batch, predictions, labels)
+            else:
+                arguments = ids = ids or self._ids(names[0], batch, predictions, labels)
+            metric.update(**arguments, sample_mask=own_rows)
         self.scored = True
 
     def _ids(self, name: str, batch: dict[str, Any], predictions: Any, labels: Tensor) -> outputs.Arguments:

@@ -1,0 +1,1 @@
+"""The metrics inside real runs of Hugging Face's Trainer, Lightning and TRL."""

@@ -1,0 +1,87 @@
+"""Tiny trained models, and their scores by the reference tools, one row at a time."""
+
+import copy
+import functools
+import importlib
+import math
+import runpy
+import sys
+
+import pytest
+import torch
+
+from tests.helpers import ROOT, need
+
+EXAMPLES = ROOT / "examples"
+
+
+@functools.cache
+def toy():
+    need("transformers")
+    sys.path.append(str(EXAMPLES))
+    return importlib.import_module("toy")
+
+
+def run_example(name):
+    """Run it as a program in this process, and return its variables."""
+    toy()
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+
+
+@functools.cache
+def _trained(kind):
+    return toy().pretrained(getattr(toy(), kind)())
+
+
+def trained(kind):
+    return copy.deepcopy(_trained(kind))
+
+
+def decode(rows):
+    return toy().tokenizer.batch_decode(rows, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+
+def generate(model, rows, **options):
+    """What the model writes for each row alone, with no padding, and without what it started from."""
+    written = []
+    for row in rows:
+        ids = torch.tensor([row["input_ids"]], device=model.device)
+        output = model.eval().generate(ids, attention_mask=torch.ones_like(ids), **options)
+        written += output[:, 1 if model.config.is_encoder_decoder else ids.shape[1] :].tolist()
+    return written
+
+
+def bleu(hypotheses, references):
+    score = need("sacrebleu").corpus_bleu(hypotheses, [references]).score / 100
+    assert 0.05 < score < 0.99, "a score at either end would hide rows that count twice"
+    return score
+
+
+def rouge_l(hypothesis, reference):
+    return need("rouge_score.rouge_scorer").RougeScorer(["rougeL"]).score(reference, hypothesis)["rougeL"].fmeasure
+
+
+def text_scores(hypotheses, references):
+    each = [rouge_l(*pair) for pair in zip(hypotheses, references, strict=True)]
+    return {"bleu": bleu(hypotheses, references), "rougeL": sum(each) / len(each)}
+
+
+def scores_of(model, rows, **options):
+    return text_scores(decode(generate(model, rows, **options)), decode([row["labels"] for row in rows]))
+
+
+@torch.no_grad()
+def perplexity_of(model, rows):
+    """From the model's own loss on each row alone."""
+    loss = tokens = 0
+    for row in rows:
+        ids, labels = (torch.tensor([row[name]], device=model.device) for name in ("input_ids", "labels"))
+        count = (labels[:, 0 if model.config.is_encoder_decoder else 1 :] != -100).sum().item()
+        loss, tokens = loss + model.eval()(input_ids=ids, labels=labels).loss.item() * count, tokens + count
+    return math.exp(loss / tokens)
+
+
+def assert_logged(logged, expected, prefix):
+    """Equal to float32's precision. Perplexity also passes through the model's own arithmetic on other shapes."""
+    for name, value in expected.items():
+        assert float(logged[prefix + name]) == pytest.approx(value, rel=1e-5 if "perplexity" in name else 1e-6), name
