@@ -138,24 +138,26 @@ def test_no_state_is_shared_or_left_behind(tmp_path):
         assert_logged(trainer.evaluate(rows), expected, "eval_")
 
 
-@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("source", ["rows", "stream", "sampler"])
 @pytest.mark.parametrize(("world", "copies", "split"), [(2, 1, False), (3, 1, False), (3, 1, True), (4, 2, False)])
-def test_shares_hold_each_row_once(world, copies, split, streamed):
+def test_shares_hold_each_row_once(world, copies, split, source):
     """Accelerate's own loaders for each rank in turn. With `copies`, as it makes them for tensor parallelism."""
 
     accelerate = need("accelerate")
     accelerate.Accelerator(cpu=True)
     for count in range(1, 21):
         counted = []
+        data = {"rows": range(count), "stream": SizedStream(range(count)), "sampler": range(50)}[source]
+        sampler = range(count) if source == "sampler" else None
         for rank in range(world):
             loader = accelerate.data_loader.prepare_data_loader(
-                torch.utils.data.DataLoader(SizedStream(range(count)) if streamed else range(count), batch_size=3),
+                torch.utils.data.DataLoader(data, batch_size=3, sampler=sampler),
                 num_processes=world // copies,
                 process_index=rank // copies,
                 split_batches=split,
                 dispatch_batches=False,
             )
-            share = Share(loader, rank, world, copies)
+            share = Share(loader, rank, world)
             for batch in loader:
                 mask = share.own_rows(len(batch), batch.device)
                 counted += (batch if mask is None else batch[mask]).tolist()

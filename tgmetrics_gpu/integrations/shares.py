@@ -17,33 +17,29 @@ class Share:
 
     def __init__(self, loader: Any, rank: int, world: int, copies: int = 1) -> None:
         """`copies` consecutive ranks get the same rows, as under tensor parallelism. The first of them counts."""
-        from accelerate.data_loader import DataLoaderDispatcher, DataLoaderShard, IterableDatasetShard
+        from accelerate.data_loader import BatchSamplerShard, DataLoaderDispatcher, IterableDatasetShard
 
-        self.loader, self.rank, self.world = loader, rank // copies, world // copies
-        self.counts = rank % copies == 0
-        self.seen = 0
-        self.dispatched = isinstance(loader, DataLoaderDispatcher)
-        dataset = getattr(loader, "dataset", None)
-        self.streamed = isinstance(dataset, IterableDatasetShard)
-        self.rows = _length(dataset.dataset if isinstance(dataset, IterableDatasetShard) else dataset)
-
-        batches = getattr(loader, "batch_sampler", None)
-        if self.streamed:
+        dataset, batches = getattr(loader, "dataset", None), getattr(loader, "batch_sampler", None)
+        self.dispatcher = loader if isinstance(loader, DataLoaderDispatcher) else None
+        self.knows_repeats = self.dispatcher is not None
+        self.rows = _length(dataset)
+        # The loader's own `remainder` is wrong for a stream, and for a sampler that takes part of a data set.
+        if isinstance(dataset, IterableDatasetShard):
+            copies, self.rows = world // dataset.num_processes, _length(dataset.dataset)
             self.knows_repeats = self.rows is not None
-        elif isinstance(loader, DataLoaderShard):
-            self.knows_repeats = self.rows is not None and getattr(batches, "batch_size", None) is not None
-        else:
-            self.knows_repeats = self.dispatched
+        elif isinstance(batches, BatchSamplerShard):
+            copies, self.rows = world // batches.num_processes, _length(getattr(batches.batch_sampler, "sampler", None))
+            self.knows_repeats = self.rows is not None and batches.batch_size is not None
+        self.rank, self.world, self.counts = rank // copies, world // copies, rank % copies == 0
+        self.seen = 0
 
     def own_rows(self, rows: int, device: torch.device) -> Tensor | None:
         """The `sample_mask` of the batch that the loader has just given. None if every row counts."""
         left = self.world * rows
-        if self.world > 1 and self.knows_repeats:
-            if self.streamed:  # The loader takes its remainder from the shard, which is filled up already.
-                assert self.rows is not None
-                left = self.rows - self.seen
-            elif self.loader.end_of_dataloader and self.loader.remainder > 0:
-                left = self.loader.remainder
+        if self.world > 1 and self.dispatcher is not None:
+            left = self.dispatcher.remainder if self.dispatcher.end_of_dataloader else left
+        elif self.world > 1 and self.knows_repeats and self.rows is not None:
+            left = self.rows - self.seen
         self.seen += self.world * rows
         own = left - self.rank * rows if self.counts else 0
         return None if own >= rows else torch.arange(rows, device=device) < own
