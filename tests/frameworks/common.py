@@ -4,6 +4,7 @@ import copy
 import functools
 import importlib
 import math
+import re
 import runpy
 import sys
 
@@ -64,6 +65,24 @@ def rouge_l(hypothesis, reference):
 def text_scores(hypotheses, references):
     each = [rouge_l(*pair) for pair in zip(hypotheses, references, strict=True)]
     return {"bleu": bleu(hypotheses, references), "rougeL": sum(each) / len(each)}
+
+
+def saved_encoder(folder):
+    """The folder of a random BERT that knows the task's words."""
+    transformers = need("transformers")
+    words = {word for _, text in toy().pairs(200) for word in re.findall(r"\w+|\S", text.lower())}
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(words)]
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+    torch.manual_seed(0)
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(tokens), **sizes)).save_pretrained(folder)
+    vocabulary = {token: id for id, token in enumerate(tokens)}
+    transformers.BertTokenizer(vocabulary, model_max_length=128).save_pretrained(folder)
+    return str(folder)
+
+
+def bert_f1(encoder, hypotheses, references, **options):
+    options |= {"model_type": encoder, "num_layers": 2, "nthreads": 0, "device": "cpu"}
+    return need("bert_score").score(hypotheses, references, **options)[2].tolist()
 
 
 def scores_of(model, rows, **options):

@@ -128,6 +128,28 @@ def resuming(folder):
         assert_logged(trainer.callback_metrics, common.text_scores(*columns(from_all_ranks(module.texts).values())), "")
 
 
+def two_loaders(folder):
+    """A clone for each loader gives each its own score. One metric for both gives both the score of all rows."""
+
+    class Validating(need("lightning").LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model, self.shared = trained("encoder_decoder"), tg.BLEUScore(tokenizer=toy().tokenizer)
+            self.own = torch.nn.ModuleList([self.shared.clone(), self.shared.clone()])
+
+        def validation_step(self, batch, batch_idx, dataloader_idx):
+            generated = self.model.generate(batch["input_ids"], attention_mask=batch["attention_mask"])
+            for name, metric in (("own", self.own[dataloader_idx]), ("shared", self.shared)):
+                metric.update(generated, batch["labels"], sample_ids=batch["index"] + 100 * dataloader_idx)
+                self.log(f"{name}{dataloader_idx}", metric, add_dataloader_idx=False)
+
+    module, trainer, sets = Validating(), make(folder), [toy().dataset(7, seed=1), toy().dataset(3, seed=3)]
+    trainer.validate(module, [loader(rows) for rows in sets], verbose=False)
+    rows = {"own0": sets[0], "own1": sets[1], "shared0": sets[0] + sets[1], "shared1": sets[0] + sets[1]}
+    expected = {name: common.scores_of(module.model, each)["bleu"] for name, each in rows.items()}
+    assert_logged(trainer.callback_metrics, expected, "")
+
+
 def lightning_example(folder):
     need("lightning")
     program = common.run_example("lightning_module")
@@ -136,4 +158,4 @@ def lightning_example(folder):
     assert_logged({"bleu": program["best"].best_model_score}, {"bleu": expected["bleu"]}, "")
 
 
-RUNS = [logging_in_each_precision, resuming, lightning_example]
+RUNS = [logging_in_each_precision, resuming, two_loaders, lightning_example]

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from tests.frameworks.common import rouge_l, run_example, toy, trained
+from tests.frameworks.common import bert_f1, rouge_l, run_example, saved_encoder, toy, trained
 from tests.helpers import need
 from tgmetrics_gpu import integrations
 from tgmetrics_gpu.integrations import reward_function
@@ -130,6 +130,17 @@ def test_cider_with_a_table_equals_pycocoevalcap_in_any_batch():
     assert expected.max() > 0.1
     for completion, reference, value in zip(completions, references, expected, strict=True):
         assert reward(completions=[completion] * 2, to=[reference] * 2) == pytest.approx([value] * 2, rel=1e-6)
+
+
+def test_bert_score_as_a_reward(tmp_path):
+    texts, encoder = [text for _, text in toy().pairs(4)], saved_encoder(tmp_path)
+    options = {"model_name_or_path": encoder, "num_layers": 2, "output": "bertscore_f1"}
+    reward = reward_function(tg.BERTScore(**options), reference_column="to")
+    *scored, missing = reward(completions=texts, to=[*texts[1:], " "])
+    assert scored == pytest.approx(bert_f1(encoder, texts[:3], texts[1:]), abs=1e-5)
+    assert missing is None
+    with pytest.raises(ValueError, match="`idf=references`"):
+        reward_function(tg.BERTScore(idf=True, **options), reference_column="to")
 
 
 def test_it_is_a_plain_callable_that_leaves_the_metric_alone():

@@ -144,7 +144,6 @@ def test_shares_hold_each_row_once(world, copies, split, source):
     """Accelerate's own loaders for each rank in turn. With `copies`, as it makes them for tensor parallelism."""
 
     accelerate = need("accelerate")
-    accelerate.Accelerator(cpu=True)
     for count in range(1, 21):
         counted = []
         data = {"rows": range(count), "stream": SizedStream(range(count)), "sampler": range(50)}[source]

@@ -100,6 +100,19 @@ def bare_ids_and_beams(folder):
     assert_logged(trainer.evaluate(rows, **beams), expected, "eval_")
 
 
+def bert_score_with_idf(folder):
+    """The weights come from all ranks' references, each once."""
+    model, rows = trained("encoder_decoder"), toy().dataset(10, seed=1)
+    trainer = make(folder, model)
+    encoder = common.saved_encoder(folder / f"encoder{trainer.args.process_index}")
+    metric = tg.BERTScore(model_name_or_path=encoder, num_layers=2, idf=True, tokenizer=toy().tokenizer)
+    texts = decode(common.generate(model, rows)), decode([row["labels"] for row in rows])
+    each = common.bert_f1(encoder, *texts, idf=True)
+    assert 0.1 < min(each) < 0.9
+    logged = TrainerMetrics(metric).attach(trainer).evaluate(rows)["eval_bertscore_f1"]
+    assert logged == pytest.approx(sum(each) / 10, abs=1e-5)
+
+
 def left_padded_prompts(rows):
     """The trainer also takes the model's loss, for which labels must be as wide as the prompts."""
     width = max(len(row[name]) for row in rows for name in ("input_ids", "labels"))
@@ -229,6 +242,7 @@ RUNS = [
     several_sets,
     beside_compute_metrics,
     bare_ids_and_beams,
+    bert_score_with_idf,
     prompts_are_not_scored,
     causal_perplexity,
     perplexity_beside_generation,

@@ -45,7 +45,7 @@ def reward_function(
     if scorer.needs_corpus:
         raise ValueError(
             f"`metric` would take the statistics of {scorer.name} from each batch, which repeats a few prompts. "
-            "Freeze them with `table=NgramTable.fit(references)`, or for BERTScore with `idf=references`."
+            f"To freeze them, pass {scorer.frozen_by}."
         )
     name = (metric.output or scorer.name) if name is None else name
     for option, value in (("reference_column", reference_column), ("name", name)):
@@ -108,9 +108,10 @@ class _Reward:
         scorer = self.metric.scorer
         measured = scorer.measure(preds, target, {}, self.metric.device)
         sums, statistics = evaluate.sum_up(scorer, measured)
-        counts = sums[:COUNTERS].tolist()
+        counts = sums.tolist()
+        scorer.check(counts[COUNTERS:])
         counts[Note.NO_REFERENCE] = 0  # None tells TRL so.
-        report(counts)
+        report(counts[:COUNTERS])
         scored = measured.flags & (1 << Note.SCORED)
         values = scorer.result(scorer.formula(statistics, scored[:, None], per_sample=True).float(), self.metric.output)
         assert isinstance(values, torch.Tensor)
