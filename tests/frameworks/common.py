@@ -76,7 +76,11 @@ def saved_encoder(folder):
     torch.manual_seed(0)
     transformers.BertModel(transformers.BertConfig(vocab_size=len(tokens), **sizes)).save_pretrained(folder)
     vocabulary = {token: id for id, token in enumerate(tokens)}
-    transformers.BertTokenizer(vocabulary, model_max_length=128).save_pretrained(folder)
+    ranks = torch.distributed.is_initialized()
+    if not ranks or torch.distributed.get_rank() == 0:
+        transformers.BertTokenizer(vocabulary, model_max_length=128).save_pretrained(folder)
+    if ranks:
+        torch.distributed.barrier()
     return str(folder)
 
 
@@ -103,4 +107,8 @@ def perplexity_of(model, rows):
 def assert_logged(logged, expected, prefix):
     """Equal to float32's precision. Perplexity also passes through the model's own arithmetic on other shapes."""
     for name, value in expected.items():
-        assert float(logged[prefix + name]) == pytest.approx(value, rel=1e-5 if "perplexity" in name else 1e-6), name
+        assert float(logged[prefix + name]) == pytest.approx(value, rel=1e-5 if "perplexity" in name else 1e-6), (
+            name,
+            logged,
+            expected,
+        )

@@ -129,7 +129,7 @@ def resuming(folder):
 
 
 def two_loaders(folder):
-    """A clone for each loader gives each its own score. One metric for both gives both the score of all rows."""
+    """A clone for each loader gives each its own score. Lightning does not reset a shared one between loaders."""
 
     class Validating(need("lightning").LightningModule):
         def __init__(self):
@@ -145,7 +145,7 @@ def two_loaders(folder):
 
     module, trainer, sets = Validating(), make(folder), [toy().dataset(7, seed=1), toy().dataset(3, seed=3)]
     trainer.validate(module, [loader(rows) for rows in sets], verbose=False)
-    rows = {"own0": sets[0], "own1": sets[1], "shared0": sets[0] + sets[1], "shared1": sets[0] + sets[1]}
+    rows = {"own0": sets[0], "own1": sets[1], "shared0": sets[0], "shared1": sets[0] + sets[1]}
     expected = {name: common.scores_of(module.model, each)["bleu"] for name, each in rows.items()}
     assert_logged(trainer.callback_metrics, expected, "")
 

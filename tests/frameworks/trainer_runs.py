@@ -104,7 +104,7 @@ def bert_score_with_idf(folder):
     """The weights come from all ranks' references, each once."""
     model, rows = trained("encoder_decoder"), toy().dataset(10, seed=1)
     trainer = make(folder, model)
-    encoder = common.saved_encoder(folder / f"encoder{trainer.args.process_index}")
+    encoder = common.saved_encoder(folder / "encoder")
     metric = tg.BERTScore(model_name_or_path=encoder, num_layers=2, idf=True, tokenizer=toy().tokenizer)
     texts = decode(common.generate(model, rows)), decode([row["labels"] for row in rows])
     each = common.bert_f1(encoder, *texts, idf=True)
