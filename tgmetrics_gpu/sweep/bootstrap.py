@@ -1,0 +1,70 @@
+"""Paired bootstrap resampling (Koehn 2004), in a form that adds up over batches and ranks.
+
+A resample is how often it draws each row, and its statistics are those counts times the rows' own. To draw
+without holding all rows, a multinomial first shares each resample's draws among blocks of rows, and each block
+then places its share by a generator of its own. That is the same distribution as drawing from all rows at once.
+With a single block, the draws are sacrebleu's.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Saved results depend on this.
+_BLOCK = 4096
+
+
+class Draws:
+    """The resamples of a corpus of `rows` rows: the same for every system, batch size, rank and device."""
+
+    def __init__(self, rows: int, resamples: int, seed: int) -> None:
+        self.resamples, self.seed = resamples, seed
+        self._sizes = np.diff([*range(0, rows, _BLOCK), rows])
+        sharing = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0,)))
+        self._shares = sharing.multinomial(rows, self._sizes / rows, resamples)
+        self._latest: tuple[int, np.ndarray] | None = None
+
+    def counts(self, start: int, stop: int) -> Tensor:
+        """`[resamples, stop - start]` uint8: how often each of these rows is drawn."""
+        parts = [
+            self._block(block)[:, max(start - block * _BLOCK, 0) : stop - block * _BLOCK]
+            for block in range(start // _BLOCK, (stop - 1) // _BLOCK + 1)
+        ]
+        return torch.from_numpy(np.concatenate(parts, 1))
+
+    def _block(self, block: int) -> np.ndarray:
+        if self._latest is None or self._latest[0] != block:
+            rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(block,) if block else ()))
+            size = int(self._sizes[block])
+            # A row is drawn once on average, and 256 times with a chance of under 1e-500.
+            counts = np.empty((self.resamples, size), np.uint8)
+            for resample, share in enumerate(self._shares[:, block]):
+                counts[resample] = np.bincount(rng.integers(size, size=share), minlength=size)
+            self._latest = block, counts
+        return self._latest[1]
+
+
+def resample(counts: Tensor, statistics: Tensor) -> Tensor:
+    """`counts @ statistics` as int64.
+
+    GPUs have no integer product. In float64 it is exact all the same, since its sums stay far below 2^53.
+    """
+    columns = statistics.to(counts.device).double()
+    step = max(2**18 // counts.shape[1], 1) if counts.is_cpu else len(counts)
+    return torch.cat([part.double() @ columns for part in counts.split(step)]).long()
+
+
+def interval(values: np.ndarray) -> tuple[float, float]:
+    """The bounds of the middle 95% of the resamples' values."""
+    ordered, tail = np.sort(values), len(values) // 40
+    return float(ordered[tail]), float(ordered[-1 - tail])
+
+
+def p_value(values: np.ndarray, baseline: np.ndarray) -> float:
+    """From each side's value on the whole corpus, followed by its value on every resample.
+
+    sacrebleu counts the resamples that are more extreme than the corpus, which for equal systems is none.
+    Counting those that are at least as extreme gives them p = 1.
+    """
+    gaps = np.abs(values.astype(np.float64) - baseline)
+    return (1 + int((gaps[1:] - gaps[1:].mean() >= gaps[0]).sum())) / len(gaps)

@@ -1,0 +1,44 @@
+"""What a sweep finds for one system."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Iterable
+
+
+@dataclasses.dataclass
+class Entry:
+    """One system's results, or the reason why it has none."""
+
+    system: str
+    """The path as it was given or found."""
+    scores: dict[str, float] = dataclasses.field(default_factory=dict)
+    signatures: dict[str, str] = dataclasses.field(default_factory=dict)
+    """By metric."""
+    intervals: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
+    """95% bootstrap intervals, keyed like `scores`."""
+    p_values: dict[str, float] = dataclasses.field(default_factory=dict)
+    """Of the difference from the baseline, keyed like `scores`."""
+    error: str | None = None
+    is_baseline: bool = False
+    reused: bool = False
+    """Whether every score came from a saved result."""
+    unsaved: bool = False
+    """Whether a result that was to be saved could not be."""
+
+
+def main_keys(entries: Iterable[Entry]) -> list[str]:
+    """The scores that tables and plots show: all but the precision and recall behind an F."""
+    keys = list(dict.fromkeys(key for entry in entries for key in entry.scores))
+    with_f = {key.rpartition("_")[0] for key in keys if key.endswith(("_fmeasure", "_f1"))}
+    return [key for key in keys if not (key.endswith(("_precision", "_recall")) and key.rpartition("_")[0] in with_f)]
+
+
+def ranked(entries: Iterable[Entry], key: str) -> list[Entry]:
+    """The scored entries, best first."""
+    return sorted((entry for entry in entries if entry.scores), key=lambda entry: -entry.scores[key])
+
+
+def printable(text: str) -> str:
+    """The text with escapes for what would steer a terminal or break a line."""
+    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
+    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in hidden else char for char in text)

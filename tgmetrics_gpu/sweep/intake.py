@@ -1,0 +1,56 @@
+"""The first pass over a sweep's files, which settles what can be scored, and against which references."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tgmetrics_gpu.files import FileError
+from tgmetrics_gpu.sweep.fields import PREDICTION, REFERENCE
+from tgmetrics_gpu.sweep.ranks import Ranks
+from tgmetrics_gpu.sweep.references import Limits, References
+from tgmetrics_gpu.sweep.sources import RecordSource, Source, Survey, open_source
+
+
+class Reading(NamedTuple):
+    field: str | None
+    reference_field: str | None
+    encoding: str | None
+    limits: Limits
+
+
+class System(NamedTuple):
+    source: Source
+    survey: Survey
+    references: References
+
+
+def take_in(paths: Sequence[str], references: Sequence[str], reading: Reading, ranks: Ranks) -> list[System | str]:
+    """Each system, or why it cannot be scored. With no `references`, each brings its own."""
+    shared = ranks.first(lambda: _shared_references(references, reading)) if references else None
+    if isinstance(shared, str):
+        return [shared] * len(paths)
+
+    def survey(path: str) -> System | str:
+        try:
+            source = open_source(path, PREDICTION, reading.field, reading.encoding)
+            system = System(source, source.survey()[0], shared or _own_references(source, reading))
+            system.references.check_system(source, system.survey)
+        except FileError as error:
+            return str(error)
+        return system
+
+    return ranks.share_out(survey, paths)
+
+
+def _shared_references(paths: Sequence[str], reading: Reading) -> References | str:
+    try:
+        sources = [open_source(path, REFERENCE, reading.reference_field, reading.encoding) for path in paths]
+        return References.survey(sources, reading.limits)
+    except FileError as error:
+        return str(error)
+
+
+def _own_references(system: Source, reading: Reading) -> References:
+    source = RecordSource(system.path, REFERENCE, reading.reference_field, reading.encoding)
+    if not (isinstance(system, RecordSource) and source.has_field()):
+        raise FileError(f"{system.path} has no references of its own. Name them with --ref.")
+    return References.survey([source], reading.limits)

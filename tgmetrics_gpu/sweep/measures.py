@@ -1,0 +1,83 @@
+"""The metrics of a sweep: made from names and options, fitted to references, and turned from sums into scores."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tgmetrics_gpu import _checks
+from tgmetrics_gpu.functional.evaluate import check_output, conclude
+from tgmetrics_gpu.functional.registry import TEXT_METRICS, make_scorer, own_options
+from tgmetrics_gpu.functional.scorer import Scorer, TextScorer
+from tgmetrics_gpu.functional.table import NgramTable
+from tgmetrics_gpu.inputs import InputOptions, Note
+from tgmetrics_gpu.inputs.notes import COUNTERS
+from tgmetrics_gpu.sweep.store import Tally
+
+# These split text in a way of their own, which the sweep's `tokenize` leaves alone.
+_OWN_SPLITTING = {"chrf": ("tokenize",), "bert_score": ("tokenize", "lowercase")}
+
+
+class Measure:
+    """One metric with its options."""
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        self.name, self.options = name, {key: value for key, value in options.items() if key != "output"}
+        self.scorer = make_scorer(name, **self.options)
+        self.output = check_output(self.scorer, options.get("output"))
+
+    def shapes(self, resamples: int) -> tuple[tuple[int], tuple[int, int]]:
+        """Of a tally's two arrays."""
+        return (COUNTERS + self.scorer.size,), (resamples, 1 + self.scorer.size)
+
+    def fitted(self, references: Callable[[], Any]) -> Scorer:
+        """A scorer whose statistics do not wait for the corpus, because it has seen all the references."""
+        if not self.scorer.needs_corpus:
+            return self.scorer
+        scorer: Any = self.scorer
+        assert isinstance(scorer, TextScorer)
+        inputs = {key: value for key, value in self.options.items() if key in InputOptions.__annotations__}
+        target = references()
+        if scorer.reader.needs_text or _has_text(target):
+            inputs |= {"tokenize": scorer.reader.rule.tokenize, "lowercase": scorer.reader.rule.lowercase}
+        table = NgramTable.fit(target, n_gram=(own_options(self.name) | self.options)["n_gram"], **inputs)
+        return make_scorer(self.name, **{**self.options, "table": table})
+
+    def values(self, tally: Tally) -> dict[str, np.ndarray]:
+        """For each result, the corpus's value and then every resample's. Warns as `compute()` does."""
+        if not tally.sums[Note.SCORED]:
+            raise ValueError(f"no row has a reference with a token that {self.name} counts.")
+        resampled = torch.from_numpy(tally.resampled)
+        values = conclude(self.scorer, torch.from_numpy(tally.sums))[None]
+        if len(resampled):
+            values = torch.cat([values, self.scorer.formula(resampled[:, 1:], resampled[:, :1], False).float()])
+        named = zip(self.scorer.keys or (self.name,), values.numpy().T, strict=True)
+        # Copies, since many small arrays that torch owns fragment the heap.
+        return {key: column.copy() for key, column in named if self.output in (None, key)}
+
+
+def _has_text(target: Any) -> bool:
+    return isinstance(target, list) and any(isinstance(text, str) for row in target for text in row)
+
+
+def make_measures(
+    metrics: str | Sequence[str] | Mapping[str, Mapping[str, Any]], shared: InputOptions
+) -> list[Measure]:
+    """`shared` options go to every metric that has not got its own."""
+    if isinstance(metrics, str):
+        metrics = [metrics]
+    if not isinstance(metrics, Sequence | Mapping) or not metrics:
+        raise ValueError(f"`metrics` must name some of {', '.join(TEXT_METRICS)}, got {_checks.show(metrics)}.")
+    measures = []
+    for name in dict.fromkeys(metrics):
+        _checks.choice("metrics", name, TEXT_METRICS)
+        own = metrics[name] if isinstance(metrics, Mapping) else {}
+        if not isinstance(own, Mapping):
+            raise TypeError(f"`metrics[{name!r}]` must be a dict of options, got {_checks.show(own)}.")
+        options = {key: value for key, value in shared.items() if key not in _OWN_SPLITTING.get(name, ())}
+        try:
+            measures.append(Measure(name, {**options, **own}))
+        except (TypeError, ValueError) as error:
+            raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{name}: {error}") from error
+    return measures

@@ -1,0 +1,25 @@
+"""The progress bar."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total} systems [{elapsed}<{remaining}]"
+# A log file gets a line now and then.
+_SECONDS_IN_A_LOG = 30.0
+
+
+@contextlib.contextmanager
+def progress_bar(systems: int, shown: bool) -> Iterator[Callable[[float], None]]:
+    """Gives a function that moves the bar on by a number of systems, which may be a fraction."""
+    try:
+        from tqdm import tqdm  # type: ignore[import-untyped,unused-ignore]
+    except ImportError:
+        shown = False
+    if not (shown and systems):
+        yield lambda _: None
+        return
+    interval = 0.1 if sys.stderr.isatty() else _SECONDS_IN_A_LOG
+    with tqdm(total=systems, desc="scoring", bar_format=_FORMAT, mininterval=interval, miniters=0) as bar:
+        yield lambda done: bar.update(min(done, systems - bar.n))
+        bar.n = systems

@@ -1,0 +1,68 @@
+"""The few collectives of a sweep. Every rank makes the same calls in the same order, whatever has failed."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+
+class Ranks:
+    """The default process group, or this process alone."""
+
+    def __init__(self, distributed: bool) -> None:
+        joined = distributed and dist.is_available() and dist.is_initialized()
+        self.rank, self.world = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        if self.world == 1:
+            return [value]
+        values: list[Any] = [None] * self.world
+        dist.all_gather_object(values, value)
+        return values
+
+    def each(self, step: Callable[[], T]) -> T:
+        """This rank's result of a step that all take. If it fails on any rank, it raises on all."""
+        try:
+            result = step()
+        except Exception as error:
+            self.gather(_portable(error))
+            raise
+        for rank, failure in enumerate(self.gather(None)):
+            if failure is not None:
+                raise type(failure)(f"On rank {rank}: {failure}")
+        return result
+
+    def first(self, step: Callable[[], T]) -> T:
+        """Rank 0's result of a step that it takes alone, on every rank."""
+        shared: list[Any] = [self.each(lambda: step() if self.leads else None)]
+        if self.world > 1:
+            dist.broadcast_object_list(shared, 0)
+        return shared[0]
+
+    def share_out(self, step: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+        """The result of each item, on every rank, with the items dealt among the ranks."""
+        shares = self.gather(self.each(lambda: [step(item) for item in items[self.rank :: self.world]]))
+        return [shares[at % self.world][at // self.world] for at in range(len(items))]
+
+    def add_up(self, sums: Tensor) -> Tensor:
+        """The sum over ranks, on the CPU. Only rank 0's result is defined."""
+        if self.world > 1:
+            kinds = [entry.partition(":")[0] for entry in dist.get_backend_config().split(",")]
+            sums = sums.to("cpu" if "cpu" in kinds else kinds[0])
+            dist.reduce(sums, 0)
+        return sums.cpu()
+
+
+def _portable(error: Exception) -> Exception:
+    """An error of the nearest built-in kind, which any rank can unpickle."""
+    kinds = (TypeError, ValueError, ImportError, OSError)
+    return next((kind for kind in kinds if isinstance(error, kind)), RuntimeError)(str(error))

@@ -1,0 +1,116 @@
+"""The references of a sweep, from one file or several, and the batches that they are cut into."""
+
+import contextlib
+import itertools
+from collections.abc import Generator, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tgmetrics_gpu.files import FileError
+from tgmetrics_gpu.sweep.fields import ID_TENSOR, TEXT
+from tgmetrics_gpu.sweep.sources import Source, Span, Survey, digest_of
+
+# What a row costs beside its characters.
+_ROW_COST = 64
+
+
+class Limits(NamedTuple):
+    """In rows, or in about the characters of the references."""
+
+    batch_rows: int
+    batch_cost: int
+    kept_cost: int
+    """References up to this size stay prepared on a rank."""
+
+
+CPU_LIMITS = Limits(2**11, 3 * 2**18, 3 * 2**19)
+GPU_LIMITS = Limits(2**14, 2**23, 2**26)
+
+
+class References(NamedTuple):
+    files: list[tuple[Source, Survey]]
+    rows: int
+    spans: list[Span]
+    """The batches. They do not depend on the number of ranks, and so no result does."""
+    costs: list[int]
+
+    @classmethod
+    def survey(cls, sources: Sequence[Source], limits: Limits) -> "References":
+        surveys, sizes = zip(*(source.survey() for source in sources), strict=True)
+        files = list(zip(sources, surveys, strict=True))
+        longest, rows = max(((source.path, survey.filled) for source, survey in files), key=lambda pair: pair[1])
+        if not rows:
+            raise FileError(f"{longest} holds no references.")
+        for source, survey in files:
+            if survey.rows < rows:
+                raise FileError(f"{source.path} has {_rows(survey.rows)}, but {longest} has {rows}.")
+            if survey.kind != surveys[0].kind:
+                raise FileError(f"{source.path} holds {survey.kind}, but {sources[0].path} holds {surveys[0].kind}.")
+            _check_order(source, survey, files)
+
+        ends = np.r_[0, np.cumsum(sum(size[:rows].astype(np.int64) for size in sizes) + _ROW_COST)]
+        cuts = [0]
+        while (start := cuts[-1]) < rows:
+            fitting = int(np.searchsorted(ends, ends[start] + limits.batch_cost, "right")) - 1
+            cuts.append(min(max(fitting, start + 1), start + limits.batch_rows))
+        return cls(files, rows, list(itertools.pairwise(cuts)), np.diff(ends[cuts]).tolist())
+
+    @property
+    def digest(self) -> str:
+        return digest_of([survey.digest for _, survey in self.files])
+
+    @property
+    def are_text(self) -> bool:
+        return self.files[0][1].kind == TEXT
+
+    def check_system(self, source: Source, survey: Survey) -> None:
+        """Whether the system has a prediction for each row. Blank lines at its end are rows as far as needed."""
+        if not survey.filled <= self.rows <= survey.rows:
+            found = survey.filled if survey.filled > self.rows else survey.rows
+            hint = ""
+            if all(self.rows < found <= other.rows for _, other in self.files):
+                hint = " Blank lines at the end of the references are not rows."
+            raise FileError(f"{source.path} has {_rows(found)}, but the references have {self.rows}.{hint}")
+        _check_order(source, survey, self.files)
+
+    def read(self, spans: Sequence[Span]) -> Generator[Any, None, None]:
+        """Each span as `[B, R, L]` ids, or as a list with each row's references."""
+        with contextlib.ExitStack() as stack:
+            readers = [stack.enter_context(contextlib.closing(source.read(spans))) for source, _ in self.files]
+            for parts in zip(*readers, strict=True):
+                yield _stack(parts) if self.files[0][1].kind == ID_TENSOR else _join(parts)
+
+    def whole(self) -> Any:
+        """All rows at once, to fit a table on."""
+        (target,) = self.read([(0, self.rows)])
+        self.check_unchanged()
+        return target
+
+    def check_unchanged(self) -> None:
+        for source, survey in self.files:
+            source.check_unchanged(survey)
+
+
+def _rows(count: int) -> str:
+    return f"{count} row{'' if count == 1 else 's'}"
+
+
+def _check_order(source: Source, survey: Survey, others: Iterable[tuple[Source, Survey]]) -> None:
+    for other, theirs in others:
+        if survey.order and theirs.order and survey.order != theirs.order and survey.order[1] == theirs.order[1]:
+            raise FileError(
+                f"{source.path} has the `id`s of {other.path} in another order, and rows are paired by their place. "
+                "Sort both alike."
+            )
+
+
+def _join(parts: Sequence[list[list[Any]]]) -> list[list[Any]]:
+    return [[text for texts in row for text in texts] for row in zip(*parts, strict=True)]
+
+
+def _stack(parts: Sequence[np.ndarray]) -> np.ndarray:
+    width = max(part.shape[2] for part in parts)
+    # Negative ids are always dropped.
+    padded = [np.pad(part, [(0, 0), (0, 0), (0, width - part.shape[2])], constant_values=-1) for part in parts]
+    return np.concatenate(padded, 1)

@@ -1,0 +1,191 @@
+"""A sweep from start to end."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from tgmetrics_gpu import _checks
+from tgmetrics_gpu.files.errors import Path
+from tgmetrics_gpu.inputs import InputOptions
+from tgmetrics_gpu.sweep import schedule
+from tgmetrics_gpu.sweep.bootstrap import Draws
+from tgmetrics_gpu.sweep.discovery import find_systems
+from tgmetrics_gpu.sweep.entry import Entry
+from tgmetrics_gpu.sweep.intake import Reading, System, take_in
+from tgmetrics_gpu.sweep.ledger import Ledger
+from tgmetrics_gpu.sweep.measures import Measure, make_measures
+from tgmetrics_gpu.sweep.progress import progress_bar
+from tgmetrics_gpu.sweep.ranks import Ranks
+from tgmetrics_gpu.sweep.references import CPU_LIMITS, GPU_LIMITS
+from tgmetrics_gpu.sweep.store import Store
+from tgmetrics_gpu.sweep.worker import Job, Worker
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+MAX_RESAMPLES = 100_000
+
+
+class _Plan(NamedTuple):
+    systems: list[str]
+    references: list[str]
+    baseline: str | None
+    measures: list[Measure]
+    reading: Reading
+    resamples: int
+    """0 if nothing needs them."""
+    seed: int
+    device: torch.device
+
+    def agreed(self) -> tuple:
+        """What must be the same on every rank."""
+        return *self[:3], [measure.scorer.digest() for measure in self.measures], *self[4:7]
+
+
+def score(
+    systems: Path | Iterable[Path],
+    references: Path | Iterable[Path] = (),
+    *,
+    metrics: str | Sequence[str] | Mapping[str, Mapping[str, Any]] = "bleu",
+    baseline: Path | None = None,
+    intervals: bool = False,
+    out: Path | None = None,
+    resamples: int = 1000,
+    seed: int = 12345,
+    field: str | None = None,
+    reference_field: str | None = None,
+    encoding: str | None = None,
+    batch_size: int | None = None,
+    device: str | torch.device | None = None,
+    distributed: bool = True,
+    progress: bool = False,
+    **options: "Unpack[InputOptions]",
+) -> list[Entry]:
+    """Score files of predictions, as `tgmetrics score` does. `docs/sweeps.md` describes the files.
+
+    Args:
+        systems: Files, globs or folders.
+        references: Files with a row for each prediction. Without them, each system's records hold its own.
+        metrics: Names of text metrics, or a dict of each one's options: `{"chrf": {"n_word_order": 2}}`.
+        baseline: The system that the others are compared with, by paired bootstrap resampling.
+        intervals: Give confidence intervals even without a baseline.
+        out: A folder for saved results. What it holds already is not scored again.
+        resamples: The size of the bootstrap.
+        seed: Fixes its draws.
+        field: The JSON field or the tensor that holds the predictions.
+        reference_field: The one that holds the references.
+        encoding: Of text files that have no byte order mark. By default UTF-8, 16 or 32.
+        batch_size: The most rows that are scored at once.
+        device: By default the current GPU, if there is one.
+        distributed: Share the work over the default process group, if there is one. Every rank must then make
+            the same call, and gets the same result. Rank 0 alone saves results and warns about them.
+        progress: Draw a progress bar on standard error.
+        **options: Input options for every metric, such as `tokenize` or `pad_id`.
+
+    Returns:
+        An entry for each system, in order. One that cannot be scored has an `error`, and raises nothing.
+    """
+
+    def make_plan() -> _Plan:
+        _checks.known_options(options, InputOptions.__annotations__, score)
+        _checks.integer("resamples", resamples, least=1, most=MAX_RESAMPLES)
+        home = _device(device)
+        limits = CPU_LIMITS if home.type == "cpu" else GPU_LIMITS
+        if batch_size is not None:
+            limits = limits._replace(batch_rows=_checks.integer("batch_size", batch_size, least=1))
+        return _Plan(
+            _paths("systems", systems),
+            _paths("references", references),
+            None if baseline is None else _path("baseline", baseline),
+            make_measures(metrics, options),
+            Reading(field, reference_field, _encoding(encoding), limits),
+            # Saved results always have resamples, so that a baseline can be chosen later.
+            resamples if _checks.flag("intervals", intervals) or baseline is not None or out is not None else 0,
+            _checks.integer("seed", seed, least=0),
+            home,
+        )
+
+    ranks = Ranks(distributed)
+    plan = ranks.each(make_plan)
+    if others := [rank for rank, theirs in enumerate(ranks.gather(plan.agreed())) if theirs != plan.agreed()]:
+        raise ValueError(f"Rank {others[0]} has other files or settings than rank {ranks.rank}. Start all alike.")
+    store = ranks.each(lambda: Store(_path("out", out)) if out is not None and ranks.leads else None)
+    # Triton launches its kernels on the current device.
+    with torch.cuda.device(plan.device) if plan.device.type == "cuda" else contextlib.nullcontext():
+        entries = _run(plan, store, ranks, progress)
+    if baseline is None and not intervals:
+        for entry in entries:
+            entry.intervals = {}
+    return entries
+
+
+def _run(plan: _Plan, store: Store | None, ranks: Ranks, progress: bool) -> list[Entry]:
+    not_systems = [*plan.references, *([store.folder] if store else [])]
+    entries = ranks.first(lambda: find_systems(plan.systems, plan.baseline, not_systems))
+    found = [at for at, entry in enumerate(entries) if entry.error is None]
+    systems: dict[int, System] = {}
+    taken = take_in([entries[at].system for at in found], plan.references, plan.reading, ranks)
+    for at, system in zip(found, taken, strict=True):
+        if isinstance(system, str):
+            entries[at].error = system
+        else:
+            systems[at] = system
+
+    ledger = Ledger(entries, systems, plan.measures, store, plan.resamples, plan.seed)
+    pending = ranks.first(ledger.recall)
+    by_references: dict[str, dict[int, Job]] = {}
+    for at, metrics in pending.items():
+        source, survey, references = systems[at]
+        by_references.setdefault(references.digest, {})[at] = Job(source, survey, metrics)
+
+    with progress_bar(len(pending), progress and ranks.leads) as advance:
+        for jobs in by_references.values():
+            _score_together(jobs, plan, ledger, ranks, advance)
+    return ranks.first(ledger.close)
+
+
+def _score_together(
+    jobs: dict[int, Job], plan: _Plan, ledger: Ledger, ranks: Ranks, advance: Callable[[float], None]
+) -> None:
+    """Score the systems that have the same references."""
+    references = ledger.systems[next(iter(jobs))].references
+    draws = Draws(references.rows, plan.resamples, plan.seed) if plan.resamples else None
+    worker = Worker(references, plan.measures, draws, plan.reading.limits, ranks, plan.device)
+
+    def finish(group: Sequence[int]) -> None:
+        outcomes = worker.score([jobs[at] for at in group], lambda fraction: advance(fraction * len(group)))
+        ranks.first(functools.partial(ledger.record, dict(zip(group, outcomes, strict=True))))
+
+    for group in schedule.rounds(list(jobs), ranks.world, worker.keeps_references):
+        finish(group)
+
+
+def _path(name: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise TypeError(f"`{name}` must be a path, got {_checks.show(value)}.")
+    return os.fsdecode(value)
+
+
+def _paths(name: str, value: object) -> list[str]:
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    return [_path(name, path) for path in (value if several else [value])]  # type: ignore[attr-defined]
+
+
+def _encoding(encoding: str | None) -> str | None:
+    try:
+        if encoding is not None:
+            "a".encode(encoding)
+    except (LookupError, TypeError, UnicodeError):
+        raise ValueError(f"`encoding` must name one, such as 'cp1252', got {_checks.show(encoding)}.") from None
+    return encoding
+
+
+def _device(device: str | torch.device | None) -> torch.device:
+    try:
+        return torch.empty(0, device=device or ("cuda" if torch.cuda.is_available() else "cpu")).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"`device` {device!r} cannot be used ({str(error).splitlines()[0]}). Try 'cpu'.") from None

@@ -1,0 +1,200 @@
+"""One file of predictions or references: a first pass that checks and counts it, then its rows in batches."""
+
+import array
+import contextlib
+import functools
+import hashlib
+import itertools
+import os
+import stat
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tgmetrics_gpu.files import FileError, read_lines
+from tgmetrics_gpu.files.errors import reading
+from tgmetrics_gpu.files.records import parse_record
+from tgmetrics_gpu.sweep import id_files
+from tgmetrics_gpu.sweep.fields import ID_LISTS, ID_TENSOR, PREDICTION, REFERENCE, TEXT, Role, as_row, choose_field
+
+Span = tuple[int, int]
+
+_RECORDS = (".jsonl", ".ndjson", ".json")
+_TABLES = (".csv", ".tsv")
+# About the characters that a token stands for, so that rows of text and of ids weigh alike.
+_ID_SIZE = 4
+
+
+class Survey(NamedTuple):
+    rows: int
+    filled: int
+    """The rows before the blank lines at the end, which may or may not be rows."""
+    kind: str
+    checksum: str
+    """Of the file's bytes."""
+    digest: str
+    """Names the rows that are read from it."""
+    order: tuple[str, int] | None = None
+    """Where records have an `id`: a hash of those in their order, and one that ignores the order."""
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def checksum(path: str) -> str:
+    with reading(path):
+        mode = os.stat(path).st_mode
+        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+            raise FileError(f"{path} is a pipe or a device, and a sweep reads a file twice. Save it to a file first.")
+        digest = hashlib.sha256()
+        with open(path, "rb") as file:
+            while chunk := file.read(2**18):
+                digest.update(chunk)
+    return digest.hexdigest()
+
+
+class Source:
+    """A text file with a row on each line. A row of references is a list."""
+
+    def __init__(self, path: str, role: Role, field: str | None, encoding: str | None) -> None:
+        self.path, self.role, self.field, self.encoding = path, role, field, encoding
+
+    def survey(self) -> tuple[Survey, np.ndarray]:
+        """Also gives the size of each row."""
+        before, sizes, filled = checksum(self.path), array.array("i"), 0
+        for line in read_lines(self.path, self.encoding):
+            sizes.append(len(line))
+            if line and not line.isspace():
+                filled = len(sizes)
+        return Survey(len(sizes), filled, TEXT, before, digest_of(TEXT, before, self.encoding)), np.asarray(sizes)
+
+    def read(self, spans: Iterable[Span]) -> Generator[Any, None, None]:
+        """The rows of each span. Spans come in order, and do not overlap."""
+        with contextlib.closing(read_lines(self.path, self.encoding)) as lines:
+            for rows in self._slices(lines, spans):
+                yield rows if self.role == PREDICTION else [[row] for row in rows]
+
+    def check_unchanged(self, survey: Survey) -> None:
+        if checksum(self.path) != survey.checksum:
+            raise self._changed()
+
+    def _changed(self) -> FileError:
+        return FileError(f"{self.path} changed during the sweep, or differs between nodes. Run the sweep again.")
+
+    def _slices(self, items: Iterator[Any], spans: Iterable[Span]) -> Iterator[list[Any]]:
+        at = 0
+        for start, stop in spans:
+            taken = list(itertools.islice(items, start - at, stop - at))
+            if len(taken) != stop - start:
+                raise self._changed()
+            at = stop
+            yield taken
+
+
+class RecordSource(Source):
+    """JSON Lines. The first record settles which field is read, and blank lines are not records."""
+
+    def survey(self) -> tuple[Survey, np.ndarray]:
+        before, sizes, kind = checksum(self.path), array.array("i"), None
+        contents, in_order, any_order, with_id = hashlib.sha256(), hashlib.sha256(), 0, 0
+        field = self._field()
+        for number, line in self._lines():
+            record = parse_record(line, self.path, number)
+            row = self._row(record, field, number)
+            texts = [text for text in ([row] if self.role == PREDICTION else row) if text]
+            for text in texts:
+                found = TEXT if isinstance(text, str) else ID_LISTS
+                if found != (kind := kind or found):
+                    raise FileError(f"{self.path}, line {number}: the file mixes text and token ids. Use one kind.")
+            sizes.append(sum(map(len, texts)) * (1 if kind == TEXT else _ID_SIZE))
+            contents.update(ascii(row).encode())
+            if isinstance(record, dict) and "id" in record:
+                name = hashlib.blake2b(ascii(str(record["id"])).encode(), digest_size=8).digest()
+                in_order.update(name)
+                any_order, with_id = any_order + int.from_bytes(name, "big"), with_id + 1
+        order = (in_order.hexdigest(), any_order) if with_id == len(sizes) else None
+        return Survey(len(sizes), len(sizes), kind or TEXT, before, contents.hexdigest(), order), np.asarray(sizes)
+
+    def read(self, spans: Iterable[Span]) -> Generator[Any, None, None]:
+        field = self._field()
+        with contextlib.closing(self._lines()) as lines:
+            for taken in self._slices(lines, spans):
+                yield [self._row(parse_record(line, self.path, number), field, number) for number, line in taken]
+
+    def _lines(self) -> Generator[tuple[int, str], None, None]:
+        return ((number, line) for number, line in enumerate(read_lines(self.path, self.encoding), 1) if line.strip())
+
+    def _field(self) -> str | None:
+        """None if the records are bare values."""
+        for number, line in itertools.islice(self._lines(), 1):
+            if isinstance(record := parse_record(line, self.path, number), dict):
+                try:
+                    return choose_field(record, self.role, self.field)
+                except ValueError as error:
+                    raise FileError(f"{self.path}, line {number}: {error}") from None
+        return self.field
+
+    def has_field(self) -> bool:
+        """Whether the records are objects with a field for the role, and not bare values."""
+        return self._field() is not None
+
+    def _row(self, record: Any, field: str | None, number: int) -> Any:
+        try:
+            if field is not None:
+                record = record[choose_field(record if isinstance(record, dict) else (), self.role, field)]
+            return as_row(record, self.role)
+        except ValueError as error:
+            raise FileError(f"{self.path}, line {number}: {error}") from None
+
+
+class TensorSource(Source):
+    """`[B, L]` ids. References may be `[B, R, L]`, and are given out in that shape."""
+
+    def _open(self) -> id_files.IdFile:
+        file = id_files.IdFile(self.path, functools.partial(choose_field, role=self.role, given=self.field))
+        if len(file.shape) != 2 and (len(file.shape) != 3 or self.role == PREDICTION):
+            wanted = "[rows, length]" + ("" if self.role == PREDICTION else " or [rows, references, length]")
+            raise FileError(f"{self.path} must hold token ids of shape {wanted}, got {list(file.shape)}.")
+        return file
+
+    def survey(self) -> tuple[Survey, np.ndarray]:
+        before = checksum(self.path)
+        rows, *widths = (file := self._open()).shape
+        if rows and not all(widths):
+            raise FileError(f"{self.path} holds no token ids: its shape is {list(file.shape)}.")
+        if rows:
+            file.rows(0, 1)
+        survey = Survey(rows, rows, ID_TENSOR, before, digest_of(ID_TENSOR, before, self.role.noun, self.field))
+        return survey, np.broadcast_to(np.prod(widths) * _ID_SIZE, rows)
+
+    def read(self, spans: Iterable[Span]) -> Generator[Any, None, None]:
+        file = self._open()
+        for start, stop in spans:
+            if len(rows := file.rows(start, stop)) != stop - start:
+                raise self._changed()
+            yield rows[:, None] if self.role == REFERENCE and rows.ndim == 2 else rows
+
+
+def open_source(path: str, role: Role, field: str | None, encoding: str | None) -> Source:
+    """The reader that the file's name calls for, or else its first line."""
+    name = path.lower()
+    if name.endswith(id_files.SUFFIXES):
+        return TensorSource(path, role, field, encoding)
+    if name.removesuffix(".gz").endswith(_TABLES):
+        raise FileError(f"{path} is named like a table. Save its column as lines of text, or as JSON Lines.")
+    is_records = name.removesuffix(".gz").endswith(_RECORDS) or _begins_with_record(path, field, encoding)
+    return (RecordSource if is_records else Source)(path, role, field, encoding)
+
+
+def _begins_with_record(path: str, field: str | None, encoding: str | None) -> bool:
+    """A model may write JSON too, so only the field that was asked for, or our own two, make a line a record."""
+    if not os.path.isfile(path):
+        return False
+    with contextlib.closing(read_lines(path, encoding)) as lines:
+        first = next(lines, "")
+    with contextlib.suppress(FileError):
+        record = parse_record(first, path, 1)
+        return isinstance(record, dict) and bool(record.keys() & {field, PREDICTION.fields[0], REFERENCE.fields[0]})
+    return False

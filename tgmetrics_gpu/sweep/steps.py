@@ -1,0 +1,39 @@
+"""Reading training steps off the names of systems."""
+
+import re
+from collections.abc import Iterable
+
+from tgmetrics_gpu.sweep.entry import Entry
+
+_WORDS = "step|checkpoint|ckpt|iter|iteration|update|epoch"
+# `step-500`, `global_step=2k`, `checkpoint500`; or a file or a folder that is named by a number alone.
+_NAMED = re.compile(rf"(?<![a-z])({_WORDS})s?[-_=. ]?([0-9]{{1,15}}(?:\.[0-9]+(?=k))?)(k(?![a-z]))?", re.I)
+_BARE = re.compile(r"(?:^|(?<=[/\\]))()([0-9]{1,15})()(?=[/\\]|\.[^0-9]|$)")
+
+
+def find_step(name: str) -> tuple[str, float, str] | None:
+    """The name of the run, with `*` for what changes within it; the step; and what it counts."""
+    found = list(_NAMED.finditer(name)) or list(_BARE.finditer(name))[-1:]
+    if not found:
+        return None
+    # Lightning's names have both an epoch and a step.
+    chosen = next((match for match in reversed(found) if match[1].lower() != "epoch"), found[-1])
+    step = float(chosen[2]) * (1000 if chosen[3] else 1)
+    for match in reversed(found):
+        if match is chosen or match[1].lower() == "epoch":
+            name = f"{name[: match.start(2)]}*{name[match.end() :]}"
+    return name, step, "epoch" if chosen[1].lower() == "epoch" else "step"
+
+
+def curves(entries: Iterable[Entry]) -> tuple[dict[str, list[tuple[float, Entry]]], list[Entry], str]:
+    """Each run's systems in the order of their steps, the systems that have none, and what steps count."""
+    runs: dict[str, list[tuple[float, Entry]]] = {}
+    others, counted = [], set()
+    for entry in entries:
+        if found := find_step(entry.system):
+            runs.setdefault(found[0], []).append((found[1], entry))
+            counted.add(found[2])
+        else:
+            others.append(entry)
+    ordered = {name: sorted(points, key=lambda point: point[0]) for name, points in runs.items()}
+    return ordered, others, " or ".join(sorted(counted))

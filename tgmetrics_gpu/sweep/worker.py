@@ -1,0 +1,170 @@
+"""One rank's part in scoring systems against one set of references."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu._warnings import ScoreWarning
+from tgmetrics_gpu.files import FileError
+from tgmetrics_gpu.functional.evaluate import total
+from tgmetrics_gpu.functional.scorer import Scorer
+from tgmetrics_gpu.inputs import Note, layout
+from tgmetrics_gpu.sweep import bootstrap, schedule
+from tgmetrics_gpu.sweep.fields import TEXT
+from tgmetrics_gpu.sweep.measures import Measure
+from tgmetrics_gpu.sweep.ranks import Ranks
+from tgmetrics_gpu.sweep.references import Limits, References
+from tgmetrics_gpu.sweep.sources import Source, Survey
+from tgmetrics_gpu.sweep.store import Tally
+
+# What one system's contents can cause. Anything else is a fault of the program or the machine, and ends the sweep.
+_BAD_INPUT = (ValueError, TypeError, MemoryError, torch.OutOfMemoryError)
+
+
+class Job(NamedTuple):
+    """A system, and the metrics that it has still to be scored by."""
+
+    source: Source
+    survey: Survey
+    metrics: tuple[str, ...]
+
+
+class _Batch(NamedTuple):
+    target: Any
+    counts: Tensor | None
+    """How often each resample draws each row."""
+
+
+class _Round:
+    """The sums of some jobs, in one tensor that one collective adds up."""
+
+    def __init__(self, jobs: Sequence[Job], measures: dict[str, Measure], resamples: int, device: torch.device) -> None:
+        self.jobs = jobs
+        self.shapes = {
+            (at, name): measures[name].shapes(resamples) for at, job in enumerate(jobs) for name in job.metrics
+        }
+        size = sum(math.prod(shape) for shapes in self.shapes.values() for shape in shapes)
+        self.flat = torch.zeros(size, dtype=torch.int64, device=device)
+        self.sums = self.views(self.flat)
+        self.errors: dict[int, str] = {}
+        self.units: dict[tuple[int, str], str] = {}
+
+    def views(self, flat: Tensor) -> dict[tuple[int, str], list[Tensor]]:
+        parts = iter(flat.split([math.prod(shape) for shapes in self.shapes.values() for shape in shapes]))
+        return {key: [next(parts).view(shape) for shape in shapes] for key, shapes in self.shapes.items()}
+
+
+class Worker:
+    def __init__(
+        self,
+        references: References,
+        measures: Sequence[Measure],
+        draws: bootstrap.Draws | None,
+        limits: Limits,
+        ranks: Ranks,
+        device: torch.device,
+    ) -> None:
+        self.references, self.draws, self.ranks, self.device = references, draws, ranks, device
+        self.measures = {measure.name: measure for measure in measures}
+        self.keeps_references = sum(references.costs) <= limits.kept_cost * ranks.world
+        self._kept: dict[int, _Batch] = {}
+        self._scorers: dict[str, Scorer] = {}
+        # Apple's GPUs have no float64.
+        self._counts_device = torch.device("cpu") if device.type == "mps" else device
+
+    def score(self, jobs: Sequence[Job], advance: Callable[[float], None]) -> list[dict[str, Tally] | str]:
+        """Each job's tallies, or why it failed. All ranks call this, and rank 0 gets the result.
+
+        `advance` is told each fraction of this rank's share as it is done.
+        """
+        state = _Round(jobs, self.measures, self.draws.resamples if self.draws else 0, self.device)
+        self.ranks.each(lambda: self._do_share(state, advance))
+        reports = self.ranks.gather((state.errors, state.units))
+        sums = state.views(self.ranks.add_up(state.flat))
+        errors = {at: error for found, _ in reversed(reports) for at, error in found.items()}
+        units = {key: unit for _, found in reports for key, unit in found.items()}
+
+        def tally(at: int, name: str) -> Tally:
+            signature = self.measures[name].scorer.signature(units.get((at, name)))
+            return Tally(signature, *(part.numpy() for part in sums[at, name]))
+
+        return [errors.get(at) or {name: tally(at, name) for name in job.metrics} for at, job in enumerate(jobs)]
+
+    def _do_share(self, state: _Round, advance: Callable[[float], None]) -> None:
+        share = schedule.share(self.references.costs, len(state.jobs), self.ranks.rank, self.ranks.world)
+        tasks = sum(map(len, share.values()))
+        with contextlib.ExitStack() as stack:
+            readers = {
+                at: stack.enter_context(contextlib.closing(self._predictions(job, batches)))
+                for at, job in enumerate(state.jobs)
+                if (batches := [index for index, systems in share.items() if at in systems])
+            }
+            try:
+                for index, batch in self._batches(list(share)):
+                    for at in share[index]:
+                        self._guarded(state, at, self._measure, state, at, readers[at], batch)
+                        advance(1 / tasks)
+            except FileError as error:
+                self._kept.clear()
+                state.errors |= dict.fromkeys(range(len(state.jobs)), str(error))
+        for at in readers:
+            self._guarded(state, at, state.jobs[at].source.check_unchanged, state.jobs[at].survey)
+
+    @staticmethod
+    def _guarded(state: _Round, at: int, step: Callable[..., None], *arguments: Any) -> None:
+        """Take a step for a job that has not failed. If it fails, only that job does."""
+        if at not in state.errors:
+            try:
+                step(*arguments)
+            except FileError as error:
+                state.errors[at] = str(error)
+            except _BAD_INPUT as error:
+                state.errors[at] = f"{state.jobs[at].source.path} cannot be scored: {str(error) or 'out of memory.'}"
+
+    def _predictions(self, job: Job, batches: list[int]) -> Generator[Any, None, None]:
+        with contextlib.closing(job.source.read(self.references.spans[index] for index in batches)) as reader:
+            for rows in reader:
+                yield layout.prepare(layout.PREDS, rows) if job.survey.kind == TEXT else rows
+
+    def _batches(self, indices: list[int]) -> Generator[tuple[int, _Batch], None, None]:
+        # The last round may divide the batches in another way than those before it.
+        self._kept = {index: self._kept[index] for index in indices if index in self._kept}
+        missing = [self.references.spans[index] for index in indices if index not in self._kept]
+        with contextlib.closing(self.references.read(missing)) as reader:
+            for index in indices:
+                batch = self._kept.get(index) or self._prepare(index, next(reader))
+                if self.keeps_references:
+                    self._kept[index] = batch
+                yield index, batch
+        if missing:
+            self.references.check_unchanged()
+
+    def _prepare(self, index: int, target: Any) -> _Batch:
+        counts = self.draws.counts(*self.references.spans[index]).to(self._counts_device) if self.draws else None
+        return _Batch(layout.prepare(layout.TARGET, target) if self.references.are_text else target, counts)
+
+    def _scorer(self, name: str) -> Scorer:
+        if name not in self._scorers:
+            with warnings.catch_warnings():
+                if self.references.rows > 1:  # What fitting has to say of rows is said with each system's score.
+                    warnings.simplefilter("ignore", ScoreWarning)
+                self._scorers[name] = self.measures[name].fitted(self.references.whole)
+        return self._scorers[name]
+
+    def _measure(self, state: _Round, at: int, reader: Generator[Any, None, None], batch: _Batch) -> None:
+        preds = next(reader)
+        for name in state.jobs[at].metrics:
+            measured = self._scorer(name).measure(preds, batch.target, {}, self.device)
+            flags, statistics = measured.flags.to(self.device), measured.statistics.to(self.device)
+            sums, resampled = state.sums[at, name]
+            sums += total(flags, statistics)
+            if batch.counts is not None:
+                scored = (flags >> Note.SCORED & 1).unsqueeze(1)
+                resampled += bootstrap.resample(batch.counts, torch.cat([scored, statistics], 1)).to(self.device)
+            if measured.unit is not None:
+                state.units[at, name] = measured.unit
