@@ -17,7 +17,7 @@ import tgmetrics_gpu as tg
 from benchmarks import contest, report
 from tgmetrics_gpu.ops.backends import backend_in_use
 
-SUITES = ("ids", "words", "models")
+SUITES = ("ids", "words", "models", "sweep")
 _PACKAGES = "torch triton numba numpy torchmetrics sacrebleu bleuscore rouge-score rouge-score-rs pycocoevalcap"
 _PACKAGES += " transformers tokenizers nltk bert-score"
 
@@ -59,6 +59,8 @@ def main() -> None:
                 continue
             each.entries = {tool: entry for tool, entry in each.entries.items() if tool not in arguments.without}
             results.append(contest.run(each, device, 0 if arguments.quick else arguments.seconds))
+            for tool, peak in getattr(each, "peaks", {}).items():  # A command's memory is not this process's.
+                results[-1]["tools"][tool]["host_peak_bytes"] = peak
             print(*report.detail_rows(results[-1]), sep="\n", flush=True)
             if arguments.out:  # After each contest, so that a run that is cut short leaves what it has.
                 arguments.out.parent.mkdir(parents=True, exist_ok=True)

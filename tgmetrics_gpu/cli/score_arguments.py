@@ -129,4 +129,9 @@ def add_score(commands: Any) -> None:
         "--device",
         help="such as cpu, cuda or cuda:1 (default: cuda if there is one; under torchrun, one for each rank)",
     )
-    add("--batch-size", type=int, metavar="ROWS", help="the most rows scored at once (default: 2048; on a GPU 16384)")
+    add(
+        "--batch-size",
+        type=int,
+        metavar="ROWS",
+        help="the most rows scored at once (default: 2048; on a GPU 16384; with bert_score 256)",
+    )

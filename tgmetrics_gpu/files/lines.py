@@ -63,7 +63,8 @@ def _tell_encoding(head: bytes, given: str | None) -> str:
         return given or "utf-8"
 
     # Read in the right width and byte order, a text keeps its spaces and line ends, and loses its zeros.
-    best, most = "utf-8", sum(map(head.count, b" \n")) / 4
+    could_be_utf8 = "\ufffd" not in codecs.getincrementaldecoder("utf-8")("replace").decode(head)
+    best, most = "utf-8", sum(map(head.count, b" \n")) / 4 if could_be_utf8 else 0
     for encoding in _WIDE:
         text = codecs.getincrementaldecoder(encoding)("replace").decode(head)
         if "\0" not in text and "\ufffd" not in text and (found := sum(map(text.count, " \n"))) > most:

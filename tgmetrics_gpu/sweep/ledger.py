@@ -37,12 +37,11 @@ class Ledger:
 
     def _key(self, at: int, name: str) -> str:
         _, survey, references = self.systems[at]
-        settings = self.measures[name].scorer.digest(), self.resamples, self.seed
+        settings = self.measures[name].identity, self.resamples, self.seed
         return f"{name}-{digest_of(survey.digest, references.digest, *settings)[:32]}"
 
     def _store_for(self, name: str) -> Store | None:
-        """A setting that cannot be described, such as a function, could change with no change in the key."""
-        return self.store if self.measures[name].scorer.opaque is None else None
+        return self.store if self.store and self.measures[name].identity else None
 
     def recall(self) -> dict[int, tuple[str, ...]]:
         """Take in the saved results. Returns the metrics that each unfinished system lacks."""

@@ -1,5 +1,7 @@
 """The metrics of a sweep: made from names and options, fitted to references, and turned from sums into scores."""
 
+import functools
+import pathlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +15,7 @@ from tgmetrics_gpu.functional.scorer import Scorer, TextScorer
 from tgmetrics_gpu.functional.table import NgramTable
 from tgmetrics_gpu.inputs import InputOptions, Note
 from tgmetrics_gpu.inputs.notes import COUNTERS
+from tgmetrics_gpu.sweep.sources import checksum, digest_of
 from tgmetrics_gpu.sweep.store import Tally
 
 # These split text in a way of their own, which the sweep's `tokenize` leaves alone.
@@ -27,6 +30,17 @@ class Measure:
         self.scorer = make_scorer(name, **self.options)
         self.output = check_output(self.scorer, options.get("output"))
 
+    @functools.cached_property
+    def identity(self) -> str | None:
+        """Names all that the values depend on, or None if an option is an object that could change unseen."""
+        if self.scorer.opaque is None:
+            return self.scorer.digest()
+        folder = self.options.get("model_name_or_path")
+        if folder is None or any(self.options.get(name) is not None for name in ("model", "model_tokenizer")):
+            return None
+        files = sorted(path for path in pathlib.Path(folder).iterdir() if path.is_file())
+        return digest_of(self.scorer.digest(), [(path.name, checksum(str(path))) for path in files])
+
     def shapes(self, resamples: int) -> tuple[tuple[int], tuple[int, int]]:
         """Of a tally's two arrays."""
         return (COUNTERS + self.scorer.size,), (resamples, 1 + self.scorer.size)
@@ -35,10 +49,10 @@ class Measure:
         """A scorer whose statistics do not wait for the corpus, because it has seen all the references."""
         if not self.scorer.needs_corpus:
             return self.scorer
-        scorer: Any = self.scorer
-        assert isinstance(scorer, TextScorer)
+        scorer, target = self.scorer, references()
+        if not isinstance(scorer, TextScorer):
+            return make_scorer(self.name, **{**self.options, "idf": target})
         inputs = {key: value for key, value in self.options.items() if key in InputOptions.__annotations__}
-        target = references()
         if scorer.reader.needs_text or _has_text(target):
             inputs |= {"tokenize": scorer.reader.rule.tokenize, "lowercase": scorer.reader.rule.lowercase}
         table = NgramTable.fit(target, n_gram=(own_options(self.name) | self.options)["n_gram"], **inputs)
@@ -53,7 +67,6 @@ class Measure:
         if len(resampled):
             values = torch.cat([values, self.scorer.formula(resampled[:, 1:], resampled[:, :1], False).float()])
         named = zip(self.scorer.keys or (self.name,), values.numpy().T, strict=True)
-        # Copies, since many small arrays that torch owns fragment the heap.
         return {key: column.copy() for key, column in named if self.output in (None, key)}
 
 

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 MAX_RESAMPLES = 100_000
+# Where a model runs, even one test set is worth sharing among ranks.
+_COSTLY_BATCH_ROWS = 256
 
 
 class _Plan(NamedTuple):
@@ -95,13 +97,16 @@ def score(
         _checks.integer("resamples", resamples, least=1, most=MAX_RESAMPLES)
         home = _device(device)
         limits = CPU_LIMITS if home.type == "cpu" else GPU_LIMITS
+        measures = make_measures(metrics, options)
+        if any(measure.scorer.costly for measure in measures):
+            limits = limits._replace(batch_rows=_COSTLY_BATCH_ROWS)
         if batch_size is not None:
             limits = limits._replace(batch_rows=_checks.integer("batch_size", batch_size, least=1))
         return _Plan(
             _paths("systems", systems),
             _paths("references", references),
             None if baseline is None else _path("baseline", baseline),
-            make_measures(metrics, options),
+            measures,
             Reading(field, reference_field, _encoding(encoding), limits),
             # Saved results always have resamples, so that a baseline can be chosen later.
             resamples if _checks.flag("intervals", intervals) or baseline is not None or out is not None else 0,

@@ -1,0 +1,97 @@
+"""Intervals and p-values."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.helpers import corpus, need
+from tests.sweep.samples import REF, SYSTEMS, A, sentences, spoiled, write, write_records
+from tgmetrics_gpu import ScoreWarning, sweep
+from tgmetrics_gpu.sweep import bootstrap
+
+KEYS = {"bleu": "BLEU", "chrf": "chrF2"}
+
+
+def compare_with_sacrebleu(systems, references, metrics):
+    """Our and sacrebleu's half widths, and p-values, with the first system as the baseline."""
+    sacrebleu, significance = need("sacrebleu"), need("sacrebleu.significance")
+    names = [write(f"system{at}.txt", lines) for at, lines in enumerate(systems)]
+    paths = [write(f"reference{at}.txt", lines) for at, lines in enumerate(references)]
+    entries = sweep.score(names, paths, metrics=metrics, baseline=names[0])
+    peers = {name: getattr(sacrebleu, name.upper())(references=references) for name in metrics}
+    test = significance.PairedTest(list(zip(names, systems, strict=True)), peers, None, test_type="bs", n_samples=1000)
+    _, results = test()
+    pairs = [(name, *pair) for name in metrics for pair in zip(entries, results[KEYS[name]], strict=True)]
+    assert all(ours.intervals[name][0] < ours.scores[name] < ours.intervals[name][1] for name, ours, _ in pairs)
+    widths = [(np.ptp(ours.intervals[name]) / 2, theirs.ci / 100) for name, ours, theirs in pairs]
+    p_values = [(ours.p_values[name], theirs.p_value) for name, ours, theirs in pairs if not ours.is_baseline]
+    return np.array(widths).T, np.array(p_values).T
+
+
+def test_wmt22_agrees_with_sacrebleu(folder):
+    corpora = [corpus(f"mt/wmt22.de-en.{name}.jsonl") for name in ("Online-A", "JDExploreAcademy", "LT22")]
+    references = [list(column[:500]) for column in zip(*corpora[0][1], strict=True)]
+    widths, p_values = compare_with_sacrebleu([each[0][:500] for each in corpora], references, ["bleu", "chrf"])
+    # The draws are the same, so only float32's rounding is left. It may move one resample across the line.
+    assert widths[0] == pytest.approx(widths[1], abs=1e-6)
+    assert p_values[0] == pytest.approx(p_values[1], abs=1 / 1000)
+
+
+def test_several_blocks_agree_with_sacrebleu_within_resampling_error(folder, monkeypatch):
+    monkeypatch.setattr(bootstrap, "_BLOCK", 64)
+    reference = sentences(300)
+    # Easy rows first, so that fixed shares for the blocks would give intervals that are far too narrow.
+    systems = [spoiled(reference[:150], 0.05, seed) + spoiled(reference[150:], 0.9, seed) for seed in range(4)]
+    widths, p_values = compare_with_sacrebleu(systems, [reference], ["bleu"])
+    # Three standard errors of the difference between two runs: a width's is 3% of it, and p's is binomial.
+    assert widths[0] == pytest.approx(widths[1], rel=3 * 0.03 * 2**0.5)
+    assert (abs(p_values[0] - p_values[1]) <= 3 * np.sqrt(2 * p_values[1] * (1 - p_values[1]) / 1000)).all()
+
+
+def test_a_system_does_not_differ_from_itself(folder):
+    entries = sweep.score([write("copy.txt", A), "b.txt"], "ref.txt", metrics=["bleu", "cider"], baseline="a.txt")
+    baseline, copy, better = entries
+    assert (baseline.system, baseline.is_baseline) == ("a.txt", True)
+    assert baseline.p_values == copy.p_values == {"bleu": 1, "cider": 1}
+    assert better.p_values == {"bleu": 1 / 1001, "cider": 1 / 1001}
+
+
+def test_draws_are_multinomial_and_do_not_depend_on_the_batches(monkeypatch):
+    monkeypatch.setattr(bootstrap, "_BLOCK", 16)
+    whole, again = (bootstrap.Draws(50, 4000, 1) for _ in range(2))
+    counts = whole.counts(0, 50)
+    assert torch.equal(counts, torch.cat([again.counts(*span) for span in ((0, 3), (3, 32), (32, 49), (49, 50))], 1))
+    assert (counts.sum(1) == 50).all()
+    # Each count has mean 1 and variance 49/50, and any two have covariance -1/50. The standard error is about 0.02.
+    assert counts.double().mean(0).tolist() == pytest.approx([1] * 50, abs=0.08)
+    assert (counts.double().T.cov() - (torch.eye(50) - 1 / 50)).abs().max() < 0.11
+
+
+def test_the_seed_and_nothing_else_moves_the_intervals(folder):
+    def run(**options):
+        return sweep.score(list(SYSTEMS), "ref.txt", baseline="./a.txt", **options)
+
+    assert run() == run(batch_size=7)
+    assert run()[0].intervals != run(seed=1)[0].intervals
+
+
+def test_rows_with_no_reference_do_not_drag_a_resampled_mean_down(folder):
+    holed = write("holed.txt", ["", "", *REF[2:]])
+    with pytest.warns(ScoreWarning, match="no reference"):
+        (entry,) = sweep.score("ref.txt", holed, metrics="rouge", tokenize="none", intervals=True)
+    assert entry.intervals["rougeL_fmeasure"] == (1, 1)
+
+
+def test_systems_with_other_references_are_not_paired(folder):
+    for name, references in (("x", REF), ("y", REF), ("z", A)):
+        rows = zip(spoiled(REF, 0.3, ord(name)), references, strict=True)
+        write_records(f"{name}.jsonl", ({"hypothesis": text, "references": [ref]} for text, ref in rows))
+    with pytest.warns(sweep.SweepWarning, match="z.jsonl has other references"):
+        entries = sweep.score("*.jsonl", baseline="x.jsonl")
+    assert [bool(entry.p_values) for entry in entries] == [True, True, False]
+
+
+def test_a_baseline_that_fails_leaves_the_others_scored(command):
+    finished = command("a.txt", "--ref=ref.txt", "--baseline=gone.txt", "--format=json")
+    assert finished.status == 1
+    assert list(finished.entries["a.txt"]) == ["system", "scores", "signatures", "intervals"]
