@@ -106,7 +106,7 @@ def test_a_wrong_number_of_rows_fails_that_system_alone(rows, count, command):
         ("--resamples=0", "`resamples` must be"),
         ("--batch-size=0", "`batch_size` must be"),
         ("--device=abacus", "cannot be used"),
-        ("--out=ref.txt", "ref.txt"),
+        ("--out=ref.txt", "cannot be saved in the folder ref.txt"),
         ("--plot=scores.doc", "must end in .png"),
         ("--plot=gone/scores.png", "no folder gone"),
     ],

@@ -32,8 +32,11 @@ def take_in(paths: Sequence[str], references: Sequence[str], reading: Reading, r
     def survey(path: str) -> System | str:
         try:
             source = open_source(path, PREDICTION, reading.field, reading.encoding)
-            system = System(source, source.survey()[0], shared or _own_references(source, reading))
-            system.references.check_system(source, system.survey)
+            found, _ = source.survey()
+            if not (shared or found.rows):
+                raise FileError(f"{path} is empty.")
+            system = System(source, found, shared or _own_references(source, reading))
+            system.references.check_system(source, found)
         except FileError as error:
             return str(error)
         return system

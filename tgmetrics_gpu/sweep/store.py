@@ -34,7 +34,10 @@ class Store:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self._newer: set[str] = set()
-        os.makedirs(folder, exist_ok=True)
+        try:
+            os.makedirs(folder, exist_ok=True)
+        except OSError as error:
+            raise OSError(f"Results cannot be saved in the folder {folder}: {error.strerror}.") from None
 
     def _path(self, key: str) -> str:
         return os.path.join(self.folder, f"{key}.npz")
