@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.helpers import python
+from tests.cases import tiny_encoder
+from tests.helpers import plain, python
 from tests.sweep.samples import REF, SYSTEMS, A, sacre_bleu, write
 from tgmetrics_gpu import sweep
+from tgmetrics_gpu.functional import bert_score
 from tgmetrics_gpu.sweep import store
 from tgmetrics_gpu.sweep.worker import Worker
 
@@ -167,3 +169,18 @@ def test_a_result_of_format_version_1_is_still_found_and_read(folder):
     assert entry.reused
     # sacrebleu's value. Every resample of one row is that row.
     assert (entry.scores["bleu"], *entry.intervals["bleu"]) == pytest.approx([0.37991784] * 3)
+
+
+@pytest.mark.parametrize("idf", [False, True])
+def test_bert_score_from_a_folder_is_saved_until_the_model_changes(idf, command, scored):
+    model, tokenizer, layers = tiny_encoder().values()
+    model.save_pretrained("model"), tokenizer.save_pretrained("model")
+    options = {"model_name_or_path": "model", "num_layers": layers, "idf": idf}
+    arguments = "a.txt", "--ref=ref.txt", "--metrics=bert_score", "--tokenize=intl", "--batch-size=7", "--out=saved"
+    arguments += "--format=json", *(f"--set=bert_score.{name}={value}" for name, value in options.items())
+    expected = plain(bert_score(A, REF, **options))
+    for _ in range(2):
+        assert command(*arguments).entries["a.txt"]["scores"] == pytest.approx(expected, abs=1e-6)
+    assert scored == [("a.txt", "bert_score")]
+    type(model)(model.config).save_pretrained("model")
+    assert command(*arguments).entries["a.txt"]["scores"] != pytest.approx(expected, abs=1e-6)

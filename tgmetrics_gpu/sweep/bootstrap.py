@@ -44,14 +44,19 @@ class Draws:
         return self._latest[1]
 
 
-def resample(counts: Tensor, statistics: Tensor) -> Tensor:
-    """`counts @ statistics` as int64.
+class Resampler:
+    """Applies counts to statistics. GPUs have no integer product, but in float64 sums below 2^53 are exact."""
 
-    GPUs have no integer product. In float64 it is exact all the same, since its sums stay far below 2^53.
-    """
-    columns = statistics.to(counts.device).double()
-    step = max(2**18 // counts.shape[1], 1) if counts.is_cpu else len(counts)
-    return torch.cat([part.double() @ columns for part in counts.split(step)]).long()
+    def __init__(self) -> None:
+        self._counts: Tensor | None = None
+        self._wide = torch.empty(0)
+
+    def sums(self, counts: Tensor, statistics: Tensor) -> Tensor:
+        """`counts @ statistics` as int64. The latest counts stay converted, since the next system has them too."""
+        if counts is not self._counts:
+            self._wide = self._wide.to(counts.device, torch.float64).resize_(counts.shape).copy_(counts)
+            self._counts = counts
+        return (self._wide @ statistics.to(counts.device).double()).long().to(statistics.device)
 
 
 def interval(values: np.ndarray) -> tuple[float, float]:

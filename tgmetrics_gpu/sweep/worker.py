@@ -74,6 +74,7 @@ class Worker:
         self.keeps_references = sum(references.costs) <= limits.kept_cost * ranks.world
         self._kept: dict[int, _Batch] = {}
         self._scorers: dict[str, Scorer] = {}
+        self._resampler = bootstrap.Resampler()
         # Apple's GPUs have no float64.
         self._counts_device = torch.device("cpu") if device.type == "mps" else device
 
@@ -165,6 +166,6 @@ class Worker:
             sums += total(flags, statistics)
             if batch.counts is not None:
                 scored = (flags >> Note.SCORED & 1).unsqueeze(1)
-                resampled += bootstrap.resample(batch.counts, torch.cat([scored, statistics], 1)).to(self.device)
+                resampled += self._resampler.sums(batch.counts, torch.cat([scored, statistics], 1))
             if measured.unit is not None:
                 state.units[at, name] = measured.unit
