@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from tgmetrics_gpu._version import __version__
+from tgmetrics_gpu.cli.correlate_arguments import add_correlate
 from tgmetrics_gpu.cli.score_arguments import add_score
 
 
@@ -22,6 +23,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     add_score(commands)
+    add_correlate(commands)
     for name, purpose in (
         ("demo", "score a small built-in batch, offline"),
         ("selfcheck", "compare every kernel with its PyTorch twin on this machine"),

@@ -36,7 +36,7 @@ def _value(text: str) -> Any:
     return [_value(part.strip(" '\"")) for part in text.strip("[]()").split(",") if part.strip()]
 
 
-def _setting(text: str) -> tuple[str, str, Any]:
+def setting(text: str) -> tuple[str, str, Any]:
     name, equals, value = text.partition("=")
     metric, _, option = name.partition(".")
     if not (metric and option and equals):
@@ -44,7 +44,7 @@ def _setting(text: str) -> tuple[str, str, Any]:
     return metric, option, _value(value)
 
 
-def _names(text: str) -> list[str]:
+def names(text: str) -> list[str]:
     return [name.strip().lower() for name in text.split(",") if name.strip()]
 
 
@@ -90,14 +90,14 @@ def add_score(commands: Any) -> None:
     add = parser.add_argument_group("metrics").add_argument
     add(
         "--metrics",
-        type=_names,
+        type=names,
         action="extend",
         metavar="NAME,...",
         help=f"any of {', '.join(METRICS)}; the first ranks the table (default: bleu)",
     )
     add(
         "--set",
-        type=_setting,
+        type=setting,
         action="append",
         default=[],
         metavar="METRIC.OPTION=VALUE",
