@@ -75,6 +75,8 @@ def run(contest: Contest, device: torch.device, seconds: float) -> dict[str, Any
         except ImportError as error:
             skipped[tool] = f"{error.name or error} is not installed"
 
+    if OURS in skipped:
+        calls = {}
     tools: dict[str, dict[str, Any]] = {}
     samples: dict[str, list[float]] = {}
     for tool, call in calls.items():

@@ -35,7 +35,7 @@ def test_links_lead_somewhere():
 
 def test_docstrings():
     tried = 0
-    for package in ("functional", "metrics"):
+    for package in ("analysis", "functional", "metrics"):
         for module in pkgutil.iter_modules([str(ROOT / "tgmetrics_gpu" / package)], f"tgmetrics_gpu.{package}."):
             outcome = doctest.testmod(importlib.import_module(module.name))
             assert not outcome.failed
@@ -80,4 +80,7 @@ def test_the_gpu_command_on_the_cpu(tmp_path):
         "tests": "skipped:",
         "benchmarks": "passed",
     }
-    assert all(len(each["tools"]) > 1 for each in json.loads((tmp_path / "benchmarks.json").read_text())["results"])
+    assert all(
+        len(each["tools"]) > 1 or each["skipped"]
+        for each in json.loads((tmp_path / "benchmarks.json").read_text())["results"]
+    )

@@ -1,13 +1,16 @@
 """Inputs on which other libraries have gone wrong, with the right answers."""
 
+import socket
+
 import pytest
 import torch
 from torchmetrics import MetricCollection
 
 import tgmetrics_gpu as tg
 from tests.cases import tiny_encoder
-from tests.helpers import letters, pad
-from tgmetrics_gpu.functional import bert_score, bleu, cider, perplexity, rouge
+from tests.helpers import letters, need_wordnet, pad
+from tgmetrics_gpu.functional import bert_score, bleu, chrf, cider, nist, perplexity, rouge
+from tgmetrics_gpu.functional.registry import TEXT_METRICS
 
 
 def rows(*texts):
@@ -158,6 +161,32 @@ def test_length_sorting_does_not_mispair_rows():
     for at in range(3):
         alone = bert_score([preds[at]], [target[at]], **tiny_encoder())
         assert [value[at].item() for value in together.values()] == near([value.item() for value in alone.values()])
+
+
+def test_nist_of_a_short_row_alone():
+    # Each word has the information log2(3), and longer n-grams have none.
+    assert nist(rows("a b c"), rows("a b c")).item() == near(1.58496)
+    assert nist(rows("a b"), rows("a b")).item() == 1
+
+
+def test_a_matchless_row_is_not_forgotten():
+    assert chrf(["abcdef", "zz"], ["abcdef", "ghijklmnop"]).item() == pytest.approx(0.344, abs=5e-4)
+
+
+def test_sentence_order_does_not_matter_to_lsum():
+    scores = rouge(["a b\nc d"], ["c d\na b"], rouge_keys=["rougeL", "rougeLsum"])
+    assert (scores["rougeLsum_fmeasure"].item(), scores["rougeL_fmeasure"].item()) == (1, 0.5)
+
+
+def test_no_overlap_metric_touches_the_network(monkeypatch):
+    need_wordnet()
+    monkeypatch.setattr(socket.socket, "connect", None)
+    monkeypatch.setattr(socket, "getaddrinfo", None)
+    texts = ["Who ran home\nearly today", "What is it"]
+    for name in set(TEXT_METRICS) - {"bert_score", "rouge", "q_score"}:
+        assert getattr(tg.functional, name)(texts, texts) > 0.9
+    assert rouge(texts, texts, rouge_keys="rougeLsum", use_stemmer=True)["rougeLsum_recall"] == 1
+    assert tg.functional.q_score(texts, texts, base="meteor")["answerability"] == 1
 
 
 def test_sampler_repeats():

@@ -87,7 +87,8 @@ class QScorer(Scorer):
 
         self._tables: dict[torch.device, Tensor] = {}
         self._tagger, self._classes_name = None, "english"
-        # Capitals tell the entities, so `lowercase` is for the base alone.
+        # Capitals tell the entities, so words are lowercased only once they have their classes.
+        self._lowercase = bool(options.get("lowercase"))
         cased: InputOptions = {**options, "lowercase": False, **({"tokenize": "none"} if self.released else {})}  # type: ignore[typeddict-item]
         if token_classes is None or isinstance(token_classes, Mapping) or callable(token_classes):
             self.reader = Reader(cased, needs_text="The Q-score without `token_classes` for ids", spelled=True)
@@ -124,7 +125,7 @@ class QScorer(Scorer):
 
     def settings(self) -> dict[str, Any]:
         own = {"variant": self.variant, "base": self.base_name, "weights": self.weights, "delta": self.delta}
-        return {**own, "classes": self._classes_name, **self.base.reader.settings}
+        return {**own, "classes": self._classes_name, "lc": self._lowercase, **self.base.reader.settings}
 
     def _classes(self, batch: Batch) -> tuple[Tensor, Tensor]:
         pairs, unlisted = batch.pairs, torch.zeros_like(batch.pairs.preds.lengths, dtype=torch.bool)
@@ -132,7 +133,8 @@ class QScorer(Scorer):
             if self.released and len(unlisted):
                 return answerability.released_parts(*batch.words, batch.selection.group, self.backend), unlisted  # type: ignore[call-arg,arg-type]
             classes = [answerability.classes_of(side, self._tagger) for side in batch.words]
-            pairs = pairs.with_tokens(*(word_classes.LOWER_CASE.translate(side.split) for side in batch.words))
+            if self._lowercase:
+                pairs = pairs.with_tokens(*(word_classes.LOWER_CASE.translate(side.split) for side in batch.words))
         else:
             if batch.words:
                 raise ValueError(

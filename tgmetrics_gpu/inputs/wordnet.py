@@ -71,6 +71,7 @@ class _Part:
 
 class WordNet:
     def __init__(self, folder: Any) -> None:
+        self.folder = folder
         self._parts = [_Part(folder, part) for part in _ENDINGS]
         version = re.search(rb"WordNet (\d\S*) Copyright", self._parts[0].data[:3000])
         self.version = version[1].decode() if version else "unknown"
