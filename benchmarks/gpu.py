@@ -39,7 +39,17 @@ def stages(device: str, out: Path, quick: bool) -> list[tuple[float, list[Step]]
     tests += [] if _absent("xdist") else ["-n", str(min(max((os.cpu_count() or 2) // 2, 1), 6))]
     benchmarks = [sys.executable, "-m", "benchmarks.run", "--device", device, "--out", str(out / "benchmarks.json")]
     # The tools in pure Python take minutes, and the CPU table has them.
-    benchmarks += ["--seconds", "0.5", "--without", "torchmetrics", "rouge_score", *["--quick"] * quick]
+    benchmarks += [
+        "--seconds",
+        "0.5",
+        "--without",
+        "torchmetrics",
+        "rouge_score",
+        "pycocoevalcap",
+        *["--quick"] * quick,
+    ]
+    # A sweep's time is mostly that of reading files and starting up.
+    benchmarks += ["--suites", "models", "ids", "words", "overlap"]
 
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path="/usr/local/cuda/bin")
     sanitized = [
@@ -53,8 +63,8 @@ def stages(device: str, out: Path, quick: bool) -> list[tuple[float, list[Step]]
         for tool, only in (("memcheck", []), ("racecheck", ["--kernel-name-exclude", "kns=_Z"]))
     ]
     return [
-        (0.5, [Step("selfcheck", selfcheck), Step("tests", tests, _absent("pytest") if device != "cpu" else "a GPU")]),
-        (0.8, [Step("benchmarks", benchmarks)]),
+        (0.45, [Step("selfcheck", selfcheck), Step("tests", tests, _absent("pytest") if device != "cpu" else "a GPU")]),
+        (0.85, [Step("benchmarks", benchmarks)]),
         (1.0, sanitized),
     ]
 

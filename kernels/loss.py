@@ -49,8 +49,8 @@ def _loss_kernel(
             head = tl.minimum(head, vocabulary)
             body_ptr, body, stride = tl.multiple_of(logits_ptr + head, 16), (vocabulary - head) // VECTOR * VECTOR, 1
             edge = tl.where(lane < head, lane, lane + body)
-            values = tl.load(logits_ptr + edge, mask=edge < vocabulary, other=float("-inf"))
-            largest, total = _take_in(values, largest, total)
+            at_edges = tl.load(logits_ptr + edge, mask=edge < vocabulary, other=float("-inf"))
+            largest, total = _take_in(at_edges, largest, total)
 
         step = 0
         while step * (LANES * VECTOR) < body:

@@ -7,6 +7,11 @@ import torch
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Each worker has a core. More threads would only spin against each other, in its subprocesses too.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 # Triton reads the variable when it defines a kernel, so these tests need a process of their own.
 collect_ignore = [] if INTERPRETED else ["interpreted"]
 

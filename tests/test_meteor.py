@@ -96,6 +96,11 @@ def test_worked_examples_and_stages():
     assert meteor(["ran"], ["run"], eos_id=2, keep_eos=True).item() == 1 - 0.5 / 8
 
 
+def test_a_one_letter_word_finds_no_synonym_in_another_row():
+    need_wordnet()
+    assert not meteor([","] * 64, ["."] * 64, reduction="none").any()
+
+
 def test_synonyms_equal_nltks():
     ours = need_wordnet()
     for word in sorted(set(re.findall(r"[a-z]+", " ".join(corpus("mt/wmt22.de-en.LT22.jsonl")[0])))):

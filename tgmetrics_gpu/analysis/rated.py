@@ -75,7 +75,8 @@ def read_rated(path: Path, human: str, field: str | None, ref_field: str | None,
     is_json = first.lstrip().startswith(("{", "[")) or ".json" in os.path.basename(path).lower()
     rows = _json_rows(path, encoding) if is_json else read_table(path, (prediction, reference, rating), encoding)
 
-    items, names = [], {}
+    items = []
+    names: dict[str, None] = {}
     for line, fields in rows:
         names |= dict.fromkeys(name for name, _ in fields)
         preds, refs = _values(fields, prediction, False), _values(fields, reference, not is_json)

@@ -14,7 +14,7 @@ from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import TextScorer
 from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule, lexicon
 from tgmetrics_gpu.inputs.units import WORDS
-from tgmetrics_gpu.inputs.wordnet import find_wordnet
+from tgmetrics_gpu.inputs.wordnet import WordNet, find_wordnet
 from tgmetrics_gpu.inputs.words import EOS_WORD
 from tgmetrics_gpu.ops.rows import Rows
 from tgmetrics_gpu.ops.words import Split
@@ -65,14 +65,14 @@ class MeteorScorer(TextScorer):
             return {**settings, "stages": "exact"}
         return {**settings, "wordnet": find_wordnet(self.wordnet).version} if "synonym" in self.stages else settings
 
-    def _synonyms(self, split: Split, slots: Tensor) -> Rows:
+    def _synonyms(self, wordnet: WordNet, split: Split, slots: Tensor) -> Rows:
         words, inverse = split.words[slots].unique(return_inverse=True)
         examples = torch.empty_like(words).scatter_(0, inverse, slots)
         # The EOS has no spelling. It gets that of the empty word, which has no synonyms.
         spelled = iter(split.spell(examples[words != EOS_WORD]))
         stem = lexicon.porter_stemmer() if "stem" in self.stages else str
         texts = ["" if word == EOS_WORD else stem(next(spelled)) for word in words.tolist()]
-        rows = find_wordnet(self.wordnet).synonym_ids(texts).to(slots.device)
+        rows = wordnet.synonym_ids(texts).to(slots.device)
         return Rows(rows.tokens, rows.starts[inverse], rows.lengths[inverse], rows.width)
 
     def statistics(self, batch: Batch) -> Tensor:
@@ -81,7 +81,9 @@ class MeteorScorer(TextScorer):
         if "stem" in stages:
             pred_stems, ref_stems = (lexicon.stems(0).translate(side.split) for side in batch.words)
             tokens.append((pred_stems, ref_stems))
-        synonyms = partial(self._synonyms, batch.words[0].split) if "synonym" in stages else None
+        synonyms = (
+            partial(self._synonyms, find_wordnet(self.wordnet), batch.words[0].split) if "synonym" in stages else None
+        )
         matches, chunks = ops.align(pairs, tokens, synonyms).unbind(2)
 
         lengths = self.alpha * fixed.real(pairs.refs.lengths) + (1 - self.alpha) * fixed.real(

@@ -89,7 +89,7 @@ class QScorer(Scorer):
         self._tagger, self._classes_name = None, "english"
         # Capitals tell the entities, so words are lowercased only once they have their classes.
         self._lowercase = bool(options.get("lowercase"))
-        cased: InputOptions = {**options, "lowercase": False, **({"tokenize": "none"} if self.released else {})}  # type: ignore[typeddict-item]
+        cased: InputOptions = {**options, "lowercase": False, **({"tokenize": "none"} if self.released else {})}
         if token_classes is None or isinstance(token_classes, Mapping) or callable(token_classes):
             self.reader = Reader(cased, needs_text="The Q-score without `token_classes` for ids", spelled=True)
             if token_classes is not None:

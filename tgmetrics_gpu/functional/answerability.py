@@ -12,8 +12,7 @@ from tgmetrics_gpu.inputs import word_classes as wc
 from tgmetrics_gpu.inputs.lexicon import Lexicon
 from tgmetrics_gpu.inputs.word_classes import Trait, has
 from tgmetrics_gpu.inputs.words import Words
-from tgmetrics_gpu.kernels.constants import SEED
-from tgmetrics_gpu.ops.ngrams import mix
+from tgmetrics_gpu.ops.ngrams import key_in
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.spelling import locate
 
@@ -76,7 +75,7 @@ def _released_classes(words: Words, backend: str) -> list[tuple[Rows, Tensor]]:
     traits, opens = wc.TRAITS.translate(split)[slots], torch.diff(row, prepend=row.new_full((1,), -1)) != 0
     asks = has(traits, Trait.QUESTION | Trait.PLAIN_CASE)
     in_question = asks.long() + ((asks & has(traits, Trait.ASKS_FOR_KIND)).roll(1) & ~opens)
-    in_text = mix(flat + mix(row + SEED))
+    in_text = key_in(row, flat)
     content = ~has(traits, Trait.CAPITALISED) & ~has(traits, Trait.STOP | Trait.LOWER_CASE)
     copies = (
         has(traits, Trait.CAPITALISED) & ~(opens & has(traits, Trait.QUESTION)),

@@ -35,13 +35,14 @@ class Encoder:
     ) -> None:
         if not (name is None or isinstance(name, str | os.PathLike)):
             raise TypeError(f"`model_name_or_path` must be a name or a folder, got {_checks.show(name)}. Try `model`.")
-        self.held: Any = None if model is None else models.encoder_of(model)
+        held: Any = None if model is None else models.encoder_of(model)
+        self.held = held
         if name is None:
-            name = defaults.MODELS.get(lang, defaults.MULTILINGUAL) if model is None else self.held.config.name_or_path
+            name = defaults.MODELS.get(lang, defaults.MULTILINGUAL) if model is None else held.config.name_or_path
         source, self.dtype = os.fspath(name), _check_dtype(dtype)
         if not source and tokenizer is None:
             raise ValueError("`model` was not loaded by name, so pass its tokenizer as `model_tokenizer`.")
-        config = models.load_config(source) if model is None else self.held.config
+        config = models.load_config(source) if model is None else held.config
         local = os.path.isdir(source)
         self.name = Path(source).resolve().name if local else defaults.short_name(source) or config.model_type
 

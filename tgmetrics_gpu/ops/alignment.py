@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import LAST_KEY, SEED
-from tgmetrics_gpu.ops.ngrams import mix
+from tgmetrics_gpu.ops.ngrams import key_in, mix
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 
 Synonyms = Callable[[Tensor], Rows]
@@ -65,14 +65,14 @@ def _pair_synonyms(pair: Tensor, accepted: Rows, refs: Tensor, ref_free: Tensor)
     partner = torch.full_like(pair, -2)
     # A pool is the free occurrences of one token in one reference. It is used up from the front.
     ref_pair, ref_column = ref_free.nonzero().unbind(1)
-    keys, order = mix(refs[ref_pair, ref_column] + mix(ref_pair + SEED)).sort(stable=True)
+    keys, order = key_in(ref_pair, refs[ref_pair, ref_column]).sort(stable=True)
     pools, sizes = keys.unique_consecutive(return_counts=True)
     stop, columns = sizes.cumsum(0), ref_column[order]
     front = stop - sizes
 
     accepted = accepted.compact()
     seeker = torch.repeat_interleave(accepted.lengths)
-    wanted = mix(accepted.tokens + mix(pair[seeker] + SEED))
+    wanted = key_in(pair[seeker], accepted.tokens)
     pool = torch.searchsorted(pools, wanted).clamp_(max=len(pools) - 1)
     possible = pools[pool] == wanted
     seeker, pool = seeker[possible], pool[possible]

@@ -57,6 +57,11 @@ def mix(x: Tensor) -> Tensor:
     return x
 
 
+def key_in(row: Tensor, tokens: Tensor) -> Tensor:
+    """A key for a token in a row. The token is mixed first: a one-letter word's id is a small number mixed."""
+    return mix(mix(tokens + SEED) + row)
+
+
 def _keys_by_order(tokens: Tensor, last: int) -> Iterator[tuple[int, Tensor]]:
     """For each order, the key at every position. Those that run past a row's end mean nothing."""
     keys = torch.full_like(tokens, SEED)

@@ -68,8 +68,8 @@ def _union_loop(begin: int, end: int, preds: tuple, refs: tuple, sentences: tupl
             for at in range(pred_start, pred_stop):
                 number, distinct = insert(slots, table, mask, extend(SEED, pred_tokens[at]), distinct)
                 left[number] += 1
-            for at in np.flatnonzero(marks):
-                number = slots[find(slots, table, mask, extend(SEED, ref_tokens[ref_start + at]))]
+            for marked in np.flatnonzero(marks):
+                number = slots[find(slots, table, mask, extend(SEED, ref_tokens[ref_start + marked]))]
                 out[row, slot] += left[number] > 0
                 left[number] -= 1
 
