@@ -13,7 +13,7 @@ _SECONDS_IN_A_LOG = 30.0
 def progress_bar(systems: int, shown: bool) -> Iterator[Callable[[float], None]]:
     """Gives a function that moves the bar on by a number of systems, which may be a fraction."""
     try:
-        from tqdm import tqdm  # type: ignore[import-untyped,unused-ignore]
+        from tqdm import tqdm
     except ImportError:
         shown = False
     if not (shown and systems):
