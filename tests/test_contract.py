@@ -52,10 +52,14 @@ def test_every_class_has_a_case(case):
 
 def test_results_are_float32_on_the_inputs_device(case, batch, whole, engine):
     batch = [side.to(engine.device) if isinstance(side, torch.Tensor) else side for side in batch]
-    metric = case.make(backend=engine.backend)
+    # A model that the user holds is run where it is.
+    held = {
+        name: copy.deepcopy(value).to(engine.device) for name, value in case.slow_options().items() if name == "model"
+    }
+    metric = case.make(backend=engine.backend, **held)
     with torch.device(engine.device):
         metric = metric if isinstance(batch[0], torch.Tensor) else metric.to(engine.device)
-        results = [metric(*batch), metric.compute(), case.call(*batch, backend=engine.backend)]
+        results = [metric(*batch), metric.compute(), case.call(*batch, backend=engine.backend, **held)]
     for result in results:
         assert plain(result) == pytest.approx(whole, rel=max(case.tolerance, 2e-7))
         for value in tensors(result):

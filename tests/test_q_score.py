@@ -40,9 +40,9 @@ def test_the_paper_variant_by_hand(engine):
 def test_a_first_word_is_no_entity_and_lowercase_keeps_the_classes():
     only_entities = {"weights": (1, 0, 0)}
     assert answerability('"Rome fell', "Paris fell", **only_entities) == 1
-    assert answerability("in ROME", "in Rome", **only_entities) == 0
-    assert answerability("in ROME", "in Rome", lowercase=True, **only_entities) == 1
-    assert answerability("in Paris", "in Rome", lowercase=True, **only_entities) == 0
+    assert answerability("in ROME", "in Rome", lowercase=False, **only_entities) == 0
+    assert answerability("in ROME", "in Rome", **only_entities) == 1
+    assert answerability("in Paris", "in Rome", **only_entities) == 0
 
 
 def test_each_base_is_that_metric():

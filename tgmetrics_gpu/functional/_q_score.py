@@ -38,7 +38,9 @@ def _check_weights(weights: Any) -> tuple[float, ...]:
     return (*checked, max(round(1 - sum(checked), 12), 0.0))[:4]
 
 
-def _base_scorer(base: str, released: bool, options: InputOptions) -> TextScorer:
+def _base_scorer(base: str, released: bool, options: InputOptions, on_text: bool) -> TextScorer:
+    if (on_text or options.get("tokenizer") is not None) and options.get("lowercase") is None:
+        options = {**options, "lowercase": True}
     if base == "meteor":
         return MeteorScorer(options, 0.9, 3.0, 0.5, None, None)
     options = {**options, "tokenize": "ptb"} if released else options
@@ -88,8 +90,9 @@ class QScorer(Scorer):
         self._tables: dict[torch.device, Tensor] = {}
         self._tagger, self._classes_name = None, "english"
         # Capitals tell the entities, so words are lowercased only once they have their classes.
-        self._lowercase = bool(options.get("lowercase"))
-        cased: InputOptions = {**options, "lowercase": False, **({"tokenize": "none"} if self.released else {})}
+        self._lowercase = options.get("lowercase") is None or options["lowercase"]
+        rule = "none" if self.released else options.get("tokenize") or "unicode"
+        cased: InputOptions = {**options, "lowercase": False, "tokenize": rule}
         if token_classes is None or isinstance(token_classes, Mapping) or callable(token_classes):
             self.reader = Reader(cased, needs_text="The Q-score without `token_classes` for ids", spelled=True)
             if token_classes is not None:
@@ -100,7 +103,7 @@ class QScorer(Scorer):
                 )
         else:
             self._set_table(token_classes, options)
-        self.base = _base_scorer(base, self.released, options)
+        self.base = _base_scorer(base, self.released, options, on_text=not self._tables)
         self.opaque = self.base.opaque if self.opaque is None else self.opaque
         self.likely_unit, self.backend = self.base.likely_unit, self.base.backend
 
@@ -125,7 +128,7 @@ class QScorer(Scorer):
 
     def settings(self) -> dict[str, Any]:
         own = {"variant": self.variant, "base": self.base_name, "weights": self.weights, "delta": self.delta}
-        return {**own, "classes": self._classes_name, "lc": self._lowercase, **self.base.reader.settings}
+        return {**own, "classes": self._classes_name, "words": self.reader.rule.name, **self.base.reader.settings}
 
     def _classes(self, batch: Batch) -> tuple[Tensor, Tensor]:
         pairs, unlisted = batch.pairs, torch.zeros_like(batch.pairs.preds.lengths, dtype=torch.bool)
