@@ -8,6 +8,7 @@ import pytest
 import tgmetrics_gpu as tg
 from tests.helpers import need, records
 from tgmetrics_gpu import analysis
+from tgmetrics_gpu.analysis.rated import read_rated
 from tgmetrics_gpu.cli import main
 
 QUESTION = "Who directed the famous film Titanic, in 1997?"
@@ -194,12 +195,37 @@ def test_files_from_spreadsheets(command, contents):
         ("a.csv", as_table(",").replace("hypothesis", "text"), "no header line with the columns 'hypothesis'"),
         ("a.csv", as_table(",").encode("cp1252"), "line 5: the bytes E9"),
         ("a.csv", "", "is empty"),
+        ("a.csv", "hypothesis,reference,target,human.score\na,b,en,1\n", "both `reference` and `target`"),
     ],
 )
 def test_bad_files_are_explained(command, name, contents, message):
     status, out, errors = command(name, contents)
     assert (status, out) == (1, "")
     assert message in errors
+
+
+@pytest.mark.parametrize("spell", [str, json.dumps, lambda texts: str(np.array(texts))])
+def test_a_list_of_references_in_a_cell(tmp_path, spell):
+    refs = ["Who's there?", 'Is "it", Rome?']
+    with (tmp_path / "a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["hypothesis", "references", "rating"], ["a", spell(refs), [1, 3]]])
+    assert read_rated(tmp_path / "a.csv", "rating", None, None, None) == [("a", refs, [1, 3])]
+
+
+def test_a_quotation_over_several_rows_of_a_tsv(tmp_path):
+    (tmp_path / "a.tsv").write_text('rating\thypothesis\treference\n5\ta\t"We go\n1\tb\tx\n2\tc\tand stay."\n')
+    items = read_rated(tmp_path / "a.tsv", "rating", None, None, None)
+    assert [item.references for item in items] == [['"We go'], ["x"], ['and stay."']]
+
+
+def test_what_would_not_be_a_score_for_each_row_is_refused():
+    for target, metrics, message in [
+        (["a", ""], ["chrf"], "1 row had no reference"),
+        (["a", "b"], {"whole": tg.functional.chrf}, "reduction='none'"),
+        (["a", "b"], [tg.CHRFScore()], "Pass a dict"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            analysis.sample_scores(["a", "b"], target, metrics)
 
 
 def test_constant_ratings_and_wrong_usage(command):

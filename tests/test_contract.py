@@ -156,6 +156,7 @@ def test_checkpoints(case, batch, whole, ids):
     for _ in range(2):  # Going on must leave the checkpoint as it was.
         resumed = torch.nn.Sequential(fed(case, batch, slice(2)))
         resumed.load_state_dict(checkpoint)
+        assert resumed[0].signature == metric.signature
         resumed[0].persistent(True)
         resumed.load_state_dict({})  # One without metric state.
         resumed[0].update(*part(batch, slice(9, None)))

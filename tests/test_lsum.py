@@ -75,6 +75,8 @@ def test_a_tokenizers_separator_stands_for_a_newline():
 def test_warnings_and_refusals():
     with pytest.warns(tg.ScoreWarning, match="never saw a sentence break"):
         rouge(["a b. c\n"], ["a. b"], rouge_keys="rougeLsum")
+    with pytest.warns(tg.ScoreWarning, match="none in the predictions"):
+        rouge(["a b c"] * 8, ["c\na b"] * 8, rouge_keys="rougeLsum")
     with pytest.raises(ValueError, match="rougeLsum without `sentence_sep_ids` needs text"):
         rouge([[1]], [[1]], rouge_keys="rougeLsum")
     with pytest.raises(ValueError, match=r"has \[2\], which `pad_id`, `eos_id`"):

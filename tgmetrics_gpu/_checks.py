@@ -11,6 +11,7 @@ import numpy as np
 
 _HINTS = {
     "smooth": " Did you mean `smooth_method='add-k'`?",
+    "model_type": " Did you mean `model_name_or_path`?",
     "reduction": " Only the functions in `tgmetrics_gpu.functional` give a value for each row.",
 }
 

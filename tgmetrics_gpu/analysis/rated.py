@@ -1,5 +1,6 @@
 """Reading rated predictions from JSON Lines, CSV or TSV."""
 
+import ast
 import contextlib
 import json
 import math
@@ -9,13 +10,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tgmetrics_gpu._checks import show
+from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.files import FileError, read_lines, read_records
 from tgmetrics_gpu.files.errors import Path
 from tgmetrics_gpu.files.tables import column_key, read_table, to_number
 
 _PREDICTION = "(hypothesis|prediction|pred|hyp|candidate|output)"
 _REFERENCE = "(references|reference|refs|ref|target)"
-_NUMBERED = r"([_.]?\d+)?"
+_NUMBERED = r"([_.]?\d+|_[a-e])?"
+_ITEM = re.compile(r"""(?s)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[+-]?\d+\.?\d*""")
 _UNRATED = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-")
 
 
@@ -40,17 +43,36 @@ def _json_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, list[tup
         yield line, list(_flattened(record))
 
 
-def _values(fields: list[tuple[str, Any]], pattern: str, lists_in_text: bool) -> list[Any]:
-    """The values of the fields whose names match, with lists opened."""
+def _list_in(cell: str, where: str) -> Any:
+    """The list that a cell spells as JSON or as Python does, or else the cell."""
+    text = cell.strip()
+    if not re.fullmatch(r"(?s)\[\s*([\"'].*[\"']|[\d\s.,+-]*)\s*\]", text):
+        return cell
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text)
+    # NumPy prints no commas, and Python would join such strings into one.
+    items = _ITEM.findall(text)
+    if re.fullmatch(r"\[[\s,]*\]", _ITEM.sub("", text)):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return list(map(ast.literal_eval, items))
+    raise FileError(f"{where}: {show(cell)} looks like a list, but cannot be read as one. Write it as JSON.")
+
+
+def _values(fields: list[tuple[str, Any]], pattern: str, lists_at: str | None = None) -> list[Any]:
+    """The values of the fields whose names match, with lists opened. In a table, `lists_at` names the line."""
     found: list[Any] = []
     for name, value in fields:
-        if not re.fullmatch(pattern, name):
-            continue
-        if lists_in_text and isinstance(value, str) and re.fullmatch(r"(?s)\[\s*([\"'\d].*)?\]", value.strip()):
-            with contextlib.suppress(ValueError, RecursionError):
-                value = json.loads(value if '"' in value else value.replace("'", '"'))
-        found += value if isinstance(value, list) else [value]
+        if re.fullmatch(pattern, name):
+            value = _list_in(value, lists_at) if lists_at else value
+            found += value if isinstance(value, list) else [value]
     return found
+
+
+def _one_family(fields: list[tuple[str, Any]], pattern: str, where: str) -> None:
+    """`reference` and `reference2` belong together, but a `target` beside them may be anything."""
+    found = (re.fullmatch(pattern, name) for name, _ in fields)
+    if len(families := sorted({match[1].rstrip("s") for match in found if match})) > 1:
+        raise FileError(f"{where}: both `{families[0]}` and `{families[1]}` could be the references. Pass --ref-field.")
 
 
 def _rating(value: Any, path: Path, line: int) -> float | None:
@@ -66,7 +88,7 @@ def _rating(value: Any, path: Path, line: int) -> float | None:
 def read_rated(path: Path, human: str, field: str | None, ref_field: str | None, encoding: str | None) -> list[Rated]:
     """Names are matched whatever their case. References and ratings may be lists, or numbered columns."""
     prediction = _PREDICTION if field is None else re.escape(column_key(field))
-    reference = (_REFERENCE if ref_field is None else re.escape(column_key(ref_field))) + _NUMBERED
+    reference = (_REFERENCE if ref_field is None else f"({re.escape(column_key(ref_field))})") + _NUMBERED
     rating = re.escape(column_key(human)) + _NUMBERED
     with contextlib.closing(read_lines(path, encoding)) as lines:
         first = next((line for line in lines if line.strip()), None)
@@ -79,7 +101,10 @@ def read_rated(path: Path, human: str, field: str | None, ref_field: str | None,
     names: dict[str, None] = {}
     for line, fields in rows:
         names |= dict.fromkeys(name for name, _ in fields)
-        preds, refs = _values(fields, prediction, False), _values(fields, reference, not is_json)
+        where = f"{os.fspath(path)}, line {line}"
+        lists_at = None if is_json else where
+        _one_family(fields, reference, where)
+        preds, refs = _values(fields, prediction), _values(fields, reference, lists_at)
         refs = [text for text in refs if text is not None]
         if len(preds) != 1 or not all(isinstance(text, str) for text in [*preds, *refs]):
             raise FileError(
@@ -90,7 +115,9 @@ def read_rated(path: Path, human: str, field: str | None, ref_field: str | None,
             raise FileError(f"{os.fspath(path)}, line {line}: there is no text in `{ref_field or 'references'}`.")
         # A field with exactly the name wins over numbered ones, which may be something else.
         exact = re.escape(column_key(human))
-        given = _values(fields, exact, not is_json) or _values(fields, rating, not is_json)
+        given = _values(fields, exact, lists_at) or _values(fields, rating, lists_at)
+        if any(isinstance(value, str) and re.fullmatch(r"[1-9],[1-46-9]", value.strip()) for value in given):
+            warn("A rating such as '1,3' is read with a decimal comma. For two ratings, write [1, 3].")
         ratings = [_rating(value, path, line) for value in given]
         items.append(Rated(preds[0], refs, [value for value in ratings if value is not None]))
     if not any(item.ratings for item in items):

@@ -19,6 +19,11 @@ Metrics = Sequence[str] | Mapping[str, Any]
 
 def expand(name: str) -> tuple[str, dict[str, Any]]:
     """A function's name and options from a short name, such as `bleu1`, `rougeL` or `q_bleu1`."""
+    if not isinstance(name, str):
+        raise TypeError(
+            f"A list of `metrics` must hold names, got {show(name)}. Pass a dict, such as {{'mine': metric}}."
+        )
+    name = {"bertscore": "bert_score", "qscore": "q_score"}.get(name, name)
     if found := re.fullmatch(r"bleu([1-9])", name):
         return "bleu", {"n_gram": int(found[1])}
     if found := re.fullmatch(r"(?i)rouge([1-9]|L|Lsum)", name):
@@ -37,6 +42,18 @@ def _scorer(name: str, metric: Any) -> tuple[Scorer, str | None] | None:
         function, options = expand(name)
         return make_scorer(function, **{**options, **metric}), None
     return (metric.scorer, metric.output) if isinstance(getattr(metric, "scorer", None), Scorer) else None
+
+
+def _each_row(scorer: Scorer, output: str | None, preds: Any, target: Any) -> Any:
+    try:
+        return evaluate(scorer, preds, target, {}, "none", output)
+    except ScoreWarning as warning:
+        if " had no reference" not in str(warning):
+            raise
+        rows = str(warning).partition(" had")[0]
+        raise ValueError(
+            f"{rows} had no reference for {scorer.name}, and would count as 0. Leave such rows out."
+        ) from None
 
 
 def sample_scores(preds: Any, target: Any, metrics: Metrics) -> dict[str, np.ndarray]:
@@ -59,7 +76,8 @@ def sample_scores(preds: Any, target: Any, metrics: Metrics) -> dict[str, np.nda
         if (known := _scorer(name, metric)) is not None:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Per-sample ", ScoreWarning)  # These rows are the whole corpus.
-                result = evaluate(known[0], preds, target, {}, "none", known[1])
+                warnings.filterwarnings("error", ".* had no reference", ScoreWarning)
+                result = _each_row(*known, preds, target)
         elif callable(metric):
             result = metric(preds, target)
         else:
@@ -71,4 +89,11 @@ def sample_scores(preds: Any, target: Any, metrics: Metrics) -> dict[str, np.nda
         for key, value in shown.items():
             label = name if len(shown) == 1 or key == "q_score" else key
             scores[f"{name}.{key}" if label in scores else label] = value
-    return {name: torch.as_tensor(values).detach().cpu().double().numpy() for name, values in scores.items()}
+    arrays = {name: torch.as_tensor(values).detach().cpu().double().numpy() for name, values in scores.items()}
+    for name, values in arrays.items():
+        if values.shape != (len(preds),):
+            raise ValueError(
+                f"`metrics[{name!r}]` must give a value for each of {len(preds)} rows, got the shape {list(values.shape)}. "
+                "This library's functions need `reduction='none'`."
+            )
+    return arrays

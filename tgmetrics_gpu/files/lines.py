@@ -16,7 +16,7 @@ _CHUNK = 2**16
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive",
+    b"PK\x03\x04": "a zip archive or a workbook",
     b"\xfd7zXZ\0": "compressed with xz",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"version https://git-lfs": "a Git LFS pointer",

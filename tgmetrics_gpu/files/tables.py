@@ -58,6 +58,12 @@ def read_table(
     rest = list(itertools.chain(head[start + 1 :], lines))
     try:
         rows = list(_rows(rest, separator, csv.QUOTE_MINIMAL))
+        if (
+            separator == "\t"
+            and len(rows) < len(rest)
+            and all(line.count("\t") == len(header) - 1 for line in rest if line)
+        ):
+            raise _RowError  # Each line is a whole row, so a quotation mark that spans lines is no quoting.
     except _RowError as error:
         if separator != "\t":
             raise FileError(f"{os.fspath(path)}, line {start + 1 + error.args[0]}: {error.args[1]}.") from None

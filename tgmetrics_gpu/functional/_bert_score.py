@@ -17,6 +17,7 @@ from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import Measured, flags_of, only_scored
 from tgmetrics_gpu.inputs import InputOptions, Note, Options, Reader
 from tgmetrics_gpu.inputs.encoder import Encoder, digest_of
+from tgmetrics_gpu.inputs.encoder_defaults import MODELS
 from tgmetrics_gpu.inputs.reader import Sides, merge_notes
 from tgmetrics_gpu.ops.cosine import Embeddings
 from tgmetrics_gpu.ops.ngrams import hash_rows
@@ -60,10 +61,12 @@ class BertScorer(GreedyScorer):
         self.batch_size = _checks.integer("batch_size", batch_size, least=1)
         self.verbose = _checks.flag("verbose", verbose)
         rescale = _checks.flag("rescale_with_baseline", rescale_with_baseline) or baseline_path is not None
+        lang = lang.lower()
+        lang = lang if lang in MODELS else lang.replace("_", "-").partition("-")[0]
         self.encoder = encoder = Encoder(
-            model_name_or_path, model, model_tokenizer, lang.lower(), num_layers, max_length, model_dtype
+            model_name_or_path, model, model_tokenizer, lang, num_layers, max_length, model_dtype
         )
-        baseline = find_baseline(baseline_path, lang.lower(), encoder.name, encoder.layers) if rescale else None
+        baseline = find_baseline(baseline_path, lang, encoder.name, encoder.layers) if rescale else None
         super().__init__(baseline, options.get("backend"))
         self.opaque = encoder.held or (
             encoder if model_tokenizer is not None or os.path.isdir(model_name_or_path or "") else None

@@ -120,7 +120,7 @@ def check_baseline(baseline: Any) -> tuple[float, ...]:
         and len(values) == 3
         and all(isinstance(value, int | float) and -1 <= value < 1 for value in values)
     ):
-        raise ValueError(f"A baseline must be P, R and F1, from -1 to below 1, got {_checks.show(values)}.")
+        raise ValueError(f"A baseline must be P, R and F1 from -1 to below 1, got {_checks.show(values)}.")
     return tuple(map(float, values))
 
 

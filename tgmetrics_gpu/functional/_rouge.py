@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 DEFAULT_KEYS = ("rouge1", "rouge2", "rougeL")
+_MANY_ROWS = 8
 _PARTS = ("precision", "recall", "fmeasure")
 
 
@@ -37,7 +38,7 @@ def _check_keys(rouge_keys: Any) -> tuple[str, ...]:
 
 
 class RougeScorer(TextScorer):
-    """Statistics: each key's precision, recall and F in fixed point; for Lsum, rows with and without a break."""
+    """Statistics: each key's precision, recall and F in fixed point; for Lsum, whether each side has a break, and 1."""
 
     name = "rouge"
 
@@ -74,7 +75,7 @@ class RougeScorer(TextScorer):
             lexicon.porter_stemmer()
         self.orders = {key: int(key[5:]) for key in self.rouge_keys if key[5:].isdigit()}
         self.keys = tuple(f"{key}_{part}" for key in self.rouge_keys for part in _PARTS)
-        self.size = 2 * len(self.keys) + 2 * self.summary
+        self.size = 2 * len(self.keys) + 3 * self.summary
 
     def own_settings(self) -> dict[str, Any]:
         given = {"stem": self.use_stemmer, "split": self.summary and self.sentence_split, "sep": self.separators}
@@ -122,8 +123,7 @@ class RougeScorer(TextScorer):
         if not self.summary:
             return statistics
         in_pred, in_refs = map(sentences.has_several, pairs, numbers)
-        several = in_pred | in_refs.any(1)
-        return torch.cat([statistics, torch.stack([several, ~several], 1)], 1)
+        return torch.cat([statistics, torch.stack([in_pred, in_refs.any(1), torch.ones_like(in_pred)], 1)], 1)
 
     def _counts(self, pairs: Pairs, numbers: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """By key, row and reference: the matches, and what the prediction and the reference have to match."""
@@ -146,7 +146,16 @@ class RougeScorer(TextScorer):
         )
 
     def check(self, sums: Sequence[int]) -> None:
-        if self.summary and sums[-1] and not sums[-2]:
+        if not self.summary:
+            return
+        in_preds, in_refs, rows = sums[-3:]
+        # One side may have single sentences by chance, but hardly in many rows.
+        if not in_preds and in_refs >= _MANY_ROWS:
+            warn(
+                "rougeLsum saw sentence breaks in the references but none in the predictions, which lowers it. "
+                "Some tokenizers drop newlines: pass `sentence_split='punctuation'` or `sentence_sep_ids`."
+            )
+        if rows and not (in_preds or in_refs):
             warn(
                 "rougeLsum never saw a sentence break, so it equals rougeL. Put a newline between sentences, "
                 "or pass `sentence_split='punctuation'` or `sentence_sep_ids`."

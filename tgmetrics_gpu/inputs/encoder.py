@@ -72,6 +72,12 @@ class Encoder:
             raise ValueError(
                 f"The tokenizer of {self.name!r} has no vocabulary. Pass a whole one as `model_tokenizer`."
             )
+        # A model may have spare rows, but none too few.
+        if tokenizer.vocab_size > self.vocabulary:
+            raise ValueError(
+                f"`model_tokenizer` has {tokenizer.vocab_size:,} tokens and {self.name} has {self.vocabulary:,}, "
+                "so it is not that model's. The tokenizer that your ids come from goes in `tokenizer`."
+            )
         self.prefix, self.suffix = whole[:at], whole[at + len(bare) :]
         self.unweighted = [id for id in (tokenizer.cls_token_id, tokenizer.sep_token_id) if id is not None]
         # Byte-level vocabularies spell a word otherwise at the very start. Published values have a space there.

@@ -34,6 +34,8 @@ def align(
         raise ValueError(f"`{name}` must be `[B, T, V]` or `[N, V]`, got {show(outputs)}.")
     if labels.shape != outputs.shape[:-1]:
         hint = " Pass both unshifted, with `shift=True`." if labels.shape[:-1] == outputs.shape[:-2] else ""
+        if outputs.ndim == 3 and labels.shape == outputs.shape[::2]:
+            hint = f" If the vocabulary is the middle dimension, pass `{name}.transpose(1, 2)`."
         raise ValueError(
             f"`target` must have a label for each position of `{name}`, {list(outputs.shape[:-1])}, "
             f"got {list(labels.shape)}.{hint}"

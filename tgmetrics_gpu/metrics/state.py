@@ -62,6 +62,8 @@ class State:
 
     def unit_in_counts(self) -> str | None:
         """The unit of a state that came from elsewhere."""
+        if self.scorer.likely_unit not in (IDS, WORDS):
+            return None
         flags = self.kept_rows().flags
         has = {note: bool(self.sums[note]) or bool((flags >> note & 1).any()) for note in (Note.SCORED, Note.IN_WORDS)}
         return WORDS if has[Note.IN_WORDS] else IDS if has[Note.SCORED] else None
