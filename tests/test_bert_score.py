@@ -53,7 +53,7 @@ def test_embeddings_by_hand():
     [
         ({"target": torch.ones(2, 3, 5)}, "with one D"),
         ({"target": torch.ones(3, 3, 4)}, "2 rows, but `target` has 3"),
-        ({"pred_mask": torch.ones(2, 4, dtype=torch.bool)}, "`pred_mask` must have a value for each token"),
+        ({"pred_mask": torch.ones(2, 4, dtype=torch.bool)}, "`pred_mask` must have the shape"),
         ({"target": torch.full((2, 3, 4), torch.inf)}, "2 rows had an embedding that is NaN or infinite"),
         ({"pred_weights": -torch.ones(2, 3)}, "a negative one"),
         ({"baseline": [1, 1, 1]}, "below 1"),

@@ -93,7 +93,7 @@ def sample_scores(preds: Any, target: Any, metrics: Metrics) -> dict[str, np.nda
     for name, values in arrays.items():
         if values.shape != (len(preds),):
             raise ValueError(
-                f"`metrics[{name!r}]` must give a value for each of {len(preds)} rows, got the shape {list(values.shape)}. "
+                f"`metrics[{name!r}]` must give {len(preds)} values, got the shape {list(values.shape)}. "
                 "This library's functions need `reduction='none'`."
             )
     return arrays

@@ -100,7 +100,7 @@ def _side(
     for kind, given in (("mask", mask), ("weights", weights)):
         if given is not None and given.shape != vectors.shape[:-1]:
             raise ValueError(
-                f"`{name}_{kind}` must have a value for each token, {list(vectors.shape[:-1])}, got {list(given.shape)}."
+                f"`{name}_{kind}` must have the shape {list(vectors.shape[:-1])}, got {list(given.shape)}."
             )
 
     live = vectors.new_ones(*shape, width, dtype=torch.bool) if mask is None else mask.reshape(*shape, width)
