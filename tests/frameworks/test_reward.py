@@ -114,6 +114,14 @@ def test_references_of_ids_are_compared_with_the_completions_ids():
     assert recall(eos_id=2)(**batch, to=[[5, 6, 7, 8, 2], None, [[7], [5, 6]]]) == [0.5, None, 0.5]
 
 
+def test_ids_with_no_eos_id_get_one_warning():
+    reward, batch = recall(), {"completions": [""], "completion_ids": [[2]], "to": [[5, 2]]}
+    with pytest.warns(tg.ScoreWarning, match="neither `eos_id` nor `tokenizer`") as caught:
+        assert [reward(**batch), reward(**batch)] == [[0.5]] * 2
+    assert len(caught) == 1
+    assert recall(eos_id=2)(**batch) == [0.0]
+
+
 def test_keep_eos_tells_a_completion_that_was_cut_off():
     tokenizer = toy().tokenizer
     ids = tokenizer("cat sees dog").input_ids

@@ -83,6 +83,26 @@ def test_the_worst_perplexity_is_not_kept_as_the_best(tmp_path):
     assert trainer.state.best_metric == pytest.approx(perplexity_of(model, rows), rel=1e-5)
 
 
+def test_the_worst_bleu_is_not_kept_as_the_best(tmp_path):
+    model, metrics = toy().encoder_decoder(), TrainerMetrics(text_metrics())
+    with pytest.raises(ValueError, match="higher is better"):
+        metrics.attach(make(tmp_path, model, metric_for_best_model="eval_bleu", greater_is_better=False))
+    for name in ("bleu", "loss"):
+        metrics.attach(make(tmp_path, model, metric_for_best_model=name))
+
+
+def test_a_prompt_s_logits_are_not_scored_against_the_reference(tmp_path):
+    model, metrics = toy().decoder(), TrainerMetrics(tg.Perplexity(shift=True))
+    rows = [{"input_ids": [5, 6, 7, 8], "labels": [9, 10, 2, -100]}]
+    trainer = metrics.attach(make(tmp_path, model))
+    with pytest.raises(ValueError, match="prompt's logits with the reference"):
+        trainer.evaluate(rows, max_new_tokens=2)
+    with pytest.warns(tg.ScoreWarning, match="prompt's logits with the reference"):
+        metrics.attach(make(tmp_path, model, kind="Trainer")).evaluate(rows)
+    whole = conversations(1)
+    assert_logged(trainer.evaluate(whole, max_new_tokens=2), {"perplexity": perplexity_of(model, whole)}, "eval_")
+
+
 def test_a_shift_that_does_not_fit_the_model_gets_a_warning(tmp_path):
     for model, shift in ((toy().decoder(), False), (toy().encoder_decoder(), True)):
         with pytest.warns(tg.ScoreWarning, match=f"need `shift={not shift}`"):

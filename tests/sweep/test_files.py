@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.sweep.samples import REF, A, sacre_bleu, write, write_records
-from tgmetrics_gpu import sweep
+from tgmetrics_gpu import ScoreWarning, sweep
 from tgmetrics_gpu.files import FileError, lines, read_lines, read_records
 from tgmetrics_gpu.files.records import MAX_NESTING
 
@@ -62,7 +62,8 @@ def test_an_empty_line_inside_is_an_empty_prediction(folder):
 def test_the_references_settle_whether_a_blank_last_line_is_a_prediction(folder):
     ending = [*A[:-1], ""]
     names = write("one.txt", ending), write("more.txt", [*ending, "", ""]), write("none.txt", A[:-1])
-    one, more, none = sweep.score(names, "ref.txt")
+    with pytest.warns(ScoreWarning, match="one.txt and 1 more: 1 blank last line counts as an empty prediction"):
+        one, more, none = sweep.score(names, "ref.txt")
     assert one.scores == more.scores == {"bleu": sacre_bleu(ending)}
     assert none.error == "none.txt has 29 rows, but the references have 30."
 

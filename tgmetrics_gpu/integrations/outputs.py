@@ -35,6 +35,20 @@ def predicts_next(model: Any) -> bool | None:
     return model.can_generate() and not is_encoder_decoder(model) if hasattr(model, "can_generate") else None
 
 
+def labels_are_elsewhere(inputs: Mapping[str, Any], model: Any) -> bool:
+    """Whether a causal model's labels are another text than its inputs, and not those inputs, shifted or not."""
+    ids, labels = inputs.get("input_ids"), inputs.get("labels")
+    if not (predicts_next(model) and isinstance(ids, Tensor) and isinstance(labels, Tensor) and ids.ndim == 2):
+        return False
+    if ids.shape != labels.shape:
+        return True
+    labels = labels.to(ids)
+    mask = inputs.get("attention_mask")
+    absent = (mask.to(ids) if isinstance(mask, Tensor) and mask.shape == ids.shape else torch.ones_like(ids)) == 0
+    free = absent | (labels < 0)
+    return not (((labels == ids) | free).all() or ((labels[:, :-1] == ids[:, 1:]) | free[:, :-1] | absent[:, 1:]).all())
+
+
 def of_logits(logits: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
     mask = inputs.get("decoder_attention_mask" if is_encoder_decoder(model) else "attention_mask")
     mask = mask.to(labels.device) if isinstance(mask, Tensor) and mask.shape == labels.shape else None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.functional import evaluate
 from tgmetrics_gpu.inputs.notes import COUNTERS, Note, report
 
@@ -64,6 +65,7 @@ class _Reward:
 
     def __init__(self, metric: "ScoreMetric", column: str, name: str) -> None:
         self.metric, self.column, self.__name__ = metric, column, name
+        self._warned = False
 
     def __call__(
         self, *, completions: Sequence[Any], completion_ids: Sequence[Any] | None = None, **columns: Any
@@ -91,6 +93,7 @@ class _Reward:
                     f"This reward scores ids, so `completion_ids` must have {len(completions)} rows, "
                     f"got {_checks.show(completion_ids)}."
                 )
+            self._warn_of_eos()
             preds = [completion_ids[row] for row in rows]
         else:
             preds = [_answer(f"completions[{row}]", completions[row]) for row in rows]
@@ -102,6 +105,17 @@ class _Reward:
         # Only the ids show whether a completion ended or was cut off.
         scores_eos = reader is not None and reader.keep_eos and reader.tokenizer is not None
         return scores_eos or not isinstance(reference, str)
+
+    def _warn_of_eos(self) -> None:
+        reader = getattr(self.metric.scorer, "reader", None)
+        if reader is None or reader.eos or reader.tokenizer is not None or self._warned:
+            return
+        self._warned = True
+        warn(
+            f"`{self.column}` holds integers, which are read as token ids, but the metric has neither `eos_id` nor "
+            "`tokenizer`. The EOS then counts as a word, and a completion of nothing else can earn reward. "
+            "Give the metric one of them, or write numbers that are answers as strings."
+        )
 
     @torch.no_grad()
     def _score(self, preds: list[Any], target: list[list[Any]]) -> list[float | None]:

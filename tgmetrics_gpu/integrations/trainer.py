@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 AnyTrainer = TypeVar("AnyTrainer")
 
 _TRAINERS_OWN = ("loss", "runtime", "samples_per_second", "steps_per_second", "model_preparation_time")
+_LABELS_ELSEWHERE = (
+    "The `labels` of this decoder-only model are not its `input_ids`, so perplexity, like `eval_loss`, would pair "
+    "the prompt's logits with the reference. Evaluate it with a trainer of its own that does not generate, on rows "
+    "with prompt and reference in `input_ids`, and the same in `labels` with -100 for the prompt."
+)
 
 
 class TrainerMetrics:
@@ -88,7 +93,13 @@ class TrainerMetrics:
         # The name may come after `eval_` and an evaluation set's name, so the longest that fits is the one meant.
         best = f"_{args.metric_for_best_model}"
         fitting = {name: metric for metric, names in self._named for name in names if best.endswith(f"_{name}")}
-        if fitting and args.greater_is_better and fitting[max(fitting, key=len)].higher_is_better is False:
+        higher = fitting[max(fitting, key=len)].higher_is_better if fitting else None
+        if higher and args.greater_is_better is False:
+            raise ValueError(
+                f"`metric_for_best_model` is {args.metric_for_best_model!r}, where higher is better, but the trainer "
+                "would keep the lowest. Pass `greater_is_better=True` in its arguments."
+            )
+        if higher is False and args.greater_is_better:
             raise ValueError(
                 f"`metric_for_best_model` is {args.metric_for_best_model!r}, where lower is better, but the trainer "
                 "would keep the highest. Pass `greater_is_better=False` in its arguments."
@@ -198,7 +209,12 @@ class _Attachment:
         return outputs.of_generated(ids, labels, batch, model)
 
     def _logits(self, model: Any, batch: dict[str, Any], predictions: Any, labels: Any) -> outputs.Arguments:
-        if (logits := outputs.find_logits(predictions)) is None:
+        logits = outputs.find_logits(predictions)
+        if outputs.labels_are_elsewhere(batch, self.trainer.model):
+            if logits is None:
+                raise ValueError(_LABELS_ELSEWHERE)
+            warn(_LABELS_ELSEWHERE)  # The model's own loss pairs them so too, which may be meant.
+        if logits is None:
             from transformers import Trainer
 
             # A step that generates keeps no logits, and pads the labels.

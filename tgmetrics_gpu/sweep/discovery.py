@@ -9,14 +9,15 @@ from tgmetrics_gpu.sweep.entry import Entry
 
 _LITTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
 _NOT_PREDICTIONS = ("~", ".png", ".svg", ".pdf", ".npz")
+_SAVED_RESULT = re.compile(r"-[0-9a-f]{32}\.npz$")
 
 
 def find_systems(given: Sequence[str], baseline: str | None, not_systems: Sequence[str]) -> list[Entry]:
     """An entry for each file, in order and once. A baseline that is not among them is put first.
 
-    What lies at or under a path of `not_systems` is a system only if it is named itself.
+    A saved result, or a file of `not_systems`, is a system only if it is named itself.
     """
-    excluded = tuple(os.path.realpath(path) + os.sep for path in not_systems)
+    excluded = {os.path.realpath(path) for path in not_systems}
     entries: dict[str, Entry] = {}
     for name in given:
         is_pattern = not os.path.lexists(name) and re.search(r"[*?\[]", name)
@@ -25,7 +26,7 @@ def find_systems(given: Sequence[str], baseline: str | None, not_systems: Sequen
             continue
         matches = glob.glob(name, recursive=True) if is_pattern else [name]
         paths = {path for match in matches for path in _files(match)}
-        found = [path for path in paths if not (os.path.realpath(path) + os.sep).startswith(excluded)]
+        found = [path for path in paths if os.path.realpath(path) not in excluded and not _SAVED_RESULT.search(path)]
         for path in sorted(found, key=natural_order):
             entries.setdefault(path, Entry(path))
         if not found:

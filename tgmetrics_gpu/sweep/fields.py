@@ -1,5 +1,6 @@
 """Finding the prediction or the references in a JSON record, or among a file's tensors."""
 
+import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -22,6 +23,26 @@ PREDICTION = Role(
     ("hypothesis", "prediction", "predictions", "pred", "preds", "output", "completion", "generated_text", "sequences"),
 )
 REFERENCE = Role("references", "--ref-field", ("references", "reference", "refs", "ref", "target", "targets", "labels"))
+
+_LIKE_PREDICTION = re.compile(
+    r"(?<![a-z])(response|generation|generated|gen|answer|reply|output|prediction|predicted|predict|pred|completion"
+    r"|hyp|hypo|candidate|translation|decoded|mt)s?(?![a-z])"
+)
+_LIKE_REFERENCE = re.compile(r"(?<![a-z])(gold|ref|reference|target|label|expected|true|truth|correct)s?(?![a-z])")
+
+
+def rival_fields(record: dict[str, Any], chosen: str) -> list[str]:
+    """The other fields whose name and value could be those of the prediction."""
+
+    def is_like(name: str) -> bool:
+        words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+        return bool(_LIKE_PREDICTION.search(words)) and not _LIKE_REFERENCE.search(words)
+
+    def could_be(value: Any) -> bool:
+        is_other_kind = bool(value) and _is_ids(value) and isinstance(record[chosen], str)
+        return isinstance(value, str | list | dict | None) and not is_other_kind
+
+    return [name for name, value in record.items() if name != chosen and is_like(name) and could_be(value)]
 
 
 def choose_field(present: Collection[str], role: Role, given: str | None) -> str:

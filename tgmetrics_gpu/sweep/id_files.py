@@ -90,6 +90,12 @@ def _safetensors(path: str, choose: Choose) -> _Opened:
         return _Opened(tuple(file.get_slice(name).get_shape()), rows)
 
 
+def _is_row(row: Any) -> bool:
+    if isinstance(row, torch.Tensor):
+        return row.ndim == 1
+    return isinstance(row, list | tuple) and set(map(type, row)) <= {int}
+
+
 def _pt(path: str, choose: Choose) -> _Opened:
     try:
         with warnings.catch_warnings():
@@ -104,12 +110,15 @@ def _pt(path: str, choose: Choose) -> _Opened:
         saved = saved[_pick(choose, saved)]
     if isinstance(saved, torch.Tensor):
         return _Opened(tuple(saved.shape), lambda start, stop: saved[start:stop])
-    if not (isinstance(saved, list | tuple) and all(isinstance(row, torch.Tensor) and row.ndim == 1 for row in saved)):
-        raise _UnfitError(f"it must hold a tensor, a list of 1-d tensors or a dict of those, got {show(saved)}.")
+    if not (isinstance(saved, list | tuple) and all(map(_is_row, saved))):
+        raise _UnfitError(f"it must hold a tensor, a list of rows of ids or a dict of those, got {show(saved)}.")
 
     def padded(start: int, stop: int) -> torch.Tensor:
         # Negative ids are always dropped. An empty row has any dtype.
-        rows = [row if len(row) and row.is_floating_point() else row.long() for row in saved[start:stop]]
+        rows = [
+            row if len(row) and row.is_floating_point() else row.long()
+            for row in map(torch.as_tensor, saved[start:stop])
+        ]
         floats = [row for row in rows if row.is_floating_point()]
         return floats[0] if floats else torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
 

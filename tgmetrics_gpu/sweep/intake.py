@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tgmetrics_gpu.files import FileError
+from tgmetrics_gpu.sweep.doubts import find_doubts
 from tgmetrics_gpu.sweep.fields import PREDICTION, REFERENCE
 from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.references import Limits, References
@@ -15,12 +16,15 @@ class Reading(NamedTuple):
     reference_field: str | None
     encoding: str | None
     limits: Limits
+    knows_padding: bool
 
 
 class System(NamedTuple):
     source: Source
     survey: Survey
     references: References
+    doubts: tuple[tuple[str, str], ...]
+    """Paths, each with a warning about it."""
 
 
 def take_in(paths: Sequence[str], references: Sequence[str], reading: Reading, ranks: Ranks) -> list[System | str]:
@@ -35,13 +39,23 @@ def take_in(paths: Sequence[str], references: Sequence[str], reading: Reading, r
             found, _ = source.survey()
             if not (shared or found.rows):
                 raise FileError(f"{path} is empty.")
-            system = System(source, found, shared or _own_references(source, reading))
-            system.references.check_system(source, found)
+            against = shared or _own_references(source, reading)
+            against.check_system(source, found)
+            _check_padding([(source, found), *against.files], reading)
+            return System(source, found, against, tuple(find_doubts(source, found, against)))
         except FileError as error:
             return str(error)
-        return system
 
     return ranks.share_out(survey, paths)
+
+
+def _check_padding(files: Sequence[tuple[Source, Survey]], reading: Reading) -> None:
+    for source, survey in files:
+        if survey.padded and not reading.knows_padding:
+            raise FileError(
+                f"{source.path} holds ids whose padding is not stated, and counted padding inflates scores. "
+                "Pass --pad-id (none if there is no padding) or --tokenizer."
+            )
 
 
 def _shared_references(paths: Sequence[str], reading: Reading) -> References | str:

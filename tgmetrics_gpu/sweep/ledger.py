@@ -1,6 +1,7 @@
 """Rank 0's account of a sweep: what was saved before, what comes in, and the entries that they make."""
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,7 +37,7 @@ class Ledger:
         self._notes: dict[str, dict[str, None]] = {}
 
     def _key(self, at: int, name: str) -> str:
-        _, survey, references = self.systems[at]
+        _, survey, references, _ = self.systems[at]
         settings = self.measures[name].identity, self.resamples, self.seed
         return f"{name}-{digest_of(survey.digest, references.digest, *settings)[:32]}"
 
@@ -116,9 +117,29 @@ class Ledger:
                     entry.p_values = {
                         key: bootstrap.p_value(values[at][key], values[baseline][key]) for key in values[at]
                     }
+        if baseline is None:
+            self._compare_references(list(values))
+        for at in values:
+            for path, message in self.systems[at].doubts:
+                self._notes.setdefault(message, {})[path] = None
         for message, (first, *others) in self._notes.items():
             warn(f"{first}{f' and {len(others)} more' if others else ''}: {message}")
         return self.entries
+
+    def _compare_references(self, scored: list[int]) -> None:
+        """Name each system whose references are not those that most have."""
+        digests = {at: self.systems[at].references.digest for at in scored}
+        uses = Counter(digests.values())
+        usual = max(scored, key=lambda at: (uses[digests[at]], self.systems[at].references.rows), default=0)
+        for at in scored:
+            if digests[at] != digests[usual]:
+                rows, usual_rows = (self.systems[each].references.rows for each in (at, usual))
+                sizes = "" if rows == usual_rows else f" ({rows} against {usual_rows} rows)"
+                warn(
+                    f"{self.entries[at].system} has other references than {self.entries[usual].system}{sizes}, "
+                    "so their scores do not compare.",
+                    SweepWarning,
+                )
 
     def _comparable(self, at: int, baseline: int) -> bool:
         entry, other = self.entries[at], self.entries[baseline]

@@ -41,6 +41,11 @@ class Measure:
         files = sorted(path for path in pathlib.Path(folder).iterdir() if path.is_file())
         return digest_of(self.scorer.digest(), [(path.name, checksum(str(path))) for path in files])
 
+    @property
+    def knows_padding(self) -> bool:
+        reader = getattr(self.scorer, "reader", None)
+        return reader is None or reader.padding_stated
+
     def shapes(self, resamples: int) -> tuple[tuple[int], tuple[int, int]]:
         """Of a tally's two arrays."""
         return (COUNTERS + self.scorer.size,), (resamples, 1 + self.scorer.size)

@@ -2,11 +2,13 @@
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.sweep.fields import ID_TENSOR, TEXT
 from tgmetrics_gpu.sweep.sources import Source, Span, Survey, digest_of
@@ -98,11 +100,23 @@ def _rows(count: int) -> str:
 
 def _check_order(source: Source, survey: Survey, others: Iterable[tuple[Source, Survey]]) -> None:
     for other, theirs in others:
-        if survey.order and theirs.order and survey.order != theirs.order and survey.order[1] == theirs.order[1]:
+        if not (survey.order and theirs.order) or survey.order == theirs.order:
+            continue
+        own, wanted = source.ids(), other.ids()
+        pairs = enumerate(zip(own, wanted, strict=False))
+        at = next((at for at, pair in pairs if None not in pair and pair[0] != pair[1]), None)
+        # With no `id` in common, the two files name their rows in different ways.
+        if at is None or not ({*own} & {*wanted}) - {None}:
+            continue
+        if Counter(own) == Counter(wanted):
             raise FileError(
                 f"{source.path} has the `id`s of {other.path} in another order, and rows are paired by their place. "
                 "Sort both alike."
             )
+        raise FileError(
+            f"{source.path} has the `id` {show(own[at])} in row {at + 1}, where {other.path} has {show(wanted[at])}, "
+            "and rows are paired by their place. Give both the same `id`s in the same order."
+        )
 
 
 def _join(parts: Sequence[list[list[Any]]]) -> list[list[Any]]:

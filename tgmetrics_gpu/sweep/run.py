@@ -107,7 +107,9 @@ def score(
             _paths("references", references),
             None if baseline is None else _path("baseline", baseline),
             measures,
-            Reading(field, reference_field, _encoding(encoding), limits),
+            Reading(
+                field, reference_field, _encoding(encoding), limits, all(measure.knows_padding for measure in measures)
+            ),
             # Saved results always have resamples, so that a baseline can be chosen later.
             resamples if _checks.flag("intervals", intervals) or baseline is not None or out is not None else 0,
             _checks.integer("seed", seed, least=0),
@@ -129,8 +131,7 @@ def score(
 
 
 def _run(plan: _Plan, store: Store | None, ranks: Ranks, progress: bool) -> list[Entry]:
-    not_systems = [*plan.references, *([store.folder] if store else [])]
-    entries = ranks.first(lambda: find_systems(plan.systems, plan.baseline, not_systems))
+    entries = ranks.first(lambda: find_systems(plan.systems, plan.baseline, plan.references))
     found = [at for at, entry in enumerate(entries) if entry.error is None]
     systems: dict[int, System] = {}
     taken = take_in([entries[at].system for at in found], plan.references, plan.reading, ranks)
@@ -144,7 +145,7 @@ def _run(plan: _Plan, store: Store | None, ranks: Ranks, progress: bool) -> list
     pending = ranks.first(ledger.recall)
     by_references: dict[str, dict[int, Job]] = {}
     for at, metrics in pending.items():
-        source, survey, references = systems[at]
+        source, survey, references, _ = systems[at]
         by_references.setdefault(references.digest, {})[at] = Job(source, survey, metrics)
 
     with progress_bar(len(pending), progress and ranks.leads) as advance:

@@ -1,11 +1,13 @@
 """One file of predictions or references: a first pass that checks and counts it, then its rows in batches."""
 
 import array
+import collections
 import contextlib
 import functools
 import hashlib
 import itertools
 import os
+import re
 import stat
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -16,11 +18,22 @@ from tgmetrics_gpu.files import FileError, read_lines
 from tgmetrics_gpu.files.errors import reading
 from tgmetrics_gpu.files.records import parse_record
 from tgmetrics_gpu.sweep import id_files
-from tgmetrics_gpu.sweep.fields import ID_LISTS, ID_TENSOR, PREDICTION, REFERENCE, TEXT, Role, as_row, choose_field
+from tgmetrics_gpu.sweep.fields import (
+    ID_LISTS,
+    ID_TENSOR,
+    PREDICTION,
+    REFERENCE,
+    TEXT,
+    Role,
+    as_row,
+    choose_field,
+    rival_fields,
+)
 
 Span = tuple[int, int]
 
 _RECORDS = (".jsonl", ".ndjson", ".json")
+_JSON_START = re.compile(r'\s*(\{\s*"[^"]*"\s*:|\[+\s*("|-?[0-9]+\s*,))')
 _TABLES = (".csv", ".tsv")
 # About the characters that a token stands for, so that rows of text and of ids weigh alike.
 _ID_SIZE = 4
@@ -35,8 +48,12 @@ class Survey(NamedTuple):
     """Of the file's bytes."""
     digest: str
     """Names the rows that are read from it."""
-    order: tuple[str, int] | None = None
-    """Where records have an `id`: a hash of those in their order, and one that ignores the order."""
+    order: str | None = None
+    """Where records have an `id`: a hash of those in their order."""
+    padded: bool = False
+    """Whether it holds a tensor of ids, or several lists of ids that all have one length."""
+    like_json: bool = False
+    """Whether it is read as text, though most of its lines look like JSON objects or lists."""
 
 
 def digest_of(*parts: object) -> str:
@@ -64,11 +81,18 @@ class Source:
     def survey(self) -> tuple[Survey, np.ndarray]:
         """Also gives the size of each row."""
         before, sizes, filled = checksum(self.path), array.array("i"), 0
+        json_lead = 0
         for line in read_lines(self.path, self.encoding):
             sizes.append(len(line))
             if line and not line.isspace():
                 filled = len(sizes)
-        return Survey(len(sizes), filled, TEXT, before, digest_of(TEXT, before, self.encoding)), np.asarray(sizes)
+                json_lead += 1 if _JSON_START.match(line) else -1
+        digest = digest_of(TEXT, before, self.encoding)
+        return Survey(len(sizes), filled, TEXT, before, digest, like_json=json_lead > 0), np.asarray(sizes)
+
+    def ids(self) -> list[str | None]:
+        """Each record's `id`, if it has one."""
+        return []
 
     def read(self, spans: Iterable[Span]) -> Generator[Any, None, None]:
         """The rows of each span. Spans come in order, and do not overlap."""
@@ -93,13 +117,18 @@ class Source:
             yield taken
 
 
+def _id_of(record: Any) -> str | None:
+    return str(record["id"]) if isinstance(record, dict) and record.get("id") is not None else None
+
+
 class RecordSource(Source):
     """JSON Lines. The first record settles which field is read, and blank lines are not records."""
 
     def survey(self) -> tuple[Survey, np.ndarray]:
         before, sizes, kind = checksum(self.path), array.array("i"), None
-        contents, in_order, any_order, with_id = hashlib.sha256(), hashlib.sha256(), 0, 0
-        field = self._field()
+        contents, in_order, has_ids = hashlib.sha256(), hashlib.sha256(), False
+        lengths: collections.Counter[int] = collections.Counter()
+        field = self.chosen_field()
         for number, line in self._lines():
             record = parse_record(line, self.path, number)
             row = self._row(record, field, number)
@@ -110,15 +139,28 @@ class RecordSource(Source):
                     raise FileError(f"{self.path}, line {number}: the file mixes text and token ids. Use one kind.")
             sizes.append(sum(map(len, texts)) * (1 if kind == TEXT else _ID_SIZE))
             contents.update(ascii(row).encode())
-            if isinstance(record, dict) and "id" in record:
-                name = hashlib.blake2b(ascii(str(record["id"])).encode(), digest_size=8).digest()
-                in_order.update(name)
-                any_order, with_id = any_order + int.from_bytes(name, "big"), with_id + 1
-        order = (in_order.hexdigest(), any_order) if with_id == len(sizes) else None
-        return Survey(len(sizes), len(sizes), kind or TEXT, before, contents.hexdigest(), order), np.asarray(sizes)
+            if kind == ID_LISTS:
+                lengths.update(map(len, texts))
+            in_order.update(ascii(name := _id_of(record)).encode())
+            has_ids |= name is not None
+        order = in_order.hexdigest() if has_ids else None
+        padded = len(lengths) == 1 and sum(lengths.values()) > 1
+        survey = Survey(len(sizes), len(sizes), kind or TEXT, before, contents.hexdigest(), order, padded)
+        return survey, np.asarray(sizes)
+
+    def ids(self) -> list[str | None]:
+        return [_id_of(parse_record(line, self.path, number)) for number, line in self._lines()]
+
+    def rivals(self) -> list[str]:
+        """Where the prediction's field is a guess, the first record's others that could be it."""
+        if self.field is not None or (field := self.chosen_field()) in (None, PREDICTION.fields[0]):
+            return []
+        with contextlib.closing(self._lines()) as lines:
+            number, line = next(lines)
+        return rival_fields(parse_record(line, self.path, number), str(field))
 
     def read(self, spans: Iterable[Span]) -> Generator[Any, None, None]:
-        field = self._field()
+        field = self.chosen_field()
         with contextlib.closing(self._lines()) as lines:
             for taken in self._slices(lines, spans):
                 yield [self._row(parse_record(line, self.path, number), field, number) for number, line in taken]
@@ -126,7 +168,7 @@ class RecordSource(Source):
     def _lines(self) -> Generator[tuple[int, str], None, None]:
         return ((number, line) for number, line in enumerate(read_lines(self.path, self.encoding), 1) if line.strip())
 
-    def _field(self) -> str | None:
+    def chosen_field(self) -> str | None:
         """None if the records are bare values."""
         for number, line in itertools.islice(self._lines(), 1):
             if isinstance(record := parse_record(line, self.path, number), dict):
@@ -138,7 +180,7 @@ class RecordSource(Source):
 
     def has_field(self) -> bool:
         """Whether the records are objects with a field for the role, and not bare values."""
-        return self._field() is not None
+        return self.chosen_field() is not None
 
     def _row(self, record: Any, field: str | None, number: int) -> Any:
         try:
@@ -166,7 +208,9 @@ class TensorSource(Source):
             raise FileError(f"{self.path} holds no token ids: its shape is {list(file.shape)}.")
         if rows:
             file.rows(0, 1)
-        survey = Survey(rows, rows, ID_TENSOR, before, digest_of(ID_TENSOR, before, self.role.noun, self.field))
+        survey = Survey(
+            rows, rows, ID_TENSOR, before, digest_of(ID_TENSOR, before, self.role.noun, self.field), padded=True
+        )
         return survey, np.broadcast_to(np.prod(widths) * _ID_SIZE, rows)
 
     def read(self, spans: Iterable[Span]) -> Generator[Any, None, None]:

@@ -1,0 +1,97 @@
+"""Files that would get a score that was not meant."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.helpers import numbered, pad
+from tests.sweep.samples import REF, A, sacre_bleu, write, write_records
+from tgmetrics_gpu import sweep
+
+PRED_IDS, REF_IDS = numbered(A, zip(REF, strict=True))
+QUIET = "--quiet", "--format=json"
+
+
+@pytest.mark.parametrize("rival", ["response", "generation", "modelAnswer"])
+def test_a_guessed_field_beside_another(rival, command):
+    write_records("x.jsonl", ({"output": text, rival: "?", "output_tokens": 3, "gold_answer": "?"} for text in A))
+    assert f"x.jsonl: the field 'output' is scored, and not '{rival}'." in command("x.jsonl", "--ref=ref.txt").err
+    assert not command("x.jsonl", "--ref=ref.txt", "--field=output", *QUIET).err
+    assert not command("x.jsonl", f"--ref-field={rival}", *QUIET).err
+
+
+def test_a_system_that_equals_its_references(command):
+    write_records("x.jsonl", ({"output": text} for text in REF))
+    for _ in range(2):  # The second run has saved results.
+        err = command("x.jsonl", "--ref=ref2.txt", "--ref=ref.txt", "--out=saved", "--batch-size=7").err
+        assert "x.jsonl: the field 'output' equals a reference on every row" in err
+    assert "equals a reference" in command(write("copy.txt", REF), "--ref=ref.txt").err
+    assert not command(write("near.txt", [*REF[:-1], "a"]), "--ref=ref.txt", "--batch-size=7", *QUIET).err
+
+
+@pytest.mark.parametrize(
+    ("ids", "error"),
+    [
+        (range(1, 31), "`id` '1' in row 1, where r.jsonl has '0'"),
+        ([0, 1, 1, *range(3, 30)], "`id` '1' in row 3, where r.jsonl has '2'"),
+        ([None, *range(2, 31)], "`id` '2' in row 2"),
+        ([None, *range(1, 30)], None),
+        ([f"run-{at}" for at in range(30)], None),
+    ],
+)
+def test_ids_that_overlap_must_agree(ids, error, folder):
+    write_records("r.jsonl", ({"id": at, "references": text} for at, text in enumerate(REF)))
+    write_records("x.jsonl", ({"id": at, "hypothesis": text} for at, text in zip(ids, A, strict=True)))
+    (entry,) = sweep.score("x.jsonl", "r.jsonl")
+    assert error in entry.error if error else entry.scores == {"bleu": sacre_bleu(A)}
+
+
+@pytest.mark.parametrize("padded", ["p.jsonl", "p.npy", "pr.jsonl"])
+def test_padding_must_be_stated(padded, command):
+    write_records("x.jsonl", PRED_IDS), write_records("r.jsonl", REF_IDS)
+    write_records("p.jsonl", pad(PRED_IDS).tolist()), np.save("p.npy", pad(PRED_IDS).numpy())
+    write_records("pr.jsonl", pad([row[0] for row in REF_IDS]).tolist())
+    system, references = ("x.jsonl", padded) if padded == "pr.jsonl" else (padded, "r.jsonl")
+    refused = command(system, "--ref", references)
+    assert refused.status == 1
+    assert f"{padded} holds ids whose padding is not stated" in refused.err
+    assert "--pad-id" in refused.err
+    assert "pad_id" not in refused.err
+    assert command(system, "--ref", references, "--pad-id=none").status == 0
+    for name, *options in ([system, "--ref", references, "--pad-id=0"], ["x.jsonl", "--ref=r.jsonl"]):
+        assert command(name, *options, *QUIET).entries[name]["scores"] == {"bleu": sacre_bleu(A, tokenize="none")}
+
+
+@pytest.mark.parametrize("name", ["x.txt", "x.jsonl.bak"])
+def test_records_under_another_extension(name, command):
+    write_records(name, ({"prediction": text} for text in A))
+    for arguments in ([name, "--ref=ref.txt"], ["a.txt", "b.txt", "--ref", name]):
+        assert command(*arguments).err.count(f"{name}: the lines look like JSON") == 1
+    assert not command(write(name, ['{"a": 1}', *A[1:]]), "--ref=ref.txt", *QUIET).err
+
+
+def test_other_references_get_a_warning_without_a_baseline(command):
+    rows = [{"hypothesis": text, "references": ref} for text, ref in zip(A, REF, strict=True)]
+    names = write_records("cut.jsonl", rows[:9]), write_records("x.jsonl", rows), write_records("y.jsonl", rows)
+    assert "cut.jsonl has other references than x.jsonl (9 against 30 rows)" in command(*names).err
+    assert not command(*names[1:], *QUIET).err
+
+
+def test_blank_last_lines_that_count_are_reported(command):
+    assert "x.txt: 3 blank last lines count" in command(write("x.txt", [*A[:-3], *[""] * 5]), "--ref=ref.txt").err
+    assert not command(write("x.txt", [*A, ""]), "--ref=ref.txt", *QUIET).err
+
+
+@pytest.mark.parametrize(("systems", "out"), [("run", "run"), ("run/*", "run"), ("run/*.txt", ".")])
+def test_results_may_be_saved_beside_the_systems(systems, out, folder):
+    write("run/x.txt", A)
+    for reused in (False, True):
+        (entry,) = sweep.score(systems, "ref.txt", out=out)
+        assert (entry.scores, entry.reused) == ({"bleu": sacre_bleu(A)}, reused)
+
+
+def test_a_pt_file_of_lists(folder):
+    torch.save([[], *PRED_IDS[1:]], "x.pt"), torch.save([[1.5]] * 30, "float.pt")
+    good, bad = sweep.score(["x.pt", "float.pt"], write_records("r.jsonl", REF_IDS), pad_id=None)
+    assert good.scores == {"bleu": sacre_bleu(["", *A[1:]], tokenize="none")}
+    assert "a list of rows of ids" in bad.error
