@@ -79,7 +79,8 @@ def test_a_rerun_scores_only_what_is_new_or_changed(command, scored):
 
 def test_another_field_of_the_same_file_is_another_system(folder):
     write("two.jsonl", (json.dumps({"x": text, "y": ref}) for text, ref in zip(A, REF, strict=True)))
-    scores = [sweep.score("two.jsonl", "ref.txt", field=field, out="saved")[0].scores["bleu"] for field in "xy"]
+    with pytest.warns(UserWarning, match="the field 'y' equals a reference"):
+        scores = [sweep.score("two.jsonl", "ref.txt", field=field, out="saved")[0].scores["bleu"] for field in "xy"]
     assert scores == [sacre_bleu(A), 1]
 
 
