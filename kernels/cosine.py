@@ -104,7 +104,7 @@ def best_cosines(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
         *(*preds, *refs, rows, columns, shape[1]),
         DIM=vectors.shape[1],
         TILE=_TILE,
-        DEPTH=32 if vectors.dtype == torch.float32 else 64,
+        DEPTH=64 // vectors.element_size(),  # Twice as deep, the sums of squares spill.
         PRECISION=precision,
         UPCAST=interpreted(),  # The interpreter gets bfloat16 products wrong.
         **launch_options(4, 255),

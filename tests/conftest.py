@@ -39,6 +39,8 @@ def engine(request):
 
 
 def pytest_collection_modifyitems(config, items):
+    # The longest tests go first, so that no worker is left alone with them at the end.
+    items.sort(key=lambda item: item.path.name != "test_triton.py")
     for marker, wanted in (("gpu", torch.cuda.is_available()), ("large", "large" in config.option.markexpr)):
         if not wanted:
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])

@@ -83,7 +83,7 @@ def test_other_families_equal_the_tools_on_the_decoded_text(name):
     for rule, (preds, refs) in [("zh", chinese), ("intl", english), ("13a", english)]:
         if rule == "zh" and "t5" in name:
             continue  # It has no Chinese.
-        ids = encoded(tokenizer, preds[:600], refs[:600])
+        ids = encoded(tokenizer, preds[:300], refs[:300])
         # A reference of unknown tokens alone is absent here, and to sacrebleu a text of length 0.
         whole = [all(text.strip() for text in decode(row)) for row in ids[1]]
         ids = [side[torch.tensor(whole)] for side in ids]

@@ -71,7 +71,7 @@ class Reader:
         _checks.known_options(options, InputOptions.__annotations__)
         self.backend, self.spelled, self.bare_ids_too = backend_name(options.get("backend")), spelled, bare_ids_too
         self.rule = units.choose_rule(options, default_rule, table_unit)
-        self.needs_text = units.asks_for_words(options, table_unit) or needs_text
+        self.needs_text = needs_text or units.asks_for_words(options, table_unit)
         self.needs_ids = table_unit == IDS
         if self.needs_ids and self.needs_text:
             raise ValueError(f"`table` holds ids, and {self.needs_text} needs words. Fit it with the same options.")
