@@ -8,16 +8,44 @@ from typing import Any
 import triton
 
 
-def kernel(function: Callable[..., None] | None = None, aligned: tuple[str, ...] = ()) -> Any:
+class Kernel:
     """`triton.jit`, specialised on dtypes, compile-time constants and the alignment of the `aligned` pointers alone.
 
     Triton would otherwise compile again whenever a size becomes 1 or a multiple of 16, or a pointer
-    changes alignment, and sizes change at every training step.
+    changes alignment, and sizes change at every training step. So little decides which code runs that
+    it can be looked up here, in a fraction of the time that Triton takes to go through every argument.
+
+    The first argument is a tensor on the current device. Constants are passed by name.
     """
-    if function is None:
-        return functools.partial(kernel, aligned=aligned)
-    names = [name for name in inspect.signature(function).parameters if not name.isupper() and name not in aligned]
-    return triton.jit(function, do_not_specialize=names)
+
+    def __init__(self, function: Callable[..., None], aligned: tuple[str, ...] = ()) -> None:
+        names = list(inspect.signature(function).parameters)
+        self.constants = [name for name in names if name.isupper()]
+        self.pointers = [at for at, name in enumerate(names) if name.endswith("_ptr")]
+        self.aligned = [names.index(name) for name in aligned]
+        self.jit = triton.jit(function, do_not_specialize=list({*names} - {*self.constants, *aligned}))
+        self.ready: dict[tuple, tuple[Any, list[Any]]] = {}
+
+    def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
+        return functools.partial(self._launch, grid)
+
+    def _launch(self, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
+        # AMD's back end also specialises on the size of each tensor's storage.
+        if not (args[0].is_cuda and is_nvidia()):
+            self.jit[grid](*args, **options)
+            return
+        device = args[0].get_device()
+        kinds = [None if args[at] is None else args[at].dtype for at in self.pointers]
+        key = (device, *kinds, *options.values(), *[args[at].data_ptr() % 16 for at in self.aligned])
+        if (ready := self.ready.get(key)) is None:
+            compiled = self.jit.warmup(*args, grid=grid, **options)
+            ready = self.ready[key] = compiled, [options[name] for name in self.constants]
+        ready[0][(*grid, 1, 1)[:3]](*args, *ready[1], stream=triton.runtime.driver.active.get_current_stream(device))
+
+
+def kernel(function: Callable[..., None] | None = None, aligned: tuple[str, ...] = ()) -> Any:
+    """The decorator that makes a `Kernel`."""
+    return functools.partial(Kernel, aligned=aligned) if function is None else Kernel(function, aligned)
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -40,10 +68,13 @@ def is_nvidia() -> bool:
     return not interpreted() and _backend_of(triton.runtime.driver.active) == "cuda"
 
 
-def launch_options(warps: int, registers: int | None = None) -> dict[str, Any]:
-    """`registers` is a thread's allowance. Without one, NVIDIA's assembler may spill to fit in more blocks."""
+def launch_options(warps: int, registers: int | None = None, fuse: bool = True) -> dict[str, Any]:
+    """`registers` is a thread's allowance. Without one, NVIDIA's assembler may spill to fit in more blocks.
+
+    Without `fuse`, each product is rounded before it is added, as on the CPU.
+    """
     # Triton's default for fusion depends on its release, and some releases warn unless it is stated.
-    options = {"num_warps": warps, "enable_fp_fusion": True}
+    options = {"num_warps": warps, "enable_fp_fusion": fuse}
     if registers and is_nvidia():
         options["maxnreg"] = registers
     return options

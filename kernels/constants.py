@@ -41,3 +41,19 @@ DELETED = -1
 
 # The most bytes in one text. A position and a class must fit in 31 bits.
 MAX_TEXT_BYTES = 2**26
+
+# A metric's sums are this many counters of notes, then its statistics. Kernels set the first four notes.
+COUNTERS = 32
+SCORED, NO_REFERENCE, PRED_CUT, TARGET_CUT = range(4)
+
+# A real statistic is rounded to this many fraction bits, and split into its low bits and the rest.
+FRACTION_BITS, LOW_BITS = 32, 16
+# A larger token loss, as from a target whose logit was masked, counts as infinite. That keeps the sums in range.
+LARGEST_LOSS = 2.0**20
+
+# What a ROUGE key compares, if not n-grams of its order; and how several references make one score.
+LCS, UNION = 0, -1
+BEST, AVG, POOLED, COCO, BLEU = range(5)
+
+# The widest rows, and the most keys and highest order, that one kernel scores from start to finish.
+SHORT_WIDTH, SHORT_KEYS = 128, 32

@@ -26,6 +26,29 @@ def _is_among(ids: tl.tensor, specials_ptr: tl.tensor, count: tl.tensor) -> tl.t
     return found
 
 
+@triton.jit
+def read_ids(
+    ids_ptr: tl.tensor,
+    mask_ptr: tl.tensor,
+    strides: tl.tuple,
+    column: tl.tensor,
+    live: tl.tensor,
+    specials_ptr: tl.tensor,
+    eos_count: tl.tensor,
+    drop_count: tl.tensor,
+) -> tl.tuple:
+    """The ids in these columns of a row; which of them are an EOS; and which are neither that, masked nor dropped."""
+    raw = tl.load(ids_ptr + column.to(tl.int64) * strides[0], mask=live, other=0)
+    ids = raw.to(tl.int64)
+    if mask_ptr is not None:
+        live = live & (tl.load(mask_ptr + column.to(tl.int64) * strides[1], mask=live, other=0) != 0)
+    eos = live & _is_among(ids, specials_ptr, eos_count)
+    dropped = _is_among(ids, specials_ptr + eos_count, drop_count)
+    if raw.dtype.is_int_signed():
+        dropped = dropped | (ids < 0)
+    return ids, eos, live & (eos == 0) & (dropped == 0)
+
+
 @kernel
 def _pack_kernel(
     ids_ptr: tl.tensor,
@@ -64,6 +87,9 @@ def _pack_kernel(
         size = (tl.load(offsets_ptr + row + 1) - start).to(tl.int32)
         ids_at = start * ids_stride_2
         mask_at = start * mask_stride_2
+    ids_ptr += ids_at
+    if mask_ptr is not None:
+        mask_ptr += mask_at
 
     length = 0
     late = 0
@@ -73,19 +99,10 @@ def _pack_kernel(
     while base < size:
         column = base + tl.arange(0, BLOCK)
         live = column < size
-        raw = tl.load(ids_ptr + ids_at + column.to(tl.int64) * ids_stride_2, mask=live, other=0)
-        ids = raw.to(tl.int64)
-        if mask_ptr is not None:
-            mask = tl.load(mask_ptr + mask_at + column.to(tl.int64) * mask_stride_2, mask=live, other=0)
-            live = live & (mask != 0)
         if skip_ptr is not None:
             live = live & (column >= tl.load(skip_ptr + row))
-
-        eos = live & _is_among(ids, specials_ptr, eos_count)
-        dropped = _is_among(ids, specials_ptr + eos_count, drop_count)
-        if raw.dtype.is_int_signed():
-            dropped = dropped | (ids < 0)
-        real = live & (eos == 0) & (dropped == 0)
+        strides = ids_stride_2, mask_stride_2
+        ids, eos, real = read_ids(ids_ptr, mask_ptr, strides, column, live, specials_ptr, eos_count, drop_count)
         if vocabulary_ptr is not None:
             fate = tl.load(vocabulary_ptr + ids, mask=real & (ids >= 0) & (ids < vocabulary), other=0)
             fate = tl.where(real & (ids >= vocabulary), _UNKNOWN, fate)
@@ -121,6 +138,7 @@ def pack(
     skip: Tensor | None,
     offsets: Tensor | None,
     vocabulary: Tensor | None,
+    shape: tuple[int, ...],
     width: int,
     specials: Tensor,
     eos_count: int,
@@ -130,16 +148,15 @@ def pack(
     """Pack `ids`, which is `[G, R, L]` with any strides, or flat with `offsets`.
 
     `specials` holds `eos_count` EOS ids, then the ids to drop. Returns the flat tokens and, for each
-    row, its start, its length and its marks.
+    row, its start, its length and its marks, in the given `shape`.
     """
     if offsets is None:
         rows, slots = ids.shape[0] * ids.shape[1], ids.shape[1]
     else:
         rows, slots = offsets.numel() - 1, 1
-    tokens = torch.empty(ids.numel(), dtype=torch.int64, device=ids.device)
-    starts = torch.empty(rows, dtype=torch.int64, device=ids.device)
-    lengths = torch.empty_like(starts)
-    marks = torch.empty(rows, dtype=torch.uint8, device=ids.device)
+    tokens = ids.new_empty(ids.numel(), dtype=torch.int64)
+    starts, lengths = tokens.new_empty(shape), tokens.new_empty(shape)
+    marks = tokens.new_empty(shape, dtype=torch.uint8)
     block, warps = block_for(width)
     _pack_kernel[(rows,)](
         *(ids, mask, skip, offsets, vocabulary, specials, tokens, starts, lengths, marks),
@@ -148,6 +165,6 @@ def pack(
         *(0, 0, *(ids if mask is None else mask).stride())[-3:],
         *(eos_count, specials.numel() - eos_count, int(keep_eos), int(leading_eos_ends)),
         BLOCK=block,
-        **launch_options(warps),
+        **launch_options(warps, 128),
     )
     return tokens, starts, lengths, marks

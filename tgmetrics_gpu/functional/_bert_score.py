@@ -112,7 +112,7 @@ class BertScorer(GreedyScorer):
         pred_rows, ref_rows = self._rows(sides, sides.device)
         pairs = Pairs(pred_rows, ref_rows.repeat(selection.group))
         scored = pairs.refs.lengths.any(1)
-        flags = flags_of(scored, {**merge_notes(sides, selection.group), Note.NO_REFERENCE: ~scored}, selection.mask)
+        flags = flags_of(scored, merge_notes(sides, selection.group), selection.mask)
         if self.needs_corpus:
             return Measured(flags, flags.new_empty(len(flags), 0), pairs, selection)
         wanted = pairs._replace(preds=pred_rows._replace(lengths=pred_rows.lengths * (flags != 0)))

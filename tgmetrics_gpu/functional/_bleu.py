@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.functional.evaluate import evaluate_text
-from tgmetrics_gpu.functional.scorer import TextScorer
+from tgmetrics_gpu.functional.overlap import OverlapScorer
 from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader
-from tgmetrics_gpu.kernels.constants import MAX_ORDER
+from tgmetrics_gpu.kernels.constants import BLEU, MAX_ORDER
+from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.ops.overlap import Recipe
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -38,7 +39,7 @@ def _check_weights(weights: Any, n_gram: int) -> tuple[float, ...]:
     return checked
 
 
-class BleuScorer(TextScorer):
+class BleuScorer(OverlapScorer):
     """Statistics: the prediction's length, the nearest reference's, then matches and n-grams by order."""
 
     name = "bleu"
@@ -73,16 +74,11 @@ class BleuScorer(TextScorer):
         value = "" if self.smooth_value is None else f"[{self.smooth_value}]"
         return {**settings, "smooth": self.smooth_method + value, "eff": bool(self.effective_order)}
 
+    def make_recipe(self) -> Recipe:
+        return Recipe.of(BLEU, range(1, self.n_gram + 1))
+
     def statistics(self, batch: Batch) -> Tensor:
-        pairs = batch.pairs
-        matches = ops.match_ngrams(pairs, 1, self.n_gram, False, self.backend)[:, 0]
-        length, nearest = pairs.preds.lengths.unsqueeze(1), pairs.refs.lengths
-        if pairs.shape[1] > 1:
-            # Distance first, then length, so that the shorter wins a tie. Absent references come last.
-            ranking = ((nearest - length).abs() << 32 | nearest).masked_fill_(nearest == 0, 2**62)
-            nearest = ranking.amin(1, keepdim=True) & (2**32 - 1)
-        ngrams = (length - torch.arange(self.n_gram, device=pairs.device)).clamp_(min=0)
-        return torch.cat([length, nearest, matches, ngrams], 1)
+        return ops.overlap_statistics(batch.pairs, [], self.recipe, self.backend)
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
         length, nearest, matches, ngrams = fixed.real(sums).split([1, 1, self.n_gram, self.n_gram], -1)

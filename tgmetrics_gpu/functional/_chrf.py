@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import TextScorer
 from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule
 from tgmetrics_gpu.inputs.words import Words
 from tgmetrics_gpu.kernels.constants import CODE_POINT, MAX_ORDER
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.spelling import locate
 from tgmetrics_gpu.ops.words import word_terms

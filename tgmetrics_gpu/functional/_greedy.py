@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.functional.evaluate import evaluate
 from tgmetrics_gpu.functional.scorer import Measured, Scorer, flags_of, only_scored
-from tgmetrics_gpu.inputs import Note, Selection, layout
+from tgmetrics_gpu.inputs import Selection, layout
 from tgmetrics_gpu.inputs.tensors import as_floats, as_tensor, find_device
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.backends import backend_name
 from tgmetrics_gpu.ops.cosine import Embeddings
 
@@ -66,9 +66,8 @@ class GreedyScorer(Scorer):
         dtype = preds.dtype if preds.dtype == target.dtype and preds.element_size() == 2 else torch.float32
         pred_side, pred_weights, _ = _side("pred", preds.to(dtype), options, (len(preds),), 1)
         ref_side, ref_weights, present = _side("target", target.to(dtype), options, shape, group)
-        scored = present.any(1)
-        flags = flags_of(scored, {Note.NO_REFERENCE: ~scored}, selection.mask)
         statistics = self.match(pred_side, ref_side, pred_weights, ref_weights, present)
+        flags = flags_of(present.any(1), {}, selection.mask)
         return Measured(flags, only_scored(statistics, flags), None, selection)
 
     def check(self, sums: Sequence[int]) -> None:

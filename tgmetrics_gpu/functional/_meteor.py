@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import TextScorer
 from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule, lexicon
 from tgmetrics_gpu.inputs.units import WORDS
 from tgmetrics_gpu.inputs.wordnet import WordNet, find_wordnet
 from tgmetrics_gpu.inputs.words import EOS_WORD
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.rows import Rows
 from tgmetrics_gpu.ops.words import Split
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import TextScorer
 from tgmetrics_gpu.functional.table import NgramTable, check_table, unit_of
 from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.ngrams import NgramWeights
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 

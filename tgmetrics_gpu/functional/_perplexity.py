@@ -7,16 +7,14 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.functional.evaluate import evaluate
 from tgmetrics_gpu.functional.scorer import Measured, Scorer
 from tgmetrics_gpu.inputs.logits import Aligned, align
 from tgmetrics_gpu.inputs.options import token_id
 from tgmetrics_gpu.inputs.tensors import as_floats
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.backends import backend_name
 
-# A larger loss, as from a target whose logit was masked, counts as infinite. That keeps the sums in range.
-_LARGEST_LOSS = 2.0**20
 # The most logits that are made from hidden states at once.
 _PIECE = {"cpu": 2**23}
 _LARGE_PIECE = 2**25
@@ -95,15 +93,14 @@ class PerplexityScorer(Scorer):
         return self._tally(batch, len(weight), losses)
 
     def _tally(self, batch: Aligned, vocabulary: int, losses_of: Callable[[Tensor], Tensor]) -> Measured:
-        losses = losses_of(batch.target.masked_fill(~batch.counted, -1).contiguous())
-        outside = batch.counted & ((batch.target < 0) | (batch.target >= vocabulary))
-        quantized = fixed.quantize(fixed.real(torch.where(losses <= _LARGEST_LOSS, losses, 0)))
-        counts = torch.stack([batch.counted, losses > _LARGEST_LOSS, losses.isnan(), outside], 2)
-        by_token = torch.cat([fixed.split(quantized.unsqueeze(2)), counts], 2)
-        statistics = (
-            by_token.sum(1) if batch.lead is None else torch.nn.functional.pad(by_token[0], (0, 0, batch.lead, 0))
-        )
-        return Measured((statistics[:, 2] > 0).long(), statistics, None, batch.selection)
+        losses = losses_of(torch.where(batch.counted, batch.target, -1).contiguous())
+        parts = losses, batch.target, batch.counted
+        if batch.lead is None:
+            table = ops.tally_losses(*parts, vocabulary, self.backend)
+        else:
+            table = ops.tally_losses(parts[0].T, parts[1].T, parts[2].T, vocabulary, self.backend)
+            table = torch.nn.functional.pad(table, (0, 0, batch.lead, 0))
+        return Measured(table[:, 0], table[:, 1:], None, batch.selection)
 
     def check(self, sums: Sequence[int]) -> None:
         *_, not_numbers, outside = sums

@@ -8,14 +8,16 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu.functional import answerability, fixed
+from tgmetrics_gpu.functional import answerability
 from tgmetrics_gpu.functional._bleu import BleuScorer
 from tgmetrics_gpu.functional._meteor import MeteorScorer
 from tgmetrics_gpu.functional._rouge import RougeScorer
 from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import Measured, Scorer, TextScorer, only_scored
 from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, word_classes
+from tgmetrics_gpu.inputs.sharing import sharing
 from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
+from tgmetrics_gpu.ops import fixed
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -152,8 +154,9 @@ class QScorer(Scorer):
         return answerability.paper_parts(pairs, classes[0], classes[1], self.backend), unlisted
 
     def parts(self, preds: Any, target: Any, options: Any, home: torch.device) -> Parts:
-        classes, unlisted = self._classes(self.reader.read(preds, target, options, home))
-        base = self.base.measure(preds, target, options, home)
+        with sharing():
+            classes, unlisted = self._classes(self.reader.read(preds, target, options, home))
+            base = self.base.measure(preds, target, options, home)
         if self.released and isinstance(self.base, BleuScorer):
             length, nearest, matches, ngrams = base.statistics.split([1, 1, self.base.n_gram, self.base.n_gram], 1)
             scores = answerability.coco_bleu(matches, ngrams, length, nearest)

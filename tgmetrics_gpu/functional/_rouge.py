@@ -9,18 +9,19 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.functional.evaluate import evaluate_text
-from tgmetrics_gpu.functional.scorer import TextScorer
+from tgmetrics_gpu.functional.overlap import OverlapScorer
 from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule, lexicon, sentences
 from tgmetrics_gpu.inputs.options import token_ids
-from tgmetrics_gpu.kernels.constants import MAX_ORDER
+from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, LCS, MAX_ORDER, POOLED, UNION
+from tgmetrics_gpu.ops.overlap import Recipe
 from tgmetrics_gpu.ops.rows import Pairs
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 DEFAULT_KEYS = ("rouge1", "rouge2", "rougeL")
+_ACCUMULATE = {"best": BEST, "avg": AVG, "pooled": POOLED, "coco": COCO}
 _MANY_ROWS = 8
 _PARTS = ("precision", "recall", "fmeasure")
 
@@ -37,7 +38,7 @@ def _check_keys(rouge_keys: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(keys))
 
 
-class RougeScorer(TextScorer):
+class RougeScorer(OverlapScorer):
     """Statistics: each key's precision, recall and F in fixed point; for Lsum, whether each side has a break, and 1."""
 
     name = "rouge"
@@ -55,7 +56,7 @@ class RougeScorer(TextScorer):
         self.rouge_keys = _check_keys(rouge_keys)
         self.use_stemmer = _checks.flag("use_stemmer", use_stemmer)
         self.beta = _checks.real("beta", beta, positive=True, most=1e6)
-        self.accumulate = _checks.choice("accumulate", accumulate, ("best", "avg", "pooled", "coco"))
+        self.accumulate = _checks.choice("accumulate", accumulate, _ACCUMULATE)
         self.sentence_split = _checks.choice("sentence_split", sentence_split, sentences.SPLITS)
         self.separators = token_ids("sentence_sep_ids", sentence_sep_ids, least=0)
         self.summary = "rougeLsum" in self.rouge_keys
@@ -97,53 +98,21 @@ class RougeScorer(TextScorer):
             return Pairs(sides[0][0], sides[1][0]), [side[1] for side in sides]
         return pairs, [sentences.of_words(side.split, self.sentence_split) for side in words if self.summary]
 
+    def make_recipe(self) -> Recipe:
+        orders = {"rougeL": LCS, "rougeLsum": UNION, **self.orders}
+        return Recipe.of(_ACCUMULATE[self.accumulate], [orders[key] for key in self.rouge_keys], self.beta)
+
+    def compares_ids_as_they_are(self) -> bool:
+        return not self.separators
+
     def statistics(self, batch: Batch) -> Tensor:
         pairs, numbers = self._tokens(batch)
-        hits, in_pred, in_ref = self._counts(pairs, numbers)
-        present = pairs.refs.lengths > 0
-        if self.accumulate == "pooled":
-            in_pred = in_pred * present.sum(1, keepdim=True)
-            hits, in_ref = hits.sum(2, keepdim=True), in_ref.sum(2, keepdim=True)
-        hits = fixed.real(hits)
-        precision, recall = hits / in_pred.clamp(min=1), hits / in_ref.clamp(min=1)
-        if self.accumulate == "coco":
-            precision, recall = precision.amax(2, keepdim=True), recall.amax(2, keepdim=True)
-
-        # In rouge_score's order of operations, so that the same reference wins where F is all but tied.
-        squared = self.beta**2
-        f = fixed.ratio((1 + squared) * precision * recall, recall + squared * precision)
-        triples = torch.stack([precision, recall, f], 1)
-        if self.accumulate == "best" and pairs.shape[1] > 1:
-            # An absent reference has F of 0, and then so have precision and recall.
-            triples = triples.gather(3, f.argmax(2)[:, None, :, None].expand(-1, 3, -1, 1))
-        values = fixed.quantize(triples).sum(3)
-        if self.accumulate == "avg":
-            values = fixed.mean_of(values, present.sum(1))
-        statistics = fixed.split(values.flatten(0, 1).T)
+        statistics = ops.overlap_statistics(pairs, numbers, self.recipe, self.backend)
         if not self.summary:
             return statistics
         in_pred, in_refs = map(sentences.has_several, pairs, numbers)
-        return torch.cat([statistics, torch.stack([in_pred, in_refs.any(1), torch.ones_like(in_pred)], 1)], 1)
-
-    def _counts(self, pairs: Pairs, numbers: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        """By key, row and reference: the matches, and what the prediction and the reference have to match."""
-        if self.orders:
-            first = min(self.orders.values())
-            matches = ops.match_ngrams(pairs, first, max(self.orders.values()), True, self.backend)
-        hits, in_pred, in_ref = [], [], []
-        for key in self.rouge_keys:
-            order = self.orders.get(key, 1)
-            if key == "rougeLsum":
-                hits.append(ops.union_hits(pairs, numbers[0], numbers[1], self.backend))
-            else:
-                hits.append(ops.lcs_lengths(pairs, self.backend) if key == "rougeL" else matches[..., order - first])
-            in_pred.append(pairs.preds.lengths - (order - 1))
-            in_ref.append(pairs.refs.lengths - (order - 1))
-        return (
-            torch.stack(hits),
-            torch.stack(in_pred).clamp_(min=0).unsqueeze(2),
-            torch.stack(in_ref).clamp_(min=0),
-        )
+        breaks = torch.stack([in_pred, in_refs.any(1), torch.ones_like(in_pred)], 1)
+        return torch.cat([statistics, breaks & batch.pairs.refs.lengths.any(1, keepdim=True)], 1)
 
     def check(self, sums: Sequence[int]) -> None:
         if not self.summary:

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.inputs import WordRule, texts
 from tgmetrics_gpu.inputs import word_classes as wc
 from tgmetrics_gpu.inputs.lexicon import Lexicon
 from tgmetrics_gpu.inputs.word_classes import Trait, has
 from tgmetrics_gpu.inputs.words import Words
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.ngrams import key_in
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.spelling import locate

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu import _checks
+from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.functional.kept import Kept
@@ -17,10 +17,9 @@ from tgmetrics_gpu.ops.backends import capturing
 from tgmetrics_gpu.ops.rows import Pairs
 
 
-def total(flags: Tensor, statistics: Tensor) -> Tensor:
+def total(flags: Tensor, statistics: Tensor, backend: str = "torch") -> Tensor:
     """The sums of some rows: the counters of their notes, then their statistics."""
-    counts = ((flags >> torch.arange(len(Note), device=flags.device).unsqueeze(1)) & 1).sum(1)
-    return torch.cat([counts, flags.new_zeros(COUNTERS - len(Note)), statistics.sum(0)])
+    return ops.add_up(flags.new_zeros(COUNTERS + statistics.shape[1]), flags, statistics, backend)
 
 
 def must_wait(measured: Measured) -> bool:
@@ -51,24 +50,25 @@ def sum_up(scorer: Scorer, measured: Measured) -> tuple[Tensor, Tensor]:
     """A batch's sums, and every row's own statistics, as if there were no other batch."""
     if must_wait(measured):
         return settle(scorer, Kept.of(measured))
-    return total(measured.flags, measured.statistics), measured.statistics
+    return total(measured.flags, measured.statistics, scorer.backend), measured.statistics
 
 
 def corpus_values(scorer: Scorer, sums: Tensor) -> Tensor:
     return scorer.formula(sums[COUNTERS:], sums[Note.SCORED, None], per_sample=False).float()
 
 
-def _report(scorer: Scorer, sums: Tensor) -> None:
+def _report(scorer: Scorer, sums: Tensor) -> int:
+    """Returns the number of rows that were scored."""
     counts = sums.tolist()
     scorer.check(counts[COUNTERS:])
     report(counts[:COUNTERS])
+    return counts[Note.SCORED]
 
 
 def conclude(scorer: Scorer, sums: Tensor) -> Tensor:
     """Report what the counters show, and apply the formula on the CPU, where every rank gets the same bits."""
     sums = sums.cpu()
-    _report(scorer, sums)
-    if not sums[Note.SCORED]:
+    if not _report(scorer, sums):
         value = scorer.without_data
         warn(f"There is no data to score, so {scorer.name} is {value}. Was `update()` called, with rows that count?")
     return corpus_values(scorer, sums)

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._version import __version__
-from tgmetrics_gpu.functional import fixed
 from tgmetrics_gpu.inputs import Batch, Note, Reader, SampleOptions, Selection
 from tgmetrics_gpu.inputs.units import IDS, WORDS
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 
 Result = Tensor | dict[str, Tensor]
@@ -30,8 +30,10 @@ class Measured(NamedTuple):
     unit: str | None = None
 
 
-def flags_of(scored: Tensor, notes: dict[Note, Tensor], mask: Tensor | None) -> Tensor:
-    flags = scored.long()
+def flags_of(scored: Tensor, notes: dict[Note, Tensor], mask: Tensor | None, in_words: bool = False) -> Tensor:
+    """Each row's bits. A row that is not `scored` has no reference."""
+    yes, no = 1 << Note.SCORED | in_words << Note.IN_WORDS, 1 << Note.NO_REFERENCE
+    flags = torch.full_like(scored, no, dtype=torch.int64).add_(scored, alpha=yes - no)
     for note, rows in notes.items():
         flags.add_(rows, alpha=1 << note)
     return flags if mask is None else flags.mul_(mask)
@@ -45,6 +47,7 @@ class Scorer(abc.ABC):
     """A metric with its settings. It has no state: functions and classes share it."""
 
     name: ClassVar[str]
+    backend: str
     size: int
     """Statistics for each sample."""
     keys: tuple[str, ...] = ()
@@ -70,6 +73,10 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def measure(self, preds: Any, target: Any, options: Any, home: torch.device) -> Measured:
         """Check one batch and measure it."""
+
+    def add_ids(self, sums: Tensor, preds: Any, target: Any, options: Any) -> bool:
+        """Add a batch of bare ids straight to `sums`, if there is a quick way, and say whether there was."""
+        return False
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
         """The `[..., results]` values of `[..., size]` statistics, each summed over `[..., 1]` rows.
@@ -117,6 +124,9 @@ def _describe(name: str, settings: dict[str, Any]) -> str:
 class TextScorer(Scorer):
     """A metric that compares predictions with references, token by token."""
 
+    zero_without_reference = False
+    """Whether `statistics` gives 0 for a row with no reference, which saves clearing it."""
+
     def __init__(self, reader: Reader) -> None:
         self.reader, self.backend, self.likely_unit = reader, reader.backend, reader.likely_unit
         self.opaque = reader.rule.tokenize if callable(reader.rule.tokenize) else None
@@ -134,9 +144,9 @@ class TextScorer(Scorer):
     def measure(self, preds: Any, target: Any, options: SampleOptions, home: torch.device) -> Measured:
         batch = self.reader.read(preds, target, options, home)
         statistics = None if self.needs_corpus else self.statistics(batch)
-        scored = batch.pairs.refs.lengths.any(1)
-        notes = {**batch.notes, Note.NO_REFERENCE: ~scored, **({Note.IN_WORDS: scored} if batch.unit == WORDS else {})}
-        flags = flags_of(scored, notes, batch.selection.mask)
+        flags = flags_of(batch.pairs.refs.lengths.any(1), batch.notes, batch.selection.mask, batch.unit == WORDS)
         if statistics is None:
             return Measured(flags, flags.new_empty(len(flags), 0), batch.pairs, batch.selection, batch.unit)
-        return Measured(flags, only_scored(statistics, flags), None, batch.selection, batch.unit)
+        if batch.selection.mask is not None or not self.zero_without_reference:
+            statistics = only_scored(statistics, flags)
+        return Measured(flags, statistics, None, batch.selection, batch.unit)

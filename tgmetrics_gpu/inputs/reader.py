@@ -11,6 +11,7 @@ from tgmetrics_gpu.inputs.layout import PREDS, TARGET, Side, Strings
 from tgmetrics_gpu.inputs.notes import Note
 from tgmetrics_gpu.inputs.options import InputOptions, SampleOptions, token_id, token_ids
 from tgmetrics_gpu.inputs.samples import Selection, without_prompt
+from tgmetrics_gpu.inputs.sharing import shared
 from tgmetrics_gpu.inputs.tensors import find_device
 from tgmetrics_gpu.inputs.texts import Passage
 from tgmetrics_gpu.inputs.units import IDS, WORDS
@@ -129,6 +130,20 @@ class Reader:
         self, preds: Any, target: Any, options: SampleOptions, home: torch.device
     ) -> tuple[Sides, Selection]:
         """All of `read` but the word rule."""
+        given = {name: value for name, value in options.items() if value is not None}
+        packing = self.pad, self.eos, self.ignore, self.keep_eos, self.newline_ids, self.padding_stated
+        unit = bool(self.needs_text), self.needs_ids, self.bare_ids_too
+        sides, selection = shared(
+            (packing, unit, self.backend, home, *given),
+            (self.tokenizer, preds, target, *given.values()),
+            lambda: self._read_sides(preds, target, options, home),
+        )
+        # A word rule adds notes of its own.
+        return sides._replace(notes={name: dict(notes) for name, notes in sides.notes.items()}), selection
+
+    def _read_sides(
+        self, preds: Any, target: Any, options: SampleOptions, home: torch.device
+    ) -> tuple[Sides, Selection]:
         device = find_device(preds, target, *options.values()) or home
         group = _checks.integer("num_return_sequences", options.get("num_return_sequences", 1), least=1)
         raw_preds = self._raw(PREDS, preds, options.get("pred_mask"), device)
@@ -149,7 +164,7 @@ class Reader:
         return sides, selection
 
     def _raw(self, side: Side, value: Any, mask: Any, device: torch.device) -> RawRows | Strings:
-        raw, padded = layout.find_rows(side, value, mask, device)
+        raw, padded = shared((side, device), (value, mask), lambda: layout.find_rows(side, value, mask, device))
         if padded and mask is None and not self.padding_stated:
             raise ValueError(
                 f"`{side.name}` holds ids whose padding is not stated, and counted padding inflates scores. "

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.inputs.sharing import sharing
 from tgmetrics_gpu.integrations import outputs
 from tgmetrics_gpu.integrations.names import Named, name_results
 from tgmetrics_gpu.integrations.shares import Share
@@ -192,12 +193,14 @@ class _Attachment:
     def _update(self, share: Share, model: Any, batch: dict[str, Any], predictions: Any, labels: Tensor) -> None:
         own_rows = share.own_rows(len(labels), labels.device)
         ids = logits = None
+        memo: dict = {}
         for metric, names in self.named:
             if _takes_logits(metric):
                 arguments = logits = logits or self._logits(model, batch, predictions, labels)
             else:
                 arguments = ids = ids or self._ids(names[0], batch, predictions, labels)
-            metric.update(**arguments, sample_mask=own_rows)
+            with sharing(memo):
+                metric.update(**arguments, sample_mask=own_rows)
         self.scored = True
 
     def _ids(self, name: str, batch: dict[str, Any], predictions: Any, labels: Tensor) -> outputs.Arguments:

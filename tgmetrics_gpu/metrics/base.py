@@ -20,6 +20,7 @@ from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.functional import evaluate
 from tgmetrics_gpu.functional.scorer import Measured, Result, Scorer
+from tgmetrics_gpu.inputs.units import IDS, WORDS
 from tgmetrics_gpu.metrics import sync
 from tgmetrics_gpu.metrics.state import FORMAT_VERSION, State
 
@@ -90,6 +91,14 @@ class ScoreMetric(Metric):
         state.add(measured, sums, self.compute_on_cpu)
         # Past `Module.__setattr__`, which costs microseconds.
         self.__dict__.update(_state=state, _device=state.sums.device, _update_count=self._update_count + 1)
+
+    def _update(self, preds: Any, target: Any, options: Mapping[str, Any]) -> None:
+        state = self._state
+        if state.unit != WORDS and not self._is_synced and self.scorer.add_ids(state.sums, preds, target, options):
+            state.unit = IDS
+            self.__dict__["_update_count"] += 1
+        else:
+            self._add(self._measure(preds, target, options))
 
     def _forward(self, measured: Measured) -> Result:
         sums, _ = evaluate.sum_up(self.scorer, measured)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu import ops
 from tgmetrics_gpu.functional import evaluate, kept
 from tgmetrics_gpu.functional.scorer import Measured, Scorer
 from tgmetrics_gpu.inputs.notes import COUNTERS, Note
@@ -44,7 +45,10 @@ class State:
         """Take in a batch on this state's device. `sums` are its own, if they are known already."""
         self.unit = self.unit or measured.unit
         if not evaluate.must_wait(measured):
-            self.sums.add_(evaluate.total(measured.flags, measured.statistics) if sums is None else sums)
+            if sums is None:
+                ops.add_up(self.sums, measured.flags, measured.statistics, self.scorer.backend)
+            else:
+                self.sums.add_(sums)
             return
         if capturing(self.sums.device):
             raise RuntimeError(

@@ -1,8 +1,11 @@
 """The classes that compare predictions with references, token by token."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import torch
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._eager import outside_compile
@@ -16,7 +19,9 @@ from tgmetrics_gpu.functional._rouge import DEFAULT_KEYS, RougeScorer
 from tgmetrics_gpu.functional.scorer import Scorer
 from tgmetrics_gpu.functional.table import NgramTable
 from tgmetrics_gpu.inputs import InputOptions, SampleOptions
+from tgmetrics_gpu.inputs.sharing import sharing
 from tgmetrics_gpu.metrics.base import METRIC_OPTIONS, ScoreMetric
+from tgmetrics_gpu.metrics.collection import memo_of
 
 
 class TextMetric(ScoreMetric):
@@ -46,6 +51,7 @@ class TextMetric(ScoreMetric):
         num_return_sequences: int = 1,
         sample_mask: Any = None,
         sample_ids: Any = None,
+        _memo: dict | None = None,
     ) -> None:
         """Add a batch. If it raises, the state is as it was.
 
@@ -67,15 +73,29 @@ class TextMetric(ScoreMetric):
             sample_mask=sample_mask,
             sample_ids=sample_ids,
         )
-        self._add(self._measure(preds, target, options))
+        if _memo is None:
+            self._update(preds, target, options)
+        else:
+            with sharing(_memo):
+                self._update(preds, target, options)
 
     @outside_compile
-    def forward(self, preds: Any, target: Any, **options: Any) -> Any:
+    def forward(self, preds: Any, target: Any, *, _memo: dict | None = None, **options: Any) -> Any:
         """`update`, and return this rank's score for this batch."""
         for name in options.keys() & InputOptions.__annotations__:
             raise TypeError(f"`{name}` is a setting of the metric: pass it to the constructor.")
         _checks.known_options(options, SampleOptions.__annotations__)
-        return self._forward(self._measure(preds, target, options))
+        with sharing(_memo):
+            return self._forward(self._measure(preds, target, options))
+
+    def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
+        """Also hands the members of a collection one `_memo`, so that they read the batch once."""
+        kwargs = super()._filter_kwargs(**kwargs)
+        methods = getattr(self.update, "__func__", None), getattr(self.forward, "__func__", None)
+        if torch.compiler.is_dynamo_compiling() or methods != (TextMetric.update, TextMetric.forward):
+            return kwargs
+        memo = memo_of(sys._getframe(1))
+        return kwargs if memo is None else {**kwargs, "_memo": memo}
 
 
 class BLEUScore(TextMetric):

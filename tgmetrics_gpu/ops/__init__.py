@@ -9,13 +9,16 @@ import contextlib
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu.kernels.constants import BLEU, LCS, UNION
 from tgmetrics_gpu.ops import alignment, union
 from tgmetrics_gpu.ops.backends import dispatch
 from tgmetrics_gpu.ops.cosine import Embeddings
 from tgmetrics_gpu.ops.ngrams import NgramCounts, NgramWeights
+from tgmetrics_gpu.ops.overlap import Counts, Recipe
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.probes import FLOATS
 from tgmetrics_gpu.ops.rows import Pairs, Rows, in_pieces
+from tgmetrics_gpu.ops.short import ShortIds
 from tgmetrics_gpu.ops.spelling import Spellings
 from tgmetrics_gpu.ops.words import RuleTables, Split, Text
 
@@ -79,6 +82,29 @@ def union_hits(pairs: Pairs, pred_sentences: Tensor, ref_sentences: Tensor, back
     return dispatch("union_hits", backend, pairs.device, 0, pairs, pred_sentences, ref_sentences)
 
 
+def overlap_statistics(pairs: Pairs, sentences: list[Tensor], recipe: Recipe, backend: str) -> Tensor:
+    """BLEU's or ROUGE's `[B, size]` statistics. Only a recipe with UNION needs each side's `sentences`."""
+    if not pairs.shape[0]:
+        return _zeros(pairs.device, 0, recipe.size)
+    counts = Counts(
+        pairs.preds.lengths,
+        pairs.refs.lengths,
+        match_ngrams(pairs, recipe.first, recipe.last, recipe.mode != BLEU, backend) if recipe.last else None,
+        lcs_lengths(pairs, backend) if LCS in recipe.orders else None,
+        union_hits(pairs, sentences[0], sentences[1], backend) if UNION in recipe.orders else None,
+    )
+    return dispatch("finish_overlap", backend, pairs.device, 0, counts, recipe)
+
+
+def score_short(ids: ShortIds, rule: PackRule, recipe: Recipe, out: Tensor, backend: str) -> None:
+    width = max(ids.preds.shape[1] - (ids.prompt or 0), ids.refs.shape[-1])
+    dispatch("score_short", backend, out.device, width, ids, rule, recipe, out)
+
+
+def add_up(sums: Tensor, flags: Tensor, statistics: Tensor, backend: str) -> Tensor:
+    return dispatch("add_up", backend, sums.device, 0, sums, flags, statistics) if flags.shape[0] else sums
+
+
 def align(pairs: Pairs, stages: list[tuple[Tensor, Tensor]], synonyms: alignment.Synonyms | None) -> Tensor:
     if pairs.blank:
         return _zeros(pairs.device, *pairs.shape, 2)
@@ -117,6 +143,12 @@ def token_losses(logits: Tensor, target: Tensor, backend: str) -> Tensor:
     # float32 would lose the digits that a user of float64 asked for.
     backend, kind = ("torch", 0) if logits.dtype == torch.float64 else (backend, FLOATS.index(logits.dtype))
     return dispatch("token_losses", backend, logits.device, kind, logits, target)
+
+
+def tally_losses(losses: Tensor, target: Tensor, counted: Tensor, vocabulary: int, backend: str) -> Tensor:
+    if not losses.numel():
+        return _zeros(losses.device, losses.shape[0], 7)
+    return dispatch("tally_losses", backend, losses.device, 0, losses, target, counted, vocabulary)
 
 
 def best_cosines(preds: Embeddings, refs: Embeddings, backend: str) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import BackendWarning, warn
-from tgmetrics_gpu.ops import cosine, lcs, loss, ngrams, pack, probes, spelling, union, words
+from tgmetrics_gpu.ops import cosine, lcs, loss, ngrams, overlap, pack, probes, short, spelling, sums, union, words
 from tgmetrics_gpu.ops.rows import Pairs, Rows, in_pieces
 
 BACKENDS = ("auto", "triton", "numba", "torch")
@@ -40,12 +40,16 @@ PRIMITIVES = {
     "weigh_ngrams": Primitive(ngrams.weigh_ngrams, probes.weigh_ngrams, _SORT_WIDTHS),
     "count_ngrams": Primitive(ngrams.count_ngrams, probes.count_ngrams, (128,)),
     "lcs": Primitive(lcs.lcs, probes.lcs, (1024, 4096, 8192, 8200)),
+    "finish_overlap": Primitive(overlap.finish_overlap, probes.finish_overlap, (40,)),
+    "score_short": Primitive(short.score_short, probes.score_short, (32, 128)),
+    "add_up": Primitive(sums.add_up, probes.add_up, (70,)),
     "inform_ngrams": Primitive(ngrams.inform_ngrams, probes.inform_ngrams, (128,)),
     "union_hits": Primitive(union.union_hits, probes.union_hits, (40,)),
     "measure_spelling": Primitive(spelling.measure_spelling, probes.measure_spelling, (600,)),
     "spell": Primitive(spelling.spell, probes.spell, (600,)),
     "split_words": Primitive(words.split_words, probes.split_words, (600,)),
     "token_losses": Primitive(loss.token_losses, probes.token_losses, (0, 1, 2), 2e-5),
+    "tally_losses": Primitive(sums.tally_losses, probes.tally_losses, (600,)),
     "best_cosines": Primitive(cosine.best_cosines, probes.best_cosines, (0, 1, 2), 1e-5),
 }
 
@@ -71,6 +75,10 @@ def fastest_backend(device: torch.device) -> str:
     """The back end that `auto` tries first on the device."""
     name = _FASTEST.get(device.type)
     return name if name is not None and importlib.util.find_spec(name) is not None else "torch"
+
+
+def uses_triton(backend: str, device: torch.device) -> bool:
+    return (fastest_backend(device) if backend == "auto" else backend) == "triton"
 
 
 def backend_in_use(backend: str | None, device: torch.device) -> str:
@@ -173,10 +181,11 @@ class KernelMismatchError(RuntimeError):
 def compare_with_twin(primitive: str, kernel: Callable[..., Any], device: torch.device, width: int) -> None:
     """Run `kernel` on the device and the twin on the CPU, and raise unless they agree: integers exactly."""
     twin, probe, _, tolerance = PRIMITIVES[primitive]
-    for args in probe(width):
+    # Each gets arguments of its own, since some primitives write to theirs.
+    for args, twin_args in zip(probe(width), probe(width), strict=True):
         result = kernel(*(arg.to(device) if hasattr(arg, "to") else arg for arg in args))
         with torch.autocast("cpu", enabled=False), torch.device("cpu"):
-            wanted = twin(*args)
+            wanted = twin(*twin_args)
         if not (_close(result, wanted, tolerance) if tolerance else plain(result) == plain(wanted)):
             raise KernelMismatchError(f"it differs from its PyTorch twin on probe {width}")
 

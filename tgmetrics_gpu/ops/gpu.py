@@ -10,18 +10,25 @@ from tgmetrics_gpu.kernels import cosine as cosine_kernels
 from tgmetrics_gpu.kernels import lcs as lcs_kernels
 from tgmetrics_gpu.kernels import loss as loss_kernels
 from tgmetrics_gpu.kernels import ngrams as ngram_kernels
+from tgmetrics_gpu.kernels import overlap as overlap_kernels
 from tgmetrics_gpu.kernels import pack as pack_kernels
+from tgmetrics_gpu.kernels import short as short_kernels
 from tgmetrics_gpu.kernels import spelling as spelling_kernels
+from tgmetrics_gpu.kernels import sums as sum_kernels
 from tgmetrics_gpu.kernels import words as word_kernels
 from tgmetrics_gpu.kernels.common import interpreted
+from tgmetrics_gpu.kernels.constants import BLEU
 from tgmetrics_gpu.ops import cosine
 from tgmetrics_gpu.ops.ngrams import NgramWeights
+from tgmetrics_gpu.ops.overlap import Counts, Recipe, plan_of
 from tgmetrics_gpu.ops.pack import PackRule, RawRows, special_ids
 from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.short import ShortIds
 from tgmetrics_gpu.ops.spelling import Spellings
 from tgmetrics_gpu.ops.words import RuleTables, Split, Text
 
 _INTERPRETED = interpreted()
+_STAY = contextlib.nullcontext()
 
 
 def refusal(device: torch.device) -> str | None:
@@ -35,14 +42,14 @@ def _on(device: torch.device) -> contextlib.AbstractContextManager[Hashable]:
     """Triton launches on the current device, whichever holds the tensors."""
     if device.type == "cuda" and device.index != torch.cuda.current_device():
         return torch.cuda.device(device)
-    return contextlib.nullcontext()
+    return _STAY
 
 
 def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
     specials = special_ids(rule, raw.ids.device)
     with _on(raw.ids.device):
         packed = pack_kernels.pack(
-            *(raw.ids, raw.mask, raw.skip, raw.offsets, raw.vocabulary, raw.width),
+            *(raw.ids, raw.mask, raw.skip, raw.offsets, raw.vocabulary, raw.shape, raw.width),
             *(specials, len(rule.eos), rule.keep_eos, rule.leading_eos_ends),
         )
     return raw.packed(*packed)
@@ -61,6 +68,32 @@ def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Te
 def lcs(pairs: Pairs) -> Tensor:
     with _on(pairs.device):
         return lcs_kernels.lcs(pairs.preds[:4], pairs.refs[:4])
+
+
+def finish_overlap(counts: Counts, recipe: Recipe) -> Tensor:
+    device = counts.lengths.device
+    with _on(device):
+        plan = plan_of(recipe, device)
+        return overlap_kernels.finish(*counts[:2], counts[2:], plan, recipe.first, recipe.size, recipe.mode == BLEU)
+
+
+def score_short(ids: ShortIds, rule: PackRule, recipe: Recipe, out: Tensor) -> Tensor:
+    device = out.device
+    with _on(device):
+        packing = special_ids(rule, device), len(rule.eos), rule.keep_eos
+        short_kernels.score(ids, packing, plan_of(recipe, device), recipe.mode == BLEU, out)
+    return out
+
+
+def add_up(sums: Tensor, flags: Tensor, statistics: Tensor) -> Tensor:
+    with _on(sums.device):
+        sum_kernels.add_up(sums, flags, statistics)
+    return sums
+
+
+def tally_losses(losses: Tensor, target: Tensor, counted: Tensor, vocabulary: int) -> Tensor:
+    with _on(losses.device):
+        return sum_kernels.tally_losses(losses, target, counted, vocabulary)
 
 
 def measure_spelling(rows: Rows, table: Spellings) -> Tensor:

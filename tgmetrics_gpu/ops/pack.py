@@ -31,7 +31,7 @@ class RawRows(NamedTuple):
         return RawRows(*(part.to(device) if isinstance(part, Tensor) else part for part in self))  # type: ignore[arg-type]
 
     def packed(self, tokens: Tensor, starts: Tensor, lengths: Tensor, marks: Tensor) -> tuple[Rows, Tensor]:
-        if len(self.shape) > 1:
+        if lengths.ndim != len(self.shape):
             starts, lengths, marks = starts.view(self.shape), lengths.view(self.shape), marks.view(self.shape)
         return Rows(tokens, starts, lengths, self.width, self.bounds), marks
 

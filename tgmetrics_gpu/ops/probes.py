@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu.kernels import constants as c
-from tgmetrics_gpu.ops import cosine, ngrams, spelling, words
+from tgmetrics_gpu.ops import cosine, ngrams, overlap, short, spelling, words
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 
@@ -91,6 +91,50 @@ def lcs(width: int) -> Cases:
     return [(Pairs(_rows(rng, [width, 0, width // 2 + 1], spread), _rows(rng, [[40, 0], [5, 1], [33, 9]], spread)),)]
 
 
+def _recipes(*orders: int) -> list[overlap.Recipe]:
+    rouges = [overlap.Recipe.of(mode, orders, 1.2) for mode in (c.BEST, c.AVG, c.POOLED, c.COCO)]
+    return [overlap.Recipe.of(c.BLEU, (1, 2, 3)), *rouges]
+
+
+def finish_overlap(width: int) -> Cases:
+    rng = np.random.default_rng(width)
+    lengths, ref_lengths = rng.integers(0, width, 12), rng.integers(0, width, (12, 3)) * (rng.random((12, 3)) < 0.7)
+    lengths[0] = ref_lengths[1] = 0
+    most = np.minimum(lengths[:, None], ref_lengths)[..., None] - np.array([0, 1, 2, 0, 0])
+    hits = torch.from_numpy(rng.integers(0, most.clip(0) + 1))
+    cases: Cases = []
+    for recipe in _recipes(3, c.LCS, 2, c.UNION):
+        parts = [hits[:, :1, :3]] if recipe.mode == c.BLEU else [hits[..., 1:3], hits[..., 3], hits[..., 4]]
+        found = [*(part.contiguous() for part in parts), None, None][:3]
+        cases.append((overlap.Counts(torch.from_numpy(lengths), torch.from_numpy(ref_lengths), *found), recipe))
+    return cases
+
+
+def score_short(width: int) -> Cases:
+    rng = np.random.default_rng(width)
+    preds, refs = (torch.from_numpy(rng.choice(_VOCABULARY[4:], (2, size, width))) for size in (2, 3))
+    preds = preds.view(4, width)
+    preds[1, :2], preds[1, -3], preds[2, ::3], refs[0, 1, 9], refs[0, 2], refs[1, 0, ::2] = 2, 2, -100, 2, 0, 0
+    masks = [torch.from_numpy(rng.random(shape) < 0.8) for shape in (preds.shape, refs.shape, (4,))]
+    plain = short.ShortIds(preds, None, refs, None, None, None, 2)
+    masked = short.ShortIds(preds, masks[0], refs, masks[1], masks[2], 1, 2)
+    bleu, rouge = _recipes(3, c.LCS, 1)[:2]
+    return [
+        (ids, PackRule((2,), (0,), ids is masked, False), recipe, torch.ones(shape, dtype=torch.int64, device="cpu"))
+        for ids, recipe, shape in (
+            (plain, bleu, (c.COUNTERS + bleu.size,)),
+            (plain, rouge, (4, 1 + rouge.size)),
+            (masked, rouge, (c.COUNTERS + rouge.size,)),
+        )
+    ]
+
+
+def add_up(width: int) -> Cases:
+    rng = np.random.default_rng(width)
+    sums, table = (torch.from_numpy(rng.integers(-(2**50), 2**50, shape)) for shape in (c.COUNTERS + 40, (width, 41)))
+    return [(sums, table[:, 0], table[:, 1:])]
+
+
 def measure_spelling(width: int) -> Cases:
     rng = np.random.default_rng(width)
     sizes = rng.integers(0, 21, 2 * 8)
@@ -141,6 +185,14 @@ def token_losses(kind: int) -> Cases:
     target = torch.from_numpy(np.array([[0, 4098, -1, 4099], [2000, 3, 4097, 7]]))
     logits = logits.to(FLOATS[kind])
     return [(logits, target), (logits.mT.contiguous().mT, target)]
+
+
+def tally_losses(width: int) -> Cases:
+    rng = np.random.default_rng(width)
+    losses, counted = np.exp(rng.normal(0, 9, (3, width))).astype(np.float32), rng.random((3, width)) < 0.8
+    losses[0, :4], counted[0, :4], counted[1] = [np.nan, np.inf, c.LARGEST_LOSS, 2.0**-33], True, False
+    parts = np.where(counted, losses, np.float32(0)), rng.integers(-1, 12, (3, width)), counted
+    return [(*map(torch.from_numpy, parts), 10)]
 
 
 def best_cosines(kind: int) -> Cases:

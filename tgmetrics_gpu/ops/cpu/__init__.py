@@ -3,7 +3,9 @@
 import torch
 
 from tgmetrics_gpu.ops.cpu.corpus import count_ngrams
+from tgmetrics_gpu.ops.cpu.loss import token_losses
 from tgmetrics_gpu.ops.cpu.matching import match_ngrams, weigh_ngrams
+from tgmetrics_gpu.ops.cpu.overlap import add_up, finish_overlap
 from tgmetrics_gpu.ops.cpu.packing import pack
 from tgmetrics_gpu.ops.cpu.spelling import measure_spelling, spell
 from tgmetrics_gpu.ops.cpu.subsequence import lcs
@@ -11,7 +13,9 @@ from tgmetrics_gpu.ops.cpu.union import union_hits
 from tgmetrics_gpu.ops.cpu.words import split_words
 
 __all__ = [
+    "add_up",
     "count_ngrams",
+    "finish_overlap",
     "lcs",
     "match_ngrams",
     "measure_spelling",
@@ -19,6 +23,7 @@ __all__ = [
     "refusal",
     "spell",
     "split_words",
+    "token_losses",
     "union_hits",
     "weigh_ngrams",
 ]

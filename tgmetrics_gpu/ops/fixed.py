@@ -7,8 +7,7 @@ Each has room for 10^12 values of up to 100.
 import torch
 from torch import Tensor
 
-_FRACTION_BITS = 32
-_LOW_BITS = 16
+from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LOW_BITS
 
 
 def real(values: Tensor) -> Tensor:
@@ -22,7 +21,7 @@ def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
 
 
 def quantize(values: Tensor) -> Tensor:
-    return (values * 2.0**_FRACTION_BITS).round_().long()
+    return (values * 2.0**FRACTION_BITS).round_().long()
 
 
 def mean_of(quantized: Tensor, count: Tensor) -> Tensor:
@@ -32,10 +31,10 @@ def mean_of(quantized: Tensor, count: Tensor) -> Tensor:
 
 def split(quantized: Tensor) -> Tensor:
     """`[..., K]` quantized values as `[..., 2K]` statistics."""
-    return torch.cat([quantized >> _LOW_BITS, quantized & (2**_LOW_BITS - 1)], -1)
+    return torch.cat([quantized >> LOW_BITS, quantized & (2**LOW_BITS - 1)], -1)
 
 
 def join(statistics: Tensor) -> Tensor:
     """The `[..., K]` real values that `[..., 2K]` statistics, or sums of them, stand for."""
     high, low = real(statistics).chunk(2, -1)
-    return (high * 2.0**_LOW_BITS + low) * 2.0**-_FRACTION_BITS
+    return (high * 2.0**LOW_BITS + low) * 2.0**-FRACTION_BITS

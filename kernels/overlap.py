@@ -1,0 +1,180 @@
+"""From match counts to the statistics of BLEU and ROUGE. One program serves one row, and each lane one key.
+
+A *plan* is a small int64 table: how references are accumulated, the bits of beta squared, the number of
+keys, the highest order, whether a key needs the LCS, and then each key's order.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.sums import quantize, split
+
+LANES, LCS, _UNION = map(tl.constexpr, (constants.SHORT_KEYS, constants.LCS, constants.UNION))
+_BEST, _AVG, _POOLED = map(tl.constexpr, (constants.BEST, constants.AVG, constants.POOLED))
+
+
+@triton.jit
+def read_keys(plan_ptr: tl.tensor, key: tl.tensor) -> tl.tuple:
+    """The number of keys, and the order of each `key`."""
+    keys = tl.load(plan_ptr + 2).to(tl.int32)
+    return keys, tl.load(plan_ptr + 5 + key, mask=key < keys, other=1).to(tl.int32)
+
+
+@triton.jit
+def put(out_ptr: tl.tensor, values: tl.tensor, live: tl.tensor, add: tl.tensor) -> None:
+    if add != 0:
+        tl.atomic_add(out_ptr, values.to(tl.int64), mask=live & (values != 0), sem="relaxed")
+    else:
+        tl.store(out_ptr, values.to(tl.int64), mask=live)
+
+
+@triton.jit
+def nearer(nearest: tl.tensor, ref_length: tl.tensor, length: tl.tensor) -> tl.tensor:
+    """Of two reference lengths, the one nearer to the prediction's, or the shorter. 0 is an absent reference."""
+    old, new = tl.abs(nearest - length), tl.abs(ref_length - length)
+    better = (nearest == 0) | (new < old) | ((new == old) & (ref_length < nearest))
+    return tl.where(better & (ref_length > 0), ref_length, nearest)
+
+
+@triton.jit
+def put_bleu(
+    out_ptr: tl.tensor,
+    key: tl.tensor,
+    keys: tl.tensor,
+    hits: tl.tensor,
+    length: tl.tensor,
+    nearest: tl.tensor,
+    add: tl.tensor,
+) -> None:
+    length = tl.where(nearest > 0, length, 0)
+    put(out_ptr + key, tl.where(key == 0, length, nearest), key < 2, add)
+    put(out_ptr + 2 + key, hits, key < keys, add)
+    put(out_ptr + 2 + keys + key, tl.maximum(length - key, 0), key < keys, add)
+
+
+@triton.jit
+def _f_measure(plan_ptr: tl.tensor, precision: tl.tensor, recall: tl.tensor) -> tl.tensor:
+    squared = tl.load(plan_ptr + 1).to(tl.float64, bitcast=True)
+    below = recall + squared * precision
+    return (1.0 + squared) * precision * recall / tl.where(below == 0, 1.0, below)
+
+
+@triton.jit
+def take_reference(
+    plan_ptr: tl.tensor, so_far: tl.tuple, order: tl.tensor, hits: tl.tensor, length: tl.tensor, ref_length: tl.tensor
+) -> tl.tuple:
+    """Add a reference to three float64 values: precision, recall and F, or what they will be made of."""
+    mode, short_by = tl.load(plan_ptr), tl.maximum(order - 1, 0)
+    in_pred, in_ref = (
+        tl.maximum(length - short_by, 0).to(tl.float64),
+        tl.maximum(ref_length - short_by, 0).to(tl.float64),
+    )
+    found = hits.to(tl.float64)
+    precision, recall = found / tl.maximum(in_pred, 1.0), found / tl.maximum(in_ref, 1.0)
+    f = _f_measure(plan_ptr, precision, recall)
+    a, b, c = so_far
+    if mode == _BEST:
+        a, b, c = tl.where(f > c, precision, a), tl.where(f > c, recall, b), tl.maximum(f, c)
+    elif mode == _AVG:
+        a, b, c = a + quantize(precision), b + quantize(recall), c + quantize(f)
+    elif mode == _POOLED:
+        a, b, c = a + tl.where(ref_length > 0, in_pred, 0.0), b + in_ref, c + found
+    else:
+        a, b = tl.maximum(a, precision), tl.maximum(b, recall)
+    return a, b, c
+
+
+@triton.jit
+def put_rouge(
+    out_ptr: tl.tensor,
+    plan_ptr: tl.tensor,
+    key: tl.tensor,
+    keys: tl.tensor,
+    so_far: tl.tuple,
+    present: tl.tensor,
+    add: tl.tensor,
+) -> None:
+    """`present` is the number of references that have a token."""
+    mode = tl.load(plan_ptr)
+    a, b, c = so_far
+    if mode == _POOLED:
+        a, b = c / tl.maximum(a, 1.0), c / tl.maximum(b, 1.0)
+    if mode >= _POOLED:
+        c = _f_measure(plan_ptr, a, b)
+    values = a, b, c
+    for part in tl.static_range(3):
+        if mode == _AVG:
+            # Both are integers below 2^53, so the quotient never rounds up to the next integer.
+            value = ((values[part] + (present >> 1).to(tl.float64)) / tl.maximum(present, 1).to(tl.float64)).to(
+                tl.int64
+            )
+        else:
+            value = quantize(values[part]).to(tl.int64)
+        high, low = split(value)
+        put(out_ptr + 3 * key + part, high, key < keys, add)
+        put(out_ptr + 3 * (keys + key) + part, low, key < keys, add)
+
+
+@kernel
+def _overlap_kernel(
+    out_ptr: tl.tensor,
+    plan_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    ref_lengths_ptr: tl.tensor,
+    matches_ptr: tl.tensor,
+    lcs_ptr: tl.tensor,
+    union_ptr: tl.tensor,
+    size: tl.int32,
+    slots: tl.int32,
+    first: tl.int32,
+    orders: tl.int32,
+    BLEU: tl.constexpr,
+) -> None:
+    row, key = tl.program_id(0).to(tl.int64), tl.program_id(1) * LANES + tl.arange(0, LANES)
+    keys, order = read_keys(plan_ptr, key)
+    length, store = tl.load(lengths_ptr + row).to(tl.int32), tl.full([], 0, tl.int32)
+    so_far = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64)
+    nearest, present, slot = 0, 0, 0
+    while slot < slots:
+        pair = row * slots + slot
+        ref_length = tl.load(ref_lengths_ptr + pair).to(tl.int32)
+        if BLEU:
+            nearest = nearer(nearest, ref_length, length)
+        else:
+            hits = tl.load(matches_ptr + pair * orders + order - first, mask=(key < keys) & (order > 0), other=0)
+            hits += tl.load(lcs_ptr + pair + 0 * key, mask=order == LCS, other=0)
+            hits += tl.load(union_ptr + pair + 0 * key, mask=order == _UNION, other=0)
+            so_far = take_reference(plan_ptr, so_far, order, hits, length, ref_length)
+            present += tl.minimum(ref_length, 1)
+        slot += 1
+    if BLEU:
+        hits = tl.load(matches_ptr + row * orders + key, mask=key < keys, other=0)
+        put_bleu(out_ptr + row * size, key, keys, hits, length, nearest, store)
+    else:
+        put_rouge(out_ptr + row * size, plan_ptr, key, keys, so_far, present, store)
+
+
+def finish(
+    lengths: Tensor,
+    ref_lengths: Tensor,
+    hits: tuple[Tensor | None, Tensor | None, Tensor | None],
+    plan: Tensor,
+    first: int,
+    size: int,
+    bleu: bool,
+) -> Tensor:
+    """`[B, size]` statistics. `hits` are n-gram matches from order `first` on, LCS lengths and union hits."""
+    rows, slots = ref_lengths.shape
+    out = torch.empty(rows, size, dtype=torch.int64, device=plan.device)
+    # No lane reads a part that the plan has no key for, so any tensor can stand in: one compilation serves all.
+    parts = [plan if part is None else part.contiguous() for part in hits]
+    _overlap_kernel[(rows, ceil_div(plan.shape[0] - 5, LANES.value))](
+        *(out, plan, lengths.contiguous(), ref_lengths.contiguous(), *parts, size, slots, first, parts[0].shape[-1]),
+        BLEU=bleu,
+        **launch_options(1, 128, fuse=False),
+    )
+    return out

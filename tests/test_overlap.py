@@ -1,0 +1,76 @@
+"""The kernels that finish BLEU and ROUGE, and the one that scores short rows from start to finish."""
+
+import pytest
+import torch
+
+import tgmetrics_gpu as tg
+from tests.helpers import plain
+from tests.overlap_properties import check_overlap
+from tests.properties import around
+from tgmetrics_gpu import ops
+from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.inputs.short import short_ids
+
+IDS = torch.ones(2, 4, dtype=torch.int64)
+
+
+@pytest.mark.parametrize("width", [1, 2, *around(32, 64, 128)])
+def test_every_back_end_gives_the_same_integers(engine, width):
+    for seed in range(40 if engine.device == "cuda" else 10):
+        check_overlap(engine, width, seed + width, slots=1 + seed % 3, masked=seed % 2 == 1)
+
+
+@pytest.mark.parametrize("orders", [31, 32, 33, 70])
+def test_many_orders(engine, orders):
+    """One token is wrong in the middle of 101, so 2 * (51 - n) of the 102 - n n-grams match."""
+    ref = torch.arange(1, 102, device=engine.device)[None]
+    pred, options = ref.masked_fill(ref == 51, 500), {"pad_id": 0, "backend": engine.backend}
+    wanted = {n: max(2 * (51 - n), 0) / (102 - n) for n in range(1, orders + 1)}
+    scores = plain(tg.functional.rouge(pred, ref, rouge_keys=[f"rouge{n}" for n in wanted], **options))
+    assert {n: scores[f"rouge{n}_recall"] for n in wanted} == pytest.approx(wanted)
+    bleu = tg.functional.bleu(pred, ref, n_gram=orders, smooth_method="none", **options)
+    assert bleu.item() == pytest.approx(torch.tensor(list(wanted.values())).double().log().mean().exp().item())
+
+
+def test_adding_up(engine):
+    flags = torch.tensor([1, 2**31 + 5, 0] * 50, device=engine.device)
+    statistics = torch.tensor([[2**40, -3]], device=engine.device).expand(150, 2)
+    sums = ops.add_up(torch.ones(34, dtype=torch.int64, device=engine.device), flags, statistics, engine.backend)
+    assert sums.tolist() == [101, 1, 51, *[1] * 28, 51, 150 * 2**40 + 1, -449]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"preds": IDS.float()},
+        {"preds": IDS[:1]},
+        {"preds": IDS[0]},
+        {"preds": IDS[:, :0]},
+        {"preds": IDS.repeat(1, 33)},
+        {"preds": IDS.to_sparse()},
+        {"preds": IDS.tolist()},
+        {"target": IDS.to("meta")},
+        {"target": IDS[:, None][:, :0]},
+        {"target": IDS.repeat(1, 33)},
+        {"pred_mask": IDS[:, :3]},
+        {"target_mask": IDS.float()},
+        {"sample_mask": IDS},
+        {"sample_ids": IDS[:, 0]},
+        {"prompt_length": -1},
+        {"prompt_length": 4},
+        {"prompt_length": True},
+        {"prompt_length": IDS[:, 0]},
+        {"num_return_sequences": 2},
+        {"num_return_sequences": True},
+        {"reader": Reader({})},
+        {"reader": Reader({"pad_id": 0, "lowercase": True})},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_only_plain_short_batches_skip_the_reader(change):
+    def found(reader, preds, target, **options):
+        return short_ids(reader, preds, target, options, IDS.device)
+
+    usual = {"reader": Reader({"pad_id": 0}), "preds": IDS, "target": IDS}
+    assert found(**usual) is not None
+    assert found(**usual | change) is None

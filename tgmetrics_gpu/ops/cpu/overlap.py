@@ -1,0 +1,110 @@
+"""From match counts to the statistics of BLEU and ROUGE, and adding statistics up, on the CPU.
+
+PyTorch would do this in dozens of steps, and wake its own threads, which then spin on the cores that ours need.
+"""
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import AVG, BEST, BLEU, COUNTERS, FRACTION_BITS, LCS, LOW_BITS, POOLED, UNION
+from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline
+from tgmetrics_gpu.ops.overlap import Counts, Recipe
+
+
+@compiled
+def _bleu_loop(begin: int, end: int, lengths: ndarray, ref_lengths: ndarray, matches: ndarray, out: ndarray) -> None:
+    orders = matches.shape[2]
+    for row in range(begin, end):
+        length, nearest = lengths[row], 0
+        for slot in range(ref_lengths.shape[1]):
+            other = ref_lengths[row, slot]
+            if other and (not nearest or (abs(other - length), other) < (abs(nearest - length), nearest)):
+                nearest = other
+        length *= nearest > 0
+        out[row, 0], out[row, 1] = length, nearest
+        for n in range(orders):
+            out[row, 2 + n], out[row, 2 + orders + n] = matches[row, 0, n], max(length - n, 0)
+
+
+@inline
+def _f_measure(precision: float, recall: float, squared: float) -> float:
+    below = recall + squared * precision
+    return (1 + squared) * precision * recall / below if below else 0.0
+
+
+@inline
+def _quantize(value: float) -> float:
+    return np.rint(value * 2.0**FRACTION_BITS)
+
+
+@compiled
+def _rouge_loop(
+    begin: int, end: int, counts: tuple, orders: ndarray, first: int, mode: int, squared: float, out: ndarray
+) -> None:
+    lengths, ref_lengths, matches, lcs, union = counts
+    keys = len(orders)
+    for row in range(begin, end):
+        for key in range(keys):
+            order, present = orders[key], 0
+            in_pred = max(lengths[row] - max(order - 1, 0), 0)
+            a = b = c = 0.0  # Precision, recall and F, or what they will be made of.
+            for slot in range(ref_lengths.shape[1]):
+                if not ref_lengths[row, slot]:
+                    continue
+                present += 1
+                in_ref = max(ref_lengths[row, slot] - max(order - 1, 0), 0)
+                if order == LCS:
+                    hits = lcs[row, slot]
+                else:
+                    hits = union[row, slot] if order == UNION else matches[row, slot, order - first]
+                precision, recall = hits / max(in_pred, 1), hits / max(in_ref, 1)
+                f = _f_measure(precision, recall, squared)
+                if mode == BEST:
+                    a, b, c = (precision, recall, f) if f > c else (a, b, c)
+                elif mode == AVG:
+                    a, b, c = a + _quantize(precision), b + _quantize(recall), c + _quantize(f)
+                elif mode == POOLED:
+                    a, b, c = a + in_pred, b + in_ref, c + hits
+                else:
+                    a, b = max(a, precision), max(b, recall)
+            if mode == POOLED:
+                a, b = c / max(a, 1), c / max(b, 1)
+            if mode >= POOLED:
+                c = _f_measure(a, b, squared)
+            for part, real in enumerate((a, b, c)):
+                value = (int(real) + (present >> 1)) // max(present, 1) if mode == AVG else int(_quantize(real))
+                out[row, 3 * key + part] = value >> LOW_BITS
+                out[row, 3 * (keys + key) + part] = value & (2**LOW_BITS - 1)
+
+
+def finish_overlap(counts: Counts, recipe: Recipe) -> Tensor:
+    arrays = tuple(
+        np.empty((0,) * ndim, np.int64) if part is None else np.ascontiguousarray(part.numpy())
+        for part, ndim in zip(counts, (1, 2, 3, 2, 2), strict=True)
+    )
+    out = np.empty((len(arrays[0]), recipe.size), np.int64)
+    if recipe.mode == BLEU:
+        for_rows(_bleu_loop, len(out), out.size // 8, *arrays[:3], out)
+    else:
+        settings = np.array(recipe.orders, np.int64), recipe.first, recipe.mode, recipe.squared_beta
+        for_rows(_rouge_loop, len(out), arrays[1].size * len(recipe.orders), arrays, *settings, out)
+    return torch.from_numpy(out)
+
+
+@compiled
+def _add_up_loop(sums: ndarray, flags: ndarray, statistics: ndarray) -> None:
+    for row in range(len(flags)):
+        bits, note = flags[row] & (2**COUNTERS - 1), 0
+        while bits:
+            sums[note] += bits & 1
+            bits, note = bits >> 1, note + 1
+        for column in range(statistics.shape[1]):
+            sums[COUNTERS + column] += statistics[row, column]
+
+
+def add_up(sums: Tensor, flags: Tensor, statistics: Tensor) -> Tensor:
+    batch = np.zeros(len(sums), np.int64)
+    _add_up_loop(batch, np.ascontiguousarray(flags.numpy()), np.ascontiguousarray(statistics.numpy()))
+    return sums.add_(torch.from_numpy(batch))
