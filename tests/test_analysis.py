@@ -165,6 +165,15 @@ def test_the_command(command, tmp_path):
     assert float(row["kendall_low"]) == entry["kendall"]["low"]
 
 
+def test_the_command_loads_a_table(command, tmp_path):
+    (table := tg.NgramTable.fit(["Who is it?", "What is that?", "Rome"])).save(tmp_path / "table.npz")
+    options = "--metrics=cider", f"--set=CIDEr.table={tmp_path / 'table.npz'}", "--format=json"
+    _, entry = json.loads(command("a.jsonl", as_json(), *options)[1])
+    preds, refs, marks = zip(*ROWS[:4], strict=True)
+    scores = tg.functional.cider(preds, refs, table=table, reduction="none").numpy()
+    assert entry["pearson"]["value"] == pytest.approx(np.corrcoef(scores, np.mean(marks, 1))[0, 1])
+
+
 @pytest.mark.parametrize(
     "contents",
     [

@@ -15,6 +15,10 @@ class BackendWarning(UserWarning):
     """A fast path cannot be used, so a slower one does its work, with the same values."""
 
 
+class SweepWarning(UserWarning):
+    """A saved result could not be read or written, or systems could not be compared. The scores are right."""
+
+
 def warn(message: str, category: type[Warning] = ScoreWarning) -> None:
     """Warn at the line of the user's program that led here."""
     level = 1

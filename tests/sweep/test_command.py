@@ -11,7 +11,7 @@ import tgmetrics_gpu as tg
 from tests.helpers import corpus, data_file, need, python, python_without, succeeds
 from tests.sweep.samples import REF, REFERENCES, SYSTEMS, A, sacre_bleu, write
 from tgmetrics_gpu import sweep
-from tgmetrics_gpu.cli import score_arguments
+from tgmetrics_gpu.cli.arguments import METRICS
 from tgmetrics_gpu.functional.registry import TEXT_METRICS
 
 
@@ -117,6 +117,12 @@ def test_wrong_usage_is_refused_before_anything_is_scored(option, message, comma
     assert message in finished.err
 
 
+@pytest.mark.parametrize("device", ["abacus", "meta"])
+def test_a_wrong_device_is_refused_from_python_too(device, folder):
+    with pytest.raises(ValueError, match=f"`device='{device}'` cannot be used .* Try `device='cpu'`"):
+        sweep.score("a.txt", "ref.txt", device=device)
+
+
 def test_a_name_like_a_formula_stays_text_in_csv(command):
     names = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", "\t=1", " =1"]
     plain = 'x;=1,"y"\nz'
@@ -143,14 +149,14 @@ def test_help_is_complete_and_loads_nothing_heavy():
     )
     *text, modules = succeeds(python("-c", program, "score", "--help")).splitlines()
     assert not {"torch", "numpy"} & set(modules.split())
-    assert set(score_arguments.METRICS) == set(TEXT_METRICS)
+    assert set(METRICS) == set(TEXT_METRICS)
     options = "--ref --metrics --set --tokenize --lowercase --tokenizer --device --baseline --out --plot --format"
     assert set(options.split()) <= set(" ".join(text).split())
 
 
 def test_a_sweep_needs_no_optional_package_and_no_torchmetrics(folder):
     (folder / "site").mkdir(), write("ids.safetensors", ["?"])
-    without = ["torchmetrics", "numba", "triton", "tqdm", "matplotlib", "safetensors", "transformers", "nltk"]
+    without = ["torchmetrics", "numba", "triton", "matplotlib", "safetensors", "transformers", "nltk"]
     arguments = folder / "a.txt", folder / "ids.safetensors", "--ref", folder / "ref.txt", "--format=json"
     finished = python_without(without, folder / "site", "-m", "tgmetrics_gpu", "score", *arguments)
     text, ids = json.loads(finished.stdout)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import data_file, python, succeeds
 from tests.sweep.samples import SYSTEMS, A, write
-from tgmetrics_gpu.cli import UsageError
+from tgmetrics_gpu.cli.console import UsageError
 from tgmetrics_gpu.cli.score_launch import rank_device
 from tgmetrics_gpu.sweep import schedule
 

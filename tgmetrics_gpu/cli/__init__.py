@@ -2,16 +2,13 @@
 
 import argparse
 import importlib
-import sys
 from collections.abc import Sequence
 
 from tgmetrics_gpu._version import __version__
+from tgmetrics_gpu.cli.arguments import add_device
+from tgmetrics_gpu.cli.console import UsageError, say
 from tgmetrics_gpu.cli.correlate_arguments import add_correlate
 from tgmetrics_gpu.cli.score_arguments import add_score
-
-
-class UsageError(Exception):
-    """The command cannot be carried out as it was given."""
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
         ("selfcheck", "compare every kernel with its PyTorch twin on this machine"),
     ):
         command = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
-        command.add_argument("--device", help="such as cpu, cuda or cuda:1 (default: cuda if there is one)")
+        add_device(command.add_argument)
     return parser
 
 
@@ -38,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
     except UsageError as error:
-        print(f"tgmetrics {arguments.command}: {error}", file=sys.stderr)
+        say(arguments.command, error)
         return 2
     except KeyboardInterrupt:
         return 130

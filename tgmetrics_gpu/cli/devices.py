@@ -2,25 +2,23 @@
 
 import torch
 
-from tgmetrics_gpu.cli import UsageError
+from tgmetrics_gpu._devices import working_device
+from tgmetrics_gpu.cli.console import UsageError
 from tgmetrics_gpu.ops.backends import backend_name, load_backend
 
 
 def open_device(name: str | None) -> torch.device:
     """The device, with its index, once it is known to work with the chosen back end."""
-    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        probe = torch.zeros(1, device=name)
-        probe.item()
-    except Exception as error:  # Each kind of device has its own way of being absent.
-        reason = str(error).partition("\n")[0].partition(". ")[0]
-        raise UsageError(f"--device {name} cannot be used ({reason}). Try --device cpu.") from None
+        device = working_device(name, "--device {}")
+    except ValueError as error:
+        raise UsageError(str(error)) from None
     try:
         if (backend := backend_name(None)) != "auto":
-            load_backend(backend, probe.device)
+            load_backend(backend, device)
     except (ImportError, ValueError) as error:
         raise UsageError(f"{error} The back end was chosen by TGMETRICS_BACKEND.") from None
-    return probe.device
+    return device
 
 
 def describe(device: torch.device) -> str:

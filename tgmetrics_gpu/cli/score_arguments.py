@@ -1,11 +1,9 @@
 """The arguments of `tgmetrics score`. This imports no torch, so that `--help` answers at once."""
 
 import argparse
-import json
 from typing import Any
 
-PURPOSE = "score files of predictions against shared references"
-METRICS = ("bleu", "chrf", "rouge", "meteor", "cider", "nist", "q_score", "bert_score")
+from tgmetrics_gpu.cli.arguments import add_bootstrap, add_device, add_format, add_metrics, add_reading
 
 _DESCRIPTION = """\
 Score any number of systems or checkpoints against shared references.
@@ -24,30 +22,6 @@ exit status: 0 done; 1 some input could not be scored, or some output could not
 be written; 2 wrong usage."""
 
 
-def _value(text: str) -> Any:
-    """JSON, Python's three constants, a list with commas, or else the text. `none` is the name of a word rule."""
-    constants = {"True": True, "False": False, "None": None}
-    try:
-        return constants[text] if text in constants else json.loads(text)
-    except (ValueError, RecursionError):
-        pass
-    if "," not in text:
-        return text
-    return [_value(part.strip(" '\"")) for part in text.strip("[]()").split(",") if part.strip()]
-
-
-def setting(text: str) -> tuple[str, str, Any]:
-    name, equals, value = text.partition("=")
-    metric, _, option = name.partition(".")
-    if not (metric and option and equals):
-        raise argparse.ArgumentTypeError(f"must be METRIC.OPTION=VALUE, such as chrf.n_word_order=2, got {text!r}")
-    return metric, option, _value(value)
-
-
-def names(text: str) -> list[str]:
-    return [name.strip().lower() for name in text.split(",") if name.strip()]
-
-
 def _pad_id(text: str) -> int | None:
     try:
         return None if text.lower() == "none" else int(text)
@@ -59,7 +33,7 @@ def add_score(commands: Any) -> None:
     """`commands` is the result of `add_subparsers`."""
     parser = commands.add_parser(
         "score",
-        help=PURPOSE,
+        help="score files of predictions against shared references",
         description=_DESCRIPTION,
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -75,34 +49,14 @@ def add_score(commands: Any) -> None:
         metavar="FILE",
         help="references, a row for each prediction; repeat it for several (default: each record's own `references`)",
     )
-    add(
-        "--field",
-        metavar="NAME",
-        help="the JSON field or tensor with the predictions (default: `hypothesis` or the like)",
-    )
-    add("--ref-field", metavar="NAME", help="the one with the references (default: `references` or the like)")
-    add("--encoding", metavar="NAME", help="of text with no byte order mark, such as cp1252 (default: UTF-8, 16 or 32)")
+    add_reading(add)
     add("--tokenizer", metavar="NAME", help="the Hugging Face tokenizer of the ids, which are then scored as words")
     unset = argparse.SUPPRESS
     add("--pad-id", type=_pad_id, default=unset, metavar="ID", help="the padding of id tensors, or none")
     add("--eos-id", type=int, action="append", default=unset, metavar="ID", help="ends a row of ids; may be repeated")
 
     add = parser.add_argument_group("metrics").add_argument
-    add(
-        "--metrics",
-        type=names,
-        action="extend",
-        metavar="NAME,...",
-        help=f"any of {', '.join(METRICS)}; the first ranks the table (default: bleu)",
-    )
-    add(
-        "--set",
-        type=setting,
-        action="append",
-        default=[],
-        metavar="METRIC.OPTION=VALUE",
-        help="an option of one metric, such as chrf.n_word_order=2 or rouge.rouge_keys=rouge2,rougeL; may be repeated",
-    )
+    add_metrics(add, "; the first ranks the table (default: bleu)")
     add(
         "--tokenize",
         default=unset,
@@ -115,20 +69,16 @@ def add_score(commands: Any) -> None:
     add(
         "--baseline", metavar="SYSTEM", help="add 95%% intervals, and p-values against this system, by paired bootstrap"
     )
-    add("--resamples", type=int, default=1000, metavar="N", help="the size of the bootstrap (default: 1000)")
-    add("--seed", type=int, default=12345, metavar="N", help="fixes its draws (default: 12345)")
+    add_bootstrap(add, seed=12345)
 
     add = parser.add_argument_group("output").add_argument
-    add("--format", choices=("table", "json", "csv"), default="table", help="of standard output (default: table)")
+    add_format(add)
     add("--out", metavar="DIR", help="save each finished system here; a rerun scores only what is new or changed")
     add("--plot", metavar="FILE", help="draw scores and intervals (.png, .svg, .pdf), as curves if names carry steps")
     add("--quiet", action="store_true", help="show no progress; errors and warnings are still printed")
 
     add = parser.add_argument_group("resources").add_argument
-    add(
-        "--device",
-        help="such as cpu, cuda or cuda:1 (default: cuda if there is one; under torchrun, one for each rank)",
-    )
+    add_device(add, "; under torchrun, one for each rank")
     add(
         "--batch-size",
         type=int,

@@ -7,7 +7,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from tgmetrics_gpu.sweep.entry import Entry, main_keys, printable, ranked
+from tgmetrics_gpu._printing import printable
+from tgmetrics_gpu.sweep.entry import Entry, main_keys, ranked
 
 _SIGNIFICANT = 0.05
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")

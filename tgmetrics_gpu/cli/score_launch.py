@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 import torch.distributed as dist
 
-from tgmetrics_gpu.cli import UsageError
+from tgmetrics_gpu.cli.console import UsageError
 from tgmetrics_gpu.cli.devices import open_device
 
 # A rank waits this long for the others to finish a round. One that dies is noticed at once, by torchrun.

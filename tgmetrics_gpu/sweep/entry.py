@@ -1,7 +1,6 @@
 """What a sweep finds for one system."""
 
 import dataclasses
-import unicodedata
 from collections.abc import Iterable
 
 
@@ -36,9 +35,3 @@ def main_keys(entries: Iterable[Entry]) -> list[str]:
 def ranked(entries: Iterable[Entry], key: str) -> list[Entry]:
     """The scored entries, best first."""
     return sorted((entry for entry in entries if entry.scores), key=lambda entry: -entry.scores[key])
-
-
-def printable(text: str) -> str:
-    """The text with escapes for what would steer a terminal or break a line."""
-    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
-    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in hidden else char for char in text)

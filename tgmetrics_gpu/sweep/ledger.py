@@ -6,17 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tgmetrics_gpu._warnings import ScoreWarning, warn
+from tgmetrics_gpu._warnings import ScoreWarning, SweepWarning, warn
 from tgmetrics_gpu.sweep import bootstrap
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.intake import System
 from tgmetrics_gpu.sweep.measures import Measure
 from tgmetrics_gpu.sweep.sources import digest_of
 from tgmetrics_gpu.sweep.store import Store, Tally, UnreadableError
-
-
-class SweepWarning(UserWarning):
-    """A saved result could not be read or written, or systems could not be compared. The scores are right."""
 
 
 class Ledger:

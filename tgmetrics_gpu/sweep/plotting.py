@@ -8,9 +8,10 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from tgmetrics_gpu._printing import printable
 from tgmetrics_gpu.files import replacing
 from tgmetrics_gpu.files.errors import Path
-from tgmetrics_gpu.sweep.entry import Entry, main_keys, printable, ranked
+from tgmetrics_gpu.sweep.entry import Entry, main_keys, ranked
 from tgmetrics_gpu.sweep.steps import curves
 
 if TYPE_CHECKING:

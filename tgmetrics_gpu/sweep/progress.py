@@ -4,6 +4,8 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
+from tqdm import tqdm
+
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total} systems [{elapsed}<{remaining}]"
 # A log file gets a line now and then.
 _SECONDS_IN_A_LOG = 30.0
@@ -12,10 +14,6 @@ _SECONDS_IN_A_LOG = 30.0
 @contextlib.contextmanager
 def progress_bar(systems: int, shown: bool) -> Iterator[Callable[[float], None]]:
     """Gives a function that moves the bar on by a number of systems, which may be a fraction."""
-    try:
-        from tqdm import tqdm
-    except ImportError:
-        shown = False
     if not (shown and systems):
         yield lambda _: None
         return

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._devices import working_device
 from tgmetrics_gpu.files.errors import Path
 from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.sweep import schedule
@@ -95,7 +96,7 @@ def score(
     def make_plan() -> _Plan:
         _checks.known_options(options, InputOptions.__annotations__, score)
         _checks.integer("resamples", resamples, least=1, most=MAX_RESAMPLES)
-        home = _device(device)
+        home = working_device(device, "`device='{}'`")
         limits = CPU_LIMITS if home.type == "cpu" else GPU_LIMITS
         measures = make_measures(metrics, options)
         if any(measure.scorer.costly for measure in measures):
@@ -188,10 +189,3 @@ def _encoding(encoding: str | None) -> str | None:
     except (LookupError, TypeError, UnicodeError):
         raise ValueError(f"`encoding` must name one, such as 'cp1252', got {_checks.show(encoding)}.") from None
     return encoding
-
-
-def _device(device: str | torch.device | None) -> torch.device:
-    try:
-        return torch.empty(0, device=device or ("cuda" if torch.cuda.is_available() else "cpu")).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(f"`device` {device!r} cannot be used ({str(error).splitlines()[0]}). Try 'cpu'.") from None
