@@ -1,7 +1,6 @@
 """Per-sample scores of several metrics, as arrays."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,15 +8,15 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu._checks import show
-from tgmetrics_gpu._warnings import ScoreWarning
-from tgmetrics_gpu.functional.evaluate import evaluate
+from tgmetrics_gpu.functional.each_row import score_each_row
 from tgmetrics_gpu.functional.registry import TEXT_METRICS, make_scorer
 from tgmetrics_gpu.functional.scorer import Scorer
+from tgmetrics_gpu.inputs.notes import count_rows
 
 Metrics = Sequence[str] | Mapping[str, Any]
 
 
-def expand(name: str) -> tuple[str, dict[str, Any]]:
+def _expand(name: str) -> tuple[str, dict[str, Any]]:
     """A function's name and options from a short name, such as `bleu1`, `rougeL` or `q_bleu1`."""
     if not isinstance(name, str):
         raise TypeError(
@@ -37,23 +36,25 @@ def expand(name: str) -> tuple[str, dict[str, Any]]:
     return name, {}
 
 
-def _scorer(name: str, metric: Any) -> tuple[Scorer, str | None] | None:
-    if isinstance(metric, Mapping):
-        function, options = expand(name)
-        return make_scorer(function, **{**options, **metric}), None
-    return (metric.scorer, metric.output) if isinstance(getattr(metric, "scorer", None), Scorer) else None
-
-
-def _each_row(scorer: Scorer, output: str | None, preds: Any, target: Any) -> Any:
-    try:
-        return evaluate(scorer, preds, target, {}, "none", output)
-    except ScoreWarning as warning:
-        if " had no reference" not in str(warning):
-            raise
-        rows = str(warning).partition(" had")[0]
+def _by_scorer(scorer: Scorer, output: str | None, preds: Any, target: Any) -> Any:
+    result, scored = score_each_row(scorer, preds, target, output, torch.get_default_device())
+    if unscored := int((~scored).sum()):
         raise ValueError(
-            f"{rows} had no reference for {scorer.name}, and would count as 0. Leave such rows out."
-        ) from None
+            f"{count_rows(unscored)} had no reference for {scorer.name}, and would count as 0. Leave such rows out."
+        )
+    return result
+
+
+def _result(name: str, metric: Any, preds: Any, target: Any) -> Any:
+    """A value for each row, or a dict of such."""
+    if isinstance(metric, Mapping):
+        function, options = _expand(name)
+        return _by_scorer(make_scorer(function, **{**options, **metric}), None, preds, target)
+    if isinstance(getattr(metric, "scorer", None), Scorer):
+        return _by_scorer(metric.scorer, metric.output, preds, target)
+    if callable(metric):
+        return metric(preds, target)
+    raise TypeError(f"`metrics[{name!r}]` must be options, a metric or a function, got {show(metric)}.")
 
 
 def sample_scores(preds: Any, target: Any, metrics: Metrics) -> dict[str, np.ndarray]:
@@ -66,22 +67,11 @@ def sample_scores(preds: Any, target: Any, metrics: Metrics) -> dict[str, np.nda
             one of this library's metric objects, which is not updated, or to any `f(preds, target)` that gives
             a number for each row.
     """
-    metrics = (
-        metrics
-        if isinstance(metrics, Mapping)
-        else {name: {} for name in ([metrics] if isinstance(metrics, str) else metrics)}
-    )
+    if not isinstance(metrics, Mapping):
+        metrics = {name: {} for name in ([metrics] if isinstance(metrics, str) else metrics)}
     scores: dict[str, Any] = {}
     for name, metric in metrics.items():
-        if (known := _scorer(name, metric)) is not None:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Per-sample ", ScoreWarning)  # These rows are the whole corpus.
-                warnings.filterwarnings("error", ".* had no reference", ScoreWarning)
-                result = _each_row(*known, preds, target)
-        elif callable(metric):
-            result = metric(preds, target)
-        else:
-            raise TypeError(f"`metrics[{name!r}]` must be options, a metric or a function, got {show(metric)}.")
+        result = _result(name, metric, preds, target)
         if not isinstance(result, Mapping):
             scores[name] = result
             continue

@@ -55,6 +55,10 @@ _WARNINGS = {
 }
 
 
+def count_rows(count: int) -> str:
+    return f"{count:,} row{'' if count == 1 else 's'}"
+
+
 def report(counts: Sequence[int]) -> None:
     """Warn about what the counters show, or raise if there can be no score."""
     if 0 < counts[Note.IN_WORDS] < counts[Note.SCORED]:
@@ -64,4 +68,4 @@ def report(counts: Sequence[int]) -> None:
         )
     for note, message in _WARNINGS.items():
         if count := counts[note]:
-            warn(message.format(rows=f"{count:,} row{'s' if count > 1 else ''}"))
+            warn(message.format(rows=count_rows(count)))

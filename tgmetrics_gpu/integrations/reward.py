@@ -7,8 +7,7 @@ import torch
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.functional import evaluate
-from tgmetrics_gpu.inputs.notes import COUNTERS, Note, report
+from tgmetrics_gpu.functional.each_row import score_each_row
 
 if TYPE_CHECKING:
     from tgmetrics_gpu.metrics.base import ScoreMetric
@@ -117,17 +116,8 @@ class _Reward:
             "Give the metric one of them, or write numbers that are answers as strings."
         )
 
-    @torch.no_grad()
     def _score(self, preds: list[Any], target: list[list[Any]]) -> list[float | None]:
-        scorer = self.metric.scorer
-        measured = scorer.measure(preds, target, {}, self.metric.device)
-        sums, statistics = evaluate.sum_up(scorer, measured)
-        counts = sums.tolist()
-        scorer.check(counts[COUNTERS:])
-        counts[Note.NO_REFERENCE] = 0  # None tells TRL so.
-        report(counts[:COUNTERS])
-        scored = measured.flags & (1 << Note.SCORED)
-        values = scorer.result(scorer.formula(statistics, scored[:, None], per_sample=True).float(), self.metric.output)
+        values, scored = score_each_row(self.metric.scorer, preds, target, self.metric.output, self.metric.device)
         assert isinstance(values, torch.Tensor)
         return [value if has else None for value, has in zip(values.tolist(), scored.tolist(), strict=True)]
 
