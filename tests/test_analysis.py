@@ -115,6 +115,11 @@ def test_a_fit_finds_planted_weights_and_reports_on_unseen_rows():
     assert analysis.fit_q_score(*batch, ratings, base="bleu1").weights == fit.weights
 
 
+def test_a_fit_refuses_ids_that_have_no_class():
+    with pytest.raises(ValueError, match="2 rows had an id past the end of `token_classes`"):
+        analysis.fit_q_score([[0, 2], [1], [3]], [[0, 1]] * 3, [1, 2, 3], token_classes=[0, 1])
+
+
 def as_json():
     records = ({"hypothesis": pred, "references": [ref], "human": {"score": marks}} for pred, ref, marks in ROWS)
     return "".join(json.dumps(record) + "\n" for record in records)

@@ -1,6 +1,7 @@
 """How well metrics agree with human ratings."""
 
 import dataclasses
+import importlib
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -36,7 +37,7 @@ class Correlation:
 
 def scipy_module(name: str) -> Any:
     try:
-        return getattr(__import__("scipy", fromlist=[name]), name)
+        return importlib.import_module(f"scipy.{name}")
     except ImportError as error:
         raise ImportError("This needs SciPy: `pip install scipy` (the `analysis` extra).") from error
 
@@ -87,7 +88,8 @@ def _correlate_one(
     point = _coefficients(scores[None], ratings[None])
     spread = np.concatenate([point, *(_coefficients(scores[draw], ratings[draw]) for draw in draws)], 1)
     low, high = np.nanquantile(spread, [(1 - confidence) / 2, (1 + confidence) / 2], axis=1)
-    return Correlation(rows, *(Coefficient(*row) for row in np.stack([point[:, 0], low, high], 1).tolist()))  # type: ignore[arg-type]
+    pearson, spearman, kendall = (Coefficient(*row) for row in np.stack([point[:, 0], low, high], 1).tolist())
+    return Correlation(rows, pearson, spearman, kendall)
 
 
 def correlate(

@@ -1,7 +1,7 @@
 """Fitting the Q-score's weights to human ratings."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from tgmetrics_gpu.analysis.correlation import mean_ratings, scipy_module
 from tgmetrics_gpu.functional import answerability
 from tgmetrics_gpu.functional._q_score import QScorer
 from tgmetrics_gpu.functional.registry import make_scorer
-from tgmetrics_gpu.inputs import Note
+from tgmetrics_gpu.inputs import Note, word_classes
 
 _FEWEST_ROWS = 5
 
@@ -38,6 +38,30 @@ def _pearson(x: np.ndarray, y: np.ndarray) -> float:
     return float(np.corrcoef(x, y)[0, 1]) if np.ptp(x) > 1e-12 else 0.0
 
 
+def _split(means: np.ndarray, usable: np.ndarray, held_out: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to fit on, and those to test on."""
+    rows = np.random.default_rng(_checks.integer("seed", seed, least=0)).permutation(np.flatnonzero(usable))
+    test, train = np.split(rows, [round(len(rows) * _checks.real("held_out", held_out, positive=True, most=1))])
+    if min(len(test), len(train)) < _FEWEST_ROWS or not (np.ptp(means[test]) and np.ptp(means[train])):
+        raise ValueError(
+            f"The fit and its test each need at least {_FEWEST_ROWS} rated rows whose ratings differ, "
+            f"got {len(train)} and {len(test)}. Pass more rows, or another `held_out`."
+        )
+    return train, test
+
+
+def _maximise(objective: Callable[[np.ndarray], float], default: np.ndarray) -> np.ndarray:
+    """The best point: four weights that sum to 1, then delta."""
+    minimize = scipy_module("optimize").minimize
+    limits = {"bounds": [(0, 1)] * 5, "constraints": {"type": "eq", "fun": lambda point: point[:4].sum() - 1}}
+    # The objective is not convex, so the search starts from the default, and from each class in the lead.
+    starts = [default, *(np.r_[0.1 + 0.6 * lead, 0.5] for lead in np.eye(4))]
+    ends = [minimize(lambda point: -objective(point), start, method="SLSQP", **limits).x for start in starts]
+    best = max((point.clip(0, 1) for point in [default, *ends]), key=objective)
+    best[:4] /= best[:4].sum()
+    return best
+
+
 def fit_q_score(
     preds: Any, target: Any, ratings: Sequence[Any], *, held_out: float = 0.3, seed: int = 0, **options: Any
 ) -> QScoreFit:
@@ -49,34 +73,28 @@ def fit_q_score(
         seed: Of that split.
         **options: Those of `QScore`, such as `base` and `variant`.
     """
-    scorer, minimize = make_scorer("q_score", **options), scipy_module("optimize").minimize
+    scorer = make_scorer("q_score", **options)
     assert isinstance(scorer, QScorer)
     parts, means = scorer.parts(preds, target, {}, torch.get_default_device()), mean_ratings(ratings)
-    scorer.check([0] * 6 + [int(parts.unlisted.sum())])
+    word_classes.check_all_listed(int(parts.unlisted.sum()))
     if len(means) != len(parts.classes):
         raise ValueError(f"`ratings` must have an entry for each of {len(parts.classes)} rows, got {len(means)}.")
     usable = ~np.isnan(means) & (parts.base.flags.cpu().numpy() & (1 << Note.SCORED) != 0)
-    rows = np.random.default_rng(_checks.integer("seed", seed, least=0)).permutation(np.flatnonzero(usable))
-    test, train = np.split(rows, [round(len(rows) * _checks.real("held_out", held_out, positive=True, most=1))])
-    if min(len(test), len(train)) < _FEWEST_ROWS or not (np.ptp(means[test]) and np.ptp(means[train])):
-        raise ValueError(
-            f"The fit and its test each need at least {_FEWEST_ROWS} rated rows whose ratings differ, "
-            f"got {len(train)} and {len(test)}. Pass more rows, or another `held_out`."
-        )
+    train, test = _split(means, usable, held_out, seed)
     classes, base = parts.classes.cpu(), parts.base_scores.double().cpu().numpy()
 
     def agreement(point: Any, among: np.ndarray) -> float:
         mixed = answerability.mixed(classes, list(map(float, point[:4]))).numpy()
         return _pearson((point[4] * mixed + (1 - point[4]) * base)[among], means[among])
 
-    # The objective is not convex, so the search starts from the default, and from each class in the lead.
     default = np.array([*scorer.weights, scorer.delta])
-    limits = {"bounds": [(0, 1)] * 5, "constraints": {"type": "eq", "fun": lambda point: point[:4].sum() - 1}}
-    starts = [default, *(np.r_[0.1 + 0.6 * lead, 0.5] for lead in np.eye(4))]
-    ends = [minimize(lambda point: -agreement(point, train), start, method="SLSQP", **limits).x for start in starts]
-    best = max((point.clip(0, 1) for point in [default, *ends]), key=lambda point: agreement(point, train))
-    best[:4] /= best[:4].sum()
-    on_test = agreement(best, test), agreement(default, test), _pearson(base[test], means[test])
+    best = _maximise(lambda point: agreement(point, train), default)
     return QScoreFit(
-        tuple(best[:4].tolist()), float(best[4]), *on_test, agreement(best, train), tuple(sorted(test.tolist()))
+        weights=tuple(best[:4].tolist()),
+        delta=float(best[4]),
+        held_out=agreement(best, test),
+        held_out_default=agreement(default, test),
+        held_out_base=_pearson(base[test], means[test]),
+        fitted=agreement(best, train),
+        held_out_rows=tuple(sorted(test.tolist())),
     )

@@ -62,9 +62,8 @@ def classify(traits: Tensor, is_first: Tensor) -> Tensor:
     """A word takes the first class that fits: question word, entity (capitalised, and not first), function, content."""
     classes = torch.full_like(traits, CONTENT).masked_fill_(has(traits, Trait.STOP), FUNCTION)
     classes.masked_fill_(has(traits, Trait.CAPITALISED) & ~is_first, ENTITY)
-    return classes.masked_fill_(has(traits, Trait.QUESTION), QUESTION).masked_fill_(
-        has(traits, Trait.PUNCTUATION), DROPPED
-    )
+    classes.masked_fill_(has(traits, Trait.QUESTION), QUESTION)
+    return classes.masked_fill_(has(traits, Trait.PUNCTUATION), DROPPED)
 
 
 def _integers(values: list[int]) -> Tensor:
@@ -83,6 +82,13 @@ def class_number(value: Any, word: str) -> int:
     raise ValueError(
         f"`token_classes` must give one of {CLASSES}, its number, -1 or None, got {show(value)} for {word!r}."
     )
+
+
+def check_all_listed(unlisted_rows: int) -> None:
+    if unlisted_rows:
+        raise ValueError(
+            f"{unlisted_rows:,} rows had an id past the end of `token_classes`. It needs a class for every id."
+        )
 
 
 def _ask(tagger: Callable[[str], Any], words: list[str]) -> Tensor:
