@@ -12,7 +12,7 @@ from tgmetrics_gpu.functional.scorer import TextScorer
 from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule
 from tgmetrics_gpu.inputs.words import Words
 from tgmetrics_gpu.kernels.constants import CODE_POINT, MAX_ORDER
-from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.rows import Pairs, Rows, running_sums
 from tgmetrics_gpu.ops.spelling import locate
 from tgmetrics_gpu.ops.words import word_terms
 
@@ -42,15 +42,13 @@ def _shed_punctuation(words: Words) -> Rows:
     begin, end = begin + leading, end - trailing.long()
     position = torch.arange(len(code), device=code.device)
     origin = torch.zeros_like(position).scatter_(0, begin, begin).cummax(0).values
-    running = torch.nn.functional.pad(word_terms(code, position - origin).cumsum(0), (1, 0))
-    shed = torch.nn.functional.pad((leading | trailing).cumsum(0), (1, 0))
-    slot = position + shed[:-1] - shed[rows.starts.flatten()[row]]
+    running = running_sums(word_terms(code, position - origin))
+    shed = rows.marks(leading | trailing)
+    slot = position + shed.earlier_in_row(row)
     tokens = code.new_zeros(len(code) + 1)
     tokens.scatter_(0, torch.where(live, slot + leading, len(code)), running[end] - running[begin])
     tokens.scatter_(0, torch.where(leading | trailing, slot + trailing, len(code)), mark)
-    return Rows(
-        tokens[:-1], rows.starts, rows.lengths + shed[rows.starts + rows.lengths] - shed[rows.starts], 2 * rows.width
-    )
+    return Rows(tokens[:-1], rows.starts, rows.lengths + shed.per_row(), 2 * rows.width)
 
 
 class ChrfScorer(TextScorer):

@@ -26,8 +26,7 @@ def mixed(parts: Tensor, weights: Sequence[float]) -> Tensor:
 
 def count_in(rows: Rows, marks: Tensor) -> Tensor:
     """How many of each row's slots are marked."""
-    before = torch.nn.functional.pad(marks.cumsum(0), (1, 0))
-    return before[rows.starts + rows.lengths] - before[rows.starts]
+    return rows.marks(marks).per_row()
 
 
 def classes_of(words: Words, users: Lexicon | None) -> Tensor:
@@ -36,8 +35,8 @@ def classes_of(words: Words, users: Lexicon | None) -> Tensor:
     if not len(rows.tokens):
         return rows.tokens
     traits, (row, _, live) = wc.TRAITS.translate(split), locate(rows)
-    before = torch.nn.functional.pad((live & ~has(traits, Trait.PUNCTUATION)).cumsum(0), (1, 0))
-    classes = wc.classify(traits, before[:-1] == before[rows.starts.flatten()[row]])
+    real_words = rows.marks(live & ~has(traits, Trait.PUNCTUATION))
+    classes = wc.classify(traits, real_words.earlier_in_row(row) == 0)
     given = classes if users is None else users.translate(split)
     return torch.where(given == wc.BY_RULE, classes, given)
 

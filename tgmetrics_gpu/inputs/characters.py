@@ -6,17 +6,10 @@ import sys
 import numpy as np
 
 from tgmetrics_gpu.kernels.constants import CASE_IGNORABLE, CASED, WHITE_SPACE
+from tgmetrics_gpu.ops.words import to_code_points, to_string
 
 CODE_POINTS = sys.maxunicode + 1
 _SIGMA, _FINAL_SIGMA, _DOTTED_I = 0x3A3, 0x3C2, 0x130
-
-
-def to_string(code_points: np.ndarray) -> str:
-    return code_points.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
-
-
-def to_code_points(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").astype(np.int64)
 
 
 @functools.lru_cache(maxsize=32)

@@ -26,16 +26,14 @@ def without_separators(rows: Rows, separators: tuple[int, ...]) -> tuple[Rows, T
     if not (len(rows.tokens) and rows.lengths.numel()):
         return rows, rows.tokens
     row, _, live = locate(rows)
-    marks = live & is_among(rows.tokens, separators)
-    before = torch.nn.functional.pad(marks.cumsum(0), (1, 0))
-    position = torch.arange(len(marks), device=marks.device)
-    target = torch.where(live & ~marks, position - before[:-1] + before[rows.starts.flatten()[row]], len(marks))
+    is_separator = live & is_among(rows.tokens, separators)
+    marks, slots = rows.marks(is_separator), len(rows.tokens)
+    target = torch.arange(slots, device=row.device) - marks.earlier_in_row(row)
+    target = torch.where(live & ~is_separator, target, slots)
     tokens, sentences = (
-        part.new_zeros(len(marks) + 1).scatter_(0, target, part)[:-1] for part in (rows.tokens, before[1:])
+        part.new_zeros(slots + 1).scatter_(0, target, part)[:-1] for part in (rows.tokens, marks.before[1:])
     )
-    return rows._replace(
-        tokens=tokens, lengths=rows.lengths - before[rows.starts + rows.lengths] + before[rows.starts]
-    ), sentences
+    return rows._replace(tokens=tokens, lengths=rows.lengths - marks.per_row()), sentences
 
 
 def of_words(split: Split, by: str) -> Tensor:
@@ -47,9 +45,8 @@ def of_words(split: Split, by: str) -> Tensor:
     breaks = code == ord("\n")
     if by == "punctuation":
         stops, closers, wide = (is_among(code, tuple(map(ord, chars))) for chars in (_STOPS, _CLOSERS, _WIDE_STOPS))
-        breaks |= wide.roll(1) | (
-            (stops.roll(1) | (stops.roll(2) & closers.roll(1))) & (split.chars & WHITE_SPACE != 0)
-        )
+        after_stop = stops.roll(1) | (stops.roll(2) & closers.roll(1))
+        breaks |= wide.roll(1) | (after_stop & (split.chars & WHITE_SPACE != 0))
     _, column, live = locate(Rows(split.words, split.starts, split.lengths, 0))
     at_words = breaks.cumsum(0)[split.spans[:, 0] * live]
     return (live & (column > 0) & (at_words != at_words.roll(1))).cumsum(0)

@@ -11,6 +11,11 @@ from torch import Tensor
 PIECE_POSITIONS = 2**22
 
 
+def running_sums(values: Tensor) -> Tensor:
+    """With a 0 in front, so that `values[a:b]` add up to `sums[b] - sums[a]`."""
+    return torch.nn.functional.pad(values.cumsum(0), (1, 0))
+
+
 class Rows(NamedTuple):
     """Row `i` is `tokens[starts[i] : starts[i] + lengths[i]]`. What lies between rows is undefined.
 
@@ -60,6 +65,10 @@ class Rows(NamedTuple):
         """Where each of the rows' tokens stands. Reads the lengths back."""
         return self._replace(tokens=torch.arange(len(self.tokens), device=self.tokens.device)).compact().tokens
 
+    def marks(self, marked: Tensor) -> "Marks":
+        """Ready to count the slots that are true in `marked`, which is shaped like `tokens`."""
+        return Marks(self, running_sums(marked))
+
     def compact(self) -> "Rows":
         """The same rows, end to end. Reads the lengths back."""
         lengths = self.lengths.flatten()
@@ -70,6 +79,21 @@ class Rows(NamedTuple):
         index += torch.arange(total, device=index.device)
         width = int(bounds.max(initial=0))
         return Rows(self.tokens[index], starts.view_as(self.lengths), self.lengths, width, bounds)
+
+
+class Marks(NamedTuple):
+    """Some of the slots of `rows`, counted without reading anything back."""
+
+    rows: Rows
+    before: Tensor
+    """For each slot, and for the end: how many earlier slots of any row are marked."""
+
+    def per_row(self) -> Tensor:
+        return self.before[self.rows.starts + self.rows.lengths] - self.before[self.rows.starts]
+
+    def earlier_in_row(self, row: Tensor) -> Tensor:
+        """For each slot, how many of its own row's earlier slots are marked. `row` is each slot's flat row."""
+        return self.before[:-1] - self.before[self.rows.starts.flatten()[row]]
 
 
 class Pairs(NamedTuple):

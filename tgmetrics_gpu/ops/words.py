@@ -12,12 +12,21 @@ A word rule is data, so that each is written once for all back ends. It is appli
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.ngrams import mix
 from tgmetrics_gpu.ops.rows import Rows
+
+
+def to_string(code_points: np.ndarray) -> str:
+    return code_points.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
+
+
+def to_code_points(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").astype(np.int64)
 
 
 class Text(NamedTuple):
@@ -71,11 +80,9 @@ class Split(NamedTuple):
         assert self.spans is not None
         begins, ends = self.spans[slots].unbind(1)
         letters = Rows(self.chars, begins, ends - begins, 0).compact()
-        points = (letters.tokens & c.CODE_POINT).cpu().numpy()
-        line = points.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
-        return [
-            line[at : at + size] for at, size in zip(letters.starts.tolist(), letters.lengths.tolist(), strict=True)
-        ]
+        line = to_string((letters.tokens & c.CODE_POINT).cpu().numpy())
+        places = zip(letters.starts.tolist(), letters.lengths.tolist(), strict=True)
+        return [line[at : at + size] for at, size in places]
 
 
 def word_terms(code_points: Tensor, places: Tensor) -> Tensor:
