@@ -1,6 +1,7 @@
 """BERTScore (Zhang et al. 2020) with a Hugging Face encoder, equal to bert_score's published values."""
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from tgmetrics_gpu.functional.baselines import find_baseline
 from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import Measured, flags_of, only_scored
 from tgmetrics_gpu.inputs import InputOptions, Note, Options, Reader
-from tgmetrics_gpu.inputs.encoder import Encoder, digest_of
+from tgmetrics_gpu.inputs.encoder import Encoder
 from tgmetrics_gpu.inputs.encoder_defaults import MODELS
 from tgmetrics_gpu.inputs.reader import Sides, merge_notes
 from tgmetrics_gpu.ops.cosine import Embeddings
@@ -80,7 +81,7 @@ class BertScorer(GreedyScorer):
         if not isinstance(idf, bool | np.bool_):
             sides = self.reader.reference_sides(idf, None, _CPU, name="idf")
             weights = self._fit_idf(self._rows(sides, _CPU)[0].to(_CPU))
-            self._idf = digest_of(weights)
+            self._idf = hashlib.sha256(weights.numpy().round(6).tobytes()).hexdigest()[:8]
         self._weights = {_CPU: weights}
 
     def settings(self) -> dict[str, Any]:
@@ -135,7 +136,6 @@ class BertScorer(GreedyScorer):
         return ((frequency.double() + 1) / (count + 1)).log().abs().float()
 
     def _statistics(self, pairs: Pairs, weights: dict[torch.device, Tensor]) -> Tensor:
-        """Rows go in pieces of bounded size, with equal references together, so that each is embedded once."""
         device = self.encoder.device_for(pairs.device)
         if device not in weights:
             weights[device] = weights[_CPU].to(device)
@@ -146,14 +146,8 @@ class BertScorer(GreedyScorer):
         texts = Rows(tokens, starts, torch.cat([pairs.preds.lengths[:, None], pairs.refs.lengths], 1), 0)
         hashes, lengths = torch.stack([hash_rows(texts), texts.lengths]).cpu().numpy()
 
-        rows = np.flatnonzero((lengths[:, 0] > 0) & lengths[:, 1:].any(1))
-        shared = hashes[rows, 1:].sum(1)
-        order = np.lexsort((shared, lengths[rows, 1:].max(1, initial=0)))
-        rows, shared = rows[order], shared[order]
-        fresh = np.r_[True, shared[1:] != shared[:-1]][: len(rows)]
-        sizes = (lengths[rows, 0] + lengths[rows, 1:].sum(1) * fresh).cumsum()
-        pieces = np.split(rows, np.flatnonzero(np.diff(sizes // _TOKENS_AT_ONCE)) + 1) if len(rows) else []
-        with self._progress(int(sizes[-1]) if len(rows) else 0) as advance:
+        pieces, total = _plan_pieces(hashes, lengths)
+        with self._progress(total) as advance:
             for piece in pieces:
                 chosen = texts._replace(bounds=lengths).select(piece)
                 statistics = self._score_piece(chosen, hashes[piece], lengths[piece], weights[device], advance)
@@ -169,7 +163,7 @@ class BertScorer(GreedyScorer):
         vectors, ids, begins = self.encoder.embed(flat.select(np.flatnonzero(present)[first]), self.batch_size, advance)
         starts = np.zeros_like(lengths)
         starts[present] = begins[inverse]
-        framed = (lengths + self.encoder.max_length - self.encoder.room) * present
+        framed = (lengths + self.encoder.specials) * present
 
         sides, side_weights = [], []
         for columns in (0, slice(1, None)):
@@ -186,6 +180,22 @@ class BertScorer(GreedyScorer):
         with tqdm(total=tokens, desc="BERTScore", unit="token", disable=not (self.verbose and tokens)) as bar:
             yield bar.update
             bar.update(tokens - bar.n)  # Repeated texts were embedded once.
+
+
+def _plan_pieces(hashes: np.ndarray, lengths: np.ndarray) -> tuple[list[np.ndarray], int]:
+    """The rows that need scoring, in pieces of bounded size; and about how many tokens will be embedded.
+
+    Both arguments are `[B, 1 + R]`. Rows with equal references go together, so that those are embedded once.
+    """
+    rows = np.flatnonzero((lengths[:, 0] > 0) & lengths[:, 1:].any(1))
+    if not len(rows):
+        return [], 0
+    shared = hashes[rows, 1:].sum(1)
+    order = np.lexsort((shared, lengths[rows, 1:].max(1)))
+    rows, shared = rows[order], shared[order]
+    fresh = np.r_[True, shared[1:] != shared[:-1]]
+    sizes = (lengths[rows, 0] + lengths[rows, 1:].sum(1) * fresh).cumsum()
+    return np.split(rows, np.flatnonzero(np.diff(sizes // _TOKENS_AT_ONCE)) + 1), int(sizes[-1])
 
 
 def _with_encoders_ids(options: InputOptions, encoder: Encoder) -> InputOptions:

@@ -66,34 +66,27 @@ def plot_pair(scorer: BertScorer, prediction: str, reference: str, device: torch
             f"Each text must have from 1 to {most} tokens to be plotted, got {lengths[0]} and {lengths[1]}."
         )
     vectors, ids, starts = encoder.embed(rows, 2, lambda tokens: None)
-    spans = [
-        slice(start, start + length + encoder.max_length - encoder.room)
-        for start, length in zip(starts, lengths, strict=True)
-    ]
+    spans = [slice(start, start + length + encoder.specials) for start, length in zip(starts, lengths, strict=True)]
     down, across = (torch.nn.functional.normalize(vectors[span].float(), dim=1) for span in spans)
     cosines = (down @ across.T).cpu().numpy()
     labels = [[literal(encoder.tokenizer.decode([id]).strip()) for id in ids[span].tolist()] for span in spans]
-
-    if ax is None:
-        ax = pyplot().subplots(figsize=(3.2 + 0.36 * len(across), 2.4 + 0.36 * len(down)), layout="constrained")[1]
-    ax.figure.colorbar(ax.imshow(cosines, cmap="Blues"), ax=ax, label="cosine similarity", shrink=0.8)
     # Special tokens can be matched, but look for no match of their own.
-    own = [np.flatnonzero([id not in encoder.unweighted for id in ids[span].tolist()]) for span in spans]
-    marks = {"facecolors": "none", "linewidths": 1.6}
-    ax.scatter(
-        cosines.argmax(1)[own[0]],
-        own[0],
-        260,
-        marker="s",
-        edgecolors="#e66100",
-        label="best in its row (precision)",
-        **marks,
-    )
-    ax.scatter(
-        own[1], cosines.argmax(0)[own[1]], 40, "#ffd92f", edgecolors="black", label="best in its column (recall)"
-    )
-    ax.set_xticks(range(len(across)), labels[1], rotation=60, ha="right", rotation_mode="anchor")
-    ax.set_yticks(range(len(down)), labels[0])
+    seeking = [np.flatnonzero([id not in encoder.unweighted for id in ids[span].tolist()]) for span in spans]
+    return _draw_cosines(cosines, labels, seeking, ax)
+
+
+def _draw_cosines(cosines: np.ndarray, labels: list[list[str]], seeking: list[np.ndarray], ax: Any) -> Any:
+    """`labels` and `seeking` are the rows', then the columns'."""
+    (height, width), (rows, columns) = cosines.shape, seeking
+    if ax is None:
+        ax = pyplot().subplots(figsize=(3.2 + 0.36 * width, 2.4 + 0.36 * height), layout="constrained")[1]
+    ax.figure.colorbar(ax.imshow(cosines, cmap="Blues"), ax=ax, label="cosine similarity", shrink=0.8)
+    frame = {"marker": "s", "facecolors": "none", "edgecolors": "#e66100", "linewidths": 1.6}
+    dot = {"c": "#ffd92f", "edgecolors": "black"}
+    ax.scatter(cosines.argmax(1)[rows], rows, 260, label="best in its row (precision)", **frame)
+    ax.scatter(columns, cosines.argmax(0)[columns], 40, label="best in its column (recall)", **dot)
+    ax.set_xticks(range(width), labels[1], rotation=60, ha="right", rotation_mode="anchor")
+    ax.set_yticks(range(height), labels[0])
     ax.set(xlabel="reference", ylabel="prediction")
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, markerscale=0.7)
     return ax.figure, ax

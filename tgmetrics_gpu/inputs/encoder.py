@@ -1,6 +1,5 @@
 """BERTScore's encoder: from text to its ids, and from ids to embeddings."""
 
-import hashlib
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -25,6 +24,11 @@ def _check_dtype(dtype: Any) -> torch.dtype | None:
             f"`model_dtype` must be torch.float32, torch.float16 or torch.bfloat16, got {_checks.show(dtype)}."
         )
     return _DTYPES.get(dtype, dtype)
+
+
+def _stamp(folder: str) -> tuple[tuple[str, int], ...]:
+    """Changes when a checkpoint is saved over the folder's."""
+    return tuple(sorted((file.name, file.stat().st_mtime_ns) for file in os.scandir(folder)))
 
 
 class Encoder:
@@ -54,9 +58,7 @@ class Encoder:
         layers = defaults.LAYERS[self.name] if layers is None else layers
         self.layers = _checks.integer("num_layers", layers, least=0, most=config.num_hidden_layers)
         if model is None:
-            stamp = (
-                tuple(sorted((file.name, file.stat().st_mtime_ns) for file in os.scandir(source))) if local else None
-            )
+            stamp = _stamp(source) if local else None
             self._loaded = models.load_model(source, self.layers, self.dtype or torch.float32, stamp)
         self.tokenizer = models.load_tokenizer(source) if tokenizer is None else tokenizer
         self.vocabulary = config.vocab_size
@@ -87,10 +89,14 @@ class Encoder:
         positions = getattr(config, "max_position_embeddings", -1)
         offset = getattr(getattr(self._model()[0], "embeddings", None), "padding_idx", None)  # As in RoBERTa
         limit = positions - (0 if offset is None else offset + 1) if positions > 0 else 2**17
-        specials = len(self.prefix) + len(self.suffix)
         wanted = min(tokenizer.model_max_length, limit) if max_length is None else max_length
-        self.max_length = _checks.integer("max_length", wanted, least=specials + 1, most=limit)
-        self.room = self.max_length - specials
+        self.max_length = _checks.integer("max_length", wanted, least=self.specials + 1, most=limit)
+        self.room = self.max_length - self.specials
+
+    @property
+    def specials(self) -> int:
+        """How many special tokens stand around each text."""
+        return len(self.prefix) + len(self.suffix)
 
     def __deepcopy__(self, memo: dict) -> "Encoder":
         return self
@@ -137,7 +143,7 @@ class Encoder:
         for place, specials in ((column, self.prefix), (beyond, self.suffix)):
             for at, special in enumerate(specials):
                 ids = ids.masked_fill(place == at, special)
-        return ids, rows.lengths + len(self.prefix) + len(self.suffix)
+        return ids, rows.lengths + self.specials
 
     def embed(self, rows: Rows, batch_size: int, advance: Callable[[int], Any]) -> tuple[Tensor, Tensor, np.ndarray]:
         """Embed flat rows that have tokens. Returns vectors end to end, the id of each, and where each row begins."""
@@ -173,7 +179,3 @@ def _by_length(lengths: np.ndarray, batch_size: int, device: torch.device) -> It
         count = max(int((candidates > 0.9 * widest).sum()), min(-(-enough // widest), len(candidates)))
         yield order[:count]
         order = order[count:]
-
-
-def digest_of(weights: Tensor) -> str:
-    return hashlib.sha256(weights.cpu().numpy().round(6).tobytes()).hexdigest()[:8]

@@ -65,11 +65,8 @@ def encoder_of(model: Any) -> Any:
     if hasattr(model, "get_base_model"):
         model = model.get_base_model()  # type: ignore[operator]
     model = getattr(model, "base_model", model)
-    return (
-        model.encoder
-        if hasattr(model, "encoder") and (hasattr(model, "decoder") or hasattr(model.encoder, "block"))
-        else model
-    )
+    wraps_encoder = hasattr(model, "encoder") and (hasattr(model, "decoder") or hasattr(model.encoder, "block"))
+    return model.encoder if wraps_encoder else model
 
 
 def _shell(module: nn.Module) -> nn.Module:
