@@ -70,6 +70,36 @@ def test_records_under_another_extension(name, command):
     assert not command(write(name, ['{"a": 1}', *A[1:]]), "--ref=ref.txt", *QUIET).err
 
 
+def test_lines_with_columns(command):
+    write("x.txt", (f"{at}\t{text}" for at, text in enumerate(A)))
+    for arguments in (["x.txt", "--ref=ref.txt"], ["a.txt", "b.txt", "--ref=ref.txt", "--ref=x.txt"]):
+        assert command(*arguments).err.count("x.txt: the lines hold tabs") == 1
+    stray = write("stray.txt", ["a\tb", *(f"\t{text}\t" for text in A[1:])])
+    code = write_records("code.jsonl", (f"if x:\n\t{text}" for text in A))
+    assert not command(stray, code, "--ref=ref.txt", *QUIET).err
+
+
+@pytest.mark.parametrize("leftover", ["<pad>", "</s>", "<|im_end|>", "[SEP]", "\u2581", "@@"])
+def test_what_a_tokenizer_left_in_the_predictions(leftover, command):
+    texts = [f"{text}{leftover} ." for text in A]
+    for name in (write("x.txt", texts), write_records("x.jsonl", texts)):
+        finished = command(name, "--ref=ref.txt", *QUIET)
+        assert f"{name}: the predictions hold {leftover!r}" in finished.err
+        assert finished.entries[name]["scores"] == {"bleu": sacre_bleu(texts)}
+    assert not command("x.txt", "--ref", write("r.txt", (f"{leftover} {text}" for text in REF)), *QUIET).err
+
+
+@pytest.mark.parametrize("words", ["今天 天气 很 好 我们 去 公园 。", "今日 は 天気 が いい です ね 。"])
+def test_a_default_word_rule_on_text_without_spaces(words, command):
+    arguments = write("x.txt", ["a", "b"]), "--ref", write("r.txt", [words.replace(" ", ""), "OK"]), *QUIET
+    err = command(*arguments, "--metrics=bleu,chrf,cider").err
+    assert "r.txt: the text looks Chinese or Japanese, so bleu and cider would" in err
+    for option in ("--metrics=chrf", "--tokenize=zh", "--set=bleu.tokenize=13a"):
+        assert not command(*arguments, option).err
+    write("r.txt", [words, "OK"])
+    assert not command(*arguments).err
+
+
 def test_other_references_get_a_warning_without_a_baseline(command):
     rows = [{"hypothesis": text, "references": ref} for text, ref in zip(A, REF, strict=True)]
     names = write_records("cut.jsonl", rows[:9]), write_records("x.jsonl", rows), write_records("y.jsonl", rows)

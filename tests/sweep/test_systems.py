@@ -12,7 +12,7 @@ from tests.helpers import need, numbered, pad
 from tests.sweep.samples import REF, REFERENCES, SYSTEMS, A, sacre_bleu, sentences, spoiled, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
 from tgmetrics_gpu.inputs import texts
-from tgmetrics_gpu.sweep import run
+from tgmetrics_gpu.sweep import plan
 from tgmetrics_gpu.sweep.references import Limits
 
 REF2 = REFERENCES["ref2.txt"]
@@ -197,7 +197,7 @@ def test_references_are_prepared_once_and_predictions_once_for_all_metrics(folde
 
 
 def test_references_too_large_to_keep_are_streamed(folder, encoded, monkeypatch):
-    monkeypatch.setattr(run, "CPU_LIMITS", Limits(batch_rows=1000, batch_cost=2000, kept_cost=4000))
+    monkeypatch.setattr(plan, "CPU_LIMITS", Limits(batch_rows=1000, batch_cost=2000, kept_cost=4000))
     reference = sentences(100)
     systems = {write(f"big/{at}.txt", lines): lines for at in range(7) for lines in [spoiled(reference, 0.3, at)]}
     entries = sweep.score("big", write("large.txt", reference))

@@ -1,53 +1,127 @@
 """Signs that a file which can be scored is not read as it was meant."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from os.path import realpath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tgmetrics_gpu._checks import show
+from tgmetrics_gpu.sweep.fields import PREDICTION
 from tgmetrics_gpu.sweep.references import References
 from tgmetrics_gpu.sweep.sources import RecordSource, Source, Survey
 
+# A fault in how a file was written shows in most of its rows, so no more are searched.
+_FIRST_ROWS = 64
+
 _AS_TEXT = "the lines look like JSON, but are scored as plain text. If they are records, end the file's name in .jsonl."
+_COLUMNS = "the lines hold tabs, and all their columns are scored as one text. Save each text's column to its own file."
+# Special tokens, SentencePiece's mark for a space, and subword-nmt's for a word that goes on.
+_LEFTOVER = re.compile(r"<(?:pad|/?s|[be]os|end_of_turn|\|\w+\|)>|\[(?:PAD|CLS|SEP)\]|\u2581|@@(?= )")
+# Kana and Han, in a run that few words are as long as.
+_UNSPACED = re.compile(r"[\u3041-\u30ff\u4e00-\u9fff]{5,}")
 
 
-def find_doubts(source: Source, survey: Survey, references: References) -> Iterator[tuple[str, str]]:
-    """Each with the path of the file that it is about."""
+class Doubt(NamedTuple):
+    path: str
+    message: str
+
+
+class _Head(NamedTuple):
+    """The first rows of a file, each as a list of its texts."""
+
+    source: Source
+    rows: Sequence[Any]
+
+    @classmethod
+    def read(cls, source: Source, count: int) -> "_Head":
+        (rows,) = source.read([(0, count)])
+        return cls(source, [[row] for row in rows] if source.role == PREDICTION else rows)
+
+    def strings(self) -> list[str]:
+        return [text for row in self.rows for text in row if isinstance(text, str) and text.strip()]
+
+
+def find_doubts(source: Source, survey: Survey, references: References, need_spaces: Sequence[str]) -> Iterator[Doubt]:
+    """`need_spaces` names the metrics whose default word rule would not split Chinese or Japanese."""
+    count = min(_FIRST_ROWS, references.spans[0][1])
+    own, theirs = _Head.read(source, count), [_Head.read(file, count) for file, _ in references.files]
+
     for file, found in [(source, survey), *references.files]:
         if found.like_json:
-            yield file.path, _AS_TEXT
-
-    field = source.field
-    if isinstance(source, RecordSource):
-        field = source.chosen_field()
-        taken = {file.field for file, _ in references.files}
-        if rivals := ", ".join(show(name) for name in source.rivals() if name not in taken):
-            yield source.path, f"the field {show(field)} is scored, and not {rivals}. Name the right one with --field."
-
-    # A text file that is named as its own reference is a check, and no mistake.
-    is_check = type(source) is Source and any(
-        realpath(source.path) == realpath(file.path) for file, _ in references.files
-    )
-    if not is_check and _equals_references(source, references):
-        what, advice = ("the prediction", "file") if field is None else (f"the field {show(field)}", "--field")
-        yield source.path, f"{what} equals a reference on every row. Is this the right {advice}?"
-
+            yield Doubt(file.path, _AS_TEXT)
+    for head in [own, *theirs]:
+        if _has_columns(head):
+            yield Doubt(head.source.path, _COLUMNS)
+    for message in (*_of_fields(own, theirs, references), *_of_leftovers(own, theirs)):
+        yield Doubt(source.path, message)
+    if need_spaces and _is_unspaced(theirs[0]):
+        yield Doubt(
+            theirs[0].source.path,
+            f"the text looks Chinese or Japanese, so {' and '.join(need_spaces)} would take whole clauses for words. "
+            "Pass --tokenize zh for Chinese, or --tokenize char.",
+        )
     if (blank := references.rows - survey.filled) > 0:
         counted = "line counts as an empty prediction" if blank == 1 else "lines count as empty predictions"
-        yield source.path, f"{blank} blank last {counted}, to reach the number of references, {references.rows}."
+        yield Doubt(source.path, f"{blank} blank last {counted}, to reach the number of references, {references.rows}.")
+
+
+def _is_plain_text(source: Source) -> bool:
+    return type(source) is Source
+
+
+def _has_columns(head: _Head) -> bool:
+    lines = head.strings() if _is_plain_text(head.source) else []
+    return 2 * sum("\t" in line.strip() for line in lines) > len(lines)
+
+
+def _is_unspaced(head: _Head) -> bool:
+    text = "\n".join(head.strings())
+    return not text.isascii() and 3 * sum(map(len, _UNSPACED.findall(text))) > len(text)
+
+
+def _of_leftovers(own: _Head, theirs: Sequence[_Head]) -> Iterator[str]:
+    def found_in(*heads: _Head) -> set[str]:
+        return set(_LEFTOVER.findall("\n".join(text for head in heads for text in head.strings())))
+
+    if (found := found_in(own)) and (found := found - found_in(*theirs)):
+        yield (
+            f"the predictions hold {', '.join(map(show, sorted(found)))}, which is scored as text. "
+            "Decode with `skip_special_tokens=True`, and join subwords."
+        )
+
+
+def _of_fields(own: _Head, theirs: Sequence[_Head], references: References) -> Iterator[str]:
+    """Signs that something other than the predictions is scored."""
+    source, field = own.source, own.source.field
+    if isinstance(source, RecordSource):
+        field = source.chosen_field()
+        taken = {head.source.field for head in theirs}
+        if rivals := ", ".join(show(name) for name in source.rivals() if name not in taken):
+            yield f"the field {show(field)} is scored, and not {rivals}. Name the right one with --field."
+
+    # A text file that is named as its own reference is a check, and no mistake.
+    if _is_plain_text(source) and any(realpath(source.path) == realpath(head.source.path) for head in theirs):
+        return
+    # The first rows nearly always settle it.
+    firsts = zip(own.rows, *(head.rows for head in theirs), strict=True)
+    begins_alike = all(_is_among(row[0], itertools.chain(*others)) for row, *others in firsts)
+    if begins_alike and _equals_references(source, references):
+        what, advice = ("the prediction", "file") if field is None else (f"the field {show(field)}", "--field")
+        yield f"{what} equals a reference on every row. Is this the right {advice}?"
 
 
 def _equals_references(source: Source, references: References) -> bool:
-    # The first row nearly always settles it, so it is read alone.
-    for spans in ([(0, 1)], references.spans):
-        with contextlib.closing(source.read(spans)) as own, contextlib.closing(references.read(spans)) as theirs:
-            for preds, target in zip(own, theirs, strict=True):
-                if not all(_plain(pred) in map(_plain, row) for pred, row in zip(preds, target, strict=True)):
-                    return False
-    return True
+    spans = references.spans
+    with contextlib.closing(source.read(spans)) as own, contextlib.closing(references.read(spans)) as theirs:
+        return all(all(map(_is_among, preds, target)) for preds, target in zip(own, theirs, strict=True))
+
+
+def _is_among(prediction: Any, references: Iterable[Any]) -> bool:
+    return _plain(prediction) in map(_plain, references)
 
 
 def _plain(text: Any) -> str | list[int]:

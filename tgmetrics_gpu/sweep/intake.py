@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tgmetrics_gpu.files import FileError
-from tgmetrics_gpu.sweep.doubts import find_doubts
+from tgmetrics_gpu.sweep.doubts import Doubt, find_doubts
 from tgmetrics_gpu.sweep.fields import PREDICTION, REFERENCE
 from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.references import Limits, References
@@ -17,14 +17,15 @@ class Reading(NamedTuple):
     encoding: str | None
     limits: Limits
     knows_padding: bool
+    need_spaces: tuple[str, ...]
+    """The metrics whose word rule, which nobody chose, would not split Chinese or Japanese."""
 
 
 class System(NamedTuple):
     source: Source
     survey: Survey
     references: References
-    doubts: tuple[tuple[str, str], ...]
-    """Paths, each with a warning about it."""
+    doubts: tuple[Doubt, ...]
 
 
 def take_in(paths: Sequence[str], references: Sequence[str], reading: Reading, ranks: Ranks) -> list[System | str]:
@@ -42,7 +43,7 @@ def take_in(paths: Sequence[str], references: Sequence[str], reading: Reading, r
             against = shared or _own_references(source, reading)
             against.check_system(source, found)
             _check_padding([(source, found), *against.files], reading)
-            return System(source, found, against, tuple(find_doubts(source, found, against)))
+            return System(source, found, against, tuple(find_doubts(source, found, against, reading.need_spaces)))
         except FileError as error:
             return str(error)
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -96,7 +96,7 @@ class Ledger:
             self._notes.setdefault(str(note.message), {})[entry.system] = None
 
     def close(self) -> list[Entry]:
-        """Fill in the entries, and give each warning once for all the systems that it concerns."""
+        """Fill in the entries, and give the warnings."""
         values = {
             at: {key: column for name in self.measures for key, column in by_metric[name].items()}
             for at, by_metric in self._values.items()
@@ -115,12 +115,16 @@ class Ledger:
                     }
         if baseline is None:
             self._compare_references(list(values))
-        for at in values:
+        self._warn_once(values)
+        return self.entries
+
+    def _warn_once(self, scored: Iterable[int]) -> None:
+        """Give each warning once, for all the files that it concerns."""
+        for at in scored:
             for path, message in self.systems[at].doubts:
                 self._notes.setdefault(message, {})[path] = None
         for message, (first, *others) in self._notes.items():
             warn(f"{first}{f' and {len(others)} more' if others else ''}: {message}")
-        return self.entries
 
     def _compare_references(self, scored: list[int]) -> None:
         """Name each system whose references are not those that most have."""

@@ -46,6 +46,13 @@ class Measure:
         reader = getattr(self.scorer, "reader", None)
         return reader is None or reader.padding_stated
 
+    @property
+    def needs_spaces(self) -> bool:
+        """Whether its word rule is a default, and one that leaves Chinese and Japanese clauses whole."""
+        if not isinstance(self.scorer, TextScorer) or self.options.get("tokenize") is not None:
+            return False
+        return self.scorer.reader.rule.tokenize in ("13a", "ptb")
+
     def shapes(self, resamples: int) -> tuple[tuple[int], tuple[int, int]]:
         """Of a tally's two arrays."""
         return (COUNTERS + self.scorer.size,), (resamples, 1 + self.scorer.size)

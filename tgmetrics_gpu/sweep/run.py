@@ -2,9 +2,8 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -18,10 +17,10 @@ from tgmetrics_gpu.sweep.discovery import find_systems
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.intake import Reading, System, take_in
 from tgmetrics_gpu.sweep.ledger import Ledger
-from tgmetrics_gpu.sweep.measures import Measure, make_measures
+from tgmetrics_gpu.sweep.measures import make_measures
+from tgmetrics_gpu.sweep.plan import Plan, check_encoding, check_path, check_paths, choose_limits
 from tgmetrics_gpu.sweep.progress import progress_bar
 from tgmetrics_gpu.sweep.ranks import Ranks
-from tgmetrics_gpu.sweep.references import CPU_LIMITS, GPU_LIMITS
 from tgmetrics_gpu.sweep.store import Store
 from tgmetrics_gpu.sweep.worker import Job, Worker
 
@@ -29,24 +28,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 MAX_RESAMPLES = 100_000
-# Where a model runs, even one test set is worth sharing among ranks.
-_COSTLY_BATCH_ROWS = 256
-
-
-class _Plan(NamedTuple):
-    systems: list[str]
-    references: list[str]
-    baseline: str | None
-    measures: list[Measure]
-    reading: Reading
-    resamples: int
-    """0 if nothing needs them."""
-    seed: int
-    device: torch.device
-
-    def agreed(self) -> tuple:
-        """What must be the same on every rank."""
-        return *self[:3], [measure.scorer.digest() for measure in self.measures], *self[4:7]
 
 
 def score(
@@ -93,24 +74,25 @@ def score(
         An entry for each system, in order. One that cannot be scored has an `error`, and raises nothing.
     """
 
-    def make_plan() -> _Plan:
+    def make_plan() -> Plan:
         _checks.known_options(options, InputOptions.__annotations__, score)
         _checks.integer("resamples", resamples, least=1, most=MAX_RESAMPLES)
         home = working_device(device, "`device='{}'`")
-        limits = CPU_LIMITS if home.type == "cpu" else GPU_LIMITS
         measures = make_measures(metrics, options)
-        if any(measure.scorer.costly for measure in measures):
-            limits = limits._replace(batch_rows=_COSTLY_BATCH_ROWS)
-        if batch_size is not None:
-            limits = limits._replace(batch_rows=_checks.integer("batch_size", batch_size, least=1))
-        return _Plan(
-            _paths("systems", systems),
-            _paths("references", references),
-            None if baseline is None else _path("baseline", baseline),
+        reading = Reading(
+            field,
+            reference_field,
+            check_encoding(encoding),
+            choose_limits(home, measures, batch_size),
+            knows_padding=all(measure.knows_padding for measure in measures),
+            need_spaces=tuple(measure.name for measure in measures if measure.needs_spaces),
+        )
+        return Plan(
+            check_paths("systems", systems),
+            check_paths("references", references),
+            None if baseline is None else check_path("baseline", baseline),
             measures,
-            Reading(
-                field, reference_field, _encoding(encoding), limits, all(measure.knows_padding for measure in measures)
-            ),
+            reading,
             # Saved results always have resamples, so that a baseline can be chosen later.
             resamples if _checks.flag("intervals", intervals) or baseline is not None or out is not None else 0,
             _checks.integer("seed", seed, least=0),
@@ -119,9 +101,8 @@ def score(
 
     ranks = Ranks(distributed)
     plan = ranks.each(make_plan)
-    if others := [rank for rank, theirs in enumerate(ranks.gather(plan.agreed())) if theirs != plan.agreed()]:
-        raise ValueError(f"Rank {others[0]} has other files or settings than rank {ranks.rank}. Start all alike.")
-    store = ranks.each(lambda: Store(_path("out", out)) if out is not None and ranks.leads else None)
+    plan.check_agreed(ranks)
+    store = ranks.each(lambda: Store(check_path("out", out)) if out is not None and ranks.leads else None)
     # Triton launches its kernels on the current device.
     with torch.cuda.device(plan.device) if plan.device.type == "cuda" else contextlib.nullcontext():
         entries = _run(plan, store, ranks, progress)
@@ -131,7 +112,7 @@ def score(
     return entries
 
 
-def _run(plan: _Plan, store: Store | None, ranks: Ranks, progress: bool) -> list[Entry]:
+def _run(plan: Plan, store: Store | None, ranks: Ranks, progress: bool) -> list[Entry]:
     entries = ranks.first(lambda: find_systems(plan.systems, plan.baseline, plan.references))
     found = [at for at, entry in enumerate(entries) if entry.error is None]
     systems: dict[int, System] = {}
@@ -156,7 +137,7 @@ def _run(plan: _Plan, store: Store | None, ranks: Ranks, progress: bool) -> list
 
 
 def _score_together(
-    jobs: dict[int, Job], plan: _Plan, ledger: Ledger, ranks: Ranks, advance: Callable[[float], None]
+    jobs: dict[int, Job], plan: Plan, ledger: Ledger, ranks: Ranks, advance: Callable[[float], None]
 ) -> None:
     """Score the systems that have the same references."""
     references = ledger.systems[next(iter(jobs))].references
@@ -169,23 +150,3 @@ def _score_together(
 
     for group in schedule.rounds(list(jobs), ranks.world, worker.keeps_references):
         finish(group)
-
-
-def _path(name: str, value: object) -> str:
-    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
-        raise TypeError(f"`{name}` must be a path, got {_checks.show(value)}.")
-    return os.fsdecode(value)
-
-
-def _paths(name: str, value: object) -> list[str]:
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    return [_path(name, path) for path in (value if several else [value])]  # type: ignore[attr-defined]
-
-
-def _encoding(encoding: str | None) -> str | None:
-    try:
-        if encoding is not None:
-            "a".encode(encoding)
-    except (LookupError, TypeError, UnicodeError):
-        raise ValueError(f"`encoding` must name one, such as 'cp1252', got {_checks.show(encoding)}.") from None
-    return encoding

@@ -1,0 +1,64 @@
+"""A sweep's settings, once they are checked."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+
+from tgmetrics_gpu import _checks
+from tgmetrics_gpu.sweep.intake import Reading
+from tgmetrics_gpu.sweep.measures import Measure
+from tgmetrics_gpu.sweep.ranks import Ranks
+from tgmetrics_gpu.sweep.references import CPU_LIMITS, GPU_LIMITS, Limits
+
+# Where a model runs, even one test set is worth sharing among ranks.
+_COSTLY_BATCH_ROWS = 256
+
+
+class Plan(NamedTuple):
+    systems: list[str]
+    references: list[str]
+    baseline: str | None
+    measures: list[Measure]
+    reading: Reading
+    resamples: int
+    """0 if nothing needs them."""
+    seed: int
+    device: torch.device
+
+    def check_agreed(self, ranks: Ranks) -> None:
+        """All but the device must be the same on every rank."""
+        digests = [measure.scorer.digest() for measure in self.measures]
+        own = self.systems, self.references, self.baseline, digests, self.reading, self.resamples, self.seed
+        if others := [rank for rank, theirs in enumerate(ranks.gather(own)) if theirs != own]:
+            raise ValueError(f"Rank {others[0]} has other files or settings than rank {ranks.rank}. Start all alike.")
+
+
+def choose_limits(device: torch.device, measures: Sequence[Measure], batch_size: int | None) -> Limits:
+    limits = CPU_LIMITS if device.type == "cpu" else GPU_LIMITS
+    if batch_size is not None:
+        return limits._replace(batch_rows=_checks.integer("batch_size", batch_size, least=1))
+    if any(measure.scorer.costly for measure in measures):
+        return limits._replace(batch_rows=_COSTLY_BATCH_ROWS)
+    return limits
+
+
+def check_path(name: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise TypeError(f"`{name}` must be a path, got {_checks.show(value)}.")
+    return os.fsdecode(value)
+
+
+def check_paths(name: str, value: object) -> list[str]:
+    paths = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return [check_path(name, path) for path in paths]
+
+
+def check_encoding(encoding: str | None) -> str | None:
+    try:
+        if encoding is not None:
+            "a".encode(encoding)
+    except (LookupError, TypeError, UnicodeError):
+        raise ValueError(f"`encoding` must name one, such as 'cp1252', got {_checks.show(encoding)}.") from None
+    return encoding
