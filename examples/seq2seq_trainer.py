@@ -41,4 +41,4 @@ metrics = {
 TrainerMetrics(metrics).attach(trainer)
 
 trainer.train()
-scores = trainer.evaluate()
+scores = trainer.evaluate()  # With eval_bleu, eval_rougeL and eval_perplexity.

@@ -3,44 +3,117 @@
 import ast
 import doctest
 import importlib
+import itertools
 import json
-import pkgutil
 import re
 import runpy
+import shlex
+import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tgmetrics_gpu as tg
 from benchmarks import contest, report
-from tests.helpers import ROOT, python, succeeds
+from tests.frameworks.common import toy
+from tests.helpers import ROOT, pretrained_tokenizer, python, succeeds
+from tests.sweep.samples import REF, SYSTEMS, A, write, write_records
+from tgmetrics_gpu.cli import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda p: p.name)
+def blocks(page, language):
+    """A `python` block runs alone, a `py` block is part of an example, and an `sh` block holds commands."""
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+def shown_output(block):
+    """The comments that stand directly under a statement that prints."""
+    lines = block.splitlines()
+    for statement in ast.parse(block).body:
+        if "print(" in ast.unparse(statement):
+            below = itertools.takewhile(lambda line: line.startswith("# "), lines[statement.end_lineno :])
+            yield from (line[2:] for line in below)
+
+
+def commands(page):
+    """The arguments of each `score` and `correlate`, without the launcher before them or a redirection."""
+    script = "".join(blocks(page, "sh")).replace("\\\n", "")
+    return [shlex.split(line) for line in re.findall(r"tgmetrics(?:_gpu)? ((?:score|correlate) [^>\n]*)", script)]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_pages(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for block in re.findall(r"(?s)```python\n(.*?)```", page.read_text()):
+    for block in blocks(page, "python"):
         exec(block, {})
         printed = capsys.readouterr().out
-        for shown in re.findall(r"^print\(.*\n# (.*)", block, re.M):
+        for shown in shown_output(block):
             assert shown in printed
+            printed = printed.partition(shown)[2]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, lines in {**SYSTEMS, "runs/a.txt": A, "ref.txt": REF}.items():
+        write(name, lines)
+    Path("run").mkdir()
+    np.save("run/step-1.npy", pretrained_tokenizer("google-t5/t5-small")(A, padding=True).input_ids)
+    tg.NgramTable.fit(REF).save("train.npz")
+    rated = ({"hypothesis": A[at], "references": REF[at], "human": {"answerability": at}} for at in range(9))
+    write_records("rated.jsonl", rated)
+    for arguments in commands(page):
+        assert main([*arguments, "--resamples=20"]) == 0, arguments
+        assert re.search(r"0\.\d{3}", capsys.readouterr().out), arguments
+
+
+def test_excerpts_are_from_the_examples():
+    sources = [" ".join(example.read_text().split()) for example in EXAMPLES]
+    for page in PAGES:
+        for block in blocks(page, "py"):
+            assert any(" ".join(block.split()) in source for source in sources), (page.name, block)
+
+
+def test_every_example_is_tested_and_linked():
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
+    pages = "".join(page.read_text() for page in PAGES)
+    for example in EXAMPLES:
+        assert re.search(rf'(run_example\(|import_module\(|"examples" / )"{example.stem}\b', tests), example.name
+        assert f"examples/{example.name})" in pages
 
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), (page.name, link)
+        for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / link if link else page
+            assert target.exists(), (page.name, link)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+                assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings], page.name
 
 
 def test_docstrings():
     tried = 0
-    for package in ("analysis", "functional", "metrics"):
-        for module in pkgutil.iter_modules([str(ROOT / "tgmetrics_gpu" / package)], f"tgmetrics_gpu.{package}."):
-            outcome = doctest.testmod(importlib.import_module(module.name))
+    for path in (ROOT / "tgmetrics_gpu").rglob("*.py"):
+        if ">>> " in path.read_text():
+            outcome = doctest.testmod(importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)))
             assert not outcome.failed
             tried += outcome.attempted
     assert tried > 10
+
+
+def test_the_sliding_window_example_as_a_command(tmp_path, monkeypatch, capsys):
+    model, tokenizer, text = toy().decoder().eval(), toy().tokenizer, "The cat sees a dog."
+    model.save_pretrained(tmp_path), tokenizer.save_pretrained(tmp_path), (tmp_path / "text.txt").write_text(text)
+    ids = tokenizer(text, return_tensors="pt").input_ids
+    loss = model(ids, labels=ids).loss
+    monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "text.txt"), str(tmp_path)])
+    runpy.run_path(str(ROOT / "examples" / "perplexity_sliding_window.py"), run_name="__main__")
+    assert float(capsys.readouterr().out) == pytest.approx(loss.exp().item(), rel=1e-4)
 
 
 def test_ddp_validation_example():
