@@ -115,6 +115,11 @@ def test_a_fit_finds_planted_weights_and_reports_on_unseen_rows():
     assert analysis.fit_q_score(*batch, ratings, base="bleu1").weights == fit.weights
 
 
+def test_a_fit_refuses_ids_that_have_no_class():
+    with pytest.raises(ValueError, match="2 rows had an id past the end of `token_classes`"):
+        analysis.fit_q_score([[0, 2], [1], [3]], [[0, 1]] * 3, [1, 2, 3], token_classes=[0, 1])
+
+
 def as_json():
     records = ({"hypothesis": pred, "references": [ref], "human": {"score": marks}} for pred, ref, marks in ROWS)
     return "".join(json.dumps(record) + "\n" for record in records)
@@ -163,6 +168,15 @@ def test_the_command(command, tmp_path):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     (row,) = csv.DictReader(io.StringIO(command("a.jsonl", as_json(), "--format=csv")[1]))
     assert float(row["kendall_low"]) == entry["kendall"]["low"]
+
+
+def test_the_command_loads_a_table(command, tmp_path):
+    (table := tg.NgramTable.fit(["Who is it?", "What is that?", "Rome"])).save(tmp_path / "table.npz")
+    options = "--metrics=cider", f"--set=CIDEr.table={tmp_path / 'table.npz'}", "--format=json"
+    _, entry = json.loads(command("a.jsonl", as_json(), *options)[1])
+    preds, refs, marks = zip(*ROWS[:4], strict=True)
+    scores = tg.functional.cider(preds, refs, table=table, reduction="none").numpy()
+    assert entry["pearson"]["value"] == pytest.approx(np.corrcoef(scores, np.mean(marks, 1))[0, 1])
 
 
 @pytest.mark.parametrize(

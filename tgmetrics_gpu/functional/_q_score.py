@@ -149,7 +149,7 @@ class QScorer(Scorer):
                 self._tables[pairs.device] = self._tables[_CPU].to(pairs.device)
             table = self._tables[pairs.device]
             classes = [table[rows.tokens.clamp(0, len(table) - 1)] for rows in pairs]
-            past = [answerability.count_in(rows, (rows.tokens >= len(table)) | (rows.tokens < 0)) > 0 for rows in pairs]
+            past = [rows.marks((rows.tokens >= len(table)) | (rows.tokens < 0)).per_row() > 0 for rows in pairs]
             unlisted = past[0] | past[1].any(1)
         return answerability.paper_parts(pairs, classes[0], classes[1], self.backend), unlisted
 
@@ -172,10 +172,7 @@ class QScorer(Scorer):
         return base._replace(statistics=only_scored(statistics, base.flags))
 
     def check(self, sums: Sequence[int]) -> None:
-        if sums[6]:
-            raise ValueError(
-                f"{sums[6]:,} rows had an id past the end of `token_classes`. It needs a class for every id."
-            )
+        word_classes.check_all_listed(sums[6])
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
         return (fixed.join(sums[..., :6]) / rows.clamp(min=1)).masked_fill(sums[..., 6:] > 0, torch.nan)

@@ -24,20 +24,14 @@ def mixed(parts: Tensor, weights: Sequence[float]) -> Tensor:
     return fixed.ratio(2 * precision * recall, precision + recall).amax(1)
 
 
-def count_in(rows: Rows, marks: Tensor) -> Tensor:
-    """How many of each row's slots are marked."""
-    before = torch.nn.functional.pad(marks.cumsum(0), (1, 0))
-    return before[rows.starts + rows.lengths] - before[rows.starts]
-
-
 def classes_of(words: Words, users: Lexicon | None) -> Tensor:
     """The class of each slot's word."""
     rows, split = words
     if not len(rows.tokens):
         return rows.tokens
     traits, (row, _, live) = wc.TRAITS.translate(split), locate(rows)
-    before = torch.nn.functional.pad((live & ~has(traits, Trait.PUNCTUATION)).cumsum(0), (1, 0))
-    classes = wc.classify(traits, before[:-1] == before[rows.starts.flatten()[row]])
+    real_words = rows.marks(live & ~has(traits, Trait.PUNCTUATION))
+    classes = wc.classify(traits, real_words.earlier_in_row(row) == 0)
     given = classes if users is None else users.translate(split)
     return torch.where(given == wc.BY_RULE, classes, given)
 
@@ -52,7 +46,9 @@ def paper_parts(pairs: Pairs, pred_classes: Tensor, ref_classes: Tensor, backend
             pairs.preds.tokens.masked_fill(~in_pred, -1), pairs.refs.tokens.masked_fill(~in_ref, -2)
         )
         matches = ops.match_ngrams(only, 1, 1, True, backend)
-        totals = torch.broadcast_tensors(count_in(pairs.preds, in_pred)[:, None], count_in(pairs.refs, in_ref))
+        totals = torch.broadcast_tensors(
+            pairs.preds.marks(in_pred).per_row()[:, None], pairs.refs.marks(in_ref).per_row()
+        )
         by_class.append(torch.cat([matches, torch.stack(totals, 2)], 2))
     matches, totals_by_class = torch.stack(by_class, 3).split([1, 2], 2)
     parts = fixed.ratio(matches.expand_as(totals_by_class), totals_by_class)

@@ -4,18 +4,19 @@ import enum
 from collections.abc import Sequence
 
 from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.kernels import constants
 
 # Saved state has this many counters, in the order of `Note`. New notes take the unused ones.
-COUNTERS = 32
+COUNTERS = constants.COUNTERS
 
 
 class Note(enum.IntEnum):
     """A bit in a row's flags, and the counter of rows that have it."""
 
-    SCORED = 0
-    NO_REFERENCE = 1
-    PRED_CUT = 2
-    TARGET_CUT = 3
+    SCORED = constants.SCORED
+    NO_REFERENCE = constants.NO_REFERENCE
+    PRED_CUT = constants.PRED_CUT
+    TARGET_CUT = constants.TARGET_CUT
     BAD_PROMPT_LENGTH = 4
     CONFLICTING_ID = 5
     IN_WORDS = 6
@@ -55,6 +56,10 @@ _WARNINGS = {
 }
 
 
+def count_rows(count: int) -> str:
+    return f"{count:,} row{'' if count == 1 else 's'}"
+
+
 def report(counts: Sequence[int]) -> None:
     """Warn about what the counters show, or raise if there can be no score."""
     if 0 < counts[Note.IN_WORDS] < counts[Note.SCORED]:
@@ -64,4 +69,4 @@ def report(counts: Sequence[int]) -> None:
         )
     for note, message in _WARNINGS.items():
         if count := counts[note]:
-            warn(message.format(rows=f"{count:,} row{'s' if count > 1 else ''}"))
+            warn(message.format(rows=count_rows(count)))

@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.inputs.characters import to_code_points
 from tgmetrics_gpu.inputs.layout import check_width
 from tgmetrics_gpu.inputs.rules import RULES, rule_tables
 from tgmetrics_gpu.inputs.texts import Passage
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH
 from tgmetrics_gpu.ops.rows import Rows
-from tgmetrics_gpu.ops.words import Split, word_terms
+from tgmetrics_gpu.ops.words import Split, to_code_points, word_terms
 
 # What `keep_eos` puts at the end of a row of words. Like any other id, it is some word's with a chance of 2^-64.
 EOS_WORD = 1

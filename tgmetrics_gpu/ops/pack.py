@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import KEPT, LATE_TOKENS, UNKNOWN, UNKNOWN_TOKENS
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.rows import Rows, running_sums
 
 
 class RawRows(NamedTuple):
@@ -78,7 +78,7 @@ def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
 
     def tally(flags: Tensor) -> tuple[Tensor, Tensor]:
         """How many flags come earlier in the same row, and how many each row has."""
-        running = torch.nn.functional.pad(flags.cumsum(0), (1, 0))
+        running = running_sums(flags)
         return running[:-1] - running[start], running[offsets].diff()
 
     live = torch.ones_like(ids, dtype=torch.bool) if raw.mask is None else raw.mask.flatten().bool()

@@ -12,7 +12,7 @@ import torch
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops import cosine, ngrams, overlap, short, spelling, words
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
-from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.rows import Pairs, Rows, running_sums
 
 Cases = list[tuple[Any, ...]]
 
@@ -146,7 +146,7 @@ def measure_spelling(width: int) -> Cases:
 
 def spell(width: int) -> Cases:
     ((rows, table),) = measure_spelling(width)
-    offsets = torch.nn.functional.pad((spelling.measure_spelling(rows, table) + 1).cumsum(0), (1, 0))
+    offsets = running_sums(spelling.measure_spelling(rows, table) + 1)
     return [(rows, table, offsets, int(offsets[-1]))]
 
 
