@@ -1,5 +1,6 @@
 """BLEU (Papineni et al. 2002), as sacrebleu computes it."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -102,6 +103,14 @@ class BleuScorer(OverlapScorer):
             mean, any_match = mean * sum(self.weights) / used, any_match & (used > 0)
         brevity = (1 - nearest / length).clamp(max=0)
         return torch.where(any_match, (mean + brevity).exp(), 0)
+
+    def host_formula(self, sums: list[int], rows: int) -> list[float] | None:
+        """Only where every order has a match, as in any real corpus, so that there is nothing to smooth."""
+        (length, nearest), matches, ngrams = sums[:2], sums[2 : 2 + self.n_gram], sums[2 + self.n_gram :]
+        if self.smooth_method == "add-k" or not all(matches):
+            return None
+        mean = sum(w * math.log(hits / count) for w, hits, count in zip(self.weights, matches, ngrams, strict=True))
+        return [math.exp(mean + min(1 - nearest / length, 0))]
 
     def _weighted_sum(self, by_order: Tensor) -> Tensor:
         # Order by order: the sum's order is fixed, a weight of 0 hides a logarithm of 0, and nothing is uploaded.

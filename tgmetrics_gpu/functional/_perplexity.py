@@ -1,5 +1,6 @@
 """Perplexity: the exponential of the mean token loss."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -119,6 +120,10 @@ class PerplexityScorer(Scorer):
         tokens, infinite, not_numbers, outside = sums[..., 2:].split(1, -1)
         value = (fixed.join(sums[..., :2]) / tokens).exp().masked_fill(infinite > 0, torch.inf)
         return value.masked_fill(not_numbers + outside > 0, torch.nan)
+
+    def host_formula(self, sums: list[int], rows: int) -> list[float]:
+        mean = fixed.join_on_host(sums[:2])[0] / sums[2]
+        return [math.inf if sums[3] or mean > 100 else math.exp(mean)]  # float32 ends below e^89.
 
 
 def perplexity(

@@ -14,6 +14,7 @@ from tgmetrics_gpu.functional.overlap import OverlapScorer
 from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule, lexicon, sentences
 from tgmetrics_gpu.inputs.options import token_ids
 from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, LCS, MAX_ORDER, POOLED, UNION
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.overlap import Recipe
 from tgmetrics_gpu.ops.rows import Pairs
 
@@ -132,6 +133,9 @@ class RougeScorer(OverlapScorer):
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
         return super().formula(sums[..., : 2 * len(self.keys)], rows, per_sample)
+
+    def host_formula(self, sums: list[int], rows: int) -> list[float]:
+        return [total / rows for total in fixed.join_on_host(sums[: 2 * len(self.keys)])]
 
 
 def rouge(

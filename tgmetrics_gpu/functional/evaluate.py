@@ -57,21 +57,23 @@ def corpus_values(scorer: Scorer, sums: Tensor) -> Tensor:
     return scorer.formula(sums[COUNTERS:], sums[Note.SCORED, None], per_sample=False).float()
 
 
-def _report(scorer: Scorer, sums: Tensor) -> int:
-    """Returns the number of rows that were scored."""
+def _report(scorer: Scorer, sums: Tensor) -> list[int]:
     counts = sums.tolist()
     scorer.check(counts[COUNTERS:])
     report(counts[:COUNTERS])
-    return counts[Note.SCORED]
+    return counts
 
 
-def conclude(scorer: Scorer, sums: Tensor) -> Tensor:
+def conclude(scorer: Scorer, sums: Tensor, device: torch.device | str = "cpu") -> Tensor:
     """Report what the counters show, and apply the formula on the CPU, where every rank gets the same bits."""
     sums = sums.cpu()
-    if not _report(scorer, sums):
+    counts = _report(scorer, sums)
+    if not counts[Note.SCORED]:
         value = scorer.without_data
         warn(f"There is no data to score, so {scorer.name} is {value}. Was `update()` called, with rows that count?")
-    return corpus_values(scorer, sums)
+    elif (values := scorer.host_formula(counts[COUNTERS:], counts[Note.SCORED])) is not None:
+        return torch.tensor(values, dtype=torch.float32, device=device)
+    return corpus_values(scorer, sums).to(device)
 
 
 def check_output(scorer: Scorer, output: str | None) -> str | None:
@@ -89,7 +91,7 @@ def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: s
     sums, statistics = sum_up(scorer, measured)
     readable = not (sums.is_meta or capturing(sums.device))
     if not per_sample:
-        values = conclude(scorer, sums).to(sums.device) if readable else corpus_values(scorer, sums)
+        values = conclude(scorer, sums, sums.device) if readable else corpus_values(scorer, sums)
         return scorer.result(values, output)
 
     if readable:

@@ -85,6 +85,13 @@ class Scorer(abc.ABC):
         """
         return fixed.join(sums) / rows.clamp(min=1)
 
+    def host_formula(self, sums: list[int], rows: int) -> list[float] | None:
+        """The corpus `formula` in plain Python, for a metric so quick that tensor operations would be most of its time.
+
+        The sums have passed `check`, and `rows` is above 0.
+        """
+        return None
+
     def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
         """The statistics of `pairs`, given every sample's references. Only if `needs_corpus`."""
         raise NotImplementedError
@@ -97,7 +104,8 @@ class Scorer(abc.ABC):
             return values[..., 0]
         if output is not None:
             return values[..., self.keys.index(output)].contiguous()
-        return dict(zip(self.keys, values.movedim(-1, 0).contiguous(), strict=True))
+        by_key = values if values.ndim == 1 else values.movedim(-1, 0).contiguous()
+        return dict(zip(self.keys, by_key.unbind(), strict=True))
 
     def digest(self) -> str:
         """Names the settings, and neither the version nor the back end."""

@@ -13,7 +13,7 @@ from tgmetrics_gpu.inputs.layout import check_width
 from tgmetrics_gpu.inputs.rules import RULES, rule_tables
 from tgmetrics_gpu.inputs.texts import Passage
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.rows import Rows, running_sums
 from tgmetrics_gpu.ops.words import Split, to_code_points, word_terms
 
 # What `keep_eos` puts at the end of a row of words. Like any other id, it is some word's with a chance of 2^-64.
@@ -31,7 +31,7 @@ def _lay_out(words: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
     ends = sizes.cumsum()
     places = torch.from_numpy(np.arange(len(points)) - (ends - sizes).repeat(sizes))
     spans = torch.from_numpy(np.stack([ends - sizes, ends], 1))
-    return torch.nn.functional.pad(word_terms(points, places).cumsum(0), (1, 0))[spans].diff()[:, 0], points, spans
+    return running_sums(word_terms(points, places))[spans].diff()[:, 0], points, spans
 
 
 def word_ids(words: Sequence[str]) -> Tensor:

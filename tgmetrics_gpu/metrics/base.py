@@ -121,8 +121,8 @@ class ScoreMetric(Metric):
             if self.scorer.costly and state.records and self.scorer.needs_corpus and self.dist_sync_fn is None:
                 work = functools.partial(evaluate.settle_share, self.scorer, state.kept_rows().to(self._device))
                 sums = state.sums + sync.share_out(work, self.process_group, self._device)
-        values = evaluate.conclude(self.scorer, state.settled(self._device) if sums is None else sums)
-        return self.scorer.result(values.to(self._device), self.output)
+        sums = state.settled(self._device) if sums is None else sums
+        return self.scorer.result(evaluate.conclude(self.scorer, sums, self._device), self.output)
 
     def reset(self) -> None:
         self.unsync(self._is_synced)

@@ -38,3 +38,9 @@ def join(statistics: Tensor) -> Tensor:
     """The `[..., K]` real values that `[..., 2K]` statistics, or sums of them, stand for."""
     high, low = real(statistics).chunk(2, -1)
     return (high * 2.0**LOW_BITS + low) * 2.0**-FRACTION_BITS
+
+
+def join_on_host(statistics: list[int]) -> list[float]:
+    half = len(statistics) // 2
+    parts = zip(statistics[:half], statistics[half:], strict=True)
+    return [(high * 2.0**LOW_BITS + low) * 2.0**-FRACTION_BITS for high, low in parts]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import LAST_KEY, LIMB_BITS, MULTIPLIERS, SEED, SHIFTS
-from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.rows import Pairs, Rows, running_sums
 
 
 class NgramCounts(NamedTuple):
@@ -176,5 +176,5 @@ def hash_rows(rows: Rows) -> Tensor:
     rows = rows.compact()
     starts, lengths = rows.starts.flatten(), rows.lengths.flatten()
     position = torch.arange(len(rows.tokens), device=starts.device) - starts.repeat_interleave(lengths)
-    running = torch.nn.functional.pad(mix(rows.tokens + mix(position + 1)).cumsum(0), (1, 0))
+    running = running_sums(mix(rows.tokens + mix(position + 1)))
     return mix(running[starts + lengths] - running[starts]).view_as(rows.lengths)

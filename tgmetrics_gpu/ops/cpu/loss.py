@@ -50,12 +50,12 @@ def _extremes(row: ndarray) -> tuple[int, int]:
 @_vectorised(fastmath={"contract"})
 def _exp(x: float) -> float:
     """For x up to 0. It never falls below 2^-100, which no sum that holds a 1 can tell from 0."""
-    x = x * _LOG2_E
+    x = x * _LOG2_E  # type: ignore[assignment]
     x = x if x > float32(-100) else float32(-100)  # type: ignore[assignment]
     whole = np.rint(x)
     r = x - whole
     power = float32(1) + r * (_C1 + r * (_C2 + r * (_C3 + r * (_C4 + r * (_C5 + r * (_C6 + r * _C7))))))
-    return power * int32((int32(whole) + 127) << 23).view(float32)  # type: ignore[return-value]
+    return power * int32((int32(whole) + 127) << 23).view(float32)
 
 
 @_vectorised(fastmath={"reassoc"})
