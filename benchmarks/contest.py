@@ -28,9 +28,11 @@ class Contest:
     tolerance: float = 1e-6
     other_values: tuple[str, ...] = ()
     """Tools that are known to compute something else, and are timed all the same."""
+    steps: int = 1
+    """How often a call repeats the work. Times are divided by this."""
 
 
-def _timed(call: Callable[[], float], device: torch.device) -> tuple[float, float]:
+def timed(call: Callable[[], float], device: torch.device) -> tuple[float, float]:
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     wait()
     start = time.perf_counter()
@@ -58,7 +60,7 @@ def _with_peaks(call: Callable[[], float], device: torch.device) -> tuple[float,
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         allocated = torch.cuda.memory_allocated()
-    seconds, value = _timed(call, device)
+    seconds, value = timed(call, device)
     if before is not None:
         peaks["host_peak_bytes"] = max(_resident("VmHWM") - before, 0)
     if device.type == "cuda":
@@ -93,9 +95,9 @@ def run(contest: Contest, device: torch.device, seconds: float) -> dict[str, Any
         for tool in repeated:
             times = samples[tool]
             while len(times) < turn or (sum(times) < seconds * turn / 3 and len(times) < _MOST_CALLS * turn / 3):
-                times.append(_timed(calls[tool], device)[0])
+                times.append(timed(calls[tool], device)[0])
 
     for tool, times in samples.items():
-        quantiles = np.quantile(times, [0.1, 0.5, 0.9]).tolist()
+        quantiles = (np.quantile(times, [0.1, 0.5, 0.9]) / contest.steps).tolist()
         tools[tool] |= {"calls": len(times), "seconds": dict(zip(("p10", "p50", "p90"), quantiles, strict=True))}
     return {"work": contest.work, "size": contest.size, "tools": tools, "skipped": skipped}

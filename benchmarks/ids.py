@@ -14,7 +14,8 @@ from benchmarks.contest import OURS, Contest
 
 Call = Callable[[], float]
 SIZES = ((4096, 32), (512, 256), (128, 1024))
-_PAD, _EOS = 0, 1
+_GPU_SIZE = (256, 1024)
+PAD, EOS = 0, 1
 _ROUGE_KEYS = ("rouge1", "rouge2", "rougeL")
 
 
@@ -32,16 +33,17 @@ def make_rows(batch: int, width: int, vocabulary: int = 32_000) -> tuple[list[np
 
 
 def padded(rows: list[np.ndarray], width: int, device: torch.device) -> Tensor:
-    ids = np.full((len(rows), width), _PAD)
+    ids = np.full((len(rows), width), PAD)
     for line, row in zip(ids, rows, strict=True):
-        line[: len(row) + 1] = [*row, _EOS]
+        line[: len(row) + 1] = [*row, EOS]
     return torch.from_numpy(ids).to(device)
 
 
-def ours(metric: Any, *batch: Any) -> Call:
+def ours(metric: Any, *batch: Any, steps: int = 1) -> Call:
     def call() -> float:
         metric.reset()
-        metric.update(*batch)
+        for _ in range(steps):
+            metric.update(*batch)
         result = metric.compute()
         if isinstance(result, dict):
             return fmean(float(value) for key, value in result.items() if key.endswith(("_fmeasure", "_f1")))
@@ -77,7 +79,7 @@ def torchmetrics_rouge(preds: list[str], refs: list[list[str]]) -> Call:
 
 
 def _mean_f(scores: list[dict[str, Any]]) -> float:
-    return fmean(score[key].fmeasure for score in scores for key in _ROUGE_KEYS)
+    return fmean(each.fmeasure for score in scores for each in score.values())
 
 
 def rouge_score_rouge(preds: list[str], refs: list[list[str]]) -> Call:
@@ -87,10 +89,10 @@ def rouge_score_rouge(preds: list[str], refs: list[list[str]]) -> Call:
     return lambda: _mean_f([scorer.score_multi(row, pred) for pred, row in zip(preds, refs, strict=True)])
 
 
-def rouge_score_rs_rouge(preds: list[str], refs: list[list[str]]) -> Call:
+def rouge_score_rs_rouge(preds: list[str], refs: list[list[str]], keys: tuple[str, ...] = _ROUGE_KEYS) -> Call:
     from rouge_score_rs import RougeScorer
 
-    scorer, only = RougeScorer(list(_ROUGE_KEYS)), [ref for (ref,) in refs]
+    scorer, only = RougeScorer(list(keys)), [ref for (ref,) in refs]
     return lambda: _mean_f(scorer.score_batch(only, preds))
 
 
@@ -114,19 +116,26 @@ _FIELDS: list[tuple[str, Callable, dict[str, Callable], float]] = [
         {"rouge-score-rs": rouge_score_rs_rouge, "rouge_score": rouge_score_rouge, "torchmetrics": torchmetrics_rouge},
         1e-6,
     ),
+    (
+        "ROUGE-L on ids",
+        partial(tg.ROUGEScore, rouge_keys="rougeL"),
+        {"rouge-score-rs": partial(rouge_score_rs_rouge, keys=("rougeL",))},
+        1e-6,
+    ),
     ("CIDEr-D on ids", tg.CIDErScore, {"pycocoevalcap": pycocoevalcap_cider}, 1e-5),
 ]
 
 
 def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
     for work, metric, peers, tolerance in _FIELDS:
-        for batch, width in ((16, 24),) if quick else SIZES:
+        sizes = [*(() if work.startswith("ROUGE-L") else SIZES), *[_GPU_SIZE] * (device.type == "cuda")]
+        for batch, width in [(16, 24)] if quick else sizes:
             rows = make_rows(batch, width)
             tensors = [padded(side, width, device) for side in rows]
             preds, refs = ([" ".join(map(str, row)) for row in side] for side in rows)
             entries = {
-                OURS: partial(ours, metric(pad_id=_PAD, eos_id=_EOS), *tensors),
-                f"{OURS} (torch)": partial(ours, metric(pad_id=_PAD, eos_id=_EOS, backend="torch"), *tensors),
+                OURS: partial(ours, metric(pad_id=PAD, eos_id=EOS), *tensors),
+                f"{OURS} (torch)": partial(ours, metric(pad_id=PAD, eos_id=EOS, backend="torch"), *tensors),
                 **{name: partial(peer, preds, [[ref] for ref in refs]) for name, peer in peers.items()},
             }
             yield Contest(work, f"{batch}x{width}", dict(entries), tolerance)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks import targets
 from benchmarks.contest import OURS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -58,33 +59,73 @@ def details(run: dict[str, Any]) -> list[str]:
     ]
 
 
+def _against_targets(run: dict[str, Any], weakest_only: bool) -> list[str]:
+    pairs = list(targets.measured(run))
+    if weakest_only:
+        ranked = sorted(pairs, key=lambda pair: pair[0].figure(pair[1]) * (1 if pair[0].unit == "ms" else -1))
+        weakest = dict(ranked)
+        pairs = [(target, result) for target, result in pairs if result is weakest[target]]
+    lines = _head(
+        "work", "size", "ours, ms", "beside", "its time over ours", *() if weakest_only else ("target", "met")
+    )
+    for target, result in pairs:
+        ours = _median(result, OURS)
+        cells = [target.work, result["size"], _figure(ours * 1000), target.peer]
+        cells.append(f"{_median(result, target.peer) / ours:.1f}x")
+        if not weakest_only:
+            goal = {"x": "{:g}x", "ms": "under {:g} ms", "%": "{:g}% of its bandwidth"}[target.unit].format(target.goal)
+            share = f": {target.figure(result):.0f}%" if target.unit == "%" else ""
+            cells += [goal, ("yes" if target.is_met(result) else "**no**") + share]
+        lines.append(_row(*cells))
+    return lines
+
+
+def against_targets(run: dict[str, Any]) -> list[str]:
+    return [f"### {_hardware(run['machine'])}", "", *_against_targets(run, False)]
+
+
 def headline(run: dict[str, Any]) -> list[str]:
-    """For each kind of work, the size at which our lead over the fastest peer is least."""
-    least: dict[str, tuple[float, str, dict[str, Any]]] = {}
-    for result in run["results"]:
-        for tool in result["tools"]:
-            lead = _median(result, tool) / _median(result, OURS)
-            if not tool.startswith(OURS) and lead < least.get(result["work"], (float("inf"),))[0]:
-                least[result["work"]] = lead, tool, result
-    return [
-        f"{_hardware(run['machine'])}. Each row shows the size at which the lead is least.",
-        "",
-        *_head("work", "size", "ours, ms", "fastest peer", "lead"),
-        *(
-            _row(work, result["size"], _figure(_median(result, OURS) * 1000), tool, f"{lead:.1f}x")
-            for work, (lead, tool, result) in least.items()
-        ),
-    ]
+    """For each target, the size at which we do worst."""
+    return [_hardware(run["machine"]) + ":", "", *_against_targets(run, True)]
+
+
+def tables(each: list[list[dict[str, Any]]]) -> list[str]:
+    """Tables whose rows are dicts."""
+    lines: list[str] = []
+    for rows in filter(None, each):
+        cells = ([_figure(cell) if isinstance(cell, float) else cell for cell in row.values()] for row in rows)
+        lines += ["", *_head(*rows[0]), *(_row(*row) for row in cells)]
+    return lines[1:]
+
+
+def costs(run: dict[str, Any]) -> list[str]:
+    return [f"### {_hardware(run['machine'])}", "", *tables(run["tables"])]
+
+
+def counts(run: dict[str, Any]) -> list[str]:
+    order = " / ".join(run["targets"])
+    return [f"Triton {run['triton']}. Resources are for {order}.", "", *tables(run["tables"])]
+
+
+# A page has `<!-- name -->`, and after it `<!-- end -->`, where the table of these results belongs.
+_SECTIONS = {
+    "headline": (headline, "*.json"),
+    "targets": (against_targets, "*.json"),
+    "benchmarks": (details, "*.json"),
+    "costs": (costs, "costs/*.json"),
+    "counts": (counts, "counts/*.json"),
+}
+
+
+def _section(found: re.Match) -> str:
+    table, files = _SECTIONS[found[1]]
+    body = "\n\n".join("\n".join(table(json.loads(path.read_text()))) for path in sorted(RESULTS.glob(files)))
+    return f"<!-- {found[1]} -->\n{body}\n<!-- end -->"
 
 
 def updated_pages() -> dict[Path, str]:
-    runs = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))]
-    pages = {}
-    for name, table in (("README.md", headline), ("docs/benchmarks.md", details)):
-        body = "\n\n".join("\n".join(table(run)) for run in runs)
-        before, _, after = re.split(r"(?s)(?<=<!-- benchmarks -->\n)(.*)(?=<!-- end -->)", (ROOT / name).read_text())
-        pages[ROOT / name] = f"{before}{body}\n{after}"
-    return pages
+    pattern = re.compile(f"<!-- ({'|'.join(_SECTIONS)}) -->\n.*?<!-- end -->", re.DOTALL)
+    return {path: pattern.sub(_section, path.read_text()) for path in (ROOT / "README.md", ROOT / "docs/benchmarks.md")}
 
 
 if __name__ == "__main__":

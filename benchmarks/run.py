@@ -17,7 +17,7 @@ import tgmetrics_gpu as tg
 from benchmarks import contest, report
 from tgmetrics_gpu.ops.backends import backend_in_use
 
-SUITES = ("ids", "words", "overlap", "models", "sweep")
+SUITES = ("ids", "steps", "words", "overlap", "models", "sweep")
 _PACKAGES = "torch triton numba numpy torchmetrics sacrebleu bleuscore rouge-score rouge-score-rs pycocoevalcap"
 _PACKAGES += " transformers tokenizers nltk bert-score"
 

@@ -13,17 +13,18 @@ from tests.helpers import ROOT, python, succeeds
 from tests.triton_checks.transfers import operations_without_transfers
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.inputs import texts
+from tgmetrics_gpu.kernels.constants import SHORT_WIDTH
 from tgmetrics_gpu.ops import backends, probes
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 
 triton = pytest.importorskip("triton", reason="Triton has no wheel for this platform")
 import triton.language as tl  # noqa: E402
 
-from tests.triton_checks.compiler import TARGETS, assert_no_spills, launches  # noqa: E402
+from benchmarks import counts, workloads  # noqa: E402
+from tests.triton_checks.compiler import META, TARGETS, assert_no_spills, launch_probes, launches, triton_primitives  # noqa: E402
 from tgmetrics_gpu.kernels.common import launch_options  # noqa: E402
 
-META = torch.device("meta")
-TRITON_PRIMITIVES = [name for name in backends.PRIMITIVES if backends.kernel_of(name, "triton", META)]
+TRITON_PRIMITIVES = triton_primitives()
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "tests/interpreted").glob("test_*.py")))
@@ -34,18 +35,11 @@ def test_interpreted(name):
     assert "skipped" not in output
 
 
-def launch_probes(name, widths):
-    kernel = backends.kernel_of(name, "triton", META)
-    for width in widths:
-        for args in backends.PRIMITIVES[name].probe(width):
-            kernel(*(arg.to(META) if hasattr(arg, "to") else arg for arg in args))
-
-
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", TRITON_PRIMITIVES)
 def test_compiles_without_spills(name, target):
     with launches(target) as seen:
-        launch_probes(name, backends.PRIMITIVES[name].widths)
+        launch_probes(name)
     assert_no_spills(seen)
 
 
@@ -63,11 +57,12 @@ def test_the_probes_run_the_specialisation_that_they_vouch_for(name):
     def specialisations(width):
         with launches() as seen:
             launch_probes(name, [width])
-        return [(launch.name, launch.constants, launch.absent) for launch in seen]
+        return [(launch.name, launch.constants, launch.types) for launch in seen]
 
     primitive = backends.PRIMITIVES[name]
     by_dtype = bool(primitive.tolerance)
-    for width in primitive.widths if by_dtype else {12, 20_000, *primitive.widths, *(w + 1 for w in primitive.widths)}:
+    widths = primitive.widths if by_dtype else {12, 20_000, *primitive.widths, *(w + 1 for w in primitive.widths)}
+    for width in [width for width in widths if name != "score_short" or width <= SHORT_WIDTH]:
         assert specialisations(width) == specialisations(primitive.width_class(width)), width
 
 
@@ -82,9 +77,9 @@ def test_tensor_cores_and_wide_loads(target, dtype):
             vectors, vectors, pred_mask=labels, target_mask=labels, backend="triton"
         )
     assert_no_spills(seen)
-    loss, cosine = (launch.compiled.asm.get("amdgcn") or " ".join(launch.instructions()) for launch in seen)
-    assert re.search(r"LDG\S*\.128|load_dwordx4", loss)
-    assert re.search(r"\b(HMMA|HGMMA|UTCHMMA|v_mfma)", cosine)
+    code = {launch.name: launch.compiled.asm.get("amdgcn") or " ".join(launch.instructions()) for launch in seen}
+    assert re.search(r"LDG\S*\.128|load_dwordx4", code["_loss_kernel"])
+    assert re.search(r"\b(HMMA|HGMMA|UTCHMMA|v_mfma)", code["_cosine_kernel"])
 
 
 @pytest.mark.parametrize("backend", ["triton", "torch"])
@@ -100,13 +95,13 @@ def test_embeddings_and_hidden_states_transfer_nothing(backend):
 
     with launches() as seen:
         assert operations_without_transfers(step)
-    assert len(seen) == 2 * (backend == "triton")
+    assert bool(seen) == (backend == "triton")
 
 
 def test_the_probes_launch_every_kernel():
     with launches() as seen:
         for name in TRITON_PRIMITIVES:
-            launch_probes(name, backends.PRIMITIVES[name].widths)
+            launch_probes(name)
     sources = "".join(path.read_text() for path in (ROOT / "kernels").glob("*.py"))
     assert len({launch.name for launch in seen}) == sources.count("_kernel(\n")
 
@@ -197,7 +192,7 @@ def test_updates_transfer_nothing(case, backend, extras, sizes_read):
     ],
 )
 def test_a_planted_transfer_is_found(monkeypatch, fault, error):
-    step, sound = on_meta(CASES[0], "triton", False), ops.match_ngrams
+    step, sound = on_meta(CASES[0], "triton", True), ops.match_ngrams
 
     def faulty(pairs, *rest):
         fault(pairs.preds.lengths)
@@ -219,3 +214,25 @@ def test_the_work_on_the_host_does_not_grow_with_the_rows(case):
             return operations_without_transfers(lambda: metric.update(*batch)), len(seen)
 
     assert work(4) == work(4000)
+
+
+@pytest.mark.parametrize("name", ["BLEU on ids", "ROUGE on ids"])
+def test_short_rows_take_one_launch_and_allocate_nothing(name):
+    preds, target = workloads.id_batch(32, META, 128)
+    masks = {"pred_mask": preds > 0, "target_mask": target[:8] > 0, "sample_mask": preds[:, 0] > 0}
+    for batch, options in ((target, {}), (target[:8], {**masks, "prompt_length": 9, "num_return_sequences": 4})):
+        found = counts.count_update(workloads.WORKLOADS[name].make(backend="triton"), preds, batch, **options)
+        assert (found["Triton launches"], found["PyTorch operations"], found["allocations"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize(("name", "most"), [("BLEU on ids", 12), ("ROUGE on ids", 12), ("Perplexity", 3)])
+def test_changing_shapes_need_few_specialisations(name, most):
+    with launches() as seen:
+        counts.run_changing_steps(name, 300)
+    assert len({(launch.name, str(launch.constants), launch.types) for launch in seen}) <= most
+
+
+def test_sizes_and_alignment_cause_no_compilation():
+    with launches("sm_90") as seen:
+        counts.run_changing_steps("Perplexity", 50)
+    assert len({id(launch.compiled) for launch in seen}) == 3

@@ -8,11 +8,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from unittest import mock
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
+from tgmetrics_gpu.ops import backends
+
+META = torch.device("meta")
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
     "sm_90": GPUTarget("cuda", 90, 32),
@@ -40,8 +44,8 @@ class _StubDriver:
 class Launch:
     name: str
     constants: dict
-    absent: list
-    """Which arguments were None, which specialises a kernel too."""
+    types: str
+    """The dtype of each pointer, or None, which specialises a kernel too."""
     compiled: object = None
 
     def _dump(self, flag):
@@ -77,13 +81,25 @@ def launches(target=None):
     def record(self, *args, grid, warmup, **kwargs):
         assert all(0 < size <= limit for size, limit in zip(grid, (2**31 - 1, 65535, 65535), strict=False))
         compiled = run(self, *args, grid=grid, warmup=True, **kwargs) if target else None
-        seen.append(Launch(self.__name__, kwargs, [arg is None for arg in args], compiled))
+        pointers = [getattr(arg, "dtype", None) for arg in args if not isinstance(arg, int)]
+        seen.append(Launch(self.__name__, kwargs, " ".join(map(str, pointers)).replace("torch.", ""), compiled))
 
     with (
         mock.patch.object(JITFunction, "run", record),
         mock.patch.object(driver, "_active", _StubDriver(target)),
     ):
         yield seen
+
+
+def triton_primitives():
+    return [name for name in backends.PRIMITIVES if backends.kernel_of(name, "triton", META)]
+
+
+def launch_probes(name, widths=None):
+    primitive, kernel = backends.PRIMITIVES[name], backends.kernel_of(name, "triton", META)
+    for width in widths or primitive.widths:
+        for args in primitive.probe(width):
+            kernel(*(arg.to(META) if hasattr(arg, "to") else arg for arg in args))
 
 
 def assert_no_spills(seen):

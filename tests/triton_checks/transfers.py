@@ -13,7 +13,7 @@ def _tensors(*values):
 class _Operations(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.names = []
+        self.functions = []
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
@@ -21,7 +21,7 @@ class _Operations(TorchDispatchMode):
             # A 0-d host tensor is passed to a kernel by value, unless it is what is copied.
             host = [tensor for tensor in _tensors(args, kwargs) if tensor.is_cpu]
             assert not any(tensor.ndim or "copy" in str(function) for tensor in host), f"{function} uploads"
-            self.names.append(str(function))
+            self.functions.append(function)
         return result
 
 
@@ -34,7 +34,7 @@ class _Constructors(TorchFunctionMode):
 
 
 def operations_without_transfers(step):
-    """Run `step`, which works on meta tensors, and return the names of its operations."""
+    """Run `step`, which works on meta tensors, and return its operations."""
     with _Constructors(), _Operations() as operations:
         step()
-    return operations.names
+    return operations.functions

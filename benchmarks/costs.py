@@ -1,0 +1,106 @@
+"""Costs that have no peer: the first call, growth with the rows, state, and collections. See `--help`."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from torchmetrics import MetricCollection
+
+import tgmetrics_gpu as tg
+from benchmarks import contest, ids, report
+from benchmarks.run import machine
+from benchmarks.workloads import WORKLOADS, text_batch
+
+Row = dict[str, Any]
+_FIRST_CALLS = ("BLEU on ids", "ROUGE on ids", "CIDEr on ids", "BLEU on strings", "Perplexity")
+
+
+def _medians(calls: list[Callable[[], Any]], device: torch.device, turns: int) -> list[float]:
+    """In ms. The calls take turns, and the first turn is a warm-up."""
+    times = [[contest.timed(call, device)[0] * 1000 for call in calls] for _ in range(1 + turns)]
+    return [median(column) for column in zip(*times[1:], strict=True)]
+
+
+def time_first_call(name: str, device: torch.device) -> float:
+    make, batch = WORKLOADS[name]
+    inputs = batch(32, device)
+    torch.zeros(1, device=device).sum().item()  # The device's own start is not ours.
+    start = time.perf_counter()
+    ids.ours(make().to(device), *inputs)()
+    return time.perf_counter() - start
+
+
+def first_calls(device: torch.device, quick: bool) -> Iterator[Row]:
+    """Each is a new process. The first of two finds the compile caches empty."""
+
+    def measure(name: str) -> Row:
+        with tempfile.TemporaryDirectory() as cache:
+            command = [sys.executable, "-m", "benchmarks.costs", f"--device={device}", f"--first-call={name}"]
+            env = {**os.environ, "NUMBA_CACHE_DIR": cache, "TRITON_CACHE_DIR": cache}
+            cold, warm = (float(subprocess.check_output(command, cwd=report.ROOT, env=env)) for _ in range(2))
+        return {"first call": name, "cold, s": cold, "with the cache, s": warm}
+
+    with ThreadPoolExecutor(max((os.cpu_count() or 1) // 3, 1)) as pool:
+        yield from pool.map(measure, () if quick else _FIRST_CALLS)
+
+
+def _state_bytes(metric: Any) -> int:
+    metric.persistent(True)
+    return sum(part.numel() * part.element_size() for part in metric.state_dict().values())
+
+
+def growth(device: torch.device, quick: bool) -> Iterator[Row]:
+    rows = 4 if quick else 2000
+    for name, (make, batch) in list(WORKLOADS.items())[: 3 if quick else None]:
+        batches = [batch(size, device) for size in (rows, 10 * rows)]
+        small, large = _medians([ids.ours(make().to(device), *each) for each in batches], device, 1 if quick else 7)
+        row = {"work": name, f"{rows:,} rows, ms": small, f"{10 * rows:,} rows, ms": large, "ratio": large / small}
+        for column, options in (("state, bytes a row", {}), ("with `sample_ids`", {"sample_ids": range(rows)})):
+            metric = make().to(device)
+            empty = _state_bytes(metric)
+            metric.update(*batches[0], **options)
+            row[column] = (_state_bytes(metric) - empty) / rows
+        yield row
+
+
+def collections(device: torch.device, quick: bool) -> Iterator[Row]:
+    batch = text_batch(4 if quick else 2000, device)
+    members = {f"bleu{n}": partial(tg.BLEUScore, n_gram=n) for n in (1, 2, 3, 4)}
+    together = MetricCollection({name: make() for name, make in members.items()}).to(device)
+    apart = [make().to(device) for make in members.values()]
+    calls = [lambda: together.update(*batch), lambda: [metric.update(*batch) for metric in apart]]
+    shared, separate = _medians(calls, device, 1 if quick else 15)
+    yield {"`update`": "BLEU-1 to BLEU-4 on strings", "in one collection, ms": shared, "one by one, ms": separate}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure the first call, growth with the rows, state and collections.")
+    parser.add_argument("--device", default="cpu", help="where our inputs lie (default: cpu)")
+    parser.add_argument("--out", type=Path, help="write the results to this JSON file")
+    parser.add_argument("--quick", action="store_true", help="tiny inputs and no first calls, to see that it runs")
+    parser.add_argument("--first-call", choices=WORKLOADS, metavar="WORK", help="print only this one's seconds")
+    arguments = parser.parse_args()
+    device = torch.empty(0, device=arguments.device).device
+    if arguments.first_call:
+        print(time_first_call(arguments.first_call, device))
+        return
+    tables = [list(table(device, arguments.quick)) for table in (growth, collections, first_calls)]
+    print(*report.tables(tables), sep="\n")
+    if arguments.out:
+        arguments.out.parent.mkdir(parents=True, exist_ok=True)
+        arguments.out.write_text(json.dumps({"machine": machine(device), "tables": tables}, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

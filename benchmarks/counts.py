@@ -1,0 +1,134 @@
+"""What can be counted of the GPU's work without one: `python -m benchmarks.counts --help`. None of it is a time."""
+
+import argparse
+import json
+import random
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+
+from benchmarks import report
+from benchmarks.workloads import WORKLOADS, id_batch
+from tests.triton_checks.compiler import TARGETS, Launch, launch_probes, launches, triton_primitives
+from tests.triton_checks.transfers import operations_without_transfers
+
+Row = dict[str, Any]
+META = torch.device("meta")
+
+
+def _python_calls(step: Callable[[], None]) -> int:
+    """Of the package's own functions."""
+    files = []
+    sys.setprofile(lambda frame, event, _: files.append(frame.f_code.co_filename) if event == "call" else None)
+    try:
+        step()
+    finally:
+        sys.setprofile(None)
+    return sum("tgmetrics_gpu" in Path(file).parts for file in files)
+
+
+def count_update(metric: Any, *batch: Any, **options: Any) -> Row:
+    def step() -> None:
+        metric.update(*batch, **options)
+
+    with launches():
+        step()  # Constants go to the device once.
+        calls = _python_calls(step)
+    with launches() as seen:
+        operations = [operation for operation in operations_without_transfers(step) if not operation.is_view]
+    allocations = [operation for operation in operations if not operation._schema.is_mutable]
+    return {
+        "Triton launches": len(seen),
+        "PyTorch operations": sum("empty" not in str(operation) for operation in operations),
+        "allocations": len(allocations),
+        "Python calls": calls,
+    }
+
+
+def updates() -> Iterator[Row]:
+    for name in ("BLEU on ids", "ROUGE on ids", "CIDEr on ids, with a table"):
+        for rows, width in ((32, 128), (256, 1024)):
+            metric, batch = WORKLOADS[name].make(backend="triton"), id_batch(rows, META, width)
+            yield {"one `update`": f"{name}, {rows}x{width}", **count_update(metric, *batch)}
+    make, logits = WORKLOADS["Perplexity"]
+    yield {"one `update`": "Perplexity", **count_update(make(backend="triton"), *logits(4, META))}
+
+
+def run_changing_steps(name: str, steps: int) -> None:
+    """Batches of 1 to 64 rows and 1 to 1,024 columns, at any alignment."""
+    rng, metric = random.Random(0), WORKLOADS[name].make(backend="triton")
+    for _ in range(steps):
+        rows, widths = rng.randint(1, 64), [rng.randint(1, 2 ** rng.randint(4, 10)) for _ in range(2)]
+        batch = [
+            torch.empty(rows, 1 + w, dtype=torch.int64, device=META)[:, rng.randint(0, 1) :][:, :w] for w in widths
+        ]
+        if name == "Perplexity":
+            batch[0] = torch.empty(rows, widths[1], 50_257, device=META)
+        metric.update(*batch)
+
+
+def compilations() -> Iterator[Row]:
+    for name in ("BLEU on ids", "ROUGE on ids", "CIDEr on ids, with a table", "Perplexity"):
+        with launches("sm_90") as seen:
+            run_changing_steps(name, 1000)
+        yield {"1,000 changing steps": name, "compilations": len({launch.compiled.hash for launch in seen})}
+
+
+def _widest_load(launch: Launch) -> int:
+    """From global memory, in bits."""
+    if "cubin" not in launch.compiled.asm:
+        loads = re.findall(r"(?:global|buffer)_load_dword(?:x(\d))?", launch.compiled.asm["amdgcn"])
+        return 32 * max(int(words or 1) for words in loads)
+    loads = [opcode for opcode in launch.instructions() if opcode.startswith("LDG") and opcode != "LDGDEPBAR"]
+    return max(int((re.findall(r"\.[US]?(\d+)", opcode) or [32])[-1]) for opcode in loads)
+
+
+def specialisations() -> Iterator[Row]:
+    """Each one that the probes of `tgmetrics selfcheck` launch."""
+    for target in TARGETS:
+        with launches(target) as seen:
+            for name in triton_primitives():
+                launch_probes(name)
+        for launch in {launch.compiled.hash: launch for launch in seen}.values():
+            constants = " ".join(f"{key}={value}" for key, value in launch.constants.items() if key.isupper())
+            which = {"kernel": launch.name, "target": target, "constants": constants, "types": launch.types}
+            yield {**which, **launch.resources(), "load_bits": _widest_load(launch)}
+
+
+def by_kernel(rows: list[Row]) -> Iterator[Row]:
+    for kernel in dict.fromkeys(row["kernel"] for row in rows):
+        own = [row for row in rows if row["kernel"] == kernel]
+
+        def most(key: str, own: list[Row] = own) -> str:
+            return " / ".join(str(max(row[key] for row in own if row["target"] == target)) for target in TARGETS)
+
+        yield {
+            "kernel": f"`{kernel.removeprefix('_').removesuffix('_kernel')}`",
+            "specialisations": sum(row["target"] == "sm_90" for row in own),
+            "registers": most("registers"),
+            "spilled bytes": most("spilled"),
+            "shared bytes": most("shared"),
+            "widest load, bits": most("load_bits"),
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Count launches, allocations, compilations and kernels' resources.")
+    parser.add_argument("--out", type=Path, help="write the results, with each specialisation, to this JSON file")
+    arguments = parser.parse_args()
+    each = list(specialisations())
+    tables = [list(updates()), list(compilations()), list(by_kernel(each))]
+    print(*report.tables(tables), sep="\n")
+    if arguments.out:
+        head = json.dumps({"triton": triton.__version__, "targets": list(TARGETS), "tables": tables}, indent=1)
+        lines = ",\n  ".join(map(json.dumps, each))
+        arguments.out.write_text(f'{head[:-2]},\n "specialisations": [\n  {lines}\n ]\n}}\n')
+
+
+if __name__ == "__main__":
+    main()

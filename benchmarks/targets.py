@@ -1,0 +1,56 @@
+"""The speed that the project aims at, and how a run measures up."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from benchmarks.contest import OURS
+from benchmarks.steps import COPY
+
+
+class Target(NamedTuple):
+    work: str
+    peer: str
+    goal: float
+    unit: str = "x"
+    """`x` for a lead over the peer; `ms` for our own time; `%` for a share of the bandwidth of the peer, a copy."""
+    size: str = ""
+    """What the sizes that count begin with."""
+
+    def figure(self, result: dict[str, Any]) -> float:
+        ours = result["tools"][OURS]["seconds"]["p50"]
+        if self.unit == "ms":
+            return ours * 1000
+        lead = result["tools"][self.peer]["seconds"]["p50"] / ours
+        return lead if self.unit == "x" else 50 * lead  # A copy moves each byte twice.
+
+    def is_met(self, result: dict[str, Any]) -> bool:
+        return self.figure(result) < self.goal if self.unit == "ms" else self.figure(result) >= self.goal
+
+
+CPU = [
+    Target("BLEU on ids", "bleuscore", 10),
+    Target("ROUGE-1, 2 and L on ids", "rouge-score-rs", 1.5),
+    Target("CIDEr-D on ids", "pycocoevalcap", 40),
+    Target("BLEU on strings", "bleuscore", 2),
+    Target("BLEU from GPT-2 ids", "decode + bleuscore", 5),
+    Target("chrF", "sacrebleu", 20),
+    Target("METEOR", "nltk", 10),
+    Target("Perplexity", "torchmetrics", 2, size="1024x"),
+    Target("A sweep with BLEU and chrF, as a command", "sacrebleu", 10),
+]
+GPU = [
+    Target("BLEU on ids", "bleuscore", 0.4, "ms", "256x1024"),
+    Target("ROUGE-L on ids", "rouge-score-rs", 0.3, "ms", "256x1024"),
+    Target("One update of BLEU", "to strings + bleuscore", 0.05, "ms"),
+    Target("One update of ROUGE-1, 2 and L", "to strings + rouge-score-rs", 0.05, "ms"),
+    Target("One update of perplexity", COPY, 90, "%"),
+    Target("BERTScore matching", "bmm + max", 5),
+]
+
+
+def measured(run: dict[str, Any]) -> Iterator[tuple[Target, dict[str, Any]]]:
+    """Each target with each result that it applies to."""
+    for target in GPU if run["machine"]["gpu"] else CPU:
+        for result in run["results"]:
+            if result["work"] == target.work and result["size"].startswith(target.size):
+                yield target, result
