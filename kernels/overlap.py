@@ -138,7 +138,9 @@ def _overlap_kernel(
     keys, order = read_keys(plan_ptr, key)
     length, store = tl.load(lengths_ptr + row).to(tl.int32), tl.full([], 0, tl.int32)
     so_far = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64)
-    nearest, present, slot = 0, 0, 0
+    nearest = 0
+    present = 0
+    slot = 0
     while slot < slots:
         pair = row * slots + slot
         ref_length = tl.load(ref_lengths_ptr + pair).to(tl.int32)

@@ -149,7 +149,10 @@ def _short_kernel(
 
     so_far = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64)
     matched = tl.zeros([BLOCK], tl.uint32)  # A bit for each order at which the n-gram here is a clipped match.
-    nearest, present, ref_late, slot = 0, 0, 0, 0
+    nearest = 0
+    present = 0
+    ref_late = 0
+    slot = 0
     while slot < slots * wanted:
         ids_ptr = ref_ptr + row // group * ref_stride_0 + slot * ref_stride_1
         if ref_mask_ptr is None:

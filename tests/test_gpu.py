@@ -6,6 +6,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
+import tgmetrics_gpu as tg
+from benchmarks.workloads import id_batch
 from tests.cases import CASES
 from tests.helpers import plain
 
@@ -55,3 +57,41 @@ def test_nccl_from_a_metric_on_the_cpu(case, tmp_path):
         assert plain(metric.compute()) == plain(case.call(*host))
     finally:
         dist.destroy_process_group()
+
+
+@pytest.mark.parametrize("make", [tg.BLEUScore, tg.ROUGEScore])
+def test_long_rows_in_a_cuda_graph(make):
+    metric, wanted = (make(pad_id=0, eos_id=1) for _ in range(2))
+    preds, target = id_batch(8, torch.device("cuda"), 700)
+    metric.update(preds, target)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        metric.update(preds, target)
+    wanted.update(preds.cpu(), target.cpu())
+    wanted.update(preds.copy_(preds.flip(0)).cpu(), target.cpu())
+    graph.replay()
+    assert plain(metric.compute()) == plain(wanted.compute())
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.name in ("bleu", "rouge", "perplexity")], ids=str)
+def test_update_in_a_compiled_step(case):
+    metric, (host, device) = case.make(), batches(case)
+
+    @torch.compile
+    def step(preds, target):
+        metric.update(preds * 1, target + 0)
+        return preds.sum()
+
+    for rows in (slice(8), slice(8, None)):
+        step(*(side[rows] for side in device))
+    assert plain(metric.compute()) == case.close_to(plain(case.call(*host)))
+
+
+def test_kernels_run_on_the_current_stream():
+    metric, (preds, target) = tg.BLEUScore(pad_id=0, eos_id=1).cuda(), id_batch(32, torch.device("cuda"))
+    wanted, late = metric(preds, target).item(), torch.zeros_like(preds)
+    metric.reset()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)
+        metric.update(late.copy_(preds), target)
+        assert metric.compute().item() == wanted

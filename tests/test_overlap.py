@@ -1,9 +1,12 @@
 """The kernels that finish BLEU and ROUGE, and the one that scores short rows from start to finish."""
 
+import random
+
 import pytest
 import torch
 
 import tgmetrics_gpu as tg
+from tests.cases import CASES
 from tests.helpers import plain
 from tests.overlap_properties import check_overlap
 from tests.properties import around
@@ -74,3 +77,13 @@ def test_only_plain_short_batches_skip_the_reader(change):
     usual = {"reader": Reader({"pad_id": 0}), "preds": IDS, "target": IDS}
     assert found(**usual) is not None
     assert found(**usual | change) is None
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.name in ("bleu", "rouge", "perplexity")], ids=str)
+def test_the_formula_on_the_host_is_the_formula(case):
+    for seed, options in enumerate([{}, case.other] * 5):
+        metric = case.make(**options)
+        metric.update(*case.batch(random.Random(seed), 400))
+        sums = next(iter(metric.metric_state.values()))
+        wanted = metric.scorer.formula(sums[32:], sums[:1], per_sample=False).tolist()
+        assert metric.scorer.host_formula(sums[32:].tolist(), int(sums[0])) == pytest.approx(wanted, rel=1e-14)
