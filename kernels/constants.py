@@ -57,3 +57,6 @@ BEST, AVG, POOLED, COCO, BLEU = range(5)
 
 # The widest rows, and the most keys and highest order, that one kernel scores from start to finish.
 SHORT_WIDTH, SHORT_KEYS = 128, 32
+
+# Embeddings in half precision are matched in large tiles if both texts are wider than this.
+LONG_TEXT = 128

@@ -39,6 +39,17 @@ def _equal_bits(tokens: tl.tuple, token: tl.tensor) -> tl.tensor:
     return bits
 
 
+@triton.jit
+def _low_halves(tokens: tl.tuple) -> tl.tuple:
+    """The tokens as int32, and whether that loses bits of any."""
+    halves = (tokens[0].to(tl.int32),)
+    union = tokens[0]
+    for bit in tl.static_range(1, _WORD):
+        halves = halves + (tokens[bit].to(tl.int32),)  # type: ignore[assignment]
+        union |= tokens[bit]
+    return halves, tl.max((union >> 32 != 0).to(tl.int32), 0) > 0
+
+
 @kernel
 def _lcs_kernel(
     pred_ptr: tl.tensor,
@@ -73,6 +84,7 @@ def _lcs_kernel(
         offset = (strip * lanes + lane) * _WORD
         size = tl.minimum(tl.maximum(pred_length - offset, 0), _WORD)
         tokens = _load_word(pred_ptr + offset, size)
+        halves, wide = _low_halves(tokens)
         used = ((tl.full([BLOCK], 1, tl.int64) << size) - 1).to(tl.uint32)
 
         column = tl.full([BLOCK], 0xFFFFFFFF, tl.uint32)
@@ -90,7 +102,12 @@ def _lcs_kernel(
                 below_ptr = carries_ptr + (pair * 2 + (strip + 1) % 2) * ref_width
                 carry |= tl.load(below_ptr + at, mask=active & (lane == 0) & (offset > 0), other=0)
 
-            matched = column & tl.where(active, _equal_bits(tokens, token) & used, 0)
+            # Words need all 64 bits. A vocabulary's ids do not, which saves half of the comparisons.
+            if wide:
+                equal = _equal_bits(tokens, token)
+            else:
+                equal = tl.where(token >> 32 == 0, _equal_bits(halves, token.to(tl.int32)), 0)
+            matched = column & tl.where(active, equal & used, 0)
             total = column.to(tl.uint64) + matched.to(tl.uint64) + carry.to(tl.uint64)
             column = total.to(tl.uint32) | (column ^ matched)
             carry = (total >> 32).to(tl.uint32)

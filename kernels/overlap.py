@@ -4,7 +4,6 @@ A *plan* is a small int64 table: how references are accumulated, the bits of bet
 keys, the highest order, whether a key needs the LCS, and then each key's order.
 """
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -13,8 +12,15 @@ from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
 from tgmetrics_gpu.kernels.sums import quantize, split
 
+Counts = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]
+
 LANES, LCS, _UNION = map(tl.constexpr, (constants.SHORT_KEYS, constants.LCS, constants.UNION))
 _BEST, _AVG, _POOLED = map(tl.constexpr, (constants.BEST, constants.AVG, constants.POOLED))
+_COUNTERS = tl.constexpr(constants.COUNTERS)
+_SCORED, _NO_REFERENCE, _PRED_CUT, _TARGET_CUT = (
+    tl.constexpr(1 << bit)
+    for bit in (constants.SCORED, constants.NO_REFERENCE, constants.PRED_CUT, constants.TARGET_CUT)
+)
 
 
 @triton.jit
@@ -25,11 +31,29 @@ def read_keys(plan_ptr: tl.tensor, key: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def is_wanted(sample_mask_ptr: tl.tensor, at: tl.tensor) -> tl.tensor:
+    wanted = tl.full([], 1, tl.int32)
+    if sample_mask_ptr is not None:
+        wanted = (tl.load(sample_mask_ptr + at) != 0).to(tl.int32)
+    return wanted
+
+
+@triton.jit
 def put(out_ptr: tl.tensor, values: tl.tensor, live: tl.tensor, add: tl.tensor) -> None:
     if add != 0:
         tl.atomic_add(out_ptr, values.to(tl.int64), mask=live & (values != 0), sem="relaxed")
     else:
         tl.store(out_ptr, values.to(tl.int64), mask=live)
+
+
+@triton.jit
+def put_flags(out_ptr: tl.tensor, key: tl.tensor, notes: tl.tuple, wanted: tl.tensor, add: tl.tensor) -> tl.tensor:
+    """`notes` count references, and real tokens after an EOS on each side. Returns where the statistics go."""
+    present, pred_late, ref_late = notes
+    flags = tl.where(present > 0, _SCORED, _NO_REFERENCE)
+    flags = (flags + tl.where(pred_late > 0, _PRED_CUT, 0) + tl.where(ref_late > 0, _TARGET_CUT, 0)) * wanted
+    put(out_ptr + key, tl.where(add != 0, (flags >> (key & 3)) & 1, flags), key < 1 + 3 * add, add)
+    return out_ptr + tl.where(add != 0, _COUNTERS, 1)
 
 
 @triton.jit
@@ -128,7 +152,11 @@ def _overlap_kernel(
     matches_ptr: tl.tensor,
     lcs_ptr: tl.tensor,
     union_ptr: tl.tensor,
-    size: tl.int32,
+    pred_marks_ptr: tl.tensor,
+    ref_marks_ptr: tl.tensor,
+    sample_mask_ptr: tl.tensor,
+    sample_mask_stride: tl.int64,
+    row_size: tl.int32,
     slots: tl.int32,
     first: tl.int32,
     orders: tl.int32,
@@ -136,12 +164,13 @@ def _overlap_kernel(
 ) -> None:
     row, key = tl.program_id(0).to(tl.int64), tl.program_id(1) * LANES + tl.arange(0, LANES)
     keys, order = read_keys(plan_ptr, key)
-    length, store = tl.load(lengths_ptr + row).to(tl.int32), tl.full([], 0, tl.int32)
+    length, wanted = tl.load(lengths_ptr + row).to(tl.int32), is_wanted(sample_mask_ptr, row * sample_mask_stride)
     so_far = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64)
     nearest = 0
     present = 0
+    ref_late = 0
     slot = 0
-    while slot < slots:
+    while slot < slots * wanted:
         pair = row * slots + slot
         ref_length = tl.load(ref_lengths_ptr + pair).to(tl.int32)
         if BLEU:
@@ -151,32 +180,34 @@ def _overlap_kernel(
             hits += tl.load(lcs_ptr + pair + 0 * key, mask=order == LCS, other=0)
             hits += tl.load(union_ptr + pair + 0 * key, mask=order == _UNION, other=0)
             so_far = take_reference(plan_ptr, so_far, order, hits, length, ref_length)
-            present += tl.minimum(ref_length, 1)
+        if ref_marks_ptr is not None:
+            ref_late += tl.load(ref_marks_ptr + pair).to(tl.int32)
+        present += tl.minimum(ref_length, 1)
         slot += 1
+
+    add = (row_size == 0).to(tl.int32)
+    out_ptr += row * row_size
+    if pred_marks_ptr is not None:
+        out_ptr = put_flags(out_ptr, key, (present, tl.load(pred_marks_ptr + row), ref_late), wanted, add)
     if BLEU:
-        hits = tl.load(matches_ptr + row * orders + key, mask=key < keys, other=0)
-        put_bleu(out_ptr + row * size, key, keys, hits, length, nearest, store)
+        hits = tl.load(matches_ptr + row * orders + key, mask=key < keys, other=0) * wanted
+        put_bleu(out_ptr, key, keys, hits, length, nearest, add)
     else:
-        put_rouge(out_ptr + row * size, plan_ptr, key, keys, so_far, present, store)
+        put_rouge(out_ptr, plan_ptr, key, keys, so_far, present, add)
 
 
-def finish(
-    lengths: Tensor,
-    ref_lengths: Tensor,
-    hits: tuple[Tensor | None, Tensor | None, Tensor | None],
-    plan: Tensor,
-    first: int,
-    size: int,
-    bleu: bool,
-) -> Tensor:
-    """`[B, size]` statistics. `hits` are n-gram matches from order `first` on, LCS lengths and union hits."""
-    rows, slots = ref_lengths.shape
-    out = torch.empty(rows, size, dtype=torch.int64, device=plan.device)
+def finish(counts: Counts, notes: tuple[Tensor | None, ...], plan: Tensor, first: int, bleu: bool, out: Tensor) -> None:
+    """Fill `out` with each row's statistics or, if it has one dimension, add them to those sums.
+
+    `counts` are both sides' lengths, n-gram matches from order `first` on, LCS lengths and union hits. `notes` are
+    each side's marks and the mask of rows. With marks, each row's flags come before its statistics.
+    """
+    (rows, slots), sample_mask = counts[1].shape, notes[2]
     # No lane reads a part that the plan has no key for, so any tensor can stand in: one compilation serves all.
-    parts = [plan if part is None else part.contiguous() for part in hits]
+    parts = [plan if part is None else part.contiguous() for part in counts]
     _overlap_kernel[(rows, ceil_div(plan.shape[0] - 5, LANES.value))](
-        *(out, plan, lengths.contiguous(), ref_lengths.contiguous(), *parts, size, slots, first, parts[0].shape[-1]),
+        *(out, plan, *parts, *notes, 0 if sample_mask is None else sample_mask.stride(0)),
+        *(0 if out.ndim == 1 else out.shape[1], slots, first, parts[2].shape[-1]),
         BLEU=bleu,
         **launch_options(1, 128, fuse=False),
     )
-    return out

@@ -12,15 +12,19 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import kernel, launch_options
-from tgmetrics_gpu.kernels.overlap import LANES, LCS, nearer, put, put_bleu, put_rouge, read_keys, take_reference
+from tgmetrics_gpu.kernels.overlap import (
+    LANES,
+    LCS,
+    is_wanted,
+    nearer,
+    put_bleu,
+    put_flags,
+    put_rouge,
+    read_keys,
+    take_reference,
+)
 from tgmetrics_gpu.kernels.pack import read_ids
 from tgmetrics_gpu.kernels.sorted_keys import count_below
-
-_COUNTERS = tl.constexpr(constants.COUNTERS)
-_SCORED, _NO_REFERENCE, _PRED_CUT, _TARGET_CUT = (
-    tl.constexpr(1 << bit)
-    for bit in (constants.SCORED, constants.NO_REFERENCE, constants.PRED_CUT, constants.TARGET_CUT)
-)
 
 
 @triton.jit
@@ -134,9 +138,7 @@ def _short_kernel(
     keys, order = read_keys(plan_ptr, key)
     last, needs_lcs = tl.load(plan_ptr + 3).to(tl.int32), tl.load(plan_ptr + 4)
     rule = specials_ptr, eos_count, drop_count, keep_eos
-    wanted = tl.full([], 1, tl.int32)
-    if sample_mask_ptr is not None:
-        wanted = (tl.load(sample_mask_ptr + row * sample_mask_stride) != 0).to(tl.int32)
+    wanted = is_wanted(sample_mask_ptr, row * sample_mask_stride)
 
     pred_ptr += row * pred_stride_0 + skip * pred_stride_1
     if pred_mask_ptr is not None:
@@ -182,12 +184,8 @@ def _short_kernel(
         ref_late += late
         slot += 1
 
-    flags = tl.where(present > 0, _SCORED, _NO_REFERENCE)
-    flags = (flags + tl.where(pred_late > 0, _PRED_CUT, 0) + tl.where(ref_late > 0, _TARGET_CUT, 0)) * wanted
     add = (row_size == 0).to(tl.int32)
-    out_ptr += row * row_size
-    put(out_ptr + key, tl.where(add != 0, (flags >> key) & 1, flags), key < 1 + 3 * add, add)
-    out_ptr += tl.where(add != 0, _COUNTERS, 1)
+    out_ptr = put_flags(out_ptr + row * row_size, key, (present, pred_late, ref_late), wanted, add)
     if BLEU:
         best = tl.zeros([LANES], tl.int32)
         nth = 0

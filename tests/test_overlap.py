@@ -12,12 +12,12 @@ from tests.overlap_properties import check_overlap
 from tests.properties import around
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.inputs import Reader
-from tgmetrics_gpu.inputs.short import short_ids
+from tgmetrics_gpu.inputs.padded import padded_ids
 
 IDS = torch.ones(2, 4, dtype=torch.int64)
 
 
-@pytest.mark.parametrize("width", [1, 2, *around(32, 64, 128)])
+@pytest.mark.parametrize("width", [1, 2, *around(32, 64, 128), 300])
 def test_every_back_end_gives_the_same_integers(engine, width):
     for seed in range(40 if engine.device == "cuda" else 10):
         check_overlap(engine, width, seed + width, slots=1 + seed % 3, masked=seed % 2 == 1)
@@ -49,12 +49,12 @@ def test_adding_up(engine):
         {"preds": IDS[:1]},
         {"preds": IDS[0]},
         {"preds": IDS[:, :0]},
-        {"preds": IDS.repeat(1, 33)},
+        {"preds": IDS.repeat(1, 2**15 + 1)},
         {"preds": IDS.to_sparse()},
         {"preds": IDS.tolist()},
         {"target": IDS.to("meta")},
         {"target": IDS[:, None][:, :0]},
-        {"target": IDS.repeat(1, 33)},
+        {"target": IDS.repeat(1, 2**15 + 1)},
         {"pred_mask": IDS[:, :3]},
         {"target_mask": IDS.float()},
         {"sample_mask": IDS},
@@ -70,9 +70,9 @@ def test_adding_up(engine):
     ],
     ids=lambda change: next(iter(change)),
 )
-def test_only_plain_short_batches_skip_the_reader(change):
+def test_only_plain_batches_skip_the_reader(change):
     def found(reader, preds, target, **options):
-        return short_ids(reader, preds, target, options, IDS.device)
+        return padded_ids(reader, preds, target, options, IDS.device)
 
     usual = {"reader": Reader({"pad_id": 0}), "preds": IDS, "target": IDS}
     assert found(**usual) is not None

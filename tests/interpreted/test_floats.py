@@ -19,13 +19,14 @@ def test_odd_logits(engine, dtype):
 
 
 def test_greedy_matching(engine, dtype):
-    for sizes in [(1, 1, 3), (63, 65, 32), (64, 64, 65), (129, 7, 16)]:
+    for sizes in [(1, 1, 3), (63, 65, 32), (64, 64, 65), (129, 7, 16), (129, 131, 40)]:
         float_properties.check_greedy(engine, dtype, *sizes)
 
 
 @pytest.mark.parametrize("side", [0, 1])
 def test_a_nan_embedding_is_not_lost_in_a_maximum(engine, dtype, side):
-    batch = torch.ones(2, 1, 70, 4, dtype=dtype)
-    batch[side, 0, 2, 1] = torch.nan
-    with pytest.raises(ValueError, match="NaN"):
-        bert_score_from_embeddings(*batch, backend="triton")
+    for length, value in ((70, torch.nan), (130, torch.nan), (130, torch.inf)):
+        batch = torch.ones(2, 1, length, 4, dtype=dtype)
+        batch[side, 0, 2, 1] = value
+        with pytest.raises(ValueError, match="NaN"):
+            bert_score_from_embeddings(*batch, backend="triton")

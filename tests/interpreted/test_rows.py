@@ -31,3 +31,8 @@ def test_lcs_block_edges(engine, width):
 def test_lcs_carries_cross_strips(engine):
     pred, ref = list(range(16_400)), [16_390, 8191, 8192, 5, 6, 7, 8193, 16_383, 16_384, 9]
     assert ops.lcs_lengths(properties.pairs_of([pred], [[ref]], "cpu"), "triton").tolist() == [[6]]
+
+
+def test_lcs_of_small_ids_with_a_reference_that_has_large_ones(engine):
+    pairs = properties.pairs_of([[1, 2, 2**31 + 3]], [[[2**32 + 1, 2, 3 - 2**31, 2**31 + 3]]], "cpu")
+    assert ops.lcs_lengths(pairs, "triton").tolist() == [[2]]

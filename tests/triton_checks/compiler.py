@@ -107,5 +107,6 @@ def assert_no_spills(seen):
     for launch in {id(launch.compiled): launch for launch in seen}.values():
         used = launch.resources()
         assert used["spilled"] == 0, f"{launch.name} {launch.constants} spills: {used}"
-        # What gfx942 has, which is the least.
-        assert used["shared"] <= 64 * 1024, f"{launch.name} {launch.constants} needs too much shared memory"
+        # The least that an NVIDIA card from sm_80 on has, and what gfx942 has.
+        most = (99 if "cubin" in launch.compiled.asm else 64) * 1024
+        assert used["shared"] <= most, f"{launch.name} {launch.constants} needs too much shared memory"

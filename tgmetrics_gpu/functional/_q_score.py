@@ -15,7 +15,7 @@ from tgmetrics_gpu.functional._rouge import RougeScorer
 from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import Measured, Scorer, TextScorer, only_scored
 from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, word_classes
-from tgmetrics_gpu.inputs.sharing import sharing
+from tgmetrics_gpu.inputs.sharing import is_sharing, sharing
 from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
 from tgmetrics_gpu.ops import fixed
 
@@ -154,7 +154,7 @@ class QScorer(Scorer):
         return answerability.paper_parts(pairs, classes[0], classes[1], self.backend), unlisted
 
     def parts(self, preds: Any, target: Any, options: Any, home: torch.device) -> Parts:
-        with sharing():
+        with sharing(None if is_sharing() else {}):
             classes, unlisted = self._classes(self.reader.read(preds, target, options, home))
             base = self.base.measure(preds, target, options, home)
         if self.released and isinstance(self.base, BleuScorer):

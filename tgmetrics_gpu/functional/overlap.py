@@ -1,4 +1,4 @@
-"""What BLEU and ROUGE share: statistics made by a recipe, and a way through one kernel for short rows of ids."""
+"""What BLEU and ROUGE share: statistics made by a recipe, and a way past the reader for padded ids on a GPU."""
 
 import abc
 import functools
@@ -10,13 +10,14 @@ from torch import Tensor
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.functional.scorer import Measured, TextScorer
 from tgmetrics_gpu.inputs import SampleOptions, Selection
-from tgmetrics_gpu.inputs.short import short_ids
+from tgmetrics_gpu.inputs.padded import padded_ids
+from tgmetrics_gpu.inputs.sharing import is_sharing
 from tgmetrics_gpu.inputs.units import IDS
-from tgmetrics_gpu.kernels.constants import SHORT_KEYS, UNION
+from tgmetrics_gpu.kernels.constants import SHORT_WIDTH, UNION
 from tgmetrics_gpu.ops.backends import uses_triton
 from tgmetrics_gpu.ops.overlap import Recipe
 from tgmetrics_gpu.ops.pack import PackRule
-from tgmetrics_gpu.ops.short import ShortIds
+from tgmetrics_gpu.ops.padded import PaddedIds
 
 
 class OverlapScorer(TextScorer):
@@ -33,28 +34,28 @@ class OverlapScorer(TextScorer):
         return True
 
     @functools.cached_property
-    def _short_rule(self) -> PackRule | None:
-        """How short rows are packed, if one kernel can follow the recipe."""
-        recipe, reader = self.recipe, self.reader
-        fits = max(len(recipe.orders), recipe.last) <= SHORT_KEYS and UNION not in recipe.orders
-        rule = PackRule(reader.eos, reader.pad + reader.ignore, reader.keep_eos, False)
-        return rule if fits and self.compares_ids_as_they_are() else None
+    def _rule(self) -> PackRule | None:
+        """How padded ids are packed, if nothing else has to be done to them."""
+        reader, plain = self.reader, self.compares_ids_as_they_are() and UNION not in self.recipe.orders
+        return PackRule(reader.eos, reader.pad + reader.ignore, reader.keep_eos, False) if plain else None
 
-    def _short(self, preds: Any, target: Any, options: SampleOptions, device: torch.device) -> ShortIds | None:
-        if self._short_rule is None or not uses_triton(self.backend, device):
+    def _padded(self, preds: Any, target: Any, options: SampleOptions, device: torch.device) -> PaddedIds | None:
+        if self._rule is None or not uses_triton(self.backend, device):
             return None
-        return short_ids(self.reader, preds, target, options, device)
+        ids = padded_ids(self.reader, preds, target, options, device)
+        # Long rows are packed in memory, which the reader does once for a whole collection.
+        return None if ids is not None and is_sharing() and ids.width > SHORT_WIDTH else ids
 
     def add_ids(self, sums: Tensor, preds: Any, target: Any, options: SampleOptions) -> bool:
-        if (ids := self._short(preds, target, options, sums.device)) is None:
+        if (ids := self._padded(preds, target, options, sums.device)) is None:
             return False
-        ops.score_short(ids, self._short_rule, self.recipe, sums, self.backend)  # type: ignore[arg-type]
+        ops.score_padded(ids, self._rule, self.recipe, sums, self.backend)  # type: ignore[arg-type]
         return True
 
     def measure(self, preds: Any, target: Any, options: SampleOptions, home: torch.device) -> Measured:
-        if not isinstance(preds, Tensor) or (ids := self._short(preds, target, options, preds.device)) is None:
+        if not isinstance(preds, Tensor) or (ids := self._padded(preds, target, options, preds.device)) is None:
             return super().measure(preds, target, options, home)
         table = torch.empty(preds.shape[0], 1 + self.size, dtype=torch.int64, device=preds.device)
-        ops.score_short(ids, self._short_rule, self.recipe, table, self.backend)  # type: ignore[arg-type]
+        ops.score_padded(ids, self._rule, self.recipe, table, self.backend)  # type: ignore[arg-type]
         mask = None if ids.sample_mask is None else ids.sample_mask.bool()
         return Measured(table[:, 0], table[:, 1:], None, Selection(mask, None, ids.group), IDS)

@@ -14,14 +14,17 @@ _memo: contextvars.ContextVar[dict | None] = contextvars.ContextVar("tgmetrics_m
 
 
 @contextlib.contextmanager
-def sharing(memo: dict | None = None) -> Iterator[None]:
-    """Without a memo, use the one in force, or else a new one."""
-    memo = _memo.get() if memo is None else memo
-    token = _memo.set({} if memo is None else memo)
+def sharing(memo: dict | None) -> Iterator[None]:
+    """None changes nothing."""
+    token = _memo.set(_memo.get() if memo is None else memo)
     try:
         yield
     finally:
         _memo.reset(token)
+
+
+def is_sharing() -> bool:
+    return _memo.get() is not None
 
 
 def shared(settings: Hashable, arguments: tuple[Any, ...], make: Callable[[], _Result]) -> _Result:

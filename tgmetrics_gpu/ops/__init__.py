@@ -9,16 +9,16 @@ import contextlib
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import BLEU, LCS, UNION
+from tgmetrics_gpu.kernels.constants import BLEU, LCS, LONG_TEXT, SHORT_KEYS, SHORT_WIDTH, UNION
 from tgmetrics_gpu.ops import alignment, union
 from tgmetrics_gpu.ops.backends import dispatch
 from tgmetrics_gpu.ops.cosine import Embeddings
 from tgmetrics_gpu.ops.ngrams import NgramCounts, NgramWeights
 from tgmetrics_gpu.ops.overlap import Counts, Recipe
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.padded import PaddedIds
 from tgmetrics_gpu.ops.probes import FLOATS
 from tgmetrics_gpu.ops.rows import Pairs, Rows, in_pieces
-from tgmetrics_gpu.ops.short import ShortIds
 from tgmetrics_gpu.ops.spelling import Spellings
 from tgmetrics_gpu.ops.words import RuleTables, Split, Text
 
@@ -82,23 +82,32 @@ def union_hits(pairs: Pairs, pred_sentences: Tensor, ref_sentences: Tensor, back
     return dispatch("union_hits", backend, pairs.device, 0, pairs, pred_sentences, ref_sentences)
 
 
-def overlap_statistics(pairs: Pairs, sentences: list[Tensor], recipe: Recipe, backend: str) -> Tensor:
-    """BLEU's or ROUGE's `[B, size]` statistics. Only a recipe with UNION needs each side's `sentences`."""
-    if not pairs.shape[0]:
-        return _zeros(pairs.device, 0, recipe.size)
-    counts = Counts(
+def _count_overlap(pairs: Pairs, sentences: list[Tensor], recipe: Recipe, backend: str) -> Counts:
+    return Counts(
         pairs.preds.lengths,
         pairs.refs.lengths,
         match_ngrams(pairs, recipe.first, recipe.last, recipe.mode != BLEU, backend) if recipe.last else None,
         lcs_lengths(pairs, backend) if LCS in recipe.orders else None,
         union_hits(pairs, sentences[0], sentences[1], backend) if UNION in recipe.orders else None,
     )
+
+
+def overlap_statistics(pairs: Pairs, sentences: list[Tensor], recipe: Recipe, backend: str) -> Tensor:
+    """BLEU's or ROUGE's `[B, size]` statistics. Only a recipe with UNION needs each side's `sentences`."""
+    if not pairs.shape[0]:
+        return _zeros(pairs.device, 0, recipe.size)
+    counts = _count_overlap(pairs, sentences, recipe, backend)
     return dispatch("finish_overlap", backend, pairs.device, 0, counts, recipe)
 
 
-def score_short(ids: ShortIds, rule: PackRule, recipe: Recipe, out: Tensor, backend: str) -> None:
-    width = max(ids.preds.shape[1] - (ids.prompt or 0), ids.refs.shape[-1])
-    dispatch("score_short", backend, out.device, width, ids, rule, recipe, out)
+def score_padded(ids: PaddedIds, rule: PackRule, recipe: Recipe, out: Tensor, backend: str) -> None:
+    """As `padded.py` describes, for a recipe without UNION."""
+    if (width := ids.width) <= SHORT_WIDTH and max(len(recipe.orders), recipe.last) <= SHORT_KEYS:
+        dispatch("score_short", backend, out.device, width, ids, rule, recipe, out)
+    else:
+        pairs, notes = ids.packed(rule, lambda raw, own_rule: pack_rows(raw, own_rule, backend))
+        counts = _count_overlap(pairs, [], recipe, backend)
+        dispatch("finish_padded", backend, out.device, 0, counts, notes, recipe, out)
 
 
 def add_up(sums: Tensor, flags: Tensor, statistics: Tensor, backend: str) -> Tensor:
@@ -159,5 +168,6 @@ def best_cosines(preds: Embeddings, refs: Embeddings, backend: str) -> tuple[Ten
         )
         return rows, columns
     backend, kind = ("torch", 0) if vectors.dtype == torch.float64 else (backend, FLOATS.index(vectors.dtype))
+    kind += 3 * (kind > 0 and min(preds.width, refs.width) > LONG_TEXT)
     with without_autocast(vectors.device):
         return dispatch("best_cosines", backend, vectors.device, kind, preds, refs)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import BackendWarning, warn
-from tgmetrics_gpu.ops import cosine, lcs, loss, ngrams, overlap, pack, probes, short, spelling, sums, union, words
+from tgmetrics_gpu.ops import cosine, lcs, loss, ngrams, overlap, pack, padded, probes, spelling, sums, union, words
 from tgmetrics_gpu.ops.rows import Pairs, Rows, in_pieces
 
 BACKENDS = ("auto", "triton", "numba", "torch")
@@ -41,7 +41,8 @@ PRIMITIVES = {
     "count_ngrams": Primitive(ngrams.count_ngrams, probes.count_ngrams, (128,)),
     "lcs": Primitive(lcs.lcs, probes.lcs, (1024, 4096, 8192, 8200)),
     "finish_overlap": Primitive(overlap.finish_overlap, probes.finish_overlap, (40,)),
-    "score_short": Primitive(short.score_short, probes.score_short, (32, 128)),
+    "finish_padded": Primitive(padded.finish_padded, probes.finish_padded, (40,)),
+    "score_short": Primitive(padded.score_short, probes.score_short, (32, 128)),
     "add_up": Primitive(sums.add_up, probes.add_up, (70,)),
     "inform_ngrams": Primitive(ngrams.inform_ngrams, probes.inform_ngrams, (128,)),
     "union_hits": Primitive(union.union_hits, probes.union_hits, (40,)),
@@ -50,7 +51,7 @@ PRIMITIVES = {
     "split_words": Primitive(words.split_words, probes.split_words, (600,)),
     "token_losses": Primitive(loss.token_losses, probes.token_losses, (0, 1, 2), 2e-5),
     "tally_losses": Primitive(sums.tally_losses, probes.tally_losses, (600,)),
-    "best_cosines": Primitive(cosine.best_cosines, probes.best_cosines, (0, 1, 2), 1e-5),
+    "best_cosines": Primitive(cosine.best_cosines, probes.best_cosines, (0, 1, 2, 4, 5), 1e-5),
 }
 
 # Each module has `refusal(device)`, and a function named after each primitive that it implements.

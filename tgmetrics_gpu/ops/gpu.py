@@ -22,8 +22,8 @@ from tgmetrics_gpu.ops import cosine
 from tgmetrics_gpu.ops.ngrams import NgramWeights
 from tgmetrics_gpu.ops.overlap import Counts, Recipe, plan_of
 from tgmetrics_gpu.ops.pack import PackRule, RawRows, special_ids
+from tgmetrics_gpu.ops.padded import PaddedIds
 from tgmetrics_gpu.ops.rows import Pairs, Rows
-from tgmetrics_gpu.ops.short import ShortIds
 from tgmetrics_gpu.ops.spelling import Spellings
 from tgmetrics_gpu.ops.words import RuleTables, Split, Text
 
@@ -71,13 +71,17 @@ def lcs(pairs: Pairs) -> Tensor:
 
 
 def finish_overlap(counts: Counts, recipe: Recipe) -> Tensor:
-    device = counts.lengths.device
-    with _on(device):
-        plan = plan_of(recipe, device)
-        return overlap_kernels.finish(*counts[:2], counts[2:], plan, recipe.first, recipe.size, recipe.mode == BLEU)
+    out = counts.lengths.new_empty(len(counts.lengths), recipe.size)
+    return finish_padded(counts, (None, None, None), recipe, out)
 
 
-def score_short(ids: ShortIds, rule: PackRule, recipe: Recipe, out: Tensor) -> Tensor:
+def finish_padded(counts: Counts, notes: tuple[Tensor | None, ...], recipe: Recipe, out: Tensor) -> Tensor:
+    with _on(out.device):
+        overlap_kernels.finish(counts, notes, plan_of(recipe, out.device), recipe.first, recipe.mode == BLEU, out)
+    return out
+
+
+def score_short(ids: PaddedIds, rule: PackRule, recipe: Recipe, out: Tensor) -> Tensor:
     device = out.device
     with _on(device):
         packing = special_ids(rule, device), len(rule.eos), rule.keep_eos

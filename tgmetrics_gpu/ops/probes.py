@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu.kernels import constants as c
-from tgmetrics_gpu.ops import cosine, ngrams, overlap, short, spelling, words
+from tgmetrics_gpu.ops import cosine, ngrams, overlap, padded, spelling, words
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.rows import Pairs, Rows, running_sums
 
 Cases = list[tuple[Any, ...]]
 
-# The probes of floating-point kernels take a place in this list for their width.
+# The probes of floating-point kernels take a place in this list for their width. Long texts add 3.
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 # Ids that differ only in their high or low half would be confused by 32-bit arithmetic.
@@ -110,14 +110,27 @@ def finish_overlap(width: int) -> Cases:
     return cases
 
 
+def finish_padded(width: int) -> Cases:
+    rng = np.random.default_rng(width)
+    *marks, mask = (torch.from_numpy(rng.integers(0, 2, shape, np.uint8)) for shape in (12, (12, 3), 12))
+    bleu, rouge = finish_overlap(width)[:2]
+    return [
+        (counts, padded.RowNotes(marks[0], marks[1], rows), recipe, torch.ones(shape, dtype=torch.int64, device="cpu"))
+        for (counts, recipe), rows, shape in (
+            (bleu, None, (c.COUNTERS + bleu[1].size,)),
+            (rouge, mask.bool(), (12, 1 + rouge[1].size)),
+        )
+    ]
+
+
 def score_short(width: int) -> Cases:
     rng = np.random.default_rng(width)
     preds, refs = (torch.from_numpy(rng.choice(_VOCABULARY[4:], (2, size, width))) for size in (2, 3))
     preds = preds.view(4, width)
     preds[1, :2], preds[1, -3], preds[2, ::3], refs[0, 1, 9], refs[0, 2], refs[1, 0, ::2] = 2, 2, -100, 2, 0, 0
     masks = [torch.from_numpy(rng.random(shape) < 0.8) for shape in (preds.shape, refs.shape, (4,))]
-    plain = short.ShortIds(preds, None, refs, None, None, None, 2)
-    masked = short.ShortIds(preds, masks[0], refs, masks[1], masks[2], 1, 2)
+    plain = padded.PaddedIds(preds, None, refs, None, None, None, 2)
+    masked = padded.PaddedIds(preds, masks[0], refs, masks[1], masks[2], 1, 2)
     bleu, rouge = _recipes(3, c.LCS, 1)[:2]
     return [
         (ids, PackRule((2,), (0,), ids is masked, False), recipe, torch.ones(shape, dtype=torch.int64, device="cpu"))
@@ -197,12 +210,13 @@ def tally_losses(width: int) -> Cases:
 
 def best_cosines(kind: int) -> Cases:
     rng = np.random.default_rng(kind)
-    vectors = torch.from_numpy(rng.normal(0, 5, (200, 160))).to(FLOATS[kind])
+    width = 70 if kind < 3 else c.LONG_TEXT + 6
+    vectors = torch.from_numpy(rng.normal(0, 5, (240, 160))).to(FLOATS[kind % 3])
     spans = [
         [torch.from_numpy(np.array(part)) for part in side]
-        for side in (([3, 90], [70, 5]), ([[100, 0], [7, 120]], [[66, 0], [1, 30]]))
+        for side in (([3, 90], [width, 5]), ([[100, 0], [7, 120]], [[width - 4, 0], [1, 30]]))
     ]
     return [
-        tuple(cosine.Embeddings(vectors, mask, starts, lengths, 70) for starts, lengths in spans)
-        for mask in (None, torch.from_numpy(rng.random(200) < 0.8))
+        tuple(cosine.Embeddings(vectors, mask, starts, lengths, width) for starts, lengths in spans)
+        for mask in (None, torch.from_numpy(rng.random(240) < 0.8))
     ]

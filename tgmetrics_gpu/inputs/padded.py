@@ -1,4 +1,4 @@
-"""Recognising the batch of a training step: padded tensors of short rows, which one kernel can score as they are.
+"""Recognising the batch of a training step: padded tensors of ids, which kernels can score as they are.
 
 Nothing here raises. Whatever is unusual or wrong goes to `Reader.read`, which knows what to say.
 """
@@ -10,8 +10,8 @@ from torch import Tensor
 
 from tgmetrics_gpu.inputs.options import SampleOptions
 from tgmetrics_gpu.inputs.reader import Reader
-from tgmetrics_gpu.kernels.constants import SHORT_WIDTH
-from tgmetrics_gpu.ops.short import ShortIds
+from tgmetrics_gpu.kernels.constants import MAX_WIDTH
+from tgmetrics_gpu.ops.padded import PaddedIds
 
 _IDS = {torch.int64, torch.int32}
 _MASKS = {torch.bool, *_IDS}
@@ -27,7 +27,9 @@ def _is_plain(value: Any, dtypes: set[torch.dtype], device: torch.device) -> boo
     )
 
 
-def short_ids(reader: Reader, preds: Any, target: Any, options: SampleOptions, device: torch.device) -> ShortIds | None:
+def padded_ids(
+    reader: Reader, preds: Any, target: Any, options: SampleOptions, device: torch.device
+) -> PaddedIds | None:
     if reader.needs_text or not (_is_plain(preds, _IDS, device) and _is_plain(target, _IDS, device)):
         return None
     shape, ref_shape = preds.shape, target.shape
@@ -39,8 +41,8 @@ def short_ids(reader: Reader, preds: Any, target: Any, options: SampleOptions, d
         and type(group) is int
         and (prompt is None or (type(prompt) is int and prompt >= 0))
         and 0 < shape[0] == ref_shape[0] * group
-        and 0 < shape[1] - (prompt or 0) <= SHORT_WIDTH
-        and 0 < ref_shape[-1] <= SHORT_WIDTH
+        and 0 < shape[1] - (prompt or 0) <= MAX_WIDTH
+        and 0 < ref_shape[-1] <= MAX_WIDTH
         and ref_shape[1] > 0
     ):
         return None
@@ -50,4 +52,4 @@ def short_ids(reader: Reader, preds: Any, target: Any, options: SampleOptions, d
     for mask, wanted in ((pred_mask, shape), (ref_mask, ref_shape), (sample_mask, (shape[0],))):
         if mask is not None and not (_is_plain(mask, _MASKS, device) and mask.shape == wanted):
             return None
-    return ShortIds(preds, pred_mask, target, ref_mask, sample_mask, prompt, group)
+    return PaddedIds(preds, pred_mask, target, ref_mask, sample_mask, prompt, group)
