@@ -63,11 +63,19 @@ def _tell_encoding(head: bytes, given: str | None) -> str:
         return given or "utf-8"
 
     # Read in the right width and byte order, a text keeps its spaces and line ends, and loses its zeros.
-    could_be_utf8 = "\ufffd" not in codecs.getincrementaldecoder("utf-8")("replace").decode(head)
-    best, most = "utf-8", sum(map(head.count, b" \n")) / 4 if could_be_utf8 else 0
+    least = sum(map(head.count, b" \n")) / 4
+    if "\ufffd" in codecs.getincrementaldecoder("utf-8")("replace").decode(head):
+        # Those bytes occur in Chinese too. But one wide space may be a stray zero in damaged UTF-8, or in Latin-1.
+        least = min(least, 1)
+    best, most = "utf-8", (0, 0)
     for encoding in _WIDE:
-        text = codecs.getincrementaldecoder(encoding)("replace").decode(head)
-        if "\0" not in text and "\ufffd" not in text and (found := sum(map(text.count, " \n"))) > most:
+        try:
+            text = codecs.getincrementaldecoder(encoding)().decode(head)
+        except UnicodeDecodeError:
+            continue
+        # Line ends come first, because in the wrong byte order U+2000 is a space.
+        found = text.count("\n"), text.count(" ")
+        if "\0" not in text and sum(found) > least and found > most:
             best, most = encoding, found
     return best
 
