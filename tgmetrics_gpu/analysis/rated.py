@@ -18,7 +18,14 @@ from tgmetrics_gpu.files.tables import column_key, read_table, to_number
 _PREDICTION = "(hypothesis|prediction|pred|hyp|candidate|output)"
 _REFERENCE = "(references|reference|refs|ref|target)"
 _NUMBERED = r"([_.]?\d+|_[a-e])?"
-_ITEM = re.compile(r"""(?s)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[+-]?\d+\.?\d*""")
+# One item of a list as JSON, Python or NumPy prints it. NumPy puts no commas between items.
+_ITEM = re.compile(
+    r"""(?sx) (?P<numpy> np\.\w+\( )?
+    (?: (?P<text> '[^'\\]*(?:\\.[^'\\]*)*' | "[^"\\]*(?:\\.[^"\\]*)*" )
+      | (?P<number> [+-]? (?:\d+(?:\.\d*)? | \.\d+) (?:[eE][+-]?\d+)? )
+      | None | null | nan | NaN )
+    (?(numpy) \) ) (?: [\s,]+ | \Z )"""
+)
 _UNRATED = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-")
 
 
@@ -43,18 +50,37 @@ def _json_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, list[tup
         yield line, list(_flattened(record))
 
 
+def _items(inside: str) -> list[re.Match[str]] | None:
+    """The items between a list's brackets, or None if anything else is there."""
+    items, at = [], 0
+    while at < len(inside):
+        if not (item := _ITEM.match(inside, at)):
+            return None
+        items.append(item)
+        at = item.end()
+    return items
+
+
+def _item_value(item: re.Match[str]) -> str | float | None:
+    if item["text"] is None:
+        return None if item["number"] is None else float(item["number"])
+    try:
+        return json.loads(item["text"])
+    except ValueError:
+        return ast.literal_eval(item["text"])
+
+
 def _list_in(cell: str, where: str) -> Any:
     """The list that a cell spells as JSON or as Python does, or else the cell."""
     text = cell.strip()
-    if not re.fullmatch(r"(?s)\[\s*([\"'].*[\"']|[\d\s.,+-]*)\s*\]", text):
+    if not (text.startswith("[") and text.endswith("]")):
         return cell
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(text)
-    # NumPy prints no commas, and Python would join such strings into one.
-    items = _ITEM.findall(text)
-    if re.fullmatch(r"\[[\s,]*\]", _ITEM.sub("", text)):
+    inside = text[1:-1].strip()
+    if (items := _items(inside)) is not None:
         with contextlib.suppress(ValueError, SyntaxError):
-            return list(map(ast.literal_eval, items))
+            return list(map(_item_value, items))
+    elif not re.fullmatch(r"(?s)[\"'].*[\"']|[\d\s.,+-]*", inside):
+        return cell
     raise FileError(f"{where}: {show(cell)} looks like a list, but cannot be read as one. Write it as JSON.")
 
 

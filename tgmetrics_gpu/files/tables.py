@@ -13,6 +13,10 @@ from tgmetrics_gpu.files.lines import read_lines
 _SEPARATORS = ",\t;|"
 # How far down the header may be, under a title or notes.
 _HEAD_LINES = 50
+_QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
+
+_Row = tuple[int, list[str]]
+"""A row's first line, counted from the header, and its cells."""
 
 
 def column_key(name: str) -> str:
@@ -55,48 +59,67 @@ def read_table(
     head = list(itertools.islice(lines, _HEAD_LINES))
     start, separator = _find_header(path, head, needed)
     header = [column_key(cell) for cell in _cells(head[start], separator)]
-    rest = list(itertools.chain(head[start + 1 :], lines))
+    width, rest = len(header), list(itertools.chain(head[start + 1 :], lines))
     try:
-        rows = list(_rows(rest, separator, csv.QUOTE_MINIMAL))
-        if (
-            separator == "\t"
-            and len(rows) < len(rest)
-            and all(line.count("\t") == len(header) - 1 for line in rest if line)
-        ):
-            raise _RowError  # Each line is a whole row, so a quotation mark that spans lines is no quoting.
+        rows = _tsv_rows(head[start], rest, width) if separator == "\t" else _quoted_rows(rest, separator)
+        rows = [row for row in rows if any(map(str.strip, row[1])) and list(map(column_key, row[1])) != header]
+        _check_widths(rows, width, separator)
     except _RowError as error:
-        if separator != "\t":
-            raise FileError(f"{os.fspath(path)}, line {start + 1 + error.args[0]}: {error.args[1]}.") from None
-        # Programs write TSV without quoting, and then a quotation mark is plain text.
-        rows = list(_rows(rest, separator, csv.QUOTE_NONE))
-
+        raise FileError(f"{os.fspath(path)}, line {start + 1 + error.args[0]}: {error.args[1]}.") from None
     for number, cells in rows:
-        if not any(map(str.strip, cells)) or list(map(column_key, cells)) == header:
-            continue
-        if any(map(str.strip, cells[len(header) :])):
-            raise FileError(
-                f"{os.fspath(path)}, line {start + 1 + number}: {len(cells)} cells under a header of {len(header)}. "
-                f"A text that has {separator!r} in it must be quoted."
-            )
-        yield start + 1 + number, list(itertools.zip_longest(header, cells[: len(header)], fillvalue=""))
+        yield start + 1 + number, list(itertools.zip_longest(header, cells[:width], fillvalue=""))
 
 
 class _RowError(Exception):
     pass
 
 
-def _rows(lines: list[str], separator: str, quoting: int) -> Iterator[tuple[int, list[str]]]:
-    if quoting == csv.QUOTE_NONE:
-        yield from enumerate((line.split(separator) for line in lines), 1)
-        return
+def _quoted_rows(lines: list[str], separator: str) -> list[_Row]:
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=True)
-    number = 1
+    rows, number = [], 1
     try:
         for cells in reader:
-            yield number, cells
+            rows.append((number, cells))
             number = reader.line_num + 1
     except csv.Error as error:
         raise _RowError(number, f"a quoted cell is not closed properly, or is too long ({error})") from None
+    return rows
+
+
+def _tsv_rows(header: str, lines: list[str], width: int) -> list[_Row]:
+    """Spreadsheets quote cells as in CSV. Programs often do not, and then a quotation mark is plain text."""
+    plain = [(number, [cell.lstrip(" ") for cell in line.split("\t")]) for number, line in enumerate(lines, 1)]
+    if not _is_quoted(header, plain, width):
+        return plain
+    rows = _quoted_rows(lines, "\t")
+    for number, cells in rows:
+        if len(cells) < width and any("\t" in cell for cell in cells):
+            raise _RowError(number, "a quotation mark runs over a tab, and the row lacks cells. Give it all its cells")
+    return rows
+
+
+def _is_quoted(header: str, plain: list[_Row], width: int) -> bool:
+    """Tells by what the lines look like when they are split at every tab."""
+    marked = [(cell, len(cells)) for _, cells in plain for cell in cells if '"' in cell]
+    if not any(cell.startswith('"') for cell, _ in marked):
+        return False
+    whole = [cell for cell, _ in marked if _QUOTED_CELL.fullmatch(cell)]
+    if len(whole) == len(marked) or '"' in header or any('""' in cell[1:-1] for cell in whole):
+        return True
+    # A quoted cell with a tab or a line end in it falls apart, into lines that do not fit the header.
+    return any(cell.count('"') % 2 and '"' in (cell[0], cell[-1]) and size != width for cell, size in marked)
+
+
+def _check_widths(rows: list[_Row], width: int, separator: str) -> None:
+    """Empty cells past the header mean nothing, unless a separator in a text could have pushed them there."""
+    usual = min((len(cells) for _, cells in rows if len(cells) >= width), default=width)
+    may_end_empty = any(len(cells) == usual and not cells[width - 1].strip() for _, cells in rows)
+    for number, cells in rows:
+        if any(map(str.strip, cells[width:])) or (may_end_empty and len(cells) > usual):
+            raise _RowError(
+                number,
+                f"{len(cells)} cells under a header of {width}. A text that has {separator!r} in it must be quoted",
+            )
 
 
 def to_number(cell: str, path: Path, line: int) -> float:
@@ -106,7 +129,7 @@ def to_number(cell: str, path: Path, line: int) -> float:
         raise FileError(
             f"{os.fspath(path)}, line {line}: {cell!r} could have a decimal or a thousands comma. Use a point."
         )
-    if re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", text) and math.isfinite(
+    if re.fullmatch(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", text) and math.isfinite(
         value := float(text.replace(",", "."))
     ):
         return value

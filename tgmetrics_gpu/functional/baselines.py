@@ -24,6 +24,8 @@ def find_baseline(path: object, lang: str, model: str, layers: int) -> tuple[flo
 
     found: dict[float, list[float]] = {}
     for line, cells in read_table(path, _COLUMNS):
+        if twice := [column for column in _COLUMNS if sum(name == column for name, _ in cells) > 1]:
+            raise ValueError(f"{path} has more than one column {twice[0].upper()}. Keep the one that is meant.")
         layer, *values = (to_number(dict(cells)[column], path, line) for column in _COLUMNS)
         if found.setdefault(layer, values) != values:
             raise ValueError(f"{path}, line {line}: layer {layer:g} has other values on an earlier line.")
