@@ -1,6 +1,7 @@
 """Saved tensors of token ids, read a slice at a time. No pickled code is run."""
 
 import contextlib
+import os
 import pickle
 import warnings
 import zipfile
@@ -14,6 +15,8 @@ from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files.errors import FileError
 
 SUFFIXES = (".npy", ".safetensors", ".pt", ".pth")
+# An expanded tensor has more elements than its file has bytes. Up to this many do no harm.
+_MOST_EXPANDED = 2**27
 
 Choose = Callable[[Collection[str]], str]
 
@@ -24,18 +27,23 @@ class _Opened(NamedTuple):
 
 
 class IdFile:
-    """`choose` picks one of several tensors by name, or raises ValueError."""
+    """`choose` picks one of several tensors by name, or raises ValueError.
 
-    def __init__(self, path: str, choose: Choose) -> None:
+    `verify` reads the whole file first, if it has checksums.
+    """
+
+    def __init__(self, path: str, choose: Choose, verify: bool = False) -> None:
         self.path = path
         opener = {"npy": _npy, "safetensors": _safetensors}.get(path.lower().rpartition(".")[2], _pt)
         with self._reading():
+            if verify and opener is _pt and zipfile.is_zipfile(path):
+                _verify_archive(path)
             self.shape, self._rows = opener(path, choose)
 
     def rows(self, start: int, stop: int) -> np.ndarray:
         with self._reading():
             rows = self._rows(start, stop)
-            if isinstance(rows, torch.Tensor) and not rows.is_floating_point():
+            if isinstance(rows, torch.Tensor) and _holds_ids(rows):
                 rows = rows.numpy()
             if not isinstance(rows, np.ndarray) or rows.dtype.kind not in "iu":
                 raise _UnfitError(f"it must hold integer token ids, got dtype {rows.dtype}.")
@@ -58,6 +66,10 @@ class _UnfitError(Exception):
     """The file is whole, but cannot be used."""
 
 
+def _holds_ids(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
+
+
 def _pick(choose: Choose, names: Collection[str]) -> str:
     try:
         return choose(names)
@@ -69,10 +81,17 @@ def _pick(choose: Choose, names: Collection[str]) -> str:
 
 
 def _npy(path: str, choose: Choose) -> _Opened:
-    def mapped() -> np.ndarray:
+    def mapped() -> np.memmap:
         return np.lib.format.open_memmap(path, mode="r")
 
-    return _Opened(mapped().shape, lambda start, stop: mapped()[start:stop])
+    # NumPy ignores what follows the array, and a header that understates the width would shift every row.
+    whole = mapped()
+    if extra := os.path.getsize(path) - whole.offset - whole.nbytes:
+        raise _UnfitError(
+            f"{extra:,} bytes follow its array of shape {list(whole.shape)}, so it is damaged or holds several. "
+            "Save all rows as one array."
+        )
+    return _Opened(whole.shape, lambda start, stop: mapped()[start:stop])
 
 
 def _safetensors(path: str, choose: Choose) -> _Opened:
@@ -96,11 +115,30 @@ def _is_row(row: Any) -> bool:
     return isinstance(row, list | tuple) and set(map(type, row)) <= {int}
 
 
+def _verify_archive(path: str) -> None:
+    """`torch.load` looks at no checksum."""
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        # `torch.save` can be told to write none.
+        for member in members if len({member.CRC for member in members if member.file_size}) > 1 else ():
+            with archive.open(member) as contents:
+                while contents.read(2**20):
+                    pass
+
+
+def _can_be_mapped(path: str) -> bool:
+    """An archive that was packed anew may be compressed, and mapping it would take those bytes for ids."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return all(member.compress_type == zipfile.ZIP_STORED for member in archive.infolist())
+
+
 def _pt(path: str, choose: Choose) -> _Opened:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            saved = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+            saved = torch.load(path, map_location="cpu", weights_only=True, mmap=_can_be_mapped(path))
     except pickle.UnpicklingError:
         raise _UnfitError(
             "it is damaged, or holds pickled objects, which are never loaded because they can run code. "
@@ -109,6 +147,8 @@ def _pt(path: str, choose: Choose) -> _Opened:
     if isinstance(saved, dict):
         saved = saved[_pick(choose, saved)]
     if isinstance(saved, torch.Tensor):
+        if saved.numel() > max(saved.untyped_storage().nbytes(), _MOST_EXPANDED):
+            raise _UnfitError(f"it holds far fewer ids than its shape {list(saved.shape)} says.")
         return _Opened(tuple(saved.shape), lambda start, stop: saved[start:stop])
     if not (isinstance(saved, list | tuple) and all(map(_is_row, saved))):
         raise _UnfitError(f"it must hold a tensor, a list of rows of ids or a dict of those, got {show(saved)}.")
@@ -116,10 +156,9 @@ def _pt(path: str, choose: Choose) -> _Opened:
     def padded(start: int, stop: int) -> torch.Tensor:
         # Negative ids are always dropped. An empty row has any dtype.
         rows = [
-            row if len(row) and row.is_floating_point() else row.long()
-            for row in map(torch.as_tensor, saved[start:stop])
+            row if len(row) and not _holds_ids(row) else row.long() for row in map(torch.as_tensor, saved[start:stop])
         ]
-        floats = [row for row in rows if row.is_floating_point()]
-        return floats[0] if floats else torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
+        unfit = [row for row in rows if not _holds_ids(row)]
+        return unfit[0] if unfit else torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
 
     return _Opened((len(saved), max(map(len, saved), default=0)), padded)

@@ -194,8 +194,8 @@ class RecordSource(Source):
 class TensorSource(Source):
     """`[B, L]` ids. References may be `[B, R, L]`, and are given out in that shape."""
 
-    def _open(self) -> id_files.IdFile:
-        file = id_files.IdFile(self.path, functools.partial(choose_field, role=self.role, given=self.field))
+    def _open(self, verify: bool = False) -> id_files.IdFile:
+        file = id_files.IdFile(self.path, functools.partial(choose_field, role=self.role, given=self.field), verify)
         if len(file.shape) != 2 and (len(file.shape) != 3 or self.role == PREDICTION):
             wanted = "[rows, length]" + ("" if self.role == PREDICTION else " or [rows, references, length]")
             raise FileError(f"{self.path} must hold token ids of shape {wanted}, got {list(file.shape)}.")
@@ -203,7 +203,7 @@ class TensorSource(Source):
 
     def survey(self) -> tuple[Survey, np.ndarray]:
         before = checksum(self.path)
-        rows, *widths = (file := self._open()).shape
+        rows, *widths = (file := self._open(verify=True)).shape
         if rows and not all(widths):
             raise FileError(f"{self.path} holds no token ids: its shape is {list(file.shape)}.")
         if rows:
