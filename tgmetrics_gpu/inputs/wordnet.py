@@ -29,34 +29,59 @@ _ENDINGS = {
 }
 _FILES = [name for part in _ENDINGS for name in (f"index.{part}", f"data.{part}", f"{part}.exc")]
 _MOST_WORDS = 2**17
+# A synset's names, each followed by a digit.
+_NAMES = re.compile(rb"\n\d{8} \d\d [a-z] [0-9a-f]{2} ((?:\S+ [0-9a-f] )+)")
+
+
+@contextlib.contextmanager
+def _reading(folder: Any) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:  # A damaged archive can fail in nearly any way.
+        raise ValueError(f"The WordNet in {folder} is damaged ({error}). Install it again.") from error
+
+
+def _read_whole(folder: Any, name: str) -> bytes:
+    # Offsets count LF line ends, which a checkout on Windows may have changed.
+    contents = (folder / name).read_bytes().replace(b"\r\n", b"\n")
+    if not contents.endswith(b"\n") or b"\0" in contents:
+        raise ValueError(f"{name} is not whole")
+    return contents
 
 
 class _Part:
     """One part of speech."""
 
     def __init__(self, folder: Any, part: str) -> None:
-        self.endings = [rule.split(":") for rule in _ENDINGS[part].split()]
-        # Offsets count LF line ends, which a checkout on Windows may have changed.
-        self.data = (folder / f"data.{part}").read_bytes().replace(b"\r\n", b"\n")
+        self.part, self.endings = part, [rule.split(":") for rule in _ENDINGS[part].split()]
+        self.data = _read_whole(folder, f"data.{part}")
         index, exceptions = (
-            (folder / name).read_bytes().decode().splitlines() for name in (f"index.{part}", f"{part}.exc")
+            _read_whole(folder, name).decode().splitlines() for name in (f"index.{part}", f"{part}.exc")
         )
         self.index = dict(line.split(" ", 1) for line in index if line[:1].strip())
         self.exceptions = {forms[0]: forms[1:] for forms in map(str.split, exceptions) if forms}
-        if not self.index:
-            raise ValueError(f"index.{part} is empty")
+        # The index is sorted, so one that was cut lacks the last name, and would only find fewer synonyms.
+        last = max(b"".join(_NAMES.findall(self.data)).decode().lower().split()[::2], default="")
+        if not self.index or max(self.index) < last.partition("(")[0]:
+            raise ValueError(f"index.{part} is not whole")
         self.names(
             max(offset for line in index[-2000:] if line[:1].strip() for offset in self._offsets(line.split()[0]))
         )
 
     def _offsets(self, form: str) -> list[int]:
         fields = self.index[form].split()
-        return list(map(int, fields[-int(fields[1]) :]))
+        # The part of speech, two counts, the kinds of pointer, two more counts, and the synsets.
+        offsets = fields[5 + int(fields[2]) :]
+        if len(offsets) != int(fields[1]):
+            raise ValueError(f"index.{self.part} has a broken entry for {form!r}")
+        return list(map(int, offsets))
 
     def names(self, offset: int) -> list[str]:
         fields = self.data[offset : self.data.find(b"|", offset)].decode().split()
         if not fields or fields[0] != f"{offset:08}":
-            raise ValueError("WordNet's index and data files do not fit together")
+            raise ValueError(f"index.{self.part} and data.{self.part} do not fit together")
         # An adjective may carry a marker of its position, as in `galore(ip)`.
         return [name.partition("(")[0] for name in fields[4 : 4 + 2 * int(fields[3], 16) : 2] if "_" not in name]
 
@@ -82,7 +107,8 @@ class WordNet:
 
     def synonyms(self, word: str) -> set[str]:
         """The word, and each one-word name in any synset of any of its base forms."""
-        return {word, *(name for part in self._parts for name in part.synonyms(word.lower()))}
+        with _reading(self.folder):
+            return {word, *(name for part in self._parts for name in part.synonyms(word.lower()))}
 
     def synonym_ids(self, words: list[str]) -> Rows:
         """A row of word ids for each word, looked up once for each new one."""
@@ -120,11 +146,9 @@ def _database_in(place: Path) -> Any:
 @functools.lru_cache(maxsize=2)
 def _open(places: tuple[str, ...]) -> WordNet:
     for place in places:
-        if (folder := _database_in(Path(place).expanduser())) is not None:
-            try:
+        with _reading(place):
+            if (folder := _database_in(Path(os.path.expanduser(place)))) is not None:
                 return WordNet(folder)
-            except (ValueError, IndexError, zipfile.BadZipFile) as error:
-                raise ValueError(f"The WordNet in {place} is damaged ({error}). Install it again.") from error
     where = f"is not in {places[0]}" if len(places) == 1 else "was not found"
     raise FileNotFoundError(
         f"METEOR's synonym stage needs WordNet, which {where}. Install it with `python -m nltk.downloader wordnet` or "
