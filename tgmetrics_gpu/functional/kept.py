@@ -121,7 +121,9 @@ def decode(records: Sequence[Tensor], columns: int, has_text: bool) -> Kept:
         if has_text:
             sizes += [rows, rows, pred_tokens, rows * slots, rows * slots, ref_tokens]
         end = at + _HEADER + sum(sizes)
-        if found_width != width or (slots > 0) != has_text or min(sizes) < 0 or end > len(data):
+        # Without a row, nothing would bound `slots`, and all records are padded to the most.
+        fits = found_width == width and (slots > 0) == has_text and (rows > 0 or slots <= len(data))
+        if not fits or min(sizes) < 0 or end > len(data):
             raise ValueError("The metric's kept rows are damaged: a record's sizes do not fit its contents.")
         flat, *text = np.split(data[at + _HEADER : end], np.cumsum(sizes[:-1], dtype=np.int64))
         tables.append(flat.reshape(rows, width))
@@ -129,6 +131,8 @@ def decode(records: Sequence[Tensor], columns: int, has_text: bool) -> Kept:
         at = end
 
     table = torch.from_numpy(np.concatenate(tables))
+    if (table[:, _FLAGS] & ~(_NOTES | _HAS_ID | _LEADS_GROUP)).any():
+        raise ValueError("The metric's kept rows are damaged: a row has impossible flags.")
     if not has_text:
         return Kept(table, None)
     preds = _merge([(1, *text[:3]) for _, text in texts], len(table))

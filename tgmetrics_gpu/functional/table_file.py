@@ -10,6 +10,7 @@ import numpy as np
 
 from tgmetrics_gpu._checks import is_integer, show
 from tgmetrics_gpu.files import replacing
+from tgmetrics_gpu.kernels.constants import MAX_ORDER
 
 FORMAT = "tgmetrics-gpu n-gram table"
 VERSION = 1
@@ -65,6 +66,12 @@ def _member(archive: zipfile.ZipFile, name: str, dtype: type, file_size: int) ->
     return np.frombuffer(data, found).reshape(shape).astype(dtype)
 
 
+def _is_possible_total(ngrams: float, n_gram: int, rows: int, references: int, tokens: int) -> bool:
+    """Each order has fewer n-grams than the one below it, by at most one for each reference."""
+    least = sum(max(tokens - order * references, 0) for order in range(n_gram))
+    return least <= ngrams <= n_gram * tokens
+
+
 def _parse(archive: zipfile.ZipFile, file_size: int) -> tuple[dict[str, Any], list[np.ndarray]]:
     header = json.loads(_member(archive, "header", np.uint8, file_size).tobytes())
     if header["format"] != FORMAT or not is_integer(header["version"]) or header["version"] < 1:
@@ -77,6 +84,8 @@ def _parse(archive: zipfile.ZipFile, file_size: int) -> tuple[dict[str, Any], li
     *sizes, unit, dropped = fields.values()
     if not (
         all(is_integer(size) and 0 < size < 2**46 for size in sizes)
+        and fields["n_gram"] <= MAX_ORDER
+        and fields["rows"] <= fields["references"] <= fields["tokens"]
         and re.fullmatch(r"ids|.+/(lc|mixed)", unit)
         and isinstance(dropped, list)
         and all(map(is_integer, dropped))
@@ -86,6 +95,7 @@ def _parse(archive: zipfile.ZipFile, file_size: int) -> tuple[dict[str, Any], li
         len(keys) == len(documents) == len(occurrences) > 0
         and (keys[1:] > keys[:-1]).all()
         and ((documents > 0) & (documents <= fields["rows"]) & (documents <= occurrences)).all()
+        and _is_possible_total(occurrences.sum(dtype=np.float64), *sizes)
     ):
         raise ValueError("its counts contradict each other")
     return fields, [keys, documents, occurrences]
