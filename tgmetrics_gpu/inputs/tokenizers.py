@@ -131,7 +131,8 @@ def build_table(tokenizer: Tokenizer, tokens: dict[int, str], size: int) -> Tabl
     if "ByteFallback" in steps:
         fallback = np.full(size + 2, -1, np.int32)
         for id, token in enumerate(listed):
-            if re.fullmatch("<0x[0-9A-Fa-f]{2}>", token):
+            # The decoder's way of reading a number allows a sign.
+            if re.fullmatch("<0x[0-9A-Fa-f+][0-9A-Fa-f]>", token):
                 fallback[id] = byte = int(token[3:5], 16)
                 if byte >= 0x80:
                     later[id] = first[id] = bytes([byte])
@@ -154,4 +155,8 @@ def sample_rows(fates: np.ndarray, table: Table) -> list[list[int]]:
     pools = [ids, np.flatnonzero(fates != KEPT).tolist() or ids]
     if table.fallback_bytes is not None:
         pools += [np.flatnonzero(table.fallback_bytes.numpy() >= 0).tolist() or ids] * 2
-    return rows + [[rng.choice(rng.choice(pools)) for _ in range(rng.randint(1, 5))] for _ in range(300)]
+    rows += [[rng.choice(rng.choice(pools)) for _ in range(rng.randint(1, 5))] for _ in range(300)]
+    # After a token that spells nothing, a decoder may treat the next one as the first.
+    later, first = np.diff(table.spellings.places.numpy()).reshape(2, -1)[:, : len(fates)]
+    silent, stripped = (np.flatnonzero(mask & (fates == KEPT))[:16].tolist() for mask in (first == 0, first != later))
+    return rows + [[one, other] for one in silent for other in stripped]
