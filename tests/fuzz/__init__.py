@@ -1,0 +1,1 @@
+"""Generated inputs for the parsers. `pytest tests/fuzz --hypothesis-profile=long` searches for some minutes."""
