@@ -28,7 +28,7 @@ def same(first, second):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_matching_against_float64(engine, dtype):
-    for sizes in [(1, 1, 3), (63, 65, 160), (64, 64, 160), (129, 300, 160), (20, 9, 65)]:
+    for sizes in [(1, 1, 3), (63, 65, 160), (64, 64, 160), (129, 300, 160), (257, 129, 128), (20, 9, 65)]:
         float_properties.check_greedy(engine, dtype, *sizes)
 
 

@@ -187,3 +187,24 @@ def test_torchmetrics_wrappers():
     assert seen == [(1, 1), (0.5, 0.5), (0, pytest.approx(1 / 3))]
     assert tracker.compute_all().tolist() == [1, 0, 0]
     assert (100 * rouge())(*RIGHT).item() == 100
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda sums, kept: (sums, kept[:-1]), "kept rows are damaged"),
+        (lambda sums, kept: (-sums, kept), "fewer than 0 rows"),
+        (lambda sums, kept: (sums.to("meta"), kept), "meta device"),
+    ],
+)
+def test_a_damaged_state_is_refused_and_nothing_is_lost(damage, message):
+    metric = tg.ROUGEScore(output="rouge1_recall")
+    metric.persistent(True)
+    metric.update([[1]], [[1]])
+    metric.update([[1]], [[1, 2]], sample_ids=[0])
+    saved = metric.state_dict()
+    state = dict(zip(saved, damage(*saved.values()), strict=True))
+    for take_in in (metric.merge_state, metric.load_state_dict):
+        with pytest.raises((ValueError, RuntimeError), match=message):
+            take_in(state)
+        assert metric.compute().item() == 0.75

@@ -195,7 +195,7 @@ class ScoreMetric(Metric):
         self._update_count += getattr(incoming_state, "update_count", 1)
 
     def _reduce_states(self, incoming_state: Mapping[str, Any]) -> None:
-        incoming = self._checked(*(incoming_state[name] for name in self._names))
+        incoming = self._checked(*(incoming_state[name] for name in self._names)).check()
         self._state.sums.add_(incoming.sums.to(self._device))
         self._state.records += incoming.records
         self._state.unit = self._state.unit or incoming.unit_in_counts()
@@ -270,8 +270,7 @@ class ScoreMetric(Metric):
         sums_key, kept_key = (prefix + name for name in self._names)
         if sums_key in state_dict:
             try:
-                loaded = self._checked(state_dict.pop(sums_key), state_dict.pop(kept_key, None))
-                loaded.kept_rows()
+                loaded = self._checked(state_dict.pop(sums_key), state_dict.pop(kept_key, None)).check()
             except ValueError as error:
                 error_msgs.append(f"{sums_key}: {error}")
             else:

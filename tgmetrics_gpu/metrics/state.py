@@ -64,6 +64,15 @@ class State:
         needs_corpus = self.scorer.needs_corpus
         return kept.decode(self.records, 0 if needs_corpus else self.scorer.size, needs_corpus)
 
+    def check(self) -> "State":
+        """Raise if a state that came from elsewhere is damaged, before anything is changed for it."""
+        if any(part.is_meta for part in (self.sums, *self.records)):
+            raise ValueError("The state is on the meta device, where it has no values.")
+        if (self.sums[:COUNTERS] < 0).any():
+            raise ValueError("The state is damaged: it counts fewer than 0 rows.")
+        self.kept_rows()
+        return self
+
     def unit_in_counts(self) -> str | None:
         """The unit of a state that came from elsewhere."""
         if self.scorer.likely_unit not in (IDS, WORDS):
