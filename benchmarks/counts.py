@@ -125,9 +125,12 @@ def main() -> None:
     tables = [list(updates()), list(compilations()), list(by_kernel(each))]
     print(*report.tables(tables), sep="\n")
     if arguments.out:
+        arguments.out.parent.mkdir(parents=True, exist_ok=True)
         head = json.dumps({"triton": triton.__version__, "targets": list(TARGETS), "tables": tables}, indent=1)
         lines = ",\n  ".join(map(json.dumps, each))
         arguments.out.write_text(f'{head[:-2]},\n "specialisations": [\n  {lines}\n ]\n}}\n')
+    if any(row["spilled"] for row in each):
+        sys.exit("A kernel spills.")
 
 
 if __name__ == "__main__":

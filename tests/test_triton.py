@@ -38,8 +38,10 @@ def test_interpreted(name):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", TRITON_PRIMITIVES)
 def test_compiles_without_spills(name, target):
+    """Sorts take long to compile, so the middle sizes are tried on one target. `benchmarks.counts` does them all."""
+    widths = backends.PRIMITIVES[name].widths
     with launches(target) as seen:
-        launch_probes(name)
+        launch_probes(name, widths if target == "sm_90" or not name.endswith("_ngrams") else widths[:2] + widths[-2:])
     assert_no_spills(seen)
 
 
