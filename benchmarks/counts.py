@@ -82,8 +82,9 @@ def compilations() -> Iterator[Row]:
 def _widest_load(launch: Launch) -> int:
     """From global memory, in bits."""
     if "cubin" not in launch.compiled.asm:
-        loads = re.findall(r"(?:global|buffer)_load_dword(?:x(\d))?", launch.compiled.asm["amdgcn"])
-        return 32 * max(int(words or 1) for words in loads)
+        loads = re.findall(r"(?:global|buffer)_load_[us]?(byte|short|dword)x?(\d*)", launch.compiled.asm["amdgcn"])
+        bits = {"byte": 8, "short": 16, "dword": 32}
+        return max((bits[unit] * int(count or 1) for unit, count in loads), default=0)
     loads = [opcode for opcode in launch.instructions() if opcode.startswith("LDG") and opcode != "LDGDEPBAR"]
     return max(int((re.findall(r"\.[US]?(\d+)", opcode) or [32])[-1]) for opcode in loads)
 

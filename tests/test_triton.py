@@ -19,10 +19,12 @@ from tgmetrics_gpu.ops.pack import PackRule, RawRows
 
 triton = pytest.importorskip("triton", reason="Triton has no wheel for this platform")
 import triton.language as tl  # noqa: E402
+from triton.compiler import CompiledKernel  # noqa: E402
 
 from benchmarks import counts, workloads  # noqa: E402
 from tests.triton_checks.compiler import META, TARGETS, assert_no_spills, launch_probes, launches, triton_primitives  # noqa: E402
-from tgmetrics_gpu.kernels.common import launch_options  # noqa: E402
+from tgmetrics_gpu.kernels.common import Kernel, launch_options  # noqa: E402
+from tgmetrics_gpu.kernels.sums import _add_up_kernel  # noqa: E402
 
 TRITON_PRIMITIVES = triton_primitives()
 
@@ -238,3 +240,32 @@ def test_sizes_and_alignment_cause_no_compilation():
     with launches("sm_90") as seen:
         counts.run_changing_steps("Perplexity", 50)
     assert len({id(launch.compiled) for launch in seen}) == 3
+
+
+class _OnGpu(torch.Tensor):
+    is_cuda = True
+
+
+def test_a_direct_launch_runs_what_triton_would_choose(monkeypatch):
+    """Triton compiles for each launch, and the launch is recorded at the point where it would reach the driver."""
+    direct = []
+    kernel = Kernel(_add_up_kernel.jit.fn, aligned=("flags_ptr",))
+    monkeypatch.setattr(
+        CompiledKernel, "__getitem__", lambda code, grid: lambda *args, stream: direct.append((code, grid, args))
+    )
+    data = torch.zeros(9, dtype=torch.int64).as_subclass(_OnGpu)
+    calls = [(data, 1, 64), (data, 2**40, 64), (data[1:], 16, 64), (data.int(), 1, 64), (data, 1, 32), (data, 3, 64)]
+    with launches("sm_90") as seen:
+        monkeypatch.setattr(kernel.jit, "warmup", lambda *args, grid, **options: chosen(*args, **options))
+
+        def chosen(*args, **options):
+            kernel.jit[(1,)](*args, **options)
+            return seen[-1].compiled
+
+        for flags, rows, block in calls:
+            args = data, flags, flags, rows, 1, 1, 1, 1
+            kernel[(5, 2)](*args, ROWS=block, **launch_options(4))
+            code, grid, passed = direct[-1]
+            assert code is chosen(*args, ROWS=block, **launch_options(4))
+            assert (grid, list(map(id, passed))) == ((5, 2, 1), list(map(id, (*args, block))))
+    assert len(kernel.ready) == 4
