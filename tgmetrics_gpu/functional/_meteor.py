@@ -16,7 +16,7 @@ from tgmetrics_gpu.inputs.units import WORDS
 from tgmetrics_gpu.inputs.wordnet import WordNet, find_wordnet
 from tgmetrics_gpu.inputs.words import EOS_WORD
 from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.words import Split
 
 if TYPE_CHECKING:
@@ -32,6 +32,16 @@ def _check_stages(stages: Any) -> tuple[str, ...]:
     ):
         raise ValueError(f"`stages` must be one or more of {_STAGES}, in that order, got {_checks.show(stages)}.")
     return tuple(given)
+
+
+def _one_reference_each(pairs: Pairs) -> Pairs:
+    """`[B * R, 1]`. Alignment copies a prediction for each reference, and pieces must be cut with that in view."""
+    refs, slots = pairs.refs, pairs.shape[1]
+    if slots == 1:
+        return pairs
+    starts, lengths = refs.starts.reshape(-1, 1), refs.lengths.reshape(-1, 1)
+    bounds = None if refs.bounds is None else refs.bounds.reshape(-1, 1)
+    return Pairs(pairs.preds.repeat(slots), Rows(refs.tokens, starts, lengths, refs.width, bounds))
 
 
 class MeteorScorer(TextScorer):
@@ -84,7 +94,7 @@ class MeteorScorer(TextScorer):
         synonyms = (
             partial(self._synonyms, find_wordnet(self.wordnet), batch.words[0].split) if "synonym" in stages else None
         )
-        matches, chunks = ops.align(pairs, tokens, synonyms).unbind(2)
+        matches, chunks = ops.align(_one_reference_each(pairs), tokens, synonyms).view(*pairs.shape, 2).unbind(2)
 
         lengths = self.alpha * fixed.real(pairs.refs.lengths) + (1 - self.alpha) * fixed.real(
             pairs.preds.lengths[:, None]

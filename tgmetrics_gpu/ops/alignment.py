@@ -1,6 +1,6 @@
 """METEOR's alignment, as nltk makes it. It has a PyTorch version only."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -11,6 +11,9 @@ from tgmetrics_gpu.ops.rows import Pairs, Rows
 
 Synonyms = Callable[[Tensor], Rows]
 """Gives, for slots of the predictions' tokens, a row of the reference tokens that each accepts."""
+
+# The most synonyms that are looked up at once.
+_SYNONYMS_AT_ONCE = 2**20
 
 
 def align(pairs: Pairs, stages: Sequence[tuple[Tensor, Tensor]], synonyms: Synonyms | None) -> Tensor:
@@ -62,28 +65,42 @@ def _pair_equal(preds: Tensor, pred_free: Tensor, refs: Tensor, ref_free: Tensor
 
 def _pair_synonyms(pair: Tensor, accepted: Rows, refs: Tensor, ref_free: Tensor) -> Tensor:
     """The partner of each seeker, or -2. Seekers come in the order of their turns, each with its `pair`."""
-    partner = torch.full_like(pair, -2)
     # A pool is the free occurrences of one token in one reference. It is used up from the front.
     ref_pair, ref_column = ref_free.nonzero().unbind(1)
-    keys, order = key_in(ref_pair, refs[ref_pair, ref_column]).sort(stable=True)
+    ref_tokens = refs[ref_pair, ref_column]
+    keys, order = key_in(ref_pair, ref_tokens).sort(stable=True)
     pools, sizes = keys.unique_consecutive(return_counts=True)
-    stop, columns = sizes.cumsum(0), ref_column[order]
-    front = stop - sizes
+    ends = sizes.cumsum(0)
+    front, stop, columns = (part.cpu().numpy().data for part in (ends - sizes, ends, ref_column[order]))
 
-    accepted = accepted.compact()
-    seeker = torch.repeat_interleave(accepted.lengths)
-    wanted = key_in(pair[seeker], accepted.tokens)
-    pool = torch.searchsorted(pools, wanted).clamp_(max=len(pools) - 1)
-    possible = pools[pool] == wanted
-    seeker, pool = seeker[possible], pool[possible]
+    # Each turn depends on those before it, so the host takes them one by one.
+    result = torch.full_like(pair, -2, device="cpu")
+    partner, last, held = result.numpy().data, -1, -1
+    for seeker, pool in _choices(pair, _only(accepted, ref_tokens), pools):
+        if front[pool] == stop[pool] or (seeker == last and partner[seeker] <= columns[front[pool]]):
+            continue
+        if seeker == last:
+            front[held] -= 1
+        partner[seeker], last, held = columns[front[pool]], seeker, pool
+        front[pool] += 1
+    return result.to(pair.device)
 
-    # In each round, every pair's next seeker that has any choice takes its turn.
-    active, index = seeker.unique_consecutive(return_inverse=True)
-    turn = (torch.arange(len(active), device=pair.device) - torch.searchsorted(pair[active], pair[active]))[index]
-    for choices in turn.argsort(stable=True).split(turn.bincount().tolist()) if len(turn) else ():
-        choices = choices[front[pool[choices]] < stop[pool[choices]]]
-        who, where = seeker[choices], pool[choices]
-        column = columns[front[where]]
-        partner.scatter_reduce_(0, who, column, "amin", include_self=False)
-        front[where[partner[who] == column]] += 1
-    return partner
+
+def _only(rows: Rows, tokens: Tensor) -> Rows:
+    """The rows without any other tokens than these."""
+    kept = torch.isin(rows.tokens, tokens)
+    marks = rows.marks(kept)
+    lengths = marks.per_row()
+    return Rows(rows.tokens[kept], marks.before[rows.starts], lengths, int(lengths.max()))
+
+
+def _choices(pair: Tensor, accepted: Rows, pools: Tensor) -> Iterator[tuple[int, int]]:
+    """Each seeker in turn, with each pool that it may take from."""
+    step = max(_SYNONYMS_AT_ONCE // max(accepted.width, 1), 1)
+    for start in range(0, len(pair), step):
+        some = accepted.span(start, start + step).compact()
+        seeker = torch.repeat_interleave(some.lengths) + start
+        wanted = key_in(pair[seeker], some.tokens)
+        pool = torch.searchsorted(pools, wanted).clamp_(max=len(pools) - 1)
+        possible = pools[pool] == wanted
+        yield from zip(seeker[possible].tolist(), pool[possible].tolist(), strict=True)
