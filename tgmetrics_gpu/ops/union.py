@@ -46,27 +46,29 @@ def _hits(
     # Each sentence's lengths start from a floor above all earlier ones, so that one running maximum serves all.
     floor = pred_opens.cumsum(1) * (MAX_WIDTH + 1)
 
-    line, stops = floor, []
-    for token, opens in zip(ref.split(1, 1), ref_opens.split(1, 1), strict=True):
+    # One block each. Lines that were kept one by one would fragment the heap to several times their size.
+    stops, marks = pred_live.new_empty(ref.shape[1], *pred.shape), ref_live.new_empty(ref.shape[::-1])
+    line = floor
+    for token, opens, stop in zip(ref.split(1, 1), ref_opens.split(1, 1), stops, strict=True):
         above, equal = torch.where(opens, floor, line), pred == token
         line = torch.where(equal, torch.where(pred_opens, floor, above.roll(1, 1)) + 1, above).cummax(1).values
-        stops.append(equal | (line == above))
+        torch.logical_or(equal, line == above, out=stop)
 
     # Each position carries the cursor of its sentence, which begins at the sentence's end.
     first = torch.where(pred_opens, column, 0).cummax(1).values
     last = torch.where(pred_opens.roll(-1, 1), column, len(column)).flip(1).cummin(1).values.flip(1)
-    cursor, marks = last, []
-    for token, closes in zip(ref.split(1, 1)[::-1], ref_opens.roll(-1, 1).split(1, 1)[::-1], strict=True):
+    cursor, steps = last, zip(ref.split(1, 1), ref_opens.roll(-1, 1).split(1, 1), stops, marks, strict=True)
+    for token, closes, stop, mark in reversed(list(steps)):
         cursor = torch.where(closes, last, cursor)
         alive = pred_live & (cursor >= first)
-        landing = torch.where(stops.pop(), column, 0).cummax(1).values.gather(1, cursor.clamp(min=0))
+        landing = torch.where(stop, column, 0).cummax(1).values.gather(1, cursor.clamp(min=0))
         hit = alive & (pred.gather(1, landing) == token)
         cursor = torch.where(alive, landing - hit.long(), cursor)
-        marks.append(hit.any(1))
+        torch.any(hit, 1, out=mark)
 
     marked, wanted = (
         SortedKeys(torch.where(live, mix(tokens + SEED), LAST_KEY).sort().values, live.sum(1, keepdim=True))
-        for tokens, live in ((ref, torch.stack(marks[::-1], 1) & ref_live), (pred, pred_live))
+        for tokens, live in ((ref, ref_live & marks.T), (pred, pred_live))
     )
     rank, valid = marked.ranks()
     return (valid & (rank < wanted.occurrences(marked.keys))).sum(1)

@@ -1,4 +1,4 @@
-"""ROUGE-Lsum's union of longest common subsequences on the CPU."""
+"""ROUGE-Lsum's union of longest common subsequences on the CPU, with a bit for each cell of the table."""
 
 import numpy as np
 import torch
@@ -10,68 +10,89 @@ from tgmetrics_gpu.ops.cpu.hashing import clear, extend, find, insert, new_table
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline
 from tgmetrics_gpu.ops.rows import Pairs
 
+_ONE, _ONES = uint64(1), uint64(2**64 - 1)
+
 
 @inline
-def _sentence_end(sentences: ndarray, at: int, stop: int) -> int:
-    end = at + 1
-    while end < stop and sentences[end] == sentences[at]:
-        end += 1
-    return end
+def _sentence_ends(sentences: ndarray, start: int, length: int, ends: ndarray) -> int:
+    """Write where in the row each sentence ends, after a 0, and return how many there are."""
+    count = ends[0] = 0
+    for at in range(1, length + 1):
+        ends[count + 1] = at
+        count += at == length or sentences[start + at] != sentences[start + at - 1]
+    return count
 
 
-@compiled
-def _mark(pred: ndarray, ref: ndarray, marks: ndarray, line: ndarray, stops: ndarray) -> None:
-    """Mark one LCS of two sentences. `stops` says where the backtrace leaves a line of the table."""
-    width = len(pred)
-    line[:width] = 0
-    for i in range(len(ref)):
-        diagonal = left = 0
-        for j in range(width):
-            above, equal = line[uint64(j)], pred[uint64(j)] == ref[i]
-            stops[uint64(i * width + j)] = equal | (left <= above)
-            line[uint64(j)] = left = diagonal + 1 if equal else max(left, above)
-            diagonal = above
-    j = width - 1
-    for i in range(len(ref) - 1, -1, -1):
-        while not stops[i * width + j]:
-            j -= 1
-        if pred[j] == ref[i]:
-            marks[i], j = True, j - 1
-            if j < 0:
-                break
+@inline
+def _sweep(pred: ndarray, ends: ndarray, equal: ndarray, carries: ndarray, flat: ndarray, base: int) -> None:
+    """One strip of 64 reference tokens against every sentence of the prediction, by `kernels/lcs.py`'s method.
+
+    A bit of `flat[base + j]` is set if its reference token adds nothing to the LCS with j's sentence, up to j.
+    """
+    for sentence in range(len(ends) - 1):
+        column = _ONES
+        for j in range(ends[sentence], ends[sentence + 1]):
+            matched = column & equal[pred[uint64(j)]]
+            total = column + matched + uint64(carries[uint64(j)])
+            carries[uint64(j)] = (matched | (column & ~total)) >> uint64(63)
+            flat[uint64(base + j)] = column = total | (column ^ matched)
+
+
+@inline
+def _trace(pred: ndarray, ends: ndarray, ref: ndarray, first: int, size: int, flat: ndarray, marks: ndarray) -> None:
+    """Mark one LCS of the reference's sentence at `first` with each sentence of the prediction."""
+    width = ends[-1]
+    for sentence in range(len(ends) - 1):
+        i, j = size - 1, ends[sentence + 1] - 1
+        while i >= 0 and j >= ends[sentence]:
+            hit = np.int64(pred[uint64(j)] == ref[uint64(first + i)])
+            passed = np.int64(flat[uint64((i >> 6) * width + j)] >> uint64(i & 63) & _ONE)
+            marks[uint64(first + i)] |= hit
+            i, j = i - (hit | passed), j - (hit | (1 - passed))
 
 
 @compiled
 def _union_loop(begin: int, end: int, preds: tuple, refs: tuple, sentences: tuple, out: ndarray) -> None:
     (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
-    longest = pred_lengths[begin:end].max()
+    longest, longest_ref = pred_lengths[begin:end].max(), ref_lengths[begin:end].max()
     slots, table = new_table(longest)
-    line, left, stops = np.empty(longest, np.int32), np.empty(longest + 1, np.int32), np.empty(0, np.bool_)
+    # Tokens are known by their number in the prediction's table. Those that it lacks have 0.
+    pred, ref, marks = np.empty(longest, np.uint32), np.empty(longest_ref, np.uint32), np.empty(longest_ref, np.uint8)
+    pred_ends, ref_ends = np.empty(longest + 1, np.int64), np.empty(longest_ref + 1, np.int64)
+    equal, carries, flat = np.zeros(longest + 1, uint64), np.empty(longest, np.uint8), np.empty(0, uint64)
+    left = np.empty(longest + 1, np.int32)
     for row in range(begin, end):
-        pred_start, pred_stop = pred_starts[row], pred_starts[row] + pred_lengths[row]
-        for slot in range(ref_lengths.shape[1]):
-            ref_start, ref_stop = ref_starts[row, slot], ref_starts[row, slot] + ref_lengths[row, slot]
-            marks = np.zeros(ref_stop - ref_start, np.bool_)
-            i = ref_start
-            while i < ref_stop:
-                i_end, j = _sentence_end(sentences[1], i, ref_stop), pred_start
-                while j < pred_stop:
-                    j_end = _sentence_end(sentences[0], j, pred_stop)
-                    if (i_end - i) * (j_end - j) > len(stops):
-                        stops = np.empty((i_end - i) * (j_end - j), np.bool_)
-                    _mark(pred_tokens[j:j_end], ref_tokens[i:i_end], marks[i - ref_start :], line, stops)
-                    j = j_end
-                i = i_end
+        width, start = pred_lengths[row], pred_starts[row]
+        mask, distinct = clear(slots, width), 0
+        for j in range(width):
+            pred[j], distinct = insert(slots, table, mask, extend(SEED, pred_tokens[start + j]), distinct)
+        ends = pred_ends[: _sentence_ends(sentences[0], start, width, pred_ends) + 1]
 
-            mask, distinct = clear(slots, pred_lengths[row]), 0
-            left[:] = 0
-            for at in range(pred_start, pred_stop):
-                number, distinct = insert(slots, table, mask, extend(SEED, pred_tokens[at]), distinct)
-                left[number] += 1
-            for marked in np.flatnonzero(marks):
-                number = slots[find(slots, table, mask, extend(SEED, ref_tokens[ref_start + marked]))]
-                out[row, slot] += left[number] > 0
-                left[number] -= 1
+        for slot in range(ref_lengths.shape[1]):
+            length, start = ref_lengths[row, slot], ref_starts[row, slot]
+            for i in range(length):
+                ref[i], marks[i] = slots[find(slots, table, mask, extend(SEED, ref_tokens[start + i]))], 0
+            for sentence in range(_sentence_ends(sentences[1], start, length, ref_ends)):
+                first, size = ref_ends[sentence], ref_ends[sentence + 1] - ref_ends[sentence]
+                strips = (size + 63) >> 6
+                if strips * width > len(flat):
+                    flat = np.empty(strips * width, uint64)
+                carries[:width] = 0
+                for strip in range(strips):
+                    top, bottom = first + 64 * strip, first + min(64 * strip + 64, size)
+                    for i in range(top, bottom):
+                        equal[ref[i]] |= _ONE << uint64(i - top)
+                    _sweep(pred, ends, equal, carries, flat, strip * width)
+                    for i in range(top, bottom):
+                        equal[ref[i]] = 0
+                _trace(pred, ends, ref, first, size, flat, marks)
+
+            left[: distinct + 1] = 0
+            for j in range(width):
+                left[pred[j]] += 1
+            for i in range(length):
+                out[row, slot] += marks[i] & (left[ref[i]] > 0)
+                left[ref[i]] -= marks[i]
 
 
 def union_hits(pairs: Pairs, pred_sentences: Tensor, ref_sentences: Tensor) -> Tensor:
