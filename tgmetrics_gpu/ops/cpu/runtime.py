@@ -4,6 +4,7 @@ The loops release the GIL and run on a plain thread pool. numba's own pools will
 in a forked child, the built-in one aborts when two threads call it, and TBB is seldom installed.
 """
 
+import contextlib
 import functools
 import os
 import threading
@@ -14,6 +15,8 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 
 from tgmetrics_gpu.ops.rows import Rows
 
@@ -24,13 +27,28 @@ _CHUNKS_PER_THREAD = 4
 inline = numba.njit(inline="always")
 
 
+class _ForgivingCache(FunctionCache):
+    """numba's own cache fails the call if a file is damaged or the disk is full. Here that only costs a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling can raise anything.
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(Exception):
+            super().save_overload(signature, result)
+
+
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile on first call, and keep the code on disk if any cache folder is writable."""
-    jit = functools.partial(numba.njit, function, nogil=True, error_model="numpy")
-    try:
-        return jit(cache=True)
-    except RuntimeError:
-        return jit(cache=False)
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+    with contextlib.suppress(RuntimeError):
+        dispatcher._cache = _ForgivingCache(function)
+    return dispatcher
 
 
 @functools.cache
@@ -40,6 +58,12 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
+    # A child that was forked while another thread compiled would wait for that thread for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def for_rows(loop: Callable[..., None], rows: int, work: int, *args: Any) -> None:
