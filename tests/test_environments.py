@@ -1,0 +1,197 @@
+"""Threads, forks, and machines that lack a writable folder, a network, a compiler or an optional package."""
+
+import errno
+import importlib
+import json
+import multiprocessing
+import shutil
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import tgmetrics_gpu as tg
+from benchmarks.limits_cases import short_samples
+from benchmarks.limits_subjects import SUBJECTS, Trial
+from tests.cases import tiny_encoder
+from tests.helpers import ROOT, need, need_wordnet, plain, python, python_without, succeeds
+from tgmetrics_gpu.inputs import lexicon, word_classes
+
+CPU = torch.device("cpu")
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork")
+forks = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
+
+
+@pytest.fixture
+def trials():
+    """Every metric on every form of input."""
+    need_wordnet()
+    return [Trial(subject, short_samples(2, references=2), CPU, "auto") for subject in SUBJECTS]
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_threads_share_empty_caches(trials):
+    for cache in (need_wordnet(), lexicon.stems(0), word_classes.LOWER_CASE, word_classes.TRAITS):
+        cache.clear()
+    calls, interval = [trial for trial in trials for _ in range(3)], sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            results = list(pool.map(Trial.call, calls))
+    finally:
+        sys.setswitchinterval(interval)
+    for trial, result in zip(calls, results, strict=True):
+        trial.check(result)
+
+
+@forks
+def test_data_loader_workers_forked_after_numba_has_run(trials, two_threads):
+    need("numba")
+    # This one is large enough to start the threads of the numba back end.
+    trials.append(Trial(SUBJECTS[0], short_samples(2000), CPU, "numba"))
+    for trial in trials:
+        trial.check(trial.call())
+    options = {"batch_size": None, "num_workers": 2, "multiprocessing_context": "fork", "timeout": 300}
+    loader = torch.utils.data.DataLoader(trials, collate_fn=lambda trial: plain(trial.call()), **options)
+    assert list(loader) == [plain(trial.call()) for trial in trials]
+
+
+@forks
+def test_a_fork_while_another_thread_compiles():
+    numba, _ = need("numba"), need("tgmetrics_gpu.ops.cpu")
+    compiling, forked = threading.Event(), threading.Event()
+
+    def compile_slowly():
+        with numba.core.compiler_lock.global_compiler_lock:
+            compiling.set()
+            forked.wait(0.2)
+
+    thread = threading.Thread(target=compile_slowly)
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(numba.njit(lambda: 7)()), daemon=True)
+    thread.start(), compiling.wait(), child.start(), forked.set(), thread.join(), child.join(120)
+    child.kill()
+    assert child.exitcode == 7
+
+
+@pytest.fixture
+def new_loop(tmp_path, monkeypatch):
+    """Defines a compiled function anew, as another process would. Its cache is in `tmp_path`."""
+    monkeypatch.setattr(need("numba").config, "CACHE_DIR", str(tmp_path))
+    source = "from tgmetrics_gpu.ops.cpu.runtime import compiled\n@compiled\ndef double(x): return 2 * x\n"
+    (tmp_path / "loop.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = need("loop")
+    yield lambda: importlib.reload(module).double
+    del sys.modules["loop"]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_of_compiled_code_is_replaced(suffix, new_loop, tmp_path):
+    assert new_loop()(4) == 8
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    file.write_bytes(file.read_bytes()[:40])
+    assert new_loop()(4) == 8
+    loop = new_loop()
+    assert (loop(4), loop.stats.cache_hits.total()) == (8, 1)
+
+
+def test_a_full_disk_only_keeps_code_from_being_cached(new_loop, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    loop = new_loop()
+    monkeypatch.setattr("os.replace", full)
+    assert loop(4) == 8
+    assert not list(tmp_path.rglob("*.nb[ic]"))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_no_writable_folder_and_no_compiler(device, tmp_path):
+    need("numba")
+    # No user, not even root, can make a folder beneath a file.
+    package = shutil.copytree(ROOT / "tgmetrics_gpu", tmp_path / "tgmetrics_gpu", ignore=lambda *_: ["__pycache__"])
+    for folder in [tmp_path, package, *(path for path in package.rglob("*") if path.is_dir())]:
+        (folder / "__pycache__").touch()
+    names = ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "PATH", "CC", "CXX")
+    environment = dict.fromkeys(names, str(tmp_path / "__pycache__" / "nothing")) | {"TGMETRICS_BACKEND": "auto"}
+    program = f"""
+import torch, tgmetrics_gpu as tg
+ids = torch.tensor([[1, 2, 3, 4], [2, 1, 3, 4]], device={device!r})
+print(tg.__file__, tg.functional.meteor(ids[:1], ids[1:], pad_id=0, gamma=1, beta=1).item(), sep="\\n")
+"""
+    before = set(tmp_path.rglob("*"))
+    finished = python("-c", program, env=environment, cwd=tmp_path)
+    assert succeeds(finished).splitlines() == [str(package / "__init__.py"), str(1 - 3 / 4)]
+    # numba needs neither. Triton needs both, and gives way to PyTorch.
+    assert finished.stderr.count("BackendWarning:") == (device == "cuda")
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_no_metric_reaches_for_the_network(trials, tmp_path, monkeypatch):
+    attempts = []
+
+    def refuse(*arguments, **_):
+        attempts.append(arguments)
+        raise OSError(errno.ENETUNREACH, "Network is unreachable")
+
+    for owner, name in ((socket.socket, "connect"), (socket.socket, "connect_ex"), (socket, "getaddrinfo")):
+        monkeypatch.setattr(owner, name, refuse)
+    for trial in trials:
+        trial.check(trial.call())
+    for part in ("model", "model_tokenizer"):
+        tiny_encoder()[part].save_pretrained(tmp_path)
+    batch = ["the cat ran"], ["the cats ran home"]
+    from_folder = tg.functional.bert_score(*batch, model_name_or_path=str(tmp_path), num_layers=2)
+    assert plain(from_folder) == pytest.approx(plain(tg.functional.bert_score(*batch, **tiny_encoder())), rel=1e-5)
+    assert not attempts
+
+
+WITHOUT_EXTRAS = """
+import json, pathlib, sys, torch, tgmetrics_gpu as tg
+from benchmarks.limits_cases import short_samples
+from benchmarks.limits_subjects import SUBJECTS, Trial, has_class
+from tgmetrics_gpu import analysis, sweep
+
+for subject in SUBJECTS:
+    if subject.form != "synonyms":
+        trial = Trial(subject, short_samples(1, references=2), torch.device("cpu"), "auto")
+        trial.check(trial.make()(*trial.batch) if has_class(subject) else trial.call())
+
+errors = {}
+for call in json.loads(sys.argv[1]):
+    try:
+        eval(call)
+    except ImportError as error:
+        errors[call] = str(error)
+print(json.dumps(errors))
+"""
+NEEDS = {
+    "tg.functional.bleu(['a'], ['a'], backend='numba')": "`pip install numba` (the `cpu` extra)",
+    "tg.functional.bleu(['a'], ['a'], backend='triton')": "`pip install triton`",
+    "tg.ROUGEScore(use_stemmer=True)": "`pip install nltk` (the `stem` extra)",
+    "tg.METEORScore(stages=('exact', 'stem'))": "`pip install nltk` (the `stem` extra)",
+    "tg.BERTScore()": "`pip install transformers` (the `bertscore` extra)",
+    "analysis.correlate({'mine': [1, 2, 3]}, [1, 3, 2])": "`pip install scipy` (the `analysis` extra)",
+    "analysis.plot_correlations({'mine': analysis.Correlation(0)})": "`pip install matplotlib` (the `plot` extra)",
+    "sweep.plot([], 'scores.png')": "`pip install matplotlib` (the `plot` extra)",
+    "tg.BLEUScore().plot(torch.tensor(0.5))": "`pip install matplotlib`",
+}
+
+
+def test_without_optional_packages_scores_are_the_same_or_the_error_says_what_to_install(tmp_path):
+    optional = ["numba", "llvmlite", "triton", "nltk", "transformers", "tokenizers", "scipy", "matplotlib"]
+    finished = python_without([*optional, "safetensors"], tmp_path, "-c", WITHOUT_EXTRAS, json.dumps(list(NEEDS)))
+    errors = json.loads(succeeds(finished))
+    for call, advice in NEEDS.items():
+        assert advice in errors.get(call, "no error"), call
+    assert "Warning" not in finished.stderr
