@@ -8,11 +8,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from unittest import mock
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
+from tgmetrics_gpu.ops import backends
+
+META = torch.device("meta")
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
     "sm_90": GPUTarget("cuda", 90, 32),
@@ -40,8 +44,8 @@ class _StubDriver:
 class Launch:
     name: str
     constants: dict
-    absent: list
-    """Which arguments were None, which specialises a kernel too."""
+    types: str
+    """The dtype of each pointer, or None, which specialises a kernel too."""
     compiled: object = None
 
     def _dump(self, flag):
@@ -77,7 +81,8 @@ def launches(target=None):
     def record(self, *args, grid, warmup, **kwargs):
         assert all(0 < size <= limit for size, limit in zip(grid, (2**31 - 1, 65535, 65535), strict=False))
         compiled = run(self, *args, grid=grid, warmup=True, **kwargs) if target else None
-        seen.append(Launch(self.__name__, kwargs, [arg is None for arg in args], compiled))
+        pointers = [getattr(arg, "dtype", None) for arg in args if not isinstance(arg, int)]
+        seen.append(Launch(self.__name__, kwargs, " ".join(map(str, pointers)).replace("torch.", ""), compiled))
 
     with (
         mock.patch.object(JITFunction, "run", record),
@@ -86,10 +91,22 @@ def launches(target=None):
         yield seen
 
 
+def triton_primitives():
+    return [name for name in backends.PRIMITIVES if backends.kernel_of(name, "triton", META)]
+
+
+def launch_probes(name, widths=None):
+    primitive, kernel = backends.PRIMITIVES[name], backends.kernel_of(name, "triton", META)
+    for width in widths or primitive.widths:
+        for args in primitive.probe(width):
+            kernel(*(arg.to(META) if hasattr(arg, "to") else arg for arg in args))
+
+
 def assert_no_spills(seen):
     assert seen, "nothing was launched"
     for launch in {id(launch.compiled): launch for launch in seen}.values():
         used = launch.resources()
         assert used["spilled"] == 0, f"{launch.name} {launch.constants} spills: {used}"
-        # What gfx942 has, which is the least.
-        assert used["shared"] <= 64 * 1024, f"{launch.name} {launch.constants} needs too much shared memory"
+        # The least that an NVIDIA card from sm_80 on has, and what gfx942 has.
+        most = (99 if "cubin" in launch.compiled.asm else 64) * 1024
+        assert used["shared"] <= most, f"{launch.name} {launch.constants} needs too much shared memory"
