@@ -43,7 +43,7 @@ def _trace(pred: ndarray, ends: ndarray, ref: ndarray, first: int, size: int, fl
     """Mark one LCS of the reference's sentence at `first` with each sentence of the prediction."""
     width = ends[-1]
     for sentence in range(len(ends) - 1):
-        i, j = size - 1, ends[sentence + 1] - 1
+        i, j = np.int64(size - 1), ends[sentence + 1] - 1
         while i >= 0 and j >= ends[sentence]:
             hit = np.int64(pred[uint64(j)] == ref[uint64(first + i)])
             passed = np.int64(flat[uint64((i >> 6) * width + j)] >> uint64(i & 63) & _ONE)
