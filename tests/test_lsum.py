@@ -8,6 +8,7 @@ from tests.helpers import corpus, pad, plain, random_rows
 from tests.test_text_corpora import REALSUMM, rouge_score
 from tests.test_tokenizers import new_tokenizer
 from tgmetrics_gpu.functional import rouge
+from tgmetrics_gpu.inputs import Reader, sentences
 from tgmetrics_gpu.ops import union
 
 KEYS = ("rouge2", "rougeL", "rougeLsum")
@@ -83,3 +84,17 @@ def test_warnings_and_refusals():
         tg.ROUGEScore(rouge_keys="rougeLsum", sentence_sep_ids=2, eos_id=2)
     with pytest.raises(ValueError, match="widths multiply to at most"):
         rouge([[1] * 40_000], [[1] * 40_000], rouge_keys="rougeLsum", sentence_sep_ids=2)
+
+
+@pytest.mark.parametrize("by", sentences.SPLITS)
+def test_sentences_are_numbered_alike_on_the_host_and_on_a_device(monkeypatch, by):
+    rng, pieces = random.Random(0), ["a", "bc", " ", "\n", ".", '"', "\u3002", "\u4e2d", "?"]
+    texts = ["".join(rng.choices(pieces, k=rng.randrange(12))) for _ in range(300)]
+    reader = Reader({"tokenize": "unicode"}, spelled=True)
+    split = reader.read(texts, texts, {}, torch.device("cpu")).words[0].split
+    on_host = sentences.of_words(split, by)
+    monkeypatch.setattr(
+        sentences, "_number_on_host", lambda *args: sentences.number_sentences(split, torch.tensor(args[1]))
+    )
+    assert on_host.tolist() == sentences.of_words(split, by).tolist()
+    assert on_host[-1] > 20
