@@ -113,7 +113,7 @@ class WordRule(NamedTuple):
             split.words.index_fill_(0, split.starts + lengths, EOS_WORD)
             # A string has no EOS, and is taken to be finished.
             lengths, limits = lengths + (passage.ended.flatten() if passage.ended.ndim else lengths > 0), limits + 1
-        check_width(passage.name, int(limits.max(initial=0)), "words")
+        check_width(passage.name, int(limits.max(initial=0)), "characters" if self.tokenize == "char" else "words")
         bounds = limits.reshape(passage.shape) if limits.ndim else None
         starts, lengths = split.starts.view(passage.shape), lengths.view(passage.shape)
         return Words(Rows(split.words, starts, lengths, int(limits.max(initial=0)), bounds), split)

@@ -130,7 +130,8 @@ def in_pieces(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
     every short one wide.
     """
     batch, slots = pairs.shape
-    per_row = pairs.preds.width + slots * pairs.refs.width
+    # The PyTorch versions copy a prediction for each of its references.
+    per_row = max(pairs.preds.width + slots * pairs.refs.width, slots * pairs.preds.width)
     # On the CPU, padding costs more than further calls do.
     if batch * per_row <= (min(PIECE_POSITIONS, 2**16) if pairs.refs.lengths.is_cpu else PIECE_POSITIONS):
         return function(pairs)
@@ -142,7 +143,7 @@ def in_pieces(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
         return torch.cat([function(piece) for piece in spans])
 
     sizes = np.full(batch, pairs.preds.width) if pred_bounds is None else pred_bounds
-    sizes = sizes + slots * (pairs.refs.width if ref_bounds is None else ref_bounds.max(1))
+    sizes = np.maximum(sizes + slots * (pairs.refs.width if ref_bounds is None else ref_bounds.max(1)), slots * sizes)
     groups = list(_group_by_size(sizes))
     results = []
     for group in groups:

@@ -98,7 +98,7 @@ def _safetensors(path: str, choose: Choose) -> _Opened:
     try:
         from safetensors import safe_open
     except ImportError:
-        raise _UnfitError("reading it needs `pip install safetensors`.") from None
+        raise _UnfitError("reading it needs `pip install safetensors` (the `safetensors` extra).") from None
 
     def rows(start: int, stop: int) -> torch.Tensor:
         with safe_open(path, "pt") as file:
