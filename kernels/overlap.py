@@ -93,10 +93,8 @@ def take_reference(
 ) -> tl.tuple:
     """Add a reference to three float64 values: precision, recall and F, or what they will be made of."""
     mode, short_by = tl.load(plan_ptr), tl.maximum(order - 1, 0)
-    in_pred, in_ref = (
-        tl.maximum(length - short_by, 0).to(tl.float64),
-        tl.maximum(ref_length - short_by, 0).to(tl.float64),
-    )
+    in_pred = tl.maximum(length - short_by, 0).to(tl.float64)
+    in_ref = tl.maximum(ref_length - short_by, 0).to(tl.float64)
     found = hits.to(tl.float64)
     precision, recall = found / tl.maximum(in_pred, 1.0), found / tl.maximum(in_ref, 1.0)
     f = _f_measure(plan_ptr, precision, recall)
@@ -133,9 +131,8 @@ def put_rouge(
     for part in tl.static_range(3):
         if mode == _AVG:
             # Both are integers below 2^53, so the quotient never rounds up to the next integer.
-            value = ((values[part] + (present >> 1).to(tl.float64)) / tl.maximum(present, 1).to(tl.float64)).to(
-                tl.int64
-            )
+            above = values[part] + (present >> 1).to(tl.float64)
+            value = (above / tl.maximum(present, 1).to(tl.float64)).to(tl.int64)
         else:
             value = quantize(values[part]).to(tl.int64)
         high, low = split(value)

@@ -30,6 +30,10 @@ class OverlapScorer(TextScorer):
     def recipe(self) -> Recipe:
         return self.make_recipe()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What is derived stays out of pickles, which later releases must open."""
+        return {name: value for name, value in self.__dict__.items() if name not in ("recipe", "_rule")}
+
     def compares_ids_as_they_are(self) -> bool:
         return True
 
