@@ -1,6 +1,9 @@
-"""Opening a device that a user has named."""
+"""Choosing devices: the one that a user has named, and the one that ranks exchange tensors on."""
+
+from typing import Any
 
 import torch
+import torch.distributed as dist
 
 
 def working_device(device: str | torch.device | None, option: str) -> torch.device:
@@ -16,3 +19,13 @@ def working_device(device: str | torch.device | None, option: str) -> torch.devi
         reason = str(error).partition("\n")[0].partition(". ")[0]
         raise ValueError(f"{option.format(device)} cannot be used ({reason}). Try {option.format('cpu')}.") from None
     return probe.device
+
+
+def collective_device(group: Any, home: torch.device) -> torch.device:
+    """The group decides, since a rank that has seen no data does not know where the others' state is."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return home
+    kinds = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
+    if "cpu" in kinds:
+        return torch.device("cpu")
+    return home if home.type == kinds[0] else torch.device(kinds[0])

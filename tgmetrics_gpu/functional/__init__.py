@@ -10,7 +10,7 @@ from tgmetrics_gpu.functional._nist import nist
 from tgmetrics_gpu.functional._perplexity import perplexity
 from tgmetrics_gpu.functional._q_score import q_score
 from tgmetrics_gpu.functional._rouge import rouge
-from tgmetrics_gpu.functional.bert_tools import bert_score_baseline
+from tgmetrics_gpu.functional.bert_baseline import bert_score_baseline
 
 __all__ = [
     "bert_score",

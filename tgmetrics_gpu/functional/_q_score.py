@@ -12,6 +12,7 @@ from tgmetrics_gpu.functional import answerability
 from tgmetrics_gpu.functional._bleu import BleuScorer
 from tgmetrics_gpu.functional._meteor import MeteorScorer
 from tgmetrics_gpu.functional._rouge import RougeScorer
+from tgmetrics_gpu.functional.answerability_script import coco_bleu, released_parts
 from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import Measured, Scorer, TextScorer, only_scored
 from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, word_classes
@@ -136,7 +137,7 @@ class QScorer(Scorer):
         pairs, unlisted = batch.pairs, torch.zeros_like(batch.pairs.preds.lengths, dtype=torch.bool)
         if not self._tables:
             if self.released and len(unlisted):
-                return answerability.released_parts(*batch.words, batch.selection.group, self.backend), unlisted  # type: ignore[call-arg,arg-type]
+                return released_parts(*batch.words, batch.selection.group, self.backend), unlisted  # type: ignore[call-arg,arg-type]
             classes = [answerability.classes_of(side, self._tagger) for side in batch.words]
             if self._lowercase:
                 pairs = pairs.with_tokens(*(word_classes.LOWER_CASE.translate(side.split) for side in batch.words))
@@ -159,7 +160,7 @@ class QScorer(Scorer):
             base = self.base.measure(preds, target, options, home)
         if self.released and isinstance(self.base, BleuScorer):
             length, nearest, matches, ngrams = base.statistics.split([1, 1, self.base.n_gram, self.base.n_gram], 1)
-            scores = answerability.coco_bleu(matches, ngrams, length, nearest)
+            scores = coco_bleu(matches, ngrams, length, nearest)
         else:
             scores = self.base.formula(base.statistics, torch.ones_like(base.flags)[:, None], per_sample=True)
         return Parts(base, scores[:, -1], classes, unlisted)

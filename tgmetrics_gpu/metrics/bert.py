@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tgmetrics_gpu.functional._bert_score import BertScorer
-from tgmetrics_gpu.functional.bert_tools import plot_pair
+from tgmetrics_gpu.functional.bert_plot import plot_pair
 from tgmetrics_gpu.metrics.text import TextMetric
 
 

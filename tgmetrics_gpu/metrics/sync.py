@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from tgmetrics_gpu._devices import collective_device
 from tgmetrics_gpu.functional.scorer import Scorer
 
 Gather = Callable[..., list[Tensor]]
@@ -16,16 +17,6 @@ def _all_gather(tensor: Tensor, group: Any = None) -> list[Tensor]:
     gathered = [torch.empty_like(tensor) for _ in range(dist.get_world_size(group))]
     dist.all_gather(gathered, tensor, group=group)
     return gathered
-
-
-def _collective_device(group: Any, home: torch.device) -> torch.device:
-    """The group decides, since a rank that has seen no data does not know where the others' state is."""
-    if not (dist.is_available() and dist.is_initialized()):
-        return home
-    kinds = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
-    if "cpu" in kinds:
-        return torch.device("cpu")
-    return home if home.type == kinds[0] else torch.device(kinds[0])
 
 
 def combine(
@@ -38,7 +29,7 @@ def combine(
     if group is not None and gather is None and dist.get_rank(group) < 0:
         return sums.cpu(), [records]
     gather = gather or _all_gather
-    device = _collective_device(group, sums.device)
+    device = collective_device(group, sums.device)
     header = torch.tensor([int(scorer.digest(), 16), len(records)], device=device)
     digests, sizes = torch.stack(list(gather(header, group=group))).T.tolist()
     if others := [rank for rank, digest in enumerate(digests) if digest != int(header[0])]:
@@ -57,6 +48,6 @@ def share_out(work: Callable[[int, int], Tensor], group: Any, home: torch.device
     """The sum over all ranks of `work(rank, ranks)`, on the CPU."""
     if dist.get_rank(group) < 0:
         return work(0, 1).cpu()
-    sums = work(dist.get_rank(group), dist.get_world_size(group)).to(_collective_device(group, home))
+    sums = work(dist.get_rank(group), dist.get_world_size(group)).to(collective_device(group, home))
     dist.all_reduce(sums, group=group)
     return sums.cpu()

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from tgmetrics_gpu._devices import collective_device
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -56,8 +59,7 @@ class Ranks:
     def add_up(self, sums: Tensor) -> Tensor:
         """The sum over ranks, on the CPU. Only rank 0's result is defined."""
         if self.world > 1:
-            kinds = [entry.partition(":")[0] for entry in dist.get_backend_config().split(",")]
-            sums = sums.to("cpu" if "cpu" in kinds else kinds[0])
+            sums = sums.to(collective_device(None, torch.device("cpu")))
             dist.reduce(sums, 0)
         return sums.cpu()
 
