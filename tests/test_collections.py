@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 import torch
-from torchmetrics import MetricCollection
+from torchmetrics import MetricCollection, SumMetric
 
 import tgmetrics_gpu as tg
 from tests.cases import CASES, SUBWORDS, id_batch, subword_batch, text_batch
@@ -88,3 +88,15 @@ def test_a_subclass_keeps_its_own_signature():
     )
     collection.update([[2, 1]], [[1, 2]])
     assert plain(collection.compute()) == pytest.approx({"plain": 0.5**0.5, "reversed": 1})
+
+
+def test_a_member_that_edits_the_batch_is_seen_by_those_after_it():
+    class Editor(SumMetric):
+        def update(self, preds, target):
+            preds[preds == 3] = 0
+            super().update(1.0)
+
+    members = {"a": tg.BLEUScore(pad_id=0), "m": Editor(), "r": tg.ROUGEScore(pad_id=0, output="rouge1_fmeasure")}
+    collection = MetricCollection(members)
+    collection.update(torch.tensor([[3, 4, 5, 6]]), torch.tensor([[4, 5, 6, 0]]))
+    assert collection.compute()["r"].item() == 1

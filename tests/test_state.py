@@ -10,6 +10,7 @@ from torchmetrics.wrappers import MetricTracker, MinMaxMetric, Running
 
 import tgmetrics_gpu as tg
 from tests.triton_checks.transfers import operations_without_transfers
+from tgmetrics_gpu import ops
 
 RIGHT, WRONG = ([[1, 2]], [[1, 2]]), ([[3, 4]], [[1, 2]])
 
@@ -208,3 +209,42 @@ def test_a_damaged_state_is_refused_and_nothing_is_lost(damage, message):
         with pytest.raises((ValueError, RuntimeError), match=message):
             take_in(state)
         assert metric.compute().item() == 0.75
+
+
+class Lower(tg.ROUGEScore):
+    def update(self, preds, target, **options):
+        super().update([text.lower() for text in preds], target, **options)
+
+
+class Percent(tg.Perplexity):
+    def compute(self):
+        return 100 * super().compute()
+
+
+@pytest.mark.parametrize("keeps_rows", [False, True])
+def test_calling_a_subclass_runs_its_own_update(keeps_rows):
+    metric = Lower(output="rouge1_recall", lowercase=False, tokenize="none")
+    address = metric._state.sums.data_ptr()
+    steps = [metric(["A B"], [ref], sample_ids=[at] if keeps_rows else None) for at, ref in enumerate(["a b", "a c"])]
+    with pytest.raises(ValueError, match="rows"):
+        metric(["A", "B"], ["a"])
+    assert (*map(float, steps), metric.compute().item(), metric.update_count) == (1, 0.5, 0.75, 2)
+    assert metric._state.sums.data_ptr() == address
+    assert copy.deepcopy(metric)(["C"], ["c"]).item() == 1
+
+
+def test_calling_a_subclass_runs_its_own_compute():
+    metric, labels = Percent(shift=False), torch.zeros(1, 3, dtype=torch.int64)
+    steps = [metric(torch.zeros(1, 3, size), labels).item() for size in (2, 8)]
+    assert [*steps, metric.compute().item()] == pytest.approx([200, 800, 400])
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_statistics_of_the_wrong_size_are_refused(engine, monkeypatch, columns):
+    metric = tg.METEORScore(backend=engine.backend).to(engine.device)
+    wrong = torch.ones(1, columns, dtype=torch.int64, device=engine.device)
+    monkeypatch.setattr(metric.scorer, "statistics", lambda batch: wrong)
+    with pytest.raises(ValueError, match=r"must give int64 of shape \[1, 2\]"):
+        metric.update([[1]], [[1]])
+    with pytest.raises(ValueError, match="do not fit"):
+        ops.add_up(metric._state.sums, wrong[:, 0], wrong, engine.backend)

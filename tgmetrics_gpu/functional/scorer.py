@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu import _checks
 from tgmetrics_gpu._version import __version__
 from tgmetrics_gpu.inputs import Batch, Note, Reader, SampleOptions, Selection
 from tgmetrics_gpu.inputs.units import IDS, WORDS
@@ -155,6 +156,11 @@ class TextScorer(Scorer):
         flags = flags_of(batch.pairs.refs.lengths.any(1), batch.notes, batch.selection.mask, batch.unit == WORDS)
         if statistics is None:
             return Measured(flags, flags.new_empty(len(flags), 0), batch.pairs, batch.selection, batch.unit)
+        if statistics.shape != (flags.shape[0], self.size) or statistics.dtype != torch.int64:
+            raise ValueError(
+                f"`{type(self).__name__}.statistics` must give int64 of shape {[len(flags), self.size]}, "
+                f"got {_checks.show(statistics)}. A value in fixed point takes two columns."
+            )
         if batch.selection.mask is not None or not self.zero_without_reference:
             statistics = only_scored(statistics, flags)
         return Measured(flags, statistics, None, batch.selection, batch.unit)

@@ -35,6 +35,11 @@ METRIC_OPTIONS = (
 )
 
 
+def is_ours(method: Any) -> bool:
+    """Whether the method is the library's, or one that it inherits, and not a user's replacement."""
+    return getattr(method, "__module__", "").partition(".")[0] in ("tgmetrics_gpu", "torchmetrics")
+
+
 class ScoreMetric(Metric):
     """A `Scorer` with a running state.
 
@@ -60,6 +65,11 @@ class ScoreMetric(Metric):
         if scorer.opaque is not None:
             # Always empty. It keeps a collection from merging metrics whose digests cannot tell them apart.
             self.add_state(f"with_{id(scorer.opaque)}", [], "cat")
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if is_ours(cls.forward) and not (is_ours(cls.update) and is_ours(cls.compute)):
+            cls.forward = ScoreMetric._forward_through_overrides  # type: ignore[method-assign,assignment]
 
     @property
     def signature(self) -> str:
@@ -110,6 +120,23 @@ class ScoreMetric(Metric):
         value = self.scorer.result(evaluate.corpus_values(self.scorer, step_sums), self.output)
         self._add(measured, sums)
         self.__dict__["_forward_cache"] = value  # Lightning logs this.
+        return value
+
+    @outside_compile
+    def _forward_through_overrides(self, *args: Any, **options: Any) -> Any:
+        """The `forward` of a subclass with its own `update` or `compute`, which the usual one would pass over."""
+        whole, count, to_sync = self._state, self._update_count, self._to_sync
+        self._state = State(self.scorer, torch.zeros_like(whole.sums), [], whole.unit)
+        self._to_sync = self.dist_sync_on_step
+        try:
+            self.update(*args, **options)
+            step, value = self._state, self.compute()
+            whole = whole.to(step.sums.device)
+            whole.merge(step)
+            count += 1
+        finally:
+            self.__dict__.update(_state=whole, _device=whole.sums.device, _update_count=count, _to_sync=to_sync)
+        self.__dict__["_forward_cache"] = value
         return value
 
     @outside_compile
@@ -195,10 +222,7 @@ class ScoreMetric(Metric):
         self._update_count += getattr(incoming_state, "update_count", 1)
 
     def _reduce_states(self, incoming_state: Mapping[str, Any]) -> None:
-        incoming = self._checked(*(incoming_state[name] for name in self._names)).check()
-        self._state.sums.add_(incoming.sums.to(self._device))
-        self._state.records += incoming.records
-        self._state.unit = self._state.unit or incoming.unit_in_counts()
+        self._state.merge(self._checked(*(incoming_state[name] for name in self._names)).check())
 
     # Storage
 

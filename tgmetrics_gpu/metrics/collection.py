@@ -5,9 +5,10 @@ calls that member. The memo is kept with the collection's own stack frame, so it
 """
 
 import inspect
+from collections.abc import Callable
 from types import FrameType
 
-from torchmetrics import MetricCollection
+from torchmetrics import Metric, MetricCollection
 
 _NAME = "tgmetrics memo"
 _CALLS = {
@@ -17,11 +18,11 @@ _CALLS = {
 }
 
 
-def memo_of(frame: FrameType) -> dict | None:
-    """The memo of this call, if it is a collection's."""
+def memo_of(frame: FrameType, is_plain: Callable[[Metric], bool]) -> dict | None:
+    """The memo of this call, if it is a collection's and all members are plain. Any other might edit the batch."""
     if frame.f_code not in _CALLS:
         return None
     names = frame.f_locals
     if _NAME not in names:
-        names[_NAME] = {}
+        names[_NAME] = {} if all(map(is_plain, names["self"].children())) else None
     return names[_NAME]

@@ -60,6 +60,11 @@ class State:
         if len(rows.table):
             self.records.append(kept.encode(rows.compact() if rows.table.is_cpu else rows))
 
+    def merge(self, other: "State") -> None:
+        self.unit = self.unit or other.unit or other.unit_in_counts()
+        self.sums.add_(other.sums.to(self.sums.device))
+        self.records += other.records
+
     def kept_rows(self) -> kept.Kept:
         needs_corpus = self.scorer.needs_corpus
         return kept.decode(self.records, 0 if needs_corpus else self.scorer.size, needs_corpus)

@@ -91,11 +91,14 @@ class TextMetric(ScoreMetric):
     def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
         """Also hands the members of a collection one `_memo`, so that they read the batch once."""
         kwargs = super()._filter_kwargs(**kwargs)
-        methods = getattr(self.update, "__func__", None), getattr(self.forward, "__func__", None)
-        if torch.compiler.is_dynamo_compiling() or methods != (TextMetric.update, TextMetric.forward):
-            return kwargs
-        memo = memo_of(sys._getframe(1))
+        memo = None if torch.compiler.is_dynamo_compiling() else memo_of(sys._getframe(1), _is_plain)
         return kwargs if memo is None else {**kwargs, "_memo": memo}
+
+
+def _is_plain(metric: Any) -> bool:
+    """Whether it is known to take a memo, and to leave the batch as it is."""
+    methods = getattr(metric.update, "__func__", None), getattr(metric.forward, "__func__", None)
+    return methods == (TextMetric.update, TextMetric.forward)
 
 
 class BLEUScore(TextMetric):

@@ -9,7 +9,7 @@ import contextlib
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import BLEU, LCS, LONG_TEXT, SHORT_KEYS, SHORT_WIDTH, UNION
+from tgmetrics_gpu.kernels.constants import BLEU, COUNTERS, LCS, LONG_TEXT, SHORT_KEYS, SHORT_WIDTH, UNION
 from tgmetrics_gpu.ops import alignment, union
 from tgmetrics_gpu.ops.backends import dispatch
 from tgmetrics_gpu.ops.cosine import Embeddings
@@ -111,6 +111,8 @@ def score_padded(ids: PaddedIds, rule: PackRule, recipe: Recipe, out: Tensor, ba
 
 
 def add_up(sums: Tensor, flags: Tensor, statistics: Tensor, backend: str) -> Tensor:
+    if statistics.shape != (flags.shape[0], sums.shape[0] - COUNTERS):  # A kernel would write past the sums.
+        raise ValueError(f"{list(statistics.shape)} statistics do not fit {len(flags)} rows and {len(sums)} sums.")
     return dispatch("add_up", backend, sums.device, 0, sums, flags, statistics) if flags.shape[0] else sums
 
 
