@@ -19,7 +19,7 @@ ids = {"pad_id": toy.tokenizer.pad_token_id, "eos_id": toy.tokenizer.eos_token_i
 rows = toy.dataset(640, seed=2)
 table = tg.NgramTable.fit([row["labels"] for row in rows], **ids)
 model = toy.pretrained(toy.encoder_decoder()).to(device)
-optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
+optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 
 
 def cider(generated: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -35,6 +35,7 @@ def validate() -> float:
     return cider(generated, batch["labels"]).mean().item()
 
 
+torch.manual_seed(0)
 before = validate()
 for batch in DataLoader(rows, batch_size=16, collate_fn=toy.collate):
     batch = batch.to(device)

@@ -113,7 +113,7 @@ def test_a_shift_that_does_not_fit_the_model_gets_a_warning(tmp_path):
 def test_perplexity_in_trl_s_sft_trainer(tmp_path):
     trl, model, rows = need("trl"), trained("decoder"), conversations(6)
     data = need("datasets").Dataset.from_list(rows)
-    args = trl.SFTConfig(str(tmp_path), per_device_eval_batch_size=4, use_cpu=True, bf16=False)
+    args = trl.SFTConfig(str(tmp_path), per_device_eval_batch_size=4, use_cpu=True, bf16=False, loss_type="nll")
     expected = {"perplexity": perplexity_of(model, rows)}
     trainer = trl.SFTTrainer(model, args, train_dataset=data, eval_dataset=data, processing_class=toy().tokenizer)
     assert_logged(TrainerMetrics(tg.Perplexity(shift=True)).attach(trainer).evaluate(), expected, "eval_")

@@ -224,5 +224,8 @@ class _Attachment:
             _, predictions, _ = Trainer.prediction_step(self.trainer, model, dict(batch), False)
             logits, labels = outputs.find_logits(predictions), batch.get("labels", labels)
         if logits is None:
-            raise ValueError(f"Perplexity needs `[B, T, V]` logits, but the model gave {_checks.show(predictions)}.")
+            raise ValueError(
+                f"Perplexity needs `[B, T, V]` logits, but the model gave {_checks.show(predictions)}. "
+                "A chunked loss keeps none: in TRL's `SFTConfig`, pass `loss_type='nll'`."
+            )
         return outputs.of_logits(logits, labels.to(logits.device), batch, self.trainer.model)
