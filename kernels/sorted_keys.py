@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.common import ceil_div, is_nvidia, kernel, launch_options
 from tgmetrics_gpu.kernels.hashing import SEED, mix
 
 Rows = tuple[Tensor, Tensor, Tensor, int]  # tokens, starts, lengths, width
@@ -27,7 +27,8 @@ def plan(width: int) -> tuple[int, int, bool]:
     """The block, the warps, and whether keys are sorted in memory, for rows of up to `width` tokens."""
     for block, warps in _SHORT_BLOCKS.items():
         if width <= block:
-            return block, warps, False
+            # AMD's warps are twice as wide, and 16 of them would leave each thread too few registers.
+            return block, warps if warps < 16 or is_nvidia() else 8, False
     return *_LONG_BLOCK, True
 
 
