@@ -46,7 +46,7 @@ def ours(metric: Any, *batch: Any, steps: int = 1) -> Call:
             metric.update(*batch)
         result = metric.compute()
         if isinstance(result, dict):
-            return fmean(float(value) for key, value in result.items() if key.endswith(("_fmeasure", "_f1")))
+            return fmean(float(value) for key, value in result.items() if key.endswith(("_fmeasure", "_f1", "q_score")))
         return float(result)
 
     return call
