@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 OURS = "tgmetrics"
-_MOST_CALLS = 200
+_LEAST_CALLS, _MOST_CALLS, _TURNS = 3, 400, 12
 # A first call that takes longer than this is its own warm-up, and its only sample.
 _SLOW_SECONDS = 4.0
 
@@ -69,7 +69,7 @@ def _with_peaks(call: Callable[[], float], device: torch.device) -> tuple[float,
 
 
 def run(contest: Contest, device: torch.device, seconds: float) -> dict[str, Any]:
-    """Each tool gets about `seconds`, in three turns, so that a drift in the machine's speed hits all alike."""
+    """Each tool gets about `seconds`, in many turns, so that a drift in the machine's speed hits all alike."""
     calls, skipped = {}, {}
     for tool, prepare in contest.entries.items():
         try:
@@ -91,10 +91,13 @@ def run(contest: Contest, device: torch.device, seconds: float) -> dict[str, Any
             raise AssertionError(f"{contest.work} at {contest.size}: {tool} gives {value}, and we give {ours}")
 
     repeated = [tool for tool in calls if not samples[tool]]
-    for turn in range(1, 4):
+    for turn in range(1, _TURNS + 1):
+        share = turn / _TURNS
         for tool in repeated:
             times = samples[tool]
-            while len(times) < turn or (sum(times) < seconds * turn / 3 and len(times) < _MOST_CALLS * turn / 3):
+            while len(times) < _LEAST_CALLS * share or (
+                sum(times) < seconds * share and len(times) < _MOST_CALLS * share
+            ):
                 times.append(timed(calls[tool], device)[0])
 
     for tool, times in samples.items():
