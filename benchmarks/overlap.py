@@ -13,24 +13,22 @@ from benchmarks import corpora
 from benchmarks.contest import OURS, Contest
 from benchmarks.ids import Call, ours
 from benchmarks.nltk_wordnet import nltk_wordnet
-from tgmetrics_gpu.inputs import lexicon, word_classes, wordnet
+from tgmetrics_gpu.inputs import lexicon, porter, word_classes
 
 Texts = tuple[list[str], list[list[str]]]
 
 
 def _ours(make: Callable[..., Any], device: torch.device, texts: Texts, **options: Any) -> Call:
-    """Stems, synonyms and word classes are forgotten before each call."""
+    """Stems and word classes are forgotten before each call. Synonyms are never remembered."""
     try:
         call = ours(make(**options).to(device), *texts)
     except FileNotFoundError:
         raise ImportError(name="WordNet") from None
-    synonyms = [wordnet.find_wordnet(None)] if make is tg.METEORScore else []
 
     def afresh() -> float:
-        lexicon.porter_stemmer.cache_clear()
+        porter.stem.cache_clear()
         lexicon.stems.cache_clear()
-        for known in (word_classes.TRAITS, *synonyms):
-            known.clear()
+        word_classes.TRAITS.clear()
         return call()
 
     return afresh

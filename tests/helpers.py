@@ -14,6 +14,7 @@ import pytest
 import torch
 
 from tgmetrics_gpu.inputs.wordnet import find_wordnet
+from tgmetrics_gpu.inputs.words import word_ids
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("TGMETRICS_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -31,6 +32,16 @@ def need(module):
         return importlib.import_module(module)
     except ImportError:
         absent(f"{module} is not installed")
+
+
+def ids_of(words):
+    return set(word_ids(list(words)).tolist())
+
+
+def synonym_ids(wordnet, words):
+    rows = wordnet.synonym_ids(list(words))
+    parts = rows.compact().tokens.split(rows.lengths.tolist())
+    return {word: set(ids.tolist()) for word, ids in zip(words, parts, strict=True)}
 
 
 def need_wordnet():

@@ -167,6 +167,8 @@ for subject in SUBJECTS:
         trial = Trial(subject, short_samples(1, references=2), torch.device("cpu"), "auto")
         trial.check(trial.make()(*trial.batch) if has_class(subject) else trial.call())
 
+assert tg.functional.rouge(["cats"], ["cat"], use_stemmer=True, output="rouge1_recall") == 1
+
 errors = {}
 for call in json.loads(sys.argv[1]):
     try:
@@ -178,8 +180,6 @@ print(json.dumps(errors))
 NEEDS = {
     "tg.functional.bleu(['a'], ['a'], backend='numba')": "`pip install numba` (the `cpu` extra)",
     "tg.functional.bleu(['a'], ['a'], backend='triton')": "`pip install triton`",
-    "tg.ROUGEScore(use_stemmer=True)": "`pip install nltk` (the `stem` extra)",
-    "tg.METEORScore(stages=('exact', 'stem'))": "`pip install nltk` (the `stem` extra)",
     "tg.BERTScore()": "`pip install transformers` (the `bertscore` extra)",
     "analysis.correlate({'mine': [1, 2, 3]}, [1, 3, 2])": "`pip install scipy` (the `analysis` extra)",
     "analysis.plot_correlations({'mine': analysis.Correlation(0)})": "`pip install matplotlib` (the `plot` extra)",

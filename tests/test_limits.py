@@ -30,7 +30,7 @@ def test_values(name, engine):
 def test_synonyms_a_few_at_a_time(name, monkeypatch):
     need_wordnet()
     monkeypatch.setattr(alignment, "_SYNONYMS_AT_ONCE", 50)
-    CASES[name].run(Subject("meteor", "synonyms"), SMALL)
+    CASES[name].run(Subject("meteor", "synonyms"), SMALL._replace(backend="torch"))
 
 
 @pytest.mark.parametrize("subject", ["bleu/strings", "chrf/strings", "lsum/ids", "nist/lists", "rouge/ids"])

@@ -8,7 +8,7 @@ import torch
 
 import tgmetrics_gpu as tg
 from benchmarks.nltk_wordnet import nltk_wordnet
-from tests.helpers import corpus, need, need_wordnet, random_rows
+from tests.helpers import corpus, ids_of, need, need_wordnet, random_rows, synonym_ids
 from tests.test_bert_models import PREDS, REFS
 from tests.test_text_corpora import qgeval_misses
 from tgmetrics_gpu.functional import meteor
@@ -103,9 +103,10 @@ def test_a_one_letter_word_finds_no_synonym_in_another_row():
 
 def test_synonyms_equal_nltks():
     ours = need_wordnet()
-    for word in sorted(set(re.findall(r"[a-z]+", " ".join(corpus("mt/wmt22.de-en.LT22.jsonl")[0])))):
+    words = sorted(set(re.findall(r"[a-z]+", " ".join(corpus("mt/wmt22.de-en.LT22.jsonl")[0]))))
+    for word, found in synonym_ids(ours, words).items():
         names = {lemma.name() for synset in nltk_wordnet().synsets(word) for lemma in synset.lemmas()}
-        assert ours.synonyms(word) == {word, *(name for name in names if "_" not in name)}
+        assert found == ids_of({word, *(name for name in names if "_" not in name)}), word
 
 
 def test_wordnet_from_nltks_archive_and_from_a_damaged_folder(tmp_path):

@@ -80,7 +80,9 @@ def wordnet_files():
 
 def look_up(folder):
     """The synonyms of the words in `SYNONYMS`, from the files as they are now."""
+    from tests.helpers import ids_of, synonym_ids
     from tgmetrics_gpu.inputs import wordnet
 
     database = wordnet._open.__wrapped__((str(folder),))
-    return {word: database.synonyms(word) for word in SYNONYMS}
+    names = {id: name for names in SYNONYMS.values() for name in names for id in ids_of([name])}
+    return {word: {names.get(id, id) for id in ids} for word, ids in synonym_ids(database, SYNONYMS).items()}

@@ -166,7 +166,7 @@ def test_a_pt_file_that_is_compressed_expanded_or_without_checksums(tmp_path):
         ("index.noun", lambda data: data.replace(b"car n 2", b"car n 1"), "broken entry for 'car'"),
         ("verb.exc", lambda data: b"", "verb.exc is not whole"),
         ("noun.exc", lambda data: data[:-2], "noun.exc is not whole"),
-        ("data.noun", lambda data: data.replace(b" n 03 ", b" n zz "), "invalid literal"),
+        ("data.noun", lambda data: data.replace(b" n 03 ", b" n zz "), "do not fit together"),
     ],
 )
 def test_a_damaged_wordnet_is_named_and_never_finds_fewer_synonyms(tmp_path, name, change, message):

@@ -11,7 +11,7 @@ from torch import Tensor
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.functional.evaluate import evaluate_text
 from tgmetrics_gpu.functional.scorer import TextScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule, lexicon
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule, lexicon, porter
 from tgmetrics_gpu.inputs.units import WORDS
 from tgmetrics_gpu.inputs.wordnet import WordNet, find_wordnet
 from tgmetrics_gpu.inputs.words import EOS_WORD
@@ -62,8 +62,6 @@ class MeteorScorer(TextScorer):
         super().__init__(Reader(options, WordRule("13a", True), needs_text=needs_text, spelled=spelled))
         if self.likely_unit == WORDS or wordnet is not None:
             self.settings_in(WORDS)  # So that what is missing is reported now.
-            if "stem" in self.stages:
-                lexicon.porter_stemmer()
 
     def own_settings(self) -> dict[str, Any]:
         folder = {} if self.wordnet is None else {"wordnet": find_wordnet(self.wordnet).version}
@@ -80,7 +78,7 @@ class MeteorScorer(TextScorer):
         examples = torch.empty_like(words).scatter_(0, inverse, slots)
         # The EOS has no spelling. It gets that of the empty word, which has no synonyms.
         spelled = iter(split.spell(examples[words != EOS_WORD]))
-        stem = lexicon.porter_stemmer() if "stem" in self.stages else str
+        stem = porter.stem if "stem" in self.stages else str
         texts = ["" if word == EOS_WORD else stem(next(spelled)) for word in words.tolist()]
         rows = wordnet.synonym_ids(texts).to(slots.device)
         return Rows(rows.tokens, rows.starts[inverse], rows.lengths[inverse], rows.width)
@@ -94,7 +92,8 @@ class MeteorScorer(TextScorer):
         synonyms = (
             partial(self._synonyms, find_wordnet(self.wordnet), batch.words[0].split) if "synonym" in stages else None
         )
-        matches, chunks = ops.align(_one_reference_each(pairs), tokens, synonyms).view(*pairs.shape, 2).unbind(2)
+        aligned = ops.align(_one_reference_each(pairs), tokens, synonyms, self.backend)
+        matches, chunks = aligned.view(*pairs.shape, 2).unbind(2)
 
         lengths = self.alpha * fixed.real(pairs.refs.lengths) + (1 - self.alpha) * fixed.real(
             pairs.preds.lengths[:, None]

@@ -73,8 +73,6 @@ class RougeScorer(OverlapScorer):
             raise ValueError(
                 f"`sentence_sep_ids` has {sorted(lost)}, which `pad_id`, `eos_id` or `ignore_ids` would remove."
             )
-        if use_stemmer:
-            lexicon.porter_stemmer()
         self.orders = {key: int(key[5:]) for key in self.rouge_keys if key[5:].isdigit()}
         self.keys = tuple(f"{key}_{part}" for key in self.rouge_keys for part in _PARTS)
         self.size = 2 * len(self.keys) + 3 * self.summary
@@ -158,7 +156,7 @@ def rouge(
         preds: `[B, L]` token ids, or a list of rows or strings. An empty one scores 0.
         target: `[B, L']` or `[B, R, L']` token ids, or a list with each row's reference or references.
         rouge_keys: Any of `rouge1`, `rouge2`, ..., `rougeL` and `rougeLsum`.
-        use_stemmer: Compare the Porter stems of words of more than three characters. Needs text, and nltk.
+        use_stemmer: Compare the Porter stems of words of more than three characters. Needs text.
         beta: How many times more recall weighs than precision in F.
         accumulate: With several references: `best` takes the one with the best F; `avg` the mean; `pooled`
             sums the counts first (Lin 2004); `coco` takes the best precision and the best recall.

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu.inputs.porter import stem
 from tgmetrics_gpu.inputs.words import word_ids
 from tgmetrics_gpu.ops.words import Split
 
@@ -48,19 +49,6 @@ class Lexicon:
 
 
 @functools.cache
-def porter_stemmer() -> Callable[[str], str]:
-    try:
-        from nltk.stem.porter import PorterStemmer
-    except ImportError as error:
-        raise ImportError("Stemming needs nltk: `pip install nltk` (the `stem` extra).") from error
-    stem = PorterStemmer().stem
-    # nltk's stemmer recurses, or takes quadratic time, on some very long words. It only changes their ends.
-    stem_end = functools.lru_cache(maxsize=2**17)(lambda end: stem(end, to_lowercase=False))
-    return lambda word: word[:-200] + stem_end(word[-200:])
-
-
-@functools.cache
 def stems(shortest: int) -> Lexicon:
     """The id of each word's stem. Words of fewer than `shortest` characters stay as they are."""
-    stem = porter_stemmer()
     return Lexicon(lambda words: word_ids([stem(word) if len(word) >= shortest else word for word in words]))

@@ -5,6 +5,7 @@ nltk's own reader takes seconds to start and cannot open Debian's folder, and th
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 import sys
@@ -28,9 +29,8 @@ _ENDINGS = {
     "adv": "",
 }
 _FILES = [name for part in _ENDINGS for name in (f"index.{part}", f"data.{part}", f"{part}.exc")]
-_MOST_WORDS = 2**17
-# A synset's names, each followed by a digit.
-_NAMES = re.compile(rb"\n\d{8} \d\d [a-z] [0-9a-f]{2} ((?:\S+ [0-9a-f] )+)")
+# A synset's offset, and its names, each followed by a digit.
+_SYNSET = re.compile(rb"\n(\d{8}) \d\d [a-z] [0-9a-f]{2} ((?:\S+ [0-9a-f] )+)")
 
 
 @contextlib.contextmanager
@@ -52,74 +52,85 @@ def _read_whole(folder: Any, name: str) -> bytes:
 
 
 class _Part:
-    """One part of speech."""
+    """One part of speech. Its synsets are rows of word ids, so that many can be gathered at once."""
 
     def __init__(self, folder: Any, part: str) -> None:
-        self.part, self.endings = part, [rule.split(":") for rule in _ENDINGS[part].split()]
-        self.data = _read_whole(folder, f"data.{part}")
+        self.part, rules = part, [rule.split(":") for rule in _ENDINGS[part].split()]
+        self.endings = {old[-1]: [rule for rule in rules if rule[0][-1] == old[-1]] for old, _ in rules}
+        data = _read_whole(folder, f"data.{part}")
         index, exceptions = (
             _read_whole(folder, name).decode().splitlines() for name in (f"index.{part}", f"{part}.exc")
         )
+        self.head, synsets = data[:3000], list(_SYNSET.finditer(data))
         self.index = dict(line.split(" ", 1) for line in index if line[:1].strip())
         self.exceptions = {forms[0]: forms[1:] for forms in map(str.split, exceptions) if forms}
-        # The index is sorted, so one that was cut lacks the last name, and would only find fewer synonyms.
-        last = max(b"".join(_NAMES.findall(self.data)).decode().lower().split()[::2], default="")
-        if not self.index or max(self.index) < last.partition("(")[0]:
-            raise ValueError(f"index.{part} is not whole")
-        self.names(
-            max(offset for line in index[-2000:] if line[:1].strip() for offset in self._offsets(line.split()[0]))
-        )
+        self.offsets = np.array([found.start(1) for found in synsets if int(found[1]) == found.start(1)], np.int64)
+        if not synsets or len(self.offsets) < len(synsets):
+            raise self._misfit()
 
-    def _offsets(self, form: str) -> list[int]:
+        # An adjective may carry a marker of its position, as in `galore(ip)`.
+        lines = [found[2] for found in synsets]
+        names = [name.partition("(")[0] for name in b"".join(lines).decode().split()[::2]]
+        single = np.array(["_" not in name for name in names])
+        self.ids = word_ids(list(itertools.compress(names, single))).numpy()
+        self.starts = np.r_[0, single.cumsum()][np.cumsum([0, *(line.count(b" ") // 2 for line in lines)])]
+        # The index is sorted, so one that was cut lacks the last name, and would only find fewer synonyms.
+        if not self.index or max(self.index) < max(map(str.lower, names)):
+            raise ValueError(f"index.{part} is not whole")
+        self.synonym_ids([line.split()[0] for line in index[-2000:] if line[:1].strip()])
+
+    def _misfit(self) -> ValueError:
+        return ValueError(f"index.{self.part} and data.{self.part} do not fit together")
+
+    def _offsets(self, form: str) -> list[str]:
         fields = self.index[form].split()
         # The part of speech, two counts, the kinds of pointer, two more counts, and the synsets.
         offsets = fields[5 + int(fields[2]) :]
         if len(offsets) != int(fields[1]):
             raise ValueError(f"index.{self.part} has a broken entry for {form!r}")
-        return list(map(int, offsets))
+        return offsets
 
-    def names(self, offset: int) -> list[str]:
-        fields = self.data[offset : self.data.find(b"|", offset)].decode().split()
-        if not fields or fields[0] != f"{offset:08}":
-            raise ValueError(f"index.{self.part} and data.{self.part} do not fit together")
-        # An adjective may carry a marker of its position, as in `galore(ip)`.
-        return [name.partition("(")[0] for name in fields[4 : 4 + 2 * int(fields[3], 16) : 2] if "_" not in name]
-
-    def synonyms(self, word: str) -> Iterator[str]:
-        bases = self.exceptions.get(word) or [
-            word[: -len(old)] + new for old, new in self.endings if word.endswith(old)
+    def _forms(self, words: list[str]) -> list[tuple[int, str]]:
+        """Each word's place, with itself and each form that it may be an inflection of, if the index has that."""
+        exceptions, endings = self.exceptions, self.endings
+        irregular = [(at, form) for at, word in enumerate(words) if word in exceptions for form in exceptions[word]]
+        regular = [
+            (at, word[: -len(old)] + new)
+            for at, word in enumerate(words)
+            if word[-1:] in endings and word not in exceptions
+            for old, new in endings[word[-1]]
+            if word.endswith(old)
         ]
-        for form in {word, *bases} & self.index.keys():
-            for offset in self._offsets(form):
-                yield from self.names(offset)
+        return [pair for pair in (*enumerate(words), *irregular, *regular) if pair[1] in self.index]
+
+    def synonym_ids(self, words: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The names in all the words' synsets, and the place of the word that each belongs to."""
+        found = [(at, self._offsets(form)) for at, form in self._forms(words)]
+        offsets = np.array([int(offset) for _, offsets in found for offset in offsets], np.int64)
+        synset = np.searchsorted(self.offsets, offsets).clip(max=len(self.offsets) - 1)
+        if (self.offsets[synset] != offsets).any():
+            raise self._misfit()
+        owner = np.repeat(np.array([at for at, _ in found], np.int64), [len(offsets) for _, offsets in found])
+        starts, sizes = self.starts[synset], self.starts[synset + 1] - self.starts[synset]
+        places = np.repeat(starts - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum())
+        return self.ids[places], np.repeat(owner, sizes)
 
 
 class WordNet:
     def __init__(self, folder: Any) -> None:
         self.folder = folder
         self._parts = [_Part(folder, part) for part in _ENDINGS]
-        version = re.search(rb"WordNet (\d\S*) Copyright", self._parts[0].data[:3000])
+        version = re.search(rb"WordNet (\d\S*) Copyright", self._parts[0].head)
         self.version = version[1].decode() if version else "unknown"
-        self._known: dict[str, np.ndarray] = {}
-
-    def clear(self) -> None:
-        self._known = {}
-
-    def synonyms(self, word: str) -> set[str]:
-        """The word, and each one-word name in any synset of any of its base forms."""
-        with _reading(self.folder):
-            return {word, *(name for part in self._parts for name in part.synonyms(word.lower()))}
 
     def synonym_ids(self, words: list[str]) -> Rows:
-        """A row of word ids for each word, looked up once for each new one."""
-        known = self._known = self._known if len(self._known) < _MOST_WORDS else {}
-        new = {word: self.synonyms(word) for word in words if word not in known}
-        ids = word_ids([name for names in new.values() for name in names]).numpy()
-        known.update(
-            zip(new, np.split(ids, np.cumsum([len(names) for names in new.values()], dtype=int)), strict=False)
-        )
-        lengths = np.array([len(known[word]) for word in words])
-        tokens, starts = np.concatenate([known[word] for word in words]), lengths.cumsum() - lengths
+        """For each word: its own id, and that of each one-word name in any synset of any of its base forms."""
+        lower = [word.lower() for word in words]
+        with _reading(self.folder):
+            parts = [part.synonym_ids(lower) for part in self._parts]
+        ids, owners = map(np.concatenate, zip((word_ids(words).numpy(), np.arange(len(words))), *parts, strict=True))
+        lengths = np.bincount(owners)
+        tokens, starts = ids[owners.argsort(kind="stable")], lengths.cumsum() - lengths
         return Rows(torch.from_numpy(tokens), torch.from_numpy(starts), torch.from_numpy(lengths), int(lengths.max()))
 
 

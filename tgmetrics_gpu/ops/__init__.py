@@ -116,10 +116,16 @@ def add_up(sums: Tensor, flags: Tensor, statistics: Tensor, backend: str) -> Ten
     return dispatch("add_up", backend, sums.device, 0, sums, flags, statistics) if flags.shape[0] else sums
 
 
-def align(pairs: Pairs, stages: list[tuple[Tensor, Tensor]], synonyms: alignment.Synonyms | None) -> Tensor:
+def align(
+    pairs: Pairs, stages: list[tuple[Tensor, Tensor]], synonyms: alignment.Synonyms | None, backend: str
+) -> Tensor:
     if pairs.blank:
         return _zeros(pairs.device, *pairs.shape, 2)
-    return in_pieces(lambda piece: alignment.align(piece, stages, synonyms), pairs)
+
+    def run(primitive: str, *args: object) -> Tensor:
+        return dispatch(primitive, backend, pairs.device, 0, *args)
+
+    return in_pieces(lambda piece: alignment.align(piece, stages, synonyms, run), pairs)
 
 
 def measure_spelling(rows: Rows, table: Spellings, backend: str) -> Tensor:

@@ -14,7 +14,21 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import BackendWarning, warn
-from tgmetrics_gpu.ops import cosine, lcs, loss, ngrams, overlap, pack, padded, probes, spelling, sums, union, words
+from tgmetrics_gpu.ops import (
+    alignment,
+    cosine,
+    lcs,
+    loss,
+    ngrams,
+    overlap,
+    pack,
+    padded,
+    probes,
+    spelling,
+    sums,
+    union,
+    words,
+)
 from tgmetrics_gpu.ops.rows import Pairs, Rows, in_pieces
 
 BACKENDS = ("auto", "triton", "numba", "torch")
@@ -46,6 +60,8 @@ PRIMITIVES = {
     "add_up": Primitive(sums.add_up, probes.add_up, (70,)),
     "inform_ngrams": Primitive(ngrams.inform_ngrams, probes.inform_ngrams, (128,)),
     "union_hits": Primitive(union.union_hits, probes.union_hits, (40,)),
+    "pair_equal": Primitive(alignment.pair_equal, probes.pair_equal, (20,)),
+    "pair_synonyms": Primitive(alignment.pair_synonyms, probes.pair_synonyms, (20,)),
     "measure_spelling": Primitive(spelling.measure_spelling, probes.measure_spelling, (600,)),
     "spell": Primitive(spelling.spell, probes.spell, (600,)),
     "split_words": Primitive(words.split_words, probes.split_words, (600,)),

@@ -79,6 +79,18 @@ def union_hits(width: int) -> Cases:
     return [(pairs, *(torch.from_numpy((rng.random(len(rows.tokens)) < 0.2).cumsum()) for rows in pairs))]
 
 
+def pair_equal(width: int) -> Cases:
+    rng = np.random.default_rng(width)
+    sides = [(rng.choice(_VOCABULARY, (3, size)), rng.random((3, size)) < 0.7) for size in (width, width - 3)]
+    return [tuple(torch.from_numpy(part) for side in sides for part in side)]
+
+
+def pair_synonyms(width: int) -> Cases:
+    ((_, _, refs, ref_free),), rng = pair_equal(width), np.random.default_rng(width)
+    accepted = _rows(rng, rng.integers(0, 4, 3 * width).tolist())
+    return [(torch.from_numpy(np.repeat([0, 2], 3 * width // 2)), accepted, refs, ref_free)]
+
+
 def count_ngrams(width: int) -> Cases:
     return [(_pairs(width).refs, 3)]
 

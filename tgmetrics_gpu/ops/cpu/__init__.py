@@ -2,6 +2,7 @@
 
 import torch
 
+from tgmetrics_gpu.ops.cpu.alignment import pair_equal, pair_synonyms
 from tgmetrics_gpu.ops.cpu.corpus import count_ngrams
 from tgmetrics_gpu.ops.cpu.loss import token_losses
 from tgmetrics_gpu.ops.cpu.matching import match_ngrams, weigh_ngrams
@@ -20,6 +21,8 @@ __all__ = [
     "match_ngrams",
     "measure_spelling",
     "pack",
+    "pair_equal",
+    "pair_synonyms",
     "refusal",
     "spell",
     "split_words",
