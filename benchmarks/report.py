@@ -11,6 +11,8 @@ from benchmarks.contest import OURS
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
+# A run of other code than today's, where none has replaced it, is shown among the details alone.
+_EARLIER = "**These figures are of commit `{}`.** These paths have changed since, and have not been timed again."
 
 
 def _figure(value: float) -> str:
@@ -52,6 +54,7 @@ def details(run: dict[str, Any]) -> list[str]:
     return [
         f"### {_hardware(machine)}",
         "",
+        *([_EARLIER.format(run["earlier_commit"]), ""] if "earlier_commit" in run else []),
         f"Back end {machine['backend']}, {machine['torch_threads']} threads. Python {machine['python']}, {versions}.",
         "",
         *_head("work", "size", "tool", "median, ms", "10% to 90%, ms", "time over ours", "peak MiB"),
@@ -86,7 +89,7 @@ def against_targets(run: dict[str, Any]) -> list[str]:
 
 def headline(run: dict[str, Any]) -> list[str]:
     """For each target, the size at which we do worst."""
-    return [_hardware(run["machine"]) + ":", "", *_against_targets(run, True)]
+    return [_hardware(run["machine"]) + ".", "", *_against_targets(run, True)]
 
 
 def tables(each: list[list[dict[str, Any]]]) -> list[str]:
@@ -119,7 +122,8 @@ _SECTIONS = {
 
 def _section(found: re.Match) -> str:
     table, files = _SECTIONS[found[1]]
-    body = "\n\n".join("\n".join(table(json.loads(path.read_text()))) for path in sorted(RESULTS.glob(files)))
+    runs = [json.loads(path.read_text()) for path in sorted(RESULTS.glob(files))]
+    body = "\n\n".join("\n".join(table(run)) for run in runs if table is details or "earlier_commit" not in run)
     return f"<!-- {found[1]} -->\n{body}\n<!-- end -->"
 
 

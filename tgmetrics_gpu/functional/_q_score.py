@@ -19,6 +19,7 @@ from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, word_clas
 from tgmetrics_gpu.inputs.sharing import is_sharing, sharing
 from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
 from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.ops.rows import Pairs
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -138,9 +139,11 @@ class QScorer(Scorer):
         if not self._tables:
             if self.released and len(unlisted):
                 return released_parts(*batch.words, batch.selection.group, self.backend), unlisted  # type: ignore[call-arg,arg-type]
-            classes = [answerability.classes_of(side, self._tagger) for side in batch.words]
+            words = [side.compact() for side in batch.words]
+            pairs = Pairs(words[0].rows, words[1].rows.repeat(batch.selection.group))
+            classes = [answerability.classes_of(side, self._tagger) for side in words]
             if self._lowercase:
-                pairs = pairs.with_tokens(*(word_classes.LOWER_CASE.translate(side.split) for side in batch.words))
+                pairs = pairs.with_tokens(*(word_classes.LOWER_CASE.translate(side.split) for side in words))
         else:
             if batch.words:
                 raise ValueError(

@@ -43,6 +43,12 @@ class Words(NamedTuple):
     rows: Rows
     split: Split
 
+    def compact(self) -> "Words":
+        """The same spelled words without the free slots, which are most of them. Reads the lengths back."""
+        rows, split, slots = self.rows.compact(), self.split, self.rows.slots()
+        assert split.spans is not None
+        return Words(rows, split._replace(starts=rows.starts.flatten(), words=rows.tokens, spans=split.spans[slots]))
+
 
 class WordRule(NamedTuple):
     tokenize: str | Callable[[str], Any]
