@@ -18,7 +18,7 @@ from benchmarks.limits_cases import short_samples
 from benchmarks.limits_subjects import SUBJECTS, Trial
 from tests.cases import tiny_encoder
 from tests.helpers import ROOT, need, need_wordnet, plain, python, python_without, succeeds
-from tgmetrics_gpu.inputs import lexicon, word_classes
+from tgmetrics_gpu.inputs import lexicon, porter, word_classes
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork")
@@ -41,7 +41,9 @@ def two_threads():
 
 
 def test_threads_share_empty_caches(trials):
-    for cache in (need_wordnet(), lexicon.stems(0), word_classes.LOWER_CASE, word_classes.TRAITS):
+    need_wordnet()
+    porter.stem.cache_clear()
+    for cache in (lexicon.stems(0), word_classes.LOWER_CASE, word_classes.TRAITS):
         cache.clear()
     calls, interval = [trial for trial in trials for _ in range(3)], sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
