@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from numba import types
+from numba.extending import intrinsic
 from numpy import ndarray, uint64
 from torch import Tensor
 
@@ -17,35 +19,48 @@ _ONES = uint64(2**64 - 1)
 _STRIP = 256
 
 
+@intrinsic
+def _add_with_carry(_: Any, a: Any, b: Any, carry: Any) -> tuple:
+    """The sum of two words and a carry, and whether it overflows. A chain of these takes one instruction each."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: tuple) -> Any:
+        first = builder.uadd_with_overflow(args[0], args[1])
+        second = builder.uadd_with_overflow(builder.extract_value(first, 0), builder.zext(args[2], args[0].type))
+        overflow = builder.or_(builder.extract_value(first, 1), builder.extract_value(second, 1))
+        return context.make_tuple(builder, signature.return_type, [builder.extract_value(second, 0), overflow])
+
+    return types.Tuple([types.uint64, types.boolean])(types.uint64, types.uint64, types.boolean), emit
+
+
 @inline
-def _advance(column: Any, equal: Any, carry: Any) -> tuple[Any, Any]:
+def _advance(column: Any, equal: Any, carry: bool) -> tuple[Any, bool]:
     matched = column & equal
-    total = column + matched + carry
-    return total | (column ^ matched), (matched | (column & ~total)) >> uint64(63)
+    total, overflow = _add_with_carry(column, matched, carry)
+    return total | (column ^ matched), overflow
 
 
 @inline
 def _sweep_word(equal: ndarray, text: ndarray, begin: int, end: int) -> int:
-    column, common = _ONES, uint64(0)
+    column, common = _ONES, 0
     for at in range(begin, end):
-        column, carry = _advance(column, equal[text[uint64(at)], 0], uint64(0))
+        column, carry = _advance(column, equal[text[uint64(at)], 0], False)
         common += carry
-    return np.int64(common)  # type: ignore[return-value]
+    return common
 
 
 @inline
 def _sweep_strip(equal: ndarray, text: ndarray, carries: ndarray, begin: int, end: int) -> int:
     column_0 = column_1 = column_2 = column_3 = _ONES
-    common = uint64(0)
+    common = 0
     for at in range(begin, end):
         number = text[uint64(at)]
-        column_0, carry = _advance(column_0, equal[number, 0], uint64(carries[uint64(at)]))
+        column_0, carry = _advance(column_0, equal[number, 0], carries[uint64(at)] != 0)
         column_1, carry = _advance(column_1, equal[number, 1], carry)
         column_2, carry = _advance(column_2, equal[number, 2], carry)
         column_3, carry = _advance(column_3, equal[number, 3], carry)
         carries[uint64(at)] = carry
         common += carry
-    return np.int64(common)  # type: ignore[return-value]
+    return common
 
 
 @compiled
