@@ -129,7 +129,8 @@ def split(
     `rule` is the character, action and rewrite tables, whether to lowercase, and whether to strip on the left.
     """
     characters, action_table, rewrites, lowercase, strip_left = rule
-    chars, actions = torch.empty_like(data, dtype=torch.int32), torch.empty_like(data)
+    chars = (torch.zeros_like if spelled else torch.empty_like)(data, dtype=torch.int32)
+    actions = torch.empty_like(data)
     words = torch.empty_like(data, dtype=torch.int64)
     spans = words.new_empty(len(data), 2) if spelled else None
     lengths = words.new_empty(len(offsets) - 1)

@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 import torch
 
@@ -8,7 +9,7 @@ from tests.helpers import corpus, pad, plain, random_rows
 from tests.test_text_corpora import REALSUMM, rouge_score
 from tests.test_tokenizers import new_tokenizer
 from tgmetrics_gpu.functional import rouge
-from tgmetrics_gpu.inputs import Reader, sentences
+from tgmetrics_gpu.inputs import sentences
 from tgmetrics_gpu.ops import union
 
 KEYS = ("rouge2", "rougeL", "rougeLsum")
@@ -87,14 +88,31 @@ def test_warnings_and_refusals():
 
 
 @pytest.mark.parametrize("by", sentences.SPLITS)
-def test_sentences_are_numbered_alike_on_the_host_and_on_a_device(monkeypatch, by):
-    rng, pieces = random.Random(0), ["a", "bc", " ", "\n", ".", '"', "\u3002", "\u4e2d", "?"]
-    texts = ["".join(rng.choices(pieces, k=rng.randrange(12))) for _ in range(300)]
-    reader = Reader({"tokenize": "unicode"}, spelled=True)
-    split = reader.read(texts, texts, {}, torch.device("cpu")).words[0].split
-    on_host = sentences.of_words(split, by)
-    monkeypatch.setattr(
-        sentences, "_number_on_host", lambda *args: sentences.number_sentences(split, torch.tensor(args[1]))
-    )
-    assert on_host.tolist() == sentences.of_words(split, by).tolist()
-    assert on_host[-1] > 20
+def test_sentences_end_where_the_pattern_says(engine, by):
+    rng, pieces = random.Random(0), ["a", "bc", " ", " ", "\n", ".", '"', "\u3002", "\u4e2d", "?"]
+    texts = ["".join(rng.choices(pieces, k=rng.randrange(16))) for _ in range(300)]
+    options = {"rouge_keys": "rougeLsum", "sentence_split": by}
+    metrics = [
+        tg.ROUGEScore(tokenize=rule, backend=engine.backend, **options).to(engine.device)
+        for rule in ("char", lambda text: list("".join(text.split())))
+    ]
+    for metric in metrics:
+        metric.update(texts, [text[::-1] + "a" for text in texts])
+    assert plain(metrics[0].compute()) == plain(metrics[1].compute())
+
+
+def test_what_lies_between_texts_ends_no_sentence(engine, monkeypatch):
+    """A quote that opens a text must not be taken to close a full stop that is left over in memory."""
+    metric = tg.ROUGEScore(rouge_keys="rougeLsum", tokenize="13a", sentence_split="punctuation", backend=engine.backend)
+    empty, empty_like = np.empty, torch.empty_like
+
+    def full_of_stops(array):
+        if array.dtype in (np.int32, torch.int32):
+            array[...] = ord(".")
+        return array
+
+    batch = ["\u00e9. x", '" a b'], ["\u00e9. x", 'a b "']
+    metric.to(engine.device).update(*batch)  # Whatever compiles does so now.
+    monkeypatch.setattr(np, "empty", lambda *args, **options: full_of_stops(empty(*args, **options)))
+    monkeypatch.setattr(torch, "empty_like", lambda *args, **options: full_of_stops(empty_like(*args, **options)))
+    assert metric(*batch)["rougeLsum_fmeasure"].item() == pytest.approx((1 + 2 / 3) / 2)

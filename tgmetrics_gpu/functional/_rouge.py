@@ -95,7 +95,8 @@ class RougeScorer(OverlapScorer):
         if separators:
             sides = [sentences.without_separators(rows, separators) for rows in pairs]
             return Pairs(sides[0][0], sides[1][0]), [side[1] for side in sides]
-        return pairs, [sentences.of_words(side.split, self.sentence_split) for side in words if self.summary]
+        punctuation = self.sentence_split == "punctuation"
+        return pairs, [ops.number_sentences(side.split, punctuation, self.backend) for side in words if self.summary]
 
     def make_recipe(self) -> Recipe:
         orders = {"rougeL": LCS, "rougeLsum": UNION, **self.orders}

@@ -147,6 +147,12 @@ def split_words(text: Text, rule: RuleTables, spelled: bool, backend: str) -> Sp
     return dispatch("split_words", backend, text.data.device, 0, text, rule, spelled)
 
 
+def number_sentences(split: Split, punctuation: bool, backend: str) -> Tensor:
+    if not len(split.words):
+        return split.words
+    return dispatch("number_sentences", backend, split.words.device, 0, split, punctuation)
+
+
 def without_autocast(device: torch.device) -> contextlib.AbstractContextManager:
     """A training loop's mixed precision must not change a score."""
     if torch.amp.is_autocast_available(device.type):

@@ -203,6 +203,15 @@ def split_words(width: int) -> Cases:
     ]
 
 
+def number_sentences(width: int) -> Cases:
+    """Words of one character, with two more between them."""
+    rng = np.random.default_rng(width)
+    chars = rng.choice(np.array([*map(ord, 'aaa."\n\u3002'), ord(" ") | c.WHITE_SPACE], np.int32), 3 * width)
+    rows = np.array([0, 40, 41, 50]), np.zeros(width, np.int64), np.array([30, 0, 1, width - 51]), np.zeros(4, bool)
+    split = words.Split(*map(torch.from_numpy, (*rows, chars, 3 * np.arange(width)[:, None] + [0, 1])))
+    return [(split, False), (split, True)]
+
+
 def token_losses(kind: int) -> Cases:
     rng = np.random.default_rng(kind)
     logits = torch.from_numpy(rng.normal(0, 5, (2, 4, 4099)))

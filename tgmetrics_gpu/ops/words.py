@@ -68,8 +68,12 @@ class Split(NamedTuple):
     reports: Tensor
     """Whether a character's action had the REPORT bit."""
     chars: Tensor
+    """What lies between texts is undefined, but with `spans` the slot before a text holds no character of one."""
     spans: Tensor | None
     """On request, for each slot of `words`, where its characters begin and end in `chars`."""
+
+    def to(self, device: torch.device) -> "Split":
+        return Split(*(part if part is None else part.to(device) for part in self))  # type: ignore[arg-type]
 
     def rows(self) -> Rows:
         """Reads the longest length back."""

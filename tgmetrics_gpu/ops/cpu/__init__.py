@@ -8,6 +8,7 @@ from tgmetrics_gpu.ops.cpu.loss import token_losses
 from tgmetrics_gpu.ops.cpu.matching import match_ngrams, weigh_ngrams
 from tgmetrics_gpu.ops.cpu.overlap import add_up, finish_overlap
 from tgmetrics_gpu.ops.cpu.packing import pack
+from tgmetrics_gpu.ops.cpu.sentences import number_sentences
 from tgmetrics_gpu.ops.cpu.spelling import measure_spelling, spell
 from tgmetrics_gpu.ops.cpu.subsequence import lcs
 from tgmetrics_gpu.ops.cpu.union import union_hits
@@ -20,6 +21,7 @@ __all__ = [
     "lcs",
     "match_ngrams",
     "measure_spelling",
+    "number_sentences",
     "pack",
     "pair_equal",
     "pair_synonyms",

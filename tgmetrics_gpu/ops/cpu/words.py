@@ -129,6 +129,7 @@ def _split_loop(begin: int, end: int, text: tuple, rule: tuple, out: tuple) -> N
     for row in range(begin, end):
         start, stop = offsets[row], offsets[row + 1]
         seen[:] = False
+        all_chars[stop - 1] = 0
         size = _decode(data[start:stop], surrogates, characters, lowercase, all_chars[start:stop], seen)
         while size and all_chars[start + size - 1] & c.WHITE_SPACE:
             size -= 1

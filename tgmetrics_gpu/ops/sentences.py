@@ -1,0 +1,29 @@
+"""Numbering a spelled split's words by sentence: the contract, and the PyTorch version."""
+
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import CODE_POINT, WHITE_SPACE
+from tgmetrics_gpu.ops.pack import is_among
+from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.spelling import locate
+from tgmetrics_gpu.ops.words import Split
+
+STOPS, CLOSERS, WIDE_STOPS = ".!?", "\"')]\u2019\u201d", "\u3002\uff01\uff1f"
+
+
+def number_sentences(split: Split, punctuation: bool) -> Tensor:
+    """For each slot of `split.words`, how many words up to it begin a sentence that is not their row's first.
+
+    A word does if a break stands after the start of the word before it, up to its own start. A newline is a break.
+    With `punctuation`, so is white space after a stop or after a stop and a closer, and whatever follows a wide stop.
+    """
+    assert split.spans is not None
+    code = split.chars & CODE_POINT
+    breaks = code == ord("\n")
+    if punctuation:
+        stops, closers, wide = (is_among(code, tuple(map(ord, chars))) for chars in (STOPS, CLOSERS, WIDE_STOPS))
+        after_stop = stops.roll(1) | (stops.roll(2) & closers.roll(1))
+        breaks |= wide.roll(1) | (after_stop & (split.chars & WHITE_SPACE != 0))
+    _, column, live = locate(Rows(split.words, split.starts, split.lengths, 0))
+    at_words = breaks.cumsum(0)[split.spans[:, 0] * live]
+    return (live & (column > 0) & (at_words != at_words.roll(1))).cumsum(0)
