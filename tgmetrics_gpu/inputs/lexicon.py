@@ -12,6 +12,17 @@ from tgmetrics_gpu.inputs.words import word_ids
 from tgmetrics_gpu.ops.words import Split
 
 
+def _distinct(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with its inverse. Ids are hashes, so their low bits find most repeats, which need no sorting."""
+    size, place = 1 << len(ids).bit_length(), np.arange(len(ids))
+    buckets, last = ids & (size - 1), np.empty(size, np.int64)
+    last[buckets] = place
+    proxy = np.where(ids[last[buckets]] == ids, last[buckets], place)
+    kept, inverse = np.flatnonzero(proxy == place), np.empty_like(place)
+    distinct, inverse[kept] = np.unique(ids[kept], return_inverse=True)
+    return distinct, inverse[proxy]
+
+
 class Lexicon:
     """An int64 for each word, remembered by the word's id. Past `limit` words it keeps only the last batch's."""
 
@@ -31,7 +42,7 @@ class Lexicon:
         if not len(split.lengths):
             return split.words
         slots = split.rows().slots()
-        distinct, inverse = np.unique(split.words[slots].cpu().numpy(), return_inverse=True)
+        distinct, inverse = _distinct(split.words[slots].cpu().numpy())
         keys, values = self._known
         at = np.searchsorted(keys, distinct)
         new = np.ones(len(distinct), bool) if not len(keys) else keys[at.clip(max=len(keys) - 1)] != distinct

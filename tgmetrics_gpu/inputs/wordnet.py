@@ -51,8 +51,14 @@ def _read_whole(folder: Any, name: str) -> bytes:
     return contents
 
 
+def _gather(values: np.ndarray, bounds: np.ndarray, rows: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, ...]:
+    """These rows end to end, where row `i` is `values[bounds[i] : bounds[i + 1]]`; and each value's row's owner."""
+    starts, sizes = bounds[rows], bounds[rows + 1] - bounds[rows]
+    return values[np.repeat(starts - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum())], np.repeat(owners, sizes)
+
+
 class _Part:
-    """One part of speech. Its synsets are rows of word ids, so that many can be gathered at once."""
+    """One part of speech. Lemmas are rows of synsets, and synsets rows of word ids, so that many gather at once."""
 
     def __init__(self, folder: Any, part: str) -> None:
         self.part, rules = part, [rule.split(":") for rule in _ENDINGS[part].split()]
@@ -62,58 +68,54 @@ class _Part:
             _read_whole(folder, name).decode().splitlines() for name in (f"index.{part}", f"{part}.exc")
         )
         self.head, synsets = data[:3000], list(_SYNSET.finditer(data))
-        self.index = dict(line.split(" ", 1) for line in index if line[:1].strip())
         self.exceptions = {forms[0]: forms[1:] for forms in map(str.split, exceptions) if forms}
-        self.offsets = np.array([found.start(1) for found in synsets if int(found[1]) == found.start(1)], np.int64)
-        if not synsets or len(self.offsets) < len(synsets):
-            raise self._misfit()
+        offsets = np.array([found.start(1) for found in synsets if int(found[1]) == found.start(1)], np.int64)
+        self.index, wanted, self.lemma_bounds = self._read_index(index)
+        if not synsets or len(offsets) < len(synsets) or not np.isin(wanted, offsets).all():
+            raise ValueError(f"index.{part} and data.{part} do not fit together")
+        self.synsets = np.searchsorted(offsets, wanted)
 
         # An adjective may carry a marker of its position, as in `galore(ip)`.
         lines = [found[2] for found in synsets]
         names = [name.partition("(")[0] for name in b"".join(lines).decode().split()[::2]]
         single = np.array(["_" not in name for name in names])
         self.ids = word_ids(list(itertools.compress(names, single))).numpy()
-        self.starts = np.r_[0, single.cumsum()][np.cumsum([0, *(line.count(b" ") // 2 for line in lines)])]
+        self.synset_bounds = np.r_[0, single.cumsum()][np.cumsum([0, *(line.count(b" ") // 2 for line in lines)])]
         # The index is sorted, so one that was cut lacks the last name, and would only find fewer synonyms.
         if not self.index or max(self.index) < max(map(str.lower, names)):
             raise ValueError(f"index.{part} is not whole")
-        self.synonym_ids([line.split()[0] for line in index[-2000:] if line[:1].strip()])
 
-    def _misfit(self) -> ValueError:
-        return ValueError(f"index.{self.part} and data.{self.part} do not fit together")
+    def _read_index(self, lines: list[str]) -> tuple[dict[str, int], np.ndarray, np.ndarray]:
+        """Each lemma's number, the offsets of all their synsets, and where each lemma's begin among those."""
+        numbers, offsets, bounds = {}, [], [0]
+        for number, fields in enumerate(line.split() for line in lines if line[:1].strip()):
+            # The lemma, the part of speech, two counts, the kinds of pointer, two more counts, and the synsets.
+            offsets += fields[6 + int(fields[3]) :]
+            if len(offsets) - bounds[-1] != int(fields[2]):
+                raise ValueError(f"index.{self.part} has a broken entry for {fields[0]!r}")
+            numbers[fields[0]] = number
+            bounds.append(len(offsets))
+        return numbers, np.fromiter(map(int, offsets), np.int64), np.array(bounds)
 
-    def _offsets(self, form: str) -> list[str]:
-        fields = self.index[form].split()
-        # The part of speech, two counts, the kinds of pointer, two more counts, and the synsets.
-        offsets = fields[5 + int(fields[2]) :]
-        if len(offsets) != int(fields[1]):
-            raise ValueError(f"index.{self.part} has a broken entry for {form!r}")
-        return offsets
-
-    def _forms(self, words: list[str]) -> list[tuple[int, str]]:
-        """Each word's place, with itself and each form that it may be an inflection of, if the index has that."""
+    def _base_forms(self, words: list[str]) -> list[tuple[int, str]]:
+        """Each word's place, with each form that it may be an inflection of."""
         exceptions, endings = self.exceptions, self.endings
         irregular = [(at, form) for at, word in enumerate(words) if word in exceptions for form in exceptions[word]]
-        regular = [
+        return irregular + [
             (at, word[: -len(old)] + new)
             for at, word in enumerate(words)
             if word[-1:] in endings and word not in exceptions
             for old, new in endings[word[-1]]
             if word.endswith(old)
         ]
-        return [pair for pair in (*enumerate(words), *irregular, *regular) if pair[1] in self.index]
 
-    def synonym_ids(self, words: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    def synonym_ids(self, words: list[str]) -> tuple[np.ndarray, ...]:
         """The names in all the words' synsets, and the place of the word that each belongs to."""
-        found = [(at, self._offsets(form)) for at, form in self._forms(words)]
-        offsets = np.array([int(offset) for _, offsets in found for offset in offsets], np.int64)
-        synset = np.searchsorted(self.offsets, offsets).clip(max=len(self.offsets) - 1)
-        if (self.offsets[synset] != offsets).any():
-            raise self._misfit()
-        owner = np.repeat(np.array([at for at, _ in found], np.int64), [len(offsets) for _, offsets in found])
-        starts, sizes = self.starts[synset], self.starts[synset + 1] - self.starts[synset]
-        places = np.repeat(starts - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum())
-        return self.ids[places], np.repeat(owner, sizes)
+        bases = self._base_forms(words)
+        owners = np.r_[np.arange(len(words)), np.array([at for at, _ in bases], np.int64)]
+        lemmas = np.fromiter(map(self.index.get, words + [form for _, form in bases], itertools.repeat(-1)), np.int64)
+        synsets, owners = _gather(self.synsets, self.lemma_bounds, lemmas[lemmas >= 0], owners[lemmas >= 0])
+        return _gather(self.ids, self.synset_bounds, synsets, owners)
 
 
 class WordNet:
@@ -126,8 +128,7 @@ class WordNet:
     def synonym_ids(self, words: list[str]) -> Rows:
         """For each word: its own id, and that of each one-word name in any synset of any of its base forms."""
         lower = [word.lower() for word in words]
-        with _reading(self.folder):
-            parts = [part.synonym_ids(lower) for part in self._parts]
+        parts = [part.synonym_ids(lower) for part in self._parts]
         ids, owners = map(np.concatenate, zip((word_ids(words).numpy(), np.arange(len(words))), *parts, strict=True))
         lengths = np.bincount(owners)
         tokens, starts = ids[owners.argsort(kind="stable")], lengths.cumsum() - lengths
