@@ -30,13 +30,15 @@ _DOUBLE_SUFFIXES = _rules(
 )
 _SUFFIXES = _rules("icate:ic ative alize:al iciti:ic ical:ic ful ness")
 _LAST_SUFFIXES = _rules("al ance ence er ic able ible ant ement ment ent ou ism ate iti ous ive ize")
-_LAST_LETTERS = {*_DOUBLE_SUFFIXES, *_SUFFIXES, *_LAST_SUFFIXES, "gi", "on", "ll"}
+_TABLES = _DOUBLE_SUFFIXES, _SUFFIXES, _LAST_SUFFIXES, _rules("logi sion tion")
+# A word with none of these endings has no suffix to lose.
+_ENDINGS = {key: tuple(old for table in _TABLES for old, _ in table.get(key, ())) for key in set().union(*_TABLES)}
 
 
 def _shape(word: str) -> bytes:
     """A v for each vowel and a c for each consonant. A y is a vowel after a consonant."""
     shape = word.encode("ascii", "replace").translate(_KINDS)
-    if b"y" not in shape:
+    if "y" not in word:
         return shape
     kinds = bytearray(shape)
     for at, kind in enumerate(shape):
@@ -96,7 +98,9 @@ def stem(word: str) -> str:
         word = _without_tense(word)
     if word[-1] == "y" and len(word) > 2 and _shape(word[:-1]).endswith(b"c"):
         word = word[:-1] + "i"
-    return _without_suffixes(word) if word[-1] == "e" or word[-2:] in _LAST_LETTERS else word
+    if word.endswith(_ENDINGS.get(word[-2:], ())):
+        word = _without_suffixes(word)
+    return _without_last_letter(word) if word[-1] in "el" else word
 
 
 def _without_suffixes(word: str) -> str:
@@ -104,10 +108,12 @@ def _without_suffixes(word: str) -> str:
         word = word[:-2]
     word = word[:-1] if word.endswith("logi") and _measure(word[:-3]) else _replace(word, _DOUBLE_SUFFIXES, 1)
     word = _replace(word, _SUFFIXES, 1)
-    word = (
-        word[:-3] if word.endswith(("sion", "tion")) and _measure(word[:-3]) > 1 else _replace(word, _LAST_SUFFIXES, 2)
-    )
+    if word.endswith(("sion", "tion")) and _measure(word[:-3]) > 1:
+        return word[:-3]
+    return _replace(word, _LAST_SUFFIXES, 2)
 
+
+def _without_last_letter(word: str) -> str:
     if word[-1] == "e" and _measure(word[:-1]) and not _is_short(word[:-1]):
         word = word[:-1]
     return word[:-1] if word.endswith("ll") and _measure(word[:-1]) > 1 else word

@@ -28,6 +28,7 @@ _ENDINGS = {
     "adj": "er: est: er:e est:e",
     "adv": "",
 }
+_ANY_ENDING = tuple({rule.partition(":")[0] for rules in _ENDINGS.values() for rule in rules.split()})
 _FILES = [name for part in _ENDINGS for name in (f"index.{part}", f"data.{part}", f"{part}.exc")]
 # A synset's offset, and its names, each followed by a digit.
 _SYNSET = re.compile(rb"\n(\d{8}) \d\d [a-z] [0-9a-f]{2} ((?:\S+ [0-9a-f] )+)")
@@ -97,21 +98,21 @@ class _Part:
             bounds.append(len(offsets))
         return numbers, np.fromiter(map(int, offsets), np.int64), np.array(bounds)
 
-    def _base_forms(self, words: list[str]) -> list[tuple[int, str]]:
+    def _base_forms(self, words: dict[int, str]) -> list[tuple[int, str]]:
         """Each word's place, with each form that it may be an inflection of."""
         exceptions, endings = self.exceptions, self.endings
-        irregular = [(at, form) for at, word in enumerate(words) if word in exceptions for form in exceptions[word]]
+        irregular = [(at, form) for at, word in words.items() for form in exceptions.get(word, ())]
         return irregular + [
             (at, word[: -len(old)] + new)
-            for at, word in enumerate(words)
+            for at, word in words.items()
             if word[-1:] in endings and word not in exceptions
             for old, new in endings[word[-1]]
             if word.endswith(old)
         ]
 
-    def synonym_ids(self, words: list[str]) -> tuple[np.ndarray, ...]:
+    def synonym_ids(self, words: list[str], inflected: dict[int, str]) -> tuple[np.ndarray, ...]:
         """The names in all the words' synsets, and the place of the word that each belongs to."""
-        bases = self._base_forms(words)
+        bases = self._base_forms(inflected)
         owners = np.r_[np.arange(len(words)), np.array([at for at, _ in bases], np.int64)]
         lemmas = np.fromiter(map(self.index.get, words + [form for _, form in bases], itertools.repeat(-1)), np.int64)
         synsets, owners = _gather(self.synsets, self.lemma_bounds, lemmas[lemmas >= 0], owners[lemmas >= 0])
@@ -122,13 +123,16 @@ class WordNet:
     def __init__(self, folder: Any) -> None:
         self.folder = folder
         self._parts = [_Part(folder, part) for part in _ENDINGS]
+        self._irregular = {word for part in self._parts for word in part.exceptions}
         version = re.search(rb"WordNet (\d\S*) Copyright", self._parts[0].head)
         self.version = version[1].decode() if version else "unknown"
 
     def synonym_ids(self, words: list[str]) -> Rows:
         """For each word: its own id, and that of each one-word name in any synset of any of its base forms."""
         lower = [word.lower() for word in words]
-        parts = [part.synonym_ids(lower) for part in self._parts]
+        # Most stems have no ending left, and are spared each part's rules.
+        inflected = {at: word for at, word in enumerate(lower) if word.endswith(_ANY_ENDING) or word in self._irregular}
+        parts = [part.synonym_ids(lower, inflected) for part in self._parts]
         ids, owners = map(np.concatenate, zip((word_ids(words).numpy(), np.arange(len(words))), *parts, strict=True))
         lengths = np.bincount(owners)
         tokens, starts = ids[owners.argsort(kind="stable")], lengths.cumsum() - lengths
