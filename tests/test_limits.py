@@ -11,7 +11,7 @@ from benchmarks.limits_cases import CASES, Setup
 from benchmarks.limits_subjects import Subject
 from tests import test_lsum
 from tests.helpers import need_wordnet
-from tgmetrics_gpu.ops import alignment, rows
+from tgmetrics_gpu.ops import alignment, backends, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:rougeLsum (never )?saw")
 
@@ -51,8 +51,8 @@ def test_meteor_counts_each_copy_of_a_prediction_in_a_piece(monkeypatch):
         return align(pairs, *others)
 
     monkeypatch.setattr(rows, "PIECE_POSITIONS", 2048)
-    monkeypatch.setattr(alignment, "align", watched)
-    limits_cases.lopsided(Subject("meteor", "ids"), SMALL._replace(length=800, references=20))
+    monkeypatch.setitem(backends.PRIMITIVES, "align", backends.PRIMITIVES["align"]._replace(twin=watched))
+    limits_cases.lopsided(Subject("meteor", "ids"), SMALL._replace(backend="torch", length=800, references=20))
     assert 0 < max(sizes) <= 2048
 
 

@@ -16,6 +16,7 @@ from tgmetrics_gpu.inputs.units import WORDS
 from tgmetrics_gpu.inputs.wordnet import WordNet, find_wordnet
 from tgmetrics_gpu.inputs.words import EOS_WORD
 from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.ops.alignment import Stages
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.words import Split
 
@@ -92,7 +93,7 @@ class MeteorScorer(TextScorer):
         synonyms = (
             partial(self._synonyms, find_wordnet(self.wordnet), batch.words[0].split) if "synonym" in stages else None
         )
-        aligned = ops.align(_one_reference_each(pairs), tokens, synonyms, self.backend)
+        aligned = ops.align(_one_reference_each(pairs), Stages(tuple(tokens), synonyms), self.backend)
         matches, chunks = aligned.view(*pairs.shape, 2).unbind(2)
 
         lengths = self.alpha * fixed.real(pairs.refs.lengths) + (1 - self.alpha) * fixed.real(

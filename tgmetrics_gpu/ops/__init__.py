@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import BLEU, COUNTERS, LCS, LONG_TEXT, SHORT_KEYS, SHORT_WIDTH, UNION
-from tgmetrics_gpu.ops import alignment, union
+from tgmetrics_gpu.ops import union
+from tgmetrics_gpu.ops.alignment import Stages
 from tgmetrics_gpu.ops.backends import dispatch
 from tgmetrics_gpu.ops.cosine import Embeddings
 from tgmetrics_gpu.ops.ngrams import NgramCounts, NgramWeights
@@ -18,7 +19,7 @@ from tgmetrics_gpu.ops.overlap import Counts, Recipe
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.padded import PaddedIds
 from tgmetrics_gpu.ops.probes import FLOATS
-from tgmetrics_gpu.ops.rows import Pairs, Rows, in_pieces
+from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.spelling import Spellings
 from tgmetrics_gpu.ops.words import RuleTables, Split, Text
 
@@ -116,16 +117,10 @@ def add_up(sums: Tensor, flags: Tensor, statistics: Tensor, backend: str) -> Ten
     return dispatch("add_up", backend, sums.device, 0, sums, flags, statistics) if flags.shape[0] else sums
 
 
-def align(
-    pairs: Pairs, stages: list[tuple[Tensor, Tensor]], synonyms: alignment.Synonyms | None, backend: str
-) -> Tensor:
+def align(pairs: Pairs, stages: Stages, backend: str) -> Tensor:
     if pairs.blank:
         return _zeros(pairs.device, *pairs.shape, 2)
-
-    def run(primitive: str, *args: object) -> Tensor:
-        return dispatch(primitive, backend, pairs.device, 0, *args)
-
-    return in_pieces(lambda piece: alignment.align(piece, stages, synonyms, run), pairs)
+    return dispatch("align", backend, pairs.device, 0, pairs, stages)
 
 
 def measure_spelling(rows: Rows, table: Spellings, backend: str) -> Tensor:

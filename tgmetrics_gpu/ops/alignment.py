@@ -1,6 +1,7 @@
-"""METEOR's alignment, as nltk makes it. Its two pairings are primitives, whose PyTorch versions are here."""
+"""METEOR's alignment, as nltk makes it: the contract, and the PyTorch version."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,23 +10,29 @@ from tgmetrics_gpu.kernels.constants import LAST_KEY, SEED
 from tgmetrics_gpu.ops.ngrams import key_in, mix
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 
-Synonyms = Callable[[Tensor], Rows]
-"""Gives, for slots of the predictions' tokens, a row of the reference tokens that each accepts."""
-Run = Callable[..., Tensor]
-"""Runs the named primitive on the other arguments."""
-
 # The most synonyms that are looked up at once.
 _SYNONYMS_AT_ONCE = 2**20
 
 
-def align(pairs: Pairs, stages: Sequence[tuple[Tensor, Tensor]], synonyms: Synonyms | None, run: Run) -> Tensor:
+class Stages(NamedTuple):
+    """Each matches what is still free."""
+
+    equal: tuple[tuple[Tensor, Tensor], ...]
+    """Up to two stages, each with other tokens for both sides' slots."""
+    synonyms: Callable[[Tensor], Rows] | None
+    """The last stage. For slots of the predictions, it gives a row of the previous stage's tokens that each accepts."""
+
+    def to(self, device: torch.device) -> "Stages":
+        return Stages(tuple((pred.to(device), ref.to(device)) for pred, ref in self.equal), self.synonyms)
+
+
+def align(pairs: Pairs, stages: Stages) -> Tensor:
     """`[B, R, 2]`: the matches, and the chunks of them that are adjacent in both texts.
 
-    Each stage gives other tokens for both sides' slots, and matches what is still free. `synonyms` come last,
-    against the last stage's tokens. The prediction is visited from the right, and takes the rightmost token
-    that it can. Only synonyms read anything back.
+    The prediction is visited from the right, and takes the rightmost token that it can. Only synonyms read
+    anything back.
     """
-    slots = pairs.shape[1]
+    slots, (equal, synonyms) = pairs.shape[1], stages
 
     def laid_out(tokens: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         """Both sides as `[B * R, width]`, right to left."""
@@ -37,10 +44,10 @@ def align(pairs: Pairs, stages: Sequence[tuple[Tensor, Tensor]], synonyms: Synon
     )
     pred_free, ref_free = pred_free.repeat_interleave(slots, 0), ref_free.flatten(0, 1)
     partner = torch.full_like(pred_free, -2, dtype=torch.int64)
-    ref_tokens = laid_out((pairs.preds.tokens, pairs.refs.tokens))[1] if not stages else None
-    for tokens in stages:
+    ref_tokens = laid_out((pairs.preds.tokens, pairs.refs.tokens))[1] if not equal else None
+    for tokens in equal:
         pred_tokens, ref_tokens = laid_out(tokens)
-        found = run("pair_equal", pred_tokens, pred_free, ref_tokens, ref_free)
+        found = _pair_equal(pred_tokens, pred_free, ref_tokens, ref_free)
         partner, pred_free = partner.maximum(found), pred_free & (found < 0)
         taken = torch.zeros_like(ref_tokens).scatter_add_(1, found.clamp(min=0), (found >= 0).long())
         ref_free = ref_free & (taken == 0)
@@ -48,13 +55,13 @@ def align(pairs: Pairs, stages: Sequence[tuple[Tensor, Tensor]], synonyms: Synon
         places = laid_out((torch.arange(len(pairs.preds.tokens), device=pairs.device), pairs.refs.tokens))[0]
         pair, column = (pred_free & ref_free.any(1, keepdim=True)).nonzero().unbind(1)
         if len(pair):
-            partner[pair, column] = run("pair_synonyms", pair, synonyms(places[pair, column]), ref_tokens, ref_free)
+            partner[pair, column] = _pair_synonyms(pair, synonyms(places[pair, column]), ref_tokens, ref_free)
 
     matches = (partner >= 0).sum(1)
     return torch.stack([matches, matches - (partner.diff(dim=1) == 1).sum(1)], 1).view(*pairs.shape, 2)
 
 
-def pair_equal(preds: Tensor, pred_free: Tensor, refs: Tensor, ref_free: Tensor) -> Tensor:
+def _pair_equal(preds: Tensor, pred_free: Tensor, refs: Tensor, ref_free: Tensor) -> Tensor:
     """The k-th free occurrence of a token takes the k-th on the other side. Returns each one's partner, or -2."""
     pred_keys, pred_order = torch.where(pred_free, mix(preds + SEED), LAST_KEY).sort(stable=True)
     ref_keys, ref_order = torch.where(ref_free, mix(refs + SEED), LAST_KEY).sort(stable=True)
@@ -65,7 +72,7 @@ def pair_equal(preds: Tensor, pred_free: Tensor, refs: Tensor, ref_free: Tensor)
     return torch.empty_like(at).scatter_(1, pred_order, torch.where(hit, ref_order.gather(1, inside), -2))
 
 
-def pair_synonyms(pair: Tensor, accepted: Rows, refs: Tensor, ref_free: Tensor) -> Tensor:
+def _pair_synonyms(pair: Tensor, accepted: Rows, refs: Tensor, ref_free: Tensor) -> Tensor:
     """The partner of each seeker, or -2. Seekers come in the order of their turns, each with its `pair`."""
     # A pool is the free occurrences of one token in one reference. It is used up from the front.
     ref_pair, ref_column = ref_free.nonzero().unbind(1)

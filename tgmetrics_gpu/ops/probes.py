@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu.kernels import constants as c
-from tgmetrics_gpu.ops import cosine, ngrams, overlap, padded, spelling, words
+from tgmetrics_gpu.ops import alignment, cosine, ngrams, overlap, padded, spelling, words
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.rows import Pairs, Rows, running_sums
 
@@ -79,16 +79,16 @@ def union_hits(width: int) -> Cases:
     return [(pairs, *(torch.from_numpy((rng.random(len(rows.tokens)) < 0.2).cumsum()) for rows in pairs))]
 
 
-def pair_equal(width: int) -> Cases:
+def align(width: int) -> Cases:
     rng = np.random.default_rng(width)
-    sides = [(rng.choice(_VOCABULARY, (3, size)), rng.random((3, size)) < 0.7) for size in (width, width - 3)]
-    return [tuple(torch.from_numpy(part) for side in sides for part in side)]
+    pairs = Pairs(_rows(rng, [width, 0, 9], 8), _rows(rng, [[width - 1, 5], [2, 0], [0, width]], 8))
+    equal = tuple((pairs.preds.tokens & bits, pairs.refs.tokens & bits) for bits in (-1, ~256))
+    accepted = _rows(rng, rng.integers(0, 9, len(pairs.preds.tokens)).tolist(), 8)
 
+    def synonyms(slots: torch.Tensor) -> Rows:
+        return accepted.select(slots.cpu().numpy()).to(slots.device)
 
-def pair_synonyms(width: int) -> Cases:
-    ((_, _, refs, ref_free),), rng = pair_equal(width), np.random.default_rng(width)
-    accepted = _rows(rng, rng.integers(0, 4, 3 * width).tolist())
-    return [(torch.from_numpy(np.repeat([0, 2], 3 * width // 2)), accepted, refs, ref_free)]
+    return [(pairs, alignment.Stages(*each)) for each in ((equal, synonyms), ((), synonyms), (equal[:1], None))]
 
 
 def count_ngrams(width: int) -> Cases:

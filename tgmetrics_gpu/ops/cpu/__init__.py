@@ -2,7 +2,7 @@
 
 import torch
 
-from tgmetrics_gpu.ops.cpu.alignment import pair_equal, pair_synonyms
+from tgmetrics_gpu.ops.cpu.alignment import align
 from tgmetrics_gpu.ops.cpu.corpus import count_ngrams
 from tgmetrics_gpu.ops.cpu.loss import token_losses
 from tgmetrics_gpu.ops.cpu.matching import match_ngrams, weigh_ngrams
@@ -16,6 +16,7 @@ from tgmetrics_gpu.ops.cpu.words import split_words
 
 __all__ = [
     "add_up",
+    "align",
     "count_ngrams",
     "finish_overlap",
     "lcs",
@@ -23,8 +24,6 @@ __all__ = [
     "measure_spelling",
     "number_sentences",
     "pack",
-    "pair_equal",
-    "pair_synonyms",
     "refusal",
     "spell",
     "split_words",

@@ -1,4 +1,4 @@
-"""METEOR's pairing on the CPU. Each reference's free tokens are chained by value, and taken from the front."""
+"""METEOR's alignment on the CPU. Each reference's free tokens are chained by value, and taken from the right."""
 
 import numpy as np
 import torch
@@ -6,48 +6,87 @@ from numpy import ndarray
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import SEED
+from tgmetrics_gpu.ops.alignment import Stages
 from tgmetrics_gpu.ops.cpu.hashing import clear, extend, find, insert, new_table
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows
+from tgmetrics_gpu.ops.rows import Pairs
+
+_NONE = -2  # Not -1, which would seem to stand next to column 0.
 
 
 @compiled
-def _pair_loop(pair: ndarray, accepted: tuple, refs: ndarray, ref_free: ndarray, out: ndarray) -> None:
-    (tokens, starts, lengths), width = accepted, refs.shape[1]
-    slots, table = new_table(width)
-    # For each distinct token its first free column, and for each column the next. `width` ends a chain.
-    first, following = np.empty(width + 1, np.int64), np.empty(width, np.int64)
-    mask = clear(slots, 0)
-    for seeker in range(len(pair)):
-        row = pair[seeker]
-        if seeker == 0 or row != pair[seeker - 1]:
-            mask, distinct = clear(slots, width), 0
-            first[:] = width
-            for column in range(width - 1, -1, -1):
-                if ref_free[row, column]:
-                    number, distinct = insert(slots, table, mask, extend(SEED, refs[row, column]), distinct)
-                    following[column], first[number] = first[number], column
-        best = 0
-        for at in range(starts[seeker], starts[seeker] + lengths[seeker]):
-            number = slots[find(slots, table, mask, extend(SEED, tokens[at]))]
-            best = number if first[number] < first[best] else best
-        out[seeker] = first[best] if best else -2
-        if best:
-            first[best] = following[first[best]]
+def _pair_stage(
+    pred: ndarray, accepted: tuple, ref: ndarray, partner: ndarray, free: ndarray, left: int, scratch: tuple
+) -> int:
+    """Pair what is free, and return how many tokens the reference has `left`.
+
+    A value of `pred` is the token to look for. If `accepted` has rows, it is the number of a row of such tokens.
+    """
+    tokens, starts, lengths = accepted
+    # For each distinct token its last free column, and for each column the one before.
+    slots, table, last, before = scratch
+    mask, distinct = clear(slots, left), 0
+    last[: left + 1] = _NONE
+    for column in range(len(ref)):
+        if free[column]:
+            number, distinct = insert(slots, table, mask, extend(SEED, ref[column]), distinct)
+            before[column], last[number] = last[number], column
+    for at in range(len(pred) - 1, -1, -1):
+        if partner[at] != _NONE:
+            continue
+        if len(starts):
+            best = 0
+            for i in range(starts[pred[at]], starts[pred[at]] + lengths[pred[at]]):
+                number = slots[find(slots, table, mask, extend(SEED, tokens[i]))]
+                best = number if last[number] > last[best] else best
+        else:
+            best = slots[find(slots, table, mask, extend(SEED, pred[at]))]
+        found = last[best]
+        if found != _NONE:
+            partner[at], free[found], last[best] = found, False, before[found]
+            left -= 1
+    return left
 
 
-def _pair(pair: ndarray, accepted: tuple[ndarray, ...], refs: Tensor, ref_free: Tensor) -> ndarray:
-    out = np.empty(len(pair), np.int64)
-    _pair_loop(np.ascontiguousarray(pair), accepted, refs.contiguous().numpy(), ref_free.contiguous().numpy(), out)
-    return out
+@compiled
+def _align_loop(begin: int, end: int, preds: tuple, refs: tuple, stages: tuple, seeks: ndarray, out: ndarray) -> None:
+    """If `seeks` is not empty, it marks the slots of the predictions that some reference might still match."""
+    (_, pred_starts, pred_lengths), (_, ref_starts, ref_lengths) = preds, refs
+    width = ref_lengths[begin:end].max()
+    scratch = (*new_table(width), np.empty(width + 1, np.int64), np.empty(width, np.int64))
+    partner, free = np.empty(pred_lengths[begin:end].max(), np.int64), np.empty(width, np.bool_)
+    for row in range(begin, end):
+        start, length = pred_starts[row], pred_lengths[row]
+        for slot in range(ref_lengths.shape[1]):
+            first, size = ref_starts[row, slot], ref_lengths[row, slot]
+            partner[:length], free[:size], left = _NONE, True, size
+            for pred, accepted, ref in stages:
+                if left and len(pred):
+                    pred_row, ref_row = pred[start : start + length], ref[first : first + size]
+                    left = _pair_stage(pred_row, accepted, ref_row, partner, free, left, scratch)
+            chunks = size - left
+            for at in range(length):
+                chunks -= at > 0 and partner[at] == partner[at - 1] + 1
+                if len(seeks) and left and partner[at] == _NONE:
+                    seeks[start + at] = 1
+            out[row, slot, 0], out[row, slot, 1] = size - left, chunks
 
 
-def pair_equal(preds: Tensor, pred_free: Tensor, refs: Tensor, ref_free: Tensor) -> Tensor:
-    seekers, partners = np.flatnonzero(pred_free.numpy()), np.full(preds.shape, -2, np.int64)
-    accepted = preds.contiguous().numpy().reshape(-1), seekers, np.ones_like(seekers)
-    partners.flat[seekers] = _pair(seekers // preds.shape[1], accepted, refs, ref_free)
-    return torch.from_numpy(partners)
+def align(pairs: Pairs, stages: Stages) -> Tensor:
+    """Synonyms need a first run, to find the tokens worth looking up. That costs less than keeping its pairs."""
+    out, nothing = np.empty((*pairs.shape, 2), np.int64), np.empty(0, np.int64)
+    no_rows, work = (nothing,) * 3, 2 * int(pairs.refs.lengths.sum())
 
+    def run(each: list[tuple], seeks: ndarray) -> None:
+        # Always three stages, so that one compilation serves.
+        padded = (*each, *[(nothing, no_rows, nothing)] * (3 - len(each)))
+        for_rows(_align_loop, len(out), work, *map(arrays, pairs), padded, seeks, out)
 
-def pair_synonyms(pair: Tensor, accepted: Rows, refs: Tensor, ref_free: Tensor) -> Tensor:
-    return torch.from_numpy(_pair(pair.numpy(), arrays(accepted), refs, ref_free))
+    equal = [(pred.numpy(), no_rows, ref.numpy()) for pred, ref in stages.equal]
+    seeks = nothing if stages.synonyms is None else np.zeros(len(pairs.preds.tokens), np.int64)
+    run(equal, seeks)
+    if stages.synonyms is not None and len(seekers := np.flatnonzero(seeks)):
+        seeks[seekers] = np.arange(len(seekers))
+        accepted = arrays(stages.synonyms(torch.from_numpy(seekers)))
+        run([*equal, (seeks, accepted, equal[-1][2] if equal else pairs.refs.tokens.numpy())], nothing)
+    return torch.from_numpy(out)
