@@ -1,13 +1,16 @@
 """Every back end against the textbook. `tests/interpreted` does the same for Triton without a GPU."""
 
+from collections import Counter
+
 import pytest
 import torch
 
 from tests import properties
 from tests.properties import VOCABULARIES, around
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.kernels.constants import MAX_WIDTH
+from tgmetrics_gpu.kernels.constants import MAX_WIDTH, SEED
 from tgmetrics_gpu.ops import rows
+from tgmetrics_gpu.ops.ngrams import mix
 
 every_vocabulary = pytest.mark.parametrize("vocabulary", VOCABULARIES)
 SORT_WIDTHS = [1, 2, 3, 5, *around(32, 128, 256, 512, 1024, 2048), 2304, 2305]
@@ -91,3 +94,15 @@ def test_threads_change_nothing():
         assert ops.lcs_lengths(pairs, "numba").equal(ops.lcs_lengths(pairs, "torch"))
     finally:
         torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize(("vocabulary", "length"), [(1, 50), (7, 50), (10**6, 50), (7, 0)])
+def test_count_ngrams_of_a_corpus_in_many_parts(engine, vocabulary, length):
+    ids = torch.randint(vocabulary, (1000, 50), generator=torch.Generator().manual_seed(0))
+    starts = torch.arange(0, 50_000, 50).unsqueeze(1)
+    refs = rows.Rows(ids.flatten(), starts, torch.full_like(starts, length), 50).to(torch.device(engine.device))
+    counts = ops.count_ngrams(refs, 1, engine.backend)
+    keys = mix(ids + SEED)[:, :length].tolist()
+    documents, occurrences = (Counter(key for row in keys for key in kind(row)) for kind in (set, list))
+    wanted = [(key, documents[key], occurrences[key]) for key in sorted(documents)]
+    assert list(zip(*(column.tolist() for column in counts), strict=True)) == wanted
