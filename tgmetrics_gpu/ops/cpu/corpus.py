@@ -53,7 +53,7 @@ def _top(key: Any, skipped: int, bits: int) -> Any:
 @compiled
 def _deal(keys: ndarray, firsts: ndarray, bits: int) -> tuple[ndarray, ndarray, ndarray]:
     """Both arrays grouped by the keys' top bits, and the bounds of the parts."""
-    bounds = np.zeros(2**bits + 1, np.int64)
+    bounds = np.zeros((1 << bits) + 1, np.int64)
     for key in keys:
         bounds[_top(key, 0, bits)] += 1
     bounds, dealt_keys, dealt_firsts = bounds.cumsum(), np.empty_like(keys), np.empty_like(firsts)
@@ -68,9 +68,9 @@ def _deal(keys: ndarray, firsts: ndarray, bits: int) -> tuple[ndarray, ndarray, 
 def _rank(table: ndarray, distinct: int, skipped: int, order: ndarray) -> None:
     """List the numbers of a part's distinct keys by key: roughly by their next bits, then by insertion."""
     bits = 1
-    while 2**bits < 2 * distinct:
+    while 1 << bits < 2 * distinct:
         bits += 1
-    ends = np.zeros(2**bits, np.int64)
+    ends = np.zeros(1 << bits, np.int64)
     for number in range(1, distinct + 1):
         ends[_top(table[number], skipped, bits)] += 1
     ends = ends.cumsum()
@@ -88,7 +88,9 @@ def _rank(table: ndarray, distinct: int, skipped: int, order: ndarray) -> None:
 def _tally_loop(begin: int, end: int, bits: int, firsts: ndarray, bounds: ndarray, out: tuple, sizes: ndarray) -> None:
     """Collapse each part of the keys in `out` into its distinct ones, sorted, with their two counts."""
     keys, documents, occurrences = out
-    most = np.diff(bounds[begin : end + 1]).max()
+    most = 0
+    for part in range(begin, end):
+        most = max(most, bounds[part + 1] - bounds[part])
     slots, table = new_table(most)
     counts, order = np.empty((most + 1, 2), np.int64), np.empty(most, np.uint32)
     for part in range(begin, end):
