@@ -55,8 +55,8 @@ def _work(job: Job, setup: Setup, memory: int, results: Connection) -> None:
             torch.cuda.set_per_process_memory_fraction(min(memory / torch.cuda.mem_get_info()[1], 1.0))
         seconds, verdict = CASES[job.case].run(job.subject, setup), "ok"
     except Exception as error:
-        absent = job.subject.form == "synonyms" and isinstance(error, ImportError | FileNotFoundError)
-        verdict = "skipped: needs nltk and WordNet" if absent else f"FAILED: {type(error).__name__}: {error}"
+        absent = job.subject.form == "synonyms" and isinstance(error, FileNotFoundError)
+        verdict = "skipped: needs WordNet" if absent else f"FAILED: {type(error).__name__}: {error}"
     results.send(Outcome(verdict, seconds, peak_memory(), torch.cuda.max_memory_allocated() if on_gpu else 0))
 
 

@@ -1,7 +1,7 @@
 """Porter's stemmer (1980), with the departures that nltk makes by default, since rouge_score and METEOR use that one.
 
-nltk's own tries every rule on every word, which took nearly half of METEOR's time. Here a word's last two letters
-pick the rules. Capitals count as consonants.
+nltk's own tries every rule on every word, which is too slow for METEOR. Here a word's last two letters pick the rules.
+Capitals count as consonants.
 """
 
 import functools

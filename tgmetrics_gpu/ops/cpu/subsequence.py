@@ -33,7 +33,8 @@ def _add_with_carry(_: Any, a: Any, b: Any, carry: Any) -> tuple:
 
 
 @inline
-def _advance(column: Any, equal: Any, carry: bool) -> tuple[Any, bool]:
+def advance(column: Any, equal: Any, carry: bool) -> tuple[Any, bool]:
+    """One word of the LCS table's column after one more token, and the carry into the next word."""
     matched = column & equal
     total, overflow = _add_with_carry(column, matched, carry)
     return total | (column ^ matched), overflow
@@ -43,7 +44,7 @@ def _advance(column: Any, equal: Any, carry: bool) -> tuple[Any, bool]:
 def _sweep_word(equal: ndarray, text: ndarray, begin: int, end: int) -> int:
     column, common = _ONES, 0
     for at in range(begin, end):
-        column, carry = _advance(column, equal[text[uint64(at)], 0], False)
+        column, carry = advance(column, equal[text[uint64(at)], 0], False)
         common += carry
     return common
 
@@ -54,10 +55,10 @@ def _sweep_strip(equal: ndarray, text: ndarray, carries: ndarray, begin: int, en
     common = 0
     for at in range(begin, end):
         number = text[uint64(at)]
-        column_0, carry = _advance(column_0, equal[number, 0], carries[uint64(at)] != 0)
-        column_1, carry = _advance(column_1, equal[number, 1], carry)
-        column_2, carry = _advance(column_2, equal[number, 2], carry)
-        column_3, carry = _advance(column_3, equal[number, 3], carry)
+        column_0, carry = advance(column_0, equal[number, 0], carries[uint64(at)] != 0)
+        column_1, carry = advance(column_1, equal[number, 1], carry)
+        column_2, carry = advance(column_2, equal[number, 2], carry)
+        column_3, carry = advance(column_3, equal[number, 3], carry)
         carries[uint64(at)] = carry
         common += carry
     return common

@@ -8,6 +8,7 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.constants import SEED
 from tgmetrics_gpu.ops.cpu.hashing import clear, extend, find, insert, new_table
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline
+from tgmetrics_gpu.ops.cpu.subsequence import advance
 from tgmetrics_gpu.ops.rows import Pairs
 
 _ONE, _ONES = uint64(1), uint64(2**64 - 1)
@@ -32,10 +33,8 @@ def _sweep(pred: ndarray, ends: ndarray, equal: ndarray, carries: ndarray, flat:
     for sentence in range(len(ends) - 1):
         column = _ONES
         for j in range(ends[sentence], ends[sentence + 1]):
-            matched = column & equal[pred[uint64(j)]]
-            total = column + matched + uint64(carries[uint64(j)])
-            carries[uint64(j)] = (matched | (column & ~total)) >> uint64(63)
-            flat[uint64(base + j)] = column = total | (column ^ matched)
+            column, carries[uint64(j)] = advance(column, equal[pred[uint64(j)]], carries[uint64(j)] != 0)
+            flat[uint64(base + j)] = column
 
 
 @inline
