@@ -112,7 +112,9 @@ def test_installs_outside_the_checkout(source, tmp_path):
     sources |= {path.relative_to(ROOT) for path in (ROOT / "kernels").glob("*.py")}
     assert {path.relative_to(installed) for path in installed.rglob("*.py")} == sources
     assert not (installed.parent / "kernels").exists()
+    files = set(installed.rglob("*"))
     check_demo(run(Path(paths["scripts"], "tgmetrics"), "demo", cwd=tmp_path))
+    assert set(installed.rglob("*")) == files  # pip would leave a new file behind when it uninstalls.
     program = "import tgmetrics_gpu.kernels.constants as module; print(module.__file__)\n" + LOAD_A_MODEL
     assert run(interpreter, "-c", program, cwd=tmp_path).split() == [
         str(installed / "kernels" / "constants.py"),

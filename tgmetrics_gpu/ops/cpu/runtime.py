@@ -15,7 +15,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
 from tgmetrics_gpu.ops.rows import Rows
@@ -27,8 +27,16 @@ _CHUNKS_PER_THREAD = 4
 inline = numba.njit(inline="always")
 
 
+class _OutsideThePackage(CompileResultCacheImpl):
+    """Uses `NUMBA_CACHE_DIR` or the user's cache folder. pip would not uninstall files written beside the source."""
+
+    _locator_classes = [kind for kind in CompileResultCacheImpl._locator_classes if "InTree" not in kind.__name__]  # noqa: RUF012
+
+
 class _ForgivingCache(FunctionCache):
     """numba's own cache fails the call if a file is damaged or the disk is full. Here that only costs a compilation."""
+
+    _impl_class = _OutsideThePackage
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
