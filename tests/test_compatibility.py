@@ -12,14 +12,9 @@ import torch
 
 import tgmetrics_gpu as tg
 from tests.helpers import ROOT, plain
+from tests.released_pickles import IDS, LOGITS, PICKLED, TEXTS, dumps, go_on, loads
 
 SAMPLES = ROOT / "tests" / "samples"
-TEXTS = (
-    ["Who sat on the mat?\nThe cat.", "It is sunny"],
-    [["Who is on the mat?\nA cat.", "Who sat?"], ["It is sunny today"]],
-)
-IDS = [[5, 6, 7, 8, 2], [9, 5, 2]], [[5, 6, 7, 4, 2], [9, 5, 6, 2]]
-LOGITS = torch.arange(24.0).view(2, 3, 4).cos(), [[0, 1, 2], [3, -100, 1]]
 STORED = {
     "bleu": (lambda: tg.BLEUScore(pad_id=0, eos_id=2), IDS),
     "rouge": (lambda: tg.ROUGEScore(rouge_keys=("rouge2", "rougeLsum")), TEXTS),
@@ -51,6 +46,37 @@ def test_state_of_version_1(name):
     resumed.update(*STORED[name][1], sample_ids=[7, 8])
     assert len(state) == 2
     assert plain(resumed.compute()) == pytest.approx(plain(fed(name).compute()))
+
+
+@pytest.mark.parametrize("name", PICKLED)
+def test_a_released_pickle_opens_and_goes_on(name):
+    wanted = json.loads((SAMPLES / "pickles-v1" / "results.json").read_text())[name]
+    metric = loads((SAMPLES / "pickles-v1" / f"{name}.pkl").read_bytes())
+    for each in (loads(dumps(metric)), metric):
+        found = go_on(each, PICKLED[name][1])
+        for key in ("stored", "step", "total"):
+            assert found.pop(key) == pytest.approx(wanted[key], rel=1e-5 if "bertscore" in name else 1e-6)
+        assert found == {key: wanted[key] for key in ("signature", "updates", "state")}
+
+
+def test_every_released_class_has_a_pickle():
+    classes = {type(loads((SAMPLES / "pickles-v1" / f"{name}.pkl").read_bytes())).__name__ for name in PICKLED}
+    released = json.loads((SAMPLES / "interface.json").read_text())
+    assert classes == {name.split(".")[1] for name in released if name.endswith(".update")}
+
+
+def test_a_released_reward_opens():
+    reward = loads((SAMPLES / "pickles-v1" / "reward.pkl").read_bytes())
+    assert reward(completions=["a cat", "a dog"], answer=["a cat sat down", None]) == [0.5, None]
+
+
+def test_the_released_way_to_add_a_metric(capsys):
+    exec((SAMPLES / "new-metric-v1.txt").read_text(), names := {})
+    assert capsys.readouterr().out == "tensor([3., 1.]) tensor(2.)\n"
+    metric = names["LengthScore"](pad_id=0, sync_on_compute=False)
+    metric.update(torch.tensor([[5, 0], [5, 6]]), [[5], [6]], sample_ids=[0, 1])
+    assert (metric.compute().item(), metric.signature.split("|")[0]) == (1.5, "length")
+    assert names["length"]([[5, 6, 7]], [[5]], prompt_length=1, ignore_ids=7).item() == 1
 
 
 def test_a_table_of_version_1():
