@@ -42,6 +42,25 @@ def _follows(byte: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def read_utf8(window: tl.tuple, surrogates: tl.tensor) -> tl.tuple:
+    """For the middle one of seven bytes: the code point that it begins, or -1; and whether it continues another."""
+    back_3, back_2, back_1, byte, next_1, next_2, next_3 = window
+    third = (back_2 >= 0xE0) & _opens(back_2, back_1, surrogates)
+    fourth = (back_3 >= 0xF0) & _opens(back_3, back_2, surrogates) & _follows(back_1)
+    inside = _opens(back_1, byte, surrogates) | ((third | fourth) & _follows(byte))
+    rest = (byte < 0xE0) | (_follows(next_2) & ((byte < 0xF0) | _follows(next_3)))
+    bits = ((byte & 63) << 18) | ((next_1 & 63) << 12) | ((next_2 & 63) << 6) | (next_3 & 63)
+    code = tl.where(byte < 0xE0, bits >> 12, tl.where(byte < 0xF0, (bits >> 6) & 0xFFFF, bits & CODE_POINT))
+    return tl.where(byte < 0x80, byte, tl.where(_opens(byte, next_1, surrogates) & rest, code, -1)), inside
+
+
+@triton.jit
+def larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """For running maxima."""
+    return tl.maximum(a, b)
+
+
+@triton.jit
 def decode(
     bytes_ptr: tl.tensor,
     size: tl.tensor,
@@ -59,21 +78,14 @@ def decode(
     base = 0
     while base < size:
         at = base + tl.arange(0, BLOCK)
-        back_3, back_2 = peek(bytes_ptr, at - 3, size), peek(bytes_ptr, at - 2, size)
-        back_1, byte = peek(bytes_ptr, at - 1, size), peek(bytes_ptr, at, size)
-        next_1, next_2 = peek(bytes_ptr, at + 1, size), peek(bytes_ptr, at + 2, size)
-        next_3 = peek(bytes_ptr, at + 3, size)
-
-        third = (back_2 >= 0xE0) & _opens(back_2, back_1, surrogates)
-        fourth = (back_3 >= 0xF0) & _opens(back_3, back_2, surrogates) & _follows(back_1)
-        inside = _opens(back_1, byte, surrogates) | ((third | fourth) & _follows(byte))
-        rest = (byte < 0xE0) | (_follows(next_2) & ((byte < 0xF0) | _follows(next_3)))
-        bits = ((byte & 63) << 18) | ((next_1 & 63) << 12) | ((next_2 & 63) << 6) | (next_3 & 63)
-        code = tl.where(byte < 0xE0, bits >> 12, tl.where(byte < 0xF0, (bits >> 6) & 0xFFFF, bits & CODE_POINT))
-        code = tl.where(byte < 0x80, byte, tl.where(_opens(byte, next_1, surrogates) & rest, code, 0xFFFD))
+        window = (peek(bytes_ptr, at - 3, size),)
+        for step in tl.static_range(1, 7):
+            window = window + (peek(bytes_ptr, at + step - 3, size),)  # type: ignore[assignment]
+        code, inside = read_utf8(window, surrogates)
+        code = tl.where(code < 0, 0xFFFD, code)
 
         # U+0130 alone becomes two characters in lower case. Its second byte stands for the dot.
-        dot = (back_1 * lowercase == 0xC4) & (byte == 0xB0)
+        dot = (window[2] * lowercase == 0xC4) & (window[3] == 0xB0)  # type: ignore[misc]
         live = (at < size) & (dot | (inside == 0))
         char = tl.load(table_ptr + tl.where(dot, 0x307, code), mask=live, other=0)
         after = count + tl.cumsum(live.to(tl.int32), 0)

@@ -5,15 +5,19 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import triton
+from torch import Tensor
+
+Rows = tuple[Tensor, Tensor, Tensor, int]  # Packed rows: their tokens, starts and lengths, and a bound on those.
 
 
 class Kernel:
     """`triton.jit`, specialised on dtypes, compile-time constants and the alignment of the `aligned` pointers alone.
 
     Triton would otherwise compile again whenever a size becomes 1 or a multiple of 16, or a pointer
-    changes alignment, and sizes change at every training step. So little decides which code runs that
-    it can be looked up here, in a fraction of the time that Triton takes to go through every argument.
+    changes alignment, and sizes change at every training step. The binary is looked up here by that short
+    key, in a fraction of the time that Triton takes to go through every argument.
 
     The first argument is a tensor on the current device. Constants are passed by name.
     """
@@ -57,6 +61,13 @@ def ceil_div(a: int, b: int) -> int:
 def interpreted() -> bool:
     """Triton decides this when it defines a kernel, so the first answer stands."""
     return bool(triton.knobs.runtime.interpret)
+
+
+def refusal(device: torch.device) -> str | None:
+    """Why the kernels cannot work on the device, if they cannot."""
+    if device.type in ("cuda", "meta") or (device.type == "cpu" and interpreted()):
+        return None
+    return "it needs CUDA or ROCm tensors (or CPU tensors with TRITON_INTERPRET=1, for debugging)"
 
 
 @functools.cache

@@ -19,9 +19,8 @@ LIMB_BITS = 29
 # The highest n-gram order. Time and state grow with it.
 MAX_ORDER = 1024
 
-# What a vocabulary says of an id, and the bits with which packing marks a row.
-VANISHES, KEPT, UNKNOWN = range(3)
-LATE_TOKENS, UNKNOWN_TOKENS = 1, 2
+# A token's status in a tokenizer: `decode` skips it, decodes it, or skips it as unknown.
+SKIPPED, ORDINARY, UNKNOWN = range(3)
 
 # A word's id is the sum of mix(SEED + (place << 32) + code point) over its characters, modulo 2^64.
 # A character is an int32: its code point, these flags, and its class in the word rule.
@@ -32,7 +31,8 @@ CLASS_SHIFT, CLASSES = 25, 16
 EDGE, LETTER, DIGIT = range(3)
 
 # The bits of a rule's action on a character. Two kept neighbours are in one word if both join.
-KEEP, JOIN_LEFT, JOIN_RIGHT, REPORT = 1, 2, 4, 8
+# LOST marks a dropped letter, which the user is warned about.
+KEEP, JOIN_LEFT, JOIN_RIGHT, LOST = 1, 2, 4, 8
 
 # A rewrite is a line of a table: its length, its flags, the characters to find, and as many to put there.
 REWRITE_LENGTH = 9
@@ -42,21 +42,27 @@ DELETED = -1
 # The most bytes in one text. A position and a class must fit in 31 bits.
 MAX_TEXT_BYTES = 2**26
 
-# A metric's sums are this many counters of notes, then its statistics. Kernels set the first four notes.
+# What `keep_eos` puts at the end of a row of words. Like any other id, it is some word's with a chance of 2^-64.
+EOS_WORD = 1
+
+# A metric's sums are COUNTERS counters of row flags, then its statistics. These are the bits of a row's flags.
+# Saved state depends on their order, so a new flag takes the next unused bit.
 COUNTERS = 32
-SCORED, NO_REFERENCE, PRED_CUT, TARGET_CUT = range(4)
+SCORED, NO_REFERENCE, PRED_CUT, TARGET_CUT, BAD_PROMPT_LENGTH = range(5)
+CONFLICTING_ID, IN_WORDS, UNKNOWN_IN_TARGET, LOST_LETTERS, TRUNCATED = range(5, 10)
 
 # A real statistic is rounded to this many fraction bits, and split into its low bits and the rest.
 FRACTION_BITS, LOW_BITS = 32, 16
 # A larger token loss, as from a target whose logit was masked, counts as infinite. That keeps the sums in range.
 LARGEST_LOSS = 2.0**20
+# The label of a token that does not count towards perplexity.
+IGNORED_LABEL = -1
 
-# What a ROUGE key compares, if not n-grams of its order; and how several references make one score.
+# What a ROUGE key compares, if not n-grams of its order; and how ROUGE makes one score of several references.
 LCS, UNION = 0, -1
-BEST, AVG, POOLED, COCO, BLEU = range(5)
+BEST, AVG, POOLED, COCO = range(4)
+# BLEU's smoothing methods.
+EXP, NO_SMOOTHING, FLOOR, ADD_K = range(4)
 
 # The widest rows, and the most keys and highest order, that one kernel scores from start to finish.
 SHORT_WIDTH, SHORT_KEYS = 128, 32
-
-# Embeddings in half precision are matched in large tiles if both texts are wider than this.
-LONG_TEXT = 128

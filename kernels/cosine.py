@@ -15,7 +15,6 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.common import ceil_div, interpreted, is_nvidia, kernel, launch_options
-from tgmetrics_gpu.kernels.constants import LONG_TEXT
 
 Embeddings = tuple[Tensor, Tensor | None, Tensor, Tensor, int]  # vectors, mask, starts, lengths, width
 
@@ -159,10 +158,9 @@ def _scales_of(texts: Embeddings) -> Tensor:
     return out
 
 
-def best_cosines(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
+def best_cosines(preds: Embeddings, refs: Embeddings, *, long: bool) -> tuple[Tensor, Tensor]:
     """Each token's best cosine with the other text: float32 `[B, R, L]` and `[B, R, L']`, -inf where there is none."""
     vectors, shape = preds[0], refs[3].shape
-    long = vectors.element_size() == 2 and min(preds[4], refs[4]) > LONG_TEXT
     scales = (_scales_of(preds), _scales_of(refs)) if long else (None, None)
     height, breadth, depth, warps, stages, registers = _LONG if long else _SHORT
     tiles = ceil_div(preds[4], height)

@@ -14,12 +14,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
-from tgmetrics_gpu.kernels.sorted_keys import Rows
+from tgmetrics_gpu.kernels.common import Rows, ceil_div, kernel, launch_options
 
 _WORD = tl.constexpr(32)
-# Lanes a program. One warp passes carries by shuffles; more go through shared memory.
-_BLOCKS = (32, 128, 256)
 
 
 @triton.jit
@@ -125,20 +122,13 @@ def _lcs_kernel(
     tl.store(out_ptr + pair, common.to(tl.int64), mask=last)
 
 
-def plan(width: int) -> tuple[int, bool]:
-    """The lanes in a program, and whether it needs strips, for predictions of up to `width` tokens."""
-    for block in _BLOCKS:
-        if width <= block * _WORD.value:
-            return block, False
-    return _BLOCKS[-1], True
+def lcs(preds: Rows, refs: Rows, *, usual_width: int, block: int, strips: bool) -> Tensor:
+    """The LCS length `[B, R]` of each prediction with each of its references.
 
-
-def lcs(preds: Rows, refs: Rows) -> Tensor:
-    """The LCS length `[B, R]` of each prediction with each of its references."""
+    A program has `block` lanes, of which each pair gets enough for `usual_width` tokens. Longer ones need `strips`.
+    """
     out = torch.empty_like(refs[2])
-    pairs = out.numel()
-    block, strips = plan(preds[3])
-    lanes = min(ceil_div(preds[3], _WORD.value), block)
+    pairs, lanes = out.numel(), min(ceil_div(usual_width, _WORD.value), block)
     carries = torch.empty(pairs, 2, refs[3], dtype=torch.uint8, device=out.device) if strips else None
     _lcs_kernel[(ceil_div(pairs, block // lanes),)](
         *preds[:3],

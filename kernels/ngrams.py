@@ -10,9 +10,8 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.common import Rows, ceil_div, kernel, launch_options
 from tgmetrics_gpu.kernels.sorted_keys import (
-    Rows,
     count_below,
     count_ngrams,
     emit,
@@ -170,10 +169,10 @@ def _output(shape: tuple[int, ...], like: Tensor, in_memory: bool) -> Tensor:
     return (torch.zeros if in_memory else torch.empty)(shape, dtype=torch.int64, device=like.device)
 
 
-def match(preds: Rows, refs: Rows, first: int, orders: int, per_reference: bool) -> Tensor:
+def match(preds: Rows, refs: Rows, *, first: int, orders: int, per_reference: bool, sorted_block: int | None) -> Tensor:
     """Clipped matches `[B, R, orders]`, or `[B, 1, orders]` against each n-gram's best reference."""
     batch, slots = refs[2].shape
-    block, warps, in_memory = plan(max(preds[3], refs[3]))
+    block, warps, in_memory = plan(sorted_block)
     out = _output((batch, slots if per_reference else 1, orders), preds[0], in_memory)
     _match_kernel[(batch * orders, ceil_div(preds[3], block))](
         *row_arguments(preds, first, orders, in_memory),
@@ -186,14 +185,14 @@ def match(preds: Rows, refs: Rows, first: int, orders: int, per_reference: bool)
     return out
 
 
-def weigh(preds: Rows, refs: Rows, orders: int, table: tuple[Tensor, Tensor, Tensor, int, int], clip: bool) -> Tensor:
+def weigh(preds: Rows, refs: Rows, *, orders: int, table: tuple, clip: bool, sorted_block: int | None) -> Tensor:
     """Weighted squared norms and products of n-gram counts, `[B, 1 + 2R, orders, 2]`, in two limbs.
 
     `table` is the sorted keys, their weights, the bucket offsets, the bucket bits and the default weight.
     """
     batch, slots = refs[2].shape
     width = max(preds[3], refs[3])
-    block, warps, in_memory = plan(width)
+    block, warps, in_memory = plan(sorted_block)
     out = _output((batch, 1 + 2 * slots, orders, 2), preds[0], in_memory)
     _weigh_kernel[(batch * orders, ceil_div(width, block))](
         *row_arguments(preds, 1, orders, in_memory),

@@ -2,6 +2,9 @@
 
 A *plan* is a small int64 table: how references are accumulated, the bits of beta squared, the number of
 keys, the highest order, whether a key needs the LCS, and then each key's order.
+
+Kernels that finish rows take an *output*: the plan, a tensor, its row size, and whether to `add`. They store each
+row's flags and statistics in a row of that tensor or, with `add`, add them to it as a metric's sums.
 """
 
 import triton
@@ -10,17 +13,12 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.flags import is_wanted, row_flags
 from tgmetrics_gpu.kernels.sums import quantize, split
-
-Counts = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]
 
 LANES, LCS, _UNION = map(tl.constexpr, (constants.SHORT_KEYS, constants.LCS, constants.UNION))
 _BEST, _AVG, _POOLED = map(tl.constexpr, (constants.BEST, constants.AVG, constants.POOLED))
 _COUNTERS = tl.constexpr(constants.COUNTERS)
-_SCORED, _NO_REFERENCE, _PRED_CUT, _TARGET_CUT = (
-    tl.constexpr(1 << bit)
-    for bit in (constants.SCORED, constants.NO_REFERENCE, constants.PRED_CUT, constants.TARGET_CUT)
-)
 
 
 @triton.jit
@@ -28,14 +26,6 @@ def read_keys(plan_ptr: tl.tensor, key: tl.tensor) -> tl.tuple:
     """The number of keys, and the order of each `key`."""
     keys = tl.load(plan_ptr + 2).to(tl.int32)
     return keys, tl.load(plan_ptr + 5 + key, mask=key < keys, other=1).to(tl.int32)
-
-
-@triton.jit
-def is_wanted(sample_mask_ptr: tl.tensor, at: tl.tensor) -> tl.tensor:
-    wanted = tl.full([], 1, tl.int32)
-    if sample_mask_ptr is not None:
-        wanted = (tl.load(sample_mask_ptr + at) != 0).to(tl.int32)
-    return wanted
 
 
 @triton.jit
@@ -47,13 +37,14 @@ def put(out_ptr: tl.tensor, values: tl.tensor, live: tl.tensor, add: tl.tensor) 
 
 
 @triton.jit
-def put_flags(out_ptr: tl.tensor, key: tl.tensor, notes: tl.tuple, wanted: tl.tensor, add: tl.tensor) -> tl.tensor:
-    """`notes` count references, and real tokens after an EOS on each side. Returns where the statistics go."""
-    present, pred_late, ref_late = notes
-    flags = tl.where(present > 0, _SCORED, _NO_REFERENCE)
-    flags = (flags + tl.where(pred_late > 0, _PRED_CUT, 0) + tl.where(ref_late > 0, _TARGET_CUT, 0)) * wanted
-    put(out_ptr + key, tl.where(add != 0, (flags >> (key & 3)) & 1, flags), key < 1 + 3 * add, add)
-    return out_ptr + tl.where(add != 0, _COUNTERS, 1)
+def put_flags(
+    out_ptr: tl.tensor, row: tl.tensor, row_size: tl.tensor, key: tl.tensor, flags: tl.tensor, add: tl.tensor
+) -> tl.tensor:
+    """Store the flags, or add each of their bits to its counter. Returns where the row's statistics go."""
+    out_ptr += tl.where(add != 0, 0, row * row_size)
+    size = tl.where(add != 0, _COUNTERS, 1)
+    put(out_ptr + key, tl.where(add != 0, (flags >> (key % _COUNTERS)) & 1, flags), key < size, add)
+    return out_ptr + size
 
 
 @triton.jit
@@ -142,33 +133,36 @@ def put_rouge(
 
 @kernel
 def _overlap_kernel(
-    out_ptr: tl.tensor,
-    plan_ptr: tl.tensor,
     lengths_ptr: tl.tensor,
     ref_lengths_ptr: tl.tensor,
     matches_ptr: tl.tensor,
     lcs_ptr: tl.tensor,
     union_ptr: tl.tensor,
-    pred_marks_ptr: tl.tensor,
-    ref_marks_ptr: tl.tensor,
+    pred_flags_ptr: tl.tensor,
+    ref_flags_ptr: tl.tensor,
     sample_mask_ptr: tl.tensor,
     sample_mask_stride: tl.int64,
+    sample_mask_group: tl.int32,
+    scored_flags: tl.int32,
+    plan_ptr: tl.tensor,
+    out_ptr: tl.tensor,
     row_size: tl.int32,
-    slots: tl.int32,
+    add: tl.int32,
+    references: tl.int32,
     first: tl.int32,
     orders: tl.int32,
     BLEU: tl.constexpr,
 ) -> None:
     row, key = tl.program_id(0).to(tl.int64), tl.program_id(1) * LANES + tl.arange(0, LANES)
     keys, order = read_keys(plan_ptr, key)
-    length, wanted = tl.load(lengths_ptr + row).to(tl.int32), is_wanted(sample_mask_ptr, row * sample_mask_stride)
+    length, flags = tl.load(lengths_ptr + row).to(tl.int32), tl.load(pred_flags_ptr + row).to(tl.int32)
+    wanted = is_wanted(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
     so_far = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64)
     nearest = 0
     present = 0
-    ref_late = 0
-    slot = 0
-    while slot < slots * wanted:
-        pair = row * slots + slot
+    reference = 0
+    while reference < references * wanted:
+        pair = row * references + reference
         ref_length = tl.load(ref_lengths_ptr + pair).to(tl.int32)
         if BLEU:
             nearest = nearer(nearest, ref_length, length)
@@ -177,15 +171,11 @@ def _overlap_kernel(
             hits += tl.load(lcs_ptr + pair + 0 * key, mask=order == LCS, other=0)
             hits += tl.load(union_ptr + pair + 0 * key, mask=order == _UNION, other=0)
             so_far = take_reference(plan_ptr, so_far, order, hits, length, ref_length)
-        if ref_marks_ptr is not None:
-            ref_late += tl.load(ref_marks_ptr + pair).to(tl.int32)
+        flags |= tl.load(ref_flags_ptr + pair).to(tl.int32)
         present += tl.minimum(ref_length, 1)
-        slot += 1
+        reference += 1
 
-    add = (row_size == 0).to(tl.int32)
-    out_ptr += row * row_size
-    if pred_marks_ptr is not None:
-        out_ptr = put_flags(out_ptr, key, (present, tl.load(pred_marks_ptr + row), ref_late), wanted, add)
+    out_ptr = put_flags(out_ptr, row, row_size, key, row_flags(flags, present, scored_flags, wanted), add)
     if BLEU:
         hits = tl.load(matches_ptr + row * orders + key, mask=key < keys, other=0) * wanted
         put_bleu(out_ptr, key, keys, hits, length, nearest, add)
@@ -193,18 +183,18 @@ def _overlap_kernel(
         put_rouge(out_ptr, plan_ptr, key, keys, so_far, present, add)
 
 
-def finish(counts: Counts, notes: tuple[Tensor | None, ...], plan: Tensor, first: int, bleu: bool, out: Tensor) -> None:
-    """Fill `out` with each row's statistics or, if it has one dimension, add them to those sums.
+def finish(
+    counts: tuple, *, flags: tuple[Tensor, Tensor], selection: tuple, output: tuple, first: int, keys: int, bleu: bool
+) -> None:
+    """`counts` are both sides' lengths, the n-gram matches from order `first` on, the LCS lengths and union hits.
 
-    `counts` are both sides' lengths, n-gram matches from order `first` on, LCS lengths and union hits. `notes` are
-    each side's marks and the mask of rows. With marks, each row's flags come before its statistics.
+    `flags` are both sides', and `selection` is as in `flags.py`.
     """
-    (rows, slots), sample_mask = counts[1].shape, notes[2]
-    # No lane reads a part that the plan has no key for, so any tensor can stand in: one compilation serves all.
-    parts = [plan if part is None else part.contiguous() for part in counts]
-    _overlap_kernel[(rows, ceil_div(plan.shape[0] - 5, LANES.value))](
-        *(out, plan, *parts, *notes, 0 if sample_mask is None else sample_mask.stride(0)),
-        *(0 if out.ndim == 1 else out.shape[1], slots, first, parts[2].shape[-1]),
+    # No lane reads a count that the plan has no key for, so any tensor can stand in: one compilation serves all.
+    lengths, ref_lengths, matches, lcs, union = (counts[0] if part is None else part.contiguous() for part in counts)
+    rows, references = ref_lengths.shape
+    _overlap_kernel[(rows, ceil_div(keys, LANES.value))](
+        *(lengths, ref_lengths, matches, lcs, union, *flags, *selection, *output, references, first, matches.shape[-1]),
         BLEU=bleu,
         **launch_options(1, 128, fuse=False),
     )

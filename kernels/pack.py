@@ -1,4 +1,11 @@
-"""Row packing: apply masks, cut at EOS, drop special ids, and move what is left to the front."""
+"""Row packing: apply masks, cut at EOS, drop special ids, and move what is left to the front.
+
+Every kernel that reads a user's ids does so through `select_tokens`, so an input option is implemented once.
+Those kernels take the ids as a *source*: the arguments that `_pack_kernel` lists from `ids_ptr` to `status_size`.
+`ops/pack.py` builds them, and describes the table at `rule_ptr`.
+"""
+
+import math
 
 import torch
 import triton
@@ -8,12 +15,9 @@ from torch import Tensor
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 
-# (positions a step, warps). A longer row takes several steps.
-_NARROW = (64, 1)
-_WIDE = (512, 4)
-
-_KEPT, _UNKNOWN = tl.constexpr(constants.KEPT), tl.constexpr(constants.UNKNOWN)
-_LATE_TOKENS, _UNKNOWN_TOKENS = tl.constexpr(constants.LATE_TOKENS), tl.constexpr(constants.UNKNOWN_TOKENS)
+_ORDINARY, _UNKNOWN = tl.constexpr(constants.ORDINARY), tl.constexpr(constants.UNKNOWN)
+_BAD_PROMPT_LENGTH = tl.constexpr(1 << constants.BAD_PROMPT_LENGTH)
+NO_EOS = tl.constexpr(2**30)  # Stands for the column of a row's EOS until one is found.
 
 
 @triton.jit
@@ -27,26 +31,88 @@ def _is_among(ids: tl.tensor, specials_ptr: tl.tensor, count: tl.tensor) -> tl.t
 
 
 @triton.jit
-def read_ids(
-    ids_ptr: tl.tensor,
-    mask_ptr: tl.tensor,
-    strides: tl.tuple,
-    column: tl.tensor,
-    live: tl.tensor,
-    specials_ptr: tl.tensor,
-    eos_count: tl.tensor,
-    drop_count: tl.tensor,
-) -> tl.tuple:
-    """The ids in these columns of a row; which of them are an EOS; and which are neither that, masked nor dropped."""
-    raw = tl.load(ids_ptr + column.to(tl.int64) * strides[0], mask=live, other=0)
-    ids = raw.to(tl.int64)
+def row_extent(source: tl.tuple, row: tl.tensor) -> tl.tuple:
+    """Where a row starts among all rows laid end to end, and its number of ids."""
+    offsets_ptr, width = source[3], source[7]
+    if offsets_ptr is None:
+        start, size = row * width, width
+    else:
+        start = tl.load(offsets_ptr + row)
+        size = (tl.load(offsets_ptr + row + 1) - start).to(tl.int32)
+    return start, size
+
+
+@triton.jit
+def select_tokens(source: tl.tuple, row: tl.tensor, column: tl.tensor, length: tl.tensor, end: tl.tensor) -> tl.tuple:
+    """Decide which of up to 512 columns of a row are kept, given the `length` and the EOS column `end` so far.
+
+    Returns the ids, whether each is kept, its place in the packed row, the new `length` and `end`, and row flags.
+    """
+    ids_ptr, mask_ptr, skip_ptr, offsets_ptr, status_ptr, rule_ptr, texts, _width = source[:8]
+    ids_strides, mask_strides, skip_group, status_size = source[8:11], source[11:14], source[14], source[15]
+    eos_count, drop_count = tl.load(rule_ptr).to(tl.int32), tl.load(rule_ptr + 1).to(tl.int32)
+    keep_eos, leading_eos_ends = tl.load(rule_ptr + 2).to(tl.int32), tl.load(rule_ptr + 3).to(tl.int32)
+    late_flag, unknown_flag = tl.load(rule_ptr + 4).to(tl.int32), tl.load(rule_ptr + 5).to(tl.int32)
+
+    start, size = row_extent(source, row)
+    live, at, flags = column < size, column.to(tl.int64), 0
+    if offsets_ptr is not None:
+        at += start
+    if skip_ptr is not None:
+        skip = tl.load(skip_ptr + row // skip_group)
+        live, flags = live & (column >= skip), tl.where((skip < 0) | (skip > size), _BAD_PROMPT_LENGTH, 0)
+    outer, inner = row.to(tl.int32) // texts, row.to(tl.int32) % texts
+    raw = tl.load(ids_ptr + outer * ids_strides[0] + inner * ids_strides[1] + at * ids_strides[2], mask=live, other=0)
     if mask_ptr is not None:
-        live = live & (tl.load(mask_ptr + column.to(tl.int64) * strides[1], mask=live, other=0) != 0)
-    eos = live & _is_among(ids, specials_ptr, eos_count)
-    dropped = _is_among(ids, specials_ptr + eos_count, drop_count)
+        mask_at = outer * mask_strides[0] + inner * mask_strides[1] + at * mask_strides[2]
+        live = live & (tl.load(mask_ptr + mask_at, mask=live, other=0) != 0)
+
+    ids = raw.to(tl.int64)
+    eos = live & _is_among(ids, rule_ptr + 6, eos_count)
+    real = live & (eos == 0) & (_is_among(ids, rule_ptr + 6 + eos_count, drop_count) == 0)
     if raw.dtype.is_int_signed():
-        dropped = dropped | (ids < 0)
-    return ids, eos, live & (eos == 0) & (dropped == 0)
+        real = real & (ids >= 0)
+    unknown = tl.zeros(ids.shape, tl.int1)
+    if status_ptr is not None:
+        status = tl.load(status_ptr + ids, mask=real & (ids >= 0) & (ids < status_size), other=0)
+        real, unknown = status == _ORDINARY, (status == _UNKNOWN) | (real & (ids >= status_size))
+
+    place = length + tl.cumsum(real.to(tl.int32), 0) - real.to(tl.int32)
+    ends = eos & (place + leading_eos_ends > 0)
+    end = tl.minimum(end, tl.min(tl.where(ends, column, NO_EOS), 0))
+    keep = (real | ends) & (column < end + keep_eos)
+    # One reduction gives three counts of ten bits: kept tokens, real ones after the EOS, and unknown ones before it.
+    late, unknown = real & (column > end), unknown & (column < end)
+    counts = tl.sum(keep.to(tl.int32) + (late.to(tl.int32) << 10) + (unknown.to(tl.int32) << 20), 0)
+    flags |= tl.where(((counts >> 10) & 1023) > 0, late_flag, 0) | tl.where(counts >> 20 > 0, unknown_flag, 0)
+    return ids, keep, place, length + (counts & 1023), end, flags
+
+
+@triton.jit
+def pack_row(source: tl.tuple, row: tl.tensor, tokens_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+    """Write a row's kept tokens. Returns their number, its flags, and 1 if the last token is a kept EOS."""
+    size = row_extent(source, row)[1]
+    end = tl.full([], NO_EOS, tl.int32)
+    length = 0
+    flags = 0
+    base = 0
+    while (base < size) | (base == 0):  # A row of no ids can still have a flag.
+        ids, keep, place, length, end, found = select_tokens(source, row, base + tl.arange(0, BLOCK), length, end)
+        tl.store(tokens_ptr + place, ids, mask=keep)
+        flags |= found
+        base += BLOCK
+    return length, flags, tl.where(end < NO_EOS, tl.load(source[5] + 2).to(tl.int32), 0)
+
+
+@triton.jit
+def describe_row(out: tl.tuple, row: tl.tensor, texts: tl.tensor, repeat: tl.tensor, values: tl.tuple) -> None:
+    """Store a row's start, length and flags, once for each of the `repeat` predictions that share it."""
+    copy = 0
+    while copy < repeat:
+        at = (row // texts * repeat + copy) * texts + row % texts
+        for part in tl.static_range(3):
+            tl.store(out[part] + at, values[part])
+        copy += 1
 
 
 @kernel
@@ -55,14 +121,9 @@ def _pack_kernel(
     mask_ptr: tl.tensor,
     skip_ptr: tl.tensor,
     offsets_ptr: tl.tensor,
-    vocabulary_ptr: tl.tensor,
-    specials_ptr: tl.tensor,
-    tokens_ptr: tl.tensor,
-    starts_ptr: tl.tensor,
-    lengths_ptr: tl.tensor,
-    marks_ptr: tl.tensor,
-    vocabulary: tl.int32,
-    slots: tl.int32,
+    status_ptr: tl.tensor,
+    rule_ptr: tl.tensor,
+    texts: tl.int32,
     width: tl.int32,
     ids_stride_0: tl.int64,
     ids_stride_1: tl.int64,
@@ -70,101 +131,34 @@ def _pack_kernel(
     mask_stride_0: tl.int64,
     mask_stride_1: tl.int64,
     mask_stride_2: tl.int64,
-    eos_count: tl.int32,
-    drop_count: tl.int32,
-    keep_eos: tl.int32,
-    leading_eos_ends: tl.int32,
+    skip_group: tl.int32,
+    status_size: tl.int32,
+    tokens_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    flags_ptr: tl.tensor,
+    repeat: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:
+    source = (ids_ptr, mask_ptr, skip_ptr, offsets_ptr, status_ptr, rule_ptr, texts, width)
+    source += (ids_stride_0, ids_stride_1, ids_stride_2, mask_stride_0, mask_stride_1, mask_stride_2)  # type: ignore[assignment]
+    source += (skip_group, status_size)  # type: ignore[assignment]
     row = tl.program_id(0).to(tl.int64)
-    if offsets_ptr is None:
-        start = row * width
-        size = width
-        ids_at = (row // slots) * ids_stride_0 + (row % slots) * ids_stride_1
-        mask_at = (row // slots) * mask_stride_0 + (row % slots) * mask_stride_1
-    else:
-        start = tl.load(offsets_ptr + row)
-        size = (tl.load(offsets_ptr + row + 1) - start).to(tl.int32)
-        ids_at = start * ids_stride_2
-        mask_at = start * mask_stride_2
-    ids_ptr += ids_at
-    if mask_ptr is not None:
-        mask_ptr += mask_at
-
-    length = 0
-    late = 0
-    unknown = 0
-    end = size  # the column of the EOS that ends the row, once it is found
-    base = 0
-    while base < size:
-        column = base + tl.arange(0, BLOCK)
-        live = column < size
-        if skip_ptr is not None:
-            live = live & (column >= tl.load(skip_ptr + row))
-        strides = ids_stride_2, mask_stride_2
-        ids, eos, real = read_ids(ids_ptr, mask_ptr, strides, column, live, specials_ptr, eos_count, drop_count)
-        if vocabulary_ptr is not None:
-            fate = tl.load(vocabulary_ptr + ids, mask=real & (ids >= 0) & (ids < vocabulary), other=0)
-            fate = tl.where(real & (ids >= vocabulary), _UNKNOWN, fate)
-            real = fate == _KEPT
-
-        before = length + tl.cumsum(real.to(tl.int32), 0) - real.to(tl.int32)
-        ends = eos & (before + leading_eos_ends > 0)
-        end = tl.minimum(end, tl.min(tl.where(ends, column, size), 0))
-        keep = (real | ends) & (column < end + keep_eos)
-        tl.store(tokens_ptr + start + before, ids, mask=keep)
-
-        # One reduction serves both counts, which are at most BLOCK.
-        counts = tl.sum(keep.to(tl.int32) + ((real & (column > end)).to(tl.int32) << 16), 0)
-        length += counts & 0xFFFF
-        late += counts >> 16
-        if vocabulary_ptr is not None:
-            unknown |= tl.max(tl.where((fate == _UNKNOWN) & (column < end), _UNKNOWN_TOKENS, 0), 0)
-        base += BLOCK
-
-    tl.store(starts_ptr + row, start)
-    tl.store(lengths_ptr + row, length)
-    tl.store(marks_ptr + row, (tl.where(late > 0, _LATE_TOKENS, 0) | unknown).to(tl.uint8))
+    start = row_extent(source, row)[0]
+    length, flags, _ = pack_row(source, row, tokens_ptr + start, BLOCK)
+    describe_row((starts_ptr, lengths_ptr, flags_ptr), row, texts, repeat, (start, length, flags))
 
 
-def block_for(width: int) -> tuple[int, int]:
-    """The specialisation that packs rows of this width."""
-    return _NARROW if width <= 2 * _NARROW[0] else _WIDE
+def row_outputs(tokens: Tensor, shape: tuple[int, ...], repeat: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Empty starts, lengths and flags for `describe_row`."""
+    shape = (shape[0] * repeat, *shape[1:])
+    return tokens.new_empty(shape), tokens.new_empty(shape), tokens.new_empty(shape)
 
 
-def pack(
-    ids: Tensor,
-    mask: Tensor | None,
-    skip: Tensor | None,
-    offsets: Tensor | None,
-    vocabulary: Tensor | None,
-    shape: tuple[int, ...],
-    width: int,
-    specials: Tensor,
-    eos_count: int,
-    keep_eos: bool,
-    leading_eos_ends: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Pack `ids`, which is `[G, R, L]` with any strides, or flat with `offsets`.
-
-    `specials` holds `eos_count` EOS ids, then the ids to drop. Returns the flat tokens and, for each
-    row, its start, its length and its marks, in the given `shape`.
-    """
-    if offsets is None:
-        rows, slots = ids.shape[0] * ids.shape[1], ids.shape[1]
-    else:
-        rows, slots = offsets.numel() - 1, 1
-    tokens = ids.new_empty(ids.numel(), dtype=torch.int64)
-    starts, lengths = tokens.new_empty(shape), tokens.new_empty(shape)
-    marks = tokens.new_empty(shape, dtype=torch.uint8)
-    block, warps = block_for(width)
-    _pack_kernel[(rows,)](
-        *(ids, mask, skip, offsets, vocabulary, specials, tokens, starts, lengths, marks),
-        *(0 if vocabulary is None else len(vocabulary), slots, width),
-        *(0, 0, *ids.stride())[-3:],
-        *(0, 0, *(ids if mask is None else mask).stride())[-3:],
-        *(eos_count, specials.numel() - eos_count, int(keep_eos), int(leading_eos_ends)),
-        BLOCK=block,
-        **launch_options(warps, 128),
-    )
-    return tokens, starts, lengths, marks
+def pack(source: tuple, *, shape: tuple[int, ...], repeat: int, block: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The flat tokens, and the start, length and flags of each row of `shape`, repeated along its first dimension."""
+    tokens = source[0].new_empty(source[0].numel(), dtype=torch.int64)
+    out = row_outputs(tokens, shape, repeat)
+    options = launch_options(1 if block <= 64 else 4, 128)
+    _pack_kernel[(math.prod(shape),)](*source, tokens, *out, repeat, BLOCK=block, **options)
+    return tokens, *out

@@ -10,37 +10,19 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import kernel, launch_options
-from tgmetrics_gpu.kernels.overlap import (
-    LANES,
-    LCS,
-    is_wanted,
-    nearer,
-    put_bleu,
-    put_flags,
-    put_rouge,
-    read_keys,
-    take_reference,
-)
-from tgmetrics_gpu.kernels.pack import read_ids
+from tgmetrics_gpu.kernels.flags import is_wanted, row_flags
+from tgmetrics_gpu.kernels.overlap import LANES, LCS, nearer, put_bleu, put_flags, put_rouge, read_keys, take_reference
+from tgmetrics_gpu.kernels.pack import NO_EOS, select_tokens
 from tgmetrics_gpu.kernels.sorted_keys import count_below
 
 
 @triton.jit
-def _pack(
-    places: tl.tuple, steps: tl.tuple, column: tl.tensor, width: tl.tensor, rule: tl.tuple, leading_eos_ends: tl.tensor
-) -> tl.tuple:
-    """A row's tokens moved to the front, their number, and how many real ones followed its EOS."""
-    specials_ptr, eos_count, drop_count, keep_eos = rule
-    ids, eos, real = read_ids(places[0], places[1], steps, column, column < width, specials_ptr, eos_count, drop_count)
-    before = tl.cumsum(real.to(tl.int32), 0) - real.to(tl.int32)
-    ends = eos & (before + leading_eos_ends > 0)
-    end = tl.min(tl.where(ends, column, width), 0)
-    keep = ((real | ends) & (column < end + keep_eos)).to(tl.int32)
-    counts = tl.sum(keep + ((real & (column > end)).to(tl.int32) << 16), 0)
-    source = count_below(tl.cumsum(keep, 0), width, tl.arange(0, column.shape[0]), True, False)
-    return tl.gather(ids, tl.minimum(source, column.shape[0] - 1), 0), counts & 0xFFFF, counts >> 16
+def _pack(source: tl.tuple, row: tl.tensor, column: tl.tensor) -> tl.tuple:
+    """A row's tokens moved to the front, their number, and its flags."""
+    ids, keep, _place, length, _end, flags = select_tokens(source, row, column, 0, NO_EOS)
+    origin = count_below(tl.cumsum(keep.to(tl.int32), 0), source[7], column, True, False)
+    return tl.gather(ids, tl.minimum(origin, column.shape[0] - 1), 0), length, flags
 
 
 @triton.jit
@@ -102,50 +84,63 @@ def _lcs(bits: tl.tuple, length: tl.tensor) -> tl.tensor:
 
 @kernel
 def _short_kernel(
-    out_ptr: tl.tensor,
-    plan_ptr: tl.tensor,
-    specials_ptr: tl.tensor,
-    pred_ptr: tl.tensor,
-    pred_mask_ptr: tl.tensor,
-    ref_ptr: tl.tensor,
+    ids_ptr: tl.tensor,
+    mask_ptr: tl.tensor,
+    skip_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    status_ptr: tl.tensor,
+    rule_ptr: tl.tensor,
+    texts: tl.int32,
+    width: tl.int32,
+    ids_stride_0: tl.int64,
+    ids_stride_1: tl.int64,
+    ids_stride_2: tl.int64,
+    mask_stride_0: tl.int64,
+    mask_stride_1: tl.int64,
+    mask_stride_2: tl.int64,
+    skip_group: tl.int32,
+    status_size: tl.int32,
+    ref_ids_ptr: tl.tensor,
     ref_mask_ptr: tl.tensor,
-    sample_mask_ptr: tl.tensor,
-    pred_stride_0: tl.int64,
-    pred_stride_1: tl.int64,
-    pred_mask_stride_0: tl.int64,
-    pred_mask_stride_1: tl.int64,
-    ref_stride_0: tl.int64,
-    ref_stride_1: tl.int64,
-    ref_stride_2: tl.int64,
+    ref_skip_ptr: tl.tensor,
+    ref_offsets_ptr: tl.tensor,
+    ref_status_ptr: tl.tensor,
+    ref_rule_ptr: tl.tensor,
+    ref_texts: tl.int32,
+    ref_width: tl.int32,
+    ref_ids_stride_0: tl.int64,
+    ref_ids_stride_1: tl.int64,
+    ref_ids_stride_2: tl.int64,
     ref_mask_stride_0: tl.int64,
     ref_mask_stride_1: tl.int64,
     ref_mask_stride_2: tl.int64,
+    ref_skip_group: tl.int32,
+    ref_status_size: tl.int32,
+    sample_mask_ptr: tl.tensor,
     sample_mask_stride: tl.int64,
-    skip: tl.int64,
-    pred_width: tl.int32,
-    ref_width: tl.int32,
-    slots: tl.int32,
-    group: tl.int32,
-    eos_count: tl.int32,
-    drop_count: tl.int32,
-    keep_eos: tl.int32,
-    after_prompt: tl.int32,
+    sample_mask_group: tl.int32,
+    scored_flags: tl.int32,
+    plan_ptr: tl.tensor,
+    out_ptr: tl.tensor,
     row_size: tl.int32,
+    add: tl.int32,
+    group: tl.int32,
     BLOCK: tl.constexpr,
     BLEU: tl.constexpr,
 ) -> None:
+    preds = (ids_ptr, mask_ptr, skip_ptr, offsets_ptr, status_ptr, rule_ptr, texts, width)
+    preds += (ids_stride_0, ids_stride_1, ids_stride_2, mask_stride_0, mask_stride_1, mask_stride_2)  # type: ignore[assignment]
+    preds += (skip_group, status_size)  # type: ignore[assignment]
+    refs = (ref_ids_ptr, ref_mask_ptr, ref_skip_ptr, ref_offsets_ptr, ref_status_ptr, ref_rule_ptr, ref_texts, ref_width)
+    refs += (ref_ids_stride_0, ref_ids_stride_1, ref_ids_stride_2, ref_mask_stride_0, ref_mask_stride_1, ref_mask_stride_2)  # type: ignore[assignment]
+    refs += (ref_skip_group, ref_status_size)  # type: ignore[assignment]
     row, position, key = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK), tl.arange(0, LANES)
     keys, order = read_keys(plan_ptr, key)
     last, needs_lcs = tl.load(plan_ptr + 3).to(tl.int32), tl.load(plan_ptr + 4)
-    rule = specials_ptr, eos_count, drop_count, keep_eos
-    wanted = is_wanted(sample_mask_ptr, row * sample_mask_stride)
+    wanted = is_wanted(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
 
-    pred_ptr += row * pred_stride_0 + skip * pred_stride_1
-    if pred_mask_ptr is not None:
-        pred_mask_ptr += row * pred_mask_stride_0 + skip * pred_mask_stride_1
-        after_prompt = 1
-    steps = pred_stride_1, pred_mask_stride_1
-    pred, length, pred_late = _pack((pred_ptr, pred_mask_ptr), steps, position, pred_width * wanted, rule, after_prompt)
+    pred, length, flags = _pack(preds, row, position)
+    length *= wanted
     # Where the same token stands earlier in the prediction: their number is the n-gram's rank.
     earlier = _equal_bits(pred, pred, tl.where(last > 0, length, 0), position)
 
@@ -153,16 +148,9 @@ def _short_kernel(
     matched = tl.zeros([BLOCK], tl.uint32)  # A bit for each order at which the n-gram here is a clipped match.
     nearest = 0
     present = 0
-    ref_late = 0
-    slot = 0
-    while slot < slots * wanted:
-        ids_ptr = ref_ptr + row // group * ref_stride_0 + slot * ref_stride_1
-        if ref_mask_ptr is None:
-            ref, ref_length, late = _pack((ids_ptr, None), (ref_stride_2, 0), position, ref_width, rule, 0)
-        else:
-            mask_ptr = ref_mask_ptr + row // group * ref_mask_stride_0 + slot * ref_mask_stride_1
-            ref_steps = ref_stride_2, ref_mask_stride_2
-            ref, ref_length, late = _pack((ids_ptr, mask_ptr), ref_steps, position, ref_width, rule, 1)
+    reference = 0
+    while reference < ref_texts * wanted:
+        ref, ref_length, ref_flags = _pack(refs, row // group * ref_texts + reference, position)
         equal, same = _equal_bits(pred, ref, ref_length, tl.where(position < length, BLOCK, 0)), earlier
         hits = tl.zeros([LANES], tl.int32)
         if not BLEU:
@@ -181,11 +169,10 @@ def _short_kernel(
         else:
             so_far = take_reference(plan_ptr, so_far, order, hits, length, ref_length)
         present += tl.minimum(ref_length, 1)
-        ref_late += late
-        slot += 1
+        flags |= ref_flags
+        reference += 1
 
-    add = (row_size == 0).to(tl.int32)
-    out_ptr = put_flags(out_ptr + row * row_size, key, (present, pred_late, ref_late), wanted, add)
+    out_ptr = put_flags(out_ptr, row, row_size, key, row_flags(flags, present, scored_flags, wanted), add)
     if BLEU:
         best = tl.zeros([LANES], tl.int32)
         nth = 0
@@ -198,37 +185,12 @@ def _short_kernel(
         put_rouge(out_ptr, plan_ptr, key, keys, so_far, present, add)
 
 
-def _strides(rows: Tensor) -> tuple[int, ...]:
-    strides = rows.stride()
-    return strides if len(strides) == 3 else (strides[0], 0, strides[1])
-
-
 def score(
-    ids: tuple[Tensor, Tensor | None, Tensor, Tensor | None, Tensor | None, int | None, int],
-    rule: tuple[Tensor, int, bool],
-    plan: Tensor,
-    bleu: bool,
-    out: Tensor,
+    preds: tuple, refs: tuple, *, selection: tuple, output: tuple, rows: int, group: int, block: int, bleu: bool
 ) -> None:
-    """Fill `out` with each row's flags and statistics or, if it has one dimension, add them to those sums.
+    """Score `rows` predictions, of which each `group` in turn share their references.
 
-    `ids` are `[B, L]` predictions, `[G, L']` or `[G, R, L']` references, each with its mask, then the mask of rows,
-    the prompt's length and B / G. `rule` is the special ids, how many of those are EOS, and whether to keep it.
+    Both sides are sources, as in `pack.py`. `selection` is as in `flags.py`, and `output` as in `overlap.py`.
     """
-    preds, pred_mask, refs, ref_mask, sample_mask, prompt, group = ids
-    specials, eos_count, keep_eos = rule
-    (rows, width), ref_shape, skip = preds.shape, refs.shape, prompt or 0
-    pred_strides, ref_strides = preds.stride(), _strides(refs)
-    block = 32 if max(width - skip, ref_shape[-1]) <= 32 else constants.SHORT_WIDTH
-    _short_kernel[(rows,)](
-        *(out, plan, specials, preds, pred_mask, refs, ref_mask, sample_mask),
-        *(*pred_strides, *(pred_strides if pred_mask is None else pred_mask.stride())),
-        *(*ref_strides, *(ref_strides if ref_mask is None else _strides(ref_mask))),
-        0 if sample_mask is None else sample_mask.stride(0),
-        *(skip, width - skip, ref_shape[-1], ref_shape[1] if len(ref_shape) == 3 else 1, group),
-        *(eos_count, specials.numel() - eos_count, int(keep_eos), int(prompt is not None)),
-        0 if out.ndim == 1 else out.shape[1],
-        BLOCK=block,
-        BLEU=bleu,
-        **launch_options(block // 32, 128, fuse=False),
-    )
+    options = launch_options(block // 32, 128, fuse=False)
+    _short_kernel[(rows,)](*preds, *refs, *selection, *output, group, BLOCK=block, BLEU=bleu, **options)

@@ -8,32 +8,26 @@ gives them a *source*, either a block of keys or a pointer, which `fetch` and `c
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.common import ceil_div, is_nvidia, kernel, launch_options
+from tgmetrics_gpu.kernels.common import Rows, ceil_div, is_nvidia, kernel, launch_options
 from tgmetrics_gpu.kernels.hashing import SEED, mix
-
-Rows = tuple[Tensor, Tensor, Tensor, int]  # tokens, starts, lengths, width
 
 _LAST_KEY = tl.constexpr(constants.LAST_KEY)
 
-# Keys in registers: warps. Four keys a thread at most; the list is short, as each entry is a compilation.
-_SHORT_BLOCKS = {32: 1, 128: 1, 256: 2, 512: 4, 1024: 8, 2048: 16}
-_LONG_BLOCK = (256, 4)
+_LONG_BLOCK = (256, 4)  # Keys a program, and warps.
 
 
-def plan(width: int) -> tuple[int, int, bool]:
-    """The block, the warps, and whether keys are sorted in memory, for rows of up to `width` tokens."""
-    for block, warps in _SHORT_BLOCKS.items():
-        if width <= block:
-            # AMD's warps are twice as wide, and 16 of them would leave each thread too few registers.
-            return block, warps if warps < 16 or is_nvidia() else 8, False
-    return *_LONG_BLOCK, True
+def plan(block: int | None) -> tuple[int, int, bool]:
+    """The block, the warps, and whether keys are sorted in memory. `block` keys fit in registers; None is more."""
+    if block is None:
+        return *_LONG_BLOCK, True
+    # Four keys a thread. AMD's warps are twice as wide, and 16 of them would leave each thread too few registers.
+    return block, min(max(block // 128, 1), 16 if is_nvidia() else 8), False
 
 
 @triton.jit
-def _hash(tokens_ptr: tl.tensor, position: tl.tensor, count: tl.tensor, order: tl.tensor) -> tl.tensor:
+def hash_ngrams(tokens_ptr: tl.tensor, position: tl.tensor, count: tl.tensor, order: tl.tensor) -> tl.tensor:
     """The key of the n-gram at each position below `count`, and the last key elsewhere."""
     key = tl.full(position.shape, SEED, tl.uint64)
     steps = tl.where(count > 0, order, 0)
@@ -66,7 +60,7 @@ def open_row(
     if IN_MEMORY:
         source = row_ptr + order_at
     else:
-        keys = _hash(row_ptr, tl.arange(0, BLOCK), count, order)
+        keys = hash_ngrams(row_ptr, tl.arange(0, BLOCK), count, order)
         if BLOCK > 32:
             # Renumber the keys so that a thread's four are neighbours: the sorting network compares
             # neighbours most often, and then does so without leaving the thread.
@@ -139,7 +133,7 @@ def _keys_kernel(
     order = first + tl.program_id(0) % orders
     position = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     count = count_ngrams(lengths_ptr, row, order)
-    keys = _hash(tokens_ptr + tl.load(starts_ptr + row), position, count, order)
+    keys = hash_ngrams(tokens_ptr + tl.load(starts_ptr + row), position, count, order)
     tl.store(keys_ptr + line * width + position, keys, mask=position < width)
 
 

@@ -6,20 +6,16 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.characters import CLASS_SHIFT, CODE_POINT, decode, lower_sigmas, peek, rewrite
+from tgmetrics_gpu.kernels.characters import CLASS_SHIFT, CODE_POINT, decode, larger, lower_sigmas, peek, rewrite
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 from tgmetrics_gpu.kernels.hashing import SEED, mix
 
 _CLASSES = tl.constexpr(constants.CLASSES)
 _STARTS_WORD = tl.constexpr(constants.STARTS_WORD)
-_KEEP, _REPORT = tl.constexpr(constants.KEEP), tl.constexpr(constants.REPORT)
+_KEEP, _LOST = tl.constexpr(constants.KEEP), tl.constexpr(constants.LOST)
 _JOIN_LEFT, _JOIN_RIGHT = tl.constexpr(constants.JOIN_LEFT), tl.constexpr(constants.JOIN_RIGHT)
+_LOST_LETTERS = tl.constexpr(1 << constants.LOST_LETTERS)
 _LINE = tl.constexpr(2 + 2 * constants.REWRITE_LENGTH)
-
-
-@triton.jit
-def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.maximum(a, b)
 
 
 @triton.jit
@@ -33,7 +29,7 @@ def _decide(
         at = base + tl.arange(0, BLOCK)
         char = peek(chars_ptr, at, size)
         own, previous = char >> CLASS_SHIFT, peek(chars_ptr, at - 1, size) >> CLASS_SHIFT
-        runs = tl.associative_scan(tl.where(own != previous, at * _CLASSES + previous, run), 0, _larger)
+        runs = tl.associative_scan(tl.where(own != previous, at * _CLASSES + previous, run), 0, larger)
         run = tl.max(runs, 0)
         index = at - runs // _CLASSES
         place = tl.where(index == 0, 0, 2 - index % 2)
@@ -50,28 +46,19 @@ def _joined(left: tl.tensor, right: tl.tensor) -> tl.tensor:
     return ((left & _JOIN_RIGHT) != 0) & ((right & _JOIN_LEFT) != 0)
 
 
-@kernel
-def _words_kernel(
+@triton.jit
+def find_words(
     bytes_ptr: tl.tensor,
-    offsets_ptr: tl.tensor,
-    characters_ptr: tl.tensor,
-    action_table_ptr: tl.tensor,
-    rewrites_ptr: tl.tensor,
-    chars_ptr: tl.tensor,
-    actions_ptr: tl.tensor,
-    words_ptr: tl.tensor,
-    spans_ptr: tl.tensor,
-    lengths_ptr: tl.tensor,
-    reports_ptr: tl.tensor,
-    rewrites: tl.int32,
-    surrogates: tl.int32,
-    lowercase: tl.int32,
-    strip_left: tl.int32,
+    start: tl.tensor,
+    byte_count: tl.tensor,
+    surrogates: tl.tensor,
+    rule: tl.tuple,
+    buffers: tl.tuple,
     BLOCK: tl.constexpr,
-) -> None:
-    row = tl.program_id(0).to(tl.int64)
-    start = tl.load(offsets_ptr + row)
-    byte_count = (tl.load(offsets_ptr + row + 1) - start - 1).to(tl.int32)
+) -> tl.tuple:
+    """Write the word ids of the text at `start`, which is its place in every buffer. Returns their number and flags."""
+    characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left = rule
+    chars_ptr, actions_ptr, words_ptr, spans_ptr = buffers
     first, stop, sigmas = decode(
         bytes_ptr + start, byte_count, characters_ptr, chars_ptr + start, surrogates, lowercase, BLOCK
     )
@@ -88,7 +75,7 @@ def _words_kernel(
     _decide(chars_ptr, size, action_table_ptr, actions_ptr, BLOCK)
 
     lane = tl.arange(0, BLOCK)
-    reports = tl.zeros([BLOCK], tl.int32)
+    lost = tl.zeros([BLOCK], tl.int32)
     open_sum = tl.full([], 0, tl.int64)  # Of the word that the last block left unfinished.
     begin = 0
     count = 0
@@ -99,7 +86,7 @@ def _words_kernel(
         kept = (action & _KEEP) != 0
         opens = kept & (_joined(peek(actions_ptr, at - 1, size), action) == 0)
         closes = kept & (_joined(action, peek(actions_ptr, at + 1, size)) == 0)
-        begins = tl.associative_scan(tl.where(opens, at, begin), 0, _larger)
+        begins = tl.associative_scan(tl.where(opens, at, begin), 0, larger)
 
         key = ((at - begins).to(tl.uint64) << 32) + (peek(chars_ptr, at, size) & CODE_POINT).to(tl.uint64)
         term = mix(key + SEED).to(tl.int64, bitcast=True)
@@ -112,33 +99,57 @@ def _words_kernel(
         if spans_ptr is not None:
             tl.store(spans_ptr + 2 * (start + after - 1), origin + begins, mask=closes)
             tl.store(spans_ptr + 2 * (start + after - 1) + 1, origin + at + 1, mask=closes)
-        reports |= action & _REPORT
+        lost |= action & _LOST
         open_sum = tl.sum(tl.where(lane == BLOCK - 1, sums, 0), 0)
         begin = tl.max(begins, 0)
         count = tl.max(after, 0)
         base += BLOCK
+    return count, tl.where(tl.max(lost, 0) != 0, _LOST_LETTERS, 0)
+
+
+@kernel
+def _words_kernel(
+    bytes_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    surrogates: tl.int32,
+    characters_ptr: tl.tensor,
+    action_table_ptr: tl.tensor,
+    rewrites_ptr: tl.tensor,
+    rewrites: tl.int32,
+    lowercase: tl.int32,
+    strip_left: tl.int32,
+    chars_ptr: tl.tensor,
+    actions_ptr: tl.tensor,
+    words_ptr: tl.tensor,
+    spans_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    flags_ptr: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    start = tl.load(offsets_ptr + row)
+    byte_count = (tl.load(offsets_ptr + row + 1) - start - 1).to(tl.int32)
+    rule = (characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left)
+    buffers = (chars_ptr, actions_ptr, words_ptr, spans_ptr)
+    count, flags = find_words(bytes_ptr, start, byte_count, surrogates, rule, buffers, BLOCK)
     tl.store(lengths_ptr + row, count)
-    tl.store(reports_ptr + row, tl.max(reports, 0) != 0)
+    tl.store(flags_ptr + row, flags)
 
 
 def split(
-    data: Tensor, offsets: Tensor, surrogates: bool, rule: tuple[Tensor, Tensor, Tensor, bool, bool], spelled: bool
+    data: Tensor, offsets: Tensor, *, surrogates: bool, rule: tuple, with_chars: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
-    """The word ids at each text's offset, their number, whether the rule reports, the characters, and the spans.
+    """The word ids at each text's offset, their number, each text's flags, the characters, and the words' spans.
 
-    `rule` is the character, action and rewrite tables, whether to lowercase, and whether to strip on the left.
+    `rule` is the kernel's arguments from `characters_ptr` to `strip_left`.
     """
-    characters, action_table, rewrites, lowercase, strip_left = rule
-    chars = (torch.zeros_like if spelled else torch.empty_like)(data, dtype=torch.int32)
-    actions = torch.empty_like(data)
-    words = torch.empty_like(data, dtype=torch.int64)
-    spans = words.new_empty(len(data), 2) if spelled else None
-    lengths = words.new_empty(len(offsets) - 1)
-    reports = torch.empty_like(lengths, dtype=torch.bool)
+    chars = (torch.zeros_like if with_chars else torch.empty_like)(data, dtype=torch.int32)
+    actions, words = torch.empty_like(data), torch.empty_like(data, dtype=torch.int64)
+    spans = words.new_empty(len(data), 2) if with_chars else None
+    lengths, flags = words.new_empty(len(offsets) - 1), words.new_empty(len(offsets) - 1)
     _words_kernel[(len(lengths),)](
-        *(data, offsets, characters, action_table, rewrites, chars, actions, words, spans, lengths, reports),
-        *(len(rewrites), int(surrogates), int(lowercase), int(strip_left)),
+        *(data, offsets, int(surrogates), *rule, chars, actions, words, spans, lengths, flags),
         BLOCK=256,
         **launch_options(4, 128),
     )
-    return words, lengths, reports, chars, spans
+    return words, lengths, flags, chars, spans

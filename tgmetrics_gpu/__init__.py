@@ -3,18 +3,20 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tgmetrics_gpu import compat as compat  # Serves the module paths of earlier releases.
 from tgmetrics_gpu._version import __version__
 from tgmetrics_gpu._warnings import BackendWarning, ScoreWarning
 
 if TYPE_CHECKING:
     from tgmetrics_gpu import analysis, functional, integrations, sweep
-    from tgmetrics_gpu.functional.table import NgramTable
+    from tgmetrics_gpu.core.table import NgramTable
     from tgmetrics_gpu.metrics import (
         BERTScore,
         BLEUScore,
         CHRFScore,
         CIDErScore,
         METEORScore,
+        MetricCollection,
         NISTScore,
         Perplexity,
         QScore,
@@ -28,6 +30,7 @@ __all__ = [
     "CHRFScore",
     "CIDErScore",
     "METEORScore",
+    "MetricCollection",
     "NISTScore",
     "NgramTable",
     "Perplexity",
@@ -48,8 +51,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name.islower():
         return importlib.import_module(f"{__name__}.{name}")
-    home = "functional.table" if name == "NgramTable" else "metrics"
-    globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    module = "core.table" if name == "NgramTable" else "metrics"
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
     return globals()[name]
 
 

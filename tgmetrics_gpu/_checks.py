@@ -12,7 +12,7 @@ import numpy as np
 _HINTS = {
     "smooth": " Did you mean `smooth_method='add-k'`?",
     "model_type": " Did you mean `model_name_or_path`?",
-    "reduction": " Only the functions in `tgmetrics_gpu.functional` give a value for each row.",
+    "reduction": " For a value for each row, pass it to a call of the metric, or use `tgmetrics_gpu.functional`.",
 }
 
 
@@ -24,15 +24,16 @@ def show(value: object) -> str:
 
 
 def is_integer(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return type(value) is int or (isinstance(value, numbers.Integral) and not isinstance(value, bool))
 
 
 def integer(name: str, value: object, *, least: int, most: int | None = None) -> int:
+    if type(value) is int and value >= least and (most is None or value <= most):
+        return value
     wanted = f"an integer of at least {least}" if most is None else f"an integer from {least} to {most}"
     wanted = "an integer" if least <= -(2**63) else wanted
-    if not is_integer(value):
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"`{name}` must be {wanted}, got {show(value)}.")
-    assert isinstance(value, numbers.Integral)
     if int(value) < least or (most is not None and int(value) > most):
         raise ValueError(f"`{name}` must be {wanted}, got {value}.")
     return int(value)
@@ -66,7 +67,7 @@ def known_options(given: Iterable[str], known: Collection[str], owner: Callable 
     for name in given:
         if name not in known:
             parameters = inspect.signature(owner).parameters.values() if owner else ()
-            known = [*(own.name for own in parameters if own.kind is own.KEYWORD_ONLY), *known]
+            known = dict.fromkeys([*(own.name for own in parameters if own.kind is own.KEYWORD_ONLY), *known])
             close = difflib.get_close_matches(name, known, n=1)
             hint = _HINTS.get(name) or (f" Did you mean `{close[0]}`?" if close else "")
             raise TypeError(f"Unknown option `{name}`.{hint} The options are: {', '.join(known)}.")

@@ -21,11 +21,11 @@ def working_device(device: str | torch.device | None, option: str) -> torch.devi
     return probe.device
 
 
-def collective_device(group: Any, home: torch.device) -> torch.device:
+def collective_device(group: Any, default_device: torch.device) -> torch.device:
     """The group decides, since a rank that has seen no data does not know where the others' state is."""
     if not (dist.is_available() and dist.is_initialized()):
-        return home
+        return default_device
     kinds = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
     if "cpu" in kinds:
         return torch.device("cpu")
-    return home if home.type == kinds[0] else torch.device(kinds[0])
+    return default_device if default_device.type == kinds[0] else torch.device(kinds[0])

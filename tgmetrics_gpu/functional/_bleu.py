@@ -1,25 +1,43 @@
 """BLEU (Papineni et al. 2002), as sacrebleu computes it."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
 
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.functional.evaluate import evaluate_text
-from tgmetrics_gpu.functional.overlap import OverlapScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader
-from tgmetrics_gpu.kernels.constants import BLEU, MAX_ORDER
+from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
+from tgmetrics_gpu.core.registry import register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.ops.overlap import Recipe
+from tgmetrics_gpu.text.words import WordRule
+from tgmetrics_gpu.core.overlap import OverlapScorer
+from tgmetrics_gpu.kernels.constants import ADD_K, EXP, FLOOR, MAX_ORDER, NO_SMOOTHING
+from tgmetrics_gpu.ops.formulas import BleuFormula, bleu_formula, bleu_of_row
+from tgmetrics_gpu.ops.overlap import OverlapSpec
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
-_SMOOTH_VALUES = {"exp": None, "none": None, "floor": 0.1, "add-k": 1.0}
+# Each method's code, and its default `smooth_value` if it takes one.
+_SMOOTHING = {"exp": (EXP, None), "none": (NO_SMOOTHING, None), "floor": (FLOOR, 0.1), "add-k": (ADD_K, 1.0)}
+
+
+class BleuOptions(TypedDict, total=False):
+    n_gram: Annotated[int, Default(4)]
+    weights: Annotated[Sequence[float] | None, Default(None)]
+    smooth_method: Annotated[Literal["exp", "none", "floor", "add-k"], Default("exp")]
+    smooth_value: Annotated[float | None, Default(None)]
+    effective_order: Annotated[bool | None, Default(None)]
+
+
+class _Arguments(BleuOptions, Options):
+    pass
 
 
 def _check_weights(weights: Any, n_gram: int) -> tuple[float, ...]:
@@ -40,33 +58,31 @@ def _check_weights(weights: Any, n_gram: int) -> tuple[float, ...]:
     return checked
 
 
+@register("bleu")
 class BleuScorer(OverlapScorer):
     """Statistics: the prediction's length, the nearest reference's, then matches and n-grams by order."""
 
-    name = "bleu"
+    name, own_options = "bleu", BleuOptions
 
-    def __init__(
-        self,
-        options: InputOptions,
-        n_gram: int,
-        weights: Sequence[float] | None,
-        smooth_method: str,
-        smooth_value: float | None,
-        effective_order: bool | None,
-    ) -> None:
-        super().__init__(Reader(options))
-        self.n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
-        self.weights = _check_weights(weights, self.n_gram)
-        self.smooth_method = _checks.choice("smooth_method", smooth_method, _SMOOTH_VALUES)
-        self.smooth_value = _SMOOTH_VALUES[smooth_method]
+    def __init__(self, inputs: InputOptions, own: BleuOptions) -> None:
+        super().__init__(Reader(inputs))
+        self.n_gram = _checks.integer("n_gram", own["n_gram"], least=1, most=MAX_ORDER)
+        self.weights = _check_weights(own["weights"], self.n_gram)
+        self.smooth_method = _checks.choice("smooth_method", own["smooth_method"], _SMOOTHING)
+        self.smooth_value = _SMOOTHING[self.smooth_method][1]
+        smooth_value, effective_order = own["smooth_value"], own["effective_order"]
         if smooth_value is not None:
             if self.smooth_value is None:
                 raise ValueError(
-                    f"`smooth_value` belongs to `smooth_method` 'floor' or 'add-k', got it with {smooth_method!r}."
+                    f"`smooth_value` belongs to `smooth_method` 'floor' or 'add-k', got it with {self.smooth_method!r}."
                 )
             self.smooth_value = _checks.real("smooth_value", smooth_value, positive=False)
         self.effective_order = None if effective_order is None else _checks.flag("effective_order", effective_order)
         self.size = 2 + 2 * self.n_gram
+
+    @classmethod
+    def options_for(cls, short_name: str) -> dict[str, Any] | None:
+        return {"n_gram": int(found[1])} if (found := re.fullmatch(r"bleu([1-9])", short_name)) else None
 
     def own_settings(self) -> dict[str, Any]:
         settings: dict[str, Any] = {"n_gram": self.n_gram}
@@ -75,61 +91,25 @@ class BleuScorer(OverlapScorer):
         value = "" if self.smooth_value is None else f"[{self.smooth_value}]"
         return {**settings, "smooth": self.smooth_method + value, "eff": bool(self.effective_order)}
 
-    def make_recipe(self) -> Recipe:
-        return Recipe.of(BLEU, range(1, self.n_gram + 1))
+    def make_spec(self) -> OverlapSpec:
+        return OverlapSpec.bleu(self.n_gram)
 
-    def statistics(self, batch: Batch) -> Tensor:
-        return ops.overlap_statistics(batch.pairs, [], self.recipe, self.backend)
+    def _formula(self, per_sample: bool) -> BleuFormula:
+        effective_order = per_sample if self.effective_order is None else self.effective_order
+        return BleuFormula(self.weights, _SMOOTHING[self.smooth_method][0], self.smooth_value or 0.0, effective_order)
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        length, nearest, matches, ngrams = fixed.real(sums).split([1, 1, self.n_gram, self.n_gram], -1)
-        any_match = matches[..., :1] > 0
-        if self.smooth_method == "add-k":
-            extra = fixed.real(torch.arange(self.n_gram, device=sums.device) > 0) * (self.smooth_value or 0.0)
-            matches, ngrams = matches + extra, ngrams + extra
-        elif self.smooth_method == "exp":
-            matches = torch.where(matches > 0, matches, 0.5 ** fixed.real((matches == 0).cumsum(-1)))
-        elif self.smooth_method == "floor":
-            matches = torch.where(matches > 0, matches, self.smooth_value or 0.0)
+        return bleu_formula(sums, self._formula(per_sample))
 
-        # An order with no n-grams has precision 0. Effective order shares its weight among the others.
-        logs = fixed.ratio(matches, ngrams).log()
-        effective = per_sample if self.effective_order is None else self.effective_order
-        if effective:
-            logs = logs.masked_fill(ngrams == 0, 0)
-        mean = self._weighted_sum(logs)
-        if effective:
-            used = self._weighted_sum(fixed.real(ngrams > 0))
-            mean, any_match = mean * sum(self.weights) / used, any_match & (used > 0)
-        brevity = (1 - nearest / length).clamp(max=0)
-        return torch.where(any_match, (mean + brevity).exp(), 0)
+    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
+        return ops.bleu_scores(self.backend, statistics, self._formula(count is None))
 
-    def host_formula(self, sums: list[int], rows: int) -> list[float] | None:
-        """Only where every order has a match, as in any real corpus, so that there is nothing to smooth."""
-        (length, nearest), matches, ngrams = sums[:2], sums[2 : 2 + self.n_gram], sums[2 + self.n_gram :]
-        if self.smooth_method == "add-k" or not all(matches):
-            return None
-        mean = sum(w * math.log(hits / count) for w, hits, count in zip(self.weights, matches, ngrams, strict=True))
-        return [math.exp(mean + min(1 - nearest / length, 0))]
-
-    def _weighted_sum(self, by_order: Tensor) -> Tensor:
-        # Order by order: the sum's order is fixed, a weight of 0 hides a logarithm of 0, and nothing is uploaded.
-        terms = [by_order[..., n, None] * weight for n, weight in enumerate(self.weights) if weight]
-        return sum(terms[1:], terms[0])
+    def host_formula(self, sums: list[int], rows: int) -> list[float]:
+        return [bleu_of_row(sums, *self._formula(False))]
 
 
-def bleu(
-    preds: Any,
-    target: Any,
-    *,
-    n_gram: int = 4,
-    weights: Sequence[float] | None = None,
-    smooth_method: str = "exp",
-    smooth_value: float | None = None,
-    effective_order: bool | None = None,
-    reduction: str = "corpus",
-    **options: "Unpack[Options]",
-) -> Tensor:
+@lists_options
+def bleu(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
     """BLEU from 0 to 1, equal to sacrebleu's divided by 100.
 
     Args:
@@ -148,5 +128,4 @@ def bleu(
         >>> bleu([[1, 2, 3, 4, 9]], [[1, 2, 3, 4, 5]])
         tensor(0.6687)
     """
-    settings = (n_gram, weights, smooth_method, smooth_value, effective_order)
-    return evaluate_text(bleu, BleuScorer, settings, preds, target, options, reduction)
+    return evaluate_function(bleu, BleuScorer, preds, target, options, reduction)

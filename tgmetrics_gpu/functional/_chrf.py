@@ -1,23 +1,38 @@
 """chrF and chrF++ (Popović 2015, 2017), as sacrebleu computes them."""
 
-from typing import TYPE_CHECKING, Any
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
 
+import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.functional.evaluate import evaluate_text
-from tgmetrics_gpu.functional.scorer import TextScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule
-from tgmetrics_gpu.inputs.words import Words
-from tgmetrics_gpu.kernels.constants import CODE_POINT, MAX_ORDER
+from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
+from tgmetrics_gpu.core.registry import register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.ops.rows import Pairs, Rows, running_sums
-from tgmetrics_gpu.ops.spelling import locate
+from tgmetrics_gpu.text.words import WordRule
+from tgmetrics_gpu.core.scorer import TextScorer
+from tgmetrics_gpu.kernels.constants import CODE_POINT, MAX_ORDER
+from tgmetrics_gpu.ops.rows import Pairs, Rows, locate, running_sums
 from tgmetrics_gpu.ops.words import word_terms
+from tgmetrics_gpu.text.words import Words
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+
+class ChrfOptions(TypedDict, total=False):
+    n_char_order: Annotated[int, Default(6)]
+    n_word_order: Annotated[int, Default(0)]
+    beta: Annotated[float, Default(2.0)]
+
+
+class _Arguments(ChrfOptions, Options):
+    pass
 
 
 def _is_punctuation(code: Tensor) -> Tensor:
@@ -51,18 +66,19 @@ def _shed_punctuation(words: Words) -> Rows:
     return Rows(tokens[:-1], rows.starts, rows.lengths + shed.per_row(), 2 * rows.width)
 
 
+@register("chrf")
 class ChrfScorer(TextScorer):
     """Statistics, from each row's best reference: the matches, its n-grams, and the reference's, by order."""
 
-    name = "chrf"
+    name, own_options, splitting_options = "chrf", ChrfOptions, ("tokenize",)
 
-    def __init__(self, options: InputOptions, n_char_order: int, n_word_order: int, beta: float) -> None:
-        if options.get("tokenize") not in (None, "char") or options.get("keep_eos"):
+    def __init__(self, inputs: InputOptions, own: ChrfOptions) -> None:
+        if inputs.get("tokenize") not in (None, "char") or inputs.get("keep_eos"):
             raise ValueError("chrF compares characters, and takes neither `tokenize` nor `keep_eos`. Leave them out.")
-        super().__init__(Reader(options, WordRule("char", False), needs_text="chrF"))
-        self.char_order = _checks.integer("n_char_order", n_char_order, least=1, most=MAX_ORDER)
-        self.word_order = _checks.integer("n_word_order", n_word_order, least=0, most=MAX_ORDER)
-        self.beta = _checks.real("beta", beta, positive=True, most=1e6)
+        super().__init__(Reader(inputs, WordRule("char", False), needs_text="chrF"))
+        self.char_order = _checks.integer("n_char_order", own["n_char_order"], least=1, most=MAX_ORDER)
+        self.word_order = _checks.integer("n_word_order", own["n_word_order"], least=0, most=MAX_ORDER)
+        self.beta = _checks.real("beta", own["beta"], positive=True, most=1e6)
         self.size = 3 * (self.char_order + self.word_order)
 
     def own_settings(self) -> dict[str, Any]:
@@ -74,13 +90,13 @@ class ChrfScorer(TextScorer):
         in_ref = (pairs.refs.lengths.unsqueeze(2) - shorter).clamp_(min=0)
         # sacrebleu forgets the prediction's n-grams of an order that the reference is too short for.
         in_pred = (pairs.preds.lengths[:, None, None] - shorter).clamp_(min=0) * (in_ref > 0)
-        return torch.stack([ops.match_ngrams(pairs, 1, orders, True, self.backend), in_pred, in_ref], 2)
+        return torch.stack([ops.match_ngrams(self.backend, pairs, 1, orders, True), in_pred, in_ref], 2)
 
     def statistics(self, batch: Batch) -> Tensor:
         counts = self._counts(batch.pairs, self.char_order)
-        if self.word_order and batch.passages:
+        if self.word_order:
             rule = WordRule("none", self.reader.rule.lowercase)
-            preds, refs = (_shed_punctuation(rule.apply(side, self.backend, spelled=True)) for side in batch.passages)
+            preds, refs = (_shed_punctuation(rule.apply(batch.text(side), self.backend, True)) for side in batch.sides)
             sides = (
                 rows._replace(width=min(rows.width, chars.width))
                 for rows, chars in zip((preds, refs.repeat(batch.selection.group)), batch.pairs, strict=True)
@@ -104,16 +120,8 @@ class ChrfScorer(TextScorer):
         return self._score(sums)
 
 
-def chrf(
-    preds: Any,
-    target: Any,
-    *,
-    n_char_order: int = 6,
-    n_word_order: int = 0,
-    beta: float = 2.0,
-    reduction: str = "corpus",
-    **options: "Unpack[Options]",
-) -> Tensor:
+@lists_options
+def chrf(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
     """chrF from 0 to 1, equal to sacrebleu's divided by 100. White space is left out.
 
     Args:
@@ -129,4 +137,4 @@ def chrf(
         >>> chrf(["the cat sat on the mat"], ["the cat is on the mat"])
         tensor(0.6458)
     """
-    return evaluate_text(chrf, ChrfScorer, (n_char_order, n_word_order, beta), preds, target, options, reduction)
+    return evaluate_function(chrf, ChrfScorer, preds, target, options, reduction)

@@ -1,27 +1,43 @@
 """CIDEr and CIDEr-D (Vedantam et al. 2015), as pycocoevalcap computes them."""
 
-from typing import TYPE_CHECKING, Any
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
 
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.functional.evaluate import evaluate_text
-from tgmetrics_gpu.functional.scorer import TextScorer
-from tgmetrics_gpu.functional.table import COCO_RULE, NgramTable, check_table, unit_of
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader
-from tgmetrics_gpu.kernels.constants import LIMB_BITS, MAX_ORDER
+from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
+from tgmetrics_gpu.core.registry import register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.text.words import WordRule
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.core.table import COCO_RULE, NgramTable, TableScorer
+from tgmetrics_gpu.kernels.constants import LIMB_BITS
 from tgmetrics_gpu.ops.ngrams import NgramWeights
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 # A weight is idf^2 in fixed point. Two limbs hold it for any corpus of under e^32 rows.
 _WEIGHT_BITS = 2 * LIMB_BITS - 10
+
+
+class CiderOptions(TypedDict, total=False):
+    variant: Annotated[Literal["cider-d", "cider"], Default("cider-d")]
+    n_gram: Annotated[int, Default(4)]
+    sigma: Annotated[float, Default(6.0)]
+    table: Annotated[NgramTable | None, Default(None)]
+
+
+class _Arguments(CiderOptions, Options):
+    pass
 
 
 def _idf_weights(table: NgramTable) -> NgramWeights:
@@ -43,24 +59,18 @@ def _warn_if_one_row(table: NgramTable) -> None:
         )
 
 
-class CiderScorer(TextScorer):
+@register("cider")
+class CiderScorer(TableScorer):
     """Statistics: the score, in fixed point."""
 
-    name = "cider"
-    size = 2
+    name, own_options, size = "cider", CiderOptions, 2
 
-    def __init__(
-        self, options: InputOptions, variant: str, n_gram: int, sigma: float, table: NgramTable | None
-    ) -> None:
-        super().__init__(Reader(options, COCO_RULE, unit_of(table)))
-        self.variant = _checks.choice("variant", variant, ("cider-d", "cider"))
-        self.n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
-        self.sigma = _checks.real("sigma", sigma, positive=True)
-        self.table = table
-        self.needs_corpus = table is None
-        if table is not None:
-            check_table(table, self.n_gram, self.reader)
-            _warn_if_one_row(table)
+    def __init__(self, inputs: InputOptions, own: CiderOptions) -> None:
+        self.variant = _checks.choice("variant", own["variant"], ("cider-d", "cider"))
+        self.sigma = _checks.real("sigma", own["sigma"], positive=True)
+        super().__init__(inputs, COCO_RULE, own["n_gram"], own["table"])
+        if self.table is not None:
+            _warn_if_one_row(self.table)
 
     def own_settings(self) -> dict[str, Any]:
         sigma = {"sigma": self.sigma} if self.variant == "cider-d" else {}
@@ -78,7 +88,7 @@ class CiderScorer(TextScorer):
 
     def _score(self, pairs: Pairs, weights: NgramWeights) -> Tensor:
         slots, defended = pairs.shape[1], self.variant == "cider-d"
-        limbs = fixed.real(ops.weigh_ngrams(pairs, self.n_gram, weights, defended, self.backend))
+        limbs = fixed.real(ops.weigh_ngrams(self.backend, pairs, self.n_gram, weights, defended))
         sums = (limbs[..., 0] * 2.0**LIMB_BITS + limbs[..., 1]) * 2.0**-_WEIGHT_BITS
         pred_norm, ref_norms, products = sums.split([1, slots, slots], 1)
         similarity = fixed.ratio(products, (pred_norm * ref_norms).sqrt())
@@ -89,17 +99,8 @@ class CiderScorer(TextScorer):
         return fixed.split(fixed.mean_of(fixed.quantize(10 * similarity).sum((1, 2)), count).unsqueeze(1))
 
 
-def cider(
-    preds: Any,
-    target: Any,
-    *,
-    variant: str = "cider-d",
-    n_gram: int = 4,
-    sigma: float = 6.0,
-    table: NgramTable | None = None,
-    reduction: str = "corpus",
-    **options: "Unpack[Options]",
-) -> Tensor:
+@lists_options
+def cider(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
     """CIDEr from 0 to 10. The default, CIDEr-D, equals pycocoevalcap's `Cider`.
 
     Args:
@@ -117,4 +118,4 @@ def cider(
         >>> cider([[1, 2, 3, 4], [1, 5]], [[1, 2, 3, 4], [1, 5, 6, 7]], table=table, reduction="none")
         tensor([10.0000,  2.7888])
     """
-    return evaluate_text(cider, CiderScorer, (variant, n_gram, sigma, table), preds, target, options, reduction)
+    return evaluate_function(cider, CiderScorer, preds, target, options, reduction)

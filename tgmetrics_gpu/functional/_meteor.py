@@ -1,29 +1,47 @@
 """METEOR (Banerjee and Lavie 2005), as nltk computes it."""
 
-import os
-from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
 
+import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.functional.evaluate import evaluate_text
-from tgmetrics_gpu.functional.scorer import TextScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule, lexicon, porter
-from tgmetrics_gpu.inputs.units import WORDS
-from tgmetrics_gpu.inputs.wordnet import WordNet, find_wordnet
-from tgmetrics_gpu.inputs.words import EOS_WORD
+from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
+from tgmetrics_gpu.core.registry import register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.text.words import WordRule
+from tgmetrics_gpu.core.scorer import TextScorer
+from tgmetrics_gpu.inputs.units import WORDS
+from tgmetrics_gpu.kernels.constants import EOS_WORD
 from tgmetrics_gpu.ops.alignment import Stages
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.words import Split
+from tgmetrics_gpu.text import lexicon, porter
+from tgmetrics_gpu.text.wordnet import WordNet, find_wordnet
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 _STAGES = ("exact", "stem", "synonym")
+
+
+class MeteorOptions(TypedDict, total=False):
+    alpha: Annotated[float, Default(0.9)]
+    beta: Annotated[float, Default(3.0)]
+    gamma: Annotated[float, Default(0.5)]
+    stages: Annotated[Sequence[str] | None, Default(None)]
+    wordnet: Annotated[str | os.PathLike[str] | None, Default(None)]
+
+
+class _Arguments(MeteorOptions, Options):
+    pass
 
 
 def _check_stages(stages: Any) -> tuple[str, ...]:
@@ -36,7 +54,7 @@ def _check_stages(stages: Any) -> tuple[str, ...]:
 
 
 def _one_reference_each(pairs: Pairs) -> Pairs:
-    """`[B * R, 1]`. Alignment copies a prediction for each reference, and pieces must be cut with that in view."""
+    """`[B * R, 1]`. Alignment copies a prediction for each reference, and chunks must be cut with that in view."""
     refs, slots = pairs.refs, pairs.shape[1]
     if slots == 1:
         return pairs
@@ -45,22 +63,21 @@ def _one_reference_each(pairs: Pairs) -> Pairs:
     return Pairs(pairs.preds.repeat(slots), Rows(refs.tokens, starts, lengths, refs.width, bounds))
 
 
+@register("meteor")
 class MeteorScorer(TextScorer):
     """Statistics: the score, in fixed point."""
 
-    name = "meteor"
-    size = 2
+    name, own_options, size = "meteor", MeteorOptions, 2
 
-    def __init__(
-        self, options: InputOptions, alpha: float, beta: float, gamma: float, stages: Sequence[str] | None, wordnet: Any
-    ) -> None:
-        self.alpha = _checks.real("alpha", alpha, positive=False, most=1)
-        self.beta = _checks.real("beta", beta, positive=False)
-        self.gamma = _checks.real("gamma", gamma, positive=False, most=1)
+    def __init__(self, inputs: InputOptions, own: MeteorOptions) -> None:
+        stages, wordnet = own["stages"], own["wordnet"]
+        self.alpha = _checks.real("alpha", own["alpha"], positive=False, most=1)
+        self.beta = _checks.real("beta", own["beta"], positive=False)
+        self.gamma = _checks.real("gamma", own["gamma"], positive=False, most=1)
         self.stages, self.wordnet = _STAGES if stages is None else _check_stages(stages), wordnet
-        spelled = self.stages != ("exact",)
-        needs_text = f"The stage {self.stages[-1]!r}" if spelled and stages is not None else None
-        super().__init__(Reader(options, WordRule("13a", True), needs_text=needs_text, spelled=spelled))
+        with_chars = self.stages != ("exact",)
+        needs_text = f"The stage {self.stages[-1]!r}" if with_chars and stages is not None else None
+        super().__init__(Reader(inputs, WordRule("13a", True), needs_text=needs_text, with_chars=with_chars))
         if self.likely_unit == WORDS or wordnet is not None:
             self.settings_in(WORDS)  # So that what is missing is reported now.
 
@@ -77,10 +94,10 @@ class MeteorScorer(TextScorer):
     def _synonyms(self, wordnet: WordNet, split: Split, slots: Tensor) -> Rows:
         words, inverse = split.words[slots].unique(return_inverse=True)
         examples = torch.empty_like(words).scatter_(0, inverse, slots)
-        # The EOS has no spelling. It gets that of the empty word, which has no synonyms.
-        spelled = iter(split.spell(examples[words != EOS_WORD]))
+        # The EOS has no characters. It is looked up as the empty word, which has no synonyms.
+        decoded = iter(split.decode(examples[words != EOS_WORD]))
         stem = porter.stem if "stem" in self.stages else str
-        texts = ["" if word == EOS_WORD else stem(next(spelled)) for word in words.tolist()]
+        texts = ["" if word == EOS_WORD else stem(next(decoded)) for word in words.tolist()]
         rows = wordnet.synonym_ids(texts).to(slots.device)
         return Rows(rows.tokens, rows.starts[inverse], rows.lengths[inverse], rows.width)
 
@@ -93,7 +110,7 @@ class MeteorScorer(TextScorer):
         synonyms = (
             partial(self._synonyms, find_wordnet(self.wordnet), batch.words[0].split) if "synonym" in stages else None
         )
-        aligned = ops.align(_one_reference_each(pairs), Stages(tuple(tokens), synonyms), self.backend)
+        aligned = ops.align(self.backend, _one_reference_each(pairs), Stages(tuple(tokens), synonyms))
         matches, chunks = aligned.view(*pairs.shape, 2).unbind(2)
 
         lengths = self.alpha * fixed.real(pairs.refs.lengths) + (1 - self.alpha) * fixed.real(
@@ -103,18 +120,8 @@ class MeteorScorer(TextScorer):
         return fixed.split(fixed.quantize(scores.amax(1, keepdim=True)))
 
 
-def meteor(
-    preds: Any,
-    target: Any,
-    *,
-    alpha: float = 0.9,
-    beta: float = 3.0,
-    gamma: float = 0.5,
-    stages: Sequence[str] | None = None,
-    wordnet: str | os.PathLike[str] | None = None,
-    reduction: str = "corpus",
-    **options: "Unpack[Options]",
-) -> Tensor:
+@lists_options
+def meteor(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
     """METEOR from 0 to 1, equal to the plain mean of nltk's `meteor_score` on the same words.
 
     Args:
@@ -132,5 +139,4 @@ def meteor(
         >>> meteor([[1, 2, 1]], [[1, 2]], stages="exact")
         tensor(0.4762)
     """
-    settings = (alpha, beta, gamma, stages, wordnet)
-    return evaluate_text(meteor, MeteorScorer, settings, preds, target, options, reduction)
+    return evaluate_function(meteor, MeteorScorer, preds, target, options, reduction)

@@ -1,27 +1,39 @@
 """NIST (Doddington 2002), as mteval-v13a computes it."""
 
 import math
-from typing import TYPE_CHECKING, Any
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
 
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.functional.evaluate import evaluate_text
-from tgmetrics_gpu.functional.scorer import TextScorer
-from tgmetrics_gpu.functional.table import NgramTable, check_table, unit_of
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader
-from tgmetrics_gpu.kernels.constants import MAX_ORDER
+from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
+from tgmetrics_gpu.core.registry import register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.text.words import WordRule
+from tgmetrics_gpu.core.table import NgramTable, TableScorer
 from tgmetrics_gpu.ops.ngrams import NgramWeights
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 # The length penalty is one half where the output has two thirds of the references' length.
 _STEEPNESS = math.log(0.5) / math.log(1.5) ** 2
+
+
+class NistOptions(TypedDict, total=False):
+    n_gram: Annotated[int, Default(5)]
+    table: Annotated[NgramTable | None, Default(None)]
+
+
+class _Arguments(NistOptions, Options):
+    pass
 
 
 def _log_2(counts: Any) -> Tensor:
@@ -36,17 +48,15 @@ def _log_counts(table: NgramTable) -> NgramWeights:
     return NgramWeights.of(table.counts.keys[common], logs, 0)
 
 
-class NistScorer(TextScorer):
+@register("nist")
+class NistScorer(TableScorer):
     """Statistics: each order's information and n-grams; the length; the references' tokens and number."""
 
-    name = "nist"
+    name, own_options = "nist", NistOptions
 
-    def __init__(self, options: InputOptions, n_gram: int, table: NgramTable | None) -> None:
-        super().__init__(Reader(options, table_unit=unit_of(table)))
-        self.n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
-        self.table, self.needs_corpus, self.size = table, table is None, 3 * self.n_gram + 3
-        if table is not None:
-            check_table(table, self.n_gram, self.reader)
+    def __init__(self, inputs: InputOptions, own: NistOptions) -> None:
+        super().__init__(inputs, WordRule("13a", False), own["n_gram"], own["table"])
+        self.size = 3 * self.n_gram + 3
 
     def own_settings(self) -> dict[str, Any]:
         return {"n_gram": self.n_gram, "table": "references" if self.table is None else self.table.digest}
@@ -60,7 +70,7 @@ class NistScorer(TextScorer):
         return self._measure(pairs, _log_counts(table), table.tokens)
 
     def _measure(self, pairs: Pairs, logs: NgramWeights, tokens: int) -> Tensor:
-        information = ops.inform_ngrams(pairs, self.n_gram, logs, int(_log_2(max(tokens, 1))), self.backend)
+        information = ops.inform_ngrams(self.backend, pairs, self.n_gram, logs, int(_log_2(max(tokens, 1))))
         length, refs = pairs.preds.lengths.unsqueeze(1), pairs.refs.lengths
         ngrams = (length - torch.arange(self.n_gram, device=pairs.device)).clamp_(min=0)
         return torch.cat([fixed.split(information), ngrams, length, torch.stack([refs, refs > 0], 2).sum(1)], 1)
@@ -72,15 +82,8 @@ class NistScorer(TextScorer):
         return sum(by_order[1:], by_order[0]) * (_STEEPNESS * ratio.log() ** 2).exp()
 
 
-def nist(
-    preds: Any,
-    target: Any,
-    *,
-    n_gram: int = 5,
-    table: NgramTable | None = None,
-    reduction: str = "corpus",
-    **options: "Unpack[Options]",
-) -> Tensor:
+@lists_options
+def nist(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
     """NIST, equal to mteval-v13a's with its `-c`; pass `lowercase=True` for that script's default.
 
     Args:
@@ -95,4 +98,4 @@ def nist(
         >>> nist(["a b c d"], [["a b x y", "u v c d"]], n_gram=1)
         tensor(3.)
     """
-    return evaluate_text(nist, NistScorer, (n_gram, table), preds, target, options, reduction)
+    return evaluate_function(nist, NistScorer, preds, target, options, reduction)

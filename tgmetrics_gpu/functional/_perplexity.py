@@ -1,24 +1,42 @@
 """Perplexity: the exponential of the mean token loss."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
 
+import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import Required, TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.functional.evaluate import evaluate
-from tgmetrics_gpu.functional.scorer import Measured, Scorer
-from tgmetrics_gpu.inputs.logits import Aligned, align
-from tgmetrics_gpu.inputs.options import token_id
-from tgmetrics_gpu.inputs.tensors import as_floats
+from tgmetrics_gpu._options import Default, lists_only_options
+from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
+from tgmetrics_gpu.core.registry import register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.ops.backends import backend_name
+from tgmetrics_gpu.text.words import WordRule
+from tgmetrics_gpu.core.scorer import RowStatistics, Scorer
+from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions, OutputLayer, read_logits
+from tgmetrics_gpu.inputs.options import Array, BackendOptions, Floats, token_id
+from tgmetrics_gpu.ops.backends import backend_name, without_autocast
+from tgmetrics_gpu.ops.formulas import perplexity_formula
+
 
 # The most logits that are made from hidden states at once.
-_PIECE = {"cpu": 2**23}
-_LARGE_PIECE = 2**25
+_CHUNK = {"cpu": 2**23}
+_LARGE_CHUNK = 2**25
+
+
+class PerplexityOptions(TypedDict, total=False):
+    shift: Required[bool]
+    ignore_index: Annotated[int | None, Default(-100)]
+
+
+class _Arguments(PerplexityOptions, LogitsOptions, BackendOptions):
+    pass
 
 
 def _project(hidden: Tensor, weight: Tensor) -> Tensor:
@@ -36,72 +54,50 @@ def _project(hidden: Tensor, weight: Tensor) -> Tensor:
 class PerplexityScorer(Scorer):
     """Statistics: the loss in fixed point; the tokens; those with an infinite loss, NaN logits, or a bad target."""
 
-    name = "perplexity"
-    size = 6
-    likely_unit = "tokens"
-    without_data = "NaN"
-    noise = 0.05
+    name, takes, higher_is_better = "perplexity", "logits", False
+    own_options, input_options, batch_options = PerplexityOptions, BackendOptions, LogitsOptions
+    size, likely_unit, without_data, noise = 6, "tokens", "NaN", 0.05
 
-    def __init__(self, shift: bool, ignore_index: int | None, backend: str | None) -> None:
-        self.shift = _checks.flag("shift", shift)
-        self.ignore_index = None if ignore_index is None else token_id("ignore_index", ignore_index)
-        self.backend = backend_name(backend)
+    def __init__(self, inputs: BackendOptions, own: PerplexityOptions) -> None:
+        self.shift = _checks.flag("shift", own["shift"])
+        self.ignore_index = None if own["ignore_index"] is None else token_id("ignore_index", own["ignore_index"])
+        self.backend = backend_name(inputs.get("backend"))
 
     def settings(self) -> dict[str, Any]:
         return {"shift": self.shift, "ignore_index": self.ignore_index}
 
-    def measure(self, preds: Any, target: Any, options: dict[str, Any], home: torch.device) -> Measured:
-        """With `options["head"]`, `preds` are hidden states, and that holds the arguments of `_from_hidden`."""
-        head = options.get("head")
-        batch = align(
-            "preds" if head is None else "hidden", preds, target, options, self.shift, self.ignore_index, home
-        )
-        if head is not None:
-            return self._from_hidden(batch, **head)
-        return self._tally(
-            batch, batch.outputs.shape[2], lambda labels: ops.token_losses(batch.outputs, labels, self.backend)
-        )
+    def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> LogitsBatch:
+        return read_logits("preds", preds, target, options, default_device)
 
-    def _from_hidden(self, batch: Aligned, weight: Any, bias: Any, logit_scale: Any, softcap: Any) -> Measured:
-        hidden, device = batch.outputs, batch.outputs.device
-        weight = as_floats("weight", weight, device)
-        if weight.ndim != 2 or weight.shape[1] != hidden.shape[2] or not len(weight):
-            raise ValueError(f"`weight` must be the output matrix, `[V, {hidden.shape[2]}]`, got {list(weight.shape)}.")
-        bias = None if bias is None else as_floats("bias", bias, device)
-        if bias is not None and bias.shape != weight.shape[:1]:
-            raise ValueError(f"`bias` must be `[{len(weight)}]`, got {list(bias.shape)}.")
-        scale = None if logit_scale is None else _checks.real("logit_scale", logit_scale, positive=True)
-        cap = None if softcap is None else _checks.real("softcap", softcap, positive=True)
-
-        def losses(labels: Tensor) -> Tensor:
-            out, length = torch.zeros_like(labels, dtype=torch.float32).view(-1), labels.shape[1]
-            labels = labels.view(-1)
-            # On the CPU it costs nothing to find the tokens that count.
-            wanted = (labels >= 0).nonzero()[:, 0] if labels.is_cpu else torch.arange(len(labels), device=device)
-            for piece in wanted.split(max(_PIECE.get(device.type, _LARGE_PIECE) // len(weight), 1)):
-                with ops.without_autocast(device):
-                    logits = _project(hidden[piece // length, piece % length], weight)
-                if bias is not None:
-                    logits += bias
-                if scale is not None:
-                    logits *= scale
-                if cap is not None:
-                    logits.div_(cap).tanh_().mul_(cap)
-                out[piece] = ops.token_losses(logits[None], labels[piece][None], self.backend)[0]
-                del logits
-            return out.view(batch.target.shape)
-
-        return self._tally(batch, len(weight), losses)
-
-    def _tally(self, batch: Aligned, vocabulary: int, losses_of: Callable[[Tensor], Tensor]) -> Measured:
-        losses = losses_of(torch.where(batch.counted, batch.target, -1).contiguous())
-        parts = losses, batch.target, batch.counted
-        if batch.lead is None:
-            table = ops.tally_losses(*parts, vocabulary, self.backend)
+    def score_rows(self, batch: LogitsBatch) -> RowStatistics:
+        masks, layer = (batch.attention_mask, batch.sample_mask), batch.output_layer
+        labels = ops.select_labels(self.backend, batch.labels, masks[0], masks[1], self.shift, self.ignore_index)
+        if layer is None:
+            losses, vocabulary = ops.token_losses(self.backend, batch.outputs, labels), batch.outputs.shape[2]
         else:
-            table = ops.tally_losses(parts[0].T, parts[1].T, parts[2].T, vocabulary, self.backend)
-            table = torch.nn.functional.pad(table, (0, 0, batch.lead, 0))
-        return Measured(table[:, 0], table[:, 1:], None, batch.selection)
+            losses, vocabulary = self._losses_from_hidden(batch.outputs, labels, layer), layer.weight.shape[0]
+        if batch.is_flat:
+            losses, labels = losses.view(-1, 1), labels.view(-1, 1)
+        # Where each token is a row, a shifted loss belongs to the row after the one that predicts it.
+        table = ops.sum_losses(self.backend, losses, labels, vocabulary, int(batch.is_flat and self.shift))
+        return RowStatistics.of_table(table, batch.selection)
+
+    def _losses_from_hidden(self, hidden: Tensor, labels: Tensor, layer: OutputLayer) -> Tensor:
+        out, length, flat = torch.zeros_like(labels, dtype=torch.float32), labels.shape[1], labels.view(-1)
+        # On the CPU it costs nothing to find the tokens that count.
+        wanted = (flat >= 0).nonzero()[:, 0] if flat.is_cpu else torch.arange(len(flat), device=flat.device)
+        for chunk in wanted.split(max(_CHUNK.get(flat.device.type, _LARGE_CHUNK) // len(layer.weight), 1)):
+            with without_autocast(flat.device):
+                logits = _project(hidden[chunk // length, chunk % length], layer.weight)
+            if layer.bias is not None:
+                logits += layer.bias
+            if layer.scale is not None:
+                logits *= layer.scale
+            if layer.softcap is not None:
+                logits.div_(layer.softcap).tanh_().mul_(layer.softcap)
+            out.view(-1)[chunk] = ops.token_losses(self.backend, logits[None], flat[chunk][None])[0]
+            del logits
+        return out
 
     def check(self, sums: Sequence[int]) -> None:
         *_, not_numbers, outside = sums
@@ -117,27 +113,18 @@ class PerplexityScorer(Scorer):
             )
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        tokens, infinite, not_numbers, outside = sums[..., 2:].split(1, -1)
-        value = (fixed.join(sums[..., :2]) / tokens).exp().masked_fill(infinite > 0, torch.inf)
-        return value.masked_fill(not_numbers + outside > 0, torch.nan)
+        return perplexity_formula(sums)
+
+    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
+        return ops.perplexity_scores(self.backend, statistics)
 
     def host_formula(self, sums: list[int], rows: int) -> list[float]:
         mean = fixed.join_on_host(sums[:2])[0] / sums[2]
         return [math.inf if sums[3] or mean > 100 else math.exp(mean)]  # float32 ends below e^89.
 
 
-def perplexity(
-    preds: Any,
-    target: Any,
-    *,
-    shift: bool,
-    ignore_index: int | None = -100,
-    attention_mask: Any = None,
-    sample_mask: Any = None,
-    sample_ids: Any = None,
-    backend: str | None = None,
-    reduction: str = "corpus",
-) -> Tensor:
+@lists_only_options
+def perplexity(preds: Floats, target: Array, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
     """The exponential of the mean token loss. NaN if no token counts.
 
     Args:
@@ -155,5 +142,4 @@ def perplexity(
         >>> perplexity(torch.zeros(2, 5, 8), torch.randint(8, (2, 5)), shift=True)
         tensor(8.)
     """
-    options = {"attention_mask": attention_mask, "sample_mask": sample_mask, "sample_ids": sample_ids}
-    return evaluate(PerplexityScorer(shift, ignore_index, backend), preds, target, options, reduction)
+    return evaluate_function(perplexity, PerplexityScorer, preds, target, options, reduction)

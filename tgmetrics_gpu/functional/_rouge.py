@@ -1,30 +1,48 @@
 """ROUGE-N, ROUGE-L and ROUGE-Lsum (Lin 2004), as rouge_score computes them."""
 
+import math
+import os
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
 
+import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.functional.evaluate import evaluate_text
-from tgmetrics_gpu.functional.overlap import OverlapScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, WordRule, lexicon, sentences
-from tgmetrics_gpu.inputs.options import token_ids
-from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, LCS, MAX_ORDER, POOLED, UNION
+from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
+from tgmetrics_gpu.core.registry import register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.ops.overlap import Recipe
-from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.text.words import WordRule
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.core.overlap import OverlapScorer
+from tgmetrics_gpu.inputs.options import token_ids
+from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, LCS, MAX_ORDER, POOLED, SCORED, UNION
+from tgmetrics_gpu.ops.overlap import OverlapSpec
+from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
+from tgmetrics_gpu.text import lexicon, sentences
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
-DEFAULT_KEYS = ("rouge1", "rouge2", "rougeL")
 _ACCUMULATE = {"best": BEST, "avg": AVG, "pooled": POOLED, "coco": COCO}
 _MANY_ROWS = 8
 _PARTS = ("precision", "recall", "fmeasure")
+
+
+class RougeOptions(TypedDict, total=False):
+    rouge_keys: Annotated[str | Sequence[str], Default(("rouge1", "rouge2", "rougeL"))]
+    use_stemmer: Annotated[bool, Default(False)]
+    beta: Annotated[float, Default(1.0)]
+    accumulate: Annotated[Literal["best", "avg", "pooled", "coco"], Default("best")]
+    sentence_split: Annotated[Literal["newline", "punctuation"], Default("newline")]
+    sentence_sep_ids: Annotated[int | Sequence[int] | None, Default(None)]
+
+
+class _Arguments(RougeOptions, Options):
+    pass
 
 
 def _check_keys(rouge_keys: Any) -> tuple[str, ...]:
@@ -39,36 +57,27 @@ def _check_keys(rouge_keys: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(keys))
 
 
+@register("rouge")
 class RougeScorer(OverlapScorer):
     """Statistics: each key's precision, recall and F in fixed point; for Lsum, whether each side has a break, and 1."""
 
-    name = "rouge"
+    name, own_options = "rouge", RougeOptions
+    partial_results: ClassVar = {"_precision": "_fmeasure", "_recall": "_fmeasure"}
 
-    def __init__(
-        self,
-        options: InputOptions,
-        rouge_keys: str | Sequence[str],
-        use_stemmer: bool,
-        beta: float,
-        accumulate: str,
-        sentence_split: str,
-        sentence_sep_ids: Any,
-    ) -> None:
-        self.rouge_keys = _check_keys(rouge_keys)
-        self.use_stemmer = _checks.flag("use_stemmer", use_stemmer)
-        self.beta = _checks.real("beta", beta, positive=True, most=1e6)
-        self.accumulate = _checks.choice("accumulate", accumulate, _ACCUMULATE)
-        self.sentence_split = _checks.choice("sentence_split", sentence_split, sentences.SPLITS)
-        self.separators = token_ids("sentence_sep_ids", sentence_sep_ids, least=0)
+    def __init__(self, inputs: InputOptions, own: RougeOptions) -> None:
+        self.rouge_keys = _check_keys(own["rouge_keys"])
+        self.use_stemmer = _checks.flag("use_stemmer", own["use_stemmer"])
+        self.beta = _checks.real("beta", own["beta"], positive=True, most=1e6)
+        self.accumulate = _checks.choice("accumulate", own["accumulate"], _ACCUMULATE)
+        self.sentence_split = _checks.choice("sentence_split", own["sentence_split"], sentences.SPLITS)
+        self.separators = token_ids("sentence_sep_ids", own["sentence_sep_ids"], least=0)
         self.summary = "rougeLsum" in self.rouge_keys
 
-        needs_text = "`use_stemmer=True`" if use_stemmer else None
-        if self.summary and (not self.separators or sentence_split != "newline"):
+        needs_text = "`use_stemmer=True`" if self.use_stemmer else None
+        if self.summary and (not self.separators or self.sentence_split != "newline"):
             needs_text = "`sentence_split='punctuation'`" if self.separators else "rougeLsum without `sentence_sep_ids`"
-        spelled = self.use_stemmer or self.summary
-        super().__init__(
-            Reader(options, WordRule("rouge", True), None, needs_text, spelled, newline_ids=self.separators)
-        )
+        with_chars = self.use_stemmer or self.summary
+        super().__init__(Reader(inputs, WordRule("rouge", True), None, needs_text, with_chars, newline_ids=self.separators))
         if lost := {*self.separators} & {*self.reader.pad, *self.reader.eos, *self.reader.ignore}:
             raise ValueError(
                 f"`sentence_sep_ids` has {sorted(lost)}, which `pad_id`, `eos_id` or `ignore_ids` would remove."
@@ -76,6 +85,11 @@ class RougeScorer(OverlapScorer):
         self.orders = {key: int(key[5:]) for key in self.rouge_keys if key[5:].isdigit()}
         self.keys = tuple(f"{key}_{part}" for key in self.rouge_keys for part in _PARTS)
         self.size = 2 * len(self.keys) + 3 * self.summary
+
+    @classmethod
+    def options_for(cls, short_name: str) -> dict[str, Any] | None:
+        found = re.fullmatch(r"(?i)rouge([1-9]|L|Lsum)", short_name)
+        return {"rouge_keys": f"rouge{found[1].capitalize()}"} if found else None
 
     def own_settings(self) -> dict[str, Any]:
         given = {"stem": self.use_stemmer, "split": self.summary and self.sentence_split, "sep": self.separators}
@@ -88,7 +102,7 @@ class RougeScorer(OverlapScorer):
         separators = () if words else self.separators
         if self.summary and callable(self.reader.rule.tokenize):
             rule, separators = sentences.per_sentence(self.reader.rule, self.sentence_split)
-            words = tuple(rule.apply(side, self.backend) for side in batch.passages)
+            words = [rule.apply(batch.text(side), self.backend, keep_eos=self.reader.keep_eos) for side in batch.sides]
             pairs = Pairs(words[0].rows, words[1].rows.repeat(batch.selection.group))
         if self.use_stemmer:
             pairs = pairs.with_tokens(*(lexicon.stems(4).translate(side.split) for side in words))
@@ -96,23 +110,27 @@ class RougeScorer(OverlapScorer):
             sides = [sentences.without_separators(rows, separators) for rows in pairs]
             return Pairs(sides[0][0], sides[1][0]), [side[1] for side in sides]
         punctuation = self.sentence_split == "punctuation"
-        return pairs, [ops.number_sentences(side.split, punctuation, self.backend) for side in words if self.summary]
+        return pairs, [ops.number_sentences(self.backend, side.split, punctuation) for side in words if self.summary]
 
-    def make_recipe(self) -> Recipe:
+    def make_spec(self) -> OverlapSpec:
         orders = {"rougeL": LCS, "rougeLsum": UNION, **self.orders}
-        return Recipe.of(_ACCUMULATE[self.accumulate], [orders[key] for key in self.rouge_keys], self.beta)
+        return OverlapSpec.rouge([orders[key] for key in self.rouge_keys], _ACCUMULATE[self.accumulate], self.beta)
 
-    def compares_ids_as_they_are(self) -> bool:
-        return not self.separators
-
-    def statistics(self, batch: Batch) -> Tensor:
+    def score(self, batch: Batch, sums: Tensor | None) -> Tensor:
+        if not (self.use_stemmer or self.summary or self.separators):
+            return super().score(batch, sums)
         pairs, numbers = self._tokens(batch)
-        statistics = ops.overlap_statistics(pairs, numbers, self.recipe, self.backend)
-        if not self.summary:
-            return statistics
-        in_pred, in_refs = map(sentences.has_several, pairs, numbers)
-        breaks = torch.stack([in_pred, in_refs.any(1), torch.ones_like(in_pred)], 1)
-        return torch.cat([statistics, breaks & batch.pairs.refs.lengths.any(1, keepdim=True)], 1)
+        sides = [FlaggedRows(rows, side.flags) for rows, side in zip(pairs, batch.tokens(), strict=True)]
+        table = ops.score_tokens(self.backend, sides, batch.selection, self.spec, None, numbers)
+        # A reference of separators alone is empty here, but its row counts.
+        table[:, 0] = flags = batch.flags()
+        if self.summary:
+            in_pred, in_refs = map(sentences.has_several, pairs, numbers)
+            breaks = torch.stack([in_pred, in_refs.any(1), torch.ones_like(in_pred)], 1)
+            table = torch.cat([table, breaks * (flags[:, None] >> SCORED & 1)], 1)
+        if sums is not None:
+            ops.add_up(self.backend, table[:, 0], table[:, 1:], sums)
+        return table if sums is None else sums
 
     def check(self, sums: Sequence[int]) -> None:
         if not self.summary:
@@ -133,24 +151,23 @@ class RougeScorer(OverlapScorer):
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
         return super().formula(sums[..., : 2 * len(self.keys)], rows, per_sample)
 
+    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
+        return ops.mean_scores(self.backend, statistics, len(self.keys), count)
+
     def host_formula(self, sums: list[int], rows: int) -> list[float]:
         return [total / rows for total in fixed.join_on_host(sums[: 2 * len(self.keys)])]
 
 
+@overload
 def rouge(
-    preds: Any,
-    target: Any,
-    *,
-    rouge_keys: str | Sequence[str] = DEFAULT_KEYS,
-    use_stemmer: bool = False,
-    beta: float = 1.0,
-    accumulate: str = "best",
-    sentence_split: str = "newline",
-    sentence_sep_ids: int | Sequence[int] | None = None,
-    output: str | None = None,
-    reduction: str = "corpus",
-    **options: "Unpack[Options]",
-) -> Any:
+    preds: Texts, target: Texts, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
+) -> dict[str, Tensor]: ...
+@overload
+def rouge(preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]) -> Tensor: ...
+@lists_options
+def rouge(
+    preds: Texts, target: Texts, *, output: str | None = None, reduction: Reduction = "corpus", **options: Unpack[_Arguments]
+) -> Tensor | dict[str, Tensor]:
     """ROUGE precision, recall and F, equal to the plain mean of rouge_score's.
 
     Args:
@@ -174,5 +191,4 @@ def rouge(
         >>> rouge([[1, 1, 1, 1, 2]], [[1, 2]])["rouge1_fmeasure"]
         tensor(0.5714)
     """
-    settings = (rouge_keys, use_stemmer, beta, accumulate, sentence_split, sentence_sep_ids)
-    return evaluate_text(rouge, RougeScorer, settings, preds, target, options, reduction, output)
+    return evaluate_function(rouge, RougeScorer, preds, target, options, reduction, output)

@@ -1,9 +1,7 @@
-"""Everything that users pass becomes one kind of batch. Only this layer knows padding, EOS, masks and words."""
+"""The one gate: it checks all that users pass, and decides padding, EOS and masks."""
 
-from tgmetrics_gpu.inputs.notes import Note
-from tgmetrics_gpu.inputs.options import InputOptions, Options, SampleOptions
-from tgmetrics_gpu.inputs.reader import Batch, Reader
-from tgmetrics_gpu.inputs.samples import Selection
-from tgmetrics_gpu.inputs.words import WordRule
+from tgmetrics_gpu.inputs.batch import Batch
+from tgmetrics_gpu.inputs.options import BatchOptions, InputOptions, Options, Texts
+from tgmetrics_gpu.inputs.reader import Reader
 
-__all__ = ["Batch", "InputOptions", "Note", "Options", "Reader", "SampleOptions", "Selection", "WordRule"]
+__all__ = ["Batch", "BatchOptions", "InputOptions", "Options", "Reader", "Texts"]

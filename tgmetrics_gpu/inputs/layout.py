@@ -10,9 +10,8 @@ from torch import Tensor
 
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.inputs.notes import Note
 from tgmetrics_gpu.inputs.tensors import as_tensor
-from tgmetrics_gpu.kernels.constants import MAX_WIDTH
+from tgmetrics_gpu.kernels.constants import PRED_CUT, TARGET_CUT, UNKNOWN_IN_TARGET
 from tgmetrics_gpu.ops.pack import RawRows
 
 
@@ -22,13 +21,14 @@ class Side(NamedTuple):
     nested: bool
     """Whether a row may hold several texts."""
     forms: str
-    cut: Note
+    late_flag: int
+    """With `unknown_flag`, as in `PackRule`."""
+    unknown_flag: int
 
 
-PREDS = Side("preds", "pred_mask", False, "`[B, L]` token ids, or a list of B rows or strings", Note.PRED_CUT)
-TARGET = Side(
-    "target", "target_mask", True, "`[B, L]` or `[B, R, L]` token ids, or a list of B rows or strings", Note.TARGET_CUT
-)
+_FORMS = "token ids, or a list of B rows or strings"
+PREDS = Side("preds", "pred_mask", False, f"`[B, L]` {_FORMS}", 1 << PRED_CUT, 0)
+TARGET = Side("target", "target_mask", True, f"`[B, L]` or `[B, R, L]` {_FORMS}", 1 << TARGET_CUT, 1 << UNKNOWN_IN_TARGET)
 
 _ARRAYS = (Tensor, np.ndarray)
 _SEQUENCES = (list, tuple)
@@ -38,8 +38,8 @@ class Strings(NamedTuple):
     strings: list[str]
     """One for each place in `shape`. An empty one fills each unused slot."""
     shape: tuple[int, ...]
-    memo: dict
-    """What readers have made of these strings."""
+    cache: dict
+    """The strings as a `TextBatch`, by device."""
 
 
 class Leaves(NamedTuple):
@@ -187,23 +187,22 @@ def _dense_rows(side: Side, value: Any, mask: Any, device: torch.device) -> RawR
             )
     if ids.shape == (0,):
         ids, mask = ids.view(0, 0), None
-    if ids.ndim == 2:
-        ids, mask = ids.unsqueeze(1), None if mask is None else mask.unsqueeze(1)
-    elif not (ids.ndim == 3 and side.nested):
+    *rows, width = ids.shape or [0]
+    if not (len(rows) == 1 or (len(rows) == 2 and side.nested)):
         hints = {
             1: f" For a single row, pass `{side.name}[None]`.",
             3: " For k predictions a row, pass `preds.flatten(0, 1)` and `num_return_sequences=k`.",
         }
         raise ValueError(f"`{side.name}` must be {side.forms}, got {show(value)}.{hints.get(ids.ndim, '')}")
-    shape = (ids.shape[0], max(ids.shape[1], 1)) if side.nested else (ids.shape[0],)
-    return RawRows(ids, shape, ids.shape[2], mask)
+    references = max(rows[1], 1) if len(rows) == 2 else 1
+    return RawRows(ids, (rows[0], references) if side.nested else (rows[0],), width, mask)
 
 
 def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[RawRows | Strings, bool]:
     """The rows, and whether they are ids that may be padded."""
     if isinstance(value, Strings) and mask is None:
         return value, False
-    value, mask = _as_list(value), _as_list(mask)
+    value, mask = _as_list(value), None if mask is None else _as_list(mask)
     if not isinstance(value, _SEQUENCES):
         raw = _dense_rows(side, value, mask, device)
         return raw, raw.ids.numel() > 0
@@ -229,11 +228,6 @@ def warn_of_word_lists(preds: RawRows | Strings, refs: RawRows | Strings) -> Non
         return
     if not any(" " in text for text in refs.strings) and all(" " in text for text in preds.strings[:8]):
         warn("Every reference in `target` is a single word. If those are the words of one text, join them with spaces.")
-
-
-def check_width(name: str, width: int, unit: str) -> None:
-    if width > MAX_WIDTH:
-        raise ValueError(f"`{name}` has a row of {width:,} {unit}, and the limit is {MAX_WIDTH:,}.")
 
 
 def check_counts(rows: int, target_shape: tuple[int, ...], group: int) -> None:

@@ -1,35 +1,73 @@
-"""Checking a language model's outputs against its labels, and lining the two up."""
+"""The gate for perplexity: checking a language model's outputs against its labels."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import TypedDict
 
-from tgmetrics_gpu._checks import show
-from tgmetrics_gpu.inputs.samples import Selection
+from tgmetrics_gpu._checks import known_options, real, show
+from tgmetrics_gpu._options import Default, declared
+from tgmetrics_gpu.inputs.options import Array, SampleOptions
+from tgmetrics_gpu.inputs.samples import read_selection
 from tgmetrics_gpu.inputs.tensors import as_floats, as_tensor, find_device
+from tgmetrics_gpu.ops.flags import Selection
 
 
-class Aligned(NamedTuple):
-    """`outputs[b, t]` predicts `target[b, t]`."""
+class _MaskOptions(TypedDict, total=False):
+    attention_mask: Annotated[Array | None, Default(None)]
+
+
+class LogitsOptions(_MaskOptions, SampleOptions):
+    """Options that come with each batch of logits."""
+
+
+class OutputLayer(NamedTuple):
+    """Logits are `(hidden @ weight.T + bias) * scale`, and then `softcap * tanh(logits / softcap)`."""
+
+    weight: Tensor
+    bias: Tensor | None
+    scale: float | None
+    softcap: float | None
+
+
+class LogitsBatch(NamedTuple):
+    """Labels and masks are `[B, T]`. Flat inputs are one sequence here, though each of their tokens is a row."""
 
     outputs: Tensor
-    target: Tensor
-    counted: Tensor
+    """Logits, or hidden states if there is an `output_layer`."""
+    labels: Tensor
+    attention_mask: Tensor | None
+    sample_mask: Tensor | None
+    is_flat: bool
     selection: Selection
-    lead: int | None
-    """For flat inputs, in which each token is a row: how many tokens come before the first that is predicted."""
+    device: torch.device
+    output_layer: OutputLayer | None = None
+    unit: None = None
 
 
-def align(
-    name: str, outputs: Any, target: Any, options: dict, shift: bool, ignore: int | None, home: torch.device
-) -> Aligned:
-    """`outputs` are logits or hidden states, `[B, T, any]` or `[N, any]`. Nothing is copied but labels and masks."""
+def read_output_layer(hidden: Tensor, weight: Any, bias: Any, logit_scale: Any, softcap: Any) -> OutputLayer:
+    weight = as_floats("weight", weight, hidden.device)
+    if weight.ndim != 2 or weight.shape[1] != hidden.shape[2] or not len(weight):
+        raise ValueError(f"`weight` must be the output matrix, `[V, {hidden.shape[2]}]`, got {list(weight.shape)}.")
+    bias = None if bias is None else as_floats("bias", bias, hidden.device)
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"`bias` must be `[{len(weight)}]`, got {list(bias.shape)}.")
+    scale = None if logit_scale is None else real("logit_scale", logit_scale, positive=True)
+    return OutputLayer(weight, bias, scale, None if softcap is None else real("softcap", softcap, positive=True))
+
+
+def read_logits(
+    name: str, outputs: Any, target: Any, options: Mapping[str, Any], default_device: torch.device
+) -> LogitsBatch:
+    """`outputs` are logits or hidden states, `[B, T, any]` or `[N, any]`. No tensor is copied."""
+    known_options(options, declared(LogitsOptions))
     if not isinstance(outputs, Tensor | np.ndarray) and hasattr(outputs, "logits"):
         raise TypeError(f"`{name}` must be a tensor, got a {type(outputs).__name__}. Pass its `logits`.")
-    device = find_device(outputs, target, *options.values()) or home
-    outputs, labels = as_floats(name, outputs, device), as_tensor("target", target, device).long()
+    device = find_device(outputs, target, *options.values()) or default_device
+    outputs, labels = as_floats(name, outputs, device), as_tensor("target", target, device)
     if outputs.ndim not in (2, 3) or (outputs.shape[-1] == 0 and labels.numel()):
         raise ValueError(f"`{name}` must be `[B, T, V]` or `[N, V]`, got {show(outputs)}.")
     if labels.shape != outputs.shape[:-1]:
@@ -42,28 +80,16 @@ def align(
         )
     mask = options.get("attention_mask")
     if mask is not None:
-        mask = as_tensor("attention_mask", mask, device, is_mask=True).bool()
+        mask = as_tensor("attention_mask", mask, device, is_mask=True)
         if mask.shape != labels.shape:
             raise ValueError(
                 f"`attention_mask` must have the shape of `target`, {list(labels.shape)}, got {list(mask.shape)}."
             )
-    selection = Selection.read(options.get("sample_mask"), options.get("sample_ids"), len(labels), 1, device)
-
-    counted = torch.ones_like(labels, dtype=torch.bool) if ignore is None else labels != ignore
-    if mask is not None:
-        counted &= mask
-    if selection.mask is not None:
-        counted &= selection.mask.view(-1, *[1] * (labels.ndim - 1))
-    lead = None
-    if labels.ndim == 1:
-        lead = min(int(shift), len(labels))
-        outputs, labels, counted, mask = (
-            outputs[None],
-            labels[None],
-            counted[None],
-            None if mask is None else mask[None],
-        )
-    if shift:
-        outputs, labels = outputs[:, :-1], labels[:, 1:]
-        counted = counted[:, 1:] if mask is None else counted[:, 1:] & mask[:, :-1]
-    return Aligned(outputs, labels, counted, selection, lead)
+    selection = read_selection(options, labels.shape[0], 1, device)
+    sample_mask, is_flat = selection.mask, labels.ndim == 1
+    if is_flat:
+        outputs, labels = outputs[None], labels[None]
+        mask, sample_mask = (None if part is None else part[None] for part in (mask, sample_mask))
+    elif sample_mask is not None:
+        sample_mask = sample_mask[:, None].expand_as(labels)
+    return LogitsBatch(outputs, labels, mask, sample_mask, is_flat, selection, device)

@@ -1,47 +1,70 @@
 """The options that say how to read inputs."""
 
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, TypedDict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Annotated, Any
 
 import numpy as np
 from torch import Tensor
+from typing_extensions import TypedDict
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._options import Default
+from tgmetrics_gpu.ops.backends import Backend
+from tgmetrics_gpu.text.rules import RuleName
+
+Floats = Tensor | np.ndarray
+Array = Tensor | np.ndarray | Sequence[Any]
+Texts = Tensor | Collection[Any]
+"""Token ids in a tensor or an array; or a list or column of rows, each ids, a string, or several of those."""
 
 
-class InputOptions(TypedDict, total=False):
-    """Options of every text metric. `docs/inputs.md` has the details."""
+class BackendOptions(TypedDict, total=False):
+    backend: Annotated[Backend | None, Default(None)]
 
+
+class _TextOptions(TypedDict, total=False):
     pad_id: int | None
-    """Dropped wherever it stands. None says that there is no padding."""
+    """Dropped wherever it stands. None says that there is no padding. By default the tokenizer's."""
     eos_id: int | Collection[int] | None
-    """A row ends at the first of these that follows a kept token."""
-    keep_eos: bool
+    """A row ends at the first of these that follows a kept token. By default the tokenizer's."""
+    keep_eos: Annotated[bool, Default(False)]
     """Score the EOS that ends a row."""
-    ignore_ids: int | Collection[int] | None
+    ignore_ids: Annotated[int | Collection[int] | None, Default(None)]
     """Dropped wherever they stand, as negative ids always are."""
-    tokenizer: Any
-    """A Hugging Face tokenizer. It supplies the three above, and makes the unit words."""
-    tokenize: str | Callable[[str], Any] | None
-    """The word rule."""
-    lowercase: bool | None
-    backend: str | None
-    """`auto`, `triton`, `numba` or `torch`."""
+    tokenizer: Annotated[Any, Default(None)]
+    """A Hugging Face tokenizer. Its ids are then scored as words."""
+    tokenize: Annotated[RuleName | Callable[[str], Any] | None, Default(None)]
+    """The word rule. By default the metric's own."""
+    lowercase: Annotated[bool | None, Default(None)]
+
+
+class InputOptions(_TextOptions, BackendOptions):
+    """Options of every text metric. `docs/inputs.md` has the details."""
 
 
 class SampleOptions(TypedDict, total=False):
-    """Options that come with each batch."""
-
-    pred_mask: Any
-    target_mask: Any
-    prompt_length: Any
-    num_return_sequences: int
-    sample_mask: Any
-    sample_ids: Any
+    sample_mask: Annotated[Array | None, Default(None)]
+    """`[B]`; false rows are left out."""
+    sample_ids: Annotated[Array | None, Default(None)]
+    """`[B]`; rows with the same id count once, over all batches and ranks."""
 
 
-class Options(InputOptions, SampleOptions, total=False):
-    """What a function takes beside its metric's own options."""
+class _LayoutOptions(TypedDict, total=False):
+    pred_mask: Annotated[Array | None, Default(None)]
+    """Shaped like `preds`; true where a position counts."""
+    target_mask: Annotated[Array | None, Default(None)]
+    prompt_length: Annotated[int | Array | None, Default(None)]
+    """Leading columns of `preds` to leave out: one number, or `[B]`."""
+    num_return_sequences: Annotated[int, Default(1)]
+    """How many consecutive rows of `preds` belong to each row of `target`."""
+
+
+class BatchOptions(_LayoutOptions, SampleOptions):
+    """Options that come with each batch of a text metric."""
+
+
+class Options(InputOptions, BatchOptions):
+    """What a text metric's function takes beside the metric's own options."""
 
 
 def token_id(name: str, value: object, *, least: int = -(2**63)) -> int:
@@ -58,6 +81,8 @@ def token_ids(name: str, value: object, *, least: int = -(2**63)) -> tuple[int, 
     """None, one id or several, sorted and without repeats."""
     if value is None:
         return ()
+    if type(value) is int:
+        return (token_id(name, value, least=least),)
     if isinstance(value, Tensor | np.ndarray):
         value = value.tolist()
     several = isinstance(value, Iterable) and not isinstance(value, str | bytes)

@@ -1,50 +1,30 @@
-"""Reading predictions and references into a batch of packed rows."""
+"""The gate for text metrics: every batch is checked here, and its EOS policy decided."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.inputs import layout, texts, units
+from tgmetrics_gpu import _checks
+from tgmetrics_gpu._options import UNSET, declared
+from tgmetrics_gpu.inputs import layout, units
+from tgmetrics_gpu.inputs.batch import Batch, Checked
+from tgmetrics_gpu.inputs.cache import active_cache, cached
 from tgmetrics_gpu.inputs.layout import PREDS, TARGET, Side, Strings
-from tgmetrics_gpu.inputs.notes import Note
-from tgmetrics_gpu.inputs.options import InputOptions, SampleOptions, token_id, token_ids
-from tgmetrics_gpu.inputs.samples import Selection, without_prompt
-from tgmetrics_gpu.inputs.sharing import shared
+from tgmetrics_gpu.inputs.options import BatchOptions, InputOptions, token_id, token_ids
+from tgmetrics_gpu.inputs.samples import read_selection, without_prompt
 from tgmetrics_gpu.inputs.tensors import find_device
-from tgmetrics_gpu.inputs.texts import Passage
 from tgmetrics_gpu.inputs.units import IDS, WORDS
-from tgmetrics_gpu.inputs.vocabulary import Vocabulary, vocabulary_of
-from tgmetrics_gpu.inputs.words import WordRule, Words
-from tgmetrics_gpu.kernels.constants import LATE_TOKENS, UNKNOWN_TOKENS
+from tgmetrics_gpu.kernels.constants import IN_WORDS
 from tgmetrics_gpu.ops.backends import backend_name
-from tgmetrics_gpu.ops.pack import PackRule, RawRows, special_ids
-from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.flags import Selection
+from tgmetrics_gpu.ops.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.rows import check_width
+from tgmetrics_gpu.text.vocabulary import Vocabulary, vocabulary_of
+from tgmetrics_gpu.text.words import WordRule
 
-Notes = dict[Note, Tensor]
-"""For each note, the rows that have it: `[B]`, 0 or 1."""
-
-
-class Sides(NamedTuple):
-    """Predictions and references, or references alone, as packed ids or as text."""
-
-    ids: dict[str, Rows]
-    passages: dict[str, Passage]
-    notes: dict[str, Notes]
-    unit: str | None
-    """None if there is nothing to tell it by."""
-    device: torch.device
-
-
-class Batch(NamedTuple):
-    pairs: Pairs
-    notes: Notes
-    selection: Selection
-    unit: str | None
-    passages: tuple[Passage, ...] = ()
-    words: tuple[Words, ...] = ()
-    """With `passages`, each side before references are repeated. Empty for ids."""
+# Readers that differ in these alone can share a checked batch. The tokenizer is compared by identity.
+_WORD_SETTINGS = ("rule", "with_chars", "settings", "needs_text", "tokenizer")
 
 
 class Reader:
@@ -54,9 +34,9 @@ class Reader:
         default_rule: The metric's own word rule.
         table_unit: The unit of the table that it scores by.
         needs_text: What in the metric cannot work on bare ids, if anything.
-        spelled: Whether the metric looks at the characters of words.
+        with_chars: Whether the metric looks at the characters of words.
         bare_ids_too: Whether bare ids may stand beside strings, for a metric that can make ids of those.
-        newline_ids: A tokenizer's ids that are to spell a newline.
+        newline_ids: A tokenizer's ids that are to be decoded as a newline.
     """
 
     def __init__(
@@ -65,12 +45,13 @@ class Reader:
         default_rule: WordRule = WordRule("13a", False),  # noqa: B008
         table_unit: str | None = None,
         needs_text: str | None = None,
-        spelled: bool = False,
+        with_chars: bool = False,
         bare_ids_too: bool = False,
         newline_ids: tuple[int, ...] = (),
     ) -> None:
-        _checks.known_options(options, InputOptions.__annotations__)
-        self.backend, self.spelled, self.bare_ids_too = backend_name(options.get("backend")), spelled, bare_ids_too
+        _checks.known_options(options, declared(InputOptions))
+        options = {name: value for name, value in options.items() if value is not UNSET}  # type: ignore[assignment]
+        self.backend, self.with_chars, self.bare_ids_too = backend_name(options.get("backend")), with_chars, bare_ids_too
         self.rule = units.choose_rule(options, default_rule, table_unit)
         self.needs_text = needs_text or units.asks_for_words(options, table_unit)
         self.needs_ids = table_unit == IDS
@@ -78,7 +59,7 @@ class Reader:
             raise ValueError(f"`table` holds ids, and {self.needs_text} needs words. Fit it with the same options.")
 
         self.tokenizer, self.newline_ids = options.get("tokenizer"), newline_ids
-        vocabulary = self._vocabulary()
+        vocabulary = self.vocabulary()
         supplied = {role: vocabulary and vocabulary.tokenizer.special(role) for role in ("pad", "eos")}
         pad_id = options.get("pad_id", supplied["pad"])
         self.padding_stated = "pad_id" in options or vocabulary is not None
@@ -89,7 +70,7 @@ class Reader:
         if self.keep_eos and not self.eos:
             raise ValueError("`keep_eos=True` needs `eos_id`, got none. Pass `eos_id`, or leave `keep_eos` out.")
 
-        # Options at rest are left out, so that new ones rename no saved state.
+        # Defaults are omitted, so that a new option keeps old checkpoint keys valid.
         given = {"pad": self.pad, "eos": self.eos, "keep_eos": self.keep_eos, "ignore": self.ignore}
         self.settings: dict[str, Any] = {
             "tok": self.rule.name,
@@ -106,65 +87,53 @@ class Reader:
         """The unit that the options point to, before there is data."""
         return IDS if not self.needs_text and (self.needs_ids or self.padding_stated or self.eos) else WORDS
 
-    def _vocabulary(self) -> Vocabulary | None:
-        return None if self.tokenizer is None else vocabulary_of(self.tokenizer)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({"with_chars": state.pop("spelled", False), **state})  # Its name in older pickles.
 
-    def read(self, preds: Any, target: Any, options: SampleOptions, home: torch.device) -> Batch:
-        """Lists and arrays go to the device of the tensors among the arguments, or else to `home`."""
-        sides, selection = self.read_sides(preds, target, options, home)
-        rows, words = self._rows(sides)
-        pairs = Pairs(rows[0], rows[1].repeat(selection.group))
+    def vocabulary(self, thorough: bool = False) -> Vocabulary | None:
+        return None if self.tokenizer is None else vocabulary_of(self.tokenizer, thorough)
+
+    def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
+        """Check a batch. Lists and arrays go to the device of the tensors among the arguments, if there are any."""
+        if active_cache.get() is None:
+            return Batch(self, self._check(preds, target, options, default_device))
+        given = {name: value for name, value in options.items() if value is not None or name not in declared(BatchOptions)}
+        # All that the reader holds but its word rule, so that a new option cannot be forgotten here.
+        settings = [item for item in vars(self).items() if item[0] not in _WORD_SETTINGS]
         return Batch(
-            pairs, merge_notes(sides, selection.group), selection, sides.unit, tuple(sides.passages.values()), words
+            self,
+            cached(
+                (*settings, bool(self.needs_text), default_device, *given),
+                (self.tokenizer, preds, target, *given.values()),
+                lambda: self._check(preds, target, options, default_device),
+            ),
         )
 
-    def read_references(self, target: Any, mask: Any, home: torch.device) -> tuple[Rows, Notes, str | None]:
-        sides = self.reference_sides(target, mask, home)
-        return self._rows(sides)[0][0], sides.notes[TARGET.name], sides.unit
+    def read_references(self, target: Any, mask: Any, default_device: torch.device, name: str = TARGET.name) -> Batch:
+        """A batch of references alone."""
+        device, side = find_device(target, mask) or default_device, TARGET._replace(name=name)
+        return Batch(self, self._decide({side: self._find(side, target, mask, device)}, Selection(), device, False))
 
-    def reference_sides(self, target: Any, mask: Any, home: torch.device, name: str = TARGET.name) -> Sides:
-        device, side = find_device(target, mask) or home, TARGET._replace(name=name)
-        return self._pack({side: self._raw(side, target, mask, device)}, device, False)
-
-    def read_sides(
-        self, preds: Any, target: Any, options: SampleOptions, home: torch.device
-    ) -> tuple[Sides, Selection]:
-        """All of `read` but the word rule."""
-        given = {name: value for name, value in options.items() if value is not None}
-        packing = self.pad, self.eos, self.ignore, self.keep_eos, self.newline_ids, self.padding_stated
-        unit = bool(self.needs_text), self.needs_ids, self.bare_ids_too
-        sides, selection = shared(
-            (packing, unit, self.backend, home, *given),
-            (self.tokenizer, preds, target, *given.values()),
-            lambda: self._read_sides(preds, target, options, home),
-        )
-        # A word rule adds notes of its own.
-        return sides._replace(notes={name: dict(notes) for name, notes in sides.notes.items()}), selection
-
-    def _read_sides(
-        self, preds: Any, target: Any, options: SampleOptions, home: torch.device
-    ) -> tuple[Sides, Selection]:
-        device = find_device(preds, target, *options.values()) or home
+    def _check(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Checked:
+        if options:
+            for name in options.keys() & declared(InputOptions):
+                raise TypeError(f"`{name}` is a setting of the metric: pass it to the constructor.")
+            _checks.known_options(options, declared(BatchOptions))
+        device = find_device(preds, target, *options.values()) or default_device
         group = _checks.integer("num_return_sequences", options.get("num_return_sequences", 1), least=1)
-        raw_preds = self._raw(PREDS, preds, options.get("pred_mask"), device)
-        raw_refs = self._raw(TARGET, target, options.get("target_mask"), device)
-        rows = raw_preds.shape[0]
-        layout.check_counts(rows, raw_refs.shape, group)
+        raw_preds = self._find(PREDS, preds, options.get("pred_mask"), device)
+        raw_refs = self._find(TARGET, target, options.get("target_mask"), device)
+        layout.check_counts(raw_preds.shape[0], raw_refs.shape, group)
         layout.warn_of_word_lists(raw_preds, raw_refs)
-        selection = Selection.read(options.get("sample_mask"), options.get("sample_ids"), rows, group, device)
-
-        bad_lengths = None
+        selection = read_selection(options, raw_preds.shape[0], group, device)
         if (prompt_length := options.get("prompt_length")) is not None:
             if isinstance(raw_preds, Strings):
                 raise TypeError("`prompt_length` counts token ids, but `preds` holds strings. Cut the prompts off.")
-            raw_preds, bad_lengths = without_prompt(raw_preds, prompt_length, group)
-        sides = self._pack({PREDS: raw_preds, TARGET: raw_refs}, device, prompt_length is not None)
-        if bad_lengths is not None:
-            sides.notes[PREDS.name][Note.BAD_PROMPT_LENGTH] = bad_lengths
-        return sides, selection
+            raw_preds = without_prompt(raw_preds, prompt_length, group)
+        return self._decide({PREDS: raw_preds, TARGET: raw_refs}, selection, device, prompt_length is not None)
 
-    def _raw(self, side: Side, value: Any, mask: Any, device: torch.device) -> RawRows | Strings:
-        raw, padded = shared((side, device), (value, mask), lambda: layout.find_rows(side, value, mask, device))
+    def _find(self, side: Side, value: Any, mask: Any, device: torch.device) -> RawRows | Strings:
+        raw, padded = cached((side, device), (value, mask), lambda: layout.find_rows(side, value, mask, device))
         if padded and mask is None and not self.padding_stated:
             raise ValueError(
                 f"`{side.name}` holds ids whose padding is not stated, and counted padding inflates scores. "
@@ -182,70 +151,23 @@ class Reader:
             raise ValueError(f"{reason}, but `{ids[0]}` holds bare ids. Pass their `tokenizer`, or pass strings.")
         return WORDS if strings or self.needs_text else IDS if ids else None
 
-    def _pack(self, raws: dict[Side, RawRows | Strings], device: torch.device, after_prompt: bool) -> Sides:
-        unit, vocabulary = self._unit(raws), self._vocabulary()
-        ids: dict[str, Rows] = {}
-        passages: dict[str, Passage] = {}
-        notes: dict[str, Notes] = {side.name: {} for side in raws}
-        ended = {side.name: torch.ones((), dtype=torch.bool, device="cpu") for side in raws if self.keep_eos}
+    def _decide(
+        self, raws: dict[Side, RawRows | Strings], selection: Selection, device: torch.device, has_prompt: bool
+    ) -> Checked:
+        """Settle the unit, and how each side's ids are packed."""
+        unit, vocabulary, sides = self._unit(raws), self.vocabulary(), {}
+        status = None if vocabulary is None else vocabulary.token_status(device, self.newline_ids)
         for side, raw in raws.items():
             if isinstance(raw, RawRows) and unit == WORDS and not raw.ids.numel():
                 raw = Strings([""] * torch.Size(raw.shape).numel(), raw.shape, {})
-            if isinstance(raw, Strings):
-                if device not in raw.memo:
-                    raw.memo[device] = texts.from_strings(side.name, raw.strings, raw.shape, device)
-                passages[side.name] = raw.memo[device]
-                continue
-            layout.check_width(side.name, raw.width, "tokens")
-            leading_eos_ends = raw.mask is not None or (after_prompt and side == PREDS)
-            rule = PackRule(self.eos, self.pad + self.ignore, self.keep_eos, leading_eos_ends)
-            if vocabulary is not None:
-                raw = raw._replace(vocabulary=vocabulary.fates(device, self.newline_ids))
-            ids[side.name], marks = ops.pack_rows(raw, rule, self.backend)
-            if vocabulary is not None and side == TARGET:
-                notes[side.name][Note.UNKNOWN_IN_TARGET] = _by_row(marks & UNKNOWN_TOKENS)
-            if self.eos:
-                notes[side.name][side.cut] = _by_row(marks if vocabulary is None else marks & LATE_TOKENS)
-            if vocabulary is not None and self.newline_ids:
-                ids[side.name] = vocabulary.with_newlines(ids[side.name], self.newline_ids)
-            if vocabulary is not None and self.keep_eos:
-                ids[side.name], ended[side.name] = _without_eos(ids[side.name], rule)
-
-        if vocabulary is not None and ids:
-            passages, ids = passages | vocabulary.spell(ids, self.backend), {}
-        passages = {
-            side.name: passages[side.name]._replace(ended=ended.get(side.name))
-            for side in raws
-            if side.name in passages
-        }
-        return Sides(ids, passages, notes, unit, device)
-
-    def _rows(self, sides: Sides) -> tuple[list[Rows], tuple[Words, ...]]:
-        if sides.ids:
-            return list(sides.ids.values()), ()
-        words = tuple(self.rule.apply(passage, self.backend, self.spelled) for passage in sides.passages.values())
-        if self.rule.tokenize == "rouge":
-            for (name, passage), side in zip(sides.passages.items(), words, strict=True):
-                sides.notes[name][Note.LOST_LETTERS] = _by_row(side.split.reports.view(passage.shape))
-        return [side.rows for side in words], words
-
-
-def merge_notes(sides: Sides, group: int) -> Notes:
-    """The notes of each prediction and of its references."""
-    notes = dict(sides.notes[PREDS.name])
-    for note, marked in sides.notes[TARGET.name].items():
-        marked = marked if group == 1 else marked.repeat_interleave(group)
-        notes[note] = notes[note] | marked if note in notes else marked
-    return notes
-
-
-def _by_row(marks: Tensor) -> Tensor:
-    return marks if marks.ndim == 1 else marks.any(1)
-
-
-def _without_eos(rows: Rows, rule: PackRule) -> tuple[Rows, Tensor]:
-    """An EOS has no spelling, so it is taken off here and put back among the words."""
-    last = rows.tokens[(rows.starts + rows.lengths - 1).clamp_(min=0)]
-    eos = special_ids(rule, last.device)[: len(rule.eos)]
-    ended = (last.unsqueeze(-1) == eos).any(-1) & (rows.lengths > 0)
-    return rows._replace(lengths=rows.lengths - ended.long()), ended
+            elif isinstance(raw, RawRows):
+                check_width(side.name, raw.width, "tokens")
+                # A mask or a prompt length says where the text begins, so an EOS there is no start token or padding.
+                leading_eos_ends = raw.mask is not None or (has_prompt and side is PREDS)
+                flags = side.late_flag, side.unknown_flag
+                rule = PackRule(self.eos, self.pad + self.ignore, self.keep_eos, leading_eos_ends, *flags)
+                raw = raw._replace(token_status=status, rule=rule)
+            sides[side.name] = raw
+        if unit == WORDS:
+            selection = selection._replace(scored_flags=selection.scored_flags | 1 << IN_WORDS)
+        return Checked(sides, selection, unit, device, vocabulary, {})

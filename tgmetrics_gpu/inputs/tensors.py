@@ -16,7 +16,7 @@ _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 def find_device(*values: Any) -> torch.device | None:
     """The device of the first tensor among the values, or leading a list among them."""
     for value in values:
-        for _ in range(2):
+        for _ in range(0 if type(value) is Tensor else 2):
             if isinstance(value, list | tuple):
                 value = next((item for item in value if not isinstance(item, list | tuple) or item), None)
         if isinstance(value, Tensor):
@@ -24,7 +24,10 @@ def find_device(*values: Any) -> torch.device | None:
     return None
 
 
-def _check_device(name: str, value: Tensor, device: torch.device) -> None:
+def _check_place(name: str, value: Tensor, device: torch.device) -> None:
+    if type(value) is not Tensor and hasattr(value, "to_local"):
+        # It has no memory of its own for a kernel to read.
+        raise TypeError(f"`{name}` is a DTensor. Pass `{name}.full_tensor()`, or `{name}.to_local()` for this rank's rows.")
     if value.device != device:
         raise ValueError(
             f"`{name}` is on {value.device}, but other inputs are on {device}. "
@@ -62,7 +65,7 @@ def _from_list(name: str, values: list | tuple, is_mask: bool) -> np.ndarray:
 def as_tensor(name: str, value: Any, device: torch.device, *, is_mask: bool = False) -> Tensor:
     """A tensor is checked and returned as it is. Arrays and lists are copied to the device."""
     if isinstance(value, Tensor):
-        _check_device(name, value, device)
+        _check_place(name, value, device)
         if value.layout != torch.strided or value.is_nested:
             raise TypeError(f"`{name}` must be a dense tensor or a list of rows, got layout {value.layout}.")
         if value.dtype in _INTEGERS or (is_mask and value.dtype == torch.bool):
@@ -92,5 +95,5 @@ def as_floats(name: str, value: Any, device: torch.device) -> Tensor:
         return torch.from_numpy(np.require(value, f"f{value.itemsize}", ["C", "W", "A", "E"])).to(device)
     if not isinstance(value, Tensor) or value.dtype not in _FLOATS or value.layout != torch.strided:
         raise TypeError(f"`{name}` must be a dense tensor of 16, 32 or 64-bit floats, got {show(value)}.")
-    _check_device(name, value, device)
+    _check_place(name, value, device)
     return value.detach()

@@ -1,7 +1,7 @@
 """Whether a metric compares ids or words, and by which rule."""
 
 from tgmetrics_gpu.inputs.options import InputOptions
-from tgmetrics_gpu.inputs.words import WordRule
+from tgmetrics_gpu.text.words import WordRule
 
 IDS, WORDS = "ids", "words"
 

@@ -1,8 +1,8 @@
 """Each metric as a `torchmetrics.Metric`."""
 
-from tgmetrics_gpu.metrics.bert import BERTScore
+from tgmetrics_gpu.metrics.collection import MetricCollection
 from tgmetrics_gpu.metrics.perplexity import Perplexity
-from tgmetrics_gpu.metrics.text import BLEUScore, CHRFScore, CIDErScore, METEORScore, NISTScore, QScore, ROUGEScore
+from tgmetrics_gpu.metrics.classes import BERTScore, BLEUScore, CHRFScore, CIDErScore, METEORScore, NISTScore, QScore, ROUGEScore
 
 __all__ = [
     "BERTScore",
@@ -10,6 +10,7 @@ __all__ = [
     "CHRFScore",
     "CIDErScore",
     "METEORScore",
+    "MetricCollection",
     "NISTScore",
     "Perplexity",
     "QScore",

@@ -8,31 +8,38 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
+from typing_extensions import TypedDict
 
-from tgmetrics_gpu import _checks
+from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._eager import outside_compile
+from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.functional import evaluate
-from tgmetrics_gpu.functional.scorer import Measured, Result, Scorer
-from tgmetrics_gpu.inputs.units import IDS, WORDS
+from tgmetrics_gpu.core import evaluate
+from tgmetrics_gpu.core.evaluate import Reduction
+from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer
 from tgmetrics_gpu.metrics import sync
 from tgmetrics_gpu.metrics.state import FORMAT_VERSION, State
+from tgmetrics_gpu.text.vocabulary import vocabulary_of
 
-METRIC_OPTIONS = (
-    "compute_on_cpu",
-    "compute_with_cache",
-    "dist_sync_fn",
-    "dist_sync_on_step",
-    "distributed_available_fn",
-    "process_group",
-    "sync_on_compute",
-)
+ResultT = TypeVar("ResultT", bound=Result)
+
+
+class MetricOptions(TypedDict, total=False):
+    """The options of `torchmetrics.Metric`."""
+
+    compute_on_cpu: Annotated[bool, Default(False)]
+    compute_with_cache: Annotated[bool, Default(True)]
+    dist_sync_fn: Annotated[Callable | None, Default(None)]
+    dist_sync_on_step: Annotated[bool, Default(False)]
+    distributed_available_fn: Annotated[Callable[[], bool] | None, Default(None)]
+    process_group: Annotated[Any, Default(None)]
+    sync_on_compute: Annotated[bool, Default(True)]
 
 
 def is_ours(method: Any) -> bool:
@@ -40,7 +47,7 @@ def is_ours(method: Any) -> bool:
     return getattr(method, "__module__", "").partition(".")[0] in ("tgmetrics_gpu", "torchmetrics")
 
 
-class ScoreMetric(Metric):
+class ScoreMetric(Metric, Generic[ResultT]):
     """A `Scorer` with a running state.
 
     torchmetrics sees two states, `sums_v1_<digest>` and `kept_v1_<digest>`. The digest names the settings,
@@ -48,14 +55,22 @@ class ScoreMetric(Metric):
     and wrappers pass states around, and the real one changes in place.
     """
 
+    scorer_type: ClassVar[type[Scorer]]
     is_differentiable = False
     higher_is_better: bool | None = True
     full_state_update = False
     plot_lower_bound: float | None = 0.0
+    _step_rows: list[Tensor] | None = None
+    """While a subclass's own `update` runs for `reduction="none"`, this collects each row's values."""
 
-    def __init__(self, scorer: Scorer, output: str | None, options: Mapping[str, Any]) -> None:
-        super().__init__(**options)
-        self.scorer = scorer
+    def __init__(self, options: Any, output: str | None = None) -> None:
+        """`options` are the scorer's own, its input options, and those of `torchmetrics.Metric`."""
+        for name in options.keys() & declared(self.scorer_type.batch_options):
+            raise TypeError(f"`{name}` comes with each batch: pass it to `update`, not to the constructor.")
+        super().__init__(**{name: options.pop(name) for name in options.keys() & declared(MetricOptions)})
+        if options.get("tokenizer") is not None:
+            vocabulary_of(options["tokenizer"], thorough=True)
+        self.scorer = scorer = self.scorer_type.create(options, type(self))
         self.output = evaluate.check_output(scorer, output)
         self._state = State.empty(scorer, self._device)
         self._unsynced: State | None = None
@@ -68,6 +83,8 @@ class ScoreMetric(Metric):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if "scorer_type" in vars(cls):
+            cls.higher_is_better = cls.scorer_type.higher_is_better
         if is_ours(cls.forward) and not (is_ours(cls.update) and is_ours(cls.compute)):
             cls.forward = ScoreMetric._forward_through_overrides  # type: ignore[method-assign,assignment]
 
@@ -81,75 +98,115 @@ class ScoreMetric(Metric):
 
     # Scoring
 
-    def _measure(self, preds: Any, target: Any, options: Mapping[str, Any]) -> Measured:
+    def _default_device(self) -> torch.device:
+        """For a batch that holds no tensor."""
+        return torch.get_default_device() if self._device.type == "meta" else self._device
+
+    def _state_for(self, batch: Any) -> State:
+        """The state on the batch's device, if it can take the batch. `_count` makes it the metric's."""
+        state = self._state
         if self._is_synced:
             raise TorchMetricsUserError("The metric is synced, so an update would be lost. Call `unsync()` first.")
-        home = torch.get_default_device() if self._device.type == "meta" else self._device
-        measured = self.scorer.measure(preds, target, options, home)
-        if None not in (units := {self._state.unit, measured.unit}) and len(units) > 1:
+        if state.unit and batch.unit and state.unit != batch.unit:
             raise ValueError(
-                f"This metric has scored {self._state.unit}, and this batch holds {measured.unit}. "
+                f"This metric has scored {state.unit}, and this batch holds {batch.unit}. "
                 "Pass strings every time, ids every time, or a `tokenizer`; or call `reset()` first."
             )
-        return measured
-
-    def _add(self, measured: Measured, sums: Tensor | None = None) -> None:
-        state = self._state
-        if measured.flags.is_meta and not state.sums.is_meta and self._update_count:
+        if batch.device.type == "meta" and not state.sums.is_meta and self._update_count:
             raise ValueError("The inputs are on the meta device, where the metric's state would be lost.")
-        state = state.to(measured.flags.device)
-        state.add(measured, sums, self.compute_on_cpu)
+        return state.to(batch.device)
+
+    def _count(self, state: State, batch: Any) -> None:
+        state.unit = state.unit or batch.unit
         # Past `Module.__setattr__`, which costs microseconds.
         self.__dict__.update(_state=state, _device=state.sums.device, _update_count=self._update_count + 1)
 
-    def _update(self, preds: Any, target: Any, options: Mapping[str, Any]) -> None:
-        state = self._state
-        if state.unit != WORDS and not self._is_synced and self.scorer.add_ids(state.sums, preds, target, options):
-            state.unit = IDS
-            self.__dict__["_update_count"] += 1
+    def _update(self, batch: Any) -> None:
+        state = self._state_for(batch)
+        if self._step_rows is not None:
+            self._step_rows.append(self._add_for_row_values(state, self.scorer.score_rows(batch)))
+        elif evaluate.is_deferred(self.scorer, batch):
+            state.add(self.scorer.score_rows(batch), self.compute_on_cpu)
         else:
-            self._add(self._measure(preds, target, options))
+            self.scorer.add_rows(batch, state.sums)
+        self._count(state, batch)
 
-    def _forward(self, measured: Measured) -> Result:
-        sums, _ = evaluate.sum_up(self.scorer, measured)
-        step_sums = sums
-        if self.dist_sync_on_step and self.distributed_available_fn():
-            step = State.empty(self.scorer, sums.device)
-            step.add(measured, sums, False)
-            step_sums = self._combined(step, self.dist_sync_fn, None).settled(sums.device).to(sums.device)
-        value = self.scorer.result(evaluate.corpus_values(self.scorer, step_sums), self.output)
-        self._add(measured, sums)
+    def _forward(self, batch: Any, reduction: Reduction) -> Any:
+        add = self._add_for_row_values if evaluate.is_per_sample(reduction) else self._add_for_corpus_values
+        state = self._state_for(batch)
+        value = self.scorer.result(add(state, self.scorer.score_rows(batch)), self.output)
+        self._count(state, batch)
         self.__dict__["_forward_cache"] = value  # Lightning logs this.
         return value
 
+    def _add_for_row_values(self, state: State, rows: RowStatistics) -> Tensor:
+        statistics = evaluate.sum_batch(self.scorer, rows)[1] if self.scorer.needs_corpus else rows.statistics
+        values = evaluate.row_values(self.scorer, rows.flags, statistics)
+        evaluate.warn_if_batch_is_corpus(self.scorer, rows)
+        state.add(rows, self.compute_on_cpu)
+        return values
+
+    def _add_for_corpus_values(self, state: State, rows: RowStatistics) -> Tensor:
+        scorer, device = self.scorer, rows.flags.device
+        if self.dist_sync_on_step and self.distributed_available_fn():
+            step = State.empty(scorer, device)
+            step.add(rows, False)
+            sums = self._combined(step, self.dist_sync_fn, None).all_sums(device).to(device)
+        elif evaluate.is_deferred(scorer, rows):
+            sums = evaluate.sum_batch(scorer, rows)[0]
+        else:
+            # One launch both sums the batch and adds it to the state, so an error after it must take that back.
+            sums = ops.add_up(scorer.backend, rows.flags, rows.statistics, state.sums)
+            try:
+                return evaluate.corpus_values(scorer, sums)
+            except BaseException:
+                state.sums.sub_(sums)
+                raise
+        values = evaluate.corpus_values(scorer, sums)
+        state.add(rows, self.compute_on_cpu)
+        return values
+
     @outside_compile
-    def _forward_through_overrides(self, *args: Any, **options: Any) -> Any:
+    def _forward_through_overrides(self, *args: Any, reduction: Reduction = "corpus", **options: Any) -> Any:
         """The `forward` of a subclass with its own `update` or `compute`, which the usual one would pass over."""
+        rows: list[Tensor] | None = [] if evaluate.is_per_sample(reduction) else None
+        if rows is not None and not is_ours(type(self).compute):
+            raise ValueError(
+                f"{type(self).__name__} has its own `compute`, which `reduction='none'` cannot apply to each row. "
+                "Call the class that it derives from, and change the values yourself."
+            )
         whole, count, to_sync = self._state, self._update_count, self._to_sync
-        self._state = State(self.scorer, torch.zeros_like(whole.sums), [], whole.unit)
-        self._to_sync = self.dist_sync_on_step
+        step = State(self.scorer, torch.zeros_like(whole.sums), [], whole.unit)
+        self.__dict__.update(_state=step, _to_sync=self.dist_sync_on_step, _step_rows=rows)
         try:
             self.update(*args, **options)
-            step, value = self._state, self.compute()
-            whole = whole.to(step.sums.device)
-            whole.merge(step)
+            value = self.compute() if rows is None else self.scorer.result(torch.cat(rows, 1), self.output)
+            whole = whole.to(self._state.sums.device)
+            whole.merge(self._state)
             count += 1
         finally:
             self.__dict__.update(_state=whole, _device=whole.sums.device, _update_count=count, _to_sync=to_sync)
+            del self._step_rows
         self.__dict__["_forward_cache"] = value
         return value
 
+    def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
+        """A collection passes on only what `update` names, and would drop `reduction` in silence."""
+        return super()._filter_kwargs(**kwargs) | {name: kwargs[name] for name in kwargs.keys() & {"reduction"}}
+
     @outside_compile
-    def compute(self) -> Any:
+    def compute(self) -> ResultT:
         """The score of all rows since the last `reset`, on all ranks. Every rank must call it."""
-        state, sums = self._state, None
+        state, scorer, sums = self._state, self.scorer, None
         if self._to_sync and not self._is_synced and self.distributed_available_fn():
             state = self._combined(state, self.dist_sync_fn, None)
-            if self.scorer.costly and state.records and self.scorer.needs_corpus and self.dist_sync_fn is None:
-                work = functools.partial(evaluate.settle_share, self.scorer, state.kept_rows().to(self._device))
-                sums = state.sums + sync.share_out(work, self.process_group, self._device)
-        sums = state.settled(self._device) if sums is None else sums
-        return self.scorer.result(evaluate.conclude(self.scorer, sums, self._device), self.output)
+            if scorer.costly and state.records and scorer.needs_corpus and self.dist_sync_fn is None:
+                work = functools.partial(evaluate.sum_shard, scorer, state.deferred_rows().to(self._device))
+                sums = state.sums + sync.sum_over_ranks(work, self.process_group, self._device)
+        sums = state.all_sums(self._device) if sums is None else sums
+        if scorer.reader is not None:
+            scorer.reader.vocabulary(thorough=True)  # Warns if the tokenizer changed unnoticed.
+        return scorer.result(evaluate.final_values(scorer, sums, self._device), self.output)  # type: ignore[return-value]
 
     def reset(self) -> None:
         self.unsync(self._is_synced)

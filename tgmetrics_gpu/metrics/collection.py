@@ -1,28 +1,41 @@
-"""Finding the call of a `MetricCollection` that is updating a metric, so that its members read the batch once.
+"""A collection whose members read each batch once."""
 
-A collection has no hook for this. It does ask each member to filter the keyword arguments just before it
-calls that member. The memo is kept with the collection's own stack frame, so it cannot reach another batch.
-"""
+import contextlib
+from typing import Any
 
-import inspect
-from collections.abc import Callable
-from types import FrameType
+import torchmetrics
 
-from torchmetrics import Metric, MetricCollection
-
-_NAME = "tgmetrics memo"
-_CALLS = {
-    inspect.unwrap(getattr(MetricCollection, name)).__code__
-    for name in ("update", "_compute_and_reduce")
-    if hasattr(MetricCollection, name)
-}
+from tgmetrics_gpu._eager import outside_compile
+from tgmetrics_gpu.inputs.cache import batch_cache
+from tgmetrics_gpu.metrics.base import ScoreMetric, is_ours
 
 
-def memo_of(frame: FrameType, is_plain: Callable[[Metric], bool]) -> dict | None:
-    """The memo of this call, if it is a collection's and all members are plain. Any other might edit the batch."""
-    if frame.f_code not in _CALLS:
-        return None
-    names = frame.f_locals
-    if _NAME not in names:
-        names[_NAME] = {} if all(map(is_plain, names["self"].children())) else None
-    return names[_NAME]
+class MetricCollection(torchmetrics.MetricCollection):
+    """`torchmetrics.MetricCollection`, in which members with the same input options pack and split a batch once.
+
+    It also refuses a keyword that no member takes, which torchmetrics' drops in silence.
+
+    Example:
+        >>> import tgmetrics_gpu as tg
+        >>> metrics = MetricCollection({"bleu": tg.BLEUScore(n_gram=1), "chrf": tg.CHRFScore()})
+        >>> metrics(["the cat sat"], ["the cat sat"])
+        {'bleu': tensor(1.), 'chrf': tensor(1.)}
+    """
+
+    def _one_batch(self, kwargs: dict[str, Any]) -> contextlib.AbstractContextManager:
+        members = list(self.values(copy_state=False))
+        for name in kwargs.keys() - {name for member in members for name in member._filter_kwargs(**kwargs)}:
+            raise TypeError(f"No metric in the collection takes `{name}`.")
+        # Any other member might edit the batch before the next one reads it.
+        unchanged = all(isinstance(each, ScoreMetric) and is_ours(each.update) and is_ours(each.forward) for each in members)
+        return batch_cache() if unchanged else contextlib.nullcontext()
+
+    @outside_compile
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        with self._one_batch(kwargs):
+            super().update(*args, **kwargs)
+
+    @outside_compile
+    def forward(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        with self._one_batch(kwargs):
+            return super().forward(*args, **kwargs)

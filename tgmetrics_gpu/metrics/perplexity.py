@@ -1,18 +1,27 @@
 """The perplexity class, which takes logits or hidden states where the others take text."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from tgmetrics_gpu import _checks
+import numpy as np
+from torch import Tensor
+from typing_extensions import Unpack
+
 from tgmetrics_gpu._eager import outside_compile
-from tgmetrics_gpu.functional._perplexity import PerplexityScorer
-from tgmetrics_gpu.metrics.base import METRIC_OPTIONS, ScoreMetric
+from tgmetrics_gpu._options import lists_only_options, lists_options
+from tgmetrics_gpu.core.evaluate import Reduction
+from tgmetrics_gpu.functional._perplexity import PerplexityOptions, PerplexityScorer
+from tgmetrics_gpu.inputs.logits import LogitsOptions, read_logits, read_output_layer
+from tgmetrics_gpu.inputs.options import Array, BackendOptions, Floats
+from tgmetrics_gpu.metrics.base import MetricOptions, ScoreMetric
+
+class _Arguments(PerplexityOptions, BackendOptions, MetricOptions):
+    pass
 
 
-class Perplexity(ScoreMetric):
+class Perplexity(ScoreMetric[Tensor]):
     """The exponential of the mean loss over all tokens, batches and ranks.
 
-    Takes `shift`, `ignore_index` and `backend` as `functional.perplexity` does, and the options of
-    `torchmetrics.Metric`. `compute` raises if a label was outside the vocabulary or a logit was NaN.
+    `functional.perplexity` describes its options. `compute` raises if a label was outside the vocabulary or a logit was NaN.
 
     Example:
         >>> import torch
@@ -22,42 +31,42 @@ class Perplexity(ScoreMetric):
         tensor(2.)
     """
 
-    higher_is_better = False
+    scorer_type = PerplexityScorer
     plot_lower_bound = 1.0
 
-    def __init__(
-        self, *, shift: bool, ignore_index: int | None = -100, backend: str | None = None, **options: Any
-    ) -> None:
-        _checks.known_options(options, METRIC_OPTIONS, Perplexity)
-        super().__init__(PerplexityScorer(shift, ignore_index, backend), None, options)
+    @lists_options
+    def __init__(self, **options: Unpack[_Arguments]) -> None:
+        super().__init__(options)
 
     @outside_compile
-    def update(
-        self, preds: Any, target: Any, *, attention_mask: Any = None, sample_mask: Any = None, sample_ids: Any = None
-    ) -> None:
+    @lists_only_options
+    def update(self, preds: Floats, target: Array, **options: Unpack[LogitsOptions]) -> None:
         """Add `[B, T, V]` or `[N, V]` logits, which are read once and not copied."""
-        options = {"attention_mask": attention_mask, "sample_mask": sample_mask, "sample_ids": sample_ids}
-        self._add(self._measure(preds, target, options))
+        self._update(self.scorer.read(preds, target, options, self._default_device()))
 
     @outside_compile
-    def forward(self, preds: Any, target: Any, **options: Any) -> Any:
-        """`update`, and return this rank's perplexity for this batch: NaN if a label or a logit is bad."""
-        _checks.known_options(options, ("attention_mask", "sample_mask", "sample_ids"))
-        return self._forward(self._measure(preds, target, options))
+    @lists_only_options
+    def forward(
+        self, preds: Floats, target: Array, *, reduction: Reduction = "corpus", **options: Unpack[LogitsOptions]
+    ) -> Tensor:
+        """`update`, and return the perplexity of this batch, or of each row. NaN if a label or a logit is bad."""
+        return self._forward(self.scorer.read(preds, target, options, self._default_device()), reduction)
+
+    if TYPE_CHECKING:
+        __call__ = forward
 
     @outside_compile
+    @lists_only_options
     def update_from_hidden(
         self,
-        hidden: Any,
-        weight: Any,
-        target: Any,
+        hidden: Floats,
+        weight: Floats,
+        target: Array,
         *,
-        bias: Any = None,
+        bias: Floats | None = None,
         logit_scale: float | None = None,
         softcap: float | None = None,
-        attention_mask: Any = None,
-        sample_mask: Any = None,
-        sample_ids: Any = None,
+        **options: Unpack[LogitsOptions],
     ) -> None:
         """`update` with logits that are made a few hundred tokens at a time, in float32.
 
@@ -67,6 +76,5 @@ class Perplexity(ScoreMetric):
             hidden: The last hidden states, `[B, T, D]` or `[N, D]`.
             weight: The output matrix, `[V, D]`.
         """
-        options = {"attention_mask": attention_mask, "sample_mask": sample_mask, "sample_ids": sample_ids}
-        options["head"] = {"weight": weight, "bias": bias, "logit_scale": logit_scale, "softcap": softcap}
-        self._add(self._measure(hidden, target, options))
+        batch = read_logits("hidden", hidden, target, options, self._default_device())
+        self._update(batch._replace(output_layer=read_output_layer(batch.outputs, weight, bias, logit_scale, softcap)))

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.functional import evaluate, kept
-from tgmetrics_gpu.functional.scorer import Measured, Scorer
-from tgmetrics_gpu.inputs.notes import COUNTERS, Note
+from tgmetrics_gpu.core import deferred, evaluate
+from tgmetrics_gpu.core.scorer import RowStatistics, Scorer
 from tgmetrics_gpu.inputs.units import IDS, WORDS
+from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, SCORED
 from tgmetrics_gpu.ops.backends import capturing
 
 # Part of the name of saved state. A release that changes the layout raises it, and reads the older ones.
@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 
 
 class State:
-    """The int64 sums of the rows that are settled, and records of those that must wait.
+    """The int64 sums of most rows, and records of those that are deferred to `compute`.
 
     The sums change in place, so that a CUDA graph that recorded an update stays valid.
     """
@@ -41,33 +41,29 @@ class State:
         self.sums.zero_()
         self.records, self.unit = [], None
 
-    def add(self, measured: Measured, sums: Tensor | None, on_cpu: bool) -> None:
-        """Take in a batch on this state's device. `sums` are its own, if they are known already."""
-        self.unit = self.unit or measured.unit
-        if not evaluate.must_wait(measured):
-            if sums is None:
-                ops.add_up(self.sums, measured.flags, measured.statistics, self.scorer.backend)
-            else:
-                self.sums.add_(sums)
+    def add(self, rows: RowStatistics, on_cpu: bool) -> None:
+        """Take in a batch on this state's device."""
+        if not evaluate.is_deferred(self.scorer, rows):
+            ops.add_up(self.scorer.backend, rows.flags, rows.statistics, self.sums)
             return
         if capturing(self.sums.device):
             raise RuntimeError(
                 "This update keeps rows, which a CUDA graph cannot repeat. "
                 "Leave out `sample_ids`, and give a metric that needs a corpus its `table`."
             )
-        rows = kept.Kept.of(measured)
-        rows = rows.to(torch.device("cpu")) if on_cpu else rows
-        if len(rows.table):
-            self.records.append(kept.encode(rows.compact() if rows.table.is_cpu else rows))
+        later = deferred.DeferredRows.of(rows)
+        later = later.to(torch.device("cpu")) if on_cpu else later
+        if len(later.table):
+            self.records.append(deferred.encode(later.compact() if later.table.is_cpu else later))
 
     def merge(self, other: "State") -> None:
         self.unit = self.unit or other.unit or other.unit_in_counts()
         self.sums.add_(other.sums.to(self.sums.device))
         self.records += other.records
 
-    def kept_rows(self) -> kept.Kept:
+    def deferred_rows(self) -> deferred.DeferredRows:
         needs_corpus = self.scorer.needs_corpus
-        return kept.decode(self.records, 0 if needs_corpus else self.scorer.size, needs_corpus)
+        return deferred.decode(self.records, 0 if needs_corpus else self.scorer.size, needs_corpus)
 
     def check(self) -> "State":
         """Raise if a state that came from elsewhere is damaged, before anything is changed for it."""
@@ -75,27 +71,27 @@ class State:
             raise ValueError("The state is on the meta device, where it has no values.")
         if (self.sums[:COUNTERS] < 0).any():
             raise ValueError("The state is damaged: it counts fewer than 0 rows.")
-        self.kept_rows()
+        self.deferred_rows()
         return self
 
     def unit_in_counts(self) -> str | None:
         """The unit of a state that came from elsewhere."""
         if self.scorer.likely_unit not in (IDS, WORDS):
             return None
-        flags = self.kept_rows().flags
-        has = {note: bool(self.sums[note]) or bool((flags >> note & 1).any()) for note in (Note.SCORED, Note.IN_WORDS)}
-        return WORDS if has[Note.IN_WORDS] else IDS if has[Note.SCORED] else None
+        flags = self.deferred_rows().flags
+        has = {bit: bool(self.sums[bit]) or bool((flags >> bit & 1).any()) for bit in (SCORED, IN_WORDS)}
+        return WORDS if has[IN_WORDS] else IDS if has[SCORED] else None
 
     def one_record(self) -> Tensor:
-        """The kept rows on the CPU, without their padding."""
+        """The deferred rows on the CPU, without their padding."""
         if not self.records:
             return torch.empty(0, dtype=torch.int64, device="cpu")
-        return kept.encode(self.kept_rows().compact())
+        return deferred.encode(self.deferred_rows().compact())
 
-    def settled(self, device: torch.device) -> Tensor:
-        """The sums of all rows, on the CPU. Rows that waited for the corpus are scored on `device`."""
+    def all_sums(self, device: torch.device) -> Tensor:
+        """The sums of all rows, on the CPU. Rows that need the corpus are scored on `device`."""
         if not self.records:
             return self.sums.cpu()
-        rows = self.kept_rows()
-        sums, _ = evaluate.settle(self.scorer, rows if rows.text is None else rows.to(device))
+        rows = self.deferred_rows()
+        sums, _ = evaluate.sum_deferred(self.scorer, rows if rows.text is None else rows.to(device))
         return self.sums.cpu() + sums.cpu()

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tgmetrics_gpu._devices import collective_device
-from tgmetrics_gpu.functional.scorer import Scorer
+from tgmetrics_gpu.core.scorer import Scorer
 
 Gather = Callable[..., list[Tensor]]
 
@@ -22,7 +22,7 @@ def _all_gather(tensor: Tensor, group: Any = None) -> list[Tensor]:
 def combine(
     scorer: Scorer, sums: Tensor, records: Tensor, gather: Gather | None, group: Any
 ) -> tuple[Tensor, list[Tensor]]:
-    """All ranks' sums added up, and their records of kept rows, on the CPU.
+    """All ranks' sums added up, and their records of deferred rows, on the CPU.
 
     The first collective has the same size for every metric, so ranks that disagree all get an error.
     """
@@ -44,10 +44,10 @@ def combine(
     return total, [state[len(sums) :][:size] for state, size in zip(states, sizes, strict=True) if size]
 
 
-def share_out(work: Callable[[int, int], Tensor], group: Any, home: torch.device) -> Tensor:
+def sum_over_ranks(work: Callable[[int, int], Tensor], group: Any, default_device: torch.device) -> Tensor:
     """The sum over all ranks of `work(rank, ranks)`, on the CPU."""
     if dist.get_rank(group) < 0:
         return work(0, 1).cpu()
-    sums = work(dist.get_rank(group), dist.get_world_size(group)).to(collective_device(group, home))
+    sums = work(dist.get_rank(group), dist.get_world_size(group)).to(collective_device(group, default_device))
     dist.all_reduce(sums, group=group)
     return sums.cpu()

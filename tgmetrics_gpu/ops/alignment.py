@@ -1,14 +1,17 @@
-"""METEOR's alignment, as nltk makes it: the contract, and the PyTorch version."""
+"""METEOR's alignment, as nltk makes it."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import LAST_KEY, SEED
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.dispatch import primitive
 from tgmetrics_gpu.ops.ngrams import key_in, mix
-from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.rows import Pairs, Rows, zeros
 
 # The most synonyms that are looked up at once.
 _SYNONYMS_AT_ONCE = 2**20
@@ -22,10 +25,20 @@ class Stages(NamedTuple):
     synonyms: Callable[[Tensor], Rows] | None
     """The last stage. For slots of the predictions, it gives a row of the previous stage's tokens that each accepts."""
 
-    def to(self, device: torch.device) -> "Stages":
-        return Stages(tuple((pred.to(device), ref.to(device)) for pred, ref in self.equal), self.synonyms)
+
+def _probe(_: None) -> probes.Cases:
+    rng = np.random.default_rng(40)
+    pairs = Pairs(probes.random_rows(rng, [40, 0, 9], 8), probes.random_rows(rng, [[39, 5], [2, 0], [0, 40]], 8))
+    equal = tuple((pairs.preds.tokens & bits, pairs.refs.tokens & bits) for bits in (-1, ~256))
+    accepted = probes.random_rows(rng, rng.integers(0, 9, len(pairs.preds.tokens)).tolist(), 8)
+
+    def synonyms(slots: Tensor) -> Rows:
+        return accepted.select(slots.cpu().numpy()).to(slots.device)
+
+    return [(pairs, Stages(*each)) for each in ((equal, synonyms), ((), synonyms), (equal[:1], None))]
 
 
+@primitive(empty=lambda pairs, _: zeros(pairs.device, *pairs.shape, 2) if pairs.blank else None, probe=_probe)
 def align(pairs: Pairs, stages: Stages) -> Tensor:
     """`[B, R, 2]`: the matches, and the chunks of them that are adjacent in both texts.
 

@@ -1,12 +1,18 @@
-"""Greedy cosine matching: the contract, and the PyTorch version."""
+"""Greedy cosine matching."""
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.dispatch import primitive
+
 # The most values in one block of the PyTorch version, and the most tokens on a side of it.
 _BLOCK, _SIDE = 2**22, 1024
+# Triton matches embeddings of half precision in large tiles if both texts are wider than this.
+_LONG_TEXT = 128
 
 
 class Embeddings(NamedTuple):
@@ -19,9 +25,9 @@ class Embeddings(NamedTuple):
     lengths: Tensor
     width: int
 
-    def to(self, device: torch.device) -> "Embeddings":
-        mask = None if self.mask is None else self.mask.to(device)
-        return Embeddings(self.vectors.to(device), mask, self.starts.to(device), self.lengths.to(device), self.width)
+    @property
+    def device(self) -> torch.device:
+        return self.vectors.device
 
     def places(self) -> tuple[Tensor, Tensor]:
         """`[..., width]`: each token's vector, and whether it is a token at all."""
@@ -36,6 +42,59 @@ def _unit_vectors(vectors: Tensor, index: Tensor) -> Tensor:
     return block.div_(torch.linalg.vector_norm(block, dim=-1, keepdim=True).clamp_(min=1e-30))
 
 
+def _empty(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, ...] | None:
+    if refs.lengths.numel() and preds.width and refs.width:
+        return None
+    shapes = ((*refs.lengths.shape, side.width) for side in (preds, refs))
+    return tuple(preds.vectors.new_full(shape, -torch.inf, dtype=torch.float32) for shape in shapes)
+
+
+def _is_long(preds: Embeddings, refs: Embeddings) -> bool:
+    return preds.vectors.element_size() == 2 and min(preds.width, refs.width) > _LONG_TEXT
+
+
+def _key(preds: Embeddings, refs: Embeddings) -> tuple:
+    vectors = preds.vectors
+    return vectors.dtype, vectors.shape[1], _is_long(preds, refs), preds.mask is not None, refs.mask is not None
+
+
+def _triton(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
+    from tgmetrics_gpu.kernels import cosine
+
+    # Older NVIDIA cards have no tensor cores for TF32 or bfloat16.
+    is_old = preds.vectors.is_cuda and torch.cuda.get_device_capability(preds.device) < (8, 0)
+    if is_old or preds.vectors.dtype == torch.float64:
+        return best_cosines.twin(preds, refs)
+    # Vectors off a 16-byte boundary would run another binary than the probe's, and a slower one.
+    preds, refs = (
+        side._replace(vectors=side.vectors.clone()) if side.vectors.data_ptr() % 16 else side for side in (preds, refs)
+    )
+    return cosine.best_cosines(preds, refs, long=_is_long(preds, refs))
+
+
+def _probe(key: tuple) -> probes.Cases:
+    dtype, size, long, *masked = key
+    rng, width = np.random.default_rng(size), _LONG_TEXT + 6 if long else 70
+    vectors, mask = torch.from_numpy(rng.normal(0, 5, (240, size))).to(dtype), torch.from_numpy(rng.random(240) < 0.8)
+    spans = ([3, 90], [width, 5]), ([[100, 0], [7, 120]], [[width - 4, 0], [1, 30]])
+    sides = (
+        Embeddings(vectors, mask if has_mask else None, torch.tensor(starts), torch.tensor(lengths), width)
+        for has_mask, (starts, lengths) in zip(masked, spans, strict=True)
+    )
+    return [tuple(sides)]
+
+
+_SIZES = [(dtype, 160, False) for dtype in probes.FLOATS] + [(dtype, 768, True) for dtype in probes.FLOATS[1:]]
+
+
+@primitive(
+    empty=_empty,
+    triton=_triton,
+    key=_key,
+    probe=_probe,
+    sample_keys=[(*sizes, masked, masked) for sizes in _SIZES for masked in (False, True)],
+    tolerance=1e-5,
+)
 def best_cosines(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
     """Each token's best cosine with the other text, for `[B]` predictions and their `[B, R]` references.
 

@@ -1,11 +1,49 @@
-"""Longest common subsequence: the contract, and the PyTorch version."""
+"""Longest common subsequence."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.rows import Pairs, zeros
+
+# Lanes a program, of 32 tokens each. One warp passes carries by shuffles; more go through shared memory.
+_BLOCKS = (32, 128, 256)
 
 
+def _key(pairs: Pairs) -> tuple[int, bool]:
+    """The lanes in a program, and whether a prediction may have more tokens than its lanes hold."""
+    width, usual = pairs.preds.width, pairs.preds.usual_width
+    block = next((block for block in _BLOCKS if (usual or width) <= 32 * block), _BLOCKS[-1])
+    return block, usual is not None or width > 32 * block
+
+
+def _triton(pairs: Pairs) -> Tensor:
+    from tgmetrics_gpu.kernels.lcs import lcs
+
+    (preds, refs), (block, strips) = pairs, _key(pairs)
+    return lcs(preds[:4], refs[:4], usual_width=preds.usual_width or preds.width, block=block, strips=strips)
+
+
+def _probe(key: tuple[int, bool]) -> probes.Cases:
+    # References stay short, since the twin takes a step for each of their tokens. The vocabulary grows
+    # with the width, or they would simply be subsequences of the prediction.
+    (block, strips), rng = key, np.random.default_rng(key[0])
+    usual = 40 if block == _BLOCKS[0] and strips else 32 * block
+    width = usual + 110 * strips
+    lengths = [width, 0, width // 2 + 1], [[40, 0], [5, 1], [33, 9]]
+    preds, refs = (probes.random_rows(rng, each, width // 64) for each in lengths)
+    return [(Pairs(preds._replace(usual_width=usual if strips else None), refs),)]
+
+
+@primitive(
+    empty=lambda pairs: zeros(pairs.device, *pairs.shape) if pairs.blank else None,
+    triton=_triton,
+    key=_key,
+    probe=_probe,
+    sample_keys=[(block, strips) for block in _BLOCKS for strips in (False, True)],
+)
 def lcs(pairs: Pairs) -> Tensor:
     """The LCS length `[B, R]` of each prediction with each of its references.
 

@@ -1,13 +1,40 @@
-"""Each token's cross-entropy: the contract, and the PyTorch version."""
+"""Each token's cross-entropy."""
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.dispatch import primitive
 
 # Logits at a time. On the CPU a block stays in the cache; elsewhere launches are what costs.
 _BLOCK = {"cpu": 2**19}
 _LARGE_BLOCK = 2**23
 
 
+def _triton(logits: Tensor, target: Tensor) -> Tensor:
+    from tgmetrics_gpu.kernels import loss
+
+    # The kernel works in float32, which would lose the digits that a user of float64 asked for.
+    return token_losses.twin(logits, target) if logits.dtype == torch.float64 else loss.token_losses(logits, target)
+
+
+def _probe(key: tuple[torch.dtype, bool]) -> probes.Cases:
+    dtype, adjacent = key
+    logits = torch.from_numpy(np.random.default_rng(0).normal(0, 5, (2, 4, 4099))).to(dtype)
+    logits[0, 1, :4000] = -torch.inf
+    target = torch.tensor([[0, 4098, -1, 4099], [2000, 3, 4097, 7]])
+    return [(logits if adjacent else logits.mT.contiguous().mT, target)]
+
+
+@primitive(
+    empty=lambda logits, target: None if target.numel() else torch.zeros_like(target, dtype=torch.float32),
+    triton=_triton,
+    key=lambda logits, target: (logits.dtype, logits.stride(2) == 1),
+    probe=_probe,
+    sample_keys=[(dtype, adjacent) for dtype in probes.FLOATS for adjacent in (True, False)],
+    tolerance=2e-5,
+)
 def token_losses(logits: Tensor, target: Tensor) -> Tensor:
     """float32 `[B, T]` from `[B, T, V]` logits of any strides, and contiguous int64 targets.
 

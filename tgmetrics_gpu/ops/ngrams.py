@@ -1,22 +1,19 @@
-"""N-gram matching by hashing and sorting: the contracts, and the PyTorch versions."""
+"""N-gram matching by hashing and sorting."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import LAST_KEY, LIMB_BITS, MULTIPLIERS, SEED, SHIFTS
-from tgmetrics_gpu.ops.rows import Pairs, Rows, running_sums
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.rows import Pairs, Rows, running_sums, zeros
 
-
-class NgramCounts(NamedTuple):
-    """The distinct n-grams of a corpus, of all orders, sorted by key."""
-
-    keys: Tensor
-    documents: Tensor
-    """The rows that have the n-gram in any reference."""
-    occurrences: Tensor
+# How many keys Triton sorts in registers. The list is short, as each entry is a compilation.
+_SORT_BLOCKS = (32, 128, 256, 512, 1024, 2048)
 
 
 class NgramWeights(NamedTuple):
@@ -62,7 +59,7 @@ def key_in(row: Tensor, tokens: Tensor) -> Tensor:
     return mix(mix(tokens + SEED) + row)
 
 
-def _keys_by_order(tokens: Tensor, last: int) -> Iterator[tuple[int, Tensor]]:
+def keys_by_order(tokens: Tensor, last: int) -> Iterator[tuple[int, Tensor]]:
     """For each order, the key at every position. Those that run past a row's end mean nothing."""
     keys = torch.full_like(tokens, SEED)
     for order in range(1, last + 1):
@@ -91,12 +88,54 @@ class SortedKeys(NamedTuple):
 def _sorted_by_order(rows: Rows, first: int, last: int) -> Iterator[SortedKeys]:
     tokens = rows.padded().view(len(rows.lengths), -1, rows.width)
     position = torch.arange(rows.width, device=tokens.device)
-    for order, keys in _keys_by_order(tokens, last):
+    for order, keys in keys_by_order(tokens, last):
         if order >= first:
             count = (rows.lengths.view(len(tokens), -1, 1) - order + 1).clamp_(min=0)
             yield SortedKeys(torch.where(position < count, keys, LAST_KEY).sort().values, count)
 
 
+def _sort_block(pairs: Pairs, *_: object) -> int | None:
+    """None if the keys must be sorted in memory."""
+    width = max(pairs.preds.width, pairs.refs.width)
+    return next((block for block in _SORT_BLOCKS if width <= block), None)
+
+
+def _match_key(pairs: Pairs, *_: object) -> tuple[str, int | None]:
+    if pairs.is_loose:
+        return "hash", 128 if max(rows.usual_width or rows.width for rows in pairs) <= 256 else 512
+    return "sort", _sort_block(pairs)
+
+
+def _no_matches(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor | None:
+    if not pairs.blank and first <= min(pairs.preds.width, pairs.refs.width):
+        return None
+    return zeros(pairs.device, pairs.shape[0], pairs.shape[1] if per_reference else 1, last - first + 1)
+
+
+def _match_on_triton(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
+    from tgmetrics_gpu.kernels import hash_match, ngrams
+
+    (method, block), sides, orders = _match_key(pairs), (pairs.preds[:4], pairs.refs[:4]), last - first + 1
+    if method == "hash" and block:
+        return hash_match.match(*sides, first=first, orders=orders, per_reference=per_reference, block=block)
+    return ngrams.match(*sides, first=first, orders=orders, per_reference=per_reference, sorted_block=block)
+
+
+def _match_probe(key: tuple[str, int | None]) -> probes.Cases:
+    method, block = key
+    pairs = probes.random_pairs((block or 2100) + 30 * (method == "hash"))
+    if method == "hash":
+        pairs = Pairs(*(rows._replace(usual_width=block) for rows in pairs))
+    return [(pairs, 1, 2, False), (pairs, 4, 4, True)]
+
+
+@primitive(
+    empty=_no_matches,
+    triton=_match_on_triton,
+    key=_match_key,
+    probe=_match_probe,
+    sample_keys=[*(("sort", block) for block in (*_SORT_BLOCKS, None)), ("hash", 128), ("hash", 512)],
+)
 def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
     """Clipped matches for the orders from `first` to `last`.
 
@@ -111,6 +150,32 @@ def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Te
     return torch.stack(matches, -1)
 
 
+def _no_weights(pairs: Pairs, last: int, *_: object) -> Tensor | None:
+    """If one side of the batch has no tokens, the other's norms are left at 0 too."""
+    return zeros(pairs.device, pairs.shape[0], 1 + 2 * pairs.shape[1], last, 2) if pairs.blank else None
+
+
+def _weigh_on_triton(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Tensor:
+    from tgmetrics_gpu.kernels.ngrams import weigh
+
+    return weigh(pairs.preds[:4], pairs.refs[:4], orders=last, table=table, clip=clip, sorted_block=_sort_block(pairs))
+
+
+def _pairs_and_weights(width: int) -> tuple[Pairs, NgramWeights]:
+    pairs = probes.random_pairs(width)
+    keys = torch.cat([keys for _, keys in keys_by_order(pairs.refs.tokens, 2)]).unique()[::2].contiguous()
+    weights = torch.from_numpy(np.random.default_rng(0).integers(0, 4**LIMB_BITS, len(keys)))
+    return pairs, NgramWeights.of(keys, weights, 4**LIMB_BITS - 1)
+
+
+def _weigh_probe(block: int | None) -> probes.Cases:
+    pairs, table = _pairs_and_weights(block or 2100)
+    return [(pairs, 2, table, True), (pairs, 1, table, False)]
+
+
+@primitive(
+    empty=_no_weights, triton=_weigh_on_triton, key=_sort_block, probe=_weigh_probe, sample_keys=(*_SORT_BLOCKS, None)
+)
 def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Tensor:
     """Weighted sums over n-grams, for the orders from 1 to `last`: `[B, 1 + 2R, orders, 2]`.
 
@@ -137,6 +202,15 @@ def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Te
     return torch.stack(sums, 2)
 
 
+def _inform_probe(_: None) -> probes.Cases:
+    pairs, table = _pairs_and_weights(128)
+    return [(pairs, 3, table._replace(weights=table.weights >> LIMB_BITS, default=1), 1000)]
+
+
+@primitive(
+    empty=lambda pairs, last, *_: zeros(pairs.device, pairs.shape[0], last) if pairs.blank else None,
+    probe=_inform_probe,
+)
 def inform_ngrams(pairs: Pairs, last: int, table: NgramWeights, root: int) -> Tensor:
     """`[B, orders]`: over the matches of `match_ngrams` against all references, the weight of each n-gram's
     first n - 1 tokens less its own. `root` is the weight of no tokens.
@@ -144,7 +218,7 @@ def inform_ngrams(pairs: Pairs, last: int, table: NgramWeights, root: int) -> Te
     tokens = pairs.preds.padded().unsqueeze(1)
     position = torch.arange(pairs.preds.width, device=pairs.device)
     shorter, sums = torch.full_like(tokens, root), []
-    for (order, keys), ref in zip(_keys_by_order(tokens, last), _sorted_by_order(pairs.refs, 1, last), strict=True):
+    for (order, keys), ref in zip(keys_by_order(tokens, last), _sorted_by_order(pairs.refs, 1, last), strict=True):
         size = (pairs.preds.lengths.view(-1, 1, 1) - order + 1).clamp_(min=0)
         in_order, origin = torch.where(position < size, keys, LAST_KEY).sort()
         rank, valid = SortedKeys(in_order, size).ranks()
@@ -153,22 +227,6 @@ def inform_ngrams(pairs: Pairs, last: int, table: NgramWeights, root: int) -> Te
         sums.append(((shorter - weights).gather(2, origin) * hit).sum(2))
         shorter = weights
     return torch.cat(sums, 1)
-
-
-def count_ngrams(refs: Rows, last: int) -> NgramCounts:
-    """Count the n-grams of `[B, R]` references, for the orders from 1 to `last`. Reads sizes back."""
-    refs = refs.compact()
-    row = torch.repeat_interleave(refs.lengths.flatten(), output_size=refs.tokens.numel())
-    left = (refs.starts + refs.lengths).flatten()[row] - torch.arange(len(row), device=row.device)
-    document = row // refs.lengths.shape[1]
-    found = [(keys[left >= order], document[left >= order]) for order, keys in _keys_by_order(refs.tokens, last)]
-
-    keys, by_key = torch.cat([keys for keys, _ in found]).sort(stable=True)
-    document = torch.cat([document for _, document in found])[by_key]
-    distinct, run, occurrences = keys.unique_consecutive(return_inverse=True, return_counts=True)
-    fresh = torch.ones_like(keys)
-    fresh[1:] = (keys[1:] != keys[:-1]) | (document[1:] != document[:-1])
-    return NgramCounts(distinct, torch.zeros_like(distinct).index_add_(0, run, fresh), occurrences)
 
 
 def hash_rows(rows: Rows) -> Tensor:

@@ -1,51 +1,67 @@
-"""From match counts to the statistics of BLEU and ROUGE: the contract, and the PyTorch version."""
+"""From both sides' tokens to the statistics of BLEU and ROUGE."""
 
 import functools
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import AVG, BEST, BLEU, COCO, LCS, POOLED, UNION
-from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, COUNTERS, LCS, POOLED, UNION
+from tgmetrics_gpu.ops import fixed, probes
+from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.flags import Selection, merge_flags, probe_selection
+from tgmetrics_gpu.ops.lcs import lcs
+from tgmetrics_gpu.ops.ngrams import match_ngrams
+from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, zeros
+from tgmetrics_gpu.ops.sums import add_up
+from tgmetrics_gpu.ops.union import union_hits
 
 
-class Recipe(NamedTuple):
+class OverlapSpec(NamedTuple):
     """Which statistics to make.
 
     BLEU's are the prediction's length, the nearest reference's, then matches and n-grams by order. ROUGE's are
     each key's precision, recall and F in fixed point. All are 0 for a row with no reference.
     """
 
-    mode: int
-    """BLEU, or how ROUGE accumulates references."""
+    metric: Literal["bleu", "rouge"]
     orders: tuple[int, ...]
     """Each key's n-gram order, or LCS or UNION. For BLEU, 1 to n."""
-    squared_beta: float
     first: int
     last: int
     """With `first`, the range of the n-gram orders. 0 if there are none."""
     size: int
+    accumulate: int = BEST
+    squared_beta: float = 1.0
 
     @classmethod
-    def of(cls, mode: int, orders: Sequence[int], beta: float = 1.0) -> "Recipe":
+    def bleu(cls, n_gram: int) -> "OverlapSpec":
+        return cls("bleu", tuple(range(1, n_gram + 1)), 1, n_gram, 2 + 2 * n_gram)
+
+    @classmethod
+    def rouge(cls, orders: Sequence[int], accumulate: int, beta: float) -> "OverlapSpec":
         ngrams = [order for order in orders if order > 0] or [0]
-        size = 2 + 2 * len(orders) if mode == BLEU else 6 * len(orders)
-        return cls(mode, tuple(orders), beta**2, min(ngrams), max(ngrams), size)
+        return cls("rouge", tuple(orders), min(ngrams), max(ngrams), 6 * len(orders), accumulate, beta**2)
+
+    def kernel_output(self, rows: int, device: torch.device, sums: Tensor | None) -> tuple:
+        """What `kernels/overlap.py` calls an output. Its second entry is the result."""
+        out = torch.empty(rows, 1 + self.size, dtype=torch.int64, device=device) if sums is None else sums
+        return _plan(self, device), out, 1 + self.size, int(sums is not None)
 
 
-@functools.lru_cache(maxsize=1024)
-def plan_of(recipe: Recipe, device: torch.device) -> Tensor:
-    """The recipe as kernels read it. Cached, so that updates copy nothing to the device."""
-    (beta_bits,) = struct.unpack("q", struct.pack("d", recipe.squared_beta))
-    head = recipe.mode, beta_bits, len(recipe.orders), recipe.last, int(LCS in recipe.orders)
-    return torch.tensor(head + recipe.orders, dtype=torch.int64, device=device)
+@functools.cache
+def _plan(spec: OverlapSpec, device: torch.device) -> Tensor:
+    """The spec as kernels read it. Never freed, so that updates upload nothing and CUDA graphs stay valid."""
+    (beta_bits,) = struct.unpack("q", struct.pack("d", spec.squared_beta))
+    head = spec.accumulate, beta_bits, len(spec.orders), spec.last, int(LCS in spec.orders)
+    return torch.tensor(head + spec.orders, dtype=torch.int64, device=device)
 
 
 class Counts(NamedTuple):
-    """int64. A part that the recipe does not ask for is None."""
+    """int64. A part that the spec does not ask for is None."""
 
     lengths: Tensor
     ref_lengths: Tensor
@@ -54,16 +70,88 @@ class Counts(NamedTuple):
     lcs: Tensor | None
     union: Tensor | None
 
-    def to(self, device: torch.device) -> "Counts":
-        return Counts(*(part if part is None else part.to(device) for part in self))  # type: ignore[arg-type]
+    @property
+    def device(self) -> torch.device:
+        return self.lengths.device
 
 
-def finish_overlap(counts: Counts, recipe: Recipe) -> Tensor:
-    """`[B, size]` statistics."""
-    return _bleu(counts, recipe) if recipe.mode == BLEU else _rouge(counts, recipe)
+def score_tokens(
+    backend: str,
+    sides: Sequence[FlaggedRows],
+    selection: Selection,
+    spec: OverlapSpec,
+    sums: Tensor | None,
+    sentences: Sequence[Tensor] = (),
+) -> Tensor:
+    """`finish_overlap` of the predictions and references. Only a spec with UNION needs each side's `sentences`."""
+    (preds, pred_flags), (refs, ref_flags) = sides
+    pairs = Pairs(preds, refs)
+    counts = Counts(
+        preds.lengths,
+        refs.lengths,
+        match_ngrams(backend, pairs, spec.first, spec.last, spec.metric == "rouge") if spec.last else None,
+        lcs(backend, pairs) if LCS in spec.orders else None,
+        union_hits(backend, pairs, *sentences) if UNION in spec.orders else None,
+    )
+    return finish_overlap(backend, counts, (pred_flags, ref_flags), selection, spec, sums)
 
 
-def _bleu(counts: Counts, recipe: Recipe) -> Tensor:
+def _empty(counts: Counts, flags: object, selection: object, spec: OverlapSpec, sums: Tensor | None) -> Tensor | None:
+    if counts.lengths.shape[0]:
+        return None
+    return zeros(counts.device, 0, 1 + spec.size) if sums is None else sums
+
+
+def _triton(
+    counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
+) -> Tensor:
+    from tgmetrics_gpu.kernels.overlap import finish
+
+    rows, keys, bleu = counts.lengths.shape[0], len(spec.orders), spec.metric == "bleu"
+    selected, output = selection.kernel_arguments(rows), spec.kernel_output(rows, counts.device, sums)
+    finish(counts, flags=flags, selection=selected, output=output, first=spec.first, keys=keys, bleu=bleu)
+    return output[1]
+
+
+def probe_specs(metric: str, *orders: int) -> list[tuple[OverlapSpec, Tensor | None]]:
+    """Every way to accumulate, in turn with and without sums."""
+    rouges = [OverlapSpec.rouge(orders, accumulate, 1.2) for accumulate in (BEST, AVG, POOLED, COCO)]
+    specs = enumerate(rouges if metric == "rouge" else [OverlapSpec.bleu(3)] * 2)
+    return [(spec, torch.arange(COUNTERS + spec.size) if at % 2 else None) for at, spec in specs]
+
+
+def _probe(key: tuple) -> probes.Cases:
+    rng, (metric, mask_dtype) = np.random.default_rng(0), key
+    lengths, ref_lengths = rng.integers(0, 40, 12), rng.integers(0, 40, (12, 3)) * (rng.random((12, 3)) < 0.7)
+    lengths[0] = ref_lengths[1] = 0
+    most = np.minimum(lengths[:, None], ref_lengths)[..., None] - np.array([0, 1, 2, 0, 0])
+    hits = torch.from_numpy(rng.integers(0, most.clip(0) + 1))
+    found = (hits[:, :1, :3], None, None) if metric == "bleu" else (hits[..., 1:3], hits[..., 3], hits[..., 4])
+    counts = Counts(torch.from_numpy(lengths), torch.from_numpy(ref_lengths), *found)
+    flags, selection = merge_flags.probe(None)[0][:2], probe_selection(mask_dtype, 6)
+    return [(counts, flags, selection, *each) for each in probe_specs(metric, 3, LCS, 2, UNION)]
+
+
+@primitive(
+    empty=_empty,
+    triton=_triton,
+    key=lambda counts, flags, selection, spec, sums: (spec.metric, probes.dtype_of(selection.mask)),
+    probe=_probe,
+    sample_keys=[(metric, dtype) for metric in ("bleu", "rouge") for dtype in (None, torch.bool)],
+)
+def finish_overlap(
+    counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
+) -> Tensor:
+    """`[B, 1 + size]`: each row's flags, then its statistics. Given a metric's `sums`, it adds to those and returns them."""
+    row_flags = merge_flags.twin(*flags, counts.ref_lengths, selection).unsqueeze(1)
+    statistics = (_bleu(counts, spec) if spec.metric == "bleu" else _rouge(counts, spec)) * (row_flags != 0)
+    if sums is None:
+        return torch.cat([row_flags, statistics], 1)
+    add_up.twin(row_flags[:, 0], statistics, sums)
+    return sums
+
+
+def _bleu(counts: Counts, spec: OverlapSpec) -> Tensor:
     assert counts.matches is not None
     length, nearest = counts.lengths.unsqueeze(1), counts.ref_lengths
     if nearest.shape[1] > 1:
@@ -71,40 +159,40 @@ def _bleu(counts: Counts, recipe: Recipe) -> Tensor:
         ranking = ((nearest - length).abs() << 32 | nearest).masked_fill_(nearest == 0, 2**62)
         nearest = ranking.amin(1, keepdim=True) & (2**32 - 1)
     length = length * (nearest > 0)
-    ngrams = (length - torch.arange(recipe.last, device=length.device)).clamp_(min=0)
+    ngrams = (length - torch.arange(spec.last, device=length.device)).clamp_(min=0)
     return torch.cat([length, nearest, counts.matches[:, 0], ngrams], 1)
 
 
-def _by_key(counts: Counts, recipe: Recipe) -> tuple[Tensor, Tensor, Tensor]:
+def _by_key(counts: Counts, spec: OverlapSpec) -> tuple[Tensor, Tensor, Tensor]:
     """By key, row and reference: the matches, and what the prediction and the reference have to match."""
     sources = {LCS: counts.lcs, UNION: counts.union}
     if counts.matches is not None:
-        sources |= dict(enumerate(counts.matches.unbind(2), recipe.first))
+        sources |= dict(enumerate(counts.matches.unbind(2), spec.first))
     in_pred, in_ref = (
-        torch.stack([lengths - max(order - 1, 0) for order in recipe.orders]).clamp_(min=0)
+        torch.stack([lengths - max(order - 1, 0) for order in spec.orders]).clamp_(min=0)
         for lengths in (counts.lengths.unsqueeze(1), counts.ref_lengths)
     )
-    return torch.stack([sources[order] for order in recipe.orders]), in_pred, in_ref  # type: ignore[misc]
+    return torch.stack([sources[order] for order in spec.orders]), in_pred, in_ref  # type: ignore[misc]
 
 
-def _rouge(counts: Counts, recipe: Recipe) -> Tensor:
-    hits, in_pred, in_ref = _by_key(counts, recipe)
+def _rouge(counts: Counts, spec: OverlapSpec) -> Tensor:
+    hits, in_pred, in_ref = _by_key(counts, spec)
     present = counts.ref_lengths > 0
-    if recipe.mode == POOLED:
+    if spec.accumulate == POOLED:
         in_pred = in_pred * present.sum(1, keepdim=True)
         hits, in_ref = hits.sum(2, keepdim=True), in_ref.sum(2, keepdim=True)
     hits = fixed.real(hits)
     precision, recall = hits / in_pred.clamp(min=1), hits / in_ref.clamp(min=1)
-    if recipe.mode == COCO:
+    if spec.accumulate == COCO:
         precision, recall = precision.amax(2, keepdim=True), recall.amax(2, keepdim=True)
 
     # In rouge_score's order of operations, so that the same reference wins where F is all but tied.
-    f = fixed.ratio((1 + recipe.squared_beta) * precision * recall, recall + recipe.squared_beta * precision)
+    f = fixed.ratio((1 + spec.squared_beta) * precision * recall, recall + spec.squared_beta * precision)
     triples = torch.stack([precision, recall, f], 1)
-    if recipe.mode == BEST and present.shape[1] > 1:
+    if spec.accumulate == BEST and present.shape[1] > 1:
         # An absent reference has F of 0, and then so have precision and recall.
         triples = triples.gather(3, f.argmax(2)[:, None, :, None].expand(-1, 3, -1, 1))
     values = fixed.quantize(triples).sum(3)
-    if recipe.mode == AVG:
+    if spec.accumulate == AVG:
         values = fixed.mean_of(values, present.sum(1))
     return fixed.split(values.flatten(0, 1).T)

@@ -1,18 +1,37 @@
-"""Packing raw ids into rows: the contract, and the PyTorch version."""
+"""Packing raw ids into rows."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import KEPT, LATE_TOKENS, UNKNOWN, UNKNOWN_TOKENS
-from tgmetrics_gpu.ops.rows import Rows, running_sums
+from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, ORDINARY, PRED_CUT, UNKNOWN, UNKNOWN_IN_TARGET
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.probes import dtype_of
+from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, running_sums, zeros
+
+
+class PackRule(NamedTuple):
+    """Masks apply first, then the EOS cut, then the drops. Negative ids are always dropped."""
+
+    eos: tuple[int, ...] = ()
+    drop: tuple[int, ...] = ()
+    keep_eos: bool = False
+    """Keep the EOS that ends the row, even if it is also an id to drop. No other EOS is ever kept."""
+    leading_eos_ends: bool = False
+    """Otherwise only an EOS that follows a kept token ends the row."""
+    late_flag: int = 0
+    """The flags of a row in which real tokens follow the EOS."""
+    unknown_flag: int = 0
+    """The flags of a row in which an UNKNOWN id comes before it."""
 
 
 class RawRows(NamedTuple):
-    """Ids as the user gave them: `[G, R, L]` with any strides, or flat with `offsets`."""
+    """Ids as the user gave them, `[G, L]` or `[G, R, L]` with any strides or flat with `offsets`; and how to pack them."""
 
     ids: Tensor
     shape: tuple[int, ...]
@@ -21,36 +40,54 @@ class RawRows(NamedTuple):
     mask: Tensor | None = None
     """Shaped like `ids`. Zero where a position does not count."""
     skip: Tensor | None = None
-    """Leading columns to leave out of each row, contiguous int64."""
+    """Leading columns to leave out, for each row or each equal group of rows: contiguous int64."""
     offsets: Tensor | None = None
     bounds: np.ndarray | None = None
-    vocabulary: Tensor | None = None
-    """uint8: VANISHES, KEPT or UNKNOWN for each id. Only KEPT ids are kept. Those past its end are UNKNOWN."""
+    token_status: Tensor | None = None
+    """uint8: SKIPPED, ORDINARY or UNKNOWN for each id. Only ORDINARY ids are kept. Those past its end are UNKNOWN."""
+    rule: PackRule = PackRule()
 
-    def to(self, device: torch.device) -> "RawRows":
-        return RawRows(*(part.to(device) if isinstance(part, Tensor) else part for part in self))  # type: ignore[arg-type]
+    @property
+    def device(self) -> torch.device:
+        return self.ids.device
 
-    def packed(self, tokens: Tensor, starts: Tensor, lengths: Tensor, marks: Tensor) -> tuple[Rows, Tensor]:
-        if lengths.ndim != len(self.shape):
-            starts, lengths, marks = starts.view(self.shape), lengths.view(self.shape), marks.view(self.shape)
-        return Rows(tokens, starts, lengths, self.width, self.bounds), marks
+    @property
+    def key(self) -> tuple:
+        """What specialises every kernel that reads these."""
+        return self.ids.dtype, dtype_of(self.mask), dtype_of(self.skip), dtype_of(self.offsets), dtype_of(self.token_status)
+
+    def skip_of_each_row(self) -> Tensor | None:
+        return None if self.skip is None else self.skip.repeat_interleave(math.prod(self.shape) // len(self.skip))
+
+    def packed(self, tokens: Tensor, *per_row: Tensor) -> FlaggedRows:
+        """From each row's start, length and flags."""
+        starts, lengths, flags = (part.view(self.shape) for part in per_row)
+        return FlaggedRows(Rows(tokens, starts, lengths, self.width, self.bounds), flags)
+
+    def kernel_source(self) -> tuple:
+        """The arguments that `kernels/pack.py` calls a source. A new field fails here until the kernels know it."""
+        ids, shape, width, mask, skip, offsets, _bounds, status, rule = self
+        strides = _strides(ids)
+        return (
+            *(ids, mask, skip, offsets, status, rule_table(rule, ids.device), shape[-1] if len(shape) > 1 else 1, width),
+            *(strides + (strides if mask is None else _strides(mask))),
+            1 if skip is None else math.prod(shape) // skip.shape[0],
+            0 if status is None else status.shape[0],
+        )
 
 
-class PackRule(NamedTuple):
-    """Masks apply first, then the EOS cut, then the drops. Negative ids are always dropped."""
-
-    eos: tuple[int, ...]
-    drop: tuple[int, ...]
-    keep_eos: bool
-    """Keep the EOS that ends the row, even if it is also an id to drop. No other EOS is ever kept."""
-    leading_eos_ends: bool
-    """Otherwise only an EOS that follows a kept token ends the row."""
+def _strides(rows: Tensor) -> tuple[int, ...]:
+    """Between rows, between a row's texts, and between columns."""
+    *outer, last = rows.stride()
+    return (*outer, 0, 0)[:2] + (last,)  # noqa: RUF005
 
 
-@functools.lru_cache(maxsize=1024)
-def special_ids(rule: PackRule, device: torch.device) -> Tensor:
-    """The EOS ids, then the ids to drop. Cached, so that updates copy nothing to the device."""
-    return torch.tensor(rule.eos + rule.drop, dtype=torch.int64, device=device)
+@functools.cache
+def rule_table(rule: PackRule, device: torch.device) -> Tensor:
+    """The rule as kernels read it. Never freed, so that updates upload nothing and CUDA graphs stay valid."""
+    eos, drop, keep_eos, leading_eos_ends, late_flag, unknown_flag = rule
+    numbers = len(eos), len(drop), keep_eos, leading_eos_ends, late_flag, unknown_flag, *eos, *drop
+    return torch.tensor(numbers, dtype=torch.int64, device=device)
 
 
 def is_among(ids: Tensor, specials: tuple[int, ...]) -> Tensor:
@@ -61,12 +98,69 @@ def is_among(ids: Tensor, specials: tuple[int, ...]) -> Tensor:
     return found
 
 
-def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
-    """The packed rows, and uint8 marks for each. `raw.ids` is not empty.
+def _empty(raw: RawRows, repeat: int) -> FlaggedRows | None:
+    if raw.ids.numel():
+        return None
+    flags = nothing = zeros(raw.device, *raw.shape)
+    if raw.skip is not None and nothing.numel():
+        flags = (raw.skip_of_each_row() != 0) * (1 << BAD_PROMPT_LENGTH)  # type: ignore[assignment]
+    return raw._replace(width=0).packed(zeros(raw.device, 0), nothing, nothing, flags).repeat(repeat)
 
-    LATE_TOKENS says that real tokens followed the EOS, and UNKNOWN_TOKENS that an UNKNOWN id came before it.
-    """
-    ids = raw.ids.to(torch.int64).flatten()
+
+def _block(width: int) -> int:
+    return 64 if width <= 128 else 512
+
+
+def _triton(raw: RawRows, repeat: int) -> FlaggedRows:
+    from tgmetrics_gpu.kernels.pack import pack
+
+    tokens, starts, lengths, flags = pack(raw.kernel_source(), shape=raw.shape, repeat=repeat, block=_block(raw.width))
+    bounds = None if raw.bounds is None else raw.bounds.repeat(repeat, 0)
+    return FlaggedRows(Rows(tokens, starts, lengths, raw.width, bounds), flags)
+
+
+def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarray, variant: bool) -> RawRows:
+    """At least four rows with this `RawRows.key`, drawn from `choices`. 2 is an EOS and 0 is padding."""
+    ids_dtype, mask_dtype, skip_dtype, offsets_dtype, status_dtype = key
+    rng, rows = np.random.default_rng([width, len(shape)]), math.prod(shape)
+    values = rng.choice(choices, (rows, width))
+    values[1, :2], values[1, -3], values[2, ::3], values[2, 1::5], values[3, width // 2] = 2, 2, -100, 0, 2
+    ids = torch.from_numpy(values).to(ids_dtype).view(*shape, width)
+    rule = PackRule((2, 9), (0,), variant, variant, 1 << PRED_CUT, 1 << UNKNOWN_IN_TARGET)
+    raw = RawRows(ids, shape, width, probes.random_mask(rng, ids.shape, mask_dtype), rule=rule)
+    if skip_dtype:
+        raw = raw._replace(skip=torch.tensor([1, 0, 3, width + 1]).repeat(rows)[:rows])
+    if status_dtype:
+        status = torch.full((int(choices[choices < 2**20].max()),), ORDINARY, dtype=torch.uint8)
+        raw = raw._replace(token_status=status.index_copy_(0, torch.tensor([1, 3]), status.new_tensor([0, UNKNOWN])))
+    if offsets_dtype:
+        offsets = (torch.arange(rows + 1) * width).clamp_(max=(rows - 1) * width - 3)
+        ids, mask = (part if part is None else part.flatten()[: offsets[-1]] for part in (ids, raw.mask))
+        raw = raw._replace(ids=ids, mask=mask, offsets=offsets)
+    return raw
+
+
+def _probe(key: tuple) -> probes.Cases:
+    width, choices = 128 if key[0] == 64 else 1100, np.r_[1, 3:60, probes.VOCABULARY[5:]]
+    return [(probe_rows(key[1], (3, 2), width, choices, variant), 1 + variant) for variant in (False, True)]
+
+
+PLAIN_IDS = (torch.int64, None, None, None, None)
+MASKED_IDS = (torch.int32, torch.bool, torch.int64, None, None)
+RAGGED_IDS = (torch.int64, torch.int64, torch.int64, torch.int64, None)
+TOKENIZER_IDS = (*PLAIN_IDS[:4], torch.uint8)
+
+
+@primitive(
+    empty=_empty,
+    triton=_triton,
+    key=lambda raw, repeat: (_block(raw.width), raw.key),
+    probe=_probe,
+    sample_keys=[(block, key) for block in (64, 512) for key in (PLAIN_IDS, MASKED_IDS, RAGGED_IDS, TOKENIZER_IDS)],
+)
+def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
+    """Each row's kept tokens and its flags, `repeat` times along the first dimension. A `skip` outside its row is flagged."""
+    ids, rule = raw.ids.to(torch.int64).flatten(), raw.rule
     position = torch.arange(ids.numel(), device=ids.device)
     if raw.offsets is None:
         offsets = torch.arange(0, ids.numel() + 1, raw.ids.shape[-1], device=ids.device)
@@ -76,31 +170,33 @@ def pack(raw: RawRows, rule: PackRule) -> tuple[Rows, Tensor]:
         row = torch.searchsorted(offsets, position, right=True) - 1
     start = offsets[row]
 
-    def tally(flags: Tensor) -> tuple[Tensor, Tensor]:
-        """How many flags come earlier in the same row, and how many each row has."""
-        running = running_sums(flags)
+    def count(marked: Tensor) -> tuple[Tensor, Tensor]:
+        """How many marked positions come earlier in the same row, and how many each row has."""
+        running = running_sums(marked)
         return running[:-1] - running[start], running[offsets].diff()
 
     live = torch.ones_like(ids, dtype=torch.bool) if raw.mask is None else raw.mask.flatten().bool()
-    if raw.skip is not None:
-        live = live & (position - start >= raw.skip[row])
+    if (skip := raw.skip_of_each_row()) is not None:
+        live = live & (position - start >= skip[row])
     eos = live & is_among(ids, rule.eos)
     real = live & ~eos & ~is_among(ids, rule.drop)
     if raw.ids.dtype.is_signed:
         real &= ids >= 0
-    if raw.vocabulary is not None:
-        listed = real & (ids >= 0) & (ids < len(raw.vocabulary))
-        fate = raw.vocabulary[ids * listed] * listed + (real & (ids >= len(raw.vocabulary))) * UNKNOWN
-        real = fate == KEPT
+    if raw.token_status is not None:
+        listed = real & (ids >= 0) & (ids < len(raw.token_status))
+        status = raw.token_status[ids * listed] * listed + (real & (ids >= len(raw.token_status))) * UNKNOWN
+        real = status == ORDINARY
 
-    ends = eos if rule.leading_eos_ends else eos & (tally(real)[0] > 0)
-    ended = tally(ends)[0] > 0
+    ends = eos if rule.leading_eos_ends else eos & (count(real)[0] > 0)
+    ended = count(ends)[0] > 0
     keep = (real | ends if rule.keep_eos else real) & ~ended
-    before, lengths = tally(keep)
+    before, lengths = count(keep)
 
     # What is not kept lands in one spare slot at the end.
     tokens = ids.new_zeros(ids.numel() + 1).scatter_(0, torch.where(keep, start + before, ids.numel()), ids)
-    marks = (tally(real & ended)[1] > 0) * LATE_TOKENS
-    if raw.vocabulary is not None:
-        marks += (tally((fate == UNKNOWN) & ~ended)[1] > 0) * UNKNOWN_TOKENS
-    return raw.packed(tokens[:-1], offsets[:-1], lengths, marks.to(torch.uint8))
+    flags = (count(real & ended)[1] > 0) * rule.late_flag
+    if raw.token_status is not None:
+        flags |= (count((status == UNKNOWN) & ~ended)[1] > 0) * rule.unknown_flag
+    if skip is not None:
+        flags |= ((skip < 0) | (skip > offsets.diff())) * (1 << BAD_PROMPT_LENGTH)
+    return raw.packed(tokens[:-1], offsets[:-1], lengths, flags).repeat(repeat)

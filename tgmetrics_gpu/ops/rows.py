@@ -7,8 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu.kernels.constants import MAX_WIDTH
+
 # The most padded positions that PyTorch and Triton work on at once, which bounds their scratch memory.
-PIECE_POSITIONS = 2**22
+CHUNK_POSITIONS = 2**22
+
+
+def check_width(name: str, width: int, unit: str) -> None:
+    if width > MAX_WIDTH:
+        raise ValueError(f"`{name}` has a row of {width:,} {unit}, and the limit is {MAX_WIDTH:,}.")
+
+
+def zeros(device: torch.device, *shape: int) -> Tensor:
+    return torch.zeros(shape, dtype=torch.int64, device=device)
 
 
 def running_sums(values: Tensor) -> Tensor:
@@ -30,6 +41,16 @@ class Rows(NamedTuple):
     """No row is longer. Kernels are sized by this, so that no length has to be read back."""
     bounds: np.ndarray | None = None
     """An upper bound for each row, where the host knows one."""
+    usual_width: int | None = None
+    """Set if `width` is only a far-off worst case. Kernels are then sized by this, and loop over longer rows."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.tokens.device
+
+    def tolist(self) -> list:
+        """The lengths, and the rows' tokens end to end."""
+        return [self.lengths.tolist(), self.compact().tokens.tolist()]
 
     def known_bounds(self) -> np.ndarray | None:
         return self.lengths.numpy() if self.lengths.is_cpu else self.bounds
@@ -96,6 +117,27 @@ class Marks(NamedTuple):
         return self.before[:-1] - self.before[self.rows.starts.flatten()[row]]
 
 
+def locate(rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+    """For each slot of `rows.tokens`: its row, its column, and whether it holds one of the row's tokens.
+
+    The rows must be in order, and share no tokens.
+    """
+    position = torch.arange(len(rows.tokens), device=rows.tokens.device)
+    row = torch.searchsorted(rows.starts.flatten(), position, right=True) - 1
+    column = position - rows.starts.flatten()[row]
+    return row, column, column < rows.lengths.flatten()[row]
+
+
+class FlaggedRows(NamedTuple):
+    """One side of a batch: its rows, and each one's row flags, shaped like `rows.lengths`."""
+
+    rows: Rows
+    flags: Tensor
+
+    def repeat(self, times: int) -> "FlaggedRows":
+        return self if times == 1 else FlaggedRows(self.rows.repeat(times), self.flags.repeat_interleave(times, 0))
+
+
 class Pairs(NamedTuple):
     """`[B]` predictions and their `[B, R]` references. A reference of length 0 is absent."""
 
@@ -115,6 +157,17 @@ class Pairs(NamedTuple):
         """Whether the sizes alone show that nothing can match."""
         return not (self.refs.lengths.numel() and self.preds.width and self.refs.width)
 
+    @property
+    def is_loose(self) -> bool:
+        """Whether a side's width is only a worst case."""
+        return bool(self.preds.usual_width or self.refs.usual_width)
+
+    def tightened(self) -> "Pairs":
+        """The same rows with their real widths, which are read back if the pairs are loose."""
+        if not self.is_loose:
+            return self
+        return Pairs(*(rows._replace(width=max(int(rows.lengths.max()), 1), usual_width=None) for rows in self))
+
     def to(self, device: torch.device) -> "Pairs":
         return Pairs(self.preds.to(device), self.refs.to(device))
 
@@ -123,27 +176,27 @@ class Pairs(NamedTuple):
         return Pairs(self.preds._replace(tokens=pred_tokens), self.refs._replace(tokens=ref_tokens))
 
 
-def in_pieces(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
-    """`function(pairs)`, worked out on pieces of bounded padded size. No piece has a width of 0.
+def in_chunks(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
+    """`function(pairs)`, worked out on chunks of bounded padded size. No chunk has a width of 0.
 
     Where the host knows the lengths, like rows go together, so that a few long rows do not make
     every short one wide.
     """
-    batch, slots = pairs.shape
+    batch, references = pairs.shape
     # The PyTorch versions copy a prediction for each of its references.
-    per_row = max(pairs.preds.width + slots * pairs.refs.width, slots * pairs.preds.width)
+    per_row = max(pairs.preds.width + references * pairs.refs.width, references * pairs.preds.width)
     # On the CPU, padding costs more than further calls do.
-    if batch * per_row <= (min(PIECE_POSITIONS, 2**16) if pairs.refs.lengths.is_cpu else PIECE_POSITIONS):
+    if batch * per_row <= (min(CHUNK_POSITIONS, 2**16) if pairs.refs.lengths.is_cpu else CHUNK_POSITIONS):
         return function(pairs)
 
     pred_bounds, ref_bounds = pairs.preds.known_bounds(), pairs.refs.known_bounds()
     if pred_bounds is None and ref_bounds is None:
-        step = max(PIECE_POSITIONS // per_row, 1)
+        step = max(CHUNK_POSITIONS // per_row, 1)
         spans = (Pairs(*(rows.span(at, at + step) for rows in pairs)) for at in range(0, batch, step))
-        return torch.cat([function(piece) for piece in spans])
+        return torch.cat([function(chunk) for chunk in spans])
 
     sizes = np.full(batch, pairs.preds.width) if pred_bounds is None else pred_bounds
-    sizes = np.maximum(sizes + slots * (pairs.refs.width if ref_bounds is None else ref_bounds.max(1)), slots * sizes)
+    sizes = np.maximum(sizes + references * (pairs.refs.width if ref_bounds is None else ref_bounds.max(1)), references * sizes)
     groups = list(_group_by_size(sizes))
     results = []
     for group in groups:
@@ -157,6 +210,6 @@ def _group_by_size(sizes: np.ndarray) -> Iterator[np.ndarray]:
     bits = np.ceil(np.log2(np.maximum(sizes, 64))).astype(np.int64)
     for bit in np.unique(bits):
         members = np.flatnonzero(bits == bit)
-        step = max(PIECE_POSITIONS >> int(bit), 1)
+        step = max(CHUNK_POSITIONS >> int(bit), 1)
         for at in range(0, len(members), step):
             yield members[at : at + step]

@@ -1,28 +1,42 @@
-"""Adding rows to a metric's sums, and tallying token losses: the contracts, and the PyTorch versions."""
+"""Adding up rows of statistics."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import COUNTERS, LARGEST_LOSS
-from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.kernels.constants import COUNTERS
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.rows import zeros
 
 
-def add_up(sums: Tensor, flags: Tensor, statistics: Tensor) -> Tensor:
-    """Add to `sums`, and return them: how many `[B]` flags have each bit, then the sum of `[B, size]` statistics."""
+def _empty(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor | None:
+    rows, size = statistics.shape
+    if rows != flags.shape[0] or (sums is not None and sums.shape[0] != COUNTERS + size):
+        # A kernel would read or write past the end.
+        raise ValueError(f"{[rows, size]} statistics do not fit {len(flags)} rows and the metric's sums.")
+    return None if rows else zeros(flags.device, COUNTERS + size)
+
+
+def _triton(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
+    from tgmetrics_gpu.kernels.sums import add_up
+
+    return add_up(flags=flags, statistics=statistics, sums=sums)
+
+
+def _probe(_: None) -> probes.Cases:
+    rng = np.random.default_rng(0)
+    sums, table = (torch.from_numpy(rng.integers(-(2**50), 2**50, shape)) for shape in (COUNTERS + 7, (300, 8)))
+    return [(table[:, 0], table[:, 1:], sums), (table[:5, 0], table[:5, 1:], None)]
+
+
+@primitive(empty=_empty, triton=_triton, probe=_probe)
+def add_up(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
+    """How many of the `[B]` flags have each bit, then the sum of `[B, size]` statistics. Also added to any `sums`."""
     # Through bytes, so that the 32 bits of a row take 32 bytes and not 256.
     parts = (flags.unsqueeze(1) >> torch.arange(0, COUNTERS, 8, device=flags.device)).to(torch.uint8)
     bits = (parts.unsqueeze(2) >> torch.arange(8, dtype=torch.uint8, device=flags.device)) & 1
-    return sums.add_(torch.cat([bits.flatten(1).sum(0), statistics.sum(0)]))
-
-
-def tally_losses(losses: Tensor, target: Tensor, counted: Tensor, vocabulary: int) -> Tensor:
-    """`[B, 7]` from `[B, T]` losses, which are contiguous and 0 where a token is not `counted`.
-
-    The columns: whether any token counts; the loss in fixed point; the tokens; and those with an infinite
-    loss, a NaN, or a target outside the vocabulary.
-    """
-    outside = counted & ((target < 0) | (target >= vocabulary))
-    quantized = fixed.quantize(fixed.real(torch.where(losses <= LARGEST_LOSS, losses, 0)))
-    counts = torch.stack([counted, losses > LARGEST_LOSS, losses.isnan(), outside], 2)
-    statistics = torch.cat([fixed.split(quantized.unsqueeze(2)), counts], 2).sum(1)
-    return torch.cat([counted.any(1, keepdim=True), statistics], 1)
+    total = torch.cat([bits.flatten(1).sum(0), statistics.sum(0)])
+    if sums is not None:
+        sums.add_(total)
+    return total

@@ -1,16 +1,36 @@
-"""ROUGE-Lsum's union of longest common subsequences: the contract, and the PyTorch version."""
+"""ROUGE-Lsum's union of longest common subsequences."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import LAST_KEY, MAX_WIDTH, SEED
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.dispatch import primitive
 from tgmetrics_gpu.ops.ngrams import SortedKeys, mix
-from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.rows import Pairs, zeros
 
 # The backtrace needs a byte for each pair of tokens. The first is the most for one pair of rows.
 MAX_CELLS, _CELLS_AT_ONCE = 2**30, 2**26
 
 
+def _empty(pairs: Pairs, *_: Tensor) -> Tensor | None:
+    if pairs.blank:
+        return zeros(pairs.device, *pairs.shape)
+    if pairs.preds.width * pairs.refs.width > MAX_CELLS:
+        raise ValueError(
+            f"ROUGE-Lsum takes rows whose widths multiply to at most {MAX_CELLS:,}, "
+            f"got {pairs.preds.width:,} and {pairs.refs.width:,} tokens."
+        )
+    return None
+
+
+def _probe(_: None) -> probes.Cases:
+    pairs, rng = probes.random_pairs(40), np.random.default_rng(40)
+    return [(pairs, *(torch.from_numpy((rng.random(len(rows.tokens)) < 0.2).cumsum()) for rows in pairs))]
+
+
+@primitive(empty=_empty, probe=_probe)
 def union_hits(pairs: Pairs, pred_sentences: Tensor, ref_sentences: Tensor) -> Tensor:
     """`[B, R]`: the reference's tokens that lie on an LCS of their sentence with any of the prediction's.
 

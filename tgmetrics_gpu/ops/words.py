@@ -1,4 +1,4 @@
-"""From UTF-8 text to word ids: the contract, and the PyTorch version.
+"""From UTF-8 text to word ids.
 
 A word rule is data, so that each is written once for all back ends. It is applied in these steps:
 
@@ -17,8 +17,10 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants as c
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.dispatch import primitive
 from tgmetrics_gpu.ops.ngrams import mix
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.rows import Rows, zeros
 
 
 def to_string(code_points: np.ndarray) -> str:
@@ -37,8 +39,9 @@ class Text(NamedTuple):
     surrogates: bool
     """Whether encoded surrogates are characters, as in a Python string, or ill-formed."""
 
-    def to(self, device: torch.device) -> "Text":
-        return Text(self.data.to(device), self.offsets.to(device), self.surrogates)
+    @property
+    def device(self) -> torch.device:
+        return self.data.device
 
 
 class RuleTables(NamedTuple):
@@ -56,8 +59,9 @@ class RuleTables(NamedTuple):
     lowercase: bool
     strip_left: bool
 
-    def to(self, device: torch.device) -> "RuleTables":
-        return RuleTables(self.characters.to(device), self.actions.to(device), self.rewrites.to(device), *self[3:])
+    def kernel_arguments(self) -> tuple:
+        characters, actions, rewrites, lowercase, strip_left = self
+        return characters, actions, rewrites, rewrites.shape[0], int(lowercase), int(strip_left)
 
 
 class Split(NamedTuple):
@@ -65,21 +69,25 @@ class Split(NamedTuple):
     words: Tensor
     """Text `i`'s word ids begin at `starts[i]`, its offset, and leave at least one slot free."""
     lengths: Tensor
-    reports: Tensor
-    """Whether a character's action had the REPORT bit."""
+    flags: Tensor
+    """Each text's row flags: LOST_LETTERS if a character's action had the LOST bit."""
     chars: Tensor
     """What lies between texts is undefined, but with `spans` the slot before a text holds no character of one."""
     spans: Tensor | None
     """On request, for each slot of `words`, where its characters begin and end in `chars`."""
 
-    def to(self, device: torch.device) -> "Split":
-        return Split(*(part if part is None else part.to(device) for part in self))  # type: ignore[arg-type]
+    @property
+    def device(self) -> torch.device:
+        return self.words.device
+
+    def tolist(self) -> list:
+        return [self.rows().tolist(), self.flags.tolist(), self.spans is not None and self.decode(self.rows().slots())]
 
     def rows(self) -> Rows:
         """Reads the longest length back."""
         return Rows(self.words, self.starts, self.lengths, int(self.lengths.max()))
 
-    def spell(self, slots: Tensor) -> list[str]:
+    def decode(self, slots: Tensor) -> list[str]:
         """The words in these slots. Reads their characters back."""
         assert self.spans is not None
         begins, ends = self.spans[slots].unbind(1)
@@ -180,8 +188,55 @@ def _rewrite(chars: Tensor, line: Tensor) -> Tensor:
     return _squeeze(chars, chars != c.DELETED)
 
 
-def split_words(text: Text, rule: RuleTables, spelled: bool) -> Split:
-    """There is at least one text."""
+def _empty(text: Text, *_: object) -> Split | None:
+    if text.data.shape[0]:
+        return None
+    nothing = zeros(text.device, 0)
+    return Split(nothing, nothing, nothing, nothing, nothing.int(), nothing.view(0, 2))
+
+
+def _triton(text: Text, rule: RuleTables, with_chars: bool) -> Split:
+    from tgmetrics_gpu.kernels.words import split
+
+    (data, offsets, surrogates), arguments = text, rule.kernel_arguments()
+    return Split(offsets[:-1], *split(data, offsets, surrogates=surrogates, rule=arguments, with_chars=with_chars))
+
+
+# Pieces of text for `probe_rule`: things to rewrite, sigmas, and ill-formed bytes.
+PROBE_PIECES = [piece.encode() for piece in ("abx", "yb", "aaa", *"abde. \0\u03a3\u0130\u4e2d\U0001f600")]
+PROBE_PIECES += [b"\xed\xa0\x80", b"\xe4\xb8", b"\xf0\x9f\x98", b"\x80", b"\xc0", b"\xf4\x90", b"\xe0\x80"]
+
+
+def probe_rule(lowercase: bool) -> RuleTables:
+    """A made-up rule with random actions."""
+    rng = np.random.default_rng(0)
+    points = np.arange(0x110000, dtype=np.int32)
+    characters = points | (points % 5 + 1) << c.CLASS_SHIFT
+    for members, flag in ((" ", c.WHITE_SPACE), ("ab\u03a3", c.CASED), (".\u0307", c.CASE_IGNORABLE)):
+        characters[list(map(ord, members))] |= flag
+    choices = np.array([0, c.LOST, c.KEEP, c.KEEP | c.JOIN_RIGHT, c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT], np.uint8)
+    actions = rng.choice(choices, (c.CLASSES, c.CLASSES, c.CLASSES, 3), p=[0.1, 0.02, 0.1, 0.1, 0.68])
+
+    a, b, x, y = characters[list(b"abxy")]
+    rewrites = np.full((2, 2 + 2 * c.REWRITE_LENGTH), c.DELETED, np.int32)
+    rewrites[:, :5] = [[3, c.SHORTENS, a, b, x], [2, c.AT_WORD_START | c.AT_WORD_END, y, b, c.DELETED]]
+    rewrites[:, 2 + c.REWRITE_LENGTH :][:, :2] = [[y, c.DELETED], [y, b | c.STARTS_WORD]]
+    tables = map(torch.from_numpy, (characters, actions, rewrites))
+    return RuleTables(next(tables), next(tables), next(tables), lowercase, lowercase)
+
+
+def _probe(with_chars: bool) -> probes.Cases:
+    rng = np.random.default_rng(0)
+    texts = [b"".join(PROBE_PIECES[at] for at in rng.integers(0, len(PROBE_PIECES), size)) for size in (300, 0, 9, 1)]
+    texts += [b"  ", b"  .a  ", b"a" * 300]
+    data = torch.frombuffer(bytearray(b"\0".join([*texts, b""])), dtype=torch.uint8)
+    offsets = torch.from_numpy(np.cumsum([0, *(len(text) + 1 for text in texts)]))
+    return [(Text(data, offsets, on), probe_rule(on), with_chars) for on in (True, False)]
+
+
+@primitive(empty=_empty, triton=_triton, key=lambda *args: args[-1], probe=_probe, sample_keys=[False, True])
+def split_words(text: Text, rule: RuleTables, with_chars: bool) -> Split:
+    """Each text's word ids. `with_chars` asks for the words' spans too."""
     chars = _characters(text, rule)
     for line in rule.rewrites:
         chars = _rewrite(chars, line)
@@ -207,6 +262,6 @@ def split_words(text: Text, rule: RuleTables, spelled: bool) -> Split:
     def by_slot(values: Tensor) -> Tensor:
         return values.new_zeros(len(chars) + 1).scatter_(0, slot, values)[:-1]
 
-    reports = row.new_zeros(texts).index_add_(0, row, (action & c.REPORT).long()) > 0
-    spans = torch.stack([by_slot(begin), by_slot(position + 1)], 1) if spelled else None
-    return Split(text.offsets[:-1], by_slot(running - (running - terms)[begin]), lengths, reports, chars, spans)
+    flags = (row.new_zeros(texts).index_add_(0, row, (action & c.LOST).long()) > 0) * (1 << c.LOST_LETTERS)
+    spans = torch.stack([by_slot(begin), by_slot(position + 1)], 1) if with_chars else None
+    return Split(text.offsets[:-1], by_slot(running - (running - terms)[begin]), lengths, flags, chars, spans)

@@ -3,34 +3,19 @@
 import torch
 
 from tgmetrics_gpu.ops.cpu.alignment import align
-from tgmetrics_gpu.ops.cpu.corpus import count_ngrams
+from tgmetrics_gpu.ops.cpu.count import count_ngrams
+from tgmetrics_gpu.ops.cpu.decode import count_bytes, decode_ids
+from tgmetrics_gpu.ops.cpu.flags import merge_flags
+from tgmetrics_gpu.ops.cpu.formulas import bleu_scores, mean_scores
+from tgmetrics_gpu.ops.cpu.lcs import lcs
 from tgmetrics_gpu.ops.cpu.loss import token_losses
-from tgmetrics_gpu.ops.cpu.matching import match_ngrams, weigh_ngrams
-from tgmetrics_gpu.ops.cpu.overlap import add_up, finish_overlap
-from tgmetrics_gpu.ops.cpu.packing import pack
+from tgmetrics_gpu.ops.cpu.ngrams import match_ngrams, weigh_ngrams
+from tgmetrics_gpu.ops.cpu.overlap import finish_overlap
+from tgmetrics_gpu.ops.cpu.pack import pack_rows
 from tgmetrics_gpu.ops.cpu.sentences import number_sentences
-from tgmetrics_gpu.ops.cpu.spelling import measure_spelling, spell
-from tgmetrics_gpu.ops.cpu.subsequence import lcs
+from tgmetrics_gpu.ops.cpu.sums import add_up
 from tgmetrics_gpu.ops.cpu.union import union_hits
 from tgmetrics_gpu.ops.cpu.words import split_words
-
-__all__ = [
-    "add_up",
-    "align",
-    "count_ngrams",
-    "finish_overlap",
-    "lcs",
-    "match_ngrams",
-    "measure_spelling",
-    "number_sentences",
-    "pack",
-    "refusal",
-    "spell",
-    "split_words",
-    "token_losses",
-    "union_hits",
-    "weigh_ngrams",
-]
 
 
 def refusal(device: torch.device) -> str | None:

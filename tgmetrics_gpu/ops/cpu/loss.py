@@ -87,8 +87,8 @@ def _loss_loop(
 
 
 def token_losses(logits: Tensor, target: Tensor) -> Tensor:
-    if logits.stride(2) != 1 or logits.dtype == torch.float16:
-        return loss.token_losses(logits, target)
+    if logits.stride(2) != 1 or logits.dtype in (torch.float16, torch.float64):
+        return loss.token_losses.twin(logits, target)
     span = 1 + sum((size - 1) * stride for size, stride in zip(logits.shape, logits.stride(), strict=True))
     bits = logits.as_strided((span,), (1,)).view(torch.int32 if logits.dtype == torch.float32 else torch.int16)
     out = np.zeros(target.shape, float32)

@@ -1,4 +1,4 @@
-"""From match counts to the statistics of BLEU and ROUGE, and adding statistics up, on the CPU.
+"""From match counts to the statistics of BLEU and ROUGE on the CPU.
 
 PyTorch would do this in dozens of steps, and wake its own threads, which then spin on the cores that ours need.
 """
@@ -8,9 +8,14 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import AVG, BEST, BLEU, COUNTERS, FRACTION_BITS, LCS, LOW_BITS, POOLED, UNION
+from tgmetrics_gpu.kernels.constants import AVG, BEST, FRACTION_BITS, LCS, LOW_BITS, POOLED, UNION
+from tgmetrics_gpu.ops.cpu.flags import flags_array
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline
-from tgmetrics_gpu.ops.overlap import Counts, Recipe
+from tgmetrics_gpu.ops.cpu.sums import add_up
+from tgmetrics_gpu.ops.flags import Selection
+from tgmetrics_gpu.ops.overlap import Counts, OverlapSpec
+
+_ABSENT = [np.empty((0,) * ndim, np.int64) for ndim in (1, 2, 3, 2, 2)]  # For each part of `Counts`.
 
 
 @compiled
@@ -23,9 +28,9 @@ def _bleu_loop(begin: int, end: int, lengths: ndarray, ref_lengths: ndarray, mat
             if other and (not nearest or (abs(other - length), other) < (abs(nearest - length), nearest)):
                 nearest = other
         length *= nearest > 0
-        out[row, 0], out[row, 1] = length, nearest
+        out[row, 1], out[row, 2] = length, nearest
         for n in range(orders):
-            out[row, 2 + n], out[row, 2 + orders + n] = matches[row, 0, n], max(length - n, 0)
+            out[row, 3 + n], out[row, 3 + orders + n] = matches[row, 0, n], max(length - n, 0)
 
 
 @inline
@@ -75,36 +80,25 @@ def _rouge_loop(
                 c = _f_measure(a, b, squared)
             for part, real in enumerate((a, b, c)):
                 value = (int(real) + (present >> 1)) // max(present, 1) if mode == AVG else int(_quantize(real))
-                out[row, 3 * key + part] = value >> LOW_BITS
-                out[row, 3 * (keys + key) + part] = value & (2**LOW_BITS - 1)
+                out[row, 1 + 3 * key + part] = value >> LOW_BITS
+                out[row, 1 + 3 * (keys + key) + part] = value & (2**LOW_BITS - 1)
 
 
-def finish_overlap(counts: Counts, recipe: Recipe) -> Tensor:
-    arrays = tuple(
-        np.empty((0,) * ndim, np.int64) if part is None else np.ascontiguousarray(part.numpy())
-        for part, ndim in zip(counts, (1, 2, 3, 2, 2), strict=True)
-    )
-    out = np.empty((len(arrays[0]), recipe.size), np.int64)
-    if recipe.mode == BLEU:
+def finish_overlap(
+    counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
+) -> Tensor:
+    parts = zip(counts, _ABSENT, strict=True)
+    arrays = tuple([absent if part is None else np.ascontiguousarray(part.numpy()) for part, absent in parts])
+    out = np.empty((len(arrays[0]), 1 + spec.size), np.int64)
+    out[:, 0] = flags_array(*flags, counts.ref_lengths, selection)
+    if spec.metric == "bleu":
         for_rows(_bleu_loop, len(out), out.size // 8, *arrays[:3], out)
     else:
-        settings = np.array(recipe.orders, np.int64), recipe.first, recipe.mode, recipe.squared_beta
-        for_rows(_rouge_loop, len(out), arrays[1].size * len(recipe.orders), arrays, *settings, out)
-    return torch.from_numpy(out)
-
-
-@compiled
-def _add_up_loop(sums: ndarray, flags: ndarray, statistics: ndarray) -> None:
-    for row in range(len(flags)):
-        bits, note = flags[row] & (2**COUNTERS - 1), 0
-        while bits:
-            sums[note] += bits & 1
-            bits, note = bits >> 1, note + 1
-        for column in range(statistics.shape[1]):
-            sums[COUNTERS + column] += statistics[row, column]
-
-
-def add_up(sums: Tensor, flags: Tensor, statistics: Tensor) -> Tensor:
-    batch = np.zeros(len(sums), np.int64)
-    _add_up_loop(batch, np.ascontiguousarray(flags.numpy()), np.ascontiguousarray(statistics.numpy()))
-    return sums.add_(torch.from_numpy(batch))
+        settings = np.array(spec.orders, np.int64), spec.first, spec.accumulate, spec.squared_beta
+        for_rows(_rouge_loop, len(out), arrays[1].size * len(spec.orders), arrays, *settings, out)
+    if selection.mask is not None:
+        out[out[:, 0] == 0] = 0
+    if sums is None:
+        return torch.from_numpy(out)
+    add_up(torch.from_numpy(out[:, 0]), torch.from_numpy(out[:, 1:]), sums)
+    return sums

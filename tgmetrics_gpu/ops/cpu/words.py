@@ -124,7 +124,7 @@ def _find_words(chars: ndarray, size: int, origin: int, table: ndarray, words: n
 def _split_loop(begin: int, end: int, text: tuple, rule: tuple, out: tuple) -> None:
     data, offsets, surrogates = text
     characters, actions, rewrites, lowercase, strip_left = rule
-    words, lengths, reports, all_chars, spans = out
+    words, lengths, flags, all_chars, spans = out
     seen = np.empty(256, np.bool_)
     for row in range(begin, end):
         start, stop = offsets[row], offsets[row + 1]
@@ -145,20 +145,20 @@ def _split_loop(begin: int, end: int, text: tuple, rule: tuple, out: tuple) -> N
             if possible:
                 size = _rewrite(chars, size, rewrites[line], seen)
         lengths[row], all_actions = _find_words(chars, size, origin, actions, words[start:stop], spans[start:stop])
-        reports[row] = all_actions & c.REPORT != 0
+        flags[row] = (all_actions & c.LOST != 0) << c.LOST_LETTERS
 
 
-def split_words(text: Text, rule: RuleTables, spelled: bool) -> Split:
+def split_words(text: Text, rule: RuleTables, with_chars: bool) -> Split:
     total, texts = len(text.data), len(text.offsets) - 1
     shapes = (
         (total, np.int64),
         (texts, np.int64),
-        (texts, np.bool_),
+        (texts, np.int64),
         (total, np.int32),
-        ((total * spelled, 2), np.int64),
+        ((total * with_chars, 2), np.int64),
     )
     out = tuple(np.empty(shape, dtype) for shape, dtype in shapes)
     tables = rule.characters.numpy(), rule.actions.numpy().reshape(-1), rule.rewrites.numpy(), *rule[3:]
     for_rows(_split_loop, texts, total, (text.data.numpy(), text.offsets.numpy(), text.surrogates), tables, out)
     split = Split(text.offsets[:-1], *map(torch.from_numpy, out))
-    return split if spelled else split._replace(spans=None)
+    return split if with_chars else split._replace(spans=None)

@@ -1,0 +1,177 @@
+"""Decoding rows of token ids to UTF-8 bytes. One program serves one row."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.characters import larger, peek, read_utf8
+from tgmetrics_gpu.kernels.common import Rows, kernel, launch_options
+
+_BLOCK, _WARPS = 256, 4
+
+
+@triton.jit
+def _entries(tokens_ptr: tl.tensor, at: tl.tensor, length: tl.tensor, vocabulary: tl.tensor) -> tl.tensor:
+    """A row's first token has an entry of its own."""
+    return tl.load(tokens_ptr + at, mask=at < length, other=0) + tl.where(at == 0, vocabulary, 0)
+
+
+@kernel
+def _count_bytes_kernel(
+    tokens_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    costs_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    vocabulary: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    tokens_ptr += tl.load(starts_ptr + row)
+    length = tl.load(lengths_ptr + row).to(tl.int32)
+    costs = tl.zeros([BLOCK], tl.int64)
+    base = 0
+    while base < length:
+        at = base + tl.arange(0, BLOCK)
+        costs += tl.load(costs_ptr + _entries(tokens_ptr, at, length, vocabulary), mask=at < length, other=0)
+        base += BLOCK
+    tl.store(out_ptr + row, tl.sum(costs, 0))
+
+
+@triton.jit
+def write_bytes(
+    tokens_ptr: tl.tensor, length: tl.tensor, table: tl.tuple, out_ptr: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tensor:
+    """Write one row's bytes, and return their number."""
+    bytes_ptr, places_ptr, vocabulary = table
+    written = 0
+    base = 0
+    while base < length:
+        at = base + tl.arange(0, BLOCK)
+        entry = _entries(tokens_ptr, at, length, vocabulary)
+        source = tl.load(places_ptr + entry, mask=at < length, other=0)
+        size = tl.load(places_ptr + entry + 1, mask=at < length, other=0) - source
+        target = written + tl.cumsum(size, 0) - size
+        longest = tl.max(size, 0)
+        i = 0
+        while i < longest:
+            # Several loads are in flight at once, and most tokens need no more.
+            pieces = (tl.load(bytes_ptr + source + i, mask=size > i, other=0),)
+            for k in tl.static_range(1, 8):
+                pieces = pieces + (tl.load(bytes_ptr + source + i + k, mask=size > i + k, other=0),)  # type: ignore[assignment]
+            for k in tl.static_range(8):
+                tl.store(out_ptr + target + i + k, pieces[k], mask=size > i + k)
+            i += 8
+        written += tl.sum(size, 0)
+        base += BLOCK
+    return written
+
+
+@kernel
+def _decode_kernel(
+    tokens_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    bytes_ptr: tl.tensor,
+    places_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    vocabulary: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    tokens_ptr += tl.load(starts_ptr + row)
+    out_ptr += tl.load(offsets_ptr + row)
+    length = tl.load(lengths_ptr + row).to(tl.int32)
+    tl.store(out_ptr + write_bytes(tokens_ptr, length, (bytes_ptr, places_ptr, vocabulary), out_ptr, BLOCK), 0)
+
+
+@triton.jit
+def _fallback_byte(tokens_ptr: tl.tensor, at: tl.tensor, length: tl.tensor, fallback_ptr: tl.tensor) -> tl.tensor:
+    """The byte of each byte token, and -1 for any other token or outside the row."""
+    return tl.load(fallback_ptr + peek(tokens_ptr, at, length), mask=(at >= 0) & (at < length), other=-1)
+
+
+@triton.jit
+def _spread(bad: tl.tensor, ends_run: tl.tensor, carry: tl.tensor) -> tl.tuple:
+    """Which lanes are `bad` or follow a bad one of their run, and whether the last lane does."""
+    lane = tl.arange(0, bad.shape[0])
+    # The latest event decides, and its lowest bit says which kind it was.
+    latest = tl.associative_scan(tl.where(bad, 2 * lane + 3, tl.where(ends_run, 2 * lane + 2, carry)), 0, larger)
+    return (latest & 1) != 0, tl.max(latest, 0) & 1
+
+
+@triton.jit
+def replace_in_row(
+    tokens_ptr: tl.tensor, length: tl.tensor, fallback_ptr: tl.tensor, replacement: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    """Put `replacement` for all of each run of byte tokens that is not UTF-8, and end with a barrier.
+
+    A pass from the left replaces each run from its first invalid byte on, and one from the right does the rest.
+    """
+    carry = 0
+    any_bad = 0
+    base = 0
+    while base < length:
+        at = base + tl.arange(0, BLOCK)
+        window = (_fallback_byte(tokens_ptr, at - 3, length, fallback_ptr),)
+        for step in tl.static_range(1, 7):
+            window = window + (_fallback_byte(tokens_ptr, at + step - 3, length, fallback_ptr),)  # type: ignore[assignment]
+        byte = window[3]  # type: ignore[misc]
+        code, inside = read_utf8(window, 0)
+        bad, carry = _spread((byte >= 0) & (code < 0) & (inside == 0), byte < 0, carry)
+        any_bad |= tl.max(bad.to(tl.int32), 0)
+        tl.debug_barrier()
+        tl.store(tokens_ptr + at, replacement, mask=bad)
+        tl.debug_barrier()
+        base += BLOCK
+
+    carry = 0
+    stop = length * any_bad
+    while stop > 0:
+        back = stop - 1 - tl.arange(0, BLOCK)
+        replaced = peek(tokens_ptr, back, length) == replacement
+        spoilt, carry = _spread(replaced, _fallback_byte(tokens_ptr, back, length, fallback_ptr) < 0, carry)
+        tl.debug_barrier()
+        tl.store(tokens_ptr + back, replacement, mask=spoilt)
+        stop -= BLOCK
+    tl.debug_barrier()
+
+
+@kernel
+def _replace_kernel(
+    tokens_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    fallback_ptr: tl.tensor,
+    replacement: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    length = tl.load(lengths_ptr + row).to(tl.int32)
+    replace_in_row(tokens_ptr + tl.load(starts_ptr + row), length, fallback_ptr, replacement, BLOCK)
+
+
+def replace_invalid_bytes(rows: Rows, *, fallback: Tensor, replacement: int) -> Tensor:
+    """The rows' tokens after `replace_in_row`. `fallback` has each id's byte, or -1."""
+    tokens, starts, lengths, _ = rows
+    tokens, options = tokens.clone(), launch_options(_WARPS, 128)
+    _replace_kernel[(lengths.numel(),)](tokens, starts, lengths, fallback, replacement, BLOCK=_BLOCK, **options)
+    return tokens
+
+
+def count_bytes(rows: Rows, *, costs: Tensor) -> Tensor:
+    """The sum of each row's `costs`, which has an entry for each id and then one for each id as a first token."""
+    out = torch.empty(rows[2].numel(), dtype=torch.int64, device=costs.device)
+    _count_bytes_kernel[(len(out),)](*rows[:3], costs, out, len(costs) // 2, BLOCK=_BLOCK, **launch_options(_WARPS))
+    return out
+
+
+def decode(rows: Rows, *, data: Tensor, places: Tensor, offsets: Tensor, total: int) -> Tensor:
+    """Each row's bytes at its offset, followed by a zero. Entry `e` is `data[places[e] : places[e + 1]]`."""
+    out = torch.empty(total, dtype=torch.uint8, device=data.device)
+    _decode_kernel[(rows[2].numel(),)](
+        *rows[:3], data, places, offsets, out, len(places) // 2, BLOCK=_BLOCK, **launch_options(_WARPS)
+    )
+    return out

@@ -1,0 +1,105 @@
+"""From `[N, size]` statistics to float32 scores, in float64. Each lane serves one row. `ops/formulas.py` defines them."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.sums import join
+
+_EXP, _FLOOR, _ADD_K = map(tl.constexpr, (constants.EXP, constants.FLOOR, constants.ADD_K))
+_BLOCK = tl.constexpr(64)
+
+
+@triton.jit
+def _own_rows(rows: tl.tensor) -> tl.tuple:
+    row = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK)
+    return row, row < rows
+
+
+@kernel
+def _mean_kernel(
+    out_ptr: tl.tensor, statistics_ptr: tl.tensor, rows: tl.int64, stride: tl.int64, count_ptr: tl.tensor
+) -> None:
+    row, live = _own_rows(rows)
+    high_ptr = statistics_ptr + row * stride + tl.program_id(1)
+    value = join(tl.load(high_ptr, mask=live, other=0), tl.load(high_ptr + tl.num_programs(1), mask=live, other=0))
+    if count_ptr is not None:
+        value /= tl.maximum(tl.load(count_ptr), 1).to(tl.float64)
+    tl.store(out_ptr + tl.program_id(1) * rows + row, value.to(tl.float32), mask=live)
+
+
+@kernel
+def _bleu_kernel(
+    out_ptr: tl.tensor,
+    statistics_ptr: tl.tensor,
+    rows: tl.int64,
+    stride: tl.int64,
+    numbers_ptr: tl.tensor,
+    orders: tl.int32,
+    smoothing: tl.int32,
+    effective_order: tl.int32,
+) -> None:
+    row, live = _own_rows(rows)
+    statistics_ptr += row * stride
+    smooth_value = tl.load(numbers_ptr)
+    positive = tl.load(statistics_ptr + 2, mask=live, other=0) > 0
+    mean, used, halved = tl.zeros([_BLOCK], tl.float64), tl.zeros([_BLOCK], tl.float64), tl.full([_BLOCK], 1, tl.float64)
+    all_weights = tl.zeros([], tl.float64)
+    order = 0
+    while order < orders:
+        extra = tl.where((smoothing == _ADD_K) & (order > 0), smooth_value, 0.0)
+        matches = tl.load(statistics_ptr + 2 + order, mask=live, other=0).to(tl.float64) + extra
+        ngrams = tl.load(statistics_ptr + 2 + orders + order, mask=live, other=0).to(tl.float64) + extra
+        halved = tl.where(matches == 0, halved * 0.5, halved)
+        smoothed = tl.where(smoothing == _EXP, halved, tl.where(smoothing == _FLOOR, smooth_value, 0.0))
+        matches = tl.where(matches == 0, smoothed, matches)
+
+        weight = tl.load(numbers_ptr + 1 + order)
+        counts, defined = (weight > 0) & ((ngrams > 0) | (effective_order == 0)), (matches > 0) & (ngrams > 0)
+        positive = positive & (defined | (counts == 0))
+        mean += weight * tl.log(tl.where(defined, matches, 1.0) / tl.where(defined, ngrams, 1.0))
+        used += tl.where(counts, weight, 0.0)
+        all_weights += weight
+        order += 1
+
+    mean = tl.where(effective_order != 0, mean * all_weights / tl.where(used > 0, used, 1.0), mean)
+    length = tl.maximum(tl.load(statistics_ptr, mask=live, other=0), 1).to(tl.float64)
+    brevity = tl.minimum(1.0 - tl.load(statistics_ptr + 1, mask=live, other=0).to(tl.float64) / length, 0.0)
+    tl.store(out_ptr + row, tl.where(positive & (used > 0), tl.exp(mean + brevity), 0.0).to(tl.float32), mask=live)
+
+
+@kernel
+def _perplexity_kernel(out_ptr: tl.tensor, statistics_ptr: tl.tensor, rows: tl.int64, stride: tl.int64) -> None:
+    row, live = _own_rows(rows)
+    columns = (tl.load(statistics_ptr + row * stride, mask=live, other=0),)
+    for column in tl.static_range(1, 6):
+        columns = columns + (tl.load(statistics_ptr + row * stride + column, mask=live, other=0),)  # type: ignore[assignment]
+    high, low, tokens, infinite, not_numbers, outside = columns  # type: ignore[misc]
+    value = tl.exp(join(high, low) / tl.maximum(tokens, 1).to(tl.float64)).to(tl.float32)
+    value = tl.where(infinite > 0, float("inf"), value)
+    tl.store(out_ptr + row, tl.where((tokens == 0) | (not_numbers + outside > 0), float("nan"), value), mask=live)
+
+
+def _launch(formula: object, statistics: Tensor, results: int, *arguments: object) -> Tensor:
+    """`[results, N]`. The columns of `statistics` lie side by side."""
+    rows = statistics.shape[0]
+    out = statistics.new_empty(results, rows, dtype=torch.float32)
+    grid, options = (ceil_div(rows, _BLOCK.value), results), launch_options(1, 128, fuse=False)
+    formula[grid](out, statistics, rows, statistics.stride(0), *arguments, **options)  # type: ignore[index]
+    return out
+
+
+def mean(statistics: Tensor, *, results: int, count: Tensor | None) -> Tensor:
+    return _launch(_mean_kernel, statistics, results, count)
+
+
+def bleu(statistics: Tensor, *, numbers: Tensor, smoothing: int, effective_order: bool) -> Tensor:
+    """`numbers` are float64: the smoothing value, then each order's weight."""
+    return _launch(_bleu_kernel, statistics, 1, numbers, numbers.shape[0] - 1, smoothing, int(effective_order))
+
+
+def perplexity(statistics: Tensor) -> Tensor:
+    return _launch(_perplexity_kernel, statistics, 1)

@@ -1,0 +1,105 @@
+"""Perplexity's two passes over the labels: choosing those that count, and summing each row's losses."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.sums import quantize, split
+
+_IGNORED, _LARGEST_LOSS = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(constants.LARGEST_LOSS)
+_PAST_ANY_VOCABULARY = tl.constexpr(2**63 - 1)
+_BLOCK = 512
+
+
+@kernel
+def _select_kernel(
+    out_ptr: tl.tensor,
+    labels_ptr: tl.tensor,
+    mask_ptr: tl.tensor,
+    sample_mask_ptr: tl.tensor,
+    labels_stride_0: tl.int64,
+    labels_stride_1: tl.int64,
+    mask_stride_0: tl.int64,
+    mask_stride_1: tl.int64,
+    sample_mask_stride_0: tl.int64,
+    sample_mask_stride_1: tl.int64,
+    tokens: tl.int64,
+    length: tl.int64,
+    shift: tl.int32,
+    has_ignore_index: tl.int32,
+    ignore_index: tl.int64,
+    BLOCK: tl.constexpr,
+) -> None:
+    token = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    row, column = token // length, token % length + shift
+    counts = (token < tokens) & (column < length)
+    label = tl.load(labels_ptr + row * labels_stride_0 + column * labels_stride_1, mask=counts, other=0).to(tl.int64)
+    counts = counts & ((label != ignore_index) | (has_ignore_index == 0))
+    if mask_ptr is not None:
+        at = row * mask_stride_0 + column * mask_stride_1
+        counts = counts & (tl.load(mask_ptr + at, mask=counts, other=0) != 0)
+        counts = counts & (tl.load(mask_ptr + at - shift * mask_stride_1, mask=counts, other=0) != 0)
+    if sample_mask_ptr is not None:
+        at = row * sample_mask_stride_0 + column * sample_mask_stride_1
+        counts = counts & (tl.load(sample_mask_ptr + at, mask=counts, other=0) != 0)
+    label = tl.where(label < 0, _PAST_ANY_VOCABULARY, label)
+    tl.store(out_ptr + token, tl.where(counts, label, _IGNORED), mask=token < tokens)
+
+
+def select(
+    labels: Tensor, *, mask: Tensor | None, sample_mask: Tensor | None, shift: bool, ignore_index: int | None
+) -> Tensor:
+    """As `ops/labels.py` defines it. All tensors are `[B, T]`, with any strides."""
+    out = labels.new_empty(labels.shape, dtype=torch.int64)
+    strides = (stride for part in (labels, mask, sample_mask) for stride in ((0, 0) if part is None else part.stride()))
+    _select_kernel[(ceil_div(out.numel(), _BLOCK),)](
+        *(out, labels, mask, sample_mask, *strides, out.numel(), out.shape[1]),
+        *(int(shift), int(ignore_index is not None), ignore_index or 0),
+        BLOCK=_BLOCK,
+        **launch_options(4, 128),
+    )
+    return out
+
+
+@kernel
+def _sum_losses_kernel(
+    out_ptr: tl.tensor,
+    losses_ptr: tl.tensor,
+    labels_ptr: tl.tensor,
+    length: tl.int32,
+    vocabulary: tl.int32,
+    roll: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    high, low = tl.zeros([BLOCK], tl.int64), tl.zeros([BLOCK], tl.int64)
+    tokens, infinite = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
+    not_numbers, outside = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
+    base = 0
+    while base < length:
+        at = base + tl.arange(0, BLOCK)
+        loss = tl.load(losses_ptr + row * length + at, mask=at < length, other=0.0)
+        label = tl.load(labels_ptr + row * length + at, mask=at < length, other=_IGNORED)
+        parts = split(quantize(tl.where(loss <= _LARGEST_LOSS, loss, 0.0).to(tl.float64)).to(tl.int64))
+        high += parts[0]
+        low += parts[1]
+        tokens += (label != _IGNORED).to(tl.int32)
+        infinite += (loss > _LARGEST_LOSS).to(tl.int32)
+        not_numbers += (loss != loss).to(tl.int32)
+        outside += (label >= vocabulary).to(tl.int32)
+        base += BLOCK
+    totals = (tl.max(tl.minimum(tokens, 1), 0), tl.sum(high, 0), tl.sum(low, 0), tl.sum(tokens, 0))
+    totals = totals + (tl.sum(infinite, 0), tl.sum(not_numbers, 0), tl.sum(outside, 0))  # type: ignore[assignment]
+    for column in tl.static_range(7):
+        tl.store(out_ptr + (row + roll) % tl.num_programs(0) * 7 + column, totals[column])
+
+
+def sum_losses(losses: Tensor, labels: Tensor, *, vocabulary: int, roll: int) -> Tensor:
+    """`[B, 7]` from contiguous `[B, T]` losses and labels: whether any token counts, then perplexity's statistics."""
+    rows, length = losses.shape
+    out = labels.new_empty(rows, 7)
+    _sum_losses_kernel[(rows,)](out, losses, labels, length, vocabulary, roll, BLOCK=_BLOCK, **launch_options(4, 128))
+    return out

@@ -1,0 +1,106 @@
+"""From a tokenizer's padded ids to word ids in one launch: pack, decode and split. One program serves one row.
+
+Each row has `capacity` places in every buffer, enough even if all its tokens were the vocabulary's longest. So no
+size is read back. The loops run over real lengths, and never touch the rest.
+"""
+
+import math
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.common import kernel, launch_options
+from tgmetrics_gpu.kernels.decode import replace_in_row, write_bytes
+from tgmetrics_gpu.kernels.pack import describe_row, pack_row, row_extent, row_outputs
+from tgmetrics_gpu.kernels.words import find_words
+
+_EOS_WORD = tl.constexpr(constants.EOS_WORD)
+
+
+@kernel
+def _subwords_kernel(
+    ids_ptr: tl.tensor,
+    mask_ptr: tl.tensor,
+    skip_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    status_ptr: tl.tensor,
+    rule_ptr: tl.tensor,
+    texts: tl.int32,
+    width: tl.int32,
+    ids_stride_0: tl.int64,
+    ids_stride_1: tl.int64,
+    ids_stride_2: tl.int64,
+    mask_stride_0: tl.int64,
+    mask_stride_1: tl.int64,
+    mask_stride_2: tl.int64,
+    skip_group: tl.int32,
+    status_size: tl.int32,
+    token_bytes_ptr: tl.tensor,
+    places_ptr: tl.tensor,
+    vocabulary: tl.int32,
+    fallback_ptr: tl.tensor,
+    replacement: tl.int32,
+    characters_ptr: tl.tensor,
+    action_table_ptr: tl.tensor,
+    rewrites_ptr: tl.tensor,
+    rewrites: tl.int32,
+    lowercase: tl.int32,
+    strip_left: tl.int32,
+    tokens_ptr: tl.tensor,
+    bytes_ptr: tl.tensor,
+    chars_ptr: tl.tensor,
+    actions_ptr: tl.tensor,
+    words_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    flags_ptr: tl.tensor,
+    capacity: tl.int32,
+    repeat: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    source = (ids_ptr, mask_ptr, skip_ptr, offsets_ptr, status_ptr, rule_ptr, texts, width)
+    source += (ids_stride_0, ids_stride_1, ids_stride_2, mask_stride_0, mask_stride_1, mask_stride_2)  # type: ignore[assignment]
+    source += (skip_group, status_size)  # type: ignore[assignment]
+    row = tl.program_id(0).to(tl.int64)
+    tokens_ptr += row_extent(source, row)[0]
+    length, flags, kept_eos = pack_row(source, row, tokens_ptr, BLOCK)
+    length -= kept_eos  # An EOS has no bytes. It comes back as the last word.
+    tl.debug_barrier()
+    if fallback_ptr is not None:
+        replace_in_row(tokens_ptr, length, fallback_ptr, replacement, BLOCK)
+    start = row * capacity
+    byte_count = write_bytes(tokens_ptr, length, (token_bytes_ptr, places_ptr, vocabulary), bytes_ptr + start, BLOCK)
+    tl.debug_barrier()
+
+    rule = (characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left)
+    count, lost = find_words(bytes_ptr, start, byte_count, 0, rule, (chars_ptr, actions_ptr, words_ptr, None), BLOCK)
+    tl.store(words_ptr + start + count, _EOS_WORD, mask=kept_eos != 0)
+    describe_row((starts_ptr, lengths_ptr, flags_ptr), row, texts, repeat, (start, count + kept_eos, flags | lost))
+
+
+def words_of_ids(
+    source: tuple,
+    *,
+    shape: tuple[int, ...],
+    repeat: int,
+    capacity: int,
+    data: Tensor,
+    places: Tensor,
+    fallback: Tensor | None,
+    replacement: int,
+    rule: tuple,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """What `pack.pack` gives, with word ids for tokens. The tables are as in `decode.py`, and `rule` as in `words.py`."""
+    rows, tokens = math.prod(shape), data.new_empty(source[0].numel(), dtype=torch.int64)
+    dtypes = torch.uint8, torch.int32, torch.uint8, torch.int64
+    text, chars, actions, words = (data.new_empty(rows * capacity, dtype=dtype) for dtype in dtypes)
+    out = row_outputs(words, shape, repeat)
+    _subwords_kernel[(rows,)](
+        *(*source, data, places, places.shape[0] // 2, fallback, replacement, *rule),
+        *(tokens, text, chars, actions, words, *out, capacity, repeat),
+        BLOCK=256,
+        **launch_options(4, 128),
+    )
+    return words, *out

@@ -1,0 +1,158 @@
+"""From rows' statistics to a result: the steps that functions and classes share."""
+
+from collections.abc import Callable
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._eager import outside_compile
+from tgmetrics_gpu._options import declared
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.core.deferred import DeferredRows
+from tgmetrics_gpu.core.flags import report
+from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, only_scored
+from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, SCORED
+from tgmetrics_gpu.ops.backends import capturing
+from tgmetrics_gpu.ops.rows import Pairs
+
+Reduction = Literal["corpus", "none"]
+_REDUCTIONS = get_args(Reduction)
+
+
+def is_per_sample(reduction: str) -> bool:
+    return _checks.choice("reduction", reduction, _REDUCTIONS) == "none"
+
+
+def total(flags: Tensor, statistics: Tensor, backend: str = "torch") -> Tensor:
+    """The sums of some rows: the counters of their flags, then their statistics."""
+    return ops.add_up(backend, flags, statistics, None)
+
+
+def is_deferred(scorer: Scorer, batch: Any) -> bool:
+    """Whether the rows of a batch can only be summed together with all the others."""
+    return scorer.needs_corpus or batch.selection.ids is not None
+
+
+def sum_shard(scorer: Scorer, deferred: DeferredRows, shard: int, shards: int) -> Tensor:
+    """The sums of one of several equal shards of rows whose statistics depend on the corpus."""
+    flags, corpus = deferred.deduplicated(scorer)
+    assert deferred.text is not None
+    assert corpus is not None
+    mine = flags.nonzero()[:, 0].tensor_split(shards)[shard]
+    pairs = Pairs(*(rows.select(mine.cpu().numpy()) for rows in deferred.text))
+    return total(flags[mine], only_scored(scorer.corpus_statistics(pairs, corpus), flags[mine]))
+
+
+def sum_deferred(scorer: Scorer, deferred: DeferredRows) -> tuple[Tensor, Tensor]:
+    """The sums of deferred rows, in which each sample counts once; and every row's own statistics."""
+    flags, corpus = deferred.deduplicated(scorer)
+    statistics = deferred.statistics
+    if deferred.text is not None and corpus is not None:
+        statistics = only_scored(scorer.corpus_statistics(deferred.text, corpus), deferred.flags)
+    return total(flags, only_scored(statistics, flags)), statistics
+
+
+def sum_batch(scorer: Scorer, rows: RowStatistics) -> tuple[Tensor, Tensor]:
+    """A batch's sums, and every row's own statistics, as if there were no other batch."""
+    if is_deferred(scorer, rows):
+        return sum_deferred(scorer, DeferredRows.of(rows))
+    return total(rows.flags, rows.statistics, scorer.backend), rows.statistics
+
+
+def corpus_values(scorer: Scorer, sums: Tensor) -> Tensor:
+    """float32 `[results]`, on the device of the sums."""
+    count = sums[SCORED : SCORED + 1]
+    if scorer.has_fused_formula:
+        return scorer.fused_formula(sums[None, COUNTERS:], count).view(-1)
+    return scorer.formula(sums[COUNTERS:], count, per_sample=False).float()
+
+
+def row_values(scorer: Scorer, flags: Tensor, statistics: Tensor) -> Tensor:
+    """float32 `[results, B]`."""
+    if scorer.has_fused_formula:
+        return scorer.fused_formula(statistics, None)
+    return scorer.formula(statistics, (flags & (1 << SCORED)).unsqueeze(1), per_sample=True).float().T.contiguous()
+
+
+def warn_if_batch_is_corpus(scorer: Scorer, rows: RowStatistics) -> None:
+    if scorer.needs_corpus and len(rows.flags):
+        warn(
+            f"Per-sample {scorer.name} depends on the other rows of the batch. "
+            f"For stable rewards, pass {scorer.frozen_by}."
+        )
+
+
+def _report(scorer: Scorer, counts: list[int], needs_data: bool) -> None:
+    scorer.check(counts[COUNTERS:])
+    report(counts[:COUNTERS])
+    if needs_data and not counts[SCORED]:
+        value = scorer.without_data
+        warn(f"There is no data to score, so {scorer.name} is {value}. Was `update()` called, with rows that count?")
+
+
+def final_values(scorer: Scorer, sums: Tensor, device: torch.device | str = "cpu") -> Tensor:
+    """Report what the counters show, and apply the formula on the CPU, where every rank gets the same bits."""
+    sums = sums.cpu()
+    _report(scorer, counts := sums.tolist(), needs_data=True)
+    if counts[SCORED] and (values := scorer.host_formula(counts[COUNTERS:], counts[SCORED])) is not None:
+        return torch.tensor(values, dtype=torch.float32, device=device)
+    return scorer.formula(sums[COUNTERS:], sums[SCORED, None], per_sample=False).float().to(device)
+
+
+def check_output(scorer: Scorer, output: str | None) -> str | None:
+    if output is not None and not scorer.keys:
+        raise ValueError(f"`output` picks one of several results, but {scorer.name} has one. Got {output!r}.")
+    return None if output is None else _checks.choice("output", output, scorer.keys)
+
+
+@outside_compile
+def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: str, output: str | None = None) -> Any:
+    """Score one batch, and wait for the device once to report its warnings."""
+    per_sample, output = is_per_sample(reduction), check_output(scorer, output)
+    rows = scorer.score_rows(scorer.read(preds, target, options, torch.get_default_device()))
+    sums, statistics = sum_batch(scorer, rows)
+    readable = not (sums.is_meta or capturing(sums.device))
+    if per_sample:
+        values = row_values(scorer, rows.flags, statistics)
+        warn_if_batch_is_corpus(scorer, rows)
+    elif readable and not (sums.is_cuda and scorer.has_fused_formula):
+        return scorer.result(final_values(scorer, sums, sums.device), output)
+    else:
+        values = corpus_values(scorer, sums)
+    if readable:
+        _report(scorer, sums.tolist(), needs_data=not per_sample)
+    return scorer.result(values, output)
+
+
+@outside_compile
+def evaluate_function(
+    function: Callable,
+    scorer_type: type[Scorer],
+    preds: Any,
+    target: Any,
+    options: Any,
+    reduction: str,
+    output: str | None = None,
+) -> Any:
+    """The body of a metric's `function`, whose `options` are the metric's own, the input options and the batch's."""
+    batch = {name: options.pop(name) for name in options.keys() & declared(scorer_type.batch_options)}
+    return evaluate(scorer_type.create(options, function), preds, target, batch, reduction, output)
+
+
+@outside_compile
+@torch.no_grad()
+def score_each_row(
+    scorer: Scorer, preds: Any, target: Any, output: str | None, default_device: torch.device
+) -> tuple[Result, Tensor]:
+    """The result of `reduction="none"`, and `[B]` whether each row had a reference.
+
+    It warns neither of rows that had none, nor that the batch is taken for the whole corpus.
+    """
+    rows = scorer.score_rows(scorer.read(preds, target, {}, default_device))
+    sums, statistics = sum_batch(scorer, rows)
+    counts = sums.tolist()
+    counts[NO_REFERENCE] = 0
+    _report(scorer, counts, needs_data=False)
+    return scorer.result(row_values(scorer, rows.flags, statistics), output), (rows.flags & (1 << SCORED)).bool()

@@ -1,0 +1,55 @@
+"""Row flags: facts about a row that only its values show. They are counted on the device, and reported with the score.
+
+`kernels/constants.py` names their bits.
+"""
+
+from collections.abc import Sequence
+
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.kernels import constants as bits
+
+_WARNINGS = {
+    bits.NO_REFERENCE: "{rows} had no reference with any token, and did not count towards the corpus score.",
+    bits.PRED_CUT: (
+        "{rows} of `preds` had real tokens after the EOS that ends the row, which were not scored. "
+        "If a prompt was left in, pass `prompt_length`; if they are padding, pass `pad_id`. After `pred_mask` or "
+        "`prompt_length` even a leading EOS ends the row: if a model such as BART starts with one, skip it too."
+    ),
+    bits.TARGET_CUT: (
+        "{rows} of `target` had real tokens after the EOS that ends a reference, which were not scored. "
+        "If a prompt was left in, pass `target_mask`; if they are padding, pass `pad_id`."
+    ),
+    bits.BAD_PROMPT_LENGTH: (
+        "{rows} had a `prompt_length` below 0 or past the end of the row, which was taken as the nearer end."
+    ),
+    bits.CONFLICTING_ID: (
+        "{rows} had the `sample_ids` of another row but other contents, and only one row of each id counted. "
+        "That is expected if repeated rows were sampled anew. Otherwise, number rows over the whole data set; "
+        "with `num_return_sequences`, give one id for each row of `target`."
+    ),
+    bits.UNKNOWN_IN_TARGET: (
+        "{rows} of `target` had the tokenizer's unknown token, or an id past its vocabulary, so part of a "
+        "reference was lost. Pass the references as strings, and check that the ids come from this tokenizer."
+    ),
+    bits.TRUNCATED: "{rows} had a text past the encoder's `max_length`, which was truncated.",
+    bits.LOST_LETTERS: (
+        "{rows} had letters outside a-z, which the `rouge` rule drops. A reference of those alone is absent. "
+        "Pass `tokenize='unicode'` to score them."
+    ),
+}
+
+
+def count_rows(count: int) -> str:
+    return f"{count:,} row{'' if count == 1 else 's'}"
+
+
+def report(counts: Sequence[int]) -> None:
+    """Warn about what the counters show, or raise if there can be no score."""
+    if 0 < counts[bits.IN_WORDS] < counts[bits.SCORED]:
+        raise ValueError(
+            f"Of {counts[bits.SCORED]:,} rows, {counts[bits.IN_WORDS]:,} were scored as words and the rest as ids, "
+            "on other ranks or in a merged state. Pass strings everywhere, ids everywhere, or a `tokenizer`."
+        )
+    for flag, message in _WARNINGS.items():
+        if count := counts[flag]:
+            warn(message.format(rows=count_rows(count)))

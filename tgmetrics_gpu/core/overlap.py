@@ -1,0 +1,38 @@
+"""What BLEU and ROUGE share: `ops` makes their statistics from a spec, and can add them straight to the sums."""
+
+import abc
+import functools
+from typing import Any
+
+from torch import Tensor
+
+from tgmetrics_gpu import ops
+from tgmetrics_gpu.core.scorer import RowStatistics, TextScorer
+from tgmetrics_gpu.inputs import Batch
+from tgmetrics_gpu.ops.overlap import OverlapSpec
+
+
+class OverlapScorer(TextScorer):
+    @abc.abstractmethod
+    def make_spec(self) -> OverlapSpec: ...
+
+    @functools.cached_property
+    def spec(self) -> OverlapSpec:
+        return self.make_spec()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The spec stays out of pickles, which later releases must open."""
+        return {name: value for name, value in self.__dict__.items() if name != "spec"}
+
+    def score(self, batch: Batch, sums: Tensor | None) -> Tensor:
+        """Each row's flags and statistics, `[B, 1 + size]`; or `sums`, with those added."""
+        return ops.score_overlap(self.backend, batch, self.spec, sums)
+
+    def statistics(self, batch: Batch) -> Tensor:
+        return self.score_rows(batch).statistics
+
+    def score_rows(self, batch: Batch) -> RowStatistics:
+        return RowStatistics.of_table(self.score(batch, None), batch.selection)
+
+    def add_rows(self, batch: Batch, sums: Tensor) -> None:
+        self.score(batch, sums)

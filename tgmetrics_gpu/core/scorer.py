@@ -1,0 +1,215 @@
+"""What defines a metric: per-sample statistics that add up, and a formula on their sums."""
+
+import abc
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from typing_extensions import Self, TypedDict
+
+from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._options import declared, with_defaults
+from tgmetrics_gpu._version import __version__
+from tgmetrics_gpu.inputs import Batch, BatchOptions, InputOptions, Reader
+from tgmetrics_gpu.inputs.units import IDS
+from tgmetrics_gpu.kernels.constants import SCORED
+from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.ops.flags import Selection
+from tgmetrics_gpu.ops.rows import Pairs, Rows
+
+Result = Tensor | dict[str, Tensor]
+
+
+class RowStatistics(NamedTuple):
+    """One batch, row by row."""
+
+    flags: Tensor
+    """`[B]` row flags. 0 where `sample_mask` is false."""
+    statistics: Tensor
+    """`[B, size]` int64, 0 for rows that are not scored. `[B, 0]` if they depend on the whole corpus."""
+    selection: Selection
+    text: Pairs | None = None
+    """The rows themselves, if the statistics depend on the whole corpus."""
+
+    @classmethod
+    def of_table(cls, table: Tensor, selection: Selection) -> "RowStatistics":
+        """From `[B, 1 + size]`: flags, then statistics."""
+        return cls(table[:, 0], table[:, 1:], selection)
+
+
+def only_scored(statistics: Tensor, flags: Tensor) -> Tensor:
+    return statistics * (flags & (1 << SCORED)).unsqueeze(1)
+
+
+class _NoOptions(TypedDict):
+    pass
+
+
+class Scorer(abc.ABC):
+    """A metric with its settings. It has no state: functions and classes share it.
+
+    Its constructor takes the input options that were given, and then all of its own.
+    """
+
+    name: ClassVar[str]
+    takes: ClassVar[Literal["text", "logits", "embeddings"]] = "text"
+    higher_is_better: ClassVar[bool] = True
+    own_options: ClassVar[type] = _NoOptions
+    """A TypedDict, like the next two. `_options.py` describes them."""
+    input_options: ClassVar[type] = InputOptions
+    batch_options: ClassVar[type] = BatchOptions
+    splitting_options: ClassVar[tuple[str, ...]] = ()
+    """Input options that a sweep does not pass on, because this metric splits text in its own way."""
+    partial_results: ClassVar[dict[str, str]] = {}
+    """The endings of results that only make up a main one, such as a precision; each with the main one's ending."""
+    other_metrics_results: ClassVar[tuple[str, ...]] = ()
+    """Results that repeat another metric, which comparisons of metrics leave out."""
+
+    backend: str
+    size: int
+    """The number of statistics for each sample."""
+    reader: Reader | None = None
+    keys: tuple[str, ...] = ()
+    """The names of the results, unless the result is one number."""
+    needs_corpus = False
+    """Whether the statistics depend on all references, so that rows are deferred to `compute`."""
+    frozen_by = ""
+    """The argument that freezes the corpus statistics; warnings quote it."""
+    costly = False
+    """Whether rows are so slow to score that ranks should share the deferred ones."""
+    noise = 0.0
+    """How far a model's rounding may move one row's value from batch to batch."""
+    without_data = "0"
+    """The score of no rows, as the warning about that shows it."""
+    likely_unit = IDS
+    """The unit that the options point to, before there is data."""
+    opaque: object = None
+    """A setting that `settings` cannot describe in full, such as a function."""
+
+    @classmethod
+    def create(cls, options: Mapping[str, Any], caller: Callable | None = None) -> Self:
+        """From the metric's own options and its input options. An error lists those of `caller` too."""
+        own, shared = declared(cls.own_options), declared(cls.input_options)
+        _checks.known_options(options, own | shared, caller)
+        inputs = {name: value for name, value in options.items() if name in shared}
+        return cls(inputs, with_defaults(cls.own_options, options))  # type: ignore[call-arg]
+
+    @classmethod
+    def options_for(cls, short_name: str) -> dict[str, Any] | None:
+        """The options that a name such as `bleu1` stands for, if it is one of this metric's."""
+        return None
+
+    @abc.abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """Everything that changes the value. Saved state is named by these: leave a new one out at its default."""
+
+    def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
+        """Check one batch. The result has a `device`, a `selection` and a `unit`."""
+        assert self.reader is not None
+        return self.reader.read(preds, target, options, default_device)
+
+    @abc.abstractmethod
+    def score_rows(self, batch: Any) -> RowStatistics:
+        """The flags and statistics of what `read` gave."""
+
+    def add_rows(self, batch: Any, sums: Tensor) -> None:
+        """Add the statistics of a batch whose rows are not deferred to a metric's sums."""
+        ops.add_up(self.backend, *self.score_rows(batch)[:2], sums)
+
+    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
+        """The `[..., results]` values of `[..., size]` statistics, each summed over `[..., 1]` rows.
+
+        By default, the mean of values in fixed point.
+        """
+        return fixed.join(sums) / rows.clamp(min=1)
+
+    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
+        """`formula` in one launch: float32 `[results, N]` from `[N, size]`.
+
+        `count` is the `[1]` number of rows that were summed, or None for each row's own statistics.
+        """
+        return ops.mean_scores(self.backend, statistics, self.size // 2, count)
+
+    @property
+    def has_fused_formula(self) -> bool:
+        """A scorer that replaces `formula` has one only if it replaces `fused_formula` too."""
+        return type(self).formula is Scorer.formula or type(self).fused_formula is not Scorer.fused_formula
+
+    def host_formula(self, sums: list[int], rows: int) -> list[float] | None:
+        """The corpus `formula` in plain Python, for a metric so quick that tensor operations would be most of its time.
+
+        The sums have passed `check`, and `rows` is above 0.
+        """
+        return None
+
+    def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
+        """The statistics of `pairs`, given every sample's references. Only if `needs_corpus`."""
+        raise NotImplementedError
+
+    def frozen_options(self, target: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+        """What to add to this scorer's `options` to freeze the statistics of these references. Only if `needs_corpus`."""
+        raise NotImplementedError
+
+    def check(self, sums: Sequence[int]) -> None:  # noqa: B027
+        """Raise if the summed statistics show that there can be no score."""
+
+    def result(self, values: Tensor, output: str | None) -> Result:
+        """From `[results, ...]` values."""
+        if not self.keys or output is not None:
+            return values[0 if output is None else self.keys.index(output)]
+        return dict(zip(self.keys, values.unbind(), strict=True))
+
+    def digest(self) -> str:
+        """Names the settings, and neither the version nor the back end."""
+        return hashlib.sha256(_describe(self.name, self.settings()).encode()).hexdigest()[:12]
+
+    def settings_in(self, unit: str) -> dict[str, Any]:
+        """The settings that apply to one unit."""
+        return {key: value for key, value in self.settings().items() if unit != IDS or key not in ("tok", "case")}
+
+    def signature(self, unit: str | None = None) -> str:
+        unit = unit or self.likely_unit
+        return _describe(self.name, {"unit": unit, **self.settings_in(unit), "version": __version__})
+
+
+def _describe(name: str, settings: dict[str, Any]) -> str:
+    def text(value: Any) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return ",".join(map(text, value)) if isinstance(value, tuple) else str(value)
+
+    return "|".join([name, *(f"{key}:{text(value)}" for key, value in settings.items())])
+
+
+class TextScorer(Scorer):
+    """A metric that compares predictions with references, token by token."""
+
+    reader: Reader
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.backend, self.likely_unit = reader, reader.backend, reader.likely_unit
+        self.opaque = reader.rule.tokenize if callable(reader.rule.tokenize) else None
+
+    @abc.abstractmethod
+    def own_settings(self) -> dict[str, Any]: ...
+
+    @abc.abstractmethod
+    def statistics(self, batch: Batch) -> Tensor:
+        """`[B, size]` int64. What it gives for a row with no reference is not used."""
+
+    def settings(self) -> dict[str, Any]:
+        return {**self.own_settings(), **self.reader.settings}
+
+    def score_rows(self, batch: Batch) -> RowStatistics:
+        flags = batch.flags()
+        if self.needs_corpus:
+            return RowStatistics(flags, flags.new_empty(len(flags), 0), batch.selection, batch.pairs)
+        statistics = self.statistics(batch)
+        if statistics.shape != (flags.shape[0], self.size) or statistics.dtype != torch.int64:
+            raise ValueError(
+                f"`{type(self).__name__}.statistics` must give int64 of shape {[len(flags), self.size]}, "
+                f"got {_checks.show(statistics)}. A value in fixed point takes two columns."
+            )
+        return RowStatistics(flags, only_scored(statistics, flags).contiguous(), batch.selection)

@@ -1,0 +1,184 @@
+"""A corpus's n-gram statistics, frozen."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from typing_extensions import Unpack
+
+from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._options import declared, lists_options
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.core import table_file
+from tgmetrics_gpu.core.flags import report
+from tgmetrics_gpu.core.scorer import TextScorer
+from tgmetrics_gpu.inputs import InputOptions, Reader, Texts, units
+from tgmetrics_gpu.inputs.options import Array
+from tgmetrics_gpu.kernels.constants import COUNTERS, EOS_WORD, MAX_ORDER, SEED
+from tgmetrics_gpu.ops.count import NgramCounts
+from tgmetrics_gpu.ops.ngrams import NgramWeights, mix
+from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.text.words import WordRule
+
+_CPU = torch.device("cpu")
+COCO_RULE = WordRule("ptb", True)
+
+
+class NgramTable:
+    """How often each n-gram occurs in a corpus of references. Make one with `fit` or `load`.
+
+    With a table, a row's CIDEr no longer depends on the other rows, so it can serve as a reward.
+
+    Attributes:
+        n_gram: The highest order counted.
+        rows: The rows that had a reference.
+        references: Their references.
+        tokens: The tokens in those.
+        unit: `ids`, or the word rule and its case, such as `ptb/lc`.
+        dropped: The EOS and ignored ids that were left out of a table of ids.
+
+    Example:
+        >>> NgramTable.fit(torch.tensor([[5, 6, 7], [5, 8, 0]]), n_gram=2, pad_id=0)
+        NgramTable(unit='ids', n_gram=2, rows=2, ngrams=7)
+    """
+
+    def __init__(
+        self,
+        counts: NgramCounts,
+        *,
+        n_gram: int,
+        rows: int,
+        references: int,
+        tokens: int,
+        unit: str = units.IDS,
+        dropped: Sequence[int] = (),
+    ) -> None:
+        self.counts, self.n_gram, self.unit, self.dropped = counts, n_gram, unit, list(dropped)
+        self.rows, self.references, self.tokens = rows, references, tokens
+        self._derived: dict[tuple[Callable, torch.device], NgramWeights] = {}
+
+    @classmethod
+    @lists_options
+    def fit(
+        cls, target: Texts, *, n_gram: int = 4, target_mask: Array | None = None, **options: Unpack[InputOptions]
+    ) -> "NgramTable":
+        """Count the n-grams of `target`, which takes the forms and input options that it does in a metric.
+
+        Text is split as for CIDEr, by `ptb` and in lower case, unless the options say otherwise.
+        """
+        n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
+        reader = Reader(options, COCO_RULE)
+        batch = reader.read_references(target, target_mask, torch.get_default_device())
+        ((refs, flags),) = batch.tokens()
+        table = cls.of_rows(refs, n_gram, reader.backend)
+        if not table.rows:
+            raise ValueError("`target` must have a reference with a token to fit a table on, got none.")
+        report((flags[..., None] >> torch.arange(COUNTERS, device=flags.device) & 1).any(1).sum(0).tolist())
+        table.counts = NgramCounts(*(column.to(_CPU, copy=True) for column in table.counts))
+        if batch.unit == units.WORDS:
+            table.unit = units.describe(reader.rule)
+        else:
+            table.dropped = sorted({*reader.ignore, *(() if reader.keep_eos else reader.eos)})
+        return table
+
+    @classmethod
+    def of_rows(cls, refs: Rows, n_gram: int, backend: str) -> "NgramTable":
+        """The table of packed `[B, R]` references, on their device."""
+        lengths = refs.lengths.cpu()
+        rows, references, tokens = map(int, (lengths.any(1).sum(), lengths.count_nonzero(), lengths.sum()))
+        counts = ops.count_ngrams(backend, refs, n_gram)
+        return cls(counts, n_gram=n_gram, rows=rows, references=references, tokens=tokens)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the table to exactly this path, as an `.npz` archive. A failed write leaves an older file whole."""
+        table_file.write(path, self._header(), [column.numpy() for column in self.counts])
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "NgramTable":
+        """Read a saved table. No pickled code is run. A damaged or newer file raises ValueError."""
+        header, columns = table_file.read(path)
+        return cls(NgramCounts(*map(torch.from_numpy, columns)), **header)
+
+    def _header(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in table_file.FIELDS}
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Names the contents, in signatures."""
+        digest = hashlib.sha256(repr(list(self._header().values())).encode())
+        for column in self.counts:
+            digest.update(column.numpy().astype("<i8", copy=False).data)
+        return digest.hexdigest()[:12]
+
+    def derived(self, make: Callable[["NgramTable"], NgramWeights], device: torch.device) -> NgramWeights:
+        """A metric's weights on a device, made once."""
+        if (make, device) not in self._derived:
+            self._derived[make, device] = make(self) if device == _CPU else self.derived(make, _CPU).to(device)
+        return self._derived[make, device]
+
+    def has_token(self, token: int) -> bool:
+        key = mix(torch.tensor([token], device=_CPU) + SEED)
+        at = int(torch.searchsorted(self.counts.keys, key))
+        return at < len(self) and bool(self.counts.keys[at] == key)
+
+    def __len__(self) -> int:
+        return len(self.counts.keys)
+
+    def __repr__(self) -> str:
+        return f"NgramTable(unit={self.unit!r}, n_gram={self.n_gram}, rows={self.rows}, ngrams={len(self)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # As arrays, which `torch.load(map_location=...)` leaves on the host.
+        return {"header": self._header(), "columns": [column.numpy() for column in self.counts]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        NgramTable.__init__(self, NgramCounts(*map(torch.from_numpy, state["columns"])), **state["header"])
+
+    def __deepcopy__(self, memo: dict) -> "NgramTable":
+        return self
+
+
+class TableScorer(TextScorer):
+    """A metric that weighs n-grams by a corpus: a `table`, or else the references of all its rows."""
+
+    frozen_by = "`table=NgramTable.fit(references, ...)`"
+
+    def __init__(self, inputs: InputOptions, default_rule: WordRule, n_gram: int, table: NgramTable | None) -> None:
+        if table is not None and not isinstance(table, NgramTable):
+            raise TypeError(
+                f"`table` must be an NgramTable, from `NgramTable.fit` or `NgramTable.load`, got {_checks.show(table)}."
+            )
+        super().__init__(Reader(inputs, default_rule, None if table is None else table.unit))
+        self.n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
+        self.table, self.needs_corpus = table, table is None
+        if table is not None:
+            _check_table(table, self.n_gram, self.reader)
+
+    def frozen_options(self, target: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+        inputs = {name: value for name, value in options.items() if name in declared(InputOptions)}
+        has_text = isinstance(target, list) and any(isinstance(text, str) for row in target for text in row)
+        if self.reader.needs_text or has_text:
+            inputs |= self.reader.rule._asdict()
+        return {"table": NgramTable.fit(target, n_gram=self.n_gram, **inputs)}
+
+
+def _check_table(table: NgramTable, n_gram: int, reader: Reader) -> None:
+    """Whether a metric with these settings can use the table."""
+    if table.n_gram < n_gram:
+        raise ValueError(
+            f"`table` counts n-grams up to order {table.n_gram}, but `n_gram` is {n_gram}. "
+            f"Fit it with `n_gram={n_gram}`."
+        )
+    if reader.keep_eos and not any(map(table.has_token, reader.eos if table.unit == units.IDS else [EOS_WORD])):
+        warn(
+            "`keep_eos=True`, but `table` has no EOS, so n-grams that end in one weigh as the rarest. "
+            "Fit the table with the same `eos_id` and `keep_eos=True`."
+        )
+    elif reader.padding_stated and (scored := {*table.dropped} - {*reader.pad, *reader.eos, *reader.ignore}):
+        warn(
+            f"`table` was fitted without the ids {sorted(scored)}, which this metric scores, and weighs as the rarest. "
+            "Give both the same `eos_id` and `ignore_ids`."
+        )

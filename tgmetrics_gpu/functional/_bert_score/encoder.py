@@ -1,0 +1,182 @@
+"""BERTScore's encoder: from text to its ids, and from ids to embeddings."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu import _checks
+from tgmetrics_gpu.ops.backends import without_autocast
+from tgmetrics_gpu.functional._bert_score import encoder_defaults as defaults
+from tgmetrics_gpu.functional._bert_score import encoder_models as models
+from tgmetrics_gpu.ops.rows import Rows
+
+_DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+
+
+def _check_dtype(dtype: Any) -> torch.dtype | None:
+    if dtype is not None and dtype not in (*_DTYPES, *_DTYPES.values()):
+        raise ValueError(
+            f"`model_dtype` must be torch.float32, torch.float16 or torch.bfloat16, got {_checks.show(dtype)}."
+        )
+    return _DTYPES.get(dtype, dtype)
+
+
+def _stamp(folder: str) -> tuple[tuple[str, int], ...]:
+    """Changes when a checkpoint is saved over the folder's."""
+    return tuple(sorted((file.name, file.stat().st_mtime_ns) for file in os.scandir(folder)))
+
+
+class Encoder:
+    """No `nn.Module`, so that the model stays out of a parent's `state_dict`, `parameters`, `train()` and DDP."""
+
+    def __init__(
+        self, name: Any, model: Any, tokenizer: Any, lang: str, layers: int | None, max_length: int | None, dtype: Any
+    ) -> None:
+        if not (name is None or isinstance(name, str | os.PathLike)):
+            raise TypeError(f"`model_name_or_path` must be a name or a folder, got {_checks.show(name)}. Try `model`.")
+        held: Any = None if model is None else models.encoder_of(model)
+        self.held = held
+        if name is None:
+            name = defaults.MODELS.get(lang, defaults.MULTILINGUAL) if model is None else held.config.name_or_path
+        source, self.dtype = os.fspath(name), _check_dtype(dtype)
+        if not source and tokenizer is None:
+            raise ValueError("`model` was not loaded by name, so pass its tokenizer as `model_tokenizer`.")
+        config = models.load_config(source) if model is None else held.config
+        local = os.path.isdir(source)
+        self.name = Path(source).resolve().name if local else defaults.short_name(source) or config.model_type
+
+        if layers is None and self.name not in defaults.LAYERS:
+            raise ValueError(
+                f"{self.name!r} has no default layer. Pass `num_layers`, from 0 to {config.num_hidden_layers}; "
+                "about three quarters of the way up is usually best."
+            )
+        layers = defaults.LAYERS[self.name] if layers is None else layers
+        self.layers = _checks.integer("num_layers", layers, least=0, most=config.num_hidden_layers)
+        if model is None:
+            stamp = _stamp(source) if local else None
+            self._loaded = models.load_model(source, self.layers, self.dtype or torch.float32, stamp)
+        self.tokenizer = models.load_tokenizer(source) if tokenizer is None else tokenizer
+        self.vocabulary = config.vocab_size
+        self._read_tokenizer(config, max_length)
+
+    def _read_tokenizer(self, config: Any, max_length: int | None) -> None:
+        tokenizer = self.tokenizer
+        if not (callable(tokenizer) and hasattr(tokenizer, "model_max_length")):
+            raise TypeError(f"`model_tokenizer` must be a transformers tokenizer, got {_checks.show(tokenizer)}.")
+        bare, whole = (tokenizer("a", add_special_tokens=add)["input_ids"] for add in (False, True))
+        at = next((at for at in range(len(whole)) if bare and whole[at : at + len(bare)] == bare), None)
+        if at is None or len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise ValueError(
+                f"The tokenizer of {self.name!r} has no vocabulary. Pass a whole one as `model_tokenizer`."
+            )
+        # A model may have spare rows, but none too few.
+        if tokenizer.vocab_size > self.vocabulary:
+            raise ValueError(
+                f"`model_tokenizer` has {tokenizer.vocab_size:,} tokens and {self.name} has {self.vocabulary:,}, "
+                "so it is not that model's. The tokenizer that your ids come from goes in `tokenizer`."
+            )
+        self.prefix, self.suffix = whole[:at], whole[at + len(bare) :]
+        self.unweighted = [id for id in (tokenizer.cls_token_id, tokenizer.sep_token_id) if id is not None]
+        # Byte-level vocabularies have another token for a word at the very start. Published values have a space there.
+        decoder = getattr(getattr(tokenizer, "backend_tokenizer", None), "decoder", None)
+        self._lead = " " if type(decoder).__name__ == "ByteLevel" else ""
+
+        positions = getattr(config, "max_position_embeddings", -1)
+        offset = getattr(getattr(self._model()[0], "embeddings", None), "padding_idx", None)  # As in RoBERTa
+        limit = positions - (0 if offset is None else offset + 1) if positions > 0 else 2**17
+        wanted = min(tokenizer.model_max_length, limit) if max_length is None else max_length
+        self.max_length = _checks.integer("max_length", wanted, least=self.specials + 1, most=limit)
+        self.room = self.max_length - self.specials
+
+    @property
+    def specials(self) -> int:
+        """How many special tokens stand around each text."""
+        return len(self.prefix) + len(self.suffix)
+
+    def __deepcopy__(self, memo: dict) -> "Encoder":
+        return self
+
+    def _model(self) -> tuple[Any, bool]:
+        if self.held is None and self._loaded[1]:
+            return self._loaded
+        # Anew each time: a user's model may have changed, and a whole one gets hooks that cannot be pickled.
+        return models.first_layers(self._loaded[0] if self.held is None else self.held, self.layers)
+
+    def settings(self) -> dict[str, Any]:
+        settings = {"model": self.name, "layers": self.layers, "max_length": self.max_length}
+        return settings | ({} if self.dtype in (None, torch.float32) else {"dtype": str(self.dtype)[6:]})
+
+    def device_for(self, inputs: torch.device) -> torch.device:
+        """A model that was loaded here follows the inputs. A user's stays where it is."""
+        return inputs if self.held is None else next(self.held.parameters()).device
+
+    def encode(self, strings: list[str], shape: tuple[int, ...], device: torch.device) -> Rows:
+        """The strings' ids, without special tokens."""
+        # A tokenizer cannot take lone surrogates.
+        texts = [string.strip().encode(errors="replace").decode() for string in strings]
+        distinct = [text for text in dict.fromkeys(texts) if text]
+        spaced = [self._lead + text for text in distinct]
+        encoded = self.tokenizer(spaced, add_special_tokens=False, verbose=False)["input_ids"] if distinct else []
+        ids = dict(zip(distinct, encoded, strict=True))
+        rows = [ids.get(text, [])[: self.room + 1] for text in texts]
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        parts = (
+            np.fromiter(itertools.chain(*rows), np.int64),
+            (lengths.cumsum() - lengths).reshape(shape),
+            lengths.reshape(shape),
+        )
+        tokens, starts, sizes = map(torch.from_numpy, parts)
+        return Rows(tokens, starts, sizes, int(lengths.max(initial=0))).to(device)
+
+    def framed(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """Flat rows that have tokens as the model takes them, `[N, width]`, with the lengths."""
+        pad = torch.nn.functional.pad
+        ids = pad(rows.padded(), (len(self.prefix), len(self.suffix)))
+        column = torch.arange(ids.shape[1], device=ids.device)
+        beyond = column - (rows.lengths.unsqueeze(1) + len(self.prefix))
+        ids = ids.masked_fill(beyond >= 0, self.tokenizer.pad_token_id or 0)
+        for place, specials in ((column, self.prefix), (beyond, self.suffix)):
+            for at, special in enumerate(specials):
+                ids = ids.masked_fill(place == at, special)
+        return ids, rows.lengths + self.specials
+
+    def embed(self, rows: Rows, batch_size: int, advance: Callable[[int], Any]) -> tuple[Tensor, Tensor, np.ndarray]:
+        """Embed flat rows that have tokens. Returns vectors end to end, the id of each, and where each row begins."""
+        device, bounds = rows.tokens.device, rows.known_bounds()
+        assert bounds is not None
+        model, is_cut = self._model()
+        if self.held is None and next(model.parameters()).device != device:
+            with torch.inference_mode(False):
+                model.to(device)
+        autocast = self.held is not None and self.dtype in (torch.float16, torch.bfloat16)
+        vectors, all_ids, starts, total = [], [], np.empty(len(bounds), np.int64), 0
+        for batch in _by_length(bounds, batch_size, device):
+            ids, lengths = self.framed(rows.select(batch))
+            mask = torch.arange(ids.shape[1], device=device) < lengths.unsqueeze(1)
+            with torch.no_grad(), torch.autocast(device.type, self.dtype) if autocast else without_autocast(device):
+                result = model(
+                    input_ids=ids, attention_mask=mask.long(), output_hidden_states=not is_cut, return_dict=True
+                )
+            hidden = result.last_hidden_state if is_cut else result.hidden_states[self.layers]
+            vectors.append(hidden[:, : ids.shape[1]].flatten(0, 1))
+            all_ids.append(ids.flatten())
+            starts[batch] = total + np.arange(len(batch)) * ids.shape[1]
+            total += ids.numel()
+            advance(int(bounds[batch].sum()))
+        return torch.cat(vectors), torch.cat(all_ids), starts
+
+
+def _by_length(lengths: np.ndarray, batch_size: int, device: torch.device) -> Iterator[np.ndarray]:
+    """Longest first, so that a lack of memory shows at once. A batch that is big enough ends where padding grows."""
+    order, enough = np.argsort(-lengths, kind="stable"), 512 if device.type == "cpu" else 8192
+    while len(order):
+        widest, candidates = lengths[order[0]], lengths[order[:batch_size]]
+        count = max(int((candidates > 0.9 * widest).sum()), min(-(-enough // widest), len(candidates)))
+        yield order[:count]
+        order = order[count:]

@@ -1,0 +1,270 @@
+"""BERTScore (Zhang et al. 2020) with a Hugging Face encoder, equal to bert_score's published values."""
+
+import contextlib
+import hashlib
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+from typing_extensions import TypedDict, Unpack
+
+from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
+from tgmetrics_gpu.core.registry import register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
+from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.text.words import WordRule
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.core.scorer import RowStatistics, only_scored
+from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline
+from tgmetrics_gpu.functional._bert_score.encoder import Encoder
+from tgmetrics_gpu.functional._bert_score.encoder_defaults import MODELS
+from tgmetrics_gpu.functional._bert_score.greedy import GreedyScorer
+from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs
+from tgmetrics_gpu.kernels.constants import SCORED, TRUNCATED
+from tgmetrics_gpu.ops.cosine import Embeddings
+from tgmetrics_gpu.ops.ngrams import hash_rows
+from tgmetrics_gpu.ops.pack import RawRows
+from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows
+
+
+# The most tokens whose embeddings are held at once, unless one row has more.
+_TOKENS_AT_ONCE = 2**16
+_CPU = torch.device("cpu")
+
+
+class BertOptions(TypedDict, total=False):
+    model_name_or_path: Annotated[str | os.PathLike[str] | None, Default(None)]
+    model: Annotated[Any, Default(None)]
+    model_tokenizer: Annotated[Any, Default(None)]
+    lang: Annotated[str, Default("en")]
+    num_layers: Annotated[int | None, Default(None)]
+    idf: Annotated[Any, Default(False)]
+    rescale_with_baseline: Annotated[bool, Default(False)]
+    baseline_path: Annotated[str | os.PathLike[str] | None, Default(None)]
+    batch_size: Annotated[int, Default(64)]
+    max_length: Annotated[int | None, Default(None)]
+    model_dtype: Annotated[torch.dtype | str | None, Default(None)]
+    verbose: Annotated[bool, Default(False)]
+
+
+class _Arguments(BertOptions, Options):
+    pass
+
+
+@register("bert_score")
+class BertScorer(GreedyScorer):
+    takes, own_options, splitting_options = "text", BertOptions, ("tokenize", "lowercase")
+    costly, frozen_by = True, "`idf=references`, the texts of the whole data set"
+    reader: Reader
+
+    def __init__(self, options: InputOptions, own: BertOptions) -> None:
+        source, model_tokenizer, lang, idf = own["model_name_or_path"], own["model_tokenizer"], own["lang"], own["idf"]
+        for name in ("tokenize", "keep_eos"):
+            if options.get(name):
+                raise ValueError(
+                    f"BERTScore takes no `{name}`, since its encoder's tokenizer makes the tokens. Leave it out."
+                )
+        if not isinstance(lang, str):
+            raise TypeError(f"`lang` must be a language code such as 'en', got {_checks.show(lang)}.")
+        self.batch_size = _checks.integer("batch_size", own["batch_size"], least=1)
+        self.verbose = _checks.flag("verbose", own["verbose"])
+        rescale = _checks.flag("rescale_with_baseline", own["rescale_with_baseline"]) or own["baseline_path"] is not None
+        lang = lang.lower()
+        lang = lang if lang in MODELS else lang.replace("_", "-").partition("-")[0]
+        self.encoder = encoder = Encoder(
+            source, own["model"], model_tokenizer, lang, own["num_layers"], own["max_length"], own["model_dtype"]
+        )
+        baseline = find_baseline(own["baseline_path"], lang, encoder.name, encoder.layers) if rescale else None
+        super().__init__(baseline, options.get("backend"))
+        self.opaque = encoder.held or (
+            encoder if model_tokenizer is not None or os.path.isdir(source or "") else None
+        )
+
+        self.reader = Reader(_with_encoders_ids(options, encoder), bare_ids_too=True)
+        self.needs_corpus = idf is True or idf is np.True_
+        self._idf: Any = self.needs_corpus and "references"
+        weights = torch.ones(encoder.vocabulary, device=_CPU)
+        weights[encoder.unweighted] = 0
+        if not isinstance(idf, bool | np.bool_):
+            batch = self.reader.read_references(idf, None, _CPU, name="idf")
+            weights = self._fit_idf(self._encode(batch, "idf").rows.to(_CPU))
+            self._idf = hashlib.sha256(weights.numpy().round(6).tobytes()).hexdigest()[:8]
+        self._weights = {_CPU: weights}
+
+    def settings(self) -> dict[str, Any]:
+        inputs = {name: value for name, value in self.reader.settings.items() if name != "tok"}
+        return {**self.encoder.settings(), "idf": self._idf, **super().settings(), **inputs}
+
+    @classmethod
+    def options_for(cls, short_name: str) -> dict[str, Any] | None:
+        return {} if short_name == cls.name else None
+
+    def frozen_options(self, target: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {"idf": target}
+
+    def _encode(self, batch: Batch, name: str) -> FlaggedRows:
+        """A side as the encoder's ids, cut to its limit."""
+        flags: Tensor | None
+        if isinstance(batch.sides[name], RawRows) and self.reader.tokenizer is None:
+            rows, flags = batch.packed(name)
+            rows = rows.compact()
+        else:
+            text = batch.text(name)
+            strings = [string.lower() for string in text.strings()] if self.reader.rule.lowercase else text.strings()
+            rows, flags = self.encoder.encode(strings, text.shape, batch.device), text.flags
+        if len(rows.tokens) and not 0 <= int(rows.tokens.min()) <= int(rows.tokens.max()) < self.encoder.vocabulary:
+            raise ValueError(
+                f"`{name}` has ids up to {int(rows.tokens.max())}, but {self.encoder.name} has "
+                f"{self.encoder.vocabulary}. Bare ids are read as the encoder's own: for others, pass `tokenizer`."
+            )
+        room = self.encoder.room
+        truncated = (rows.lengths > room) * (1 << TRUNCATED)
+        rows = Rows(rows.tokens, rows.starts, rows.lengths.clamp(max=room), min(rows.width, room))
+        return FlaggedRows(rows, truncated if flags is None else flags | truncated)
+
+    def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
+        batch = self.reader.read(preds, target, options, default_device)
+        # Strings and ids both become the encoder's tokens, so they may be mixed.
+        batch.unit, batch.selection = None, batch.selection._replace(scored_flags=1 << SCORED)
+        return batch
+
+    def score_rows(self, batch: Batch) -> RowStatistics:
+        preds, refs = self._encode(batch, "preds"), self._encode(batch, "target").repeat(batch.selection.group)
+        flags = ops.merge_flags(self.backend, preds.flags, refs.flags, refs.rows.lengths, batch.selection)
+        if self.needs_corpus:
+            return RowStatistics(flags, flags.new_empty(len(flags), 0), batch.selection, Pairs(preds.rows, refs.rows))
+        wanted = Pairs(preds.rows._replace(lengths=preds.rows.lengths * (flags != 0)), refs.rows)
+        return RowStatistics(flags, only_scored(self._statistics(wanted, self._weights), flags), batch.selection)
+
+    def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
+        return self._statistics(pairs, {_CPU: self._fit_idf(corpus.to(_CPU))})
+
+    def _fit_idf(self, refs: Rows) -> Tensor:
+        """ln((M + 1) / (df + 1)) over the M references."""
+        refs, size = refs.compact(), self.encoder.vocabulary
+        lengths = refs.lengths.flatten()
+        count = int(lengths.count_nonzero())
+        if count == 1 or not (count or self.needs_corpus):
+            warn(f"idf from {count} references gives their tokens no weight, so BERTScore is 0. Pass {self.frozen_by}.")
+        frequency = torch.bincount(
+            (torch.repeat_interleave(lengths) * size + refs.tokens).unique() % size, minlength=size
+        )
+        frequency[self.encoder.prefix + self.encoder.suffix] = count
+        return ((frequency.double() + 1) / (count + 1)).log().abs().float()
+
+    def _statistics(self, pairs: Pairs, weights: dict[torch.device, Tensor]) -> Tensor:
+        device = self.encoder.device_for(pairs.device)
+        if device not in weights:
+            weights[device] = weights[_CPU].to(device)
+        out, pairs = pairs.preds.lengths.new_zeros(pairs.shape[0], self.size), pairs.to(device)
+        # A table of texts: a row's prediction, then its references.
+        tokens = torch.cat([pairs.preds.tokens, pairs.refs.tokens])
+        starts = torch.cat([pairs.preds.starts[:, None], pairs.refs.starts + len(pairs.preds.tokens)], 1)
+        texts = Rows(tokens, starts, torch.cat([pairs.preds.lengths[:, None], pairs.refs.lengths], 1), 0)
+        hashes, lengths = torch.stack([hash_rows(texts), texts.lengths]).cpu().numpy()
+
+        chunks, total = _plan_chunks(hashes, lengths)
+        with self._progress(total) as advance:
+            for chunk in chunks:
+                chosen = texts._replace(bounds=lengths).select(chunk)
+                statistics = self._score_chunk(chosen, hashes[chunk], lengths[chunk], weights[device], advance)
+                out[torch.from_numpy(chunk).to(out.device)] = statistics.to(out.device)
+        return out
+
+    def _score_chunk(
+        self, texts: Rows, hashes: np.ndarray, lengths: np.ndarray, weights: Tensor, advance: Callable
+    ) -> Tensor:
+        present = lengths > 0
+        _, first, inverse = np.unique(hashes[present], return_index=True, return_inverse=True)
+        flat = Rows(texts.tokens, texts.starts.flatten(), texts.lengths.flatten(), texts.width, lengths.flatten())
+        vectors, ids, begins = self.encoder.embed(flat.select(np.flatnonzero(present)[first]), self.batch_size, advance)
+        starts = np.zeros_like(lengths)
+        starts[present] = begins[inverse]
+        framed = (lengths + self.encoder.specials) * present
+
+        sides, side_weights = [], []
+        for columns in (0, slice(1, None)):
+            spans = (torch.from_numpy(part[:, columns].copy()).to(ids.device) for part in (starts, framed))
+            sides.append(Embeddings(vectors, None, next(spans), next(spans), int(framed[:, columns].max())))
+            index, live = sides[-1].places()
+            side_weights.append(weights[ids[index]] * live)
+        return self.match(EmbeddingPairs(sides[0], sides[1], side_weights[0], side_weights[1], sides[1].lengths > 0))
+
+    @contextlib.contextmanager
+    def _progress(self, tokens: int) -> Iterator[Callable[[int], Any]]:
+        from tqdm.auto import tqdm
+
+        with tqdm(total=tokens, desc="BERTScore", unit="token", disable=not (self.verbose and tokens)) as bar:
+            yield bar.update
+            bar.update(tokens - bar.n)  # Repeated texts were embedded once.
+
+
+def _plan_chunks(hashes: np.ndarray, lengths: np.ndarray) -> tuple[list[np.ndarray], int]:
+    """The rows that need scoring, in chunks of bounded size; and about how many tokens will be embedded.
+
+    Both arguments are `[B, 1 + R]`. Rows with equal references go together, so that those are embedded once.
+    """
+    rows = np.flatnonzero((lengths[:, 0] > 0) & lengths[:, 1:].any(1))
+    if not len(rows):
+        return [], 0
+    shared = hashes[rows, 1:].sum(1)
+    order = np.lexsort((shared, lengths[rows, 1:].max(1)))
+    rows, shared = rows[order], shared[order]
+    fresh = np.r_[True, shared[1:] != shared[:-1]]
+    sizes = (lengths[rows, 0] + lengths[rows, 1:].sum(1) * fresh).cumsum()
+    return np.split(rows, np.flatnonzero(np.diff(sizes // _TOKENS_AT_ONCE)) + 1), int(sizes[-1])
+
+
+def _with_encoders_ids(options: InputOptions, encoder: Encoder) -> InputOptions:
+    """Bare ids are the encoder's own. Its special tokens are dropped here, and put back around what is left."""
+    if options.get("tokenizer") is not None:
+        return options
+    given = Reader({"ignore_ids": options.get("ignore_ids")}).ignore
+    supplied = InputOptions(pad_id=encoder.tokenizer.pad_token_id, eos_id=encoder.tokenizer.eos_token_id)
+    if supplied["pad_id"] is None and supplied["eos_id"] is None:
+        supplied = InputOptions()
+    return {**supplied, **options, "ignore_ids": {*given, *encoder.prefix, *encoder.suffix}}
+
+
+@overload
+def bert_score(
+    preds: Texts, target: Texts, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
+) -> dict[str, Tensor]: ...
+@overload
+def bert_score(preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]) -> Tensor: ...
+@lists_options
+def bert_score(
+    preds: Texts, target: Texts, *, output: str | None = None, reduction: Reduction = "corpus", **options: Unpack[_Arguments]
+) -> Tensor | dict[str, Tensor]:
+    """BERTScore precision, recall and F1. With several references, each takes its own best.
+
+    Args:
+        preds: Strings; the encoder's own ids; or another vocabulary's, with `tokenizer`. An empty one scores 0.
+        target: The same, with one or several references for each prediction.
+        model_name_or_path: A Hugging Face name or a folder. By default, bert_score's model for `lang`.
+        model: A loaded model to use in its place. It is not changed or moved.
+        model_tokenizer: That model's tokenizer, unless it can be loaded by the model's name.
+        lang: The language, which picks the default model and the baseline.
+        num_layers: The layer whose output is compared; 0 is the embeddings. By default, bert_score's.
+        idf: Weigh tokens by rarity: True to fit that on `target`, or the texts to fit it on.
+        rescale_with_baseline: Map the score of random pairs to 0.
+        baseline_path: Rescale by this file in bert_score's format. `bert_score_baseline` writes one.
+        batch_size: The most texts that the encoder takes at once.
+        max_length: Texts are cut to this many tokens, with a warning. By default, the encoder's limit.
+        model_dtype: The dtype to run the encoder in; float32, or a loaded model's own, by default.
+        verbose: Show a progress bar.
+        output: Return only this entry of the result.
+        reduction: `corpus` for the mean, or `none` for `[B]` scores.
+        **options: The input options but `tokenize` and `keep_eos`, and those of `update`.
+
+    Returns:
+        A dict with `bertscore_precision`, `bertscore_recall` and `bertscore_f1`, or the tensor named by `output`.
+    """
+    return evaluate_function(bert_score, BertScorer, preds, target, options, reduction, output)

@@ -1,0 +1,251 @@
+"""The Q-metrics (Nema and Khapra 2018): answerability, mixed with an overlap metric."""
+
+import hashlib
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+from typing_extensions import TypedDict, Unpack
+
+from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
+from tgmetrics_gpu.core.registry import register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
+from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.text.words import WordRule
+from tgmetrics_gpu.core.scorer import RowStatistics, Scorer, TextScorer, only_scored
+from tgmetrics_gpu.functional._bleu import BleuScorer
+from tgmetrics_gpu.functional._meteor import MeteorScorer
+from tgmetrics_gpu.functional._q_score import answerability
+from tgmetrics_gpu.functional._q_score.answerability_script import coco_bleu, released_parts
+from tgmetrics_gpu.functional._rouge import RougeScorer
+from tgmetrics_gpu.inputs.cache import batch_cache
+from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
+from tgmetrics_gpu.ops.flags import Selection
+from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.text import word_classes
+
+
+_Base = Literal["bleu1", "bleu2", "bleu3", "bleu4", "rougeL", "meteor"]
+# The weights and delta: for SQuAD, and from the README of the authors' script.
+_DEFAULTS = {"paper": ((0.41, 0.36, 0.2), 0.66), "released": ((0.6, 0.1, 0.2), 0.7)}
+_CPU = torch.device("cpu")
+
+
+class QOptions(TypedDict, total=False):
+    base: Annotated[_Base, Default("bleu4")]
+    weights: Annotated[Sequence[float] | None, Default(None)]
+    delta: Annotated[float | None, Default(None)]
+    variant: Annotated[Literal["paper", "released"], Default("paper")]
+    token_classes: Annotated[Any, Default(None)]
+
+
+class _Arguments(QOptions, Options):
+    pass
+
+
+def _check_weights(weights: Any) -> tuple[float, ...]:
+    weights = weights.tolist() if hasattr(weights, "tolist") else weights
+    if not (isinstance(weights, list | tuple) and len(weights) in (3, 4)):
+        raise ValueError(
+            f"`weights` must be for {word_classes.CLASSES}, or the first three, got {_checks.show(weights)}."
+        )
+    checked = [_checks.real("weights", weight, positive=False) for weight in weights]
+    if sum(checked) > 1 + 1e-6 or (len(checked) == 4 and not any(checked)):
+        raise ValueError(f"`weights` must sum to at most 1, and to more than 0, got {checked}.")
+    return (*checked, max(round(1 - sum(checked), 12), 0.0))[:4]
+
+
+def _base_scorer(base: str, released: bool, options: InputOptions, on_text: bool) -> TextScorer:
+    if (on_text or options.get("tokenizer") is not None) and options.get("lowercase") is None:
+        options = {**options, "lowercase": True}
+    if base == "meteor":
+        return MeteorScorer.create(options)
+    options = {**options, "tokenize": "ptb"} if released else options
+    if base == "rougeL":
+        as_in_coco = {"beta": 1.2, "accumulate": "coco"} if released else {}
+        return RougeScorer.create({**options, "rouge_keys": base, **as_in_coco})
+    return BleuScorer.create({**options, "n_gram": int(base[-1]), "effective_order": True})
+
+
+class _Batches(NamedTuple):
+    """One batch, as the word classes and as the base metric read it."""
+
+    for_classes: Batch
+    for_base: Batch
+    device: torch.device
+    selection: Selection
+    unit: str | None
+
+
+class Parts(NamedTuple):
+    """What a batch's scores are mixed from."""
+
+    base: RowStatistics
+    base_scores: Tensor
+    classes: Tensor
+    unlisted: Tensor
+    """The rows that have an id past the end of `token_classes`."""
+
+
+@register("q_score")
+class QScorer(Scorer):
+    """Statistics: the three results in fixed point, and whether an id had no class."""
+
+    name, own_options, size = "q_score", QOptions, 7
+    keys, other_metrics_results = ("answerability", "q_base", "q_score"), ("q_base",)
+    reader: Reader
+
+    def __init__(self, options: InputOptions, own: QOptions) -> None:
+        self.base_name = base = _checks.choice("base", own["base"], get_args(_Base))
+        self.variant = variant = _checks.choice("variant", own["variant"], _DEFAULTS)
+        weights, delta, token_classes = own["weights"], own["delta"], own["token_classes"]
+        self.weights = _check_weights(_DEFAULTS[variant][0] if weights is None else weights)
+        self.delta = _checks.real("delta", _DEFAULTS[variant][1] if delta is None else delta, positive=False, most=1)
+        self.released = variant == "released"
+        refused: dict[str, Any] = {"keep_eos": options.get("keep_eos") or None}
+        if self.released:
+            refused |= {"token_classes": token_classes, **{name: options.get(name) for name in ("tokenize", "lowercase")}}
+        for name, value in refused.items():
+            if value is not None:
+                raise ValueError(f"The {variant} variant of the Q-score takes no `{name}`. Leave it out.")
+
+        self._tables: dict[torch.device, Tensor] = {}
+        self._tagger, self._classes_name = None, "english"
+        # Capitals tell the entities, so words are lowercased only once they have their classes.
+        self._lowercase = options.get("lowercase") is None or options["lowercase"]
+        rule = "none" if self.released else options.get("tokenize") or "unicode"
+        cased: InputOptions = {**options, "lowercase": False, "tokenize": rule}
+        if token_classes is None or isinstance(token_classes, Mapping) or callable(token_classes):
+            self.reader = Reader(cased, needs_text="The Q-score without `token_classes` for ids", with_chars=True)
+            if token_classes is not None:
+                self._tagger = word_classes.users_classes(token_classes)
+                self.opaque, self._classes_name = token_classes, "custom"
+        else:
+            self._set_table(token_classes, options)
+        self.base = _base_scorer(base, self.released, options, on_text=not self._tables)
+        self.opaque = self.base.opaque if self.opaque is None else self.opaque
+        self.likely_unit, self.backend = self.base.likely_unit, self.base.backend
+
+    @classmethod
+    def options_for(cls, short_name: str) -> dict[str, Any] | None:
+        if short_name == "qscore":
+            return {}
+        found = re.fullmatch(r"(?i)q[_-](bleu[1-4]|rougeL|meteor)", short_name)
+        return {"base": found[1].lower().replace("rougel", "rougeL")} if found else None
+
+    def _set_table(self, token_classes: Any, options: InputOptions) -> None:
+        table = as_tensor("token_classes", token_classes, find_device(token_classes) or _CPU).long().to(_CPU, copy=True)
+        if (
+            table.ndim != 1
+            or not len(table)
+            or table.min() < word_classes.DROPPED
+            or table.max() > word_classes.FUNCTION
+        ):
+            raise ValueError(
+                f"`token_classes` must be `[V]`, with each id's place in {word_classes.CLASSES} or -1 to drop it, "
+                f"got {_checks.show(token_classes)}."
+            )
+        self._tables[_CPU], self._classes_name = table, hashlib.sha256(table.numpy().tobytes()).hexdigest()[:8]
+        # Classes belong to ids, also where a tokenizer gives the base its words.
+        given = Reader(options)
+        ignored = {*given.ignore, *getattr(options.get("tokenizer"), "all_special_ids", ())}
+        padding = InputOptions(pad_id=next(iter(given.pad), None)) if given.padding_stated else InputOptions()
+        self.reader = Reader({**padding, "eos_id": given.eos, "ignore_ids": ignored, "backend": given.backend})
+
+    def settings(self) -> dict[str, Any]:
+        own = {"variant": self.variant, "base": self.base_name, "weights": self.weights, "delta": self.delta}
+        return {**own, "classes": self._classes_name, "words": self.reader.rule.name, **self.base.reader.settings}
+
+    def _classes(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        pairs, unlisted = batch.pairs, torch.zeros_like(batch.pairs.preds.lengths, dtype=torch.bool)
+        if not self._tables:
+            if self.released and len(unlisted):
+                return released_parts(*batch.words, batch.selection.group, self.backend), unlisted  # type: ignore[call-arg,arg-type]
+            words = [side.compact() for side in batch.words]
+            pairs = Pairs(words[0].rows, words[1].rows.repeat(batch.selection.group))
+            classes = [answerability.classes_of(side, self._tagger) for side in words]
+            if self._lowercase:
+                pairs = pairs.with_tokens(*(word_classes.LOWER_CASE.translate(side.split) for side in words))
+        else:
+            if batch.words:
+                raise ValueError(
+                    "`token_classes` is a table of ids, but the texts are strings. Pass ids, or a dict of words."
+                )
+            if pairs.device not in self._tables:
+                self._tables[pairs.device] = self._tables[_CPU].to(pairs.device)
+            table = self._tables[pairs.device]
+            classes = [table[rows.tokens.clamp(0, len(table) - 1)] for rows in pairs]
+            past = [rows.marks((rows.tokens >= len(table)) | (rows.tokens < 0)).per_row() > 0 for rows in pairs]
+            unlisted = past[0] | past[1].any(1)
+        return answerability.paper_parts(pairs, classes[0], classes[1], self.backend), unlisted
+
+    def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> _Batches:
+        with batch_cache():
+            own, base = (reader.read(preds, target, options, default_device) for reader in (self.reader, self.base.reader))
+        return _Batches(own, base, base.device, base.selection, base.unit)
+
+    def parts(self, batches: _Batches) -> Parts:
+        (classes, unlisted), base = self._classes(batches.for_classes), self.base.score_rows(batches.for_base)
+        if self.released and isinstance(self.base, BleuScorer):
+            length, nearest, matches, ngrams = base.statistics.split([1, 1, self.base.n_gram, self.base.n_gram], 1)
+            scores = coco_bleu(matches, ngrams, length, nearest)
+        else:
+            scores = self.base.formula(base.statistics, torch.ones_like(base.flags)[:, None], per_sample=True)
+        return Parts(base, scores[:, -1], classes, unlisted)
+
+    def score_rows(self, batch: _Batches) -> RowStatistics:
+        base, base_scores, classes, unlisted = self.parts(batch)
+        answerable = answerability.mixed(classes, self.weights)
+        values = torch.stack([answerable, base_scores, self.delta * answerable + (1 - self.delta) * base_scores], 1)
+        statistics = torch.cat([fixed.split(fixed.quantize(values)), unlisted[:, None]], 1)
+        return base._replace(statistics=only_scored(statistics, base.flags))
+
+    def check(self, sums: Sequence[int]) -> None:
+        word_classes.check_all_listed(sums[6])
+
+    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
+        return (fixed.join(sums[..., :6]) / rows.clamp(min=1)).masked_fill(sums[..., 6:] > 0, torch.nan)
+
+
+@overload
+def q_score(
+    preds: Texts, target: Texts, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
+) -> dict[str, Tensor]: ...
+@overload
+def q_score(preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]) -> Tensor: ...
+@lists_options
+def q_score(
+    preds: Texts, target: Texts, *, output: str | None = None, reduction: Reduction = "corpus", **options: Unpack[_Arguments]
+) -> Tensor | dict[str, Tensor]:
+    """How well generated questions keep what is needed to answer them: `delta * answerability + (1 - delta) * base`.
+
+    Args:
+        preds: Strings; ids with `tokenizer`; or bare ids with `token_classes`. An empty one scores 0.
+        target: The same, with one or several references for each prediction. The best one counts.
+        base: `bleu1` to `bleu4`, `rougeL` or `meteor`, for each sample.
+        weights: Of named entities, content words, question words and function words. Given three, function
+            words take the rest. By default 0.41, 0.36 and 0.2; for `released`, 0.6, 0.1 and 0.2.
+        delta: The weight of answerability. By default 0.66; for `released`, 0.7.
+        variant: `paper`, or `released` for the authors' script, which published figures come from.
+        token_classes: For ids, `[V]`: 0 entity, 1 content, 2 question, 3 function, -1 dropped. For text, a
+            dict or a function from a word to such a number or name; where it gives None, the English rule decides.
+        output: Return only this entry of the result.
+        reduction: `corpus` for the mean, or `none` for `[B]` scores.
+        **options: The input options but `keep_eos`, and those of `update`.
+
+    Returns:
+        A dict with `answerability`, `q_base` and `q_score`, or the one tensor named by `output`.
+
+    Example:
+        >>> pair = ["Who directed Titanic?"], ["Who was the director of Titanic?"]
+        >>> q_score(*pair, base="bleu1", variant="released")["q_score"]
+        tensor(0.6336)
+    """
+    return evaluate_function(q_score, QScorer, preds, target, options, reduction, output)

@@ -1,0 +1,48 @@
+"""The base of the classes that compare predictions with references."""
+
+from typing import TYPE_CHECKING
+
+from typing_extensions import Unpack
+
+from tgmetrics_gpu._eager import outside_compile
+from tgmetrics_gpu._options import lists_only_options
+from tgmetrics_gpu.core.evaluate import Reduction
+from tgmetrics_gpu.inputs import BatchOptions, InputOptions, Texts
+from tgmetrics_gpu.metrics.base import MetricOptions, ResultT, ScoreMetric
+
+
+class TextMetricOptions(InputOptions, MetricOptions):
+    """What a text metric's class takes beside the metric's own options."""
+
+
+class TextMetric(ScoreMetric[ResultT]):
+    @outside_compile
+    @lists_only_options
+    def update(self, preds: Texts, target: Texts, **options: Unpack[BatchOptions]) -> None:
+        """Add a batch. If it raises, the state is as it was.
+
+        Args:
+            preds: `[B, L]` token ids, or a list of rows or strings.
+            target: `[B, L']` or `[B, R, L']` token ids, or a list with each row's reference or references.
+            pred_mask: Shaped like `preds`; true where a position counts.
+            target_mask: The same for `target`.
+            prompt_length: Leading columns of `preds` to leave out: one number, or `[B]`.
+            num_return_sequences: How many consecutive rows of `preds` belong to each row of `target`.
+            sample_mask: `[B]`; false rows are left out.
+            sample_ids: `[B]`; rows with the same id count once, over all batches and ranks.
+        """
+        self._update(self.scorer.read(preds, target, options, self._default_device()))
+
+    @outside_compile
+    @lists_only_options
+    def forward(
+        self, preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **options: Unpack[BatchOptions]
+    ) -> ResultT:
+        """`update`, and return this rank's score for this batch; with `reduction="none"`, `[B]` scores of its rows.
+
+        What only the values show is reported by `compute`, so that this need not wait for the device.
+        """
+        return self._forward(self.scorer.read(preds, target, options, self._default_device()), reduction)
+
+    if TYPE_CHECKING:
+        __call__ = forward

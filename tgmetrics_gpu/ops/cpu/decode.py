@@ -1,0 +1,62 @@
+"""Gathering the bytes of token ids on the CPU."""
+
+import numpy as np
+import torch
+from numpy import ndarray, uint64
+from torch import Tensor
+
+from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows
+from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.decode import TokenBytes
+
+_STRIDE = 16
+
+
+@compiled
+def _count_loop(begin: int, end: int, rows: tuple, costs: ndarray, out: ndarray) -> None:
+    tokens, starts, lengths = rows
+    for row in range(begin, end):
+        total, first = 0, len(costs) // 2
+        for at in range(starts[row], starts[row] + lengths[row]):
+            total += costs[uint64(tokens[uint64(at)] + first)]
+            first = 0
+        out[row] = total
+
+
+@compiled
+def _decode_loop(
+    begin: int, end: int, rows: tuple, data: ndarray, places: ndarray, offsets: ndarray, out: ndarray
+) -> None:
+    tokens, starts, lengths = rows
+    for row in range(begin, end):
+        target, first = offsets[row], len(places) // 2
+        for at in range(starts[row], starts[row] + lengths[row]):
+            entry = uint64(tokens[uint64(at)] + first)
+            source = places[entry]
+            size, first = places[entry + uint64(1)] - source, 0
+            # A fixed count is quicker than a loop whose end is mispredicted. Later tokens overwrite the excess.
+            if size <= _STRIDE and target + _STRIDE <= offsets[end] and source + _STRIDE <= len(data):
+                for i in range(_STRIDE):
+                    out[uint64(target + i)] = data[uint64(source + i)]
+            else:
+                for i in range(size):
+                    out[uint64(target + i)] = data[uint64(source + i)]
+            target += size
+        out[target] = 0
+
+
+def _flat(rows: Rows) -> tuple[ndarray, ...]:
+    return tuple(array.reshape(-1) for array in arrays(rows))
+
+
+def count_bytes(rows: Rows, table: TokenBytes) -> Tensor:
+    out = np.empty(rows.lengths.numel(), np.int64)
+    for_rows(_count_loop, len(out), len(rows.tokens) // 8, _flat(rows), table.costs.numpy(), out)
+    return torch.from_numpy(out)
+
+
+def decode_ids(rows: Rows, table: TokenBytes, offsets: Tensor, total: int) -> Tensor:
+    out = np.empty(total, np.uint8)
+    tables = table.data.numpy(), table.places.numpy(), offsets.numpy()
+    for_rows(_decode_loop, rows.lengths.numel(), total // 4, _flat(rows), *tables, out)
+    return torch.from_numpy(out)

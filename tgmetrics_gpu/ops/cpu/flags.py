@@ -1,0 +1,32 @@
+"""Each row's flags on the CPU."""
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import NO_REFERENCE
+from tgmetrics_gpu.ops.cpu.runtime import compiled
+from tgmetrics_gpu.ops.flags import Selection
+
+
+@compiled
+def _flags_loop(pred_flags: ndarray, ref_flags: ndarray, ref_lengths: ndarray, scored_flags: int) -> ndarray:
+    out = pred_flags.copy()
+    for row in range(len(out)):
+        present = False
+        for reference in range(ref_flags.shape[1]):
+            out[row] |= ref_flags[row, reference]
+            present |= ref_lengths[row, reference] > 0
+        out[row] |= scored_flags if present else 1 << NO_REFERENCE
+    return out
+
+
+def flags_array(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: Selection) -> ndarray:
+    flags = _flags_loop(pred_flags.numpy(), ref_flags.numpy(), ref_lengths.numpy(), selection.scored_flags)
+    mask = selection.row_mask(len(flags))
+    return flags if mask is None else np.where(mask.numpy(), flags, 0)
+
+
+def merge_flags(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: Selection) -> Tensor:
+    return torch.from_numpy(flags_array(pred_flags, ref_flags, ref_lengths, selection))

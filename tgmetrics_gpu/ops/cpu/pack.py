@@ -1,0 +1,82 @@
+"""Row packing on the CPU."""
+
+import math
+
+import numpy as np
+import torch
+from numpy import ndarray, uint64
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, ORDINARY, SKIPPED, UNKNOWN
+from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline
+from tgmetrics_gpu.ops.pack import RawRows, rule_table
+from tgmetrics_gpu.ops.rows import FlaggedRows, Rows
+
+_NO_MASK, _NO_SKIP, _NO_STATUS = np.empty(0, np.bool_), np.empty(0, np.int64), np.empty(0, np.uint8)
+
+
+@inline
+def _position(specials: ndarray, token: int) -> int:
+    for i in range(len(specials)):
+        if specials[i] == token:
+            return i
+    return len(specials)
+
+
+@compiled
+def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, least: int, outputs: tuple) -> None:
+    (ids, mask, skip, offsets, token_status), (tokens, lengths, flags) = source, outputs
+    eos_count, _, keep_eos, leading_eos_ends, late_flag, unknown_flag = rule[:6]
+    specials = rule[6:]
+    # One bit for each value of an id's low six bits rules out most ids without a search.
+    suspects = uint64(0)
+    for special in specials:
+        suspects |= uint64(1) << uint64(special & 63)
+
+    for row in range(begin, end):
+        start, stop = offsets[row], offsets[row + 1]
+        skipped = skip[row // (len(lengths) // len(skip))] if len(skip) else 0
+        first, out, ended = start + min(max(skipped, 0), stop - start), start, False
+        found = (first != start + skipped) << BAD_PROMPT_LENGTH
+        for at in range(first, stop):
+            token = ids[uint64(at)]
+            if token < least or (len(mask) and not mask[uint64(at)]):
+                continue
+            if (suspects >> uint64(token & 63)) & uint64(1):
+                which = _position(specials, token)
+                if which < eos_count and not ended and (leading_eos_ends or out > start):
+                    ended = True
+                    tokens[out] = token
+                    out += keep_eos
+                if which < len(specials):
+                    continue
+            if len(token_status):
+                status = UNKNOWN if token >= len(token_status) else token_status[uint64(token)] if token >= 0 else SKIPPED
+                if status != ORDINARY:
+                    found |= unknown_flag * (status == UNKNOWN and not ended)
+                    continue
+            if ended:
+                found |= late_flag
+                break
+            tokens[uint64(out)] = token
+            out += 1
+        lengths[row], flags[row] = out - start, found
+
+
+def _flat(tensor: Tensor, dtype: type) -> ndarray:
+    return np.ascontiguousarray(tensor.numpy(), dtype).reshape(-1)
+
+
+def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
+    given, shape, width, mask, skip, offsets, bounds, status, rule = raw
+    ids, rows = _flat(given, np.int64), math.prod(shape)
+    edges = np.arange(0, len(ids) + 1, width) if offsets is None else offsets.numpy()
+    source = (
+        *(ids, _NO_MASK if mask is None else _flat(mask, np.bool_), _NO_SKIP if skip is None else skip.numpy()),
+        *(edges, _NO_STATUS if status is None else status.numpy()),
+    )
+    tokens, lengths, flags = outputs = np.empty_like(ids), np.empty(rows, np.int64), np.empty(rows, np.int64)
+    least = 0 if given.dtype.is_signed else -(2**63)
+    for_rows(_pack_loop, rows, len(ids) // 4, source, rule_table(rule, given.device).numpy(), least, outputs)
+    starts, sizes, row_flags = (torch.from_numpy(part.reshape(shape)) for part in (edges[:-1], lengths, flags))
+    return FlaggedRows(Rows(torch.from_numpy(tokens), starts, sizes, width, bounds), row_flags).repeat(repeat)

@@ -1,0 +1,29 @@
+"""Adding up rows of statistics on the CPU."""
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import COUNTERS
+from tgmetrics_gpu.ops.cpu.runtime import compiled
+
+
+@compiled
+def _total(flags: ndarray, statistics: ndarray) -> ndarray:
+    total = np.zeros(COUNTERS + statistics.shape[1], np.int64)
+    for row in range(len(flags)):
+        bits, flag = flags[row] & (2**COUNTERS - 1), 0
+        while bits:
+            total[flag] += bits & 1
+            bits, flag = bits >> 1, flag + 1
+        for column in range(statistics.shape[1]):
+            total[COUNTERS + column] += statistics[row, column]
+    return total
+
+
+def add_up(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
+    total = torch.from_numpy(_total(np.ascontiguousarray(flags.numpy()), np.ascontiguousarray(statistics.numpy())))
+    if sums is not None:
+        sums.add_(total)
+    return total

@@ -1,0 +1,130 @@
+"""From rows of token ids to their UTF-8 bytes.
+
+The rows are as packing leaves them: in order, sharing no tokens, and with ids that the table has.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.rows import Rows, locate, running_sums, zeros
+from tgmetrics_gpu.ops.words import PROBE_PIECES, read_utf8
+
+
+class TokenBytes(NamedTuple):
+    """The bytes of V ids. Entry `id` is a token within a row, and entry `V + id` the same token first in it."""
+
+    data: Tensor
+    places: Tensor
+    """Entry `e` is `data[places[e] : places[e + 1]]`. int32."""
+    costs: Tensor
+    """An int64 for each entry, for `count_bytes` to add up. Its low 32 bits are the entry's size."""
+    fallback_bytes: Tensor | None
+    """In a vocabulary with byte fallback: each id's byte, or -1. int32."""
+    replacement: int
+    """The id of U+FFFD."""
+    longest: int
+    """The size of the longest entry."""
+
+
+def probe_table(byte_fallback: bool) -> TokenBytes:
+    """40 ids, of which 20 to 28 are single bytes."""
+    singles = b"a\xc3\xa9\xe4\xb8\xad\xf0\x9f\x80"
+    later = [*PROBE_PIECES[:20], *(bytes([byte]) for byte in singles), *[b" ab", b"", b"abde." * 4, b" d", b"e "] * 2]
+    later.append("\ufffd".encode())
+    entries = later + [entry.lstrip(b" ") for entry in later]
+    sizes, data = torch.tensor(list(map(len, entries))), torch.tensor(list(b"".join(entries)), dtype=torch.uint8)
+    fallback = torch.tensor([*[-1] * 20, *singles, *[-1] * 11], dtype=torch.int32) if byte_fallback else None
+    return TokenBytes(data, running_sums(sizes).int(), sizes, fallback, 39, 20)
+
+
+def _probe(_: None) -> probes.Cases:
+    """Among random ids, runs of byte tokens cross the edges of blocks: a valid one, and one with a fault at each end."""
+    rng, valid = np.random.default_rng(0), [23, 24, 25] * 100
+    rows = probes.random_rows(rng, [[1100, 0], [1, 40]])
+    tokens = np.r_[0, valid, 0, valid, 22, 0, 22, valid, rng.integers(0, 39, 236)]
+    return [(rows._replace(tokens=torch.from_numpy(tokens)), probe_table(True))]
+
+
+def _replace_on_triton(rows: Rows, table: TokenBytes) -> Rows:
+    from tgmetrics_gpu.kernels import decode
+
+    assert table.fallback_bytes is not None
+    tokens = decode.replace_invalid_bytes(rows[:4], fallback=table.fallback_bytes, replacement=table.replacement)
+    return rows._replace(tokens=tokens)
+
+
+@primitive(
+    empty=lambda rows, table: rows if table.fallback_bytes is None or not len(rows.tokens) else None,
+    triton=_replace_on_triton,
+    probe=_probe,
+)
+def replace_invalid_bytes(rows: Rows, table: TokenBytes) -> Rows:
+    """Where a run of byte tokens is not UTF-8 as a whole, each becomes U+FFFD, as in the tokenizer's `decode`."""
+    assert table.fallback_bytes is not None
+    _, column, live = locate(rows)
+    byte = table.fallback_bytes[rows.tokens * live].masked_fill(~live, -1)
+    run = ((byte < 0) | (byte.roll(1) < 0) | (column == 0)).cumsum(0)
+    # On the CPU it costs nothing to look at the few byte tokens alone.
+    at = (byte >= 0).nonzero()[:, 0] if byte.is_cpu else torch.arange(len(byte), device=byte.device)
+    byte, run = (torch.nn.functional.pad(values[at], (0, 3)) for values in (byte.clamp(min=0), run))
+    code, inside = read_utf8(lambda step: byte.roll(-step) * (run.roll(-step) == run), False)
+    faults = run.new_zeros(len(rows.tokens) + 1).index_add_(0, run, ((code < 0) & ~inside).long())
+    replaced = rows.tokens[at].masked_fill(faults[run[:-3]] > 0, table.replacement)
+    return rows._replace(tokens=rows.tokens.index_copy(0, at, replaced))
+
+
+def _entries(rows: Rows, table: TokenBytes) -> tuple[Tensor, Tensor, Tensor]:
+    row, column, live = locate(rows)
+    return row, (rows.tokens + (column == 0) * (len(table.costs) // 2)) * live, live
+
+
+def _count_on_triton(rows: Rows, table: TokenBytes) -> Tensor:
+    from tgmetrics_gpu.kernels import decode
+
+    return decode.count_bytes(rows[:4], costs=table.costs)
+
+
+@primitive(
+    empty=lambda rows, _: None if len(rows.tokens) else zeros(rows.device, rows.lengths.numel()),
+    triton=_count_on_triton,
+    probe=_probe,
+)
+def count_bytes(rows: Rows, table: TokenBytes) -> Tensor:
+    """The sum of each row's costs, flat."""
+    row, entry, live = _entries(rows, table)
+    return row.new_zeros(rows.lengths.numel()).index_add_(0, row, table.costs[entry] * live)
+
+
+def _decode_on_triton(rows: Rows, table: TokenBytes, offsets: Tensor, total: int) -> Tensor:
+    from tgmetrics_gpu.kernels import decode
+
+    return decode.decode(rows[:4], data=table.data, places=table.places, offsets=offsets, total=total)
+
+
+def _decode_probe(key: None) -> probes.Cases:
+    ((rows, table),) = _probe(key)
+    offsets = running_sums(count_bytes.twin(rows, table) + 1)
+    return [(rows, table, offsets, int(offsets[-1]))]
+
+
+@primitive(
+    empty=lambda rows, table, offsets, total: None if len(rows.tokens) else table.data.new_zeros(total),
+    triton=_decode_on_triton,
+    probe=_decode_probe,
+)
+def decode_ids(rows: Rows, table: TokenBytes, offsets: Tensor, total: int) -> Tensor:
+    """The rows' bytes end to end, each followed by a zero. `offsets` and `total` are that layout's."""
+    row, entry, live = _entries(rows, table)
+    source = table.places[entry]
+    sizes = (table.places[entry + 1] - source) * live
+    ends = sizes.cumsum(0) + row
+    position = torch.arange(total, device=row.device)
+    token = torch.searchsorted(ends, position, right=True).clamp_(max=len(ends) - 1)
+    within = position - (ends - sizes)[token]
+    inside = (within >= 0) & (within < sizes[token])
+    return table.data[(source[token] + within) * inside] * inside

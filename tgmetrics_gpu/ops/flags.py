@@ -1,0 +1,71 @@
+"""Each row's flags, from those of its prediction and its references."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, NO_REFERENCE, SCORED
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.dispatch import primitive
+
+
+class Selection(NamedTuple):
+    """Which rows of a batch count, and as what."""
+
+    mask: Tensor | None = None
+    """Zero for rows to leave out: `[B]`, or `[B / group]` for whole groups. Of any stride, and any integer dtype or bool."""
+    ids: Tensor | None = None
+    """Rows with the same id are one sample. `[B]`, or `[B / group]`, which names each group of rows."""
+    group: int = 1
+    """How many consecutive rows share their references."""
+    scored_flags: int = 1 << SCORED
+    """The flags of a row that has a reference."""
+
+    def row_mask(self, rows: int) -> Tensor | None:
+        """`[B]` bool."""
+        if self.mask is None:
+            return None
+        return self.mask.bool() if len(self.mask) == rows else self.mask.bool().repeat_interleave(self.group)
+
+    def kernel_arguments(self, rows: int) -> tuple:
+        """What `kernels/flags.py` calls a selection. Rows with `ids` are deduplicated later, at `compute`."""
+        mask, _ids, _group, scored_flags = self
+        return (None, 0, 1, scored_flags) if mask is None else (mask, mask.stride(0), rows // mask.shape[0], scored_flags)
+
+
+def probe_selection(mask_dtype: torch.dtype | None, groups: int) -> Selection:
+    """For groups of two rows."""
+    mask = probes.random_mask(np.random.default_rng(0), (groups,), mask_dtype)
+    return Selection(mask, None, 2, 1 << SCORED | 1 << IN_WORDS)
+
+
+def _probe(mask_dtype: torch.dtype | None) -> probes.Cases:
+    rng = np.random.default_rng(0)
+    flags = (torch.from_numpy(rng.integers(0, 4, shape) << rng.integers(2, 9, shape)) for shape in (12, (12, 3)))
+    return [(*flags, torch.from_numpy(rng.integers(0, 2, (12, 3)) * 5), probe_selection(mask_dtype, 6))]
+
+
+def _triton(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: Selection) -> Tensor:
+    from tgmetrics_gpu.kernels.flags import merge
+
+    arguments = selection.kernel_arguments(pred_flags.shape[0])
+    return merge(pred_flags=pred_flags, ref_flags=ref_flags, ref_lengths=ref_lengths, selection=arguments)
+
+
+@primitive(
+    empty=lambda pred_flags, *_: None if pred_flags.numel() else pred_flags,
+    triton=_triton,
+    key=lambda *args: probes.dtype_of(args[-1].mask),
+    probe=_probe,
+    sample_keys=[None, torch.bool],
+)
+def merge_flags(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: Selection) -> Tensor:
+    """`[B]`: the flags of all a row's texts, with `scored_flags` or else NO_REFERENCE. 0 for a row that is left out."""
+    if ref_flags.shape[1] > 1:  # PyTorch has no reduction by OR, so each bit takes its maximum.
+        bits = 1 << torch.arange(COUNTERS, device=ref_flags.device)
+        ref_flags = (ref_flags.unsqueeze(2) & bits).amax(1).sum(1, keepdim=True)
+    flags = pred_flags | ref_flags[:, 0] | torch.where(ref_lengths.any(1), selection.scored_flags, 1 << NO_REFERENCE)
+    mask = selection.row_mask(len(flags))
+    return flags if mask is None else flags * mask

@@ -1,0 +1,153 @@
+"""The formulas that take one launch: from `[N, size]` statistics, or sums of them, to float32 `[results, N]` scores.
+
+Each `*_formula` is the PyTorch version, in the widest float type and for any leading dimensions.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import ADD_K, EXP, FLOOR, NO_SMOOTHING
+from tgmetrics_gpu.ops import fixed, probes
+from tgmetrics_gpu.ops.dispatch import primitive
+
+
+def _no_rows(statistics: Tensor, results: int = 1, *_: object) -> Tensor | None:
+    return None if statistics.shape[0] else statistics.new_empty(results, 0, dtype=torch.float32)
+
+
+def _mean_on_triton(statistics: Tensor, results: int, count: Tensor | None) -> Tensor:
+    from tgmetrics_gpu.kernels.formulas import mean
+
+    return mean(statistics, results=results, count=count)
+
+
+def _mean_probe(counted: bool) -> probes.Cases:
+    statistics = torch.from_numpy(np.random.default_rng(0).integers(0, 2**16, (70, 7)))
+    return [(statistics, 3, torch.tensor([count]) if counted else None) for count in (0, 7)]
+
+
+@primitive(
+    empty=_no_rows,
+    triton=_mean_on_triton,
+    key=lambda statistics, results, count: count is not None,
+    probe=_mean_probe,
+    sample_keys=[False, True],
+)
+def mean_scores(statistics: Tensor, results: int, count: Tensor | None) -> Tensor:
+    """The first `results` values in fixed point, over the `[1]` count of rows that they were summed over, if any."""
+    values = fixed.join(statistics[:, : 2 * results])
+    return (values if count is None else values / count.clamp(min=1)).float().T.contiguous()
+
+
+class BleuFormula(NamedTuple):
+    weights: tuple[float, ...]
+    smoothing: int
+    smooth_value: float
+    effective_order: bool
+
+
+def bleu_formula(sums: Tensor, formula: BleuFormula) -> Tensor:
+    """The statistics are the prediction's length, the nearest reference's, then matches and n-grams by order."""
+    weights, smoothing, smooth_value, effective_order = formula
+
+    def weighted_sum(by_order: Tensor) -> Tensor:
+        # Order by order: the sum's order is fixed, a weight of 0 hides a logarithm of 0, and nothing is uploaded.
+        terms = [by_order[..., n, None] * weight for n, weight in enumerate(weights) if weight]
+        return sum(terms[1:], terms[0])
+
+    length, nearest, matches, ngrams = fixed.real(sums).split([1, 1, len(weights), len(weights)], -1)
+    any_match = matches[..., :1] > 0
+    if smoothing == ADD_K:
+        extra = fixed.real(torch.arange(len(weights), device=sums.device) > 0) * smooth_value
+        matches, ngrams = matches + extra, ngrams + extra
+    elif smoothing == EXP:
+        matches = torch.where(matches > 0, matches, 0.5 ** fixed.real((matches == 0).cumsum(-1)))
+    elif smoothing == FLOOR:
+        matches = torch.where(matches > 0, matches, smooth_value)
+
+    # An order with no n-grams has precision 0. Effective order shares its weight among the others.
+    logs = fixed.ratio(matches, ngrams).log()
+    mean = weighted_sum(logs.masked_fill(ngrams == 0, 0) if effective_order else logs)
+    if effective_order:
+        used = weighted_sum(fixed.real(ngrams > 0))
+        mean, any_match = mean * sum(weights) / used, any_match & (used > 0)
+    brevity = (1 - nearest / length).clamp(max=0)
+    return torch.where(any_match, (mean + brevity).exp(), 0)
+
+
+def bleu_of_row(
+    sums: Sequence[int], weights: Sequence[float], smoothing: int, smooth_value: float, effective_order: bool
+) -> float:
+    """`bleu_formula` for one row in plain Python, which numba compiles too."""
+    mean, used, all_weights, halved = 0.0, 0.0, 0.0, 1.0
+    for order in range(len(weights)):
+        extra = smooth_value if smoothing == ADD_K and order else 0.0
+        matches, ngrams = sums[2 + order] + extra, sums[2 + len(weights) + order] + extra
+        if not matches:
+            halved /= 2
+            matches = halved if smoothing == EXP else smooth_value if smoothing == FLOOR else 0.0
+        all_weights += weights[order]
+        if weights[order] and (ngrams or not effective_order):
+            if not (matches and ngrams):
+                return 0.0
+            mean, used = mean + weights[order] * math.log(matches / ngrams), used + weights[order]
+    if not (sums[2] and used):
+        return 0.0
+    return math.exp((mean * all_weights / used if effective_order else mean) + min(1 - sums[1] / sums[0], 0.0))
+
+
+@functools.cache
+def _bleu_numbers(formula: BleuFormula, device: torch.device) -> Tensor:
+    """Never freed, so that calls upload nothing and CUDA graphs stay valid."""
+    return torch.tensor([formula.smooth_value, *formula.weights], dtype=torch.float64, device=device)
+
+
+def _bleu_on_triton(statistics: Tensor, formula: BleuFormula) -> Tensor:
+    from tgmetrics_gpu.kernels.formulas import bleu
+
+    numbers = _bleu_numbers(formula, statistics.device)
+    return bleu(statistics, numbers=numbers, smoothing=formula.smoothing, effective_order=formula.effective_order)
+
+
+def _bleu_probe(_: None) -> probes.Cases:
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(0, 7, (70, 2))
+    ngrams = (lengths[:, :1] - np.arange(4)).clip(0)
+    statistics = torch.from_numpy(np.c_[lengths, rng.integers(0, ngrams + 1), ngrams])
+    methods = EXP, NO_SMOOTHING, FLOOR, ADD_K
+    return [(statistics, BleuFormula((0.4, 0.0, 0.2, 0.1), method, 0.3, on)) for method in methods for on in (False, True)]
+
+
+@primitive(empty=lambda statistics, _: _no_rows(statistics), triton=_bleu_on_triton, probe=_bleu_probe, tolerance=1e-7)
+def bleu_scores(statistics: Tensor, formula: BleuFormula) -> Tensor:
+    return bleu_formula(statistics, formula).float().view(1, -1)
+
+
+def perplexity_formula(sums: Tensor) -> Tensor:
+    """The statistics are the last six columns that `sum_losses` gives."""
+    tokens, infinite, not_numbers, outside = sums[..., 2:].split(1, -1)
+    value = (fixed.join(sums[..., :2]) / tokens).exp().masked_fill(infinite > 0, torch.inf)
+    return value.masked_fill(not_numbers + outside > 0, torch.nan)
+
+
+def _perplexity_on_triton(statistics: Tensor) -> Tensor:
+    from tgmetrics_gpu.kernels.formulas import perplexity
+
+    return perplexity(statistics)
+
+
+def _perplexity_probe(_: None) -> probes.Cases:
+    statistics = torch.from_numpy(np.random.default_rng(0).integers(0, [2**16, 2**16, 4, 2, 2, 2], (70, 6)))
+    statistics[:40, 3:], statistics[statistics[:, 2] == 0] = 0, 0
+    return [(statistics,)]
+
+
+@primitive(empty=_no_rows, triton=_perplexity_on_triton, probe=_perplexity_probe, tolerance=3e-7)
+def perplexity_scores(statistics: Tensor) -> Tensor:
+    return perplexity_formula(statistics).float().view(1, -1)

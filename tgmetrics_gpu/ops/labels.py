@@ -1,0 +1,82 @@
+"""Perplexity's two passes over the labels: choosing those that count, and summing each row's losses."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import IGNORED_LABEL, LARGEST_LOSS
+from tgmetrics_gpu.ops import fixed, probes
+from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.rows import zeros
+
+
+def _select_on_triton(
+    labels: Tensor, mask: Tensor | None, sample_mask: Tensor | None, shift: bool, ignore_index: int | None
+) -> Tensor:
+    from tgmetrics_gpu.kernels.labels import select
+
+    return select(labels, mask=mask, sample_mask=sample_mask, shift=shift, ignore_index=ignore_index)
+
+
+def _select_probe(dtypes: tuple) -> probes.Cases:
+    rng = np.random.default_rng(0)
+    labels = torch.from_numpy(rng.choice([-100, -1, *probes.VOCABULARY], (200, 3))).to(dtypes[0]).T
+    masks = [probes.random_mask(rng, labels.shape, dtype) for dtype in dtypes[1:]]
+    return [(labels, *masks, True, 3), (labels, *masks, False, None)]
+
+
+@primitive(
+    empty=lambda labels, *_: None if labels.numel() else zeros(labels.device, *labels.shape),
+    triton=_select_on_triton,
+    key=lambda *args: tuple(map(probes.dtype_of, args[:3])),
+    probe=_select_probe,
+    sample_keys=[(torch.int64, None, None), (torch.int32, torch.int64, torch.bool)],
+)
+def select_labels(
+    labels: Tensor, mask: Tensor | None, sample_mask: Tensor | None, shift: bool, ignore_index: int | None
+) -> Tensor:
+    """The label that each position predicts, or IGNORED_LABEL: contiguous int64. All tensors are `[B, T]`.
+
+    With `shift` that is the next label, which counts only if `mask` holds at both positions. A negative label
+    that counts becomes one past any vocabulary.
+    """
+    labels = labels.long()
+    counts = torch.ones_like(labels, dtype=torch.bool) if ignore_index is None else labels != ignore_index
+    for each in (mask, sample_mask):
+        counts = counts if each is None else counts & each.bool()
+    if shift:
+        labels, counts = labels.roll(-1, 1), torch.nn.functional.pad(counts[:, 1:], (0, 1))
+        counts = counts if mask is None else counts & mask.bool()
+    return torch.where(counts, labels.masked_fill(labels < 0, 2**63 - 1), IGNORED_LABEL).contiguous()
+
+
+def _sum_on_triton(losses: Tensor, labels: Tensor, vocabulary: int, roll: int) -> Tensor:
+    from tgmetrics_gpu.kernels.labels import sum_losses
+
+    return sum_losses(losses, labels, vocabulary=vocabulary, roll=roll)
+
+
+def _sum_probe(_: None) -> probes.Cases:
+    rng = np.random.default_rng(0)
+    losses, labels = np.exp(rng.normal(0, 9, (3, 600))).astype(np.float32), rng.integers(-1, 12, (3, 600))
+    losses[0, :4], labels[0, :4], labels[1] = [np.nan, np.inf, LARGEST_LOSS, 2.0**-33], 0, IGNORED_LABEL
+    losses[labels == IGNORED_LABEL] = 0
+    return [(torch.from_numpy(losses), torch.from_numpy(labels), 10, roll) for roll in (0, 1)]
+
+
+@primitive(
+    empty=lambda losses, *_: None if losses.numel() else zeros(losses.device, losses.shape[0], 7),
+    triton=_sum_on_triton,
+    probe=_sum_probe,
+)
+def sum_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int) -> Tensor:
+    """`[B, 7]` from contiguous `[B, T]` losses and selected labels, with the rows rolled down by `roll`.
+
+    The columns: whether any token counts; the loss in fixed point; the tokens; and those with an infinite
+    loss, a NaN, or a label outside the vocabulary.
+    """
+    counted = labels != IGNORED_LABEL
+    quantized = fixed.quantize(fixed.real(torch.where(losses <= LARGEST_LOSS, losses, 0)))
+    counts = torch.stack([counted, losses > LARGEST_LOSS, losses.isnan(), labels >= vocabulary], 2)
+    statistics = torch.cat([fixed.split(quantized.unsqueeze(2)), counts], 2).sum(1)
+    return torch.cat([counted.any(1, keepdim=True), statistics], 1).roll(roll, 0)

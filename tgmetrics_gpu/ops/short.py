@@ -1,0 +1,88 @@
+"""BLEU or ROUGE of a checked batch: in one launch if its rows are short bare ids, and otherwise by steps."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import LCS, SHORT_KEYS, SHORT_WIDTH, TARGET_CUT
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.backends import resolve
+from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.flags import Selection, probe_selection
+from tgmetrics_gpu.ops.overlap import OverlapSpec, probe_specs, score_tokens
+from tgmetrics_gpu.ops.pack import MASKED_IDS, PLAIN_IDS, RAGGED_IDS, RawRows, pack_rows, probe_rows
+from tgmetrics_gpu.ops.rows import FlaggedRows
+
+
+class CheckedBatch(Protocol):
+    """What `inputs.Batch` offers."""
+
+    device: torch.device
+    selection: Selection
+
+    def bare_ids(self) -> Sequence[RawRows] | None: ...
+    def tokens_without_waiting(self) -> Sequence[FlaggedRows]: ...
+
+
+def score_overlap(backend: str, batch: CheckedBatch, spec: OverlapSpec, sums: Tensor | None) -> Tensor:
+    """What `finish_overlap` gives, for a spec without UNION."""
+    if resolve(backend, batch.device) == "triton" and (sides := batch.bare_ids()):
+        preds, refs = sides
+        is_short = max(preds.width, refs.width) <= SHORT_WIDTH and max(len(spec.orders), spec.last) <= SHORT_KEYS
+        if is_short and preds.ids.numel() and refs.ids.numel():
+            return score_short(backend, preds, refs, batch.selection, spec, sums)
+    return score_tokens(backend, batch.tokens_without_waiting(), batch.selection, spec, sums)
+
+
+def _block(preds: RawRows, refs: RawRows) -> int:
+    return 32 if max(preds.width, refs.width) <= 32 else SHORT_WIDTH
+
+
+def _key(preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSpec, sums: Tensor | None) -> tuple:
+    return _block(preds, refs), spec.metric, preds.key, refs.key, probes.dtype_of(selection.mask)
+
+
+def _triton(preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSpec, sums: Tensor | None) -> Tensor:
+    from tgmetrics_gpu.kernels.short import score
+
+    rows = preds.shape[0]
+    output = spec.kernel_output(rows, preds.device, sums)
+    score(
+        preds.kernel_source(),
+        refs.kernel_source(),
+        selection=selection.kernel_arguments(rows),
+        output=output,
+        rows=rows,
+        group=selection.group,
+        block=_block(preds, refs),
+        bleu=spec.metric == "bleu",
+    )
+    return output[1]
+
+
+def _probe(key: tuple) -> probes.Cases:
+    width, metric, pred_key, ref_key, mask_dtype = key
+    cases, choices = [], np.r_[5, probes.VOCABULARY[4:]]
+    for variant, (spec, sums) in zip((False, True), probe_specs(metric, 3, LCS, 1), strict=False):
+        preds = probe_rows(pred_key, (6,), width, choices, variant)
+        refs = probe_rows(ref_key, (3, 2), width, choices, variant)
+        refs = refs._replace(rule=refs.rule._replace(late_flag=1 << TARGET_CUT))
+        cases.append((preds, refs, probe_selection(mask_dtype, 6 if variant else 3), spec, sums))
+    return cases
+
+
+_SAMPLES = [(PLAIN_IDS, PLAIN_IDS, None), (MASKED_IDS, RAGGED_IDS, torch.bool)]
+
+
+@primitive(
+    triton=_triton,
+    key=_key,
+    probe=_probe,
+    sample_keys=[(block, metric, *rest) for block in (32, SHORT_WIDTH) for metric in ("bleu", "rouge") for rest in _SAMPLES],
+)
+def score_short(preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSpec, sums: Tensor | None) -> Tensor:
+    """Packing and `score_tokens` together, for up to SHORT_WIDTH columns and SHORT_KEYS keys and orders."""
+    return score_tokens("torch", [pack_rows.twin(preds, 1), pack_rows.twin(refs, selection.group)], selection, spec, sums)

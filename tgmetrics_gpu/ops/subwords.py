@@ -1,0 +1,77 @@
+"""From a tokenizer's raw ids to word ids in one launch, with buffers sized for the worst case so that nothing waits."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import EOS_WORD, MAX_WIDTH
+from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.backends import resolve
+from tgmetrics_gpu.ops.decode import TokenBytes, count_bytes, decode_ids, probe_table, replace_invalid_bytes
+from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.pack import MASKED_IDS, TOKENIZER_IDS, RawRows, is_among, pack_rows, probe_rows
+from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, running_sums
+from tgmetrics_gpu.ops.words import RuleTables, Text, probe_rule, split_words
+
+# The most bytes that a batch's ids may stand for in the worst case. Each takes 14 bytes of scratch.
+MAX_WORST_CASE_BYTES = 2**23
+
+
+def fits_worst_case(backend: str, sides: Sequence[RawRows], table: TokenBytes) -> bool:
+    """Whether `words_of_ids` is the way for these sides. Otherwise their real sizes are read back."""
+    widest, tokens = max(raw.width for raw in sides), sum(math.prod(raw.shape) * raw.width for raw in sides)
+    fits = widest * table.longest <= MAX_WIDTH and tokens * table.longest <= MAX_WORST_CASE_BYTES
+    return fits and resolve(backend, sides[0].device) == "triton"
+
+
+def without_eos(rows: Rows, eos: tuple[int, ...]) -> tuple[Rows, Tensor]:
+    """The rows without a kept EOS, which has no bytes, and which of them had one."""
+    last = rows.tokens[(rows.starts + rows.lengths - 1).clamp_(min=0)]
+    ended = is_among(last, eos) & (rows.lengths > 0)
+    return rows._replace(lengths=rows.lengths - ended.long()), ended
+
+
+def _triton(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int) -> FlaggedRows:
+    from tgmetrics_gpu.kernels import subwords
+
+    # No rule makes more words than bytes, and an EOS takes a token's place.
+    capacity = raw.width * table.longest
+    words, starts, lengths, flags = subwords.words_of_ids(
+        raw.kernel_source(),
+        shape=raw.shape,
+        repeat=repeat,
+        capacity=capacity,
+        data=table.data,
+        places=table.places,
+        fallback=table.fallback_bytes,
+        replacement=table.replacement,
+        rule=rule.kernel_arguments(),
+    )
+    return FlaggedRows(Rows(words, starts, lengths, capacity, usual_width=raw.width), flags)
+
+
+def _probe(key: tuple) -> probes.Cases:
+    choices, table = np.r_[1, 3:9, 10:40, 20:29], probe_table(key[1])
+    return [(probe_rows(key[0], (3, 2), 270 if on else 9, choices, on), table, probe_rule(on), 1 + on) for on in (False, True)]
+
+
+@primitive(
+    triton=_triton,
+    key=lambda raw, table, *_: (raw.key, table.fallback_bytes is not None),
+    probe=_probe,
+    sample_keys=[(TOKENIZER_IDS, False), (TOKENIZER_IDS, True), ((*MASKED_IDS[:4], torch.uint8), True)],
+)
+def words_of_ids(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int) -> FlaggedRows:
+    """What `pack_rows` gives, with the words of each row's text for tokens. `raw` is not empty, and has `token_status`."""
+    rows, flags = pack_rows.twin(raw, 1)
+    rows, ended = without_eos(rows, raw.rule.eos)
+    rows = replace_invalid_bytes.run_twin(rows, table)
+    offsets = running_sums((count_bytes.twin(rows, table) & (2**32 - 1)) + 1)
+    split = split_words.twin(Text(decode_ids.twin(rows, table, offsets, int(offsets[-1])), offsets, False), rule, False)
+    words = split.words.index_fill_(0, split.starts + split.lengths, EOS_WORD)
+    lengths = split.lengths.view(raw.shape) + ended
+    found = Rows(words, split.starts.view(raw.shape), lengths, int(lengths.max()))
+    return FlaggedRows(found, flags | split.flags.view(raw.shape)).repeat(repeat)

@@ -1,0 +1,1 @@
+"""Language: word rules, tokenizers and their vocabularies, sentences, stems and WordNet."""

@@ -1,0 +1,195 @@
+"""The word rules. Each is written here once, and turned into the tables that `ops/words.py` describes."""
+
+import enum
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+
+from tgmetrics_gpu.text.characters import CODE_POINTS, case_tables, ranges
+from tgmetrics_gpu.kernels import constants as c
+from tgmetrics_gpu.ops.probes import copy_to
+from tgmetrics_gpu.ops.words import RuleTables
+
+
+class Kind(enum.IntEnum):
+    """The classes of characters."""
+
+    EDGE = c.EDGE
+    LETTER = c.LETTER
+    DIGIT = c.DIGIT
+    GAP = enum.auto()
+    """Dropped, and separates words. White space always is."""
+    LOST = enum.auto()
+    """A gap that the user is warned about."""
+    ALONE = enum.auto()
+    POINT = enum.auto()
+    COMMA = enum.auto()
+    HYPHEN = enum.auto()
+    APOSTROPHE = enum.auto()
+    SLASH = enum.auto()
+
+
+class Context(NamedTuple):
+    """What decides a character's action. It stands in a run of characters of its own class."""
+
+    before: Kind
+    """The class before that run."""
+    own: Kind
+    after: Kind
+    place: int
+    """0 for the run's first character, then 1, 2, 1, 2 and so on."""
+
+
+class Rewrite(NamedTuple):
+    find: str
+    put: str
+    """No longer than `find`, but for a `|`, which makes the next character begin a word."""
+    where: int = 0
+
+
+_DROP, _ALONE, _OPENS, _INSIDE = 0, c.KEEP, c.KEEP | c.JOIN_RIGHT, c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
+
+
+def _by_class(at: Context) -> int:
+    return {Kind.EDGE: _DROP, Kind.GAP: _DROP, Kind.LOST: c.LOST, Kind.ALONE: _ALONE}.get(at.own, _INSIDE)
+
+
+def _mteval(at: Context, like_digits: tuple[Kind, ...]) -> int:
+    """What mteval's substitutions come to, which split a point from any neighbour that is not a digit.
+
+    The first takes characters in pairs from the left, the second of each a point. So the run's parity
+    decides whether its last point is left over, and can stick to a digit that follows.
+    """
+    if at.own == Kind.HYPHEN and at.before == Kind.DIGIT and at.place == 0:
+        return _ALONE
+    if at.own != Kind.POINT:
+        return _by_class(at)
+    left_over = (at.place == 1) != (at.before in like_digits)
+    if not (left_over and at.after in like_digits):
+        return _ALONE
+    return _INSIDE if at.place == 0 else _OPENS
+
+
+def _treebank(at: Context) -> int:
+    """Punctuation stays only inside a word or number, or as a number's sign or leading point."""
+    if at.own not in (Kind.POINT, Kind.COMMA, Kind.HYPHEN, Kind.APOSTROPHE, Kind.SLASH):
+        return _by_class(at)
+    sides = {at.before, at.after}
+    inside = {
+        Kind.COMMA: sides == {Kind.DIGIT},
+        Kind.APOSTROPHE: sides == {Kind.LETTER},
+        Kind.POINT: sides <= {Kind.LETTER, Kind.DIGIT} and (at.before, at.after) != (Kind.DIGIT, Kind.LETTER),
+    }.get(at.own, sides <= {Kind.LETTER, Kind.DIGIT})
+    if at.place == 0 and inside:
+        return _INSIDE
+    if at.place == 0 and at.own in (Kind.POINT, Kind.HYPHEN) and at.after == Kind.DIGIT:
+        return _OPENS
+    return _ALONE if at.own == Kind.SLASH else _DROP
+
+
+class Rule(NamedTuple):
+    others: Kind
+    classes: dict[str, Kind]
+    """Classes of the `regex` package. A later one overrides an earlier."""
+    act: Callable[[Context], int] = _by_class
+    rewrites: tuple[Rewrite, ...] = ()
+    strip_left: bool = False
+    lowercase: bool = False
+    """Whether its reference tool lowercases."""
+    splits_letters: bool = False
+    """Whether a word can begin between two ASCII letters."""
+
+
+_ASCII = {r"!-&(-+/:-@\[-`{-~": Kind.ALONE, "0-9": Kind.DIGIT, ".,": Kind.POINT, r"\-": Kind.HYPHEN}
+# The first range is what sacrebleu's entry for CJK Extension B comes to.
+_CHINESE = (
+    r"\u2001-\u2a6d\u2e80-\u2fdf\u2ff0-\u303f\u3100-\u312f\u31a0-\u31ef\u3200-\u4db5\u4e00-\u9fbb"
+    r"\uf900-\ufa2d\ufa30-\ufa6a\ufa70-\ufad9\ufe10-\ufe1f\ufe30-\ufe4f\uff00-\uffef"
+)
+_MARKUP = (("<skipped>", ""), ("-\n", ""), ("&quot;", '"'), ("&amp;", "&"), ("&lt;", "<"), ("&gt;", ">"))
+_CLITICS = ("|n't", "|'s", "|'m", "|'d", "|'ll", "|'re", "|'ve")
+_COMPOUNDS = ("can|not", "gon|na", "got|ta", "wan|na", "lem|me", "gim|me")
+
+# 13a pads the text with spaces. The others do not, so nothing splits a point from the text's edge.
+_padded = functools.partial(_mteval, like_digits=(Kind.DIGIT,))
+_unpadded = functools.partial(_mteval, like_digits=(Kind.DIGIT, Kind.EDGE))
+
+RuleName = Literal["13a", "intl", "zh", "char", "none", "rouge", "ptb", "unicode"]
+RULES = {
+    "13a": Rule(Kind.LETTER, _ASCII, _padded, tuple(Rewrite(find, put) for find, put in _MARKUP)),
+    "intl": Rule(Kind.LETTER, {r"\p{N}": Kind.DIGIT, r"\p{P}": Kind.POINT, r"\p{S}": Kind.ALONE}, _unpadded),
+    "zh": Rule(Kind.LETTER, {**_ASCII, _CHINESE: Kind.ALONE}, _unpadded, strip_left=True),
+    "char": Rule(Kind.ALONE, {}, splits_letters=True),
+    "none": Rule(Kind.LETTER, {}),
+    "rouge": Rule(Kind.GAP, {r"\p{L}": Kind.LOST, "a-zA-Z0-9": Kind.LETTER}, lowercase=True),
+    "ptb": Rule(
+        Kind.ALONE,
+        {
+            r"\p{L}\p{M}_": Kind.LETTER,
+            r"\p{Nd}": Kind.DIGIT,
+            r'?!;"`\p{Pi}\p{Pf}\u201a\u201e\u2026\u2013-\u2015\p{Cc}\p{Cf}': Kind.GAP,
+            ".": Kind.POINT,
+            ",:": Kind.COMMA,
+            r"\-\u2010\u2011": Kind.HYPHEN,
+            "'": Kind.APOSTROPHE,
+            "/&@": Kind.SLASH,
+        },
+        _treebank,
+        (
+            Rewrite("\u2019", "'"),
+            Rewrite("\u00a3", "#"),
+            Rewrite("\u20ac", "$"),
+            Rewrite("&amp;", "&"),
+            Rewrite("&quot;", '"'),
+            *(Rewrite(put.replace("|", ""), put, c.AT_WORD_END) for put in _CLITICS),
+            *(Rewrite(put.replace("|", ""), put, c.AT_WORD_START | c.AT_WORD_END) for put in _COMPOUNDS),
+        ),
+        lowercase=True,
+        splits_letters=True,
+    ),
+    "unicode": Rule(
+        Kind.GAP, {r"\p{L}\p{M}\p{N}": Kind.LETTER, r"\p{Han}\p{Hiragana}\p{Katakana}": Kind.ALONE}, lowercase=True
+    ),
+}
+
+
+def _characters(rule: Rule, lowercase: bool) -> np.ndarray:
+    lower, flags = case_tables()
+    kinds = np.full(CODE_POINTS, rule.others, np.int32)
+    for character_class, kind in rule.classes.items():
+        for members in ranges(character_class):
+            kinds[members] = kind
+    kinds[flags & c.WHITE_SPACE != 0] = Kind.GAP
+    table = np.arange(CODE_POINTS, dtype=np.int32) | flags | kinds << c.CLASS_SHIFT
+    return table[lower] if lowercase else table
+
+
+def _line(rewrite: Rewrite, characters: np.ndarray) -> list[int]:
+    find, put = ([int(characters[ord(char)]) for char in text] for text in (rewrite.find, rewrite.put.replace("|", "")))
+    if "|" in rewrite.put:
+        put[rewrite.put.index("|")] |= c.STARTS_WORD
+    flags = rewrite.where | c.SHORTENS * (len(put) < len(find))
+    filled = (chars + [c.DELETED] * (c.REWRITE_LENGTH - len(chars)) for chars in (find, put))
+    return [len(find), flags, *itertools.chain(*filled)]
+
+
+def compile_rule(rule: Rule, lowercase: bool) -> RuleTables:
+    characters = _characters(rule, lowercase)
+    actions = np.zeros((c.CLASSES, c.CLASSES, c.CLASSES, 3), np.uint8)
+    for before, own, after, place in itertools.product(Kind, Kind, Kind, range(3)):
+        actions[before, own, after, place] = rule.act(Context(before, own, after, place))
+    lines = np.array([_line(rewrite, characters) for rewrite in rule.rewrites], np.int32)
+    tables = map(torch.from_numpy, (characters, actions, lines.reshape(-1, 2 + 2 * c.REWRITE_LENGTH)))
+    return RuleTables(next(tables), next(tables), next(tables), lowercase, rule.strip_left)
+
+
+@functools.cache
+def rule_tables(name: str, lowercase: bool, device: torch.device) -> RuleTables:
+    """About 4 MB for each rule, case and device that is used."""
+    if device.type == "cpu":
+        return compile_rule(RULES[name], lowercase)
+    return copy_to(device, rule_tables(name, lowercase, torch.device("cpu")))

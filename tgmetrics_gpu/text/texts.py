@@ -1,0 +1,97 @@
+"""One side of a batch as UTF-8 text, made from strings or from a tokenizer's ids."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu import ops
+from tgmetrics_gpu.kernels.constants import MAX_TEXT_BYTES
+from tgmetrics_gpu.ops.backends import capturing
+from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.decode import TokenBytes
+from tgmetrics_gpu.ops.words import Text
+
+_BYTES = 2**32 - 1
+
+
+class TextBatch(NamedTuple):
+    name: str
+    text: Text
+    shape: tuple[int, ...]
+    limits: np.ndarray | None
+    """Off the CPU: the most bytes, and the most word starts (see `costs`), in each text or in any. They size kernels."""
+    cache: dict
+    """Its words, by word rule."""
+    flags: Tensor | None = None
+    """For ids: the row flags from packing."""
+    ended: Tensor | None = None
+    """For ids under `keep_eos`: the rows that had an EOS."""
+
+    def strings(self) -> list[str]:
+        data, offsets = self.text.data.cpu().numpy().tobytes(), self.text.offsets.tolist()
+        errors = "surrogatepass" if self.text.surrogates else "replace"
+        return [data[start : stop - 1].decode("utf-8", errors) for start, stop in itertools.pairwise(offsets)]
+
+
+def costs(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """For each stretch of bytes: its size, plus 2^32 times its word starts.
+
+    Those are the bytes at which a word could begin in any context, under a rule that never splits two
+    ASCII letters. They bound the number of words much more closely than the size does.
+    """
+    letter = (data | 0x20) - np.uint8(ord("a")) < 26
+    starts = data != ord(" ")
+    starts[1:] &= ~(letter[1:] & letter[:-1])
+    firsts = offsets[offsets < len(data)]
+    starts[firsts] = data[firsts] != ord(" ")
+    return np.diff(offsets) + (np.diff(np.r_[0, starts.cumsum()][offsets]) << 32)
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise ValueError(f"`{name}` has a text of {size:,} bytes, and the limit is {MAX_TEXT_BYTES:,}.")
+
+
+def from_strings(name: str, strings: list[str], shape: tuple[int, ...], device: torch.device) -> TextBatch:
+    """`strings` has one for each place in `shape`."""
+    parts = [string.encode("utf-8", "surrogatepass") for string in strings]
+    sizes = np.fromiter(map(len, parts), np.int64, len(parts))
+    _check_size(name, int(sizes.max(initial=0)))
+    data = np.frombuffer(bytearray(b"\0").join([*parts, b""]), np.uint8)
+    offsets = np.r_[0, (sizes + 1).cumsum()]
+    limits = None if device.type == "cpu" else np.stack([sizes, (costs(data, offsets) >> 32) - 1])
+    text = Text(torch.from_numpy(data).to(device), torch.from_numpy(offsets).to(device), True)
+    return TextBatch(name, text, shape, limits, {})
+
+
+def read_back(sizes: Tensor) -> list[list[int]]:
+    """The one place where scoring words waits for the device."""
+    if capturing(sizes.device):
+        raise RuntimeError(
+            "This call reads the size of its text back, which a CUDA graph cannot. With `tokenizer`, only BLEU and "
+            "ROUGE without stems or sentences can be captured, on batches within the limit in docs/backends.md."
+        )
+    return sizes.tolist()
+
+
+def from_ids(sides: dict[str, Rows], table: TokenBytes, backend: str) -> dict[str, TextBatch]:
+    """Decode each side's rows. Their sizes are read back together, so that buffers fit the real bytes."""
+    offsets, summaries = {}, []
+    for name, rows in sides.items():
+        # The zero in front makes the sums offsets, and gives an empty batch a maximum.
+        row_costs = torch.nn.functional.pad(ops.count_bytes(backend, rows, table) + 1, (1, 0))
+        sizes = row_costs & _BYTES
+        offsets[name] = sizes.cumsum(0)
+        summaries += [offsets[name][-1], sizes.max(), row_costs.max()]
+
+    decoded = {}
+    summary = read_back(torch.stack(summaries).view(-1, 3))
+    for (name, rows), (total, most_bytes, most_cost) in zip(sides.items(), summary, strict=True):
+        _check_size(name, most_bytes - 1)
+        text = Text(ops.decode_ids(backend, rows, table, offsets[name], total), offsets[name], False)
+        limits = None if text.data.is_cpu else np.array([max(most_bytes - 1, 0), most_cost >> 32])
+        decoded[name] = TextBatch(name, text, tuple(rows.lengths.shape), limits, {})
+    return decoded
