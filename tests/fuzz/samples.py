@@ -29,8 +29,8 @@ def id_bytes(form, ids=IDS):
 
 def read_ids(path):
     source = open_source(str(path), PREDICTION, None, None)
-    survey, _ = source.survey()
-    return [row for rows in source.read((at, at + 1) for at in range(survey.rows)) for row in rows.tolist()]
+    info, _ = source.scan()
+    return [row for rows in source.read((at, at + 1) for at in range(info.rows)) for row in rows.tolist()]
 
 
 def zipped(members, compression=zipfile.ZIP_DEFLATED):

@@ -14,7 +14,7 @@ from tests.fuzz.strategies import damaged, more, or_refused, places
 from tests.helpers import ROOT, plain
 from tests.test_compatibility import fed
 from tgmetrics_gpu.inputs.notes import COUNTERS
-from tgmetrics_gpu.sweep.store import Store, Tally, UnreadableError
+from tgmetrics_gpu.sweep.store import MetricStats, Store, UnreadableError
 
 TABLE = ROOT / "tests" / "samples" / "table-v1.npz"
 ROW = st.lists(st.integers(1, 5), min_size=1, max_size=6)
@@ -46,17 +46,17 @@ def test_a_damaged_table_is_refused_or_whole(scratch, data):
 @given(st.data())
 def test_a_damaged_result_is_refused_or_whole_and_is_replaced(scratch, data):
     store, path = Store(str(scratch)), scratch / "key.npz"
-    tally = Tally("signature", np.arange(5), np.arange(6).reshape(2, 3))
+    stats = MetricStats("signature", np.arange(5), np.arange(6).reshape(2, 3))
 
     def load():
         signature, *arrays = store.load("key", (5,), (2, 3))
         return signature, *(array.tolist() for array in arrays)
 
     wanted = "signature", [0, 1, 2, 3, 4], [[0, 1, 2], [3, 4, 5]]
-    store.save("key", "system", tally)
+    store.save("key", "system", stats)
     path.write_bytes(data.draw(damaged(path.read_bytes())))
     assert or_refused(load, path, UnreadableError) in (wanted, None)
-    store.save("key", "system", tally)
+    store.save("key", "system", stats)
     assert load() == wanted
 
 

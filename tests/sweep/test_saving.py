@@ -140,14 +140,14 @@ def test_a_damaged_result_is_reported_and_scored_again(damage, command, scored):
 
 
 def test_no_damaged_byte_gives_a_wrong_result(tmp_path):
-    saved, tally = store.Store(str(tmp_path)), store.Tally("signature", np.arange(3), np.arange(4).reshape(2, 2))
-    saved.save("key", "a.txt", tally)
+    saved, stats = store.Store(str(tmp_path)), store.MetricStats("signature", np.arange(3), np.arange(4).reshape(2, 2))
+    saved.save("key", "a.txt", stats)
     data, refused = (tmp_path / "key.npz").read_bytes(), 0
     for at in range(len(data)):
         with (tmp_path / "key.npz").open("r+b") as file:
             file.write(data[:at] + bytes([data[at] ^ 0x11]) + data[at + 1 :])
         try:
-            np.testing.assert_equal(saved.load("key", (3,), (2, 2)), tally)
+            np.testing.assert_equal(saved.load("key", (3,), (2, 2)), stats)
         except store.UnreadableError:
             refused += 1
     assert refused > len(data) / 2

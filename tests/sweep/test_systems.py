@@ -197,7 +197,7 @@ def test_references_are_prepared_once_and_predictions_once_for_all_metrics(folde
 
 
 def test_references_too_large_to_keep_are_streamed(folder, encoded, monkeypatch):
-    monkeypatch.setattr(plan, "CPU_LIMITS", Limits(batch_rows=1000, batch_cost=2000, kept_cost=4000))
+    monkeypatch.setattr(plan, "CPU_LIMITS", Limits(batch_rows=1000, batch_cost=2000, cache_cost=4000))
     reference = sentences(100)
     systems = {write(f"big/{at}.txt", lines): lines for at in range(7) for lines in [spoiled(reference, 0.3, at)]}
     entries = sweep.score("big", write("large.txt", reference))

@@ -79,8 +79,8 @@ def test_nodes_with_other_settings_get_an_error(folder):
 @pytest.mark.parametrize("world", [1, 2, 3, 8])
 @pytest.mark.parametrize(("costs", "systems"), [([5] * 100, 1), ([9] * 30 + [1] * 200, 1), ([7, 2], 8), ([3], 2)])
 def test_every_batch_is_scored_once_and_work_is_balanced(costs, systems, world):
-    shares = [schedule.share(costs, systems, rank, world) for rank in range(world)]
-    tasks = [[(batch, system) for batch, found in share.items() for system in found] for share in shares]
+    shards = [schedule.shard(costs, systems, rank, world) for rank in range(world)]
+    tasks = [[(batch, system) for batch, found in shard.items() for system in found] for shard in shards]
     assert [task for own in tasks for task in own] == [(b, s) for b in range(len(costs)) for s in range(systems)]
     for own in tasks:
         assert abs(sum(costs[batch] for batch, _ in own) - sum(costs) * systems / world) <= max(costs)

@@ -21,21 +21,21 @@ _INPUT_OPTIONS: tuple[str, ...] = ("tokenize", "lowercase", "pad_id", "eos_id")
 def run(arguments: argparse.Namespace) -> int:
     with joined(arguments.device) as device:
         ranks = Ranks(distributed=True)
-        with saying_warnings("score", aloud=ranks.leads):
+        with saying_warnings("score", aloud=ranks.is_main):
             try:
                 entries = _sweep(arguments, device, ranks)
             except (ValueError, TypeError, ImportError, OSError) as error:
                 # Bad files become entries. What is raised comes of the options, and is raised on every rank.
-                if ranks.leads:
+                if ranks.is_main:
                     say("score", error)
                 return 2
-            return ranks.first(lambda: _report(entries, arguments))
+            return ranks.run_on_main(lambda: _report(entries, arguments))
 
 
 def _sweep(arguments: argparse.Namespace, device: torch.device, ranks: Ranks) -> list[Entry]:
     if arguments.plot is not None:
-        ranks.first(lambda: check_plot(arguments.plot))
-    metrics, options = ranks.each(lambda: (chosen_metrics(arguments, ["bleu"]), _input_options(arguments)))
+        ranks.run_on_main(lambda: check_plot(arguments.plot))
+    metrics, options = ranks.run_on_all(lambda: (chosen_metrics(arguments, ["bleu"]), _input_options(arguments)))
     return sweep.score(
         arguments.systems,
         arguments.ref,

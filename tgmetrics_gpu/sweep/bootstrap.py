@@ -20,9 +20,9 @@ class Draws:
     def __init__(self, rows: int, resamples: int, seed: int) -> None:
         self.resamples, self.seed = resamples, seed
         self._sizes = np.diff([*range(0, rows, _BLOCK), rows])
-        sharing = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0,)))
-        self._shares = sharing.multinomial(rows, self._sizes / rows, resamples)
-        self._latest: tuple[int, np.ndarray] | None = None
+        rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0,)))
+        self._draws_per_block = rng.multinomial(rows, self._sizes / rows, resamples)
+        self._cached_block: tuple[int, np.ndarray] | None = None
 
     def counts(self, start: int, stop: int) -> Tensor:
         """`[resamples, stop - start]` uint8: how often each of these rows is drawn."""
@@ -33,15 +33,15 @@ class Draws:
         return torch.from_numpy(np.concatenate(parts, 1))
 
     def _block(self, block: int) -> np.ndarray:
-        if self._latest is None or self._latest[0] != block:
+        if self._cached_block is None or self._cached_block[0] != block:
             rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(block,) if block else ()))
             size = int(self._sizes[block])
             # A row is drawn once on average, and 256 times with a chance of under 1e-500.
             counts = np.empty((self.resamples, size), np.uint8)
-            for resample, share in enumerate(self._shares[:, block]):
-                counts[resample] = np.bincount(rng.integers(size, size=share), minlength=size)
-            self._latest = block, counts
-        return self._latest[1]
+            for resample, draws in enumerate(self._draws_per_block[:, block]):
+                counts[resample] = np.bincount(rng.integers(size, size=draws), minlength=size)
+            self._cached_block = block, counts
+        return self._cached_block[1]
 
 
 class Resampler:
@@ -49,14 +49,16 @@ class Resampler:
 
     def __init__(self) -> None:
         self._counts: Tensor | None = None
-        self._wide = torch.empty(0)
+        self._counts_float64 = torch.empty(0)
 
     def sums(self, counts: Tensor, statistics: Tensor) -> Tensor:
         """`counts @ statistics` as int64. The latest counts stay converted, since the next system has them too."""
         if counts is not self._counts:
-            self._wide = self._wide.to(counts.device, torch.float64).resize_(counts.shape).copy_(counts)
+            self._counts_float64 = (
+                self._counts_float64.to(counts.device, torch.float64).resize_(counts.shape).copy_(counts)
+            )
             self._counts = counts
-        return (self._wide @ statistics.to(counts.device).double()).long().to(statistics.device)
+        return (self._counts_float64 @ statistics.to(counts.device).double()).long().to(statistics.device)
 
 
 def interval(values: np.ndarray) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tgmetrics_gpu.sweep.entry import Entry
 
-_LITTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
+_JUNK_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
 _NOT_PREDICTIONS = ("~", ".png", ".svg", ".pdf", ".npz")
 _SAVED_RESULT = re.compile(r"-[0-9a-f]{32}\.npz$")
 
@@ -44,7 +44,7 @@ def find_systems(given: Sequence[str], baseline: str | None, not_systems: Sequen
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """Puts step-900 before step-1000."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))], name
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))], name
 
 
 def _files(path: str) -> Iterator[str]:
@@ -62,4 +62,4 @@ def _files(path: str) -> Iterator[str]:
 
 
 def _wanted(name: str) -> bool:
-    return not name.startswith(".") and not name.lower().endswith(_NOT_PREDICTIONS) and name.lower() not in _LITTER
+    return not name.startswith(".") and not name.lower().endswith(_NOT_PREDICTIONS) and name.lower() not in _JUNK_NAMES

@@ -31,7 +31,7 @@ _LIKE_PREDICTION = re.compile(
 _LIKE_REFERENCE = re.compile(r"(?<![a-z])(gold|ref|reference|target|label|expected|true|truth|correct)s?(?![a-z])")
 
 
-def rival_fields(record: dict[str, Any], chosen: str) -> list[str]:
+def other_candidate_fields(record: dict[str, Any], chosen: str) -> list[str]:
     """The other fields whose name and value could be those of the prediction."""
 
     def is_like(name: str) -> bool:

@@ -16,7 +16,7 @@ from tgmetrics_gpu.files.errors import FileError
 
 SUFFIXES = (".npy", ".safetensors", ".pt", ".pth")
 # An expanded tensor has more elements than its file has bytes. Up to this many do no harm.
-_MOST_EXPANDED = 2**27
+_MAX_EXPANDED = 2**27
 
 Choose = Callable[[Collection[str]], str]
 
@@ -46,14 +46,14 @@ class IdFile:
             if isinstance(rows, torch.Tensor) and _holds_ids(rows):
                 rows = rows.numpy()
             if not isinstance(rows, np.ndarray) or rows.dtype.kind not in "iu":
-                raise _UnfitError(f"it must hold integer token ids, got dtype {rows.dtype}.")
+                raise _UnusableError(f"it must hold integer token ids, got dtype {rows.dtype}.")
             return np.array(rows, np.int64, order="C")
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except _UnfitError as error:
+        except _UnusableError as error:
             raise FileError(f"{self.path}: {error}") from None
         except MemoryError:
             raise
@@ -62,7 +62,7 @@ class IdFile:
             raise FileError(f"{self.path} is truncated, damaged or not a tensor of token ids ({reason}).") from None
 
 
-class _UnfitError(Exception):
+class _UnusableError(Exception):
     """The file is whole, but cannot be used."""
 
 
@@ -74,7 +74,7 @@ def _pick(choose: Choose, names: Collection[str]) -> str:
     try:
         return choose(names)
     except ValueError as error:
-        raise _UnfitError(error) from None
+        raise _UnusableError(error) from None
 
 
 # Files are mapped anew for each slice, so that the pages of earlier slices do not stay resident.
@@ -87,7 +87,7 @@ def _npy(path: str, choose: Choose) -> _Opened:
     # NumPy ignores what follows the array, and a header that understates the width would shift every row.
     whole = mapped()
     if extra := os.path.getsize(path) - whole.offset - whole.nbytes:
-        raise _UnfitError(
+        raise _UnusableError(
             f"{extra:,} bytes follow its array of shape {list(whole.shape)}, so it is damaged or holds several. "
             "Save all rows as one array."
         )
@@ -98,7 +98,7 @@ def _safetensors(path: str, choose: Choose) -> _Opened:
     try:
         from safetensors import safe_open
     except ImportError:
-        raise _UnfitError("reading it needs `pip install safetensors` (the `safetensors` extra).") from None
+        raise _UnusableError("reading it needs `pip install safetensors` (the `safetensors` extra).") from None
 
     def rows(start: int, stop: int) -> torch.Tensor:
         with safe_open(path, "pt") as file:
@@ -140,25 +140,25 @@ def _pt(path: str, choose: Choose) -> _Opened:
             warnings.simplefilter("ignore")
             saved = torch.load(path, map_location="cpu", weights_only=True, mmap=_can_be_mapped(path))
     except pickle.UnpicklingError:
-        raise _UnfitError(
+        raise _UnusableError(
             "it is damaged, or holds pickled objects, which are never loaded because they can run code. "
             "Save a plain tensor with `torch.save`."
         ) from None
     if isinstance(saved, dict):
         saved = saved[_pick(choose, saved)]
     if isinstance(saved, torch.Tensor):
-        if saved.numel() > max(saved.untyped_storage().nbytes(), _MOST_EXPANDED):
-            raise _UnfitError(f"it holds far fewer ids than its shape {list(saved.shape)} says.")
+        if saved.numel() > max(saved.untyped_storage().nbytes(), _MAX_EXPANDED):
+            raise _UnusableError(f"it holds far fewer ids than its shape {list(saved.shape)} says.")
         return _Opened(tuple(saved.shape), lambda start, stop: saved[start:stop])
     if not (isinstance(saved, list | tuple) and all(map(_is_row, saved))):
-        raise _UnfitError(f"it must hold a tensor, a list of rows of ids or a dict of those, got {show(saved)}.")
+        raise _UnusableError(f"it must hold a tensor, a list of rows of ids or a dict of those, got {show(saved)}.")
 
     def padded(start: int, stop: int) -> torch.Tensor:
         # Negative ids are always dropped. An empty row has any dtype.
         rows = [
             row if len(row) and not _holds_ids(row) else row.long() for row in map(torch.as_tensor, saved[start:stop])
         ]
-        unfit = [row for row in rows if not _holds_ids(row)]
-        return unfit[0] if unfit else torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
+        not_ids = [row for row in rows if not _holds_ids(row)]
+        return not_ids[0] if not_ids else torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
 
     return _Opened((len(saved), max(map(len, saved), default=0)), padded)

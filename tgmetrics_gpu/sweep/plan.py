@@ -7,40 +7,40 @@ from typing import NamedTuple
 import torch
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu.sweep.intake import Reading
-from tgmetrics_gpu.sweep.measures import Measure
+from tgmetrics_gpu.sweep.metrics import SweepMetric
 from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.references import CPU_LIMITS, GPU_LIMITS, Limits
+from tgmetrics_gpu.sweep.scan import ReadOptions
 
 # Where a model runs, even one test set is worth sharing among ranks.
-_COSTLY_BATCH_ROWS = 256
+_MODEL_BATCH_ROWS = 256
 
 
 class Plan(NamedTuple):
     systems: list[str]
     references: list[str]
     baseline: str | None
-    measures: list[Measure]
-    reading: Reading
+    metrics: list[SweepMetric]
+    read_options: ReadOptions
     resamples: int
     """0 if nothing needs them."""
     seed: int
     device: torch.device
 
-    def check_agreed(self, ranks: Ranks) -> None:
+    def check_same_on_all_ranks(self, ranks: Ranks) -> None:
         """All but the device must be the same on every rank."""
-        digests = [measure.scorer.digest() for measure in self.measures]
-        own = self.systems, self.references, self.baseline, digests, self.reading, self.resamples, self.seed
-        if others := [rank for rank, theirs in enumerate(ranks.gather(own)) if theirs != own]:
+        digests = [metric.scorer.digest() for metric in self.metrics]
+        settings = self.systems, self.references, self.baseline, digests, self.read_options, self.resamples, self.seed
+        if others := [rank for rank, other in enumerate(ranks.gather(settings)) if other != settings]:
             raise ValueError(f"Rank {others[0]} has other files or settings than rank {ranks.rank}. Start all alike.")
 
 
-def choose_limits(device: torch.device, measures: Sequence[Measure], batch_size: int | None) -> Limits:
+def choose_limits(device: torch.device, metrics: Sequence[SweepMetric], batch_size: int | None) -> Limits:
     limits = CPU_LIMITS if device.type == "cpu" else GPU_LIMITS
     if batch_size is not None:
         return limits._replace(batch_rows=_checks.integer("batch_size", batch_size, least=1))
-    if any(measure.scorer.costly for measure in measures):
-        return limits._replace(batch_rows=_COSTLY_BATCH_ROWS)
+    if any(metric.scorer.costly for metric in metrics):
+        return limits._replace(batch_rows=_MODEL_BATCH_ROWS)
     return limits
 
 

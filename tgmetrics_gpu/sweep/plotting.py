@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMATS = ("png", "svg", "pdf")
-_MOST_RANKED = 150
-_MOST_LEVELS = 5
-_MOST_IN_LEGEND = 30
-_LONGEST_LABEL = 60
+_MAX_RANKED = 150
+_MAX_HORIZONTAL_LINES = 5
+_MAX_IN_LEGEND = 30
+_MAX_LABEL = 60
 # Names are never read as mathematics or TeX, and an SVG keeps them as text.
 _STYLE = {
     "text.parse_math": False,
@@ -59,11 +59,11 @@ def plot(entries: Sequence[Entry], path: Path) -> "Figure":
     scored = [entry for entry in entries if entry.scores]
     if not scored:
         raise ValueError("There is nothing to plot, because no system was scored.")
-    runs, others, counted = curves(scored)
+    runs, others, step_unit = curves(scored)
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        if any(len(points) > 1 for points in runs.values()) and len(others) <= _MOST_LEVELS:
-            figure = _draw_curves(runs, others, counted, main_keys(scored))
+        if any(len(points) > 1 for points in runs.values()) and len(others) <= _MAX_HORIZONTAL_LINES:
+            figure = _draw_curves(runs, others, step_unit, main_keys(scored))
         else:
             figure = _draw_ranking(scored, main_keys(scored))
         with replacing(os.fspath(path)) as file:
@@ -78,8 +78,8 @@ def _labels(names: list[str]) -> list[str]:
         shared = os.path.dirname(shared)
     shared = shared if shared != os.path.dirname(shared) else ""
     labels = [printable(name[len(shared) + bool(shared) :]) for name in names]
-    half = _LONGEST_LABEL // 2
-    return [label if len(label) <= _LONGEST_LABEL else f"{label[:half]}\u2026{label[-half:]}" for label in labels]
+    half = _MAX_LABEL // 2
+    return [label if len(label) <= _MAX_LABEL else f"{label[:half]}\u2026{label[-half:]}" for label in labels]
 
 
 def _figure(width: float, height: float) -> "Figure":
@@ -90,7 +90,7 @@ def _figure(width: float, height: float) -> "Figure":
 
 def _draw_ranking(entries: list[Entry], keys: list[str]) -> "Figure":
     order = ranked(entries, keys[0])
-    shown = [entry for place, entry in enumerate(order) if place < _MOST_RANKED or entry.is_baseline]
+    shown = [entry for place, entry in enumerate(order) if place < _MAX_RANKED or entry.is_baseline]
     labels = _labels([entry.system for entry in shown])
     labels = [f"{label} (baseline)" if entry.is_baseline else label for label, entry in zip(labels, shown, strict=True)]
     figure = _figure(max(0.5 + 0.085 * max(map(len, labels)) + 3 * len(keys), 5), 1.4 + 0.24 * len(shown))
@@ -108,25 +108,25 @@ def _draw_ranking(entries: list[Entry], keys: list[str]) -> "Figure":
         panel.locator_params(axis="x", nbins=4)
     panels[0].set_yticks(range(len(shown)), labels)
     panels[0].set_ylim(len(shown) - 0.4, -0.6)
-    notes = ["Lines are 95% bootstrap intervals."] if shown[0].intervals else []
-    notes += [f"The best {_MOST_RANKED} of {len(order):,} systems."] if len(order) > len(shown) else []
-    figure.supxlabel(" ".join(notes), fontsize="small", color="0.35")
+    captions = ["Lines are 95% bootstrap intervals."] if shown[0].intervals else []
+    captions += [f"The best {_MAX_RANKED} of {len(order):,} systems."] if len(order) > len(shown) else []
+    figure.supxlabel(" ".join(captions), fontsize="small", color="0.35")
     return figure
 
 
 def _draw_curves(
-    runs: dict[str, list[tuple[float, Entry]]], others: list[Entry], counted: str, keys: list[str]
+    runs: dict[str, list[tuple[float, Entry]]], others: list[Entry], step_unit: str, keys: list[str]
 ) -> "Figure":
     from matplotlib.ticker import MaxNLocator
 
     labels = _labels([*runs, *(entry.system for entry in others)])
-    for at, entry in enumerate(others, len(runs)):
-        labels[at] += " (baseline)" if entry.is_baseline else ""
+    for i, entry in enumerate(others, len(runs)):
+        labels[i] += " (baseline)" if entry.is_baseline else ""
     columns = 2 if len(keys) == 4 else min(len(keys), 3)
     rows = math.ceil(len(keys) / columns)
     label_width = 0.9 + 0.085 * max(map(len, labels))
     width = max(4.2 * columns, 6, label_width)
-    across, listed = max(int(width / label_width), 1), min(len(labels), _MOST_IN_LEGEND)
+    across, listed = max(int(width / label_width), 1), min(len(labels), _MAX_IN_LEGEND)
     figure = _figure(width, 3.2 * rows + 0.5 + 0.22 * math.ceil(listed / across))
 
     handles: list[Any] = []
@@ -138,15 +138,15 @@ def _draw_curves(
             handles.append(panel.axhline(entry.scores[key], color="0.25", linestyle=dashes, linewidth=1))
             if key in entry.intervals:
                 panel.axhspan(*entry.intervals[key], color="0.25", alpha=0.1, linewidth=0)
-        panel.set(title=key, xlabel=counted)
+        panel.set(title=key, xlabel=step_unit)
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         panel.grid()
 
-    notes = ["Bands are 95% bootstrap intervals."] if next(iter(runs.values()))[0][1].intervals else []
-    notes += [f"The first {listed} of {len(labels)} names."] if listed < len(labels) else []
+    captions = ["Bands are 95% bootstrap intervals."] if next(iter(runs.values()))[0][1].intervals else []
+    captions += [f"The first {listed} of {len(labels)} names."] if listed < len(labels) else []
     # Labels are set afterwards, because a legend drops those that begin with an underscore.
     legend = figure.legend(handles[:listed], ["name"] * listed, loc="outside lower center", ncols=across, frameon=False)
-    legend.set_title(" ".join(notes))
+    legend.set_title(" ".join(captions))
     legend.get_title().set(fontsize="small", color="0.35")
     for text, label in zip(legend.get_texts(), labels, strict=False):
         text.set_text(label)

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total} systems [{elapsed}<{remaining}]"
 # A log file gets a line now and then.
-_SECONDS_IN_A_LOG = 30.0
+_LOG_INTERVAL = 30.0
 
 
 @contextlib.contextmanager
@@ -17,7 +17,7 @@ def progress_bar(systems: int, shown: bool) -> Iterator[Callable[[float], None]]
     if not (shown and systems):
         yield lambda _: None
         return
-    interval = 0.1 if sys.stderr.isatty() else _SECONDS_IN_A_LOG
+    interval = 0.1 if sys.stderr.isatty() else _LOG_INTERVAL
     with tqdm(total=systems, desc="scoring", bar_format=_FORMAT, mininterval=interval, miniters=0) as bar:
         yield lambda done: bar.update(min(done, systems - bar.n))
         bar.n = systems

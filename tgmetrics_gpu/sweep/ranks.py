@@ -17,54 +17,54 @@ class Ranks:
     """The default process group, or this process alone."""
 
     def __init__(self, distributed: bool) -> None:
-        joined = distributed and dist.is_available() and dist.is_initialized()
-        self.rank, self.world = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
+        in_group = distributed and dist.is_available() and dist.is_initialized()
+        self.rank, self.world_size = (dist.get_rank(), dist.get_world_size()) if in_group else (0, 1)
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
-        if self.world == 1:
+        if self.world_size == 1:
             return [value]
-        values: list[Any] = [None] * self.world
+        values: list[Any] = [None] * self.world_size
         dist.all_gather_object(values, value)
         return values
 
-    def each(self, step: Callable[[], T]) -> T:
+    def run_on_all(self, step: Callable[[], T]) -> T:
         """This rank's result of a step that all take. If it fails on any rank, it raises on all."""
         try:
             result = step()
         except Exception as error:
-            self.gather(_portable(error))
+            self.gather(_picklable(error))
             raise
         for rank, failure in enumerate(self.gather(None)):
             if failure is not None:
                 raise type(failure)(f"On rank {rank}: {failure}")
         return result
 
-    def first(self, step: Callable[[], T]) -> T:
+    def run_on_main(self, step: Callable[[], T]) -> T:
         """Rank 0's result of a step that it takes alone, on every rank."""
-        shared: list[Any] = [self.each(lambda: step() if self.leads else None)]
-        if self.world > 1:
+        shared: list[Any] = [self.run_on_all(lambda: step() if self.is_main else None)]
+        if self.world_size > 1:
             dist.broadcast_object_list(shared, 0)
         return shared[0]
 
-    def share_out(self, step: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+    def map(self, step: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
         """The result of each item, on every rank, with the items dealt among the ranks."""
-        shares = self.gather(self.each(lambda: [step(item) for item in items[self.rank :: self.world]]))
-        return [shares[at % self.world][at // self.world] for at in range(len(items))]
+        shards = self.gather(self.run_on_all(lambda: [step(item) for item in items[self.rank :: self.world_size]]))
+        return [shards[i % self.world_size][i // self.world_size] for i in range(len(items))]
 
-    def add_up(self, sums: Tensor) -> Tensor:
+    def reduce_sum(self, sums: Tensor) -> Tensor:
         """The sum over ranks, on the CPU. Only rank 0's result is defined."""
-        if self.world > 1:
+        if self.world_size > 1:
             sums = sums.to(collective_device(None, torch.device("cpu")))
             dist.reduce(sums, 0)
         return sums.cpu()
 
 
-def _portable(error: Exception) -> Exception:
+def _picklable(error: Exception) -> Exception:
     """An error of the nearest built-in kind, which any rank can unpickle."""
     kinds = (TypeError, ValueError, ImportError, OSError)
     return next((kind for kind in kinds if isinstance(error, kind)), RuntimeError)(str(error))

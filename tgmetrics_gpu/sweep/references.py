@@ -11,7 +11,7 @@ import numpy as np
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.sweep.fields import ID_TENSOR, TEXT
-from tgmetrics_gpu.sweep.sources import Source, Span, Survey, digest_of
+from tgmetrics_gpu.sweep.sources import FileInfo, Source, Span, digest_of
 
 # What a row costs beside its characters.
 _ROW_COST = 64
@@ -22,7 +22,7 @@ class Limits(NamedTuple):
 
     batch_rows: int
     batch_cost: int
-    kept_cost: int
+    cache_cost: int
     """References up to this size stay prepared on a rank."""
 
 
@@ -31,25 +31,25 @@ GPU_LIMITS = Limits(2**14, 2**23, 2**26)
 
 
 class References(NamedTuple):
-    files: list[tuple[Source, Survey]]
+    files: list[tuple[Source, FileInfo]]
     rows: int
     spans: list[Span]
     """The batches. They do not depend on the number of ranks, and so no result does."""
     costs: list[int]
 
     @classmethod
-    def survey(cls, sources: Sequence[Source], limits: Limits) -> "References":
-        surveys, sizes = zip(*(source.survey() for source in sources), strict=True)
-        files = list(zip(sources, surveys, strict=True))
-        longest, rows = max(((source.path, survey.filled) for source, survey in files), key=lambda pair: pair[1])
+    def scan(cls, sources: Sequence[Source], limits: Limits) -> "References":
+        infos, sizes = zip(*(source.scan() for source in sources), strict=True)
+        files = list(zip(sources, infos, strict=True))
+        longest, rows = max(((source.path, info.trimmed_rows) for source, info in files), key=lambda pair: pair[1])
         if not rows:
             raise FileError(f"{longest} holds no references.")
-        for source, survey in files:
-            if survey.rows < rows:
-                raise FileError(f"{source.path} has {_rows(survey.rows)}, but {longest} has {rows}.")
-            if survey.kind != surveys[0].kind:
-                raise FileError(f"{source.path} holds {survey.kind}, but {sources[0].path} holds {surveys[0].kind}.")
-            _check_order(source, survey, files)
+        for source, info in files:
+            if info.rows < rows:
+                raise FileError(f"{source.path} has {_rows(info.rows)}, but {longest} has {rows}.")
+            if info.kind != infos[0].kind:
+                raise FileError(f"{source.path} holds {info.kind}, but {sources[0].path} holds {infos[0].kind}.")
+            _check_order(source, info, files)
 
         ends = np.r_[0, np.cumsum(sum(size[:rows].astype(np.int64) for size in sizes) + _ROW_COST)]
         cuts = [0]
@@ -60,21 +60,21 @@ class References(NamedTuple):
 
     @property
     def digest(self) -> str:
-        return digest_of([survey.digest for _, survey in self.files])
+        return digest_of([info.digest for _, info in self.files])
 
     @property
     def are_text(self) -> bool:
         return self.files[0][1].kind == TEXT
 
-    def check_system(self, source: Source, survey: Survey) -> None:
+    def check_system(self, source: Source, info: FileInfo) -> None:
         """Whether the system has a prediction for each row. Blank lines at its end are rows as far as needed."""
-        if not survey.filled <= self.rows <= survey.rows:
-            found = survey.filled if survey.filled > self.rows else survey.rows
+        if not info.trimmed_rows <= self.rows <= info.rows:
+            found = info.trimmed_rows if info.trimmed_rows > self.rows else info.rows
             hint = ""
             if all(self.rows < found <= other.rows for _, other in self.files):
                 hint = " Blank lines at the end of the references are not rows."
             raise FileError(f"{source.path} has {_rows(found)}, but the references have {self.rows}.{hint}")
-        _check_order(source, survey, self.files)
+        _check_order(source, info, self.files)
 
     def read(self, spans: Sequence[Span]) -> Generator[Any, None, None]:
         """Each span as `[B, R, L]` ids, or as a list with each row's references."""
@@ -83,30 +83,30 @@ class References(NamedTuple):
             for parts in zip(*readers, strict=True):
                 yield _stack(parts) if self.files[0][1].kind == ID_TENSOR else _join(parts)
 
-    def whole(self) -> Any:
+    def read_all(self) -> Any:
         """All rows at once, to fit a table on."""
         (target,) = self.read([(0, self.rows)])
         self.check_unchanged()
         return target
 
     def check_unchanged(self) -> None:
-        for source, survey in self.files:
-            source.check_unchanged(survey)
+        for source, info in self.files:
+            source.check_unchanged(info)
 
 
 def _rows(count: int) -> str:
     return f"{count} row{'' if count == 1 else 's'}"
 
 
-def _check_order(source: Source, survey: Survey, others: Iterable[tuple[Source, Survey]]) -> None:
-    for other, theirs in others:
-        if not (survey.order and theirs.order) or survey.order == theirs.order:
+def _check_order(source: Source, info: FileInfo, others: Iterable[tuple[Source, FileInfo]]) -> None:
+    for other, other_info in others:
+        if not (info.order and other_info.order) or info.order == other_info.order:
             continue
         own, wanted = source.ids(), other.ids()
         pairs = enumerate(zip(own, wanted, strict=False))
-        at = next((at for at, pair in pairs if None not in pair and pair[0] != pair[1]), None)
+        row = next((row for row, pair in pairs if None not in pair and pair[0] != pair[1]), None)
         # With no `id` in common, the two files name their rows in different ways.
-        if at is None or not ({*own} & {*wanted}) - {None}:
+        if row is None or not ({*own} & {*wanted}) - {None}:
             continue
         if Counter(own) == Counter(wanted):
             raise FileError(
@@ -114,7 +114,7 @@ def _check_order(source: Source, survey: Survey, others: Iterable[tuple[Source, 
                 "Sort both alike."
             )
         raise FileError(
-            f"{source.path} has the `id` {show(own[at])} in row {at + 1}, where {other.path} has {show(wanted[at])}, "
+            f"{source.path} has the `id` {show(own[row])} in row {row + 1}, where {other.path} has {show(wanted[row])}, "
             "and rows are paired by their place. Give both the same `id`s in the same order."
         )
 

@@ -15,12 +15,12 @@ from tgmetrics_gpu.sweep import schedule
 from tgmetrics_gpu.sweep.bootstrap import Draws
 from tgmetrics_gpu.sweep.discovery import find_systems
 from tgmetrics_gpu.sweep.entry import Entry
-from tgmetrics_gpu.sweep.intake import Reading, System, take_in
-from tgmetrics_gpu.sweep.ledger import Ledger
-from tgmetrics_gpu.sweep.measures import make_measures
+from tgmetrics_gpu.sweep.metrics import make_metrics
 from tgmetrics_gpu.sweep.plan import Plan, check_encoding, check_path, check_paths, choose_limits
 from tgmetrics_gpu.sweep.progress import progress_bar
 from tgmetrics_gpu.sweep.ranks import Ranks
+from tgmetrics_gpu.sweep.results import Results
+from tgmetrics_gpu.sweep.scan import ReadOptions, System, scan_systems
 from tgmetrics_gpu.sweep.store import Store
 from tgmetrics_gpu.sweep.worker import Job, Worker
 
@@ -77,32 +77,32 @@ def score(
     def make_plan() -> Plan:
         _checks.known_options(options, InputOptions.__annotations__, score)
         _checks.integer("resamples", resamples, least=1, most=MAX_RESAMPLES)
-        home = working_device(device, "`device='{}'`")
-        measures = make_measures(metrics, options)
-        reading = Reading(
+        default_device = working_device(device, "`device='{}'`")
+        sweep_metrics = make_metrics(metrics, options)
+        read_options = ReadOptions(
             field,
             reference_field,
             check_encoding(encoding),
-            choose_limits(home, measures, batch_size),
-            knows_padding=all(measure.knows_padding for measure in measures),
-            need_spaces=tuple(measure.name for measure in measures if measure.needs_spaces),
+            choose_limits(default_device, sweep_metrics, batch_size),
+            knows_padding=all(metric.knows_padding for metric in sweep_metrics),
+            need_spaces=tuple(metric.name for metric in sweep_metrics if metric.needs_spaces),
         )
         return Plan(
             check_paths("systems", systems),
             check_paths("references", references),
             None if baseline is None else check_path("baseline", baseline),
-            measures,
-            reading,
+            sweep_metrics,
+            read_options,
             # Saved results always have resamples, so that a baseline can be chosen later.
             resamples if _checks.flag("intervals", intervals) or baseline is not None or out is not None else 0,
             _checks.integer("seed", seed, least=0),
-            home,
+            default_device,
         )
 
     ranks = Ranks(distributed)
-    plan = ranks.each(make_plan)
-    plan.check_agreed(ranks)
-    store = ranks.each(lambda: Store(check_path("out", out)) if out is not None and ranks.leads else None)
+    plan = ranks.run_on_all(make_plan)
+    plan.check_same_on_all_ranks(ranks)
+    store = ranks.run_on_all(lambda: Store(check_path("out", out)) if out is not None and ranks.is_main else None)
     # Triton launches its kernels on the current device.
     with torch.cuda.device(plan.device) if plan.device.type == "cuda" else contextlib.nullcontext():
         entries = _run(plan, store, ranks, progress)
@@ -113,40 +113,40 @@ def score(
 
 
 def _run(plan: Plan, store: Store | None, ranks: Ranks, progress: bool) -> list[Entry]:
-    entries = ranks.first(lambda: find_systems(plan.systems, plan.baseline, plan.references))
-    found = [at for at, entry in enumerate(entries) if entry.error is None]
+    entries = ranks.run_on_main(lambda: find_systems(plan.systems, plan.baseline, plan.references))
+    found = [index for index, entry in enumerate(entries) if entry.error is None]
     systems: dict[int, System] = {}
-    taken = take_in([entries[at].system for at in found], plan.references, plan.reading, ranks)
-    for at, system in zip(found, taken, strict=True):
+    scanned = scan_systems([entries[index].system for index in found], plan.references, plan.read_options, ranks)
+    for index, system in zip(found, scanned, strict=True):
         if isinstance(system, str):
-            entries[at].error = system
+            entries[index].error = system
         else:
-            systems[at] = system
+            systems[index] = system
 
-    ledger = Ledger(entries, systems, plan.measures, store, plan.resamples, plan.seed)
-    pending = ranks.first(ledger.recall)
+    results = Results(entries, systems, plan.metrics, store, plan.resamples, plan.seed)
+    pending = ranks.run_on_main(results.load_saved)
     by_references: dict[str, dict[int, Job]] = {}
-    for at, metrics in pending.items():
-        source, survey, references, _ = systems[at]
-        by_references.setdefault(references.digest, {})[at] = Job(source, survey, metrics)
+    for index, names in pending.items():
+        source, info, references, _ = systems[index]
+        by_references.setdefault(references.digest, {})[index] = Job(source, info, names)
 
-    with progress_bar(len(pending), progress and ranks.leads) as advance:
+    with progress_bar(len(pending), progress and ranks.is_main) as advance:
         for jobs in by_references.values():
-            _score_together(jobs, plan, ledger, ranks, advance)
-    return ranks.first(ledger.close)
+            _score_together(jobs, plan, results, ranks, advance)
+    return ranks.run_on_main(results.finalize)
 
 
 def _score_together(
-    jobs: dict[int, Job], plan: Plan, ledger: Ledger, ranks: Ranks, advance: Callable[[float], None]
+    jobs: dict[int, Job], plan: Plan, results: Results, ranks: Ranks, advance: Callable[[float], None]
 ) -> None:
     """Score the systems that have the same references."""
-    references = ledger.systems[next(iter(jobs))].references
+    references = results.systems[next(iter(jobs))].references
     draws = Draws(references.rows, plan.resamples, plan.seed) if plan.resamples else None
-    worker = Worker(references, plan.measures, draws, plan.reading.limits, ranks, plan.device)
+    worker = Worker(references, plan.metrics, draws, plan.read_options.limits, ranks, plan.device)
 
     def finish(group: Sequence[int]) -> None:
-        outcomes = worker.score([jobs[at] for at in group], lambda fraction: advance(fraction * len(group)))
-        ranks.first(functools.partial(ledger.record, dict(zip(group, outcomes, strict=True))))
+        outcomes = worker.score([jobs[index] for index in group], lambda fraction: advance(fraction * len(group)))
+        ranks.run_on_main(functools.partial(results.record, dict(zip(group, outcomes, strict=True))))
 
-    for group in schedule.rounds(list(jobs), ranks.world, worker.keeps_references):
+    for group in schedule.rounds(list(jobs), ranks.world_size, worker.caches_references):
         finish(group)

@@ -7,34 +7,34 @@ import numpy as np
 
 T = TypeVar("T")
 
-_LARGEST_GROUP = 16
+_MAX_ROUND_SIZE = 16
 # Each system in a round is an open file.
-_MOST_OPEN = 128
+_MAX_OPEN_FILES = 128
 
 
-def rounds(systems: Sequence[T], world: int, references_kept: bool) -> Iterator[Sequence[T]]:
+def rounds(systems: Sequence[T], world_size: int, references_cached: bool) -> Iterator[Sequence[T]]:
     """A system for each rank, if references stay prepared.
 
     Otherwise the systems of a round share one pass over the references. Rounds then double in size, so that
     a run that is killed loses no more than about what it has saved.
     """
-    at, size = 0, min(world, _MOST_OPEN)
-    while at < len(systems):
-        yield systems[at : at + size]
-        at += size
-        if not references_kept:
-            size = max(size, min(2 * size, _LARGEST_GROUP))
+    start, size = 0, min(world_size, _MAX_OPEN_FILES)
+    while start < len(systems):
+        yield systems[start : start + size]
+        start += size
+        if not references_cached:
+            size = max(size, min(2 * size, _MAX_ROUND_SIZE))
 
 
-def share(costs: Sequence[int], systems: int, rank: int, world: int) -> dict[int, list[int]]:
+def shard(costs: Sequence[int], systems: int, rank: int, world_size: int) -> dict[int, list[int]]:
     """For each batch in which this rank has work, the systems that it scores there.
 
     Every system's first batch, then every second, and so on, are cut into `world` stretches of equal cost.
     So one huge file is split as evenly as many small ones, and few ranks prepare any one batch of references.
     """
     tasks = np.repeat(np.array(costs, np.int64), systems)
-    owners = (tasks.cumsum() - (tasks + 1) // 2) * world // tasks.sum()
-    mine: dict[int, list[int]] = {}
+    owners = (tasks.cumsum() - (tasks + 1) // 2) * world_size // tasks.sum()
+    assigned: dict[int, list[int]] = {}
     for task in np.flatnonzero(owners == rank).tolist():
-        mine.setdefault(task // systems, []).append(task % systems)
-    return mine
+        assigned.setdefault(task // systems, []).append(task % systems)
+    return assigned

@@ -27,7 +27,7 @@ from tgmetrics_gpu.sweep.fields import (
     Role,
     as_row,
     choose_field,
-    rival_fields,
+    other_candidate_fields,
 )
 
 Span = tuple[int, int]
@@ -39,9 +39,9 @@ _TABLES = (".csv", ".tsv")
 _ID_SIZE = 4
 
 
-class Survey(NamedTuple):
+class FileInfo(NamedTuple):
     rows: int
-    filled: int
+    trimmed_rows: int
     """The rows before the blank lines at the end, which may or may not be rows."""
     kind: str
     checksum: str
@@ -52,7 +52,7 @@ class Survey(NamedTuple):
     """Where records have an `id`: a hash of those in their order."""
     padded: bool = False
     """Whether it holds a tensor of ids, or several lists of ids that all have one length."""
-    like_json: bool = False
+    looks_like_json: bool = False
     """Whether it is read as text, though most of its lines look like JSON objects or lists."""
 
 
@@ -78,17 +78,19 @@ class Source:
     def __init__(self, path: str, role: Role, field: str | None, encoding: str | None) -> None:
         self.path, self.role, self.field, self.encoding = path, role, field, encoding
 
-    def survey(self) -> tuple[Survey, np.ndarray]:
+    def scan(self) -> tuple[FileInfo, np.ndarray]:
         """Also gives the size of each row."""
-        before, sizes, filled = checksum(self.path), array.array("i"), 0
-        json_lead = 0
+        file_hash, sizes, trimmed_rows = checksum(self.path), array.array("i"), 0
+        json_votes = 0
         for line in read_lines(self.path, self.encoding):
             sizes.append(len(line))
             if line and not line.isspace():
-                filled = len(sizes)
-                json_lead += 1 if _JSON_START.match(line) else -1
-        digest = digest_of(TEXT, before, self.encoding)
-        return Survey(len(sizes), filled, TEXT, before, digest, like_json=json_lead > 0), np.asarray(sizes)
+                trimmed_rows = len(sizes)
+                json_votes += 1 if _JSON_START.match(line) else -1
+        digest = digest_of(TEXT, file_hash, self.encoding)
+        return FileInfo(len(sizes), trimmed_rows, TEXT, file_hash, digest, looks_like_json=json_votes > 0), np.asarray(
+            sizes
+        )
 
     def ids(self) -> list[str | None]:
         """Each record's `id`, if it has one."""
@@ -100,20 +102,20 @@ class Source:
             for rows in self._slices(lines, spans):
                 yield rows if self.role == PREDICTION else [[row] for row in rows]
 
-    def check_unchanged(self, survey: Survey) -> None:
-        if checksum(self.path) != survey.checksum:
+    def check_unchanged(self, info: FileInfo) -> None:
+        if checksum(self.path) != info.checksum:
             raise self._changed()
 
     def _changed(self) -> FileError:
         return FileError(f"{self.path} changed during the sweep, or differs between nodes. Run the sweep again.")
 
     def _slices(self, items: Iterator[Any], spans: Iterable[Span]) -> Iterator[list[Any]]:
-        at = 0
+        position = 0
         for start, stop in spans:
-            taken = list(itertools.islice(items, start - at, stop - at))
+            taken = list(itertools.islice(items, start - position, stop - position))
             if len(taken) != stop - start:
                 raise self._changed()
-            at = stop
+            position = stop
             yield taken
 
 
@@ -124,9 +126,9 @@ def _id_of(record: Any) -> str | None:
 class RecordSource(Source):
     """JSON Lines. The first record settles which field is read, and blank lines are not records."""
 
-    def survey(self) -> tuple[Survey, np.ndarray]:
-        before, sizes, kind = checksum(self.path), array.array("i"), None
-        contents, in_order, has_ids = hashlib.sha256(), hashlib.sha256(), False
+    def scan(self) -> tuple[FileInfo, np.ndarray]:
+        file_hash, sizes, kind = checksum(self.path), array.array("i"), None
+        contents, id_hash, has_ids = hashlib.sha256(), hashlib.sha256(), False
         lengths: collections.Counter[int] = collections.Counter()
         field = self.chosen_field()
         for number, line in self._lines():
@@ -141,23 +143,23 @@ class RecordSource(Source):
             contents.update(ascii(row).encode())
             if kind == ID_LISTS:
                 lengths.update(map(len, texts))
-            in_order.update(ascii(name := _id_of(record)).encode())
+            id_hash.update(ascii(name := _id_of(record)).encode())
             has_ids |= name is not None
-        order = in_order.hexdigest() if has_ids else None
+        order = id_hash.hexdigest() if has_ids else None
         padded = len(lengths) == 1 and sum(lengths.values()) > 1
-        survey = Survey(len(sizes), len(sizes), kind or TEXT, before, contents.hexdigest(), order, padded)
-        return survey, np.asarray(sizes)
+        info = FileInfo(len(sizes), len(sizes), kind or TEXT, file_hash, contents.hexdigest(), order, padded)
+        return info, np.asarray(sizes)
 
     def ids(self) -> list[str | None]:
         return [_id_of(parse_record(line, self.path, number)) for number, line in self._lines()]
 
-    def rivals(self) -> list[str]:
+    def other_candidates(self) -> list[str]:
         """Where the prediction's field is a guess, the first record's others that could be it."""
         if self.field is not None or (field := self.chosen_field()) in (None, PREDICTION.fields[0]):
             return []
         with contextlib.closing(self._lines()) as lines:
             number, line = next(lines)
-        return rival_fields(parse_record(line, self.path, number), str(field))
+        return other_candidate_fields(parse_record(line, self.path, number), str(field))
 
     def read(self, spans: Iterable[Span]) -> Generator[Any, None, None]:
         field = self.chosen_field()
@@ -201,17 +203,16 @@ class TensorSource(Source):
             raise FileError(f"{self.path} must hold token ids of shape {wanted}, got {list(file.shape)}.")
         return file
 
-    def survey(self) -> tuple[Survey, np.ndarray]:
-        before = checksum(self.path)
+    def scan(self) -> tuple[FileInfo, np.ndarray]:
+        file_hash = checksum(self.path)
         rows, *widths = (file := self._open(verify=True)).shape
         if rows and not all(widths):
             raise FileError(f"{self.path} holds no token ids: its shape is {list(file.shape)}.")
         if rows:
             file.rows(0, 1)
-        survey = Survey(
-            rows, rows, ID_TENSOR, before, digest_of(ID_TENSOR, before, self.role.noun, self.field), padded=True
-        )
-        return survey, np.broadcast_to(np.prod(widths) * _ID_SIZE, rows)
+        digest = digest_of(ID_TENSOR, file_hash, self.role.noun, self.field)
+        info = FileInfo(rows, rows, ID_TENSOR, file_hash, digest, padded=True)
+        return info, np.broadcast_to(np.prod(widths) * _ID_SIZE, rows)
 
     def read(self, spans: Iterable[Span]) -> Generator[Any, None, None]:
         file = self._open()

@@ -28,12 +28,12 @@ def find_step(name: str) -> tuple[str, float, str] | None:
 def curves(entries: Iterable[Entry]) -> tuple[dict[str, list[tuple[float, Entry]]], list[Entry], str]:
     """Each run's systems in the order of their steps, the systems that have none, and what steps count."""
     runs: dict[str, list[tuple[float, Entry]]] = {}
-    others, counted = [], set()
+    others, units = [], set()
     for entry in entries:
         if found := find_step(entry.system):
             runs.setdefault(found[0], []).append((found[1], entry))
-            counted.add(found[2])
+            units.add(found[2])
         else:
             others.append(entry)
     ordered = {name: sorted(points, key=lambda point: point[0]) for name, points in runs.items()}
-    return ordered, others, " or ".join(sorted(counted))
+    return ordered, others, " or ".join(sorted(units))

@@ -13,10 +13,10 @@ from tgmetrics_gpu.files import replacing
 FORMAT = "tgmetrics-gpu sweep result"
 VERSION = 1
 # More than a header or an array's own preamble takes.
-_SLACK = 2**20
+_MAX_OVERHEAD = 2**20
 
 
-class Tally(NamedTuple):
+class MetricStats(NamedTuple):
     """One metric's sums for one system."""
 
     signature: str
@@ -42,16 +42,16 @@ class Store:
     def _path(self, key: str) -> str:
         return os.path.join(self.folder, f"{key}.npz")
 
-    def save(self, key: str, system: str, tally: Tally) -> None:
+    def save(self, key: str, system: str, stats: MetricStats) -> None:
         """Raises OSError, and then leaves nothing behind. A newer release's file is not replaced."""
         if key in self._newer:
             return
-        header = {"format": FORMAT, "version": VERSION, "key": key, "system": system, "signature": tally.signature}
+        header = {"format": FORMAT, "version": VERSION, "key": key, "system": system, "signature": stats.signature}
         encoded = np.frombuffer(json.dumps(header).encode(), np.uint8)
         with replacing(self._path(key)) as file:
-            np.savez(file, header=encoded, sums=tally.sums, resampled=tally.resampled)
+            np.savez(file, header=encoded, sums=stats.sums, resampled=stats.resampled)
 
-    def load(self, key: str, sums: tuple[int, ...], resampled: tuple[int, ...]) -> Tally | None:
+    def load(self, key: str, sums: tuple[int, ...], resampled: tuple[int, ...]) -> MetricStats | None:
         """The result whose arrays have these shapes, or None if none was saved."""
         path = self._path(key)
         try:
@@ -61,7 +61,7 @@ class Store:
                     raise ValueError("it is another result")
                 if header["version"] <= VERSION:
                     arrays = _member(archive, "sums", sums), _member(archive, "resampled", resampled)
-                    return Tally(header["signature"], *arrays)
+                    return MetricStats(header["signature"], *arrays)
         except FileNotFoundError:
             return None
         except Exception as error:  # A damaged archive can fail in nearly any way.
@@ -73,7 +73,7 @@ class Store:
 def _member(archive: zipfile.ZipFile, name: str, shape: tuple[int, ...] | None) -> np.ndarray:
     """An int64 array of this shape, or else bytes. It is read to its end first, which checks its CRC."""
     member = archive.getinfo(f"{name}.npy")
-    if member.file_size > _SLACK + 8 * np.prod(shape or 0):
+    if member.file_size > _MAX_OVERHEAD + 8 * np.prod(shape or 0):
         raise ValueError(f"`{name}` is too large")
     array = np.lib.format.read_array(io.BytesIO(archive.read(member)), allow_pickle=False)
     if shape is None:

@@ -16,11 +16,11 @@ from tgmetrics_gpu.functional.scorer import Scorer
 from tgmetrics_gpu.inputs import Note, layout
 from tgmetrics_gpu.sweep import bootstrap, schedule
 from tgmetrics_gpu.sweep.fields import TEXT
-from tgmetrics_gpu.sweep.measures import Measure
+from tgmetrics_gpu.sweep.metrics import SweepMetric
 from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.references import Limits, References
-from tgmetrics_gpu.sweep.sources import Source, Survey
-from tgmetrics_gpu.sweep.store import Tally
+from tgmetrics_gpu.sweep.sources import FileInfo, Source
+from tgmetrics_gpu.sweep.store import MetricStats
 
 # What one system's contents can cause. Anything else is a fault of the program or the machine, and ends the sweep.
 _BAD_INPUT = (ValueError, TypeError, MemoryError, torch.OutOfMemoryError)
@@ -30,7 +30,7 @@ class Job(NamedTuple):
     """A system, and the metrics that it has still to be scored by."""
 
     source: Source
-    survey: Survey
+    info: FileInfo
     metrics: tuple[str, ...]
 
 
@@ -40,13 +40,15 @@ class _Batch(NamedTuple):
     """How often each resample draws each row."""
 
 
-class _Round:
+class _RoundState:
     """The sums of some jobs, in one tensor that one collective adds up."""
 
-    def __init__(self, jobs: Sequence[Job], measures: dict[str, Measure], resamples: int, device: torch.device) -> None:
+    def __init__(
+        self, jobs: Sequence[Job], metrics: dict[str, SweepMetric], resamples: int, device: torch.device
+    ) -> None:
         self.jobs = jobs
         self.shapes = {
-            (at, name): measures[name].shapes(resamples) for at, job in enumerate(jobs) for name in job.metrics
+            (job_id, name): metrics[name].shapes(resamples) for job_id, job in enumerate(jobs) for name in job.metrics
         }
         size = sum(math.prod(shape) for shapes in self.shapes.values() for shape in shapes)
         self.flat = torch.zeros(size, dtype=torch.int64, device=device)
@@ -63,84 +65,88 @@ class Worker:
     def __init__(
         self,
         references: References,
-        measures: Sequence[Measure],
+        metrics: Sequence[SweepMetric],
         draws: bootstrap.Draws | None,
         limits: Limits,
         ranks: Ranks,
         device: torch.device,
     ) -> None:
         self.references, self.draws, self.ranks, self.device = references, draws, ranks, device
-        self.measures = {measure.name: measure for measure in measures}
-        self.keeps_references = sum(references.costs) <= limits.kept_cost * ranks.world
-        self._kept: dict[int, _Batch] = {}
+        self.metrics = {metric.name: metric for metric in metrics}
+        self.caches_references = sum(references.costs) <= limits.cache_cost * ranks.world_size
+        self._cache: dict[int, _Batch] = {}
         self._scorers: dict[str, Scorer] = {}
         self._resampler = bootstrap.Resampler()
         # Apple's GPUs have no float64.
         self._counts_device = torch.device("cpu") if device.type == "mps" else device
 
-    def score(self, jobs: Sequence[Job], advance: Callable[[float], None]) -> list[dict[str, Tally] | str]:
+    def score(self, jobs: Sequence[Job], advance: Callable[[float], None]) -> list[dict[str, MetricStats] | str]:
         """Each job's tallies, or why it failed. All ranks call this, and rank 0 gets the result.
 
         `advance` is told each fraction of this rank's share as it is done.
         """
-        state = _Round(jobs, self.measures, self.draws.resamples if self.draws else 0, self.device)
-        self.ranks.each(lambda: self._do_share(state, advance))
+        state = _RoundState(jobs, self.metrics, self.draws.resamples if self.draws else 0, self.device)
+        self.ranks.run_on_all(lambda: self._score_shard(state, advance))
         reports = self.ranks.gather((state.errors, state.units))
-        sums = state.views(self.ranks.add_up(state.flat))
-        errors = {at: error for found, _ in reversed(reports) for at, error in found.items()}
+        sums = state.views(self.ranks.reduce_sum(state.flat))
+        errors = {job_id: error for found, _ in reversed(reports) for job_id, error in found.items()}
         units = {key: unit for _, found in reports for key, unit in found.items()}
 
-        def tally(at: int, name: str) -> Tally:
-            signature = self.measures[name].scorer.signature(units.get((at, name)))
-            return Tally(signature, *(part.numpy() for part in sums[at, name]))
+        def stats(job_id: int, name: str) -> MetricStats:
+            signature = self.metrics[name].scorer.signature(units.get((job_id, name)))
+            return MetricStats(signature, *(part.numpy() for part in sums[job_id, name]))
 
-        return [errors.get(at) or {name: tally(at, name) for name in job.metrics} for at, job in enumerate(jobs)]
+        return [
+            errors.get(job_id) or {name: stats(job_id, name) for name in job.metrics} for job_id, job in enumerate(jobs)
+        ]
 
-    def _do_share(self, state: _Round, advance: Callable[[float], None]) -> None:
-        share = schedule.share(self.references.costs, len(state.jobs), self.ranks.rank, self.ranks.world)
-        tasks = sum(map(len, share.values()))
+    def _score_shard(self, state: _RoundState, advance: Callable[[float], None]) -> None:
+        shard = schedule.shard(self.references.costs, len(state.jobs), self.ranks.rank, self.ranks.world_size)
+        tasks = sum(map(len, shard.values()))
         with contextlib.ExitStack() as stack:
             readers = {
-                at: stack.enter_context(contextlib.closing(self._predictions(job, batches)))
-                for at, job in enumerate(state.jobs)
-                if (batches := [index for index, systems in share.items() if at in systems])
+                job_id: stack.enter_context(contextlib.closing(self._predictions(job, batches)))
+                for job_id, job in enumerate(state.jobs)
+                if (batches := [index for index, systems in shard.items() if job_id in systems])
             }
             try:
-                for index, batch in self._batches(list(share)):
-                    for at in share[index]:
-                        self._guarded(state, at, self._measure, state, at, readers[at], batch)
+                for index, batch in self._batches(list(shard)):
+                    for job_id in shard[index]:
+                        self._guarded(state, job_id, self._score_batch, state, job_id, readers[job_id], batch)
                         advance(1 / tasks)
             except FileError as error:
-                self._kept.clear()
+                self._cache.clear()
                 state.errors |= dict.fromkeys(range(len(state.jobs)), str(error))
-        for at in readers:
-            self._guarded(state, at, state.jobs[at].source.check_unchanged, state.jobs[at].survey)
+        for job_id in readers:
+            self._guarded(state, job_id, state.jobs[job_id].source.check_unchanged, state.jobs[job_id].info)
 
     @staticmethod
-    def _guarded(state: _Round, at: int, step: Callable[..., None], *arguments: Any) -> None:
+    def _guarded(state: _RoundState, job_id: int, step: Callable[..., None], *arguments: Any) -> None:
         """Take a step for a job that has not failed. If it fails, only that job does."""
-        if at not in state.errors:
+        if job_id not in state.errors:
             try:
                 step(*arguments)
             except FileError as error:
-                state.errors[at] = str(error)
+                state.errors[job_id] = str(error)
             except _BAD_INPUT as error:
-                state.errors[at] = f"{state.jobs[at].source.path} cannot be scored: {str(error) or 'out of memory.'}"
+                state.errors[job_id] = (
+                    f"{state.jobs[job_id].source.path} cannot be scored: {str(error) or 'out of memory.'}"
+                )
 
     def _predictions(self, job: Job, batches: list[int]) -> Generator[Any, None, None]:
         with contextlib.closing(job.source.read(self.references.spans[index] for index in batches)) as reader:
             for rows in reader:
-                yield layout.prepare(layout.PREDS, rows) if job.survey.kind == TEXT else rows
+                yield layout.prepare(layout.PREDS, rows) if job.info.kind == TEXT else rows
 
     def _batches(self, indices: list[int]) -> Generator[tuple[int, _Batch], None, None]:
         # The last round may divide the batches in another way than those before it.
-        self._kept = {index: self._kept[index] for index in indices if index in self._kept}
-        missing = [self.references.spans[index] for index in indices if index not in self._kept]
+        self._cache = {index: self._cache[index] for index in indices if index in self._cache}
+        missing = [self.references.spans[index] for index in indices if index not in self._cache]
         with contextlib.closing(self.references.read(missing)) as reader:
             for index in indices:
-                batch = self._kept.get(index) or self._prepare(index, next(reader))
-                if self.keeps_references:
-                    self._kept[index] = batch
+                batch = self._cache.get(index) or self._prepare(index, next(reader))
+                if self.caches_references:
+                    self._cache[index] = batch
                 yield index, batch
         if missing:
             self.references.check_unchanged()
@@ -154,18 +160,18 @@ class Worker:
             with warnings.catch_warnings():
                 if self.references.rows > 1:  # What fitting has to say of rows is said with each system's score.
                     warnings.simplefilter("ignore", ScoreWarning)
-                self._scorers[name] = self.measures[name].fitted(self.references.whole)
+                self._scorers[name] = self.metrics[name].fitted(self.references.read_all)
         return self._scorers[name]
 
-    def _measure(self, state: _Round, at: int, reader: Generator[Any, None, None], batch: _Batch) -> None:
+    def _score_batch(self, state: _RoundState, job_id: int, reader: Generator[Any, None, None], batch: _Batch) -> None:
         preds = next(reader)
-        for name in state.jobs[at].metrics:
+        for name in state.jobs[job_id].metrics:
             measured = self._scorer(name).measure(preds, batch.target, {}, self.device)
             flags, statistics = measured.flags.to(self.device), measured.statistics.to(self.device)
-            sums, resampled = state.sums[at, name]
+            sums, resampled = state.sums[job_id, name]
             sums += total(flags, statistics)
             if batch.counts is not None:
                 scored = (flags >> Note.SCORED & 1).unsqueeze(1)
                 resampled += self._resampler.sums(batch.counts, torch.cat([scored, statistics], 1))
             if measured.unit is not None:
-                state.units[at, name] = measured.unit
+                state.units[job_id, name] = measured.unit

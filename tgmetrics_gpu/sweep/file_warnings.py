@@ -12,7 +12,7 @@ import numpy as np
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.sweep.fields import PREDICTION
 from tgmetrics_gpu.sweep.references import References
-from tgmetrics_gpu.sweep.sources import RecordSource, Source, Survey
+from tgmetrics_gpu.sweep.sources import FileInfo, RecordSource, Source
 
 # A fault in how a file was written shows in most of its rows, so no more are searched.
 _FIRST_ROWS = 64
@@ -20,12 +20,12 @@ _FIRST_ROWS = 64
 _AS_TEXT = "the lines look like JSON, but are scored as plain text. If they are records, end the file's name in .jsonl."
 _COLUMNS = "the lines hold tabs, and all their columns are scored as one text. Save each text's column to its own file."
 # Special tokens, SentencePiece's mark for a space, and subword-nmt's for a word that goes on.
-_LEFTOVER = re.compile(r"<(?:pad|/?s|[be]os|end_of_turn|\|\w+\|)>|\[(?:PAD|CLS|SEP)\]|\u2581|@@(?= )")
+_TOKENIZER_MARKER = re.compile(r"<(?:pad|/?s|[be]os|end_of_turn|\|\w+\|)>|\[(?:PAD|CLS|SEP)\]|\u2581|@@(?= )")
 # Kana and Han, in a run that few words are as long as.
 _UNSPACED = re.compile(r"[\u3041-\u30ff\u4e00-\u9fff]{5,}")
 
 
-class Doubt(NamedTuple):
+class FileWarning(NamedTuple):
     path: str
     message: str
 
@@ -45,28 +45,32 @@ class _Head(NamedTuple):
         return [text for row in self.rows for text in row if isinstance(text, str) and text.strip()]
 
 
-def find_doubts(source: Source, survey: Survey, references: References, need_spaces: Sequence[str]) -> Iterator[Doubt]:
+def find_file_warnings(
+    source: Source, info: FileInfo, references: References, need_spaces: Sequence[str]
+) -> Iterator[FileWarning]:
     """`need_spaces` names the metrics whose default word rule would not split Chinese or Japanese."""
     count = min(_FIRST_ROWS, references.spans[0][1])
-    own, theirs = _Head.read(source, count), [_Head.read(file, count) for file, _ in references.files]
+    pred_head, ref_heads = _Head.read(source, count), [_Head.read(file, count) for file, _ in references.files]
 
-    for file, found in [(source, survey), *references.files]:
-        if found.like_json:
-            yield Doubt(file.path, _AS_TEXT)
-    for head in [own, *theirs]:
+    for file, found in [(source, info), *references.files]:
+        if found.looks_like_json:
+            yield FileWarning(file.path, _AS_TEXT)
+    for head in [pred_head, *ref_heads]:
         if _has_columns(head):
-            yield Doubt(head.source.path, _COLUMNS)
-    for message in (*_of_fields(own, theirs, references), *_of_leftovers(own, theirs)):
-        yield Doubt(source.path, message)
-    if need_spaces and _is_unspaced(theirs[0]):
-        yield Doubt(
-            theirs[0].source.path,
+            yield FileWarning(head.source.path, _COLUMNS)
+    for message in (*_field_warnings(pred_head, ref_heads, references), *_marker_warnings(pred_head, ref_heads)):
+        yield FileWarning(source.path, message)
+    if need_spaces and _is_unspaced(ref_heads[0]):
+        yield FileWarning(
+            ref_heads[0].source.path,
             f"the text looks Chinese or Japanese, so {' and '.join(need_spaces)} would take whole clauses for words. "
             "Pass --tokenize zh for Chinese, or --tokenize char.",
         )
-    if (blank := references.rows - survey.filled) > 0:
+    if (blank := references.rows - info.trimmed_rows) > 0:
         counted = "line counts as an empty prediction" if blank == 1 else "lines count as empty predictions"
-        yield Doubt(source.path, f"{blank} blank last {counted}, to reach the number of references, {references.rows}.")
+        yield FileWarning(
+            source.path, f"{blank} blank last {counted}, to reach the number of references, {references.rows}."
+        )
 
 
 def _is_plain_text(source: Source) -> bool:
@@ -83,48 +87,48 @@ def _is_unspaced(head: _Head) -> bool:
     return not text.isascii() and 3 * sum(map(len, _UNSPACED.findall(text))) > len(text)
 
 
-def _of_leftovers(own: _Head, theirs: Sequence[_Head]) -> Iterator[str]:
-    def found_in(*heads: _Head) -> set[str]:
-        return set(_LEFTOVER.findall("\n".join(text for head in heads for text in head.strings())))
+def _marker_warnings(pred_head: _Head, ref_heads: Sequence[_Head]) -> Iterator[str]:
+    def markers_in(*heads: _Head) -> set[str]:
+        return set(_TOKENIZER_MARKER.findall("\n".join(text for head in heads for text in head.strings())))
 
-    if (found := found_in(own)) and (found := found - found_in(*theirs)):
+    if (found := markers_in(pred_head)) and (found := found - markers_in(*ref_heads)):
         yield (
             f"the predictions hold {', '.join(map(show, sorted(found)))}, which is scored as text. "
             "Decode with `skip_special_tokens=True`, and join subwords."
         )
 
 
-def _of_fields(own: _Head, theirs: Sequence[_Head], references: References) -> Iterator[str]:
+def _field_warnings(pred_head: _Head, ref_heads: Sequence[_Head], references: References) -> Iterator[str]:
     """Signs that something other than the predictions is scored."""
-    source, field = own.source, own.source.field
+    source, field = pred_head.source, pred_head.source.field
     if isinstance(source, RecordSource):
         field = source.chosen_field()
-        taken = {head.source.field for head in theirs}
-        if rivals := ", ".join(show(name) for name in source.rivals() if name not in taken):
-            yield f"the field {show(field)} is scored, and not {rivals}. Name the right one with --field."
+        taken = {head.source.field for head in ref_heads}
+        if candidates := ", ".join(show(name) for name in source.other_candidates() if name not in taken):
+            yield f"the field {show(field)} is scored, and not {candidates}. Name the right one with --field."
 
     # A text file that is named as its own reference is a check, and no mistake.
-    if _is_plain_text(source) and any(realpath(source.path) == realpath(head.source.path) for head in theirs):
+    if _is_plain_text(source) and any(realpath(source.path) == realpath(head.source.path) for head in ref_heads):
         return
     # The first rows nearly always settle it.
-    firsts = zip(own.rows, *(head.rows for head in theirs), strict=True)
-    begins_alike = all(_is_among(row[0], itertools.chain(*others)) for row, *others in firsts)
-    if begins_alike and _equals_references(source, references):
+    firsts = zip(pred_head.rows, *(head.rows for head in ref_heads), strict=True)
+    head_matches = all(_is_among(row[0], itertools.chain(*others)) for row, *others in firsts)
+    if head_matches and _equals_references(source, references):
         what, advice = ("the prediction", "file") if field is None else (f"the field {show(field)}", "--field")
         yield f"{what} equals a reference on every row. Is this the right {advice}?"
 
 
 def _equals_references(source: Source, references: References) -> bool:
     spans = references.spans
-    with contextlib.closing(source.read(spans)) as own, contextlib.closing(references.read(spans)) as theirs:
-        return all(all(map(_is_among, preds, target)) for preds, target in zip(own, theirs, strict=True))
+    with contextlib.closing(source.read(spans)) as batches, contextlib.closing(references.read(spans)) as targets:
+        return all(all(map(_is_among, preds, target)) for preds, target in zip(batches, targets, strict=True))
 
 
 def _is_among(prediction: Any, references: Iterable[Any]) -> bool:
-    return _plain(prediction) in map(_plain, references)
+    return _normalize(prediction) in map(_normalize, references)
 
 
-def _plain(text: Any) -> str | list[int]:
+def _normalize(text: Any) -> str | list[int]:
     if isinstance(text, str):
         return text.strip()
     return [token for token in (text.tolist() if isinstance(text, np.ndarray) else text) if token >= 0]

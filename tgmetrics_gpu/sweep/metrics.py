@@ -16,13 +16,13 @@ from tgmetrics_gpu.functional.table import NgramTable
 from tgmetrics_gpu.inputs import InputOptions, Note
 from tgmetrics_gpu.inputs.notes import COUNTERS
 from tgmetrics_gpu.sweep.sources import checksum, digest_of
-from tgmetrics_gpu.sweep.store import Tally
+from tgmetrics_gpu.sweep.store import MetricStats
 
 # These split text in a way of their own, which the sweep's `tokenize` leaves alone.
 _OWN_SPLITTING = {"chrf": ("tokenize",), "bert_score": ("tokenize", "lowercase")}
 
 
-class Measure:
+class SweepMetric:
     """One metric with its options."""
 
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
@@ -70,12 +70,12 @@ class Measure:
         table = NgramTable.fit(target, n_gram=(own_options(self.name) | self.options)["n_gram"], **inputs)
         return make_scorer(self.name, **{**self.options, "table": table})
 
-    def values(self, tally: Tally) -> dict[str, np.ndarray]:
+    def values(self, stats: MetricStats) -> dict[str, np.ndarray]:
         """For each result, the corpus's value and then every resample's. Warns as `compute()` does."""
-        if not tally.sums[Note.SCORED]:
+        if not stats.sums[Note.SCORED]:
             raise ValueError(f"no row has a reference with a token that {self.name} counts.")
-        resampled = torch.from_numpy(tally.resampled)
-        values = conclude(self.scorer, torch.from_numpy(tally.sums))[None]
+        resampled = torch.from_numpy(stats.resampled)
+        values = conclude(self.scorer, torch.from_numpy(stats.sums))[None]
         if len(resampled):
             values = torch.cat([values, self.scorer.formula(resampled[:, 1:], resampled[:, :1], False).float()])
         named = zip(self.scorer.keys or (self.name,), values.numpy().T, strict=True)
@@ -86,15 +86,15 @@ def _has_text(target: Any) -> bool:
     return isinstance(target, list) and any(isinstance(text, str) for row in target for text in row)
 
 
-def make_measures(
+def make_metrics(
     metrics: str | Sequence[str] | Mapping[str, Mapping[str, Any]], shared: InputOptions
-) -> list[Measure]:
+) -> list[SweepMetric]:
     """`shared` options go to every metric that has not got its own."""
     if isinstance(metrics, str):
         metrics = [metrics]
     if not isinstance(metrics, Sequence | Mapping) or not metrics:
         raise ValueError(f"`metrics` must name some of {', '.join(TEXT_METRICS)}, got {_checks.show(metrics)}.")
-    measures = []
+    built = []
     for name in dict.fromkeys(metrics):
         _checks.choice("metrics", name, TEXT_METRICS)
         own = metrics[name] if isinstance(metrics, Mapping) else {}
@@ -102,7 +102,7 @@ def make_measures(
             raise TypeError(f"`metrics[{name!r}]` must be a dict of options, got {_checks.show(own)}.")
         options = {key: value for key, value in shared.items() if key not in _OWN_SPLITTING.get(name, ())}
         try:
-            measures.append(Measure(name, {**options, **own}))
+            built.append(SweepMetric(name, {**options, **own}))
         except (TypeError, ValueError) as error:
             raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{name}: {error}") from error
-    return measures
+    return built
