@@ -9,7 +9,7 @@ from tests.frameworks.common import assert_logged, perplexity_of, scores_of, toy
 from tests.frameworks.trainer_runs import SizedStream, conversations, make, text_metrics
 from tests.helpers import need, python, succeeds
 from tgmetrics_gpu.integrations import TrainerMetrics
-from tgmetrics_gpu.integrations.shares import Share
+from tgmetrics_gpu.integrations.deduplication import Deduplicator
 
 PARTS = ("precision", "recall", "fmeasure")
 
@@ -160,7 +160,7 @@ def test_no_state_is_shared_or_left_behind(tmp_path):
 
 @pytest.mark.parametrize("source", ["rows", "stream", "sampler"])
 @pytest.mark.parametrize(("world", "copies", "split"), [(2, 1, False), (3, 1, False), (3, 1, True), (4, 2, False)])
-def test_shares_hold_each_row_once(world, copies, split, source):
+def test_deduplication_counts_each_row_once(world, copies, split, source):
     """Accelerate's own loaders for each rank in turn. With `copies`, as it makes them for tensor parallelism."""
 
     accelerate = need("accelerate")
@@ -176,9 +176,9 @@ def test_shares_hold_each_row_once(world, copies, split, source):
                 split_batches=split,
                 dispatch_batches=False,
             )
-            share = Share(loader, rank, world)
+            dedup = Deduplicator(loader, rank, world)
             for batch in loader:
-                mask = share.own_rows(len(batch), batch.device)
+                mask = dedup.sample_mask(len(batch), batch.device)
                 counted += (batch if mask is None else batch[mask]).tolist()
-            share.report(drop_last=False)
+            dedup.warn_if_inexact(drop_last=False)
         assert sorted(counted) == list(range(count))

@@ -14,7 +14,7 @@ from tgmetrics_gpu._plotting import literal, pyplot
 from tgmetrics_gpu._warnings import warn
 
 METHODS = ("pearson", "spearman", "kendall")
-_VALUES_AT_ONCE = 2**21
+_MAX_BATCH_VALUES = 2**21
 
 
 class Coefficient(NamedTuple):
@@ -83,8 +83,8 @@ def _correlate_one(
     for name, values in (("rating", ratings), ("score", scores)):
         if np.ptp(values) == 0:
             return Correlation(rows, problem=f"every {name} is {values[0]:.4g}, so there is nothing to correlate")
-    rng, step = np.random.default_rng(seed), max(_VALUES_AT_ONCE // rows, 1)
-    draws = (rng.integers(rows, size=(min(step, resamples - at), rows)) for at in range(0, resamples, step))
+    rng, step = np.random.default_rng(seed), max(_MAX_BATCH_VALUES // rows, 1)
+    draws = (rng.integers(rows, size=(min(step, resamples - i), rows)) for i in range(0, resamples, step))
     point = _coefficients(scores[None], ratings[None])
     spread = np.concatenate([point, *(_coefficients(scores[draw], ratings[draw]) for draw in draws)], 1)
     low, high = np.nanquantile(spread, [(1 - confidence) / 2, (1 + confidence) / 2], axis=1)
@@ -128,7 +128,7 @@ def plot_correlations(results: Mapping[str, Correlation], ax: Any = None) -> Any
         ax = pyplot().subplots(figsize=(7, 1.4 + 0.55 * len(results)), layout="constrained")[1]
     for shift, method, marker in zip((-0.22, 0, 0.22), METHODS, "osD", strict=True):
         found = [
-            (at + shift, *getattr(result, method)) for at, result in enumerate(results.values()) if not result.problem
+            (i + shift, *getattr(result, method)) for i, result in enumerate(results.values()) if not result.problem
         ]
         places, values, lows, highs = np.array(found).reshape(-1, 4).T
         (points,) = ax.plot(values, places, marker, markersize=5, label=method.capitalize())

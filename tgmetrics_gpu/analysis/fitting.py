@@ -14,7 +14,7 @@ from tgmetrics_gpu.functional._q_score import QScorer
 from tgmetrics_gpu.functional.registry import make_scorer
 from tgmetrics_gpu.inputs import Note, word_classes
 
-_FEWEST_ROWS = 5
+_MIN_ROWS = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,9 +42,9 @@ def _split(means: np.ndarray, usable: np.ndarray, held_out: float, seed: int) ->
     """The rows to fit on, and those to test on."""
     rows = np.random.default_rng(_checks.integer("seed", seed, least=0)).permutation(np.flatnonzero(usable))
     test, train = np.split(rows, [round(len(rows) * _checks.real("held_out", held_out, positive=True, most=1))])
-    if min(len(test), len(train)) < _FEWEST_ROWS or not (np.ptp(means[test]) and np.ptp(means[train])):
+    if min(len(test), len(train)) < _MIN_ROWS or not (np.ptp(means[test]) and np.ptp(means[train])):
         raise ValueError(
-            f"The fit and its test each need at least {_FEWEST_ROWS} rated rows whose ratings differ, "
+            f"The fit and its test each need at least {_MIN_ROWS} rated rows whose ratings differ, "
             f"got {len(train)} and {len(test)}. Pass more rows, or another `held_out`."
         )
     return train, test
@@ -55,7 +55,7 @@ def _maximise(objective: Callable[[np.ndarray], float], default: np.ndarray) -> 
     minimize = scipy_module("optimize").minimize
     limits = {"bounds": [(0, 1)] * 5, "constraints": {"type": "eq", "fun": lambda point: point[:4].sum() - 1}}
     # The objective is not convex, so the search starts from the default, and from each class in the lead.
-    starts = [default, *(np.r_[0.1 + 0.6 * lead, 0.5] for lead in np.eye(4))]
+    starts = [default, *(np.r_[0.1 + 0.6 * one_hot, 0.5] for one_hot in np.eye(4))]
     ends = [minimize(lambda point: -objective(point), start, method="SLSQP", **limits).x for start in starts]
     best = max((point.clip(0, 1) for point in [default, *ends]), key=objective)
     best[:4] /= best[:4].sum()
@@ -83,9 +83,9 @@ def fit_q_score(
     train, test = _split(means, usable, held_out, seed)
     classes, base = parts.classes.cpu(), parts.base_scores.double().cpu().numpy()
 
-    def agreement(point: Any, among: np.ndarray) -> float:
+    def agreement(point: Any, rows: np.ndarray) -> float:
         mixed = answerability.mixed(classes, list(map(float, point[:4]))).numpy()
-        return _pearson((point[4] * mixed + (1 - point[4]) * base)[among], means[among])
+        return _pearson((point[4] * mixed + (1 - point[4]) * base)[rows], means[rows])
 
     default = np.array([*scorer.weights, scorer.delta])
     best = _maximise(lambda point: agreement(point, train), default)

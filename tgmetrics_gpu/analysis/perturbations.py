@@ -92,7 +92,7 @@ def perturbation_report(
     intact = sample_scores(questions, questions, metrics)
     falls, changed = {}, {}
     for kind, texts in damaged.items():
-        rows = [at for at, text in enumerate(texts) if text != questions[at]]
+        rows = [i for i, text in enumerate(texts) if text != questions[i]]
         changed[kind] = len(rows)
         if rows:
             scores = sample_scores(texts, questions, metrics)

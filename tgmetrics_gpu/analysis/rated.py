@@ -52,12 +52,12 @@ def _json_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, list[tup
 
 def _items(inside: str) -> list[re.Match[str]] | None:
     """The items between a list's brackets, or None if anything else is there."""
-    items, at = [], 0
-    while at < len(inside):
-        if not (item := _ITEM.match(inside, at)):
+    items, position = [], 0
+    while position < len(inside):
+        if not (item := _ITEM.match(inside, position)):
             return None
         items.append(item)
-        at = item.end()
+        position = item.end()
     return items
 
 
@@ -70,7 +70,7 @@ def _item_value(item: re.Match[str]) -> str | float | None:
         return ast.literal_eval(item["text"])
 
 
-def _list_in(cell: str, where: str) -> Any:
+def _parse_list(cell: str, where: str) -> Any:
     """The list that a cell spells as JSON or as Python does, or else the cell."""
     text = cell.strip()
     if not (text.startswith("[") and text.endswith("]")):
@@ -84,17 +84,17 @@ def _list_in(cell: str, where: str) -> Any:
     raise FileError(f"{where}: {show(cell)} looks like a list, but cannot be read as one. Write it as JSON.")
 
 
-def _values(fields: list[tuple[str, Any]], pattern: str, lists_at: str | None = None) -> list[Any]:
+def _values(fields: list[tuple[str, Any]], pattern: str, location: str | None = None) -> list[Any]:
     """The values of the fields whose names match, with lists opened. In a table, `lists_at` names the line."""
     found: list[Any] = []
     for name, value in fields:
         if re.fullmatch(pattern, name):
-            value = _list_in(value, lists_at) if lists_at else value
+            value = _parse_list(value, location) if location else value
             found += value if isinstance(value, list) else [value]
     return found
 
 
-def _one_family(fields: list[tuple[str, Any]], pattern: str, where: str) -> None:
+def _check_one_reference_field(fields: list[tuple[str, Any]], pattern: str, where: str) -> None:
     """`reference` and `reference2` belong together, but a `target` beside them may be anything."""
     found = (re.fullmatch(pattern, name) for name, _ in fields)
     if len(families := sorted({match[1].rstrip("s") for match in found if match})) > 1:
@@ -128,9 +128,9 @@ def read_rated(path: Path, human: str, field: str | None, ref_field: str | None,
     for line, fields in rows:
         names |= dict.fromkeys(name for name, _ in fields)
         where = f"{os.fspath(path)}, line {line}"
-        lists_at = None if is_json else where
-        _one_family(fields, reference, where)
-        preds, refs = _values(fields, prediction), _values(fields, reference, lists_at)
+        location = None if is_json else where
+        _check_one_reference_field(fields, reference, where)
+        preds, refs = _values(fields, prediction), _values(fields, reference, location)
         refs = [text for text in refs if text is not None]
         if len(preds) != 1 or not all(isinstance(text, str) for text in [*preds, *refs]):
             raise FileError(
@@ -141,7 +141,7 @@ def read_rated(path: Path, human: str, field: str | None, ref_field: str | None,
             raise FileError(f"{os.fspath(path)}, line {line}: there is no text in `{ref_field or 'references'}`.")
         # A field with exactly the name wins over numbered ones, which may be something else.
         exact = re.escape(column_key(human))
-        given = _values(fields, exact, lists_at) or _values(fields, rating, lists_at)
+        given = _values(fields, exact, location) or _values(fields, rating, location)
         if any(isinstance(value, str) and re.fullmatch(r"[1-9],[1-46-9]", value.strip()) for value in given):
             warn("A rating such as '1,3' is read with a decimal comma. For two ratings, write [1, 3].")
         ratings = [_rating(value, path, line) for value in given]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tgmetrics_gpu._version import __version__
 from tgmetrics_gpu.cli.arguments import add_device
-from tgmetrics_gpu.cli.console import UsageError, say
+from tgmetrics_gpu.cli.console import UsageError, print_message
 from tgmetrics_gpu.cli.correlate_arguments import add_correlate
 from tgmetrics_gpu.cli.score_arguments import add_score
 
@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
     except UsageError as error:
-        say(arguments.command, error)
+        print_message(arguments.command, error)
         return 2
     except KeyboardInterrupt:
         return 130

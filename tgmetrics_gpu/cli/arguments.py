@@ -7,7 +7,7 @@ from typing import Any
 
 METRICS = ("bleu", "chrf", "rouge", "meteor", "cider", "nist", "q_score", "bert_score")
 
-Add = Callable[..., Any]
+AddArgument = Callable[..., Any]
 """The `add_argument` of a parser, or of one of its groups."""
 
 
@@ -35,7 +35,7 @@ def _names(text: str) -> list[str]:
     return [name.strip().lower() for name in text.split(",") if name.strip()]
 
 
-def add_metrics(add: Add, more_help: str) -> None:
+def add_metrics(add: AddArgument, more_help: str) -> None:
     add("--metrics", type=_names, action="extend", metavar="NAME,...", help=f"any of {', '.join(METRICS)}{more_help}")
     add(
         "--set",
@@ -47,20 +47,20 @@ def add_metrics(add: Add, more_help: str) -> None:
     )
 
 
-def add_reading(add: Add) -> None:
+def add_read_options(add: AddArgument) -> None:
     add("--field", metavar="NAME", help="the field that holds the predictions (default: `hypothesis` or the like)")
     add("--ref-field", metavar="NAME", help="the one with the references (default: `references` or the like)")
     add("--encoding", metavar="NAME", help="of text with no byte order mark, such as cp1252 (default: UTF-8, 16 or 32)")
 
 
-def add_bootstrap(add: Add, seed: int) -> None:
+def add_bootstrap(add: AddArgument, seed: int) -> None:
     add("--resamples", type=int, default=1000, metavar="N", help="the size of the bootstrap (default: %(default)s)")
     add("--seed", type=int, default=seed, metavar="N", help="fixes its draws (default: %(default)s)")
 
 
-def add_format(add: Add) -> None:
+def add_format(add: AddArgument) -> None:
     add("--format", choices=("table", "json", "csv"), default="table", help="of standard output (default: table)")
 
 
-def add_device(add: Add, more_help: str = "") -> None:
+def add_device(add: AddArgument, more_help: str = "") -> None:
     add("--device", help=f"such as cpu, cuda or cuda:1 (default: cuda if there is one{more_help})")

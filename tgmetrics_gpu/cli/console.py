@@ -15,17 +15,19 @@ class UsageError(Exception):
     """The command cannot be carried out as it was given."""
 
 
-def say(command: str, message: object) -> None:
+def print_message(command: str, message: object) -> None:
     print(f"tgmetrics {command}: {printable(str(message))}", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
-def saying_warnings(command: str, aloud: bool = True) -> Iterator[None]:
+def printing_warnings(command: str, enabled: bool = True) -> Iterator[None]:
     """Each warning becomes one line, without Python's source location, or else is dropped."""
     with warnings.catch_warnings():
         for category in (ScoreWarning, SweepWarning):
             warnings.simplefilter("default", category)
-        warnings.showwarning = lambda message, *_, **__: say(command, f"warning: {message}") if aloud else None
+        warnings.showwarning = lambda message, *_, **__: (
+            print_message(command, f"warning: {message}") if enabled else None
+        )
         yield
 
 
@@ -39,6 +41,6 @@ def print_results(command: str, text: str) -> bool:
         # Or Python would try again as it exits, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
-            say(command, f"The results cannot be printed: {error.strerror}.")
+            print_message(command, f"The results cannot be printed: {error.strerror}.")
             return False
     return True

@@ -6,7 +6,7 @@ from tgmetrics_gpu import analysis
 from tgmetrics_gpu._plotting import pyplot
 from tgmetrics_gpu.analysis.rated import read_rated
 from tgmetrics_gpu.cli.chosen_metrics import chosen_metrics
-from tgmetrics_gpu.cli.console import UsageError, print_results, say, saying_warnings
+from tgmetrics_gpu.cli.console import UsageError, print_message, print_results, printing_warnings
 from tgmetrics_gpu.cli.correlate_arguments import DEFAULT_METRICS
 from tgmetrics_gpu.cli.correlate_formats import FORMATS
 from tgmetrics_gpu.cli.devices import open_device
@@ -15,11 +15,11 @@ from tgmetrics_gpu.sweep.plotting import check_plot
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with saying_warnings("correlate"):
+    with printing_warnings("correlate"):
         try:
             results = _correlate(arguments)
         except FileError as error:
-            say("correlate", error)
+            print_message("correlate", error)
             return 1
         except (ValueError, TypeError, LookupError, ImportError, OSError) as error:
             raise UsageError(str(error)) from None
@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             analysis.plot_correlations(results)[0].savefig(arguments.plot, dpi=150)
         except OSError as error:
-            say("correlate", f"The plot cannot be written: {error}")
+            print_message("correlate", f"The plot cannot be written: {error}")
             return 1
     return int(not printed or all(result.problem for result in results.values()))
 

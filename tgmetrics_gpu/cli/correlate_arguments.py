@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tgmetrics_gpu.cli.arguments import add_bootstrap, add_device, add_format, add_metrics, add_reading
+from tgmetrics_gpu.cli.arguments import add_bootstrap, add_device, add_format, add_metrics, add_read_options
 
 DEFAULT_METRICS = ("bleu1", "bleu", "rougeL", "chrf", "q_bleu1")
 
@@ -18,7 +18,7 @@ def add_correlate(commands: Any) -> None:
     add("file", metavar="FILE", help="JSON Lines, CSV or TSV, with a prediction, references and ratings in each row")
     add("--human", required=True, metavar="FIELD", help="the ratings, dotted if nested; several are averaged")
     add_metrics(add, f", or such as bleu2, rouge1, q_meteor (default: {','.join(DEFAULT_METRICS)})")
-    add_reading(add)
+    add_read_options(add)
     add_bootstrap(add, seed=0)
     add_format(add)
     add("--plot", metavar="FILE", help="draw the coefficients and intervals (.png, .svg, .pdf)")

@@ -8,9 +8,9 @@ import torch
 
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.cli.chosen_metrics import chosen_metrics
-from tgmetrics_gpu.cli.console import print_results, say, saying_warnings
+from tgmetrics_gpu.cli.console import print_message, print_results, printing_warnings
 from tgmetrics_gpu.cli.score_formats import FORMATS
-from tgmetrics_gpu.cli.score_launch import joined
+from tgmetrics_gpu.cli.score_launch import process_group
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.plotting import check_plot
 from tgmetrics_gpu.sweep.ranks import Ranks
@@ -19,15 +19,15 @@ _INPUT_OPTIONS: tuple[str, ...] = ("tokenize", "lowercase", "pad_id", "eos_id")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with joined(arguments.device) as device:
+    with process_group(arguments.device) as device:
         ranks = Ranks(distributed=True)
-        with saying_warnings("score", aloud=ranks.is_main):
+        with printing_warnings("score", enabled=ranks.is_main):
             try:
                 entries = _sweep(arguments, device, ranks)
             except (ValueError, TypeError, ImportError, OSError) as error:
                 # Bad files become entries. What is raised comes of the options, and is raised on every rank.
                 if ranks.is_main:
-                    say("score", error)
+                    print_message("score", error)
                 return 2
             return ranks.run_on_main(lambda: _report(entries, arguments))
 
@@ -80,7 +80,7 @@ def _report(entries: list[Entry], arguments: argparse.Namespace) -> int:
     """Print the results, draw them, and return the exit status."""
     problems = list(dict.fromkeys(entry.error for entry in entries if entry.error))
     if (reused := sum(entry.reused for entry in entries)) and not arguments.quiet:
-        say("score", f"{reused} of {len(entries)} systems had saved results in {arguments.out}.")
+        print_message("score", f"{reused} of {len(entries)} systems had saved results in {arguments.out}.")
     shown = entries
     if arguments.baseline is None:  # Any intervals are only for the plot.
         shown = [dataclasses.replace(entry, intervals={}) for entry in entries]
@@ -91,5 +91,5 @@ def _report(entries: list[Entry], arguments: argparse.Namespace) -> int:
         except (OSError, ValueError, ImportError) as error:
             problems.append(f"The plot cannot be written: {error}")
     for problem in problems:
-        say("score", problem)
+        print_message("score", problem)
     return int(bool(problems) or not printed or any(entry.unsaved for entry in entries))

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from tgmetrics_gpu.cli.arguments import add_bootstrap, add_device, add_format, add_metrics, add_reading
+from tgmetrics_gpu.cli.arguments import add_bootstrap, add_device, add_format, add_metrics, add_read_options
 
 _DESCRIPTION = """\
 Score any number of systems or checkpoints against shared references.
@@ -49,7 +49,7 @@ def add_score(commands: Any) -> None:
         metavar="FILE",
         help="references, a row for each prediction; repeat it for several (default: each record's own `references`)",
     )
-    add_reading(add)
+    add_read_options(add)
     add("--tokenizer", metavar="NAME", help="the Hugging Face tokenizer of the ids, which are then scored as words")
     unset = argparse.SUPPRESS
     add("--pad-id", type=_pad_id, default=unset, metavar="ID", help="the padding of id tensors, or none")

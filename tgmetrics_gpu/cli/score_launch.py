@@ -13,10 +13,10 @@ from tgmetrics_gpu.cli.console import UsageError
 from tgmetrics_gpu.cli.devices import open_device
 
 # A rank waits this long for the others to finish a round. One that dies is noticed at once, by torchrun.
-_PATIENCE = datetime.timedelta(hours=12)
+_TIMEOUT = datetime.timedelta(hours=12)
 
 
-def is_launched() -> bool:
+def _under_torchrun() -> bool:
     return {"RANK", "MASTER_ADDR"} <= os.environ.keys() and os.environ.get("WORLD_SIZE", "1") != "1"
 
 
@@ -39,19 +39,19 @@ def rank_device(name: str | None, gpus: int) -> str:
 def _output_to_stderr() -> Iterator[None]:
     """gloo and NCCL write to standard output, which must hold nothing but the results."""
     sys.stdout.flush()
-    kept = os.dup(1)
+    saved_stdout = os.dup(1)
     os.dup2(2, 1)
     try:
         yield
     finally:
-        os.dup2(kept, 1)
-        os.close(kept)
+        os.dup2(saved_stdout, 1)
+        os.close(saved_stdout)
 
 
 @contextlib.contextmanager
-def joined(device_name: str | None) -> Iterator[torch.device]:
+def process_group(device_name: str | None) -> Iterator[torch.device]:
     """This process's device, with the process group set up if it is one of several."""
-    if not is_launched() or dist.is_initialized():
+    if not _under_torchrun() or dist.is_initialized():
         yield open_device(device_name)
         return
     device = open_device(rank_device(device_name, torch.cuda.device_count()))
@@ -59,7 +59,7 @@ def joined(device_name: str | None) -> Iterator[torch.device]:
     if on_gpu:
         torch.cuda.set_device(device)
     with _output_to_stderr():
-        dist.init_process_group("nccl" if on_gpu else "gloo", timeout=_PATIENCE, device_id=device if on_gpu else None)
+        dist.init_process_group("nccl" if on_gpu else "gloo", timeout=_TIMEOUT, device_id=device if on_gpu else None)
         dist.barrier()
     yield device
     # torchrun kills all ranks once one exits with a status other than 0, so they wait for rank 0 to print.

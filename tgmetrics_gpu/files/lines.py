@@ -55,7 +55,7 @@ def _chunks(name: str) -> Iterator[bytes]:
             raise FileError(f"{name} is a truncated or damaged gzip file ({error}).") from None
 
 
-def _tell_encoding(head: bytes, given: str | None) -> str:
+def _detect_encoding(head: bytes, given: str | None) -> str:
     for encoding in ("utf-8", *_WIDE):
         if head.startswith("\ufeff".encode(encoding)):
             return encoding
@@ -86,7 +86,7 @@ def _decode(name: str, chunks: Iterator[bytes], given: str | None) -> Iterator[s
     for magic, kind in _NOT_TEXT.items():
         if head.startswith(magic):
             raise FileError(f"{name} is {kind}, not text. Give the text itself, plain or compressed with gzip.")
-    encoding = _tell_encoding(head, given)
+    encoding = _detect_encoding(head, given)
     decoder = codecs.getincrementaldecoder(encoding)()
     for index, chunk in enumerate(itertools.chain([head], chunks, [b""])):
         try:
@@ -106,24 +106,24 @@ def _decode(name: str, chunks: Iterator[bytes], given: str | None) -> Iterator[s
 def _split(pieces: Iterator[str]) -> Iterator[list[str]]:
     """The lines that each piece completes."""
     end = None
-    begun: list[str] = []
+    partial_line: list[str] = []
     size = 0
     for piece in pieces:
         if end is None and "\n" in piece:
             end = "\n"
         elif end is None and size + len(piece) > MAX_LINE:
             # CR can be known for the line end only by the want of an LF.
-            end, piece, begun, size = "\r", "".join([*begun, piece]), [], 0
+            end, piece, partial_line, size = "\r", "".join([*partial_line, piece]), [], 0
         *lines, rest = piece.split(end or "\n")
         if size + len(lines[0] if lines else rest) > MAX_LINE:
             raise _LineError(f"it is longer than the limit of {MAX_LINE:,} characters. Is this one text a line?")
         if lines:
-            lines[0], begun, size = "".join([*begun, lines[0]]), [], 0
+            lines[0], partial_line, size = "".join([*partial_line, lines[0]]), [], 0
             yield [line.rstrip("\r") for line in lines] if "\r" in piece or "\r" in lines[0] else lines
-        begun.append(rest)
+        partial_line.append(rest)
         size += len(rest)
 
     # Ctrl-Z is the end mark of Windows' `copy`.
-    rest = "".join(begun).removesuffix("\x1a")
+    rest = "".join(partial_line).removesuffix("\x1a")
     if rest:
         yield [rest.rstrip("\r")] if end else rest.removesuffix("\r").split("\r")

@@ -30,32 +30,34 @@ def is_encoder_decoder(model: Any) -> bool:
     return bool(getattr(getattr(model, "config", None), "is_encoder_decoder", False))
 
 
-def predicts_next(model: Any) -> bool | None:
+def is_causal_lm(model: Any) -> bool | None:
     """Whether the logits at a position are for the label after it. None for a model that does not say."""
     return model.can_generate() and not is_encoder_decoder(model) if hasattr(model, "can_generate") else None
 
 
-def labels_are_elsewhere(inputs: Mapping[str, Any], model: Any) -> bool:
+def labels_differ_from_inputs(inputs: Mapping[str, Any], model: Any) -> bool:
     """Whether a causal model's labels are another text than its inputs, and not those inputs, shifted or not."""
     ids, labels = inputs.get("input_ids"), inputs.get("labels")
-    if not (predicts_next(model) and isinstance(ids, Tensor) and isinstance(labels, Tensor) and ids.ndim == 2):
+    if not (is_causal_lm(model) and isinstance(ids, Tensor) and isinstance(labels, Tensor) and ids.ndim == 2):
         return False
     if ids.shape != labels.shape:
         return True
     labels = labels.to(ids)
     mask = inputs.get("attention_mask")
-    absent = (mask.to(ids) if isinstance(mask, Tensor) and mask.shape == ids.shape else torch.ones_like(ids)) == 0
-    free = absent | (labels < 0)
-    return not (((labels == ids) | free).all() or ((labels[:, :-1] == ids[:, 1:]) | free[:, :-1] | absent[:, 1:]).all())
+    padding = (mask.to(ids) if isinstance(mask, Tensor) and mask.shape == ids.shape else torch.ones_like(ids)) == 0
+    ignored = padding | (labels < 0)
+    return not (
+        ((labels == ids) | ignored).all() or ((labels[:, :-1] == ids[:, 1:]) | ignored[:, :-1] | padding[:, 1:]).all()
+    )
 
 
-def of_logits(logits: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
+def from_logits(logits: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
     mask = inputs.get("decoder_attention_mask" if is_encoder_decoder(model) else "attention_mask")
     mask = mask.to(labels.device) if isinstance(mask, Tensor) and mask.shape == labels.shape else None
     return {"preds": logits, "target": labels, "attention_mask": mask}
 
 
-def of_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
+def from_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
     """`generate` returns what it started from too: the prompt, or a decoder's start token."""
     group = max(len(ids) // max(len(labels), 1), 1)
     arguments = {"preds": ids, "target": labels, "num_return_sequences": group}
@@ -79,7 +81,7 @@ def of_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: 
     return {**arguments, "prompt_length": prompts.shape[1]}
 
 
-def of_teacher_forced(ids: Any, labels: Tensor, model: Any) -> Arguments:
+def from_teacher_forced(ids: Any, labels: Tensor, model: Any) -> Arguments:
     """One id for each position of the logits. Those that predict padding or a prompt do not count."""
     found = find_ids(ids)
     if found is None or found.shape != labels.shape:
@@ -87,6 +89,6 @@ def of_teacher_forced(ids: Any, labels: Tensor, model: Any) -> Arguments:
             f"`preprocess_logits_for_metrics` must return ids of the labels' shape, {list(labels.shape)}, as "
             f"`logits.argmax(-1)` does, got {_checks.show(ids)}."
         )
-    if predicts_next(model):
+    if is_causal_lm(model):
         found, labels = found[:, :-1], labels[:, 1:]
     return {"preds": found, "target": labels, "pred_mask": labels >= 0}

@@ -131,7 +131,7 @@ def _references(where: str, cell: Any) -> list[Any]:
     if several and all(map(_checks.is_integer, cell)):
         return [cell] if cell else []
     if several and not all(isinstance(item, Mapping) for item in cell):
-        return [found for at, item in enumerate(cell) for found in _references(f"{where}[{at}]", item)]
+        return [found for i, item in enumerate(cell) for found in _references(f"{where}[{i}]", item)]
     if not (several or isinstance(cell, str | Mapping)):
         raise TypeError(
             f"`{where}` must be a string, messages, token ids, a list of those, or None, got {_checks.show(cell)}."

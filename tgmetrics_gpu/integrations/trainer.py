@@ -14,16 +14,16 @@ from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.inputs.sharing import sharing
 from tgmetrics_gpu.integrations import outputs
+from tgmetrics_gpu.integrations.deduplication import Deduplicator
 from tgmetrics_gpu.integrations.names import Named, name_results
-from tgmetrics_gpu.integrations.shares import Share
 
 if TYPE_CHECKING:
     from tgmetrics_gpu.metrics.base import ScoreMetric
 
 AnyTrainer = TypeVar("AnyTrainer")
 
-_TRAINERS_OWN = ("loss", "runtime", "samples_per_second", "steps_per_second", "model_preparation_time")
-_LABELS_ELSEWHERE = (
+_RESERVED_NAMES = ("loss", "runtime", "samples_per_second", "steps_per_second", "model_preparation_time")
+_LABELS_DIFFER = (
     "The `labels` of this decoder-only model are not its `input_ids`, so perplexity, like `eval_loss`, would pair "
     "the prompt's logits with the reference. Evaluate it with a trainer of its own that does not generate, on rows "
     "with prompt and reference in `input_ids`, and the same in `labels` with -100 for the prompt."
@@ -48,7 +48,7 @@ class TrainerMetrics:
 
     def __init__(self, metrics: Any) -> None:
         self._named = name_results(metrics)
-        for name in set(self.names) & set(_TRAINERS_OWN):
+        for name in set(self.names) & set(_RESERVED_NAMES):
             raise ValueError(f"The trainer logs {name!r} itself. Give that one of `metrics` another name.")
 
     @property
@@ -59,7 +59,7 @@ class TrainerMetrics:
     def attach(self, trainer: AnyTrainer) -> AnyTrainer:
         """Call this on every rank. The trainer's own `compute_metrics`, if any, goes on working. Returns `trainer`."""
         self._check(trainer)
-        _Attachment(trainer, [Named(_fresh(metric), names) for metric, names in self._named])
+        _TrainerHooks(trainer, [Named(_empty_copy(metric), names) for metric, names in self._named])
         return trainer
 
     def _check(self, trainer: Any) -> None:
@@ -81,7 +81,7 @@ class TrainerMetrics:
         may_generate = step is not Trainer.prediction_step and (
             step is not Seq2SeqTrainer.prediction_step or getattr(args, "predict_with_generate", False)
         )
-        shifts = outputs.predicts_next(trainer.model)
+        shifts = outputs.is_causal_lm(trainer.model)
         for metric, names in self._named:
             if not _takes_logits(metric) and not may_generate and trainer.preprocess_logits_for_metrics is None:
                 raise _no_ids(names[0])
@@ -93,8 +93,8 @@ class TrainerMetrics:
 
         # The name may come after `eval_` and an evaluation set's name, so the longest that fits is the one meant.
         best = f"_{args.metric_for_best_model}"
-        fitting = {name: metric for metric, names in self._named for name in names if best.endswith(f"_{name}")}
-        higher = fitting[max(fitting, key=len)].higher_is_better if fitting else None
+        matching = {name: metric for metric, names in self._named for name in names if best.endswith(f"_{name}")}
+        higher = matching[max(matching, key=len)].higher_is_better if matching else None
         if higher and args.greater_is_better is False:
             raise ValueError(
                 f"`metric_for_best_model` is {args.metric_for_best_model!r}, where higher is better, but the trainer "
@@ -118,7 +118,7 @@ def _no_ids(name: str) -> ValueError:
     )
 
 
-def _fresh(metric: "ScoreMetric") -> "ScoreMetric":
+def _empty_copy(metric: "ScoreMetric") -> "ScoreMetric":
     """An empty copy that syncs over all ranks. It shares the scorer, which may hold a table or a model."""
     fresh = copy.deepcopy(metric, {id(metric.scorer): metric.scorer, id(metric.process_group): None})
     fresh.sync_on_compute = fresh._to_sync = True
@@ -126,12 +126,12 @@ def _fresh(metric: "ScoreMetric") -> "ScoreMetric":
     return fresh
 
 
-class _Attachment:
+class _TrainerHooks:
     """Stands in for two methods of one trainer, and calls the ones that it had."""
 
     def __init__(self, trainer: Any, named: list[Named]) -> None:
         self.trainer, self.named = trainer, named
-        self.share: Share | None = None
+        self.dedup: Deduplicator | None = None
         self.scored = False
         self.inner_loop, trainer.evaluation_loop = trainer.evaluation_loop, self.evaluation_loop
         self.inner_step, trainer.prediction_step = trainer.prediction_step, self.prediction_step
@@ -146,8 +146,8 @@ class _Attachment:
     ) -> Any:
         accelerator = self.trainer.accelerator
         copies = self.trainer.get_tp_size() if hasattr(self.trainer, "get_tp_size") else 1
-        share = Share(dataloader, accelerator.process_index, accelerator.num_processes, copies)
-        self.share, self.scored = share, False
+        dedup = Deduplicator(dataloader, accelerator.process_index, accelerator.num_processes, copies)
+        self.dedup, self.scored = dedup, False
         try:
             output = self.inner_loop(
                 dataloader,
@@ -158,7 +158,7 @@ class _Attachment:
             )
             if self.scored:
                 scores = self._compute(metric_key_prefix)
-                share.report(self.trainer.args.dataloader_drop_last)
+                dedup.warn_if_inexact(self.trainer.args.dataloader_drop_last)
                 for key in scores.keys() & output.metrics.keys():
                     warn(f"{key} was logged by `compute_metrics` too, and is replaced. Give one of them another name.")
                 output.metrics.update(scores)
@@ -166,7 +166,7 @@ class _Attachment:
                 warn("The evaluation set gave no batch with labels, so there are no scores. Check `label_names`.")
             return output
         finally:
-            self.share = None
+            self.dedup = None
             for metric, _ in self.named:
                 metric.reset()
 
@@ -181,17 +181,17 @@ class _Attachment:
     def prediction_step(
         self, model: Any, inputs: Any, prediction_loss_only: bool, ignore_keys: list[str] | None = None, **options: Any
     ) -> tuple[Any, Any, Any]:
-        if self.share is None:
+        if self.dedup is None:
             return self.inner_step(model, inputs, prediction_loss_only, ignore_keys=ignore_keys, **options)
         batch = dict(inputs)  # A subclass may pop the labels.
         loss, predictions, labels = self.inner_step(model, inputs, False, ignore_keys=ignore_keys, **options)
         target = labels if isinstance(labels, Tensor) else batch.get("labels")
         if target is not None:
-            self._update(self.share, model, batch, predictions, target)
+            self._update(self.dedup, model, batch, predictions, target)
         return (loss, None, None) if prediction_loss_only else (loss, predictions, labels)
 
-    def _update(self, share: Share, model: Any, batch: dict[str, Any], predictions: Any, labels: Tensor) -> None:
-        own_rows = share.own_rows(len(labels), labels.device)
+    def _update(self, dedup: Deduplicator, model: Any, batch: dict[str, Any], predictions: Any, labels: Tensor) -> None:
+        sample_mask = dedup.sample_mask(len(labels), labels.device)
         ids = logits = None
         memo: dict = {}
         for metric, names in self.named:
@@ -200,23 +200,23 @@ class _Attachment:
             else:
                 arguments = ids = ids or self._ids(names[0], batch, predictions, labels)
             with sharing(memo):
-                metric.update(**arguments, sample_mask=own_rows)
+                metric.update(**arguments, sample_mask=sample_mask)
         self.scored = True
 
     def _ids(self, name: str, batch: dict[str, Any], predictions: Any, labels: Tensor) -> outputs.Arguments:
         model, preprocess = self.trainer.model, self.trainer.preprocess_logits_for_metrics
         if outputs.find_logits(predictions) is not None and preprocess is not None:
-            return outputs.of_teacher_forced(preprocess(predictions, labels), labels, model)
+            return outputs.from_teacher_forced(preprocess(predictions, labels), labels, model)
         if (ids := outputs.find_ids(predictions)) is None:
             raise _no_ids(name)
-        return outputs.of_generated(ids, labels, batch, model)
+        return outputs.from_generated(ids, labels, batch, model)
 
     def _logits(self, model: Any, batch: dict[str, Any], predictions: Any, labels: Any) -> outputs.Arguments:
         logits = outputs.find_logits(predictions)
-        if outputs.labels_are_elsewhere(batch, self.trainer.model):
+        if outputs.labels_differ_from_inputs(batch, self.trainer.model):
             if logits is None:
-                raise ValueError(_LABELS_ELSEWHERE)
-            warn(_LABELS_ELSEWHERE)  # The model's own loss pairs them so too, which may be meant.
+                raise ValueError(_LABELS_DIFFER)
+            warn(_LABELS_DIFFER)  # The model's own loss pairs them so too, which may be meant.
         if logits is None:
             from transformers import Trainer
 
@@ -228,4 +228,4 @@ class _Attachment:
                 f"Perplexity needs `[B, T, V]` logits, but the model gave {_checks.show(predictions)}. "
                 "A chunked loss keeps none: in TRL's `SFTConfig`, pass `loss_type='nll'`."
             )
-        return outputs.of_logits(logits, labels.to(logits.device), batch, self.trainer.model)
+        return outputs.from_logits(logits, labels.to(logits.device), batch, self.trainer.model)

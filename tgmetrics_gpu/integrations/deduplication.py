@@ -8,14 +8,14 @@ from torch import Tensor
 from tgmetrics_gpu._warnings import warn
 
 
-class Share:
+class Deduplicator:
     """One rank's part in one pass over a data loader that Accelerate prepared.
 
     Accelerate fills the last step with rows from the start. They come last when that step's batches are laid
     end to end in the order of the ranks.
     """
 
-    def __init__(self, loader: Any, rank: int, world: int, copies: int = 1) -> None:
+    def __init__(self, loader: Any, rank: int, world_size: int, copies: int = 1) -> None:
         """`copies` consecutive ranks get the same rows, as under tensor parallelism. The first of them counts."""
         from accelerate.data_loader import BatchSamplerShard, DataLoaderDispatcher, IterableDatasetShard
 
@@ -25,31 +25,34 @@ class Share:
         self.rows = _length(dataset)
         # The loader's own `remainder` is wrong for a stream, and for a sampler that takes part of a data set.
         if isinstance(dataset, IterableDatasetShard):
-            copies, self.rows = world // dataset.num_processes, _length(dataset.dataset)
+            copies, self.rows = world_size // dataset.num_processes, _length(dataset.dataset)
             self.knows_repeats = self.rows is not None
         elif isinstance(batches, BatchSamplerShard):
-            copies, self.rows = world // batches.num_processes, _length(getattr(batches.batch_sampler, "sampler", None))
+            copies, self.rows = (
+                world_size // batches.num_processes,
+                _length(getattr(batches.batch_sampler, "sampler", None)),
+            )
             self.knows_repeats = self.rows is not None and batches.batch_size is not None
-        self.rank, self.world, self.counts = rank // copies, world // copies, rank % copies == 0
+        self.rank, self.world_size, self.is_first_copy = rank // copies, world_size // copies, rank % copies == 0
         self.seen = 0
 
-    def own_rows(self, rows: int, device: torch.device) -> Tensor | None:
+    def sample_mask(self, rows: int, device: torch.device) -> Tensor | None:
         """The `sample_mask` of the batch that the loader has just given. None if every row counts."""
-        left = self.world * rows
-        if self.world > 1 and self.dispatcher is not None:
+        left = self.world_size * rows
+        if self.world_size > 1 and self.dispatcher is not None:
             left = self.dispatcher.remainder if self.dispatcher.end_of_dataloader else left
-        elif self.world > 1 and self.knows_repeats and self.rows is not None:
+        elif self.world_size > 1 and self.knows_repeats and self.rows is not None:
             left = self.rows - self.seen
-        self.seen += self.world * rows
-        own = left - self.rank * rows if self.counts else 0
-        return None if own >= rows else torch.arange(rows, device=device) < own
+        self.seen += self.world_size * rows
+        unique = left - self.rank * rows if self.is_first_copy else 0
+        return None if unique >= rows else torch.arange(rows, device=device) < unique
 
-    def report(self, drop_last: bool) -> None:
+    def warn_if_inexact(self, drop_last: bool) -> None:
         """After the pass, warn if the rows that were scored may not be the data set's."""
         if drop_last and (self.rows is None or self.seen < self.rows):
             lost = "any rows past the last full step" if self.rows is None else f"{self.rows - self.seen:,} of the rows"
             warn(f"`dataloader_drop_last=True` left {lost} out of the scores. Turn it off to evaluate.")
-        elif self.world > 1 and not self.knows_repeats and not drop_last:
+        elif self.world_size > 1 and not self.knows_repeats and not drop_last:
             warn(
                 "This data loader does not show which rows were repeated to even out the ranks, so some may count "
                 "twice. Use a data set with a length, or `dispatch_batches=True`, in a loader of one batch size "
