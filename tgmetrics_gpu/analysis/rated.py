@@ -134,11 +134,11 @@ def read_rated(path: Path, human: str, field: str | None, ref_field: str | None,
         refs = [text for text in refs if text is not None]
         if len(preds) != 1 or not all(isinstance(text, str) for text in [*preds, *refs]):
             raise FileError(
-                f"{os.fspath(path)}, line {line}: it must have one text as `{field or 'hypothesis'}` and texts as "
+                f"{where}: it must have one text as `{field or 'hypothesis'}` and texts as "
                 f"`{ref_field or 'references'}`, got {show(preds)} and {show(refs)}. See --field and --ref-field."
             )
         if not any(map(str.strip, refs)):
-            raise FileError(f"{os.fspath(path)}, line {line}: there is no text in `{ref_field or 'references'}`.")
+            raise FileError(f"{where}: there is no text in `{ref_field or 'references'}`.")
         # A field with exactly the name wins over numbered ones, which may be something else.
         exact = re.escape(column_key(human))
         given = _values(fields, exact, location) or _values(fields, rating, location)

@@ -28,10 +28,8 @@ class Deduplicator:
             copies, self.rows = world_size // dataset.num_processes, _length(dataset.dataset)
             self.knows_repeats = self.rows is not None
         elif isinstance(batches, BatchSamplerShard):
-            copies, self.rows = (
-                world_size // batches.num_processes,
-                _length(getattr(batches.batch_sampler, "sampler", None)),
-            )
+            copies = world_size // batches.num_processes
+            self.rows = _length(getattr(batches.batch_sampler, "sampler", None))
             self.knows_repeats = self.rows is not None and batches.batch_size is not None
         self.rank, self.world_size, self.is_first_copy = rank // copies, world_size // copies, rank % copies == 0
         self.seen = 0

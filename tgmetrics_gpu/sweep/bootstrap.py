@@ -49,16 +49,14 @@ class Resampler:
 
     def __init__(self) -> None:
         self._counts: Tensor | None = None
-        self._counts_float64 = torch.empty(0)
+        self._as_float = torch.empty(0)
 
     def sums(self, counts: Tensor, statistics: Tensor) -> Tensor:
         """`counts @ statistics` as int64. The latest counts stay converted, since the next system has them too."""
         if counts is not self._counts:
-            self._counts_float64 = (
-                self._counts_float64.to(counts.device, torch.float64).resize_(counts.shape).copy_(counts)
-            )
+            self._as_float = self._as_float.to(counts.device, torch.float64).resize_(counts.shape).copy_(counts)
             self._counts = counts
-        return (self._counts_float64 @ statistics.to(counts.device).double()).long().to(statistics.device)
+        return (self._as_float @ statistics.to(counts.device).double()).long().to(statistics.device)
 
 
 def interval(values: np.ndarray) -> tuple[float, float]:

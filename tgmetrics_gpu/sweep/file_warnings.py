@@ -24,10 +24,8 @@ _TOKENIZER_MARKER = re.compile(r"<(?:pad|/?s|[be]os|end_of_turn|\|\w+\|)>|\[(?:P
 # Kana and Han, in a run that few words are as long as.
 _UNSPACED = re.compile(r"[\u3041-\u30ff\u4e00-\u9fff]{5,}")
 
-
-class FileWarning(NamedTuple):
-    path: str
-    message: str
+FileWarning = tuple[str, str]
+"""A file's path, and the message."""
 
 
 class _Head(NamedTuple):
@@ -54,23 +52,21 @@ def find_file_warnings(
 
     for file, found in [(source, info), *references.files]:
         if found.looks_like_json:
-            yield FileWarning(file.path, _AS_TEXT)
+            yield file.path, _AS_TEXT
     for head in [pred_head, *ref_heads]:
         if _has_columns(head):
-            yield FileWarning(head.source.path, _COLUMNS)
+            yield head.source.path, _COLUMNS
     for message in (*_field_warnings(pred_head, ref_heads, references), *_marker_warnings(pred_head, ref_heads)):
-        yield FileWarning(source.path, message)
+        yield source.path, message
     if need_spaces and _is_unspaced(ref_heads[0]):
-        yield FileWarning(
+        yield (
             ref_heads[0].source.path,
             f"the text looks Chinese or Japanese, so {' and '.join(need_spaces)} would take whole clauses for words. "
             "Pass --tokenize zh for Chinese, or --tokenize char.",
         )
     if (blank := references.rows - info.trimmed_rows) > 0:
         counted = "line counts as an empty prediction" if blank == 1 else "lines count as empty predictions"
-        yield FileWarning(
-            source.path, f"{blank} blank last {counted}, to reach the number of references, {references.rows}."
-        )
+        yield source.path, f"{blank} blank last {counted}, to reach the number of references, {references.rows}."
 
 
 def _is_plain_text(source: Source) -> bool:

@@ -6,7 +6,7 @@ import pickle
 import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,11 +19,8 @@ SUFFIXES = (".npy", ".safetensors", ".pt", ".pth")
 _MAX_EXPANDED = 2**27
 
 Choose = Callable[[Collection[str]], str]
-
-
-class _Opened(NamedTuple):
-    shape: tuple[int, ...]
-    rows: Callable[[int, int], Any]
+_Opened = tuple[tuple[int, ...], Callable[[int, int], Any]]
+"""A tensor's shape, and a function that reads its rows from `start` to `stop`."""
 
 
 class IdFile:
@@ -91,7 +88,7 @@ def _npy(path: str, choose: Choose) -> _Opened:
             f"{extra:,} bytes follow its array of shape {list(whole.shape)}, so it is damaged or holds several. "
             "Save all rows as one array."
         )
-    return _Opened(whole.shape, lambda start, stop: mapped()[start:stop])
+    return whole.shape, lambda start, stop: mapped()[start:stop]
 
 
 def _safetensors(path: str, choose: Choose) -> _Opened:
@@ -106,7 +103,7 @@ def _safetensors(path: str, choose: Choose) -> _Opened:
 
     with safe_open(path, "pt") as file:
         name = _pick(choose, file.keys())
-        return _Opened(tuple(file.get_slice(name).get_shape()), rows)
+        return tuple(file.get_slice(name).get_shape()), rows
 
 
 def _is_row(row: Any) -> bool:
@@ -149,7 +146,7 @@ def _pt(path: str, choose: Choose) -> _Opened:
     if isinstance(saved, torch.Tensor):
         if saved.numel() > max(saved.untyped_storage().nbytes(), _MAX_EXPANDED):
             raise _UnusableError(f"it holds far fewer ids than its shape {list(saved.shape)} says.")
-        return _Opened(tuple(saved.shape), lambda start, stop: saved[start:stop])
+        return tuple(saved.shape), lambda start, stop: saved[start:stop]
     if not (isinstance(saved, list | tuple) and all(map(_is_row, saved))):
         raise _UnusableError(f"it must hold a tensor, a list of rows of ids or a dict of those, got {show(saved)}.")
 
@@ -161,4 +158,4 @@ def _pt(path: str, choose: Choose) -> _Opened:
         not_ids = [row for row in rows if not _holds_ids(row)]
         return not_ids[0] if not_ids else torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
 
-    return _Opened((len(saved), max(map(len, saved), default=0)), padded)
+    return (len(saved), max(map(len, saved), default=0)), padded

@@ -20,7 +20,7 @@ class Plan(NamedTuple):
     systems: list[str]
     references: list[str]
     baseline: str | None
-    metrics: list[SweepMetric]
+    metrics: dict[str, SweepMetric]
     read_options: ReadOptions
     resamples: int
     """0 if nothing needs them."""
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 
     def check_same_on_all_ranks(self, ranks: Ranks) -> None:
         """All but the device must be the same on every rank."""
-        digests = [metric.scorer.digest() for metric in self.metrics]
+        digests = [metric.scorer.digest() for metric in self.metrics.values()]
         settings = self.systems, self.references, self.baseline, digests, self.read_options, self.resamples, self.seed
         if others := [rank for rank, other in enumerate(ranks.gather(settings)) if other != settings]:
             raise ValueError(f"Rank {others[0]} has other files or settings than rank {ranks.rank}. Start all alike.")

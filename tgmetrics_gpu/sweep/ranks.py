@@ -19,10 +19,7 @@ class Ranks:
     def __init__(self, distributed: bool) -> None:
         in_group = distributed and dist.is_available() and dist.is_initialized()
         self.rank, self.world_size = (dist.get_rank(), dist.get_world_size()) if in_group else (0, 1)
-
-    @property
-    def is_main(self) -> bool:
-        return self.rank == 0
+        self.is_main = self.rank == 0
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""

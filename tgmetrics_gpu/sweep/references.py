@@ -104,9 +104,9 @@ def _check_order(source: Source, info: FileInfo, others: Iterable[tuple[Source, 
             continue
         own, wanted = source.ids(), other.ids()
         pairs = enumerate(zip(own, wanted, strict=False))
-        row = next((row for row, pair in pairs if None not in pair and pair[0] != pair[1]), None)
+        i = next((i for i, pair in pairs if None not in pair and pair[0] != pair[1]), None)
         # With no `id` in common, the two files name their rows in different ways.
-        if row is None or not ({*own} & {*wanted}) - {None}:
+        if i is None or not ({*own} & {*wanted}) - {None}:
             continue
         if Counter(own) == Counter(wanted):
             raise FileError(
@@ -114,7 +114,7 @@ def _check_order(source: Source, info: FileInfo, others: Iterable[tuple[Source, 
                 "Sort both alike."
             )
         raise FileError(
-            f"{source.path} has the `id` {show(own[row])} in row {row + 1}, where {other.path} has {show(wanted[row])}, "
+            f"{source.path} has the `id` {show(own[i])} in row {i + 1}, where {other.path} has {show(wanted[i])}, "
             "and rows are paired by their place. Give both the same `id`s in the same order."
         )
 

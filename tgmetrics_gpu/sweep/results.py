@@ -2,14 +2,14 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
 from tgmetrics_gpu._warnings import ScoreWarning, SweepWarning, warn
 from tgmetrics_gpu.sweep import bootstrap
 from tgmetrics_gpu.sweep.entry import Entry
-from tgmetrics_gpu.sweep.metrics import SweepMetric
+from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.scan import System
 from tgmetrics_gpu.sweep.sources import digest_of
 from tgmetrics_gpu.sweep.store import MetricStats, Store, UnreadableError
@@ -18,17 +18,9 @@ from tgmetrics_gpu.sweep.store import MetricStats, Store, UnreadableError
 class Results:
     """`systems` has those of the `entries` that can be scored, by their place."""
 
-    def __init__(
-        self,
-        entries: list[Entry],
-        systems: dict[int, System],
-        metrics: Sequence[SweepMetric],
-        store: Store | None,
-        resamples: int,
-        seed: int,
-    ) -> None:
-        self.entries, self.systems, self.store, self.resamples, self.seed = entries, systems, store, resamples, seed
-        self.metrics = {metric.name: metric for metric in metrics}
+    def __init__(self, entries: list[Entry], systems: dict[int, System], plan: Plan, store: Store | None) -> None:
+        self.entries, self.systems, self.store = entries, systems, store
+        self.metrics, self.resamples, self.seed = plan.metrics, plan.resamples, plan.seed
         self._values: dict[int, dict[str, dict[str, np.ndarray]]] = {index: {} for index in systems}
         self._warnings: dict[str, dict[str, None]] = {}
 
@@ -66,22 +58,19 @@ class Results:
     def record(self, outcomes: dict[int, dict[str, MetricStats] | str]) -> None:
         """Take in and save each system's tallies, or note why it failed."""
         for index, outcome in outcomes.items():
-            self._record(index, outcome)
-
-    def _record(self, index: int, outcome: dict[str, MetricStats] | str) -> None:
-        entry = self.entries[index]
-        if isinstance(outcome, str):
-            entry.error = outcome
-            return
-        for name, stats in outcome.items():
-            self._add_stats(index, name, stats)
-            if (store := self._store_for(name)) and entry.error is None:
-                try:
-                    store.save(self._key(index, name), entry.system, stats)
-                except OSError as error:
-                    if not entry.unsaved:
-                        warn(f"{entry.system} was scored, but cannot be saved: {error}", SweepWarning)
-                    entry.unsaved = True
+            entry = self.entries[index]
+            if isinstance(outcome, str):
+                entry.error = outcome
+                continue
+            for name, stats in outcome.items():
+                self._add_stats(index, name, stats)
+                if (store := self._store_for(name)) and entry.error is None:
+                    try:
+                        store.save(self._key(index, name), entry.system, stats)
+                    except OSError as error:
+                        if not entry.unsaved:
+                            warn(f"{entry.system} was scored, but cannot be saved: {error}", SweepWarning)
+                        entry.unsaved = True
 
     def _add_stats(self, index: int, name: str, stats: MetricStats) -> None:
         entry = self.entries[index]
@@ -105,14 +94,12 @@ class Results:
         baseline = next((index for index in values if self.entries[index].is_baseline), None)
         for index, entry in enumerate(self.entries):
             entry.signatures = {name: entry.signatures[name] for name in self.metrics if index in values}
-            if index in values:
-                entry.scores = {key: float(column[0]) for key, column in values[index].items()}
+            if (columns := values.get(index)) is not None:
+                entry.scores = {key: float(column[0]) for key, column in columns.items()}
                 if self.resamples:
-                    entry.intervals = {key: bootstrap.interval(column[1:]) for key, column in values[index].items()}
+                    entry.intervals = {key: bootstrap.interval(column[1:]) for key, column in columns.items()}
                 if baseline is not None and self._comparable(index, baseline):
-                    entry.p_values = {
-                        key: bootstrap.p_value(values[index][key], values[baseline][key]) for key in values[index]
-                    }
+                    entry.p_values = {key: bootstrap.p_value(columns[key], values[baseline][key]) for key in columns}
         if baseline is None:
             self._compare_references(list(values))
         self._warn_once(values)

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,7 +12,6 @@ from tgmetrics_gpu._devices import working_device
 from tgmetrics_gpu.files.errors import Path
 from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.sweep import schedule
-from tgmetrics_gpu.sweep.bootstrap import Draws
 from tgmetrics_gpu.sweep.discovery import find_systems
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.metrics import make_metrics
@@ -91,7 +90,7 @@ def score(
             check_paths("systems", systems),
             check_paths("references", references),
             None if baseline is None else check_path("baseline", baseline),
-            sweep_metrics,
+            {metric.name: metric for metric in sweep_metrics},
             read_options,
             # Saved results always have resamples, so that a baseline can be chosen later.
             resamples if _checks.flag("intervals", intervals) or baseline is not None or out is not None else 0,
@@ -123,7 +122,7 @@ def _run(plan: Plan, store: Store | None, ranks: Ranks, progress: bool) -> list[
         else:
             systems[index] = system
 
-    results = Results(entries, systems, plan.metrics, store, plan.resamples, plan.seed)
+    results = Results(entries, systems, plan, store)
     pending = ranks.run_on_main(results.load_saved)
     by_references: dict[str, dict[int, Job]] = {}
     for index, names in pending.items():
@@ -132,21 +131,8 @@ def _run(plan: Plan, store: Store | None, ranks: Ranks, progress: bool) -> list[
 
     with progress_bar(len(pending), progress and ranks.is_main) as advance:
         for jobs in by_references.values():
-            _score_together(jobs, plan, results, ranks, advance)
+            worker = Worker(systems[next(iter(jobs))].references, plan, ranks)
+            for group in schedule.rounds(list(jobs), ranks.world_size, worker.caches_references):
+                outcomes = worker.score([jobs[index] for index in group], advance)
+                ranks.run_on_main(functools.partial(results.record, dict(zip(group, outcomes, strict=True))))
     return ranks.run_on_main(results.finalize)
-
-
-def _score_together(
-    jobs: dict[int, Job], plan: Plan, results: Results, ranks: Ranks, advance: Callable[[float], None]
-) -> None:
-    """Score the systems that have the same references."""
-    references = results.systems[next(iter(jobs))].references
-    draws = Draws(references.rows, plan.resamples, plan.seed) if plan.resamples else None
-    worker = Worker(references, plan.metrics, draws, plan.read_options.limits, ranks, plan.device)
-
-    def finish(group: Sequence[int]) -> None:
-        outcomes = worker.score([jobs[index] for index in group], lambda fraction: advance(fraction * len(group)))
-        ranks.run_on_main(functools.partial(results.record, dict(zip(group, outcomes, strict=True))))
-
-    for group in schedule.rounds(list(jobs), ranks.world_size, worker.caches_references):
-        finish(group)

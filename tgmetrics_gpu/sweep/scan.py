@@ -71,6 +71,6 @@ def _shared_references(paths: Sequence[str], options: ReadOptions) -> References
 
 def _own_references(system: Source, options: ReadOptions) -> References:
     source = RecordSource(system.path, REFERENCE, options.reference_field, options.encoding)
-    if not (isinstance(system, RecordSource) and source.has_field()):
+    if not isinstance(system, RecordSource) or source.chosen_field() is None:
         raise FileError(f"{system.path} has no references of its own. Name them with --ref.")
     return References.scan([source], options.limits)

@@ -180,10 +180,6 @@ class RecordSource(Source):
                     raise FileError(f"{self.path}, line {number}: {error}") from None
         return self.field
 
-    def has_field(self) -> bool:
-        """Whether the records are objects with a field for the role, and not bare values."""
-        return self.chosen_field() is not None
-
     def _row(self, record: Any, field: str | None, number: int) -> Any:
         try:
             if field is not None:

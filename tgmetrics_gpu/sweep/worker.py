@@ -16,9 +16,9 @@ from tgmetrics_gpu.functional.scorer import Scorer
 from tgmetrics_gpu.inputs import Note, layout
 from tgmetrics_gpu.sweep import bootstrap, schedule
 from tgmetrics_gpu.sweep.fields import TEXT
-from tgmetrics_gpu.sweep.metrics import SweepMetric
+from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.ranks import Ranks
-from tgmetrics_gpu.sweep.references import Limits, References
+from tgmetrics_gpu.sweep.references import References
 from tgmetrics_gpu.sweep.sources import FileInfo, Source
 from tgmetrics_gpu.sweep.store import MetricStats
 
@@ -43,15 +43,12 @@ class _Batch(NamedTuple):
 class _RoundState:
     """The sums of some jobs, in one tensor that one collective adds up."""
 
-    def __init__(
-        self, jobs: Sequence[Job], metrics: dict[str, SweepMetric], resamples: int, device: torch.device
-    ) -> None:
+    def __init__(self, jobs: Sequence[Job], plan: Plan) -> None:
         self.jobs = jobs
-        self.shapes = {
-            (job_id, name): metrics[name].shapes(resamples) for job_id, job in enumerate(jobs) for name in job.metrics
-        }
+        keys = [(job_id, name) for job_id, job in enumerate(jobs) for name in job.metrics]
+        self.shapes = {(job_id, name): plan.metrics[name].shapes(plan.resamples) for job_id, name in keys}
         size = sum(math.prod(shape) for shapes in self.shapes.values() for shape in shapes)
-        self.flat = torch.zeros(size, dtype=torch.int64, device=device)
+        self.flat = torch.zeros(size, dtype=torch.int64, device=plan.device)
         self.sums = self.views(self.flat)
         self.errors: dict[int, str] = {}
         self.units: dict[tuple[int, str], str] = {}
@@ -62,30 +59,22 @@ class _RoundState:
 
 
 class Worker:
-    def __init__(
-        self,
-        references: References,
-        metrics: Sequence[SweepMetric],
-        draws: bootstrap.Draws | None,
-        limits: Limits,
-        ranks: Ranks,
-        device: torch.device,
-    ) -> None:
-        self.references, self.draws, self.ranks, self.device = references, draws, ranks, device
-        self.metrics = {metric.name: metric for metric in metrics}
-        self.caches_references = sum(references.costs) <= limits.cache_cost * ranks.world_size
+    def __init__(self, references: References, plan: Plan, ranks: Ranks) -> None:
+        self.references, self.plan, self.ranks, self.device = references, plan, ranks, plan.device
+        self.draws = bootstrap.Draws(references.rows, plan.resamples, plan.seed) if plan.resamples else None
+        self.caches_references = sum(references.costs) <= plan.read_options.limits.cache_cost * ranks.world_size
         self._cache: dict[int, _Batch] = {}
         self._scorers: dict[str, Scorer] = {}
         self._resampler = bootstrap.Resampler()
         # Apple's GPUs have no float64.
-        self._counts_device = torch.device("cpu") if device.type == "mps" else device
+        self._counts_device = torch.device("cpu") if self.device.type == "mps" else self.device
 
     def score(self, jobs: Sequence[Job], advance: Callable[[float], None]) -> list[dict[str, MetricStats] | str]:
         """Each job's tallies, or why it failed. All ranks call this, and rank 0 gets the result.
 
         `advance` is told each fraction of this rank's share as it is done.
         """
-        state = _RoundState(jobs, self.metrics, self.draws.resamples if self.draws else 0, self.device)
+        state = _RoundState(jobs, self.plan)
         self.ranks.run_on_all(lambda: self._score_shard(state, advance))
         reports = self.ranks.gather((state.errors, state.units))
         sums = state.views(self.ranks.reduce_sum(state.flat))
@@ -93,12 +82,10 @@ class Worker:
         units = {key: unit for _, found in reports for key, unit in found.items()}
 
         def stats(job_id: int, name: str) -> MetricStats:
-            signature = self.metrics[name].scorer.signature(units.get((job_id, name)))
+            signature = self.plan.metrics[name].scorer.signature(units.get((job_id, name)))
             return MetricStats(signature, *(part.numpy() for part in sums[job_id, name]))
 
-        return [
-            errors.get(job_id) or {name: stats(job_id, name) for name in job.metrics} for job_id, job in enumerate(jobs)
-        ]
+        return [errors.get(i) or {name: stats(i, name) for name in job.metrics} for i, job in enumerate(jobs)]
 
     def _score_shard(self, state: _RoundState, advance: Callable[[float], None]) -> None:
         shard = schedule.shard(self.references.costs, len(state.jobs), self.ranks.rank, self.ranks.world_size)
@@ -113,7 +100,7 @@ class Worker:
                 for index, batch in self._batches(list(shard)):
                     for job_id in shard[index]:
                         self._guarded(state, job_id, self._score_batch, state, job_id, readers[job_id], batch)
-                        advance(1 / tasks)
+                        advance(len(state.jobs) / tasks)
             except FileError as error:
                 self._cache.clear()
                 state.errors |= dict.fromkeys(range(len(state.jobs)), str(error))
@@ -129,9 +116,8 @@ class Worker:
             except FileError as error:
                 state.errors[job_id] = str(error)
             except _BAD_INPUT as error:
-                state.errors[job_id] = (
-                    f"{state.jobs[job_id].source.path} cannot be scored: {str(error) or 'out of memory.'}"
-                )
+                reason = str(error) or "out of memory."
+                state.errors[job_id] = f"{state.jobs[job_id].source.path} cannot be scored: {reason}"
 
     def _predictions(self, job: Job, batches: list[int]) -> Generator[Any, None, None]:
         with contextlib.closing(job.source.read(self.references.spans[index] for index in batches)) as reader:
@@ -160,7 +146,7 @@ class Worker:
             with warnings.catch_warnings():
                 if self.references.rows > 1:  # What fitting has to say of rows is said with each system's score.
                     warnings.simplefilter("ignore", ScoreWarning)
-                self._scorers[name] = self.metrics[name].fitted(self.references.read_all)
+                self._scorers[name] = self.plan.metrics[name].fitted(self.references.read_all)
         return self._scorers[name]
 
     def _score_batch(self, state: _RoundState, job_id: int, reader: Generator[Any, None, None], batch: _Batch) -> None:
