@@ -1,4 +1,4 @@
-"""Files that would get a score that was not meant."""
+"""Warnings about files that can be scored but are probably misread."""
 
 import numpy as np
 import pytest

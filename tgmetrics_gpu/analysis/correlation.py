@@ -54,7 +54,7 @@ def _numbers(name: str, values: Any) -> np.ndarray:
 
 
 def mean_ratings(ratings: Any) -> np.ndarray:
-    """Each row's mean rating, or NaN if it has none. Warns of those."""
+    """Each row's mean rating, or NaN if it has none. Warns if any row is unrated."""
     if isinstance(ratings, str | Mapping) or not hasattr(ratings, "__len__"):
         raise TypeError(f"`ratings` must be a list with each row's rating or ratings, got {_checks.show(ratings)}.")
     given = [numbers[~np.isnan(numbers)] for numbers in (_numbers("ratings", row) for row in ratings)]
@@ -65,7 +65,7 @@ def mean_ratings(ratings: Any) -> np.ndarray:
 
 
 def _coefficients(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """`[3, K]` for K pairs of samples. NaN for one that is constant."""
+    """Pearson, Spearman and Kendall as `[3, K]`, for the K rows of `x` and `y`. NaN where a row is constant."""
     stats = scipy_module("stats")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)

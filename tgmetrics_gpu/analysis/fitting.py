@@ -54,7 +54,7 @@ def _maximise(objective: Callable[[np.ndarray], float], default: np.ndarray) -> 
     """The best point: four weights that sum to 1, then delta."""
     minimize = scipy_module("optimize").minimize
     limits = {"bounds": [(0, 1)] * 5, "constraints": {"type": "eq", "fun": lambda point: point[:4].sum() - 1}}
-    # The objective is not convex, so the search starts from the default, and from each class in the lead.
+    # The objective is not convex, so the search starts from the default, and from points that each favour one class.
     starts = [default, *(np.r_[0.1 + 0.6 * one_hot, 0.5] for one_hot in np.eye(4))]
     ends = [minimize(lambda point: -objective(point), start, method="SLSQP", **limits).x for start in starts]
     best = max((point.clip(0, 1) for point in [default, *ends]), key=objective)
@@ -69,8 +69,8 @@ def fit_q_score(
 
     Args:
         ratings: For each row a number, a list of numbers to average, or None.
-        held_out: The share of rated rows that is kept out of the fit, to measure it.
-        seed: Of that split.
+        held_out: The fraction of rated rows that is held out to evaluate the fit.
+        seed: The random seed of that split.
         **options: Those of `QScore`, such as `base` and `variant`.
     """
     scorer = make_scorer("q_score", **options)

@@ -44,8 +44,8 @@ def perturb(questions: Sequence[str], kind: str, *, seed: int = 0, rate: float =
 
     Args:
         kind: One of `PERTURBATIONS`. Words are classed as by `QScore`.
-        seed: With a question's own text, it fixes the result.
-        rate: The share of that kind's words to drop, and at least one. Of question words, the first is changed.
+        seed: The random seed. A question's result depends on it and on its own text, not on the other questions.
+        rate: The fraction of that kind's words to drop, at least one. Only the first question word is ever changed.
 
     Example:
         >>> perturb(["Who directed Titanic?"], "drop_entities")
@@ -63,7 +63,7 @@ class PerturbationReport:
     """Print it for a table."""
 
     falls: dict[str, dict[str, float]]
-    """By perturbation and metric: the mean score of the intact questions, less that of the damaged ones."""
+    """By perturbation and metric: the mean score of the intact questions, minus that of the damaged ones."""
     changed: dict[str, int]
     """How many questions each perturbation changed. The means are over those."""
 

@@ -71,7 +71,7 @@ def _item_value(item: re.Match[str]) -> str | float | None:
 
 
 def _parse_list(cell: str, where: str) -> Any:
-    """The list that a cell spells as JSON or as Python does, or else the cell."""
+    """Parse a cell that holds a JSON, Python or NumPy list. Any other cell is returned unchanged."""
     text = cell.strip()
     if not (text.startswith("[") and text.endswith("]")):
         return cell
@@ -85,7 +85,7 @@ def _parse_list(cell: str, where: str) -> Any:
 
 
 def _values(fields: list[tuple[str, Any]], pattern: str, location: str | None = None) -> list[Any]:
-    """The values of the fields whose names match, with lists opened. In a table, `lists_at` names the line."""
+    """The values of matching fields, with lists flattened. Table cells are parsed, and errors cite `location`."""
     found: list[Any] = []
     for name, value in fields:
         if re.fullmatch(pattern, name):
@@ -95,7 +95,7 @@ def _values(fields: list[tuple[str, Any]], pattern: str, location: str | None = 
 
 
 def _check_one_reference_field(fields: list[tuple[str, Any]], pattern: str, where: str) -> None:
-    """`reference` and `reference2` belong together, but a `target` beside them may be anything."""
+    """Raise if unrelated fields match, such as `reference` and `target`. `reference` and `reference2` are fine."""
     found = (re.fullmatch(pattern, name) for name, _ in fields)
     if len(families := sorted({match[1].rstrip("s") for match in found if match})) > 1:
         raise FileError(f"{where}: both `{families[0]}` and `{families[1]}` could be the references. Pass --ref-field.")
@@ -112,7 +112,7 @@ def _rating(value: Any, path: Path, line: int) -> float | None:
 
 
 def read_rated(path: Path, human: str, field: str | None, ref_field: str | None, encoding: str | None) -> list[Rated]:
-    """Names are matched whatever their case. References and ratings may be lists, or numbered columns."""
+    """Read the rated rows. Field names ignore case. References and ratings may be lists, or numbered columns."""
     prediction = _PREDICTION if field is None else re.escape(column_key(field))
     reference = (_REFERENCE if ref_field is None else f"({re.escape(column_key(ref_field))})") + _NUMBERED
     rating = re.escape(column_key(human)) + _NUMBERED

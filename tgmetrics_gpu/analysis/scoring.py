@@ -46,7 +46,7 @@ def _by_scorer(scorer: Scorer, output: str | None, preds: Any, target: Any) -> A
 
 
 def _result(name: str, metric: Any, preds: Any, target: Any) -> Any:
-    """A value for each row, or a dict of such."""
+    """One metric's per-row scores, or a dict of them if it has several results."""
     if isinstance(metric, Mapping):
         function, options = _expand(name)
         return _by_scorer(make_scorer(function, **{**options, **metric}), None, preds, target)
@@ -58,7 +58,7 @@ def _result(name: str, metric: Any, preds: Any, target: Any) -> Any:
 
 
 def sample_scores(preds: Any, target: Any, metrics: Metrics) -> dict[str, np.ndarray]:
-    """Each metric's value for each row. Of a metric with several results, those for precision and recall are left out.
+    """Each metric's value for each row. For a metric with several results, precision and recall are left out.
 
     Args:
         preds: All the predictions, in any form that the metrics take.

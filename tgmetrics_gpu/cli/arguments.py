@@ -12,7 +12,7 @@ AddArgument = Callable[..., Any]
 
 
 def _value(text: str) -> Any:
-    """JSON, Python's three constants, a list with commas, or else the text. `none` is the name of a word rule."""
+    """Parse JSON, True/False/None or a comma-separated list. Other text stays a string, as `tokenize=none` must."""
     constants = {"True": True, "False": False, "None": None}
     try:
         return constants[text] if text in constants else json.loads(text)

@@ -1,4 +1,4 @@
-"""How the commands speak: results on standard output, and all else on standard error."""
+"""Console output: results go to standard output, and everything else to standard error."""
 
 import contextlib
 import io
@@ -21,7 +21,7 @@ def print_message(command: str, message: object) -> None:
 
 @contextlib.contextmanager
 def printing_warnings(command: str, enabled: bool = True) -> Iterator[None]:
-    """Each warning becomes one line, without Python's source location, or else is dropped."""
+    """Print each warning as one line without its source location, or drop warnings if not `enabled`."""
     with warnings.catch_warnings():
         for category in (ScoreWarning, SweepWarning):
             warnings.simplefilter("default", category)
@@ -32,13 +32,13 @@ def printing_warnings(command: str, enabled: bool = True) -> Iterator[None]:
 
 
 def print_results(command: str, text: str) -> bool:
-    """Whether all went well. A reader that stops early, as `head` does, is no fault."""
+    """Print `text`, and return whether that worked. A broken pipe, as from `| head`, counts as success."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         print(text, end="", flush=True)
     except OSError as error:
-        # Or Python would try again as it exits, and complain.
+        # Redirect stdout to the null device, or Python's flush at exit would fail again and print an error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             print_message(command, f"The results cannot be printed: {error.strerror}.")

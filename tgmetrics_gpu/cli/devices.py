@@ -8,7 +8,7 @@ from tgmetrics_gpu.ops.backends import backend_name, load_backend
 
 
 def open_device(name: str | None) -> torch.device:
-    """The device, with its index, once it is known to work with the chosen back end."""
+    """Resolve the device, with its index. Raises UsageError unless it works with the chosen back end."""
     try:
         device = working_device(name, "--device {}")
     except ValueError as error:

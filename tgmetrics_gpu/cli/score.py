@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
             try:
                 entries = _sweep(arguments, device, ranks)
             except (ValueError, TypeError, ImportError, OSError) as error:
-                # Bad files become entries. What is raised comes of the options, and is raised on every rank.
+                # Bad files become entries with an error, so this is a usage error, and every rank has it.
                 if ranks.is_main:
                     print_message("score", error)
                 return 2
@@ -54,7 +54,7 @@ def _sweep(arguments: argparse.Namespace, device: torch.device, ranks: Ranks) ->
 
 
 def _input_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Those that were given. The others are absent from `arguments`, so each metric keeps its own defaults."""
+    """The input options given on the command line. The others are left out, so each metric keeps its defaults."""
     given = vars(arguments)
     options = {name: given[name] for name in ("tokenize", "lowercase", "pad_id", "eos_id") if name in given}
     if arguments.tokenizer is not None:
@@ -69,7 +69,7 @@ def _load_tokenizer(name: str) -> Any:
         raise ImportError("--tokenizer needs `pip install transformers`.") from None
     try:
         return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:  # The hub, the cache and each file have errors of their own.
+    except Exception as error:  # The Hub, its cache and the file parsers raise many types of error.
         reason = str(error).partition("\n")[0]
         raise ValueError(f"--tokenizer {name} cannot be loaded: {reason}") from None
 

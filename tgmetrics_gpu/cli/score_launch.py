@@ -1,4 +1,4 @@
-"""Joining the other processes that torchrun has started."""
+"""Setting up the process group under torchrun."""
 
 import contextlib
 import datetime
@@ -12,7 +12,7 @@ import torch.distributed as dist
 from tgmetrics_gpu.cli.console import UsageError
 from tgmetrics_gpu.cli.devices import open_device
 
-# A rank waits this long for the others to finish a round. One that dies is noticed at once, by torchrun.
+# How long a rank waits for the others. A long timeout is safe, because torchrun notices a dead rank at once.
 _TIMEOUT = datetime.timedelta(hours=12)
 
 
@@ -21,7 +21,7 @@ def _under_torchrun() -> bool:
 
 
 def rank_device(name: str | None, gpus: int) -> str:
-    """The device of this rank, on a node with this many GPUs. NCCL cannot put two ranks on one."""
+    """The device of this rank, on a node with this many GPUs. NCCL cannot put two ranks on one GPU."""
     name = name or ("cuda" if gpus else "cpu")
     local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     if name.startswith("cuda:") and local_ranks > 1:

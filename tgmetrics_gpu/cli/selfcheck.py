@@ -10,7 +10,7 @@ from tgmetrics_gpu.ops.backends import PRIMITIVES, compare_with_twin, fastest_ba
 
 
 def _kernels(backend: str, device: torch.device) -> Iterator[tuple[str, str, Callable]]:
-    """The fast back end's kernels; and the twins, which any device must run as the CPU does."""
+    """What to check: the back end's kernels and, on an accelerator, their PyTorch reference implementations."""
     for name, primitive in PRIMITIVES.items():
         if (kernel := kernel_of(name, backend, device)) is not None:
             yield backend, name, kernel

@@ -1,4 +1,4 @@
-"""Reading files as people save them, and writing files that are never seen half done. Nothing here needs torch."""
+"""Reading text, JSON Lines and tables in common encodings, and writing files atomically. Nothing here needs torch."""
 
 from tgmetrics_gpu.files.atomic import replacing
 from tgmetrics_gpu.files.errors import FileError

@@ -1,4 +1,4 @@
-"""Writing a file in one step."""
+"""Atomic file writes."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from typing import IO
 
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[IO[bytes]]:
-    """A new file, which takes the place of `path` only once it is whole and on the disk."""
+    """Yield a temporary file, which replaces `path` only once it is complete and synced to disk."""
     target = os.path.realpath(path)
     temporary = os.path.join(os.path.dirname(target), f".{secrets.token_hex(8)}.tmp")
     try:

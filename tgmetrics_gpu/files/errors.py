@@ -13,7 +13,7 @@ class FileError(ValueError):
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn the system's errors into FileError."""
+    """Turn an OSError into a FileError that names `path`."""
     try:
         yield
     except OSError as error:

@@ -10,10 +10,10 @@ from collections.abc import Generator, Iterator
 from tgmetrics_gpu.files.errors import FileError, Path, reading
 
 MAX_LINE = 2**24
-"""The most characters in a line."""
+"""The maximum length of a line, in characters."""
 
 _CHUNK = 2**16
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+# UTF-32's little-endian byte order mark begins with UTF-16's, so it comes first.
 _WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a workbook",
@@ -25,9 +25,9 @@ _ADVICE = "Save it as UTF-8, or name its encoding."
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Generator[str, None, None]:
-    """Each line without its end, blank ones included, read a little at a time.
+    """Stream the lines without their line endings, blank ones included.
 
-    gzip, UTF-8, UTF-16 and UTF-32 are told from the contents. `encoding` is for files that have no byte order
+    gzip, UTF-8, UTF-16 and UTF-32 are detected from the contents. `encoding` is for files with no byte order
     mark. A line ends at LF or CRLF, or at CR in a file that has no LF; never at U+2028 or a form feed.
 
     Raises:
@@ -43,7 +43,7 @@ def read_lines(path: Path, encoding: str | None = None) -> Generator[str, None, 
 
 
 class _LineError(Exception):
-    """Something is wrong with the line after those that have been given out."""
+    """An error in the next line to be yielded. `read_lines` adds the path and line number."""
 
 
 def _chunks(name: str) -> Iterator[bytes]:
@@ -62,10 +62,10 @@ def _detect_encoding(head: bytes, given: str | None) -> str:
     if given is not None or b"\0" not in head:
         return given or "utf-8"
 
-    # Read in the right width and byte order, a text keeps its spaces and line ends, and loses its zeros.
+    # Zero bytes suggest UTF-16 or UTF-32. The right one decodes with no NULs, and with the spaces and newlines intact.
     least = sum(map(head.count, b" \n")) / 4
     if "\ufffd" in codecs.getincrementaldecoder("utf-8")("replace").decode(head):
-        # Those bytes occur in Chinese too. But one wide space may be a stray zero in damaged UTF-8, or in Latin-1.
+        # Bytes 0x20 and 0x0A also occur inside Chinese characters, so ask for fewer. One match may be a stray zero.
         least = min(least, 1)
     best, most = "utf-8", (0, 0)
     for encoding in _WIDE:
@@ -73,7 +73,7 @@ def _detect_encoding(head: bytes, given: str | None) -> str:
             text = codecs.getincrementaldecoder(encoding)().decode(head)
         except UnicodeDecodeError:
             continue
-        # Line ends come first, because in the wrong byte order U+2000 is a space.
+        # Newlines outrank spaces, because U+2000 decodes as a space in the wrong byte order.
         found = text.count("\n"), text.count(" ")
         if "\0" not in text and sum(found) > least and found > most:
             best, most = encoding, found
@@ -81,7 +81,7 @@ def _detect_encoding(head: bytes, given: str | None) -> str:
 
 
 def _decode(name: str, chunks: Iterator[bytes], given: str | None) -> Iterator[str]:
-    """The text in pieces. All that stands before a fault is given out first, so that its line is known."""
+    """Decode chunk by chunk. The text before an error is yielded first, so that the error's line number is known."""
     head = next(chunks, b"")
     for magic, kind in _NOT_TEXT.items():
         if head.startswith(magic):
@@ -104,7 +104,7 @@ def _decode(name: str, chunks: Iterator[bytes], given: str | None) -> Iterator[s
 
 
 def _split(pieces: Iterator[str]) -> Iterator[list[str]]:
-    """The lines that each piece completes."""
+    """For each chunk of text, yield the lines that end in it."""
     end = None
     partial_line: list[str] = []
     size = 0
@@ -112,7 +112,7 @@ def _split(pieces: Iterator[str]) -> Iterator[list[str]]:
         if end is None and "\n" in piece:
             end = "\n"
         elif end is None and size + len(piece) > MAX_LINE:
-            # CR can be known for the line end only by the want of an LF.
+            # No LF within `MAX_LINE` characters, so assume that lines end in CR.
             end, piece, partial_line, size = "\r", "".join([*partial_line, piece]), [], 0
         *lines, rest = piece.split(end or "\n")
         if size + len(lines[0] if lines else rest) > MAX_LINE:
@@ -123,7 +123,7 @@ def _split(pieces: Iterator[str]) -> Iterator[list[str]]:
         partial_line.append(rest)
         size += len(rest)
 
-    # Ctrl-Z is the end mark of Windows' `copy`.
+    # Windows' `copy` appends Ctrl-Z as an end-of-file marker.
     rest = "".join(partial_line).removesuffix("\x1a")
     if rest:
         yield [rest.rstrip("\r")] if end else rest.removesuffix("\r").split("\r")

@@ -11,14 +11,14 @@ from tgmetrics_gpu.files.errors import FileError, Path
 from tgmetrics_gpu.files.lines import read_lines
 
 MAX_NESTING = 100
-"""The most lists and objects inside one another."""
+"""The maximum nesting depth of lists and objects."""
 
 _ESCAPE = re.compile(r"\\.", re.S)
 _NOT_BRACKETS = re.compile(r"[^\[\]{}]+")
 
 
 def read_records(path: Path, encoding: str | None = None) -> Generator[tuple[int, Any], None, None]:
-    """The number, from 1, and the JSON value of each line that is not blank. Raises FileError."""
+    """The 1-based line number and the JSON value of each line that is not blank. Raises FileError."""
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
             yield number, parse_record(line, path, number)
@@ -29,7 +29,7 @@ def parse_record(line: str, path: Path, number: int) -> Any:
         problem = f"its lists and objects are nested deeper than the limit of {MAX_NESTING}."
     else:
         try:
-            # Files that were joined end to end keep their byte order marks.
+            # Concatenated files can have a byte order mark at the start of any line.
             return json.loads(line.removeprefix("\ufeff"), strict=False)
         except json.JSONDecodeError as error:
             problem = f"not JSON ({error.msg}: column {error.colno}). JSON Lines has one whole value on each line."

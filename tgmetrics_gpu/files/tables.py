@@ -11,16 +11,16 @@ from tgmetrics_gpu.files.errors import FileError, Path
 from tgmetrics_gpu.files.lines import read_lines
 
 _SEPARATORS = ",\t;|"
-# How far down the header may be, under a title or notes.
+# How many lines are searched for the header, which may come after a title or comments.
 _HEAD_LINES = 50
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 _Row = tuple[int, list[str]]
-"""A row's first line, counted from the header, and its cells."""
+"""The line on which a row starts, counted from the header, and its cells."""
 
 
 def column_key(name: str) -> str:
-    """Headers are the same whatever their case, and their spaces, hyphens or underscores."""
+    """Normalize a column name: lower case, with runs of spaces, hyphens and underscores as one underscore."""
     return re.sub(r"[\s_-]+", "_", name.strip().strip("\ufeff").lower())
 
 
@@ -52,7 +52,7 @@ def read_table(
     """Each row's line number, and its cells with their `column_key`s.
 
     Rows that are empty or repeat the header are skipped.
-    `needed` has a regular expression for each column that must be there. That tells the header from a title,
+    `needed` has a regular expression for each column that must be there. These identify the header line
     and the separator.
     """
     lines = read_lines(path, encoding)
@@ -71,7 +71,7 @@ def read_table(
 
 
 class _RowError(Exception):
-    pass
+    """A malformed row. Its arguments are the line, counted from the header, and the message."""
 
 
 def _quoted_rows(lines: list[str], separator: str) -> list[_Row]:
@@ -99,19 +99,19 @@ def _tsv_rows(header: str, lines: list[str], width: int) -> list[_Row]:
 
 
 def _is_quoted(header: str, plain: list[_Row], width: int) -> bool:
-    """Tells by what the lines look like when they are split at every tab."""
+    """Guess whether a TSV file uses CSV-style quoting, from its cells when split at every tab."""
     marked = [(cell, len(cells)) for _, cells in plain for cell in cells if '"' in cell]
     if not any(cell.startswith('"') for cell, _ in marked):
         return False
     whole = [cell for cell, _ in marked if _QUOTED_CELL.fullmatch(cell)]
     if len(whole) == len(marked) or '"' in header or any('""' in cell[1:-1] for cell in whole):
         return True
-    # A quoted cell with a tab or a line end in it falls apart, into lines that do not fit the header.
+    # A quoted cell that holds a tab or a newline leaves an unmatched quote in a row of the wrong width.
     return any(cell.count('"') % 2 and '"' in (cell[0], cell[-1]) and size != width for cell, size in marked)
 
 
 def _check_widths(rows: list[_Row], width: int, separator: str) -> None:
-    """Empty cells past the header mean nothing, unless a separator in a text could have pushed them there."""
+    """Reject rows wider than the header. Extra empty cells pass, unless an unquoted separator may be the cause."""
     usual = min((len(cells) for _, cells in rows if len(cells) >= width), default=width)
     may_end_empty = any(len(cells) == usual and not cells[width - 1].strip() for _, cells in rows)
     for number, cells in rows:

@@ -1,4 +1,4 @@
-"""Which rows of a rank's batches are its own, and which Accelerate repeated to even out the ranks."""
+"""Masking the duplicate rows that Accelerate adds to give every rank equally many."""
 
 from typing import Any
 
@@ -9,14 +9,14 @@ from tgmetrics_gpu._warnings import warn
 
 
 class Deduplicator:
-    """One rank's part in one pass over a data loader that Accelerate prepared.
+    """Tracks one rank's duplicate rows during one pass over a data loader that Accelerate prepared.
 
-    Accelerate fills the last step with rows from the start. They come last when that step's batches are laid
-    end to end in the order of the ranks.
+    Accelerate pads the last step with rows from the start of the data set. These duplicates come last when
+    that step's batches are concatenated in rank order.
     """
 
     def __init__(self, loader: Any, rank: int, world_size: int, copies: int = 1) -> None:
-        """`copies` consecutive ranks get the same rows, as under tensor parallelism. The first of them counts."""
+        """`copies` consecutive ranks get the same rows, as under tensor parallelism. Only the first is scored."""
         from accelerate.data_loader import BatchSamplerShard, DataLoaderDispatcher, IterableDatasetShard
 
         dataset, batches = getattr(loader, "dataset", None), getattr(loader, "batch_sampler", None)
@@ -35,7 +35,7 @@ class Deduplicator:
         self.seen = 0
 
     def sample_mask(self, rows: int, device: torch.device) -> Tensor | None:
-        """The `sample_mask` of the batch that the loader has just given. None if every row counts."""
+        """The `sample_mask` for the loader's latest batch, False at duplicates. None if every row counts."""
         left = self.world_size * rows
         if self.world_size > 1 and self.dispatcher is not None:
             left = self.dispatcher.remainder if self.dispatcher.end_of_dataloader else left

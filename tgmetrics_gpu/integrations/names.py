@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 class Named(NamedTuple):
     metric: "ScoreMetric"
     names: tuple[str, ...]
-    """One for each of its results, in their order."""
+    """The logged name of each of the metric's results, in order."""
 
 
 def name_results(metrics: Any) -> list[Named]:
-    """As in a `MetricCollection`, a dict of results keeps its own keys unless two metrics share them."""
+    """Name each result for logging. As in `MetricCollection`, only colliding keys get the metric's name in front."""
     from torchmetrics import MetricCollection
 
     from tgmetrics_gpu.metrics.base import ScoreMetric

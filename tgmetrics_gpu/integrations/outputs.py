@@ -1,4 +1,4 @@
-"""From what a trainer's `prediction_step` gives to the arguments of `update`."""
+"""Converting the outputs of a trainer's `prediction_step` into the arguments of a metric's `update`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,12 +31,12 @@ def is_encoder_decoder(model: Any) -> bool:
 
 
 def is_causal_lm(model: Any) -> bool | None:
-    """Whether the logits at a position are for the label after it. None for a model that does not say."""
+    """Whether the logits at a position are for the label after it. None if the model has no `can_generate`."""
     return model.can_generate() and not is_encoder_decoder(model) if hasattr(model, "can_generate") else None
 
 
 def labels_differ_from_inputs(inputs: Mapping[str, Any], model: Any) -> bool:
-    """Whether a causal model's labels are another text than its inputs, and not those inputs, shifted or not."""
+    """Whether a causal model's labels match neither its `input_ids` nor those ids shifted by one."""
     ids, labels = inputs.get("input_ids"), inputs.get("labels")
     if not (is_causal_lm(model) and isinstance(ids, Tensor) and isinstance(labels, Tensor) and ids.ndim == 2):
         return False
@@ -58,7 +58,7 @@ def from_logits(logits: Tensor, labels: Tensor, inputs: Mapping[str, Any], model
 
 
 def from_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
-    """`generate` returns what it started from too: the prompt, or a decoder's start token."""
+    """Sets `prompt_length`, since the output of `generate` begins with the prompt or the decoder's start token."""
     group = max(len(ids) // max(len(labels), 1), 1)
     arguments = {"preds": ids, "target": labels, "num_return_sequences": group}
     if is_encoder_decoder(model):
@@ -82,7 +82,7 @@ def from_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model
 
 
 def from_teacher_forced(ids: Any, labels: Tensor, model: Any) -> Arguments:
-    """One id for each position of the logits. Those that predict padding or a prompt do not count."""
+    """For one predicted id per position, as from `argmax`. Positions with a negative label are masked out."""
     found = find_ids(ids)
     if found is None or found.shape != labels.shape:
         raise ValueError(

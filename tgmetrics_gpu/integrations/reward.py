@@ -60,7 +60,7 @@ def reward_function(
 
 
 class _Reward:
-    """Not a module, which TRL would take for a reward model; and not a closure, which cannot be pickled."""
+    """A plain callable class: TRL would take an `nn.Module` for a reward model, and a closure cannot be pickled."""
 
     def __init__(self, metric: "ScoreMetric", column: str, name: str) -> None:
         self.metric, self.column, self.__name__ = metric, column, name
@@ -140,7 +140,7 @@ def _references(where: str, cell: Any) -> list[Any]:
 
 
 def _answer(where: str, value: Any) -> str:
-    """A string as it is; of a conversation, what the assistant says last. Tool calls and results do not count."""
+    """The string itself, or a conversation's last assistant message. Tool calls and their results are ignored."""
     if isinstance(value, str):
         return value
     messages = value if isinstance(value, list | tuple) else [value]

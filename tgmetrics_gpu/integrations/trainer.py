@@ -2,7 +2,7 @@
 
 A trainer's `compute_metrics` sees only what was gathered from all ranks: every logit, the rows repeated to even out
 the ranks, and no prompts. So each rank scores its own batches as `prediction_step` makes them, and only the metrics'
-sums travel.
+sums are synced.
 """
 
 import copy
@@ -91,7 +91,7 @@ class TrainerMetrics:
                     f"{type(trainer.model).__name__} need `shift={shifts}`, unless you have shifted the labels."
                 )
 
-        # The name may come after `eval_` and an evaluation set's name, so the longest that fits is the one meant.
+        # `metric_for_best_model` may start with `eval_` and a data set's name, so take the longest matching suffix.
         best = f"_{args.metric_for_best_model}"
         matching = {name: metric for metric, names in self._named for name in names if best.endswith(f"_{name}")}
         higher = matching[max(matching, key=len)].higher_is_better if matching else None
@@ -127,7 +127,7 @@ def _empty_copy(metric: "ScoreMetric") -> "ScoreMetric":
 
 
 class _TrainerHooks:
-    """Stands in for two methods of one trainer, and calls the ones that it had."""
+    """Wraps one trainer's `evaluation_loop` and `prediction_step`, to update and compute the metrics."""
 
     def __init__(self, trainer: Any, named: list[Named]) -> None:
         self.trainer, self.named = trainer, named
@@ -216,7 +216,7 @@ class _TrainerHooks:
         if outputs.labels_differ_from_inputs(batch, self.trainer.model):
             if logits is None:
                 raise ValueError(_LABELS_DIFFER)
-            warn(_LABELS_DIFFER)  # The model's own loss pairs them so too, which may be meant.
+            warn(_LABELS_DIFFER)  # Only a warning: the model's own loss uses these labels too, so it may be intended.
         if logits is None:
             from transformers import Trainer
 

@@ -1,8 +1,8 @@
 """Paired bootstrap resampling (Koehn 2004), in a form that adds up over batches and ranks.
 
-A resample is how often it draws each row, and its statistics are those counts times the rows' own. To draw
-without holding all rows, a multinomial first shares each resample's draws among blocks of rows, and each block
-then places its share by a generator of its own. That is the same distribution as drawing from all rows at once.
+A resample is stored as a draw count per row, so its statistics are `counts @ row_statistics`. To avoid holding all
+rows, a multinomial first splits each resample's draws among blocks of rows, then each block samples its rows with
+its own random generator. The distribution is the same as that of drawing from all rows at once.
 With a single block, the draws are sacrebleu's.
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# Saved results depend on this.
+# Rows per block. Changing it changes the draws, so new results would not pair with saved ones.
 _BLOCK = 4096
 
 
@@ -36,7 +36,7 @@ class Draws:
         if self._cached_block is None or self._cached_block[0] != block:
             rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(block,) if block else ()))
             size = int(self._sizes[block])
-            # A row is drawn once on average, and 256 times with a chance of under 1e-500.
+            # uint8 is enough: a row is drawn once on average, and 256 times with a probability below 1e-500.
             counts = np.empty((self.resamples, size), np.uint8)
             for resample, draws in enumerate(self._draws_per_block[:, block]):
                 counts[resample] = np.bincount(rng.integers(size, size=draws), minlength=size)
@@ -45,14 +45,14 @@ class Draws:
 
 
 class Resampler:
-    """Applies counts to statistics. GPUs have no integer product, but in float64 sums below 2^53 are exact."""
+    """Sums row statistics per resample. GPUs have no int64 matmul, so it uses float64, which is exact below 2^53."""
 
     def __init__(self) -> None:
         self._counts: Tensor | None = None
         self._as_float = torch.empty(0)
 
     def sums(self, counts: Tensor, statistics: Tensor) -> Tensor:
-        """`counts @ statistics` as int64. The latest counts stay converted, since the next system has them too."""
+        """`counts @ statistics` as int64. The float64 copy of `counts` is cached, since the next system reuses it."""
         if counts is not self._counts:
             self._as_float = self._as_float.to(counts.device, torch.float64).resize_(counts.shape).copy_(counts)
             self._counts = counts
@@ -66,7 +66,7 @@ def interval(values: np.ndarray) -> tuple[float, float]:
 
 
 def p_value(values: np.ndarray, baseline: np.ndarray) -> float:
-    """From each side's value on the whole corpus, followed by its value on every resample.
+    """The paired bootstrap p-value. Each array holds the corpus score, followed by every resample's score.
 
     sacrebleu counts the resamples that are more extreme than the corpus, which for equal systems is none.
     Counting those that are at least as extreme gives them p = 1.

@@ -1,4 +1,4 @@
-"""From the files, globs and folders that a user names to a list of systems."""
+"""Expanding the user's files, globs and folders into a list of systems."""
 
 import glob
 import os
@@ -13,9 +13,9 @@ _SAVED_RESULT = re.compile(r"-[0-9a-f]{32}\.npz$")
 
 
 def find_systems(given: Sequence[str], baseline: str | None, not_systems: Sequence[str]) -> list[Entry]:
-    """An entry for each file, in order and once. A baseline that is not among them is put first.
+    """One entry per distinct file, in order. A baseline that is not among them is put first.
 
-    A saved result, or a file of `not_systems`, is a system only if it is named itself.
+    Globs and folders skip saved results and the files in `not_systems`. A file that is named directly always counts.
     """
     excluded = {os.path.realpath(path) for path in not_systems}
     entries: dict[str, Entry] = {}
@@ -48,7 +48,7 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
 
 
 def _files(path: str) -> Iterator[str]:
-    """A file itself, or all that are in a folder at any depth. A folder that cannot be listed stands for itself."""
+    """The file, or a folder's files at any depth. Unreadable folders are included, so that they get reported."""
     if not os.path.isdir(path):
         yield path
         return

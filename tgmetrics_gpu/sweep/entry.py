@@ -1,4 +1,4 @@
-"""What a sweep finds for one system."""
+"""The result of a sweep for one system."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -12,21 +12,21 @@ class Entry:
     """The path as it was given or found."""
     scores: dict[str, float] = dataclasses.field(default_factory=dict)
     signatures: dict[str, str] = dataclasses.field(default_factory=dict)
-    """By metric."""
+    """Keyed by metric name."""
     intervals: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
     """95% bootstrap intervals, keyed like `scores`."""
     p_values: dict[str, float] = dataclasses.field(default_factory=dict)
-    """Of the difference from the baseline, keyed like `scores`."""
+    """The p-values of the difference from the baseline, keyed like `scores`."""
     error: str | None = None
     is_baseline: bool = False
     reused: bool = False
     """Whether every score came from a saved result."""
     unsaved: bool = False
-    """Whether a result that was to be saved could not be."""
+    """Whether saving one of its results failed."""
 
 
 def main_keys(entries: Iterable[Entry]) -> list[str]:
-    """The scores that tables and plots show: all but the precision and recall behind an F."""
+    """The scores that tables and plots show: precision and recall are omitted where there is an F-score."""
     keys = list(dict.fromkeys(key for entry in entries for key in entry.scores))
     with_f = {key.rpartition("_")[0] for key in keys if key.endswith(("_fmeasure", "_f1"))}
     return [key for key in keys if not (key.endswith(("_precision", "_recall")) and key.rpartition("_")[0] in with_f)]

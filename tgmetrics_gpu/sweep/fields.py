@@ -12,9 +12,9 @@ TEXT, ID_LISTS, ID_TENSOR = "text", "lists of ids", "a tensor of ids"
 class Role(NamedTuple):
     noun: str
     option: str
-    """The option that names the field."""
+    """The command-line flag that selects the field."""
     fields: tuple[str, ...]
-    """The usual names. The first is taken wherever it is present."""
+    """Common field names. The first wins if several are present."""
 
 
 PREDICTION = Role(
@@ -46,7 +46,7 @@ def other_candidate_fields(record: dict[str, Any], chosen: str) -> list[str]:
 
 
 def choose_field(present: Collection[str], role: Role, given: str | None) -> str:
-    """Raises ValueError rather than guess between two."""
+    """The field to read: `given`, or else a common name for `role`. Raises ValueError if missing or ambiguous."""
     listed = ", ".join(show(name) for name in list(present)[:20]) or "none"
     if given is not None:
         if given not in present:

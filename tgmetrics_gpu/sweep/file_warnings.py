@@ -1,4 +1,4 @@
-"""Signs that a file which can be scored is not read as it was meant."""
+"""Warnings about files that can be scored but are probably misread, such as JSON taken for plain text."""
 
 import contextlib
 import itertools
@@ -14,14 +14,14 @@ from tgmetrics_gpu.sweep.fields import PREDICTION
 from tgmetrics_gpu.sweep.references import References
 from tgmetrics_gpu.sweep.sources import FileInfo, RecordSource, Source
 
-# A fault in how a file was written shows in most of its rows, so no more are searched.
+# Only this many rows are inspected, since a formatting mistake shows in most rows of a file.
 _FIRST_ROWS = 64
 
 _AS_TEXT = "the lines look like JSON, but are scored as plain text. If they are records, end the file's name in .jsonl."
 _COLUMNS = "the lines hold tabs, and all their columns are scored as one text. Save each text's column to its own file."
-# Special tokens, SentencePiece's mark for a space, and subword-nmt's for a word that goes on.
+# Special tokens, SentencePiece's space marker, and subword-nmt's continuation marker.
 _TOKENIZER_MARKER = re.compile(r"<(?:pad|/?s|[be]os|end_of_turn|\|\w+\|)>|\[(?:PAD|CLS|SEP)\]|\u2581|@@(?= )")
-# Kana and Han, in a run that few words are as long as.
+# A run of Kana or Han characters that is longer than most words, which suggests unsegmented text.
 _UNSPACED = re.compile(r"[\u3041-\u30ff\u4e00-\u9fff]{5,}")
 
 FileWarning = tuple[str, str]
@@ -46,7 +46,7 @@ class _Head(NamedTuple):
 def find_file_warnings(
     source: Source, info: FileInfo, references: References, need_spaces: Sequence[str]
 ) -> Iterator[FileWarning]:
-    """`need_spaces` names the metrics whose default word rule would not split Chinese or Japanese."""
+    """`need_spaces` names the metrics whose default tokenization would not split Chinese or Japanese."""
     count = min(_FIRST_ROWS, references.spans[0][1])
     pred_head, ref_heads = _Head.read(source, count), [_Head.read(file, count) for file, _ in references.files]
 
@@ -95,7 +95,7 @@ def _marker_warnings(pred_head: _Head, ref_heads: Sequence[_Head]) -> Iterator[s
 
 
 def _field_warnings(pred_head: _Head, ref_heads: Sequence[_Head], references: References) -> Iterator[str]:
-    """Signs that something other than the predictions is scored."""
+    """Warn if the scored field or file may not be the predictions."""
     source, field = pred_head.source, pred_head.source.field
     if isinstance(source, RecordSource):
         field = source.chosen_field()
@@ -103,10 +103,10 @@ def _field_warnings(pred_head: _Head, ref_heads: Sequence[_Head], references: Re
         if candidates := ", ".join(show(name) for name in source.other_candidates() if name not in taken):
             yield f"the field {show(field)} is scored, and not {candidates}. Name the right one with --field."
 
-    # A text file that is named as its own reference is a check, and no mistake.
+    # Scoring a text file against itself is a deliberate sanity check.
     if _is_plain_text(source) and any(realpath(source.path) == realpath(head.source.path) for head in ref_heads):
         return
-    # The first rows nearly always settle it.
+    # Compare the first rows before reading the whole file: they nearly always differ.
     firsts = zip(pred_head.rows, *(head.rows for head in ref_heads), strict=True)
     head_matches = all(_is_among(row[0], itertools.chain(*others)) for row, *others in firsts)
     if head_matches and _equals_references(source, references):

@@ -15,7 +15,7 @@ from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files.errors import FileError
 
 SUFFIXES = (".npy", ".safetensors", ".pt", ".pth")
-# An expanded tensor has more elements than its file has bytes. Up to this many do no harm.
+# A tensor saved after `expand()` can have more elements than its file has bytes. This many still fit in memory.
 _MAX_EXPANDED = 2**27
 
 Choose = Callable[[Collection[str]], str]
@@ -24,9 +24,9 @@ _Opened = tuple[tuple[int, ...], Callable[[int, int], Any]]
 
 
 class IdFile:
-    """`choose` picks one of several tensors by name, or raises ValueError.
+    """A file of token ids. If it holds several tensors, `choose` picks one by name or raises ValueError.
 
-    `verify` reads the whole file first, if it has checksums.
+    With `verify`, a `.pt` archive's checksums are checked first, which reads the whole file.
     """
 
     def __init__(self, path: str, choose: Choose, verify: bool = False) -> None:
@@ -60,7 +60,7 @@ class IdFile:
 
 
 class _UnusableError(Exception):
-    """The file is whole, but cannot be used."""
+    """The file cannot be used, for a known reason that the message gives."""
 
 
 def _holds_ids(tensor: torch.Tensor) -> bool:
@@ -74,7 +74,7 @@ def _pick(choose: Choose, names: Collection[str]) -> str:
         raise _UnusableError(error) from None
 
 
-# Files are mapped anew for each slice, so that the pages of earlier slices do not stay resident.
+# Files are memory-mapped again for each slice, so that the pages of earlier slices do not stay resident.
 
 
 def _npy(path: str, choose: Choose) -> _Opened:
@@ -113,10 +113,10 @@ def _is_row(row: Any) -> bool:
 
 
 def _verify_archive(path: str) -> None:
-    """`torch.load` looks at no checksum."""
+    """Read every member so that `zipfile` checks its CRC, which `torch.load` does not."""
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
-        # `torch.save` can be told to write none.
+        # `torch.save` can be set to skip CRCs. All members then have the same dummy value.
         for member in members if len({member.CRC for member in members if member.file_size}) > 1 else ():
             with archive.open(member) as contents:
                 while contents.read(2**20):
@@ -124,7 +124,7 @@ def _verify_archive(path: str) -> None:
 
 
 def _can_be_mapped(path: str) -> bool:
-    """An archive that was packed anew may be compressed, and mapping it would take those bytes for ids."""
+    """A re-zipped archive may be compressed, and memory-mapping it would read the compressed bytes as ids."""
     if not zipfile.is_zipfile(path):
         return False
     with zipfile.ZipFile(path) as archive:
@@ -151,7 +151,7 @@ def _pt(path: str, choose: Choose) -> _Opened:
         raise _UnusableError(f"it must hold a tensor, a list of rows of ids or a dict of those, got {show(saved)}.")
 
     def padded(start: int, stop: int) -> torch.Tensor:
-        # Negative ids are always dropped. An empty row has any dtype.
+        # Pad with -1, since metrics ignore negative ids. An empty row's dtype is not checked.
         rows = [
             row if len(row) and not _holds_ids(row) else row.long() for row in map(torch.as_tensor, saved[start:stop])
         ]

@@ -18,7 +18,7 @@ from tgmetrics_gpu.inputs.notes import COUNTERS
 from tgmetrics_gpu.sweep.sources import checksum, digest_of
 from tgmetrics_gpu.sweep.store import MetricStats
 
-# These split text in a way of their own, which the sweep's `tokenize` leaves alone.
+# The sweep-wide options that are not passed to these metrics, because they tokenize text themselves.
 _OWN_SPLITTING = {"chrf": ("tokenize",), "bert_score": ("tokenize", "lowercase")}
 
 
@@ -32,7 +32,7 @@ class SweepMetric:
 
     @functools.cached_property
     def identity(self) -> str | None:
-        """Names all that the values depend on, or None if an option is an object that could change unseen."""
+        """A hash of the settings and any model files, for cache keys. None if an option cannot be hashed."""
         if self.scorer.opaque is None:
             return self.scorer.digest()
         folder = self.options.get("model_name_or_path")
@@ -48,17 +48,17 @@ class SweepMetric:
 
     @property
     def needs_spaces(self) -> bool:
-        """Whether its word rule is a default, and one that leaves Chinese and Japanese clauses whole."""
+        """Whether it uses its default tokenization, and that does not split Chinese or Japanese into words."""
         if not isinstance(self.scorer, TextScorer) or self.options.get("tokenize") is not None:
             return False
         return self.scorer.reader.rule.tokenize in ("13a", "ptb")
 
     def shapes(self, resamples: int) -> tuple[tuple[int], tuple[int, int]]:
-        """Of a tally's two arrays."""
+        """The shapes of `MetricStats.sums` and `MetricStats.resampled`."""
         return (COUNTERS + self.scorer.size,), (resamples, 1 + self.scorer.size)
 
     def fitted(self, references: Callable[[], Any]) -> Scorer:
-        """A scorer whose statistics do not wait for the corpus, because it has seen all the references."""
+        """The scorer, with any corpus statistics (IDF, n-gram table) fitted on all references, to score by batch."""
         if not self.scorer.needs_corpus:
             return self.scorer
         scorer, target = self.scorer, references()
@@ -71,7 +71,7 @@ class SweepMetric:
         return make_scorer(self.name, **{**self.options, "table": table})
 
     def values(self, stats: MetricStats) -> dict[str, np.ndarray]:
-        """For each result, the corpus's value and then every resample's. Warns as `compute()` does."""
+        """For each output key, the corpus score followed by every resample's score. Warns as `compute()` does."""
         if not stats.sums[Note.SCORED]:
             raise ValueError(f"no row has a reference with a token that {self.name} counts.")
         resampled = torch.from_numpy(stats.resampled)
@@ -89,7 +89,7 @@ def _has_text(target: Any) -> bool:
 def make_metrics(
     metrics: str | Sequence[str] | Mapping[str, Mapping[str, Any]], shared: InputOptions
 ) -> list[SweepMetric]:
-    """`shared` options go to every metric that has not got its own."""
+    """Build the metrics. `shared` options apply to all of them, and a metric's own options override those."""
     if isinstance(metrics, str):
         metrics = [metrics]
     if not isinstance(metrics, Sequence | Mapping) or not metrics:

@@ -1,4 +1,4 @@
-"""A sweep's settings, once they are checked."""
+"""A sweep's validated settings."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.references import CPU_LIMITS, GPU_LIMITS, Limits
 from tgmetrics_gpu.sweep.scan import ReadOptions
 
-# Where a model runs, even one test set is worth sharing among ranks.
+# Model-based metrics are slow, so their batches are small enough to spread even one test set over the ranks.
 _MODEL_BATCH_ROWS = 256
 
 
@@ -23,12 +23,12 @@ class Plan(NamedTuple):
     metrics: dict[str, SweepMetric]
     read_options: ReadOptions
     resamples: int
-    """0 if nothing needs them."""
+    """The number of bootstrap resamples, or 0 if none are needed."""
     seed: int
     device: torch.device
 
     def check_same_on_all_ranks(self, ranks: Ranks) -> None:
-        """All but the device must be the same on every rank."""
+        """Raise ValueError unless every setting but the device is the same on all ranks."""
         digests = [metric.scorer.digest() for metric in self.metrics.values()]
         settings = self.systems, self.references, self.baseline, digests, self.read_options, self.resamples, self.seed
         if others := [rank for rank, other in enumerate(ranks.gather(settings)) if other != settings]:

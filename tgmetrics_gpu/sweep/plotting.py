@@ -1,4 +1,4 @@
-"""A picture of a sweep: curves over training steps, or else a ranking."""
+"""Plotting a sweep: curves over training steps, or else a ranking."""
 
 import importlib.util
 import itertools
@@ -22,7 +22,7 @@ _MAX_RANKED = 150
 _MAX_HORIZONTAL_LINES = 5
 _MAX_IN_LEGEND = 30
 _MAX_LABEL = 60
-# Names are never read as mathematics or TeX, and an SVG keeps them as text.
+# System names are never parsed as mathtext, and stay text in an SVG.
 _STYLE = {
     "text.parse_math": False,
     "svg.fonttype": "none",
@@ -36,7 +36,7 @@ _DASHES = ("--", ":", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (9, 3)))
 
 
 def check_plot(path: Path) -> str:
-    """The format, if a plot can be written there."""
+    """Return the image format that `path` implies, or raise if the plot could not be written."""
     kind = os.path.splitext(path)[1][1:].lower()
     if kind not in FORMATS:
         raise ValueError(f"A plot's name must end in .{', .'.join(FORMATS)}, got {os.fspath(path)}.")
@@ -51,7 +51,7 @@ def plot(entries: Sequence[Entry], path: Path) -> "Figure":
     """Draw each score with its interval, and write the picture as PNG, SVG or PDF.
 
     Where the names carry step numbers, such as `run/step-500.txt`, each run is a curve and the other systems
-    are level lines. Otherwise the systems are ranked.
+    are horizontal lines. Otherwise the systems are ranked.
     """
     kind = check_plot(path)
     import matplotlib.style
@@ -72,7 +72,7 @@ def plot(entries: Sequence[Entry], path: Path) -> "Figure":
 
 
 def _labels(names: list[str]) -> list[str]:
-    """Without the folder that all share. A long one loses its middle."""
+    """The names without their common parent folder. Long ones are shortened in the middle."""
     shared = os.path.dirname(names[0])
     while shared != os.path.dirname(shared) and not all(name.startswith(shared + os.sep) for name in names):
         shared = os.path.dirname(shared)

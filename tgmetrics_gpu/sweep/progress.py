@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from tqdm import tqdm
 
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total} systems [{elapsed}<{remaining}]"
-# A log file gets a line now and then.
+# Seconds between updates when stderr is not a terminal, to keep log files short.
 _LOG_INTERVAL = 30.0
 
 
 @contextlib.contextmanager
 def progress_bar(systems: int, shown: bool) -> Iterator[Callable[[float], None]]:
-    """Gives a function that moves the bar on by a number of systems, which may be a fraction."""
+    """Yields a function that advances the bar by a number of systems, which may be a fraction."""
     if not (shown and systems):
         yield lambda _: None
         return

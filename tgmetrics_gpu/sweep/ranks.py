@@ -30,7 +30,7 @@ class Ranks:
         return values
 
     def run_on_all(self, step: Callable[[], T]) -> T:
-        """This rank's result of a step that all take. If it fails on any rank, it raises on all."""
+        """Run `step` on every rank and return the local result. If it fails on any rank, it raises on all."""
         try:
             result = step()
         except Exception as error:
@@ -42,14 +42,14 @@ class Ranks:
         return result
 
     def run_on_main(self, step: Callable[[], T]) -> T:
-        """Rank 0's result of a step that it takes alone, on every rank."""
+        """Run `step` on rank 0 only, and broadcast its result."""
         shared: list[Any] = [self.run_on_all(lambda: step() if self.is_main else None)]
         if self.world_size > 1:
             dist.broadcast_object_list(shared, 0)
         return shared[0]
 
     def map(self, step: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
-        """The result of each item, on every rank, with the items dealt among the ranks."""
+        """Apply `step` to the items, sharded round-robin over the ranks. Every rank gets all results, in order."""
         shards = self.gather(self.run_on_all(lambda: [step(item) for item in items[self.rank :: self.world_size]]))
         return [shards[i % self.world_size][i // self.world_size] for i in range(len(items))]
 
@@ -62,6 +62,6 @@ class Ranks:
 
 
 def _picklable(error: Exception) -> Exception:
-    """An error of the nearest built-in kind, which any rank can unpickle."""
+    """An error of the nearest built-in type, which any rank can unpickle."""
     kinds = (TypeError, ValueError, ImportError, OSError)
     return next((kind for kind in kinds if isinstance(error, kind)), RuntimeError)(str(error))

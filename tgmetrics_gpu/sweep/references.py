@@ -13,17 +13,17 @@ from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.sweep.fields import ID_TENSOR, TEXT
 from tgmetrics_gpu.sweep.sources import FileInfo, Source, Span, digest_of
 
-# What a row costs beside its characters.
+# The fixed overhead of a row, in characters, when sizing batches.
 _ROW_COST = 64
 
 
 class Limits(NamedTuple):
-    """In rows, or in about the characters of the references."""
+    """Size limits. A cost is roughly a number of reference characters."""
 
     batch_rows: int
     batch_cost: int
     cache_cost: int
-    """References up to this size stay prepared on a rank."""
+    """Prepared references are cached between rounds if they cost at most this per rank."""
 
 
 CPU_LIMITS = Limits(2**11, 3 * 2**18, 3 * 2**19)
@@ -34,7 +34,7 @@ class References(NamedTuple):
     files: list[tuple[Source, FileInfo]]
     rows: int
     spans: list[Span]
-    """The batches. They do not depend on the number of ranks, and so no result does."""
+    """Each batch's row range. Batches do not depend on the number of ranks, so neither do the results."""
     costs: list[int]
 
     @classmethod
@@ -67,7 +67,7 @@ class References(NamedTuple):
         return self.files[0][1].kind == TEXT
 
     def check_system(self, source: Source, info: FileInfo) -> None:
-        """Whether the system has a prediction for each row. Blank lines at its end are rows as far as needed."""
+        """Raise FileError unless the system's rows line up with these. Trailing blank lines may fill missing rows."""
         if not info.trimmed_rows <= self.rows <= info.rows:
             found = info.trimmed_rows if info.trimmed_rows > self.rows else info.rows
             hint = ""
@@ -84,7 +84,7 @@ class References(NamedTuple):
                 yield _stack(parts) if self.files[0][1].kind == ID_TENSOR else _join(parts)
 
     def read_all(self) -> Any:
-        """All rows at once, to fit a table on."""
+        """All rows at once, for fitting corpus statistics."""
         (target,) = self.read([(0, self.rows)])
         self.check_unchanged()
         return target
@@ -105,7 +105,7 @@ def _check_order(source: Source, info: FileInfo, others: Iterable[tuple[Source, 
         own, wanted = source.ids(), other.ids()
         pairs = enumerate(zip(own, wanted, strict=False))
         i = next((i for i, pair in pairs if None not in pair and pair[0] != pair[1]), None)
-        # With no `id` in common, the two files name their rows in different ways.
+        # Files with no `id` in common use different id schemes, so their order cannot be compared.
         if i is None or not ({*own} & {*wanted}) - {None}:
             continue
         if Counter(own) == Counter(wanted):
@@ -125,6 +125,6 @@ def _join(parts: Sequence[list[list[Any]]]) -> list[list[Any]]:
 
 def _stack(parts: Sequence[np.ndarray]) -> np.ndarray:
     width = max(part.shape[2] for part in parts)
-    # Negative ids are always dropped.
+    # Pad with -1, since metrics ignore negative ids.
     padded = [np.pad(part, [(0, 0), (0, 0), (0, width - part.shape[2])], constant_values=-1) for part in parts]
     return np.concatenate(padded, 1)

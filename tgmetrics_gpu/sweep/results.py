@@ -1,4 +1,4 @@
-"""Rank 0's account of a sweep: what was saved before, what comes in, and the entries that they make."""
+"""Collecting a sweep's results on rank 0: loading saved ones, saving new ones, and filling in the entries."""
 
 import warnings
 from collections import Counter
@@ -16,7 +16,7 @@ from tgmetrics_gpu.sweep.store import MetricStats, Store, UnreadableError
 
 
 class Results:
-    """`systems` has those of the `entries` that can be scored, by their place."""
+    """`systems` holds the systems that can be scored, keyed by their index in `entries`."""
 
     def __init__(self, entries: list[Entry], systems: dict[int, System], plan: Plan, store: Store | None) -> None:
         self.entries, self.systems, self.store = entries, systems, store
@@ -33,7 +33,7 @@ class Results:
         return self.store if self.store and self.metrics[name].identity else None
 
     def load_saved(self) -> dict[int, tuple[str, ...]]:
-        """Take in the saved results. Returns the metrics that each unfinished system lacks."""
+        """Load the saved results. Returns the names of the metrics that each unfinished system still needs."""
         for name in self.metrics:
             if self.store and not self._store_for(name):
                 warn(f"{name} is not saved, because one of its options is a function or an object.", SweepWarning)
@@ -56,7 +56,7 @@ class Results:
         return stats is not None
 
     def record(self, outcomes: dict[int, dict[str, MetricStats] | str]) -> None:
-        """Take in and save each system's tallies, or note why it failed."""
+        """Add and save each system's statistics, or record its error message."""
         for index, outcome in outcomes.items():
             entry = self.entries[index]
             if isinstance(outcome, str):
@@ -85,7 +85,7 @@ class Results:
             self._warnings.setdefault(str(warning.message), {})[entry.system] = None
 
     def finalize(self) -> list[Entry]:
-        """Fill in the entries, and give the warnings."""
+        """Fill in the entries, and emit the collected warnings."""
         values = {
             index: {key: column for name in self.metrics for key, column in by_metric[name].items()}
             for index, by_metric in self._values.items()
@@ -106,7 +106,7 @@ class Results:
         return self.entries
 
     def _warn_once(self, scored: Iterable[int]) -> None:
-        """Give each warning once, for all the files that it concerns."""
+        """Emit each distinct warning once, with the first file that it concerns and a count of the others."""
         for index in scored:
             for path, message in self.systems[index].file_warnings:
                 self._warnings.setdefault(message, {})[path] = None
@@ -114,7 +114,7 @@ class Results:
             warn(f"{first}{f' and {len(others)} more' if others else ''}: {message}")
 
     def _compare_references(self, scored: list[int]) -> None:
-        """Name each system whose references are not those that most have."""
+        """Warn about each system whose references differ from the most common ones."""
         digests = {index: self.systems[index].references.digest for index in scored}
         uses = Counter(digests.values())
         common = max(scored, key=lambda index: (uses[digests[index]], self.systems[index].references.rows), default=0)

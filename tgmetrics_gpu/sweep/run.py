@@ -1,4 +1,4 @@
-"""A sweep from start to end."""
+"""The entry point of a sweep, which scores many prediction files in one run."""
 
 import contextlib
 import functools
@@ -56,12 +56,12 @@ def score(
         metrics: Names of text metrics, or a dict of each one's options: `{"chrf": {"n_word_order": 2}}`.
         baseline: The system that the others are compared with, by paired bootstrap resampling.
         intervals: Give confidence intervals even without a baseline.
-        out: A folder for saved results. What it holds already is not scored again.
-        resamples: The size of the bootstrap.
-        seed: Fixes its draws.
+        out: A folder for saved results. Results that are already there are reused.
+        resamples: The number of bootstrap resamples.
+        seed: The random seed of the bootstrap.
         field: The JSON field or the tensor that holds the predictions.
-        reference_field: The one that holds the references.
-        encoding: Of text files that have no byte order mark. By default UTF-8, 16 or 32.
+        reference_field: The field or tensor that holds the references.
+        encoding: The encoding of text files that have no byte order mark. By default UTF-8, 16 or 32.
         batch_size: The most rows that are scored at once.
         device: By default the current GPU, if there is one.
         distributed: Share the work over the default process group, if there is one. Every rank must then make

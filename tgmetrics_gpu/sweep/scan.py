@@ -1,4 +1,4 @@
-"""The first pass over a sweep's files, which settles what can be scored, and against which references."""
+"""The first pass over a sweep's files, which validates each system and pairs it with its references."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class ReadOptions(NamedTuple):
     limits: Limits
     knows_padding: bool
     need_spaces: tuple[str, ...]
-    """The metrics whose word rule, which nobody chose, would not split Chinese or Japanese."""
+    """The metrics that use their default tokenization, which would not split Chinese or Japanese."""
 
 
 class System(NamedTuple):
@@ -31,7 +31,7 @@ class System(NamedTuple):
 def scan_systems(
     paths: Sequence[str], references: Sequence[str], options: ReadOptions, ranks: Ranks
 ) -> list[System | str]:
-    """Each system, or why it cannot be scored. With no `references`, each brings its own."""
+    """A `System` or an error message per path. Without `references`, they are read from each system's records."""
     shared = ranks.run_on_main(lambda: _shared_references(references, options)) if references else None
     if isinstance(shared, str):
         return [shared] * len(paths)

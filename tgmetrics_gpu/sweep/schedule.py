@@ -13,10 +13,10 @@ _MAX_OPEN_FILES = 128
 
 
 def rounds(systems: Sequence[T], world_size: int, references_cached: bool) -> Iterator[Sequence[T]]:
-    """A system for each rank, if references stay prepared.
+    """Group the systems into rounds: one system per rank, if the prepared references are cached.
 
     Otherwise the systems of a round share one pass over the references. Rounds then double in size, so that
-    a run that is killed loses no more than about what it has saved.
+    a killed run loses at most about as much work as it has already saved.
     """
     start, size = 0, min(world_size, _MAX_OPEN_FILES)
     while start < len(systems):
@@ -27,9 +27,9 @@ def rounds(systems: Sequence[T], world_size: int, references_cached: bool) -> It
 
 
 def shard(costs: Sequence[int], systems: int, rank: int, world_size: int) -> dict[int, list[int]]:
-    """For each batch in which this rank has work, the systems that it scores there.
+    """This rank's work, as a dict from a batch index to the systems to score on that batch.
 
-    Every system's first batch, then every second, and so on, are cut into `world` stretches of equal cost.
+    The (batch, system) pairs, ordered by batch, are cut into `world_size` contiguous shards of about equal cost.
     So one huge file is split as evenly as many small ones, and few ranks prepare any one batch of references.
     """
     tasks = np.repeat(np.array(costs, np.int64), systems)

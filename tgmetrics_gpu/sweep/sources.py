@@ -35,21 +35,21 @@ Span = tuple[int, int]
 _RECORDS = (".jsonl", ".ndjson", ".json")
 _JSON_START = re.compile(r'\s*(\{\s*"[^"]*"\s*:|\[+\s*("|-?[0-9]+\s*,))')
 _TABLES = (".csv", ".tsv")
-# About the characters that a token stands for, so that rows of text and of ids weigh alike.
+# Approximate characters per token, so that rows of text and rows of ids have comparable sizes.
 _ID_SIZE = 4
 
 
 class FileInfo(NamedTuple):
     rows: int
     trimmed_rows: int
-    """The rows before the blank lines at the end, which may or may not be rows."""
+    """The number of rows without trailing blank lines, which may be empty rows or just stray newlines."""
     kind: str
     checksum: str
-    """Of the file's bytes."""
+    """SHA-256 of the file's bytes, to detect a change during the sweep."""
     digest: str
-    """Names the rows that are read from it."""
+    """A hash that identifies the rows read from the file, for the keys of saved results."""
     order: str | None = None
-    """Where records have an `id`: a hash of those in their order."""
+    """A hash of the records' `id` fields in file order, or None if they have none."""
     padded: bool = False
     """Whether it holds a tensor of ids, or several lists of ids that all have one length."""
     looks_like_json: bool = False
@@ -79,7 +79,7 @@ class Source:
         self.path, self.role, self.field, self.encoding = path, role, field, encoding
 
     def scan(self) -> tuple[FileInfo, np.ndarray]:
-        """Also gives the size of each row."""
+        """Validate the file. Returns its summary, and each row's size in characters."""
         file_hash, sizes, trimmed_rows = checksum(self.path), array.array("i"), 0
         json_votes = 0
         for line in read_lines(self.path, self.encoding):
@@ -124,7 +124,7 @@ def _id_of(record: Any) -> str | None:
 
 
 class RecordSource(Source):
-    """JSON Lines. The first record settles which field is read, and blank lines are not records."""
+    """JSON Lines. The first record determines which field is read, and blank lines are not records."""
 
     def scan(self) -> tuple[FileInfo, np.ndarray]:
         file_hash, sizes, kind = checksum(self.path), array.array("i"), None
@@ -154,7 +154,7 @@ class RecordSource(Source):
         return [_id_of(parse_record(line, self.path, number)) for number, line in self._lines()]
 
     def other_candidates(self) -> list[str]:
-        """Where the prediction's field is a guess, the first record's others that could be it."""
+        """If the prediction field was guessed, the first record's other fields that could be the prediction."""
         if self.field is not None or (field := self.chosen_field()) in (None, PREDICTION.fields[0]):
             return []
         with contextlib.closing(self._lines()) as lines:
@@ -171,7 +171,7 @@ class RecordSource(Source):
         return ((number, line) for number, line in enumerate(read_lines(self.path, self.encoding), 1) if line.strip())
 
     def chosen_field(self) -> str | None:
-        """None if the records are bare values."""
+        """The field to read. None if the records are bare values, not objects."""
         for number, line in itertools.islice(self._lines(), 1):
             if isinstance(record := parse_record(line, self.path, number), dict):
                 try:
@@ -190,7 +190,7 @@ class RecordSource(Source):
 
 
 class TensorSource(Source):
-    """`[B, L]` ids. References may be `[B, R, L]`, and are given out in that shape."""
+    """`[B, L]` ids. References may be `[B, R, L]`, and are always yielded in that shape."""
 
     def _open(self, verify: bool = False) -> id_files.IdFile:
         file = id_files.IdFile(self.path, functools.partial(choose_field, role=self.role, given=self.field), verify)
@@ -219,7 +219,7 @@ class TensorSource(Source):
 
 
 def open_source(path: str, role: Role, field: str | None, encoding: str | None) -> Source:
-    """The reader that the file's name calls for, or else its first line."""
+    """Choose the reader from the file's extension, or else from its first line."""
     name = path.lower()
     if name.endswith(id_files.SUFFIXES):
         return TensorSource(path, role, field, encoding)
@@ -230,7 +230,7 @@ def open_source(path: str, role: Role, field: str | None, encoding: str | None) 
 
 
 def _begins_with_record(path: str, field: str | None, encoding: str | None) -> bool:
-    """A model may write JSON too, so only the field that was asked for, or our own two, make a line a record."""
+    """Predictions may be JSON themselves, so a record must have `field`, `hypothesis` or `references` as a key."""
     if not os.path.isfile(path):
         return False
     with contextlib.closing(read_lines(path, encoding)) as lines:

@@ -1,4 +1,4 @@
-"""Reading training steps off the names of systems."""
+"""Parsing training steps from the names of systems."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _BARE = re.compile(r"(?:^|(?<=[/\\]))()([0-9]{1,15})()(?=[/\\]|\.[^0-9]|$)")
 
 
 def find_step(name: str) -> tuple[str, float, str] | None:
-    """The name of the run, with `*` for what changes within it; the step; and what it counts."""
+    """The run's name with `*` in place of the step, the step, and its unit ("step" or "epoch"). None if no step."""
     found = list(_NAMED.finditer(name)) or list(_BARE.finditer(name))[-1:]
     if not found:
         return None
@@ -26,7 +26,7 @@ def find_step(name: str) -> tuple[str, float, str] | None:
 
 
 def curves(entries: Iterable[Entry]) -> tuple[dict[str, list[tuple[float, Entry]]], list[Entry], str]:
-    """Each run's systems in the order of their steps, the systems that have none, and what steps count."""
+    """Each run's systems sorted by step, the systems without a step, and the unit for the x axis."""
     runs: dict[str, list[tuple[float, Entry]]] = {}
     others, units = [], set()
     for entry in entries:

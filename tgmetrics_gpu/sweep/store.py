@@ -12,18 +12,18 @@ from tgmetrics_gpu.files import replacing
 
 FORMAT = "tgmetrics-gpu sweep result"
 VERSION = 1
-# More than a header or an array's own preamble takes.
+# An upper bound on the bytes of the JSON header, or of an array's `.npy` header.
 _MAX_OVERHEAD = 2**20
 
 
 class MetricStats(NamedTuple):
-    """One metric's sums for one system."""
+    """One metric's summed statistics for one system."""
 
     signature: str
     sums: np.ndarray
-    """int64: the counters of the notes, then the statistics."""
+    """int64: the number of rows with each row flag, then the statistics."""
     resampled: np.ndarray
-    """`[resamples, 1 + size]` int64: each resample's scored rows, then its statistics."""
+    """`[resamples, 1 + size]` int64: each resample's number of scored rows, then its statistics."""
 
 
 class UnreadableError(Exception):
@@ -43,7 +43,7 @@ class Store:
         return os.path.join(self.folder, f"{key}.npz")
 
     def save(self, key: str, system: str, stats: MetricStats) -> None:
-        """Raises OSError, and then leaves nothing behind. A newer release's file is not replaced."""
+        """Write atomically, or raise OSError. A file that `load` found to be from a newer release is not replaced."""
         if key in self._newer:
             return
         header = {"format": FORMAT, "version": VERSION, "key": key, "system": system, "signature": stats.signature}
@@ -71,7 +71,7 @@ class Store:
 
 
 def _member(archive: zipfile.ZipFile, name: str, shape: tuple[int, ...] | None) -> np.ndarray:
-    """An int64 array of this shape, or else bytes. It is read to its end first, which checks its CRC."""
+    """An int64 array of `shape`, or the header's bytes if that is None. Reading the whole member checks its CRC."""
     member = archive.getinfo(f"{name}.npy")
     if member.file_size > _MAX_OVERHEAD + 8 * np.prod(shape or 0):
         raise ValueError(f"`{name}` is too large")

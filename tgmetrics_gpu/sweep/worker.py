@@ -1,4 +1,4 @@
-"""One rank's part in scoring systems against one set of references."""
+"""Scoring one rank's shard of the systems that have the same references."""
 
 import contextlib
 import math
@@ -22,12 +22,12 @@ from tgmetrics_gpu.sweep.references import References
 from tgmetrics_gpu.sweep.sources import FileInfo, Source
 from tgmetrics_gpu.sweep.store import MetricStats
 
-# What one system's contents can cause. Anything else is a fault of the program or the machine, and ends the sweep.
+# Errors that bad input can cause, which fail only that system. Any other error ends the sweep.
 _BAD_INPUT = (ValueError, TypeError, MemoryError, torch.OutOfMemoryError)
 
 
 class Job(NamedTuple):
-    """A system, and the metrics that it has still to be scored by."""
+    """A system, and the names of the metrics that it still needs."""
 
     source: Source
     info: FileInfo
@@ -41,7 +41,7 @@ class _Batch(NamedTuple):
 
 
 class _RoundState:
-    """The sums of some jobs, in one tensor that one collective adds up."""
+    """The statistics of one round's jobs, packed into a flat tensor so that one `reduce` sums them over ranks."""
 
     def __init__(self, jobs: Sequence[Job], plan: Plan) -> None:
         self.jobs = jobs
@@ -70,9 +70,9 @@ class Worker:
         self._counts_device = torch.device("cpu") if self.device.type == "mps" else self.device
 
     def score(self, jobs: Sequence[Job], advance: Callable[[float], None]) -> list[dict[str, MetricStats] | str]:
-        """Each job's tallies, or why it failed. All ranks call this, and rank 0 gets the result.
+        """Each job's statistics by metric, or its error message. All ranks call this, and rank 0 gets the result.
 
-        `advance` is told each fraction of this rank's share as it is done.
+        `advance` is called after each batch with the progress made, as a fractional number of systems.
         """
         state = _RoundState(jobs, self.plan)
         self.ranks.run_on_all(lambda: self._score_shard(state, advance))
@@ -109,7 +109,7 @@ class Worker:
 
     @staticmethod
     def _guarded(state: _RoundState, job_id: int, step: Callable[..., None], *arguments: Any) -> None:
-        """Take a step for a job that has not failed. If it fails, only that job does."""
+        """Run `step` unless the job has already failed. An input error is recorded for that job, not raised."""
         if job_id not in state.errors:
             try:
                 step(*arguments)
@@ -125,7 +125,7 @@ class Worker:
                 yield layout.prepare(layout.PREDS, rows) if job.info.kind == TEXT else rows
 
     def _batches(self, indices: list[int]) -> Generator[tuple[int, _Batch], None, None]:
-        # The last round may divide the batches in another way than those before it.
+        # Evict batches outside this shard: a round with another number of systems is sharded differently.
         self._cache = {index: self._cache[index] for index in indices if index in self._cache}
         missing = [self.references.spans[index] for index in indices if index not in self._cache]
         with contextlib.closing(self.references.read(missing)) as reader:
@@ -144,7 +144,7 @@ class Worker:
     def _scorer(self, name: str) -> Scorer:
         if name not in self._scorers:
             with warnings.catch_warnings():
-                if self.references.rows > 1:  # What fitting has to say of rows is said with each system's score.
+                if self.references.rows > 1:  # Scoring repeats these row warnings for each system.
                     warnings.simplefilter("ignore", ScoreWarning)
                 self._scorers[name] = self.plan.metrics[name].fitted(self.references.read_all)
         return self._scorers[name]
