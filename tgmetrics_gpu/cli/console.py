@@ -20,14 +20,12 @@ def print_message(command: str, message: object) -> None:
 
 
 @contextlib.contextmanager
-def printing_warnings(command: str, enabled: bool = True) -> Iterator[None]:
-    """Print each warning as one line without its source location, or drop warnings if not `enabled`."""
+def printing_warnings(command: str, show: bool = True) -> Iterator[None]:
+    """Print each warning as one line without its source location, or drop it if `show` is False."""
     with warnings.catch_warnings():
         for category in (ScoreWarning, SweepWarning):
             warnings.simplefilter("default", category)
-        warnings.showwarning = lambda message, *_, **__: (
-            print_message(command, f"warning: {message}") if enabled else None
-        )
+        warnings.showwarning = lambda message, *_, **__: print_message(command, f"warning: {message}") if show else None
         yield
 
 

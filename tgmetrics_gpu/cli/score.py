@@ -15,11 +15,13 @@ from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.plotting import check_plot
 from tgmetrics_gpu.sweep.ranks import Ranks
 
+_INPUT_OPTIONS: tuple[str, ...] = ("tokenize", "lowercase", "pad_id", "eos_id")
+
 
 def run(arguments: argparse.Namespace) -> int:
     with process_group(arguments.device) as device:
         ranks = Ranks(distributed=True)
-        with printing_warnings("score", enabled=ranks.is_main):
+        with printing_warnings("score", show=ranks.is_main):
             try:
                 entries = _sweep(arguments, device, ranks)
             except (ValueError, TypeError, ImportError, OSError) as error:
@@ -56,7 +58,7 @@ def _sweep(arguments: argparse.Namespace, device: torch.device, ranks: Ranks) ->
 def _input_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The input options given on the command line. The others are left out, so each metric keeps its defaults."""
     given = vars(arguments)
-    options = {name: given[name] for name in ("tokenize", "lowercase", "pad_id", "eos_id") if name in given}
+    options = {name: given[name] for name in _INPUT_OPTIONS if name in given}
     if arguments.tokenizer is not None:
         options["tokenizer"] = _load_tokenizer(arguments.tokenizer)
     return options

@@ -23,7 +23,7 @@ def as_json(entries: Sequence[Entry]) -> str:
     return f"[\n{lines}\n]\n"
 
 
-def _escape_formula(cell: str) -> str:
+def _escape(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from running a cell as a formula."""
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r")) else cell
 
@@ -31,7 +31,7 @@ def _escape_formula(cell: str) -> str:
 def as_csv(entries: Sequence[Entry]) -> str:
     rows: list[dict[str, Any]] = []
     for entry in entries:
-        row: dict[str, Any] = {"system": _escape_formula(entry.system), **entry.scores}
+        row: dict[str, Any] = {"system": _escape(entry.system), **entry.scores}
         for key, (low, high) in entry.intervals.items():
             row |= {f"{key}_low": low, f"{key}_high": high, f"{key}_p": entry.p_values.get(key, "")}
         rows.append(row | {f"{name}_signature": signature for name, signature in entry.signatures.items()})
@@ -40,9 +40,7 @@ def as_csv(entries: Sequence[Entry]) -> str:
     # All text is quoted, so that a spreadsheet that splits at semicolons finds no formula inside a name.
     writer = csv.DictWriter(text, columns, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     text.write(",".join(columns) + "\n")
-    writer.writerows(
-        row | {"error": _escape_formula(entry.error or "")} for row, entry in zip(rows, entries, strict=True)
-    )
+    writer.writerows(row | {"error": _escape(entry.error or "")} for row, entry in zip(rows, entries, strict=True))
     return text.getvalue()
 
 

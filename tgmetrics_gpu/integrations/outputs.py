@@ -44,11 +44,9 @@ def labels_differ_from_inputs(inputs: Mapping[str, Any], model: Any) -> bool:
         return True
     labels = labels.to(ids)
     mask = inputs.get("attention_mask")
-    padding = (mask.to(ids) if isinstance(mask, Tensor) and mask.shape == ids.shape else torch.ones_like(ids)) == 0
-    ignored = padding | (labels < 0)
-    return not (
-        ((labels == ids) | ignored).all() or ((labels[:, :-1] == ids[:, 1:]) | ignored[:, :-1] | padding[:, 1:]).all()
-    )
+    masked = (mask.to(ids) if isinstance(mask, Tensor) and mask.shape == ids.shape else torch.ones_like(ids)) == 0
+    skip = masked | (labels < 0)
+    return not (((labels == ids) | skip).all() or ((labels[:, :-1] == ids[:, 1:]) | skip[:, :-1] | masked[:, 1:]).all())
 
 
 def from_logits(logits: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:

@@ -88,9 +88,8 @@ class Source:
                 trimmed_rows = len(sizes)
                 json_votes += 1 if _JSON_START.match(line) else -1
         digest = digest_of(TEXT, file_hash, self.encoding)
-        return FileInfo(len(sizes), trimmed_rows, TEXT, file_hash, digest, looks_like_json=json_votes > 0), np.asarray(
-            sizes
-        )
+        info = FileInfo(len(sizes), trimmed_rows, TEXT, file_hash, digest, looks_like_json=json_votes > 0)
+        return info, np.asarray(sizes)
 
     def ids(self) -> list[str | None]:
         """Each record's `id`, if it has one."""
