@@ -1,4 +1,4 @@
-"""How the commands speak: results on standard output, and all else on standard error."""
+"""Console output: results go to standard output, and everything else to standard error."""
 
 import contextlib
 import io
@@ -15,30 +15,30 @@ class UsageError(Exception):
     """The command cannot be carried out as it was given."""
 
 
-def say(command: str, message: object) -> None:
+def print_message(command: str, message: object) -> None:
     print(f"tgmetrics {command}: {printable(str(message))}", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
-def saying_warnings(command: str, aloud: bool = True) -> Iterator[None]:
-    """Each warning becomes one line, without Python's source location, or else is dropped."""
+def printing_warnings(command: str, show: bool = True) -> Iterator[None]:
+    """Print each warning as one line without its source location, or drop it if `show` is False."""
     with warnings.catch_warnings():
         for category in (ScoreWarning, SweepWarning):
             warnings.simplefilter("default", category)
-        warnings.showwarning = lambda message, *_, **__: say(command, f"warning: {message}") if aloud else None
+        warnings.showwarning = lambda message, *_, **__: print_message(command, f"warning: {message}") if show else None
         yield
 
 
 def print_results(command: str, text: str) -> bool:
-    """Whether all went well. A reader that stops early, as `head` does, is no fault."""
+    """Print `text`, and return whether that worked. A broken pipe, as from `| head`, counts as success."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         print(text, end="", flush=True)
     except OSError as error:
-        # Or Python would try again as it exits, and complain.
+        # Redirect stdout to the null device, or Python's flush at exit would fail again and print an error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
-            say(command, f"The results cannot be printed: {error.strerror}.")
+            print_message(command, f"The results cannot be printed: {error.strerror}.")
             return False
     return True

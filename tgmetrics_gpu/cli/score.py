@@ -8,9 +8,9 @@ import torch
 
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.cli.chosen_metrics import chosen_metrics
-from tgmetrics_gpu.cli.console import print_results, say, saying_warnings
+from tgmetrics_gpu.cli.console import print_message, print_results, printing_warnings
 from tgmetrics_gpu.cli.score_formats import FORMATS
-from tgmetrics_gpu.cli.score_launch import joined
+from tgmetrics_gpu.cli.score_launch import process_group
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.plotting import check_plot
 from tgmetrics_gpu.sweep.ranks import Ranks
@@ -19,23 +19,23 @@ _INPUT_OPTIONS: tuple[str, ...] = ("tokenize", "lowercase", "pad_id", "eos_id")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with joined(arguments.device) as device:
+    with process_group(arguments.device) as device:
         ranks = Ranks(distributed=True)
-        with saying_warnings("score", aloud=ranks.leads):
+        with printing_warnings("score", show=ranks.is_main):
             try:
                 entries = _sweep(arguments, device, ranks)
             except (ValueError, TypeError, ImportError, OSError) as error:
-                # Bad files become entries. What is raised comes of the options, and is raised on every rank.
-                if ranks.leads:
-                    say("score", error)
+                # Bad files become entries with an error, so this is a usage error, and every rank has it.
+                if ranks.is_main:
+                    print_message("score", error)
                 return 2
-            return ranks.first(lambda: _report(entries, arguments))
+            return ranks.run_on_main(lambda: _report(entries, arguments))
 
 
 def _sweep(arguments: argparse.Namespace, device: torch.device, ranks: Ranks) -> list[Entry]:
     if arguments.plot is not None:
-        ranks.first(lambda: check_plot(arguments.plot))
-    metrics, options = ranks.each(lambda: (chosen_metrics(arguments, ["bleu"]), _input_options(arguments)))
+        ranks.run_on_main(lambda: check_plot(arguments.plot))
+    metrics, options = ranks.run_on_all(lambda: (chosen_metrics(arguments, ["bleu"]), _input_options(arguments)))
     return sweep.score(
         arguments.systems,
         arguments.ref,
@@ -56,7 +56,7 @@ def _sweep(arguments: argparse.Namespace, device: torch.device, ranks: Ranks) ->
 
 
 def _input_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Those that were given. The others are absent from `arguments`, so each metric keeps its own defaults."""
+    """The input options given on the command line. The others are left out, so each metric keeps its defaults."""
     given = vars(arguments)
     options = {name: given[name] for name in _INPUT_OPTIONS if name in given}
     if arguments.tokenizer is not None:
@@ -71,7 +71,7 @@ def _load_tokenizer(name: str) -> Any:
         raise ImportError("--tokenizer needs `pip install transformers`.") from None
     try:
         return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:  # The hub, the cache and each file have errors of their own.
+    except Exception as error:  # The Hub, its cache and the file parsers raise many types of error.
         reason = str(error).partition("\n")[0]
         raise ValueError(f"--tokenizer {name} cannot be loaded: {reason}") from None
 
@@ -80,7 +80,7 @@ def _report(entries: list[Entry], arguments: argparse.Namespace) -> int:
     """Print the results, draw them, and return the exit status."""
     problems = list(dict.fromkeys(entry.error for entry in entries if entry.error))
     if (reused := sum(entry.reused for entry in entries)) and not arguments.quiet:
-        say("score", f"{reused} of {len(entries)} systems had saved results in {arguments.out}.")
+        print_message("score", f"{reused} of {len(entries)} systems had saved results in {arguments.out}.")
     shown = entries
     if arguments.baseline is None:  # Any intervals are only for the plot.
         shown = [dataclasses.replace(entry, intervals={}) for entry in entries]
@@ -91,5 +91,5 @@ def _report(entries: list[Entry], arguments: argparse.Namespace) -> int:
         except (OSError, ValueError, ImportError) as error:
             problems.append(f"The plot cannot be written: {error}")
     for problem in problems:
-        say("score", problem)
+        print_message("score", problem)
     return int(bool(problems) or not printed or any(entry.unsaved for entry in entries))

@@ -60,7 +60,7 @@ def reward_function(
 
 
 class _Reward:
-    """Not a module, which TRL would take for a reward model; and not a closure, which cannot be pickled."""
+    """A plain callable class: TRL would take an `nn.Module` for a reward model, and a closure cannot be pickled."""
 
     def __init__(self, metric: "ScoreMetric", column: str, name: str) -> None:
         self.metric, self.column, self.__name__ = metric, column, name
@@ -131,7 +131,7 @@ def _references(where: str, cell: Any) -> list[Any]:
     if several and all(map(_checks.is_integer, cell)):
         return [cell] if cell else []
     if several and not all(isinstance(item, Mapping) for item in cell):
-        return [found for at, item in enumerate(cell) for found in _references(f"{where}[{at}]", item)]
+        return [found for i, item in enumerate(cell) for found in _references(f"{where}[{i}]", item)]
     if not (several or isinstance(cell, str | Mapping)):
         raise TypeError(
             f"`{where}` must be a string, messages, token ids, a list of those, or None, got {_checks.show(cell)}."
@@ -140,7 +140,7 @@ def _references(where: str, cell: Any) -> list[Any]:
 
 
 def _answer(where: str, value: Any) -> str:
-    """A string as it is; of a conversation, what the assistant says last. Tool calls and results do not count."""
+    """The string itself, or a conversation's last assistant message. Tool calls and their results are ignored."""
     if isinstance(value, str):
         return value
     messages = value if isinstance(value, list | tuple) else [value]

@@ -1,8 +1,8 @@
 """Paired bootstrap resampling (Koehn 2004), in a form that adds up over batches and ranks.
 
-A resample is how often it draws each row, and its statistics are those counts times the rows' own. To draw
-without holding all rows, a multinomial first shares each resample's draws among blocks of rows, and each block
-then places its share by a generator of its own. That is the same distribution as drawing from all rows at once.
+A resample is stored as a draw count per row, so its statistics are `counts @ row_statistics`. To avoid holding all
+rows, a multinomial first splits each resample's draws among blocks of rows, then each block samples its rows with
+its own random generator. The distribution is the same as that of drawing from all rows at once.
 With a single block, the draws are sacrebleu's.
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# Saved results depend on this.
+# Rows per block. Changing it changes the draws, so new results would not pair with saved ones.
 _BLOCK = 4096
 
 
@@ -20,9 +20,9 @@ class Draws:
     def __init__(self, rows: int, resamples: int, seed: int) -> None:
         self.resamples, self.seed = resamples, seed
         self._sizes = np.diff([*range(0, rows, _BLOCK), rows])
-        sharing = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0,)))
-        self._shares = sharing.multinomial(rows, self._sizes / rows, resamples)
-        self._latest: tuple[int, np.ndarray] | None = None
+        rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0,)))
+        self._draws_per_block = rng.multinomial(rows, self._sizes / rows, resamples)
+        self._cached_block: tuple[int, np.ndarray] | None = None
 
     def counts(self, start: int, stop: int) -> Tensor:
         """`[resamples, stop - start]` uint8: how often each of these rows is drawn."""
@@ -33,30 +33,30 @@ class Draws:
         return torch.from_numpy(np.concatenate(parts, 1))
 
     def _block(self, block: int) -> np.ndarray:
-        if self._latest is None or self._latest[0] != block:
+        if self._cached_block is None or self._cached_block[0] != block:
             rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(block,) if block else ()))
             size = int(self._sizes[block])
-            # A row is drawn once on average, and 256 times with a chance of under 1e-500.
+            # uint8 is enough: a row is drawn once on average, and 256 times with a probability below 1e-500.
             counts = np.empty((self.resamples, size), np.uint8)
-            for resample, share in enumerate(self._shares[:, block]):
-                counts[resample] = np.bincount(rng.integers(size, size=share), minlength=size)
-            self._latest = block, counts
-        return self._latest[1]
+            for resample, draws in enumerate(self._draws_per_block[:, block]):
+                counts[resample] = np.bincount(rng.integers(size, size=draws), minlength=size)
+            self._cached_block = block, counts
+        return self._cached_block[1]
 
 
 class Resampler:
-    """Applies counts to statistics. GPUs have no integer product, but in float64 sums below 2^53 are exact."""
+    """Sums row statistics per resample. GPUs have no int64 matmul, so it uses float64, which is exact below 2^53."""
 
     def __init__(self) -> None:
         self._counts: Tensor | None = None
-        self._wide = torch.empty(0)
+        self._as_float = torch.empty(0)
 
     def sums(self, counts: Tensor, statistics: Tensor) -> Tensor:
-        """`counts @ statistics` as int64. The latest counts stay converted, since the next system has them too."""
+        """`counts @ statistics` as int64. The float64 copy of `counts` is cached, since the next system reuses it."""
         if counts is not self._counts:
-            self._wide = self._wide.to(counts.device, torch.float64).resize_(counts.shape).copy_(counts)
+            self._as_float = self._as_float.to(counts.device, torch.float64).resize_(counts.shape).copy_(counts)
             self._counts = counts
-        return (self._wide @ statistics.to(counts.device).double()).long().to(statistics.device)
+        return (self._as_float @ statistics.to(counts.device).double()).long().to(statistics.device)
 
 
 def interval(values: np.ndarray) -> tuple[float, float]:
@@ -66,7 +66,7 @@ def interval(values: np.ndarray) -> tuple[float, float]:
 
 
 def p_value(values: np.ndarray, baseline: np.ndarray) -> float:
-    """From each side's value on the whole corpus, followed by its value on every resample.
+    """The paired bootstrap p-value. Each array holds the corpus score, followed by every resample's score.
 
     sacrebleu counts the resamples that are more extreme than the corpus, which for equal systems is none.
     Counting those that are at least as extreme gives them p = 1.

@@ -1,4 +1,4 @@
-"""From the files, globs and folders that a user names to a list of systems."""
+"""Expanding the user's files, globs and folders into a list of systems."""
 
 import glob
 import os
@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 
 from tgmetrics_gpu.sweep.entry import Entry
 
-_LITTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
+_JUNK_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
 _NOT_PREDICTIONS = ("~", ".png", ".svg", ".pdf", ".npz")
 _SAVED_RESULT = re.compile(r"-[0-9a-f]{32}\.npz$")
 
 
 def find_systems(given: Sequence[str], baseline: str | None, not_systems: Sequence[str]) -> list[Entry]:
-    """An entry for each file, in order and once. A baseline that is not among them is put first.
+    """One entry per distinct file, in order. A baseline that is not among them is put first.
 
-    A saved result, or a file of `not_systems`, is a system only if it is named itself.
+    Globs and folders skip saved results and the files in `not_systems`. A file that is named directly always counts.
     """
     excluded = {os.path.realpath(path) for path in not_systems}
     entries: dict[str, Entry] = {}
@@ -44,11 +44,11 @@ def find_systems(given: Sequence[str], baseline: str | None, not_systems: Sequen
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """Puts step-900 before step-1000."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))], name
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))], name
 
 
 def _files(path: str) -> Iterator[str]:
-    """A file itself, or all that are in a folder at any depth. A folder that cannot be listed stands for itself."""
+    """The file, or a folder's files at any depth. Unreadable folders are included, so that they get reported."""
     if not os.path.isdir(path):
         yield path
         return
@@ -62,4 +62,4 @@ def _files(path: str) -> Iterator[str]:
 
 
 def _wanted(name: str) -> bool:
-    return not name.startswith(".") and not name.lower().endswith(_NOT_PREDICTIONS) and name.lower() not in _LITTER
+    return not name.startswith(".") and not name.lower().endswith(_NOT_PREDICTIONS) and name.lower() not in _JUNK_NAMES

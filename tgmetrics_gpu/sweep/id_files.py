@@ -6,7 +6,7 @@ import pickle
 import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,21 +15,18 @@ from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files.errors import FileError
 
 SUFFIXES = (".npy", ".safetensors", ".pt", ".pth")
-# An expanded tensor has more elements than its file has bytes. Up to this many do no harm.
-_MOST_EXPANDED = 2**27
+# A tensor saved after `expand()` can have more elements than its file has bytes. This many still fit in memory.
+_MAX_EXPANDED = 2**27
 
 Choose = Callable[[Collection[str]], str]
-
-
-class _Opened(NamedTuple):
-    shape: tuple[int, ...]
-    rows: Callable[[int, int], Any]
+_Opened = tuple[tuple[int, ...], Callable[[int, int], Any]]
+"""A tensor's shape, and a function that reads its rows from `start` to `stop`."""
 
 
 class IdFile:
-    """`choose` picks one of several tensors by name, or raises ValueError.
+    """A file of token ids. If it holds several tensors, `choose` picks one by name or raises ValueError.
 
-    `verify` reads the whole file first, if it has checksums.
+    With `verify`, a `.pt` archive's checksums are checked first, which reads the whole file.
     """
 
     def __init__(self, path: str, choose: Choose, verify: bool = False) -> None:
@@ -46,14 +43,14 @@ class IdFile:
             if isinstance(rows, torch.Tensor) and _holds_ids(rows):
                 rows = rows.numpy()
             if not isinstance(rows, np.ndarray) or rows.dtype.kind not in "iu":
-                raise _UnfitError(f"it must hold integer token ids, got dtype {rows.dtype}.")
+                raise _UnusableError(f"it must hold integer token ids, got dtype {rows.dtype}.")
             return np.array(rows, np.int64, order="C")
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except _UnfitError as error:
+        except _UnusableError as error:
             raise FileError(f"{self.path}: {error}") from None
         except MemoryError:
             raise
@@ -62,8 +59,8 @@ class IdFile:
             raise FileError(f"{self.path} is truncated, damaged or not a tensor of token ids ({reason}).") from None
 
 
-class _UnfitError(Exception):
-    """The file is whole, but cannot be used."""
+class _UnusableError(Exception):
+    """The file cannot be used, for a known reason that the message gives."""
 
 
 def _holds_ids(tensor: torch.Tensor) -> bool:
@@ -74,10 +71,10 @@ def _pick(choose: Choose, names: Collection[str]) -> str:
     try:
         return choose(names)
     except ValueError as error:
-        raise _UnfitError(error) from None
+        raise _UnusableError(error) from None
 
 
-# Files are mapped anew for each slice, so that the pages of earlier slices do not stay resident.
+# Files are memory-mapped again for each slice, so that the pages of earlier slices do not stay resident.
 
 
 def _npy(path: str, choose: Choose) -> _Opened:
@@ -87,18 +84,18 @@ def _npy(path: str, choose: Choose) -> _Opened:
     # NumPy ignores what follows the array, and a header that understates the width would shift every row.
     whole = mapped()
     if extra := os.path.getsize(path) - whole.offset - whole.nbytes:
-        raise _UnfitError(
+        raise _UnusableError(
             f"{extra:,} bytes follow its array of shape {list(whole.shape)}, so it is damaged or holds several. "
             "Save all rows as one array."
         )
-    return _Opened(whole.shape, lambda start, stop: mapped()[start:stop])
+    return whole.shape, lambda start, stop: mapped()[start:stop]
 
 
 def _safetensors(path: str, choose: Choose) -> _Opened:
     try:
         from safetensors import safe_open
     except ImportError:
-        raise _UnfitError("reading it needs `pip install safetensors` (the `safetensors` extra).") from None
+        raise _UnusableError("reading it needs `pip install safetensors` (the `safetensors` extra).") from None
 
     def rows(start: int, stop: int) -> torch.Tensor:
         with safe_open(path, "pt") as file:
@@ -106,7 +103,7 @@ def _safetensors(path: str, choose: Choose) -> _Opened:
 
     with safe_open(path, "pt") as file:
         name = _pick(choose, file.keys())
-        return _Opened(tuple(file.get_slice(name).get_shape()), rows)
+        return tuple(file.get_slice(name).get_shape()), rows
 
 
 def _is_row(row: Any) -> bool:
@@ -116,10 +113,10 @@ def _is_row(row: Any) -> bool:
 
 
 def _verify_archive(path: str) -> None:
-    """`torch.load` looks at no checksum."""
+    """Read every member so that `zipfile` checks its CRC, which `torch.load` does not."""
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
-        # `torch.save` can be told to write none.
+        # `torch.save` can be set to skip CRCs. All members then have the same dummy value.
         for member in members if len({member.CRC for member in members if member.file_size}) > 1 else ():
             with archive.open(member) as contents:
                 while contents.read(2**20):
@@ -127,7 +124,7 @@ def _verify_archive(path: str) -> None:
 
 
 def _can_be_mapped(path: str) -> bool:
-    """An archive that was packed anew may be compressed, and mapping it would take those bytes for ids."""
+    """A re-zipped archive may be compressed, and memory-mapping it would read the compressed bytes as ids."""
     if not zipfile.is_zipfile(path):
         return False
     with zipfile.ZipFile(path) as archive:
@@ -140,25 +137,25 @@ def _pt(path: str, choose: Choose) -> _Opened:
             warnings.simplefilter("ignore")
             saved = torch.load(path, map_location="cpu", weights_only=True, mmap=_can_be_mapped(path))
     except pickle.UnpicklingError:
-        raise _UnfitError(
+        raise _UnusableError(
             "it is damaged, or holds pickled objects, which are never loaded because they can run code. "
             "Save a plain tensor with `torch.save`."
         ) from None
     if isinstance(saved, dict):
         saved = saved[_pick(choose, saved)]
     if isinstance(saved, torch.Tensor):
-        if saved.numel() > max(saved.untyped_storage().nbytes(), _MOST_EXPANDED):
-            raise _UnfitError(f"it holds far fewer ids than its shape {list(saved.shape)} says.")
-        return _Opened(tuple(saved.shape), lambda start, stop: saved[start:stop])
+        if saved.numel() > max(saved.untyped_storage().nbytes(), _MAX_EXPANDED):
+            raise _UnusableError(f"it holds far fewer ids than its shape {list(saved.shape)} says.")
+        return tuple(saved.shape), lambda start, stop: saved[start:stop]
     if not (isinstance(saved, list | tuple) and all(map(_is_row, saved))):
-        raise _UnfitError(f"it must hold a tensor, a list of rows of ids or a dict of those, got {show(saved)}.")
+        raise _UnusableError(f"it must hold a tensor, a list of rows of ids or a dict of those, got {show(saved)}.")
 
     def padded(start: int, stop: int) -> torch.Tensor:
-        # Negative ids are always dropped. An empty row has any dtype.
+        # Pad with -1, since metrics ignore negative ids. An empty row's dtype is not checked.
         rows = [
             row if len(row) and not _holds_ids(row) else row.long() for row in map(torch.as_tensor, saved[start:stop])
         ]
-        unfit = [row for row in rows if not _holds_ids(row)]
-        return unfit[0] if unfit else torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
+        not_ids = [row for row in rows if not _holds_ids(row)]
+        return not_ids[0] if not_ids else torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
 
-    return _Opened((len(saved), max(map(len, saved), default=0)), padded)
+    return (len(saved), max(map(len, saved), default=0)), padded

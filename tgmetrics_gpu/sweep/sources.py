@@ -27,7 +27,7 @@ from tgmetrics_gpu.sweep.fields import (
     Role,
     as_row,
     choose_field,
-    rival_fields,
+    other_candidate_fields,
 )
 
 Span = tuple[int, int]
@@ -35,24 +35,24 @@ Span = tuple[int, int]
 _RECORDS = (".jsonl", ".ndjson", ".json")
 _JSON_START = re.compile(r'\s*(\{\s*"[^"]*"\s*:|\[+\s*("|-?[0-9]+\s*,))')
 _TABLES = (".csv", ".tsv")
-# About the characters that a token stands for, so that rows of text and of ids weigh alike.
+# Approximate characters per token, so that rows of text and rows of ids have comparable sizes.
 _ID_SIZE = 4
 
 
-class Survey(NamedTuple):
+class FileInfo(NamedTuple):
     rows: int
-    filled: int
-    """The rows before the blank lines at the end, which may or may not be rows."""
+    trimmed_rows: int
+    """The number of rows without trailing blank lines, which may be empty rows or just stray newlines."""
     kind: str
     checksum: str
-    """Of the file's bytes."""
+    """SHA-256 of the file's bytes, to detect a change during the sweep."""
     digest: str
-    """Names the rows that are read from it."""
+    """A hash that identifies the rows read from the file, for the keys of saved results."""
     order: str | None = None
-    """Where records have an `id`: a hash of those in their order."""
+    """A hash of the records' `id` fields in file order, or None if they have none."""
     padded: bool = False
     """Whether it holds a tensor of ids, or several lists of ids that all have one length."""
-    like_json: bool = False
+    looks_like_json: bool = False
     """Whether it is read as text, though most of its lines look like JSON objects or lists."""
 
 
@@ -78,17 +78,18 @@ class Source:
     def __init__(self, path: str, role: Role, field: str | None, encoding: str | None) -> None:
         self.path, self.role, self.field, self.encoding = path, role, field, encoding
 
-    def survey(self) -> tuple[Survey, np.ndarray]:
-        """Also gives the size of each row."""
-        before, sizes, filled = checksum(self.path), array.array("i"), 0
-        json_lead = 0
+    def scan(self) -> tuple[FileInfo, np.ndarray]:
+        """Validate the file. Returns its summary, and each row's size in characters."""
+        file_hash, sizes, trimmed_rows = checksum(self.path), array.array("i"), 0
+        json_votes = 0
         for line in read_lines(self.path, self.encoding):
             sizes.append(len(line))
             if line and not line.isspace():
-                filled = len(sizes)
-                json_lead += 1 if _JSON_START.match(line) else -1
-        digest = digest_of(TEXT, before, self.encoding)
-        return Survey(len(sizes), filled, TEXT, before, digest, like_json=json_lead > 0), np.asarray(sizes)
+                trimmed_rows = len(sizes)
+                json_votes += 1 if _JSON_START.match(line) else -1
+        digest = digest_of(TEXT, file_hash, self.encoding)
+        info = FileInfo(len(sizes), trimmed_rows, TEXT, file_hash, digest, looks_like_json=json_votes > 0)
+        return info, np.asarray(sizes)
 
     def ids(self) -> list[str | None]:
         """Each record's `id`, if it has one."""
@@ -100,20 +101,20 @@ class Source:
             for rows in self._slices(lines, spans):
                 yield rows if self.role == PREDICTION else [[row] for row in rows]
 
-    def check_unchanged(self, survey: Survey) -> None:
-        if checksum(self.path) != survey.checksum:
+    def check_unchanged(self, info: FileInfo) -> None:
+        if checksum(self.path) != info.checksum:
             raise self._changed()
 
     def _changed(self) -> FileError:
         return FileError(f"{self.path} changed during the sweep, or differs between nodes. Run the sweep again.")
 
     def _slices(self, items: Iterator[Any], spans: Iterable[Span]) -> Iterator[list[Any]]:
-        at = 0
+        position = 0
         for start, stop in spans:
-            taken = list(itertools.islice(items, start - at, stop - at))
+            taken = list(itertools.islice(items, start - position, stop - position))
             if len(taken) != stop - start:
                 raise self._changed()
-            at = stop
+            position = stop
             yield taken
 
 
@@ -122,11 +123,11 @@ def _id_of(record: Any) -> str | None:
 
 
 class RecordSource(Source):
-    """JSON Lines. The first record settles which field is read, and blank lines are not records."""
+    """JSON Lines. The first record determines which field is read, and blank lines are not records."""
 
-    def survey(self) -> tuple[Survey, np.ndarray]:
-        before, sizes, kind = checksum(self.path), array.array("i"), None
-        contents, in_order, has_ids = hashlib.sha256(), hashlib.sha256(), False
+    def scan(self) -> tuple[FileInfo, np.ndarray]:
+        file_hash, sizes, kind = checksum(self.path), array.array("i"), None
+        contents, id_hash, has_ids = hashlib.sha256(), hashlib.sha256(), False
         lengths: collections.Counter[int] = collections.Counter()
         field = self.chosen_field()
         for number, line in self._lines():
@@ -141,23 +142,23 @@ class RecordSource(Source):
             contents.update(ascii(row).encode())
             if kind == ID_LISTS:
                 lengths.update(map(len, texts))
-            in_order.update(ascii(name := _id_of(record)).encode())
+            id_hash.update(ascii(name := _id_of(record)).encode())
             has_ids |= name is not None
-        order = in_order.hexdigest() if has_ids else None
+        order = id_hash.hexdigest() if has_ids else None
         padded = len(lengths) == 1 and sum(lengths.values()) > 1
-        survey = Survey(len(sizes), len(sizes), kind or TEXT, before, contents.hexdigest(), order, padded)
-        return survey, np.asarray(sizes)
+        info = FileInfo(len(sizes), len(sizes), kind or TEXT, file_hash, contents.hexdigest(), order, padded)
+        return info, np.asarray(sizes)
 
     def ids(self) -> list[str | None]:
         return [_id_of(parse_record(line, self.path, number)) for number, line in self._lines()]
 
-    def rivals(self) -> list[str]:
-        """Where the prediction's field is a guess, the first record's others that could be it."""
+    def other_candidates(self) -> list[str]:
+        """If the prediction field was guessed, the first record's other fields that could be the prediction."""
         if self.field is not None or (field := self.chosen_field()) in (None, PREDICTION.fields[0]):
             return []
         with contextlib.closing(self._lines()) as lines:
             number, line = next(lines)
-        return rival_fields(parse_record(line, self.path, number), str(field))
+        return other_candidate_fields(parse_record(line, self.path, number), str(field))
 
     def read(self, spans: Iterable[Span]) -> Generator[Any, None, None]:
         field = self.chosen_field()
@@ -169,7 +170,7 @@ class RecordSource(Source):
         return ((number, line) for number, line in enumerate(read_lines(self.path, self.encoding), 1) if line.strip())
 
     def chosen_field(self) -> str | None:
-        """None if the records are bare values."""
+        """The field to read. None if the records are bare values, not objects."""
         for number, line in itertools.islice(self._lines(), 1):
             if isinstance(record := parse_record(line, self.path, number), dict):
                 try:
@@ -177,10 +178,6 @@ class RecordSource(Source):
                 except ValueError as error:
                     raise FileError(f"{self.path}, line {number}: {error}") from None
         return self.field
-
-    def has_field(self) -> bool:
-        """Whether the records are objects with a field for the role, and not bare values."""
-        return self.chosen_field() is not None
 
     def _row(self, record: Any, field: str | None, number: int) -> Any:
         try:
@@ -192,7 +189,7 @@ class RecordSource(Source):
 
 
 class TensorSource(Source):
-    """`[B, L]` ids. References may be `[B, R, L]`, and are given out in that shape."""
+    """`[B, L]` ids. References may be `[B, R, L]`, and are always yielded in that shape."""
 
     def _open(self, verify: bool = False) -> id_files.IdFile:
         file = id_files.IdFile(self.path, functools.partial(choose_field, role=self.role, given=self.field), verify)
@@ -201,17 +198,16 @@ class TensorSource(Source):
             raise FileError(f"{self.path} must hold token ids of shape {wanted}, got {list(file.shape)}.")
         return file
 
-    def survey(self) -> tuple[Survey, np.ndarray]:
-        before = checksum(self.path)
+    def scan(self) -> tuple[FileInfo, np.ndarray]:
+        file_hash = checksum(self.path)
         rows, *widths = (file := self._open(verify=True)).shape
         if rows and not all(widths):
             raise FileError(f"{self.path} holds no token ids: its shape is {list(file.shape)}.")
         if rows:
             file.rows(0, 1)
-        survey = Survey(
-            rows, rows, ID_TENSOR, before, digest_of(ID_TENSOR, before, self.role.noun, self.field), padded=True
-        )
-        return survey, np.broadcast_to(np.prod(widths) * _ID_SIZE, rows)
+        digest = digest_of(ID_TENSOR, file_hash, self.role.noun, self.field)
+        info = FileInfo(rows, rows, ID_TENSOR, file_hash, digest, padded=True)
+        return info, np.broadcast_to(np.prod(widths) * _ID_SIZE, rows)
 
     def read(self, spans: Iterable[Span]) -> Generator[Any, None, None]:
         file = self._open()
@@ -222,7 +218,7 @@ class TensorSource(Source):
 
 
 def open_source(path: str, role: Role, field: str | None, encoding: str | None) -> Source:
-    """The reader that the file's name calls for, or else its first line."""
+    """Choose the reader from the file's extension, or else from its first line."""
     name = path.lower()
     if name.endswith(id_files.SUFFIXES):
         return TensorSource(path, role, field, encoding)
@@ -233,7 +229,7 @@ def open_source(path: str, role: Role, field: str | None, encoding: str | None) 
 
 
 def _begins_with_record(path: str, field: str | None, encoding: str | None) -> bool:
-    """A model may write JSON too, so only the field that was asked for, or our own two, make a line a record."""
+    """Predictions may be JSON themselves, so a record must have `field`, `hypothesis` or `references` as a key."""
     if not os.path.isfile(path):
         return False
     with contextlib.closing(read_lines(path, encoding)) as lines:
