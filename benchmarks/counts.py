@@ -13,9 +13,10 @@ import torch
 import triton
 
 from benchmarks import report
-from benchmarks.workloads import WORKLOADS, id_batch
-from tests.triton_checks.compiler import TARGETS, Launch, launch_probes, launches, triton_primitives
-from tests.triton_checks.transfers import operations_without_transfers
+from benchmarks.routes import ROUTES, Route
+from benchmarks.workloads import WORKLOADS
+from tests.kernels.checks.compiler import TARGETS, Launch, launch_probes, launches, triton_primitives
+from tests.kernels.checks.transfers import operations_without_transfers
 
 Row = dict[str, Any]
 META = torch.device("meta")
@@ -32,10 +33,8 @@ def _python_calls(step: Callable[[], None]) -> int:
     return sum("tgmetrics_gpu" in Path(file).parts for file in files)
 
 
-def count_update(metric: Any, *batch: Any, **options: Any) -> Row:
-    def step() -> None:
-        metric.update(*batch, **options)
-
+def count(step: Callable[[], Any]) -> Row:
+    """What a step on meta tensors asks of the device. It raises if the step would wait or upload."""
     with launches():
         step()  # Constants go to the device once.
         calls = _python_calls(step)
@@ -50,13 +49,27 @@ def count_update(metric: Any, *batch: Any, **options: Any) -> Row:
     }
 
 
+def count_calls(route: Route, *batch: Any, **options: Any) -> dict[str, Row]:
+    settings = {**route.options(), "backend": "triton"}
+    metric = route.metric(**settings)
+    return {
+        "`update`": count(lambda: metric.update(*batch, **options)),
+        "a call": count(lambda: metric(*batch, **options)),
+        "a call for each row": count(lambda: metric(*batch, reduction="none", **options)),
+        "the function": count(lambda: route.function(*batch, **settings, **options)),
+        "the function for each row": count(lambda: route.function(*batch, reduction="none", **settings, **options)),
+    }
+
+
+def events(counted: Row) -> int:
+    return counted["Triton launches"] + counted["PyTorch operations"]
+
+
 def updates() -> Iterator[Row]:
-    for name in ("BLEU on ids", "ROUGE on ids", "CIDEr on ids, with a table"):
-        for rows, width in ((32, 128), (256, 1024)):
-            metric, batch = WORKLOADS[name].make(backend="triton"), id_batch(rows, META, width)
-            yield {"one `update`": f"{name}, {rows}x{width}", **count_update(metric, *batch)}
-    make, logits = WORKLOADS["Perplexity"]
-    yield {"one `update`": "Perplexity", **count_update(make(backend="triton"), *logits(4, META))}
+    for name, route in ROUTES.items():
+        calls = count_calls(route, *route.batch())
+        own = {f"{key} of `update`": calls["`update`"][key] for key in ("allocations", "Python calls")}
+        yield {"events": name, **{call: events(calls[call]) for call in list(calls)[:4]}, **own}
 
 
 def run_changing_steps(name: str, steps: int) -> None:

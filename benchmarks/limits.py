@@ -131,7 +131,7 @@ def main(argv: list[str] | None = None) -> int:
     if setup.device.type == "cpu" and setup.backend != "torch":
         preload.append("tgmetrics_gpu.ops.cpu")
     if setup.device.type == "cpu" and any(job.case in ("counts", "updates") for job in jobs):
-        preload.append("tgmetrics_gpu.metrics.text")
+        preload.append("tgmetrics_gpu.metrics")
     multiprocessing.set_forkserver_preload(preload)
 
     print(f"{'case/metric/input':32}{'seconds':>8}{'host MiB':>10}{'GPU MiB':>9}  result", flush=True)

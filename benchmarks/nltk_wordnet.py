@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tgmetrics_gpu.inputs import wordnet
+from tgmetrics_gpu.text import wordnet
 
 
 @functools.cache

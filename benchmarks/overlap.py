@@ -13,7 +13,7 @@ from benchmarks import corpora
 from benchmarks.contest import OURS, Contest
 from benchmarks.ids import Call, ours
 from benchmarks.nltk_wordnet import nltk_wordnet
-from tgmetrics_gpu.inputs import lexicon, porter, word_classes
+from tgmetrics_gpu.text import lexicon, porter, word_classes
 
 Texts = tuple[list[str], list[list[str]]]
 

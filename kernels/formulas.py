@@ -1,4 +1,4 @@
-"""From `[N, size]` statistics to float32 scores, in float64. Each lane serves one row. `ops/formulas.py` defines them."""
+"""From `[N, size]` statistics to float32 scores, in float64. Each lane serves one row."""
 
 import torch
 import triton
@@ -46,7 +46,11 @@ def _bleu_kernel(
     statistics_ptr += row * stride
     smooth_value = tl.load(numbers_ptr)
     positive = tl.load(statistics_ptr + 2, mask=live, other=0) > 0
-    mean, used, halved = tl.zeros([_BLOCK], tl.float64), tl.zeros([_BLOCK], tl.float64), tl.full([_BLOCK], 1, tl.float64)
+    mean, used, halved = (
+        tl.zeros([_BLOCK], tl.float64),
+        tl.zeros([_BLOCK], tl.float64),
+        tl.full([_BLOCK], 1, tl.float64),
+    )
     all_weights = tl.zeros([], tl.float64)
     order = 0
     while order < orders:

@@ -23,7 +23,7 @@ _PARALLEL_POSITIONS = 2**21
 def _find_owners(
     table: tl.tuple, tokens_ptr: tl.tensor, at: tl.tensor, count: tl.tensor, order: tl.tensor, INSERT: tl.constexpr
 ) -> tl.tensor:
-    """The owner of the n-gram at each position below `count`, or `_FREE`. `INSERT` makes it the owner if it has none."""
+    """The owner of the n-gram at each position below `count`, or `_FREE`. `INSERT` claims a slot instead."""
     slots_ptr, size, pred_ptr = table
     pending = at < count
     key = hash_ngrams(tokens_ptr, at, count, order)

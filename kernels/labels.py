@@ -1,7 +1,6 @@
 """Perplexity's two passes over the labels: choosing those that count, and summing each row's losses."""
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -10,6 +9,7 @@ from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
 from tgmetrics_gpu.kernels.sums import quantize, split
 
 _IGNORED, _LARGEST_LOSS = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(constants.LARGEST_LOSS)
+_COUNTERS, _SCORED = tl.constexpr(constants.COUNTERS), tl.constexpr(constants.SCORED)
 _PAST_ANY_VOCABULARY = tl.constexpr(2**63 - 1)
 _BLOCK = 512
 
@@ -72,6 +72,7 @@ def _sum_losses_kernel(
     length: tl.int32,
     vocabulary: tl.int32,
     roll: tl.int32,
+    add: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
@@ -94,12 +95,18 @@ def _sum_losses_kernel(
     totals = (tl.max(tl.minimum(tokens, 1), 0), tl.sum(high, 0), tl.sum(low, 0), tl.sum(tokens, 0))
     totals = totals + (tl.sum(infinite, 0), tl.sum(not_numbers, 0), tl.sum(outside, 0))  # type: ignore[assignment]
     for column in tl.static_range(7):
-        tl.store(out_ptr + (row + roll) % tl.num_programs(0) * 7 + column, totals[column])
+        if add != 0:  # The first total is a row's SCORED flag, and also what it adds to that counter.
+            place = _COUNTERS + column - 1 if column else _SCORED
+            tl.atomic_add(out_ptr + place, totals[column].to(tl.int64), mask=totals[column] != 0, sem="relaxed")
+        else:
+            tl.store(out_ptr + (row + roll) % tl.num_programs(0) * 7 + column, totals[column])
 
 
-def sum_losses(losses: Tensor, labels: Tensor, *, vocabulary: int, roll: int) -> Tensor:
-    """`[B, 7]` from contiguous `[B, T]` losses and labels: whether any token counts, then perplexity's statistics."""
+def sum_losses(losses: Tensor, labels: Tensor, *, vocabulary: int, roll: int, sums: Tensor | None) -> Tensor:
+    """`[B, 7]` flags and statistics from contiguous `[B, T]` losses and labels; or `sums`, with those added."""
     rows, length = losses.shape
-    out = labels.new_empty(rows, 7)
-    _sum_losses_kernel[(rows,)](out, losses, labels, length, vocabulary, roll, BLOCK=_BLOCK, **launch_options(4, 128))
+    out, options = labels.new_empty(rows, 7) if sums is None else sums, launch_options(4, 128)
+    _sum_losses_kernel[(rows,)](
+        out, losses, labels, length, vocabulary, roll, int(out is sums), BLOCK=_BLOCK, **options
+    )
     return out

@@ -8,7 +8,6 @@ bits drive the LCS, as in `lcs.py`.
 
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 from tgmetrics_gpu.kernels.flags import is_wanted, row_flags
@@ -131,8 +130,24 @@ def _short_kernel(
     preds = (ids_ptr, mask_ptr, skip_ptr, offsets_ptr, status_ptr, rule_ptr, texts, width)
     preds += (ids_stride_0, ids_stride_1, ids_stride_2, mask_stride_0, mask_stride_1, mask_stride_2)  # type: ignore[assignment]
     preds += (skip_group, status_size)  # type: ignore[assignment]
-    refs = (ref_ids_ptr, ref_mask_ptr, ref_skip_ptr, ref_offsets_ptr, ref_status_ptr, ref_rule_ptr, ref_texts, ref_width)
-    refs += (ref_ids_stride_0, ref_ids_stride_1, ref_ids_stride_2, ref_mask_stride_0, ref_mask_stride_1, ref_mask_stride_2)  # type: ignore[assignment]
+    refs = (
+        ref_ids_ptr,
+        ref_mask_ptr,
+        ref_skip_ptr,
+        ref_offsets_ptr,
+        ref_status_ptr,
+        ref_rule_ptr,
+        ref_texts,
+        ref_width,
+    )
+    refs += (
+        ref_ids_stride_0,
+        ref_ids_stride_1,
+        ref_ids_stride_2,
+        ref_mask_stride_0,
+        ref_mask_stride_1,
+        ref_mask_stride_2,
+    )  # type: ignore[assignment]
     refs += (ref_skip_group, ref_status_size)  # type: ignore[assignment]
     row, position, key = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK), tl.arange(0, LANES)
     keys, order = read_keys(plan_ptr, key)

@@ -92,7 +92,7 @@ def words_of_ids(
     replacement: int,
     rule: tuple,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """What `pack.pack` gives, with word ids for tokens. The tables are as in `decode.py`, and `rule` as in `words.py`."""
+    """What `pack.pack` gives, with word ids for tokens. `decode.py` has the tables, and `words.py` the `rule`."""
     rows, tokens = math.prod(shape), data.new_empty(source[0].numel(), dtype=torch.int64)
     dtypes = torch.uint8, torch.int32, torch.uint8, torch.int64
     text, chars, actions, words = (data.new_empty(rows * capacity, dtype=dtype) for dtype in dtypes)

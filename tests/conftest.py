@@ -13,7 +13,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 # Triton reads the variable when it defines a kernel, so these tests need a process of their own.
-collect_ignore = [] if INTERPRETED else ["interpreted"]
+collect_ignore = [] if INTERPRETED else ["kernels/interpreted"]
 
 
 class Engine(NamedTuple):

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tgmetrics_gpu.inputs.wordnet import find_wordnet
+from tgmetrics_gpu.text.wordnet import find_wordnet
 
 
 def from_debian(scratch):

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from tgmetrics_gpu.inputs.wordnet import find_wordnet
-from tgmetrics_gpu.inputs.words import word_ids
+from tgmetrics_gpu.text.wordnet import find_wordnet
+from tgmetrics_gpu.text.words import word_ids
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("TGMETRICS_TEST_DATA", ROOT.parent / "shared" / "data"))

@@ -16,8 +16,8 @@ import pytest
 
 import tgmetrics_gpu as tg
 from benchmarks import contest, report
-from tests.frameworks.common import toy
 from tests.helpers import ROOT, pretrained_tokenizer, python, succeeds
+from tests.integrations.common import toy
 from tests.sweep.samples import REF, SYSTEMS, A, write, write_records
 from tgmetrics_gpu.cli import main
 

@@ -18,7 +18,7 @@ from benchmarks.limits_cases import short_samples
 from benchmarks.limits_subjects import SUBJECTS, Trial
 from tests.cases import tiny_encoder
 from tests.helpers import ROOT, need, need_wordnet, plain, python, python_without, succeeds
-from tgmetrics_gpu.inputs import lexicon, porter, word_classes
+from tgmetrics_gpu.text import lexicon, porter, word_classes
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork")

@@ -13,10 +13,12 @@ LAYERS = [
     {"kernels", "helpers"},
     {"files"},
     {"ops"},
+    {"text"},
     {"inputs"},
+    {"core"},
     {"functional"},
     {"metrics"},
-    {"integrations", "sweep", "analysis"},
+    {"integrations", "sweep", "analysis", "compat"},
     {"__init__"},
     {"cli"},
     {"__main__"},
@@ -91,3 +93,8 @@ def test_no_modules_import_each_other_in_a_ring(graph):
 def test_a_planted_breach_is_found(source, found):
     module = f"{PACKAGE}.sweep.run"
     assert breaches(module, imports(module, source)) == [f"{PACKAGE}.{name}" for name in found]
+
+
+def test_the_tests_mirror_the_source():
+    folders = set(LEVELS) - {"helpers", "__init__", "__main__"}
+    assert [folder for folder in folders if not list((ROOT / "tests" / folder).glob("test_*.py"))] == []

@@ -9,9 +9,9 @@ import tgmetrics_gpu as tg
 from benchmarks import limits, limits_cases, limits_subjects
 from benchmarks.limits_cases import CASES, Setup
 from benchmarks.limits_subjects import Subject
-from tests import test_lsum
+from tests.functional import test_lsum
 from tests.helpers import need_wordnet
-from tgmetrics_gpu.ops import alignment, backends, rows
+from tgmetrics_gpu.ops import alignment, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:rougeLsum (never )?saw")
 
@@ -44,14 +44,14 @@ def test_one_token_throughout_the_longest_row(metric):
 
 
 def test_meteor_counts_each_copy_of_a_prediction_in_a_piece(monkeypatch):
-    sizes, align = [], alignment.align
+    sizes, align = [], alignment.align.twin
 
     def watched(pairs, *others):
         sizes.append(pairs.shape.numel() * (pairs.preds.width + pairs.refs.width))
         return align(pairs, *others)
 
-    monkeypatch.setattr(rows, "PIECE_POSITIONS", 2048)
-    monkeypatch.setitem(backends.PRIMITIVES, "align", backends.PRIMITIVES["align"]._replace(twin=watched))
+    monkeypatch.setattr(rows, "CHUNK_POSITIONS", 2048)
+    monkeypatch.setattr(alignment.align, "twin", watched)
     limits_cases.lopsided(Subject("meteor", "ids"), SMALL._replace(backend="torch", length=800, references=20))
     assert 0 < max(sizes) <= 2048
 

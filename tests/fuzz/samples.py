@@ -81,7 +81,7 @@ def wordnet_files():
 def look_up(folder):
     """The synonyms of the words in `SYNONYMS`, from the files as they are now."""
     from tests.helpers import ids_of, synonym_ids
-    from tgmetrics_gpu.inputs import wordnet
+    from tgmetrics_gpu.text import wordnet
 
     database = wordnet._open.__wrapped__((str(folder),))
     names = {id: name for names in SYNONYMS.values() for name in names for id in ids_of([name])}

@@ -17,7 +17,7 @@ from tests.helpers import need
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.analysis.rated import read_rated
 from tgmetrics_gpu.files import lines, read_lines, read_records
-from tgmetrics_gpu.functional.baselines import find_baseline, write_baseline
+from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline, write_baseline
 
 pytestmark = pytest.mark.filterwarnings("ignore::tgmetrics_gpu.ScoreWarning")
 

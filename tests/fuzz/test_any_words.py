@@ -11,7 +11,7 @@ import tgmetrics_gpu as tg
 from tests.fuzz.strategies import CODE_POINTS, ENCODABLE, joined, more
 from tests.helpers import need, pad
 from tests.peers import PARTS
-from tests.word_properties import RULES, found_words, reference_words
+from tests.text.word_properties import RULES, found_words, reference_words
 from tgmetrics_gpu.inputs import Reader
 
 PIECES = [
@@ -108,7 +108,7 @@ def test_ids_spell_what_the_tokenizer_decodes(engine, tokens, steps, data):
     ids, options = pad(rows, -100, engine.device), {"tokenizer": tokenizer, "backend": engine.backend}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*decoded on the host", tg.BackendWarning)
-        sides, _ = Reader(options).read_sides(ids, ids, {}, ids.device)
+        batch = Reader(options).read(ids, ids, {}, ids.device)
     decoded = list(map(tokenizer.decode, rows))
-    assert sides.passages["preds"].strings() == decoded
+    assert batch.text("preds").strings() == decoded
     assert found_words(engine, ids, **options) == [reference_words("13a", text, False) for text in decoded]

@@ -9,13 +9,13 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
+from tests.core.test_table import rewrite
 from tests.fuzz.samples import IDS, SYNONYMS, id_bytes, look_up, read_ids, wordnet_files, zipped
 from tests.helpers import need
-from tests.test_table import rewrite
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.analysis.rated import read_rated
 from tgmetrics_gpu.files import FileError, read_lines
-from tgmetrics_gpu.functional.baselines import find_baseline
+from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline
 from tgmetrics_gpu.inputs import Reader
 
 TSV = "hypothesis\treference\trating\n"
@@ -30,8 +30,8 @@ def test_tokens_that_change_how_the_next_one_is_decoded(tokens, text):
     tokenizer.decoder = steps.Sequence(
         [steps.Replace("\u2581", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1, 0)]
     )
-    sides, _ = Reader({"tokenizer": tokenizer}).read_sides([[0, 1]], ["a"], {}, torch.device("cpu"))
-    assert sides.passages["preds"].strings() == [tokenizer.decode([0, 1])] == [text]
+    batch = Reader({"tokenizer": tokenizer}).read([[0, 1]], ["a"], {}, torch.device("cpu"))
+    assert batch.text("preds").strings() == [tokenizer.decode([0, 1])] == [text]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

@@ -11,9 +11,9 @@ from benchmarks import corpora
 from tests.helpers import need, numbered, pad
 from tests.sweep.samples import REF, REFERENCES, SYSTEMS, A, sacre_bleu, sentences, spoiled, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
-from tgmetrics_gpu.inputs import texts
 from tgmetrics_gpu.sweep import plan
 from tgmetrics_gpu.sweep.references import Limits
+from tgmetrics_gpu.text import texts
 
 REF2 = REFERENCES["ref2.txt"]
 PRED_IDS, REF_IDS = numbered(A, zip(REF, REF2, strict=True))

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from typing_extensions import Unpack
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._options import lists_options
 from tgmetrics_gpu.analysis.correlation import mean_ratings, scipy_module
-from tgmetrics_gpu.functional import answerability
-from tgmetrics_gpu.functional._q_score import QScorer
-from tgmetrics_gpu.functional.registry import make_scorer
-from tgmetrics_gpu.inputs import Note, word_classes
+from tgmetrics_gpu.functional._q_score import answerability
+from tgmetrics_gpu.functional._q_score.scorer import QOptions, QScorer
+from tgmetrics_gpu.inputs import InputOptions
+from tgmetrics_gpu.kernels.constants import SCORED
+from tgmetrics_gpu.text import word_classes
 
 _MIN_ROWS = 5
 
@@ -62,8 +65,19 @@ def _maximise(objective: Callable[[np.ndarray], float], default: np.ndarray) -> 
     return best
 
 
+class _Arguments(QOptions, InputOptions):
+    pass
+
+
+@lists_options
 def fit_q_score(
-    preds: Any, target: Any, ratings: Sequence[Any], *, held_out: float = 0.3, seed: int = 0, **options: Any
+    preds: Any,
+    target: Any,
+    ratings: Sequence[Any],
+    *,
+    held_out: float = 0.3,
+    seed: int = 0,
+    **options: Unpack[_Arguments],
 ) -> QScoreFit:
     """The weights and delta that maximise Pearson's r with the ratings.
 
@@ -73,13 +87,12 @@ def fit_q_score(
         seed: The random seed of that split.
         **options: Those of `QScore`, such as `base` and `variant`.
     """
-    scorer = make_scorer("q_score", **options)
-    assert isinstance(scorer, QScorer)
-    parts, means = scorer.parts(preds, target, {}, torch.get_default_device()), mean_ratings(ratings)
+    scorer = QScorer.create(options, fit_q_score)
+    parts, means = scorer.parts(scorer.read(preds, target, {}, torch.get_default_device())), mean_ratings(ratings)
     word_classes.check_all_listed(int(parts.unlisted.sum()))
     if len(means) != len(parts.classes):
         raise ValueError(f"`ratings` must have an entry for each of {len(parts.classes)} rows, got {len(means)}.")
-    usable = ~np.isnan(means) & (parts.base.flags.cpu().numpy() & (1 << Note.SCORED) != 0)
+    usable = ~np.isnan(means) & (parts.base.flags.cpu().numpy() & (1 << SCORED) != 0)
     train, test = _split(means, usable, held_out, seed)
     classes, base = parts.classes.cpu(), parts.base_scores.double().cpu().numpy()
 

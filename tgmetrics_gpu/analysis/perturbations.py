@@ -9,7 +9,7 @@ import torch
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu.analysis.scoring import Metrics, sample_scores
-from tgmetrics_gpu.inputs import word_classes as wc
+from tgmetrics_gpu.text import word_classes as wc
 
 _TARGETS = {
     "drop_function_words": wc.FUNCTION,

@@ -1,6 +1,5 @@
 """Per-sample scores of several metrics, as arrays."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,10 +7,10 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu._checks import show
-from tgmetrics_gpu.functional.each_row import score_each_row
-from tgmetrics_gpu.functional.registry import TEXT_METRICS, make_scorer
-from tgmetrics_gpu.functional.scorer import Scorer
-from tgmetrics_gpu.inputs.notes import count_rows
+from tgmetrics_gpu.core.evaluate import score_each_row
+from tgmetrics_gpu.core.flags import count_rows
+from tgmetrics_gpu.core.scorer import Scorer
+from tgmetrics_gpu.functional import registry
 
 Metrics = Sequence[str] | Mapping[str, Any]
 
@@ -22,18 +21,11 @@ def _expand(name: str) -> tuple[str, dict[str, Any]]:
         raise TypeError(
             f"A list of `metrics` must hold names, got {show(name)}. Pass a dict, such as {{'mine': metric}}."
         )
-    name = {"bertscore": "bert_score", "qscore": "q_score"}.get(name, name)
-    if found := re.fullmatch(r"bleu([1-9])", name):
-        return "bleu", {"n_gram": int(found[1])}
-    if found := re.fullmatch(r"(?i)rouge([1-9]|L|Lsum)", name):
-        return "rouge", {"rouge_keys": f"rouge{found[1].capitalize()}"}
-    if found := re.fullmatch(r"(?i)q[_-](bleu[1-4]|rougeL|meteor)", name):
-        return "q_score", {"base": found[1].lower().replace("rougel", "rougeL")}
-    if name not in TEXT_METRICS:
-        raise ValueError(
-            f"A metric must be one of {', '.join(TEXT_METRICS)}, or such as bleu1, rougeL or q_bleu1, got {name!r}."
-        )
-    return name, {}
+    for function, scorer_type in registry.SCORERS.items():
+        if (options := {} if name == function else scorer_type.options_for(name)) is not None:
+            return function, options
+    names = ", ".join(registry.SCORERS)
+    raise ValueError(f"A metric must be one of {names}, or such as bleu1, rougeL or q_bleu1, got {name!r}.")
 
 
 def _by_scorer(scorer: Scorer, output: str | None, preds: Any, target: Any) -> Any:
@@ -49,7 +41,7 @@ def _result(name: str, metric: Any, preds: Any, target: Any) -> Any:
     """One metric's per-row scores, or a dict of them if it has several results."""
     if isinstance(metric, Mapping):
         function, options = _expand(name)
-        return _by_scorer(make_scorer(function, **{**options, **metric}), None, preds, target)
+        return _by_scorer(registry.make_scorer(function, **{**options, **metric}), None, preds, target)
     if isinstance(getattr(metric, "scorer", None), Scorer):
         return _by_scorer(metric.scorer, metric.output, preds, target)
     if callable(metric):
@@ -75,9 +67,9 @@ def sample_scores(preds: Any, target: Any, metrics: Metrics) -> dict[str, np.nda
         if not isinstance(result, Mapping):
             scores[name] = result
             continue
-        shown = {key: value for key, value in result.items() if not key.endswith(("_precision", "_recall", "q_base"))}
+        shown = {key: value for key, value in result.items() if registry.is_compared(key)}
         for key, value in shown.items():
-            label = name if len(shown) == 1 or key == "q_score" else key
+            label = name if len(shown) == 1 or key in registry.SCORERS else key
             scores[f"{name}.{key}" if label in scores else label] = value
     arrays = {name: torch.as_tensor(values).detach().cpu().double().numpy() for name, values in scores.items()}
     for name, values in arrays.items():

@@ -6,21 +6,22 @@ from collections.abc import Callable, Iterator
 import torch
 
 from tgmetrics_gpu.cli.devices import describe, open_device
-from tgmetrics_gpu.ops.backends import PRIMITIVES, compare_with_twin, fastest_backend, kernel_of
+from tgmetrics_gpu.ops.backends import resolve
+from tgmetrics_gpu.ops.dispatch import PRIMITIVES
 
 
 def _kernels(backend: str, device: torch.device) -> Iterator[tuple[str, str, Callable]]:
     """What to check: the back end's kernels and, on an accelerator, their PyTorch reference implementations."""
     for name, primitive in PRIMITIVES.items():
-        if (kernel := kernel_of(name, backend, device)) is not None:
+        if (kernel := primitive.kernel(backend, device)) is not None:
             yield backend, name, kernel
         if device.type != "cpu":
-            yield "torch", name, primitive.twin
+            yield "torch", name, primitive.run_twin
 
 
 def run(arguments: argparse.Namespace) -> int:
     device = open_device(arguments.device)
-    backend = fastest_backend(device)
+    backend = resolve("auto", device)
     print(f"device: {describe(device)}\nback end: {backend}", flush=True)
     try:
         kernels = list(_kernels(backend, device))
@@ -33,15 +34,14 @@ def run(arguments: argparse.Namespace) -> int:
 
     failures = 0
     for owner, name, kernel in kernels:
-        widths = PRIMITIVES[name].widths
         try:
-            for width in widths:
-                compare_with_twin(name, kernel, device, width)
+            for key in PRIMITIVES[name].sample_keys:
+                PRIMITIVES[name].check(kernel, device, key)
             outcome = "ok"
         except Exception as error:
             failures += 1
             outcome = f"FAILED  {type(error).__name__}: {error}"
-        print(f"  {owner:<7} {name:<17} {outcome}", flush=True)
+        print(f"  {owner:<7} {name:<21} {outcome}", flush=True)
     if failures:
         print(f"{failures} of {len(kernels)} checks failed. `backend='auto'` uses PyTorch in place of a failed kernel.")
     else:

@@ -3,7 +3,7 @@
 import abc
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -54,7 +54,8 @@ class Scorer(abc.ABC):
     """
 
     name: ClassVar[str]
-    takes: ClassVar[Literal["text", "logits", "embeddings"]] = "text"
+    takes: ClassVar[str] = "text"
+    """The kind of input: `text`, `logits` or `embeddings`."""
     higher_is_better: ClassVar[bool] = True
     own_options: ClassVar[type] = _NoOptions
     """A TypedDict, like the next two. `_options.py` describes them."""
@@ -149,8 +150,12 @@ class Scorer(abc.ABC):
         raise NotImplementedError
 
     def frozen_options(self, target: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-        """What to add to this scorer's `options` to freeze the statistics of these references. Only if `needs_corpus`."""
+        """What to add to its `options` to freeze the statistics of these references. Only if `needs_corpus`."""
         raise NotImplementedError
+
+    def opaque_folder(self, options: Mapping[str, Any]) -> Any:
+        """The folder among this scorer's `options` whose files make up all of `opaque`, if there is one."""
+        return None
 
     def check(self, sums: Sequence[int]) -> None:  # noqa: B027
         """Raise if the summed statistics show that there can be no score."""

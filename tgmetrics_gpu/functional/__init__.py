@@ -1,17 +1,17 @@
 """Each metric as a function of one batch. Functions keep no state and run no collective."""
 
 from tgmetrics_gpu.core import registry as registry  # Filled by the imports below.
+from tgmetrics_gpu.functional._bert_score.baseline import bert_score_baseline
+from tgmetrics_gpu.functional._bert_score.greedy import bert_score_from_embeddings
 from tgmetrics_gpu.functional._bert_score.scorer import bert_score
 from tgmetrics_gpu.functional._bleu import bleu
 from tgmetrics_gpu.functional._chrf import chrf
 from tgmetrics_gpu.functional._cider import cider
-from tgmetrics_gpu.functional._bert_score.greedy import bert_score_from_embeddings
 from tgmetrics_gpu.functional._meteor import meteor
 from tgmetrics_gpu.functional._nist import nist
 from tgmetrics_gpu.functional._perplexity import perplexity
 from tgmetrics_gpu.functional._q_score.scorer import q_score
 from tgmetrics_gpu.functional._rouge import rouge
-from tgmetrics_gpu.functional._bert_score.baseline import bert_score_baseline
 
 __all__ = [
     "bert_score",

@@ -1,28 +1,22 @@
 """BLEU (Papineni et al. 2002), as sacrebleu computes it."""
 
-import math
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.text.words import WordRule
 from tgmetrics_gpu.core.overlap import OverlapScorer
+from tgmetrics_gpu.core.registry import register
+from tgmetrics_gpu.inputs import InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.kernels.constants import ADD_K, EXP, FLOOR, MAX_ORDER, NO_SMOOTHING
 from tgmetrics_gpu.ops.formulas import BleuFormula, bleu_formula, bleu_of_row
 from tgmetrics_gpu.ops.overlap import OverlapSpec
-
 
 # Each method's code, and its default `smooth_value` if it takes one.
 _SMOOTHING = {"exp": (EXP, None), "none": (NO_SMOOTHING, None), "floor": (FLOOR, 0.1), "add-k": (ADD_K, 1.0)}

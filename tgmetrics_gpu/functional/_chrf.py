@@ -1,12 +1,7 @@
 """chrF and chrF++ (Popović 2015, 2017), as sacrebleu computes them."""
 
-import math
-import os
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
+from typing import Annotated, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
@@ -15,14 +10,13 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
 from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.text.words import WordRule
 from tgmetrics_gpu.core.scorer import TextScorer
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.kernels.constants import CODE_POINT, MAX_ORDER
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.rows import Pairs, Rows, locate, running_sums
 from tgmetrics_gpu.ops.words import word_terms
-from tgmetrics_gpu.text.words import Words
+from tgmetrics_gpu.text.words import WordRule, Words
 
 
 class ChrfOptions(TypedDict, total=False):

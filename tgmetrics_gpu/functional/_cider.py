@@ -1,10 +1,6 @@
 """CIDEr and CIDEr-D (Vedantam et al. 2015), as pycocoevalcap computes them."""
 
-import math
-import os
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -13,17 +9,15 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
 from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.text.words import WordRule
-from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.table import COCO_RULE, NgramTable, TableScorer
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Texts
 from tgmetrics_gpu.kernels.constants import LIMB_BITS
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.ngrams import NgramWeights
 from tgmetrics_gpu.ops.rows import Pairs, Rows
-
 
 # A weight is idf^2 in fixed point. Two limbs hold it for any corpus of under e^32 rows.
 _WEIGHT_BITS = 2 * LIMB_BITS - 10

@@ -1,13 +1,10 @@
 """METEOR (Banerjee and Lavie 2005), as nltk computes it."""
 
-from functools import partial
-import math
 import os
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
@@ -16,18 +13,17 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
 from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.text.words import WordRule
 from tgmetrics_gpu.core.scorer import TextScorer
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.inputs.units import WORDS
 from tgmetrics_gpu.kernels.constants import EOS_WORD
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.alignment import Stages
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.words import Split
 from tgmetrics_gpu.text import lexicon, porter
 from tgmetrics_gpu.text.wordnet import WordNet, find_wordnet
-
+from tgmetrics_gpu.text.words import WordRule
 
 _STAGES = ("exact", "stem", "synonym")
 

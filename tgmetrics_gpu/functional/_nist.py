@@ -1,27 +1,23 @@
 """NIST (Doddington 2002), as mteval-v13a computes it."""
 
 import math
-import os
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
-from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu import ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
 from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.text.words import WordRule
 from tgmetrics_gpu.core.table import NgramTable, TableScorer
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Texts
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.ngrams import NgramWeights
 from tgmetrics_gpu.ops.rows import Pairs, Rows
-
+from tgmetrics_gpu.text.words import WordRule
 
 # The length penalty is one half where the output has two thirds of the references' length.
 _STEEPNESS = math.log(0.5) / math.log(1.5) ** 2

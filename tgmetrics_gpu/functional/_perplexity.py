@@ -1,12 +1,9 @@
 """Perplexity: the exponential of the mean token loss."""
 
 import math
-import os
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from typing_extensions import Required, TypedDict, Unpack
@@ -14,16 +11,12 @@ from typing_extensions import Required, TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_only_options
 from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.text.words import WordRule
 from tgmetrics_gpu.core.scorer import RowStatistics, Scorer
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions, OutputLayer, read_logits
 from tgmetrics_gpu.inputs.options import Array, BackendOptions, Floats, token_id
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.backends import backend_name, without_autocast
 from tgmetrics_gpu.ops.formulas import perplexity_formula
-
 
 # The most logits that are made from hidden states at once.
 _CHUNK = {"cpu": 2**23}
@@ -70,6 +63,12 @@ class PerplexityScorer(Scorer):
         return read_logits("preds", preds, target, options, default_device)
 
     def score_rows(self, batch: LogitsBatch) -> RowStatistics:
+        return RowStatistics.of_table(self._score(batch, None), batch.selection)
+
+    def add_rows(self, batch: LogitsBatch, sums: Tensor) -> None:
+        self._score(batch, sums)
+
+    def _score(self, batch: LogitsBatch, sums: Tensor | None) -> Tensor:
         masks, layer = (batch.attention_mask, batch.sample_mask), batch.output_layer
         labels = ops.select_labels(self.backend, batch.labels, masks[0], masks[1], self.shift, self.ignore_index)
         if layer is None:
@@ -79,8 +78,7 @@ class PerplexityScorer(Scorer):
         if batch.is_flat:
             losses, labels = losses.view(-1, 1), labels.view(-1, 1)
         # Where each token is a row, a shifted loss belongs to the row after the one that predicts it.
-        table = ops.sum_losses(self.backend, losses, labels, vocabulary, int(batch.is_flat and self.shift))
-        return RowStatistics.of_table(table, batch.selection)
+        return ops.sum_losses(self.backend, losses, labels, vocabulary, int(batch.is_flat and self.shift), sums)
 
     def _losses_from_hidden(self, hidden: Tensor, labels: Tensor, layer: OutputLayer) -> Tensor:
         out, length, flat = torch.zeros_like(labels, dtype=torch.float32), labels.shape[1], labels.view(-1)
@@ -124,7 +122,9 @@ class PerplexityScorer(Scorer):
 
 
 @lists_only_options
-def perplexity(preds: Floats, target: Array, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
+def perplexity(
+    preds: Floats, target: Array, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]
+) -> Tensor:
     """The exponential of the mean token loss. NaN if no token counts.
 
     Args:

@@ -1,31 +1,29 @@
 """ROUGE-N, ROUGE-L and ROUGE-Lsum (Lin 2004), as rouge_score computes them."""
 
-import math
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, overload
 
-import numpy as np
 import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.text.words import WordRule
 from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
 from tgmetrics_gpu.core.overlap import OverlapScorer
+from tgmetrics_gpu.core.registry import register
+from tgmetrics_gpu.core.scorer import only_scored
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.inputs.options import token_ids
-from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, LCS, MAX_ORDER, POOLED, SCORED, UNION
+from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, LCS, MAX_ORDER, POOLED, UNION
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.overlap import OverlapSpec
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
+from tgmetrics_gpu.ops.sums import store_or_add
 from tgmetrics_gpu.text import lexicon, sentences
-
+from tgmetrics_gpu.text.words import WordRule
 
 _ACCUMULATE = {"best": BEST, "avg": AVG, "pooled": POOLED, "coco": COCO}
 _MANY_ROWS = 8
@@ -77,7 +75,9 @@ class RougeScorer(OverlapScorer):
         if self.summary and (not self.separators or self.sentence_split != "newline"):
             needs_text = "`sentence_split='punctuation'`" if self.separators else "rougeLsum without `sentence_sep_ids`"
         with_chars = self.use_stemmer or self.summary
-        super().__init__(Reader(inputs, WordRule("rouge", True), None, needs_text, with_chars, newline_ids=self.separators))
+        super().__init__(
+            Reader(inputs, WordRule("rouge", True), None, needs_text, with_chars, newline_ids=self.separators)
+        )
         if lost := {*self.separators} & {*self.reader.pad, *self.reader.eos, *self.reader.ignore}:
             raise ValueError(
                 f"`sentence_sep_ids` has {sorted(lost)}, which `pad_id`, `eos_id` or `ignore_ids` would remove."
@@ -121,16 +121,13 @@ class RougeScorer(OverlapScorer):
             return super().score(batch, sums)
         pairs, numbers = self._tokens(batch)
         sides = [FlaggedRows(rows, side.flags) for rows, side in zip(pairs, batch.tokens(), strict=True)]
-        table = ops.score_tokens(self.backend, sides, batch.selection, self.spec, None, numbers)
-        # A reference of separators alone is empty here, but its row counts.
-        table[:, 0] = flags = batch.flags()
+        statistics = ops.score_tokens(self.backend, sides, batch.selection, self.spec, None, numbers)[:, 1:]
+        flags = batch.flags()  # Of the batch as it came: a reference of separators alone still counts.
         if self.summary:
             in_pred, in_refs = map(sentences.has_several, pairs, numbers)
             breaks = torch.stack([in_pred, in_refs.any(1), torch.ones_like(in_pred)], 1)
-            table = torch.cat([table, breaks * (flags[:, None] >> SCORED & 1)], 1)
-        if sums is not None:
-            ops.add_up(self.backend, table[:, 0], table[:, 1:], sums)
-        return table if sums is None else sums
+            statistics = torch.cat([statistics, only_scored(breaks, flags)], 1)
+        return store_or_add(flags, statistics, sums, self.backend)
 
     def check(self, sums: Sequence[int]) -> None:
         if not self.summary:
@@ -163,10 +160,17 @@ def rouge(
     preds: Texts, target: Texts, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
 ) -> dict[str, Tensor]: ...
 @overload
-def rouge(preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]) -> Tensor: ...
+def rouge(
+    preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]
+) -> Tensor: ...
 @lists_options
 def rouge(
-    preds: Texts, target: Texts, *, output: str | None = None, reduction: Reduction = "corpus", **options: Unpack[_Arguments]
+    preds: Texts,
+    target: Texts,
+    *,
+    output: str | None = None,
+    reduction: Reduction = "corpus",
+    **options: Unpack[_Arguments],
 ) -> Tensor | dict[str, Tensor]:
     """ROUGE precision, recall and F, equal to the plain mean of rouge_score's.
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.inputs.layout import PREDS, Strings
 from tgmetrics_gpu.inputs.units import WORDS
+from tgmetrics_gpu.ops.backends import Backend
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.pack import RawRows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
@@ -34,7 +35,7 @@ class Checked(NamedTuple):
 
 
 class _Settings(Protocol):
-    backend: str
+    backend: Backend
     rule: WordRule
     with_chars: bool
     keep_eos: bool
@@ -115,7 +116,12 @@ class Batch:
         """`tokens`, but with worst-case widths if that spares the wait. Only `score_tokens` takes those."""
         rule, ids = self._reader.rule, [raw for raw in self.sides.values() if isinstance(raw, RawRows)]
         table = self._vocabulary.table(self.device) if self._vocabulary and ids else None
-        if not table or self._reader.newline_ids or callable(rule.tokenize) or not fits_worst_case(self._backend, ids, table):
+        if (
+            not table
+            or self._reader.newline_ids
+            or callable(rule.tokenize)
+            or not fits_worst_case(self._backend, ids, table)
+        ):
             return self.tokens()
         tables = rule_tables(rule.tokenize, rule.lowercase, self.device)
         return [

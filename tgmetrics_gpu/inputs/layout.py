@@ -28,7 +28,9 @@ class Side(NamedTuple):
 
 _FORMS = "token ids, or a list of B rows or strings"
 PREDS = Side("preds", "pred_mask", False, f"`[B, L]` {_FORMS}", 1 << PRED_CUT, 0)
-TARGET = Side("target", "target_mask", True, f"`[B, L]` or `[B, R, L]` {_FORMS}", 1 << TARGET_CUT, 1 << UNKNOWN_IN_TARGET)
+TARGET = Side(
+    "target", "target_mask", True, f"`[B, L]` or `[B, R, L]` {_FORMS}", 1 << TARGET_CUT, 1 << UNKNOWN_IN_TARGET
+)
 
 _ARRAYS = (Tensor, np.ndarray)
 _SEQUENCES = (list, tuple)

@@ -51,7 +51,11 @@ class Reader:
     ) -> None:
         _checks.known_options(options, declared(InputOptions))
         options = {name: value for name, value in options.items() if value is not UNSET}  # type: ignore[assignment]
-        self.backend, self.with_chars, self.bare_ids_too = backend_name(options.get("backend")), with_chars, bare_ids_too
+        self.backend, self.with_chars, self.bare_ids_too = (
+            backend_name(options.get("backend")),
+            with_chars,
+            bare_ids_too,
+        )
         self.rule = units.choose_rule(options, default_rule, table_unit)
         self.needs_text = needs_text or units.asks_for_words(options, table_unit)
         self.needs_ids = table_unit == IDS
@@ -97,7 +101,9 @@ class Reader:
         """Check a batch. Lists and arrays go to the device of the tensors among the arguments, if there are any."""
         if active_cache.get() is None:
             return Batch(self, self._check(preds, target, options, default_device))
-        given = {name: value for name, value in options.items() if value is not None or name not in declared(BatchOptions)}
+        given = {
+            name: value for name, value in options.items() if value is not None or name not in declared(BatchOptions)
+        }
         # All that the reader holds but its word rule, so that a new option cannot be forgotten here.
         settings = [item for item in vars(self).items() if item[0] not in _WORD_SETTINGS]
         return Batch(

@@ -27,7 +27,9 @@ def find_device(*values: Any) -> torch.device | None:
 def _check_place(name: str, value: Tensor, device: torch.device) -> None:
     if type(value) is not Tensor and hasattr(value, "to_local"):
         # It has no memory of its own for a kernel to read.
-        raise TypeError(f"`{name}` is a DTensor. Pass `{name}.full_tensor()`, or `{name}.to_local()` for this rank's rows.")
+        raise TypeError(
+            f"`{name}` is a DTensor. Pass `{name}.full_tensor()`, or `{name}.to_local()` for this rank's rows."
+        )
     if value.device != device:
         raise ValueError(
             f"`{name}` is on {value.device}, but other inputs are on {device}. "

@@ -7,14 +7,14 @@ import torch
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.functional.each_row import score_each_row
+from tgmetrics_gpu.core.evaluate import score_each_row
 
 if TYPE_CHECKING:
     from tgmetrics_gpu.metrics.base import ScoreMetric
 
 
 def reward_function(
-    metric: "ScoreMetric", *, reference_column: str, name: str | None = None
+    metric: torch.nn.Module, *, reference_column: str, name: str | None = None
 ) -> Callable[..., list[float | None]]:
     """A reward for `GRPOTrainer`: each completion's own score, or None if its row has no reference.
 
@@ -34,7 +34,7 @@ def reward_function(
     """
     from tgmetrics_gpu.metrics.base import ScoreMetric
 
-    if not isinstance(metric, ScoreMetric) or metric.scorer.name == "perplexity":
+    if not isinstance(metric, ScoreMetric) or metric.scorer.takes != "text":
         raise TypeError(f"`metric` must be a text metric, such as `tg.BLEUScore()`, got {_checks.show(metric)}.")
     scorer = metric.scorer
     if scorer.keys and metric.output is None:
@@ -100,13 +100,13 @@ class _Reward:
         return [scores.get(row) for row in range(len(completions))]
 
     def _wants_ids(self, reference: Any) -> bool:
-        reader = getattr(self.metric.scorer, "reader", None)
+        reader = self.metric.scorer.reader
         # Only the ids show whether a completion ended or was cut off.
         scores_eos = reader is not None and reader.keep_eos and reader.tokenizer is not None
         return scores_eos or not isinstance(reference, str)
 
     def _warn_of_eos(self) -> None:
-        reader = getattr(self.metric.scorer, "reader", None)
+        reader = self.metric.scorer.reader
         if reader is None or reader.eos or reader.tokenizer is not None or self._warned:
             return
         self._warned = True

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.inputs.sharing import sharing
+from tgmetrics_gpu.inputs.cache import batch_cache
 from tgmetrics_gpu.integrations import outputs
 from tgmetrics_gpu.integrations.deduplication import Deduplicator
 from tgmetrics_gpu.integrations.names import Named, name_results
@@ -108,7 +108,7 @@ class TrainerMetrics:
 
 
 def _takes_logits(metric: "ScoreMetric") -> bool:
-    return metric.scorer.name == "perplexity"
+    return metric.scorer.takes == "logits"
 
 
 def _no_ids(name: str) -> ValueError:
@@ -193,13 +193,13 @@ class _TrainerHooks:
     def _update(self, dedup: Deduplicator, model: Any, batch: dict[str, Any], predictions: Any, labels: Tensor) -> None:
         sample_mask = dedup.sample_mask(len(labels), labels.device)
         ids = logits = None
-        memo: dict = {}
+        cache: dict = {}
         for metric, names in self.named:
             if _takes_logits(metric):
                 arguments = logits = logits or self._logits(model, batch, predictions, labels)
             else:
                 arguments = ids = ids or self._ids(names[0], batch, predictions, labels)
-            with sharing(memo):
+            with batch_cache(cache):
                 metric.update(**arguments, sample_mask=sample_mask)
         self.scored = True
 

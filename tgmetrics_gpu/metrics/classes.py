@@ -63,7 +63,9 @@ class ROUGEScore(TextMetric[ResultT]):
     plot_upper_bound = 1.0
 
     @overload
-    def __init__(self: "ROUGEScore[dict[str, Tensor]]", *, output: None = None, **options: Unpack[_RougeArguments]) -> None: ...
+    def __init__(
+        self: "ROUGEScore[dict[str, Tensor]]", *, output: None = None, **options: Unpack[_RougeArguments]
+    ) -> None: ...
     @overload
     def __init__(self: "ROUGEScore[Tensor]", *, output: str, **options: Unpack[_RougeArguments]) -> None: ...
     @lists_options
@@ -180,7 +182,7 @@ class _BertArguments(BertOptions, TextMetricOptions):
 class BERTScore(TextMetric[ResultT]):
     """Mean BERTScore precision, recall and F1, equal to bert_score's published values.
 
-    `functional.bert_score` describes its options. It keeps sums; with `idf=True` it keeps ids, and embeds them at `compute`.
+    `functional.bert_score` describes its options. With `idf=True` it keeps ids, and embeds them at `compute`.
     """
 
     scorer_type = BertScorer
@@ -188,7 +190,9 @@ class BERTScore(TextMetric[ResultT]):
     plot_upper_bound = 1.0
 
     @overload
-    def __init__(self: "BERTScore[dict[str, Tensor]]", *, output: None = None, **options: Unpack[_BertArguments]) -> None: ...
+    def __init__(
+        self: "BERTScore[dict[str, Tensor]]", *, output: None = None, **options: Unpack[_BertArguments]
+    ) -> None: ...
     @overload
     def __init__(self: "BERTScore[Tensor]", *, output: str, **options: Unpack[_BertArguments]) -> None: ...
     @lists_options

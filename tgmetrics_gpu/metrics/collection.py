@@ -27,7 +27,9 @@ class MetricCollection(torchmetrics.MetricCollection):
         for name in kwargs.keys() - {name for member in members for name in member._filter_kwargs(**kwargs)}:
             raise TypeError(f"No metric in the collection takes `{name}`.")
         # Any other member might edit the batch before the next one reads it.
-        unchanged = all(isinstance(each, ScoreMetric) and is_ours(each.update) and is_ours(each.forward) for each in members)
+        unchanged = all(
+            isinstance(each, ScoreMetric) and is_ours(each.update) and is_ours(each.forward) for each in members
+        )
         return batch_cache() if unchanged else contextlib.nullcontext()
 
     @outside_compile

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
 from torch import Tensor
 from typing_extensions import Unpack
 
@@ -14,6 +13,7 @@ from tgmetrics_gpu.inputs.logits import LogitsOptions, read_logits, read_output_
 from tgmetrics_gpu.inputs.options import Array, BackendOptions, Floats
 from tgmetrics_gpu.metrics.base import MetricOptions, ScoreMetric
 
+
 class _Arguments(PerplexityOptions, BackendOptions, MetricOptions):
     pass
 
@@ -21,7 +21,8 @@ class _Arguments(PerplexityOptions, BackendOptions, MetricOptions):
 class Perplexity(ScoreMetric[Tensor]):
     """The exponential of the mean loss over all tokens, batches and ranks.
 
-    `functional.perplexity` describes its options. `compute` raises if a label was outside the vocabulary or a logit was NaN.
+    `functional.perplexity` describes its options.
+    `compute` raises if a label was outside the vocabulary or a logit was NaN.
 
     Example:
         >>> import torch

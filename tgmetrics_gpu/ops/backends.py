@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import os
 from types import ModuleType
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import torch
 
@@ -20,11 +20,10 @@ _INSTALL = {"triton": "`pip install triton`", "numba": "`pip install numba` (the
 _FASTEST = {"cuda": "triton", "cpu": "numba"}
 
 
-def backend_name(backend: str | None) -> str:
+def backend_name(backend: str | None) -> Backend:
     """Check a `backend` option. None means `TGMETRICS_BACKEND`, or else `auto`."""
-    if backend is None:
-        return _checks.choice("TGMETRICS_BACKEND", os.environ.get("TGMETRICS_BACKEND") or "auto", BACKENDS)
-    return _checks.choice("backend", backend, BACKENDS)
+    name = "TGMETRICS_BACKEND" if backend is None else "backend"
+    return cast(Backend, _checks.choice(name, os.environ.get(name) or "auto" if backend is None else backend, BACKENDS))
 
 
 @functools.cache

@@ -43,7 +43,7 @@ def probe_table(byte_fallback: bool) -> TokenBytes:
 
 
 def _probe(_: None) -> probes.Cases:
-    """Among random ids, runs of byte tokens cross the edges of blocks: a valid one, and one with a fault at each end."""
+    """Runs of byte tokens cross the edges of blocks: a valid one, and one with a fault at each end."""
     rng, valid = np.random.default_rng(0), [23, 24, 25] * 100
     rows = probes.random_rows(rng, [[1100, 0], [1, 40]])
     tokens = np.r_[0, valid, 0, valid, 22, 0, 22, valid, rng.integers(0, 39, 236)]

@@ -1,7 +1,6 @@
 """Running a primitive on a back end, and checking each of its binaries before trusting it."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -12,7 +11,8 @@ from tgmetrics_gpu.ops.backends import backend_name, capturing, load_backend, re
 from tgmetrics_gpu.ops.probes import Cases, agree, copy_to
 from tgmetrics_gpu.ops.rows import Pairs, in_chunks
 
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 PRIMITIVES: dict[str, "Primitive"] = {}
 _passed: set[tuple[str, torch.device, Hashable]] = set()
@@ -122,7 +122,7 @@ class Primitive(Generic[_Arguments, _Result]):
 
 def primitive(**parts: Any) -> Callable[[Callable[_Arguments, _Result]], Primitive[_Arguments, _Result]]:
     """Make a `Primitive` of the decorated twin."""
-    return functools.partial(Primitive, **parts)
+    return lambda twin: Primitive(twin, **parts)
 
 
 def _as_kernel_error(step: Callable[..., Any], *args: Any) -> Any:

@@ -15,7 +15,7 @@ class Selection(NamedTuple):
     """Which rows of a batch count, and as what."""
 
     mask: Tensor | None = None
-    """Zero for rows to leave out: `[B]`, or `[B / group]` for whole groups. Of any stride, and any integer dtype or bool."""
+    """Zero for rows to leave out: `[B]`, or `[B / group]` for whole groups. Bool or any integer dtype."""
     ids: Tensor | None = None
     """Rows with the same id are one sample. `[B]`, or `[B / group]`, which names each group of rows."""
     group: int = 1
@@ -32,7 +32,9 @@ class Selection(NamedTuple):
     def kernel_arguments(self, rows: int) -> tuple:
         """What `kernels/flags.py` calls a selection. Rows with `ids` are deduplicated later, at `compute`."""
         mask, _ids, _group, scored_flags = self
-        return (None, 0, 1, scored_flags) if mask is None else (mask, mask.stride(0), rows // mask.shape[0], scored_flags)
+        return (
+            (None, 0, 1, scored_flags) if mask is None else (mask, mask.stride(0), rows // mask.shape[0], scored_flags)
+        )
 
 
 def probe_selection(mask_dtype: torch.dtype | None, groups: int) -> Selection:

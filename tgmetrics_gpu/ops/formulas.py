@@ -121,7 +121,9 @@ def _bleu_probe(_: None) -> probes.Cases:
     ngrams = (lengths[:, :1] - np.arange(4)).clip(0)
     statistics = torch.from_numpy(np.c_[lengths, rng.integers(0, ngrams + 1), ngrams])
     methods = EXP, NO_SMOOTHING, FLOOR, ADD_K
-    return [(statistics, BleuFormula((0.4, 0.0, 0.2, 0.1), method, 0.3, on)) for method in methods for on in (False, True)]
+    return [
+        (statistics, BleuFormula((0.4, 0.0, 0.2, 0.1), method, 0.3, on)) for method in methods for on in (False, True)
+    ]
 
 
 @primitive(empty=lambda statistics, _: _no_rows(statistics), triton=_bleu_on_triton, probe=_bleu_probe, tolerance=1e-7)

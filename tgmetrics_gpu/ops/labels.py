@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import IGNORED_LABEL, LARGEST_LOSS
+from tgmetrics_gpu.kernels.constants import COUNTERS, IGNORED_LABEL, LARGEST_LOSS
 from tgmetrics_gpu.ops import fixed, probes
 from tgmetrics_gpu.ops.dispatch import primitive
 from tgmetrics_gpu.ops.rows import zeros
+from tgmetrics_gpu.ops.sums import store_or_add
 
 
 def _select_on_triton(
@@ -50,10 +51,10 @@ def select_labels(
     return torch.where(counts, labels.masked_fill(labels < 0, 2**63 - 1), IGNORED_LABEL).contiguous()
 
 
-def _sum_on_triton(losses: Tensor, labels: Tensor, vocabulary: int, roll: int) -> Tensor:
+def _sum_on_triton(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> Tensor:
     from tgmetrics_gpu.kernels.labels import sum_losses
 
-    return sum_losses(losses, labels, vocabulary=vocabulary, roll=roll)
+    return sum_losses(losses, labels, vocabulary=vocabulary, roll=roll, sums=sums)
 
 
 def _sum_probe(_: None) -> probes.Cases:
@@ -61,22 +62,24 @@ def _sum_probe(_: None) -> probes.Cases:
     losses, labels = np.exp(rng.normal(0, 9, (3, 600))).astype(np.float32), rng.integers(-1, 12, (3, 600))
     losses[0, :4], labels[0, :4], labels[1] = [np.nan, np.inf, LARGEST_LOSS, 2.0**-33], 0, IGNORED_LABEL
     losses[labels == IGNORED_LABEL] = 0
-    return [(torch.from_numpy(losses), torch.from_numpy(labels), 10, roll) for roll in (0, 1)]
+    return [
+        (torch.from_numpy(losses), torch.from_numpy(labels), 10, 1, sums) for sums in (None, torch.arange(COUNTERS + 6))
+    ]
 
 
-@primitive(
-    empty=lambda losses, *_: None if losses.numel() else zeros(losses.device, losses.shape[0], 7),
-    triton=_sum_on_triton,
-    probe=_sum_probe,
-)
-def sum_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int) -> Tensor:
+def _no_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> Tensor | None:
+    return None if losses.numel() else zeros(losses.device, losses.shape[0], 7) if sums is None else sums
+
+
+@primitive(empty=_no_losses, triton=_sum_on_triton, probe=_sum_probe)
+def sum_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> Tensor:
     """`[B, 7]` from contiguous `[B, T]` losses and selected labels, with the rows rolled down by `roll`.
 
     The columns: whether any token counts; the loss in fixed point; the tokens; and those with an infinite
-    loss, a NaN, or a label outside the vocabulary.
+    loss, a NaN, or a label outside the vocabulary. Given a metric's `sums`, it adds to those and returns them.
     """
     counted = labels != IGNORED_LABEL
     quantized = fixed.quantize(fixed.real(torch.where(losses <= LARGEST_LOSS, losses, 0)))
     counts = torch.stack([counted, losses > LARGEST_LOSS, losses.isnan(), labels >= vocabulary], 2)
     statistics = torch.cat([fixed.split(quantized.unsqueeze(2)), counts], 2).sum(1)
-    return torch.cat([counted.any(1, keepdim=True), statistics], 1).roll(roll, 0)
+    return store_or_add(counted.any(1).long().roll(roll), statistics.roll(roll, 0), sums)

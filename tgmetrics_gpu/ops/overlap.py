@@ -16,7 +16,7 @@ from tgmetrics_gpu.ops.flags import Selection, merge_flags, probe_selection
 from tgmetrics_gpu.ops.lcs import lcs
 from tgmetrics_gpu.ops.ngrams import match_ngrams
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, zeros
-from tgmetrics_gpu.ops.sums import add_up
+from tgmetrics_gpu.ops.sums import store_or_add
 from tgmetrics_gpu.ops.union import union_hits
 
 
@@ -142,13 +142,10 @@ def _probe(key: tuple) -> probes.Cases:
 def finish_overlap(
     counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
 ) -> Tensor:
-    """`[B, 1 + size]`: each row's flags, then its statistics. Given a metric's `sums`, it adds to those and returns them."""
-    row_flags = merge_flags.twin(*flags, counts.ref_lengths, selection).unsqueeze(1)
-    statistics = (_bleu(counts, spec) if spec.metric == "bleu" else _rouge(counts, spec)) * (row_flags != 0)
-    if sums is None:
-        return torch.cat([row_flags, statistics], 1)
-    add_up.twin(row_flags[:, 0], statistics, sums)
-    return sums
+    """`[B, 1 + size]`: each row's flags and statistics. Given a metric's `sums`, adds to those and returns them."""
+    row_flags = merge_flags.twin(*flags, counts.ref_lengths, selection)
+    statistics = _bleu(counts, spec) if spec.metric == "bleu" else _rouge(counts, spec)
+    return store_or_add(row_flags, statistics * (row_flags != 0).unsqueeze(1), sums)
 
 
 def _bleu(counts: Counts, spec: OverlapSpec) -> Tensor:

@@ -31,7 +31,7 @@ class PackRule(NamedTuple):
 
 
 class RawRows(NamedTuple):
-    """Ids as the user gave them, `[G, L]` or `[G, R, L]` with any strides or flat with `offsets`; and how to pack them."""
+    """The user's ids, `[G, L]` or `[G, R, L]` with any strides or flat with `offsets`; and how to pack them."""
 
     ids: Tensor
     shape: tuple[int, ...]
@@ -54,7 +54,13 @@ class RawRows(NamedTuple):
     @property
     def key(self) -> tuple:
         """What specialises every kernel that reads these."""
-        return self.ids.dtype, dtype_of(self.mask), dtype_of(self.skip), dtype_of(self.offsets), dtype_of(self.token_status)
+        return (
+            self.ids.dtype,
+            dtype_of(self.mask),
+            dtype_of(self.skip),
+            dtype_of(self.offsets),
+            dtype_of(self.token_status),
+        )
 
     def skip_of_each_row(self) -> Tensor | None:
         return None if self.skip is None else self.skip.repeat_interleave(math.prod(self.shape) // len(self.skip))
@@ -69,7 +75,16 @@ class RawRows(NamedTuple):
         ids, shape, width, mask, skip, offsets, _bounds, status, rule = self
         strides = _strides(ids)
         return (
-            *(ids, mask, skip, offsets, status, rule_table(rule, ids.device), shape[-1] if len(shape) > 1 else 1, width),
+            *(
+                ids,
+                mask,
+                skip,
+                offsets,
+                status,
+                rule_table(rule, ids.device),
+                shape[-1] if len(shape) > 1 else 1,
+                width,
+            ),
             *(strides + (strides if mask is None else _strides(mask))),
             1 if skip is None else math.prod(shape) // skip.shape[0],
             0 if status is None else status.shape[0],
@@ -135,8 +150,8 @@ def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarr
         raw = raw._replace(token_status=status.index_copy_(0, torch.tensor([1, 3]), status.new_tensor([0, UNKNOWN])))
     if offsets_dtype:
         offsets = (torch.arange(rows + 1) * width).clamp_(max=(rows - 1) * width - 3)
-        ids, mask = (part if part is None else part.flatten()[: offsets[-1]] for part in (ids, raw.mask))
-        raw = raw._replace(ids=ids, mask=mask, offsets=offsets)
+        mask = None if raw.mask is None else raw.mask.flatten()[: offsets[-1]]
+        raw = raw._replace(ids=ids.flatten()[: offsets[-1]], mask=mask, offsets=offsets)
     return raw
 
 
@@ -159,7 +174,7 @@ TOKENIZER_IDS = (*PLAIN_IDS[:4], torch.uint8)
     sample_keys=[(block, key) for block in (64, 512) for key in (PLAIN_IDS, MASKED_IDS, RAGGED_IDS, TOKENIZER_IDS)],
 )
 def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
-    """Each row's kept tokens and its flags, `repeat` times along the first dimension. A `skip` outside its row is flagged."""
+    """Each row's kept tokens and its flags, `repeat` times. A `skip` outside its row is flagged."""
     ids, rule = raw.ids.to(torch.int64).flatten(), raw.rule
     position = torch.arange(ids.numel(), device=ids.device)
     if raw.offsets is None:

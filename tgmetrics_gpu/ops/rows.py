@@ -196,7 +196,9 @@ def in_chunks(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
         return torch.cat([function(chunk) for chunk in spans])
 
     sizes = np.full(batch, pairs.preds.width) if pred_bounds is None else pred_bounds
-    sizes = np.maximum(sizes + references * (pairs.refs.width if ref_bounds is None else ref_bounds.max(1)), references * sizes)
+    sizes = np.maximum(
+        sizes + references * (pairs.refs.width if ref_bounds is None else ref_bounds.max(1)), references * sizes
+    )
     groups = list(_group_by_size(sizes))
     results = []
     for group in groups:

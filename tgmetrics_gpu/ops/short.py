@@ -81,8 +81,12 @@ _SAMPLES = [(PLAIN_IDS, PLAIN_IDS, None), (MASKED_IDS, RAGGED_IDS, torch.bool)]
     triton=_triton,
     key=_key,
     probe=_probe,
-    sample_keys=[(block, metric, *rest) for block in (32, SHORT_WIDTH) for metric in ("bleu", "rouge") for rest in _SAMPLES],
+    sample_keys=[
+        (block, metric, *rest) for block in (32, SHORT_WIDTH) for metric in ("bleu", "rouge") for rest in _SAMPLES
+    ],
 )
 def score_short(preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSpec, sums: Tensor | None) -> Tensor:
     """Packing and `score_tokens` together, for up to SHORT_WIDTH columns and SHORT_KEYS keys and orders."""
-    return score_tokens("torch", [pack_rows.twin(preds, 1), pack_rows.twin(refs, selection.group)], selection, spec, sums)
+    return score_tokens(
+        "torch", [pack_rows.twin(preds, 1), pack_rows.twin(refs, selection.group)], selection, spec, sums
+    )

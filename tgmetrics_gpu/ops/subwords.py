@@ -55,7 +55,10 @@ def _triton(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int) -> F
 
 def _probe(key: tuple) -> probes.Cases:
     choices, table = np.r_[1, 3:9, 10:40, 20:29], probe_table(key[1])
-    return [(probe_rows(key[0], (3, 2), 270 if on else 9, choices, on), table, probe_rule(on), 1 + on) for on in (False, True)]
+    return [
+        (probe_rows(key[0], (3, 2), 270 if on else 9, choices, on), table, probe_rule(on), 1 + on)
+        for on in (False, True)
+    ]
 
 
 @primitive(
@@ -65,7 +68,7 @@ def _probe(key: tuple) -> probes.Cases:
     sample_keys=[(TOKENIZER_IDS, False), (TOKENIZER_IDS, True), ((*MASKED_IDS[:4], torch.uint8), True)],
 )
 def words_of_ids(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int) -> FlaggedRows:
-    """What `pack_rows` gives, with the words of each row's text for tokens. `raw` is not empty, and has `token_status`."""
+    """What `pack_rows` gives, with the words of each row's text for tokens. `raw` has ids and `token_status`."""
     rows, flags = pack_rows.twin(raw, 1)
     rows, ended = without_eos(rows, raw.rule.eos)
     rows = replace_invalid_bytes.run_twin(rows, table)

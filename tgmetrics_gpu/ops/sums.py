@@ -40,3 +40,11 @@ def add_up(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
     if sums is not None:
         sums.add_(total)
     return total
+
+
+def store_or_add(flags: Tensor, statistics: Tensor, sums: Tensor | None, backend: str = "torch") -> Tensor:
+    """`[B, 1 + size]`: each row's flags and statistics. Given a metric's `sums`, adds to those and returns them."""
+    if sums is None:
+        return torch.cat([flags.unsqueeze(1), statistics], 1)
+    add_up(backend, flags, statistics, sums)
+    return sums

@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Iterable
 
+from tgmetrics_gpu.functional import registry
+
 
 @dataclasses.dataclass
 class Entry:
@@ -27,11 +29,10 @@ class Entry:
 
 def main_keys(entries: Iterable[Entry]) -> list[str]:
     """The scores that tables and plots show: precision and recall are omitted where there is an F-score."""
-    keys = list(dict.fromkeys(key for entry in entries for key in entry.scores))
-    with_f = {key.rpartition("_")[0] for key in keys if key.endswith(("_fmeasure", "_f1"))}
-    return [key for key in keys if not (key.endswith(("_precision", "_recall")) and key.rpartition("_")[0] in with_f)]
+    return registry.main_results(dict.fromkeys(key for entry in entries for key in entry.scores))
 
 
 def ranked(entries: Iterable[Entry], key: str) -> list[Entry]:
     """The scored entries, best first."""
-    return sorted((entry for entry in entries if entry.scores), key=lambda entry: -entry.scores[key])
+    sign = -1 if registry.higher_is_better(key) else 1
+    return sorted((entry for entry in entries if entry.scores), key=lambda entry: sign * entry.scores[key])

@@ -9,17 +9,13 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu.functional.evaluate import check_output, conclude
-from tgmetrics_gpu.functional.registry import TEXT_METRICS, make_scorer, own_options
-from tgmetrics_gpu.functional.scorer import Scorer, TextScorer
-from tgmetrics_gpu.functional.table import NgramTable
-from tgmetrics_gpu.inputs import InputOptions, Note
-from tgmetrics_gpu.inputs.notes import COUNTERS
+from tgmetrics_gpu.core.evaluate import check_output, final_values
+from tgmetrics_gpu.core.scorer import Scorer, TextScorer
+from tgmetrics_gpu.functional import registry
+from tgmetrics_gpu.inputs import InputOptions
+from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
 from tgmetrics_gpu.sweep.sources import checksum, digest_of
 from tgmetrics_gpu.sweep.store import MetricStats
-
-# The sweep-wide options that are not passed to these metrics, because they tokenize text themselves.
-_OWN_SPLITTING = {"chrf": ("tokenize",), "bert_score": ("tokenize", "lowercase")}
 
 
 class SweepMetric:
@@ -27,7 +23,7 @@ class SweepMetric:
 
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         self.name, self.options = name, {key: value for key, value in options.items() if key != "output"}
-        self.scorer = make_scorer(name, **self.options)
+        self.scorer = registry.make_scorer(name, **self.options)
         self.output = check_output(self.scorer, options.get("output"))
 
     @functools.cached_property
@@ -35,16 +31,14 @@ class SweepMetric:
         """A hash of the settings and any model files, for cache keys. None if an option cannot be hashed."""
         if self.scorer.opaque is None:
             return self.scorer.digest()
-        folder = self.options.get("model_name_or_path")
-        if folder is None or any(self.options.get(name) is not None for name in ("model", "model_tokenizer")):
+        if (folder := self.scorer.opaque_folder(self.options)) is None:
             return None
         files = sorted(path for path in pathlib.Path(folder).iterdir() if path.is_file())
         return digest_of(self.scorer.digest(), [(path.name, checksum(str(path))) for path in files])
 
     @property
     def knows_padding(self) -> bool:
-        reader = getattr(self.scorer, "reader", None)
-        return reader is None or reader.padding_stated
+        return self.scorer.reader is None or self.scorer.reader.padding_stated
 
     @property
     def needs_spaces(self) -> bool:
@@ -61,29 +55,20 @@ class SweepMetric:
         """The scorer, with any corpus statistics (IDF, n-gram table) fitted on all references, to score by batch."""
         if not self.scorer.needs_corpus:
             return self.scorer
-        scorer, target = self.scorer, references()
-        if not isinstance(scorer, TextScorer):
-            return make_scorer(self.name, **{**self.options, "idf": target})
-        inputs = {key: value for key, value in self.options.items() if key in InputOptions.__annotations__}
-        if scorer.reader.needs_text or _has_text(target):
-            inputs |= {"tokenize": scorer.reader.rule.tokenize, "lowercase": scorer.reader.rule.lowercase}
-        table = NgramTable.fit(target, n_gram=(own_options(self.name) | self.options)["n_gram"], **inputs)
-        return make_scorer(self.name, **{**self.options, "table": table})
+        return registry.make_scorer(
+            self.name, **{**self.options, **self.scorer.frozen_options(references(), self.options)}
+        )
 
     def values(self, stats: MetricStats) -> dict[str, np.ndarray]:
         """For each output key, the corpus score followed by every resample's score. Warns as `compute()` does."""
-        if not stats.sums[Note.SCORED]:
+        if not stats.sums[SCORED]:
             raise ValueError(f"no row has a reference with a token that {self.name} counts.")
         resampled = torch.from_numpy(stats.resampled)
-        values = conclude(self.scorer, torch.from_numpy(stats.sums))[None]
+        values = final_values(self.scorer, torch.from_numpy(stats.sums))[None]
         if len(resampled):
             values = torch.cat([values, self.scorer.formula(resampled[:, 1:], resampled[:, :1], False).float()])
         named = zip(self.scorer.keys or (self.name,), values.numpy().T, strict=True)
         return {key: column.copy() for key, column in named if self.output in (None, key)}
-
-
-def _has_text(target: Any) -> bool:
-    return isinstance(target, list) and any(isinstance(text, str) for row in target for text in row)
 
 
 def make_metrics(
@@ -93,14 +78,14 @@ def make_metrics(
     if isinstance(metrics, str):
         metrics = [metrics]
     if not isinstance(metrics, Sequence | Mapping) or not metrics:
-        raise ValueError(f"`metrics` must name some of {', '.join(TEXT_METRICS)}, got {_checks.show(metrics)}.")
+        raise ValueError(f"`metrics` must name some of {', '.join(registry.SCORERS)}, got {_checks.show(metrics)}.")
     built = []
     for name in dict.fromkeys(metrics):
-        _checks.choice("metrics", name, TEXT_METRICS)
+        _checks.choice("metrics", name, registry.SCORERS)
         own = metrics[name] if isinstance(metrics, Mapping) else {}
         if not isinstance(own, Mapping):
             raise TypeError(f"`metrics[{name!r}]` must be a dict of options, got {_checks.show(own)}.")
-        options = {key: value for key, value in shared.items() if key not in _OWN_SPLITTING.get(name, ())}
+        options = {key: value for key, value in shared.items() if key not in registry.SCORERS[name].splitting_options}
         try:
             built.append(SweepMetric(name, {**options, **own}))
         except (TypeError, ValueError) as error:

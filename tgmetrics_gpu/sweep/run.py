@@ -3,12 +3,14 @@
 import contextlib
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from typing_extensions import Unpack
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._devices import working_device
+from tgmetrics_gpu._options import declared, lists_options
 from tgmetrics_gpu.files.errors import Path
 from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.sweep import schedule
@@ -23,12 +25,10 @@ from tgmetrics_gpu.sweep.scan import ReadOptions, System, scan_systems
 from tgmetrics_gpu.sweep.store import Store
 from tgmetrics_gpu.sweep.worker import Job, Worker
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
 MAX_RESAMPLES = 100_000
 
 
+@lists_options
 def score(
     systems: Path | Iterable[Path],
     references: Path | Iterable[Path] = (),
@@ -46,7 +46,7 @@ def score(
     device: str | torch.device | None = None,
     distributed: bool = True,
     progress: bool = False,
-    **options: "Unpack[InputOptions]",
+    **options: Unpack[InputOptions],
 ) -> list[Entry]:
     """Score files of predictions, as `tgmetrics score` does. `docs/sweeps.md` describes the files.
 
@@ -74,7 +74,7 @@ def score(
     """
 
     def make_plan() -> Plan:
-        _checks.known_options(options, InputOptions.__annotations__, score)
+        _checks.known_options(options, declared(InputOptions), score)
         _checks.integer("resamples", resamples, least=1, most=MAX_RESAMPLES)
         default_device = working_device(device, "`device='{}'`")
         sweep_metrics = make_metrics(metrics, options)

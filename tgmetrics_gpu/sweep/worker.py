@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._warnings import ScoreWarning
+from tgmetrics_gpu.core.evaluate import total
+from tgmetrics_gpu.core.scorer import Scorer
 from tgmetrics_gpu.files import FileError
-from tgmetrics_gpu.functional.evaluate import total
-from tgmetrics_gpu.functional.scorer import Scorer
-from tgmetrics_gpu.inputs import Note, layout
+from tgmetrics_gpu.inputs import layout
+from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.sweep import bootstrap, schedule
 from tgmetrics_gpu.sweep.fields import TEXT
 from tgmetrics_gpu.sweep.plan import Plan
@@ -152,12 +153,13 @@ class Worker:
     def _score_batch(self, state: _RoundState, job_id: int, reader: Generator[Any, None, None], batch: _Batch) -> None:
         preds = next(reader)
         for name in state.jobs[job_id].metrics:
-            measured = self._scorer(name).measure(preds, batch.target, {}, self.device)
-            flags, statistics = measured.flags.to(self.device), measured.statistics.to(self.device)
+            scorer = self._scorer(name)
+            checked = scorer.read(preds, batch.target, {}, self.device)
+            flags, statistics = (part.to(self.device) for part in scorer.score_rows(checked)[:2])
             sums, resampled = state.sums[job_id, name]
             sums += total(flags, statistics)
             if batch.counts is not None:
-                scored = (flags >> Note.SCORED & 1).unsqueeze(1)
+                scored = (flags >> SCORED & 1).unsqueeze(1)
                 resampled += self._resampler.sums(batch.counts, torch.cat([scored, statistics], 1))
-            if measured.unit is not None:
-                state.units[job_id, name] = measured.unit
+            if checked.unit is not None:
+                state.units[job_id, name] = checked.unit

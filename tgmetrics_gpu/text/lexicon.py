@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu.ops.words import Split
 from tgmetrics_gpu.text.porter import stem
 from tgmetrics_gpu.text.words import word_ids
-from tgmetrics_gpu.ops.words import Split
 
 
 def _distinct(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

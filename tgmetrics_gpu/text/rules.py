@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 
-from tgmetrics_gpu.text.characters import CODE_POINTS, case_tables, ranges
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.probes import copy_to
 from tgmetrics_gpu.ops.words import RuleTables
+from tgmetrics_gpu.text.characters import CODE_POINTS, case_tables, ranges
 
 
 class Kind(enum.IntEnum):

@@ -5,11 +5,10 @@ import re
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.text.words import WordRule, word_ids
 from tgmetrics_gpu.ops.pack import is_among
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.rows import Rows, locate
 from tgmetrics_gpu.ops.sentences import CLOSERS, STOPS, WIDE_STOPS
-from tgmetrics_gpu.ops.rows import locate
+from tgmetrics_gpu.text.words import WordRule, word_ids
 
 _BREAKS = {
     "newline": "\n",

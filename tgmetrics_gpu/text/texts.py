@@ -10,8 +10,8 @@ from torch import Tensor
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import MAX_TEXT_BYTES
 from tgmetrics_gpu.ops.backends import capturing
-from tgmetrics_gpu.ops.rows import Rows
 from tgmetrics_gpu.ops.decode import TokenBytes
+from tgmetrics_gpu.ops.rows import Rows
 from tgmetrics_gpu.ops.words import Text
 
 _BYTES = 2**32 - 1
@@ -22,7 +22,7 @@ class TextBatch(NamedTuple):
     text: Text
     shape: tuple[int, ...]
     limits: np.ndarray | None
-    """Off the CPU: the most bytes, and the most word starts (see `costs`), in each text or in any. They size kernels."""
+    """Off the CPU, to size kernels: the most bytes and word starts (see `costs`) in each text, or in any."""
     cache: dict
     """Its words, by word rule."""
     flags: Tensor | None = None

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu._checks import show
-from tgmetrics_gpu.text.texts import costs
-from tgmetrics_gpu.kernels.constants import ORDINARY, UNKNOWN, SKIPPED
+from tgmetrics_gpu.kernels.constants import ORDINARY, SKIPPED, UNKNOWN
 from tgmetrics_gpu.ops.decode import TokenBytes
+from tgmetrics_gpu.text.texts import costs
 
 # A row's bytes must fit in 32 bits.
 _LONGEST_TOKEN = 2**13
@@ -160,5 +160,7 @@ def sample_rows(token_status: np.ndarray, table: TokenBytes) -> list[list[int]]:
     rows += [[rng.choice(rng.choice(pools)) for _ in range(rng.randint(1, 5))] for _ in range(300)]
     # After a token of no bytes, a decoder may treat the next one as the first.
     later, first = np.diff(table.places.numpy()).reshape(2, -1)[:, : len(token_status)]
-    silent, stripped = (np.flatnonzero(mask & (token_status == ORDINARY))[:16].tolist() for mask in (first == 0, first != later))
+    silent, stripped = (
+        np.flatnonzero(mask & (token_status == ORDINARY))[:16].tolist() for mask in (first == 0, first != later)
+    )
     return rows + [[one, other] for one in silent for other in stripped]

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.text.rules import RULES, rule_tables
-from tgmetrics_gpu.text.texts import TextBatch
 from tgmetrics_gpu.kernels.constants import EOS_WORD, MAX_WIDTH
 from tgmetrics_gpu.ops.rows import Rows, check_width, running_sums
 from tgmetrics_gpu.ops.words import Split, to_code_points, word_terms
+from tgmetrics_gpu.text.rules import RULES, rule_tables
+from tgmetrics_gpu.text.texts import TextBatch
 
 # A callable rule's name includes a hash of its words for this text. Changing it would rename saved state.
 _SAMPLE = "The U.S. cats' e-mail isn't $1,000.50 (running)!  \u00c9t\u00e9\t\u4e2d\u6587\u3002\nA_b &amp; 3-4"

@@ -2,16 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from typing_extensions import Unpack
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu.functional._bert_score.scorer import BertOptions, BertScorer
-from tgmetrics_gpu.functional._bert_score.baseline_files import write_baseline
-from tgmetrics_gpu.core.evaluate import evaluate
 from tgmetrics_gpu._options import lists_options
+from tgmetrics_gpu.core.evaluate import evaluate
+from tgmetrics_gpu.functional._bert_score.baseline_files import write_baseline
+from tgmetrics_gpu.functional._bert_score.scorer import BertOptions, BertScorer
 from tgmetrics_gpu.inputs import InputOptions
 
 

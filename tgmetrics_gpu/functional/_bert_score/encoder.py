@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu.ops.backends import without_autocast
 from tgmetrics_gpu.functional._bert_score import encoder_defaults as defaults
 from tgmetrics_gpu.functional._bert_score import encoder_models as models
+from tgmetrics_gpu.ops.backends import without_autocast
 from tgmetrics_gpu.ops.rows import Rows
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}

@@ -1,12 +1,8 @@
 """BERTScore's greedy matching (Zhang et al. 2020), from embeddings that are at hand."""
 
-import math
-import os
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, overload
 
-import numpy as np
 import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
@@ -14,15 +10,11 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, declared, lists_only_options
 from tgmetrics_gpu.core.evaluate import Reduction, evaluate
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.text.words import WordRule
 from tgmetrics_gpu.core.scorer import RowStatistics, Scorer, only_scored
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs, read_embeddings
 from tgmetrics_gpu.inputs.options import Array, BackendOptions, Floats, SampleOptions
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.backends import backend_name, without_autocast
-from tgmetrics_gpu.ops.flags import Selection
 
 
 class _EmbeddingOptions(TypedDict, total=False):
@@ -110,10 +102,17 @@ def bert_score_from_embeddings(
     preds: Floats, target: Floats, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
 ) -> dict[str, Tensor]: ...
 @overload
-def bert_score_from_embeddings(preds: Floats, target: Floats, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]) -> Tensor: ...
+def bert_score_from_embeddings(
+    preds: Floats, target: Floats, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]
+) -> Tensor: ...
 @lists_only_options
 def bert_score_from_embeddings(
-    preds: Floats, target: Floats, *, output: str | None = None, reduction: Reduction = "corpus", **options: Unpack[_Arguments]
+    preds: Floats,
+    target: Floats,
+    *,
+    output: str | None = None,
+    reduction: Reduction = "corpus",
+    **options: Unpack[_Arguments],
 ) -> Tensor | dict[str, Tensor]:
     """BERTScore of ready token embeddings, which need not be normalised. No similarity matrix is kept.
 

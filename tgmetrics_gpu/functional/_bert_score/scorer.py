@@ -2,11 +2,9 @@
 
 import contextlib
 import hashlib
-import math
 import os
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, overload
 
 import numpy as np
 import torch
@@ -15,24 +13,21 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
 from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.text.words import WordRule
-from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.scorer import RowStatistics, only_scored
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline
 from tgmetrics_gpu.functional._bert_score.encoder import Encoder
 from tgmetrics_gpu.functional._bert_score.encoder_defaults import MODELS
 from tgmetrics_gpu.functional._bert_score.greedy import GreedyScorer
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs
 from tgmetrics_gpu.kernels.constants import SCORED, TRUNCATED
 from tgmetrics_gpu.ops.cosine import Embeddings
 from tgmetrics_gpu.ops.ngrams import hash_rows
 from tgmetrics_gpu.ops.pack import RawRows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows
-
 
 # The most tokens whose embeddings are held at once, unless one row has more.
 _TOKENS_AT_ONCE = 2**16
@@ -75,7 +70,9 @@ class BertScorer(GreedyScorer):
             raise TypeError(f"`lang` must be a language code such as 'en', got {_checks.show(lang)}.")
         self.batch_size = _checks.integer("batch_size", own["batch_size"], least=1)
         self.verbose = _checks.flag("verbose", own["verbose"])
-        rescale = _checks.flag("rescale_with_baseline", own["rescale_with_baseline"]) or own["baseline_path"] is not None
+        rescale = (
+            _checks.flag("rescale_with_baseline", own["rescale_with_baseline"]) or own["baseline_path"] is not None
+        )
         lang = lang.lower()
         lang = lang if lang in MODELS else lang.replace("_", "-").partition("-")[0]
         self.encoder = encoder = Encoder(
@@ -83,9 +80,7 @@ class BertScorer(GreedyScorer):
         )
         baseline = find_baseline(own["baseline_path"], lang, encoder.name, encoder.layers) if rescale else None
         super().__init__(baseline, options.get("backend"))
-        self.opaque = encoder.held or (
-            encoder if model_tokenizer is not None or os.path.isdir(source or "") else None
-        )
+        self.opaque = encoder.held or (encoder if model_tokenizer is not None or os.path.isdir(source or "") else None)
 
         self.reader = Reader(_with_encoders_ids(options, encoder), bare_ids_too=True)
         self.needs_corpus = idf is True or idf is np.True_
@@ -108,6 +103,10 @@ class BertScorer(GreedyScorer):
 
     def frozen_options(self, target: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         return {"idf": target}
+
+    def opaque_folder(self, options: Mapping[str, Any]) -> Any:
+        is_loaded = any(options.get(name) is not None for name in ("model", "model_tokenizer"))
+        return None if is_loaded else options.get("model_name_or_path")
 
     def _encode(self, batch: Batch, name: str) -> FlaggedRows:
         """A side as the encoder's ids, cut to its limit."""
@@ -238,10 +237,17 @@ def bert_score(
     preds: Texts, target: Texts, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
 ) -> dict[str, Tensor]: ...
 @overload
-def bert_score(preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]) -> Tensor: ...
+def bert_score(
+    preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]
+) -> Tensor: ...
 @lists_options
 def bert_score(
-    preds: Texts, target: Texts, *, output: str | None = None, reduction: Reduction = "corpus", **options: Unpack[_Arguments]
+    preds: Texts,
+    target: Texts,
+    *,
+    output: str | None = None,
+    reduction: Reduction = "corpus",
+    **options: Unpack[_Arguments],
 ) -> Tensor | dict[str, Tensor]:
     """BERTScore precision, recall and F1. With several references, each takes its own best.
 

@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
+from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.ops.rows import Pairs, locate
 from tgmetrics_gpu.text import word_classes as wc
 from tgmetrics_gpu.text.lexicon import Lexicon
 from tgmetrics_gpu.text.word_classes import Trait, has
 from tgmetrics_gpu.text.words import Words
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.ops.rows import Pairs
-from tgmetrics_gpu.ops.rows import locate
 
 
 def mixed(parts: Tensor, weights: Sequence[float]) -> Tensor:

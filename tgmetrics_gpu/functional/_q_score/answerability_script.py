@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
+from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.ops.ngrams import key_in
+from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text import word_classes as wc
 from tgmetrics_gpu.text.word_classes import Trait, has
 from tgmetrics_gpu.text.words import WordRule, Words
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.ops.ngrams import key_in
-from tgmetrics_gpu.ops.rows import Pairs, Rows
 
 
 def coco_bleu(matches: Tensor, ngrams: Tensor, length: Tensor, ref_length: Tensor) -> Tensor:

@@ -1,36 +1,31 @@
 """The Q-metrics (Nema and Khapra 2018): answerability, mixed with an overlap metric."""
 
 import hashlib
-import math
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, overload
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, get_args, overload
 
-import numpy as np
 import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
-from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu import _checks
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
 from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.text.words import WordRule
 from tgmetrics_gpu.core.scorer import RowStatistics, Scorer, TextScorer, only_scored
 from tgmetrics_gpu.functional._bleu import BleuScorer
 from tgmetrics_gpu.functional._meteor import MeteorScorer
 from tgmetrics_gpu.functional._q_score import answerability
 from tgmetrics_gpu.functional._q_score.answerability_script import coco_bleu, released_parts
 from tgmetrics_gpu.functional._rouge import RougeScorer
+from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
 from tgmetrics_gpu.inputs.cache import batch_cache
 from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
+from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.rows import Pairs
 from tgmetrics_gpu.text import word_classes
-
 
 _Base = Literal["bleu1", "bleu2", "bleu3", "bleu4", "rougeL", "meteor"]
 # The weights and delta: for SQuAD, and from the README of the authors' script.
@@ -111,7 +106,10 @@ class QScorer(Scorer):
         self.released = variant == "released"
         refused: dict[str, Any] = {"keep_eos": options.get("keep_eos") or None}
         if self.released:
-            refused |= {"token_classes": token_classes, **{name: options.get(name) for name in ("tokenize", "lowercase")}}
+            refused |= {
+                "token_classes": token_classes,
+                **{name: options.get(name) for name in ("tokenize", "lowercase")},
+            }
         for name, value in refused.items():
             if value is not None:
                 raise ValueError(f"The {variant} variant of the Q-score takes no `{name}`. Leave it out.")
@@ -188,7 +186,9 @@ class QScorer(Scorer):
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> _Batches:
         with batch_cache():
-            own, base = (reader.read(preds, target, options, default_device) for reader in (self.reader, self.base.reader))
+            own, base = (
+                reader.read(preds, target, options, default_device) for reader in (self.reader, self.base.reader)
+            )
         return _Batches(own, base, base.device, base.selection, base.unit)
 
     def parts(self, batches: _Batches) -> Parts:
@@ -219,10 +219,17 @@ def q_score(
     preds: Texts, target: Texts, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
 ) -> dict[str, Tensor]: ...
 @overload
-def q_score(preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]) -> Tensor: ...
+def q_score(
+    preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]
+) -> Tensor: ...
 @lists_options
 def q_score(
-    preds: Texts, target: Texts, *, output: str | None = None, reduction: Reduction = "corpus", **options: Unpack[_Arguments]
+    preds: Texts,
+    target: Texts,
+    *,
+    output: str | None = None,
+    reduction: Reduction = "corpus",
+    **options: Unpack[_Arguments],
 ) -> Tensor | dict[str, Tensor]:
     """How well generated questions keep what is needed to answer them: `delta * answerability + (1 - delta) * base`.
 

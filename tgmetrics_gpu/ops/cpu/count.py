@@ -11,9 +11,9 @@ import torch
 from numpy import ndarray, uint64
 
 from tgmetrics_gpu.kernels.constants import SEED
+from tgmetrics_gpu.ops.count import NgramCounts
 from tgmetrics_gpu.ops.cpu.hashing import clear, extend, insert, most_tokens, new_table
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline
-from tgmetrics_gpu.ops.count import NgramCounts
 from tgmetrics_gpu.ops.rows import Rows
 
 _KEYS_PER_PART, _MOST_PART_BITS = 2048, 14

@@ -6,8 +6,8 @@ from numpy import ndarray, uint64
 from torch import Tensor
 
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows
-from tgmetrics_gpu.ops.rows import Rows
 from tgmetrics_gpu.ops.decode import TokenBytes
+from tgmetrics_gpu.ops.rows import Rows
 
 _STRIDE = 16
 

@@ -51,7 +51,9 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, least: int, o
                 if which < len(specials):
                     continue
             if len(token_status):
-                status = UNKNOWN if token >= len(token_status) else token_status[uint64(token)] if token >= 0 else SKIPPED
+                status = (
+                    UNKNOWN if token >= len(token_status) else token_status[uint64(token)] if token >= 0 else SKIPPED
+                )
                 if status != ORDINARY:
                     found |= unknown_flag * (status == UNKNOWN and not ended)
                     continue

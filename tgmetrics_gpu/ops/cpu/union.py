@@ -7,8 +7,8 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import SEED
 from tgmetrics_gpu.ops.cpu.hashing import clear, extend, find, insert, new_table
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline
 from tgmetrics_gpu.ops.cpu.lcs import advance
+from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline
 from tgmetrics_gpu.ops.rows import Pairs
 
 _ONE, _ONES = uint64(1), uint64(2**64 - 1)

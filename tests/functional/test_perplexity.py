@@ -1,0 +1,172 @@
+import math
+import runpy
+
+import pytest
+import torch
+
+import tgmetrics_gpu as tg
+from tests.helpers import ROOT, corpus, pretrained_model, pretrained_tokenizer
+from tests.ops import float_properties
+from tgmetrics_gpu.functional import _perplexity, perplexity
+from tgmetrics_gpu.ops.probes import FLOATS
+
+every_dtype = pytest.mark.parametrize("dtype", FLOATS, ids=str)
+
+
+def random_batch(*shape):
+    generator = torch.Generator().manual_seed(0)
+    return torch.randn(*shape, generator=generator), torch.randint(shape[-1], shape[:-1], generator=generator)
+
+
+def by_cross_entropy(logits, labels):
+    return torch.nn.functional.cross_entropy(logits.double().flatten(0, -2), labels.flatten()).exp().item()
+
+
+@every_dtype
+@pytest.mark.parametrize("layout", ["plain", "sliced", "transposed"])
+def test_token_losses_against_float64(engine, dtype, layout):
+    for vocabulary in (1, 2, 7, 8, 9, 2047, 2048, 4097, 50_257):
+        float_properties.check_losses(engine, dtype, vocabulary, layout, length=13)
+
+
+@every_dtype
+def test_odd_logits(engine, dtype):
+    float_properties.check_odd_logits(engine, dtype)
+
+
+@pytest.mark.gpu
+def test_more_than_2_to_the_31_logits():
+    logits = torch.zeros(2, 8400, 131_073, dtype=torch.bfloat16, device="cuda")
+    labels = torch.full((2, 8400), -100, device="cuda")
+    labels[1, -1], logits[1, -1, -1] = 131_072, 8.0
+    assert perplexity(logits, labels, shift=False).item() == pytest.approx(1 + 131_072 / math.exp(8), rel=1e-5)
+
+
+def test_shift_ignore_index_and_flat_logits():
+    logits, labels = random_batch(3, 6, 9)
+    assert perplexity(logits, labels, shift=True).item() == pytest.approx(
+        by_cross_entropy(logits[:, :-1], labels[:, 1:])
+    )
+    wanted = by_cross_entropy(logits, labels.masked_fill(labels == 0, -100))
+    assert perplexity(logits.numpy(), labels.tolist(), shift=False, ignore_index=0).item() == pytest.approx(wanted)
+    for shift in (False, True):
+        assert perplexity(logits[0], labels[0], shift=shift).equal(perplexity(logits[:1], labels[:1], shift=shift))
+    by_token = perplexity(logits[0], labels[0], shift=True, reduction="none").tolist()
+    wanted = [math.nan, *(by_cross_entropy(logits[0, at - 1, None], labels[0, at, None]) for at in range(1, 6))]
+    assert by_token == pytest.approx(wanted, nan_ok=True)
+
+
+def test_a_row_with_nothing_to_predict_is_left_out():
+    logits, labels = random_batch(2, 3, 5)
+    labels[1] = -100
+    assert perplexity(logits, labels, shift=False).equal(perplexity(logits[:1], labels[:1], shift=False))
+    assert perplexity(logits, labels, shift=False, reduction="none").isnan().tolist() == [False, True]
+    with pytest.warns(tg.ScoreWarning, match="so perplexity is NaN"):
+        assert perplexity(logits[:, :1], labels[:, :1], shift=True).isnan()
+
+
+@pytest.mark.parametrize("masked", [-math.inf, torch.finfo(torch.float32).min])
+def test_an_impossible_label_makes_it_infinite(masked):
+    assert perplexity(torch.tensor([[0, masked], [0, 0]]), [1, 1], shift=False).item() == math.inf
+
+
+def test_no_graph_is_kept():
+    logits, labels = random_batch(2, 3, 5)
+    metric = tg.Perplexity(shift=True)
+    assert metric(logits.requires_grad_() * 1, labels).grad_fn is None
+    metric.update_from_hidden(logits, torch.eye(5, requires_grad=True), labels)
+    assert metric.compute().item() == pytest.approx(by_cross_entropy(logits[:, :-1], labels[:, 1:]))
+
+
+@pytest.mark.parametrize(
+    ("label", "logit", "message"),
+    [
+        (5, 0, "1 of the labels .* outside the vocabulary"),
+        (-1, 0, "outside the vocabulary"),
+        (0, math.nan, "had a NaN"),
+    ],
+)
+def test_bad_values_raise_from_compute(engine, label, logit, message):
+    logits, labels = (part.to(engine.device) for part in random_batch(2, 3, 5))
+    labels[1, 2], logits[1, 2, 4] = label, logit
+    metric = tg.Perplexity(shift=False, backend=engine.backend)
+    assert metric(logits, labels).isnan()
+    for call in (metric.compute, lambda: perplexity(logits, labels, shift=False, reduction="none")):
+        with pytest.raises(ValueError, match=message):
+            call()
+    metric.reset()
+    metric.update(logits, labels, sample_mask=[True, False])
+    assert metric.compute().item() == pytest.approx(by_cross_entropy(logits[0], labels[0]), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"target": torch.zeros(2, 2, dtype=torch.int64)}, r"\[2, 3\], got \[2, 2\]. Pass both unshifted"),
+        ({"target": torch.zeros(2, 3)}, "`target` must hold integers"),
+        ({"preds": torch.zeros(2, 3, dtype=torch.int64)}, "`preds` must be a dense tensor of .*floats"),
+        ({"preds": torch.zeros(5)}, r"`\[B, T, V\]` or `\[N, V\]`"),
+        ({"preds": torch.zeros(2, 3, 5, device="meta")}, "`target` is on cpu"),
+        ({"attention_mask": torch.ones(2, 4, dtype=torch.bool)}, "`attention_mask` must have the shape of `target`"),
+    ],
+)
+def test_wrong_inputs_raise_at_once(arguments, message):
+    metric = tg.Perplexity(shift=False)
+    with pytest.raises((TypeError, ValueError), match=message):
+        metric.update(**{**dict(zip(("preds", "target"), random_batch(2, 3, 5), strict=True)), **arguments})
+    assert not metric.update_called
+
+
+def test_shift_is_required():
+    with pytest.raises(TypeError, match="shift"):
+        tg.Perplexity()
+
+
+@every_dtype
+def test_from_hidden_states(engine, dtype, monkeypatch):
+    monkeypatch.setattr(_perplexity, "_CHUNK", {engine.device: 7 * 2501})
+    generator = torch.Generator().manual_seed(0)
+    hidden, weight, bias = (
+        torch.randn(shape, generator=generator).to(dtype) for shape in [(3, 9, 32), (2501, 32), (2501,)]
+    )
+    labels = torch.randint(2501, (3, 9), generator=generator)
+    labels[1, :4] = -100
+    logits = (hidden.double() @ weight.double().T + bias.double()) * 0.5
+    wanted = by_cross_entropy(6 * (logits / 6).tanh()[:, :-1], labels[:, 1:])
+
+    metric = tg.Perplexity(shift=True, backend=engine.backend)
+    hidden, weight, labels, bias = (part.to(engine.device) for part in (hidden, weight, labels, bias))
+    with torch.autocast(engine.device, torch.bfloat16):
+        metric.update_from_hidden(hidden, weight, labels, bias=bias, logit_scale=0.5, softcap=6)
+    assert metric.compute().item() == pytest.approx(wanted, rel=1e-5)
+    with pytest.raises(ValueError, match=r"`weight` must be the output matrix, `\[V, 32\]`, got \[32, 2501\]"):
+        metric.update_from_hidden(hidden, weight.T, labels)
+
+
+def test_gpt2_on_wikitext():
+    lines = "".join(corpus("perplexity/wikitext2-raw.test.jsonl")[0][:2]).splitlines(keepends=True)
+    text = "\n\n".join(line if line.strip() else "" for line in lines)
+    windows = (
+        pretrained_tokenizer("openai-community/gpt2")(text, return_tensors="pt").input_ids[0, :4096].view(4, 1, 1024)
+    )
+    model = pretrained_model("AutoModelForCausalLM", "openai-community/gpt2")
+    from_logits, from_hidden = tg.Perplexity(shift=True), tg.Perplexity(shift=True)
+    for ids in windows:
+        with torch.no_grad():
+            hidden = model.transformer(ids).last_hidden_state
+            logits = model.lm_head(hidden)
+        assert from_logits(logits, ids).item() == pytest.approx(by_cross_entropy(logits[:, :-1], ids[:, 1:]), rel=5e-7)
+        from_hidden.update_from_hidden(hidden, model.lm_head.weight, ids)
+    # That figure came from float32 `cross_entropy`, whose losses are about 1e-5 below float64's.
+    assert [from_logits.compute().item(), from_hidden.compute().item()] == pytest.approx([28.2155] * 2, rel=1e-5)
+
+
+def test_the_sliding_window_example_scores_each_token_once():
+    slide = runpy.run_path(str(ROOT / "examples" / "perplexity_sliding_window.py"))["sliding_perplexity"]
+    model = pretrained_model("AutoModelForCausalLM", "distilbert/distilgpt2")
+    ids = torch.arange(1000, 1011)
+    with torch.no_grad():
+        # Windows of 6 with a stride of 3 begin at 0, 3 and 6.
+        starts = [0] * 5 + [3] * 3 + [6] * 2
+        logits = torch.stack([model(ids[None, start:at]).logits[0, -1] for at, start in enumerate(starts, 1)])
+    assert slide(model, ids, window=6, stride=3) == pytest.approx(by_cross_entropy(logits, ids[1:]), rel=1e-4)

@@ -1,0 +1,206 @@
+"""`reward_function`, alone and in real GRPO steps."""
+
+import doctest
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import tgmetrics_gpu as tg
+from tests.helpers import need
+from tests.integrations.common import bert_f1, rouge_l, run_example, saved_encoder, toy, trained
+from tgmetrics_gpu import integrations
+from tgmetrics_gpu.integrations import reward_function
+
+TEMPLATE = "{% for message in messages %}{{ message['content'] }}</s>{% endfor %}"
+
+
+def recall(**options):
+    return reward_function(tg.ROUGEScore(output="rouge1_recall", **options), reference_column="to")
+
+
+def said(content, role="assistant"):
+    return {"role": role, "content": content}
+
+
+@pytest.mark.parametrize("conversational", [False, True])
+def test_a_grpo_step_trains_on_the_reward(conversational, tmp_path):
+    trl, model, tokenizer = need("trl"), trained("decoder"), toy().make_tokenizer()
+    tokenizer.chat_template, tokenizer.backend_tokenizer.post_processor = TEMPLATE, None
+    pairs = [*toy().pairs(3, seed=1), ("cat sees dog", None)]
+    rows = [
+        {"prompt": [said(keywords, "user")], "to": text and [said(text)]}
+        if conversational
+        else {"prompt": keywords + "</s>", "to": text}
+        for keywords, text in pairs
+    ]
+    seen = []
+
+    def watch(completions, to, **_):
+        texts = [
+            [cell and cell[0]["content"] for cell in side] if conversational else side for side in (completions, to)
+        ]
+        seen.extend(zip(*texts, strict=True))
+        return [0.0] * len(completions)
+
+    rewards = [
+        reward_function(tg.ROUGEScore(output="rougeL_fmeasure"), reference_column="to", name="overlap"),
+        reward_function(tg.BLEUScore(), reference_column="to"),
+    ]
+    sizes = {"per_device_train_batch_size": 16, "num_generations": 4, "max_completion_length": 20, "max_steps": 1}
+    args = trl.GRPOConfig(str(tmp_path), use_cpu=True, bf16=False, logging_steps=1, save_strategy="no", **sizes)
+    data = need("datasets").Dataset.from_list(rows)
+    before = torch.nn.utils.parameters_to_vector(model.parameters())
+    trainer = trl.GRPOTrainer(model, [*rewards, watch], args, data, processing_class=tokenizer)
+    trainer.train()
+
+    scored = [pair for pair in seen if pair[1] is not None]
+    assert (len(seen), len(scored)) == (16, 12)
+    expected = {
+        "overlap": [rouge_l(*pair) for pair in scored],
+        "bleu": [need("sacrebleu").sentence_bleu(text, [reference]).score / 100 for text, reference in scored],
+    }
+    logged = trainer.state.log_history[0]
+    for name, values in expected.items():
+        assert np.mean(values) > 0.05
+        assert logged[f"rewards/{name}/mean"] == pytest.approx(np.mean(values), rel=1e-6)
+        assert logged[f"rewards/{name}/std"] == pytest.approx(np.std(values, ddof=1), rel=1e-5)
+    # The third reward is constant and there is no KL term, so only ours can move the weights.
+    assert args.beta == args.weight_decay == 0
+    assert logged["grad_norm"] > 0
+    assert not torch.equal(before, torch.nn.utils.parameters_to_vector(model.parameters()))
+
+
+def test_the_grpo_example():
+    need("trl")
+    steps = [entry for entry in run_example("grpo")["trainer"].state.log_history if "reward" in entry]
+    assert len(steps) == 4
+    assert all(entry["rewards/rougeL/mean"] > entry["rewards/bleu/mean"] > 0.05 for entry in steps)
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("a b c d", 0.5),
+        (["a x y z", None, "a b"], 1.0),
+        (np.array(["a b c d"]), 0.5),
+        (said("a b c d"), 0.5),
+        ([said("x y", "user"), said("a b c d")], 0.5),
+        ([[said("x y")], [said("a b c d")]], 0.5),
+        *((missing, None) for missing in (None, float("nan"), "", [], [None], "?!", [said(None)])),
+    ],
+)
+def test_forms_of_references(cell, expected):
+    assert recall()(completions=["a b", "a b"], to=[cell, "a x y z"]) == [expected, 0.25]
+    assert recall()(completions=["a b"], to=[cell]) == [expected]
+
+
+def test_only_the_last_answer_of_a_conversation_counts():
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "c"}}]}
+    parts = [{"type": "text", "text": "a b "}, {"type": "image"}, {"type": "text", "text": "c"}]
+    completions = [
+        [said("c d"), said("c d", "tool"), {**said("a"), "reasoning_content": "b c d"}],
+        [call, said("a b c d", "tool")],
+        [said(parts)],
+        "",
+    ]
+    assert recall()(completions=completions, to=["a b c d"] * 4) == [0.25, 0.0, 0.75, 0.0]
+    assert recall()(completions=[], to=[]) == []
+
+
+def test_references_of_ids_are_compared_with_the_completions_ids():
+    batch = {"completions": ["x"] * 3, "completion_ids": [[5, 6, 2], [9], [5]]}
+    assert recall(eos_id=2)(**batch, to=[[5, 6, 7, 8, 2], None, [[7], [5, 6]]]) == [0.5, None, 0.5]
+
+
+def test_ids_with_no_eos_id_get_one_warning():
+    reward, batch = recall(), {"completions": [""], "completion_ids": [[2]], "to": [[5, 2]]}
+    with pytest.warns(tg.ScoreWarning, match="neither `eos_id` nor `tokenizer`") as caught:
+        assert [reward(**batch), reward(**batch)] == [[0.5]] * 2
+    assert len(caught) == 1
+    assert recall(eos_id=2)(**batch) == [0.0]
+
+
+def test_keep_eos_tells_a_completion_that_was_cut_off():
+    tokenizer = toy().tokenizer
+    ids = tokenizer("cat sees dog").input_ids
+    batch = {"completions": ["cat sees dog"] * 2, "completion_ids": [ids, ids[:-1]], "to": ["cat sees dog"] * 2}
+    assert recall(tokenizer=tokenizer, keep_eos=True)(**batch) == [1.0, 0.75]
+
+
+def test_cider_with_a_table_equals_pycocoevalcap_in_any_batch():
+    references = [text.lower().strip(".!").replace(",", "") for _, text in toy().pairs(6)]
+    completions = references[1:] + references[:1]
+    by_row = ({at: [text] for at, text in enumerate(texts)} for texts in (references, completions))
+    _, expected = need("pycocoevalcap.cider.cider").Cider().compute_score(*by_row)
+    reward = reward_function(tg.CIDErScore(table=tg.NgramTable.fit(references)), reference_column="to")
+    assert expected.max() > 0.1
+    for completion, reference, value in zip(completions, references, expected, strict=True):
+        assert reward(completions=[completion] * 2, to=[reference] * 2) == pytest.approx([value] * 2, rel=1e-6)
+
+
+def test_bert_score_as_a_reward(tmp_path):
+    texts, encoder = [text for _, text in toy().pairs(4)], saved_encoder(tmp_path)
+    options = {"model_name_or_path": encoder, "num_layers": 2, "output": "bertscore_f1"}
+    reward = reward_function(tg.BERTScore(**options), reference_column="to")
+    *scored, missing = reward(completions=texts, to=[*texts[1:], " "])
+    assert scored == pytest.approx(bert_f1(encoder, texts[:3], texts[1:]), abs=1e-5)
+    assert missing is None
+    with pytest.raises(ValueError, match="`idf=references`"):
+        reward_function(tg.BERTScore(idf=True, **options), reference_column="to")
+
+
+def test_it_is_a_plain_callable_that_leaves_the_metric_alone():
+    metric = tg.ROUGEScore(output="rouge1_recall")
+    metric.update(["a"], ["a b c d"])
+    reward = reward_function(metric, reference_column="to")
+    assert not isinstance(reward, torch.nn.Module)
+    for each in (reward, pickle.loads(pickle.dumps(reward))):
+        assert each.__name__ == "rouge1_recall"
+        assert each(completions=["a"], to=["a"]) == [1.0]
+    assert metric.compute() == 0.25
+    with pytest.warns(tg.ScoreWarning, match="letters outside a-z"):
+        reward(completions=["a"], to=["a καλή"])
+
+
+@pytest.mark.parametrize(
+    ("metric", "options", "error", "message"),
+    [
+        (lambda: tg.functional.bleu, {}, TypeError, "must be a text metric"),
+        (lambda: tg.Perplexity(shift=True), {}, TypeError, "must be a text metric"),
+        (lambda: tg.ROUGEScore(), {}, ValueError, "output='rougeL_fmeasure'"),
+        (lambda: tg.CIDErScore(), {}, ValueError, "NgramTable.fit"),
+        (lambda: tg.BLEUScore(), {"reference_column": "completion"}, ValueError, "another name"),
+        (lambda: tg.BLEUScore(), {"reference_column": ["a"]}, TypeError, "`reference_column` must be a string"),
+        (lambda: tg.BLEUScore(), {"name": ""}, TypeError, "`name` must be a string"),
+    ],
+)
+def test_wrong_options(metric, options, error, message):
+    with pytest.raises(error, match=message):
+        reward_function(metric(), **{"reference_column": "to"} | options)
+
+
+@pytest.mark.parametrize(
+    ("batch", "error", "message"),
+    [
+        ({"answer": ["a"]}, ValueError, r"has the columns \['answer'\]"),
+        ({"to": ["a", "b"]}, ValueError, "one entry for each of 1 completions"),
+        ({"to": [42]}, TypeError, r"`to\[0\]` must be a string"),
+        ({"to": [{"text": "a"}]}, TypeError, "messages with a role"),
+        ({"to": [[said("a", "user")]]}, ValueError, "role is 'assistant'"),
+        ({"to": [said(3)]}, TypeError, r"content of `to\[0\]`"),
+        ({"to": [[1, 2]]}, ValueError, "`completion_ids` must have 1 rows"),
+        ({"to": ["a"], "completions": [None]}, TypeError, r"`completions\[0\]`"),
+    ],
+)
+def test_wrong_batches(batch, error, message):
+    with pytest.raises(error, match=message):
+        recall()(**{"completions": ["a"]} | batch)
+
+
+def test_docstrings():
+    for module in (integrations.reward, integrations.trainer):
+        outcome = doctest.testmod(module)
+        assert outcome.attempted
+        assert not outcome.failed

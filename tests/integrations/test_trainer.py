@@ -1,0 +1,184 @@
+"""`TrainerMetrics`: names, bad input, and state."""
+
+import pytest
+import torch
+from torchmetrics import MeanMetric, MetricCollection
+
+import tgmetrics_gpu as tg
+from tests.helpers import need, python, succeeds
+from tests.integrations.common import assert_logged, perplexity_of, scores_of, toy, trained
+from tests.integrations.trainer_runs import SizedStream, conversations, make, text_metrics
+from tgmetrics_gpu.integrations import TrainerMetrics
+from tgmetrics_gpu.integrations.deduplication import Deduplicator
+
+PARTS = ("precision", "recall", "fmeasure")
+
+
+def test_importing_loads_no_optional_package():
+    loaded = succeeds(python("-c", "import sys, tgmetrics_gpu.integrations; print(*sys.modules)")).split()
+    optional = {"transformers", "accelerate", "trl", "datasets", "lightning", "numba", "triton", "nltk", "matplotlib"}
+    assert not optional & set(loaded)
+
+
+def test_names():
+    def rouge(**options):
+        return tg.ROUGEScore(rouge_keys="rouge1", **options)
+
+    plain = tuple(f"rouge1_{part}" for part in PARTS)
+    assert TrainerMetrics(tg.BLEUScore()).names == ("bleu",)
+    assert TrainerMetrics([rouge(), tg.CIDErScore()]).names == (*plain, "cider")
+    assert TrainerMetrics({"r": rouge(), "f": rouge(output="rouge1_fmeasure")}).names == (*plain, "f")
+    for collection in (
+        MetricCollection({"a": rouge(), "b": rouge(beta=2.0)}),
+        MetricCollection({"a": rouge(), "b": tg.BLEUScore()}, prefix="gen_", postfix="_dev"),
+        MetricCollection([tg.BLEUScore()]),
+    ):
+        assert TrainerMetrics(collection).names == tuple(collection(["a b"], ["a b"]))
+
+
+@pytest.mark.parametrize(
+    ("metrics", "error", "message"),
+    [
+        (lambda: [], ValueError, "at least one"),
+        (lambda: "bleu", TypeError, "got 'bleu'"),
+        (lambda: tg.BLEUScore, TypeError, "one of this library's metrics"),
+        (lambda: {"mean": MeanMetric()}, TypeError, "under 'mean'"),
+        (lambda: [tg.BLEUScore(), tg.BLEUScore(n_gram=2)], ValueError, "2 of `metrics` would be logged as 'bleu'"),
+        (lambda: {"loss": tg.BLEUScore()}, ValueError, "logs 'loss' itself"),
+    ],
+)
+def test_wrong_metrics(metrics, error, message):
+    with pytest.raises(error, match=message):
+        TrainerMetrics(metrics())
+
+
+def test_trainers_that_cannot_serve_are_refused_and_left_as_they_were(tmp_path):
+    model, metrics = toy().encoder_decoder(), TrainerMetrics(text_metrics())
+    with pytest.raises(TypeError, match="must be a `transformers.Trainer`"):
+        metrics.attach(model)
+    for arguments, message in [
+        ({"kind": "Trainer"}, "bleu scores generated ids"),
+        ({"predict_with_generate": False}, "predict_with_generate=True"),
+        ({"prediction_loss_only": True}, "nothing to score"),
+    ]:
+        trainer = make(tmp_path, model, **arguments)
+        with pytest.raises(ValueError, match=message):
+            metrics.attach(trainer)
+        assert "eval_bleu" not in trainer.evaluate(toy().dataset(2))
+
+
+def test_the_worst_perplexity_is_not_kept_as_the_best(tmp_path):
+    model, metrics = toy().decoder(), TrainerMetrics({"ppl": tg.Perplexity(shift=True)})
+    for name in ("ppl", "eval_ppl", "eval_news_ppl"):
+        with pytest.raises(ValueError, match="greater_is_better=False"):
+            metrics.attach(make(tmp_path, model, kind="Trainer", metric_for_best_model=name))
+
+    rows = conversations(6)
+    arguments = {"eval_strategy": "steps", "eval_steps": 1, "save_steps": 1, "max_steps": 2, "learning_rate": 1e-2}
+    arguments |= {"metric_for_best_model": "eval_news_ppl", "greater_is_better": False}
+    own = {"train_dataset": rows, "eval_dataset": {"news": rows}}
+    trainer = metrics.attach(make(tmp_path, model, kind="Trainer", own=own, **arguments))
+    trainer.train()
+    assert trainer.state.best_global_step == 2
+    assert trainer.state.best_metric == pytest.approx(perplexity_of(model, rows), rel=1e-5)
+
+
+def test_the_worst_bleu_is_not_kept_as_the_best(tmp_path):
+    model, metrics = toy().encoder_decoder(), TrainerMetrics(text_metrics())
+    with pytest.raises(ValueError, match="higher is better"):
+        metrics.attach(make(tmp_path, model, metric_for_best_model="eval_bleu", greater_is_better=False))
+    for name in ("bleu", "loss"):
+        metrics.attach(make(tmp_path, model, metric_for_best_model=name))
+
+
+def test_a_prompt_s_logits_are_not_scored_against_the_reference(tmp_path):
+    model, metrics = toy().decoder(), TrainerMetrics(tg.Perplexity(shift=True))
+    rows = [{"input_ids": [5, 6, 7, 8], "labels": [9, 10, 2, -100]}]
+    trainer = metrics.attach(make(tmp_path, model))
+    with pytest.raises(ValueError, match="prompt's logits with the reference"):
+        trainer.evaluate(rows, max_new_tokens=2)
+    with pytest.warns(tg.ScoreWarning, match="prompt's logits with the reference"):
+        metrics.attach(make(tmp_path, model, kind="Trainer")).evaluate(rows)
+    whole = conversations(1)
+    assert_logged(trainer.evaluate(whole, max_new_tokens=2), {"perplexity": perplexity_of(model, whole)}, "eval_")
+
+
+def test_a_shift_that_does_not_fit_the_model_gets_a_warning(tmp_path):
+    for model, shift in ((toy().decoder(), False), (toy().encoder_decoder(), True)):
+        with pytest.warns(tg.ScoreWarning, match=f"need `shift={not shift}`"):
+            TrainerMetrics(tg.Perplexity(shift=shift)).attach(make(tmp_path, model, kind="Trainer"))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_perplexity_in_trl_s_sft_trainer(tmp_path):
+    trl, model, rows = need("trl"), trained("decoder"), conversations(6)
+    data = need("datasets").Dataset.from_list(rows)
+    args = trl.SFTConfig(str(tmp_path), per_device_eval_batch_size=4, use_cpu=True, bf16=False, loss_type="nll")
+    expected = {"perplexity": perplexity_of(model, rows)}
+    trainer = trl.SFTTrainer(model, args, train_dataset=data, eval_dataset=data, processing_class=toy().tokenizer)
+    assert_logged(TrainerMetrics(tg.Perplexity(shift=True)).attach(trainer).evaluate(), expected, "eval_")
+
+
+def test_references_in_the_prompt_get_a_warning(tmp_path):
+    trainer = TrainerMetrics(text_metrics()).attach(make(tmp_path, trained("decoder")))
+    with pytest.warns(tg.ScoreWarning, match="prompted with its references"):
+        trainer.evaluate(conversations(1), max_new_tokens=3)
+
+
+def test_teacher_forced_ids_must_line_up_with_the_labels(tmp_path):
+    own = {"preprocess_logits_for_metrics": lambda logits, labels: logits.argmax(-1)[:, :-1]}
+    trainer = TrainerMetrics(text_metrics()).attach(make(tmp_path, toy().decoder(), kind="Trainer", own=own))
+    with pytest.raises(ValueError, match="must return ids of the labels' shape"):
+        trainer.evaluate(conversations(2))
+
+
+def test_rows_without_labels(tmp_path):
+    rows = [{"input_ids": row["input_ids"]} for row in toy().dataset(3)]
+    trainer = make(tmp_path, trained("encoder_decoder"), own={"data_collator": None})
+    predicted = TrainerMetrics(text_metrics()).attach(trainer).predict(rows)
+    assert len(predicted.predictions) == 3
+    assert "test_bleu" not in predicted.metrics
+    with pytest.warns(tg.ScoreWarning, match="no batch with labels"):
+        assert "eval_bleu" not in trainer.evaluate(rows)
+
+
+def test_no_state_is_shared_or_left_behind(tmp_path):
+    model, rows, metrics = trained("encoder_decoder"), toy().dataset(6, seed=1), text_metrics()
+    expected = scores_of(model, rows)
+    metrics["rougeL"].update(["a b"], ["a c"])
+    trainer = TrainerMetrics(metrics).attach(make(tmp_path, model))
+    with pytest.raises(IndexError):  # The second batch has an id that the model lacks.
+        trainer.evaluate([*toy().dataset(4, seed=7), {"input_ids": [10**6], "labels": [2]}])
+    trainer.prediction_step(model, {name: torch.tensor([rows[0][name]]) for name in ("input_ids", "labels")}, False)
+    assert_logged(trainer.evaluate(rows), expected, "eval_")
+    assert metrics["rougeL"].compute() == 0.5
+
+    TrainerMetrics(metrics).attach(trainer)
+    with pytest.warns(tg.ScoreWarning, match="is replaced"):
+        assert_logged(trainer.evaluate(rows), expected, "eval_")
+
+
+@pytest.mark.parametrize("source", ["rows", "stream", "sampler"])
+@pytest.mark.parametrize(("world", "copies", "split"), [(2, 1, False), (3, 1, False), (3, 1, True), (4, 2, False)])
+def test_deduplication_counts_each_row_once(world, copies, split, source):
+    """Accelerate's own loaders for each rank in turn. With `copies`, as it makes them for tensor parallelism."""
+
+    accelerate = need("accelerate")
+    for count in range(1, 21):
+        counted = []
+        data = {"rows": range(count), "stream": SizedStream(range(count)), "sampler": range(50)}[source]
+        sampler = range(count) if source == "sampler" else None
+        for rank in range(world):
+            loader = accelerate.data_loader.prepare_data_loader(
+                torch.utils.data.DataLoader(data, batch_size=3, sampler=sampler),
+                num_processes=world // copies,
+                process_index=rank // copies,
+                split_batches=split,
+                dispatch_batches=False,
+            )
+            dedup = Deduplicator(loader, rank, world)
+            for batch in loader:
+                mask = dedup.sample_mask(len(batch), batch.device)
+                counted += (batch if mask is None else batch[mask]).tolist()
+            dedup.warn_if_inexact(drop_last=False)
+        assert sorted(counted) == list(range(count))

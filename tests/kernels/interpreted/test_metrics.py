@@ -1,0 +1,49 @@
+import random
+
+import pytest
+import torch
+
+import tgmetrics_gpu as tg
+from tests.cases import CASES
+from tests.helpers import plain
+from tests.ops.overlap_properties import ODD_BATCHES, check_every_option, check_odd_batch, check_overlap
+
+# Between them, these launch every kernel in each way that a metric does.
+NAMES = ("bleu", "rouge", "cider", "bleu-subwords", "rouge-stems", "chrf++", "q-ids", "perplexity", "bertscore")
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.name in NAMES], ids=str)
+def test_classes_give_the_twins_result(engine, case):
+    batch = case.batch(random.Random(0), 2)
+    results = [case.make(backend=backend)(*batch) for backend in ("triton", "torch")]
+    assert plain(results[0]) == case.close_to(plain(results[1]))
+    if case.name in ("bleu", "rouge", "perplexity"):
+        rows = [case.make(backend=backend)(*batch, reduction="none") for backend in ("triton", "torch")]
+        torch.testing.assert_close(*rows, rtol=case.tolerance, atol=0)
+
+
+@pytest.mark.parametrize(("width", "seed"), [(1, 1), (9, 5), (9, 2), (9, 3), (9, 4), (32, 6)])
+def test_short_rows(engine, width, seed):
+    check_overlap(engine, width, seed, rows=3 if width < 32 else 1, slots=2, masked=seed % 2 == 0)
+
+
+def test_short_rows_in_two_words(engine):
+    """The only common 3-gram stands across the reference's words, and the LCS needs a carry between them."""
+    preds, target = torch.tensor([[100, 64, 65, 66, 1, 128]]), torch.arange(1, 129)[None]
+    scores = tg.functional.rouge(preds, target, rouge_keys=("rouge3", "rougeL"), pad_id=0, backend="triton")
+    assert (scores["rouge3_precision"].item(), scores["rougeL_recall"].item()) == (1 / 4, 4 / 128)
+
+
+@pytest.mark.parametrize("seed", [5, 1])
+def test_long_rows(engine, seed):
+    check_overlap(engine, 130, seed, rows=1, slots=2, masked=seed == 1)
+
+
+@pytest.mark.parametrize("change", ODD_BATCHES, ids=lambda change: next(iter(change)))
+def test_odd_batches_meet_one_gate(engine, change):
+    check_odd_batch(engine, change)
+
+
+@pytest.mark.parametrize("width", [16, 130])
+def test_no_option_is_passed_over(engine, width):
+    check_every_option(engine, width)

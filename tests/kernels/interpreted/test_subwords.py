@@ -1,0 +1,109 @@
+"""BLEU and ROUGE of a tokenizer's ids, by the kernels that need no wait."""
+
+import random
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+import tgmetrics_gpu as tg
+from benchmarks.corpora import FAMILIES
+from tests.helpers import corpus, need, pad, pad_references, pretrained_tokenizer
+from tests.ops import properties
+from tests.ops.overlap_properties import check_every_option
+from tests.text import word_properties
+from tests.text.word_properties import small_tokenizer
+from tgmetrics_gpu.text import texts
+
+ROWS = 4
+
+
+@pytest.fixture(scope="module")
+def wmt22():
+    """Real predictions with two references each, as strings and as GPT-2's ids."""
+    tokenizer = pretrained_tokenizer("openai-community/gpt2")
+    preds, refs = (random.Random(0).sample(side, ROWS) for side in corpus("mt/wmt22.de-en.Online-A.jsonl"))
+
+    def encode(text):
+        return [*tokenizer.encode(text), tokenizer.eos_token_id]
+
+    ids = (
+        pad(list(map(encode, preds)), tokenizer.eos_token_id),
+        pad_references([list(map(encode, row)) for row in refs], -100),
+    )
+    return preds, refs, ids, {"tokenizer": tokenizer, "backend": "triton"}
+
+
+def check_three_calls(make, ids, by_row, monkeypatch, whole):
+    def check(result, wanted):
+        found = torch.stack(list(result.values())) if isinstance(result, dict) else result
+        torch.testing.assert_close(found.double(), torch.as_tensor(wanted, dtype=torch.float64), rtol=0, atol=1e-6)
+
+    updated, called, stepped = make(), make(), make()
+    monkeypatch.delattr(texts, "read_back")  # These calls must not wait.
+    updated.update(*ids)
+    check(called(*ids), whole)
+    check(stepped(*ids, reduction="none"), by_row)
+    for metric in (updated, called, stepped):
+        check(metric.compute(), whole)
+
+
+def test_bleu_of_wmt22_is_sacrebleus(engine, wmt22, monkeypatch):
+    (preds, refs, ids, options), sacrebleu = wmt22, need("sacrebleu")
+    by_row = [sacrebleu.sentence_bleu(pred, row).score / 100 for pred, row in zip(preds, refs, strict=True)]
+    whole = sacrebleu.corpus_bleu(preds, list(zip(*refs, strict=True))).score / 100
+    check_three_calls(lambda: tg.BLEUScore(**options), ids, by_row, monkeypatch, whole)
+
+
+@pytest.mark.filterwarnings("ignore:.*letters outside a-z")
+def test_rouge_of_wmt22_is_rouge_scores(engine, wmt22, monkeypatch):
+    (preds, refs, ids, options), keys = wmt22, ["rouge1", "rouge2", "rougeL"]
+    scorer = need("rouge_score.rouge_scorer").RougeScorer(keys)
+    rows = [scorer.score_multi(row, pred) for pred, row in zip(preds, refs, strict=True)]
+    wanted = torch.tensor([[part for key in keys for part in row[key]] for row in rows], dtype=torch.float64).T
+    check_three_calls(lambda: tg.ROUGEScore(**options), ids, wanted, monkeypatch, wanted.mean(1))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_words_of_random_ids_equal_those_of_decode(engine, family):
+    word_properties.check_words_without_waiting(engine, small_tokenizer(family), 6, 12)
+
+
+def test_byte_runs_across_the_edge_of_a_block(engine):
+    word_properties.check_byte_runs(engine)
+
+
+def test_a_row_of_far_more_words_than_tokens(engine):
+    word_properties.check_degenerate_rows(engine, 6)
+
+
+@pytest.mark.parametrize("vocabulary", properties.VOCABULARIES)
+def test_rows_whose_width_is_a_loose_bound(engine, vocabulary):
+    for width, usual in ((1, 1), (140, 16), (520, 300)):
+        properties.check_match(engine, width, vocabulary, batch=3, orders=(1, 2), usual_width=usual)
+    properties.check_lcs(engine, 70, vocabulary, batch=3, ref_width=12, usual_width=16)
+
+
+def test_no_option_is_passed_over(engine):
+    check_every_option(engine, 16, small_tokenizer("byte-level"))
+
+
+class _Reads(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function in (torch.Tensor.tolist, torch.Tensor.item, torch.Tensor.__int__, torch.Tensor.__bool__):
+            self.names.append(function.__name__)
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("reduction", ["corpus", "none"])
+def test_a_function_reads_back_once(engine, reduction):
+    tokenizer = small_tokenizer("metaspace")
+    ids, options = pad([tokenizer.encode("do not")]), {"tokenizer": tokenizer, "backend": "triton"}
+    tg.BLEUScore(**options)
+    with _Reads() as reads:
+        tg.functional.bleu(ids, ids, reduction=reduction, **options)
+    assert reads.names == ["tolist"]

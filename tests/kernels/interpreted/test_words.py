@@ -1,0 +1,26 @@
+import pytest
+
+from benchmarks.corpora import FAMILIES
+from tests.text import word_properties
+from tests.text.word_properties import RULES, found_words, reference_words, small_tokenizer
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_random_text(engine, rule):
+    word_properties.check_rule(engine, rule, rule not in ("zh", "none"), 6, 60)
+
+
+@pytest.mark.parametrize("piece", ["&amp;lt;", "1...2", "\u0391\u03a3.\u03a3 ", "\U0001f600\u0130", "-<skipped>\nb"])
+def test_across_the_edge_of_a_block(engine, piece):
+    texts = ["x" * before + piece * 2 for before in (251, 254, 255)]
+    assert found_words(engine, texts, lowercase=True) == [reference_words("13a", text, True) for text in texts]
+
+
+def test_ptb(engine):
+    texts = ["x" * 250 + " cannot isn\u2019t 'soup' 1,5 scannot"]
+    assert found_words(engine, texts, tokenize="ptb")[0][1:] == ["can", "not", "is", "n't", "soup", "1,5", "scannot"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_random_ids_equal_decode(engine, family):
+    word_properties.check_decode(engine, small_tokenizer(family), 4, 12)

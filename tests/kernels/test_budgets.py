@@ -1,0 +1,73 @@
+"""What each call asks of a GPU. Meta tensors refuse every wait, and the count refuses every upload."""
+
+import pytest
+import torch
+
+import tgmetrics_gpu as tg
+
+pytest.importorskip("triton", reason="Triton has no wheel for this platform")
+from benchmarks import counts, workloads
+from benchmarks.routes import META, ROUTES
+from tests.kernels.checks.compiler import launches
+from tgmetrics_gpu.text import texts
+
+
+def as_in_training(route, preds, target):
+    """Every option of a batch that keeps no rows, with masks of several dtypes."""
+    rows = torch.empty(len(preds), dtype=torch.int64, device=META)
+    if route.metric is tg.Perplexity:
+        return (preds.bfloat16(), target.int()), {"attention_mask": target, "sample_mask": rows > 0}
+    target = target[::4, None].expand(-1, 2, -1)
+    options = {"pred_mask": preds, "target_mask": target > 0, "sample_mask": rows[::4], "prompt_length": rows}
+    return (preds.int(), target), {**options, "num_return_sequences": 4}
+
+
+@pytest.mark.parametrize("extras", [False, True], ids=["plain", "every-option"])
+@pytest.mark.parametrize("name", ROUTES)
+def test_events_are_within_the_budget(name, extras):
+    route = ROUTES[name]
+    batch, options = as_in_training(route, *route.batch()) if extras else (route.batch(), {})
+    for call, counted in counts.count_calls(route, *batch, **options).items():
+        assert 0 < counts.events(counted) <= route.budget[call != "`update`"], call
+
+
+@pytest.mark.parametrize("shift", [False, True])
+def test_flat_logits_are_within_the_budget(shift):
+    route = ROUTES["Perplexity, 32x128"]._replace(options=lambda: {"shift": shift})
+    for call, counted in counts.count_calls(route, *(part[0] for part in route.batch())).items():
+        assert counts.events(counted) <= route.budget[call != "`update`"], call
+
+
+@pytest.mark.parametrize("name", ["BLEU on ids", "ROUGE on ids"])
+def test_short_rows_take_one_launch_and_allocate_nothing(name):
+    preds, target = workloads.id_batch(32, META, 128)
+    masks = {"pred_mask": preds > 0, "target_mask": target[:8] > 0, "sample_mask": preds[:, 0] > 0}
+    for batch, options in ((target, {}), (target[:8], {**masks, "prompt_length": 9, "num_return_sequences": 4})):
+        metric = workloads.WORKLOADS[name].make(backend="triton")
+        found = counts.count(lambda: metric.update(preds, batch, **options))  # noqa: B023
+        assert (found["Triton launches"], found["PyTorch operations"], found["allocations"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize(("shape", "waits"), [((256, 128), 0), ((257, 128), 1), ((1, 1024), 0), ((1, 1025), 1)])
+def test_only_a_batch_past_the_worst_case_bound_waits_and_only_once(monkeypatch, shape, waits):
+    seen, route = [], ROUTES["ROUGE with a byte-fallback tokenizer, 32x128"]._replace(shape=shape)
+    monkeypatch.setattr(texts, "read_back", lambda sizes: seen.append(sizes) or [[50_000, 60, 20 << 32]] * len(sizes))
+    metric = route.metric(backend="triton", **route.options())
+    assert metric.scorer.reader.vocabulary().table(META).longest in (127, 128)
+    with launches():
+        metric(*route.batch())
+    assert len(seen) == waits
+
+
+def test_references_as_strings_need_no_wait():
+    route = ROUTES["BLEU with a byte-level tokenizer, 32x128"]
+    with launches() as seen:
+        route.metric(backend="triton", **route.options())(route.batch()[0], ["a cat"] * 32)
+    assert len(seen) <= route.budget[1]
+
+
+def test_a_capture_that_would_wait_is_refused(monkeypatch):
+    route = ROUTES["BLEU with a byte-level tokenizer, 32x128"]._replace(shape=(4096, 128))
+    monkeypatch.setattr(texts, "capturing", lambda device: True)
+    with launches(), pytest.raises(RuntimeError, match="which a CUDA graph cannot"):
+        route.metric(backend="triton", **route.options()).update(*route.batch())

@@ -1,0 +1,78 @@
+"""A probe vouches for a call only if it runs every binary that the call runs."""
+
+import itertools
+
+import pytest
+import torch
+
+import tgmetrics_gpu as tg
+from tgmetrics_gpu.ops.dispatch import Primitive
+
+pytest.importorskip("triton", reason="Triton has no wheel for this platform")
+from benchmarks.routes import META, ROUTES
+from tests.cases import CASES
+from tests.kernels.checks.compiler import launch_probes, launches
+from tests.kernels.test_triton import sizes_read  # noqa: F401
+
+WIDTHS = (1, 32, 33, 128, 129, 256, 257, 513, 1024, 1025, 2048, 2049, 4096, 4097, 8192, 8193, 20_000)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Afterwards, compares the binaries of each primitive that ran with those of the probe for its key."""
+    run, found = Primitive._run, {}
+
+    def watched(self, backend, device, args):
+        with launches() as seen:
+            result = run(self, backend, device, args)
+        if seen:
+            found.setdefault((self.name, self.key(*args)), set()).update(launch.binary for launch in seen)
+        return result
+
+    monkeypatch.setattr(Primitive, "_run", watched)
+    yield
+    assert found
+    for (name, key), binaries in found.items():
+        with launches() as seen:
+            launch_probes(name, [key])
+        assert binaries <= {launch.binary for launch in seen}, (name, key)
+
+
+pytestmark = pytest.mark.usefixtures("calls")
+
+
+def empty(*shape, dtype=torch.int64):
+    return torch.empty(shape, dtype=dtype, device=META)
+
+
+@pytest.mark.parametrize("name", ["bleu", "rouge", "cider-table", "bleu-subwords", "chrf++"])
+def test_widths(name):
+    (case,) = (case for case in CASES if case.name == name)
+    for width in WIDTHS:
+        case.make(backend="triton")(empty(2, width), empty(2, 3, width // 2 + 1))
+
+
+def test_rows_that_are_scored_in_chunks_of_their_own_width():
+    tg.ROUGEScore(backend="triton").to(META).update(*[[[1] * 3] * 300 + [[1] * 200, [1] * 9000]] * 2)
+
+
+@pytest.mark.parametrize("name", [name for name in ROUTES if "Perplexity" not in name and "piece" not in name])
+def test_dtypes_and_masks(name):
+    route = ROUTES[name]
+    metric, (rows, width) = route.metric(backend="triton", **route.options()), route.shape
+    for ids, mask in itertools.product((torch.int64, torch.int32, torch.uint16), (torch.bool, torch.int64)):
+        preds, target = empty(rows, width, dtype=ids), empty(rows, width)
+        options = {"pred_mask": preds.to(mask), "target_mask": preds.to(mask), "sample_mask": empty(rows, dtype=mask)}
+        for chosen in ({}, *({option: value} for option, value in options.items()), options):
+            metric.update(preds, target, **chosen)
+        metric(preds, target, prompt_length=empty(rows, dtype=torch.int32), reduction="none")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_logits_and_embeddings(dtype):
+    metric = tg.Perplexity(shift=True, backend="triton")
+    for logits in (empty(2, 9, 50_257, dtype=dtype), empty(2, 64, 9, dtype=dtype).mT):
+        metric(logits, empty(2, 9, dtype=torch.int32), attention_mask=empty(2, 9), sample_mask=empty(2) > 0)
+    for size, length, masks in itertools.product((768, 1024), (9, 200), ((), ("pred",), ("pred", "target"))):
+        vectors, options = empty(2, length, size, dtype=dtype), {f"{side}_mask": empty(2, length) for side in masks}
+        tg.functional.bert_score_from_embeddings(vectors, vectors, backend="triton", **options)

@@ -1,0 +1,250 @@
+"""The three checks that stand in for a GPU: interpretation, compilation, and no transfers."""
+
+import random
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import tgmetrics_gpu as tg
+from tests.cases import CASES
+from tests.helpers import ROOT, python, succeeds
+from tests.kernels.checks.transfers import operations_without_transfers
+from tgmetrics_gpu import ops
+from tgmetrics_gpu.ops import dispatch, probes
+from tgmetrics_gpu.ops.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.short import score_short
+from tgmetrics_gpu.text import texts
+
+triton = pytest.importorskip("triton", reason="Triton has no wheel for this platform")
+import triton.language as tl  # noqa: E402
+from triton.compiler import CompiledKernel  # noqa: E402
+
+from benchmarks import counts  # noqa: E402
+from tests.kernels.checks.compiler import META, TARGETS, assert_no_spills, launch_probes, launches, triton_primitives  # noqa: E402
+from tgmetrics_gpu.kernels.common import Kernel, launch_options  # noqa: E402
+from tgmetrics_gpu.kernels.sums import _add_up_kernel  # noqa: E402
+
+TRITON_PRIMITIVES = triton_primitives()
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "tests/kernels/interpreted").glob("test_*.py")))
+def test_interpreted(name):
+    path = Path("tests/kernels/interpreted", name)
+    output = succeeds(python("-m", "pytest", "-q", "-p", "no:cacheprovider", path, env={"TRITON_INTERPRET": "1"}))
+    assert "passed" in output
+    assert "skipped" not in output
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", TRITON_PRIMITIVES)
+def test_compiles_without_spills(name, target):
+    """Sorts take long to compile, so the middle sizes are tried on one target. `benchmarks.counts` does them all."""
+    keys = list(dispatch.PRIMITIVES[name].sample_keys)
+    with launches(target) as seen:
+        launch_probes(name, keys if target == "sm_90" or not name.endswith("_ngrams") else keys[:2] + keys[5:])
+    assert_no_spills(seen)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_packing_compiles_for_every_dtype(target):
+    with launches(target) as seen:
+        for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "uint64"):
+            ids = torch.empty(1, 1, 1, dtype=getattr(torch, name), device=META)
+            ops.pack_rows("triton", RawRows(ids, (1, 1), 1, ids, rule=PackRule((2,), (0,))), 1)
+    assert_no_spills(seen)
+
+
+@pytest.mark.parametrize("dtype", probes.FLOATS, ids=str)
+@pytest.mark.parametrize("target", TARGETS)
+def test_tensor_cores_and_wide_loads(target, dtype):
+    logits, vectors = (torch.empty(2, 9, size, dtype=dtype, device=META) for size in (50_257, 768))
+    labels = torch.empty(2, 9, dtype=torch.int64, device=META)
+    with launches(target) as seen:
+        tg.functional.perplexity(logits, labels, shift=True, backend="triton")
+        tg.functional.bert_score_from_embeddings(
+            vectors, vectors, pred_mask=labels, target_mask=labels, backend="triton"
+        )
+    assert_no_spills(seen)
+    code = {launch.name: launch.compiled.asm.get("amdgcn") or " ".join(launch.instructions()) for launch in seen}
+    assert re.search(r"LDG\S*\.128|load_dwordx4", code["_loss_kernel"])
+    assert re.search(r"\b(HMMA|HGMMA|UTCHMMA|v_mfma)", code["_cosine_kernel"])
+
+
+@pytest.mark.parametrize("backend", ["triton", "torch"])
+def test_embeddings_and_hidden_states_transfer_nothing(backend):
+    vectors, labels = torch.empty(2, 9, 16, device=META), torch.empty(2, 9, dtype=torch.int64, device=META)
+    metric = tg.Perplexity(shift=True, backend=backend).to(META)
+
+    def step():
+        tg.functional.bert_score_from_embeddings(
+            vectors, vectors, pred_mask=labels, target_weights=labels, backend=backend
+        )
+        metric.update_from_hidden(vectors, vectors[0], labels, bias=vectors[0, :, 0], softcap=30.0)
+
+    with launches() as seen:
+        assert operations_without_transfers(step)
+    assert bool(seen) == (backend == "triton")
+
+
+def test_the_probes_launch_every_kernel():
+    with launches() as seen:
+        for name in TRITON_PRIMITIVES:
+            launch_probes(name)
+    sources = "".join(path.read_text() for path in (ROOT / "kernels").glob("*.py"))
+    assert len({launch.name for launch in seen}) == sources.count("_kernel(\n")
+
+
+@triton.jit
+def _hoarding_kernel(values_ptr, size, BLOCK: tl.constexpr):
+    values = tl.load(values_ptr + tl.arange(0, BLOCK))
+    for _ in range(size):
+        values = values * values + tl.sum(values, 0)
+    tl.store(values_ptr + tl.arange(0, BLOCK), values)
+
+
+@triton.jit
+def _retyping_kernel(values_ptr, size):
+    total = 0
+    for at in range(size):
+        total += tl.load(values_ptr + at)
+    tl.store(values_ptr, total)
+
+
+@pytest.mark.parametrize(("target", "block"), [("sm_90", 2**13), ("gfx942", 2**15)])
+def test_a_planted_spill_is_found(target, block):
+    with launches(target) as seen:
+        _hoarding_kernel[(1,)](torch.empty(block, dtype=torch.int64, device=META), 9, block, **launch_options(1))
+    with pytest.raises(AssertionError, match="spills"):
+        assert_no_spills(seen)
+
+
+def test_a_planted_fault_that_only_the_compiler_sees_is_found():
+    with launches("sm_90"), pytest.raises(triton.CompilationError, match="total"):
+        _retyping_kernel[(1,)](torch.empty(9, dtype=torch.int64, device=META), 9, **launch_options(1))
+
+
+@pytest.fixture(autouse=True)
+def sizes_read(monkeypatch):
+    """Stands in for the one read-back that words are allowed, and lists its uses."""
+    real, uses = texts.read_back, []
+
+    def read_back(sizes):
+        if not sizes.is_meta:
+            return real(sizes)
+        uses.append(sizes.shape)
+        return [[50_000, 60, 20 << 32]] * len(sizes)
+
+    monkeypatch.setattr(texts, "read_back", read_back)
+    return uses
+
+
+def on_meta(case, backend, extras):
+    """One step of a metric, on a device from which nothing can be read."""
+    metric = case.make(backend=backend)
+    preds, target = (part.to(META) for part in case.batch(random.Random(0), 4))
+    options = {}
+    if extras:
+        rows = torch.empty(4, dtype=torch.int64, device=META)
+        options = {"sample_mask": rows, "sample_ids": rows, **case.batch_options(preds, target)}
+
+    def step():
+        metric.update(preds, target, **options)
+        if not case.keeps_rows:
+            metric(preds, target, **options)
+            metric(preds, target, reduction="none", **options)
+
+    with launches():
+        step()  # Constants go to the device once.
+    return step
+
+
+@pytest.mark.parametrize("extras", [False, True], ids=["plain", "every-option"])
+@pytest.mark.parametrize("backend", ["triton", "torch"])
+@pytest.mark.parametrize("case", [case for case in CASES if case.read_backs is not None], ids=str)
+def test_updates_transfer_nothing(case, backend, extras, sizes_read):
+    step = on_meta(case, backend, extras)
+    sizes_read.clear()
+    with launches() as seen:
+        assert operations_without_transfers(step)
+    assert bool(seen) == (backend == "triton")
+    fused = backend == "triton" and case.metric in (tg.BLEUScore, tg.ROUGEScore)
+    assert len(sizes_read) == (0 if fused else case.read_backs * (1 if case.keeps_rows else 3))
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        (lambda lengths: int(lengths.max()), "meta"),
+        (lambda lengths: lengths[lengths > 0], "nonzero|meta|Meta"),
+        (lambda lengths: lengths.cpu(), "meta"),
+        (lambda lengths: torch.arange(3).to(lengths.device), "uploads"),
+        (lambda lengths: torch.tensor([1, 2], device=lengths.device), "uploads"),
+    ],
+)
+def test_a_planted_transfer_is_found(monkeypatch, fault, error):
+    step, sound = on_meta(CASES[0], "triton", True), score_short.triton
+
+    def faulty(preds, *rest):
+        fault(preds.skip)
+        return sound(preds, *rest)
+
+    monkeypatch.setattr(score_short, "triton", faulty)
+    with launches(), pytest.raises((AssertionError, RuntimeError), match=error):
+        operations_without_transfers(step)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.read_backs is not None], ids=str)
+def test_the_work_on_the_host_does_not_grow_with_the_rows(case):
+    def work(rows):
+        metric = case.make(backend="triton")
+        batch = [part.to(META) for part in case.batch(random.Random(0), 4)]
+        batch = [part.repeat(rows // 4, *[1] * (part.ndim - 1)) for part in batch]
+        with launches() as seen:
+            metric.update(*batch)
+            return operations_without_transfers(lambda: metric.update(*batch)), len(seen)
+
+    assert work(4) == work(4000)
+
+
+@pytest.mark.parametrize(("name", "most"), [("BLEU on ids", 12), ("ROUGE on ids", 12), ("Perplexity", 3)])
+def test_changing_shapes_need_few_specialisations(name, most):
+    with launches() as seen:
+        counts.run_changing_steps(name, 300)
+    assert len({(launch.name, str(launch.constants), launch.types) for launch in seen}) <= most
+
+
+def test_sizes_and_alignment_cause_no_compilation():
+    with launches("sm_90") as seen:
+        counts.run_changing_steps("Perplexity", 50)
+    assert len({id(launch.compiled) for launch in seen}) == 3
+
+
+class _OnGpu(torch.Tensor):
+    is_cuda = True
+
+
+def test_a_direct_launch_runs_what_triton_would_choose(monkeypatch):
+    """Triton compiles for each launch, and the launch is recorded at the point where it would reach the driver."""
+    direct = []
+    kernel = Kernel(_add_up_kernel.jit.fn, aligned=("flags_ptr",))
+    monkeypatch.setattr(
+        CompiledKernel, "__getitem__", lambda code, grid: lambda *args, stream: direct.append((code, grid, args))
+    )
+    data = torch.zeros(9, dtype=torch.int64).as_subclass(_OnGpu)
+    calls = [(data, 1, 64), (data, 2**40, 64), (data[1:], 16, 64), (data.int(), 1, 64), (data, 1, 32), (data, 3, 64)]
+    with launches("sm_90") as seen:
+        monkeypatch.setattr(kernel.jit, "warmup", lambda *args, grid, **options: chosen(*args, **options))
+
+        def chosen(*args, **options):
+            kernel.jit[(1,)](*args, **options)
+            return seen[-1].compiled
+
+        for flags, rows, block in calls:
+            args = data, data, flags, flags, rows, 1, 1, 1, 1, 1
+            kernel[(5, 2)](*args, ROWS=block, COLUMNS=4, **launch_options(4))
+            code, grid, passed = direct[-1]
+            assert code is chosen(*args, ROWS=block, COLUMNS=4, **launch_options(4))
+            assert (grid, list(map(id, passed))) == ((5, 2, 1), list(map(id, (*args, block, 4))))
+    assert len(kernel.ready) == 4

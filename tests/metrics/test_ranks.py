@@ -1,0 +1,45 @@
+"""Real gloo processes give one process's bits on every rank."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.cases import CASES
+from tests.helpers import plain, python, succeeds
+from tests.metrics import rank_worker
+
+
+@pytest.mark.parametrize("world", [2, 3])
+def test_every_rank_gets_the_result_of_one_process(world, tmp_path):
+    with ThreadPoolExecutor(world) as pool:
+        runs = pool.map(
+            lambda rank: python("-m", "tests.metrics.rank_worker", rank, world, tmp_path / "store"), range(world)
+        )
+        results = [json.loads(succeeds(run).splitlines()[-1]) for run in runs]
+
+    for case in CASES:
+        alone = plain(case.call(*rank_worker.data(case)))
+        for scenario in ("uneven", "empty rank", "again", "sampler"):
+            values = [result.pop(f"{case} {scenario}") for result in results]
+            assert values == [values[0]] * world, (case, scenario)
+            assert values[0] == case.close_to(alone), (case, scenario)
+
+    for rank, result in enumerate(results):
+        assert result.pop("warnings") == ["1 row had no reference"]
+        assert result.pop("other settings")
+        assert result.pop("other unit")
+        assert result.pop("bad label")
+        own = [2 / 5, 2 / 3, 6 / 7][rank]
+        assert result == pytest.approx(
+            {
+                "forward": [1, 0, 0][rank],
+                "two right, one wrong": 2 / 3,
+                "one rank went on": 1 / 2,
+                "on step": 2 / 3,
+                "sampler repeats": 1 / 3,
+                "local": own,
+                "group": own,
+                "inside DDP": 2 / 3,
+            }
+        )

@@ -1,0 +1,73 @@
+"""Seeded comparisons of the floating-point primitives with float64, on any back end."""
+
+import torch
+
+from tgmetrics_gpu import ops
+from tgmetrics_gpu.functional import bert_score_from_embeddings
+
+
+def check_losses(engine, dtype, vocabulary, layout="plain", length=4):
+    generator = torch.Generator().manual_seed(vocabulary)
+    logits = (8 * torch.randn(2, length, vocabulary, generator=generator) - 60).to(dtype)
+    target = torch.randint(vocabulary, (2, length), generator=generator)
+    target[0, :2] = torch.tensor([0, vocabulary - 1])
+    logits[0, 1, : vocabulary - 1 : 2] = logits[0, 0, vocabulary // 2 + 1 :] = -torch.inf
+    wanted = -logits.double().log_softmax(2).gather(2, target.unsqueeze(2)).squeeze(2)
+    target[1, :3], logits[1, :3], wanted[1, :3] = torch.tensor([-100, vocabulary, 2**40]), torch.nan, 0
+
+    logits = logits.to(engine.device)
+    if layout == "sliced":
+        logits = torch.nn.functional.pad(logits, (1, 2, 1, 0), value=torch.nan)[:, 1:, 1:-2]
+    elif layout == "transposed":
+        logits = logits.permute(2, 1, 0).contiguous().permute(2, 1, 0)
+    before = logits.clone()
+    losses = ops.token_losses(engine.backend, logits, target.to(engine.device))
+    torch.testing.assert_close(losses.cpu().double(), wanted, rtol=0, atol=1e-4)
+    torch.testing.assert_close(logits, before, rtol=0, atol=0, equal_nan=True)
+
+
+def check_odd_logits(engine, dtype):
+    inf, nan, lowest = torch.inf, torch.nan, torch.finfo(dtype).min
+    rows = [[0, -inf, 0], [-inf, 0, 0], [0, nan, 0], [0, 0, inf], [-inf] * 3, [lowest] * 3, [1, lowest, 1]]
+    logits = torch.tensor([rows], dtype=dtype, device=engine.device)
+    losses = ops.token_losses(engine.backend, logits, torch.zeros(1, 7, dtype=torch.int64, device=engine.device))
+    wanted = torch.tensor([[2, inf, nan, nan, nan, 3, 2]]).log()
+    torch.testing.assert_close(losses.cpu(), wanted, equal_nan=True)
+
+
+def greedy_in_float64(pred, pred_weights, refs, ref_weights):
+    triples = [[0.0] * 3] if not len(pred) else []
+    for ref, weights in zip(refs, ref_weights, strict=True):
+        if len(pred) and len(ref):
+            cosines = torch.cosine_similarity(pred.double()[:, None], ref.double()[None], dim=2)
+            p = (cosines.amax(1) * pred_weights).sum() / pred_weights.sum()
+            r = (cosines.amax(0) * weights).sum() / weights.sum()
+            triples.append([p, r, 2 * p * r / (p + r)])
+    return torch.tensor(triples, dtype=torch.float64).amax(0)
+
+
+def check_greedy(engine, dtype, length, ref_length, depth, batch=3):
+    generator = torch.Generator().manual_seed(length + depth)
+    shapes = (batch, length), (batch, 2, ref_length)
+    # Opposite means make the best cosines negative, where padding that counted as 0 would win.
+    preds, refs = (
+        torch.randn(*shape, depth, generator=generator).add_(mean).to(dtype)
+        for shape, mean in zip(shapes, (3, -3), strict=True)
+    )
+    refs[0] *= -1
+    masks, weights = ([torch.rand(shape, generator=generator) + 0.1 for shape in shapes] for _ in range(2))
+    pred_mask, ref_mask = (mask > 0.3 for mask in masks)
+    pred_mask[:, -1], ref_mask[:, 0, -1], pred_mask[2:3], ref_mask[1:2, 1] = True, True, False, False
+    preds[~pred_mask], refs[~ref_mask] = torch.nan, torch.inf
+
+    given = {"pred_mask": pred_mask, "target_mask": ref_mask, "pred_weights": weights[0], "target_weights": weights[1]}
+    ours = bert_score_from_embeddings(
+        *(side.to(engine.device) for side in (preds, refs)),
+        **{name: value.to(engine.device) for name, value in given.items()},
+        reduction="none",
+        backend=engine.backend,
+    )
+    for row, found in enumerate(torch.stack(list(ours.values()), 1).cpu()):
+        kept = [[part[row, slot][ref_mask[row, slot]] for slot in range(2)] for part in (refs, weights[1])]
+        wanted = greedy_in_float64(preds[row][pred_mask[row]], weights[0][row][pred_mask[row]], *kept)
+        torch.testing.assert_close(found.double(), wanted, rtol=0, atol=1e-5)

@@ -1,0 +1,147 @@
+"""Seeded comparisons of each primitive with its textbook version, for any back end and device."""
+
+import random
+from collections import Counter
+
+import torch
+
+from tests import textbook
+from tgmetrics_gpu import ops
+from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, LIMB_BITS
+from tgmetrics_gpu.ops.ngrams import NgramWeights
+from tgmetrics_gpu.ops.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.probes import plain
+from tgmetrics_gpu.ops.rows import Pairs, Rows
+
+VOCABULARIES = {
+    "one": [7],
+    "two": [0, 1],
+    "huge": [0, 2**31, 2**32, 2**32 + 1, 2**53 + 1, 2**53, 2**63 - 1, -1, -(2**63)],
+    "wide": list(range(300)),
+}
+
+
+def around(*boundaries):
+    return [boundary + step for boundary in boundaries for step in (-1, 0, 1)]
+
+
+def rows_of(texts, shape, device):
+    """Rows with junk between them, which no primitive may count."""
+    tokens, starts = [], []
+    for text in texts:
+        starts.append(len(tokens))
+        tokens += [*text, *text[:2]]
+    columns = (tokens or [0], starts, [len(text) for text in texts])
+    tokens, starts, lengths = (torch.tensor(column, dtype=torch.int64, device=device) for column in columns)
+    return Rows(tokens, starts.view(shape), lengths.view(shape), max(map(len, texts)))
+
+
+def pairs_of(preds, refs, device, usual_width=None):
+    """With `usual_width`, the widths are only loose bounds, as for words from a tokenizer's ids."""
+    flat = [ref for row in refs for ref in row]
+    sides = rows_of(preds, [len(preds)], device), rows_of(flat, [len(refs), -1], device)
+    return Pairs(
+        *(rows._replace(width=rows.width + 9, usual_width=usual_width) if usual_width else rows for rows in sides)
+    )
+
+
+def make_rows(width, vocabulary, batch, ref_width=None):
+    """The first row has the full width on both sides. References are noisy copies, so long n-grams match."""
+    rng = random.Random(f"{width} {vocabulary}")
+    words, ref_width = VOCABULARIES[vocabulary], ref_width or width
+
+    def like(pred, length):
+        source = (pred or words) * (length + 1 if len(pred) < 8 else length // len(pred) + 2)
+        start = rng.randrange(len(pred) or 1)
+        return [word if rng.random() < 0.8 else rng.choice(words) for word in source[start : start + length]]
+
+    sizes = [(width, ref_width, rng.randint(1, ref_width)), (rng.randint(1, width), 0, ref_width), (0, 1, 0)]
+    sizes += [tuple(rng.randint(0, most) for most in (width, ref_width, ref_width)) for _ in range(batch)]
+    preds = [rng.choices(words, k=size[0]) for size in sizes[:batch]]
+    return preds, [[like(pred, length) for length in size[1:]] for pred, size in zip(preds, sizes, strict=False)]
+
+
+def check_match(engine, width, vocabulary, batch=6, orders=(1, 4), usual_width=None):
+    preds, refs = make_rows(width, vocabulary, batch)
+    pairs, span = pairs_of(preds, refs, engine.device, usual_width), range(orders[0], orders[1] + 1)
+    rows = list(zip(preds, refs, strict=True))
+    best = [[[textbook.matches(pred, row, n) for n in span]] for pred, row in rows]
+    each = [[[textbook.matches(pred, [ref], n) for n in span] for ref in row] for pred, row in rows]
+    assert ops.match_ngrams(engine.backend, pairs, *orders, False).tolist() == best
+    assert ops.match_ngrams(engine.backend, pairs, *orders, True).tolist() == each
+
+
+def check_weigh(engine, width, vocabulary, batch=6, orders=4):
+    preds, refs = make_rows(width, vocabulary, batch)
+    rng, default = random.Random(width), 4**LIMB_BITS - 1
+    grams = {gram for pred in preds for n in range(1, orders + 1) for gram in textbook.ngrams(pred, n)}
+    weights = {gram: rng.randrange(4**LIMB_BITS) for gram in sorted(grams) if rng.random() < 0.7}
+    entries = sorted((textbook.key(gram), weight) for gram, weight in weights.items())
+    columns = torch.tensor(entries, dtype=torch.int64, device=engine.device).view(-1, 2).T.contiguous()
+    table = NgramWeights.of(*columns, default)
+    for clip in (True, False):
+        limbs = ops.weigh_ngrams(engine.backend, pairs_of(preds, refs, engine.device), orders, table, clip)
+        for row, pred, row_refs in zip(limbs.transpose(1, 2).tolist(), preds, refs, strict=True):
+            for order, sums in enumerate(row, 1):
+                wanted = textbook.weighted(pred, row_refs, order, lambda gram: weights.get(gram, default), clip)
+                assert [(high << LIMB_BITS) + low for high, low in sums] == wanted
+
+
+def check_count(engine, width, vocabulary):
+    preds, refs = make_rows(width, vocabulary, 6)
+    documents, occurrences = Counter(), Counter()
+    for row in refs:
+        grams = sum((textbook.ngrams(ref, n) for ref in row for n in (1, 2, 3)), Counter())
+        documents.update(grams.keys())
+        occurrences.update(grams)
+    wanted = sorted((textbook.key(gram), documents[gram], occurrences[gram]) for gram in documents)
+    counts = ops.count_ngrams(engine.backend, pairs_of(preds, refs, engine.device).refs, 3)
+    assert list(zip(*plain(counts), strict=True)) == wanted
+
+
+def check_lcs(engine, width, vocabulary, batch=6, ref_width=None, usual_width=None):
+    preds, refs = make_rows(width, vocabulary, batch, ref_width)
+    wanted = [[textbook.lcs(pred, ref) for ref in row] for pred, row in zip(preds, refs, strict=True)]
+    assert ops.lcs_lengths(engine.backend, pairs_of(preds, refs, engine.device, usual_width)).tolist() == wanted
+
+
+def check_pack(engine, width, seed, batch=8):
+    rng = random.Random(f"{width} {seed}")
+    # Specials are dense in short rows and rare in long ones, so that an EOS can fall in any block.
+    odds = [1, 2, 1, 1, 1, 1, width / 2 + 1, width / 2 + 1]
+    rows = [rng.choices([-100, 0, 1, 2, 3, 66, 4, 5], odds, k=width) for _ in range(batch)]
+    rows[0][:2] = [2, 0][:width]
+    rule = PackRule(
+        rng.choice([(), (2,), (2, 3)]),
+        rng.choice([(), (0,), (0, 1, 2)]),
+        rng.random() < 0.5,
+        rng.random() < 0.5,
+        late_flag=1,
+    )
+    ragged, masked, skipped = seed & 1, seed & 2, seed & 4
+    if ragged:
+        rows[1:] = [row[: rng.randint(0, width)] for row in rows[1:]]
+    masks = [[rng.random() < 0.8 for _ in row] if masked else None for row in rows]
+    skips = [rng.randint(0, width // 2) * bool(skipped) for _ in rows]
+
+    def tensor(parts, dtype):
+        flat = torch.tensor([value for part in parts for value in part], dtype=dtype, device=engine.device)
+        flat = flat.repeat_interleave(2)[::2]
+        return flat if ragged else flat.view(batch // 2, 2, width).transpose(0, 2).contiguous().transpose(0, 2)
+
+    raw = RawRows(
+        tensor(rows, rng.choice([torch.int8, torch.int32, torch.int64])),
+        (batch // 2, 2),
+        width,
+        tensor(masks, rng.choice([torch.bool, torch.int64])) if masked else None,
+        torch.tensor(skips, device=engine.device) if skipped else None,
+        torch.tensor([0, *map(len, rows)], device=engine.device).cumsum(0) if ragged else None,
+        rule=rule,
+    )
+    packed, flags = ops.pack_rows(engine.backend, raw, 1)
+    wanted = [textbook.pack(*row, *rule[:4]) for row in zip(rows, masks, skips, strict=True)]
+    assert packed.lengths.flatten().tolist() == [len(tokens) for tokens, _ in wanted]
+    assert packed.compact().tokens.tolist() == [token for tokens, _ in wanted for token in tokens]
+    assert (flags & 1).flatten().tolist() == [late for _, late in wanted]
+    past_the_end = [skip > len(row) for skip, row in zip(skips, rows, strict=True)]
+    assert (flags >> BAD_PROMPT_LENGTH).flatten().tolist() == past_the_end

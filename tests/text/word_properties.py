@@ -1,0 +1,150 @@
+"""Seeded comparisons of word rules with their reference tools, and of ids with `decode`, on any back end."""
+
+import functools
+import random
+
+import pytest
+import regex
+import torch
+
+import tgmetrics_gpu as tg
+from benchmarks.corpora import for_transformers, train_tokenizer
+from tests import textbook
+from tests.helpers import need, pad
+from tgmetrics_gpu.inputs import Reader
+
+RULES = ["13a", "intl", "zh", "char", "none", "rouge", "unicode"]
+_PIECES = [
+    *"0123456789....,,,,---    \n\n\t\r\0\x1c\x85\xa0\u2003\u2028\u3000\u200b",
+    *"abzAZ'\"!$%&()/:;<>?@[\\]_`{~",
+    *"\u03a3\u03a3\u03c3\u0391\u0130\u0131\u212a\u1e9e\u01c5\u00c9\u0301\u02b0\u00ad\u2019\u2014\u00bf\u20ac\u00bd\u0663",
+    *"\u4e2d\u6587\u3002\uff0c\uff11\u3042\u30a2\u2a6d\u2a6e\u9fbb\u9fbc\U00020000\U0001f600\U00010400\U0001fae8",
+    *"\ud800\udfff\ufffd\U0010ffff",
+    *[
+        "<skipped>",
+        "<skip",
+        "ped>",
+        "<SKIPPED>",
+        "-\n",
+        "&amp;",
+        "&quot;",
+        "&lt;",
+        "&gt;",
+        "&AMP;",
+        "amp;",
+        "lt;",
+        "quot;",
+    ],
+]
+
+
+def random_text(rng, longest):
+    def piece():
+        return rng.choice(_PIECES) if rng.random() < 0.97 else chr(rng.randrange(0x110000))
+
+    pool = [piece() for _ in range(rng.choice([3, 6, 40]))] + list("1.a ")
+    return "".join(rng.choices(pool, k=rng.randint(0, longest)))
+
+
+@functools.cache
+def _tool(rule):
+    if rule == "rouge":
+        return functools.partial(need("rouge_score.tokenize").tokenize, stemmer=None)
+    if rule == "unicode":
+        single = r"\p{Han}\p{Hiragana}\p{Katakana}"
+        return regex.compile(rf"(?V1)[{single}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{single}]]+").findall
+    tokenizer = need("sacrebleu").BLEU(tokenize=rule).tokenizer
+    return lambda text: tokenizer(text.rstrip()).split()
+
+
+def reference_words(rule, text, lowercase):
+    return _tool(rule)(text.lower() if lowercase else text)
+
+
+def found_words(engine, texts, **options):
+    """Each text's words, after checking their ids and that the row's stated width holds."""
+    reader = Reader({"backend": engine.backend, **options}, with_chars=True)
+    batch = reader.read(texts, ["a"] * len(texts), {}, torch.device(engine.device))
+    rows, split = batch.words[0]
+    flat = split.decode(rows.slots())
+    assert rows.compact().tokens.tolist() == list(map(textbook.word_id, flat))
+    assert rows.lengths.max() <= rows.width
+    words = iter(flat)
+    return [[next(words) for _ in range(length)] for length in rows.lengths.tolist()]
+
+
+def check_rule(engine, rule, lowercase, count, longest):
+    rng = random.Random(f"{rule} {longest}")
+    texts = [random_text(rng, longest) for _ in range(count)]
+    for text, words in zip(texts, found_words(engine, texts, tokenize=rule, lowercase=lowercase), strict=True):
+        assert words == reference_words(rule, text, lowercase), ascii(text)
+
+
+@functools.cache
+def small_tokenizer(family):
+    rng = random.Random(0)
+    texts = [random_text(rng, 30).encode(errors="ignore").decode() + " do not ' s n't" for _ in range(300)]
+    tokenizer = for_transformers(train_tokenizer(family, texts, 600))
+    tokenizer.add_tokens(["<plain>", "two words", "caf\u00e9"])
+    tokenizer.add_tokens(["<special>"], special_tokens=True)
+    return tokenizer
+
+
+def random_ids(rng, tokenizer, longest):
+    """Any ids, with many specials, single bytes, and ids past the vocabulary."""
+    size = len(tokenizer)
+    pools = [range(size), range(min(size, 270)), tokenizer.all_special_ids, range(size - 5, size + 3)]
+    row = [rng.choice(pool) for pool in rng.choices(pools, [6, 6, 1, 1], k=rng.randint(0, longest))]
+    wide = tokenizer.encode("\u4e2d\U0001f600\u00e9 \u0130", add_special_tokens=False)
+    at = rng.randint(0, len(row))
+    return row[:at] + wide[rng.randint(0, 2) : rng.randint(0, len(wide))] + row[at:]
+
+
+def check_decode(engine, tokenizer, count, longest):
+    rng = random.Random(longest)
+    rows = [random_ids(rng, tokenizer, longest) for _ in range(count)]
+    decoded = tokenizer.batch_decode(rows, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    ids, options = pad(rows, -100, engine.device), {"tokenizer": tokenizer, "eos_id": None}
+    batch = Reader({**options, "backend": engine.backend}).read(ids, ids, {}, ids.device)
+    assert batch.text("preds").strings() == decoded
+    assert found_words(engine, ids, **options) == [reference_words("13a", text, False) for text in decoded]
+
+
+def check_words_without_waiting(engine, tokenizer, count, longest, rows=None):
+    rng = random.Random(longest)
+    rows = rows or [random_ids(rng, tokenizer, longest) for _ in range(count)]
+    decoded = tokenizer.batch_decode(rows, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    ids, reader = (
+        pad(rows, -100, engine.device),
+        Reader({"tokenizer": tokenizer, "eos_id": None, "backend": engine.backend}),
+    )
+    found = reader.read(ids, ["a"] * len(rows), {}, ids.device).tokens_without_waiting()[0].rows
+    wanted = [reference_words("13a", text, False) for text in decoded]
+    assert found.tolist() == [list(map(len, wanted)), [textbook.word_id(word) for row in wanted for word in row]]
+    assert bool(found.usual_width) == (engine.backend == "triton")
+
+
+def check_byte_runs(engine):
+    """One stray byte spoils its whole run, however many blocks that covers, and no other."""
+    tokenizer = small_tokenizer("byte-fallback")
+    *han, stray, word = tokenizer.convert_tokens_to_ids(["<0xE4>", "<0xB8>", "<0xAD>", "<0x80>", "\u2581do"])
+    run = han * 90
+    rows = [
+        [word, *run, word, stray],
+        [*run, stray, word, *han],
+        [*han, word, stray, *run],
+        [word] * 254 + han[:2] + [word],
+    ]
+    check_words_without_waiting(engine, tokenizer, 0, 0, rows)
+
+
+def check_degenerate_rows(engine, tokens):
+    """Each token is 60 words, as when a policy collapses to punctuation."""
+    tokenizer = for_transformers(train_tokenizer("byte-level", ["a b"], 270))
+    tokenizer.add_tokens(["!?" * 30])
+    ids = pad([[len(tokenizer) - 1] * count for count in (tokens, 1)], 0, engine.device)
+    options = {"tokenizer": tokenizer, "tokenize": "13a", "backend": engine.backend, "reduction": "none"}
+    scores = tg.functional.rouge(ids, ids[1:], num_return_sequences=2, **options)
+    for key, share in (("rouge1", 1 / tokens), ("rouge2", 59 / (60 * tokens - 1)), ("rougeL", 1 / tokens)):
+        assert scores[f"{key}_precision"].tolist() == pytest.approx([share, 1])
+        assert scores[f"{key}_recall"].tolist() == [1, 1]
