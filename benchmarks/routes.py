@@ -29,7 +29,7 @@ class Route(NamedTuple):
 def _with_tokenizer(family: str) -> dict[str, Any]:
     """Its longest token has 128 bytes, as GPT-2's does."""
     tokenizer = corpora.train_tokenizer(family, corpora.made_up_text(50)[0], 400)
-    tokenizer.add_tokens(["=" * 127])
+    tokenizer.add_tokens(["=" * (128 - (family == "wordpiece"))])  # WordPiece puts a space before it.
     return {"tokenizer": tokenizer, "pad_id": 0, "eos_id": 2}
 
 

@@ -62,10 +62,11 @@ def _bleu_kernel(
         matches = tl.where(matches == 0, smoothed, matches)
 
         weight = tl.load(numbers_ptr + 1 + order)
-        counts, defined = (weight > 0) & ((ngrams > 0) | (effective_order == 0)), (matches > 0) & (ngrams > 0)
-        positive = positive & (defined | (counts == 0))
+        own_weight = tl.where(ngrams > 0, weight, weight * (1 - effective_order))
+        defined = (matches > 0) & (ngrams > 0)
+        positive = positive & (defined | (own_weight == 0))
         mean += weight * tl.log(tl.where(defined, matches, 1.0) / tl.where(defined, ngrams, 1.0))
-        used += tl.where(counts, weight, 0.0)
+        used += own_weight
         all_weights += weight
         order += 1
 

@@ -6,10 +6,10 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
-from tgmetrics_gpu.kernels.sums import quantize, split
+from tgmetrics_gpu.kernels.sums import put, quantize, split
 
 _IGNORED, _LARGEST_LOSS = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(constants.LARGEST_LOSS)
-_COUNTERS, _SCORED = tl.constexpr(constants.COUNTERS), tl.constexpr(constants.SCORED)
+_COUNTERS = tl.constexpr(constants.COUNTERS)
 _PAST_ANY_VOCABULARY = tl.constexpr(2**63 - 1)
 _BLOCK = 512
 
@@ -37,7 +37,7 @@ def _select_kernel(
     row, column = token // length, token % length + shift
     counts = (token < tokens) & (column < length)
     label = tl.load(labels_ptr + row * labels_stride_0 + column * labels_stride_1, mask=counts, other=0).to(tl.int64)
-    counts = counts & ((label != ignore_index) | (has_ignore_index == 0))
+    counts = counts & (tl.where(label == ignore_index, has_ignore_index, 0) == 0)
     if mask_ptr is not None:
         at = row * mask_stride_0 + column * mask_stride_1
         counts = counts & (tl.load(mask_ptr + at, mask=counts, other=0) != 0)
@@ -66,7 +66,8 @@ def select(
 
 @kernel
 def _sum_losses_kernel(
-    out_ptr: tl.tensor,
+    flags_ptr: tl.tensor,
+    statistics_ptr: tl.tensor,
     losses_ptr: tl.tensor,
     labels_ptr: tl.tensor,
     length: tl.int32,
@@ -92,21 +93,24 @@ def _sum_losses_kernel(
         not_numbers += (loss != loss).to(tl.int32)
         outside += (label >= vocabulary).to(tl.int32)
         base += BLOCK
-    totals = (tl.max(tl.minimum(tokens, 1), 0), tl.sum(high, 0), tl.sum(low, 0), tl.sum(tokens, 0))
-    totals = totals + (tl.sum(infinite, 0), tl.sum(not_numbers, 0), tl.sum(outside, 0))  # type: ignore[assignment]
-    for column in tl.static_range(7):
-        if add != 0:  # The first total is a row's SCORED flag, and also what it adds to that counter.
-            place = _COUNTERS + column - 1 if column else _SCORED
-            tl.atomic_add(out_ptr + place, totals[column].to(tl.int64), mask=totals[column] != 0, sem="relaxed")
-        else:
-            tl.store(out_ptr + (row + roll) % tl.num_programs(0) * 7 + column, totals[column])
-
-
-def sum_losses(losses: Tensor, labels: Tensor, *, vocabulary: int, roll: int, sums: Tensor | None) -> Tensor:
-    """`[B, 7]` flags and statistics from contiguous `[B, T]` losses and labels; or `sums`, with those added."""
-    rows, length = losses.shape
-    out, options = labels.new_empty(rows, 7) if sums is None else sums, launch_options(4, 128)
-    _sum_losses_kernel[(rows,)](
-        out, losses, labels, length, vocabulary, roll, int(out is sums), BLOCK=_BLOCK, **options
+    totals = (
+        tl.sum(high, 0),
+        tl.sum(low, 0),
+        tl.sum(tokens, 0),
+        tl.sum(infinite, 0),
+        tl.sum(not_numbers, 0),
+        tl.sum(outside, 0),
     )
-    return out
+    scored, place = tl.minimum(totals[2], 1), (row + roll) % tl.num_programs(0)
+    # A scored row's flags are 1, which is also what it adds to the first counter.
+    put(flags_ptr + tl.where(add != 0, 0, place), scored, scored >= 0, add)
+    for column in tl.static_range(6):
+        put(statistics_ptr + tl.where(add != 0, _COUNTERS, place * 6) + column, totals[column], scored >= 0, add)
+
+
+def sum_losses(
+    losses: Tensor, labels: Tensor, *, vocabulary: int, roll: int, out: tuple[Tensor, Tensor], add: bool
+) -> None:
+    """From contiguous `[B, T]` losses and labels, fill `out` with flags and statistics, or `add` to it as sums."""
+    (rows, length), options = losses.shape, launch_options(4, 128)
+    _sum_losses_kernel[(rows,)](*out, losses, labels, length, vocabulary, roll, int(add), BLOCK=_BLOCK, **options)

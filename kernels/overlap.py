@@ -3,8 +3,8 @@
 A *plan* is a small int64 table: how references are accumulated, the bits of beta squared, the number of
 keys, the highest order, whether a key needs the LCS, and then each key's order.
 
-Kernels that finish rows take an *output*: the plan, a tensor, its row size, and whether to `add`. They store each
-row's flags and statistics in a row of that tensor or, with `add`, add them to it as a metric's sums.
+Kernels that finish rows take an *output*: the plan, tensors for the flags and the statistics, the size of a row of
+those, and whether to `add`. With `add`, both tensors are a metric's sums, to which each row is added.
 """
 
 import triton
@@ -14,7 +14,7 @@ from torch import Tensor
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
 from tgmetrics_gpu.kernels.flags import is_wanted, row_flags
-from tgmetrics_gpu.kernels.sums import quantize, split
+from tgmetrics_gpu.kernels.sums import put, quantize, split
 
 LANES, LCS, _UNION = map(tl.constexpr, (constants.SHORT_KEYS, constants.LCS, constants.UNION))
 _BEST, _AVG, _POOLED = map(tl.constexpr, (constants.BEST, constants.AVG, constants.POOLED))
@@ -29,22 +29,12 @@ def read_keys(plan_ptr: tl.tensor, key: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def put(out_ptr: tl.tensor, values: tl.tensor, live: tl.tensor, add: tl.tensor) -> None:
-    if add != 0:
-        tl.atomic_add(out_ptr, values.to(tl.int64), mask=live & (values != 0), sem="relaxed")
-    else:
-        tl.store(out_ptr, values.to(tl.int64), mask=live)
-
-
-@triton.jit
-def put_flags(
-    out_ptr: tl.tensor, row: tl.tensor, row_size: tl.tensor, key: tl.tensor, flags: tl.tensor, add: tl.tensor
-) -> tl.tensor:
+def put_flags(output: tl.tuple, row: tl.tensor, key: tl.tensor, flags: tl.tensor) -> tl.tensor:
     """Store the flags, or add each of their bits to its counter. Returns where the row's statistics go."""
-    out_ptr += tl.where(add != 0, 0, row * row_size)
-    size = tl.where(add != 0, _COUNTERS, 1)
-    put(out_ptr + key, tl.where(add != 0, (flags >> (key % _COUNTERS)) & 1, flags), key < size, add)
-    return out_ptr + size
+    flags_ptr, statistics_ptr, row_size, add = output
+    values = tl.where(add != 0, (flags >> (key % _COUNTERS)) & 1, flags)
+    put(flags_ptr + tl.where(add != 0, 0, row) + key, values, key < tl.where(add != 0, _COUNTERS, 1), add)
+    return statistics_ptr + tl.where(add != 0, _COUNTERS, row * row_size)
 
 
 @triton.jit
@@ -145,7 +135,8 @@ def _overlap_kernel(
     sample_mask_group: tl.int32,
     scored_flags: tl.int32,
     plan_ptr: tl.tensor,
-    out_ptr: tl.tensor,
+    flags_ptr: tl.tensor,
+    statistics_ptr: tl.tensor,
     row_size: tl.int32,
     add: tl.int32,
     references: tl.int32,
@@ -175,7 +166,8 @@ def _overlap_kernel(
         present += tl.minimum(ref_length, 1)
         reference += 1
 
-    out_ptr = put_flags(out_ptr, row, row_size, key, row_flags(flags, present, scored_flags, wanted), add)
+    output = (flags_ptr, statistics_ptr, row_size, add)
+    out_ptr = put_flags(output, row, key, row_flags(flags, present, scored_flags, wanted))
     if BLEU:
         hits = tl.load(matches_ptr + row * orders + key, mask=key < keys, other=0) * wanted
         put_bleu(out_ptr, key, keys, hits, length, nearest, add)

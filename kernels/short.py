@@ -120,7 +120,8 @@ def _short_kernel(
     sample_mask_group: tl.int32,
     scored_flags: tl.int32,
     plan_ptr: tl.tensor,
-    out_ptr: tl.tensor,
+    flags_ptr: tl.tensor,
+    statistics_ptr: tl.tensor,
     row_size: tl.int32,
     add: tl.int32,
     group: tl.int32,
@@ -187,7 +188,8 @@ def _short_kernel(
         flags |= ref_flags
         reference += 1
 
-    out_ptr = put_flags(out_ptr, row, row_size, key, row_flags(flags, present, scored_flags, wanted), add)
+    output = (flags_ptr, statistics_ptr, row_size, add)
+    out_ptr = put_flags(output, row, key, row_flags(flags, present, scored_flags, wanted))
     if BLEU:
         best = tl.zeros([LANES], tl.int32)
         nth = 0

@@ -31,6 +31,15 @@ def join(high: tl.tensor, low: tl.tensor) -> tl.tensor:
     return (high.to(tl.float64) * (_LOW_MASK + 1) + low.to(tl.float64)) * (1 / _SCALE)
 
 
+@triton.jit
+def put(out_ptr: tl.tensor, values: tl.tensor, live: tl.tensor, add: tl.tensor) -> None:
+    """Store the `live` values or, with `add`, add them to what is there."""
+    if add != 0:
+        tl.atomic_add(out_ptr, values.to(tl.int64), mask=live & (values != 0), sem="relaxed")
+    else:
+        tl.store(out_ptr, values.to(tl.int64), mask=live)
+
+
 @kernel
 def _add_up_kernel(
     total_ptr: tl.tensor,
@@ -61,7 +70,7 @@ def _add_up_kernel(
         base += ROWS
     total = tl.sum(partial, 0)
     tl.store(total_ptr + column, total, mask=column < _COUNTERS + size)
-    tl.atomic_add(sums_ptr + column, total, mask=(total != 0) & (add != 0), sem="relaxed")
+    tl.atomic_add(sums_ptr + column, total, mask=total * add != 0, sem="relaxed")
 
 
 def add_up(*, flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:

@@ -53,7 +53,7 @@ def test_only_a_batch_past_the_worst_case_bound_waits_and_only_once(monkeypatch,
     seen, route = [], ROUTES["ROUGE with a byte-fallback tokenizer, 32x128"]._replace(shape=shape)
     monkeypatch.setattr(texts, "read_back", lambda sizes: seen.append(sizes) or [[50_000, 60, 20 << 32]] * len(sizes))
     metric = route.metric(backend="triton", **route.options())
-    assert metric.scorer.reader.vocabulary().table(META).longest in (127, 128)
+    assert metric.scorer.reader.vocabulary().table(META).longest == 128
     with launches():
         metric(*route.batch())
     assert len(seen) == waits

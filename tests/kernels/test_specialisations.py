@@ -53,7 +53,8 @@ def test_widths(name):
 
 
 def test_rows_that_are_scored_in_chunks_of_their_own_width():
-    tg.ROUGEScore(backend="triton").to(META).update(*[[[1] * 3] * 300 + [[1] * 200, [1] * 9000]] * 2)
+    with META:
+        tg.ROUGEScore(backend="triton").update(*[[[1] * 3] * 300 + [[1] * 200, [1] * 9000]] * 2)
 
 
 @pytest.mark.parametrize("name", [name for name in ROUTES if "Perplexity" not in name and "piece" not in name])

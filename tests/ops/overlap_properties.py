@@ -125,8 +125,8 @@ OPTION_VALUES = {
 def check_every_option(engine, width, tokenizer=None):
     """No route passes over an option: each one changes the sums, to those of PyTorch on the CPU."""
     assert {*OPTION_VALUES, "tokenizer", "backend"} == declared(Options).keys()
-    words = [] if tokenizer is None else tokenizer.encode("ab AB", add_special_tokens=False)
-    rows = [[5, 8, 6, 7, *words, 2], [7, 5, *words, 6, 8, 2]], [[5, 7, *words[:1], 6, 2], [8, 7, 5, *words[:2], 2]]
+    lower, upper = (tokenizer.encode(word, add_special_tokens=False) if tokenizer else [] for word in (" ab", " AB"))
+    rows = [[5, 8, 6, 7, *upper, 2], [7, 5, *lower, 6, 8, 2]], [[5, 7, 6, *lower, 2], [8, 7, 5, *lower, 2]]
     batch = [torch.tensor([row + [0] * (width - len(row)) for row in side]) for side in rows]
 
     def sums(backend, device, name):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from tgmetrics_gpu.core.deferred import DeferredRows
 from tgmetrics_gpu.core.flags import report
 from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, only_scored
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, SCORED
-from tgmetrics_gpu.ops.backends import capturing
+from tgmetrics_gpu.ops.backends import capturing, resolve
 from tgmetrics_gpu.ops.rows import Pairs
 
 Reduction = Literal["corpus", "none"]
@@ -61,12 +62,27 @@ def sum_batch(scorer: Scorer, rows: RowStatistics) -> tuple[Tensor, Tensor]:
     return total(rows.flags, rows.statistics, scorer.backend), rows.statistics
 
 
+def _formula_values(scorer: Scorer, sums: Tensor) -> Tensor:
+    return scorer.formula(sums[COUNTERS:], sums[SCORED, None], per_sample=False).float()
+
+
+def _host_values(scorer: Scorer, sums: Tensor) -> Tensor:
+    """From sums on the CPU, where every rank gets the same bits."""
+    counts = sums.tolist()
+    if counts[SCORED] and (values := scorer.host_formula(counts[COUNTERS:], counts[SCORED])) is not None:
+        return torch.from_numpy(np.array(values, np.float32))
+    return _formula_values(scorer, sums)
+
+
+def _has_formula_kernel(scorer: Scorer, device: torch.device) -> bool:
+    return resolve(scorer.backend, device) == "triton" and scorer.has_fused_formula
+
+
 def corpus_values(scorer: Scorer, sums: Tensor) -> Tensor:
-    """float32 `[results]`, on the device of the sums."""
-    count = sums[SCORED : SCORED + 1]
-    if scorer.has_fused_formula:
-        return scorer.fused_formula(sums[None, COUNTERS:], count).view(-1)
-    return scorer.formula(sums[COUNTERS:], count, per_sample=False).float()
+    """float32 `[results]` on the device of the sums, without a wait."""
+    if _has_formula_kernel(scorer, sums.device):
+        return scorer.fused_formula(sums[None, COUNTERS:], sums[SCORED, None]).view(-1)
+    return _host_values(scorer, sums) if sums.is_cpu else _formula_values(scorer, sums)
 
 
 def row_values(scorer: Scorer, flags: Tensor, statistics: Tensor) -> Tensor:
@@ -93,12 +109,10 @@ def _report(scorer: Scorer, counts: list[int], needs_data: bool) -> None:
 
 
 def final_values(scorer: Scorer, sums: Tensor, device: torch.device | str = "cpu") -> Tensor:
-    """Report what the counters show, and apply the formula on the CPU, where every rank gets the same bits."""
+    """Report what the counters show, and apply the formula on the CPU."""
     sums = sums.cpu()
-    _report(scorer, counts := sums.tolist(), needs_data=True)
-    if counts[SCORED] and (values := scorer.host_formula(counts[COUNTERS:], counts[SCORED])) is not None:
-        return torch.tensor(values, dtype=torch.float32, device=device)
-    return scorer.formula(sums[COUNTERS:], sums[SCORED, None], per_sample=False).float().to(device)
+    _report(scorer, sums.tolist(), needs_data=True)
+    return _host_values(scorer, sums).to(device)
 
 
 def check_output(scorer: Scorer, output: str | None) -> str | None:
@@ -117,7 +131,7 @@ def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: s
     if per_sample:
         values = row_values(scorer, rows.flags, statistics)
         warn_if_batch_is_corpus(scorer, rows)
-    elif readable and not (sums.is_cuda and scorer.has_fused_formula):
+    elif readable and not _has_formula_kernel(scorer, sums.device):
         return scorer.result(final_values(scorer, sums, sums.device), output)
     else:
         values = corpus_values(scorer, sums)

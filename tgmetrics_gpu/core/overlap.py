@@ -10,6 +10,7 @@ from tgmetrics_gpu import ops
 from tgmetrics_gpu.core.scorer import RowStatistics, TextScorer
 from tgmetrics_gpu.inputs import Batch
 from tgmetrics_gpu.ops.overlap import OverlapSpec
+from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 
 class OverlapScorer(TextScorer):
@@ -24,15 +25,15 @@ class OverlapScorer(TextScorer):
         """The spec stays out of pickles, which later releases must open."""
         return {name: value for name, value in self.__dict__.items() if name != "spec"}
 
-    def score(self, batch: Batch, sums: Tensor | None) -> Tensor:
-        """Each row's flags and statistics, `[B, 1 + size]`; or `sums`, with those added."""
+    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         return ops.score_overlap(self.backend, batch, self.spec, sums)
 
     def statistics(self, batch: Batch) -> Tensor:
         return self.score_rows(batch).statistics
 
     def score_rows(self, batch: Batch) -> RowStatistics:
-        return RowStatistics.of_table(self.score(batch, None), batch.selection)
+        flags, statistics = self.score(batch, None)
+        return RowStatistics(flags, statistics, batch.selection)
 
     def add_rows(self, batch: Batch, sums: Tensor) -> None:
         self.score(batch, sums)

@@ -33,11 +33,6 @@ class RowStatistics(NamedTuple):
     text: Pairs | None = None
     """The rows themselves, if the statistics depend on the whole corpus."""
 
-    @classmethod
-    def of_table(cls, table: Tensor, selection: Selection) -> "RowStatistics":
-        """From `[B, 1 + size]`: flags, then statistics."""
-        return cls(table[:, 0], table[:, 1:], selection)
-
 
 def only_scored(statistics: Tensor, flags: Tensor) -> Tensor:
     return statistics * (flags & (1 << SCORED)).unsqueeze(1)
@@ -141,7 +136,7 @@ class Scorer(abc.ABC):
     def host_formula(self, sums: list[int], rows: int) -> list[float] | None:
         """The corpus `formula` in plain Python, for a metric so quick that tensor operations would be most of its time.
 
-        The sums have passed `check`, and `rows` is above 0.
+        `rows` is above 0.
         """
         return None
 

@@ -17,10 +17,12 @@ from tgmetrics_gpu.inputs.options import Array, BackendOptions, Floats, token_id
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.backends import backend_name, without_autocast
 from tgmetrics_gpu.ops.formulas import perplexity_formula
+from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 # The most logits that are made from hidden states at once.
 _CHUNK = {"cpu": 2**23}
 _LARGE_CHUNK = 2**25
+_LARGEST_LOG = math.log(torch.finfo(torch.float32).max)
 
 
 class PerplexityOptions(TypedDict, total=False):
@@ -63,12 +65,13 @@ class PerplexityScorer(Scorer):
         return read_logits("preds", preds, target, options, default_device)
 
     def score_rows(self, batch: LogitsBatch) -> RowStatistics:
-        return RowStatistics.of_table(self._score(batch, None), batch.selection)
+        flags, statistics = self._score(batch, None)
+        return RowStatistics(flags, statistics, batch.selection)
 
     def add_rows(self, batch: LogitsBatch, sums: Tensor) -> None:
         self._score(batch, sums)
 
-    def _score(self, batch: LogitsBatch, sums: Tensor | None) -> Tensor:
+    def _score(self, batch: LogitsBatch, sums: Tensor | None) -> RowsOrNothing:
         masks, layer = (batch.attention_mask, batch.sample_mask), batch.output_layer
         labels = ops.select_labels(self.backend, batch.labels, masks[0], masks[1], self.shift, self.ignore_index)
         if layer is None:
@@ -118,7 +121,9 @@ class PerplexityScorer(Scorer):
 
     def host_formula(self, sums: list[int], rows: int) -> list[float]:
         mean = fixed.join_on_host(sums[:2])[0] / sums[2]
-        return [math.inf if sums[3] or mean > 100 else math.exp(mean)]  # float32 ends below e^89.
+        if sums[4] or sums[5]:
+            return [math.nan]
+        return [math.inf if sums[3] or mean > _LARGEST_LOG else math.exp(mean)]
 
 
 @lists_only_options

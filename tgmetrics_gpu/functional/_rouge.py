@@ -21,7 +21,7 @@ from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, LCS, MAX_ORDER, POO
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.overlap import OverlapSpec
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
-from tgmetrics_gpu.ops.sums import store_or_add
+from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 from tgmetrics_gpu.text import lexicon, sentences
 from tgmetrics_gpu.text.words import WordRule
 
@@ -116,12 +116,12 @@ class RougeScorer(OverlapScorer):
         orders = {"rougeL": LCS, "rougeLsum": UNION, **self.orders}
         return OverlapSpec.rouge([orders[key] for key in self.rouge_keys], _ACCUMULATE[self.accumulate], self.beta)
 
-    def score(self, batch: Batch, sums: Tensor | None) -> Tensor:
+    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         if not (self.use_stemmer or self.summary or self.separators):
             return super().score(batch, sums)
         pairs, numbers = self._tokens(batch)
         sides = [FlaggedRows(rows, side.flags) for rows, side in zip(pairs, batch.tokens(), strict=True)]
-        statistics = ops.score_tokens(self.backend, sides, batch.selection, self.spec, None, numbers)[:, 1:]
+        statistics = ops.score_tokens(self.backend, sides, batch.selection, self.spec, None, numbers)[1]
         flags = batch.flags()  # Of the batch as it came: a reference of separators alone still counts.
         if self.summary:
             in_pred, in_refs = map(sentences.has_several, pairs, numbers)

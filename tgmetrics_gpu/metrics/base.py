@@ -124,7 +124,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def _update(self, batch: Any) -> None:
         state = self._state_for(batch)
         if self._step_rows is not None:
-            self._step_rows.append(self._add_for_row_values(state, self.scorer.score_rows(batch)))
+            self._step_rows.append(self._add_for_row_values(state, batch))
         elif evaluate.is_deferred(self.scorer, batch):
             state.add(self.scorer.score_rows(batch), self.compute_on_cpu)
         else:
@@ -134,37 +134,38 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def _forward(self, batch: Any, reduction: Reduction) -> Any:
         add = self._add_for_row_values if evaluate.is_per_sample(reduction) else self._add_for_corpus_values
         state = self._state_for(batch)
-        value = self.scorer.result(add(state, self.scorer.score_rows(batch)), self.output)
+        value = self.scorer.result(add(state, batch), self.output)
         self._count(state, batch)
         self.__dict__["_forward_cache"] = value  # Lightning logs this.
         return value
 
-    def _add_for_row_values(self, state: State, rows: RowStatistics) -> Tensor:
+    def _add_for_row_values(self, state: State, batch: Any) -> Tensor:
+        rows = self.scorer.score_rows(batch)
         statistics = evaluate.sum_batch(self.scorer, rows)[1] if self.scorer.needs_corpus else rows.statistics
         values = evaluate.row_values(self.scorer, rows.flags, statistics)
         evaluate.warn_if_batch_is_corpus(self.scorer, rows)
         state.add(rows, self.compute_on_cpu)
         return values
 
-    def _add_for_corpus_values(self, state: State, rows: RowStatistics) -> Tensor:
-        scorer, device = self.scorer, rows.flags.device
-        if self.dist_sync_on_step and self.distributed_available_fn():
-            step = State.empty(scorer, device)
-            step.add(rows, False)
-            sums = self._combined(step, self.dist_sync_fn, None).all_sums(device).to(device)
-        elif evaluate.is_deferred(scorer, rows):
-            sums = evaluate.sum_batch(scorer, rows)[0]
-        else:
-            # One launch both sums the batch and adds it to the state, so an error after it must take that back.
-            sums = ops.add_up(scorer.backend, rows.flags, rows.statistics, state.sums)
-            try:
-                return evaluate.corpus_values(scorer, sums)
-            except BaseException:
-                state.sums.sub_(sums)
-                raise
-        values = evaluate.corpus_values(scorer, sums)
-        state.add(rows, self.compute_on_cpu)
-        return values
+    def _add_for_corpus_values(self, state: State, batch: Any) -> Tensor:
+        scorer, syncs = self.scorer, self.dist_sync_on_step and self.distributed_available_fn()
+        if syncs or evaluate.is_deferred(scorer, batch):
+            rows = scorer.score_rows(batch)
+            sums = self._sums_of_all_ranks(rows) if syncs else evaluate.sum_batch(scorer, rows)[0]
+            values = evaluate.corpus_values(scorer, sums)
+            state.add(rows, self.compute_on_cpu)
+            return values
+        sums = ops.add_up(scorer.backend, *scorer.score_rows(batch)[:2], state.sums)
+        try:
+            return evaluate.corpus_values(scorer, sums)
+        except BaseException:
+            state.sums.sub_(sums)  # A call that raises leaves the state as it was.
+            raise
+
+    def _sums_of_all_ranks(self, rows: RowStatistics) -> Tensor:
+        step = State.empty(self.scorer, device := rows.flags.device)
+        step.add(rows, False)
+        return self._combined(step, self.dist_sync_fn, None).all_sums(device).to(device)
 
     @outside_compile
     def _forward_through_overrides(self, *args: Any, reduction: Reduction = "corpus", **options: Any) -> Any:

@@ -132,7 +132,7 @@ def bleu_scores(statistics: Tensor, formula: BleuFormula) -> Tensor:
 
 
 def perplexity_formula(sums: Tensor) -> Tensor:
-    """The statistics are the last six columns that `sum_losses` gives."""
+    """The statistics are those that `sum_losses` gives."""
     tokens, infinite, not_numbers, outside = sums[..., 2:].split(1, -1)
     value = (fixed.join(sums[..., :2]) / tokens).exp().masked_fill(infinite > 0, torch.inf)
     return value.masked_fill(not_numbers + outside > 0, torch.nan)

@@ -8,7 +8,7 @@ from tgmetrics_gpu.kernels.constants import COUNTERS, IGNORED_LABEL, LARGEST_LOS
 from tgmetrics_gpu.ops import fixed, probes
 from tgmetrics_gpu.ops.dispatch import primitive
 from tgmetrics_gpu.ops.rows import zeros
-from tgmetrics_gpu.ops.sums import store_or_add
+from tgmetrics_gpu.ops.sums import RowsOrNothing, kernel_output, no_rows, store_or_add
 
 
 def _select_on_triton(
@@ -51,10 +51,12 @@ def select_labels(
     return torch.where(counts, labels.masked_fill(labels < 0, 2**63 - 1), IGNORED_LABEL).contiguous()
 
 
-def _sum_on_triton(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> Tensor:
+def _sum_on_triton(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> RowsOrNothing:
     from tgmetrics_gpu.kernels.labels import sum_losses
 
-    return sum_losses(losses, labels, vocabulary=vocabulary, roll=roll, sums=sums)
+    out, result = kernel_output(labels, labels.shape[0], 6, sums)
+    sum_losses(losses, labels, vocabulary=vocabulary, roll=roll, out=out, add=sums is not None)
+    return result
 
 
 def _sum_probe(_: None) -> probes.Cases:
@@ -67,16 +69,16 @@ def _sum_probe(_: None) -> probes.Cases:
     ]
 
 
-def _no_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> Tensor | None:
-    return None if losses.numel() else zeros(losses.device, losses.shape[0], 7) if sums is None else sums
+def _no_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> RowsOrNothing | None:
+    return None if losses.numel() else no_rows(losses, 6, sums)
 
 
 @primitive(empty=_no_losses, triton=_sum_on_triton, probe=_sum_probe)
-def sum_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> Tensor:
-    """`[B, 7]` from contiguous `[B, T]` losses and selected labels, with the rows rolled down by `roll`.
+def sum_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> RowsOrNothing:
+    """From contiguous `[B, T]` losses and selected labels, with the rows rolled down by `roll`.
 
-    The columns: whether any token counts; the loss in fixed point; the tokens; and those with an infinite
-    loss, a NaN, or a label outside the vocabulary. Given a metric's `sums`, it adds to those and returns them.
+    A row is scored if any token counts. Its statistics: the loss in fixed point; the tokens; and those with an
+    infinite loss, a NaN, or a label outside the vocabulary.
     """
     counted = labels != IGNORED_LABEL
     quantized = fixed.quantize(fixed.real(torch.where(losses <= LARGEST_LOSS, losses, 0)))

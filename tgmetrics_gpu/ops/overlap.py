@@ -15,8 +15,8 @@ from tgmetrics_gpu.ops.dispatch import primitive
 from tgmetrics_gpu.ops.flags import Selection, merge_flags, probe_selection
 from tgmetrics_gpu.ops.lcs import lcs
 from tgmetrics_gpu.ops.ngrams import match_ngrams
-from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, zeros
-from tgmetrics_gpu.ops.sums import store_or_add
+from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
+from tgmetrics_gpu.ops.sums import RowsOrNothing, kernel_output, no_rows, store_or_add
 from tgmetrics_gpu.ops.union import union_hits
 
 
@@ -46,10 +46,10 @@ class OverlapSpec(NamedTuple):
         ngrams = [order for order in orders if order > 0] or [0]
         return cls("rouge", tuple(orders), min(ngrams), max(ngrams), 6 * len(orders), accumulate, beta**2)
 
-    def kernel_output(self, rows: int, device: torch.device, sums: Tensor | None) -> tuple:
-        """What `kernels/overlap.py` calls an output. Its second entry is the result."""
-        out = torch.empty(rows, 1 + self.size, dtype=torch.int64, device=device) if sums is None else sums
-        return _plan(self, device), out, 1 + self.size, int(sums is not None)
+    def kernel_output(self, like: Tensor, rows: int, sums: Tensor | None) -> tuple[tuple, RowsOrNothing]:
+        """What `kernels/overlap.py` calls an output, and the primitive's result."""
+        out, result = kernel_output(like, rows, self.size, sums)
+        return (_plan(self, like.device), *out, self.size, int(sums is not None)), result
 
 
 @functools.cache
@@ -82,7 +82,7 @@ def score_tokens(
     spec: OverlapSpec,
     sums: Tensor | None,
     sentences: Sequence[Tensor] = (),
-) -> Tensor:
+) -> RowsOrNothing:
     """`finish_overlap` of the predictions and references. Only a spec with UNION needs each side's `sentences`."""
     (preds, pred_flags), (refs, ref_flags) = sides
     pairs = Pairs(preds, refs)
@@ -96,21 +96,21 @@ def score_tokens(
     return finish_overlap(backend, counts, (pred_flags, ref_flags), selection, spec, sums)
 
 
-def _empty(counts: Counts, flags: object, selection: object, spec: OverlapSpec, sums: Tensor | None) -> Tensor | None:
-    if counts.lengths.shape[0]:
-        return None
-    return zeros(counts.device, 0, 1 + spec.size) if sums is None else sums
+def _empty(
+    counts: Counts, flags: object, selection: object, spec: OverlapSpec, sums: Tensor | None
+) -> RowsOrNothing | None:
+    return None if counts.lengths.shape[0] else no_rows(counts.lengths, spec.size, sums)
 
 
 def _triton(
     counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
-) -> Tensor:
+) -> RowsOrNothing:
     from tgmetrics_gpu.kernels.overlap import finish
 
     rows, keys, bleu = counts.lengths.shape[0], len(spec.orders), spec.metric == "bleu"
-    selected, output = selection.kernel_arguments(rows), spec.kernel_output(rows, counts.device, sums)
+    selected, (output, result) = selection.kernel_arguments(rows), spec.kernel_output(counts.lengths, rows, sums)
     finish(counts, flags=flags, selection=selected, output=output, first=spec.first, keys=keys, bleu=bleu)
-    return output[1]
+    return result
 
 
 def probe_specs(metric: str, *orders: int) -> list[tuple[OverlapSpec, Tensor | None]]:
@@ -141,8 +141,8 @@ def _probe(key: tuple) -> probes.Cases:
 )
 def finish_overlap(
     counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
-) -> Tensor:
-    """`[B, 1 + size]`: each row's flags and statistics. Given a metric's `sums`, adds to those and returns them."""
+) -> RowsOrNothing:
+    """`flags` are those of the predictions and of the references."""
     row_flags = merge_flags.twin(*flags, counts.ref_lengths, selection)
     statistics = _bleu(counts, spec) if spec.metric == "bleu" else _rouge(counts, spec)
     return store_or_add(row_flags, statistics * (row_flags != 0).unsqueeze(1), sums)

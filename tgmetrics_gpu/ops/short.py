@@ -15,6 +15,7 @@ from tgmetrics_gpu.ops.flags import Selection, probe_selection
 from tgmetrics_gpu.ops.overlap import OverlapSpec, probe_specs, score_tokens
 from tgmetrics_gpu.ops.pack import MASKED_IDS, PLAIN_IDS, RAGGED_IDS, RawRows, pack_rows, probe_rows
 from tgmetrics_gpu.ops.rows import FlaggedRows
+from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 
 class CheckedBatch(Protocol):
@@ -27,7 +28,7 @@ class CheckedBatch(Protocol):
     def tokens_without_waiting(self) -> Sequence[FlaggedRows]: ...
 
 
-def score_overlap(backend: str, batch: CheckedBatch, spec: OverlapSpec, sums: Tensor | None) -> Tensor:
+def score_overlap(backend: str, batch: CheckedBatch, spec: OverlapSpec, sums: Tensor | None) -> RowsOrNothing:
     """What `finish_overlap` gives, for a spec without UNION."""
     if resolve(backend, batch.device) == "triton" and (sides := batch.bare_ids()):
         preds, refs = sides
@@ -45,11 +46,13 @@ def _key(preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSpec,
     return _block(preds, refs), spec.metric, preds.key, refs.key, probes.dtype_of(selection.mask)
 
 
-def _triton(preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSpec, sums: Tensor | None) -> Tensor:
+def _triton(
+    preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSpec, sums: Tensor | None
+) -> RowsOrNothing:
     from tgmetrics_gpu.kernels.short import score
 
     rows = preds.shape[0]
-    output = spec.kernel_output(rows, preds.device, sums)
+    output, result = spec.kernel_output(preds.ids, rows, sums)
     score(
         preds.kernel_source(),
         refs.kernel_source(),
@@ -60,7 +63,7 @@ def _triton(preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSp
         block=_block(preds, refs),
         bleu=spec.metric == "bleu",
     )
-    return output[1]
+    return result
 
 
 def _probe(key: tuple) -> probes.Cases:
@@ -85,7 +88,9 @@ _SAMPLES = [(PLAIN_IDS, PLAIN_IDS, None), (MASKED_IDS, RAGGED_IDS, torch.bool)]
         (block, metric, *rest) for block in (32, SHORT_WIDTH) for metric in ("bleu", "rouge") for rest in _SAMPLES
     ],
 )
-def score_short(preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSpec, sums: Tensor | None) -> Tensor:
+def score_short(
+    preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSpec, sums: Tensor | None
+) -> RowsOrNothing:
     """Packing and `score_tokens` together, for up to SHORT_WIDTH columns and SHORT_KEYS keys and orders."""
     return score_tokens(
         "torch", [pack_rows.twin(preds, 1), pack_rows.twin(refs, selection.group)], selection, spec, sums

@@ -42,9 +42,27 @@ def add_up(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
     return total
 
 
-def store_or_add(flags: Tensor, statistics: Tensor, sums: Tensor | None, backend: str = "torch") -> Tensor:
-    """`[B, 1 + size]`: each row's flags and statistics. Given a metric's `sums`, adds to those and returns them."""
+RowsOrNothing = tuple[Tensor, ...]
+"""`[B]` flags and `[B, size]` statistics. A primitive that is given a metric's `sums` adds them to those instead."""
+
+
+def store_or_add(flags: Tensor, statistics: Tensor, sums: Tensor | None, backend: str = "torch") -> RowsOrNothing:
     if sums is None:
-        return torch.cat([flags.unsqueeze(1), statistics], 1)
+        return flags, statistics
     add_up(backend, flags, statistics, sums)
-    return sums
+    return ()
+
+
+def no_rows(like: Tensor, size: int, sums: Tensor | None) -> RowsOrNothing:
+    """With flags and statistics of 0 for each row of `like`."""
+    return () if sums is not None else (zeros(like.device, len(like)), zeros(like.device, len(like), size))
+
+
+def kernel_output(
+    like: Tensor, rows: int, size: int, sums: Tensor | None
+) -> tuple[tuple[Tensor, Tensor], RowsOrNothing]:
+    """Where a kernel puts flags and statistics, and the primitive's result."""
+    if sums is not None:
+        return (sums, sums), ()
+    out = like.new_empty(rows, dtype=torch.int64), like.new_empty(rows, size, dtype=torch.int64)
+    return out, out

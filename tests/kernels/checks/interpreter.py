@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import torch
 import triton.language as tl
+from triton.runtime import interpreter
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, ReduceOps
 
 
@@ -53,13 +54,21 @@ def checked_memory():
 
     New tensors are filled with junk, so that reading what nothing wrote shows in the result.
     """
-    watcher = None
+    watcher, patched = None, set()
 
     def start(original, self, args, kwargs):
         nonlocal watcher
         args, kwargs = original(self, args, kwargs)
         watcher = _Watcher(arg for arg in [*args, *kwargs.values()] if isinstance(arg, torch.Tensor))
+        patched.clear()
         return args, kwargs
+
+    def patch_language(original, function):
+        # The interpreter would patch `triton.language` anew at every call of a helper, for a third of its time.
+        if function.__module__ in patched:
+            return None
+        patched.add(function.__module__)
+        return original(function)
 
     def program(original, self, *index):
         watcher.next_program()
@@ -112,6 +121,7 @@ def checked_memory():
             (InterpreterBuilder, "create_atomic_cas", swap),
             (InterpreterBuilder, "create_barrier", barrier),
             (InterpreterBuilder, "create_gather", gather),
+            (interpreter, "_patch_lang", patch_language),
             (ReduceOps, "apply_impl", reduce),
         ]:
             stack.enter_context(wrap(owner, name, hook))

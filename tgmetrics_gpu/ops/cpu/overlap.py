@@ -11,9 +11,10 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.constants import AVG, BEST, FRACTION_BITS, LCS, LOW_BITS, POOLED, UNION
 from tgmetrics_gpu.ops.cpu.flags import flags_array
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline
-from tgmetrics_gpu.ops.cpu.sums import add_up
+from tgmetrics_gpu.ops.cpu.sums import total_of
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.overlap import Counts, OverlapSpec
+from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 _ABSENT = [np.empty((0,) * ndim, np.int64) for ndim in (1, 2, 3, 2, 2)]  # For each part of `Counts`.
 
@@ -28,9 +29,9 @@ def _bleu_loop(begin: int, end: int, lengths: ndarray, ref_lengths: ndarray, mat
             if other and (not nearest or (abs(other - length), other) < (abs(nearest - length), nearest)):
                 nearest = other
         length *= nearest > 0
-        out[row, 1], out[row, 2] = length, nearest
+        out[row, 0], out[row, 1] = length, nearest
         for n in range(orders):
-            out[row, 3 + n], out[row, 3 + orders + n] = matches[row, 0, n], max(length - n, 0)
+            out[row, 2 + n], out[row, 2 + orders + n] = matches[row, 0, n], max(length - n, 0)
 
 
 @inline
@@ -80,25 +81,25 @@ def _rouge_loop(
                 c = _f_measure(a, b, squared)
             for part, real in enumerate((a, b, c)):
                 value = (int(real) + (present >> 1)) // max(present, 1) if mode == AVG else int(_quantize(real))
-                out[row, 1 + 3 * key + part] = value >> LOW_BITS
-                out[row, 1 + 3 * (keys + key) + part] = value & (2**LOW_BITS - 1)
+                out[row, 3 * key + part] = value >> LOW_BITS
+                out[row, 3 * (keys + key) + part] = value & (2**LOW_BITS - 1)
 
 
 def finish_overlap(
     counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
-) -> Tensor:
+) -> RowsOrNothing:
     parts = zip(counts, _ABSENT, strict=True)
     arrays = tuple([absent if part is None else np.ascontiguousarray(part.numpy()) for part, absent in parts])
-    out = np.empty((len(arrays[0]), 1 + spec.size), np.int64)
-    out[:, 0] = flags_array(*flags, counts.ref_lengths, selection)
+    out = np.empty((len(arrays[0]), spec.size), np.int64)
+    row_flags = flags_array(*flags, counts.ref_lengths, selection)
     if spec.metric == "bleu":
         for_rows(_bleu_loop, len(out), out.size // 8, *arrays[:3], out)
     else:
         settings = np.array(spec.orders, np.int64), spec.first, spec.accumulate, spec.squared_beta
         for_rows(_rouge_loop, len(out), arrays[1].size * len(spec.orders), arrays, *settings, out)
     if selection.mask is not None:
-        out[out[:, 0] == 0] = 0
+        out[row_flags == 0] = 0
     if sums is None:
-        return torch.from_numpy(out)
-    add_up(torch.from_numpy(out[:, 0]), torch.from_numpy(out[:, 1:]), sums)
-    return sums
+        return torch.from_numpy(row_flags), torch.from_numpy(out)
+    total_of(row_flags, out, sums)
+    return ()

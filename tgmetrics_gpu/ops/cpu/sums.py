@@ -22,8 +22,12 @@ def _total(flags: ndarray, statistics: ndarray) -> ndarray:
     return total
 
 
-def add_up(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
-    total = torch.from_numpy(_total(np.ascontiguousarray(flags.numpy()), np.ascontiguousarray(statistics.numpy())))
+def total_of(flags: ndarray, statistics: ndarray, sums: Tensor | None) -> ndarray:
+    total = _total(np.ascontiguousarray(flags), np.ascontiguousarray(statistics))
     if sums is not None:
-        sums.add_(total)
+        np.add(array := sums.numpy(), total, out=array)
     return total
+
+
+def add_up(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
+    return torch.from_numpy(total_of(flags.numpy(), statistics.numpy(), sums))
