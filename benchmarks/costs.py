@@ -1,4 +1,4 @@
-"""Costs that have no peer: the first call, growth with the rows, state, and collections. See `--help`."""
+"""Costs that have no peer: each kind of call, the first call, growth with the rows, state, and collections. See `--help`."""
 
 import argparse
 import json
@@ -15,12 +15,11 @@ from statistics import median
 from typing import Any
 
 import torch
-from torchmetrics import MetricCollection
 
 import tgmetrics_gpu as tg
-from benchmarks import contest, ids, report
+from benchmarks import contest, corpora, ids, report
 from benchmarks.run import machine
-from benchmarks.workloads import WORKLOADS, text_batch
+from benchmarks.workloads import WORKLOADS, id_batch, text_batch
 
 Row = dict[str, Any]
 _FIRST_CALLS = ("BLEU on ids", "ROUGE on ids", "CIDEr on ids", "BLEU on strings", "Perplexity")
@@ -74,10 +73,37 @@ def growth(device: torch.device, quick: bool) -> Iterator[Row]:
         yield row
 
 
+def kinds_of_call(device: torch.device, quick: bool) -> Iterator[Row]:
+    batch, bare = id_batch(32, device, 32), {"pad_id": 0, "eos_id": 1}
+    for name, make, function in (
+        ("BLEU", tg.BLEUScore, tg.functional.bleu),
+        ("ROUGE", tg.ROUGEScore, tg.functional.rouge),
+    ):
+        metric = make(**bare).to(device)
+        ways = (metric.update, metric, partial(metric, reduction="none"), partial(function, **bare))
+        update, *others = _medians([partial(way, *batch) for way in ways], device, 1 if quick else 2000)
+        columns = ("a call, times that", 'with `reduction="none"`', "the function")
+        ratios = {column: ms / update for column, ms in zip(columns, others, strict=True)}
+        yield {"32x32 ids": name, "`update`, ms": update, **ratios}
+
+
+def added_tokens(device: torch.device, quick: bool) -> Iterator[Row]:
+    batch = [side % 300 for side in id_batch(32, device, 32)]
+    counts, repeats, calls = (0, 6400), 1 if quick else 400, []
+    for count in counts:
+        tokenizer = corpora.train_tokenizer("byte-level", corpora.made_up_text(50)[0], 400)
+        tokenizer.add_special_tokens([f"<{index}>" for index in range(count)])
+        metric = tg.BLEUScore(tokenizer=tokenizer, pad_id=0, eos_id=1).to(device)
+        # Many updates are timed as one, since a median would hide work that is done only now and then.
+        calls.append(lambda metric=metric: [metric.update(*batch) for _ in range(repeats)])
+    times = zip(counts, _medians(calls, device, 1 if quick else 7), strict=True)
+    yield {"`update`": "BLEU with a tokenizer, 32x32"} | {f"{n:,} added tokens, ms": ms / repeats for n, ms in times}
+
+
 def collections(device: torch.device, quick: bool) -> Iterator[Row]:
     batch = text_batch(4 if quick else 2000, device)
     members = {f"bleu{n}": partial(tg.BLEUScore, n_gram=n) for n in (1, 2, 3, 4)}
-    together = MetricCollection({name: make() for name, make in members.items()}).to(device)
+    together = tg.MetricCollection({name: make() for name, make in members.items()}).to(device)
     apart = [make().to(device) for make in members.values()]
     calls = [lambda: together.update(*batch), lambda: [metric.update(*batch) for metric in apart]]
     shared, separate = _medians(calls, device, 1 if quick else 15)
@@ -85,7 +111,9 @@ def collections(device: torch.device, quick: bool) -> Iterator[Row]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Measure the first call, growth with the rows, state and collections.")
+    parser = argparse.ArgumentParser(
+        description="Measure kinds of calls, the first call, growth, state and collections."
+    )
     parser.add_argument("--device", default="cpu", help="where our inputs lie (default: cpu)")
     parser.add_argument("--out", type=Path, help="write the results to this JSON file")
     parser.add_argument("--quick", action="store_true", help="tiny inputs and no first calls, to see that it runs")
@@ -95,7 +123,8 @@ def main() -> None:
     if arguments.first_call:
         print(time_first_call(arguments.first_call, device))
         return
-    tables = [list(table(device, arguments.quick)) for table in (growth, collections, first_calls)]
+    measures = (kinds_of_call, added_tokens, growth, collections, first_calls)
+    tables = [list(table(device, arguments.quick)) for table in measures]
     print(*report.tables(tables), sep="\n")
     if arguments.out:
         arguments.out.parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,6 @@ import os
 import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
-from torchmetrics import MetricCollection
 
 import tgmetrics_gpu as tg
 
@@ -31,7 +30,7 @@ def main() -> None:
     dist.init_process_group("nccl" if on_gpus else "gloo")
 
     ids = {"pad_id": PAD, "eos_id": EOS}
-    metrics = MetricCollection(
+    metrics = tg.MetricCollection(
         {
             "bleu": tg.BLEUScore(**ids),
             "cider": tg.CIDErScore(**ids),

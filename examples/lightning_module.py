@@ -11,7 +11,6 @@ import torch
 import toy
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
-from torchmetrics import MetricCollection
 
 import tgmetrics_gpu as tg
 
@@ -21,7 +20,7 @@ class Writer(lightning.LightningModule):
         super().__init__()
         self.model = toy.encoder_decoder()
         self.perplexity = tg.Perplexity(shift=False)
-        self.scores = MetricCollection(
+        self.scores = tg.MetricCollection(
             {
                 "bleu": tg.BLEUScore(tokenizer=toy.tokenizer),
                 "rougeL": tg.ROUGEScore(tokenizer=toy.tokenizer, output="rougeL_fmeasure"),

@@ -7,12 +7,14 @@ import torch
 import torch.distributed as dist
 
 import tgmetrics_gpu as tg
+from benchmarks.routes import ROUTES
 from benchmarks.workloads import id_batch
 from tests.cases import CASES
 from tests.helpers import plain
 
 pytestmark = pytest.mark.gpu
-on_device = pytest.mark.parametrize("case", [case for case in CASES if case.read_backs == 0], ids=str)
+NEVER_WAIT = [case for case in CASES if case.read_backs == 0 or case.name == "bleu-subwords"]
+on_device = pytest.mark.parametrize("case", NEVER_WAIT, ids=str)
 
 
 def batches(case):
@@ -33,7 +35,7 @@ def test_update_never_waits_for_the_device(case):
     assert plain(metric.compute()) == pytest.approx(plain(case.call(*host)), rel=max(case.tolerance, 2e-7))
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.read_backs == 0 and not case.keeps_rows], ids=str)
+@pytest.mark.parametrize("case", [case for case in NEVER_WAIT if not case.keeps_rows], ids=str)
 def test_update_in_a_cuda_graph(case):
     metric, (_, device) = case.make(), batches(case)
     static = [side[:8].clone() for side in device]
@@ -46,6 +48,32 @@ def test_update_in_a_cuda_graph(case):
             buffer.copy_(side[rows])
         graph.replay()
     assert plain(metric.compute()) == case.close_to(plain(case.call(*device)))
+
+
+def route_batch(route, seed):
+    generator = torch.Generator().manual_seed(seed)
+    target = torch.randint(3, 250, (8, route.shape[1]), generator=generator)
+    if route.metric is tg.Perplexity:
+        return torch.randn(*target.shape, 250, generator=generator), target
+    return target.masked_fill(torch.rand(target.shape, generator=generator) < 0.2, 0), target
+
+
+@pytest.mark.parametrize("reduction", ["corpus", "none"])
+@pytest.mark.parametrize("name", ROUTES)
+def test_a_call_in_a_cuda_graph(name, reduction):
+    route = ROUTES[name]
+    metric, wanted = (route.metric(**route.options()) for _ in range(2))
+    static = [side.cuda() for side in route_batch(route, 0)]
+    metric(*static, reduction=reduction)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = metric(*static, reduction=reduction)
+    metric.reset()
+    for seed in (1, 2):
+        for buffer, side in zip(static, batch := route_batch(route, seed), strict=True):
+            buffer.copy_(side)
+        graph.replay()
+        torch.testing.assert_close(result, wanted(*batch, reduction=reduction), rtol=2e-5, atol=0, check_device=False)
+    torch.testing.assert_close(metric.compute(), wanted.compute(), rtol=2e-5, atol=0, check_device=False)
 
 
 @on_device

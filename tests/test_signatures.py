@@ -19,7 +19,7 @@ TEXT_METRICS = sorted({(case.metric, case.function) for case in CASES if case.me
 
 def public_functions():
     for module in (tg, tg.functional, tg.analysis, tg.integrations, tg.sweep):
-        for value in map(module.__getattr__ if module is tg else vars(module).get, module.__all__):
+        for value in (getattr(module, name) for name in module.__all__):
             members = inspect.getmembers(value, inspect.isroutine) if inspect.isclass(value) else [("", value)]
             for name, member in members:
                 is_public = name in ("__init__", "") or not name.startswith("_")
