@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.characters import larger, peek, read_utf8
-from tgmetrics_gpu.kernels.common import Rows, kernel, launch_options
+from tgmetrics_gpu.kernels.common import kernel, launch_options
 
 _BLOCK, _WARPS = 256, 4
 
@@ -153,25 +153,25 @@ def _replace_kernel(
     replace_in_row(tokens_ptr + tl.load(starts_ptr + row), length, fallback_ptr, replacement, BLOCK)
 
 
-def replace_invalid_bytes(rows: Rows, *, fallback: Tensor, replacement: int) -> Tensor:
-    """The rows' tokens after `replace_in_row`. `fallback` has each id's byte, or -1."""
-    tokens, starts, lengths, _ = rows
+def replace_invalid_bytes(rows: tuple, table: tuple) -> Tensor:
+    """The rows' tokens after `replace_in_row`. This and the launchers below take the arguments in `ops/decode.py`."""
+    (tokens, starts, lengths, *_), (_data, _places, _costs, fallback, replacement, _longest) = rows, table
     tokens, options = tokens.clone(), launch_options(_WARPS, 128)
     _replace_kernel[(lengths.numel(),)](tokens, starts, lengths, fallback, replacement, BLOCK=_BLOCK, **options)
     return tokens
 
 
-def count_bytes(rows: Rows, *, costs: Tensor) -> Tensor:
+def count_bytes(rows: tuple, table: tuple) -> Tensor:
     """The sum of each row's `costs`, which has an entry for each id and then one for each id as a first token."""
+    _data, _places, costs, *_ = table
     out = torch.empty(rows[2].numel(), dtype=torch.int64, device=costs.device)
     _count_bytes_kernel[(len(out),)](*rows[:3], costs, out, len(costs) // 2, BLOCK=_BLOCK, **launch_options(_WARPS))
     return out
 
 
-def decode(rows: Rows, *, data: Tensor, places: Tensor, offsets: Tensor, total: int) -> Tensor:
+def decode(rows: tuple, table: tuple, offsets: Tensor, total: int) -> Tensor:
     """Each row's bytes at its offset, followed by a zero. Entry `e` is `data[places[e] : places[e + 1]]`."""
-    out = torch.empty(total, dtype=torch.uint8, device=data.device)
-    _decode_kernel[(rows[2].numel(),)](
-        *rows[:3], data, places, offsets, out, len(places) // 2, BLOCK=_BLOCK, **launch_options(_WARPS)
-    )
+    data, places, *_ = table
+    out, options = torch.empty(total, dtype=torch.uint8, device=data.device), launch_options(_WARPS)
+    _decode_kernel[(rows[2].numel(),)](*rows[:3], data, places, offsets, out, len(places) // 2, BLOCK=_BLOCK, **options)
     return out

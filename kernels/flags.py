@@ -54,8 +54,17 @@ def _flags_kernel(
     tl.store(out_ptr + row, row_flags(flags, present, scored_flags, wanted))
 
 
-def merge(*, pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: tuple) -> Tensor:
+def selection_arguments(selection: tuple, rows: int) -> tuple:
+    """From `ops.flags.Selection`. Every field is unpacked, so that a new one fails here until the kernels know it."""
+    mask, _ids, _group, scored_flags = selection  # Rows with ids are deduplicated later, at `compute`.
+    if mask is None:
+        return None, 0, 1, scored_flags
+    return mask, mask.stride(0), rows // mask.shape[0], scored_flags
+
+
+def merge(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: tuple) -> Tensor:
     """`[B]` flags from the predictions' `[B]` and the references' `[B, R]`."""
     out, (rows, references) = torch.empty_like(pred_flags), ref_lengths.shape
-    _flags_kernel[(rows,)](out, pred_flags, ref_flags, ref_lengths, *selection, references, **launch_options(1))
+    selected = selection_arguments(selection, rows)
+    _flags_kernel[(rows,)](out, pred_flags, ref_flags, ref_lengths, *selected, references, **launch_options(1))
     return out

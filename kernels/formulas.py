@@ -1,5 +1,7 @@
 """From `[N, size]` statistics to float32 scores, in float64. Each lane serves one row."""
 
+import functools
+
 import torch
 import triton
 import triton.language as tl
@@ -46,11 +48,8 @@ def _bleu_kernel(
     statistics_ptr += row * stride
     smooth_value = tl.load(numbers_ptr)
     positive = tl.load(statistics_ptr + 2, mask=live, other=0) > 0
-    mean, used, halved = (
-        tl.zeros([_BLOCK], tl.float64),
-        tl.zeros([_BLOCK], tl.float64),
-        tl.full([_BLOCK], 1, tl.float64),
-    )
+    mean, used = tl.zeros([_BLOCK], tl.float64), tl.zeros([_BLOCK], tl.float64)
+    halved = tl.full([_BLOCK], 1, tl.float64)
     all_weights = tl.zeros([], tl.float64)
     order = 0
     while order < orders:
@@ -97,13 +96,20 @@ def _launch(formula: object, statistics: Tensor, results: int, *arguments: objec
     return out
 
 
-def mean(statistics: Tensor, *, results: int, count: Tensor | None) -> Tensor:
+def mean(statistics: Tensor, results: int, count: Tensor | None) -> Tensor:
     return _launch(_mean_kernel, statistics, results, count)
 
 
-def bleu(statistics: Tensor, *, numbers: Tensor, smoothing: int, effective_order: bool) -> Tensor:
-    """`numbers` are float64: the smoothing value, then each order's weight."""
-    return _launch(_bleu_kernel, statistics, 1, numbers, numbers.shape[0] - 1, smoothing, int(effective_order))
+@functools.cache
+def _bleu_numbers(numbers: tuple[float, ...], device: torch.device) -> Tensor:
+    """The smoothing value, then each order's weight. Never freed, so calls upload nothing and graphs stay valid."""
+    return torch.tensor(numbers, dtype=torch.float64, device=device)
+
+
+def bleu(statistics: Tensor, formula: tuple) -> Tensor:
+    weights, smoothing, smooth_value, effective_order = formula
+    numbers = _bleu_numbers((smooth_value, *weights), statistics.device)
+    return _launch(_bleu_kernel, statistics, 1, numbers, len(weights), smoothing, int(effective_order))
 
 
 def perplexity(statistics: Tensor) -> Tensor:

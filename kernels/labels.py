@@ -6,7 +6,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
-from tgmetrics_gpu.kernels.sums import put, quantize, split
+from tgmetrics_gpu.kernels.sums import put, quantize, split, statistics_outputs
 
 _IGNORED, _LARGEST_LOSS = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(constants.LARGEST_LOSS)
 _COUNTERS = tl.constexpr(constants.COUNTERS)
@@ -50,7 +50,7 @@ def _select_kernel(
 
 
 def select(
-    labels: Tensor, *, mask: Tensor | None, sample_mask: Tensor | None, shift: bool, ignore_index: int | None
+    labels: Tensor, mask: Tensor | None, sample_mask: Tensor | None, shift: bool, ignore_index: int | None
 ) -> Tensor:
     """As `ops/labels.py` defines it. All tensors are `[B, T]`, with any strides."""
     out = labels.new_empty(labels.shape, dtype=torch.int64)
@@ -93,14 +93,8 @@ def _sum_losses_kernel(
         not_numbers += (loss != loss).to(tl.int32)
         outside += (label >= vocabulary).to(tl.int32)
         base += BLOCK
-    totals = (
-        tl.sum(high, 0),
-        tl.sum(low, 0),
-        tl.sum(tokens, 0),
-        tl.sum(infinite, 0),
-        tl.sum(not_numbers, 0),
-        tl.sum(outside, 0),
-    )
+    totals = (tl.sum(high, 0), tl.sum(low, 0), tl.sum(tokens, 0))
+    totals += (tl.sum(infinite, 0), tl.sum(not_numbers, 0), tl.sum(outside, 0))  # type: ignore[assignment]
     scored, place = tl.minimum(totals[2], 1), (row + roll) % tl.num_programs(0)
     # A scored row's flags are 1, which is also what it adds to the first counter.
     put(flags_ptr + tl.where(add != 0, 0, place), scored, scored >= 0, add)
@@ -108,9 +102,9 @@ def _sum_losses_kernel(
         put(statistics_ptr + tl.where(add != 0, _COUNTERS, place * 6) + column, totals[column], scored >= 0, add)
 
 
-def sum_losses(
-    losses: Tensor, labels: Tensor, *, vocabulary: int, roll: int, out: tuple[Tensor, Tensor], add: bool
-) -> None:
-    """From contiguous `[B, T]` losses and labels, fill `out` with flags and statistics, or `add` to it as sums."""
-    (rows, length), options = losses.shape, launch_options(4, 128)
-    _sum_losses_kernel[(rows,)](*out, losses, labels, length, vocabulary, roll, int(add), BLOCK=_BLOCK, **options)
+def sum_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> tuple:
+    """As `ops/labels.py` defines it. Both tensors are contiguous `[B, T]`."""
+    (rows, length), add = losses.shape, int(sums is not None)
+    (out, result), options = statistics_outputs(labels, rows, 6, sums), launch_options(4, 128)
+    _sum_losses_kernel[(rows,)](*out, losses, labels, length, vocabulary, roll, add, BLOCK=_BLOCK, **options)
+    return result

@@ -131,14 +131,7 @@ def lcs(preds: Rows, refs: Rows, *, usual_width: int, block: int, strips: bool) 
     pairs, lanes = out.numel(), min(ceil_div(usual_width, _WORD.value), block)
     carries = torch.empty(pairs, 2, refs[3], dtype=torch.uint8, device=out.device) if strips else None
     _lcs_kernel[(ceil_div(pairs, block // lanes),)](
-        *preds[:3],
-        *refs[:3],
-        carries,
-        out,
-        pairs,
-        out.shape[1],
-        lanes,
-        refs[3],
+        *(*preds[:3], *refs[:3], carries, out, pairs, out.shape[1], lanes, refs[3]),
         BLOCK=block,
         **launch_options(block // 32),
     )

@@ -150,13 +150,7 @@ def _weigh_kernel(
         in_pred = count_below(pred, count, keys, True, IN_MEMORY)
         in_pred -= count_below(pred, count, keys, False, IN_MEMORY)
         weight = _look_up(
-            keys,
-            index < ref_count,
-            table_keys_ptr,
-            table_weights_ptr,
-            buckets_ptr,
-            bucket_bits,
-            default_weight,
+            keys, index < ref_count, table_keys_ptr, table_weights_ptr, buckets_ptr, bucket_bits, default_weight
         )
         # Over an n-gram's v occurrences this sums to min(in_pred, v) * v, or unclipped to in_pred * v.
         product = tl.where(rank < in_pred * clip, 2 * rank + 1, in_pred)
@@ -169,10 +163,10 @@ def _output(shape: tuple[int, ...], like: Tensor, in_memory: bool) -> Tensor:
     return (torch.zeros if in_memory else torch.empty)(shape, dtype=torch.int64, device=like.device)
 
 
-def match(preds: Rows, refs: Rows, *, first: int, orders: int, per_reference: bool, sorted_block: int | None) -> Tensor:
-    """Clipped matches `[B, R, orders]`, or `[B, 1, orders]` against each n-gram's best reference."""
+def match(preds: Rows, refs: Rows, *, first: int, orders: int, per_reference: bool, block: int | None) -> Tensor:
+    """Clipped matches `[B, R, orders]`, or `[B, 1, orders]` against each n-gram's best reference. `plan` explains `block`."""
     batch, slots = refs[2].shape
-    block, warps, in_memory = plan(sorted_block)
+    block, warps, in_memory = plan(block)
     out = _output((batch, slots if per_reference else 1, orders), preds[0], in_memory)
     _match_kernel[(batch * orders, ceil_div(preds[3], block))](
         *row_arguments(preds, first, orders, in_memory),
@@ -185,14 +179,14 @@ def match(preds: Rows, refs: Rows, *, first: int, orders: int, per_reference: bo
     return out
 
 
-def weigh(preds: Rows, refs: Rows, *, orders: int, table: tuple, clip: bool, sorted_block: int | None) -> Tensor:
+def weigh(preds: Rows, refs: Rows, orders: int, table: tuple, clip: bool, *, block: int | None) -> Tensor:
     """Weighted squared norms and products of n-gram counts, `[B, 1 + 2R, orders, 2]`, in two limbs.
 
     `table` is the sorted keys, their weights, the bucket offsets, the bucket bits and the default weight.
     """
     batch, slots = refs[2].shape
     width = max(preds[3], refs[3])
-    block, warps, in_memory = plan(sorted_block)
+    block, warps, in_memory = plan(block)
     out = _output((batch, 1 + 2 * slots, orders, 2), preds[0], in_memory)
     _weigh_kernel[(batch * orders, ceil_div(width, block))](
         *row_arguments(preds, 1, orders, in_memory),

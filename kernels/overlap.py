@@ -7,14 +7,18 @@ Kernels that finish rows take an *output*: the plan, tensors for the flags and t
 those, and whether to `add`. With `add`, both tensors are a metric's sums, to which each row is added.
 """
 
+import functools
+import struct
+
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
-from tgmetrics_gpu.kernels.flags import is_wanted, row_flags
-from tgmetrics_gpu.kernels.sums import put, quantize, split
+from tgmetrics_gpu.kernels.flags import is_wanted, row_flags, selection_arguments
+from tgmetrics_gpu.kernels.sums import put, quantize, split, statistics_outputs
 
 LANES, LCS, _UNION = map(tl.constexpr, (constants.SHORT_KEYS, constants.LCS, constants.UNION))
 _BEST, _AVG, _POOLED = map(tl.constexpr, (constants.BEST, constants.AVG, constants.POOLED))
@@ -175,18 +179,32 @@ def _overlap_kernel(
         put_rouge(out_ptr, plan_ptr, key, keys, so_far, present, add)
 
 
-def finish(
-    counts: tuple, *, flags: tuple[Tensor, Tensor], selection: tuple, output: tuple, first: int, keys: int, bleu: bool
-) -> None:
-    """`counts` are both sides' lengths, the n-gram matches from order `first` on, the LCS lengths and union hits.
+@functools.cache
+def _plan(spec: tuple, device: torch.device) -> Tensor:
+    """Never freed, so that updates upload nothing and CUDA graphs stay valid."""
+    _metric, orders, _first, last, _size, accumulate, squared_beta = spec
+    (beta_bits,) = struct.unpack("q", struct.pack("d", squared_beta))
+    head = accumulate, beta_bits, len(orders), last, int(constants.LCS in orders)
+    return torch.tensor(head + orders, dtype=torch.int64, device=device)
 
-    `flags` are both sides', and `selection` is as in `flags.py`.
-    """
+
+def output_arguments(spec: tuple, like: Tensor, rows: int, sums: Tensor | None) -> tuple[tuple, tuple]:
+    """The output for an `ops.overlap.OverlapSpec`, and what the launcher returns."""
+    _metric, _orders, _first, _last, size, *_ = spec
+    out, result = statistics_outputs(like, rows, size, sums)
+    return (_plan(spec, like.device), *out, size, int(sums is not None)), result
+
+
+def finish(counts: tuple, flags: tuple[Tensor, Tensor], selection: tuple, spec: tuple, sums: Tensor | None) -> tuple:
+    """`finish_overlap`, as `ops/overlap.py` defines it."""
     # No lane reads a count that the plan has no key for, so any tensor can stand in: one compilation serves all.
     lengths, ref_lengths, matches, lcs, union = (counts[0] if part is None else part.contiguous() for part in counts)
-    rows, references = ref_lengths.shape
-    _overlap_kernel[(rows, ceil_div(keys, LANES.value))](
-        *(lengths, ref_lengths, matches, lcs, union, *flags, *selection, *output, references, first, matches.shape[-1]),
-        BLEU=bleu,
+    (rows, references), (metric, orders, first, *_) = ref_lengths.shape, spec
+    output, result = output_arguments(spec, lengths, rows, sums)
+    _overlap_kernel[(rows, ceil_div(len(orders), LANES.value))](
+        *(lengths, ref_lengths, matches, lcs, union, *flags, *selection_arguments(selection, rows), *output),
+        *(references, first, matches.shape[-1]),
+        BLEU=metric == "bleu",
         **launch_options(1, 128, fuse=False),
     )
+    return result

@@ -8,9 +8,11 @@ bits drive the LCS, as in `lcs.py`.
 
 import triton
 import triton.language as tl
+from torch import Tensor
 
+from tgmetrics_gpu.kernels import overlap
 from tgmetrics_gpu.kernels.common import kernel, launch_options
-from tgmetrics_gpu.kernels.flags import is_wanted, row_flags
+from tgmetrics_gpu.kernels.flags import is_wanted, row_flags, selection_arguments
 from tgmetrics_gpu.kernels.overlap import LANES, LCS, nearer, put_bleu, put_flags, put_rouge, read_keys, take_reference
 from tgmetrics_gpu.kernels.pack import NO_EOS, select_tokens
 from tgmetrics_gpu.kernels.sorted_keys import count_below
@@ -131,25 +133,9 @@ def _short_kernel(
     preds = (ids_ptr, mask_ptr, skip_ptr, offsets_ptr, status_ptr, rule_ptr, texts, width)
     preds += (ids_stride_0, ids_stride_1, ids_stride_2, mask_stride_0, mask_stride_1, mask_stride_2)  # type: ignore[assignment]
     preds += (skip_group, status_size)  # type: ignore[assignment]
-    refs = (
-        ref_ids_ptr,
-        ref_mask_ptr,
-        ref_skip_ptr,
-        ref_offsets_ptr,
-        ref_status_ptr,
-        ref_rule_ptr,
-        ref_texts,
-        ref_width,
-    )
-    refs += (
-        ref_ids_stride_0,
-        ref_ids_stride_1,
-        ref_ids_stride_2,
-        ref_mask_stride_0,
-        ref_mask_stride_1,
-        ref_mask_stride_2,
-    )  # type: ignore[assignment]
-    refs += (ref_skip_group, ref_status_size)  # type: ignore[assignment]
+    refs = (ref_ids_ptr, ref_mask_ptr, ref_skip_ptr, ref_offsets_ptr, ref_status_ptr, ref_rule_ptr)
+    refs += (ref_texts, ref_width, ref_ids_stride_0, ref_ids_stride_1, ref_ids_stride_2)  # type: ignore[assignment]
+    refs += (ref_mask_stride_0, ref_mask_stride_1, ref_mask_stride_2, ref_skip_group, ref_status_size)  # type: ignore[assignment]
     row, position, key = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK), tl.arange(0, LANES)
     keys, order = read_keys(plan_ptr, key)
     last, needs_lcs = tl.load(plan_ptr + 3).to(tl.int32), tl.load(plan_ptr + 4)
@@ -203,11 +189,12 @@ def _short_kernel(
 
 
 def score(
-    preds: tuple, refs: tuple, *, selection: tuple, output: tuple, rows: int, group: int, block: int, bleu: bool
-) -> None:
-    """Score `rows` predictions, of which each `group` in turn share their references.
-
-    Both sides are sources, as in `pack.py`. `selection` is as in `flags.py`, and `output` as in `overlap.py`.
-    """
+    preds: tuple, refs: tuple, selection: tuple, spec: tuple, sums: Tensor | None, *, rows: int, block: int
+) -> tuple:
+    """`score_short`, as `ops/short.py` defines it, for `rows` predictions. Both sides are sources, as in `pack.py`."""
+    (_mask, _ids, group, _flags), (metric, *_) = selection, spec
+    output, result = overlap.output_arguments(spec, preds[0], rows, sums)
+    arguments = *preds, *refs, *selection_arguments(selection, rows), *output, group
     options = launch_options(block // 32, 128, fuse=False)
-    _short_kernel[(rows,)](*preds, *refs, *selection, *output, group, BLOCK=block, BLEU=bleu, **options)
+    _short_kernel[(rows,)](*arguments, BLOCK=block, BLEU=metric == "bleu", **options)
+    return result

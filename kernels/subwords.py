@@ -14,7 +14,7 @@ from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 from tgmetrics_gpu.kernels.decode import replace_in_row, write_bytes
 from tgmetrics_gpu.kernels.pack import describe_row, pack_row, row_extent, row_outputs
-from tgmetrics_gpu.kernels.words import find_words
+from tgmetrics_gpu.kernels.words import find_words, rule_arguments
 
 _EOS_WORD = tl.constexpr(constants.EOS_WORD)
 
@@ -81,24 +81,16 @@ def _subwords_kernel(
 
 
 def words_of_ids(
-    source: tuple,
-    *,
-    shape: tuple[int, ...],
-    repeat: int,
-    capacity: int,
-    data: Tensor,
-    places: Tensor,
-    fallback: Tensor | None,
-    replacement: int,
-    rule: tuple,
+    source: tuple, table: tuple, rule: tuple, repeat: int, *, shape: tuple[int, ...], capacity: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """What `pack.pack` gives, with word ids for tokens. `decode.py` has the tables, and `words.py` the `rule`."""
+    """What `pack.pack` gives, with word ids for tokens. `table` is an `ops.decode.TokenBytes`."""
+    data, places, _costs, fallback, replacement, _longest = table
     rows, tokens = math.prod(shape), data.new_empty(source[0].numel(), dtype=torch.int64)
     dtypes = torch.uint8, torch.int32, torch.uint8, torch.int64
     text, chars, actions, words = (data.new_empty(rows * capacity, dtype=dtype) for dtype in dtypes)
     out = row_outputs(words, shape, repeat)
     _subwords_kernel[(rows,)](
-        *(*source, data, places, places.shape[0] // 2, fallback, replacement, *rule),
+        *(*source, data, places, places.shape[0] // 2, fallback, replacement, *rule_arguments(rule)),
         *(tokens, text, chars, actions, words, *out, capacity, repeat),
         BLOCK=256,
         **launch_options(4, 128),

@@ -1,5 +1,6 @@
 """Fixed-point rounding, and adding rows of statistics to a metric's sums."""
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -73,7 +74,15 @@ def _add_up_kernel(
     tl.atomic_add(sums_ptr + column, total, mask=total * add != 0, sem="relaxed")
 
 
-def add_up(*, flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
+def statistics_outputs(like: Tensor, rows: int, size: int, sums: Tensor | None) -> tuple[tuple[Tensor, Tensor], tuple]:
+    """Where a kernel puts flags and statistics, and what its launcher returns: those two, or nothing given `sums`."""
+    if sums is not None:
+        return (sums, sums), ()
+    out = like.new_empty(rows, dtype=torch.int64), like.new_empty(rows, size, dtype=torch.int64)
+    return out, out
+
+
+def add_up(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
     """How many of the `[B]` flags have each bit, then the sum of `[B, size]` statistics. Also added to any `sums`."""
     rows, size = statistics.shape
     total = flags.new_empty(constants.COUNTERS + size)

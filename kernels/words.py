@@ -136,20 +136,22 @@ def _words_kernel(
     tl.store(flags_ptr + row, flags)
 
 
-def split(
-    data: Tensor, offsets: Tensor, *, surrogates: bool, rule: tuple, with_chars: bool
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
-    """The word ids at each text's offset, their number, each text's flags, the characters, and the words' spans.
+def rule_arguments(rule: tuple) -> tuple:
+    """From `ops.words.RuleTables`. Every field is unpacked, so that a new one fails here until the kernels know it."""
+    characters, actions, rewrites, lowercase, strip_left = rule
+    return characters, actions, rewrites, rewrites.shape[0], int(lowercase), int(strip_left)
 
-    `rule` is the kernel's arguments from `characters_ptr` to `strip_left`.
-    """
+
+def split(text: tuple[Tensor, Tensor, bool], rule: tuple, with_chars: bool) -> tuple[Tensor | None, ...]:
+    """`split_words`, as `ops/words.py` defines it. Returns the fields of a `Split`."""
+    data, offsets, surrogates = text
     chars = (torch.zeros_like if with_chars else torch.empty_like)(data, dtype=torch.int32)
     actions, words = torch.empty_like(data), torch.empty_like(data, dtype=torch.int64)
     spans = words.new_empty(len(data), 2) if with_chars else None
     lengths, flags = words.new_empty(len(offsets) - 1), words.new_empty(len(offsets) - 1)
     _words_kernel[(len(lengths),)](
-        *(data, offsets, int(surrogates), *rule, chars, actions, words, spans, lengths, flags),
+        *(data, offsets, int(surrogates), *rule_arguments(rule), chars, actions, words, spans, lengths, flags),
         BLOCK=256,
         **launch_options(4, 128),
     )
-    return words, lengths, flags, chars, spans
+    return offsets[:-1], words, lengths, flags, chars, spans

@@ -1,7 +1,8 @@
 """The primitives that metrics are made of. Integer results are the same on every back end.
 
-Each is called with the back end's name first. Its file has its contract, its PyTorch twin, its empty case, its
-Triton adapter, its specialisation key and its probe. `cpu/` has the numba versions, under the same file names.
+Each is called with the back end's name first. Its file has its contract, its PyTorch version (the twin), its empty
+case, its specialisation key, its probe, and the name of its Triton launcher in `kernels/`; `dispatch.Primitive`
+explains these. `cpu/` has the numba versions, under the same file names.
 """
 
 from tgmetrics_gpu.ops.alignment import align

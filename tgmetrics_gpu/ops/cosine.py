@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 
 # The most values in one block of the PyTorch version, and the most tokens on a side of it.
 _BLOCK, _SIDE = 2**22, 1024
@@ -59,8 +59,6 @@ def _key(preds: Embeddings, refs: Embeddings) -> tuple:
 
 
 def _triton(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
-    from tgmetrics_gpu.kernels import cosine
-
     # Older NVIDIA cards have no tensor cores for TF32 or bfloat16.
     is_old = preds.vectors.is_cuda and torch.cuda.get_device_capability(preds.device) < (8, 0)
     if is_old or preds.vectors.dtype == torch.float64:
@@ -69,7 +67,7 @@ def _triton(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
     preds, refs = (
         side._replace(vectors=side.vectors.clone()) if side.vectors.data_ptr() % 16 else side for side in (preds, refs)
     )
-    return cosine.best_cosines(preds, refs, long=_is_long(preds, refs))
+    return launcher("cosine.best_cosines")(preds, refs, long=_is_long(preds, refs))
 
 
 def _probe(key: tuple) -> probes.Cases:

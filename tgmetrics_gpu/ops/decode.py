@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import Rows, locate, running_sums, zeros
 from tgmetrics_gpu.ops.words import PROBE_PIECES, read_utf8
 
@@ -50,17 +50,9 @@ def _probe(_: None) -> probes.Cases:
     return [(rows._replace(tokens=torch.from_numpy(tokens)), probe_table(True))]
 
 
-def _replace_on_triton(rows: Rows, table: TokenBytes) -> Rows:
-    from tgmetrics_gpu.kernels import decode
-
-    assert table.fallback_bytes is not None
-    tokens = decode.replace_invalid_bytes(rows[:4], fallback=table.fallback_bytes, replacement=table.replacement)
-    return rows._replace(tokens=tokens)
-
-
 @primitive(
     empty=lambda rows, table: rows if table.fallback_bytes is None or not len(rows.tokens) else None,
-    triton=_replace_on_triton,
+    triton=lambda rows, table: rows._replace(tokens=launcher("decode.replace_invalid_bytes")(rows, table)),
     probe=_probe,
 )
 def replace_invalid_bytes(rows: Rows, table: TokenBytes) -> Rows:
@@ -83,27 +75,15 @@ def _entries(rows: Rows, table: TokenBytes) -> tuple[Tensor, Tensor, Tensor]:
     return row, (rows.tokens + (column == 0) * (len(table.costs) // 2)) * live, live
 
 
-def _count_on_triton(rows: Rows, table: TokenBytes) -> Tensor:
-    from tgmetrics_gpu.kernels import decode
-
-    return decode.count_bytes(rows[:4], costs=table.costs)
-
-
 @primitive(
     empty=lambda rows, _: None if len(rows.tokens) else zeros(rows.device, rows.lengths.numel()),
-    triton=_count_on_triton,
+    triton=launcher("decode.count_bytes"),
     probe=_probe,
 )
 def count_bytes(rows: Rows, table: TokenBytes) -> Tensor:
     """The sum of each row's costs, flat."""
     row, entry, live = _entries(rows, table)
     return row.new_zeros(rows.lengths.numel()).index_add_(0, row, table.costs[entry] * live)
-
-
-def _decode_on_triton(rows: Rows, table: TokenBytes, offsets: Tensor, total: int) -> Tensor:
-    from tgmetrics_gpu.kernels import decode
-
-    return decode.decode(rows[:4], data=table.data, places=table.places, offsets=offsets, total=total)
 
 
 def _decode_probe(key: None) -> probes.Cases:
@@ -114,7 +94,7 @@ def _decode_probe(key: None) -> probes.Cases:
 
 @primitive(
     empty=lambda rows, table, offsets, total: None if len(rows.tokens) else table.data.new_zeros(total),
-    triton=_decode_on_triton,
+    triton=launcher("decode.decode"),
     probe=_decode_probe,
 )
 def decode_ids(rows: Rows, table: TokenBytes, offsets: Tensor, total: int) -> Tensor:

@@ -1,6 +1,8 @@
 """Running a primitive on a back end, and checking each of its binaries before trusting it."""
 
 import dataclasses
+import functools
+import importlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -38,6 +40,7 @@ class Primitive(Generic[_Arguments, _Result]):
     empty: Callable[..., Any] = lambda *args: None
     """The result if the sizes alone give it, else None. So no back end meets an empty input."""
     triton: Callable[..., Any] | None = None
+    """Takes the twin's arguments: a `launcher`, or a function that calls one."""
     key: Callable[..., Hashable] = lambda *args: None
     """Everything in the arguments that decides which binaries run: dtypes, absent tensors, block sizes."""
     sample_keys: Sequence[Hashable] = (None,)
@@ -123,6 +126,14 @@ class Primitive(Generic[_Arguments, _Result]):
 def primitive(**parts: Any) -> Callable[[Callable[_Arguments, _Result]], Primitive[_Arguments, _Result]]:
     """Make a `Primitive` of the decorated twin."""
     return lambda twin: Primitive(twin, **parts)
+
+
+@functools.cache
+def launcher(path: str) -> Callable[..., Any]:
+    """The function `module.name` in `kernels/`. Its module imports Triton, so it is loaded at the first call."""
+    module, name = f"tgmetrics_gpu.kernels.{path}".rsplit(".", 1)
+    load = functools.cache(lambda: getattr(importlib.import_module(module), name))
+    return lambda *args, **options: load()(*args, **options)
 
 
 def _as_kernel_error(step: Callable[..., Any], *args: Any) -> Any:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, NO_REFERENCE, SCORED
 from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 
 
 class Selection(NamedTuple):
@@ -29,13 +29,6 @@ class Selection(NamedTuple):
             return None
         return self.mask.bool() if len(self.mask) == rows else self.mask.bool().repeat_interleave(self.group)
 
-    def kernel_arguments(self, rows: int) -> tuple:
-        """What `kernels/flags.py` calls a selection. Rows with `ids` are deduplicated later, at `compute`."""
-        mask, _ids, _group, scored_flags = self
-        return (
-            (None, 0, 1, scored_flags) if mask is None else (mask, mask.stride(0), rows // mask.shape[0], scored_flags)
-        )
-
 
 def probe_selection(mask_dtype: torch.dtype | None, groups: int) -> Selection:
     """For groups of two rows."""
@@ -49,16 +42,9 @@ def _probe(mask_dtype: torch.dtype | None) -> probes.Cases:
     return [(*flags, torch.from_numpy(rng.integers(0, 2, (12, 3)) * 5), probe_selection(mask_dtype, 6))]
 
 
-def _triton(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: Selection) -> Tensor:
-    from tgmetrics_gpu.kernels.flags import merge
-
-    arguments = selection.kernel_arguments(pred_flags.shape[0])
-    return merge(pred_flags=pred_flags, ref_flags=ref_flags, ref_lengths=ref_lengths, selection=arguments)
-
-
 @primitive(
     empty=lambda pred_flags, *_: None if pred_flags.numel() else pred_flags,
-    triton=_triton,
+    triton=launcher("flags.merge"),
     key=lambda *args: probes.dtype_of(args[-1].mask),
     probe=_probe,
     sample_keys=[None, torch.bool],

@@ -3,7 +3,6 @@
 Each `*_formula` is the PyTorch version, in the widest float type and for any leading dimensions.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,17 +13,11 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import ADD_K, EXP, FLOOR, NO_SMOOTHING
 from tgmetrics_gpu.ops import fixed, probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 
 
-def _no_rows(statistics: Tensor, results: int = 1, *_: object) -> Tensor | None:
+def _no_rows(statistics: Tensor, *_: object, results: int = 1) -> Tensor | None:
     return None if statistics.shape[0] else statistics.new_empty(results, 0, dtype=torch.float32)
-
-
-def _mean_on_triton(statistics: Tensor, results: int, count: Tensor | None) -> Tensor:
-    from tgmetrics_gpu.kernels.formulas import mean
-
-    return mean(statistics, results=results, count=count)
 
 
 def _mean_probe(counted: bool) -> probes.Cases:
@@ -33,8 +26,8 @@ def _mean_probe(counted: bool) -> probes.Cases:
 
 
 @primitive(
-    empty=_no_rows,
-    triton=_mean_on_triton,
+    empty=lambda statistics, results, count: _no_rows(statistics, results=results),
+    triton=launcher("formulas.mean"),
     key=lambda statistics, results, count: count is not None,
     probe=_mean_probe,
     sample_keys=[False, True],
@@ -102,31 +95,16 @@ def bleu_of_row(
     return math.exp((mean * all_weights / used if effective_order else mean) + min(1 - sums[1] / sums[0], 0.0))
 
 
-@functools.cache
-def _bleu_numbers(formula: BleuFormula, device: torch.device) -> Tensor:
-    """Never freed, so that calls upload nothing and CUDA graphs stay valid."""
-    return torch.tensor([formula.smooth_value, *formula.weights], dtype=torch.float64, device=device)
-
-
-def _bleu_on_triton(statistics: Tensor, formula: BleuFormula) -> Tensor:
-    from tgmetrics_gpu.kernels.formulas import bleu
-
-    numbers = _bleu_numbers(formula, statistics.device)
-    return bleu(statistics, numbers=numbers, smoothing=formula.smoothing, effective_order=formula.effective_order)
-
-
 def _bleu_probe(_: None) -> probes.Cases:
     rng = np.random.default_rng(0)
     lengths = rng.integers(0, 7, (70, 2))
     ngrams = (lengths[:, :1] - np.arange(4)).clip(0)
     statistics = torch.from_numpy(np.c_[lengths, rng.integers(0, ngrams + 1), ngrams])
-    methods = EXP, NO_SMOOTHING, FLOOR, ADD_K
-    return [
-        (statistics, BleuFormula((0.4, 0.0, 0.2, 0.1), method, 0.3, on)) for method in methods for on in (False, True)
-    ]
+    methods, weights = (EXP, NO_SMOOTHING, FLOOR, ADD_K), (0.4, 0.0, 0.2, 0.1)
+    return [(statistics, BleuFormula(weights, method, 0.3, on)) for method in methods for on in (False, True)]
 
 
-@primitive(empty=lambda statistics, _: _no_rows(statistics), triton=_bleu_on_triton, probe=_bleu_probe, tolerance=1e-7)
+@primitive(empty=_no_rows, triton=launcher("formulas.bleu"), probe=_bleu_probe, tolerance=1e-7)
 def bleu_scores(statistics: Tensor, formula: BleuFormula) -> Tensor:
     return bleu_formula(statistics, formula).float().view(1, -1)
 
@@ -138,18 +116,12 @@ def perplexity_formula(sums: Tensor) -> Tensor:
     return value.masked_fill(not_numbers + outside > 0, torch.nan)
 
 
-def _perplexity_on_triton(statistics: Tensor) -> Tensor:
-    from tgmetrics_gpu.kernels.formulas import perplexity
-
-    return perplexity(statistics)
-
-
 def _perplexity_probe(_: None) -> probes.Cases:
     statistics = torch.from_numpy(np.random.default_rng(0).integers(0, [2**16, 2**16, 4, 2, 2, 2], (70, 6)))
     statistics[:40, 3:], statistics[statistics[:, 2] == 0] = 0, 0
     return [(statistics,)]
 
 
-@primitive(empty=_no_rows, triton=_perplexity_on_triton, probe=_perplexity_probe, tolerance=3e-7)
+@primitive(empty=_no_rows, triton=launcher("formulas.perplexity"), probe=_perplexity_probe, tolerance=3e-7)
 def perplexity_scores(statistics: Tensor) -> Tensor:
     return perplexity_formula(statistics).float().view(1, -1)

@@ -6,17 +6,9 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import COUNTERS, IGNORED_LABEL, LARGEST_LOSS
 from tgmetrics_gpu.ops import fixed, probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import zeros
-from tgmetrics_gpu.ops.sums import RowsOrNothing, kernel_output, no_rows, store_or_add
-
-
-def _select_on_triton(
-    labels: Tensor, mask: Tensor | None, sample_mask: Tensor | None, shift: bool, ignore_index: int | None
-) -> Tensor:
-    from tgmetrics_gpu.kernels.labels import select
-
-    return select(labels, mask=mask, sample_mask=sample_mask, shift=shift, ignore_index=ignore_index)
+from tgmetrics_gpu.ops.sums import RowsOrNothing, no_rows, store_or_add
 
 
 def _select_probe(dtypes: tuple) -> probes.Cases:
@@ -28,7 +20,7 @@ def _select_probe(dtypes: tuple) -> probes.Cases:
 
 @primitive(
     empty=lambda labels, *_: None if labels.numel() else zeros(labels.device, *labels.shape),
-    triton=_select_on_triton,
+    triton=launcher("labels.select"),
     key=lambda *args: tuple(map(probes.dtype_of, args[:3])),
     probe=_select_probe,
     sample_keys=[(torch.int64, None, None), (torch.int32, torch.int64, torch.bool)],
@@ -51,29 +43,20 @@ def select_labels(
     return torch.where(counts, labels.masked_fill(labels < 0, 2**63 - 1), IGNORED_LABEL).contiguous()
 
 
-def _sum_on_triton(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> RowsOrNothing:
-    from tgmetrics_gpu.kernels.labels import sum_losses
-
-    out, result = kernel_output(labels, labels.shape[0], 6, sums)
-    sum_losses(losses, labels, vocabulary=vocabulary, roll=roll, out=out, add=sums is not None)
-    return result
-
-
 def _sum_probe(_: None) -> probes.Cases:
     rng = np.random.default_rng(0)
     losses, labels = np.exp(rng.normal(0, 9, (3, 600))).astype(np.float32), rng.integers(-1, 12, (3, 600))
     losses[0, :4], labels[0, :4], labels[1] = [np.nan, np.inf, LARGEST_LOSS, 2.0**-33], 0, IGNORED_LABEL
     losses[labels == IGNORED_LABEL] = 0
-    return [
-        (torch.from_numpy(losses), torch.from_numpy(labels), 10, 1, sums) for sums in (None, torch.arange(COUNTERS + 6))
-    ]
+    arguments = torch.from_numpy(losses), torch.from_numpy(labels), 10, 1
+    return [(*arguments, None), (*arguments, torch.arange(COUNTERS + 6))]
 
 
 def _no_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> RowsOrNothing | None:
     return None if losses.numel() else no_rows(losses, 6, sums)
 
 
-@primitive(empty=_no_losses, triton=_sum_on_triton, probe=_sum_probe)
+@primitive(empty=_no_losses, triton=launcher("labels.sum_losses"), probe=_sum_probe)
 def sum_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> RowsOrNothing:
     """From contiguous `[B, T]` losses and selected labels, with the rows rolled down by `roll`.
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import Pairs, zeros
 
 # Lanes a program, of 32 tokens each. One warp passes carries by shuffles; more go through shared memory.
@@ -20,10 +20,9 @@ def _key(pairs: Pairs) -> tuple[int, bool]:
 
 
 def _triton(pairs: Pairs) -> Tensor:
-    from tgmetrics_gpu.kernels.lcs import lcs
-
     (preds, refs), (block, strips) = pairs, _key(pairs)
-    return lcs(preds[:4], refs[:4], usual_width=preds.usual_width or preds.width, block=block, strips=strips)
+    usual_width = preds.usual_width or preds.width
+    return launcher("lcs.lcs")(preds[:4], refs[:4], usual_width=usual_width, block=block, strips=strips)
 
 
 def _probe(key: tuple[int, bool]) -> probes.Cases:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 
 # Logits at a time. On the CPU a block stays in the cache; elsewhere launches are what costs.
 _BLOCK = {"cpu": 2**19}
@@ -13,10 +13,9 @@ _LARGE_BLOCK = 2**23
 
 
 def _triton(logits: Tensor, target: Tensor) -> Tensor:
-    from tgmetrics_gpu.kernels import loss
-
     # The kernel works in float32, which would lose the digits that a user of float64 asked for.
-    return token_losses.twin(logits, target) if logits.dtype == torch.float64 else loss.token_losses(logits, target)
+    run = token_losses.twin if logits.dtype == torch.float64 else launcher("loss.token_losses")
+    return run(logits, target)
 
 
 def _probe(key: tuple[torch.dtype, bool]) -> probes.Cases:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import LAST_KEY, LIMB_BITS, MULTIPLIERS, SEED, SHIFTS
 from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import Pairs, Rows, running_sums, zeros
 
 # How many keys Triton sorts in registers. The list is short, as each entry is a compilation.
@@ -113,12 +113,9 @@ def _no_matches(pairs: Pairs, first: int, last: int, per_reference: bool) -> Ten
 
 
 def _match_on_triton(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
-    from tgmetrics_gpu.kernels import hash_match, ngrams
-
-    (method, block), sides, orders = _match_key(pairs), (pairs.preds[:4], pairs.refs[:4]), last - first + 1
-    if method == "hash" and block:
-        return hash_match.match(*sides, first=first, orders=orders, per_reference=per_reference, block=block)
-    return ngrams.match(*sides, first=first, orders=orders, per_reference=per_reference, sorted_block=block)
+    (method, block), orders = _match_key(pairs), last - first + 1
+    match = launcher("hash_match.match" if method == "hash" else "ngrams.match")
+    return match(pairs.preds[:4], pairs.refs[:4], first=first, orders=orders, per_reference=per_reference, block=block)
 
 
 def _match_probe(key: tuple[str, int | None]) -> probes.Cases:
@@ -156,9 +153,7 @@ def _no_weights(pairs: Pairs, last: int, *_: object) -> Tensor | None:
 
 
 def _weigh_on_triton(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Tensor:
-    from tgmetrics_gpu.kernels.ngrams import weigh
-
-    return weigh(pairs.preds[:4], pairs.refs[:4], orders=last, table=table, clip=clip, sorted_block=_sort_block(pairs))
+    return launcher("ngrams.weigh")(pairs.preds[:4], pairs.refs[:4], last, table, clip, block=_sort_block(pairs))
 
 
 def _pairs_and_weights(width: int) -> tuple[Pairs, NgramWeights]:

@@ -1,7 +1,5 @@
 """From both sides' tokens to the statistics of BLEU and ROUGE."""
 
-import functools
-import struct
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -11,12 +9,12 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, COUNTERS, LCS, POOLED, UNION
 from tgmetrics_gpu.ops import fixed, probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.flags import Selection, merge_flags, probe_selection
 from tgmetrics_gpu.ops.lcs import lcs
 from tgmetrics_gpu.ops.ngrams import match_ngrams
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
-from tgmetrics_gpu.ops.sums import RowsOrNothing, kernel_output, no_rows, store_or_add
+from tgmetrics_gpu.ops.sums import RowsOrNothing, no_rows, store_or_add
 from tgmetrics_gpu.ops.union import union_hits
 
 
@@ -45,19 +43,6 @@ class OverlapSpec(NamedTuple):
     def rouge(cls, orders: Sequence[int], accumulate: int, beta: float) -> "OverlapSpec":
         ngrams = [order for order in orders if order > 0] or [0]
         return cls("rouge", tuple(orders), min(ngrams), max(ngrams), 6 * len(orders), accumulate, beta**2)
-
-    def kernel_output(self, like: Tensor, rows: int, sums: Tensor | None) -> tuple[tuple, RowsOrNothing]:
-        """What `kernels/overlap.py` calls an output, and the primitive's result."""
-        out, result = kernel_output(like, rows, self.size, sums)
-        return (_plan(self, like.device), *out, self.size, int(sums is not None)), result
-
-
-@functools.cache
-def _plan(spec: OverlapSpec, device: torch.device) -> Tensor:
-    """The spec as kernels read it. Never freed, so that updates upload nothing and CUDA graphs stay valid."""
-    (beta_bits,) = struct.unpack("q", struct.pack("d", spec.squared_beta))
-    head = spec.accumulate, beta_bits, len(spec.orders), spec.last, int(LCS in spec.orders)
-    return torch.tensor(head + spec.orders, dtype=torch.int64, device=device)
 
 
 class Counts(NamedTuple):
@@ -102,17 +87,6 @@ def _empty(
     return None if counts.lengths.shape[0] else no_rows(counts.lengths, spec.size, sums)
 
 
-def _triton(
-    counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
-) -> RowsOrNothing:
-    from tgmetrics_gpu.kernels.overlap import finish
-
-    rows, keys, bleu = counts.lengths.shape[0], len(spec.orders), spec.metric == "bleu"
-    selected, (output, result) = selection.kernel_arguments(rows), spec.kernel_output(counts.lengths, rows, sums)
-    finish(counts, flags=flags, selection=selected, output=output, first=spec.first, keys=keys, bleu=bleu)
-    return result
-
-
 def probe_specs(metric: str, *orders: int) -> list[tuple[OverlapSpec, Tensor | None]]:
     """Every way to accumulate, in turn with and without sums."""
     rouges = [OverlapSpec.rouge(orders, accumulate, 1.2) for accumulate in (BEST, AVG, POOLED, COCO)]
@@ -134,7 +108,7 @@ def _probe(key: tuple) -> probes.Cases:
 
 @primitive(
     empty=_empty,
-    triton=_triton,
+    triton=launcher("overlap.finish"),
     key=lambda counts, flags, selection, spec, sums: (spec.metric, probes.dtype_of(selection.mask)),
     probe=_probe,
     sample_keys=[(metric, dtype) for metric in ("bleu", "rouge") for dtype in (None, torch.bool)],

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, ORDINARY, PRED_CUT, UNKNOWN, UNKNOWN_IN_TARGET
 from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.probes import dtype_of
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, running_sums, zeros
 
@@ -127,9 +127,8 @@ def _block(width: int) -> int:
 
 
 def _triton(raw: RawRows, repeat: int) -> FlaggedRows:
-    from tgmetrics_gpu.kernels.pack import pack
-
-    tokens, starts, lengths, flags = pack(raw.kernel_source(), shape=raw.shape, repeat=repeat, block=_block(raw.width))
+    source, block = raw.kernel_source(), _block(raw.width)
+    tokens, starts, lengths, flags = launcher("pack.pack")(source, shape=raw.shape, repeat=repeat, block=block)
     bounds = None if raw.bounds is None else raw.bounds.repeat(repeat, 0)
     return FlaggedRows(Rows(tokens, starts, lengths, raw.width, bounds), flags)
 

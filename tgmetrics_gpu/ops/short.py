@@ -10,7 +10,7 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.constants import LCS, SHORT_KEYS, SHORT_WIDTH, TARGET_CUT
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.backends import resolve
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.flags import Selection, probe_selection
 from tgmetrics_gpu.ops.overlap import OverlapSpec, probe_specs, score_tokens
 from tgmetrics_gpu.ops.pack import MASKED_IDS, PLAIN_IDS, RAGGED_IDS, RawRows, pack_rows, probe_rows
@@ -46,24 +46,9 @@ def _key(preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSpec,
     return _block(preds, refs), spec.metric, preds.key, refs.key, probes.dtype_of(selection.mask)
 
 
-def _triton(
-    preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSpec, sums: Tensor | None
-) -> RowsOrNothing:
-    from tgmetrics_gpu.kernels.short import score
-
-    rows = preds.shape[0]
-    output, result = spec.kernel_output(preds.ids, rows, sums)
-    score(
-        preds.kernel_source(),
-        refs.kernel_source(),
-        selection=selection.kernel_arguments(rows),
-        output=output,
-        rows=rows,
-        group=selection.group,
-        block=_block(preds, refs),
-        bleu=spec.metric == "bleu",
-    )
-    return result
+def _triton(preds: RawRows, refs: RawRows, *rest: object) -> RowsOrNothing:
+    sources = preds.kernel_source(), refs.kernel_source()
+    return launcher("short.score")(*sources, *rest, rows=preds.shape[0], block=_block(preds, refs))
 
 
 def _probe(key: tuple) -> probes.Cases:
@@ -77,21 +62,14 @@ def _probe(key: tuple) -> probes.Cases:
     return cases
 
 
-_SAMPLES = [(PLAIN_IDS, PLAIN_IDS, None), (MASKED_IDS, RAGGED_IDS, torch.bool)]
+_INPUTS = [(PLAIN_IDS, PLAIN_IDS, None), (MASKED_IDS, RAGGED_IDS, torch.bool)]
+_KEYS = [(block, metric, *inputs) for block in (32, SHORT_WIDTH) for metric in ("bleu", "rouge") for inputs in _INPUTS]
 
 
-@primitive(
-    triton=_triton,
-    key=_key,
-    probe=_probe,
-    sample_keys=[
-        (block, metric, *rest) for block in (32, SHORT_WIDTH) for metric in ("bleu", "rouge") for rest in _SAMPLES
-    ],
-)
+@primitive(triton=_triton, key=_key, probe=_probe, sample_keys=_KEYS)
 def score_short(
     preds: RawRows, refs: RawRows, selection: Selection, spec: OverlapSpec, sums: Tensor | None
 ) -> RowsOrNothing:
     """Packing and `score_tokens` together, for up to SHORT_WIDTH columns and SHORT_KEYS keys and orders."""
-    return score_tokens(
-        "torch", [pack_rows.twin(preds, 1), pack_rows.twin(refs, selection.group)], selection, spec, sums
-    )
+    sides = pack_rows.twin(preds, 1), pack_rows.twin(refs, selection.group)
+    return score_tokens("torch", sides, selection, spec, sums)

@@ -11,7 +11,7 @@ from tgmetrics_gpu.kernels.constants import EOS_WORD, MAX_WIDTH
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.backends import resolve
 from tgmetrics_gpu.ops.decode import TokenBytes, count_bytes, decode_ids, probe_table, replace_invalid_bytes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.pack import MASKED_IDS, TOKENIZER_IDS, RawRows, is_among, pack_rows, probe_rows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, running_sums
 from tgmetrics_gpu.ops.words import RuleTables, Text, probe_rule, split_words
@@ -35,30 +35,16 @@ def without_eos(rows: Rows, eos: tuple[int, ...]) -> tuple[Rows, Tensor]:
 
 
 def _triton(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int) -> FlaggedRows:
-    from tgmetrics_gpu.kernels import subwords
-
     # No rule makes more words than bytes, and an EOS takes a token's place.
-    capacity = raw.width * table.longest
-    words, starts, lengths, flags = subwords.words_of_ids(
-        raw.kernel_source(),
-        shape=raw.shape,
-        repeat=repeat,
-        capacity=capacity,
-        data=table.data,
-        places=table.places,
-        fallback=table.fallback_bytes,
-        replacement=table.replacement,
-        rule=rule.kernel_arguments(),
-    )
+    capacity, launch = raw.width * table.longest, launcher("subwords.words_of_ids")
+    words, starts, lengths, flags = launch(raw.kernel_source(), table, rule, repeat, shape=raw.shape, capacity=capacity)
     return FlaggedRows(Rows(words, starts, lengths, capacity, usual_width=raw.width), flags)
 
 
 def _probe(key: tuple) -> probes.Cases:
     choices, table = np.r_[1, 3:9, 10:40, 20:29], probe_table(key[1])
-    return [
-        (probe_rows(key[0], (3, 2), 270 if on else 9, choices, on), table, probe_rule(on), 1 + on)
-        for on in (False, True)
-    ]
+    short, long = probe_rows(key[0], (3, 2), 9, choices, False), probe_rows(key[0], (3, 2), 270, choices, True)
+    return [(short, table, probe_rule(False), 1), (long, table, probe_rule(True), 2)]
 
 
 @primitive(

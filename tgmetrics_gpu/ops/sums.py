@@ -6,7 +6,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import COUNTERS
 from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import zeros
 
 
@@ -18,19 +18,13 @@ def _empty(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor | N
     return None if rows else zeros(flags.device, COUNTERS + size)
 
 
-def _triton(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
-    from tgmetrics_gpu.kernels.sums import add_up
-
-    return add_up(flags=flags, statistics=statistics, sums=sums)
-
-
 def _probe(_: None) -> probes.Cases:
     rng = np.random.default_rng(0)
     sums, table = (torch.from_numpy(rng.integers(-(2**50), 2**50, shape)) for shape in (COUNTERS + 7, (300, 8)))
     return [(table[:, 0], table[:, 1:], sums), (table[:5, 0], table[:5, 1:], None)]
 
 
-@primitive(empty=_empty, triton=_triton, probe=_probe)
+@primitive(empty=_empty, triton=launcher("sums.add_up"), probe=_probe)
 def add_up(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
     """How many of the `[B]` flags have each bit, then the sum of `[B, size]` statistics. Also added to any `sums`."""
     # Through bytes, so that the 32 bits of a row take 32 bytes and not 256.
@@ -56,13 +50,3 @@ def store_or_add(flags: Tensor, statistics: Tensor, sums: Tensor | None, backend
 def no_rows(like: Tensor, size: int, sums: Tensor | None) -> RowsOrNothing:
     """With flags and statistics of 0 for each row of `like`."""
     return () if sums is not None else (zeros(like.device, len(like)), zeros(like.device, len(like), size))
-
-
-def kernel_output(
-    like: Tensor, rows: int, size: int, sums: Tensor | None
-) -> tuple[tuple[Tensor, Tensor], RowsOrNothing]:
-    """Where a kernel puts flags and statistics, and the primitive's result."""
-    if sums is not None:
-        return (sums, sums), ()
-    out = like.new_empty(rows, dtype=torch.int64), like.new_empty(rows, size, dtype=torch.int64)
-    return out, out

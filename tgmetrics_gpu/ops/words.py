@@ -18,7 +18,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.ngrams import mix
 from tgmetrics_gpu.ops.rows import Rows, zeros
 
@@ -58,10 +58,6 @@ class RuleTables(NamedTuple):
     """int32 lines. What a line looks for must not be able to overlap itself, or what it puts there."""
     lowercase: bool
     strip_left: bool
-
-    def kernel_arguments(self) -> tuple:
-        characters, actions, rewrites, lowercase, strip_left = self
-        return characters, actions, rewrites, rewrites.shape[0], int(lowercase), int(strip_left)
 
 
 class Split(NamedTuple):
@@ -195,13 +191,6 @@ def _empty(text: Text, *_: object) -> Split | None:
     return Split(nothing, nothing, nothing, nothing, nothing.int(), nothing.view(0, 2))
 
 
-def _triton(text: Text, rule: RuleTables, with_chars: bool) -> Split:
-    from tgmetrics_gpu.kernels.words import split
-
-    (data, offsets, surrogates), arguments = text, rule.kernel_arguments()
-    return Split(offsets[:-1], *split(data, offsets, surrogates=surrogates, rule=arguments, with_chars=with_chars))
-
-
 # Pieces of text for `probe_rule`: things to rewrite, sigmas, and ill-formed bytes.
 PROBE_PIECES = [piece.encode() for piece in ("abx", "yb", "aaa", *"abde. \0\u03a3\u0130\u4e2d\U0001f600")]
 PROBE_PIECES += [b"\xed\xa0\x80", b"\xe4\xb8", b"\xf0\x9f\x98", b"\x80", b"\xc0", b"\xf4\x90", b"\xe0\x80"]
@@ -232,6 +221,10 @@ def _probe(with_chars: bool) -> probes.Cases:
     data = torch.frombuffer(bytearray(b"\0".join([*texts, b""])), dtype=torch.uint8)
     offsets = torch.from_numpy(np.cumsum([0, *(len(text) + 1 for text in texts)]))
     return [(Text(data, offsets, on), probe_rule(on), with_chars) for on in (True, False)]
+
+
+def _triton(text: Text, rule: RuleTables, with_chars: bool) -> Split:
+    return Split(*launcher("words.split")(text, rule, with_chars))
 
 
 @primitive(empty=_empty, triton=_triton, key=lambda *args: args[-1], probe=_probe, sample_keys=[False, True])
