@@ -164,7 +164,7 @@ def _output(shape: tuple[int, ...], like: Tensor, in_memory: bool) -> Tensor:
 
 
 def match(preds: Rows, refs: Rows, *, first: int, orders: int, per_reference: bool, block: int | None) -> Tensor:
-    """Clipped matches `[B, R, orders]`, or `[B, 1, orders]` against each n-gram's best reference. `plan` explains `block`."""
+    """Clipped matches `[B, R, orders]`, or `[B, 1, orders]` against each n-gram's best reference."""
     batch, slots = refs[2].shape
     block, warps, in_memory = plan(block)
     out = _output((batch, slots if per_reference else 1, orders), preds[0], in_memory)

@@ -121,8 +121,6 @@ def best_cosines(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
 
 def _reach(live: Tensor) -> int:
     """How many columns are worth looking at. Only on the CPU is it free to find out."""
-    return (
-        int((live.any(0) * torch.arange(1, live.shape[1] + 1, device=live.device)).max())
-        if live.is_cpu
-        else live.shape[1]
-    )
+    if not live.is_cpu:
+        return live.shape[1]
+    return int((live.any(0) * torch.arange(1, live.shape[1] + 1, device=live.device)).max())

@@ -56,7 +56,7 @@ class Primitive(Generic[_Arguments, _Result]):
         if (result := self.empty(*args)) is not None:
             return result
         first: Any = args[0]
-        device = first.device
+        device = first.device if hasattr(first, "device") else first[0].device
         # Kernels pad pairs to their width, and are sized by it, unless they loop over real lengths.
         if type(first) is Pairs and resolve(backend, device) == "triton" and not first.is_loose:
             return in_chunks(lambda chunk: self._run(backend, device, (chunk, *args[1:])), first)  # type: ignore[return-value]

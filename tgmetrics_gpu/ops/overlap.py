@@ -55,10 +55,6 @@ class Counts(NamedTuple):
     lcs: Tensor | None
     union: Tensor | None
 
-    @property
-    def device(self) -> torch.device:
-        return self.lengths.device
-
 
 def score_tokens(
     backend: str,
@@ -81,9 +77,7 @@ def score_tokens(
     return finish_overlap(backend, counts, (pred_flags, ref_flags), selection, spec, sums)
 
 
-def _empty(
-    counts: Counts, flags: object, selection: object, spec: OverlapSpec, sums: Tensor | None
-) -> RowsOrNothing | None:
+def _empty(counts: Counts, _: tuple, __: Selection, spec: OverlapSpec, sums: Tensor | None) -> RowsOrNothing | None:
     return None if counts.lengths.shape[0] else no_rows(counts.lengths, spec.size, sums)
 
 

@@ -54,13 +54,7 @@ class RawRows(NamedTuple):
     @property
     def key(self) -> tuple:
         """What specialises every kernel that reads these."""
-        return (
-            self.ids.dtype,
-            dtype_of(self.mask),
-            dtype_of(self.skip),
-            dtype_of(self.offsets),
-            dtype_of(self.token_status),
-        )
+        return tuple(map(dtype_of, (self.ids, self.mask, self.skip, self.offsets, self.token_status)))
 
     def skip_of_each_row(self) -> Tensor | None:
         return None if self.skip is None else self.skip.repeat_interleave(math.prod(self.shape) // len(self.skip))
@@ -73,22 +67,12 @@ class RawRows(NamedTuple):
     def kernel_source(self) -> tuple:
         """The arguments that `kernels/pack.py` calls a source. A new field fails here until the kernels know it."""
         ids, shape, width, mask, skip, offsets, _bounds, status, rule = self
-        strides = _strides(ids)
-        return (
-            *(
-                ids,
-                mask,
-                skip,
-                offsets,
-                status,
-                rule_table(rule, ids.device),
-                shape[-1] if len(shape) > 1 else 1,
-                width,
-            ),
-            *(strides + (strides if mask is None else _strides(mask))),
-            1 if skip is None else math.prod(shape) // skip.shape[0],
-            0 if status is None else status.shape[0],
-        )
+        tensors = ids, mask, skip, offsets, status, rule_table(rule, ids.device)
+        texts_per_row, strides = shape[-1] if len(shape) > 1 else 1, _strides(ids)
+        mask_strides = strides if mask is None else _strides(mask)
+        rows_per_skip = 1 if skip is None else math.prod(shape) // skip.shape[0]
+        status_size = 0 if status is None else status.shape[0]
+        return *tensors, texts_per_row, width, *strides, *mask_strides, rows_per_skip, status_size
 
 
 def _strides(rows: Tensor) -> tuple[int, ...]:

@@ -38,15 +38,13 @@ def union_hits(pairs: Pairs, pred_sentences: Tensor, ref_sentences: Tensor) -> T
     tokens, and do not fall along a row. Of several LCSs, the one counts that is found from the end: equal
     tokens match, and else the reference's is passed over unless that would shorten the LCS.
     """
-    slots, numbered = pairs.shape[1], pairs.with_tokens(pred_sentences, ref_sentences)
-    pred = [
-        part.repeat_interleave(slots, 0)
-        for part in (pairs.preds.padded(), numbered.preds.padded(), pairs.preds.lengths)
-    ]
-    ref = [part.flatten(0, 1) for part in (pairs.refs.padded(), numbered.refs.padded(), pairs.refs.lengths)]
+    sentences, references = pairs.with_tokens(pred_sentences, ref_sentences), pairs.shape[1]
+    pred = pairs.preds.padded(), sentences.preds.padded(), pairs.preds.lengths
+    ref = pairs.refs.padded(), sentences.refs.padded(), pairs.refs.lengths
+    by_pair = [part.repeat_interleave(references, 0) for part in pred] + [part.flatten(0, 1) for part in ref]
     step = max(_CELLS_AT_ONCE // (pairs.preds.width * pairs.refs.width), 1)
-    pieces = zip(*(part.split(step) for part in (*pred, *ref)), strict=True)
-    return torch.cat([_hits(*piece) for piece in pieces]).view(pairs.shape)
+    chunks = zip(*(part.split(step) for part in by_pair), strict=True)
+    return torch.cat([_hits(*chunk) for chunk in chunks]).view(pairs.shape)
 
 
 def _live_and_openings(sentences: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:

@@ -72,10 +72,6 @@ class Split(NamedTuple):
     spans: Tensor | None
     """On request, for each slot of `words`, where its characters begin and end in `chars`."""
 
-    @property
-    def device(self) -> torch.device:
-        return self.words.device
-
     def tolist(self) -> list:
         return [self.rows().tolist(), self.flags.tolist(), self.spans is not None and self.decode(self.rows().slots())]
 
@@ -210,8 +206,7 @@ def probe_rule(lowercase: bool) -> RuleTables:
     rewrites = np.full((2, 2 + 2 * c.REWRITE_LENGTH), c.DELETED, np.int32)
     rewrites[:, :5] = [[3, c.SHORTENS, a, b, x], [2, c.AT_WORD_START | c.AT_WORD_END, y, b, c.DELETED]]
     rewrites[:, 2 + c.REWRITE_LENGTH :][:, :2] = [[y, c.DELETED], [y, b | c.STARTS_WORD]]
-    tables = map(torch.from_numpy, (characters, actions, rewrites))
-    return RuleTables(next(tables), next(tables), next(tables), lowercase, lowercase)
+    return RuleTables._make([*map(torch.from_numpy, (characters, actions, rewrites)), lowercase, lowercase])
 
 
 def _probe(with_chars: bool) -> probes.Cases:

@@ -66,8 +66,7 @@ def _sweep_strip(equal: ndarray, text: ndarray, carries: ndarray, begin: int, en
 
 @compiled
 def _lcs_loop(begin: int, end: int, preds: tuple, refs: tuple, out: ndarray) -> None:
-    pred_tokens, pred_starts, pred_lengths = preds
-    ref_tokens, ref_starts, ref_lengths = refs
+    (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
     longest, most = pred_lengths[begin:end].max(), most_tokens(ref_lengths, begin, end)
     slots, table = new_table(longest)
     numbers, text, carries = np.empty(longest, np.uint32), np.empty(most, np.uint32), np.empty(most, np.uint8)

@@ -44,8 +44,7 @@ def _grow(tokens: ndarray, keys: ndarray, ends: ndarray, at: int, size: int) -> 
 def _match_loop(
     begin: int, end: int, preds: tuple, refs: tuple, first: int, last: int, per_reference: bool, out: ndarray
 ) -> None:
-    pred_tokens, pred_starts, pred_lengths = preds
-    ref_tokens, ref_starts, ref_lengths = refs
+    (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
     longest, most = pred_lengths[begin:end].max(), most_tokens(ref_lengths, begin, end)
     slots, table = new_table(longest)
     pred_keys, pred_ends = np.empty(longest, np.int64), np.empty(longest, np.int64)
@@ -53,11 +52,8 @@ def _match_loop(
     ref_sizes = np.empty(ref_lengths.shape[1], np.int64)
     numbers = np.empty(longest, np.uint32)
     # For each distinct n-gram: its count in the prediction, in this reference, and its best clipped count.
-    wanted, seen, best = (
-        np.empty(longest + 1, np.int32),
-        np.empty(longest + 1, np.int32),
-        np.empty(longest + 1, np.int32),
-    )
+    wanted, seen = np.empty(longest + 1, np.int32), np.empty(longest + 1, np.int32)
+    best = np.empty(longest + 1, np.int32)
 
     for row in range(begin, end):
         size = pred_lengths[row]
@@ -123,18 +119,13 @@ def _weight(table: tuple, key: Any) -> int:
 def _weigh_loop(
     begin: int, end: int, preds: tuple, refs: tuple, last: int, weights: tuple, clip: bool, out: ndarray
 ) -> None:
-    pred_tokens, pred_starts, pred_lengths = preds
-    ref_tokens, ref_starts, ref_lengths = refs
+    (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
     ref_slots = ref_lengths.shape[1]
     most = pred_lengths[begin:end].max() + most_tokens(ref_lengths, begin, end)
     slots, table = new_table(most)
     keys, numbers = np.empty(most, np.int64), np.empty(most, np.uint32)
     # For each distinct n-gram: its weight, its count in the prediction, and its count in this text so far.
-    weight, in_pred, seen = (
-        np.empty(most + 1, np.int64),
-        np.empty(most + 1, np.int32),
-        np.zeros(most + 1, np.int32),
-    )
+    weight, in_pred, seen = np.empty(most + 1, np.int64), np.empty(most + 1, np.int32), np.zeros(most + 1, np.int32)
 
     for row in range(begin, end):
         total = pred_lengths[row] + ref_lengths[row].sum()
@@ -193,12 +184,6 @@ def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Te
 def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Tensor:
     batch, slots = pairs.shape
     out = np.empty((batch, 1 + 2 * slots, last, 2), np.int64)
-    weights = (
-        table.keys.numpy(),
-        table.weights.numpy(),
-        table.buckets.numpy(),
-        table.bucket_bits,
-        table.default,
-    )
+    weights = table.keys.numpy(), table.weights.numpy(), table.buckets.numpy(), table.bucket_bits, table.default
     for_rows(_weigh_loop, batch, 2 * last * _tokens(pairs), *map(arrays, pairs), last, weights, clip, out)
     return torch.from_numpy(out)

@@ -51,9 +51,9 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, least: int, o
                 if which < len(specials):
                     continue
             if len(token_status):
-                status = (
-                    UNKNOWN if token >= len(token_status) else token_status[uint64(token)] if token >= 0 else SKIPPED
-                )
+                status = UNKNOWN if token >= 0 else SKIPPED
+                if 0 <= token < len(token_status):
+                    status = token_status[uint64(token)]
                 if status != ORDINARY:
                     found |= unknown_flag * (status == UNKNOWN and not ended)
                     continue
@@ -73,10 +73,9 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     given, shape, width, mask, skip, offsets, bounds, status, rule = raw
     ids, rows = _flat(given, np.int64), math.prod(shape)
     edges = np.arange(0, len(ids) + 1, width) if offsets is None else offsets.numpy()
-    source = (
-        *(ids, _NO_MASK if mask is None else _flat(mask, np.bool_), _NO_SKIP if skip is None else skip.numpy()),
-        *(edges, _NO_STATUS if status is None else status.numpy()),
-    )
+    flat_mask = _NO_MASK if mask is None else _flat(mask, np.bool_)
+    skips, statuses = _NO_SKIP if skip is None else skip.numpy(), _NO_STATUS if status is None else status.numpy()
+    source = ids, flat_mask, skips, edges, statuses
     tokens, lengths, flags = outputs = np.empty_like(ids), np.empty(rows, np.int64), np.empty(rows, np.int64)
     least = 0 if given.dtype.is_signed else -(2**63)
     for_rows(_pack_loop, rows, len(ids) // 4, source, rule_table(rule, given.device).numpy(), least, outputs)

@@ -150,14 +150,8 @@ def _split_loop(begin: int, end: int, text: tuple, rule: tuple, out: tuple) -> N
 
 def split_words(text: Text, rule: RuleTables, with_chars: bool) -> Split:
     total, texts = len(text.data), len(text.offsets) - 1
-    shapes = (
-        (total, np.int64),
-        (texts, np.int64),
-        (texts, np.int64),
-        (total, np.int32),
-        ((total * with_chars, 2), np.int64),
-    )
-    out = tuple(np.empty(shape, dtype) for shape, dtype in shapes)
+    words, lengths, flags = (np.empty(size, np.int64) for size in (total, texts, texts))
+    out = words, lengths, flags, np.empty(total, np.int32), np.empty((total * with_chars, 2), np.int64)
     tables = rule.characters.numpy(), rule.actions.numpy().reshape(-1), rule.rewrites.numpy(), *rule[3:]
     for_rows(_split_loop, texts, total, (text.data.numpy(), text.offsets.numpy(), text.surrogates), tables, out)
     split = Split(text.offsets[:-1], *map(torch.from_numpy, out))
