@@ -1,6 +1,6 @@
 """From a text's UTF-8 bytes to the characters that a word rule sees: decoding, lower case and rewrites.
 
-These run inside `words.py`'s kernel, a block at a time, on the text's own stretch of a buffer in memory.
+These run inside `words.py`'s kernel, a block at a time, on the text's own part of a buffer in memory.
 Each ends with a barrier, so that the next sees what it wrote.
 """
 
@@ -29,7 +29,7 @@ def peek(values_ptr: tl.tensor, at: tl.tensor, size: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _opens(lead: tl.tensor, second: tl.tensor, surrogates: tl.tensor) -> tl.tensor:
+def _is_valid_start(lead: tl.tensor, second: tl.tensor, surrogates: tl.tensor) -> tl.tensor:
     """Whether two bytes begin a well-formed sequence."""
     low = tl.where(lead == 0xE0, 0xA0, tl.where(lead == 0xF0, 0x90, 0x80))
     high = tl.where(lead == 0xF4, 0x8F, tl.where(lead == 0xED, 0x9F + 0x20 * surrogates, 0xBF))
@@ -37,7 +37,7 @@ def _opens(lead: tl.tensor, second: tl.tensor, surrogates: tl.tensor) -> tl.tens
 
 
 @triton.jit
-def _follows(byte: tl.tensor) -> tl.tensor:
+def _is_continuation(byte: tl.tensor) -> tl.tensor:
     return (byte & 0xC0) == 0x80
 
 
@@ -45,13 +45,13 @@ def _follows(byte: tl.tensor) -> tl.tensor:
 def read_utf8(window: tl.tuple, surrogates: tl.tensor) -> tl.tuple:
     """For the middle one of seven bytes: the code point that it begins, or -1; and whether it continues another."""
     back_3, back_2, back_1, byte, next_1, next_2, next_3 = window
-    third = (back_2 >= 0xE0) & _opens(back_2, back_1, surrogates)
-    fourth = (back_3 >= 0xF0) & _opens(back_3, back_2, surrogates) & _follows(back_1)
-    inside = _opens(back_1, byte, surrogates) | ((third | fourth) & _follows(byte))
-    rest = (byte < 0xE0) | (_follows(next_2) & ((byte < 0xF0) | _follows(next_3)))
+    third = (back_2 >= 0xE0) & _is_valid_start(back_2, back_1, surrogates)
+    fourth = (back_3 >= 0xF0) & _is_valid_start(back_3, back_2, surrogates) & _is_continuation(back_1)
+    inside = _is_valid_start(back_1, byte, surrogates) | ((third | fourth) & _is_continuation(byte))
+    rest = (byte < 0xE0) | (_is_continuation(next_2) & ((byte < 0xF0) | _is_continuation(next_3)))
     bits = ((byte & 63) << 18) | ((next_1 & 63) << 12) | ((next_2 & 63) << 6) | (next_3 & 63)
     code = tl.where(byte < 0xE0, bits >> 12, tl.where(byte < 0xF0, (bits >> 6) & 0xFFFF, bits & CODE_POINT))
-    return tl.where(byte < 0x80, byte, tl.where(_opens(byte, next_1, surrogates) & rest, code, -1)), inside
+    return tl.where(byte < 0x80, byte, tl.where(_is_valid_start(byte, next_1, surrogates) & rest, code, -1)), inside
 
 
 @triton.jit
@@ -91,9 +91,9 @@ def decode(
         after = count + tl.cumsum(live.to(tl.int32), 0)
         tl.store(chars_ptr + after - 1, char, mask=live)
 
-        solid = live & ((char & _WHITE_SPACE) == 0)
-        first = tl.where(solid, tl.minimum(first, after - 1), first)
-        stop = tl.where(solid, after, stop)
+        not_space = live & ((char & _WHITE_SPACE) == 0)
+        first = tl.where(not_space, tl.minimum(first, after - 1), first)
+        stop = tl.where(not_space, after, stop)
         sigmas = tl.where((char & CODE_POINT) == 0x3A3, lowercase, sigmas)
         count = tl.max(after, 0)
         base += BLOCK
@@ -103,10 +103,10 @@ def decode(
 
 
 @triton.jit
-def _cased_beside(
-    chars_ptr: tl.tensor, at: tl.tensor, size: tl.tensor, asking: tl.tensor, STEP: tl.constexpr
+def _next_is_cased(
+    chars_ptr: tl.tensor, at: tl.tensor, size: tl.tensor, active: tl.tensor, STEP: tl.constexpr
 ) -> tl.tensor:
-    neighbour = tl.where(asking, _CASE_IGNORABLE, 0)
+    neighbour = tl.where(active, _CASE_IGNORABLE, 0)
     while tl.max(neighbour & _CASE_IGNORABLE, 0) > 0:
         at += STEP
         neighbour = tl.where((neighbour & _CASE_IGNORABLE) != 0, peek(chars_ptr, at, size), neighbour)
@@ -121,7 +121,7 @@ def lower_sigmas(chars_ptr: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> 
         at = base + tl.arange(0, BLOCK)
         char = peek(chars_ptr, at, size)
         sigma = (char & CODE_POINT) == 0x3A3
-        final = _cased_beside(chars_ptr, at, size, sigma, -1) & (_cased_beside(chars_ptr, at, size, sigma, 1) == 0)
+        final = _next_is_cased(chars_ptr, at, size, sigma, -1) & (_next_is_cased(chars_ptr, at, size, sigma, 1) == 0)
         tl.debug_barrier()
         tl.store(chars_ptr + at, char + tl.where(final, 0x1F, 0x20), mask=sigma)
         tl.debug_barrier()
@@ -135,7 +135,7 @@ def _is_in_word(char: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def rewrite(chars_ptr: tl.tensor, size: tl.tensor, line_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
-    """Apply one line of the table of rewrites, and return the new size."""
+    """Apply one row of the table of rewrites, and return the new size."""
     length, flags = tl.load(line_ptr), tl.load(line_ptr + 1)
     any_hit = 0
     base = 0
@@ -147,9 +147,9 @@ def rewrite(chars_ptr: tl.tensor, size: tl.tensor, line_ptr: tl.tensor, BLOCK: t
             while i < length:
                 hit &= (peek(chars_ptr, at + i, size) == tl.load(line_ptr + 2 + i)).to(tl.int32)
                 i += 1
-            crowded = tl.where(_is_in_word(peek(chars_ptr, at - 1, size)), _AT_WORD_START, 0)
-            crowded |= tl.where(_is_in_word(peek(chars_ptr, at + length, size)), _AT_WORD_END, 0)
-            found = (hit != 0) & ((crowded & flags) == 0)
+            violated = tl.where(_is_in_word(peek(chars_ptr, at - 1, size)), _AT_WORD_START, 0)
+            violated |= tl.where(_is_in_word(peek(chars_ptr, at + length, size)), _AT_WORD_END, 0)
+            found = (hit != 0) & ((violated & flags) == 0)
             any_hit |= tl.max(found.to(tl.int32), 0)
             tl.debug_barrier()
             k = 0

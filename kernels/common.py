@@ -80,7 +80,7 @@ def is_nvidia() -> bool:
 
 
 def launch_options(warps: int, registers: int | None = None, fuse: bool = True) -> dict[str, Any]:
-    """`registers` is a thread's allowance. Without one, NVIDIA's assembler may spill to fit in more blocks.
+    """`registers` is the limit for each thread. Without one, NVIDIA's assembler may spill to fit in more blocks.
 
     Without `fuse`, each product is rounded before it is added, as on the CPU.
     """

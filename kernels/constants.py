@@ -9,10 +9,10 @@ SEED = 0x243F6A8885A308D3
 MULTIPLIERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 SHIFTS = (30, 27, 31)
 
-# Fills the slots past a row's last n-gram, so that they sort last.
+# Fills the positions past a row's last n-gram, so that they sort last.
 LAST_KEY = 2**63 - 1
 
-# The widest row. A weight is summed as two limbs, and MAX_WIDTH^2 times a limb must fit in 63 bits.
+# The widest row. A weight is summed as a high and a low part (limb), and MAX_WIDTH^2 times one must fit in 63 bits.
 MAX_WIDTH = 2**17
 LIMB_BITS = 29
 
@@ -34,7 +34,7 @@ EDGE, LETTER, DIGIT = range(3)
 # LOST marks a dropped letter, which the user is warned about.
 KEEP, JOIN_LEFT, JOIN_RIGHT, LOST = 1, 2, 4, 8
 
-# A rewrite is a line of a table: its length, its flags, the characters to find, and as many to put there.
+# A rewrite is a row of a table: its length, its flags, the pattern, and a replacement padded with DELETED.
 REWRITE_LENGTH = 9
 AT_WORD_START, AT_WORD_END, SHORTENS = 1, 2, 4
 DELETED = -1
@@ -64,5 +64,5 @@ BEST, AVG, POOLED, COCO = range(4)
 # BLEU's smoothing methods.
 EXP, NO_SMOOTHING, FLOOR, ADD_K = range(4)
 
-# The widest rows, and the most keys and highest order, that one kernel scores from start to finish.
+# The widest rows, and the most keys and highest order, that the fused kernel in `short.py` scores.
 SHORT_WIDTH, SHORT_KEYS = 128, 32

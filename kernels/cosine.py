@@ -18,7 +18,7 @@ from tgmetrics_gpu.kernels.common import ceil_div, interpreted, is_nvidia, kerne
 
 Embeddings = tuple[Tensor, Tensor | None, Tensor, Tensor, int]  # vectors, mask, starts, lengths, width
 
-# Rows and columns of a tile, bytes of depth a step, warps, pipeline stages, registers.
+# Rows and columns of a tile, bytes of each vector per step, warps, pipeline stages, registers.
 _SHORT = (64, 64, 64, 4, 3, 255)  # Twice as deep, the sums of squares spill.
 _LONG = (128, 128, 128, 8, 3, 255)
 _SCALE_ROWS, _SCALE_DEPTH = 8, 512
@@ -56,8 +56,8 @@ def _scales_kernel(
     live = _live(mask_ptr, start, at, tl.load(lengths_ptr + text))
     squares = tl.zeros([ROWS, DEPTH], tl.float32)
     for k in range(0, DIM, DEPTH):
-        place = (start + at)[:, None] * DIM + k + depth
-        values = tl.load(vectors_ptr + place, mask=live[:, None] & (k + depth < DIM), other=0.0).to(tl.float32)
+        offset = (start + at)[:, None] * DIM + k + depth
+        values = tl.load(vectors_ptr + offset, mask=live[:, None] & (k + depth < DIM), other=0.0).to(tl.float32)
         squares += values * values
     tl.store(out_ptr + text * width + at, _scales(squares, live), mask=at < width)
 
@@ -91,7 +91,7 @@ def _cosine_kernel(
     ref_scales_ptr: tl.tensor,
     rows_ptr: tl.tensor,
     columns_ptr: tl.tensor,
-    slots: tl.int32,
+    references: tl.int32,
     DIM: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -101,12 +101,13 @@ def _cosine_kernel(
 ) -> None:
     program, tiles = tl.program_id(0).to(tl.int64), tl.cdiv(pred_width, ROWS)
     pair = program // tiles
-    pred_start, ref_start = tl.load(pred_starts_ptr + pair // slots), tl.load(ref_starts_ptr + pair)
+    pred_start, ref_start = tl.load(pred_starts_ptr + pair // references), tl.load(ref_starts_ptr + pair)
     row = (program % tiles).to(tl.int32) * ROWS + tl.arange(0, ROWS)
     if pred_scales_ptr is None:
-        a_scales = tl.where(_live(pred_mask_ptr, pred_start, row, tl.load(pred_lengths_ptr + pair // slots)), 0.0, -1.0)
+        length_ptr = pred_lengths_ptr + pair // references
+        a_scales = tl.where(_live(pred_mask_ptr, pred_start, row, tl.load(length_ptr)), 0.0, -1.0)
     else:
-        a_scales = tl.load(pred_scales_ptr + pair // slots * pred_width + row, mask=row < pred_width, other=-1.0)
+        a_scales = tl.load(pred_scales_ptr + pair // references * pred_width + row, mask=row < pred_width, other=-1.0)
     row_live = (a_scales < 0) == 0
     any_row = tl.max(row_live.to(tl.int32), 0)
     depth = tl.arange(0, DEPTH)[None, :]

@@ -57,11 +57,11 @@ def write_bytes(
         i = 0
         while i < longest:
             # Several loads are in flight at once, and most tokens need no more.
-            pieces = (tl.load(bytes_ptr + source + i, mask=size > i, other=0),)
+            loaded = (tl.load(bytes_ptr + source + i, mask=size > i, other=0),)
             for k in tl.static_range(1, 8):
-                pieces = pieces + (tl.load(bytes_ptr + source + i + k, mask=size > i + k, other=0),)  # type: ignore[assignment]
+                loaded = loaded + (tl.load(bytes_ptr + source + i + k, mask=size > i + k, other=0),)  # type: ignore[assignment]
             for k in tl.static_range(8):
-                tl.store(out_ptr + target + i + k, pieces[k], mask=size > i + k)
+                tl.store(out_ptr + target + i + k, loaded[k], mask=size > i + k)
             i += 8
         written += tl.sum(size, 0)
         base += BLOCK
@@ -94,7 +94,7 @@ def _fallback_byte(tokens_ptr: tl.tensor, at: tl.tensor, length: tl.tensor, fall
 
 
 @triton.jit
-def _spread(bad: tl.tensor, ends_run: tl.tensor, carry: tl.tensor) -> tl.tuple:
+def _propagate(bad: tl.tensor, ends_run: tl.tensor, carry: tl.tensor) -> tl.tuple:
     """Which lanes are `bad` or follow a bad one of their run, and whether the last lane does."""
     lane = tl.arange(0, bad.shape[0])
     # The latest event decides, and its lowest bit says which kind it was.
@@ -120,7 +120,7 @@ def replace_in_row(
             window = window + (_fallback_byte(tokens_ptr, at + step - 3, length, fallback_ptr),)  # type: ignore[assignment]
         byte = window[3]  # type: ignore[misc]
         code, inside = read_utf8(window, 0)
-        bad, carry = _spread((byte >= 0) & (code < 0) & (inside == 0), byte < 0, carry)
+        bad, carry = _propagate((byte >= 0) & (code < 0) & (inside == 0), byte < 0, carry)
         any_bad |= tl.max(bad.to(tl.int32), 0)
         tl.debug_barrier()
         tl.store(tokens_ptr + at, replacement, mask=bad)
@@ -132,9 +132,9 @@ def replace_in_row(
     while stop > 0:
         back = stop - 1 - tl.arange(0, BLOCK)
         replaced = peek(tokens_ptr, back, length) == replacement
-        spoilt, carry = _spread(replaced, _fallback_byte(tokens_ptr, back, length, fallback_ptr) < 0, carry)
+        in_bad_run, carry = _propagate(replaced, _fallback_byte(tokens_ptr, back, length, fallback_ptr) < 0, carry)
         tl.debug_barrier()
-        tl.store(tokens_ptr + back, replacement, mask=spoilt)
+        tl.store(tokens_ptr + back, replacement, mask=in_bad_run)
         stop -= BLOCK
     tl.debug_barrier()
 

@@ -16,18 +16,18 @@ _NO_REFERENCE = tl.constexpr(1 << constants.NO_REFERENCE)
 
 
 @triton.jit
-def is_wanted(sample_mask_ptr: tl.tensor, stride: tl.tensor, group: tl.tensor, row: tl.tensor) -> tl.tensor:
+def is_selected(sample_mask_ptr: tl.tensor, stride: tl.tensor, group: tl.tensor, row: tl.tensor) -> tl.tensor:
     """0 if the sample mask leaves the row out, else 1."""
-    wanted = tl.full([], 1, tl.int32)
+    selected = tl.full([], 1, tl.int32)
     if sample_mask_ptr is not None:
-        wanted = (tl.load(sample_mask_ptr + row // group * stride) != 0).to(tl.int32)
-    return wanted
+        selected = (tl.load(sample_mask_ptr + row // group * stride) != 0).to(tl.int32)
+    return selected
 
 
 @triton.jit
-def row_flags(text_flags: tl.tensor, references: tl.tensor, scored_flags: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+def row_flags(text_flags: tl.tensor, references: tl.tensor, scored_flags: tl.tensor, selected: tl.tensor) -> tl.tensor:
     """`text_flags` are those of all the row's texts together, and `references` counts those that have a token."""
-    return (text_flags | tl.where(references > 0, scored_flags, _NO_REFERENCE)) * wanted
+    return (text_flags | tl.where(references > 0, scored_flags, _NO_REFERENCE)) * selected
 
 
 @kernel
@@ -50,8 +50,8 @@ def _flags_kernel(
         flags |= tl.load(ref_flags_ptr + row * references + reference).to(tl.int32)
         present += (tl.load(ref_lengths_ptr + row * references + reference) > 0).to(tl.int32)
         reference += 1
-    wanted = is_wanted(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
-    tl.store(out_ptr + row, row_flags(flags, present, scored_flags, wanted))
+    selected = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
+    tl.store(out_ptr + row, row_flags(flags, present, scored_flags, selected))
 
 
 def selection_arguments(selection: tuple, rows: int) -> tuple:
@@ -65,6 +65,6 @@ def selection_arguments(selection: tuple, rows: int) -> tuple:
 def merge(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: tuple) -> Tensor:
     """`[B]` flags from the predictions' `[B]` and the references' `[B, R]`."""
     out, (rows, references) = torch.empty_like(pred_flags), ref_lengths.shape
-    selected = selection_arguments(selection, rows)
-    _flags_kernel[(rows,)](out, pred_flags, ref_flags, ref_lengths, *selected, references, **launch_options(1))
+    arguments = selection_arguments(selection, rows)
+    _flags_kernel[(rows,)](out, pred_flags, ref_flags, ref_lengths, *arguments, references, **launch_options(1))
     return out

@@ -16,7 +16,7 @@ _BLOCK = tl.constexpr(64)
 
 
 @triton.jit
-def _own_rows(rows: tl.tensor) -> tl.tuple:
+def _program_rows(rows: tl.tensor) -> tl.tuple:
     row = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK)
     return row, row < rows
 
@@ -25,7 +25,7 @@ def _own_rows(rows: tl.tensor) -> tl.tuple:
 def _mean_kernel(
     out_ptr: tl.tensor, statistics_ptr: tl.tensor, rows: tl.int64, stride: tl.int64, count_ptr: tl.tensor
 ) -> None:
-    row, live = _own_rows(rows)
+    row, live = _program_rows(rows)
     high_ptr = statistics_ptr + row * stride + tl.program_id(1)
     value = join(tl.load(high_ptr, mask=live, other=0), tl.load(high_ptr + tl.num_programs(1), mask=live, other=0))
     if count_ptr is not None:
@@ -44,20 +44,20 @@ def _bleu_kernel(
     smoothing: tl.int32,
     effective_order: tl.int32,
 ) -> None:
-    row, live = _own_rows(rows)
+    row, live = _program_rows(rows)
     statistics_ptr += row * stride
     smooth_value = tl.load(numbers_ptr)
     positive = tl.load(statistics_ptr + 2, mask=live, other=0) > 0
     mean, used = tl.zeros([_BLOCK], tl.float64), tl.zeros([_BLOCK], tl.float64)
-    halved = tl.full([_BLOCK], 1, tl.float64)
+    exp_smoothed = tl.full([_BLOCK], 1, tl.float64)
     all_weights = tl.zeros([], tl.float64)
     order = 0
     while order < orders:
         extra = tl.where((smoothing == _ADD_K) & (order > 0), smooth_value, 0.0)
         matches = tl.load(statistics_ptr + 2 + order, mask=live, other=0).to(tl.float64) + extra
         ngrams = tl.load(statistics_ptr + 2 + orders + order, mask=live, other=0).to(tl.float64) + extra
-        halved = tl.where(matches == 0, halved * 0.5, halved)
-        smoothed = tl.where(smoothing == _EXP, halved, tl.where(smoothing == _FLOOR, smooth_value, 0.0))
+        exp_smoothed = tl.where(matches == 0, exp_smoothed * 0.5, exp_smoothed)
+        smoothed = tl.where(smoothing == _EXP, exp_smoothed, tl.where(smoothing == _FLOOR, smooth_value, 0.0))
         matches = tl.where(matches == 0, smoothed, matches)
 
         weight = tl.load(numbers_ptr + 1 + order)
@@ -77,14 +77,14 @@ def _bleu_kernel(
 
 @kernel
 def _perplexity_kernel(out_ptr: tl.tensor, statistics_ptr: tl.tensor, rows: tl.int64, stride: tl.int64) -> None:
-    row, live = _own_rows(rows)
+    row, live = _program_rows(rows)
     columns = (tl.load(statistics_ptr + row * stride, mask=live, other=0),)
     for column in tl.static_range(1, 6):
         columns = columns + (tl.load(statistics_ptr + row * stride + column, mask=live, other=0),)  # type: ignore[assignment]
-    high, low, tokens, infinite, not_numbers, outside = columns  # type: ignore[misc]
+    high, low, tokens, infinite, nans, out_of_range = columns  # type: ignore[misc]
     value = tl.exp(join(high, low) / tl.maximum(tokens, 1).to(tl.float64)).to(tl.float32)
     value = tl.where(infinite > 0, float("inf"), value)
-    tl.store(out_ptr + row, tl.where((tokens == 0) | (not_numbers + outside > 0), float("nan"), value), mask=live)
+    tl.store(out_ptr + row, tl.where((tokens == 0) | (nans + out_of_range > 0), float("nan"), value), mask=live)
 
 
 def _launch(formula: object, statistics: Tensor, results: int, *arguments: object) -> Tensor:

@@ -126,8 +126,8 @@ def _hash_match_kernel(
                 base += BLOCK
             tl.debug_barrier()
             reference += 1
-            place = tl.where(per_reference != 0, pair, row) * orders + nth
-            tl.store(out_ptr + place, tl.sum(hits, 0), mask=(per_reference != 0) | (reference == references))
+            index = tl.where(per_reference != 0, pair, row) * orders + nth
+            tl.store(out_ptr + index, tl.sum(hits, 0), mask=(per_reference != 0) | (reference == references))
         nth += tl.num_programs(1)
 
 

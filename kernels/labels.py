@@ -79,7 +79,7 @@ def _sum_losses_kernel(
     row = tl.program_id(0).to(tl.int64)
     high, low = tl.zeros([BLOCK], tl.int64), tl.zeros([BLOCK], tl.int64)
     tokens, infinite = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
-    not_numbers, outside = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
+    nans, out_of_range = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
     base = 0
     while base < length:
         at = base + tl.arange(0, BLOCK)
@@ -90,16 +90,16 @@ def _sum_losses_kernel(
         low += parts[1]
         tokens += (label != _IGNORED).to(tl.int32)
         infinite += (loss > _LARGEST_LOSS).to(tl.int32)
-        not_numbers += (loss != loss).to(tl.int32)
-        outside += (label >= vocabulary).to(tl.int32)
+        nans += (loss != loss).to(tl.int32)
+        out_of_range += (label >= vocabulary).to(tl.int32)
         base += BLOCK
     totals = (tl.sum(high, 0), tl.sum(low, 0), tl.sum(tokens, 0))
-    totals += (tl.sum(infinite, 0), tl.sum(not_numbers, 0), tl.sum(outside, 0))  # type: ignore[assignment]
-    scored, place = tl.minimum(totals[2], 1), (row + roll) % tl.num_programs(0)
+    totals += (tl.sum(infinite, 0), tl.sum(nans, 0), tl.sum(out_of_range, 0))  # type: ignore[assignment]
+    scored, out_row = tl.minimum(totals[2], 1), (row + roll) % tl.num_programs(0)
     # A scored row's flags are 1, which is also what it adds to the first counter.
-    put(flags_ptr + tl.where(add != 0, 0, place), scored, scored >= 0, add)
+    put(flags_ptr + tl.where(add != 0, 0, out_row), scored, scored >= 0, add)
     for column in tl.static_range(6):
-        put(statistics_ptr + tl.where(add != 0, _COUNTERS, place * 6) + column, totals[column], scored >= 0, add)
+        put(statistics_ptr + tl.where(add != 0, _COUNTERS, out_row * 6) + column, totals[column], scored >= 0, add)
 
 
 def sum_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> tuple:

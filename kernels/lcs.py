@@ -58,7 +58,7 @@ def _lcs_kernel(
     carries_ptr: tl.tensor,
     out_ptr: tl.tensor,
     pairs: tl.int64,
-    slots: tl.int32,
+    references: tl.int32,
     lanes: tl.int32,
     ref_width: tl.int32,
     BLOCK: tl.constexpr,
@@ -68,9 +68,9 @@ def _lcs_kernel(
     pair = tl.program_id(0).to(tl.int64) * (BLOCK // lanes) + thread // lanes
     live = (thread // lanes < BLOCK // lanes) & (pair < pairs)
     last = live & (lane == lanes - 1)
-    pred_ptr += tl.load(pred_starts_ptr + pair // slots, mask=live, other=0)
+    pred_ptr += tl.load(pred_starts_ptr + pair // references, mask=live, other=0)
     ref_ptr += tl.load(ref_starts_ptr + pair, mask=live, other=0)
-    pred_length = tl.load(pred_lengths_ptr + pair // slots, mask=live, other=0).to(tl.int32)
+    pred_length = tl.load(pred_lengths_ptr + pair // references, mask=live, other=0).to(tl.int32)
     ref_length = tl.load(ref_lengths_ptr + pair, mask=live, other=0).to(tl.int32)
     steps = tl.max(ref_length, 0) + lanes - 1
     strips = tl.cdiv(tl.max(pred_length, 0), lanes * _WORD)
@@ -92,14 +92,14 @@ def _lcs_kernel(
         step = 0
         while step < steps:
             active = (at >= 0) & (at < ref_length)
-            # Asked for a step early, so that the comparisons hide its latency.
+            # Loaded a step early, so that the comparisons hide its latency.
             following = tl.load(ref_ptr + at + 1, mask=(at >= -1) & (at + 1 < ref_length), other=0)
             carry = tl.where(lane > 0, tl.gather(carry, tl.maximum(thread - 1, 0), 0), 0)
             if carries_ptr is not None:
                 below_ptr = carries_ptr + (pair * 2 + (strip + 1) % 2) * ref_width
                 carry |= tl.load(below_ptr + at, mask=active & (lane == 0) & (offset > 0), other=0)
 
-            # Words need all 64 bits. A vocabulary's ids do not, which saves half of the comparisons.
+            # Word hashes need all 64 bits. A vocabulary's ids do not, which saves half of the comparisons.
             if wide:
                 equal = _equal_bits(tokens, token)
             else:

@@ -13,7 +13,7 @@ _LANES, _WARPS = 512, 4
 
 
 @triton.jit
-def _take_in(values: tl.tensor, largest: tl.tensor, total: tl.tensor) -> tl.tuple:
+def _online_logsumexp(values: tl.tensor, largest: tl.tensor, total: tl.tensor) -> tl.tuple:
     """Add `[lanes, any]` values to each lane's running maximum and its sum of exponentials relative to that."""
     values = values.to(tl.float32)
     new = tl.maximum(largest, tl.max(values, 1))
@@ -44,19 +44,19 @@ def _loss_kernel(
         if VECTOR == 1:
             body_ptr, body, stride = logits_ptr, vocabulary, stride_2
         else:
-            # With an odd vocabulary most rows begin off a 16-byte boundary. Their edges are read apart.
+            # With an odd vocabulary most rows begin off a 16-byte boundary. Their unaligned ends are read separately.
             head = ((16 - logits_ptr.to(tl.int64) % 16) % 16 * VECTOR // 16).to(tl.int32)
             head = tl.minimum(head, vocabulary)
             body_ptr, body, stride = tl.multiple_of(logits_ptr + head, 16), (vocabulary - head) // VECTOR * VECTOR, 1
             edge = tl.where(lane < head, lane, lane + body)
             at_edges = tl.load(logits_ptr + edge, mask=edge < vocabulary, other=float("-inf"))
-            largest, total = _take_in(at_edges, largest, total)
+            largest, total = _online_logsumexp(at_edges, largest, total)
 
         step = 0
         while step * (LANES * VECTOR) < body:
             at = (step * LANES + lane) * VECTOR + within
             values = tl.load(body_ptr + at * stride, mask=at < body, other=float("-inf"), eviction_policy="evict_first")
-            largest, total = _take_in(values, largest, total)
+            largest, total = _online_logsumexp(values, largest, total)
             step += 1
         peak = tl.max(largest, 0)
         chosen = tl.load(logits_ptr + target * stride_2).to(tl.float32)

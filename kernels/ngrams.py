@@ -9,18 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels import constants, sorted_keys
 from tgmetrics_gpu.kernels.common import Rows, ceil_div, kernel, launch_options
-from tgmetrics_gpu.kernels.sorted_keys import (
-    count_below,
-    count_ngrams,
-    emit,
-    fetch,
-    open_row,
-    own_keys,
-    plan,
-    row_arguments,
-)
+from tgmetrics_gpu.kernels.sorted_keys import count_below, count_ngrams, fetch, open_row, program_keys, write_sum
 
 _LIMB_BITS = tl.constexpr(constants.LIMB_BITS)
 _LOW_LIMB = tl.constexpr(2**constants.LIMB_BITS - 1)
@@ -37,7 +28,7 @@ def _match_kernel(
     ref_lengths_ptr: tl.tensor,
     ref_width: tl.int32,
     out_ptr: tl.tensor,
-    slots: tl.int32,
+    references: tl.int32,
     first: tl.int32,
     orders: tl.int32,
     per_reference: tl.int32,
@@ -51,13 +42,13 @@ def _match_kernel(
 
     count = count_ngrams(pred_lengths_ptr, row, order)
     pred = open_row(pred_ptr, pred_starts_ptr, row, count, order, nth * pred_width, BLOCK, IN_MEMORY)
-    keys = own_keys(pred, index, count, IN_MEMORY)
+    keys = program_keys(pred, index, count, IN_MEMORY)
     rank = index - count_below(pred, count, keys, False, IN_MEMORY)
 
     hit_any = tl.zeros([BLOCK], tl.int32)
-    slot = 0
-    while slot < slots:
-        ref_row = row * slots + slot
+    reference = 0
+    while reference < references:
+        ref_row = row * references + reference
         ref_count = count_ngrams(ref_lengths_ptr, ref_row, order)
         hit = tl.zeros([BLOCK], tl.int32)
         if ref_count > 0:
@@ -66,11 +57,11 @@ def _match_kernel(
             found = fetch(ref, at, ref_count, IN_MEMORY) == keys
             hit = (found & (at < ref_count) & (index < count)).to(tl.int32)
         if per_reference != 0:
-            emit(out_ptr + ref_row * orders + nth, hit, IN_MEMORY)
+            write_sum(out_ptr + ref_row * orders + nth, hit, IN_MEMORY)
         hit_any = hit_any | hit
-        slot += 1
+        reference += 1
     if per_reference == 0:
-        emit(out_ptr + row * orders + nth, hit_any, IN_MEMORY)
+        write_sum(out_ptr + row * orders + nth, hit_any, IN_MEMORY)
 
 
 @triton.jit
@@ -99,9 +90,9 @@ def _look_up(
 
 
 @triton.jit
-def _emit_limbs(out_ptr: tl.tensor, factor: tl.tensor, weight: tl.tensor, IN_MEMORY: tl.constexpr) -> None:
-    emit(out_ptr, factor * (weight >> _LIMB_BITS), IN_MEMORY)
-    emit(out_ptr + 1, factor * (weight & _LOW_LIMB), IN_MEMORY)
+def _write_limbs(out_ptr: tl.tensor, factor: tl.tensor, weight: tl.tensor, IN_MEMORY: tl.constexpr) -> None:
+    write_sum(out_ptr, factor * (weight >> _LIMB_BITS), IN_MEMORY)
+    write_sum(out_ptr + 1, factor * (weight & _LOW_LIMB), IN_MEMORY)
 
 
 @kernel
@@ -115,7 +106,7 @@ def _weigh_kernel(
     ref_lengths_ptr: tl.tensor,
     ref_width: tl.int32,
     out_ptr: tl.tensor,
-    slots: tl.int32,
+    references: tl.int32,
     orders: tl.int32,
     table_keys_ptr: tl.tensor,
     table_weights_ptr: tl.tensor,
@@ -130,22 +121,22 @@ def _weigh_kernel(
     nth = (tl.program_id(0) % orders).to(tl.int64)
     order = nth + 1
     index = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    out_ptr += (row * (1 + 2 * slots) * orders + nth) * 2
+    out_ptr += (row * (1 + 2 * references) * orders + nth) * 2
 
     count = count_ngrams(pred_lengths_ptr, row, order)
     pred = open_row(pred_ptr, pred_starts_ptr, row, count, order, nth * pred_width, BLOCK, IN_MEMORY)
-    keys = own_keys(pred, index, count, IN_MEMORY)
+    keys = program_keys(pred, index, count, IN_MEMORY)
     rank = index - count_below(pred, count, keys, False, IN_MEMORY)
     weight = _look_up(keys, index < count, table_keys_ptr, table_weights_ptr, buckets_ptr, bucket_bits, default_weight)
     # The first n odd numbers sum to n^2.
-    _emit_limbs(out_ptr, 2 * rank + 1, weight, IN_MEMORY)
+    _write_limbs(out_ptr, 2 * rank + 1, weight, IN_MEMORY)
 
-    slot = 0
-    while slot < slots:
-        ref_row = row * slots + slot
+    reference = 0
+    while reference < references:
+        ref_row = row * references + reference
         ref_count = count_ngrams(ref_lengths_ptr, ref_row, order)
         ref = open_row(ref_ptr, ref_starts_ptr, ref_row, ref_count, order, nth * ref_width, BLOCK, IN_MEMORY)
-        keys = own_keys(ref, index, ref_count, IN_MEMORY)
+        keys = program_keys(ref, index, ref_count, IN_MEMORY)
         rank = index - count_below(ref, ref_count, keys, False, IN_MEMORY)
         in_pred = count_below(pred, count, keys, True, IN_MEMORY)
         in_pred -= count_below(pred, count, keys, False, IN_MEMORY)
@@ -154,9 +145,9 @@ def _weigh_kernel(
         )
         # Over an n-gram's v occurrences this sums to min(in_pred, v) * v, or unclipped to in_pred * v.
         product = tl.where(rank < in_pred * clip, 2 * rank + 1, in_pred)
-        _emit_limbs(out_ptr + (1 + slot) * orders * 2, 2 * rank + 1, weight, IN_MEMORY)
-        _emit_limbs(out_ptr + (1 + slots + slot) * orders * 2, product, weight, IN_MEMORY)
-        slot += 1
+        _write_limbs(out_ptr + (1 + reference) * orders * 2, 2 * rank + 1, weight, IN_MEMORY)
+        _write_limbs(out_ptr + (1 + references + reference) * orders * 2, product, weight, IN_MEMORY)
+        reference += 1
 
 
 def _output(shape: tuple[int, ...], like: Tensor, in_memory: bool) -> Tensor:
@@ -165,13 +156,13 @@ def _output(shape: tuple[int, ...], like: Tensor, in_memory: bool) -> Tensor:
 
 def match(preds: Rows, refs: Rows, *, first: int, orders: int, per_reference: bool, block: int | None) -> Tensor:
     """Clipped matches `[B, R, orders]`, or `[B, 1, orders]` against each n-gram's best reference."""
-    batch, slots = refs[2].shape
-    block, warps, in_memory = plan(block)
-    out = _output((batch, slots if per_reference else 1, orders), preds[0], in_memory)
+    batch, references = refs[2].shape
+    block, warps, in_memory = sorted_keys.plan(block)
+    out = _output((batch, references if per_reference else 1, orders), preds[0], in_memory)
     _match_kernel[(batch * orders, ceil_div(preds[3], block))](
-        *row_arguments(preds, first, orders, in_memory),
-        *row_arguments(refs, first, orders, in_memory),
-        *(out, slots, first, orders, int(per_reference)),
+        *sorted_keys.row_arguments(preds, first, orders, in_memory),
+        *sorted_keys.row_arguments(refs, first, orders, in_memory),
+        *(out, references, first, orders, int(per_reference)),
         BLOCK=block,
         IN_MEMORY=in_memory,
         **launch_options(warps, 128),
@@ -184,14 +175,14 @@ def weigh(preds: Rows, refs: Rows, orders: int, table: tuple, clip: bool, *, blo
 
     `table` is the sorted keys, their weights, the bucket offsets, the bucket bits and the default weight.
     """
-    batch, slots = refs[2].shape
+    batch, references = refs[2].shape
     width = max(preds[3], refs[3])
-    block, warps, in_memory = plan(block)
-    out = _output((batch, 1 + 2 * slots, orders, 2), preds[0], in_memory)
+    block, warps, in_memory = sorted_keys.plan(block)
+    out = _output((batch, 1 + 2 * references, orders, 2), preds[0], in_memory)
     _weigh_kernel[(batch * orders, ceil_div(width, block))](
-        *row_arguments(preds, 1, orders, in_memory),
-        *row_arguments(refs, 1, orders, in_memory),
-        *(out, slots, orders, *table, int(clip)),
+        *sorted_keys.row_arguments(preds, 1, orders, in_memory),
+        *sorted_keys.row_arguments(refs, 1, orders, in_memory),
+        *(out, references, orders, *table, int(clip)),
         BLOCK=block,
         IN_MEMORY=in_memory,
         **launch_options(warps, 128),

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
-from tgmetrics_gpu.kernels.flags import is_wanted, row_flags, selection_arguments
+from tgmetrics_gpu.kernels.flags import is_selected, row_flags, selection_arguments
 from tgmetrics_gpu.kernels.sums import put, quantize, split, statistics_outputs
 
 LANES, LCS, _UNION = map(tl.constexpr, (constants.SHORT_KEYS, constants.LCS, constants.UNION))
@@ -68,31 +68,35 @@ def put_bleu(
 @triton.jit
 def _f_measure(plan_ptr: tl.tensor, precision: tl.tensor, recall: tl.tensor) -> tl.tensor:
     squared = tl.load(plan_ptr + 1).to(tl.float64, bitcast=True)
-    below = recall + squared * precision
-    return (1.0 + squared) * precision * recall / tl.where(below == 0, 1.0, below)
+    denominator = recall + squared * precision
+    return (1.0 + squared) * precision * recall / tl.where(denominator == 0, 1.0, denominator)
 
 
 @triton.jit
-def take_reference(
-    plan_ptr: tl.tensor, so_far: tl.tuple, order: tl.tensor, hits: tl.tensor, length: tl.tensor, ref_length: tl.tensor
+def add_reference(
+    plan_ptr: tl.tensor, running: tl.tuple, order: tl.tensor, hits: tl.tensor, length: tl.tensor, ref_length: tl.tensor
 ) -> tl.tuple:
-    """Add a reference to three float64 values: precision, recall and F, or what they will be made of."""
+    """Add a reference to the `running` precision, recall and F, in float64.
+
+    AVG sums them in fixed point. POOLED sums the n-grams of the prediction, those of the reference, and the hits.
+    """
     mode, short_by = tl.load(plan_ptr), tl.maximum(order - 1, 0)
     in_pred = tl.maximum(length - short_by, 0).to(tl.float64)
     in_ref = tl.maximum(ref_length - short_by, 0).to(tl.float64)
     found = hits.to(tl.float64)
     precision, recall = found / tl.maximum(in_pred, 1.0), found / tl.maximum(in_ref, 1.0)
     f = _f_measure(plan_ptr, precision, recall)
-    a, b, c = so_far
+    out_p, out_r, out_f = running
     if mode == _BEST:
-        a, b, c = tl.where(f > c, precision, a), tl.where(f > c, recall, b), tl.maximum(f, c)
+        out_p, out_r = tl.where(f > out_f, precision, out_p), tl.where(f > out_f, recall, out_r)
+        out_f = tl.maximum(f, out_f)
     elif mode == _AVG:
-        a, b, c = a + quantize(precision), b + quantize(recall), c + quantize(f)
+        out_p, out_r, out_f = out_p + quantize(precision), out_r + quantize(recall), out_f + quantize(f)
     elif mode == _POOLED:
-        a, b, c = a + tl.where(ref_length > 0, in_pred, 0.0), b + in_ref, c + found
+        out_p, out_r, out_f = out_p + tl.where(ref_length > 0, in_pred, 0.0), out_r + in_ref, out_f + found
     else:
-        a, b = tl.maximum(a, precision), tl.maximum(b, recall)
-    return a, b, c
+        out_p, out_r = tl.maximum(out_p, precision), tl.maximum(out_r, recall)
+    return out_p, out_r, out_f
 
 
 @triton.jit
@@ -101,23 +105,23 @@ def put_rouge(
     plan_ptr: tl.tensor,
     key: tl.tensor,
     keys: tl.tensor,
-    so_far: tl.tuple,
+    running: tl.tuple,
     present: tl.tensor,
     add: tl.tensor,
 ) -> None:
     """`present` is the number of references that have a token."""
     mode = tl.load(plan_ptr)
-    a, b, c = so_far
+    out_p, out_r, out_f = running
     if mode == _POOLED:
-        a, b = c / tl.maximum(a, 1.0), c / tl.maximum(b, 1.0)
+        out_p, out_r = out_f / tl.maximum(out_p, 1.0), out_f / tl.maximum(out_r, 1.0)
     if mode >= _POOLED:
-        c = _f_measure(plan_ptr, a, b)
-    values = a, b, c
+        out_f = _f_measure(plan_ptr, out_p, out_r)
+    values = out_p, out_r, out_f
     for part in tl.static_range(3):
         if mode == _AVG:
             # Both are integers below 2^53, so the quotient never rounds up to the next integer.
-            above = values[part] + (present >> 1).to(tl.float64)
-            value = (above / tl.maximum(present, 1).to(tl.float64)).to(tl.int64)
+            numerator = values[part] + (present >> 1).to(tl.float64)
+            value = (numerator / tl.maximum(present, 1).to(tl.float64)).to(tl.int64)
         else:
             value = quantize(values[part]).to(tl.int64)
         high, low = split(value)
@@ -151,12 +155,12 @@ def _overlap_kernel(
     row, key = tl.program_id(0).to(tl.int64), tl.program_id(1) * LANES + tl.arange(0, LANES)
     keys, order = read_keys(plan_ptr, key)
     length, flags = tl.load(lengths_ptr + row).to(tl.int32), tl.load(pred_flags_ptr + row).to(tl.int32)
-    wanted = is_wanted(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
-    so_far = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64)
+    selected = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
+    running = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64)
     nearest = 0
     present = 0
     reference = 0
-    while reference < references * wanted:
+    while reference < references * selected:
         pair = row * references + reference
         ref_length = tl.load(ref_lengths_ptr + pair).to(tl.int32)
         if BLEU:
@@ -165,18 +169,18 @@ def _overlap_kernel(
             hits = tl.load(matches_ptr + pair * orders + order - first, mask=(key < keys) & (order > 0), other=0)
             hits += tl.load(lcs_ptr + pair + 0 * key, mask=order == LCS, other=0)
             hits += tl.load(union_ptr + pair + 0 * key, mask=order == _UNION, other=0)
-            so_far = take_reference(plan_ptr, so_far, order, hits, length, ref_length)
+            running = add_reference(plan_ptr, running, order, hits, length, ref_length)
         flags |= tl.load(ref_flags_ptr + pair).to(tl.int32)
         present += tl.minimum(ref_length, 1)
         reference += 1
 
     output = (flags_ptr, statistics_ptr, row_size, add)
-    out_ptr = put_flags(output, row, key, row_flags(flags, present, scored_flags, wanted))
+    out_ptr = put_flags(output, row, key, row_flags(flags, present, scored_flags, selected))
     if BLEU:
-        hits = tl.load(matches_ptr + row * orders + key, mask=key < keys, other=0) * wanted
+        hits = tl.load(matches_ptr + row * orders + key, mask=key < keys, other=0) * selected
         put_bleu(out_ptr, key, keys, hits, length, nearest, add)
     else:
-        put_rouge(out_ptr, plan_ptr, key, keys, so_far, present, add)
+        put_rouge(out_ptr, plan_ptr, key, keys, running, present, add)
 
 
 @functools.cache

@@ -46,7 +46,7 @@ def row_extent(source: tl.tuple, row: tl.tensor) -> tl.tuple:
 def select_tokens(source: tl.tuple, row: tl.tensor, column: tl.tensor, length: tl.tensor, end: tl.tensor) -> tl.tuple:
     """Decide which of up to 512 columns of a row are kept, given the `length` and the EOS column `end` so far.
 
-    Returns the ids, whether each is kept, its place in the packed row, the new `length` and `end`, and row flags.
+    Returns the ids, whether each is kept, its position in the packed row, the new `length` and `end`, and row flags.
     """
     ids_ptr, mask_ptr, skip_ptr, offsets_ptr, status_ptr, rule_ptr, texts, _width = source[:8]
     ids_strides, mask_strides, skip_group, status_size = source[8:11], source[11:14], source[14], source[15]
@@ -105,7 +105,7 @@ def pack_row(source: tl.tuple, row: tl.tensor, tokens_ptr: tl.tensor, BLOCK: tl.
 
 
 @triton.jit
-def describe_row(out: tl.tuple, row: tl.tensor, texts: tl.tensor, repeat: tl.tensor, values: tl.tuple) -> None:
+def write_row_info(out: tl.tuple, row: tl.tensor, texts: tl.tensor, repeat: tl.tensor, values: tl.tuple) -> None:
     """Store a row's start, length and flags, once for each of the `repeat` predictions that share it."""
     copy = 0
     while copy < repeat:
@@ -146,11 +146,11 @@ def _pack_kernel(
     row = tl.program_id(0).to(tl.int64)
     start = row_extent(source, row)[0]
     length, flags, _ = pack_row(source, row, tokens_ptr + start, BLOCK)
-    describe_row((starts_ptr, lengths_ptr, flags_ptr), row, texts, repeat, (start, length, flags))
+    write_row_info((starts_ptr, lengths_ptr, flags_ptr), row, texts, repeat, (start, length, flags))
 
 
 def row_outputs(tokens: Tensor, shape: tuple[int, ...], repeat: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Empty starts, lengths and flags for `describe_row`."""
+    """Empty starts, lengths and flags for `write_row_info`."""
     shape = (shape[0] * repeat, *shape[1:])
     return tokens.new_empty(shape), tokens.new_empty(shape), tokens.new_empty(shape)
 

@@ -2,7 +2,7 @@
 
 Rows are packed in registers. Each token of the prediction then gets a set of 128 bits, which says where
 the other text has the same token. An n-gram matches where two neighbouring (n-1)-grams match at
-neighbouring places, so each further order is a shift and an AND. Nothing is hashed or sorted. The same
+neighbouring positions, so each further order is a shift and an AND. Nothing is hashed or sorted. The same
 bits drive the LCS, as in `lcs.py`.
 """
 
@@ -12,8 +12,8 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import overlap
 from tgmetrics_gpu.kernels.common import kernel, launch_options
-from tgmetrics_gpu.kernels.flags import is_wanted, row_flags, selection_arguments
-from tgmetrics_gpu.kernels.overlap import LANES, LCS, nearer, put_bleu, put_flags, put_rouge, read_keys, take_reference
+from tgmetrics_gpu.kernels.flags import is_selected, row_flags, selection_arguments
+from tgmetrics_gpu.kernels.overlap import LANES, LCS, add_reference, nearer, put_bleu, put_flags, put_rouge, read_keys
 from tgmetrics_gpu.kernels.pack import NO_EOS, select_tokens
 from tgmetrics_gpu.kernels.sorted_keys import count_below
 
@@ -27,20 +27,20 @@ def _pack(source: tl.tuple, row: tl.tensor, column: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _at(values: tl.tensor, index: tl.tensor) -> tl.tensor:
-    """One of the values, in every place."""
+def _broadcast(values: tl.tensor, index: tl.tensor) -> tl.tensor:
+    """`values[index]`, in every lane."""
     return tl.gather(values, tl.zeros(values.shape, tl.int32) + index, 0)
 
 
 @triton.jit
 def _equal_bits(tokens: tl.tensor, others: tl.tensor, length: tl.tensor, limit: tl.tensor) -> tl.tuple:
-    """For each token, the places below `length` and its own `limit` at which `others` has it: two words."""
+    """For each token, a 128-bit set of the positions below `length` and its own `limit` at which `others` has it."""
     low, high = tl.zeros(tokens.shape, tl.uint64), tl.zeros(tokens.shape, tl.uint64)
     at = length - 1
     while at >= 0:
         if tokens.shape[0] > 64:
             high = (high << 1) | (low >> 63)
-        low = (low << 1) | ((tokens == _at(others, at)) & (at < limit)).to(tl.uint64)
+        low = (low << 1) | ((tokens == _broadcast(others, at)) & (at < limit)).to(tl.uint64)
         at -= 1
     return low, high
 
@@ -73,10 +73,10 @@ def _lcs(bits: tl.tuple, length: tl.tensor) -> tl.tensor:
     low, high = ones, ones
     at = 0
     while at < length:
-        matched = low & _at(bits[0], at)
+        matched = low & _broadcast(bits[0], at)
         total = low + matched
         if ones.shape[0] > 64:
-            above = high & _at(bits[1], at)
+            above = high & _broadcast(bits[1], at)
             high = (high + above + (total < low).to(tl.uint64)) | (high ^ above)
         low = total | (low ^ matched)
         at += 1
@@ -139,19 +139,19 @@ def _short_kernel(
     row, position, key = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK), tl.arange(0, LANES)
     keys, order = read_keys(plan_ptr, key)
     last, needs_lcs = tl.load(plan_ptr + 3).to(tl.int32), tl.load(plan_ptr + 4)
-    wanted = is_wanted(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
+    selected = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
 
     pred, length, flags = _pack(preds, row, position)
-    length *= wanted
+    length *= selected
     # Where the same token stands earlier in the prediction: their number is the n-gram's rank.
     earlier = _equal_bits(pred, pred, tl.where(last > 0, length, 0), position)
 
-    so_far = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64)
+    running = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64)
     matched = tl.zeros([BLOCK], tl.uint32)  # A bit for each order at which the n-gram here is a clipped match.
     nearest = 0
     present = 0
     reference = 0
-    while reference < ref_texts * wanted:
+    while reference < ref_texts * selected:
         ref, ref_length, ref_flags = _pack(refs, row // group * ref_texts + reference, position)
         equal, same = _equal_bits(pred, ref, ref_length, tl.where(position < length, BLOCK, 0)), earlier
         hits = tl.zeros([LANES], tl.int32)
@@ -169,13 +169,13 @@ def _short_kernel(
         if BLEU:
             nearest = nearer(nearest, ref_length, length)
         else:
-            so_far = take_reference(plan_ptr, so_far, order, hits, length, ref_length)
+            running = add_reference(plan_ptr, running, order, hits, length, ref_length)
         present += tl.minimum(ref_length, 1)
         flags |= ref_flags
         reference += 1
 
     output = (flags_ptr, statistics_ptr, row_size, add)
-    out_ptr = put_flags(output, row, key, row_flags(flags, present, scored_flags, wanted))
+    out_ptr = put_flags(output, row, key, row_flags(flags, present, scored_flags, selected))
     if BLEU:
         best = tl.zeros([LANES], tl.int32)
         nth = 0
@@ -185,7 +185,7 @@ def _short_kernel(
             nth += 1
         put_bleu(out_ptr, key, keys, best, length, nearest, add)
     else:
-        put_rouge(out_ptr, plan_ptr, key, keys, so_far, present, add)
+        put_rouge(out_ptr, plan_ptr, key, keys, running, present, add)
 
 
 def score(

@@ -15,11 +15,11 @@ from tgmetrics_gpu.kernels.hashing import SEED, mix
 
 _LAST_KEY = tl.constexpr(constants.LAST_KEY)
 
-_LONG_BLOCK = (256, 4)  # Keys a program, and warps.
+_LONG_BLOCK = (256, 4)  # The keys and the warps of one program.
 
 
 def plan(block: int | None) -> tuple[int, int, bool]:
-    """The block, the warps, and whether keys are sorted in memory. `block` keys fit in registers; None is more."""
+    """The block, the warps, and whether keys are sorted in memory. A `block` of None means too many for registers."""
     if block is None:
         return *_LONG_BLOCK, True
     # Four keys a thread. AMD's warps are twice as wide, and 16 of them would leave each thread too few registers.
@@ -80,7 +80,7 @@ def fetch(source: tl.tensor, index: tl.tensor, count: tl.tensor, IN_MEMORY: tl.c
 
 
 @triton.jit
-def own_keys(source: tl.tensor, index: tl.tensor, count: tl.tensor, IN_MEMORY: tl.constexpr) -> tl.tensor:
+def program_keys(source: tl.tensor, index: tl.tensor, count: tl.tensor, IN_MEMORY: tl.constexpr) -> tl.tensor:
     """The keys that this program scores: all of a short row, or a slice of a long one."""
     if IN_MEMORY:
         keys = fetch(source, index, count, IN_MEMORY)
@@ -108,7 +108,7 @@ def count_below(
 
 
 @triton.jit
-def emit(out_ptr: tl.tensor, values: tl.tensor, IN_MEMORY: tl.constexpr) -> None:
+def write_sum(out_ptr: tl.tensor, values: tl.tensor, IN_MEMORY: tl.constexpr) -> None:
     """Write the sum of `values`. The slices of a long row add theirs up; integers do so in any order."""
     total = tl.sum(values, 0).to(tl.int64)
     if IN_MEMORY:

@@ -1,6 +1,6 @@
 """From a tokenizer's padded ids to word ids in one launch: pack, decode and split. One program serves one row.
 
-Each row has `capacity` places in every buffer, enough even if all its tokens were the vocabulary's longest. So no
+Each row has `capacity` positions in every buffer, enough even if all its tokens were the vocabulary's longest. So no
 size is read back. The loops run over real lengths, and never touch the rest.
 """
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 from tgmetrics_gpu.kernels.decode import replace_in_row, write_bytes
-from tgmetrics_gpu.kernels.pack import describe_row, pack_row, row_extent, row_outputs
+from tgmetrics_gpu.kernels.pack import pack_row, row_extent, row_outputs, write_row_info
 from tgmetrics_gpu.kernels.words import find_words, rule_arguments
 
 _EOS_WORD = tl.constexpr(constants.EOS_WORD)
@@ -77,13 +77,13 @@ def _subwords_kernel(
     rule = (characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left)
     count, lost = find_words(bytes_ptr, start, byte_count, 0, rule, (chars_ptr, actions_ptr, words_ptr, None), BLOCK)
     tl.store(words_ptr + start + count, _EOS_WORD, mask=kept_eos != 0)
-    describe_row((starts_ptr, lengths_ptr, flags_ptr), row, texts, repeat, (start, count + kept_eos, flags | lost))
+    write_row_info((starts_ptr, lengths_ptr, flags_ptr), row, texts, repeat, (start, count + kept_eos, flags | lost))
 
 
 def words_of_ids(
     source: tuple, table: tuple, rule: tuple, repeat: int, *, shape: tuple[int, ...], capacity: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """What `pack.pack` gives, with word ids for tokens. `table` is an `ops.decode.TokenBytes`."""
+    """Like `pack.pack`, but the tokens are word ids. `table` is an `ops.decode.TokenBytes`."""
     data, places, _costs, fallback, replacement, _longest = table
     rows, tokens = math.prod(shape), data.new_empty(source[0].numel(), dtype=torch.int64)
     dtypes = torch.uint8, torch.int32, torch.uint8, torch.int64

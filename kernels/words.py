@@ -19,7 +19,7 @@ _LINE = tl.constexpr(2 + 2 * constants.REWRITE_LENGTH)
 
 
 @triton.jit
-def _decide(
+def _write_actions(
     chars_ptr: tl.tensor, size: tl.tensor, table_ptr: tl.tensor, actions_ptr: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
     """Write each character's action."""
@@ -56,7 +56,7 @@ def find_words(
     buffers: tl.tuple,
     BLOCK: tl.constexpr,
 ) -> tl.tuple:
-    """Write the word ids of the text at `start`, which is its place in every buffer. Returns their number and flags."""
+    """Write the word ids of the text at `start`, its offset in every buffer. Returns their number and flags."""
     characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left = rule
     chars_ptr, actions_ptr, words_ptr, spans_ptr = buffers
     first, stop, sigmas = decode(
@@ -72,7 +72,7 @@ def find_words(
     while line < rewrites:
         size = rewrite(chars_ptr, size, rewrites_ptr + line * _LINE, BLOCK)
         line += 1
-    _decide(chars_ptr, size, action_table_ptr, actions_ptr, BLOCK)
+    _write_actions(chars_ptr, size, action_table_ptr, actions_ptr, BLOCK)
 
     lane = tl.arange(0, BLOCK)
     lost = tl.zeros([BLOCK], tl.int32)

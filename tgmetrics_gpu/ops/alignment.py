@@ -18,12 +18,12 @@ _SYNONYMS_AT_ONCE = 2**20
 
 
 class Stages(NamedTuple):
-    """Each matches what is still free."""
+    """METEOR's matching stages: exact, stem and synonym. Each matches only tokens that are still unmatched."""
 
     equal: tuple[tuple[Tensor, Tensor], ...]
-    """Up to two stages, each with other tokens for both sides' slots."""
+    """Up to two stages that match equal tokens. Each has its own token buffers for predictions and references."""
     synonyms: Callable[[Tensor], Rows] | None
-    """The last stage. For slots of the predictions, it gives a row of the previous stage's tokens that each accepts."""
+    """The last stage. Maps positions in the predictions to rows of their synonyms, as the previous stage's tokens."""
 
 
 def _probe(_: None) -> probes.Cases:
@@ -32,8 +32,8 @@ def _probe(_: None) -> probes.Cases:
     equal = tuple((pairs.preds.tokens & bits, pairs.refs.tokens & bits) for bits in (-1, ~256))
     accepted = probes.random_rows(rng, rng.integers(0, 9, len(pairs.preds.tokens)).tolist(), 8)
 
-    def synonyms(slots: Tensor) -> Rows:
-        return accepted.select(slots.cpu().numpy()).to(slots.device)
+    def synonyms(positions: Tensor) -> Rows:
+        return accepted.select(positions.cpu().numpy()).to(positions.device)
 
     return [(pairs, Stages(*each)) for each in ((equal, synonyms), ((), synonyms), (equal[:1], None))]
 
@@ -45,30 +45,30 @@ def align(pairs: Pairs, stages: Stages) -> Tensor:
     The prediction is visited from the right, and takes the rightmost token that it can. Only synonyms read
     anything back.
     """
-    slots, (equal, synonyms) = pairs.shape[1], stages
+    references, (equal, synonyms) = pairs.shape[1], stages
 
-    def laid_out(tokens: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    def by_pair(tokens: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         """Both sides as `[B * R, width]`, right to left."""
         preds, refs = (rows.padded().flip(-1) for rows in pairs.with_tokens(*tokens))
-        return preds.repeat_interleave(slots, 0), refs.flatten(0, 1)
+        return preds.repeat_interleave(references, 0), refs.flatten(0, 1)
 
     pred_free, ref_free = (
         torch.arange(rows.width, 0, -1, device=pairs.device) <= rows.lengths.unsqueeze(-1) for rows in pairs
     )
-    pred_free, ref_free = pred_free.repeat_interleave(slots, 0), ref_free.flatten(0, 1)
+    pred_free, ref_free = pred_free.repeat_interleave(references, 0), ref_free.flatten(0, 1)
     partner = torch.full_like(pred_free, -2, dtype=torch.int64)
-    ref_tokens = laid_out((pairs.preds.tokens, pairs.refs.tokens))[1] if not equal else None
+    ref_tokens = by_pair((pairs.preds.tokens, pairs.refs.tokens))[1] if not equal else None
     for tokens in equal:
-        pred_tokens, ref_tokens = laid_out(tokens)
+        pred_tokens, ref_tokens = by_pair(tokens)
         found = _pair_equal(pred_tokens, pred_free, ref_tokens, ref_free)
         partner, pred_free = partner.maximum(found), pred_free & (found < 0)
         taken = torch.zeros_like(ref_tokens).scatter_add_(1, found.clamp(min=0), (found >= 0).long())
         ref_free = ref_free & (taken == 0)
     if synonyms is not None and ref_tokens is not None:
-        places = laid_out((torch.arange(len(pairs.preds.tokens), device=pairs.device), pairs.refs.tokens))[0]
+        positions = by_pair((torch.arange(len(pairs.preds.tokens), device=pairs.device), pairs.refs.tokens))[0]
         pair, column = (pred_free & ref_free.any(1, keepdim=True)).nonzero().unbind(1)
         if len(pair):
-            partner[pair, column] = _pair_synonyms(pair, synonyms(places[pair, column]), ref_tokens, ref_free)
+            partner[pair, column] = _pair_synonyms(pair, synonyms(positions[pair, column]), ref_tokens, ref_free)
 
     matches = (partner >= 0).sum(1)
     return torch.stack([matches, matches - (partner.diff(dim=1) == 1).sum(1)], 1).view(*pairs.shape, 2)
@@ -86,7 +86,10 @@ def _pair_equal(preds: Tensor, pred_free: Tensor, refs: Tensor, ref_free: Tensor
 
 
 def _pair_synonyms(pair: Tensor, accepted: Rows, refs: Tensor, ref_free: Tensor) -> Tensor:
-    """The partner of each seeker, or -2. Seekers come in the order of their turns, each with its `pair`."""
+    """The matched reference column, or -2, for each query: an unmatched prediction token, in the order of matching.
+
+    `pair` is the index of each query's (prediction, reference) pair, and `accepted` has its synonyms.
+    """
     # A pool is the free occurrences of one token in one reference. It is used up from the front.
     ref_pair, ref_column = ref_free.nonzero().unbind(1)
     ref_tokens = refs[ref_pair, ref_column]
@@ -95,34 +98,34 @@ def _pair_synonyms(pair: Tensor, accepted: Rows, refs: Tensor, ref_free: Tensor)
     ends = sizes.cumsum(0)
     front, stop, columns = (part.cpu().numpy().data for part in (ends - sizes, ends, ref_column[order]))
 
-    # Each turn depends on those before it, so the host takes them one by one.
+    # Each match depends on those before it, so the host takes them one by one.
     result = torch.full_like(pair, -2, device="cpu")
-    partner, last, held = result.numpy().data, -1, -1
-    for seeker, pool in _choices(pair, _only(accepted, ref_tokens), pools):
-        if front[pool] == stop[pool] or (seeker == last and partner[seeker] <= columns[front[pool]]):
+    partner, last_query, last_pool = result.numpy().data, -1, -1
+    for query, pool in _candidates(pair, _filter_rows(accepted, ref_tokens), pools):
+        if front[pool] == stop[pool] or (query == last_query and partner[query] <= columns[front[pool]]):
             continue
-        if seeker == last:
-            front[held] -= 1
-        partner[seeker], last, held = columns[front[pool]], seeker, pool
+        if query == last_query:
+            front[last_pool] -= 1
+        partner[query], last_query, last_pool = columns[front[pool]], query, pool
         front[pool] += 1
     return result.to(pair.device)
 
 
-def _only(rows: Rows, tokens: Tensor) -> Rows:
-    """The rows without any other tokens than these."""
+def _filter_rows(rows: Rows, tokens: Tensor) -> Rows:
+    """The rows with only the tokens that are in `tokens`."""
     kept = torch.isin(rows.tokens, tokens)
-    marks = rows.marks(kept)
-    lengths = marks.per_row()
-    return Rows(rows.tokens[kept], marks.before[rows.starts], lengths, int(lengths.max()))
+    counts = rows.marks(kept)
+    lengths = counts.per_row()
+    return Rows(rows.tokens[kept], counts.before[rows.starts], lengths, int(lengths.max()))
 
 
-def _choices(pair: Tensor, accepted: Rows, pools: Tensor) -> Iterator[tuple[int, int]]:
-    """Each seeker in turn, with each pool that it may take from."""
+def _candidates(pair: Tensor, accepted: Rows, pools: Tensor) -> Iterator[tuple[int, int]]:
+    """Each query in order, with each pool that holds one of its synonyms."""
     step = max(_SYNONYMS_AT_ONCE // max(accepted.width, 1), 1)
     for start in range(0, len(pair), step):
-        some = accepted.span(start, start + step).compact()
-        seeker = torch.repeat_interleave(some.lengths) + start
-        wanted = key_in(pair[seeker], some.tokens)
+        chunk = accepted.span(start, start + step).compact()
+        query = torch.repeat_interleave(chunk.lengths) + start
+        wanted = key_in(pair[query], chunk.tokens)
         pool = torch.searchsorted(pools, wanted).clamp_(max=len(pools) - 1)
         possible = pools[pool] == wanted
-        yield from zip(seeker[possible].tolist(), pool[possible].tolist(), strict=True)
+        yield from zip(query[possible].tolist(), pool[possible].tolist(), strict=True)

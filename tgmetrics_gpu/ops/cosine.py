@@ -16,7 +16,7 @@ _LONG_TEXT = 128
 
 
 class Embeddings(NamedTuple):
-    """Text `i` is the vectors from `starts[i]` on, `lengths[i]` of them, but for those that `mask` hides."""
+    """Text `i` is the vectors from `starts[i]` on, `lengths[i]` of them, except those that `mask` hides."""
 
     vectors: Tensor
     """Contiguous `[N, D]`. Texts may share vectors."""
@@ -30,7 +30,7 @@ class Embeddings(NamedTuple):
         return self.vectors.device
 
     def places(self) -> tuple[Tensor, Tensor]:
-        """`[..., width]`: each token's vector, and whether it is a token at all."""
+        """`[..., width]`: each token's index in `vectors`, and whether it is a token at all."""
         column = torch.arange(self.width, device=self.starts.device)
         index = (self.starts.unsqueeze(-1) + column).clamp_(max=len(self.vectors) - 1)
         live = column < self.lengths.unsqueeze(-1)
@@ -99,28 +99,28 @@ def best_cosines(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
     Returns float32 `[B, R, L]` and `[B, R, L']`. An entry is -inf if it is no token or the other text is empty,
     and NaN if its own vector is not finite. A zero vector has cosine 0. Both sides have one dtype.
     """
-    batch, slots = refs.lengths.shape
-    pred_index, pred_live = (part.repeat_interleave(slots, 0) for part in preds.places())
+    batch, references = refs.lengths.shape
+    pred_index, pred_live = (part.repeat_interleave(references, 0) for part in preds.places())
     ref_index, ref_live = (part.flatten(0, 1) for part in refs.places())
     rows, columns = (torch.full_like(live, -torch.inf, dtype=torch.float32) for live in (pred_live, ref_live))
     height, width = min(preds.width, _SIDE), min(refs.width, _SIDE)
     step = max(_BLOCK // (height * width + (height + width) * preds.vectors.shape[1]), 1)
-    for pair in range(0, batch * slots, step):
+    for pair in range(0, batch * references, step):
         pairs = slice(pair, pair + step)
-        for top in range(0, _reach(pred_live[pairs]), _SIDE):
-            down = pairs, slice(top, min(top + _SIDE, _reach(pred_live[pairs])))
-            a = _unit_vectors(preds.vectors, pred_index[down])
-            for left in range(0, _reach(ref_live[pairs]), _SIDE):
-                across = pairs, slice(left, min(left + _SIDE, _reach(ref_live[pairs])))
-                cosines = a @ _unit_vectors(refs.vectors, ref_index[across]).mT
-                cosines.masked_fill_(~(pred_live[down].unsqueeze(2) & ref_live[across].unsqueeze(1)), -torch.inf)
-                rows[down] = rows[down].maximum(cosines.amax(2))
-                columns[across] = columns[across].maximum(cosines.amax(1))
-    return rows.view(batch, slots, -1), columns.view(batch, slots, -1)
+        for top in range(0, _used_columns(pred_live[pairs]), _SIDE):
+            pred_tile = pairs, slice(top, min(top + _SIDE, _used_columns(pred_live[pairs])))
+            pred_vectors = _unit_vectors(preds.vectors, pred_index[pred_tile])
+            for left in range(0, _used_columns(ref_live[pairs]), _SIDE):
+                ref_tile = pairs, slice(left, min(left + _SIDE, _used_columns(ref_live[pairs])))
+                cosines = pred_vectors @ _unit_vectors(refs.vectors, ref_index[ref_tile]).mT
+                cosines.masked_fill_(~(pred_live[pred_tile].unsqueeze(2) & ref_live[ref_tile].unsqueeze(1)), -torch.inf)
+                rows[pred_tile] = rows[pred_tile].maximum(cosines.amax(2))
+                columns[ref_tile] = columns[ref_tile].maximum(cosines.amax(1))
+    return rows.view(batch, references, -1), columns.view(batch, references, -1)
 
 
-def _reach(live: Tensor) -> int:
-    """How many columns are worth looking at. Only on the CPU is it free to find out."""
+def _used_columns(live: Tensor) -> int:
+    """The columns up to the last token of any row. On a GPU that would need a host sync, so there it is all."""
     if not live.is_cpu:
         return live.shape[1]
     return int((live.any(0) * torch.arange(1, live.shape[1] + 1, device=live.device)).max())

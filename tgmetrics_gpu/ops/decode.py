@@ -1,6 +1,6 @@
 """From rows of token ids to their UTF-8 bytes.
 
-The rows are as packing leaves them: in order, sharing no tokens, and with ids that the table has.
+The rows are as `pack_rows` gives them: in order, sharing no tokens, and with ids that the table has.
 """
 
 from typing import NamedTuple
@@ -12,11 +12,11 @@ from torch import Tensor
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import Rows, locate, running_sums, zeros
-from tgmetrics_gpu.ops.words import PROBE_PIECES, read_utf8
+from tgmetrics_gpu.ops.words import PROBE_BYTES, read_utf8
 
 
 class TokenBytes(NamedTuple):
-    """The bytes of V ids. Entry `id` is a token within a row, and entry `V + id` the same token first in it."""
+    """The bytes of V ids. Entry `id` is a token within a row, and entry `V + id` the same token starting a row."""
 
     data: Tensor
     places: Tensor
@@ -34,7 +34,7 @@ class TokenBytes(NamedTuple):
 def probe_table(byte_fallback: bool) -> TokenBytes:
     """40 ids, of which 20 to 28 are single bytes."""
     singles = b"a\xc3\xa9\xe4\xb8\xad\xf0\x9f\x80"
-    later = [*PROBE_PIECES[:20], *(bytes([byte]) for byte in singles), *[b" ab", b"", b"abde." * 4, b" d", b"e "] * 2]
+    later = [*PROBE_BYTES[:20], *(bytes([byte]) for byte in singles), *[b" ab", b"", b"abde." * 4, b" d", b"e "] * 2]
     later.append("\ufffd".encode())
     entries = later + [entry.lstrip(b" ") for entry in later]
     sizes, data = torch.tensor(list(map(len, entries))), torch.tensor(list(b"".join(entries)), dtype=torch.uint8)
@@ -43,7 +43,7 @@ def probe_table(byte_fallback: bool) -> TokenBytes:
 
 
 def _probe(_: None) -> probes.Cases:
-    """Runs of byte tokens cross the edges of blocks: a valid one, and one with a fault at each end."""
+    """Runs of byte tokens cross the edges of blocks: a valid one, and two with an invalid byte at one end."""
     rng, valid = np.random.default_rng(0), [23, 24, 25] * 100
     rows = probes.random_rows(rng, [[1100, 0], [1, 40]])
     tokens = np.r_[0, valid, 0, valid, 22, 0, 22, valid, rng.integers(0, 39, 236)]
@@ -65,12 +65,13 @@ def replace_invalid_bytes(rows: Rows, table: TokenBytes) -> Rows:
     at = (byte >= 0).nonzero()[:, 0] if byte.is_cpu else torch.arange(len(byte), device=byte.device)
     byte, run = (torch.nn.functional.pad(values[at], (0, 3)) for values in (byte.clamp(min=0), run))
     code, inside = read_utf8(lambda step: byte.roll(-step) * (run.roll(-step) == run), False)
-    faults = run.new_zeros(len(rows.tokens) + 1).index_add_(0, run, ((code < 0) & ~inside).long())
-    replaced = rows.tokens[at].masked_fill(faults[run[:-3]] > 0, table.replacement)
+    errors = run.new_zeros(len(rows.tokens) + 1).index_add_(0, run, ((code < 0) & ~inside).long())
+    replaced = rows.tokens[at].masked_fill(errors[run[:-3]] > 0, table.replacement)
     return rows._replace(tokens=rows.tokens.index_copy(0, at, replaced))
 
 
 def _entries(rows: Rows, table: TokenBytes) -> tuple[Tensor, Tensor, Tensor]:
+    """For each position of `rows.tokens`: its row, its entry in the table, and whether it holds a token."""
     row, column, live = locate(rows)
     return row, (rows.tokens + (column == 0) * (len(table.costs) // 2)) * live, live
 
@@ -98,7 +99,7 @@ def _decode_probe(key: None) -> probes.Cases:
     probe=_decode_probe,
 )
 def decode_ids(rows: Rows, table: TokenBytes, offsets: Tensor, total: int) -> Tensor:
-    """The rows' bytes end to end, each followed by a zero. `offsets` and `total` are that layout's."""
+    """The rows' bytes end to end, each followed by a zero. Row `i` starts at `offsets[i]`; there are `total` bytes."""
     row, entry, live = _entries(rows, table)
     source = table.places[entry]
     sizes = (table.places[entry + 1] - source) * live

@@ -1,4 +1,4 @@
-"""Running a primitive on a back end, and checking each of its binaries before trusting it."""
+"""Running a primitive on a back end, and checking each compiled variant of a kernel against PyTorch before using it."""
 
 import dataclasses
 import functools
@@ -36,13 +36,13 @@ class Primitive(Generic[_Arguments, _Result]):
     twin: Callable[_Arguments, _Result]
     """The PyTorch version, which the others must equal. Its docstring is the contract."""
     probe: Callable[[Any], Cases]
-    """From a key to small seeded arguments that have that key."""
+    """Makes small seeded test arguments for a `key`, on which a kernel is compared with the twin."""
     empty: Callable[..., Any] = lambda *args: None
-    """The result if the sizes alone give it, else None. So no back end meets an empty input."""
+    """The result if the shapes alone determine it, else None. So no back end has to handle an empty input."""
     triton: Callable[..., Any] | None = None
     """Takes the twin's arguments: a `launcher`, or a function that calls one."""
     key: Callable[..., Hashable] = lambda *args: None
-    """Everything in the arguments that decides which binaries run: dtypes, absent tensors, block sizes."""
+    """The specialisation key: all in the arguments that selects a compiled variant (dtypes, None, block sizes)."""
     sample_keys: Sequence[Hashable] = (None,)
     """The keys that `tgmetrics selfcheck` and the tests try."""
     tolerance: float = 0.0
@@ -57,7 +57,7 @@ class Primitive(Generic[_Arguments, _Result]):
             return result
         first: Any = args[0]
         device = first.device if hasattr(first, "device") else first[0].device
-        # Kernels pad pairs to their width, and are sized by it, unless they loop over real lengths.
+        # Scratch memory grows with the padded width, so chunk. Loose pairs run kernels that loop over real lengths.
         if type(first) is Pairs and resolve(backend, device) == "triton" and not first.is_loose:
             return in_chunks(lambda chunk: self._run(backend, device, (chunk, *args[1:])), first)  # type: ignore[return-value]
         return self._run(backend, device, args)
@@ -117,9 +117,9 @@ class Primitive(Generic[_Arguments, _Result]):
                 result = _as_kernel_error(kernel, *copies)
             with torch.autocast("cpu", enabled=False), torch.device("cpu"):
                 wanted = self.run_twin(*args)
-            # `sums`, where a primitive adds to those, is its last argument.
-            written = isinstance(args[-1], torch.Tensor) and not agree(copies[-1], args[-1], 0)
-            if written or not agree(result, wanted, self.tolerance):
+            # A primitive that adds to a metric's `sums` in place takes them as its last argument.
+            wrong_sums = isinstance(args[-1], torch.Tensor) and not agree(copies[-1], args[-1], 0)
+            if wrong_sums or not agree(result, wanted, self.tolerance):
                 raise KernelError(f"It differs from its PyTorch twin at the specialisation {key}.")
 
 

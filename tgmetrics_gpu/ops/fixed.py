@@ -1,6 +1,6 @@
 """Real values as integers, whose sums are exact in any order.
 
-A value is rounded to 32 fraction bits and held as two integers, its multiple of 2^-16 and the rest.
+A value is rounded to 32 fraction bits and stored as two integers: the lowest 16 of those bits, and all higher bits.
 Each has room for 10^12 values of up to 100.
 """
 

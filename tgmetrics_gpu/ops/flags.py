@@ -12,26 +12,26 @@ from tgmetrics_gpu.ops.dispatch import launcher, primitive
 
 
 class Selection(NamedTuple):
-    """Which rows of a batch count, and as what."""
+    """Which rows of a batch are scored, and how they are grouped."""
 
     mask: Tensor | None = None
     """Zero for rows to leave out: `[B]`, or `[B / group]` for whole groups. Bool or any integer dtype."""
     ids: Tensor | None = None
-    """Rows with the same id are one sample. `[B]`, or `[B / group]`, which names each group of rows."""
+    """Rows with the same id are one sample. `[B]`, or `[B / group]`, with one id for each group."""
     group: int = 1
     """How many consecutive rows share their references."""
     scored_flags: int = 1 << SCORED
     """The flags of a row that has a reference."""
 
     def row_mask(self, rows: int) -> Tensor | None:
-        """`[B]` bool."""
+        """The mask with one entry for each row: `[B]` bool."""
         if self.mask is None:
             return None
         return self.mask.bool() if len(self.mask) == rows else self.mask.bool().repeat_interleave(self.group)
 
 
 def probe_selection(mask_dtype: torch.dtype | None, groups: int) -> Selection:
-    """For groups of two rows."""
+    """A random selection for `groups` groups of two rows."""
     mask = probes.random_mask(np.random.default_rng(0), (groups,), mask_dtype)
     return Selection(mask, None, 2, 1 << SCORED | 1 << IN_WORDS)
 

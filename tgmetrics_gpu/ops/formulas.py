@@ -33,7 +33,7 @@ def _mean_probe(counted: bool) -> probes.Cases:
     sample_keys=[False, True],
 )
 def mean_scores(statistics: Tensor, results: int, count: Tensor | None) -> Tensor:
-    """The first `results` values in fixed point, over the `[1]` count of rows that they were summed over, if any."""
+    """The first `results` fixed-point values as floats, divided by the `[1]` row `count` if there is one."""
     values = fixed.join(statistics[:, : 2 * results])
     return (values if count is None else values / count.clamp(min=1)).float().T.contiguous()
 
@@ -68,8 +68,8 @@ def bleu_formula(sums: Tensor, formula: BleuFormula) -> Tensor:
     logs = fixed.ratio(matches, ngrams).log()
     mean = weighted_sum(logs.masked_fill(ngrams == 0, 0) if effective_order else logs)
     if effective_order:
-        used = weighted_sum(fixed.real(ngrams > 0))
-        mean, any_match = mean * sum(weights) / used, any_match & (used > 0)
+        used_weight = weighted_sum(fixed.real(ngrams > 0))
+        mean, any_match = mean * sum(weights) / used_weight, any_match & (used_weight > 0)
     brevity = (1 - nearest / length).clamp(max=0)
     return torch.where(any_match, (mean + brevity).exp(), 0)
 
@@ -78,21 +78,21 @@ def bleu_of_row(
     sums: Sequence[int], weights: Sequence[float], smoothing: int, smooth_value: float, effective_order: bool
 ) -> float:
     """`bleu_formula` for one row in plain Python, which numba compiles too."""
-    mean, used, all_weights, halved = 0.0, 0.0, 0.0, 1.0
+    mean, used_weight, all_weights, exp_smoothed = 0.0, 0.0, 0.0, 1.0
     for order in range(len(weights)):
         extra = smooth_value if smoothing == ADD_K and order else 0.0
         matches, ngrams = sums[2 + order] + extra, sums[2 + len(weights) + order] + extra
         if not matches:
-            halved /= 2
-            matches = halved if smoothing == EXP else smooth_value if smoothing == FLOOR else 0.0
+            exp_smoothed /= 2
+            matches = exp_smoothed if smoothing == EXP else smooth_value if smoothing == FLOOR else 0.0
         all_weights += weights[order]
         if weights[order] and (ngrams or not effective_order):
             if not (matches and ngrams):
                 return 0.0
-            mean, used = mean + weights[order] * math.log(matches / ngrams), used + weights[order]
-    if not (sums[2] and used):
+            mean, used_weight = mean + weights[order] * math.log(matches / ngrams), used_weight + weights[order]
+    if not (sums[2] and used_weight):
         return 0.0
-    return math.exp((mean * all_weights / used if effective_order else mean) + min(1 - sums[1] / sums[0], 0.0))
+    return math.exp((mean * all_weights / used_weight if effective_order else mean) + min(1 - sums[1] / sums[0], 0.0))
 
 
 def _bleu_probe(_: None) -> probes.Cases:
@@ -111,9 +111,9 @@ def bleu_scores(statistics: Tensor, formula: BleuFormula) -> Tensor:
 
 def perplexity_formula(sums: Tensor) -> Tensor:
     """The statistics are those that `sum_losses` gives."""
-    tokens, infinite, not_numbers, outside = sums[..., 2:].split(1, -1)
+    tokens, infinite, nans, out_of_range = sums[..., 2:].split(1, -1)
     value = (fixed.join(sums[..., :2]) / tokens).exp().masked_fill(infinite > 0, torch.inf)
-    return value.masked_fill(not_numbers + outside > 0, torch.nan)
+    return value.masked_fill(nans + out_of_range > 0, torch.nan)
 
 
 def _perplexity_probe(_: None) -> probes.Cases:

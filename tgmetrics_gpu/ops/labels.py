@@ -31,7 +31,7 @@ def select_labels(
     """The label that each position predicts, or IGNORED_LABEL: contiguous int64. All tensors are `[B, T]`.
 
     With `shift` that is the next label, which counts only if `mask` holds at both positions. A negative label
-    that counts becomes one past any vocabulary.
+    that counts becomes the largest int64, so that it is reported as outside the vocabulary.
     """
     labels = labels.long()
     counts = torch.ones_like(labels, dtype=torch.bool) if ignore_index is None else labels != ignore_index

@@ -7,7 +7,7 @@ from torch import Tensor
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 
-# Logits at a time. On the CPU a block stays in the cache; elsewhere launches are what costs.
+# How many logits the twin processes at once. On the CPU a block fits in the cache; elsewhere fewer launches win.
 _BLOCK = {"cpu": 2**19}
 _LARGE_BLOCK = 2**23
 

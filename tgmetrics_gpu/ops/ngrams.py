@@ -55,12 +55,12 @@ def mix(x: Tensor) -> Tensor:
 
 
 def key_in(row: Tensor, tokens: Tensor) -> Tensor:
-    """A key for a token in a row. The token is mixed first: a one-letter word's id is a small number mixed."""
+    """A hash of (row, token). The token is mixed first, as a one-letter word's id is itself a small number mixed."""
     return mix(mix(tokens + SEED) + row)
 
 
 def keys_by_order(tokens: Tensor, last: int) -> Iterator[tuple[int, Tensor]]:
-    """For each order, the key at every position. Those that run past a row's end mean nothing."""
+    """For each order, the key at every position. Keys of n-grams that run past a row's end are meaningless."""
     keys = torch.full_like(tokens, SEED)
     for order in range(1, last + 1):
         keys = mix(keys + tokens.roll(1 - order, -1))
@@ -68,6 +68,8 @@ def keys_by_order(tokens: Tensor, last: int) -> Iterator[tuple[int, Tensor]]:
 
 
 class SortedKeys(NamedTuple):
+    """The n-gram hashes of one order, sorted within each row."""
+
     keys: Tensor
     """`[B, R, width]`, with `R` of 1 for predictions."""
     size: Tensor
@@ -197,14 +199,14 @@ def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Te
     return torch.stack(sums, 2)
 
 
-def _inform_probe(_: None) -> probes.Cases:
+def _information_probe(_: None) -> probes.Cases:
     pairs, table = _pairs_and_weights(128)
     return [(pairs, 3, table._replace(weights=table.weights >> LIMB_BITS, default=1), 1000)]
 
 
 @primitive(
     empty=lambda pairs, last, *_: zeros(pairs.device, pairs.shape[0], last) if pairs.blank else None,
-    probe=_inform_probe,
+    probe=_information_probe,
 )
 def inform_ngrams(pairs: Pairs, last: int, table: NgramWeights, root: int) -> Tensor:
     """`[B, orders]`: over the matches of `match_ngrams` against all references, the weight of each n-gram's
@@ -212,15 +214,15 @@ def inform_ngrams(pairs: Pairs, last: int, table: NgramWeights, root: int) -> Te
     """
     tokens = pairs.preds.padded().unsqueeze(1)
     position = torch.arange(pairs.preds.width, device=pairs.device)
-    shorter, sums = torch.full_like(tokens, root), []
+    prefix_weights, sums = torch.full_like(tokens, root), []
     for (order, keys), ref in zip(keys_by_order(tokens, last), _sorted_by_order(pairs.refs, 1, last), strict=True):
         size = (pairs.preds.lengths.view(-1, 1, 1) - order + 1).clamp_(min=0)
         in_order, origin = torch.where(position < size, keys, LAST_KEY).sort()
         rank, valid = SortedKeys(in_order, size).ranks()
         hit = valid & (rank < ref.occurrences(in_order.expand(-1, pairs.shape[1], -1))).any(1, keepdim=True)
         weights = table.look_up(keys)
-        sums.append(((shorter - weights).gather(2, origin) * hit).sum(2))
-        shorter = weights
+        sums.append(((prefix_weights - weights).gather(2, origin) * hit).sum(2))
+        prefix_weights = weights
     return torch.cat(sums, 1)
 
 

@@ -46,7 +46,7 @@ class OverlapSpec(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """int64. A part that the spec does not ask for is None."""
+    """What the statistics are computed from, as int64. A part that the spec does not ask for is None."""
 
     lengths: Tensor
     ref_lengths: Tensor
@@ -82,7 +82,7 @@ def _empty(counts: Counts, _: tuple, __: Selection, spec: OverlapSpec, sums: Ten
 
 
 def probe_specs(metric: str, *orders: int) -> list[tuple[OverlapSpec, Tensor | None]]:
-    """Every way to accumulate, in turn with and without sums."""
+    """A spec for each way to combine references, alternately without and with `sums`."""
     rouges = [OverlapSpec.rouge(orders, accumulate, 1.2) for accumulate in (BEST, AVG, POOLED, COCO)]
     specs = enumerate(rouges if metric == "rouge" else [OverlapSpec.bleu(3)] * 2)
     return [(spec, torch.arange(COUNTERS + spec.size) if at % 2 else None) for at, spec in specs]
@@ -110,7 +110,7 @@ def _probe(key: tuple) -> probes.Cases:
 def finish_overlap(
     counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
 ) -> RowsOrNothing:
-    """`flags` are those of the predictions and of the references."""
+    """Each row's flags and the statistics of `spec`. `flags` are those of the predictions and of the references."""
     row_flags = merge_flags.twin(*flags, counts.ref_lengths, selection)
     statistics = _bleu(counts, spec) if spec.metric == "bleu" else _rouge(counts, spec)
     return store_or_add(row_flags, statistics * (row_flags != 0).unsqueeze(1), sums)
@@ -129,7 +129,7 @@ def _bleu(counts: Counts, spec: OverlapSpec) -> Tensor:
 
 
 def _by_key(counts: Counts, spec: OverlapSpec) -> tuple[Tensor, Tensor, Tensor]:
-    """By key, row and reference: the matches, and what the prediction and the reference have to match."""
+    """By key, row and reference: the matches, and the numbers of n-grams in the prediction and in the reference."""
     sources = {LCS: counts.lcs, UNION: counts.union}
     if counts.matches is not None:
         sources |= dict(enumerate(counts.matches.unbind(2), spec.first))
@@ -151,7 +151,7 @@ def _rouge(counts: Counts, spec: OverlapSpec) -> Tensor:
     if spec.accumulate == COCO:
         precision, recall = precision.amax(2, keepdim=True), recall.amax(2, keepdim=True)
 
-    # In rouge_score's order of operations, so that the same reference wins where F is all but tied.
+    # In rouge_score's order of operations, so that the same reference wins where F is nearly tied.
     f = fixed.ratio((1 + spec.squared_beta) * precision * recall, recall + spec.squared_beta * precision)
     triples = torch.stack([precision, recall, f], 1)
     if spec.accumulate == BEST and present.shape[1] > 1:

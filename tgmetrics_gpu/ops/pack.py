@@ -27,7 +27,7 @@ class PackRule(NamedTuple):
     late_flag: int = 0
     """The flags of a row in which real tokens follow the EOS."""
     unknown_flag: int = 0
-    """The flags of a row in which an UNKNOWN id comes before it."""
+    """The flags of a row in which an UNKNOWN id comes before the EOS."""
 
 
 class RawRows(NamedTuple):
@@ -53,19 +53,19 @@ class RawRows(NamedTuple):
 
     @property
     def key(self) -> tuple:
-        """What specialises every kernel that reads these."""
+        """The dtypes on which every kernel that reads raw rows is specialised. None for an absent tensor."""
         return tuple(map(dtype_of, (self.ids, self.mask, self.skip, self.offsets, self.token_status)))
 
     def skip_of_each_row(self) -> Tensor | None:
         return None if self.skip is None else self.skip.repeat_interleave(math.prod(self.shape) // len(self.skip))
 
     def packed(self, tokens: Tensor, *per_row: Tensor) -> FlaggedRows:
-        """From each row's start, length and flags."""
+        """The result of packing, from the flat tokens and each row's start, length and flags."""
         starts, lengths, flags = (part.view(self.shape) for part in per_row)
         return FlaggedRows(Rows(tokens, starts, lengths, self.width, self.bounds), flags)
 
     def kernel_source(self) -> tuple:
-        """The arguments that `kernels/pack.py` calls a source. A new field fails here until the kernels know it."""
+        """The kernel arguments (a *source* in `kernels/pack.py`). A new field fails here until the kernels know it."""
         ids, shape, width, mask, skip, offsets, _bounds, status, rule = self
         tensors = ids, mask, skip, offsets, status, rule_table(rule, ids.device)
         texts_per_row, strides = shape[-1] if len(shape) > 1 else 1, _strides(ids)
@@ -76,7 +76,7 @@ class RawRows(NamedTuple):
 
 
 def _strides(rows: Tensor) -> tuple[int, ...]:
-    """Between rows, between a row's texts, and between columns."""
+    """The strides between rows, between a row's texts, and between columns."""
     *outer, last = rows.stride()
     return (*outer, 0, 0)[:2] + (last,)  # noqa: RUF005
 
@@ -168,9 +168,9 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
         row = torch.searchsorted(offsets, position, right=True) - 1
     start = offsets[row]
 
-    def count(marked: Tensor) -> tuple[Tensor, Tensor]:
-        """How many marked positions come earlier in the same row, and how many each row has."""
-        running = running_sums(marked)
+    def count(selected: Tensor) -> tuple[Tensor, Tensor]:
+        """How many selected positions come earlier in the same row, and how many each row has."""
+        running = running_sums(selected)
         return running[:-1] - running[start], running[offsets].diff()
 
     live = torch.ones_like(ids, dtype=torch.bool) if raw.mask is None else raw.mask.flatten().bool()
@@ -190,7 +190,7 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     keep = (real | ends if rule.keep_eos else real) & ~ended
     before, lengths = count(keep)
 
-    # What is not kept lands in one spare slot at the end.
+    # What is not kept lands in one spare position at the end.
     tokens = ids.new_zeros(ids.numel() + 1).scatter_(0, torch.where(keep, start + before, ids.numel()), ids)
     flags = (count(real & ended)[1] > 0) * rule.late_flag
     if raw.token_status is not None:

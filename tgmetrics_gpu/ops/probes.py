@@ -28,12 +28,13 @@ def random_rows(rng: np.random.Generator, lengths: list[Any], spread: int = 1) -
 
 
 def random_pairs(width: int) -> Pairs:
+    """Three predictions with two references each, including empty and full-width ones."""
     rng = np.random.default_rng(width)
     return Pairs(random_rows(rng, [width, 0, 3]), random_rows(rng, [[width - 1, width // 2], [2, 0], [0, width]]))
 
 
 def random_mask(rng: np.random.Generator, shape: tuple[int, ...], dtype: torch.dtype | None) -> Tensor | None:
-    """Mostly true, by values other than 1 too. The first entry is true and the second false."""
+    """A mask that is mostly nonzero, with values other than 1 too. The first entry is true and the second false."""
     values = rng.choice([0, 1, 64], shape, p=[0.15, 0.7, 0.15])
     values.flat[:2] = 1, 0
     return None if dtype is None else torch.from_numpy(values).to(dtype)

@@ -42,7 +42,7 @@ class Rows(NamedTuple):
     bounds: np.ndarray | None = None
     """An upper bound for each row, where the host knows one."""
     usual_width: int | None = None
-    """Set if `width` is only a far-off worst case. Kernels are then sized by this, and loop over longer rows."""
+    """Set if `width` is only a loose upper bound. Kernels are then sized by this, and loop over longer rows."""
 
     @property
     def device(self) -> torch.device:
@@ -83,11 +83,11 @@ class Rows(NamedTuple):
         return self.tokens[index.clamp_(max=self.tokens.numel() - 1)]
 
     def slots(self) -> Tensor:
-        """Where each of the rows' tokens stands. Reads the lengths back."""
+        """The position in `tokens` of each token of each row. Reads the lengths back."""
         return self._replace(tokens=torch.arange(len(self.tokens), device=self.tokens.device)).compact().tokens
 
     def marks(self, marked: Tensor) -> "Marks":
-        """Ready to count the slots that are true in `marked`, which is shaped like `tokens`."""
+        """Prefix sums of the boolean mask `marked`, which is shaped like `tokens`, for counting by row."""
         return Marks(self, running_sums(marked))
 
     def compact(self) -> "Rows":
@@ -103,22 +103,22 @@ class Rows(NamedTuple):
 
 
 class Marks(NamedTuple):
-    """Some of the slots of `rows`, counted without reading anything back."""
+    """Counts the positions of `rows.tokens` that a mask selects (marks), without reading anything back."""
 
     rows: Rows
     before: Tensor
-    """For each slot, and for the end: how many earlier slots of any row are marked."""
+    """For each position, and for the end: how many earlier positions of any row are marked."""
 
     def per_row(self) -> Tensor:
         return self.before[self.rows.starts + self.rows.lengths] - self.before[self.rows.starts]
 
     def earlier_in_row(self, row: Tensor) -> Tensor:
-        """For each slot, how many of its own row's earlier slots are marked. `row` is each slot's flat row."""
+        """For each position, how many earlier ones in its row are marked. `row` is as `locate` gives it."""
         return self.before[:-1] - self.before[self.rows.starts.flatten()[row]]
 
 
 def locate(rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
-    """For each slot of `rows.tokens`: its row, its column, and whether it holds one of the row's tokens.
+    """For each position of `rows.tokens`: its row, its column, and whether it holds one of the row's tokens.
 
     The rows must be in order, and share no tokens.
     """
@@ -159,7 +159,7 @@ class Pairs(NamedTuple):
 
     @property
     def is_loose(self) -> bool:
-        """Whether a side's width is only a worst case."""
+        """Whether either side's `width` is only a loose upper bound: see `Rows.usual_width`."""
         return bool(self.preds.usual_width or self.refs.usual_width)
 
     def tightened(self) -> "Pairs":
@@ -172,14 +172,14 @@ class Pairs(NamedTuple):
         return Pairs(self.preds.to(device), self.refs.to(device))
 
     def with_tokens(self, pred_tokens: Tensor, ref_tokens: Tensor) -> "Pairs":
-        """The same rows, with other tokens in each slot."""
+        """The same rows, over other token buffers of the same layout."""
         return Pairs(self.preds._replace(tokens=pred_tokens), self.refs._replace(tokens=ref_tokens))
 
 
 def in_chunks(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
-    """`function(pairs)`, worked out on chunks of bounded padded size. No chunk has a width of 0.
+    """`function(pairs)`, computed on chunks of bounded padded size. No chunk has a width of 0.
 
-    Where the host knows the lengths, like rows go together, so that a few long rows do not make
+    Where the host knows the lengths, rows of similar length go together, so that a few long rows do not make
     every short one wide.
     """
     batch, references = pairs.shape
@@ -192,8 +192,8 @@ def in_chunks(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
     pred_bounds, ref_bounds = pairs.preds.known_bounds(), pairs.refs.known_bounds()
     if pred_bounds is None and ref_bounds is None:
         step = max(CHUNK_POSITIONS // per_row, 1)
-        spans = (Pairs(*(rows.span(at, at + step) for rows in pairs)) for at in range(0, batch, step))
-        return torch.cat([function(chunk) for chunk in spans])
+        chunks = (Pairs(*(rows.span(at, at + step) for rows in pairs)) for at in range(0, batch, step))
+        return torch.cat([function(chunk) for chunk in chunks])
 
     sizes = np.full(batch, pairs.preds.width) if pred_bounds is None else pred_bounds
     sizes = np.maximum(

@@ -11,6 +11,7 @@ from tgmetrics_gpu.ops.pack import is_among
 from tgmetrics_gpu.ops.rows import Rows, locate
 from tgmetrics_gpu.ops.words import Split
 
+# Sentence-final punctuation, the quotes and brackets that may follow it, and its full-width (CJK) forms.
 STOPS, CLOSERS, WIDE_STOPS = ".!?", "\"')]\u2019\u201d", "\u3002\uff01\uff1f"
 
 
@@ -25,10 +26,10 @@ def _probe(_: None) -> probes.Cases:
 
 @primitive(empty=lambda split, _: None if len(split.words) else split.words, probe=_probe)
 def number_sentences(split: Split, punctuation: bool) -> Tensor:
-    """For each slot of `split.words`, how many words up to it begin a sentence that is not their row's first.
+    """For each position in `split.words`, how many words up to it begin a sentence that is not their row's first.
 
-    A word does if a break stands after the start of the word before it, up to its own start. A newline is a break.
-    With `punctuation`, so is white space after a stop or after a stop and a closer, and whatever follows a wide stop.
+    A word begins one if there is a break after the previous word's start, up to its own start. A newline is a break.
+    With `punctuation`, so is white space after STOPS, or after STOPS and CLOSERS, and whatever follows WIDE_STOPS.
     """
     assert split.spans is not None
     code = split.chars & CODE_POINT

@@ -1,4 +1,4 @@
-"""BLEU or ROUGE of a checked batch: in one launch if its rows are short bare ids, and otherwise by steps."""
+"""BLEU or ROUGE of a checked batch: one fused launch for short ids with no tokenizer, else primitive by primitive."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -19,7 +19,7 @@ from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 
 class CheckedBatch(Protocol):
-    """What `inputs.Batch` offers."""
+    """The part of `inputs.Batch` that is needed here. `ops` must not import `inputs`."""
 
     device: torch.device
     selection: Selection

@@ -1,4 +1,4 @@
-"""From a tokenizer's raw ids to word ids in one launch, with buffers sized for the worst case so that nothing waits."""
+"""From a tokenizer's raw ids to word ids in one launch, with buffers sized for the worst case to avoid a host sync."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ MAX_WORST_CASE_BYTES = 2**23
 
 
 def fits_worst_case(backend: str, sides: Sequence[RawRows], table: TokenBytes) -> bool:
-    """Whether `words_of_ids` is the way for these sides. Otherwise their real sizes are read back."""
+    """Whether `words_of_ids` can take these predictions and references. If not, real sizes must be read back."""
     widest, tokens = max(raw.width for raw in sides), sum(math.prod(raw.shape) * raw.width for raw in sides)
     fits = widest * table.longest <= MAX_WIDTH and tokens * table.longest <= MAX_WORST_CASE_BYTES
     return fits and resolve(backend, sides[0].device) == "triton"
@@ -54,7 +54,7 @@ def _probe(key: tuple) -> probes.Cases:
     sample_keys=[(TOKENIZER_IDS, False), (TOKENIZER_IDS, True), ((*MASKED_IDS[:4], torch.uint8), True)],
 )
 def words_of_ids(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int) -> FlaggedRows:
-    """What `pack_rows` gives, with the words of each row's text for tokens. `raw` has ids and `token_status`."""
+    """Like `pack_rows`, but the tokens are the word ids of each row's decoded text. `raw` must have `token_status`."""
     rows, flags = pack_rows.twin(raw, 1)
     rows, ended = without_eos(rows, raw.rule.eos)
     rows = replace_invalid_bytes.run_twin(rows, table)

@@ -37,7 +37,7 @@ def add_up(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
 
 
 RowsOrNothing = tuple[Tensor, ...]
-"""`[B]` flags and `[B, size]` statistics. A primitive that is given a metric's `sums` adds them to those instead."""
+"""`[B]` flags and `[B, size]` statistics. Empty if the primitive was given a metric's `sums` and added them there."""
 
 
 def store_or_add(flags: Tensor, statistics: Tensor, sums: Tensor | None, backend: str = "torch") -> RowsOrNothing:
@@ -48,5 +48,5 @@ def store_or_add(flags: Tensor, statistics: Tensor, sums: Tensor | None, backend
 
 
 def no_rows(like: Tensor, size: int, sums: Tensor | None) -> RowsOrNothing:
-    """With flags and statistics of 0 for each row of `like`."""
+    """The result for an empty input: flags and statistics of 0 for each row of `like`."""
     return () if sums is not None else (zeros(like.device, len(like)), zeros(like.device, len(like), size))

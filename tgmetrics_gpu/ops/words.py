@@ -45,7 +45,7 @@ class Text(NamedTuple):
 
 
 class RuleTables(NamedTuple):
-    """`kernels/constants.py` gives the bits."""
+    """A word rule as lookup tables. `kernels/constants.py` defines their bit fields."""
 
     characters: Tensor
     """int32 for each code point. In lower case, U+03A3 stays as it is and U+0130 gives only its `i`."""
@@ -55,34 +55,36 @@ class RuleTables(NamedTuple):
     The place is 0 for a run's first character, then 1, 2, 1, 2 and so on. Only what is kept may join.
     """
     rewrites: Tensor
-    """int32 lines. What a line looks for must not be able to overlap itself, or what it puts there."""
+    """int32, one row for each rewrite. A pattern must not be able to overlap itself or its replacement."""
     lowercase: bool
     strip_left: bool
 
 
 class Split(NamedTuple):
+    """Texts split into words."""
+
     starts: Tensor
     words: Tensor
-    """Text `i`'s word ids begin at `starts[i]`, its offset, and leave at least one slot free."""
+    """Text `i`'s word ids begin at `starts[i]`, its offset, and leave at least one position free."""
     lengths: Tensor
     flags: Tensor
     """Each text's row flags: LOST_LETTERS if a character's action had the LOST bit."""
     chars: Tensor
-    """What lies between texts is undefined, but with `spans` the slot before a text holds no character of one."""
+    """What lies between texts is undefined, but with `spans` the position before a text holds no character of one."""
     spans: Tensor | None
-    """On request, for each slot of `words`, where its characters begin and end in `chars`."""
+    """On request, for each position in `words`, where its characters begin and end in `chars`."""
 
     def tolist(self) -> list:
         return [self.rows().tolist(), self.flags.tolist(), self.spans is not None and self.decode(self.rows().slots())]
 
     def rows(self) -> Rows:
-        """Reads the longest length back."""
+        """The word ids as rows. Reads the longest length back."""
         return Rows(self.words, self.starts, self.lengths, int(self.lengths.max()))
 
-    def decode(self, slots: Tensor) -> list[str]:
-        """The words in these slots. Reads their characters back."""
+    def decode(self, positions: Tensor) -> list[str]:
+        """The words at these positions of `words`, as strings. Reads their characters back."""
         assert self.spans is not None
-        begins, ends = self.spans[slots].unbind(1)
+        begins, ends = self.spans[positions].unbind(1)
         letters = Rows(self.chars, begins, ends - begins, 0).compact()
         line = to_string((letters.tokens & c.CODE_POINT).cpu().numpy())
         places = zip(letters.starts.tolist(), letters.lengths.tolist(), strict=True)
@@ -90,7 +92,7 @@ class Split(NamedTuple):
 
 
 def word_terms(code_points: Tensor, places: Tensor) -> Tensor:
-    """What each character adds to its word's id."""
+    """What each character adds to its word's id. `places` are the characters' indices within their words."""
     return mix(code_points + (places << 32) + c.SEED)
 
 
@@ -100,29 +102,29 @@ def read_utf8(byte_at: Callable[[int], Tensor], surrogates: bool) -> tuple[Tenso
     `byte_at(d)` gives the int32 bytes `d` places on.
     """
 
-    def opens(lead: Tensor, second: Tensor) -> Tensor:
-        narrow = ((lead == 0xE0) & (second < 0xA0)) | ((lead == 0xF0) & (second < 0x90))
-        wide = ((lead == 0xF4) & (second > 0x8F)) | ((lead == 0xED) & (second > (0xBF if surrogates else 0x9F)))
-        return (lead >= 0xC2) & (lead <= 0xF4) & follows(second) & ~narrow & ~wide
+    def begins(lead: Tensor, second: Tensor) -> Tensor:
+        overlong = ((lead == 0xE0) & (second < 0xA0)) | ((lead == 0xF0) & (second < 0x90))
+        out_of_range = ((lead == 0xF4) & (second > 0x8F)) | ((lead == 0xED) & (second > (0xBF if surrogates else 0x9F)))
+        return (lead >= 0xC2) & (lead <= 0xF4) & continues(second) & ~overlong & ~out_of_range
 
-    def follows(byte: Tensor) -> Tensor:
+    def continues(byte: Tensor) -> Tensor:
         return byte & 0xC0 == 0x80
 
     back_3, back_2, back_1, byte, next_1, next_2, next_3 = map(byte_at, range(-3, 4))
-    third = (back_2 >= 0xE0) & opens(back_2, back_1)
-    fourth = (back_3 >= 0xF0) & opens(back_3, back_2) & follows(back_1)
-    inside = opens(back_1, byte) | ((third | fourth) & follows(byte))
-    whole = opens(byte, next_1) & ((byte < 0xE0) | (follows(next_2) & ((byte < 0xF0) | follows(next_3))))
+    third = (back_2 >= 0xE0) & begins(back_2, back_1)
+    fourth = (back_3 >= 0xF0) & begins(back_3, back_2) & continues(back_1)
+    inside = begins(back_1, byte) | ((third | fourth) & continues(byte))
+    whole = begins(byte, next_1) & ((byte < 0xE0) | (continues(next_2) & ((byte < 0xF0) | continues(next_3))))
     bits = (byte & 63) << 18 | (next_1 & 63) << 12 | (next_2 & 63) << 6 | next_3 & 63
     code = torch.where(byte < 0xE0, bits >> 12, torch.where(byte < 0xF0, bits >> 6 & 0xFFFF, bits & c.CODE_POINT))
     return torch.where(byte < 0x80, byte, torch.where(whole, code, -1)), inside
 
 
-# All texts are worked on as one line. This follows each, and like 0 it has the class of an edge.
+# The twin works on all texts concatenated. This character ends each text and, like 0, has the class EDGE.
 _END = c.CODE_POINT
 
 
-def _squeeze(chars: Tensor, keep: Tensor) -> Tensor:
+def _compact(chars: Tensor, keep: Tensor) -> Tensor:
     """Move what is kept to the front, and fill up with 0."""
     target = torch.where(keep, keep.cumsum(0) - 1, len(chars))
     return chars.new_zeros(len(chars) + 1).scatter_(0, target, chars)[:-1]
@@ -134,7 +136,7 @@ def _last_where(flags: Tensor) -> Tensor:
 
 
 def _nearest(chars: Tensor, without: int) -> tuple[Tensor, Tensor]:
-    """The nearest characters before and after each that lack a flag. The line is a ring, and ends with one."""
+    """The nearest characters before and after each that lack the bit `without`. Wraps around; the last one lacks it."""
 
     def before(line: Tensor) -> Tensor:
         return line[_last_where(line & without == 0)].roll(1)
@@ -149,7 +151,7 @@ def _characters(text: Text, rule: RuleTables) -> Tensor:
     if rule.lowercase:
         dot = (data.roll(1) == 0xC4) & (data == 0xB0)
         code, inside = code.masked_fill(dot, 0x307), inside & ~dot
-    chars = _squeeze(rule.characters[code].index_fill_(0, text.offsets[1:] - 1, _END), ~inside)
+    chars = _compact(rule.characters[code].index_fill_(0, text.offsets[1:] - 1, _END), ~inside)
 
     if rule.lowercase:
         before, after = _nearest(chars, c.CASE_IGNORABLE)
@@ -157,14 +159,14 @@ def _characters(text: Text, rule: RuleTables) -> Tensor:
         chars = torch.where(chars & c.CODE_POINT == 0x3A3, chars + 0x20 - final.int(), chars)
     before, after = _nearest(chars, c.WHITE_SPACE)
     outer = (after == _END) | (before >> c.CLASS_SHIFT == c.EDGE) if rule.strip_left else after == _END
-    return _squeeze(chars, ~(outer & (chars & c.WHITE_SPACE != 0)))
+    return _compact(chars, ~(outer & (chars & c.WHITE_SPACE != 0)))
 
 
 def _rewrite(chars: Tensor, line: Tensor) -> Tensor:
-    """The line stays on the device, so every step is taken for the longest rewrite."""
+    """Apply one rewrite. Its length is not read back from the device, so the loops run for the longest possible."""
     length, flags = line[:2]
-    find, put = line[2:].view(2, -1)
-    hit = chars == find[0]
+    pattern, replacement = line[2:].view(2, -1)
+    hit = chars == pattern[0]
     if chars.is_cpu and not hit.any():
         return chars
     in_word = (chars >> c.CLASS_SHIFT == c.LETTER) | (chars >> c.CLASS_SHIFT == c.DIGIT)
@@ -172,12 +174,12 @@ def _rewrite(chars: Tensor, line: Tensor) -> Tensor:
     for step in range(1, c.REWRITE_LENGTH + 1):
         hit &= ~(in_word.roll(-step) & ((flags & c.AT_WORD_END != 0) & (length == step)))
         if step < c.REWRITE_LENGTH:
-            hit &= (chars.roll(-step) == find[step]) | (length <= step)
+            hit &= (chars.roll(-step) == pattern[step]) | (length <= step)
     if chars.is_cpu and not hit.any():
         return chars
     for step in range(c.REWRITE_LENGTH):
-        chars = torch.where(hit.roll(step) & (length > step), put[step], chars)
-    return _squeeze(chars, chars != c.DELETED)
+        chars = torch.where(hit.roll(step) & (length > step), replacement[step], chars)
+    return _compact(chars, chars != c.DELETED)
 
 
 def _empty(text: Text, *_: object) -> Split | None:
@@ -187,9 +189,9 @@ def _empty(text: Text, *_: object) -> Split | None:
     return Split(nothing, nothing, nothing, nothing, nothing.int(), nothing.view(0, 2))
 
 
-# Pieces of text for `probe_rule`: things to rewrite, sigmas, and ill-formed bytes.
-PROBE_PIECES = [piece.encode() for piece in ("abx", "yb", "aaa", *"abde. \0\u03a3\u0130\u4e2d\U0001f600")]
-PROBE_PIECES += [b"\xed\xa0\x80", b"\xe4\xb8", b"\xf0\x9f\x98", b"\x80", b"\xc0", b"\xf4\x90", b"\xe0\x80"]
+# Fragments of text for `probe_rule`: things to rewrite, sigmas, and ill-formed bytes.
+PROBE_BYTES = [fragment.encode() for fragment in ("abx", "yb", "aaa", *"abde. \0\u03a3\u0130\u4e2d\U0001f600")]
+PROBE_BYTES += [b"\xed\xa0\x80", b"\xe4\xb8", b"\xf0\x9f\x98", b"\x80", b"\xc0", b"\xf4\x90", b"\xe0\x80"]
 
 
 def probe_rule(lowercase: bool) -> RuleTables:
@@ -211,7 +213,7 @@ def probe_rule(lowercase: bool) -> RuleTables:
 
 def _probe(with_chars: bool) -> probes.Cases:
     rng = np.random.default_rng(0)
-    texts = [b"".join(PROBE_PIECES[at] for at in rng.integers(0, len(PROBE_PIECES), size)) for size in (300, 0, 9, 1)]
+    texts = [b"".join(PROBE_BYTES[at] for at in rng.integers(0, len(PROBE_BYTES), size)) for size in (300, 0, 9, 1)]
     texts += [b"  ", b"  .a  ", b"a" * 300]
     data = torch.frombuffer(bytearray(b"\0".join([*texts, b""])), dtype=torch.uint8)
     offsets = torch.from_numpy(np.cumsum([0, *(len(text) + 1 for text in texts)]))
@@ -244,12 +246,12 @@ def split_words(text: Text, rule: RuleTables, with_chars: bool) -> Split:
     texts = len(text.offsets) - 1
     row = (chars == _END).cumsum(0).clamp_(max=texts - 1)
     lengths = row.new_zeros(texts).index_add_(0, row, closes.long())
-    slot = (text.offsets[:-1] - lengths.cumsum(0) + lengths)[row] + closes.cumsum(0) - 1
-    slot = torch.where(closes, slot, len(chars))
+    target = (text.offsets[:-1] - lengths.cumsum(0) + lengths)[row] + closes.cumsum(0) - 1
+    target = torch.where(closes, target, len(chars))
 
-    def by_slot(values: Tensor) -> Tensor:
-        return values.new_zeros(len(chars) + 1).scatter_(0, slot, values)[:-1]
+    def by_word(values: Tensor) -> Tensor:
+        return values.new_zeros(len(chars) + 1).scatter_(0, target, values)[:-1]
 
     flags = (row.new_zeros(texts).index_add_(0, row, (action & c.LOST).long()) > 0) * (1 << c.LOST_LETTERS)
-    spans = torch.stack([by_slot(begin), by_slot(position + 1)], 1) if with_chars else None
-    return Split(text.offsets[:-1], by_slot(running - (running - terms)[begin]), lengths, flags, chars, spans)
+    spans = torch.stack([by_word(begin), by_word(position + 1)], 1) if with_chars else None
+    return Split(text.offsets[:-1], by_word(running - (running - terms)[begin]), lengths, flags, chars, spans)

@@ -1,4 +1,4 @@
-"""METEOR's alignment on the CPU. Each reference's free tokens are chained by value, and taken from the right."""
+"""METEOR's alignment on the CPU. A reference's unmatched tokens form a linked list for each value, last first."""
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ _NONE = -2  # Not -1, which would seem to stand next to column 0.
 def _pair_stage(
     pred: ndarray, accepted: tuple, ref: ndarray, partner: ndarray, free: ndarray, left: int, scratch: tuple
 ) -> int:
-    """Pair what is free, and return how many tokens the reference has `left`.
+    """Match the tokens that are still free, and return how many the reference has `left`.
 
     A value of `pred` is the token to look for. If `accepted` has rows, it is the number of a row of such tokens.
     """
@@ -49,16 +49,16 @@ def _pair_stage(
 
 
 @compiled
-def _align_loop(begin: int, end: int, preds: tuple, refs: tuple, stages: tuple, seeks: ndarray, out: ndarray) -> None:
-    """If `seeks` is not empty, it marks the slots of the predictions that some reference might still match."""
+def _align_loop(begin: int, end: int, preds: tuple, refs: tuple, stages: tuple, pending: ndarray, out: ndarray) -> None:
+    """Sets `pending`, unless it is empty, at each prediction token that some reference might still match."""
     (_, pred_starts, pred_lengths), (_, ref_starts, ref_lengths) = preds, refs
     width = ref_lengths[begin:end].max()
     scratch = (*new_table(width), np.empty(width + 1, np.int64), np.empty(width, np.int64))
     partner, free = np.empty(pred_lengths[begin:end].max(), np.int64), np.empty(width, np.bool_)
     for row in range(begin, end):
         start, length = pred_starts[row], pred_lengths[row]
-        for slot in range(ref_lengths.shape[1]):
-            first, size = ref_starts[row, slot], ref_lengths[row, slot]
+        for reference in range(ref_lengths.shape[1]):
+            first, size = ref_starts[row, reference], ref_lengths[row, reference]
             partner[:length], free[:size], left = _NONE, True, size
             for pred, accepted, ref in stages:
                 if left and len(pred):
@@ -67,9 +67,9 @@ def _align_loop(begin: int, end: int, preds: tuple, refs: tuple, stages: tuple, 
             chunks = size - left
             for at in range(length):
                 chunks -= at > 0 and partner[at] == partner[at - 1] + 1
-                if len(seeks) and left and partner[at] == _NONE:
-                    seeks[start + at] = 1
-            out[row, slot, 0], out[row, slot, 1] = size - left, chunks
+                if len(pending) and left and partner[at] == _NONE:
+                    pending[start + at] = 1
+            out[row, reference, 0], out[row, reference, 1] = size - left, chunks
 
 
 def align(pairs: Pairs, stages: Stages) -> Tensor:
@@ -77,16 +77,16 @@ def align(pairs: Pairs, stages: Stages) -> Tensor:
     out, nothing = np.empty((*pairs.shape, 2), np.int64), np.empty(0, np.int64)
     no_rows, work = (nothing,) * 3, 2 * int(pairs.refs.lengths.sum())
 
-    def run(each: list[tuple], seeks: ndarray) -> None:
+    def run(given: list[tuple], pending: ndarray) -> None:
         # Always three stages, so that one compilation serves.
-        padded = (*each, *[(nothing, no_rows, nothing)] * (3 - len(each)))
-        for_rows(_align_loop, len(out), work, *map(arrays, pairs), padded, seeks, out)
+        padded = (*given, *[(nothing, no_rows, nothing)] * (3 - len(given)))
+        for_rows(_align_loop, len(out), work, *map(arrays, pairs), padded, pending, out)
 
     equal = [(pred.numpy(), no_rows, ref.numpy()) for pred, ref in stages.equal]
-    seeks = nothing if stages.synonyms is None else np.zeros(len(pairs.preds.tokens), np.int64)
-    run(equal, seeks)
-    if stages.synonyms is not None and len(seekers := np.flatnonzero(seeks)):
-        seeks[seekers] = np.arange(len(seekers))
-        accepted = arrays(stages.synonyms(torch.from_numpy(seekers)))
-        run([*equal, (seeks, accepted, equal[-1][2] if equal else pairs.refs.tokens.numpy())], nothing)
+    pending = nothing if stages.synonyms is None else np.zeros(len(pairs.preds.tokens), np.int64)
+    run(equal, pending)
+    if stages.synonyms is not None and len(positions := np.flatnonzero(pending)):
+        pending[positions] = np.arange(len(positions))
+        accepted = arrays(stages.synonyms(torch.from_numpy(positions)))
+        run([*equal, (pending, accepted, equal[-1][2] if equal else pairs.refs.tokens.numpy())], nothing)
     return torch.from_numpy(out)

@@ -1,6 +1,6 @@
 """Counting a corpus's n-grams on the CPU.
 
-Keys are hashes, so their top bits deal them evenly into parts that fit in the cache, and all but sort them.
+Keys are hashes, so a radix partition by their top bits gives even parts that fit in the cache, nearly sorted.
 NumPy's sort would do, but its AVX-512 version is several times slower on AMD's Zen 4.
 """
 
@@ -20,8 +20,8 @@ _KEYS_PER_PART, _MOST_PART_BITS = 2048, 14
 
 
 @compiled
-def _list_loop(begin: int, end: int, refs: tuple, last: int, offsets: ndarray, out: ndarray, firsts: ndarray) -> None:
-    """Write every n-gram's key, and whether it is the first of its kind in its row's references."""
+def _keys_loop(begin: int, end: int, refs: tuple, last: int, offsets: ndarray, out: ndarray, firsts: ndarray) -> None:
+    """Write every n-gram's key, and whether it is its first occurrence in its row's references."""
     tokens, starts, lengths = refs
     most = most_tokens(lengths, begin, end)
     slots, table = new_table(most)
@@ -32,50 +32,50 @@ def _list_loop(begin: int, end: int, refs: tuple, last: int, offsets: ndarray, o
         for order in range(1, last + 1):
             mask = clear(slots, total)
             distinct = at = 0
-            for slot in range(lengths.shape[1]):
-                start = starts[row, slot] + order - 1
-                for i in range(lengths[row, slot] - order + 1):
+            for reference in range(lengths.shape[1]):
+                start = starts[row, reference] + order - 1
+                for i in range(lengths[row, reference] - order + 1):
                     key = extend(keys[uint64(at + i)], tokens[uint64(start + i)])
                     keys[uint64(at + i)] = out[uint64(written)] = key
                     known = distinct
                     _, distinct = insert(slots, table, mask, key, distinct)
                     firsts[uint64(written)] = distinct > known
                     written += 1
-                at += lengths[row, slot]
+                at += lengths[row, reference]
 
 
 @inline
-def _top(key: Any, skipped: int, bits: int) -> Any:
+def _top_bits(key: Any, skipped: int, bits: int) -> Any:
     """The `bits` that follow the `skipped` highest, as a number that grows with the signed key."""
     return ((uint64(key) ^ uint64(2**63)) << uint64(skipped)) >> uint64(64 - bits)
 
 
 @compiled
-def _deal(keys: ndarray, firsts: ndarray, bits: int) -> tuple[ndarray, ndarray, ndarray]:
+def _partition(keys: ndarray, firsts: ndarray, bits: int) -> tuple[ndarray, ndarray, ndarray]:
     """Both arrays grouped by the keys' top bits, and the bounds of the parts."""
     bounds = np.zeros((1 << bits) + 1, np.int64)
     for key in keys:
-        bounds[_top(key, 0, bits)] += 1
-    bounds, dealt_keys, dealt_firsts = bounds.cumsum(), np.empty_like(keys), np.empty_like(firsts)
+        bounds[_top_bits(key, 0, bits)] += 1
+    bounds, out_keys, out_firsts = bounds.cumsum(), np.empty_like(keys), np.empty_like(firsts)
     for i in range(len(keys)):
-        part = _top(keys[i], 0, bits)
+        part = _top_bits(keys[i], 0, bits)
         bounds[part] -= 1
-        dealt_keys[uint64(bounds[part])], dealt_firsts[uint64(bounds[part])] = keys[i], firsts[i]
-    return dealt_keys, dealt_firsts, bounds
+        out_keys[uint64(bounds[part])], out_firsts[uint64(bounds[part])] = keys[i], firsts[i]
+    return out_keys, out_firsts, bounds
 
 
 @inline
-def _rank(table: ndarray, distinct: int, skipped: int, order: ndarray) -> None:
-    """List the numbers of a part's distinct keys by key: roughly by their next bits, then by insertion."""
+def _argsort(table: ndarray, distinct: int, skipped: int, order: ndarray) -> None:
+    """Fill `order` with the numbers of a part's distinct keys, sorted by key: a counting sort, then insertion sort."""
     bits = 1
     while 1 << bits < 2 * distinct:
         bits += 1
     ends = np.zeros(1 << bits, np.int64)
     for number in range(1, distinct + 1):
-        ends[_top(table[number], skipped, bits)] += 1
+        ends[_top_bits(table[number], skipped, bits)] += 1
     ends = ends.cumsum()
     for number in range(1, distinct + 1):
-        bucket = _top(table[number], skipped, bits)
+        bucket = _top_bits(table[number], skipped, bits)
         ends[bucket] -= 1
         order[uint64(ends[bucket])] = number
     for at in range(1, distinct):
@@ -85,7 +85,7 @@ def _rank(table: ndarray, distinct: int, skipped: int, order: ndarray) -> None:
 
 
 @compiled
-def _tally_loop(begin: int, end: int, bits: int, firsts: ndarray, bounds: ndarray, out: tuple, sizes: ndarray) -> None:
+def _count_loop(begin: int, end: int, bits: int, firsts: ndarray, bounds: ndarray, out: tuple, sizes: ndarray) -> None:
     """Collapse each part of the keys in `out` into its distinct ones, sorted, with their two counts."""
     keys, documents, occurrences = out
     most = 0
@@ -101,7 +101,7 @@ def _tally_loop(begin: int, end: int, bits: int, firsts: ndarray, bounds: ndarra
             number, distinct = insert(slots, table, mask, keys[uint64(at)], distinct)
             counts[number, 0] += firsts[uint64(at)]
             counts[number, 1] += 1
-        _rank(table, distinct, bits, order)
+        _argsort(table, distinct, bits, order)
         for i in range(distinct):
             at, number = uint64(start + i), order[i]  # type: ignore[assignment]
             keys[at], documents[at], occurrences[at] = table[number], counts[number, 0], counts[number, 1]
@@ -109,7 +109,7 @@ def _tally_loop(begin: int, end: int, bits: int, firsts: ndarray, bounds: ndarra
 
 
 @compiled
-def _close_gaps(column: ndarray, bounds: ndarray, sizes: ndarray) -> ndarray:
+def _compact(column: ndarray, bounds: ndarray, sizes: ndarray) -> ndarray:
     size = 0
     for part in range(len(sizes)):
         for i in range(sizes[part]):
@@ -124,10 +124,10 @@ def count_ngrams(refs: Rows, last: int) -> NgramCounts:
     sizes = (orders * lengths - orders * (orders - 1) // 2).sum(1)
     offsets = sizes.cumsum() - sizes
     keys, firsts = np.empty(sizes.sum(), np.int64), np.empty(sizes.sum(), np.bool_)
-    for_rows(_list_loop, len(lengths), len(keys), arrays(refs), last, offsets, keys, firsts)
+    for_rows(_keys_loop, len(lengths), len(keys), arrays(refs), last, offsets, keys, firsts)
 
     bits = min(max((len(keys) // _KEYS_PER_PART).bit_length(), 1), _MOST_PART_BITS)
-    keys, firsts, bounds = _deal(keys, firsts, bits)
+    keys, firsts, bounds = _partition(keys, firsts, bits)
     out, sizes = (keys, np.empty_like(keys), np.empty_like(keys)), np.empty(2**bits, np.int64)
-    for_rows(_tally_loop, len(sizes), len(keys), bits, firsts, bounds, out, sizes)
-    return NgramCounts(*(torch.from_numpy(_close_gaps(column, bounds, sizes)) for column in out))
+    for_rows(_count_loop, len(sizes), len(keys), bits, firsts, bounds, out, sizes)
+    return NgramCounts(*(torch.from_numpy(_compact(column, bounds, sizes)) for column in out))

@@ -9,7 +9,7 @@ from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows
 from tgmetrics_gpu.ops.decode import TokenBytes
 from tgmetrics_gpu.ops.rows import Rows
 
-_STRIDE = 16
+_COPY_BYTES = 16
 
 
 @compiled
@@ -35,8 +35,8 @@ def _decode_loop(
             source = places[entry]
             size, first = places[entry + uint64(1)] - source, 0
             # A fixed count is quicker than a loop whose end is mispredicted. Later tokens overwrite the excess.
-            if size <= _STRIDE and target + _STRIDE <= offsets[end] and source + _STRIDE <= len(data):
-                for i in range(_STRIDE):
+            if size <= _COPY_BYTES and target + _COPY_BYTES <= offsets[end] and source + _COPY_BYTES <= len(data):
+                for i in range(_COPY_BYTES):
                     out[uint64(target + i)] = data[uint64(source + i)]
             else:
                 for i in range(size):

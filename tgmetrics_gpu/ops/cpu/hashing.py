@@ -27,7 +27,7 @@ def extend(key: Any, token: Any) -> Any:
 
 @inline
 def table_size(entries: int) -> int:
-    """A power of two. Sparse tables are faster: a probe that goes on is a mispredicted branch."""
+    """A power of two. Sparse tables are faster: a collision is a mispredicted branch."""
     size = 64
     while size < 8 * entries and (size < 2**16 or size < 2 * entries):
         size *= 2

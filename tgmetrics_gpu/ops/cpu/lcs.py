@@ -82,24 +82,24 @@ def _lcs_loop(begin: int, end: int, preds: tuple, refs: tuple, out: ndarray) -> 
 
         # A reference token that the prediction lacks changes nothing, so it is left out.
         size = 0
-        for slot in range(ref_lengths.shape[1]):
-            start = ref_starts[row, slot]
-            for at in range(start, start + ref_lengths[row, slot]):
+        for reference in range(ref_lengths.shape[1]):
+            start = ref_starts[row, reference]
+            for at in range(start, start + ref_lengths[row, reference]):
                 number = slots[find(slots, table, mask, extend(SEED, ref_tokens[uint64(at)]))]
                 text[uint64(size)] = number
                 size += number != 0
-            offsets[slot + 1] = size
+            offsets[reference + 1] = size
         carries[:size] = 0
 
         for base in range(0, length, _STRIP):
             strip = min(_STRIP, length - base)
             for i in range(strip):
                 equal[numbers[uint64(base + i)], i >> 6] |= uint64(1) << uint64(i & 63)
-            for slot in range(ref_lengths.shape[1]):
+            for reference in range(ref_lengths.shape[1]):
                 if length <= 64:
-                    out[row, slot] = _sweep_word(equal, text, offsets[slot], offsets[slot + 1])
+                    out[row, reference] = _sweep_word(equal, text, offsets[reference], offsets[reference + 1])
                 else:
-                    out[row, slot] = _sweep_strip(equal, text, carries, offsets[slot], offsets[slot + 1])
+                    out[row, reference] = _sweep_strip(equal, text, carries, offsets[reference], offsets[reference + 1])
             for i in range(strip):
                 equal[numbers[uint64(base + i)], i >> 6] = 0
 

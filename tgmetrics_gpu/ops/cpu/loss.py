@@ -27,13 +27,13 @@ _vectorised = functools.partial(numba.njit, error_model="numpy")
 
 
 @_vectorised
-def _ordered(bits: int) -> int:
+def _sortable(bits: int) -> int:
     """Integers that compare as the floats with these bits do. Its own inverse."""
     return int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))  # type: ignore[return-value]
 
 
 @_vectorised
-def _real(row: ndarray, at: int) -> float:
+def _logit(row: ndarray, at: int) -> float:
     """The rows hold the bits of float32, or of bfloat16, which are its upper half."""
     return int32(row[uint64(at)] << (32 - 8 * row.itemsize)).view(float32)  # type: ignore[return-value]
 
@@ -42,7 +42,7 @@ def _real(row: ndarray, at: int) -> float:
 def _extremes(row: ndarray) -> tuple[int, int]:
     least, most = int32(2**31 - 1), int32(-(2**31))
     for at in range(len(row)):
-        key = _ordered(float32(_real(row, at)).view(int32))
+        key = _sortable(float32(_logit(row, at)).view(int32))
         least, most = min(least, key), max(most, key)
     return least, most  # type: ignore[return-value]
 
@@ -62,7 +62,7 @@ def _exp(x: float) -> float:
 def _sum_of_exps(row: ndarray, peak: float) -> float:
     total = float32(0)
     for at in range(len(row)):
-        total += _exp(_real(row, at) - peak)
+        total += _exp(_logit(row, at) - peak)
     return total  # type: ignore[return-value]
 
 
@@ -80,10 +80,10 @@ def _loss_loop(
         if least < -_INFINITY - 1 or not -_INFINITY <= most < _INFINITY:
             out[b, t] = np.nan
             continue
-        peak, total = int32(_ordered(most)).view(float32), 0.0
+        peak, total = int32(_sortable(most)).view(float32), 0.0
         for at in range(0, vocabulary, _BLOCK):
             total += _sum_of_exps(row[at : at + _BLOCK], peak)
-        out[b, t] = (np.float64(peak) - _real(row, target[b, t])) + math.log(total)
+        out[b, t] = (np.float64(peak) - _logit(row, target[b, t])) + math.log(total)
 
 
 def token_losses(logits: Tensor, target: Tensor) -> Tensor:

@@ -17,15 +17,15 @@ _LOW_LIMB = (1 << LIMB_BITS) - 1
 
 
 @inline
-def _start(tokens: ndarray, start: int, length: int, keys: ndarray, ends: ndarray, at: int) -> None:
-    """List a row's unigrams from `at` on: each one's key, and where its last token stands."""
+def _list_unigrams(tokens: ndarray, start: int, length: int, keys: ndarray, ends: ndarray, at: int) -> None:
+    """List a row's unigrams from `at` on: each one's key, and the position of its last token."""
     for i in range(length):
         keys[uint64(at + i)] = extend(SEED, tokens[uint64(start + i)])
         ends[uint64(at + i)] = start + i
 
 
 @inline
-def _grow(tokens: ndarray, keys: ndarray, ends: ndarray, at: int, size: int) -> int:
+def _next_order(tokens: ndarray, keys: ndarray, ends: ndarray, at: int, size: int) -> int:
     """Turn a list of shared n-grams into the candidates of the next order, and return their number.
 
     An (n+1)-gram can be shared only if both of the n-grams in it are, so the lists shrink quickly.
@@ -52,35 +52,35 @@ def _match_loop(
     ref_sizes = np.empty(ref_lengths.shape[1], np.int64)
     numbers = np.empty(longest, np.uint32)
     # For each distinct n-gram: its count in the prediction, in this reference, and its best clipped count.
-    wanted, seen = np.empty(longest + 1, np.int32), np.empty(longest + 1, np.int32)
+    in_pred, seen = np.empty(longest + 1, np.int32), np.empty(longest + 1, np.int32)
     best = np.empty(longest + 1, np.int32)
 
     for row in range(begin, end):
         size = pred_lengths[row]
-        _start(pred_tokens, pred_starts[row], size, pred_keys, pred_ends, 0)
+        _list_unigrams(pred_tokens, pred_starts[row], size, pred_keys, pred_ends, 0)
         at = 0
-        for slot in range(len(ref_sizes)):
-            ref_sizes[slot] = ref_lengths[row, slot]
-            _start(ref_tokens, ref_starts[row, slot], ref_sizes[slot], ref_keys, ref_ends, at)
-            at += ref_sizes[slot]
+        for reference in range(len(ref_sizes)):
+            ref_sizes[reference] = ref_lengths[row, reference]
+            _list_unigrams(ref_tokens, ref_starts[row, reference], ref_sizes[reference], ref_keys, ref_ends, at)
+            at += ref_sizes[reference]
 
         for order in range(1, last + 1):
             if size == 0:
                 break
             mask = clear(slots, size)
-            wanted[: size + 1] = 0
+            in_pred[: size + 1] = 0
             best[: size + 1] = 0
             distinct = 0
             for i in range(size):
                 number, distinct = insert(slots, table, mask, pred_keys[i], distinct)
                 numbers[i] = number
-                wanted[number] += 1
+                in_pred[number] += 1
 
             at = 0
-            for slot in range(len(ref_sizes)):
+            for reference in range(len(ref_sizes)):
                 seen[: distinct + 1] = 0
                 shared = at
-                for i in range(at, at + ref_sizes[slot]):
+                for i in range(at, at + ref_sizes[reference]):
                     key = ref_keys[uint64(i)]
                     number = slots[find(slots, table, mask, key)]
                     seen[number] += 1
@@ -88,25 +88,25 @@ def _match_loop(
                     shared += number != 0
                 hits = 0
                 for n in range(distinct + 1):
-                    clipped = min(wanted[n], seen[n])
+                    clipped = min(in_pred[n], seen[n])
                     best[n] = max(best[n], clipped)
                     hits += clipped if per_reference else best[n]
                 if order >= first:
-                    out[row, slot if per_reference else 0, order - first] = hits
+                    out[row, reference if per_reference else 0, order - first] = hits
                 if order < last:
-                    ref_sizes[slot] = _grow(ref_tokens, ref_keys, ref_ends, at, shared - at)
-                at += ref_lengths[row, slot]
+                    ref_sizes[reference] = _next_order(ref_tokens, ref_keys, ref_ends, at, shared - at)
+                at += ref_lengths[row, reference]
 
             if order < last:
                 shared = 0
                 for i in range(size):
                     pred_keys[uint64(shared)], pred_ends[uint64(shared)] = pred_keys[i], pred_ends[i]
                     shared += best[numbers[i]] != 0
-                size = _grow(pred_tokens, pred_keys, pred_ends, 0, shared)
+                size = _next_order(pred_tokens, pred_keys, pred_ends, 0, shared)
 
 
 @inline
-def _weight(table: tuple, key: Any) -> int:
+def _look_up(table: tuple, key: Any) -> int:
     keys, weights, buckets, bits, default = table
     bucket = (key >> (64 - bits)) + (1 << (bits - 1))
     for at in range(buckets[uint64(bucket)], buckets[uint64(bucket + 1)]):
@@ -120,7 +120,7 @@ def _weigh_loop(
     begin: int, end: int, preds: tuple, refs: tuple, last: int, weights: tuple, clip: bool, out: ndarray
 ) -> None:
     (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
-    ref_slots = ref_lengths.shape[1]
+    references = ref_lengths.shape[1]
     most = pred_lengths[begin:end].max() + most_tokens(ref_lengths, begin, end)
     slots, table = new_table(most)
     keys, numbers = np.empty(most, np.int64), np.empty(most, np.uint32)
@@ -134,7 +134,7 @@ def _weigh_loop(
             mask = clear(slots, total)
             in_pred[: total + 1] = 0
             distinct = at = 0
-            for text in range(1 + ref_slots):
+            for text in range(1 + references):
                 if text == 0:
                     tokens, start, length = pred_tokens, pred_starts[row], pred_lengths[row]
                 else:
@@ -145,7 +145,7 @@ def _weigh_loop(
                 for i in range(count):
                     numbers[i], distinct = insert(slots, table, mask, keys[uint64(at + i)], distinct)
                 for n in range(known + 1, distinct + 1):
-                    weight[uint64(n)] = _weight(weights, table[uint64(n)])
+                    weight[uint64(n)] = _look_up(weights, table[uint64(n)])
 
                 norm_high = norm_low = product_high = product_low = 0
                 for i in range(count):
@@ -163,8 +163,8 @@ def _weigh_loop(
                     for n in range(distinct + 1):
                         in_pred[n] = seen[n]
                 else:
-                    out[row, ref_slots + text, order - 1, 0] = product_high
-                    out[row, ref_slots + text, order - 1, 1] = product_low
+                    out[row, references + text, order - 1, 0] = product_high
+                    out[row, references + text, order - 1, 1] = product_low
                 for i in range(count):
                     seen[numbers[i]] = 0
                 at += length
@@ -175,15 +175,15 @@ def _tokens(pairs: Pairs) -> int:
 
 
 def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
-    batch, slots = pairs.shape
-    out = np.zeros((batch, slots if per_reference else 1, last - first + 1), np.int64)
+    batch, references = pairs.shape
+    out = np.zeros((batch, references if per_reference else 1, last - first + 1), np.int64)
     for_rows(_match_loop, batch, 2 * _tokens(pairs), *map(arrays, pairs), first, last, per_reference, out)
     return torch.from_numpy(out)
 
 
 def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Tensor:
-    batch, slots = pairs.shape
-    out = np.empty((batch, 1 + 2 * slots, last, 2), np.int64)
+    batch, references = pairs.shape
+    out = np.empty((batch, 1 + 2 * references, last, 2), np.int64)
     weights = table.keys.numpy(), table.weights.numpy(), table.buckets.numpy(), table.bucket_bits, table.default
     for_rows(_weigh_loop, batch, 2 * last * _tokens(pairs), *map(arrays, pairs), last, weights, clip, out)
     return torch.from_numpy(out)

@@ -24,8 +24,8 @@ def _bleu_loop(begin: int, end: int, lengths: ndarray, ref_lengths: ndarray, mat
     orders = matches.shape[2]
     for row in range(begin, end):
         length, nearest = lengths[row], 0
-        for slot in range(ref_lengths.shape[1]):
-            other = ref_lengths[row, slot]
+        for reference in range(ref_lengths.shape[1]):
+            other = ref_lengths[row, reference]
             if other and (not nearest or (abs(other - length), other) < (abs(nearest - length), nearest)):
                 nearest = other
         length *= nearest > 0
@@ -35,9 +35,9 @@ def _bleu_loop(begin: int, end: int, lengths: ndarray, ref_lengths: ndarray, mat
 
 
 @inline
-def _f_measure(precision: float, recall: float, squared: float) -> float:
-    below = recall + squared * precision
-    return (1 + squared) * precision * recall / below if below else 0.0
+def _f_measure(precision: float, recall: float, beta2: float) -> float:
+    denominator = recall + beta2 * precision
+    return (1 + beta2) * precision * recall / denominator if denominator else 0.0
 
 
 @inline
@@ -47,7 +47,7 @@ def _quantize(value: float) -> float:
 
 @compiled
 def _rouge_loop(
-    begin: int, end: int, counts: tuple, orders: ndarray, first: int, mode: int, squared: float, out: ndarray
+    begin: int, end: int, counts: tuple, orders: ndarray, first: int, mode: int, beta2: float, out: ndarray
 ) -> None:
     lengths, ref_lengths, matches, lcs, union = counts
     keys = len(orders)
@@ -55,31 +55,32 @@ def _rouge_loop(
         for key in range(keys):
             order, present = orders[key], 0
             in_pred = max(lengths[row] - max(order - 1, 0), 0)
-            a = b = c = 0.0  # Precision, recall and F, or what they will be made of.
-            for slot in range(ref_lengths.shape[1]):
-                if not ref_lengths[row, slot]:
+            # The result so far. AVG sums it in fixed point. POOLED first sums both sides' n-grams, and the hits.
+            out_p = out_r = out_f = 0.0
+            for reference in range(ref_lengths.shape[1]):
+                if not ref_lengths[row, reference]:
                     continue
                 present += 1
-                in_ref = max(ref_lengths[row, slot] - max(order - 1, 0), 0)
+                in_ref = max(ref_lengths[row, reference] - max(order - 1, 0), 0)
                 if order == LCS:
-                    hits = lcs[row, slot]
+                    hits = lcs[row, reference]
                 else:
-                    hits = union[row, slot] if order == UNION else matches[row, slot, order - first]
+                    hits = union[row, reference] if order == UNION else matches[row, reference, order - first]
                 precision, recall = hits / max(in_pred, 1), hits / max(in_ref, 1)
-                f = _f_measure(precision, recall, squared)
+                f = _f_measure(precision, recall, beta2)
                 if mode == BEST:
-                    a, b, c = (precision, recall, f) if f > c else (a, b, c)
+                    out_p, out_r, out_f = (precision, recall, f) if f > out_f else (out_p, out_r, out_f)
                 elif mode == AVG:
-                    a, b, c = a + _quantize(precision), b + _quantize(recall), c + _quantize(f)
+                    out_p, out_r, out_f = out_p + _quantize(precision), out_r + _quantize(recall), out_f + _quantize(f)
                 elif mode == POOLED:
-                    a, b, c = a + in_pred, b + in_ref, c + hits
+                    out_p, out_r, out_f = out_p + in_pred, out_r + in_ref, out_f + hits
                 else:
-                    a, b = max(a, precision), max(b, recall)
+                    out_p, out_r = max(out_p, precision), max(out_r, recall)
             if mode == POOLED:
-                a, b = c / max(a, 1), c / max(b, 1)
+                out_p, out_r = out_f / max(out_p, 1), out_f / max(out_r, 1)
             if mode >= POOLED:
-                c = _f_measure(a, b, squared)
-            for part, real in enumerate((a, b, c)):
+                out_f = _f_measure(out_p, out_r, beta2)
+            for part, real in enumerate((out_p, out_r, out_f)):
                 value = (int(real) + (present >> 1)) // max(present, 1) if mode == AVG else int(_quantize(real))
                 out[row, 3 * key + part] = value >> LOW_BITS
                 out[row, 3 * (keys + key) + part] = value & (2**LOW_BITS - 1)

@@ -16,7 +16,7 @@ _NO_MASK, _NO_SKIP, _NO_STATUS = np.empty(0, np.bool_), np.empty(0, np.int64), n
 
 
 @inline
-def _position(specials: ndarray, token: int) -> int:
+def _index_of(specials: ndarray, token: int) -> int:
     for i in range(len(specials)):
         if specials[i] == token:
             return i
@@ -24,26 +24,26 @@ def _position(specials: ndarray, token: int) -> int:
 
 
 @compiled
-def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, least: int, outputs: tuple) -> None:
+def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, outputs: tuple) -> None:
     (ids, mask, skip, offsets, token_status), (tokens, lengths, flags) = source, outputs
     eos_count, _, keep_eos, leading_eos_ends, late_flag, unknown_flag = rule[:6]
     specials = rule[6:]
     # One bit for each value of an id's low six bits rules out most ids without a search.
-    suspects = uint64(0)
+    special_bits = uint64(0)
     for special in specials:
-        suspects |= uint64(1) << uint64(special & 63)
+        special_bits |= uint64(1) << uint64(special & 63)
 
     for row in range(begin, end):
         start, stop = offsets[row], offsets[row + 1]
         skipped = skip[row // (len(lengths) // len(skip))] if len(skip) else 0
         first, out, ended = start + min(max(skipped, 0), stop - start), start, False
-        found = (first != start + skipped) << BAD_PROMPT_LENGTH
+        row_flags = (first != start + skipped) << BAD_PROMPT_LENGTH
         for at in range(first, stop):
             token = ids[uint64(at)]
-            if token < least or (len(mask) and not mask[uint64(at)]):
+            if token < min_id or (len(mask) and not mask[uint64(at)]):
                 continue
-            if (suspects >> uint64(token & 63)) & uint64(1):
-                which = _position(specials, token)
+            if (special_bits >> uint64(token & 63)) & uint64(1):
+                which = _index_of(specials, token)
                 if which < eos_count and not ended and (leading_eos_ends or out > start):
                     ended = True
                     tokens[out] = token
@@ -55,14 +55,14 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, least: int, o
                 if 0 <= token < len(token_status):
                     status = token_status[uint64(token)]
                 if status != ORDINARY:
-                    found |= unknown_flag * (status == UNKNOWN and not ended)
+                    row_flags |= unknown_flag * (status == UNKNOWN and not ended)
                     continue
             if ended:
-                found |= late_flag
+                row_flags |= late_flag
                 break
             tokens[uint64(out)] = token
             out += 1
-        lengths[row], flags[row] = out - start, found
+        lengths[row], flags[row] = out - start, row_flags
 
 
 def _flat(tensor: Tensor, dtype: type) -> ndarray:
@@ -77,7 +77,7 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     skips, statuses = _NO_SKIP if skip is None else skip.numpy(), _NO_STATUS if status is None else status.numpy()
     source = ids, flat_mask, skips, edges, statuses
     tokens, lengths, flags = outputs = np.empty_like(ids), np.empty(rows, np.int64), np.empty(rows, np.int64)
-    least = 0 if given.dtype.is_signed else -(2**63)
-    for_rows(_pack_loop, rows, len(ids) // 4, source, rule_table(rule, given.device).numpy(), least, outputs)
+    min_id = 0 if given.dtype.is_signed else -(2**63)
+    for_rows(_pack_loop, rows, len(ids) // 4, source, rule_table(rule, given.device).numpy(), min_id, outputs)
     starts, sizes, row_flags = (torch.from_numpy(part.reshape(shape)) for part in (edges[:-1], lengths, flags))
     return FlaggedRows(Rows(torch.from_numpy(tokens), starts, sizes, width, bounds), row_flags).repeat(repeat)

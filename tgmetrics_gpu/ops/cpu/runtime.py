@@ -84,16 +84,16 @@ def for_rows(loop: Callable[..., None], rows: int, work: int, *args: Any) -> Non
     step = -(-rows // (threads * _CHUNKS_PER_THREAD))
     begins = iter(range(0, rows, step))
 
-    def drain() -> None:
+    def run_chunks() -> None:
         for begin in begins:
             loop(begin, min(begin + step, rows), *args)
 
     # Once the main thread has ended, as in an `atexit` handler, the pool takes no more work.
-    helpers = [_pool().submit(drain) for _ in range(threads - 1) if threading.main_thread().is_alive()]
-    drain()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    futures = [_pool().submit(run_chunks) for _ in range(threads - 1) if threading.main_thread().is_alive()]
+    run_chunks()
+    for future in futures:
+        if not future.cancel():
+            future.result()
 
 
 def arrays(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -27,16 +27,16 @@ def _number_loop(
 ) -> None:
     sentence = filled = 0
     for row in range(len(starts)):
-        slot, end = starts[row] + 1, starts[row] + lengths[row]
-        if slot >= end:
+        word, end = starts[row] + 1, starts[row] + lengths[row]
+        if word >= end:
             continue
-        for at in range(spans[slot - 1, 0] + 1, spans[end - 1, 0] + 1):
+        for at in range(spans[word - 1, 0] + 1, spans[end - 1, 0] + 1):
             if chars[uint64(at)] & CODE_POINT == _NEWLINE or (punctuation and _follows_stop(chars, at)):
-                while spans[slot, 0] < at:
-                    slot += 1
-                if slot > filled:
-                    out[filled:slot] = sentence
-                    sentence, filled = sentence + 1, slot
+                while spans[word, 0] < at:
+                    word += 1
+                if word > filled:
+                    out[filled:word] = sentence
+                    sentence, filled = sentence + 1, word
     out[filled:] = sentence
 
 

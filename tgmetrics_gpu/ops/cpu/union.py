@@ -16,7 +16,7 @@ _ONE, _ONES = uint64(1), uint64(2**64 - 1)
 
 @inline
 def _sentence_ends(sentences: ndarray, start: int, length: int, ends: ndarray) -> int:
-    """Write where in the row each sentence ends, after a 0, and return how many there are."""
+    """Fill `ends` with 0 and then the column at which each sentence ends. Returns the number of sentences."""
     count = ends[0] = 0
     for at in range(1, length + 1):
         ends[count + 1] = at
@@ -25,28 +25,30 @@ def _sentence_ends(sentences: ndarray, start: int, length: int, ends: ndarray) -
 
 
 @inline
-def _sweep(pred: ndarray, ends: ndarray, equal: ndarray, carries: ndarray, flat: ndarray, base: int) -> None:
+def _sweep(pred: ndarray, ends: ndarray, equal: ndarray, carries: ndarray, columns: ndarray, base: int) -> None:
     """One strip of 64 reference tokens against every sentence of the prediction, by `kernels/lcs.py`'s method.
 
-    A bit of `flat[base + j]` is set if its reference token adds nothing to the LCS with j's sentence, up to j.
+    A bit of `columns[base + j]` is set if its reference token adds nothing to the LCS with j's sentence, up to j.
     """
     for sentence in range(len(ends) - 1):
         column = _ONES
         for j in range(ends[sentence], ends[sentence + 1]):
             column, carries[uint64(j)] = advance(column, equal[pred[uint64(j)]], carries[uint64(j)] != 0)
-            flat[uint64(base + j)] = column
+            columns[uint64(base + j)] = column
 
 
 @inline
-def _trace(pred: ndarray, ends: ndarray, ref: ndarray, first: int, size: int, flat: ndarray, marks: ndarray) -> None:
+def _trace(
+    pred: ndarray, ends: ndarray, ref: ndarray, first: int, size: int, columns: ndarray, on_lcs: ndarray
+) -> None:
     """Mark one LCS of the reference's sentence at `first` with each sentence of the prediction."""
     width = ends[-1]
     for sentence in range(len(ends) - 1):
         i, j = np.int64(size - 1), ends[sentence + 1] - 1
         while i >= 0 and j >= ends[sentence]:
             hit = np.int64(pred[uint64(j)] == ref[uint64(first + i)])
-            passed = np.int64(flat[uint64((i >> 6) * width + j)] >> uint64(i & 63) & _ONE)
-            marks[uint64(first + i)] |= hit
+            passed = np.int64(columns[uint64((i >> 6) * width + j)] >> uint64(i & 63) & _ONE)
+            on_lcs[uint64(first + i)] |= hit
             i, j = i - (hit | passed), j - (hit | (1 - passed))
 
 
@@ -56,10 +58,10 @@ def _union_loop(begin: int, end: int, preds: tuple, refs: tuple, sentences: tupl
     longest, longest_ref = pred_lengths[begin:end].max(), ref_lengths[begin:end].max()
     slots, table = new_table(longest)
     # Tokens are known by their number in the prediction's table. Those that it lacks have 0.
-    pred, ref, marks = np.empty(longest, np.uint32), np.empty(longest_ref, np.uint32), np.empty(longest_ref, np.uint8)
+    pred, ref, on_lcs = np.empty(longest, np.uint32), np.empty(longest_ref, np.uint32), np.empty(longest_ref, np.uint8)
     pred_ends, ref_ends = np.empty(longest + 1, np.int64), np.empty(longest_ref + 1, np.int64)
-    equal, carries, flat = np.zeros(longest + 1, uint64), np.empty(longest, np.uint8), np.empty(0, uint64)
-    left = np.empty(longest + 1, np.int32)
+    equal, carries, columns = np.zeros(longest + 1, uint64), np.empty(longest, np.uint8), np.empty(0, uint64)
+    unused = np.empty(longest + 1, np.int32)
     for row in range(begin, end):
         width, start = pred_lengths[row], pred_starts[row]
         mask, distinct = clear(slots, width), 0
@@ -67,31 +69,31 @@ def _union_loop(begin: int, end: int, preds: tuple, refs: tuple, sentences: tupl
             pred[j], distinct = insert(slots, table, mask, extend(SEED, pred_tokens[start + j]), distinct)
         ends = pred_ends[: _sentence_ends(sentences[0], start, width, pred_ends) + 1]
 
-        for slot in range(ref_lengths.shape[1]):
-            length, start = ref_lengths[row, slot], ref_starts[row, slot]
+        for reference in range(ref_lengths.shape[1]):
+            length, start = ref_lengths[row, reference], ref_starts[row, reference]
             for i in range(length):
-                ref[i], marks[i] = slots[find(slots, table, mask, extend(SEED, ref_tokens[start + i]))], 0
+                ref[i], on_lcs[i] = slots[find(slots, table, mask, extend(SEED, ref_tokens[start + i]))], 0
             for sentence in range(_sentence_ends(sentences[1], start, length, ref_ends)):
                 first, size = ref_ends[sentence], ref_ends[sentence + 1] - ref_ends[sentence]
                 strips = (size + 63) >> 6
-                if strips * width > len(flat):
-                    flat = np.empty(strips * width, uint64)
+                if strips * width > len(columns):
+                    columns = np.empty(strips * width, uint64)
                 carries[:width] = 0
                 for strip in range(strips):
                     top, bottom = first + 64 * strip, first + min(64 * strip + 64, size)
                     for i in range(top, bottom):
                         equal[ref[i]] |= _ONE << uint64(i - top)
-                    _sweep(pred, ends, equal, carries, flat, strip * width)
+                    _sweep(pred, ends, equal, carries, columns, strip * width)
                     for i in range(top, bottom):
                         equal[ref[i]] = 0
-                _trace(pred, ends, ref, first, size, flat, marks)
+                _trace(pred, ends, ref, first, size, columns, on_lcs)
 
-            left[: distinct + 1] = 0
+            unused[: distinct + 1] = 0
             for j in range(width):
-                left[pred[j]] += 1
+                unused[pred[j]] += 1
             for i in range(length):
-                out[row, slot] += marks[i] & (left[ref[i]] > 0)
-                left[ref[i]] -= marks[i]
+                out[row, reference] += on_lcs[i] & (unused[ref[i]] > 0)
+                unused[ref[i]] -= on_lcs[i]
 
 
 def union_hits(pairs: Pairs, pred_sentences: Tensor, ref_sentences: Tensor) -> Tensor:

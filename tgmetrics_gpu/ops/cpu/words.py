@@ -11,7 +11,7 @@ from tgmetrics_gpu.ops.words import RuleTables, Split, Text
 
 
 @inline
-def _sequence(data: ndarray, at: int, surrogates: bool) -> tuple[int, int]:
+def _read_utf8(data: ndarray, at: int, surrogates: bool) -> tuple[int, int]:
     """The code point that a byte above 127 begins, and how many bytes it takes. A zero byte follows the text."""
     lead = np.int64(data[at])
     if lead < 0xC2 or lead > 0xF4:
@@ -28,7 +28,7 @@ def _sequence(data: ndarray, at: int, surrogates: bool) -> tuple[int, int]:
 
 
 @inline
-def _cased_beside(chars: ndarray, at: int, size: int, step: int) -> bool:
+def _next_is_cased(chars: ndarray, at: int, size: int, step: int) -> bool:
     at += step
     while 0 <= at < size and chars[at] & c.CASE_IGNORABLE:
         at += step
@@ -37,13 +37,13 @@ def _cased_beside(chars: ndarray, at: int, size: int, step: int) -> bool:
 
 @compiled
 def _decode(data: ndarray, surrogates: bool, table: ndarray, lowercase: bool, chars: ndarray, seen: ndarray) -> int:
-    """Fill `chars` and return their number. `seen` notes the low bytes of their code points."""
+    """Fill `chars` and return their number. `seen` records the low bytes of their code points."""
     size = at = 0
     sigmas = False
     while at < len(data) - 1:
         code, taken = np.int64(data[uint64(at)]), 1
         if code >= 0x80:
-            code, taken = _sequence(data, at, surrogates)
+            code, taken = _read_utf8(data, at, surrogates)
             sigmas |= code == 0x3A3
             if lowercase and code == 0x130:
                 chars[size], code = table[code], 0x307  # type: ignore[assignment]
@@ -57,7 +57,7 @@ def _decode(data: ndarray, surrogates: bool, table: ndarray, lowercase: bool, ch
         seen[0xC2] = seen[0xC3] = True
         for at in range(size):
             if chars[at] & c.CODE_POINT == 0x3A3:
-                chars[at] += 0x20 - (_cased_beside(chars, at, size, -1) and not _cased_beside(chars, at, size, 1))
+                chars[at] += 0x20 - (_next_is_cased(chars, at, size, -1) and not _next_is_cased(chars, at, size, 1))
     return size
 
 
@@ -111,7 +111,7 @@ def _find_words(chars: ndarray, size: int, origin: int, table: ndarray, words: n
         count += (last_action & c.KEEP != 0) & (not joined)
         begin = begin if joined else at
         total = (total if joined else 0) + extend(c.SEED, ((at - begin) << 32) + (char & c.CODE_POINT))
-        # What is dropped lands in the next word's slot, and is overwritten.
+        # A dropped character is written to the next word's position, and is overwritten.
         words[uint64(count)] = total
         if len(spans):
             spans[uint64(count), 0], spans[uint64(count), 1] = origin + begin, origin + at + 1
