@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.characters import larger, peek, read_utf8
-from tgmetrics_gpu.kernels.common import Rows, kernel, launch_options
+from tgmetrics_gpu.kernels.common import kernel, launch_options
 
 _BLOCK, _WARPS = 256, 4
 
@@ -57,11 +57,11 @@ def write_bytes(
         i = 0
         while i < longest:
             # Several loads are in flight at once, and most tokens need no more.
-            pieces = (tl.load(bytes_ptr + source + i, mask=size > i, other=0),)
+            loaded = (tl.load(bytes_ptr + source + i, mask=size > i, other=0),)
             for k in tl.static_range(1, 8):
-                pieces = pieces + (tl.load(bytes_ptr + source + i + k, mask=size > i + k, other=0),)  # type: ignore[assignment]
+                loaded = loaded + (tl.load(bytes_ptr + source + i + k, mask=size > i + k, other=0),)  # type: ignore[assignment]
             for k in tl.static_range(8):
-                tl.store(out_ptr + target + i + k, pieces[k], mask=size > i + k)
+                tl.store(out_ptr + target + i + k, loaded[k], mask=size > i + k)
             i += 8
         written += tl.sum(size, 0)
         base += BLOCK
@@ -94,7 +94,7 @@ def _fallback_byte(tokens_ptr: tl.tensor, at: tl.tensor, length: tl.tensor, fall
 
 
 @triton.jit
-def _spread(bad: tl.tensor, ends_run: tl.tensor, carry: tl.tensor) -> tl.tuple:
+def _propagate(bad: tl.tensor, ends_run: tl.tensor, carry: tl.tensor) -> tl.tuple:
     """Which lanes are `bad` or follow a bad one of their run, and whether the last lane does."""
     lane = tl.arange(0, bad.shape[0])
     # The latest event decides, and its lowest bit says which kind it was.
@@ -120,7 +120,7 @@ def replace_in_row(
             window = window + (_fallback_byte(tokens_ptr, at + step - 3, length, fallback_ptr),)  # type: ignore[assignment]
         byte = window[3]  # type: ignore[misc]
         code, inside = read_utf8(window, 0)
-        bad, carry = _spread((byte >= 0) & (code < 0) & (inside == 0), byte < 0, carry)
+        bad, carry = _propagate((byte >= 0) & (code < 0) & (inside == 0), byte < 0, carry)
         any_bad |= tl.max(bad.to(tl.int32), 0)
         tl.debug_barrier()
         tl.store(tokens_ptr + at, replacement, mask=bad)
@@ -132,9 +132,9 @@ def replace_in_row(
     while stop > 0:
         back = stop - 1 - tl.arange(0, BLOCK)
         replaced = peek(tokens_ptr, back, length) == replacement
-        spoilt, carry = _spread(replaced, _fallback_byte(tokens_ptr, back, length, fallback_ptr) < 0, carry)
+        in_bad_run, carry = _propagate(replaced, _fallback_byte(tokens_ptr, back, length, fallback_ptr) < 0, carry)
         tl.debug_barrier()
-        tl.store(tokens_ptr + back, replacement, mask=spoilt)
+        tl.store(tokens_ptr + back, replacement, mask=in_bad_run)
         stop -= BLOCK
     tl.debug_barrier()
 
@@ -153,25 +153,25 @@ def _replace_kernel(
     replace_in_row(tokens_ptr + tl.load(starts_ptr + row), length, fallback_ptr, replacement, BLOCK)
 
 
-def replace_invalid_bytes(rows: Rows, *, fallback: Tensor, replacement: int) -> Tensor:
-    """The rows' tokens after `replace_in_row`. `fallback` has each id's byte, or -1."""
-    tokens, starts, lengths, _ = rows
+def replace_invalid_bytes(rows: tuple, table: tuple) -> Tensor:
+    """The rows' tokens after `replace_in_row`. This and the launchers below take the arguments in `ops/decode.py`."""
+    (tokens, starts, lengths, *_), (_data, _places, _costs, fallback, replacement, _longest) = rows, table
     tokens, options = tokens.clone(), launch_options(_WARPS, 128)
     _replace_kernel[(lengths.numel(),)](tokens, starts, lengths, fallback, replacement, BLOCK=_BLOCK, **options)
     return tokens
 
 
-def count_bytes(rows: Rows, *, costs: Tensor) -> Tensor:
+def count_bytes(rows: tuple, table: tuple) -> Tensor:
     """The sum of each row's `costs`, which has an entry for each id and then one for each id as a first token."""
+    _data, _places, costs, *_ = table
     out = torch.empty(rows[2].numel(), dtype=torch.int64, device=costs.device)
     _count_bytes_kernel[(len(out),)](*rows[:3], costs, out, len(costs) // 2, BLOCK=_BLOCK, **launch_options(_WARPS))
     return out
 
 
-def decode(rows: Rows, *, data: Tensor, places: Tensor, offsets: Tensor, total: int) -> Tensor:
+def decode(rows: tuple, table: tuple, offsets: Tensor, total: int) -> Tensor:
     """Each row's bytes at its offset, followed by a zero. Entry `e` is `data[places[e] : places[e + 1]]`."""
-    out = torch.empty(total, dtype=torch.uint8, device=data.device)
-    _decode_kernel[(rows[2].numel(),)](
-        *rows[:3], data, places, offsets, out, len(places) // 2, BLOCK=_BLOCK, **launch_options(_WARPS)
-    )
+    data, places, *_ = table
+    out, options = torch.empty(total, dtype=torch.uint8, device=data.device), launch_options(_WARPS)
+    _decode_kernel[(rows[2].numel(),)](*rows[:3], data, places, offsets, out, len(places) // 2, BLOCK=_BLOCK, **options)
     return out

@@ -3,7 +3,6 @@
 Each `*_formula` is the PyTorch version, in the widest float type and for any leading dimensions.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,17 +13,11 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import ADD_K, EXP, FLOOR, NO_SMOOTHING
 from tgmetrics_gpu.ops import fixed, probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 
 
-def _no_rows(statistics: Tensor, results: int = 1, *_: object) -> Tensor | None:
+def _no_rows(statistics: Tensor, *_: object, results: int = 1) -> Tensor | None:
     return None if statistics.shape[0] else statistics.new_empty(results, 0, dtype=torch.float32)
-
-
-def _mean_on_triton(statistics: Tensor, results: int, count: Tensor | None) -> Tensor:
-    from tgmetrics_gpu.kernels.formulas import mean
-
-    return mean(statistics, results=results, count=count)
 
 
 def _mean_probe(counted: bool) -> probes.Cases:
@@ -33,14 +26,14 @@ def _mean_probe(counted: bool) -> probes.Cases:
 
 
 @primitive(
-    empty=_no_rows,
-    triton=_mean_on_triton,
+    empty=lambda statistics, results, count: _no_rows(statistics, results=results),
+    triton=launcher("formulas.mean"),
     key=lambda statistics, results, count: count is not None,
     probe=_mean_probe,
     sample_keys=[False, True],
 )
 def mean_scores(statistics: Tensor, results: int, count: Tensor | None) -> Tensor:
-    """The first `results` values in fixed point, over the `[1]` count of rows that they were summed over, if any."""
+    """The first `results` fixed-point values as floats, divided by the `[1]` row `count` if there is one."""
     values = fixed.join(statistics[:, : 2 * results])
     return (values if count is None else values / count.clamp(min=1)).float().T.contiguous()
 
@@ -75,8 +68,8 @@ def bleu_formula(sums: Tensor, formula: BleuFormula) -> Tensor:
     logs = fixed.ratio(matches, ngrams).log()
     mean = weighted_sum(logs.masked_fill(ngrams == 0, 0) if effective_order else logs)
     if effective_order:
-        used = weighted_sum(fixed.real(ngrams > 0))
-        mean, any_match = mean * sum(weights) / used, any_match & (used > 0)
+        used_weight = weighted_sum(fixed.real(ngrams > 0))
+        mean, any_match = mean * sum(weights) / used_weight, any_match & (used_weight > 0)
     brevity = (1 - nearest / length).clamp(max=0)
     return torch.where(any_match, (mean + brevity).exp(), 0)
 
@@ -85,34 +78,21 @@ def bleu_of_row(
     sums: Sequence[int], weights: Sequence[float], smoothing: int, smooth_value: float, effective_order: bool
 ) -> float:
     """`bleu_formula` for one row in plain Python, which numba compiles too."""
-    mean, used, all_weights, halved = 0.0, 0.0, 0.0, 1.0
+    mean, used_weight, all_weights, exp_smoothed = 0.0, 0.0, 0.0, 1.0
     for order in range(len(weights)):
         extra = smooth_value if smoothing == ADD_K and order else 0.0
         matches, ngrams = sums[2 + order] + extra, sums[2 + len(weights) + order] + extra
         if not matches:
-            halved /= 2
-            matches = halved if smoothing == EXP else smooth_value if smoothing == FLOOR else 0.0
+            exp_smoothed /= 2
+            matches = exp_smoothed if smoothing == EXP else smooth_value if smoothing == FLOOR else 0.0
         all_weights += weights[order]
         if weights[order] and (ngrams or not effective_order):
             if not (matches and ngrams):
                 return 0.0
-            mean, used = mean + weights[order] * math.log(matches / ngrams), used + weights[order]
-    if not (sums[2] and used):
+            mean, used_weight = mean + weights[order] * math.log(matches / ngrams), used_weight + weights[order]
+    if not (sums[2] and used_weight):
         return 0.0
-    return math.exp((mean * all_weights / used if effective_order else mean) + min(1 - sums[1] / sums[0], 0.0))
-
-
-@functools.cache
-def _bleu_numbers(formula: BleuFormula, device: torch.device) -> Tensor:
-    """Never freed, so that calls upload nothing and CUDA graphs stay valid."""
-    return torch.tensor([formula.smooth_value, *formula.weights], dtype=torch.float64, device=device)
-
-
-def _bleu_on_triton(statistics: Tensor, formula: BleuFormula) -> Tensor:
-    from tgmetrics_gpu.kernels.formulas import bleu
-
-    numbers = _bleu_numbers(formula, statistics.device)
-    return bleu(statistics, numbers=numbers, smoothing=formula.smoothing, effective_order=formula.effective_order)
+    return math.exp((mean * all_weights / used_weight if effective_order else mean) + min(1 - sums[1] / sums[0], 0.0))
 
 
 def _bleu_probe(_: None) -> probes.Cases:
@@ -120,28 +100,20 @@ def _bleu_probe(_: None) -> probes.Cases:
     lengths = rng.integers(0, 7, (70, 2))
     ngrams = (lengths[:, :1] - np.arange(4)).clip(0)
     statistics = torch.from_numpy(np.c_[lengths, rng.integers(0, ngrams + 1), ngrams])
-    methods = EXP, NO_SMOOTHING, FLOOR, ADD_K
-    return [
-        (statistics, BleuFormula((0.4, 0.0, 0.2, 0.1), method, 0.3, on)) for method in methods for on in (False, True)
-    ]
+    methods, weights = (EXP, NO_SMOOTHING, FLOOR, ADD_K), (0.4, 0.0, 0.2, 0.1)
+    return [(statistics, BleuFormula(weights, method, 0.3, on)) for method in methods for on in (False, True)]
 
 
-@primitive(empty=lambda statistics, _: _no_rows(statistics), triton=_bleu_on_triton, probe=_bleu_probe, tolerance=1e-7)
+@primitive(empty=_no_rows, triton=launcher("formulas.bleu"), probe=_bleu_probe, tolerance=1e-7)
 def bleu_scores(statistics: Tensor, formula: BleuFormula) -> Tensor:
     return bleu_formula(statistics, formula).float().view(1, -1)
 
 
 def perplexity_formula(sums: Tensor) -> Tensor:
     """The statistics are those that `sum_losses` gives."""
-    tokens, infinite, not_numbers, outside = sums[..., 2:].split(1, -1)
+    tokens, infinite, nans, out_of_range = sums[..., 2:].split(1, -1)
     value = (fixed.join(sums[..., :2]) / tokens).exp().masked_fill(infinite > 0, torch.inf)
-    return value.masked_fill(not_numbers + outside > 0, torch.nan)
-
-
-def _perplexity_on_triton(statistics: Tensor) -> Tensor:
-    from tgmetrics_gpu.kernels.formulas import perplexity
-
-    return perplexity(statistics)
+    return value.masked_fill(nans + out_of_range > 0, torch.nan)
 
 
 def _perplexity_probe(_: None) -> probes.Cases:
@@ -150,6 +122,6 @@ def _perplexity_probe(_: None) -> probes.Cases:
     return [(statistics,)]
 
 
-@primitive(empty=_no_rows, triton=_perplexity_on_triton, probe=_perplexity_probe, tolerance=3e-7)
+@primitive(empty=_no_rows, triton=launcher("formulas.perplexity"), probe=_perplexity_probe, tolerance=3e-7)
 def perplexity_scores(statistics: Tensor) -> Tensor:
     return perplexity_formula(statistics).float().view(1, -1)

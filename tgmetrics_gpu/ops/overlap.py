@@ -1,7 +1,5 @@
 """From both sides' tokens to the statistics of BLEU and ROUGE."""
 
-import functools
-import struct
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -11,12 +9,12 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, COUNTERS, LCS, POOLED, UNION
 from tgmetrics_gpu.ops import fixed, probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.flags import Selection, merge_flags, probe_selection
 from tgmetrics_gpu.ops.lcs import lcs
 from tgmetrics_gpu.ops.ngrams import match_ngrams
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
-from tgmetrics_gpu.ops.sums import RowsOrNothing, kernel_output, no_rows, store_or_add
+from tgmetrics_gpu.ops.sums import RowsOrNothing, no_rows, store_or_add
 from tgmetrics_gpu.ops.union import union_hits
 
 
@@ -46,22 +44,9 @@ class OverlapSpec(NamedTuple):
         ngrams = [order for order in orders if order > 0] or [0]
         return cls("rouge", tuple(orders), min(ngrams), max(ngrams), 6 * len(orders), accumulate, beta**2)
 
-    def kernel_output(self, like: Tensor, rows: int, sums: Tensor | None) -> tuple[tuple, RowsOrNothing]:
-        """What `kernels/overlap.py` calls an output, and the primitive's result."""
-        out, result = kernel_output(like, rows, self.size, sums)
-        return (_plan(self, like.device), *out, self.size, int(sums is not None)), result
-
-
-@functools.cache
-def _plan(spec: OverlapSpec, device: torch.device) -> Tensor:
-    """The spec as kernels read it. Never freed, so that updates upload nothing and CUDA graphs stay valid."""
-    (beta_bits,) = struct.unpack("q", struct.pack("d", spec.squared_beta))
-    head = spec.accumulate, beta_bits, len(spec.orders), spec.last, int(LCS in spec.orders)
-    return torch.tensor(head + spec.orders, dtype=torch.int64, device=device)
-
 
 class Counts(NamedTuple):
-    """int64. A part that the spec does not ask for is None."""
+    """What the statistics are computed from, as int64. A part that the spec does not ask for is None."""
 
     lengths: Tensor
     ref_lengths: Tensor
@@ -69,10 +54,6 @@ class Counts(NamedTuple):
     """`[B, R, orders]`, or for BLEU `[B, 1, orders]`."""
     lcs: Tensor | None
     union: Tensor | None
-
-    @property
-    def device(self) -> torch.device:
-        return self.lengths.device
 
 
 def score_tokens(
@@ -96,25 +77,12 @@ def score_tokens(
     return finish_overlap(backend, counts, (pred_flags, ref_flags), selection, spec, sums)
 
 
-def _empty(
-    counts: Counts, flags: object, selection: object, spec: OverlapSpec, sums: Tensor | None
-) -> RowsOrNothing | None:
+def _empty(counts: Counts, _: tuple, __: Selection, spec: OverlapSpec, sums: Tensor | None) -> RowsOrNothing | None:
     return None if counts.lengths.shape[0] else no_rows(counts.lengths, spec.size, sums)
 
 
-def _triton(
-    counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
-) -> RowsOrNothing:
-    from tgmetrics_gpu.kernels.overlap import finish
-
-    rows, keys, bleu = counts.lengths.shape[0], len(spec.orders), spec.metric == "bleu"
-    selected, (output, result) = selection.kernel_arguments(rows), spec.kernel_output(counts.lengths, rows, sums)
-    finish(counts, flags=flags, selection=selected, output=output, first=spec.first, keys=keys, bleu=bleu)
-    return result
-
-
 def probe_specs(metric: str, *orders: int) -> list[tuple[OverlapSpec, Tensor | None]]:
-    """Every way to accumulate, in turn with and without sums."""
+    """A spec for each way to combine references, alternately without and with `sums`."""
     rouges = [OverlapSpec.rouge(orders, accumulate, 1.2) for accumulate in (BEST, AVG, POOLED, COCO)]
     specs = enumerate(rouges if metric == "rouge" else [OverlapSpec.bleu(3)] * 2)
     return [(spec, torch.arange(COUNTERS + spec.size) if at % 2 else None) for at, spec in specs]
@@ -134,7 +102,7 @@ def _probe(key: tuple) -> probes.Cases:
 
 @primitive(
     empty=_empty,
-    triton=_triton,
+    triton=launcher("overlap.finish"),
     key=lambda counts, flags, selection, spec, sums: (spec.metric, probes.dtype_of(selection.mask)),
     probe=_probe,
     sample_keys=[(metric, dtype) for metric in ("bleu", "rouge") for dtype in (None, torch.bool)],
@@ -142,7 +110,7 @@ def _probe(key: tuple) -> probes.Cases:
 def finish_overlap(
     counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
 ) -> RowsOrNothing:
-    """`flags` are those of the predictions and of the references."""
+    """Each row's flags and the statistics of `spec`. `flags` are those of the predictions and of the references."""
     row_flags = merge_flags.twin(*flags, counts.ref_lengths, selection)
     statistics = _bleu(counts, spec) if spec.metric == "bleu" else _rouge(counts, spec)
     return store_or_add(row_flags, statistics * (row_flags != 0).unsqueeze(1), sums)
@@ -161,7 +129,7 @@ def _bleu(counts: Counts, spec: OverlapSpec) -> Tensor:
 
 
 def _by_key(counts: Counts, spec: OverlapSpec) -> tuple[Tensor, Tensor, Tensor]:
-    """By key, row and reference: the matches, and what the prediction and the reference have to match."""
+    """By key, row and reference: the matches, and the numbers of n-grams in the prediction and in the reference."""
     sources = {LCS: counts.lcs, UNION: counts.union}
     if counts.matches is not None:
         sources |= dict(enumerate(counts.matches.unbind(2), spec.first))
@@ -183,7 +151,7 @@ def _rouge(counts: Counts, spec: OverlapSpec) -> Tensor:
     if spec.accumulate == COCO:
         precision, recall = precision.amax(2, keepdim=True), recall.amax(2, keepdim=True)
 
-    # In rouge_score's order of operations, so that the same reference wins where F is all but tied.
+    # In rouge_score's order of operations, so that the same reference wins where F is nearly tied.
     f = fixed.ratio((1 + spec.squared_beta) * precision * recall, recall + spec.squared_beta * precision)
     triples = torch.stack([precision, recall, f], 1)
     if spec.accumulate == BEST and present.shape[1] > 1:

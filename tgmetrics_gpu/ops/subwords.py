@@ -1,4 +1,4 @@
-"""From a tokenizer's raw ids to word ids in one launch, with buffers sized for the worst case so that nothing waits."""
+"""From a tokenizer's raw ids to word ids in one launch, with buffers sized for the worst case to avoid a host sync."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from tgmetrics_gpu.kernels.constants import EOS_WORD, MAX_WIDTH
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.backends import resolve
 from tgmetrics_gpu.ops.decode import TokenBytes, count_bytes, decode_ids, probe_table, replace_invalid_bytes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.pack import MASKED_IDS, TOKENIZER_IDS, RawRows, is_among, pack_rows, probe_rows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, running_sums
 from tgmetrics_gpu.ops.words import RuleTables, Text, probe_rule, split_words
@@ -21,7 +21,7 @@ MAX_WORST_CASE_BYTES = 2**23
 
 
 def fits_worst_case(backend: str, sides: Sequence[RawRows], table: TokenBytes) -> bool:
-    """Whether `words_of_ids` is the way for these sides. Otherwise their real sizes are read back."""
+    """Whether `words_of_ids` can take these predictions and references. If not, real sizes must be read back."""
     widest, tokens = max(raw.width for raw in sides), sum(math.prod(raw.shape) * raw.width for raw in sides)
     fits = widest * table.longest <= MAX_WIDTH and tokens * table.longest <= MAX_WORST_CASE_BYTES
     return fits and resolve(backend, sides[0].device) == "triton"
@@ -35,30 +35,16 @@ def without_eos(rows: Rows, eos: tuple[int, ...]) -> tuple[Rows, Tensor]:
 
 
 def _triton(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int) -> FlaggedRows:
-    from tgmetrics_gpu.kernels import subwords
-
     # No rule makes more words than bytes, and an EOS takes a token's place.
-    capacity = raw.width * table.longest
-    words, starts, lengths, flags = subwords.words_of_ids(
-        raw.kernel_source(),
-        shape=raw.shape,
-        repeat=repeat,
-        capacity=capacity,
-        data=table.data,
-        places=table.places,
-        fallback=table.fallback_bytes,
-        replacement=table.replacement,
-        rule=rule.kernel_arguments(),
-    )
+    capacity, launch = raw.width * table.longest, launcher("subwords.words_of_ids")
+    words, starts, lengths, flags = launch(raw.kernel_source(), table, rule, repeat, shape=raw.shape, capacity=capacity)
     return FlaggedRows(Rows(words, starts, lengths, capacity, usual_width=raw.width), flags)
 
 
 def _probe(key: tuple) -> probes.Cases:
     choices, table = np.r_[1, 3:9, 10:40, 20:29], probe_table(key[1])
-    return [
-        (probe_rows(key[0], (3, 2), 270 if on else 9, choices, on), table, probe_rule(on), 1 + on)
-        for on in (False, True)
-    ]
+    short, long = probe_rows(key[0], (3, 2), 9, choices, False), probe_rows(key[0], (3, 2), 270, choices, True)
+    return [(short, table, probe_rule(False), 1), (long, table, probe_rule(True), 2)]
 
 
 @primitive(
@@ -68,7 +54,7 @@ def _probe(key: tuple) -> probes.Cases:
     sample_keys=[(TOKENIZER_IDS, False), (TOKENIZER_IDS, True), ((*MASKED_IDS[:4], torch.uint8), True)],
 )
 def words_of_ids(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int) -> FlaggedRows:
-    """What `pack_rows` gives, with the words of each row's text for tokens. `raw` has ids and `token_status`."""
+    """Like `pack_rows`, but the tokens are the word ids of each row's decoded text. `raw` must have `token_status`."""
     rows, flags = pack_rows.twin(raw, 1)
     rows, ended = without_eos(rows, raw.rule.eos)
     rows = replace_invalid_bytes.run_twin(rows, table)
