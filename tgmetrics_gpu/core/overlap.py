@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.core.scorer import RowStatistics, TextScorer
+from tgmetrics_gpu.core.scorer import TextScorer
 from tgmetrics_gpu.inputs import Batch
 from tgmetrics_gpu.ops.overlap import OverlapSpec
 from tgmetrics_gpu.ops.sums import RowsOrNothing
@@ -30,10 +30,3 @@ class OverlapScorer(TextScorer):
 
     def statistics(self, batch: Batch) -> Tensor:
         return self.score_rows(batch).statistics
-
-    def score_rows(self, batch: Batch) -> RowStatistics:
-        flags, statistics = self.score(batch, None)
-        return RowStatistics(flags, statistics, batch.selection)
-
-    def add_rows(self, batch: Batch, sums: Tensor) -> None:
-        self.score(batch, sums)

@@ -18,6 +18,7 @@ from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
 Result = Tensor | dict[str, Tensor]
 
@@ -107,12 +108,19 @@ class Scorer(abc.ABC):
         return self.reader.read(preds, target, options, default_device)
 
     @abc.abstractmethod
-    def score_rows(self, batch: Any) -> RowStatistics:
-        """The flags and statistics of what `read` gave."""
+    def score(self, batch: Any, sums: Tensor | None) -> RowsOrNothing:
+        """Return the flags and statistics of a batch from `read`, or add them to `sums` if that is given."""
 
-    def add_rows(self, batch: Any, sums: Tensor) -> None:
-        """Add the statistics of a batch whose rows are not deferred to a metric's sums."""
-        ops.add_up(self.backend, *self.score_rows(batch)[:2], sums)
+    def score_rows(self, batch: Any) -> RowStatistics:
+        if self.needs_corpus:
+            flags, pairs = self.tokenized(batch)
+            return RowStatistics(flags, flags.new_empty(len(flags), 0), batch.selection, pairs)
+        flags, statistics = self.score(batch, None)
+        return RowStatistics(flags, statistics, batch.selection)
+
+    def tokenized(self, batch: Batch) -> tuple[Tensor, Pairs]:
+        """The row flags and the tokens of a batch of text."""
+        return batch.flags(), batch.pairs
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
         """The `[..., results]` values of `[..., size]` statistics, each summed over `[..., 1]` rows.
@@ -202,14 +210,12 @@ class TextScorer(Scorer):
     def settings(self) -> dict[str, Any]:
         return {**self.own_settings(), **self.reader.settings}
 
-    def score_rows(self, batch: Batch) -> RowStatistics:
+    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         flags = batch.flags()
-        if self.needs_corpus:
-            return RowStatistics(flags, flags.new_empty(len(flags), 0), batch.selection, batch.pairs)
         statistics = self.statistics(batch)
         if statistics.shape != (flags.shape[0], self.size) or statistics.dtype != torch.int64:
             raise ValueError(
                 f"`{type(self).__name__}.statistics` must give int64 of shape {[len(flags), self.size]}, "
                 f"got {_checks.show(statistics)}. A value in fixed point takes two columns."
             )
-        return RowStatistics(flags, only_scored(statistics, flags).contiguous(), batch.selection)
+        return store_or_add(flags, only_scored(statistics, flags).contiguous(), sums, self.backend)

@@ -11,7 +11,7 @@ from typing_extensions import Required, TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_only_options
 from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.scorer import RowStatistics, Scorer
+from tgmetrics_gpu.core.scorer import Scorer
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions, OutputLayer, read_logits
 from tgmetrics_gpu.inputs.options import Array, BackendOptions, Floats, token_id
 from tgmetrics_gpu.ops import fixed
@@ -64,14 +64,7 @@ class PerplexityScorer(Scorer):
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> LogitsBatch:
         return read_logits("preds", preds, target, options, default_device)
 
-    def score_rows(self, batch: LogitsBatch) -> RowStatistics:
-        flags, statistics = self._score(batch, None)
-        return RowStatistics(flags, statistics, batch.selection)
-
-    def add_rows(self, batch: LogitsBatch, sums: Tensor) -> None:
-        self._score(batch, sums)
-
-    def _score(self, batch: LogitsBatch, sums: Tensor | None) -> RowsOrNothing:
+    def score(self, batch: LogitsBatch, sums: Tensor | None) -> RowsOrNothing:
         masks, layer = (batch.attention_mask, batch.sample_mask), batch.output_layer
         labels = ops.select_labels(self.backend, batch.labels, masks[0], masks[1], self.shift, self.ignore_index)
         if layer is None:

@@ -22,12 +22,12 @@ class EmbeddingPairs(NamedTuple):
     """`[B, R, L']`, and `pred_weights` is `[B, L]`. Both are 0 where there is no token."""
     present: Tensor
     """`[B, R]`: the references that have a token."""
+    selection: Selection = Selection()
 
 
-def read_embeddings(
-    preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device
-) -> tuple[EmbeddingPairs, Selection]:
-    device = find_device(preds, target, *options.values()) or default_device
+def read_embeddings(preds: Any, target: Any, options: Mapping[str, Any], device: torch.device) -> EmbeddingPairs:
+    """`device` is used if no argument is a tensor."""
+    device = find_device(preds, target, *options.values()) or device
     preds, target = as_floats("preds", preds, device), as_floats("target", target, device)
     if preds.ndim != 3 or target.ndim not in (3, 4) or not 0 < preds.shape[-1] == target.shape[-1]:
         raise ValueError(
@@ -42,7 +42,7 @@ def read_embeddings(
     dtype = preds.dtype if preds.dtype == target.dtype and preds.element_size() == 2 else torch.float32
     pred_side, pred_weights, _ = _side("pred", preds.to(dtype), options, (len(preds),), 1)
     ref_side, ref_weights, present = _side("target", target.to(dtype), options, shape, group)
-    return EmbeddingPairs(pred_side, ref_side, pred_weights, ref_weights, present), selection
+    return EmbeddingPairs(pred_side, ref_side, pred_weights, ref_weights, present, selection)
 
 
 def _side(

@@ -128,7 +128,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         elif evaluate.is_deferred(self.scorer, batch):
             state.add(self.scorer.score_rows(batch), self.compute_on_cpu)
         else:
-            self.scorer.add_rows(batch, state.sums)
+            self.scorer.score(batch, state.sums)
         self._count(state, batch)
 
     def _forward(self, batch: Any, reduction: Reduction) -> Any:

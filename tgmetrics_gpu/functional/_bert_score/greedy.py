@@ -10,11 +10,12 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, declared, lists_only_options
 from tgmetrics_gpu.core.evaluate import Reduction, evaluate
-from tgmetrics_gpu.core.scorer import RowStatistics, Scorer, only_scored
+from tgmetrics_gpu.core.scorer import Scorer, only_scored
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs, read_embeddings
 from tgmetrics_gpu.inputs.options import Array, BackendOptions, Floats, SampleOptions
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.backends import backend_name, without_autocast
+from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
 
 class _EmbeddingOptions(TypedDict, total=False):
@@ -45,7 +46,7 @@ class GreedyScorer(Scorer):
 
     def match(self, pairs: EmbeddingPairs) -> Tensor:
         """The statistics."""
-        preds, refs, pred_weights, ref_weights, present = pairs
+        preds, refs, pred_weights, ref_weights, present, _ = pairs
         with without_autocast(preds.device):
             cosines = ops.best_cosines(self.backend, preds, refs)
         means, faults = [], []
@@ -64,12 +65,11 @@ class GreedyScorer(Scorer):
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
         return read_embeddings(preds, target, options, default_device)
 
-    def score_rows(self, batch: Any) -> RowStatistics:
-        pairs, selection = batch
-        present = pairs.present.long().contiguous()
+    def score(self, batch: Any, sums: Tensor | None) -> RowsOrNothing:
+        present = batch.present.long().contiguous()
         none = torch.zeros_like(present)
-        flags = ops.merge_flags(self.backend, none.view(-1)[: len(none)], none, present, selection)
-        return RowStatistics(flags, only_scored(self.match(pairs), flags), selection)
+        flags = ops.merge_flags(self.backend, none.view(-1)[: len(none)], none, present, batch.selection)
+        return store_or_add(flags, only_scored(self.match(batch), flags), sums, self.backend)
 
     def check(self, sums: Sequence[int]) -> None:
         if sums[6]:

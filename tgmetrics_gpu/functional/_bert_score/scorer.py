@@ -16,7 +16,7 @@ from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
 from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.scorer import RowStatistics, only_scored
+from tgmetrics_gpu.core.scorer import only_scored
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline
 from tgmetrics_gpu.functional._bert_score.encoder import Encoder
 from tgmetrics_gpu.functional._bert_score.encoder_defaults import MODELS
@@ -28,6 +28,7 @@ from tgmetrics_gpu.ops.cosine import Embeddings
 from tgmetrics_gpu.ops.ngrams import hash_rows
 from tgmetrics_gpu.ops.pack import RawRows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows
+from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
 # The most tokens whose embeddings are held at once, unless one row has more.
 _TOKENS_AT_ONCE = 2**16
@@ -134,13 +135,15 @@ class BertScorer(GreedyScorer):
         batch.unit, batch.selection = None, batch.selection._replace(scored_flags=1 << SCORED)
         return batch
 
-    def score_rows(self, batch: Batch) -> RowStatistics:
+    def tokenized(self, batch: Batch) -> tuple[Tensor, Pairs]:
         preds, refs = self._encode(batch, "preds"), self._encode(batch, "target").repeat(batch.selection.group)
         flags = ops.merge_flags(self.backend, preds.flags, refs.flags, refs.rows.lengths, batch.selection)
-        if self.needs_corpus:
-            return RowStatistics(flags, flags.new_empty(len(flags), 0), batch.selection, Pairs(preds.rows, refs.rows))
-        wanted = Pairs(preds.rows._replace(lengths=preds.rows.lengths * (flags != 0)), refs.rows)
-        return RowStatistics(flags, only_scored(self._statistics(wanted, self._weights), flags), batch.selection)
+        return flags, Pairs(preds.rows, refs.rows)
+
+    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+        flags, (preds, refs) = self.tokenized(batch)
+        unmasked = Pairs(preds._replace(lengths=preds.lengths * (flags != 0)), refs)
+        return store_or_add(flags, only_scored(self._statistics(unmasked, self._weights), flags), sums, self.backend)
 
     def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
         return self._statistics(pairs, {_CPU: self._fit_idf(corpus.to(_CPU))})

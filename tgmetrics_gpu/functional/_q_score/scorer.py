@@ -25,6 +25,7 @@ from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 from tgmetrics_gpu.text import word_classes
 
 _Base = Literal["bleu1", "bleu2", "bleu3", "bleu4", "rougeL", "meteor"]
@@ -200,12 +201,12 @@ class QScorer(Scorer):
             scores = self.base.formula(base.statistics, torch.ones_like(base.flags)[:, None], per_sample=True)
         return Parts(base, scores[:, -1], classes, unlisted)
 
-    def score_rows(self, batch: _Batches) -> RowStatistics:
+    def score(self, batch: _Batches, sums: Tensor | None) -> RowsOrNothing:
         base, base_scores, classes, unlisted = self.parts(batch)
         answerable = answerability.mixed(classes, self.weights)
         values = torch.stack([answerable, base_scores, self.delta * answerable + (1 - self.delta) * base_scores], 1)
         statistics = torch.cat([fixed.split(fixed.quantize(values)), unlisted[:, None]], 1)
-        return base._replace(statistics=only_scored(statistics, base.flags))
+        return store_or_add(base.flags, only_scored(statistics, base.flags), sums, self.backend)
 
     def check(self, sums: Sequence[int]) -> None:
         word_classes.check_all_listed(sums[6])
