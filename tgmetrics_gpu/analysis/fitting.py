@@ -65,8 +65,7 @@ def _maximise(objective: Callable[[np.ndarray], float], default: np.ndarray) -> 
     return best
 
 
-class _Arguments(QOptions, InputOptions):
-    pass
+class _Arguments(QOptions, InputOptions): ...
 
 
 @lists_options

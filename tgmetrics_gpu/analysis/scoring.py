@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu._checks import show
+from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.core.evaluate import score_each_row
 from tgmetrics_gpu.core.flags import count_rows
-from tgmetrics_gpu.core.scorer import Scorer
 from tgmetrics_gpu.functional import registry
 
 Metrics = Sequence[str] | Mapping[str, Any]

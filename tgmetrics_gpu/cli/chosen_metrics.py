@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from tgmetrics_gpu.core.table import NgramTable
+from tgmetrics_gpu.core import NgramTable
 
 
 def chosen_metrics(arguments: argparse.Namespace, default: Sequence[str]) -> dict[str, dict[str, Any]]:

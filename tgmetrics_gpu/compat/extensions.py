@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from tgmetrics_gpu.core.evaluate import evaluate_function
+from tgmetrics_gpu.core import evaluate_function
 from tgmetrics_gpu.inputs import BatchOptions
 from tgmetrics_gpu.metrics import text_metric
 
@@ -23,7 +23,8 @@ def evaluate_text(
     reduction: str,
     output: str | None = None,
 ) -> Any:
-    return evaluate_function(function, _scorer_type(scorer, settings), preds, target, dict(options), reduction, output)
+    options = {**options, "reduction": reduction}
+    return evaluate_function(function, _scorer_type(scorer, settings), preds, target, options, output)
 
 
 class TextMetric(text_metric.TextMetric):

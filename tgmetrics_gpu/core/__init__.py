@@ -1,1 +1,8 @@
 """The engine that all metrics share: the scorer, evaluation, deferred rows, row flags, tables and the registry."""
+
+# ruff: noqa: F401
+from tgmetrics_gpu.core.evaluate import FunctionOptions, Reduction, ReductionOption, evaluate_function
+from tgmetrics_gpu.core.overlap import OverlapScorer
+from tgmetrics_gpu.core.registry import register
+from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, Scores, TextScorer, only_scored
+from tgmetrics_gpu.core.table import COCO_RULE, NgramTable, TableScorer

@@ -1,25 +1,35 @@
 """From rows' statistics to a result: the steps that functions and classes share."""
 
 from collections.abc import Callable
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import TypedDict
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._eager import outside_compile
-from tgmetrics_gpu._options import declared
+from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.deferred import DeferredRows
 from tgmetrics_gpu.core.flags import report
 from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, only_scored
+from tgmetrics_gpu.inputs import Options
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, SCORED
 from tgmetrics_gpu.ops.backends import capturing, resolve
 from tgmetrics_gpu.ops.rows import Pairs
 
 Reduction = Literal["corpus", "none"]
 _REDUCTIONS = get_args(Reduction)
+
+
+class ReductionOption(TypedDict, total=False):
+    reduction: Annotated[Reduction, Default("corpus")]
+
+
+class FunctionOptions(Options, ReductionOption):
+    """What a text metric's function takes beside the metric's own options."""
 
 
 def is_per_sample(reduction: str) -> bool:
@@ -142,15 +152,10 @@ def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: s
 
 @outside_compile
 def evaluate_function(
-    function: Callable,
-    scorer_type: type[Scorer],
-    preds: Any,
-    target: Any,
-    options: Any,
-    reduction: str,
-    output: str | None = None,
+    function: Callable, scorer_type: type[Scorer], preds: Any, target: Any, options: Any, output: str | None = None
 ) -> Any:
-    """The body of a metric's `function`, whose `options` are the metric's own, the input options and the batch's."""
+    """The body of a metric's `function`. `options` are all its keywords but `output`."""
+    reduction = options.pop("reduction", "corpus")
     batch = {name: options.pop(name) for name in options.keys() & declared(scorer_type.batch_options)}
     return evaluate(scorer_type.create(options, function), preds, target, batch, reduction, output)
 

@@ -12,15 +12,15 @@ from typing_extensions import Self, TypedDict
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import declared, with_defaults
 from tgmetrics_gpu._version import __version__
-from tgmetrics_gpu.inputs import Batch, BatchOptions, InputOptions, Reader
-from tgmetrics_gpu.inputs.units import IDS
+from tgmetrics_gpu.inputs import IDS, Batch, BatchOptions, InputOptions, Reader
 from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
-Result = Tensor | dict[str, Tensor]
+Scores = dict[str, Tensor]
+Result = Tensor | Scores
 
 
 class RowStatistics(NamedTuple):
@@ -39,8 +39,7 @@ def only_scored(statistics: Tensor, flags: Tensor) -> Tensor:
     return statistics * (flags & (1 << SCORED)).unsqueeze(1)
 
 
-class _NoOptions(TypedDict):
-    pass
+class _NoOptions(TypedDict): ...
 
 
 class Scorer(abc.ABC):

@@ -15,13 +15,11 @@ from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core import table_file
 from tgmetrics_gpu.core.flags import report
 from tgmetrics_gpu.core.scorer import TextScorer
-from tgmetrics_gpu.inputs import InputOptions, Reader, Texts, units
-from tgmetrics_gpu.inputs.options import Array
+from tgmetrics_gpu.inputs import Array, InputOptions, Reader, Texts, WordRule, units
 from tgmetrics_gpu.kernels.constants import COUNTERS, EOS_WORD, MAX_ORDER, SEED
 from tgmetrics_gpu.ops.count import NgramCounts
 from tgmetrics_gpu.ops.ngrams import NgramWeights, mix
 from tgmetrics_gpu.ops.rows import Rows
-from tgmetrics_gpu.text.words import WordRule
 
 _CPU = torch.device("cpu")
 COCO_RULE = WordRule("ptb", True)

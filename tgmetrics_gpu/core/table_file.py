@@ -31,8 +31,7 @@ def write(path: str | os.PathLike[str], header: dict[str, Any], columns: list[np
         np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-class _NewerError(Exception):
-    pass
+class _NewerError(Exception): ...
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], list[np.ndarray]]:

@@ -10,10 +10,8 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.overlap import OverlapScorer
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.inputs import InputOptions, Options, Reader, Texts
+from tgmetrics_gpu.core import FunctionOptions, OverlapScorer, evaluate_function, register
+from tgmetrics_gpu.inputs import InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import ADD_K, EXP, FLOOR, MAX_ORDER, NO_SMOOTHING
 from tgmetrics_gpu.ops.formulas import BleuFormula, bleu_formula, bleu_of_row
 from tgmetrics_gpu.ops.overlap import OverlapSpec
@@ -30,8 +28,7 @@ class BleuOptions(TypedDict, total=False):
     effective_order: Annotated[bool | None, Default(None)]
 
 
-class _Arguments(BleuOptions, Options):
-    pass
+class _Arguments(BleuOptions, FunctionOptions): ...
 
 
 def _check_weights(weights: Any, n_gram: int) -> tuple[float, ...]:
@@ -103,7 +100,7 @@ class BleuScorer(OverlapScorer):
 
 
 @lists_options
-def bleu(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
+def bleu(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """BLEU from 0 to 1, equal to sacrebleu's divided by 100.
 
     Args:
@@ -122,4 +119,4 @@ def bleu(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **opti
         >>> bleu([[1, 2, 3, 4, 9]], [[1, 2, 3, 4, 5]])
         tensor(0.6687)
     """
-    return evaluate_function(bleu, BleuScorer, preds, target, options, reduction)
+    return evaluate_function(bleu, BleuScorer, preds, target, options)

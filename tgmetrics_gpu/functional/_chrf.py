@@ -8,10 +8,8 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.scorer import TextScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
+from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import CODE_POINT, MAX_ORDER
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.rows import Pairs, Rows, locate, running_sums
@@ -25,8 +23,7 @@ class ChrfOptions(TypedDict, total=False):
     beta: Annotated[float, Default(2.0)]
 
 
-class _Arguments(ChrfOptions, Options):
-    pass
+class _Arguments(ChrfOptions, FunctionOptions): ...
 
 
 def _is_punctuation(code: Tensor) -> Tensor:
@@ -115,7 +112,7 @@ class ChrfScorer(TextScorer):
 
 
 @lists_options
-def chrf(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
+def chrf(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """chrF from 0 to 1, equal to sacrebleu's divided by 100. White space is left out.
 
     Args:
@@ -131,4 +128,4 @@ def chrf(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **opti
         >>> chrf(["the cat sat on the mat"], ["the cat is on the mat"])
         tensor(0.6458)
     """
-    return evaluate_function(chrf, ChrfScorer, preds, target, options, reduction)
+    return evaluate_function(chrf, ChrfScorer, preds, target, options)

@@ -10,10 +10,8 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.table import COCO_RULE, NgramTable, TableScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Texts
+from tgmetrics_gpu.core import COCO_RULE, FunctionOptions, NgramTable, TableScorer, evaluate_function, register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Texts
 from tgmetrics_gpu.kernels.constants import LIMB_BITS
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.ngrams import NgramWeights
@@ -30,8 +28,7 @@ class CiderOptions(TypedDict, total=False):
     table: Annotated[NgramTable | None, Default(None)]
 
 
-class _Arguments(CiderOptions, Options):
-    pass
+class _Arguments(CiderOptions, FunctionOptions): ...
 
 
 def _idf_weights(table: NgramTable) -> NgramWeights:
@@ -94,7 +91,7 @@ class CiderScorer(TableScorer):
 
 
 @lists_options
-def cider(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
+def cider(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """CIDEr from 0 to 10. The default, CIDEr-D, equals pycocoevalcap's `Cider`.
 
     Args:
@@ -112,4 +109,4 @@ def cider(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **opt
         >>> cider([[1, 2, 3, 4], [1, 5]], [[1, 2, 3, 4], [1, 5, 6, 7]], table=table, reduction="none")
         tensor([10.0000,  2.7888])
     """
-    return evaluate_function(cider, CiderScorer, preds, target, options, reduction)
+    return evaluate_function(cider, CiderScorer, preds, target, options)

@@ -11,11 +11,8 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.scorer import TextScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.inputs.units import WORDS
+from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
+from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.kernels.constants import EOS_WORD
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.alignment import Stages
@@ -23,7 +20,6 @@ from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.words import Split
 from tgmetrics_gpu.text import lexicon, porter
 from tgmetrics_gpu.text.wordnet import WordNet, find_wordnet
-from tgmetrics_gpu.text.words import WordRule
 
 _STAGES = ("exact", "stem", "synonym")
 
@@ -36,8 +32,7 @@ class MeteorOptions(TypedDict, total=False):
     wordnet: Annotated[str | os.PathLike[str] | None, Default(None)]
 
 
-class _Arguments(MeteorOptions, Options):
-    pass
+class _Arguments(MeteorOptions, FunctionOptions): ...
 
 
 def _check_stages(stages: Any) -> tuple[str, ...]:
@@ -117,7 +112,7 @@ class MeteorScorer(TextScorer):
 
 
 @lists_options
-def meteor(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
+def meteor(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """METEOR from 0 to 1, equal to the plain mean of nltk's `meteor_score` on the same words.
 
     Args:
@@ -135,4 +130,4 @@ def meteor(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **op
         >>> meteor([[1, 2, 1]], [[1, 2]], stages="exact")
         tensor(0.4762)
     """
-    return evaluate_function(meteor, MeteorScorer, preds, target, options, reduction)
+    return evaluate_function(meteor, MeteorScorer, preds, target, options)

@@ -10,14 +10,11 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.table import NgramTable, TableScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Texts
+from tgmetrics_gpu.core import FunctionOptions, NgramTable, TableScorer, evaluate_function, register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Texts, WordRule
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.ngrams import NgramWeights
 from tgmetrics_gpu.ops.rows import Pairs, Rows
-from tgmetrics_gpu.text.words import WordRule
 
 # The length penalty is one half where the output has two thirds of the references' length.
 _STEEPNESS = math.log(0.5) / math.log(1.5) ** 2
@@ -28,8 +25,7 @@ class NistOptions(TypedDict, total=False):
     table: Annotated[NgramTable | None, Default(None)]
 
 
-class _Arguments(NistOptions, Options):
-    pass
+class _Arguments(NistOptions, FunctionOptions): ...
 
 
 def _log_2(counts: Any) -> Tensor:
@@ -79,7 +75,7 @@ class NistScorer(TableScorer):
 
 
 @lists_options
-def nist(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
+def nist(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """NIST, equal to mteval-v13a's with its `-c`; pass `lowercase=True` for that script's default.
 
     Args:
@@ -94,4 +90,4 @@ def nist(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **opti
         >>> nist(["a b c d"], [["a b x y", "u v c d"]], n_gram=1)
         tensor(3.)
     """
-    return evaluate_function(nist, NistScorer, preds, target, options, reduction)
+    return evaluate_function(nist, NistScorer, preds, target, options)

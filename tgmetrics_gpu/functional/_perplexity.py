@@ -10,10 +10,10 @@ from typing_extensions import Required, TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_only_options
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.scorer import Scorer
+from tgmetrics_gpu.core import ReductionOption, Scorer, evaluate_function
+from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions, OutputLayer, read_logits
-from tgmetrics_gpu.inputs.options import Array, BackendOptions, Floats, token_id
+from tgmetrics_gpu.inputs.options import token_id
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.backends import backend_name, without_autocast
 from tgmetrics_gpu.ops.formulas import perplexity_formula
@@ -30,8 +30,7 @@ class PerplexityOptions(TypedDict, total=False):
     ignore_index: Annotated[int | None, Default(-100)]
 
 
-class _Arguments(PerplexityOptions, LogitsOptions, BackendOptions):
-    pass
+class _Arguments(PerplexityOptions, LogitsOptions, BackendOptions, ReductionOption): ...
 
 
 def _project(hidden: Tensor, weight: Tensor) -> Tensor:
@@ -120,9 +119,7 @@ class PerplexityScorer(Scorer):
 
 
 @lists_only_options
-def perplexity(
-    preds: Floats, target: Array, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]
-) -> Tensor:
+def perplexity(preds: Floats, target: Array, **options: Unpack[_Arguments]) -> Tensor:
     """The exponential of the mean token loss. NaN if no token counts.
 
     Args:
@@ -140,4 +137,4 @@ def perplexity(
         >>> perplexity(torch.zeros(2, 5, 8), torch.randint(8, (2, 5)), shift=True)
         tensor(8.)
     """
-    return evaluate_function(perplexity, PerplexityScorer, preds, target, options, reduction)
+    return evaluate_function(perplexity, PerplexityScorer, preds, target, options)

@@ -11,11 +11,8 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.overlap import OverlapScorer
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.scorer import only_scored
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
+from tgmetrics_gpu.core import FunctionOptions, OverlapScorer, Result, Scores, evaluate_function, only_scored, register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.options import token_ids
 from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, LCS, MAX_ORDER, POOLED, UNION
 from tgmetrics_gpu.ops import fixed
@@ -23,7 +20,6 @@ from tgmetrics_gpu.ops.overlap import OverlapSpec
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
 from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 from tgmetrics_gpu.text import lexicon, sentences
-from tgmetrics_gpu.text.words import WordRule
 
 _ACCUMULATE = {"best": BEST, "avg": AVG, "pooled": POOLED, "coco": COCO}
 _MANY_ROWS = 8
@@ -39,8 +35,7 @@ class RougeOptions(TypedDict, total=False):
     sentence_sep_ids: Annotated[int | Sequence[int] | None, Default(None)]
 
 
-class _Arguments(RougeOptions, Options):
-    pass
+class _Arguments(RougeOptions, FunctionOptions): ...
 
 
 def _check_keys(rouge_keys: Any) -> tuple[str, ...]:
@@ -156,22 +151,11 @@ class RougeScorer(OverlapScorer):
 
 
 @overload
-def rouge(
-    preds: Texts, target: Texts, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
-) -> dict[str, Tensor]: ...
+def rouge(preds: Texts, target: Texts, *, output: None = None, **options: Unpack[_Arguments]) -> Scores: ...
 @overload
-def rouge(
-    preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]
-) -> Tensor: ...
+def rouge(preds: Texts, target: Texts, *, output: str, **options: Unpack[_Arguments]) -> Tensor: ...
 @lists_options
-def rouge(
-    preds: Texts,
-    target: Texts,
-    *,
-    output: str | None = None,
-    reduction: Reduction = "corpus",
-    **options: Unpack[_Arguments],
-) -> Tensor | dict[str, Tensor]:
+def rouge(preds: Texts, target: Texts, *, output: str | None = None, **options: Unpack[_Arguments]) -> Result:
     """ROUGE precision, recall and F, equal to the plain mean of rouge_score's.
 
     Args:
@@ -195,4 +179,4 @@ def rouge(
         >>> rouge([[1, 1, 1, 1, 2]], [[1, 2]])["rouge1_fmeasure"]
         tensor(0.5714)
     """
-    return evaluate_function(rouge, RougeScorer, preds, target, options, reduction, output)
+    return evaluate_function(rouge, RougeScorer, preds, target, options, output)

@@ -1,7 +1,9 @@
 """The one gate: it checks all that users pass, and decides padding, EOS and masks."""
 
+# ruff: noqa: F401
 from tgmetrics_gpu.inputs.batch import Batch
-from tgmetrics_gpu.inputs.options import BatchOptions, InputOptions, Options, Texts
+from tgmetrics_gpu.inputs.cache import batch_cache
+from tgmetrics_gpu.inputs.options import Array, BackendOptions, BatchOptions, Floats, InputOptions, Options, Texts
 from tgmetrics_gpu.inputs.reader import Reader
-
-__all__ = ["Batch", "BatchOptions", "InputOptions", "Options", "Reader", "Texts"]
+from tgmetrics_gpu.inputs.units import IDS, WORDS
+from tgmetrics_gpu.text.words import WordRule

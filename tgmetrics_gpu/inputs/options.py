@@ -64,7 +64,7 @@ class BatchOptions(_LayoutOptions, SampleOptions):
 
 
 class Options(InputOptions, BatchOptions):
-    """What a text metric's function takes beside the metric's own options."""
+    """The input options and the batch options together."""
 
 
 def token_id(name: str, value: object, *, least: int = -(2**63)) -> int:

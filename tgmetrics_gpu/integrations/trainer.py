@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.inputs.cache import batch_cache
+from tgmetrics_gpu.inputs import batch_cache
 from tgmetrics_gpu.integrations import outputs
 from tgmetrics_gpu.integrations.deduplication import Deduplicator
 from tgmetrics_gpu.integrations.names import Named, name_results

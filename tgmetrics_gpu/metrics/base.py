@@ -20,9 +20,7 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core import evaluate
-from tgmetrics_gpu.core.evaluate import Reduction
-from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer
+from tgmetrics_gpu.core import Reduction, Result, RowStatistics, Scorer, evaluate
 from tgmetrics_gpu.metrics import sync
 from tgmetrics_gpu.metrics.state import FORMAT_VERSION, State
 from tgmetrics_gpu.text.vocabulary import vocabulary_of

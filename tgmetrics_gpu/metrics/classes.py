@@ -6,6 +6,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from tgmetrics_gpu._options import lists_options
+from tgmetrics_gpu.core import Scores
 from tgmetrics_gpu.functional._bert_score.plot import plot_pair
 from tgmetrics_gpu.functional._bert_score.scorer import BertOptions, BertScorer
 from tgmetrics_gpu.functional._bleu import BleuOptions, BleuScorer
@@ -19,8 +20,7 @@ from tgmetrics_gpu.metrics.base import ResultT
 from tgmetrics_gpu.metrics.text_metric import TextMetric, TextMetricOptions
 
 
-class _BleuArguments(BleuOptions, TextMetricOptions):
-    pass
+class _BleuArguments(BleuOptions, TextMetricOptions): ...
 
 
 class BLEUScore(TextMetric[Tensor]):
@@ -44,8 +44,7 @@ class BLEUScore(TextMetric[Tensor]):
         super().__init__(options)
 
 
-class _RougeArguments(RougeOptions, TextMetricOptions):
-    pass
+class _RougeArguments(RougeOptions, TextMetricOptions): ...
 
 
 class ROUGEScore(TextMetric[ResultT]):
@@ -63,9 +62,7 @@ class ROUGEScore(TextMetric[ResultT]):
     plot_upper_bound = 1.0
 
     @overload
-    def __init__(
-        self: "ROUGEScore[dict[str, Tensor]]", *, output: None = None, **options: Unpack[_RougeArguments]
-    ) -> None: ...
+    def __init__(self: "ROUGEScore[Scores]", *, output: None = None, **options: Unpack[_RougeArguments]) -> None: ...
     @overload
     def __init__(self: "ROUGEScore[Tensor]", *, output: str, **options: Unpack[_RougeArguments]) -> None: ...
     @lists_options
@@ -73,8 +70,7 @@ class ROUGEScore(TextMetric[ResultT]):
         super().__init__(options, output)
 
 
-class _CiderArguments(CiderOptions, TextMetricOptions):
-    pass
+class _CiderArguments(CiderOptions, TextMetricOptions): ...
 
 
 class CIDErScore(TextMetric[Tensor]):
@@ -99,8 +95,7 @@ class CIDErScore(TextMetric[Tensor]):
         super().__init__(options)
 
 
-class _NistArguments(NistOptions, TextMetricOptions):
-    pass
+class _NistArguments(NistOptions, TextMetricOptions): ...
 
 
 class NISTScore(TextMetric[Tensor]):
@@ -117,8 +112,7 @@ class NISTScore(TextMetric[Tensor]):
         super().__init__(options)
 
 
-class _MeteorArguments(MeteorOptions, TextMetricOptions):
-    pass
+class _MeteorArguments(MeteorOptions, TextMetricOptions): ...
 
 
 class METEORScore(TextMetric[Tensor]):
@@ -135,8 +129,7 @@ class METEORScore(TextMetric[Tensor]):
         super().__init__(options)
 
 
-class _ChrfArguments(ChrfOptions, TextMetricOptions):
-    pass
+class _ChrfArguments(ChrfOptions, TextMetricOptions): ...
 
 
 class CHRFScore(TextMetric[Tensor]):
@@ -153,8 +146,7 @@ class CHRFScore(TextMetric[Tensor]):
         super().__init__(options)
 
 
-class _QArguments(QOptions, TextMetricOptions):
-    pass
+class _QArguments(QOptions, TextMetricOptions): ...
 
 
 class QScore(TextMetric[ResultT]):
@@ -167,7 +159,7 @@ class QScore(TextMetric[ResultT]):
     plot_upper_bound = 1.0
 
     @overload
-    def __init__(self: "QScore[dict[str, Tensor]]", *, output: None = None, **options: Unpack[_QArguments]) -> None: ...
+    def __init__(self: "QScore[Scores]", *, output: None = None, **options: Unpack[_QArguments]) -> None: ...
     @overload
     def __init__(self: "QScore[Tensor]", *, output: str, **options: Unpack[_QArguments]) -> None: ...
     @lists_options
@@ -175,8 +167,7 @@ class QScore(TextMetric[ResultT]):
         super().__init__(options, output)
 
 
-class _BertArguments(BertOptions, TextMetricOptions):
-    pass
+class _BertArguments(BertOptions, TextMetricOptions): ...
 
 
 class BERTScore(TextMetric[ResultT]):
@@ -190,9 +181,7 @@ class BERTScore(TextMetric[ResultT]):
     plot_upper_bound = 1.0
 
     @overload
-    def __init__(
-        self: "BERTScore[dict[str, Tensor]]", *, output: None = None, **options: Unpack[_BertArguments]
-    ) -> None: ...
+    def __init__(self: "BERTScore[Scores]", *, output: None = None, **options: Unpack[_BertArguments]) -> None: ...
     @overload
     def __init__(self: "BERTScore[Tensor]", *, output: str, **options: Unpack[_BertArguments]) -> None: ...
     @lists_options

@@ -6,7 +6,7 @@ from typing import Any
 import torchmetrics
 
 from tgmetrics_gpu._eager import outside_compile
-from tgmetrics_gpu.inputs.cache import batch_cache
+from tgmetrics_gpu.inputs import batch_cache
 from tgmetrics_gpu.metrics.base import ScoreMetric, is_ours
 
 

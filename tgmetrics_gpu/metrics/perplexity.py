@@ -7,15 +7,14 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import lists_only_options, lists_options
-from tgmetrics_gpu.core.evaluate import Reduction
+from tgmetrics_gpu.core import Reduction
 from tgmetrics_gpu.functional._perplexity import PerplexityOptions, PerplexityScorer
+from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.logits import LogitsOptions, read_logits, read_output_layer
-from tgmetrics_gpu.inputs.options import Array, BackendOptions, Floats
 from tgmetrics_gpu.metrics.base import MetricOptions, ScoreMetric
 
 
-class _Arguments(PerplexityOptions, BackendOptions, MetricOptions):
-    pass
+class _Arguments(PerplexityOptions, BackendOptions, MetricOptions): ...
 
 
 class Perplexity(ScoreMetric[Tensor]):

@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.core import deferred, evaluate
-from tgmetrics_gpu.core.scorer import RowStatistics, Scorer
-from tgmetrics_gpu.inputs.units import IDS, WORDS
+from tgmetrics_gpu.core import RowStatistics, Scorer, deferred, evaluate
+from tgmetrics_gpu.inputs import IDS, WORDS
 from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, SCORED
 from tgmetrics_gpu.ops.backends import capturing
 

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tgmetrics_gpu._devices import collective_device
-from tgmetrics_gpu.core.scorer import Scorer
+from tgmetrics_gpu.core import Scorer
 
 Gather = Callable[..., list[Tensor]]
 

@@ -6,7 +6,7 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import lists_only_options
-from tgmetrics_gpu.core.evaluate import Reduction
+from tgmetrics_gpu.core import Reduction
 from tgmetrics_gpu.inputs import BatchOptions, InputOptions, Texts
 from tgmetrics_gpu.metrics.base import MetricOptions, ResultT, ScoreMetric
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu.core import Scorer, TextScorer
 from tgmetrics_gpu.core.evaluate import check_output, final_values
-from tgmetrics_gpu.core.scorer import Scorer, TextScorer
 from tgmetrics_gpu.functional import registry
 from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._warnings import ScoreWarning
+from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.core.evaluate import total
-from tgmetrics_gpu.core.scorer import Scorer
 from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.inputs import layout
 from tgmetrics_gpu.kernels.constants import SCORED

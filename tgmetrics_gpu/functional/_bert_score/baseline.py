@@ -14,8 +14,7 @@ from tgmetrics_gpu.functional._bert_score.scorer import BertOptions, BertScorer
 from tgmetrics_gpu.inputs import InputOptions
 
 
-class _Arguments(BertOptions, InputOptions):
-    pass
+class _Arguments(BertOptions, InputOptions): ...
 
 
 @lists_options

@@ -9,10 +9,11 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, declared, lists_only_options
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate
-from tgmetrics_gpu.core.scorer import Scorer, only_scored
+from tgmetrics_gpu.core import ReductionOption, Result, Scorer, Scores, only_scored
+from tgmetrics_gpu.core.evaluate import evaluate
+from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs, read_embeddings
-from tgmetrics_gpu.inputs.options import Array, BackendOptions, Floats, SampleOptions
+from tgmetrics_gpu.inputs.options import SampleOptions
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.backends import backend_name, without_autocast
 from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
@@ -27,8 +28,7 @@ class _EmbeddingOptions(TypedDict, total=False):
     num_return_sequences: Annotated[int, Default(1)]
 
 
-class _Arguments(_EmbeddingOptions, SampleOptions, BackendOptions):
-    pass
+class _Arguments(_EmbeddingOptions, SampleOptions, BackendOptions, ReductionOption): ...
 
 
 class GreedyScorer(Scorer):
@@ -99,21 +99,16 @@ def check_baseline(baseline: Any) -> tuple[float, ...]:
 
 @overload
 def bert_score_from_embeddings(
-    preds: Floats, target: Floats, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
-) -> dict[str, Tensor]: ...
+    preds: Floats, target: Floats, *, output: None = None, **options: Unpack[_Arguments]
+) -> Scores: ...
 @overload
 def bert_score_from_embeddings(
-    preds: Floats, target: Floats, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]
+    preds: Floats, target: Floats, *, output: str, **options: Unpack[_Arguments]
 ) -> Tensor: ...
 @lists_only_options
 def bert_score_from_embeddings(
-    preds: Floats,
-    target: Floats,
-    *,
-    output: str | None = None,
-    reduction: Reduction = "corpus",
-    **options: Unpack[_Arguments],
-) -> Tensor | dict[str, Tensor]:
+    preds: Floats, target: Floats, *, output: str | None = None, **options: Unpack[_Arguments]
+) -> Result:
     """BERTScore of ready token embeddings, which need not be normalised. No similarity matrix is kept.
 
     Args:
@@ -132,6 +127,6 @@ def bert_score_from_embeddings(
         (tensor(1.), tensor(0.5000))
     """
     _checks.known_options(options, declared(_Arguments), bert_score_from_embeddings)
-    baseline = options.pop("baseline", None)
+    baseline, reduction = options.pop("baseline", None), options.pop("reduction", "corpus")
     scorer = GreedyScorer(None if baseline is None else check_baseline(baseline), options.pop("backend", None))
     return evaluate(scorer, preds, target, options, reduction, output)

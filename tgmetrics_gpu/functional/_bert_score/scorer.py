@@ -14,14 +14,12 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.scorer import only_scored
+from tgmetrics_gpu.core import FunctionOptions, Result, Scores, evaluate_function, only_scored, register
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline
 from tgmetrics_gpu.functional._bert_score.encoder import Encoder
 from tgmetrics_gpu.functional._bert_score.encoder_defaults import MODELS
 from tgmetrics_gpu.functional._bert_score.greedy import GreedyScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
+from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs
 from tgmetrics_gpu.kernels.constants import SCORED, TRUNCATED
 from tgmetrics_gpu.ops.cosine import Embeddings
@@ -50,8 +48,7 @@ class BertOptions(TypedDict, total=False):
     verbose: Annotated[bool, Default(False)]
 
 
-class _Arguments(BertOptions, Options):
-    pass
+class _Arguments(BertOptions, FunctionOptions): ...
 
 
 @register("bert_score")
@@ -236,22 +233,11 @@ def _with_encoders_ids(options: InputOptions, encoder: Encoder) -> InputOptions:
 
 
 @overload
-def bert_score(
-    preds: Texts, target: Texts, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
-) -> dict[str, Tensor]: ...
+def bert_score(preds: Texts, target: Texts, *, output: None = None, **options: Unpack[_Arguments]) -> Scores: ...
 @overload
-def bert_score(
-    preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]
-) -> Tensor: ...
+def bert_score(preds: Texts, target: Texts, *, output: str, **options: Unpack[_Arguments]) -> Tensor: ...
 @lists_options
-def bert_score(
-    preds: Texts,
-    target: Texts,
-    *,
-    output: str | None = None,
-    reduction: Reduction = "corpus",
-    **options: Unpack[_Arguments],
-) -> Tensor | dict[str, Tensor]:
+def bert_score(preds: Texts, target: Texts, *, output: str | None = None, **options: Unpack[_Arguments]) -> Result:
     """BERTScore precision, recall and F1. With several references, each takes its own best.
 
     Args:
@@ -276,4 +262,4 @@ def bert_score(
     Returns:
         A dict with `bertscore_precision`, `bertscore_recall` and `bertscore_f1`, or the tensor named by `output`.
     """
-    return evaluate_function(bert_score, BertScorer, preds, target, options, reduction, output)
+    return evaluate_function(bert_score, BertScorer, preds, target, options, output)

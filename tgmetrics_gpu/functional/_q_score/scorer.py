@@ -11,16 +11,23 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.scorer import RowStatistics, Scorer, TextScorer, only_scored
+from tgmetrics_gpu.core import (
+    FunctionOptions,
+    Result,
+    RowStatistics,
+    Scorer,
+    Scores,
+    TextScorer,
+    evaluate_function,
+    only_scored,
+    register,
+)
 from tgmetrics_gpu.functional._bleu import BleuScorer
 from tgmetrics_gpu.functional._meteor import MeteorScorer
 from tgmetrics_gpu.functional._q_score import answerability
 from tgmetrics_gpu.functional._q_score.answerability_script import coco_bleu, released_parts
 from tgmetrics_gpu.functional._rouge import RougeScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.inputs.cache import batch_cache
+from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, batch_cache
 from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.flags import Selection
@@ -42,8 +49,7 @@ class QOptions(TypedDict, total=False):
     token_classes: Annotated[Any, Default(None)]
 
 
-class _Arguments(QOptions, Options):
-    pass
+class _Arguments(QOptions, FunctionOptions): ...
 
 
 def _check_weights(weights: Any) -> tuple[float, ...]:
@@ -216,22 +222,11 @@ class QScorer(Scorer):
 
 
 @overload
-def q_score(
-    preds: Texts, target: Texts, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
-) -> dict[str, Tensor]: ...
+def q_score(preds: Texts, target: Texts, *, output: None = None, **options: Unpack[_Arguments]) -> Scores: ...
 @overload
-def q_score(
-    preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]
-) -> Tensor: ...
+def q_score(preds: Texts, target: Texts, *, output: str, **options: Unpack[_Arguments]) -> Tensor: ...
 @lists_options
-def q_score(
-    preds: Texts,
-    target: Texts,
-    *,
-    output: str | None = None,
-    reduction: Reduction = "corpus",
-    **options: Unpack[_Arguments],
-) -> Tensor | dict[str, Tensor]:
+def q_score(preds: Texts, target: Texts, *, output: str | None = None, **options: Unpack[_Arguments]) -> Result:
     """How well generated questions keep what is needed to answer them: `delta * answerability + (1 - delta) * base`.
 
     Args:
@@ -256,4 +251,4 @@ def q_score(
         >>> q_score(*pair, base="bleu1", variant="released")["q_score"]
         tensor(0.6336)
     """
-    return evaluate_function(q_score, QScorer, preds, target, options, reduction, output)
+    return evaluate_function(q_score, QScorer, preds, target, options, output)
