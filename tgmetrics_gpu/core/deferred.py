@@ -17,26 +17,26 @@ _HAS_ID = 1 << COUNTERS
 _LEADS_GROUP = 2 << COUNTERS
 _ROW_FLAGS = _HAS_ID - 1
 
-_ID, _NTH, _FLAGS, _STATISTICS = range(4)
+_ID, _GROUP_INDEX, _FLAGS, _STATISTICS = range(4)
 _HEADER = 5
 
 
 class DeferredRows(NamedTuple):
     table: Tensor
-    """`[N, 3 + size]`: the sample id, the place in the group that the id names, the flags, the statistics."""
+    """`[N, 3 + size]`: the sample id, the row's index in its group, the flags, the statistics."""
     text: Pairs | None
 
     @classmethod
     def of(cls, rows: RowStatistics) -> "DeferredRows":
         flags, statistics, (_, ids, group, _), text = rows
-        nth = torch.zeros_like(flags)
+        index = torch.zeros_like(flags)
         counted = (flags != 0).view(-1, group)
         flags = flags + (counted & (counted.cumsum(1) == 1)).view(-1) * _LEADS_GROUP
         if ids is not None:
             flags += counted.view(-1) * _HAS_ID
             if len(ids) != len(flags):
-                ids, nth = ids.repeat_interleave(group), torch.arange(len(flags), device=flags.device) % group
-        return cls(torch.cat([torch.stack([nth if ids is None else ids, nth, flags], 1), statistics], 1), text)
+                ids, index = ids.repeat_interleave(group), torch.arange(len(flags), device=flags.device) % group
+        return cls(torch.cat([torch.stack([index if ids is None else ids, index, flags], 1), statistics], 1), text)
 
     @property
     def flags(self) -> Tensor:
@@ -58,18 +58,18 @@ class DeferredRows(NamedTuple):
         Of rows that share an id, the one with the least hash counts, so their order cannot matter.
         """
         flags, all_flags = self.flags, self.table[:, _FLAGS]
-        named = all_flags & _HAS_ID != 0
+        has_id = all_flags & _HAS_ID != 0
         leading = (all_flags & _LEADS_GROUP != 0) & (all_flags & (1 << SCORED) != 0)
-        if self.text is None or named.any():
+        if self.text is None or has_id.any():
             hashes = self._hashes()
-            repeats, before = self._repeats(named, hashes)
+            repeats, before = self._repeats(has_id, hashes)
             differs = hashes != hashes[before]
             if scorer.noise and self.text is None:
                 values = scorer.formula(self.statistics, torch.ones_like(flags).unsqueeze(1), per_sample=True)
                 differs = ((values - values[before]).abs() > scorer.noise * values.abs().clamp(min=1)).any(1)
             flags = torch.where(repeats, differs.long() << CONFLICTING_ID, flags)
             if self.text is not None:
-                leading &= ~self._repeats(named & leading, hashes, whole_groups=True)[0]
+                leading &= ~self._repeats(has_id & leading, hashes, whole_groups=True)[0]
         if self.text is None:
             return flags, None
         return flags, self.text.refs.select(leading.nonzero()[:, 0].cpu().numpy())
@@ -84,21 +84,21 @@ class DeferredRows(NamedTuple):
 
     def _repeats(self, among: Tensor, hashes: Tensor, whole_groups: bool = False) -> tuple[Tensor, Tensor]:
         """Which rows of `among` repeat an earlier one's id, and for each row the one that sorts before it."""
-        names = [self.table[:, _ID]] if whole_groups else [self.table[:, _NTH], self.table[:, _ID]]
+        keys = [self.table[:, _ID]] if whole_groups else [self.table[:, _GROUP_INDEX], self.table[:, _ID]]
         order = hashes.argsort()
-        for key in (*names, among.long()):
+        for key in (*keys, among.long()):
             order = order[key[order].argsort(stable=True)]
         before = torch.empty_like(order).scatter_(0, order, order.roll(1))
         repeats = among & among[before] & (torch.arange(len(order), device=order.device) != order[:1])
-        for name in names:
-            repeats &= name == name[before]
+        for key in keys:
+            repeats &= key == key[before]
         return repeats, before
 
 
 def encode(deferred: DeferredRows) -> Tensor:
     """One flat int64 record. Records laid end to end are still readable, so states merge by concatenation.
 
-    Five sizes come first: rows, columns, reference slots (0 without text), and each side's tokens. Then
+    Five sizes come first: rows, columns, references per row (0 without text), and each side's tokens. Then
     the table; then for predictions and for references the starts, the lengths and the tokens.
     """
     sizes, parts = [*deferred.table.shape, 0, 0, 0], [deferred.table]
@@ -116,18 +116,18 @@ def decode(records: Sequence[Tensor], columns: int, has_text: bool) -> DeferredR
     width = _STATISTICS + columns
     tables, texts, at = [np.empty((0, width), np.int64)], [], 0
     while at < len(data):
-        rows, found_width, slots, pred_tokens, ref_tokens = np.resize(data[at : at + _HEADER], _HEADER).tolist()
+        rows, found_width, num_refs, pred_tokens, ref_tokens = np.resize(data[at : at + _HEADER], _HEADER).tolist()
         sizes = [rows * width]
         if has_text:
-            sizes += [rows, rows, pred_tokens, rows * slots, rows * slots, ref_tokens]
+            sizes += [rows, rows, pred_tokens, rows * num_refs, rows * num_refs, ref_tokens]
         end = at + _HEADER + sum(sizes)
-        # Without a row, nothing would bound `slots`, and all records are padded to the most.
-        fits = found_width == width and (slots > 0) == has_text and (rows > 0 or slots <= len(data))
+        # Without a row, nothing would bound `num_refs`, and all records are padded to the most.
+        fits = found_width == width and (num_refs > 0) == has_text and (rows > 0 or num_refs <= len(data))
         if not fits or min(sizes) < 0 or end > len(data):
             raise ValueError("The metric's kept rows are damaged: a record's sizes do not fit its contents.")
         flat, *text = np.split(data[at + _HEADER : end], np.cumsum(sizes[:-1], dtype=np.int64))
         tables.append(flat.reshape(rows, width))
-        texts.append((slots, text))
+        texts.append((num_refs, text))
         at = end
 
     table = torch.from_numpy(np.concatenate(tables))
@@ -137,19 +137,19 @@ def decode(records: Sequence[Tensor], columns: int, has_text: bool) -> DeferredR
         return DeferredRows(table, None)
     preds = _merge([(1, *text[:3]) for _, text in texts], len(table))
     preds = preds._replace(starts=preds.starts.view(-1), lengths=preds.lengths.view(-1))
-    return DeferredRows(table, Pairs(preds, _merge([(slots, *text[3:]) for slots, text in texts], len(table))))
+    return DeferredRows(table, Pairs(preds, _merge([(num_refs, *text[3:]) for num_refs, text in texts], len(table))))
 
 
 def _merge(parts: list[tuple], rows: int) -> Rows:
     shape = (rows, max((part[0] for part in parts), default=1))
     all_starts, all_lengths = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
     row = base = 0
-    for slots, starts, lengths, tokens in parts:
+    for num_refs, starts, lengths, tokens in parts:
         if (np.minimum(starts, lengths) < 0).any() or (lengths > len(tokens) - starts).any():
             raise ValueError("The metric's kept rows are damaged: a row lies outside its tokens.")
-        stop = row + len(starts) // slots
-        all_starts[row:stop, :slots] = starts.reshape(-1, slots) + base
-        all_lengths[row:stop, :slots] = lengths.reshape(-1, slots)
+        stop = row + len(starts) // num_refs
+        all_starts[row:stop, :num_refs] = starts.reshape(-1, num_refs) + base
+        all_lengths[row:stop, :num_refs] = lengths.reshape(-1, num_refs)
         row, base = stop, base + len(tokens)
     tokens = np.concatenate([np.empty(0, np.int64), *(part[3] for part in parts)])
     width = int(all_lengths.max(initial=0))

@@ -51,9 +51,9 @@ def sum_shard(scorer: Scorer, deferred: DeferredRows, shard: int, shards: int) -
     flags, corpus = deferred.deduplicated(scorer)
     assert deferred.text is not None
     assert corpus is not None
-    mine = flags.nonzero()[:, 0].tensor_split(shards)[shard]
-    pairs = Pairs(*(rows.select(mine.cpu().numpy()) for rows in deferred.text))
-    return total(flags[mine], only_scored(scorer.corpus_statistics(pairs, corpus), flags[mine]))
+    indices = flags.nonzero()[:, 0].tensor_split(shards)[shard]
+    pairs = Pairs(*(rows.select(indices.cpu().numpy()) for rows in deferred.text))
+    return total(flags[indices], only_scored(scorer.corpus_statistics(pairs, corpus), flags[indices]))
 
 
 def sum_deferred(scorer: Scorer, deferred: DeferredRows) -> tuple[Tensor, Tensor]:
@@ -77,7 +77,7 @@ def _formula_values(scorer: Scorer, sums: Tensor) -> Tensor:
 
 
 def _host_values(scorer: Scorer, sums: Tensor) -> Tensor:
-    """From sums on the CPU, where every rank gets the same bits."""
+    """Apply the formula on the CPU, so that every rank gets bit-identical values."""
     counts = sums.tolist()
     if counts[SCORED] and (values := scorer.host_formula(counts[COUNTERS:], counts[SCORED])) is not None:
         return torch.from_numpy(np.array(values, np.float32))

@@ -22,7 +22,7 @@ class OverlapScorer(TextScorer):
         return self.make_spec()
 
     def __getstate__(self) -> dict[str, Any]:
-        """The spec stays out of pickles, which later releases must open."""
+        """Leave the cached spec out of pickles, so that its layout can change between releases."""
         return {name: value for name, value in self.__dict__.items() if name != "spec"}
 
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:

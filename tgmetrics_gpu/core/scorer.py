@@ -39,7 +39,7 @@ def only_scored(statistics: Tensor, flags: Tensor) -> Tensor:
     return statistics * (flags & (1 << SCORED)).unsqueeze(1)
 
 
-class _NoOptions(TypedDict): ...
+class NoOptions(TypedDict): ...
 
 
 class Scorer(abc.ABC):
@@ -52,14 +52,14 @@ class Scorer(abc.ABC):
     takes: ClassVar[str] = "text"
     """The kind of input: `text`, `logits` or `embeddings`."""
     higher_is_better: ClassVar[bool] = True
-    own_options: ClassVar[type] = _NoOptions
+    own_options: ClassVar[type] = NoOptions
     """A TypedDict, like the next two. `_options.py` describes them."""
     input_options: ClassVar[type] = InputOptions
     batch_options: ClassVar[type] = BatchOptions
     splitting_options: ClassVar[tuple[str, ...]] = ()
     """Input options that a sweep does not pass on, because this metric splits text in its own way."""
     partial_results: ClassVar[dict[str, str]] = {}
-    """The endings of results that only make up a main one, such as a precision; each with the main one's ending."""
+    """Maps the suffix of a secondary result, such as `_precision`, to that of its main result."""
     other_metrics_results: ClassVar[tuple[str, ...]] = ()
     """Results that repeat another metric, which comparisons of metrics leave out."""
 
@@ -74,15 +74,15 @@ class Scorer(abc.ABC):
     frozen_by = ""
     """The argument that freezes the corpus statistics; warnings quote it."""
     costly = False
-    """Whether rows are so slow to score that ranks should share the deferred ones."""
+    """Whether scoring is so slow that deferred rows should be sharded over the ranks."""
     noise = 0.0
     """How far a model's rounding may move one row's value from batch to batch."""
     without_data = "0"
     """The score of no rows, as the warning about that shows it."""
     likely_unit = IDS
-    """The unit that the options point to, before there is data."""
+    """Whether the options suggest ids or words, for the signature before there is data."""
     opaque: object = None
-    """A setting that `settings` cannot describe in full, such as a function."""
+    """An option that `settings` cannot describe in full, such as a callable or a loaded model."""
 
     @classmethod
     def create(cls, options: Mapping[str, Any], caller: Callable | None = None) -> Self:
@@ -99,7 +99,7 @@ class Scorer(abc.ABC):
 
     @abc.abstractmethod
     def settings(self) -> dict[str, Any]:
-        """Everything that changes the value. Saved state is named by these: leave a new one out at its default."""
+        """Everything that changes the value. Checkpoint keys hash these, so omit a new option at its default."""
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
         """Check one batch. The result has a `device`, a `selection` and a `unit`."""
@@ -163,13 +163,13 @@ class Scorer(abc.ABC):
         """Raise if the summed statistics show that there can be no score."""
 
     def result(self, values: Tensor, output: str | None) -> Result:
-        """From `[results, ...]` values."""
+        """Turn `[results, ...]` values into a dict by key, or the one tensor that `output` names."""
         if not self.keys or output is not None:
             return values[0 if output is None else self.keys.index(output)]
         return dict(zip(self.keys, values.unbind(), strict=True))
 
     def digest(self) -> str:
-        """Names the settings, and neither the version nor the back end."""
+        """A hash of the settings, without the version or the back end."""
         return hashlib.sha256(_describe(self.name, self.settings()).encode()).hexdigest()[:12]
 
     def settings_in(self, unit: str) -> dict[str, Any]:

@@ -105,14 +105,14 @@ class NgramTable:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Names the contents, in signatures."""
+        """A hash of the contents, for signatures."""
         digest = hashlib.sha256(repr(list(self._header().values())).encode())
         for column in self.counts:
             digest.update(column.numpy().astype("<i8", copy=False).data)
         return digest.hexdigest()[:12]
 
     def derived(self, make: Callable[["NgramTable"], NgramWeights], device: torch.device) -> NgramWeights:
-        """A metric's weights on a device, made once."""
+        """`make(self)` on a device, cached."""
         if (make, device) not in self._derived:
             self._derived[make, device] = make(self) if device == _CPU else self.derived(make, _CPU).to(device)
         return self._derived[make, device]

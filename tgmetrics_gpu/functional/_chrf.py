@@ -32,29 +32,29 @@ def _is_punctuation(code: Tensor) -> Tensor:
     return (code > ord(" ")) & (code <= ord("~")) & ~letter & ~digit
 
 
-def _shed_punctuation(words: Words) -> Rows:
-    """A word of two or more characters sheds one mark from its end, or else one from its start."""
+def _split_punctuation(words: Words) -> Rows:
+    """Split one punctuation mark off the end, or else the start, of each word of two or more characters."""
     rows, split = words
     assert split.spans is not None
     if not len(rows.tokens):
         return rows
-    (row, _, live), code = locate(rows), (split.chars & CODE_POINT).long()
-    begin, end = (split.spans * live.unsqueeze(1)).unbind(1)
+    (row, _, valid), code = locate(rows), (split.chars & CODE_POINT).long()
+    begin, end = (split.spans * valid.unsqueeze(1)).unbind(1)
     trailing = (end - begin > 1) & _is_punctuation(code[end - 1])
     leading = (end - begin > 1) & ~trailing & _is_punctuation(code[begin])
     mark = word_terms(code[torch.where(trailing, end - 1, begin)], torch.zeros_like(begin))
 
-    # What is left of each word is hashed anew. There is a slot for every character, so there is room.
+    # Rehash what is left of each word. The buffer has a position for every character, so the new tokens fit.
     begin, end = begin + leading, end - trailing.long()
     position = torch.arange(len(code), device=code.device)
     origin = torch.zeros_like(position).scatter_(0, begin, begin).cummax(0).values
     running = running_sums(word_terms(code, position - origin))
-    shed = rows.marks(leading | trailing)
-    slot = position + shed.earlier_in_row(row)
+    was_split = rows.marks(leading | trailing)
+    index = position + was_split.earlier_in_row(row)
     tokens = code.new_zeros(len(code) + 1)
-    tokens.scatter_(0, torch.where(live, slot + leading, len(code)), running[end] - running[begin])
-    tokens.scatter_(0, torch.where(leading | trailing, slot + trailing, len(code)), mark)
-    return Rows(tokens[:-1], rows.starts, rows.lengths + shed.per_row(), 2 * rows.width)
+    tokens.scatter_(0, torch.where(valid, index + leading, len(code)), running[end] - running[begin])
+    tokens.scatter_(0, torch.where(leading | trailing, index + trailing, len(code)), mark)
+    return Rows(tokens[:-1], rows.starts, rows.lengths + was_split.per_row(), 2 * rows.width)
 
 
 @register("chrf")
@@ -87,7 +87,7 @@ class ChrfScorer(TextScorer):
         counts = self._counts(batch.pairs, self.char_order)
         if self.word_order:
             rule = WordRule("none", self.reader.rule.lowercase)
-            preds, refs = (_shed_punctuation(rule.apply(batch.text(side), self.backend, True)) for side in batch.sides)
+            preds, refs = (_split_punctuation(rule.apply(batch.text(side), self.backend, True)) for side in batch.sides)
             sides = (
                 rows._replace(width=min(rows.width, chars.width))
                 for rows, chars in zip((preds, refs.repeat(batch.selection.group)), batch.pairs, strict=True)

@@ -78,12 +78,12 @@ class CiderScorer(TableScorer):
         return self._score(pairs, _idf_weights(table))
 
     def _score(self, pairs: Pairs, weights: NgramWeights) -> Tensor:
-        slots, defended = pairs.shape[1], self.variant == "cider-d"
-        limbs = fixed.real(ops.weigh_ngrams(self.backend, pairs, self.n_gram, weights, defended))
+        num_refs, is_cider_d = pairs.shape[1], self.variant == "cider-d"
+        limbs = fixed.real(ops.weigh_ngrams(self.backend, pairs, self.n_gram, weights, is_cider_d))
         sums = (limbs[..., 0] * 2.0**LIMB_BITS + limbs[..., 1]) * 2.0**-_WEIGHT_BITS
-        pred_norm, ref_norms, products = sums.split([1, slots, slots], 1)
+        pred_norm, ref_norms, products = sums.split([1, num_refs, num_refs], 1)
         similarity = fixed.ratio(products, (pred_norm * ref_norms).sqrt())
-        if defended:
+        if is_cider_d:
             gap = fixed.real(pairs.refs.lengths - pairs.preds.lengths.unsqueeze(1)) / self.sigma
             similarity *= (-0.5 * gap * gap).exp().unsqueeze(2)
         count = (pairs.refs.lengths > 0).sum(1) * self.n_gram
@@ -95,8 +95,7 @@ def cider(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """CIDEr from 0 to 10. The default, CIDEr-D, equals pycocoevalcap's `Cider`.
 
     Args:
-        preds: `[B, L]` token ids, or a list of rows or strings. An empty one scores 0.
-        target: `[B, L']` or `[B, R, L']` token ids, or a list with each row's reference or references.
+        preds, target: Token ids or strings, as in `bleu`. An empty prediction scores 0.
         variant: `cider-d`, or `cider` for the plain cosine, with no clipping and no length penalty.
         n_gram: The highest order.
         sigma: The width of CIDEr-D's length penalty, in tokens.

@@ -37,21 +37,19 @@ class _Arguments(MeteorOptions, FunctionOptions): ...
 
 def _check_stages(stages: Any) -> tuple[str, ...]:
     given = (stages,) if isinstance(stages, str) else stages
-    if not (
-        isinstance(given, list | tuple) and given and tuple(given) == tuple(name for name in _STAGES if name in given)
-    ):
+    if not (isinstance(given, list | tuple) and given and list(given) == [name for name in _STAGES if name in given]):
         raise ValueError(f"`stages` must be one or more of {_STAGES}, in that order, got {_checks.show(stages)}.")
     return tuple(given)
 
 
 def _one_reference_each(pairs: Pairs) -> Pairs:
-    """`[B * R, 1]`. Alignment copies a prediction for each reference, and chunks must be cut with that in view."""
-    refs, slots = pairs.refs, pairs.shape[1]
-    if slots == 1:
+    """Flatten to `[B * R, 1]`, so that chunk sizes count the copy of a prediction for each of its references."""
+    refs, num_refs = pairs.refs, pairs.shape[1]
+    if num_refs == 1:
         return pairs
     starts, lengths = refs.starts.reshape(-1, 1), refs.lengths.reshape(-1, 1)
     bounds = None if refs.bounds is None else refs.bounds.reshape(-1, 1)
-    return Pairs(pairs.preds.repeat(slots), Rows(refs.tokens, starts, lengths, refs.width, bounds))
+    return Pairs(pairs.preds.repeat(num_refs), Rows(refs.tokens, starts, lengths, refs.width, bounds))
 
 
 @register("meteor")
@@ -82,14 +80,14 @@ class MeteorScorer(TextScorer):
             return {**settings, "stages": "exact"}
         return {**settings, "wordnet": find_wordnet(self.wordnet).version} if "synonym" in self.stages else settings
 
-    def _synonyms(self, wordnet: WordNet, split: Split, slots: Tensor) -> Rows:
-        words, inverse = split.words[slots].unique(return_inverse=True)
-        examples = torch.empty_like(words).scatter_(0, inverse, slots)
+    def _synonyms(self, wordnet: WordNet, split: Split, positions: Tensor) -> Rows:
+        words, inverse = split.words[positions].unique(return_inverse=True)
+        examples = torch.empty_like(words).scatter_(0, inverse, positions)
         # The EOS has no characters. It is looked up as the empty word, which has no synonyms.
         decoded = iter(split.decode(examples[words != EOS_WORD]))
         stem = porter.stem if "stem" in self.stages else str
         texts = ["" if word == EOS_WORD else stem(next(decoded)) for word in words.tolist()]
-        rows = wordnet.synonym_ids(texts).to(slots.device)
+        rows = wordnet.synonym_ids(texts).to(positions.device)
         return Rows(rows.tokens, rows.starts[inverse], rows.lengths[inverse], rows.width)
 
     def statistics(self, batch: Batch) -> Tensor:
@@ -98,15 +96,14 @@ class MeteorScorer(TextScorer):
         if "stem" in stages:
             pred_stems, ref_stems = (lexicon.stems(0).translate(side.split) for side in batch.words)
             tokens.append((pred_stems, ref_stems))
-        synonyms = (
-            partial(self._synonyms, find_wordnet(self.wordnet), batch.words[0].split) if "synonym" in stages else None
-        )
+        synonyms = None
+        if "synonym" in stages:
+            synonyms = partial(self._synonyms, find_wordnet(self.wordnet), batch.words[0].split)
         aligned = ops.align(self.backend, _one_reference_each(pairs), Stages(tuple(tokens), synonyms))
         matches, chunks = aligned.view(*pairs.shape, 2).unbind(2)
 
-        lengths = self.alpha * fixed.real(pairs.refs.lengths) + (1 - self.alpha) * fixed.real(
-            pairs.preds.lengths[:, None]
-        )
+        ref_lengths, pred_lengths = fixed.real(pairs.refs.lengths), fixed.real(pairs.preds.lengths[:, None])
+        lengths = self.alpha * ref_lengths + (1 - self.alpha) * pred_lengths
         scores = fixed.ratio(matches, lengths) * (1 - self.gamma * fixed.ratio(chunks, matches) ** self.beta)
         return fixed.split(fixed.quantize(scores.amax(1, keepdim=True)))
 
@@ -116,8 +113,7 @@ def meteor(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor
     """METEOR from 0 to 1, equal to the plain mean of nltk's `meteor_score` on the same words.
 
     Args:
-        preds: `[B, L]` token ids, or a list of rows or strings. An empty one scores 0.
-        target: The same, with one or several references for each prediction. The best one counts.
+        preds, target: Token ids or strings, as in `bleu`. An empty prediction scores 0. The best reference counts.
         alpha: The weight of recall in the harmonic mean.
         beta: The power of the share of chunks, in the penalty.
         gamma: The largest penalty.

@@ -79,8 +79,7 @@ def nist(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """NIST, equal to mteval-v13a's with its `-c`; pass `lowercase=True` for that script's default.
 
     Args:
-        preds: `[B, L]` token ids, or a list of rows or strings. An empty one scores 0.
-        target: The same, with one or several references for each prediction.
+        preds, target: Token ids or strings, as in `bleu`. An empty prediction scores 0.
         n_gram: The highest order.
         table: Frozen counts for the information weights. Without it they come from `target`.
         reduction: `corpus` for one score, or `none` for `[B]` scores.

@@ -159,8 +159,7 @@ def rouge(preds: Texts, target: Texts, *, output: str | None = None, **options: 
     """ROUGE precision, recall and F, equal to the plain mean of rouge_score's.
 
     Args:
-        preds: `[B, L]` token ids, or a list of rows or strings. An empty one scores 0.
-        target: `[B, L']` or `[B, R, L']` token ids, or a list with each row's reference or references.
+        preds, target: Token ids or strings, as in `bleu`. An empty prediction scores 0.
         rouge_keys: Any of `rouge1`, `rouge2`, ..., `rougeL` and `rougeLsum`.
         use_stemmer: Compare the Porter stems of words of more than three characters. Needs text.
         beta: How many times more recall weighs than precision in F.

@@ -22,13 +22,13 @@ from tgmetrics_gpu.text.words import WordRule, Words
 
 
 class Checked(NamedTuple):
-    """The gate's result. It does not depend on the word rule, so metrics in a collection can share it."""
+    """A validated batch. It does not depend on the word rule, so metrics in a collection can share it."""
 
     sides: dict[str, RawRows | Strings]
     """By argument name: the predictions and then the references, or references alone."""
     selection: Selection
     unit: str | None
-    """None if there is nothing to tell it by."""
+    """`ids` or `words`; None for an empty batch."""
     device: torch.device
     vocabulary: Vocabulary | None
     cache: dict
@@ -63,7 +63,7 @@ class Batch:
         return None if self.unit == WORDS else list(self.sides.values())  # type: ignore[arg-type]
 
     def packed(self, name: str, repeat: int = 1) -> FlaggedRows:
-        """A side of ids without its padding."""
+        """The token ids of `preds` or `target`, without padding."""
         return self._cached((name, repeat), ops.pack_rows, self._backend, self.sides[name], repeat)
 
     def text(self, name: str) -> TextBatch:
@@ -113,7 +113,7 @@ class Batch:
         return self._tokens
 
     def tokens_without_waiting(self) -> list[FlaggedRows]:
-        """`tokens`, but with worst-case widths if that spares the wait. Only `score_tokens` takes those."""
+        """`tokens`, but with worst-case widths if that avoids a device sync. Only `score_tokens` takes those."""
         rule, ids = self._reader.rule, [raw for raw in self.sides.values() if isinstance(raw, RawRows)]
         table = self._vocabulary.table(self.device) if self._vocabulary and ids else None
         if (

@@ -29,5 +29,5 @@ def cached(settings: Hashable, arguments: tuple[Any, ...], make: Callable[[], _R
         return make()
     key = settings, *map(id, arguments)
     if key not in cache:
-        cache[key] = make(), arguments  # While they are held, no other object can get their ids.
+        cache[key] = make(), arguments  # Keeps them alive, so that their `id`s are not reused.
     return cache[key][0]

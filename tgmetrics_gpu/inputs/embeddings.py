@@ -54,18 +54,18 @@ def _side(
     mask = None if mask is None else as_tensor(f"{name}_mask", mask, device, is_mask=True).bool()
     if weights is not None:
         weights = torch.tensor(weights, device=device) if isinstance(weights, list) else weights
-        is_whole = isinstance(weights, Tensor) and not weights.is_floating_point()
-        weights = as_floats(f"{name}_weights", weights.float() if is_whole else weights, device)
+        is_integer = isinstance(weights, Tensor) and not weights.is_floating_point()
+        weights = as_floats(f"{name}_weights", weights.float() if is_integer else weights, device)
     for kind, given in (("mask", mask), ("weights", weights)):
         if given is not None and given.shape != vectors.shape[:-1]:
             raise ValueError(
                 f"`{name}_{kind}` must have the shape {list(vectors.shape[:-1])}, got {list(given.shape)}."
             )
 
-    live = vectors.new_ones(*shape, width, dtype=torch.bool) if mask is None else mask.reshape(*shape, width)
-    weights = live.float() if weights is None else weights.reshape(live.shape).masked_fill(~live, 0)
+    valid = vectors.new_ones(*shape, width, dtype=torch.bool) if mask is None else mask.reshape(*shape, width)
+    weights = valid.float() if weights is None else weights.reshape(valid.shape).masked_fill(~valid, 0)
     starts = (torch.arange(torch.Size(shape).numel(), device=device) * width).view(shape)
-    parts = starts, weights, live.any(-1)
+    parts = starts, weights, valid.any(-1)
     starts, weights, present = parts if group == 1 else (part.repeat_interleave(group, 0) for part in parts)
     flat_mask = None if mask is None else mask.flatten().contiguous()
     flat = vectors.flatten(0, -2).contiguous()

@@ -22,7 +22,7 @@ class Side(NamedTuple):
     """Whether a row may hold several texts."""
     forms: str
     late_flag: int
-    """With `unknown_flag`, as in `PackRule`."""
+    """The row flag for tokens after the EOS. `unknown_flag` is the one for unknown tokens."""
     unknown_flag: int
 
 
@@ -38,13 +38,13 @@ _SEQUENCES = (list, tuple)
 
 class Strings(NamedTuple):
     strings: list[str]
-    """One for each place in `shape`. An empty one fills each unused slot."""
+    """Flattened from `shape`. Rows with fewer references are padded with empty strings."""
     shape: tuple[int, ...]
     cache: dict
     """The strings as a `TextBatch`, by device."""
 
 
-class Leaves(NamedTuple):
+class FlatTexts(NamedTuple):
     """The texts of a nested list, in order."""
 
     texts: list[Any]
@@ -101,14 +101,14 @@ def _wrong_row(side: Side, name: str, index: int, row: Any) -> TypeError:
     return TypeError(f"`{name}[{index}]` must be {wanted}, got {show(row)}.{hint}")
 
 
-def _leaves(side: Side, name: str, rows: list | tuple) -> Leaves:
+def _flatten(side: Side, name: str, rows: list | tuple) -> FlatTexts:
     kinds = set(map(type, rows))
     if kinds == {str}:
-        return Leaves(list(rows), None, False)
+        return FlatTexts(list(rows), None, False)
     if side.nested and kinds <= {list, tuple} and rows and rows[0] and type(rows[0][0]) is str:
         strings = list(itertools.chain.from_iterable(rows))
         if set(map(type, strings)) == {str}:
-            return Leaves(strings, list(map(len, rows)), False)
+            return FlatTexts(strings, list(map(len, rows)), False)
 
     texts, counts, padded = [], [], False
     for index, row in enumerate(map(_as_list, rows)):
@@ -122,7 +122,7 @@ def _leaves(side: Side, name: str, rows: list | tuple) -> Leaves:
         texts.extend(row)
         counts.append(len(row))
         padded |= stacked
-    return Leaves(texts, None if all(count == 1 for count in counts) else counts, padded)
+    return FlatTexts(texts, None if all(count == 1 for count in counts) else counts, padded)
 
 
 def _join(name: str, texts: list[Any], device: torch.device, is_mask: bool) -> Tensor:
@@ -136,37 +136,37 @@ def _join(name: str, texts: list[Any], device: torch.device, is_mask: bool) -> T
     return torch.cat(parts)
 
 
-def _sizes(side: Side, leaves: Leaves) -> np.ndarray:
-    return leaves.spread(np.fromiter(map(len, leaves.texts), np.int64, len(leaves.texts)), side.nested)
+def _sizes(side: Side, flat: FlatTexts) -> np.ndarray:
+    return flat.spread(np.fromiter(map(len, flat.texts), np.int64, len(flat.texts)), side.nested)
 
 
-def _strings(side: Side, leaves: Leaves, mask: Any) -> Strings:
+def _strings(side: Side, flat: FlatTexts, mask: Any) -> Strings:
     if mask is not None:
         raise TypeError(f"`{side.mask_name}` marks token ids, but `{side.name}` holds strings. Leave it out.")
-    strings = leaves.texts
+    strings = flat.texts
     if set(map(type, strings)) != {str}:
         if any(not isinstance(text, str) and len(text) for text in strings):
             raise TypeError(f"`{side.name}` mixes strings and token ids. Pass one kind.")
         strings = [text if isinstance(text, str) else "" for text in strings]
-    places = leaves.spread(np.arange(1, len(strings) + 1), side.nested)
+    places = flat.spread(np.arange(1, len(strings) + 1), side.nested)
     if places.size > len(strings):
         strings = [strings[place - 1] if place else "" for place in places.flatten().tolist()]
     return Strings(strings, places.shape, {})
 
 
-def _ragged_rows(side: Side, leaves: Leaves, mask: Any, device: torch.device) -> RawRows:
-    sizes = _sizes(side, leaves)
-    ids = _join(side.name, leaves.texts, device, False)
+def _ragged_rows(side: Side, flat: FlatTexts, mask: Any, device: torch.device) -> RawRows:
+    sizes = _sizes(side, flat)
+    ids = _join(side.name, flat.texts, device, False)
     if mask is not None:
         if not (isinstance(mask, _SEQUENCES) or (isinstance(mask, _ARRAYS) and mask.ndim)):
             raise TypeError(f"`{side.mask_name}` must be laid out like `{side.name}`, got {show(mask)}.")
-        mask_leaves = _leaves(side, side.mask_name, list(mask))
-        if not np.array_equal(mask_sizes := _sizes(side, mask_leaves), sizes):
+        flat_mask = _flatten(side, side.mask_name, list(mask))
+        if not np.array_equal(mask_sizes := _sizes(side, flat_mask), sizes):
             raise ValueError(
                 f"`{side.mask_name}` must have the row lengths of `{side.name}`, {show(sizes.tolist())}, "
                 f"got {show(mask_sizes.tolist())}."
             )
-        mask = _join(side.mask_name, mask_leaves.texts, device, True)
+        mask = _join(side.mask_name, flat_mask.texts, device, True)
     offsets = torch.from_numpy(np.concatenate([[0], sizes.cumsum()])).to(device)
     return RawRows(ids, sizes.shape, int(sizes.max(initial=0)), mask, offsets=offsets, bounds=sizes)
 
@@ -208,20 +208,20 @@ def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[
     if not isinstance(value, _SEQUENCES):
         raw = _dense_rows(side, value, mask, device)
         return raw, raw.ids.numel() > 0
-    leaves = _leaves(side, side.name, value)
-    if any(isinstance(text, str) for text in leaves.texts):
-        return _strings(side, leaves, mask), False
-    raw = _ragged_rows(side, leaves, mask, device)
+    flat = _flatten(side, side.name, value)
+    if any(isinstance(text, str) for text in flat.texts):
+        return _strings(side, flat, mask), False
+    raw = _ragged_rows(side, flat, mask, device)
     # Arrays of one length are most likely the rows of a padded batch.
-    unbound = len(leaves.texts) > 1 and all(
-        isinstance(text, _ARRAYS) and len(text) == raw.width for text in leaves.texts
+    same_length = len(flat.texts) > 1 and all(
+        isinstance(text, _ARRAYS) and len(text) == raw.width for text in flat.texts
     )
-    return raw, (leaves.padded or unbound) and raw.width > 0
+    return raw, (flat.padded or same_length) and raw.width > 0
 
 
 def prepare(side: Side, texts: list[Any]) -> Strings:
-    """Strings that metrics take in place of `texts`, and then encode and split only once."""
-    return _strings(side, _leaves(side, side.name, texts), None)
+    """Wrap `texts` so that several metrics encode and tokenize them only once."""
+    return _strings(side, _flatten(side, side.name, texts), None)
 
 
 def warn_of_word_lists(preds: RawRows | Strings, refs: RawRows | Strings) -> None:
@@ -233,12 +233,12 @@ def warn_of_word_lists(preds: RawRows | Strings, refs: RawRows | Strings) -> Non
 
 
 def check_counts(rows: int, target_shape: tuple[int, ...], group: int) -> None:
-    count, slots = target_shape
+    count, num_refs = target_shape
     if rows == count * group:
         return
     if group > 1:
         hint = f"With `num_return_sequences={group}`, `preds` needs {count * group}."
-    elif slots == rows > 1:
+    elif num_refs == rows > 1:
         hint = "`target[i]` holds the references of `preds[i]`: `target` looks transposed."
     elif count and rows > count and rows % count == 0:
         hint = f"For {rows // count} predictions a row of `target`, pass `num_return_sequences={rows // count}`."

@@ -26,7 +26,7 @@ class _TextOptions(TypedDict, total=False):
     pad_id: int | None
     """Dropped wherever it stands. None says that there is no padding. By default the tokenizer's."""
     eos_id: int | Collection[int] | None
-    """A row ends at the first of these that follows a kept token. By default the tokenizer's."""
+    """A row ends at the first of these that follows a scored token. By default the tokenizer's."""
     keep_eos: Annotated[bool, Default(False)]
     """Score the EOS that ends a row."""
     ignore_ids: Annotated[int | Collection[int] | None, Default(None)]
@@ -44,23 +44,18 @@ class InputOptions(_TextOptions, BackendOptions):
 
 class SampleOptions(TypedDict, total=False):
     sample_mask: Annotated[Array | None, Default(None)]
-    """`[B]`; false rows are left out."""
     sample_ids: Annotated[Array | None, Default(None)]
-    """`[B]`; rows with the same id count once, over all batches and ranks."""
 
 
 class _LayoutOptions(TypedDict, total=False):
     pred_mask: Annotated[Array | None, Default(None)]
-    """Shaped like `preds`; true where a position counts."""
     target_mask: Annotated[Array | None, Default(None)]
     prompt_length: Annotated[int | Array | None, Default(None)]
-    """Leading columns of `preds` to leave out: one number, or `[B]`."""
     num_return_sequences: Annotated[int, Default(1)]
-    """How many consecutive rows of `preds` belong to each row of `target`."""
 
 
 class BatchOptions(_LayoutOptions, SampleOptions):
-    """Options that come with each batch of a text metric."""
+    """Options that come with each batch of a text metric. `TextMetric.update` describes them."""
 
 
 class Options(InputOptions, BatchOptions):

@@ -28,7 +28,7 @@ _WORD_SETTINGS = ("rule", "with_chars", "settings", "needs_text", "tokenizer")
 
 
 class Reader:
-    """One metric's input options, and the reading that they govern.
+    """One metric's input options, by which it checks and parses each batch.
 
     Args:
         default_rule: The metric's own word rule.
@@ -51,11 +51,8 @@ class Reader:
     ) -> None:
         _checks.known_options(options, declared(InputOptions))
         options = {name: value for name, value in options.items() if value is not UNSET}  # type: ignore[assignment]
-        self.backend, self.with_chars, self.bare_ids_too = (
-            backend_name(options.get("backend")),
-            with_chars,
-            bare_ids_too,
-        )
+        self.backend = backend_name(options.get("backend"))
+        self.with_chars, self.bare_ids_too = with_chars, bare_ids_too
         self.rule = units.choose_rule(options, default_rule, table_unit)
         self.needs_text = needs_text or units.asks_for_words(options, table_unit)
         self.needs_ids = table_unit == IDS
@@ -64,11 +61,11 @@ class Reader:
 
         self.tokenizer, self.newline_ids = options.get("tokenizer"), newline_ids
         vocabulary = self.vocabulary()
-        supplied = {role: vocabulary and vocabulary.tokenizer.special(role) for role in ("pad", "eos")}
-        pad_id = options.get("pad_id", supplied["pad"])
+        defaults = {role: vocabulary and vocabulary.tokenizer.special(role) for role in ("pad", "eos")}
+        pad_id = options.get("pad_id", defaults["pad"])
         self.padding_stated = "pad_id" in options or vocabulary is not None
         self.pad = () if pad_id is None else (token_id("pad_id", pad_id),)
-        self.eos = token_ids("eos_id", options.get("eos_id", supplied["eos"]), least=0)
+        self.eos = token_ids("eos_id", options.get("eos_id", defaults["eos"]), least=0)
         self.ignore = token_ids("ignore_ids", options.get("ignore_ids"))
         self.keep_eos = _checks.flag("keep_eos", options.get("keep_eos", False))
         if self.keep_eos and not self.eos:
@@ -88,7 +85,7 @@ class Reader:
 
     @property
     def likely_unit(self) -> str:
-        """The unit that the options point to, before there is data."""
+        """Whether the options suggest ids or words, before there is data."""
         return IDS if not self.needs_text and (self.needs_ids or self.padding_stated or self.eos) else WORDS
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -104,16 +101,11 @@ class Reader:
         given = {
             name: value for name, value in options.items() if value is not None or name not in declared(BatchOptions)
         }
-        # All that the reader holds but its word rule, so that a new option cannot be forgotten here.
+        # The key has every attribute but the word settings, so that a new option is part of it automatically.
         settings = [item for item in vars(self).items() if item[0] not in _WORD_SETTINGS]
-        return Batch(
-            self,
-            cached(
-                (*settings, bool(self.needs_text), default_device, *given),
-                (self.tokenizer, preds, target, *given.values()),
-                lambda: self._check(preds, target, options, default_device),
-            ),
-        )
+        key, arguments = (*settings, bool(self.needs_text), default_device, *given), (preds, target, *given.values())
+        checked = cached(key, (self.tokenizer, *arguments), lambda: self._check(preds, target, options, default_device))
+        return Batch(self, checked)
 
     def read_references(self, target: Any, mask: Any, default_device: torch.device, name: str = TARGET.name) -> Batch:
         """A batch of references alone."""
@@ -147,7 +139,7 @@ class Reader:
             )
         return raw
 
-    def _unit(self, raws: dict[Side, RawRows | Strings]) -> str | None:
+    def _choose_unit(self, raws: dict[Side, RawRows | Strings]) -> str | None:
         strings = [side.name for side, raw in raws.items() if isinstance(raw, Strings)]
         ids = [side.name for side, raw in raws.items() if isinstance(raw, RawRows) and raw.ids.numel()]
         if strings and self.needs_ids:
@@ -161,7 +153,7 @@ class Reader:
         self, raws: dict[Side, RawRows | Strings], selection: Selection, device: torch.device, has_prompt: bool
     ) -> Checked:
         """Settle the unit, and how each side's ids are packed."""
-        unit, vocabulary, sides = self._unit(raws), self.vocabulary(), {}
+        unit, vocabulary, sides = self._choose_unit(raws), self.vocabulary(), {}
         status = None if vocabulary is None else vocabulary.token_status(device, self.newline_ids)
         for side, raw in raws.items():
             if isinstance(raw, RawRows) and unit == WORDS and not raw.ids.numel():

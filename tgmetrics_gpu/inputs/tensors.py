@@ -24,7 +24,7 @@ def find_device(*values: Any) -> torch.device | None:
     return None
 
 
-def _check_place(name: str, value: Tensor, device: torch.device) -> None:
+def _check_device(name: str, value: Tensor, device: torch.device) -> None:
     if type(value) is not Tensor and hasattr(value, "to_local"):
         # It has no memory of its own for a kernel to read.
         raise TypeError(
@@ -59,15 +59,15 @@ def _from_list(name: str, values: list | tuple, is_mask: bool) -> np.ndarray:
     except (TypeError, ValueError, RuntimeError):
         raise ValueError(f"`{name}` must hold numbers in rows of one length, got {show(values)}.") from None
     if converted.size and converted.dtype.kind not in ("iub" if is_mask else "iu"):
-        odd = next((value for value in values if type(value) is not int), values)
-        raise _wrong_type(name, odd, is_mask)
+        offender = next((value for value in values if type(value) is not int), values)
+        raise _wrong_type(name, offender, is_mask)
     return converted
 
 
 def as_tensor(name: str, value: Any, device: torch.device, *, is_mask: bool = False) -> Tensor:
     """A tensor is checked and returned as it is. Arrays and lists are copied to the device."""
     if isinstance(value, Tensor):
-        _check_place(name, value, device)
+        _check_device(name, value, device)
         if value.layout != torch.strided or value.is_nested:
             raise TypeError(f"`{name}` must be a dense tensor or a list of rows, got layout {value.layout}.")
         if value.dtype in _INTEGERS or (is_mask and value.dtype == torch.bool):
@@ -97,5 +97,5 @@ def as_floats(name: str, value: Any, device: torch.device) -> Tensor:
         return torch.from_numpy(np.require(value, f"f{value.itemsize}", ["C", "W", "A", "E"])).to(device)
     if not isinstance(value, Tensor) or value.dtype not in _FLOATS or value.layout != torch.strided:
         raise TypeError(f"`{name}` must be a dense tensor of 16, 32 or 64-bit floats, got {show(value)}.")
-    _check_place(name, value, device)
+    _check_device(name, value, device)
     return value.detach()

@@ -40,7 +40,7 @@ class MetricOptions(TypedDict, total=False):
     sync_on_compute: Annotated[bool, Default(True)]
 
 
-def is_ours(method: Any) -> bool:
+def is_library_method(method: Any) -> bool:
     """Whether the method is the library's, or one that it inherits, and not a user's replacement."""
     return getattr(method, "__module__", "").partition(".")[0] in ("tgmetrics_gpu", "torchmetrics")
 
@@ -48,7 +48,7 @@ def is_ours(method: Any) -> bool:
 class ScoreMetric(Metric, Generic[ResultT]):
     """A `Scorer` with a running state.
 
-    torchmetrics sees two states, `sums_v1_<digest>` and `kept_v1_<digest>`. The digest names the settings,
+    torchmetrics sees two states, `sums_v1_<digest>` and `kept_v1_<digest>`. The digest hashes the settings,
     so a collection never merges metrics that differ. Reading or setting either one copies it: collections
     and wrappers pass states around, and the real one changes in place.
     """
@@ -83,7 +83,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         super().__init_subclass__(**options)
         if "scorer_type" in vars(cls):
             cls.higher_is_better = cls.scorer_type.higher_is_better
-        if is_ours(cls.forward) and not (is_ours(cls.update) and is_ours(cls.compute)):
+        if is_library_method(cls.forward) and not (is_library_method(cls.update) and is_library_method(cls.compute)):
             cls.forward = ScoreMetric._forward_through_overrides  # type: ignore[method-assign,assignment]
 
     @property
@@ -101,7 +101,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         return torch.get_default_device() if self._device.type == "meta" else self._device
 
     def _state_for(self, batch: Any) -> State:
-        """The state on the batch's device, if it can take the batch. `_count` makes it the metric's."""
+        """The state on the batch's device, if it can take the batch. `_commit` makes it the metric's."""
         state = self._state
         if self._is_synced:
             raise TorchMetricsUserError("The metric is synced, so an update would be lost. Call `unsync()` first.")
@@ -114,9 +114,9 @@ class ScoreMetric(Metric, Generic[ResultT]):
             raise ValueError("The inputs are on the meta device, where the metric's state would be lost.")
         return state.to(batch.device)
 
-    def _count(self, state: State, batch: Any) -> None:
+    def _commit(self, state: State, batch: Any) -> None:
         state.unit = state.unit or batch.unit
-        # Past `Module.__setattr__`, which costs microseconds.
+        # Bypasses `Module.__setattr__`, which costs microseconds.
         self.__dict__.update(_state=state, _device=state.sums.device, _update_count=self._update_count + 1)
 
     def _update(self, batch: Any) -> None:
@@ -127,13 +127,13 @@ class ScoreMetric(Metric, Generic[ResultT]):
             state.add(self.scorer.score_rows(batch), self.compute_on_cpu)
         else:
             self.scorer.score(batch, state.sums)
-        self._count(state, batch)
+        self._commit(state, batch)
 
     def _forward(self, batch: Any, reduction: Reduction) -> Any:
         add = self._add_for_row_values if evaluate.is_per_sample(reduction) else self._add_for_corpus_values
         state = self._state_for(batch)
         value = self.scorer.result(add(state, batch), self.output)
-        self._count(state, batch)
+        self._commit(state, batch)
         self.__dict__["_forward_cache"] = value  # Lightning logs this.
         return value
 
@@ -163,28 +163,28 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def _sums_of_all_ranks(self, rows: RowStatistics) -> Tensor:
         step = State.empty(self.scorer, device := rows.flags.device)
         step.add(rows, False)
-        return self._combined(step, self.dist_sync_fn, None).all_sums(device).to(device)
+        return self._gathered(step, self.dist_sync_fn, None).all_sums(device).to(device)
 
     @outside_compile
     def _forward_through_overrides(self, *args: Any, reduction: Reduction = "corpus", **options: Any) -> Any:
-        """The `forward` of a subclass with its own `update` or `compute`, which the usual one would pass over."""
+        """The `forward` of a subclass with its own `update` or `compute`, which the usual one would bypass."""
         rows: list[Tensor] | None = [] if evaluate.is_per_sample(reduction) else None
-        if rows is not None and not is_ours(type(self).compute):
+        if rows is not None and not is_library_method(type(self).compute):
             raise ValueError(
                 f"{type(self).__name__} has its own `compute`, which `reduction='none'` cannot apply to each row. "
                 "Call the class that it derives from, and change the values yourself."
             )
-        whole, count, to_sync = self._state, self._update_count, self._to_sync
-        step = State(self.scorer, torch.zeros_like(whole.sums), [], whole.unit)
+        running, count, to_sync = self._state, self._update_count, self._to_sync
+        step = State(self.scorer, torch.zeros_like(running.sums), [], running.unit)
         self.__dict__.update(_state=step, _to_sync=self.dist_sync_on_step, _step_rows=rows)
         try:
             self.update(*args, **options)
             value = self.compute() if rows is None else self.scorer.result(torch.cat(rows, 1), self.output)
-            whole = whole.to(self._state.sums.device)
-            whole.merge(self._state)
+            running = running.to(self._state.sums.device)
+            running.merge(self._state)
             count += 1
         finally:
-            self.__dict__.update(_state=whole, _device=whole.sums.device, _update_count=count, _to_sync=to_sync)
+            self.__dict__.update(_state=running, _device=running.sums.device, _update_count=count, _to_sync=to_sync)
             del self._step_rows
         self.__dict__["_forward_cache"] = value
         return value
@@ -198,7 +198,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         """The score of all rows since the last `reset`, on all ranks. Every rank must call it."""
         state, scorer, sums = self._state, self.scorer, None
         if self._to_sync and not self._is_synced and self.distributed_available_fn():
-            state = self._combined(state, self.dist_sync_fn, None)
+            state = self._gathered(state, self.dist_sync_fn, None)
             if scorer.costly and state.records and scorer.needs_corpus and self.dist_sync_fn is None:
                 work = functools.partial(evaluate.sum_shard, scorer, state.deferred_rows().to(self._device))
                 sums = state.sums + sync.sum_over_ranks(work, self.process_group, self._device)
@@ -226,7 +226,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
 
     # Ranks
 
-    def _combined(self, state: State, gather: Callable | None, group: Any) -> State:
+    def _gathered(self, state: State, gather: Callable | None, group: Any) -> State:
         group = self.process_group if group is None else group
         return State(self.scorer, *sync.combine(self.scorer, state.sums, state.one_record(), gather, group))
 
@@ -241,7 +241,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         if should_sync and self._is_synced:
             raise TorchMetricsUserError("The Metric has already been synced.")
         if should_sync and (distributed_available or self.distributed_available_fn)():
-            combined = self._combined(self._state, dist_sync_fn or self.dist_sync_fn, process_group)
+            combined = self._gathered(self._state, dist_sync_fn or self.dist_sync_fn, process_group)
             self._unsynced, self._state, self._is_synced = self._state, combined.to(self._device), True
 
     def unsync(self, should_unsync: bool = True) -> None:
@@ -278,11 +278,11 @@ class ScoreMetric(Metric, Generic[ResultT]):
         self._update_count += getattr(incoming_state, "update_count", 1)
 
     def _reduce_states(self, incoming_state: Mapping[str, Any]) -> None:
-        self._state.merge(self._checked(*(incoming_state[name] for name in self._names)).check())
+        self._state.merge(self._parse_state(*(incoming_state[name] for name in self._names)).check())
 
     # Storage
 
-    def _checked(self, sums: Any, records: Any) -> State:
+    def _parse_state(self, sums: Any, records: Any) -> State:
         records = [records.clone()] if isinstance(records, Tensor) else records
         if not (isinstance(records, list) and all(isinstance(part, Tensor) for part in [sums, *records])):
             raise ValueError(f"The state must be a tensor and a list of them, got {_checks.show((sums, records))}.")
@@ -307,7 +307,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         elif name == names[1]:
             self._state.records = [value] if isinstance(value, Tensor) else list(value)
         else:
-            self._move(self._checked(value, []).sums.device)
+            self._move(self._parse_state(value, []).sums.device)
             self._state.sums.copy_(value)
 
     def __hash__(self) -> int:
@@ -347,10 +347,10 @@ class ScoreMetric(Metric, Generic[ResultT]):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        sums_key, kept_key = (prefix + name for name in self._names)
+        sums_key, records_key = (prefix + name for name in self._names)
         if sums_key in state_dict:
             try:
-                loaded = self._checked(state_dict.pop(sums_key), state_dict.pop(kept_key, None)).check()
+                loaded = self._parse_state(state_dict.pop(sums_key), state_dict.pop(records_key, None)).check()
             except ValueError as error:
                 error_msgs.append(f"{sums_key}: {error}")
             else:

@@ -77,7 +77,7 @@ class CIDErScore(TextMetric[Tensor]):
     """Mean CIDEr from 0 to 10. The default, CIDEr-D, equals pycocoevalcap's `Cider`.
 
     `functional.cider` describes its options.
-    Without `table`, rows are kept, and `compute` takes document frequencies from all batches and ranks.
+    Without `table`, rows are stored, and `compute` takes document frequencies from all batches and ranks.
 
     Example:
         >>> cider = CIDErScore()
@@ -102,7 +102,7 @@ class NISTScore(TextMetric[Tensor]):
     """Corpus NIST, equal to mteval-v13a's.
 
     `functional.nist` describes its options.
-    Without `table`, rows are kept, and `compute` takes information weights from all batches and ranks.
+    Without `table`, rows are stored, and `compute` takes information weights from all batches and ranks.
     """
 
     scorer_type = NistScorer
@@ -173,7 +173,7 @@ class _BertArguments(BertOptions, TextMetricOptions): ...
 class BERTScore(TextMetric[ResultT]):
     """Mean BERTScore precision, recall and F1, equal to bert_score's published values.
 
-    `functional.bert_score` describes its options. With `idf=True` it keeps ids, and embeds them at `compute`.
+    `functional.bert_score` describes its options. With `idf=True` it stores ids, and embeds them at `compute`.
     """
 
     scorer_type = BertScorer

@@ -7,7 +7,7 @@ import torchmetrics
 
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu.inputs import batch_cache
-from tgmetrics_gpu.metrics.base import ScoreMetric, is_ours
+from tgmetrics_gpu.metrics.base import ScoreMetric, is_library_method
 
 
 class MetricCollection(torchmetrics.MetricCollection):
@@ -27,10 +27,10 @@ class MetricCollection(torchmetrics.MetricCollection):
         for name in kwargs.keys() - {name for member in members for name in member._filter_kwargs(**kwargs)}:
             raise TypeError(f"No metric in the collection takes `{name}`.")
         # Any other member might edit the batch before the next one reads it.
-        unchanged = all(
-            isinstance(each, ScoreMetric) and is_ours(each.update) and is_ours(each.forward) for each in members
+        read_only = all(isinstance(each, ScoreMetric) for each in members) and all(
+            is_library_method(method) for each in members for method in (each.update, each.forward)
         )
-        return batch_cache() if unchanged else contextlib.nullcontext()
+        return batch_cache() if read_only else contextlib.nullcontext()
 
     @outside_compile
     def update(self, *args: Any, **kwargs: Any) -> None:

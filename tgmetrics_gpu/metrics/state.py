@@ -50,10 +50,10 @@ class State:
                 "This update keeps rows, which a CUDA graph cannot repeat. "
                 "Leave out `sample_ids`, and give a metric that needs a corpus its `table`."
             )
-        later = deferred.DeferredRows.of(rows)
-        later = later.to(torch.device("cpu")) if on_cpu else later
-        if len(later.table):
-            self.records.append(deferred.encode(later.compact() if later.table.is_cpu else later))
+        batch = deferred.DeferredRows.of(rows)
+        batch = batch.to(torch.device("cpu")) if on_cpu else batch
+        if len(batch.table):
+            self.records.append(deferred.encode(batch.compact() if batch.table.is_cpu else batch))
 
     def merge(self, other: "State") -> None:
         self.unit = self.unit or other.unit or other.unit_in_counts()
@@ -65,7 +65,7 @@ class State:
         return deferred.decode(self.records, 0 if needs_corpus else self.scorer.size, needs_corpus)
 
     def check(self) -> "State":
-        """Raise if a state that came from elsewhere is damaged, before anything is changed for it."""
+        """Raise if a loaded or merged state is damaged. Call it before changing anything."""
         if any(part.is_meta for part in (self.sums, *self.records)):
             raise ValueError("The state is on the meta device, where it has no values.")
         if (self.sums[:COUNTERS] < 0).any():
@@ -74,7 +74,7 @@ class State:
         return self
 
     def unit_in_counts(self) -> str | None:
-        """The unit of a state that came from elsewhere."""
+        """Infer `ids` or `words` from the row flags, for a loaded or merged state."""
         if self.scorer.likely_unit not in (IDS, WORDS):
             return None
         flags = self.deferred_rows().flags

@@ -17,18 +17,8 @@ import numpy as np
 from tgmetrics_gpu.files import FileError, read_lines
 from tgmetrics_gpu.files.errors import reading
 from tgmetrics_gpu.files.records import parse_record
-from tgmetrics_gpu.sweep import id_files
-from tgmetrics_gpu.sweep.fields import (
-    ID_LISTS,
-    ID_TENSOR,
-    PREDICTION,
-    REFERENCE,
-    TEXT,
-    Role,
-    as_row,
-    choose_field,
-    other_candidate_fields,
-)
+from tgmetrics_gpu.sweep import fields, id_files
+from tgmetrics_gpu.sweep.fields import ID_LISTS, ID_TENSOR, PREDICTION, REFERENCE, TEXT, Role
 
 Span = tuple[int, int]
 
@@ -158,7 +148,7 @@ class RecordSource(Source):
             return []
         with contextlib.closing(self._lines()) as lines:
             number, line = next(lines)
-        return other_candidate_fields(parse_record(line, self.path, number), str(field))
+        return fields.other_candidate_fields(parse_record(line, self.path, number), str(field))
 
     def read(self, spans: Iterable[Span]) -> Generator[Any, None, None]:
         field = self.chosen_field()
@@ -174,7 +164,7 @@ class RecordSource(Source):
         for number, line in itertools.islice(self._lines(), 1):
             if isinstance(record := parse_record(line, self.path, number), dict):
                 try:
-                    return choose_field(record, self.role, self.field)
+                    return fields.choose_field(record, self.role, self.field)
                 except ValueError as error:
                     raise FileError(f"{self.path}, line {number}: {error}") from None
         return self.field
@@ -182,8 +172,8 @@ class RecordSource(Source):
     def _row(self, record: Any, field: str | None, number: int) -> Any:
         try:
             if field is not None:
-                record = record[choose_field(record if isinstance(record, dict) else (), self.role, field)]
-            return as_row(record, self.role)
+                record = record[fields.choose_field(record if isinstance(record, dict) else (), self.role, field)]
+            return fields.as_row(record, self.role)
         except ValueError as error:
             raise FileError(f"{self.path}, line {number}: {error}") from None
 
@@ -192,7 +182,9 @@ class TensorSource(Source):
     """`[B, L]` ids. References may be `[B, R, L]`, and are always yielded in that shape."""
 
     def _open(self, verify: bool = False) -> id_files.IdFile:
-        file = id_files.IdFile(self.path, functools.partial(choose_field, role=self.role, given=self.field), verify)
+        file = id_files.IdFile(
+            self.path, functools.partial(fields.choose_field, role=self.role, given=self.field), verify
+        )
         if len(file.shape) != 2 and (len(file.shape) != 3 or self.role == PREDICTION):
             wanted = "[rows, length]" + ("" if self.role == PREDICTION else " or [rows, references, length]")
             raise FileError(f"{self.path} must hold token ids of shape {wanted}, got {list(file.shape)}.")

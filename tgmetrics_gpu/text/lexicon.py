@@ -1,4 +1,4 @@
-"""Facts about words that only the host can work out, such as stems: once for each new word."""
+"""A cache of per-word values that are computed on the host, such as stems."""
 
 import functools
 from collections.abc import Callable
@@ -18,8 +18,8 @@ def _distinct(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     buckets, last = ids & (size - 1), np.empty(size, np.int64)
     last[buckets] = place
     proxy = np.where(ids[last[buckets]] == ids, last[buckets], place)
-    kept, inverse = np.flatnonzero(proxy == place), np.empty_like(place)
-    distinct, inverse[kept] = np.unique(ids[kept], return_inverse=True)
+    candidates, inverse = np.flatnonzero(proxy == place), np.empty_like(place)
+    distinct, inverse[candidates] = np.unique(ids[candidates], return_inverse=True)
     return distinct, inverse[proxy]
 
 
@@ -41,8 +41,8 @@ class Lexicon:
         """`split.words`, with each word's value in its place. The split must have its characters."""
         if not len(split.lengths):
             return split.words
-        slots = split.rows().slots()
-        distinct, inverse = _distinct(split.words[slots].cpu().numpy())
+        positions = split.rows().slots()
+        distinct, inverse = _distinct(split.words[positions].cpu().numpy())
         keys, values = self._known
         at = np.searchsorted(keys, distinct)
         new = np.ones(len(distinct), bool) if not len(keys) else keys[at.clip(max=len(keys) - 1)] != distinct
@@ -50,13 +50,13 @@ class Lexicon:
         found[~new] = values[at[~new]]
         if new.any():
             example = np.empty_like(distinct)
-            example[inverse] = slots.cpu().numpy()
-            found[new] = self._describe(split.decode(torch.from_numpy(example[new]).to(slots.device))).numpy()
+            example[inverse] = positions.cpu().numpy()
+            found[new] = self._describe(split.decode(torch.from_numpy(example[new]).to(positions.device))).numpy()
             if len(keys) + new.sum() <= self._limit:
                 self._known = np.insert(keys, at[new], distinct[new]), np.insert(values, at[new], found[new])
             else:
                 self._known = distinct[: self._limit].copy(), found[: self._limit].copy()
-        return split.words.index_copy(0, slots, torch.from_numpy(found[inverse]).to(slots.device))
+        return split.words.index_copy(0, positions, torch.from_numpy(found[inverse]).to(positions.device))
 
 
 @functools.cache

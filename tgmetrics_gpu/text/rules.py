@@ -59,7 +59,7 @@ def _by_class(at: Context) -> int:
 
 
 def _mteval(at: Context, like_digits: tuple[Kind, ...]) -> int:
-    """What mteval's substitutions come to, which split a point from any neighbour that is not a digit.
+    """The net effect of mteval's regex substitutions, which split a point from any neighbour that is not a digit.
 
     The first takes characters in pairs from the left, the second of each a point. So the run's parity
     decides whether its last point is left over, and can stick to a digit that follows.
@@ -168,7 +168,7 @@ def _characters(rule: Rule, lowercase: bool) -> np.ndarray:
     return table[lower] if lowercase else table
 
 
-def _line(rewrite: Rewrite, characters: np.ndarray) -> list[int]:
+def _encode_rewrite(rewrite: Rewrite, characters: np.ndarray) -> list[int]:
     find, put = ([int(characters[ord(char)]) for char in text] for text in (rewrite.find, rewrite.put.replace("|", "")))
     if "|" in rewrite.put:
         put[rewrite.put.index("|")] |= c.STARTS_WORD
@@ -182,7 +182,7 @@ def compile_rule(rule: Rule, lowercase: bool) -> RuleTables:
     actions = np.zeros((c.CLASSES, c.CLASSES, c.CLASSES, 3), np.uint8)
     for before, own, after, place in itertools.product(Kind, Kind, Kind, range(3)):
         actions[before, own, after, place] = rule.act(Context(before, own, after, place))
-    lines = np.array([_line(rewrite, characters) for rewrite in rule.rewrites], np.int32)
+    lines = np.array([_encode_rewrite(rewrite, characters) for rewrite in rule.rewrites], np.int32)
     tables = map(torch.from_numpy, (characters, actions, lines.reshape(-1, 2 + 2 * c.REWRITE_LENGTH)))
     return RuleTables(next(tables), next(tables), next(tables), lowercase, rule.strip_left)
 

@@ -1,4 +1,4 @@
-"""Where sentences begin, for ROUGE-Lsum. The slots of a side's tokens are numbered by sentence."""
+"""Where sentences begin, for ROUGE-Lsum. Each token gets the number of its sentence."""
 
 import re
 
@@ -19,16 +19,16 @@ _SEPARATOR = "\0.\0"  # Too short to be stemmed.
 
 
 def without_separators(rows: Rows, separators: tuple[int, ...]) -> tuple[Rows, Tensor]:
-    """The rows without the ids that end their sentences, and the sentences."""
+    """The rows without the ids that end their sentences, and each token's sentence number."""
     if not (len(rows.tokens) and rows.lengths.numel()):
         return rows, rows.tokens
-    row, _, live = locate(rows)
-    is_separator = live & is_among(rows.tokens, separators)
-    marks, slots = rows.marks(is_separator), len(rows.tokens)
-    target = torch.arange(slots, device=row.device) - marks.earlier_in_row(row)
-    target = torch.where(live & ~is_separator, target, slots)
+    row, _, valid = locate(rows)
+    is_separator = valid & is_among(rows.tokens, separators)
+    marks, size = rows.marks(is_separator), len(rows.tokens)
+    target = torch.arange(size, device=row.device) - marks.earlier_in_row(row)
+    target = torch.where(valid & ~is_separator, target, size)
     tokens, sentences = (
-        part.new_zeros(slots + 1).scatter_(0, target, part)[:-1] for part in (rows.tokens, marks.before[1:])
+        part.new_zeros(size + 1).scatter_(0, target, part)[:-1] for part in (rows.tokens, marks.before[1:])
     )
     return rows._replace(tokens=tokens, lengths=rows.lengths - marks.per_row()), sentences
 

@@ -22,7 +22,7 @@ class TextBatch(NamedTuple):
     text: Text
     shape: tuple[int, ...]
     limits: np.ndarray | None
-    """Off the CPU, to size kernels: the most bytes and word starts (see `costs`) in each text, or in any."""
+    """Off the CPU, to size kernels: the most bytes and word starts (see `size_bounds`) in each text, or in any."""
     cache: dict
     """Its words, by word rule."""
     flags: Tensor | None = None
@@ -36,8 +36,8 @@ class TextBatch(NamedTuple):
         return [data[start : stop - 1].decode("utf-8", errors) for start, stop in itertools.pairwise(offsets)]
 
 
-def costs(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """For each stretch of bytes: its size, plus 2^32 times its word starts.
+def size_bounds(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """For each span of bytes, one int64: its size in the low 32 bits, and its possible word starts in the high.
 
     Those are the bytes at which a word could begin in any context, under a rule that never splits two
     ASCII letters. They bound the number of words much more closely than the size does.
@@ -62,13 +62,13 @@ def from_strings(name: str, strings: list[str], shape: tuple[int, ...], device: 
     _check_size(name, int(sizes.max(initial=0)))
     data = np.frombuffer(bytearray(b"\0").join([*parts, b""]), np.uint8)
     offsets = np.r_[0, (sizes + 1).cumsum()]
-    limits = None if device.type == "cpu" else np.stack([sizes, (costs(data, offsets) >> 32) - 1])
+    limits = None if device.type == "cpu" else np.stack([sizes, (size_bounds(data, offsets) >> 32) - 1])
     text = Text(torch.from_numpy(data).to(device), torch.from_numpy(offsets).to(device), True)
     return TextBatch(name, text, shape, limits, {})
 
 
 def read_back(sizes: Tensor) -> list[list[int]]:
-    """The one place where scoring words waits for the device."""
+    """Copy sizes to the host: the only device sync in scoring words."""
     if capturing(sizes.device):
         raise RuntimeError(
             "This call reads the size of its text back, which a CUDA graph cannot. With `tokenizer`, only BLEU and "
@@ -82,16 +82,16 @@ def from_ids(sides: dict[str, Rows], table: TokenBytes, backend: str) -> dict[st
     offsets, summaries = {}, []
     for name, rows in sides.items():
         # The zero in front makes the sums offsets, and gives an empty batch a maximum.
-        row_costs = torch.nn.functional.pad(ops.count_bytes(backend, rows, table) + 1, (1, 0))
-        sizes = row_costs & _BYTES
+        row_bounds = torch.nn.functional.pad(ops.count_bytes(backend, rows, table) + 1, (1, 0))
+        sizes = row_bounds & _BYTES
         offsets[name] = sizes.cumsum(0)
-        summaries += [offsets[name][-1], sizes.max(), row_costs.max()]
+        summaries += [offsets[name][-1], sizes.max(), row_bounds.max()]
 
     decoded = {}
     summary = read_back(torch.stack(summaries).view(-1, 3))
-    for (name, rows), (total, most_bytes, most_cost) in zip(sides.items(), summary, strict=True):
+    for (name, rows), (total, most_bytes, most_bound) in zip(sides.items(), summary, strict=True):
         _check_size(name, most_bytes - 1)
         text = Text(ops.decode_ids(backend, rows, table, offsets[name], total), offsets[name], False)
-        limits = None if text.data.is_cpu else np.array([max(most_bytes - 1, 0), most_cost >> 32])
+        limits = None if text.data.is_cpu else np.array([max(most_bytes - 1, 0), most_bound >> 32])
         decoded[name] = TextBatch(name, text, tuple(rows.lengths.shape), limits, {})
     return decoded

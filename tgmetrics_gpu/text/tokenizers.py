@@ -11,13 +11,13 @@ import torch
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.kernels.constants import ORDINARY, SKIPPED, UNKNOWN
 from tgmetrics_gpu.ops.decode import TokenBytes
-from tgmetrics_gpu.text.texts import costs
+from tgmetrics_gpu.text.texts import size_bounds
 
 # A row's bytes must fit in 32 bits.
 _LONGEST_TOKEN = 2**13
 
 
-class InexpressibleError(Exception):
+class UnsupportedDecoderError(Exception):
     """A table of bytes cannot stand for this tokenizer's `decode`."""
 
 
@@ -60,7 +60,7 @@ class Tokenizer:
         added = len(self.source) if self.fast is None else self.fast.id_to_token(next_id)
         return added, id(extra), len(extra), *map(id, named.values())
 
-    def decodes_in_its_own_way(self) -> bool:
+    def has_custom_decode(self) -> bool:
         owners = [owner for owner in type(self.source).__mro__ if {"decode", "_decode"} & vars(owner).keys()]
         return not self.bare and any(not owner.__module__.startswith("transformers.tokenization_") for owner in owners)
 
@@ -74,7 +74,7 @@ class Tokenizer:
         """SKIPPED, ORDINARY or UNKNOWN for each id."""
         token_status = np.full(max(tokens, default=0) + 1, SKIPPED, np.uint8)
         token_status[list(tokens)] = ORDINARY
-        if self.decodes_in_its_own_way():
+        if self.has_custom_decode():
             return token_status  # Its `decode` may need to see special tokens.
         if self.fast is None:
             token_status[list(self.source.all_special_ids)] = SKIPPED
@@ -91,14 +91,14 @@ def _decoder_steps(fast: Any) -> list[str]:
     try:
         decoder = json.loads(fast.decoder.__getstate__()) if fast.decoder else {"type": "Sequence", "decoders": []}
     except Exception as error:
-        raise InexpressibleError("its decoder is written in Python") from error
+        raise UnsupportedDecoderError("its decoder is written in Python") from error
     steps = decoder.get("decoders", [decoder])
     names = [step["type"] for step in steps]
     known = r"ByteLevel |((Replace|Metaspace|WordPiece|Strip) )*(ByteFallback )?(Fuse (Strip )?)?"
     if not re.fullmatch(known, "".join(f"{name} " for name in names)):
-        raise InexpressibleError(f"its decoder is {' + '.join(names)}")
+        raise UnsupportedDecoderError(f"its decoder is {' + '.join(names)}")
     if names[-2:] == ["Fuse", "Strip"] and (steps[-1]["start"] > 1 or steps[-1]["stop"]):
-        raise InexpressibleError("its decoder strips the whole text")
+        raise UnsupportedDecoderError("its decoder strips the whole text")
     return names
 
 
@@ -112,7 +112,7 @@ def _byte_level(tokens: list[str]) -> list[bytes]:
     ]
 
 
-def _by_asking(fast: Any, tokens: list[str]) -> tuple[list[bytes], list[bytes]]:
+def _decode_each(fast: Any, tokens: list[str]) -> tuple[list[bytes], list[bytes]]:
     """What the decoder makes of each token after another one, and alone."""
     decode = fast.decoder.decode if fast.decoder else " ".join
     lead = len(decode(["a"]))
@@ -122,11 +122,11 @@ def _by_asking(fast: Any, tokens: list[str]) -> tuple[list[bytes], list[bytes]]:
 def build_table(tokenizer: Tokenizer, tokens: dict[int, str], size: int) -> TokenBytes:
     """With two ids past the vocabulary, for U+FFFD and a newline."""
     if tokenizer.fast is None:
-        raise InexpressibleError("it is not backed by the tokenizers package")
-    if tokenizer.decodes_in_its_own_way():
-        raise InexpressibleError("it has a `decode` of its own")
+        raise UnsupportedDecoderError("it is not backed by the tokenizers package")
+    if tokenizer.has_custom_decode():
+        raise UnsupportedDecoderError("it has a `decode` of its own")
     steps, listed = _decoder_steps(tokenizer.fast), [tokens.get(id, "") for id in range(size)]
-    later, first = (_byte_level(listed),) * 2 if steps == ["ByteLevel"] else _by_asking(tokenizer.fast, listed)
+    later, first = (_byte_level(listed),) * 2 if steps == ["ByteLevel"] else _decode_each(tokenizer.fast, listed)
 
     fallback = None
     if "ByteFallback" in steps:
@@ -142,9 +142,9 @@ def build_table(tokenizer: Tokenizer, tokens: dict[int, str], size: int) -> Toke
     entries = [*later, *extra, *first, *extra]
     sizes = np.fromiter(map(len, entries), np.int64, len(entries))
     if sizes.max() > _LONGEST_TOKEN:
-        raise InexpressibleError(f"it has a token of {sizes.max():,} bytes")
+        raise UnsupportedDecoderError(f"it has a token of {sizes.max():,} bytes")
     data, places = np.frombuffer(bytearray().join(entries), np.uint8), np.r_[0, sizes.cumsum()]
-    columns = [torch.from_numpy(column) for column in (data, places.astype(np.int32), costs(data, places))]
+    columns = [torch.from_numpy(column) for column in (data, places.astype(np.int32), size_bounds(data, places))]
     fallback_bytes = None if fallback is None else torch.from_numpy(fallback)
     return TokenBytes(columns[0], columns[1], columns[2], fallback_bytes, size, int(sizes.max()))
 
@@ -160,7 +160,7 @@ def sample_rows(token_status: np.ndarray, table: TokenBytes) -> list[list[int]]:
     rows += [[rng.choice(rng.choice(pools)) for _ in range(rng.randint(1, 5))] for _ in range(300)]
     # After a token of no bytes, a decoder may treat the next one as the first.
     later, first = np.diff(table.places.numpy()).reshape(2, -1)[:, : len(token_status)]
-    silent, stripped = (
+    empty, stripped = (
         np.flatnonzero(mask & (token_status == ORDINARY))[:16].tolist() for mask in (first == 0, first != later)
     )
-    return rows + [[one, other] for one in silent for other in stripped]
+    return rows + [[one, other] for one in empty for other in stripped]

@@ -18,16 +18,16 @@ from tgmetrics_gpu.ops.pack import RawRows, is_among
 from tgmetrics_gpu.ops.probes import copy_to
 from tgmetrics_gpu.ops.rows import Rows
 from tgmetrics_gpu.text import texts
-from tgmetrics_gpu.text.tokenizers import InexpressibleError, Tokenizer, build_table, sample_rows
+from tgmetrics_gpu.text.tokenizers import Tokenizer, UnsupportedDecoderError, build_table, sample_rows
 
 _CPU = torch.device("cpu")
 _MAX_TOKENIZERS = 8
-# On average, a batch pays for comparing this many added tokens, however many there are.
+# Checks for a changed tokenizer are spaced out, so that they compare about this many added tokens per batch.
 _TOKENS_PER_BATCH = 16
 
 
 class Vocabulary:
-    """Get one with `vocabulary_of`."""
+    """A tokenizer's table from ids to bytes, cached by device. Get one with `vocabulary_of`."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         tokens = tokenizer.tokens()
@@ -42,7 +42,7 @@ class Vocabulary:
             self._tables[_CPU] = table = build_table(tokenizer, tokens, len(status))
             self._compare_with_decode(sample_rows(status, table))
             digest.update(table.data.numpy().tobytes() + table.places.numpy().tobytes())
-        except InexpressibleError as reason:
+        except UnsupportedDecoderError as reason:
             self._tables.clear()
             digest.update(ascii(sorted(tokens.items())).encode())
             warn(
@@ -55,26 +55,26 @@ class Vocabulary:
     def is_stale(self, thorough: bool) -> bool:
         """Whether the tokenizer has changed. Unless `thorough`, many added tokens are compared only now and then."""
         quick, uses = self.tokenizer.quick_fingerprint(self._size), self._unchecked_uses
-        unannounced = quick == self._quick_fingerprint
-        if unannounced and not thorough and (uses + 1) * _TOKENS_PER_BATCH < len(self._fingerprint):
+        looks_unchanged = quick == self._quick_fingerprint
+        if looks_unchanged and not thorough and (uses + 1) * _TOKENS_PER_BATCH < len(self._fingerprint):
             self._unchecked_uses += 1
             return False
         self._quick_fingerprint, self._unchecked_uses = quick, 0
         stale = self._fingerprint != self.tokenizer.fingerprint()
-        if stale and unannounced and uses:
+        if stale and looks_unchanged and uses:
             warn(
                 f"A token of the tokenizer was made special, and up to {uses} batches may have been scored before that "
                 "was noticed. Change the tokenizer before you make the metric, or by its `add_special_tokens`."
             )
         return stale
 
-    def token_status(self, device: torch.device, kept: tuple[int, ...] = ()) -> Tensor:
-        """`kept` are ids to keep even if they are special."""
-        if (device, kept) not in self._status:
+    def token_status(self, device: torch.device, keep_ids: tuple[int, ...] = ()) -> Tensor:
+        """Whether each id is ordinary, skipped or unknown. `keep_ids` count as ordinary even if they are special."""
+        if (device, keep_ids) not in self._status:
             status = self._status[_CPU, ()].clone()
-            status[[id for id in kept if id < len(status)]] = ORDINARY
-            self._status[device, kept] = status.to(device)
-        return self._status[device, kept]
+            status[[id for id in keep_ids if id < len(status)]] = ORDINARY
+            self._status[device, keep_ids] = status.to(device)
+        return self._status[device, keep_ids]
 
     def with_newlines(self, rows: Rows, ids: tuple[int, ...]) -> Rows:
         return rows._replace(tokens=rows.tokens.masked_fill(is_among(rows.tokens, ids), self._newline))
@@ -92,7 +92,7 @@ class Vocabulary:
         packed = ops.pack_rows("torch", raw, 1).rows
         for row, text in zip(rows, self.decode({"": packed}, "torch")[""].strings(), strict=True):
             if text != self.tokenizer.decode(row):
-                raise InexpressibleError("its `decode` differs from the bytes of its tokens")
+                raise UnsupportedDecoderError("its `decode` differs from the bytes of its tokens")
 
     def decode(self, sides: dict[str, Rows], backend: str) -> dict[str, texts.TextBatch]:
         """The rows must have been packed with `token_status`."""

@@ -92,8 +92,9 @@ def check_all_listed(unlisted_rows: int) -> None:
 
 
 def _ask(tagger: Callable[[str], Any], words: list[str]) -> Tensor:
+    """The class that `tagger` gives each word. Pickles refer to this function by its name."""
     return _integers([class_number(tagger(word), word) for word in words])
 
 
-def users_classes(tagger: Mapping[str, Any] | Callable[[str], Any]) -> Lexicon:
+def custom_classes(tagger: Mapping[str, Any] | Callable[[str], Any]) -> Lexicon:
     return Lexicon(functools.partial(_ask, dict(tagger).get if isinstance(tagger, Mapping) else tagger))

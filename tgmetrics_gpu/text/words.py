@@ -20,7 +20,7 @@ _SAMPLE = "The U.S. cats' e-mail isn't $1,000.50 (running)!  \u00c9t\u00e9\t\u4e
 _SAMPLE += " camelCase \u0e20\u0e32\u0e29\u0e32\u0e44\u0e17\u0e22 \u306b\u307b\u3093 \ud55c\uad6d\uc5b4\ub97c"
 
 
-def _lay_out(words: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
+def _encode_words(words: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
     """The words' ids, their code points end to end, and each one's span in those."""
     points = torch.from_numpy(to_code_points("".join(words)))
     sizes = np.fromiter(map(len, words), np.int64, len(words))
@@ -32,7 +32,7 @@ def _lay_out(words: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
 
 def word_ids(words: Sequence[str]) -> Tensor:
     """The ids that the kernels give these words, in any process."""
-    return _lay_out(words)[0]
+    return _encode_words(words)[0]
 
 
 class Words(NamedTuple):
@@ -40,10 +40,14 @@ class Words(NamedTuple):
     split: Split
 
     def compact(self) -> "Words":
-        """The same words and spans without the unused slots, which are most of them. Reads the lengths back."""
-        rows, split, slots = self.rows.compact(), self.split, self.rows.slots()
+        """The same words and spans without the gaps between rows, most of the buffer. Reads the lengths back."""
+        # Compact the positions, and gather both the words and their spans by them.
+        split, tokens = self.split, self.rows.tokens
+        index = self.rows._replace(tokens=torch.arange(len(tokens), device=tokens.device)).compact()
+        rows = index._replace(tokens=tokens[index.tokens])
         assert split.spans is not None
-        return Words(rows, split._replace(starts=rows.starts.flatten(), words=rows.tokens, spans=split.spans[slots]))
+        spans = split.spans[index.tokens]
+        return Words(rows, split._replace(starts=rows.starts.flatten(), words=rows.tokens, spans=spans))
 
 
 class WordRule(NamedTuple):
@@ -84,9 +88,9 @@ class WordRule(NamedTuple):
         return [word for word in words if word]
 
     def _split_on_host(self, texts: TextBatch) -> Split:
-        # Each row gets an empty word at its end, which is the free slot.
+        # Each row gets an empty word at its end, which reserves a position for the EOS.
         rows = [[*(self.call(text) if text else ()), ""] for text in texts.strings()]
-        ids, points, spans = _lay_out([word for row in rows for word in row])
+        ids, points, spans = _encode_words([word for row in rows for word in row])
         sizes = torch.tensor(list(map(len, rows)), dtype=torch.int64, device="cpu")
         parts = sizes.cumsum(0) - sizes, ids, sizes - 1, sizes * 0, points, spans
         return Split(*(part.to(texts.text.data.device) for part in parts))

@@ -27,7 +27,7 @@ def _check_dtype(dtype: Any) -> torch.dtype | None:
     return _DTYPES.get(dtype, dtype)
 
 
-def _stamp(folder: str) -> tuple[tuple[str, int], ...]:
+def _file_times(folder: str) -> tuple[tuple[str, int], ...]:
     """Changes when a checkpoint is saved over the folder's."""
     return tuple(sorted((file.name, file.stat().st_mtime_ns) for file in os.scandir(folder)))
 
@@ -40,14 +40,14 @@ class Encoder:
     ) -> None:
         if not (name is None or isinstance(name, str | os.PathLike)):
             raise TypeError(f"`model_name_or_path` must be a name or a folder, got {_checks.show(name)}. Try `model`.")
-        held: Any = None if model is None else models.encoder_of(model)
-        self.held = held
+        user_model: Any = None if model is None else models.encoder_of(model)
+        self.held = user_model  # The user's model, if they gave one.
         if name is None:
-            name = defaults.MODELS.get(lang, defaults.MULTILINGUAL) if model is None else held.config.name_or_path
+            name = defaults.MODELS.get(lang, defaults.MULTILINGUAL) if model is None else user_model.config.name_or_path
         source, self.dtype = os.fspath(name), _check_dtype(dtype)
         if not source and tokenizer is None:
             raise ValueError("`model` was not loaded by name, so pass its tokenizer as `model_tokenizer`.")
-        config = models.load_config(source) if model is None else held.config
+        config = models.load_config(source) if model is None else user_model.config
         local = os.path.isdir(source)
         self.name = Path(source).resolve().name if local else defaults.short_name(source) or config.model_type
 
@@ -59,7 +59,7 @@ class Encoder:
         layers = defaults.LAYERS[self.name] if layers is None else layers
         self.layers = _checks.integer("num_layers", layers, least=0, most=config.num_hidden_layers)
         if model is None:
-            stamp = _stamp(source) if local else None
+            stamp = _file_times(source) if local else None
             self._loaded = models.load_model(source, self.layers, self.dtype or torch.float32, stamp)
         self.tokenizer = models.load_tokenizer(source) if tokenizer is None else tokenizer
         self.vocabulary = config.vocab_size
@@ -92,7 +92,7 @@ class Encoder:
         limit = positions - (0 if offset is None else offset + 1) if positions > 0 else 2**17
         wanted = min(tokenizer.model_max_length, limit) if max_length is None else max_length
         self.max_length = _checks.integer("max_length", wanted, least=self.specials + 1, most=limit)
-        self.room = self.max_length - self.specials
+        self.room = self.max_length - self.specials  # The most tokens of a text itself.
 
     @property
     def specials(self) -> int:
@@ -134,8 +134,8 @@ class Encoder:
         tokens, starts, sizes = map(torch.from_numpy, parts)
         return Rows(tokens, starts, sizes, int(lengths.max(initial=0))).to(device)
 
-    def framed(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        """Flat rows that have tokens as the model takes them, `[N, width]`, with the lengths."""
+    def with_special_tokens(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """Non-empty rows as padded `[N, width]` model inputs, and their lengths."""
         pad = torch.nn.functional.pad
         ids = pad(rows.padded(), (len(self.prefix), len(self.suffix)))
         column = torch.arange(ids.shape[1], device=ids.device)
@@ -157,7 +157,7 @@ class Encoder:
         autocast = self.held is not None and self.dtype in (torch.float16, torch.bfloat16)
         vectors, all_ids, starts, total = [], [], np.empty(len(bounds), np.int64), 0
         for batch in _by_length(bounds, batch_size, device):
-            ids, lengths = self.framed(rows.select(batch))
+            ids, lengths = self.with_special_tokens(rows.select(batch))
             mask = torch.arange(ids.shape[1], device=device) < lengths.unsqueeze(1)
             with torch.no_grad(), torch.autocast(device.type, self.dtype) if autocast else without_autocast(device):
                 result = model(

@@ -39,7 +39,7 @@ def load_tokenizer(name: str) -> Any:
 
 @functools.lru_cache(maxsize=2)
 def load_model(name: str, layers: int, dtype: torch.dtype, stamp: Any) -> tuple[nn.Module, bool]:
-    """Kept, so that a function can be called at every step. `stamp` changes with the files of a folder."""
+    """Cached, so that a function can be called at every step. `stamp` changes with the files of a folder."""
     logging = _transformers().logging
     level = logging.get_verbosity()
     # It would report the heads that are left out, and a pooler that is never used.
@@ -69,31 +69,31 @@ def encoder_of(model: Any) -> Any:
     return model.encoder if wraps_encoder else model
 
 
-def _shell(module: nn.Module) -> nn.Module:
+def _shallow_copy(module: nn.Module) -> nn.Module:
     """New modules in evaluation mode around the same parameters."""
-    shell = copy.copy(module)
+    clone = copy.copy(module)
     # These would lead back into the original.
     for name in ("forward", "_compiled_call_impl"):
-        shell.__dict__.pop(name, None)
+        clone.__dict__.pop(name, None)
     # transformers adds hooks of its own when it is asked for hidden states.
-    shell.__dict__.update({name: copy.copy(value) for name, value in vars(module).items() if "hooks" in name})
-    children = {name: None if child is None else _shell(child) for name, child in module._modules.items()}
-    shell.__dict__.update(training=False, _modules=children)
-    return shell
+    clone.__dict__.update({name: copy.copy(value) for name, value in vars(module).items() if "hooks" in name})
+    children = {name: None if child is None else _shallow_copy(child) for name, child in module._modules.items()}
+    clone.__dict__.update(training=False, _modules=children)
+    return clone
 
 
 def first_layers(encoder: Any, layers: int) -> tuple[nn.Module, bool]:
     """An encoder that stops after `layers`, and True. If they are not one plain list, a whole one, and False."""
-    shell = _shell(encoder)
+    clone = _shallow_copy(encoder)
     stacks = [
         part
-        for part in shell.modules()
+        for part in clone.modules()
         if isinstance(part, nn.ModuleList) and len(part) == encoder.config.num_hidden_layers
     ]
     # A layer may have a list of the same length inside it, as T5's do.
     inner = {id(part) for stack in stacks for layer in stack for part in layer.modules()}
     stacks = [stack for stack in stacks if id(stack) not in inner]
     if len(stacks) != 1 or not layers or encoder.config.model_type == "albert":
-        return shell, False
+        return clone, False
     del stacks[0][layers:]
-    return shell, True
+    return clone, True

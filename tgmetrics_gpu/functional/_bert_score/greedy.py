@@ -45,22 +45,21 @@ class GreedyScorer(Scorer):
         return {"baseline": self.baseline or False}
 
     def match(self, pairs: EmbeddingPairs) -> Tensor:
-        """The statistics."""
+        """Match each token to its most similar one on the other side, and return `[B, size]` statistics."""
         preds, refs, pred_weights, ref_weights, present, _ = pairs
         with without_autocast(preds.device):
             cosines = ops.best_cosines(self.backend, preds, refs)
-        means, faults = [], []
+        means, invalid = [], []
         for best, weights in zip(cosines, (pred_weights[:, None], ref_weights), strict=True):
             weighted = (fixed.real(best.nan_to_num(torch.nan, neginf=0)) * weights).sum(2)
             means.append(fixed.ratio(weighted, fixed.real(weights).sum(2).expand_as(weighted)))
-            faults.append(~weighted.isfinite() | (weights < 0).any(2))
+            invalid.append(~weighted.isfinite() | (weights < 0).any(2))
         precision, recall = means
         scores = torch.stack([precision, recall, fixed.ratio(2 * precision * recall, precision + recall)], 2)
         # Each of the three takes its own best reference. Where P is near -R, F1 has no bound of its own.
         scores = scores.masked_fill(~present.unsqueeze(2), -torch.inf).amax(1).nan_to_num(0, 0, 0).clamp_(-1e6, 1e6)
-        return torch.cat(
-            [fixed.split(fixed.quantize(scores)), ((faults[0] | faults[1]) & present).any(1, keepdim=True)], 1
-        )
+        is_invalid = ((invalid[0] | invalid[1]) & present).any(1, keepdim=True)
+        return torch.cat([fixed.split(fixed.quantize(scores)), is_invalid], 1)
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
         return read_embeddings(preds, target, options, default_device)

@@ -28,13 +28,13 @@ def plot_pair(scorer: BertScorer, prediction: str, reference: str, device: torch
     cosines = (down @ across.T).cpu().numpy()
     labels = [[literal(encoder.tokenizer.decode([id]).strip()) for id in ids[span].tolist()] for span in spans]
     # Special tokens can be matched, but look for no match of their own.
-    seeking = [np.flatnonzero([id not in encoder.unweighted for id in ids[span].tolist()]) for span in spans]
-    return _draw_cosines(cosines, labels, seeking, ax)
+    scored = [np.flatnonzero([id not in encoder.unweighted for id in ids[span].tolist()]) for span in spans]
+    return _draw_cosines(cosines, labels, scored, ax)
 
 
-def _draw_cosines(cosines: np.ndarray, labels: list[list[str]], seeking: list[np.ndarray], ax: Any) -> Any:
-    """`labels` and `seeking` are the rows', then the columns'."""
-    (height, width), (rows, columns) = cosines.shape, seeking
+def _draw_cosines(cosines: np.ndarray, labels: list[list[str]], scored: list[np.ndarray], ax: Any) -> Any:
+    """`labels` and `scored` are the rows', then the columns'."""
+    (height, width), (rows, columns) = cosines.shape, scored
     if ax is None:
         ax = pyplot().subplots(figsize=(3.2 + 0.36 * width, 2.4 + 0.36 * height), layout="constrained")[1]
     ax.figure.colorbar(ax.imshow(cosines, cmap="Blues"), ax=ax, label="cosine similarity", shrink=0.8)

@@ -28,7 +28,7 @@ from tgmetrics_gpu.ops.pack import RawRows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows
 from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
-# The most tokens whose embeddings are held at once, unless one row has more.
+# The most tokens whose embeddings are in memory at once, unless one row has more.
 _TOKENS_AT_ONCE = 2**16
 _CPU = torch.device("cpu")
 
@@ -68,9 +68,8 @@ class BertScorer(GreedyScorer):
             raise TypeError(f"`lang` must be a language code such as 'en', got {_checks.show(lang)}.")
         self.batch_size = _checks.integer("batch_size", own["batch_size"], least=1)
         self.verbose = _checks.flag("verbose", own["verbose"])
-        rescale = (
-            _checks.flag("rescale_with_baseline", own["rescale_with_baseline"]) or own["baseline_path"] is not None
-        )
+        rescale = _checks.flag("rescale_with_baseline", own["rescale_with_baseline"])
+        rescale |= own["baseline_path"] is not None
         lang = lang.lower()
         lang = lang if lang in MODELS else lang.replace("_", "-").partition("-")[0]
         self.encoder = encoder = Encoder(
@@ -121,9 +120,9 @@ class BertScorer(GreedyScorer):
                 f"`{name}` has ids up to {int(rows.tokens.max())}, but {self.encoder.name} has "
                 f"{self.encoder.vocabulary}. Bare ids are read as the encoder's own: for others, pass `tokenizer`."
             )
-        room = self.encoder.room
-        truncated = (rows.lengths > room) * (1 << TRUNCATED)
-        rows = Rows(rows.tokens, rows.starts, rows.lengths.clamp(max=room), min(rows.width, room))
+        limit = self.encoder.room
+        truncated = (rows.lengths > limit) * (1 << TRUNCATED)
+        rows = Rows(rows.tokens, rows.starts, rows.lengths.clamp(max=limit), min(rows.width, limit))
         return FlaggedRows(rows, truncated if flags is None else flags | truncated)
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
@@ -186,14 +185,14 @@ class BertScorer(GreedyScorer):
         vectors, ids, begins = self.encoder.embed(flat.select(np.flatnonzero(present)[first]), self.batch_size, advance)
         starts = np.zeros_like(lengths)
         starts[present] = begins[inverse]
-        framed = (lengths + self.encoder.specials) * present
+        sizes = (lengths + self.encoder.specials) * present
 
         sides, side_weights = [], []
         for columns in (0, slice(1, None)):
-            spans = (torch.from_numpy(part[:, columns].copy()).to(ids.device) for part in (starts, framed))
-            sides.append(Embeddings(vectors, None, next(spans), next(spans), int(framed[:, columns].max())))
-            index, live = sides[-1].places()
-            side_weights.append(weights[ids[index]] * live)
+            spans = (torch.from_numpy(part[:, columns].copy()).to(ids.device) for part in (starts, sizes))
+            sides.append(Embeddings(vectors, None, next(spans), next(spans), int(sizes[:, columns].max())))
+            index, valid = sides[-1].places()
+            side_weights.append(weights[ids[index]] * valid)
         return self.match(EmbeddingPairs(sides[0], sides[1], side_weights[0], side_weights[1], sides[1].lengths > 0))
 
     @contextlib.contextmanager
@@ -216,8 +215,8 @@ def _plan_chunks(hashes: np.ndarray, lengths: np.ndarray) -> tuple[list[np.ndarr
     shared = hashes[rows, 1:].sum(1)
     order = np.lexsort((shared, lengths[rows, 1:].max(1)))
     rows, shared = rows[order], shared[order]
-    fresh = np.r_[True, shared[1:] != shared[:-1]]
-    sizes = (lengths[rows, 0] + lengths[rows, 1:].sum(1) * fresh).cumsum()
+    new_refs = np.r_[True, shared[1:] != shared[:-1]]
+    sizes = (lengths[rows, 0] + lengths[rows, 1:].sum(1) * new_refs).cumsum()
     return np.split(rows, np.flatnonzero(np.diff(sizes // _TOKENS_AT_ONCE)) + 1), int(sizes[-1])
 
 

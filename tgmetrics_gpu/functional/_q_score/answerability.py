@@ -21,15 +21,15 @@ def mixed(parts: Tensor, weights: Sequence[float]) -> Tensor:
     return fixed.ratio(2 * precision * recall, precision + recall).amax(1)
 
 
-def classes_of(words: Words, users: Lexicon | None) -> Tensor:
-    """The class of each slot's word."""
+def classes_of(words: Words, custom: Lexicon | None) -> Tensor:
+    """The class of each word."""
     rows, split = words
     if not len(rows.tokens):
         return rows.tokens
-    traits, (row, _, live) = wc.TRAITS.translate(split), locate(rows)
-    real_words = rows.marks(live & ~has(traits, Trait.PUNCTUATION))
+    traits, (row, _, valid) = wc.TRAITS.translate(split), locate(rows)
+    real_words = rows.marks(valid & ~has(traits, Trait.PUNCTUATION))
     classes = wc.classify(traits, real_words.earlier_in_row(row) == 0)
-    given = classes if users is None else users.translate(split)
+    given = classes if custom is None else custom.translate(split)
     return torch.where(given == wc.BY_RULE, classes, given)
 
 

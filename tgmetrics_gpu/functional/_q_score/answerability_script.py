@@ -23,27 +23,27 @@ def coco_bleu(matches: Tensor, ngrams: Tensor, length: Tensor, ref_length: Tenso
 def _released_classes(words: Words, backend: str) -> list[tuple[Rows, Tensor]]:
     """For each class: its PTB tokens in each text, and whether it had a word before that tokenization."""
     rows, split = words
-    slots = rows.slots()
-    flat, row = rows.tokens[slots], torch.repeat_interleave(rows.lengths.flatten())
-    traits, opens = wc.TRAITS.translate(split)[slots], torch.diff(row, prepend=row.new_full((1,), -1)) != 0
+    positions = rows.slots()
+    flat, row = rows.tokens[positions], torch.repeat_interleave(rows.lengths.flatten())
+    traits, is_first = wc.TRAITS.translate(split)[positions], torch.diff(row, prepend=row.new_full((1,), -1)) != 0
     asks = has(traits, Trait.QUESTION | Trait.PLAIN_CASE)
-    in_question = asks.long() + ((asks & has(traits, Trait.ASKS_FOR_KIND)).roll(1) & ~opens)
+    in_question = asks.long() + ((asks & has(traits, Trait.ASKS_FOR_KIND)).roll(1) & ~is_first)
     in_text = key_in(row, flat)
     content = ~has(traits, Trait.CAPITALISED) & ~has(traits, Trait.STOP | Trait.LOWER_CASE)
     copies = (
-        has(traits, Trait.CAPITALISED) & ~(opens & has(traits, Trait.QUESTION)),
+        has(traits, Trait.CAPITALISED) & ~(is_first & has(traits, Trait.QUESTION)),
         content & ~torch.isin(in_text, in_text[in_question > 0]),
         in_question,
         has(traits, Trait.STOP),
     )
 
     distinct, inverse = flat.unique(return_inverse=True)
-    strings = split.decode(torch.empty_like(distinct).scatter_(0, inverse, slots))
-    pieces, _ = WordRule("ptb", True).apply(texts.from_strings("", strings, (len(strings),), flat.device), backend)
+    strings = split.decode(torch.empty_like(distinct).scatter_(0, inverse, positions))
+    ptb, _ = WordRule("ptb", True).apply(texts.from_strings("", strings, (len(strings),), flat.device), backend)
     classes = []
     for count in copies:
         chosen = torch.repeat_interleave(count.long())
-        members = Rows(pieces.tokens, pieces.starts[inverse[chosen]], pieces.lengths[inverse[chosen]], 0).compact()
+        members = Rows(ptb.tokens, ptb.starts[inverse[chosen]], ptb.lengths[inverse[chosen]], 0).compact()
         lengths = row.new_zeros(rows.lengths.numel()).index_add_(0, row[chosen], members.lengths)
         starts, width = (lengths.cumsum(0) - lengths).view_as(rows.lengths), int(lengths.max())
         had_word = torch.bincount(row[chosen], minlength=len(lengths)).view_as(starts) > 0
@@ -60,8 +60,11 @@ def released_parts(preds: Words, refs: Words, group: int, backend: str) -> Tenso
         pairs = Pairs(pred, ref.repeat(group))
         matches = ops.match_ngrams(backend, pairs, 1, 1, True)
         length, ref_length = pred.lengths[:, None, None], pairs.refs.lengths[..., None]
-        forth, back = coco_bleu(matches, length, length, ref_length), coco_bleu(matches, ref_length, ref_length, length)
+        forward, backward = (
+            coco_bleu(matches, length, length, ref_length),
+            coco_bleu(matches, ref_length, ref_length, length),
+        )
         both_empty = ~pred_had[:, None] & ~ref_had.repeat_interleave(group, 0)
-        scores.append(fixed.ratio(2 * forth * back, forth + back).masked_fill_(both_empty[..., None], 1))
+        scores.append(fixed.ratio(2 * forward * backward, forward + backward).masked_fill_(both_empty[..., None], 1))
     present = (preds.rows.lengths[:, None] > 0) & (refs.rows.lengths.repeat_interleave(group, 0) > 0)
     return (torch.stack(scores, 3) * present[..., None, None]).expand(-1, -1, 2, -1)

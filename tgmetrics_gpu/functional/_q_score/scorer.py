@@ -113,24 +113,22 @@ class QScorer(Scorer):
         self.released = variant == "released"
         refused: dict[str, Any] = {"keep_eos": options.get("keep_eos") or None}
         if self.released:
-            refused |= {
-                "token_classes": token_classes,
-                **{name: options.get(name) for name in ("tokenize", "lowercase")},
-            }
+            refused["token_classes"] = token_classes
+            refused |= {name: options.get(name) for name in ("tokenize", "lowercase")}
         for name, value in refused.items():
             if value is not None:
                 raise ValueError(f"The {variant} variant of the Q-score takes no `{name}`. Leave it out.")
 
         self._tables: dict[torch.device, Tensor] = {}
         self._tagger, self._classes_name = None, "english"
-        # Capitals tell the entities, so words are lowercased only once they have their classes.
+        # Capital letters mark entities, so words are lowercased only once they have their classes.
         self._lowercase = options.get("lowercase") is None or options["lowercase"]
         rule = "none" if self.released else options.get("tokenize") or "unicode"
         cased: InputOptions = {**options, "lowercase": False, "tokenize": rule}
         if token_classes is None or isinstance(token_classes, Mapping) or callable(token_classes):
             self.reader = Reader(cased, needs_text="The Q-score without `token_classes` for ids", with_chars=True)
             if token_classes is not None:
-                self._tagger = word_classes.users_classes(token_classes)
+                self._tagger = word_classes.custom_classes(token_classes)
                 self.opaque, self._classes_name = token_classes, "custom"
         else:
             self._set_table(token_classes, options)
@@ -147,12 +145,8 @@ class QScorer(Scorer):
 
     def _set_table(self, token_classes: Any, options: InputOptions) -> None:
         table = as_tensor("token_classes", token_classes, find_device(token_classes) or _CPU).long().to(_CPU, copy=True)
-        if (
-            table.ndim != 1
-            or not len(table)
-            or table.min() < word_classes.DROPPED
-            or table.max() > word_classes.FUNCTION
-        ):
+        in_range = (table >= word_classes.DROPPED) & (table <= word_classes.FUNCTION)
+        if table.ndim != 1 or not len(table) or not in_range.all():
             raise ValueError(
                 f"`token_classes` must be `[V]`, with each id's place in {word_classes.CLASSES} or -1 to drop it, "
                 f"got {_checks.show(token_classes)}."
