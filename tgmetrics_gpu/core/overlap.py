@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.core.scorer import RowStatistics, TextScorer
+from tgmetrics_gpu.core.scorer import TextScorer
 from tgmetrics_gpu.inputs import Batch
 from tgmetrics_gpu.ops.overlap import OverlapSpec
 from tgmetrics_gpu.ops.sums import RowsOrNothing
@@ -22,7 +22,7 @@ class OverlapScorer(TextScorer):
         return self.make_spec()
 
     def __getstate__(self) -> dict[str, Any]:
-        """The spec stays out of pickles, which later releases must open."""
+        """Leave the cached spec out of pickles, so that its layout can change between releases."""
         return {name: value for name, value in self.__dict__.items() if name != "spec"}
 
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
@@ -30,10 +30,3 @@ class OverlapScorer(TextScorer):
 
     def statistics(self, batch: Batch) -> Tensor:
         return self.score_rows(batch).statistics
-
-    def score_rows(self, batch: Batch) -> RowStatistics:
-        flags, statistics = self.score(batch, None)
-        return RowStatistics(flags, statistics, batch.selection)
-
-    def add_rows(self, batch: Batch, sums: Tensor) -> None:
-        self.score(batch, sums)

@@ -12,14 +12,15 @@ from typing_extensions import Self, TypedDict
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import declared, with_defaults
 from tgmetrics_gpu._version import __version__
-from tgmetrics_gpu.inputs import Batch, BatchOptions, InputOptions, Reader
-from tgmetrics_gpu.inputs.units import IDS
+from tgmetrics_gpu.inputs import IDS, Batch, BatchOptions, InputOptions, Reader
 from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
-Result = Tensor | dict[str, Tensor]
+Scores = dict[str, Tensor]
+Result = Tensor | Scores
 
 
 class RowStatistics(NamedTuple):
@@ -38,8 +39,7 @@ def only_scored(statistics: Tensor, flags: Tensor) -> Tensor:
     return statistics * (flags & (1 << SCORED)).unsqueeze(1)
 
 
-class _NoOptions(TypedDict):
-    pass
+class NoOptions(TypedDict): ...
 
 
 class Scorer(abc.ABC):
@@ -52,14 +52,14 @@ class Scorer(abc.ABC):
     takes: ClassVar[str] = "text"
     """The kind of input: `text`, `logits` or `embeddings`."""
     higher_is_better: ClassVar[bool] = True
-    own_options: ClassVar[type] = _NoOptions
+    own_options: ClassVar[type] = NoOptions
     """A TypedDict, like the next two. `_options.py` describes them."""
     input_options: ClassVar[type] = InputOptions
     batch_options: ClassVar[type] = BatchOptions
     splitting_options: ClassVar[tuple[str, ...]] = ()
     """Input options that a sweep does not pass on, because this metric splits text in its own way."""
     partial_results: ClassVar[dict[str, str]] = {}
-    """The endings of results that only make up a main one, such as a precision; each with the main one's ending."""
+    """Maps the suffix of a secondary result, such as `_precision`, to that of its main result."""
     other_metrics_results: ClassVar[tuple[str, ...]] = ()
     """Results that repeat another metric, which comparisons of metrics leave out."""
 
@@ -74,15 +74,15 @@ class Scorer(abc.ABC):
     frozen_by = ""
     """The argument that freezes the corpus statistics; warnings quote it."""
     costly = False
-    """Whether rows are so slow to score that ranks should share the deferred ones."""
+    """Whether scoring is so slow that deferred rows should be sharded over the ranks."""
     noise = 0.0
     """How far a model's rounding may move one row's value from batch to batch."""
     without_data = "0"
     """The score of no rows, as the warning about that shows it."""
     likely_unit = IDS
-    """The unit that the options point to, before there is data."""
+    """Whether the options suggest ids or words, for the signature before there is data."""
     opaque: object = None
-    """A setting that `settings` cannot describe in full, such as a function."""
+    """An option that `settings` cannot describe in full, such as a callable or a loaded model."""
 
     @classmethod
     def create(cls, options: Mapping[str, Any], caller: Callable | None = None) -> Self:
@@ -99,7 +99,7 @@ class Scorer(abc.ABC):
 
     @abc.abstractmethod
     def settings(self) -> dict[str, Any]:
-        """Everything that changes the value. Saved state is named by these: leave a new one out at its default."""
+        """Everything that changes the value. Checkpoint keys hash these, so omit a new option at its default."""
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
         """Check one batch. The result has a `device`, a `selection` and a `unit`."""
@@ -107,12 +107,19 @@ class Scorer(abc.ABC):
         return self.reader.read(preds, target, options, default_device)
 
     @abc.abstractmethod
-    def score_rows(self, batch: Any) -> RowStatistics:
-        """The flags and statistics of what `read` gave."""
+    def score(self, batch: Any, sums: Tensor | None) -> RowsOrNothing:
+        """Return the flags and statistics of a batch from `read`, or add them to `sums` if that is given."""
 
-    def add_rows(self, batch: Any, sums: Tensor) -> None:
-        """Add the statistics of a batch whose rows are not deferred to a metric's sums."""
-        ops.add_up(self.backend, *self.score_rows(batch)[:2], sums)
+    def score_rows(self, batch: Any) -> RowStatistics:
+        if self.needs_corpus:
+            flags, pairs = self.tokenized(batch)
+            return RowStatistics(flags, flags.new_empty(len(flags), 0), batch.selection, pairs)
+        flags, statistics = self.score(batch, None)
+        return RowStatistics(flags, statistics, batch.selection)
+
+    def tokenized(self, batch: Batch) -> tuple[Tensor, Pairs]:
+        """The row flags and the tokens of a batch of text."""
+        return batch.flags(), batch.pairs
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
         """The `[..., results]` values of `[..., size]` statistics, each summed over `[..., 1]` rows.
@@ -156,13 +163,13 @@ class Scorer(abc.ABC):
         """Raise if the summed statistics show that there can be no score."""
 
     def result(self, values: Tensor, output: str | None) -> Result:
-        """From `[results, ...]` values."""
+        """Turn `[results, ...]` values into a dict by key, or the one tensor that `output` names."""
         if not self.keys or output is not None:
             return values[0 if output is None else self.keys.index(output)]
         return dict(zip(self.keys, values.unbind(), strict=True))
 
     def digest(self) -> str:
-        """Names the settings, and neither the version nor the back end."""
+        """A hash of the settings, without the version or the back end."""
         return hashlib.sha256(_describe(self.name, self.settings()).encode()).hexdigest()[:12]
 
     def settings_in(self, unit: str) -> dict[str, Any]:
@@ -202,14 +209,12 @@ class TextScorer(Scorer):
     def settings(self) -> dict[str, Any]:
         return {**self.own_settings(), **self.reader.settings}
 
-    def score_rows(self, batch: Batch) -> RowStatistics:
+    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         flags = batch.flags()
-        if self.needs_corpus:
-            return RowStatistics(flags, flags.new_empty(len(flags), 0), batch.selection, batch.pairs)
         statistics = self.statistics(batch)
         if statistics.shape != (flags.shape[0], self.size) or statistics.dtype != torch.int64:
             raise ValueError(
                 f"`{type(self).__name__}.statistics` must give int64 of shape {[len(flags), self.size]}, "
                 f"got {_checks.show(statistics)}. A value in fixed point takes two columns."
             )
-        return RowStatistics(flags, only_scored(statistics, flags).contiguous(), batch.selection)
+        return store_or_add(flags, only_scored(statistics, flags).contiguous(), sums, self.backend)

@@ -15,13 +15,11 @@ from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core import table_file
 from tgmetrics_gpu.core.flags import report
 from tgmetrics_gpu.core.scorer import TextScorer
-from tgmetrics_gpu.inputs import InputOptions, Reader, Texts, units
-from tgmetrics_gpu.inputs.options import Array
+from tgmetrics_gpu.inputs import Array, InputOptions, Reader, Texts, WordRule, units
 from tgmetrics_gpu.kernels.constants import COUNTERS, EOS_WORD, MAX_ORDER, SEED
 from tgmetrics_gpu.ops.count import NgramCounts
 from tgmetrics_gpu.ops.ngrams import NgramWeights, mix
 from tgmetrics_gpu.ops.rows import Rows
-from tgmetrics_gpu.text.words import WordRule
 
 _CPU = torch.device("cpu")
 COCO_RULE = WordRule("ptb", True)
@@ -107,14 +105,14 @@ class NgramTable:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Names the contents, in signatures."""
+        """A hash of the contents, for signatures."""
         digest = hashlib.sha256(repr(list(self._header().values())).encode())
         for column in self.counts:
             digest.update(column.numpy().astype("<i8", copy=False).data)
         return digest.hexdigest()[:12]
 
     def derived(self, make: Callable[["NgramTable"], NgramWeights], device: torch.device) -> NgramWeights:
-        """A metric's weights on a device, made once."""
+        """`make(self)` on a device, cached."""
         if (make, device) not in self._derived:
             self._derived[make, device] = make(self) if device == _CPU else self.derived(make, _CPU).to(device)
         return self._derived[make, device]

@@ -10,10 +10,8 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.table import COCO_RULE, NgramTable, TableScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Texts
+from tgmetrics_gpu.core import COCO_RULE, FunctionOptions, NgramTable, TableScorer, evaluate_function, register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Texts
 from tgmetrics_gpu.kernels.constants import LIMB_BITS
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.ngrams import NgramWeights
@@ -30,8 +28,7 @@ class CiderOptions(TypedDict, total=False):
     table: Annotated[NgramTable | None, Default(None)]
 
 
-class _Arguments(CiderOptions, Options):
-    pass
+class _Arguments(CiderOptions, FunctionOptions): ...
 
 
 def _idf_weights(table: NgramTable) -> NgramWeights:
@@ -81,12 +78,12 @@ class CiderScorer(TableScorer):
         return self._score(pairs, _idf_weights(table))
 
     def _score(self, pairs: Pairs, weights: NgramWeights) -> Tensor:
-        slots, defended = pairs.shape[1], self.variant == "cider-d"
-        limbs = fixed.real(ops.weigh_ngrams(self.backend, pairs, self.n_gram, weights, defended))
+        num_refs, is_cider_d = pairs.shape[1], self.variant == "cider-d"
+        limbs = fixed.real(ops.weigh_ngrams(self.backend, pairs, self.n_gram, weights, is_cider_d))
         sums = (limbs[..., 0] * 2.0**LIMB_BITS + limbs[..., 1]) * 2.0**-_WEIGHT_BITS
-        pred_norm, ref_norms, products = sums.split([1, slots, slots], 1)
+        pred_norm, ref_norms, products = sums.split([1, num_refs, num_refs], 1)
         similarity = fixed.ratio(products, (pred_norm * ref_norms).sqrt())
-        if defended:
+        if is_cider_d:
             gap = fixed.real(pairs.refs.lengths - pairs.preds.lengths.unsqueeze(1)) / self.sigma
             similarity *= (-0.5 * gap * gap).exp().unsqueeze(2)
         count = (pairs.refs.lengths > 0).sum(1) * self.n_gram
@@ -94,12 +91,11 @@ class CiderScorer(TableScorer):
 
 
 @lists_options
-def cider(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **options: Unpack[_Arguments]) -> Tensor:
+def cider(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """CIDEr from 0 to 10. The default, CIDEr-D, equals pycocoevalcap's `Cider`.
 
     Args:
-        preds: `[B, L]` token ids, or a list of rows or strings. An empty one scores 0.
-        target: `[B, L']` or `[B, R, L']` token ids, or a list with each row's reference or references.
+        preds, target: Token ids or strings, as in `bleu`. An empty prediction scores 0.
         variant: `cider-d`, or `cider` for the plain cosine, with no clipping and no length penalty.
         n_gram: The highest order.
         sigma: The width of CIDEr-D's length penalty, in tokens.
@@ -112,4 +108,4 @@ def cider(preds: Texts, target: Texts, *, reduction: Reduction = "corpus", **opt
         >>> cider([[1, 2, 3, 4], [1, 5]], [[1, 2, 3, 4], [1, 5, 6, 7]], table=table, reduction="none")
         tensor([10.0000,  2.7888])
     """
-    return evaluate_function(cider, CiderScorer, preds, target, options, reduction)
+    return evaluate_function(cider, CiderScorer, preds, target, options)

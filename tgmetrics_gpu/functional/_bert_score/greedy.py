@@ -9,12 +9,14 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, declared, lists_only_options
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate
-from tgmetrics_gpu.core.scorer import RowStatistics, Scorer, only_scored
+from tgmetrics_gpu.core import ReductionOption, Result, Scorer, Scores, only_scored
+from tgmetrics_gpu.core.evaluate import evaluate
+from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs, read_embeddings
-from tgmetrics_gpu.inputs.options import Array, BackendOptions, Floats, SampleOptions
+from tgmetrics_gpu.inputs.options import SampleOptions
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.backends import backend_name, without_autocast
+from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
 
 class _EmbeddingOptions(TypedDict, total=False):
@@ -26,8 +28,7 @@ class _EmbeddingOptions(TypedDict, total=False):
     num_return_sequences: Annotated[int, Default(1)]
 
 
-class _Arguments(_EmbeddingOptions, SampleOptions, BackendOptions):
-    pass
+class _Arguments(_EmbeddingOptions, SampleOptions, BackendOptions, ReductionOption): ...
 
 
 class GreedyScorer(Scorer):
@@ -44,32 +45,30 @@ class GreedyScorer(Scorer):
         return {"baseline": self.baseline or False}
 
     def match(self, pairs: EmbeddingPairs) -> Tensor:
-        """The statistics."""
-        preds, refs, pred_weights, ref_weights, present = pairs
+        """Match each token to its most similar one on the other side, and return `[B, size]` statistics."""
+        preds, refs, pred_weights, ref_weights, present, _ = pairs
         with without_autocast(preds.device):
             cosines = ops.best_cosines(self.backend, preds, refs)
-        means, faults = [], []
+        means, invalid = [], []
         for best, weights in zip(cosines, (pred_weights[:, None], ref_weights), strict=True):
             weighted = (fixed.real(best.nan_to_num(torch.nan, neginf=0)) * weights).sum(2)
             means.append(fixed.ratio(weighted, fixed.real(weights).sum(2).expand_as(weighted)))
-            faults.append(~weighted.isfinite() | (weights < 0).any(2))
+            invalid.append(~weighted.isfinite() | (weights < 0).any(2))
         precision, recall = means
         scores = torch.stack([precision, recall, fixed.ratio(2 * precision * recall, precision + recall)], 2)
         # Each of the three takes its own best reference. Where P is near -R, F1 has no bound of its own.
         scores = scores.masked_fill(~present.unsqueeze(2), -torch.inf).amax(1).nan_to_num(0, 0, 0).clamp_(-1e6, 1e6)
-        return torch.cat(
-            [fixed.split(fixed.quantize(scores)), ((faults[0] | faults[1]) & present).any(1, keepdim=True)], 1
-        )
+        is_invalid = ((invalid[0] | invalid[1]) & present).any(1, keepdim=True)
+        return torch.cat([fixed.split(fixed.quantize(scores)), is_invalid], 1)
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
         return read_embeddings(preds, target, options, default_device)
 
-    def score_rows(self, batch: Any) -> RowStatistics:
-        pairs, selection = batch
-        present = pairs.present.long().contiguous()
+    def score(self, batch: Any, sums: Tensor | None) -> RowsOrNothing:
+        present = batch.present.long().contiguous()
         none = torch.zeros_like(present)
-        flags = ops.merge_flags(self.backend, none.view(-1)[: len(none)], none, present, selection)
-        return RowStatistics(flags, only_scored(self.match(pairs), flags), selection)
+        flags = ops.merge_flags(self.backend, none.view(-1)[: len(none)], none, present, batch.selection)
+        return store_or_add(flags, only_scored(self.match(batch), flags), sums, self.backend)
 
     def check(self, sums: Sequence[int]) -> None:
         if sums[6]:
@@ -99,21 +98,16 @@ def check_baseline(baseline: Any) -> tuple[float, ...]:
 
 @overload
 def bert_score_from_embeddings(
-    preds: Floats, target: Floats, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
-) -> dict[str, Tensor]: ...
+    preds: Floats, target: Floats, *, output: None = None, **options: Unpack[_Arguments]
+) -> Scores: ...
 @overload
 def bert_score_from_embeddings(
-    preds: Floats, target: Floats, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]
+    preds: Floats, target: Floats, *, output: str, **options: Unpack[_Arguments]
 ) -> Tensor: ...
 @lists_only_options
 def bert_score_from_embeddings(
-    preds: Floats,
-    target: Floats,
-    *,
-    output: str | None = None,
-    reduction: Reduction = "corpus",
-    **options: Unpack[_Arguments],
-) -> Tensor | dict[str, Tensor]:
+    preds: Floats, target: Floats, *, output: str | None = None, **options: Unpack[_Arguments]
+) -> Result:
     """BERTScore of ready token embeddings, which need not be normalised. No similarity matrix is kept.
 
     Args:
@@ -132,6 +126,6 @@ def bert_score_from_embeddings(
         (tensor(1.), tensor(0.5000))
     """
     _checks.known_options(options, declared(_Arguments), bert_score_from_embeddings)
-    baseline = options.pop("baseline", None)
+    baseline, reduction = options.pop("baseline", None), options.pop("reduction", "corpus")
     scorer = GreedyScorer(None if baseline is None else check_baseline(baseline), options.pop("backend", None))
     return evaluate(scorer, preds, target, options, reduction, output)

@@ -14,22 +14,21 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.scorer import RowStatistics, only_scored
+from tgmetrics_gpu.core import FunctionOptions, Result, Scores, evaluate_function, only_scored, register
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline
 from tgmetrics_gpu.functional._bert_score.encoder import Encoder
 from tgmetrics_gpu.functional._bert_score.encoder_defaults import MODELS
 from tgmetrics_gpu.functional._bert_score.greedy import GreedyScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
+from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs
 from tgmetrics_gpu.kernels.constants import SCORED, TRUNCATED
 from tgmetrics_gpu.ops.cosine import Embeddings
 from tgmetrics_gpu.ops.ngrams import hash_rows
 from tgmetrics_gpu.ops.pack import RawRows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows
+from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
-# The most tokens whose embeddings are held at once, unless one row has more.
+# The most tokens whose embeddings are in memory at once, unless one row has more.
 _TOKENS_AT_ONCE = 2**16
 _CPU = torch.device("cpu")
 
@@ -49,8 +48,7 @@ class BertOptions(TypedDict, total=False):
     verbose: Annotated[bool, Default(False)]
 
 
-class _Arguments(BertOptions, Options):
-    pass
+class _Arguments(BertOptions, FunctionOptions): ...
 
 
 @register("bert_score")
@@ -70,9 +68,8 @@ class BertScorer(GreedyScorer):
             raise TypeError(f"`lang` must be a language code such as 'en', got {_checks.show(lang)}.")
         self.batch_size = _checks.integer("batch_size", own["batch_size"], least=1)
         self.verbose = _checks.flag("verbose", own["verbose"])
-        rescale = (
-            _checks.flag("rescale_with_baseline", own["rescale_with_baseline"]) or own["baseline_path"] is not None
-        )
+        rescale = _checks.flag("rescale_with_baseline", own["rescale_with_baseline"])
+        rescale |= own["baseline_path"] is not None
         lang = lang.lower()
         lang = lang if lang in MODELS else lang.replace("_", "-").partition("-")[0]
         self.encoder = encoder = Encoder(
@@ -123,9 +120,9 @@ class BertScorer(GreedyScorer):
                 f"`{name}` has ids up to {int(rows.tokens.max())}, but {self.encoder.name} has "
                 f"{self.encoder.vocabulary}. Bare ids are read as the encoder's own: for others, pass `tokenizer`."
             )
-        room = self.encoder.room
-        truncated = (rows.lengths > room) * (1 << TRUNCATED)
-        rows = Rows(rows.tokens, rows.starts, rows.lengths.clamp(max=room), min(rows.width, room))
+        limit = self.encoder.room
+        truncated = (rows.lengths > limit) * (1 << TRUNCATED)
+        rows = Rows(rows.tokens, rows.starts, rows.lengths.clamp(max=limit), min(rows.width, limit))
         return FlaggedRows(rows, truncated if flags is None else flags | truncated)
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
@@ -134,13 +131,15 @@ class BertScorer(GreedyScorer):
         batch.unit, batch.selection = None, batch.selection._replace(scored_flags=1 << SCORED)
         return batch
 
-    def score_rows(self, batch: Batch) -> RowStatistics:
+    def tokenized(self, batch: Batch) -> tuple[Tensor, Pairs]:
         preds, refs = self._encode(batch, "preds"), self._encode(batch, "target").repeat(batch.selection.group)
         flags = ops.merge_flags(self.backend, preds.flags, refs.flags, refs.rows.lengths, batch.selection)
-        if self.needs_corpus:
-            return RowStatistics(flags, flags.new_empty(len(flags), 0), batch.selection, Pairs(preds.rows, refs.rows))
-        wanted = Pairs(preds.rows._replace(lengths=preds.rows.lengths * (flags != 0)), refs.rows)
-        return RowStatistics(flags, only_scored(self._statistics(wanted, self._weights), flags), batch.selection)
+        return flags, Pairs(preds.rows, refs.rows)
+
+    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+        flags, (preds, refs) = self.tokenized(batch)
+        unmasked = Pairs(preds._replace(lengths=preds.lengths * (flags != 0)), refs)
+        return store_or_add(flags, only_scored(self._statistics(unmasked, self._weights), flags), sums, self.backend)
 
     def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
         return self._statistics(pairs, {_CPU: self._fit_idf(corpus.to(_CPU))})
@@ -186,14 +185,14 @@ class BertScorer(GreedyScorer):
         vectors, ids, begins = self.encoder.embed(flat.select(np.flatnonzero(present)[first]), self.batch_size, advance)
         starts = np.zeros_like(lengths)
         starts[present] = begins[inverse]
-        framed = (lengths + self.encoder.specials) * present
+        sizes = (lengths + self.encoder.specials) * present
 
         sides, side_weights = [], []
         for columns in (0, slice(1, None)):
-            spans = (torch.from_numpy(part[:, columns].copy()).to(ids.device) for part in (starts, framed))
-            sides.append(Embeddings(vectors, None, next(spans), next(spans), int(framed[:, columns].max())))
-            index, live = sides[-1].places()
-            side_weights.append(weights[ids[index]] * live)
+            spans = (torch.from_numpy(part[:, columns].copy()).to(ids.device) for part in (starts, sizes))
+            sides.append(Embeddings(vectors, None, next(spans), next(spans), int(sizes[:, columns].max())))
+            index, valid = sides[-1].places()
+            side_weights.append(weights[ids[index]] * valid)
         return self.match(EmbeddingPairs(sides[0], sides[1], side_weights[0], side_weights[1], sides[1].lengths > 0))
 
     @contextlib.contextmanager
@@ -216,8 +215,8 @@ def _plan_chunks(hashes: np.ndarray, lengths: np.ndarray) -> tuple[list[np.ndarr
     shared = hashes[rows, 1:].sum(1)
     order = np.lexsort((shared, lengths[rows, 1:].max(1)))
     rows, shared = rows[order], shared[order]
-    fresh = np.r_[True, shared[1:] != shared[:-1]]
-    sizes = (lengths[rows, 0] + lengths[rows, 1:].sum(1) * fresh).cumsum()
+    new_refs = np.r_[True, shared[1:] != shared[:-1]]
+    sizes = (lengths[rows, 0] + lengths[rows, 1:].sum(1) * new_refs).cumsum()
     return np.split(rows, np.flatnonzero(np.diff(sizes // _TOKENS_AT_ONCE)) + 1), int(sizes[-1])
 
 
@@ -233,22 +232,11 @@ def _with_encoders_ids(options: InputOptions, encoder: Encoder) -> InputOptions:
 
 
 @overload
-def bert_score(
-    preds: Texts, target: Texts, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
-) -> dict[str, Tensor]: ...
+def bert_score(preds: Texts, target: Texts, *, output: None = None, **options: Unpack[_Arguments]) -> Scores: ...
 @overload
-def bert_score(
-    preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]
-) -> Tensor: ...
+def bert_score(preds: Texts, target: Texts, *, output: str, **options: Unpack[_Arguments]) -> Tensor: ...
 @lists_options
-def bert_score(
-    preds: Texts,
-    target: Texts,
-    *,
-    output: str | None = None,
-    reduction: Reduction = "corpus",
-    **options: Unpack[_Arguments],
-) -> Tensor | dict[str, Tensor]:
+def bert_score(preds: Texts, target: Texts, *, output: str | None = None, **options: Unpack[_Arguments]) -> Result:
     """BERTScore precision, recall and F1. With several references, each takes its own best.
 
     Args:
@@ -273,4 +261,4 @@ def bert_score(
     Returns:
         A dict with `bertscore_precision`, `bertscore_recall` and `bertscore_f1`, or the tensor named by `output`.
     """
-    return evaluate_function(bert_score, BertScorer, preds, target, options, reduction, output)
+    return evaluate_function(bert_score, BertScorer, preds, target, options, output)

@@ -11,20 +11,28 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core.evaluate import Reduction, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.scorer import RowStatistics, Scorer, TextScorer, only_scored
+from tgmetrics_gpu.core import (
+    FunctionOptions,
+    Result,
+    RowStatistics,
+    Scorer,
+    Scores,
+    TextScorer,
+    evaluate_function,
+    only_scored,
+    register,
+)
 from tgmetrics_gpu.functional._bleu import BleuScorer
 from tgmetrics_gpu.functional._meteor import MeteorScorer
 from tgmetrics_gpu.functional._q_score import answerability
 from tgmetrics_gpu.functional._q_score.answerability_script import coco_bleu, released_parts
 from tgmetrics_gpu.functional._rouge import RougeScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Options, Reader, Texts
-from tgmetrics_gpu.inputs.cache import batch_cache
+from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, batch_cache
 from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 from tgmetrics_gpu.text import word_classes
 
 _Base = Literal["bleu1", "bleu2", "bleu3", "bleu4", "rougeL", "meteor"]
@@ -41,8 +49,7 @@ class QOptions(TypedDict, total=False):
     token_classes: Annotated[Any, Default(None)]
 
 
-class _Arguments(QOptions, Options):
-    pass
+class _Arguments(QOptions, FunctionOptions): ...
 
 
 def _check_weights(weights: Any) -> tuple[float, ...]:
@@ -106,24 +113,22 @@ class QScorer(Scorer):
         self.released = variant == "released"
         refused: dict[str, Any] = {"keep_eos": options.get("keep_eos") or None}
         if self.released:
-            refused |= {
-                "token_classes": token_classes,
-                **{name: options.get(name) for name in ("tokenize", "lowercase")},
-            }
+            refused["token_classes"] = token_classes
+            refused |= {name: options.get(name) for name in ("tokenize", "lowercase")}
         for name, value in refused.items():
             if value is not None:
                 raise ValueError(f"The {variant} variant of the Q-score takes no `{name}`. Leave it out.")
 
         self._tables: dict[torch.device, Tensor] = {}
         self._tagger, self._classes_name = None, "english"
-        # Capitals tell the entities, so words are lowercased only once they have their classes.
+        # Capital letters mark entities, so words are lowercased only once they have their classes.
         self._lowercase = options.get("lowercase") is None or options["lowercase"]
         rule = "none" if self.released else options.get("tokenize") or "unicode"
         cased: InputOptions = {**options, "lowercase": False, "tokenize": rule}
         if token_classes is None or isinstance(token_classes, Mapping) or callable(token_classes):
             self.reader = Reader(cased, needs_text="The Q-score without `token_classes` for ids", with_chars=True)
             if token_classes is not None:
-                self._tagger = word_classes.users_classes(token_classes)
+                self._tagger = word_classes.custom_classes(token_classes)
                 self.opaque, self._classes_name = token_classes, "custom"
         else:
             self._set_table(token_classes, options)
@@ -140,12 +145,8 @@ class QScorer(Scorer):
 
     def _set_table(self, token_classes: Any, options: InputOptions) -> None:
         table = as_tensor("token_classes", token_classes, find_device(token_classes) or _CPU).long().to(_CPU, copy=True)
-        if (
-            table.ndim != 1
-            or not len(table)
-            or table.min() < word_classes.DROPPED
-            or table.max() > word_classes.FUNCTION
-        ):
+        in_range = (table >= word_classes.DROPPED) & (table <= word_classes.FUNCTION)
+        if table.ndim != 1 or not len(table) or not in_range.all():
             raise ValueError(
                 f"`token_classes` must be `[V]`, with each id's place in {word_classes.CLASSES} or -1 to drop it, "
                 f"got {_checks.show(token_classes)}."
@@ -200,12 +201,12 @@ class QScorer(Scorer):
             scores = self.base.formula(base.statistics, torch.ones_like(base.flags)[:, None], per_sample=True)
         return Parts(base, scores[:, -1], classes, unlisted)
 
-    def score_rows(self, batch: _Batches) -> RowStatistics:
+    def score(self, batch: _Batches, sums: Tensor | None) -> RowsOrNothing:
         base, base_scores, classes, unlisted = self.parts(batch)
         answerable = answerability.mixed(classes, self.weights)
         values = torch.stack([answerable, base_scores, self.delta * answerable + (1 - self.delta) * base_scores], 1)
         statistics = torch.cat([fixed.split(fixed.quantize(values)), unlisted[:, None]], 1)
-        return base._replace(statistics=only_scored(statistics, base.flags))
+        return store_or_add(base.flags, only_scored(statistics, base.flags), sums, self.backend)
 
     def check(self, sums: Sequence[int]) -> None:
         word_classes.check_all_listed(sums[6])
@@ -215,22 +216,11 @@ class QScorer(Scorer):
 
 
 @overload
-def q_score(
-    preds: Texts, target: Texts, *, output: None = None, reduction: Reduction = ..., **options: Unpack[_Arguments]
-) -> dict[str, Tensor]: ...
+def q_score(preds: Texts, target: Texts, *, output: None = None, **options: Unpack[_Arguments]) -> Scores: ...
 @overload
-def q_score(
-    preds: Texts, target: Texts, *, output: str, reduction: Reduction = ..., **options: Unpack[_Arguments]
-) -> Tensor: ...
+def q_score(preds: Texts, target: Texts, *, output: str, **options: Unpack[_Arguments]) -> Tensor: ...
 @lists_options
-def q_score(
-    preds: Texts,
-    target: Texts,
-    *,
-    output: str | None = None,
-    reduction: Reduction = "corpus",
-    **options: Unpack[_Arguments],
-) -> Tensor | dict[str, Tensor]:
+def q_score(preds: Texts, target: Texts, *, output: str | None = None, **options: Unpack[_Arguments]) -> Result:
     """How well generated questions keep what is needed to answer them: `delta * answerability + (1 - delta) * base`.
 
     Args:
@@ -255,4 +245,4 @@ def q_score(
         >>> q_score(*pair, base="bleu1", variant="released")["q_score"]
         tensor(0.6336)
     """
-    return evaluate_function(q_score, QScorer, preds, target, options, reduction, output)
+    return evaluate_function(q_score, QScorer, preds, target, options, output)
