@@ -1,4 +1,4 @@
-"""Costs that have no peer: kinds of call, the first call, growth with the rows, state, and collections. See `--help`."""
+"""Costs that have no peer: kinds of call, the first call, growth, state and collections. See `--help`."""
 
 import argparse
 import json
@@ -111,9 +111,7 @@ def collections(device: torch.device, quick: bool) -> Iterator[Row]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description="Measure kinds of call, growth, state and collections."
-    )
+    parser = argparse.ArgumentParser(description="Measure kinds of call, growth, state and collections.")
     parser.add_argument("--device", default="cpu", help="where our inputs lie (default: cpu)")
     parser.add_argument("--out", type=Path, help="write the results to this JSON file")
     parser.add_argument("--quick", action="store_true", help="tiny inputs and no first calls, to see that it runs")

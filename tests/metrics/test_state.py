@@ -264,7 +264,8 @@ def test_a_call_that_fails_in_its_formula_loses_nothing(monkeypatch, reduction):
     metric = rouge()
     metric.update(*RIGHT)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(ops, "mean_scores", lambda *_: 1 / 0)
+        for formula in ("formula", "fused_formula", "host_formula"):
+            patch.setattr(metric.scorer, formula, lambda *_, **__: 1 / 0)
         metric(*WRONG, reduction=reduction)
     with pytest.raises(ValueError, match="`reduction` must be one of 'corpus', 'none'"):
         metric(*WRONG, reduction="mean")

@@ -28,7 +28,8 @@ class DeferredRows(NamedTuple):
 
     @classmethod
     def of(cls, rows: RowStatistics) -> "DeferredRows":
-        flags, statistics, (_, ids, group, _), text = rows
+        flags, statistics, selection, text = rows
+        ids, group = selection.ids, selection.group
         index = torch.zeros_like(flags)
         counted = (flags != 0).view(-1, group)
         flags = flags + (counted & (counted.cumsum(1) == 1)).view(-1) * _LEADS_GROUP

@@ -16,6 +16,8 @@ from tgmetrics_gpu.sweep.steps import curves
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+else:
+    Figure = Any  # matplotlib is optional, and `typing.get_type_hints` must still work.
 
 FORMATS = ("png", "svg", "pdf")
 _MAX_RANKED = 150
@@ -47,7 +49,7 @@ def check_plot(path: Path) -> str:
     return kind
 
 
-def plot(entries: Sequence[Entry], path: Path) -> "Figure":
+def plot(entries: Sequence[Entry], path: Path) -> Figure:
     """Draw each score with its interval, and write the picture as PNG, SVG or PDF.
 
     Where the names carry step numbers, such as `run/step-500.txt`, each run is a curve and the other systems
@@ -82,13 +84,13 @@ def _labels(names: list[str]) -> list[str]:
     return [label if len(label) <= _MAX_LABEL else f"{label[:half]}\u2026{label[-half:]}" for label in labels]
 
 
-def _figure(width: float, height: float) -> "Figure":
+def _figure(width: float, height: float) -> Figure:
     from matplotlib.figure import Figure
 
     return Figure((width, height), layout="constrained")
 
 
-def _draw_ranking(entries: list[Entry], keys: list[str]) -> "Figure":
+def _draw_ranking(entries: list[Entry], keys: list[str]) -> Figure:
     order = ranked(entries, keys[0])
     shown = [entry for place, entry in enumerate(order) if place < _MAX_RANKED or entry.is_baseline]
     labels = _labels([entry.system for entry in shown])
@@ -116,7 +118,7 @@ def _draw_ranking(entries: list[Entry], keys: list[str]) -> "Figure":
 
 def _draw_curves(
     runs: dict[str, list[tuple[float, Entry]]], others: list[Entry], step_unit: str, keys: list[str]
-) -> "Figure":
+) -> Figure:
     from matplotlib.ticker import MaxNLocator
 
     labels = _labels([*runs, *(entry.system for entry in others)])
