@@ -12,7 +12,7 @@ import numpy as np
 _HINTS = {
     "smooth": " Did you mean `smooth_method='add-k'`?",
     "model_type": " Did you mean `model_name_or_path`?",
-    "reduction": " For a value for each row, pass it to a call of the metric, or use `tgmetrics_gpu.functional`.",
+    "reduction": " Only a function, or a call of the metric itself, gives a value for each row: `update` does not.",
 }
 
 
@@ -68,6 +68,6 @@ def known_options(given: Iterable[str], known: Collection[str], owner: Callable 
         if name not in known:
             parameters = inspect.signature(owner).parameters.values() if owner else ()
             known = dict.fromkeys([*(own.name for own in parameters if own.kind is own.KEYWORD_ONLY), *known])
-            close = difflib.get_close_matches(name, known, n=1)
+            close = difflib.get_close_matches(name, {*known, "reduction"}, n=1)
             hint = _HINTS.get(name) or (f" Did you mean `{close[0]}`?" if close else "")
             raise TypeError(f"Unknown option `{name}`.{hint} The options are: {', '.join(known)}.")

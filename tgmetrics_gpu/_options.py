@@ -48,7 +48,7 @@ def with_defaults(options: type, given: Mapping[str, Any]) -> Any:
     """A value for each option of the TypedDict."""
     values = {name: given.get(name, parameter.default) for name, parameter in declared(options).items()}
     for name, value in values.items():
-        if value is Parameter.empty:
+        if value is Parameter.empty or value is UNSET:
             raise TypeError(f"The option `{name}` is required.")
     return values
 

@@ -116,3 +116,21 @@ def test_a_keyword_that_no_member_takes_is_refused():
         with pytest.raises(TypeError, match="No metric in the collection takes `sample_id`"):
             call(["a"], ["a"], sample_id=[0])
     assert not collection["BLEUScore"].update_called
+
+
+def test_a_scaled_member_does_not_hide_a_misspelt_keyword():
+    metrics = MetricCollection({"bleu": tg.BLEUScore(n_gram=1) * 100})
+    assert metrics([[1], [2]], [[1], [3]], sample_mask=[1, 0])["bleu"] == 100
+    with pytest.raises(TypeError, match="takes `sample_msk`"):
+        metrics([[1], [2]], [[1], [3]], sample_msk=[1, 0])
+
+
+def test_another_members_reduction_is_not_passed_to_ours():
+    class Other(SumMetric):
+        def update(self, preds, target, reduction):
+            super().update(len(reduction))
+
+    metrics = torchmetrics.MetricCollection({"bleu": tg.BLEUScore(n_gram=1), "other": Other()})
+    assert plain(metrics([[1], [2]], [[1], [3]], reduction="mean")) == {"bleu": 0.5, "other": 4}
+    with pytest.raises(TypeError, match="takes `reduction='mean'`"):
+        MetricCollection([tg.BLEUScore()])([[1]], [[1]], reduction="mean")

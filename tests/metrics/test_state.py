@@ -259,6 +259,30 @@ def test_a_call_for_each_row_runs_a_subclass_s_own_update():
         Percent(shift=False)(torch.zeros(1, 3, 2), [[0, 0, 0]], reduction="none")
 
 
+@pytest.mark.parametrize("parts", [[], [slice(1)], [slice(2), slice(2)]], ids=["skipped", "dropped", "repeated"])
+def test_values_that_would_not_line_up_with_the_rows_are_refused(parts):
+    class Choosy(tg.BLEUScore):
+        def update(self, preds, target):
+            for part in parts:
+                super().update(preds[part], target[part])
+
+    metric = Choosy()
+    with pytest.raises(ValueError, match="has no value for each row"):
+        metric([[1], [2]], [[1], [2]], reduction="none")
+    assert metric.update_count == 0
+
+
+def test_a_subclass_keeps_a_reduction_argument_of_its_own():
+    class Own(tg.BLEUScore):
+        def update(self, preds, target, reduction=None):
+            self.seen = reduction
+            super().update(preds, target)
+
+    metric = Own(n_gram=1)
+    for reduction in ("sum", "none"):
+        assert (metric([[1], [2]], [[1], [3]], reduction=reduction).item(), metric.seen) == (0.5, reduction)
+
+
 @pytest.mark.parametrize("reduction", ["corpus", "none"])
 def test_a_call_that_fails_in_its_formula_loses_nothing(monkeypatch, reduction):
     metric = rouge()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 import torch
 from torch import Tensor
@@ -21,14 +21,15 @@ from tgmetrics_gpu.ops.words import Split
 from tgmetrics_gpu.text import lexicon, porter
 from tgmetrics_gpu.text.wordnet import WordNet, find_wordnet
 
-_STAGES = ("exact", "stem", "synonym")
+_Stage = Literal["exact", "stem", "synonym"]
+_STAGES = get_args(_Stage)
 
 
 class MeteorOptions(TypedDict, total=False):
     alpha: Annotated[float, Default(0.9)]
     beta: Annotated[float, Default(3.0)]
     gamma: Annotated[float, Default(0.5)]
-    stages: Annotated[Sequence[str] | None, Default(None)]
+    stages: Annotated[_Stage | Sequence[_Stage] | None, Default(None)]
     wordnet: Annotated[str | os.PathLike[str] | None, Default(None)]
 
 

@@ -8,8 +8,9 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
@@ -166,8 +167,9 @@ class ScoreMetric(Metric, Generic[ResultT]):
         return self._gathered(step, self.dist_sync_fn, None).all_sums(device).to(device)
 
     @outside_compile
-    def _forward_through_overrides(self, *args: Any, reduction: Reduction = "corpus", **options: Any) -> Any:
+    def _forward_through_overrides(self, *args: Any, **options: Any) -> Any:
         """The `forward` of a subclass with its own `update` or `compute`, which the usual one would bypass."""
+        reduction = "corpus" if "reduction" in self._update_signature.parameters else options.pop("reduction", "corpus")
         rows: list[Tensor] | None = [] if evaluate.is_per_sample(reduction) else None
         if rows is not None and not is_library_method(type(self).compute):
             raise ValueError(
@@ -179,7 +181,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         self.__dict__.update(_state=step, _to_sync=self.dist_sync_on_step, _step_rows=rows)
         try:
             self.update(*args, **options)
-            value = self.compute() if rows is None else self.scorer.result(torch.cat(rows, 1), self.output)
+            value = self.compute() if rows is None else self._joined(rows, (*args, options.get("preds"))[0])
             running = running.to(self._state.sums.device)
             running.merge(self._state)
             count += 1
@@ -189,9 +191,20 @@ class ScoreMetric(Metric, Generic[ResultT]):
         self.__dict__["_forward_cache"] = value
         return value
 
+    def _joined(self, rows: list[Tensor], preds: Any) -> Any:
+        """The values that a subclass's `update` collected, if they line up with the rows that it was given."""
+        scored = sum(values.shape[1] for values in rows)
+        if not rows or (isinstance(preds, Tensor | np.ndarray | list | tuple) and scored != len(preds)):
+            raise ValueError(
+                f"The `update` of {type(self).__name__} scored {scored} rows, so `reduction='none'` has no value for "
+                "each row that it was given. To leave rows out, have it pass `sample_mask`."
+            )
+        return self.scorer.result(torch.cat(rows, 1), self.output)
+
     def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
         """A collection passes on only what `update` names, and would drop `reduction` in silence."""
-        return super()._filter_kwargs(**kwargs) | {name: kwargs[name] for name in kwargs.keys() & {"reduction"}}
+        is_ours = kwargs.get("reduction") in get_args(Reduction)  # Any other value is meant for another member.
+        return super()._filter_kwargs(**kwargs) | ({"reduction": kwargs["reduction"]} if is_ours else {})
 
     @outside_compile
     def compute(self) -> ResultT:

@@ -4,10 +4,17 @@ import contextlib
 from typing import Any
 
 import torchmetrics
+from torchmetrics.metric import CompositionalMetric
 
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu.inputs import batch_cache
 from tgmetrics_gpu.metrics.base import ScoreMetric, is_library_method
+
+
+def _taken_by(metric: Any, kwargs: dict[str, Any]) -> list[str]:
+    if isinstance(metric, CompositionalMetric):  # Such as `metric * 100`, which claims every keyword.
+        return _taken_by(metric.metric_a, kwargs) + _taken_by(metric.metric_b, kwargs)
+    return list(metric._filter_kwargs(**kwargs)) if isinstance(metric, torchmetrics.Metric) else []
 
 
 class MetricCollection(torchmetrics.MetricCollection):
@@ -24,8 +31,9 @@ class MetricCollection(torchmetrics.MetricCollection):
 
     def _one_batch(self, kwargs: dict[str, Any]) -> contextlib.AbstractContextManager:
         members = list(self.values(copy_state=False))
-        for name in kwargs.keys() - {name for member in members for name in member._filter_kwargs(**kwargs)}:
-            raise TypeError(f"No metric in the collection takes `{name}`.")
+        for name in kwargs.keys() - {name for member in members for name in _taken_by(member, kwargs)}:
+            value = f"={kwargs[name]!r}" if name == "reduction" else ""
+            raise TypeError(f"No metric in the collection takes `{name}{value}`.")
         # Any other member might edit the batch before the next one reads it.
         read_only = all(isinstance(each, ScoreMetric) for each in members) and all(
             is_library_method(method) for each in members for method in (each.update, each.forward)
