@@ -51,8 +51,8 @@ def test_short_rows_take_one_launch_and_allocate_nothing(name):
 @pytest.mark.parametrize(("shape", "waits"), [((256, 128), 0), ((257, 128), 1), ((1, 1024), 0), ((1, 1025), 1)])
 def test_only_a_batch_past_the_worst_case_bound_waits_and_only_once(monkeypatch, shape, waits):
     seen, route = [], ROUTES["ROUGE with a byte-fallback tokenizer, 32x128"]._replace(shape=shape)
-    monkeypatch.setattr(texts, "read_back", lambda sizes: seen.append(sizes) or [[50_000, 60, 20 << 32]] * len(sizes))
     metric = route.metric(backend="triton", **route.options())
+    monkeypatch.setattr(texts, "read_back", lambda sizes: seen.append(sizes) or [[50_000, 60, 20 << 32]] * len(sizes))
     assert metric.scorer.reader.vocabulary().table(META).longest == 128
     with launches():
         metric(*route.batch())

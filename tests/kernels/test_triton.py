@@ -93,7 +93,7 @@ def test_the_probes_launch_every_kernel():
         for name in TRITON_PRIMITIVES:
             launch_probes(name)
     sources = "".join(path.read_text() for path in (ROOT / "kernels").glob("*.py"))
-    assert len({launch.name for launch in seen}) == sources.count("_kernel(\n")
+    assert len({launch.name for launch in seen}) == len(re.findall(r"def _\w+_kernel\(", sources))
 
 
 @triton.jit
