@@ -23,11 +23,11 @@ def batch_cache(cache: dict | None = None) -> Iterator[None]:
         active_cache.reset(token)
 
 
-def cached(settings: Hashable, arguments: tuple[Any, ...], make: Callable[[], _Result]) -> _Result:
-    """`make()`, or what it gave for equal settings and the very same arguments."""
+def cached(settings: Hashable, arguments: tuple[Any, ...], make: Callable[..., _Result], *args: Any) -> _Result:
+    """`make(*args)`, or what it gave for equal settings and the very same arguments."""
     if (cache := active_cache.get()) is None:
-        return make()
+        return make(*args)
     key = settings, *map(id, arguments)
     if key not in cache:
-        cache[key] = make(), arguments  # Keeps them alive, so that their `id`s are not reused.
+        cache[key] = make(*args), arguments  # Keeps them alive, so that their `id`s are not reused.
     return cache[key][0]

@@ -1,5 +1,6 @@
 """The gate for text metrics: every batch is checked here, and its EOS policy decided."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ from tgmetrics_gpu.text.words import WordRule
 
 # Readers that differ in these alone can share a checked batch. The tokenizer is compared by identity.
 _WORD_SETTINGS = ("rule", "with_chars", "settings", "needs_text", "tokenizer")
+_pack_rule = functools.cache(PackRule)  # Finding one is quicker than making one.
 
 
 class Reader:
@@ -104,7 +106,7 @@ class Reader:
         # The key has every attribute but the word settings, so that a new option is part of it automatically.
         settings = [item for item in vars(self).items() if item[0] not in _WORD_SETTINGS]
         key, arguments = (*settings, bool(self.needs_text), default_device, *given), (preds, target, *given.values())
-        checked = cached(key, (self.tokenizer, *arguments), lambda: self._check(preds, target, options, default_device))
+        checked = cached(key, (self.tokenizer, *arguments), self._check, preds, target, options, default_device)
         return Batch(self, checked)
 
     def read_references(self, target: Any, mask: Any, default_device: torch.device, name: str = TARGET.name) -> Batch:
@@ -131,7 +133,7 @@ class Reader:
         return self._decide({PREDS: raw_preds, TARGET: raw_refs}, selection, device, prompt_length is not None)
 
     def _find(self, side: Side, value: Any, mask: Any, device: torch.device) -> RawRows | Strings:
-        raw, padded = cached((side, device), (value, mask), lambda: layout.find_rows(side, value, mask, device))
+        raw, padded = cached((side, device), (value, mask), layout.find_rows, side, value, mask, device)
         if padded and mask is None and not self.padding_stated:
             raise ValueError(
                 f"`{side.name}` holds ids whose padding is not stated, and counted padding inflates scores. "
@@ -140,8 +142,12 @@ class Reader:
         return raw
 
     def _choose_unit(self, raws: dict[Side, RawRows | Strings]) -> str | None:
-        strings = [side.name for side, raw in raws.items() if isinstance(raw, Strings)]
-        ids = [side.name for side, raw in raws.items() if isinstance(raw, RawRows) and raw.ids.numel()]
+        strings, ids = [], []
+        for side, raw in raws.items():
+            if isinstance(raw, Strings):
+                strings.append(side.name)
+            elif raw.ids.numel():
+                ids.append(side.name)
         if strings and self.needs_ids:
             raise ValueError(f"`{strings[0]}` holds strings, but `table` holds ids. Pass ids, or fit it on strings.")
         if ids and self.tokenizer is None and (self.needs_text or (strings and not self.bare_ids_too)):
@@ -163,8 +169,8 @@ class Reader:
                 # A mask or a prompt length says where the text begins, so an EOS there is no start token or padding.
                 leading_eos_ends = raw.mask is not None or (has_prompt and side is PREDS)
                 flags = side.late_flag, side.unknown_flag
-                rule = PackRule(self.eos, self.pad + self.ignore, self.keep_eos, leading_eos_ends, *flags)
-                raw = raw._replace(token_status=status, rule=rule)
+                rule = _pack_rule(self.eos, self.pad + self.ignore, self.keep_eos, leading_eos_ends, *flags)
+                raw = raw.with_rule(rule, status)
             sides[side.name] = raw
         if unit == WORDS:
             selection = selection._replace(scored_flags=selection.scored_flags | 1 << IN_WORDS)

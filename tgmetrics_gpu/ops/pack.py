@@ -11,7 +11,6 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, ORDINARY, PRED_CUT, UNKNOWN, UNKNOWN_IN_TARGET
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
-from tgmetrics_gpu.ops.probes import dtype_of
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, running_sums, zeros
 
 
@@ -54,7 +53,11 @@ class RawRows(NamedTuple):
     @property
     def key(self) -> tuple:
         """The dtypes on which every kernel that reads raw rows is specialised. None for an absent tensor."""
-        return tuple(map(dtype_of, (self.ids, self.mask, self.skip, self.offsets, self.token_status)))
+        parts = self.ids, self.mask, self.skip, self.offsets, self.token_status
+        return tuple([None if part is None else part.dtype for part in parts])
+
+    def with_rule(self, rule: PackRule, token_status: Tensor | None) -> "RawRows":
+        return tuple.__new__(RawRows, (*self[:-2], token_status, rule))  # `_replace` takes several times as long.
 
     def skip_of_each_row(self) -> Tensor | None:
         return None if self.skip is None else self.skip.repeat_interleave(math.prod(self.shape) // len(self.skip))
@@ -77,8 +80,8 @@ class RawRows(NamedTuple):
 
 def _strides(rows: Tensor) -> tuple[int, ...]:
     """The strides between rows, between a row's texts, and between columns."""
-    *outer, last = rows.stride()
-    return (*outer, 0, 0)[:2] + (last,)  # noqa: RUF005
+    strides = rows.stride()
+    return strides if len(strides) == 3 else (strides[0], 0, strides[1]) if len(strides) == 2 else (0, 0, *strides)
 
 
 @functools.cache
