@@ -1,6 +1,8 @@
 """Subword ids score as their decoded text does."""
 
+import gc
 import pickle
+import weakref
 from unittest import mock
 
 import pytest
@@ -78,6 +80,18 @@ def with_many_added_tokens():
     tokenizer = new_tokenizer()
     tokenizer.add_tokens([f"<extra {number}>" for number in range(640)])
     return tokenizer, tg.ROUGEScore(tokenizer=tokenizer, output="rouge1_precision"), encode(tokenizer, ["a <extra 7>"])
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_a_table_outlives_the_cache_only_if_a_cuda_graph_reads_it(monkeypatch, captured):
+    tokenizer = train_tokenizer("byte-level", ["a cat"], 280)
+    metric, ids = tg.BLEUScore(tokenizer=tokenizer), torch.tensor([[70, 71]])
+    table = weakref.ref(vocabulary.vocabulary_of(tokenizer).table(ids.device).data)
+    monkeypatch.setattr(vocabulary, "capturing", lambda device: captured)
+    metric.update(ids, ids)
+    vocabulary._recent.clear()
+    gc.collect()
+    assert (table() is not None) == captured
 
 
 def test_a_batch_does_not_pay_for_every_added_token():

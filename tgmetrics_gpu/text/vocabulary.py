@@ -13,6 +13,7 @@ from torch import Tensor
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._warnings import BackendWarning, warn
 from tgmetrics_gpu.kernels.constants import ORDINARY
+from tgmetrics_gpu.ops.backends import capturing
 from tgmetrics_gpu.ops.decode import TokenBytes
 from tgmetrics_gpu.ops.pack import RawRows, is_among
 from tgmetrics_gpu.ops.probes import copy_to
@@ -24,6 +25,8 @@ _CPU = torch.device("cpu")
 _MAX_TOKENIZERS = 8
 # Checks for a changed tokenizer are spaced out, so that they compare about this many added tokens per batch.
 _TOKENS_PER_BATCH = 16
+# Never freed: a CUDA graph reads their tables at each replay, even after they have left the cache of recent ones.
+_in_cuda_graphs: set["Vocabulary"] = set()
 
 
 class Vocabulary:
@@ -81,6 +84,8 @@ class Vocabulary:
 
     def table(self, device: torch.device) -> TokenBytes | None:
         """None if ids must be decoded on the host."""
+        if capturing(device):
+            _in_cuda_graphs.add(self)
         if self._tables and device not in self._tables:
             self._tables[device] = copy_to(device, self._tables[_CPU])
         return self._tables.get(device)
