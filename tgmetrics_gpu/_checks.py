@@ -32,8 +32,9 @@ def integer(name: str, value: object, *, least: int, most: int | None = None) ->
         return value
     wanted = f"an integer of at least {least}" if most is None else f"an integer from {least} to {most}"
     wanted = "an integer" if least <= -(2**63) else wanted
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+    if not is_integer(value):
         raise TypeError(f"`{name}` must be {wanted}, got {show(value)}.")
+    assert isinstance(value, numbers.Integral)
     if int(value) < least or (most is not None and int(value) > most):
         raise ValueError(f"`{name}` must be {wanted}, got {value}.")
     return int(value)

@@ -138,8 +138,9 @@ class BertScorer(GreedyScorer):
 
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         flags, (preds, refs) = self.tokenized(batch)
-        unmasked = Pairs(preds._replace(lengths=preds.lengths * (flags != 0)), refs)
-        return store_or_add(flags, only_scored(self._statistics(unmasked, self._weights), flags), sums, self.backend)
+        # Rows that `sample_mask` leaves out get an empty prediction, so that they are not embedded.
+        pairs = Pairs(preds._replace(lengths=preds.lengths * (flags != 0)), refs)
+        return store_or_add(flags, only_scored(self._statistics(pairs, self._weights), flags), sums, self.backend)
 
     def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
         return self._statistics(pairs, {_CPU: self._fit_idf(corpus.to(_CPU))})
