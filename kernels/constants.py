@@ -50,6 +50,7 @@ EOS_WORD = 1
 COUNTERS = 32
 SCORED, NO_REFERENCE, PRED_CUT, TARGET_CUT, BAD_PROMPT_LENGTH = range(5)
 CONFLICTING_ID, IN_WORDS, UNKNOWN_IN_TARGET, LOST_LETTERS, TRUNCATED = range(5, 10)
+UNSPACED, PROBABILITIES = range(10, 12)
 
 # A real statistic is rounded to this many fraction bits, and split into its low bits and the rest.
 FRACTION_BITS, LOW_BITS = 32, 16

@@ -36,6 +36,10 @@ _WARNINGS = {
         "{rows} had letters outside a-z, which the `rouge` rule drops. A reference of those alone is absent. "
         "Pass `tokenize='unicode'` to score them."
     ),
+    bits.PROBABILITIES: (
+        "{rows} had logits that look like probabilities: none is negative, and they add up to 1. The softmax was "
+        "applied to them again. Pass the logits themselves, or the logarithms of the probabilities."
+    ),
 }
 
 
