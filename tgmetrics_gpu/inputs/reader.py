@@ -25,7 +25,7 @@ from tgmetrics_gpu.text.vocabulary import Vocabulary, vocabulary_of
 from tgmetrics_gpu.text.words import WordRule
 
 # Readers that differ in these alone can share a checked batch. The tokenizer is compared by identity.
-_WORD_SETTINGS = ("rule", "with_chars", "settings", "needs_text", "tokenizer")
+_WORD_SETTINGS = ("rule", "with_chars", "settings", "released_settings", "needs_text", "tokenizer")
 _pack_rule = functools.cache(PackRule)  # Finding one is quicker than making one.
 
 
@@ -81,6 +81,7 @@ class Reader:
             **({"tokenizer": vocabulary.digest} if vocabulary else {}),
             **{name: value for name, value in given.items() if value},
         }
+        self.released_settings = self.settings
 
     def __deepcopy__(self, memo: dict) -> "Reader":
         return self  # It never changes, and a copy of the tokenizer would need a new table.
@@ -91,7 +92,8 @@ class Reader:
         return IDS if not self.needs_text and (self.needs_ids or self.padding_stated or self.eos) else WORDS
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({"with_chars": state.pop("spelled", False), **state})  # Its name in older pickles.
+        older = {"with_chars": state.pop("spelled", False), "released_settings": state["settings"]}
+        self.__dict__.update(older | state)
 
     def vocabulary(self, thorough: bool = False) -> Vocabulary | None:
         return None if self.tokenizer is None else vocabulary_of(self.tokenizer, thorough)
