@@ -111,3 +111,21 @@ def test_released_names_and_parameters_remain():
     for name, parameters in json.loads((SAMPLES / "interface.json").read_text()).items():
         assert [parameter for parameter in now[name] if parameter in parameters] == parameters, name
         assert all("=" in parameter for parameter in now[name] if parameter not in parameters), name
+
+
+@pytest.mark.parametrize("name", PICKLED)
+def test_state_under_the_released_digest_loads_and_merges(name):
+    make, released = PICKLED[name][0], loads((SAMPLES / "pickles-v1" / f"{name}.pkl").read_bytes())
+    released.persistent(True)
+    wanted = plain(released.compute())
+    for take_in, state in [
+        ("load_state_dict", released.state_dict()),
+        ("merge_state", released.metric_state),
+        ("merge_state", released),
+    ]:
+        metric = make()
+        getattr(metric, take_in)(state)
+        assert plain(metric.compute()) == pytest.approx(wanted)
+    released.reset()
+    released.merge_state(metric)
+    assert plain(released.compute()) == wanted

@@ -134,3 +134,27 @@ def test_token_classes_for_words():
 def test_wrong_options(options, message):
     with pytest.raises(ValueError, match=message):
         tg.QScore(**options)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"sunny": "entity"}, {"sunny": "function"}),
+        ({"sunny": "entity"}, {"rainy": "entity"}),
+        ({"sunny": 0}.get, {"sunny": 1}.get),
+        (lambda word: 0, lambda word: 1),
+        (lambda word: 0 if word in {"sunny", "dry"} else None, lambda word: 0 if word == "rainy" else None),
+    ],
+)
+def test_other_word_classes_are_other_settings(one, other):
+    metric, other = tg.QScore(token_classes=one), tg.QScore(token_classes=other)
+    assert metric.signature != other.signature
+    for state in (other, other.metric_state):
+        with pytest.raises(ValueError, match="must be a metric with the settings"):
+            metric.merge_state(state)
+    metric.merge_state(tg.QScore(token_classes=one))
+
+
+def test_the_same_word_classes_in_another_spelling_are_the_same_settings():
+    spellings = {"a": "entity", "b": 3}, {"b": "function", "c": None, "a": 0}
+    assert len({tg.QScore(token_classes=classes).signature for classes in spellings}) == 1

@@ -101,6 +101,10 @@ class Scorer(abc.ABC):
     def settings(self) -> dict[str, Any]:
         """Everything that changes the value. Checkpoint keys hash these, so omit a new option at its default."""
 
+    def released_settings(self) -> dict[str, Any]:
+        """`settings` as the first release described them. State that was saved under those still loads."""
+        return self.settings()
+
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
         """Check one batch. The result has a `device`, a `selection` and a `unit`."""
         assert self.reader is not None
@@ -168,9 +172,10 @@ class Scorer(abc.ABC):
             return values[0 if output is None else self.keys.index(output)]
         return dict(zip(self.keys, values.unbind(), strict=True))
 
-    def digest(self) -> str:
-        """A hash of the settings, without the version or the back end."""
-        return hashlib.sha256(_describe(self.name, self.settings()).encode()).hexdigest()[:12]
+    def digest(self, released: bool = False) -> str:
+        """A hash of the settings, or of `released_settings`, without the version or the back end."""
+        settings = self.released_settings() if released else self.settings()
+        return hashlib.sha256(_describe(self.name, settings).encode()).hexdigest()[:12]
 
     def settings_in(self, unit: str) -> dict[str, Any]:
         """The settings that apply to one unit."""
@@ -208,6 +213,9 @@ class TextScorer(Scorer):
 
     def settings(self) -> dict[str, Any]:
         return {**self.own_settings(), **self.reader.settings}
+
+    def released_settings(self) -> dict[str, Any]:
+        return {**self.own_settings(), **self.reader.released_settings}
 
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         flags = batch.flags()

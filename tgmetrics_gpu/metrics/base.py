@@ -23,7 +23,7 @@ from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core import Reduction, Result, RowStatistics, Scorer, evaluate
 from tgmetrics_gpu.metrics import sync
-from tgmetrics_gpu.metrics.state import FORMAT_VERSION, State
+from tgmetrics_gpu.metrics.state import FORMAT_VERSION, State, state_names
 from tgmetrics_gpu.text.vocabulary import vocabulary_of
 
 ResultT = TypeVar("ResultT", bound=Result)
@@ -73,7 +73,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         self.output = evaluate.check_output(scorer, output)
         self._state = State.empty(scorer, self._device)
         self._unsynced: State | None = None
-        self._names = tuple(f"{kind}_v{FORMAT_VERSION}_{scorer.digest()}" for kind in ("sums", "kept"))
+        self._names = state_names(scorer.digest())
         self.add_state(self._names[0], self._state.sums.clone(), "sum")
         self.add_state(self._names[1], [], "cat")
         if scorer.opaque is not None:
@@ -282,7 +282,9 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the state of another metric with the same settings, or its `metric_state`."""
         state = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
-        if not isinstance(state, Mapping) or not set(self._names) <= set(state):
+        if isinstance(incoming_state, ScoreMetric) and self._names in incoming_state._known_names():
+            state = {ours: state[theirs] for ours, theirs in zip(self._names, incoming_state._names, strict=True)}
+        if not isinstance(state, Mapping) or not set(self._names_in(state)) <= set(state):
             raise ValueError(
                 f"`incoming_state` must be a metric with the settings {self.signature}, or its `metric_state`, "
                 f"got {_checks.show(incoming_state)}."
@@ -291,9 +293,18 @@ class ScoreMetric(Metric, Generic[ResultT]):
         self._update_count += getattr(incoming_state, "update_count", 1)
 
     def _reduce_states(self, incoming_state: Mapping[str, Any]) -> None:
-        self._state.merge(self._parse_state(*(incoming_state[name] for name in self._names)).check())
+        self._state.merge(self._parse_state(*(incoming_state[name] for name in self._names_in(incoming_state))).check())
 
     # Storage
+
+    def _known_names(self) -> list[tuple[str, str]]:
+        """The state's names: this metric's own, which a pickle keeps, and those of this release and the first."""
+        return [self._names, state_names(self.scorer.digest()), state_names(self.scorer.digest(released=True))]
+
+    def _names_in(self, saved: Mapping[str, Any], prefix: str = "") -> tuple[str, str]:
+        if prefix + self._names[0] in saved:
+            return self._names
+        return next((names for names in self._known_names() if prefix + names[0] in saved), self._names)
 
     def _parse_state(self, sums: Any, records: Any) -> State:
         records = [records.clone()] if isinstance(records, Tensor) else records
@@ -360,7 +371,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        sums_key, records_key = (prefix + name for name in self._names)
+        sums_key, records_key = (prefix + name for name in self._names_in(state_dict, prefix))
         if sums_key in state_dict:
             try:
                 loaded = self._parse_state(state_dict.pop(sums_key), state_dict.pop(records_key, None)).check()

@@ -13,6 +13,11 @@ from tgmetrics_gpu.ops.backends import capturing
 FORMAT_VERSION = 1
 
 
+def state_names(digest: str) -> tuple[str, str]:
+    """The names of the sums and of the kept rows, for the digest of a metric's settings."""
+    return f"sums_v{FORMAT_VERSION}_{digest}", f"kept_v{FORMAT_VERSION}_{digest}"
+
+
 class State:
     """The int64 sums of most rows, and records of those that are deferred to `compute`.
 

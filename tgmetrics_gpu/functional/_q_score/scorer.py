@@ -1,5 +1,6 @@
 """The Q-metrics (Nema and Khapra 2018): answerability, mixed with an overlap metric."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
@@ -26,6 +27,7 @@ from tgmetrics_gpu.functional._bleu import BleuScorer
 from tgmetrics_gpu.functional._meteor import MeteorScorer
 from tgmetrics_gpu.functional._q_score import answerability
 from tgmetrics_gpu.functional._q_score.answerability_script import coco_bleu, released_parts
+from tgmetrics_gpu.functional._q_score.classes_name import custom_classes_name
 from tgmetrics_gpu.functional._rouge import RougeScorer
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, batch_cache
 from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
@@ -120,7 +122,7 @@ class QScorer(Scorer):
                 raise ValueError(f"The {variant} variant of the Q-score takes no `{name}`. Leave it out.")
 
         self._tables: dict[torch.device, Tensor] = {}
-        self._tagger, self._classes_name = None, "english"
+        self._tagger = None
         # Capital letters mark entities, so words are lowercased only once they have their classes.
         self._lowercase = options.get("lowercase") is None or options["lowercase"]
         rule = "none" if self.released else options.get("tokenize") or "unicode"
@@ -129,7 +131,7 @@ class QScorer(Scorer):
             self.reader = Reader(cased, needs_text="The Q-score without `token_classes` for ids", with_chars=True)
             if token_classes is not None:
                 self._tagger = word_classes.custom_classes(token_classes)
-                self.opaque, self._classes_name = token_classes, "custom"
+                self.opaque = token_classes
         else:
             self._set_table(token_classes, options)
         self.base = _base_scorer(base, self.released, options, on_text=not self._tables)
@@ -158,9 +160,21 @@ class QScorer(Scorer):
         padding = InputOptions(pad_id=next(iter(given.pad), None)) if given.padding_stated else InputOptions()
         self.reader = Reader({**padding, "eos_id": given.eos, "ignore_ids": ignored, "backend": given.backend})
 
-    def settings(self) -> dict[str, Any]:
+    @functools.cached_property
+    def _classes_name(self) -> str:
+        """Found on demand, since the function has no use for it. A table of ids sets its own."""
+        return "english" if self._tagger is None else custom_classes_name(self.opaque)  # type: ignore[arg-type]
+
+    def _own_settings(self, classes: str) -> dict[str, Any]:
         own = {"variant": self.variant, "base": self.base_name, "weights": self.weights, "delta": self.delta}
-        return {**own, "classes": self._classes_name, "words": self.reader.rule.name, **self.base.reader.settings}
+        return {**own, "classes": classes, "words": self.reader.rule.name}
+
+    def settings(self) -> dict[str, Any]:
+        return self._own_settings(self._classes_name) | self.base.reader.settings
+
+    def released_settings(self) -> dict[str, Any]:
+        classes = self._classes_name if self._tagger is None else "custom"
+        return self._own_settings(classes) | self.base.reader.released_settings
 
     def _classes(self, batch: Batch) -> tuple[Tensor, Tensor]:
         pairs, unlisted = batch.pairs, torch.zeros_like(batch.pairs.preds.lengths, dtype=torch.bool)
