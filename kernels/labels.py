@@ -1,15 +1,17 @@
 """Perplexity's two passes over the labels: choosing those that count, and summing each row's losses."""
 
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels import constants, probabilities
 from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
 from tgmetrics_gpu.kernels.sums import put, quantize, split, statistics_outputs
 
 _IGNORED, _LARGEST_LOSS = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(constants.LARGEST_LOSS)
-_COUNTERS = tl.constexpr(constants.COUNTERS)
+_COUNTERS, _PROBABILITIES = tl.constexpr(constants.COUNTERS), tl.constexpr(constants.PROBABILITIES)
+_ENOUGH_VALUES, _NEIGHBOURS = tl.constexpr(probabilities.ENOUGH_VALUES), tl.constexpr(probabilities.NEIGHBOURS)
 _PAST_ANY_VOCABULARY = tl.constexpr(2**63 - 1)
 _BLOCK = 512
 
@@ -64,6 +66,14 @@ def select(
     return out
 
 
+@triton.jit
+def _neighbours_agree(losses_ptr: tl.tensor, labels_ptr: tl.tensor, position: tl.tensor, size: tl.tensor) -> tl.tensor:
+    """Whether every token that counts in this position's block of the batch has a negated loss."""
+    at = position // _NEIGHBOURS * _NEIGHBOURS + tl.arange(0, _NEIGHBOURS)
+    counted = tl.load(labels_ptr + at, mask=at < size, other=_IGNORED) != _IGNORED
+    return tl.min((tl.load(losses_ptr + at, mask=counted, other=-1.0) < 0).to(tl.int32), 0) != 0
+
+
 @kernel
 def _sum_losses_kernel(
     flags_ptr: tl.tensor,
@@ -80,11 +90,14 @@ def _sum_losses_kernel(
     high, low = tl.zeros([BLOCK], tl.int64), tl.zeros([BLOCK], tl.int64)
     tokens, infinite = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
     nans, out_of_range = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
+    negated = tl.zeros([BLOCK], tl.int32)
     base = 0
     while base < length:
         at = base + tl.arange(0, BLOCK)
         loss = tl.load(losses_ptr + row * length + at, mask=at < length, other=0.0)
         label = tl.load(labels_ptr + row * length + at, mask=at < length, other=_IGNORED)
+        negated += (loss < 0).to(tl.int32)
+        loss = tl.abs(loss)
         parts = split(quantize(tl.where(loss <= _LARGEST_LOSS, loss, 0.0).to(tl.float64)).to(tl.int64))
         high += parts[0]
         low += parts[1]
@@ -96,8 +109,15 @@ def _sum_losses_kernel(
     totals = (tl.sum(high, 0), tl.sum(low, 0), tl.sum(tokens, 0))
     totals += (tl.sum(infinite, 0), tl.sum(nans, 0), tl.sum(out_of_range, 0))  # type: ignore[assignment]
     scored, out_row = tl.minimum(totals[2], 1), (row + roll) % tl.num_programs(0)
-    # A scored row's flags are 1, which is also what it adds to the first counter.
-    put(flags_ptr + tl.where(add != 0, 0, out_row), scored, scored >= 0, add)
+    suspects = tl.sum(negated, 0).to(tl.int64)
+    flagged = 2 * suspects > totals[2]
+    if flagged & (suspects * (vocabulary - 1) < _ENOUGH_VALUES):
+        flagged = _neighbours_agree(losses_ptr, labels_ptr, row * length, tl.num_programs(0).to(tl.int64) * length)
+    if add != 0:
+        put(flags_ptr, scored, scored >= 0, add)
+        put(flags_ptr + _PROBABILITIES, flagged.to(tl.int32), scored >= 0, add)
+    else:
+        tl.store(flags_ptr + out_row, scored + (flagged.to(tl.int64) << _PROBABILITIES))
     for column in tl.static_range(6):
         put(statistics_ptr + tl.where(add != 0, _COUNTERS, out_row * 6) + column, totals[column], scored >= 0, add)
 

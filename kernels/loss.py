@@ -6,9 +6,11 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.common import kernel, launch_options
+from tgmetrics_gpu.kernels.probabilities import SUM_TOLERANCE
 
 # Finite, so that a lane which has seen only -inf subtracts no infinity from itself.
 _LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
+_SUM_TOLERANCE = tl.constexpr(SUM_TOLERANCE)
 _LANES, _WARPS = 512, 4
 
 
@@ -18,6 +20,20 @@ def _online_logsumexp(values: tl.tensor, largest: tl.tensor, total: tl.tensor) -
     values = values.to(tl.float32)
     new = tl.maximum(largest, tl.max(values, 1))
     return new, total * tl.exp(largest - new) + tl.sum(tl.exp(values - new[:, None]), 1)
+
+
+@triton.jit
+def _are_probabilities(
+    logits_ptr: tl.tensor, vocabulary: tl.tensor, stride: tl.tensor, LANES: tl.constexpr
+) -> tl.tensor:
+    """A negative value counts as 2, so that real logits end the loop with their first block."""
+    total, base = 0.0, 0
+    while (base < vocabulary) & (total < 1 + _SUM_TOLERANCE):
+        at = base + tl.arange(0, LANES)
+        values = tl.load(logits_ptr + at * stride, mask=at < vocabulary, other=0.0).to(tl.float32)
+        total += tl.sum(tl.where(values >= 0, values, 2.0), 0)
+        base += LANES
+    return tl.abs(total - 1) < _SUM_TOLERANCE
 
 
 @kernel
@@ -61,11 +77,13 @@ def _loss_kernel(
         peak = tl.max(largest, 0)
         chosen = tl.load(logits_ptr + target * stride_2).to(tl.float32)
         loss = (peak - chosen) + tl.log(tl.sum(total * tl.exp(largest - peak), 0))
+        if (peak > 0) & (peak <= 1):
+            loss = tl.where(_are_probabilities(logits_ptr, vocabulary, stride_2, LANES), -loss, loss)
     tl.store(out_ptr + token, loss)
 
 
 def token_losses(logits: Tensor, target: Tensor) -> Tensor:
-    """float32 `[B, T]` from `[B, T, V]` logits of any strides. 0 where the target is outside the vocabulary."""
+    """As `ops/loss.py` defines it: float32 `[B, T]` from `[B, T, V]` logits of any strides."""
     out = torch.empty_like(target, dtype=torch.float32)
     _loss_kernel[(target.numel(),)](
         *(logits, target, out, *logits.shape[1:], *logits.stride()),

@@ -34,6 +34,40 @@ def test_odd_logits(engine, dtype):
     float_properties.check_odd_logits(engine, dtype)
 
 
+def test_probabilities_that_are_sure_of_each_label_get_a_warning():
+    labels = torch.arange(12).view(3, 4)
+    with pytest.warns(tg.ScoreWarning, match="3 rows had logits that look like probabilities"):
+        value = perplexity(torch.eye(50)[labels].mul(30).softmax(2), labels, shift=False)
+    assert value.item() == pytest.approx(1 + 49 / math.e)
+    assert perplexity(torch.eye(50)[labels].log(), labels, shift=False).item() == 1  # As the warning advises
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.float64], ids=str)
+def test_probabilities_get_a_warning_and_logits_none(engine, dtype):
+    for vocabulary in (3, 50, 4097, 262_144):
+        float_properties.check_probabilities(engine, dtype, vocabulary)
+        float_properties.check_ordinary_logits(engine, dtype, min(vocabulary + 1, 4097))
+
+
+def test_only_the_rows_of_probabilities_are_counted(engine):
+    logits, labels = random_batch(3, 6, 5)
+    logits[1] = logits[1].softmax(1)
+    assert float_properties.rows_of_probabilities(engine, logits, labels) == 1
+
+
+@pytest.mark.parametrize("shape", [(5000, 1), (5000, 2), (5000, 3), (2000, 2, 2), (50, 100, 2)])
+def test_a_few_logits_that_add_up_to_1_by_chance_get_no_warning(engine, shape):
+    logits = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    assert ((logits.sum(-1) - 1).abs() < 0.01).any()
+    assert float_properties.rows_of_probabilities(engine, logits, torch.zeros(shape[:-1], dtype=torch.int64)) == 0
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (2, 3, 1)])
+def test_losses_for_logits_are_refused(shape):
+    with pytest.raises(ValueError, match=r"a label for each position|outside the vocabulary"):
+        perplexity(torch.full(shape, 2.5), torch.arange(6).view(2, 3), shift=False)
+
+
 @pytest.mark.gpu
 def test_more_than_2_to_the_31_logits():
     logits = torch.zeros(2, 8400, 131_073, dtype=torch.bfloat16, device="cuda")
@@ -141,6 +175,24 @@ def test_from_hidden_states(engine, dtype, monkeypatch):
     assert metric.compute().item() == pytest.approx(wanted, rel=1e-5)
     with pytest.raises(ValueError, match=r"`weight` must be the output matrix, `\[V, 32\]`, got \[32, 2501\]"):
         metric.update_from_hidden(hidden, weight.T, labels)
+
+
+@every_dtype
+def test_the_batch_size_moves_only_the_last_digits_from_hidden_states(engine, dtype):
+    generator = torch.Generator().manual_seed(0)
+    hidden, weight = (torch.randn(shape, generator=generator).to(dtype) for shape in [(8, 3, 768), (1000, 768)])
+    hidden, weight = hidden.to(engine.device), weight.to(engine.device) / 8
+    labels = torch.randint(1000, (8, 3), generator=generator).to(engine.device)
+    logits, values = hidden.float() @ weight.float().T, []
+    for size in (1, 3, 8):
+        from_hidden, from_logits = (tg.Perplexity(shift=True, backend=engine.backend) for _ in range(2))
+        for rows in torch.arange(8).split(size):
+            from_hidden.update_from_hidden(hidden[rows], weight, labels[rows])
+            from_logits.update(logits[rows], labels[rows])
+        values.append((from_hidden.compute().item(), from_logits.compute().item()))
+    from_hidden, from_logits = zip(*values, strict=True)
+    assert max(from_hidden) / min(from_hidden) - 1 < 1e-5  # The bound in docs/models.md
+    assert len(set(from_logits)) == 1
 
 
 def test_gpt2_on_wikitext():

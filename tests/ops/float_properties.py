@@ -1,8 +1,11 @@
 """Seeded comparisons of the floating-point primitives with float64, on any back end."""
 
+import warnings
+
+import pytest
 import torch
 
-from tgmetrics_gpu import ops
+from tgmetrics_gpu import Perplexity, ScoreWarning, ops
 from tgmetrics_gpu.functional import bert_score_from_embeddings
 
 
@@ -33,6 +36,49 @@ def check_odd_logits(engine, dtype):
     losses = ops.token_losses(engine.backend, logits, torch.zeros(1, 7, dtype=torch.int64, device=engine.device))
     wanted = torch.tensor([[2, inf, nan, nan, nan, 3, 2]]).log()
     torch.testing.assert_close(losses.cpu(), wanted, equal_nan=True)
+
+
+def rows_of_probabilities(engine, preds, labels, **options):
+    """How many rows `compute` warns about. An update, a call and kept rows must agree, and leave the value alone."""
+    wanted = torch.nn.functional.cross_entropy(preds.double().flatten(0, -2), labels.flatten()).exp().item()
+    batch, counts = (preds.to(engine.device), labels.to(engine.device)), set()
+    for step, ids in ((Perplexity.update, None), (Perplexity.forward, None), (Perplexity.update, range(len(labels)))):
+        metric = Perplexity(shift=False, backend=engine.backend)
+        with warnings.catch_warnings(record=True) as seen:
+            warnings.simplefilter("always", ScoreWarning)
+            step(metric, *batch, sample_ids=ids and list(ids), **options)
+            assert metric.compute().item() == pytest.approx(wanted, rel=1e-5)
+        messages = [str(warning.message) for warning in seen if warning.category is ScoreWarning]
+        assert all("look like probabilities" in message for message in messages)
+        counts.add(int(messages[-1].split()[0]) if messages else 0)
+    (count,) = counts
+    return count
+
+
+def check_probabilities(engine, dtype, vocabulary):
+    generator = torch.Generator().manual_seed(vocabulary)
+    logits = torch.randn(2, 3, vocabulary, generator=generator)
+    labels = torch.randint(vocabulary, (2, 3), generator=generator)
+    labels[0, 0] = -100
+    for preds in (logits.to(dtype).softmax(2), (9 * logits).softmax(2).to(dtype).mT.contiguous().mT):
+        preds[0, 0] = -1  # It does not count.
+        assert rows_of_probabilities(engine, preds, labels) == 2
+    assert rows_of_probabilities(engine, preds.float().flatten(0, 1), labels.flatten()) == 5
+
+
+def check_ordinary_logits(engine, dtype, vocabulary):
+    generator = torch.Generator().manual_seed(vocabulary)
+    logits = torch.randn(2, vocabulary, generator=generator)
+    one_hot = torch.eye(2, vocabulary)
+    rows = [
+        *(logits, 0 * logits, logits.log_softmax(1), one_hot.log().flip(0).clamp(min=-50), 10 * one_hot),
+        0.02 * logits,  # An untrained model
+        torch.rand(2, vocabulary, generator=generator) + 0.1,
+        one_hot.flip(0) * -0.25 + one_hot * 0.75 + torch.eye(vocabulary)[-1] * 0.5,  # The sum is 1.
+        torch.zeros(vocabulary).index_fill(0, torch.tensor(2), -torch.inf) + one_hot,
+    ]
+    labels = torch.tensor([0, 1]).expand(len(rows), 2)
+    assert rows_of_probabilities(engine, torch.stack(rows).to(dtype), labels) == 0
 
 
 def greedy_in_float64(pred, pred_weights, refs, ref_weights):

@@ -22,6 +22,8 @@ from tgmetrics_gpu.ops.sums import RowsOrNothing
 # The most logits that are made from hidden states at once.
 _CHUNK = {"cpu": 2**23}
 _LARGE_CHUNK = 2**25
+# `torch.mm` takes `out_dtype` from PyTorch 2.8.
+_MM_HAS_OUT_DTYPE = "dtype" in torch.ops.aten.mm.overloads()
 _LARGEST_LOG = math.log(torch.finfo(torch.float32).max)
 
 
@@ -35,7 +37,7 @@ class _Arguments(PerplexityOptions, LogitsOptions, BackendOptions, ReductionOpti
 
 def _project(hidden: Tensor, weight: Tensor) -> Tensor:
     """float32 logits. Rounding them to half precision would cost a loss its third digit."""
-    if hidden.is_cuda and hidden.dtype == weight.dtype and hidden.element_size() == 2:
+    if _MM_HAS_OUT_DTYPE and hidden.is_cuda and hidden.dtype == weight.dtype and hidden.element_size() == 2:
         return torch.mm(hidden, weight.T, out_dtype=torch.float32)
     if weight.dtype == torch.float32:
         return hidden.float() @ weight.T
@@ -123,7 +125,8 @@ def perplexity(preds: Floats, target: Array, **options: Unpack[_Arguments]) -> T
     """The exponential of the mean token loss. NaN if no token counts.
 
     Args:
-        preds: Logits, `[B, T, V]`; or `[N, V]`, in which each token is a row of its own.
+        preds: Logits, `[B, T, V]`; or `[N, V]`, in which each token is a row of its own. Log-probabilities
+            will do too; probabilities get a warning.
         target: Labels, `[B, T]` or `[N]`.
         shift: True for a causal model's logits and labels as they come, where position t predicts label t + 1.
         ignore_index: The label of tokens that do not count.

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import COUNTERS, IGNORED_LABEL, LARGEST_LOSS
+from tgmetrics_gpu.kernels.constants import COUNTERS, IGNORED_LABEL, LARGEST_LOSS, PROBABILITIES
+from tgmetrics_gpu.kernels.probabilities import ENOUGH_VALUES, NEIGHBOURS
 from tgmetrics_gpu.ops import fixed, probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import zeros
@@ -47,13 +48,29 @@ def _sum_probe(_: None) -> probes.Cases:
     rng = np.random.default_rng(0)
     losses, labels = np.exp(rng.normal(0, 9, (3, 600))).astype(np.float32), rng.integers(-1, 12, (3, 600))
     losses[0, :4], labels[0, :4], labels[1] = [np.nan, np.inf, LARGEST_LOSS, 2.0**-33], 0, IGNORED_LABEL
+    losses[0, 4], losses[2] = -1, -losses[2]
     losses[labels == IGNORED_LABEL] = 0
-    arguments = torch.from_numpy(losses), torch.from_numpy(labels), 10, 1
-    return [(*arguments, None), (*arguments, torch.arange(COUNTERS + 6))]
+    # Rows too short to be judged alone. Only those in the first block have a neighbour with real logits.
+    short = -torch.ones(3, NEIGHBOURS // 2), torch.full((3, NEIGHBOURS // 2), IGNORED_LABEL)
+    short[0][0], short[1][:, 0] = 1, 0
+    short[0][:, 1:] = 0
+    cases = (torch.from_numpy(losses), torch.from_numpy(labels), 10, 1), (*short, 3, 0)
+    return [(*case, sums) for case in cases for sums in (None, torch.arange(COUNTERS + 6))]
 
 
 def _no_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> RowsOrNothing | None:
     return None if losses.numel() else no_rows(losses, 6, sums)
+
+
+def _hold_probabilities(negated: Tensor, counted: Tensor, vocabulary: int) -> Tensor:
+    """For each row, whether most of its tokens look like probabilities, and not by chance."""
+    suspects = negated.sum(1)
+    flagged = 2 * suspects > counted.sum(1)
+    if vocabulary > ENOUGH_VALUES or (flagged.is_cpu and not flagged.any()):
+        return flagged
+    real = torch.nn.functional.pad((counted & ~negated).flatten(), (0, -counted.numel() % NEIGHBOURS))
+    block = torch.arange(len(counted), device=counted.device) * counted.shape[1] // NEIGHBOURS
+    return flagged & ((suspects * (vocabulary - 1) >= ENOUGH_VALUES) | ~real.view(-1, NEIGHBOURS).any(1)[block])
 
 
 @primitive(empty=_no_losses, triton=launcher("labels.sum_losses"), probe=_sum_probe)
@@ -61,10 +78,13 @@ def sum_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums:
     """From contiguous `[B, T]` losses and selected labels, with the rows rolled down by `roll`.
 
     A row is scored if any token counts. Its statistics: the loss in fixed point; the tokens; and those with an
-    infinite loss, a NaN, or a label outside the vocabulary.
+    infinite loss, a NaN, or a label outside the vocabulary. `token_losses` negates the loss of probabilities:
+    that sign goes into the row's flags, and not into its sum.
     """
     counted = labels != IGNORED_LABEL
+    flags = counted.any(1).add(_hold_probabilities(losses < 0, counted, vocabulary).long(), alpha=1 << PROBABILITIES)
+    losses = losses.abs()
     quantized = fixed.quantize(fixed.real(torch.where(losses <= LARGEST_LOSS, losses, 0)))
     counts = torch.stack([counted, losses > LARGEST_LOSS, losses.isnan(), labels >= vocabulary], 2)
     statistics = torch.cat([fixed.split(quantized.unsqueeze(2)), counts], 2).sum(1)
-    return store_or_add(counted.any(1).long().roll(roll), statistics.roll(roll, 0), sums)
+    return store_or_add(flags.roll(roll), statistics.roll(roll, 0), sums)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu.kernels.probabilities import SUM_TOLERANCE
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 
@@ -20,9 +21,12 @@ def _triton(logits: Tensor, target: Tensor) -> Tensor:
 
 def _probe(key: tuple[torch.dtype, bool]) -> probes.Cases:
     dtype, adjacent = key
-    logits = torch.from_numpy(np.random.default_rng(0).normal(0, 5, (2, 4, 4099))).to(dtype)
+    logits = torch.from_numpy(np.random.default_rng(0).normal(0, 5, (3, 4, 4099))).to(dtype)
     logits[0, 1, :4000] = -torch.inf
-    target = torch.tensor([[0, 4098, -1, 4099], [2000, 3, 4097, 7]])
+    # Probabilities, and three near misses: too small a sum, too large a one, and a negative value.
+    logits[2] = logits[2].double().div(5).softmax(1) * torch.tensor([[1], [0.9], [1.1], [1]])
+    logits[2, 3, -1] = -1e-3
+    target = torch.tensor([[0, 4098, -1, 4099], [2000, 3, 4097, 7], [5, 6, 7, 8]])
     return [(logits if adjacent else logits.mT.contiguous().mT, target)]
 
 
@@ -38,7 +42,8 @@ def token_losses(logits: Tensor, target: Tensor) -> Tensor:
     """float32 `[B, T]` from `[B, T, V]` logits of any strides, and contiguous int64 targets.
 
     The loss is 0 where the target is outside the vocabulary, whatever the logits are. It is NaN where the
-    logits have a NaN or +inf, or are all -inf.
+    logits have a NaN or +inf, or are all -inf. It is negated where they look like probabilities: all are from 0
+    to 1, and their sum is 1. No loss is negative, so the sign carries that to `sum_losses` at no cost.
     """
     batch, length, vocabulary = logits.shape
     live = (target >= 0) & (target < vocabulary)
@@ -57,7 +62,13 @@ def token_losses(logits: Tensor, target: Tensor) -> Tensor:
             work = scratch[: values.numel()].view(values.shape)
             if values.dtype != dtype or values.stride(2) != 1:
                 values = work.copy_(values)
+            peak = values.amax(2, keepdim=True)
+            suspect = (peak > 0) & (peak <= 1)
+            if not suspect.is_cpu or suspect.any():
+                suspect &= values.amin(2, keepdim=True) >= 0
+                suspect &= (values.sum(2, keepdim=True) - 1).abs() < SUM_TOLERANCE
             # Not `log_softmax`: on the CPU it adds in sequence, which loses 4e-5 on GPT-2's logits.
-            chosen = torch.sub(values, values.amax(2, keepdim=True), out=work).gather(2, index[block])
-            losses[block] = work.exp_().sum(2, keepdim=True).log_() - chosen
+            chosen = torch.sub(values, peak, out=work).gather(2, index[block])
+            loss = work.exp_().sum(2, keepdim=True).log_() - chosen
+            losses[block] = torch.where(suspect, -loss, loss)
     return torch.where(live, losses.squeeze(2), 0).float()

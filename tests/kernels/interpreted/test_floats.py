@@ -18,6 +18,13 @@ def test_odd_logits(engine, dtype):
     float_properties.check_odd_logits(engine, dtype)
 
 
+def test_probabilities(engine, dtype):
+    if dtype == torch.float32:
+        float_properties.check_ordinary_logits(engine, dtype, 5)
+    else:
+        float_properties.check_probabilities(engine, dtype, 3 if dtype == torch.float16 else 517)
+
+
 def test_greedy_matching(engine, dtype):
     for sizes in [(1, 1, 3), (63, 65, 32), (64, 64, 65), (129, 7, 16), (129, 131, 40)]:
         float_properties.check_greedy(engine, dtype, *sizes)

@@ -13,6 +13,7 @@ import torch
 from numpy import float32, int32, ndarray, uint64
 from torch import Tensor
 
+from tgmetrics_gpu.kernels.probabilities import SUM_TOLERANCE
 from tgmetrics_gpu.ops import loss
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows
 
@@ -66,6 +67,14 @@ def _sum_of_exps(row: ndarray, peak: float) -> float:
     return total  # type: ignore[return-value]
 
 
+@_vectorised(fastmath={"reassoc"})
+def _sum(row: ndarray) -> float:
+    total = 0.0
+    for at in range(len(row)):
+        total += _logit(row, at)
+    return total
+
+
 @compiled
 def _loss_loop(
     begin: int, end: int, bits: ndarray, strides: tuple, vocabulary: int, target: ndarray, out: ndarray
@@ -84,6 +93,8 @@ def _loss_loop(
         for at in range(0, vocabulary, _BLOCK):
             total += _sum_of_exps(row[at : at + _BLOCK], peak)
         out[b, t] = (np.float64(peak) - _logit(row, target[b, t])) + math.log(total)
+        if int32(_sortable(least)).view(float32) >= 0 and 0 < peak <= 1 and abs(_sum(row) - 1) < SUM_TOLERANCE:
+            out[b, t] = -out[b, t]
 
 
 def token_losses(logits: Tensor, target: Tensor) -> Tensor:
