@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 from typing import NamedTuple
@@ -11,6 +12,9 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     # Each worker has a core. More threads would only spin against each other, in its subprocesses too.
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+# By default the collector walks the million objects of the imported libraries again and again.
+gc.set_threshold(50_000)
 
 # Triton reads the variable when it defines a kernel, so these tests need a process of their own.
 collect_ignore = [] if INTERPRETED else ["kernels/interpreted"]

@@ -2,7 +2,6 @@
 
 import random
 import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -29,10 +28,11 @@ from tgmetrics_gpu.kernels.sums import _add_up_kernel  # noqa: E402
 TRITON_PRIMITIVES = triton_primitives()
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "tests/kernels/interpreted").glob("test_*.py")))
-def test_interpreted(name):
-    path = Path("tests/kernels/interpreted", name)
-    output = succeeds(python("-m", "pytest", "-q", "-p", "no:cacheprovider", path, env={"TRITON_INTERPRET": "1"}))
+@pytest.mark.parametrize("half", [0, 1])
+def test_interpreted(half):
+    """Files share a process, since each new one spends a quarter of a minute on imports."""
+    paths = sorted((ROOT / "tests/kernels/interpreted").glob("test_*.py"))[half::2]
+    output = succeeds(python("-m", "pytest", "-q", "-p", "no:cacheprovider", *paths, env={"TRITON_INTERPRET": "1"}))
     assert "passed" in output
     assert "skipped" not in output
 

@@ -81,7 +81,7 @@ class Launch:
 @contextlib.contextmanager
 def launches(target=None):
     """Record each launch in place of running it. With a target, compile it too."""
-    seen = []
+    seen, stub = [], _StubDriver(target)
     run = JITFunction.run
 
     def record(self, *args, grid, warmup, **kwargs):
@@ -92,7 +92,7 @@ def launches(target=None):
 
     with (
         mock.patch.object(JITFunction, "run", record),
-        mock.patch.object(driver, "_active", _StubDriver(target)),
+        mock.patch.object(type(driver), "active", property(lambda _: stub), create=True),
     ):
         yield seen
 

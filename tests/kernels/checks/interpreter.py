@@ -2,13 +2,12 @@
 
 import contextlib
 from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 import torch
-import triton.language as tl
-from triton.runtime import interpreter
-from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, ReduceOps
+from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
+
+from tests.kernels.checks.shortcuts import wrap
 
 
 class MemoryFault(AssertionError):
@@ -54,21 +53,13 @@ def checked_memory():
 
     New tensors are filled with junk, so that reading what nothing wrote shows in the result.
     """
-    watcher, patched = None, set()
+    watcher = None
 
     def start(original, self, args, kwargs):
         nonlocal watcher
         args, kwargs = original(self, args, kwargs)
         watcher = _Watcher(arg for arg in [*args, *kwargs.values()] if isinstance(arg, torch.Tensor))
-        patched.clear()
         return args, kwargs
-
-    def patch_language(original, function):
-        # The interpreter would patch `triton.language` anew at every call of a helper, for a third of its time.
-        if function.__module__ in patched:
-            return None
-        patched.add(function.__module__)
-        return original(function)
 
     def program(original, self, *index):
         watcher.next_program()
@@ -100,17 +91,6 @@ def checked_memory():
             raise MemoryFault("gather out of bounds")
         return original(self, source, index, axis)
 
-    def reduce(original, self, inputs):
-        # `tl.sort` is made of XOR reductions, which the interpreter would do one element at a time.
-        if self.combine_fn is not tl.standard._xor_combine:
-            return original(self, inputs)
-        reduced = np.bitwise_xor.reduce(inputs[0].handle.data, self.axis, keepdims=self.keep_dims)
-        return self.to_tensor(reduced, inputs[0].dtype)
-
-    def wrap(owner, name, hook):
-        original = getattr(owner, name)
-        return mock.patch.object(owner, name, lambda *args: hook(original, *args))
-
     with contextlib.ExitStack() as stack:
         for owner, name, hook in [
             (GridExecutor, "_init_args_hst", start),
@@ -121,8 +101,6 @@ def checked_memory():
             (InterpreterBuilder, "create_atomic_cas", swap),
             (InterpreterBuilder, "create_barrier", barrier),
             (InterpreterBuilder, "create_gather", gather),
-            (interpreter, "_patch_lang", patch_language),
-            (ReduceOps, "apply_impl", reduce),
         ]:
             stack.enter_context(wrap(owner, name, hook))
         stack.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
