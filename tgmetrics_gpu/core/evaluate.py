@@ -15,13 +15,15 @@ from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.deferred import DeferredRows
 from tgmetrics_gpu.core.flags import report
 from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, only_scored
-from tgmetrics_gpu.inputs import Options
+from tgmetrics_gpu.inputs import Options, masks
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, SCORED
 from tgmetrics_gpu.ops.backends import capturing, resolve
 from tgmetrics_gpu.ops.rows import Pairs
 
 Reduction = Literal["corpus", "none"]
 _REDUCTIONS = get_args(Reduction)
+# The counter of batches whose float mask held values other than 0 and 1. No row flag has this bit.
+BAD_MASKS = COUNTERS - 5
 
 
 class ReductionOption(TypedDict, total=False):
@@ -111,6 +113,11 @@ def warn_if_batch_is_corpus(scorer: Scorer, rows: RowStatistics) -> None:
 
 
 def _report(scorer: Scorer, counts: list[int], needs_data: bool) -> None:
+    if counts[BAD_MASKS]:
+        raise ValueError(
+            f"In {counts[BAD_MASKS]:,} of the batches, a mask held floats other than 0 and 1. "
+            f"{masks.ADVICE} Then call `reset()`."
+        )
     scorer.check(counts[COUNTERS:])
     report(counts[:COUNTERS])
     if needs_data and not counts[SCORED]:

@@ -215,6 +215,8 @@ class TextScorer(Scorer):
         return {**self.own_settings(), **self.reader.settings}
 
     def released_settings(self) -> dict[str, Any]:
+        if self.reader.released_settings == self.reader.settings:
+            return self.settings()  # Which a subclass may have added to.
         return {**self.own_settings(), **self.reader.released_settings}
 
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:

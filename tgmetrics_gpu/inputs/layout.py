@@ -1,7 +1,7 @@
 """Finding the rows in `preds` or `target`, whether they come as one tensor or as nested lists."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,8 @@ from torch import Tensor
 
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.inputs.tensors import as_tensor
+from tgmetrics_gpu.inputs.distributed import local_tensor
+from tgmetrics_gpu.inputs.tensors import as_tensor, from_column
 from tgmetrics_gpu.kernels.constants import PRED_CUT, TARGET_CUT, UNKNOWN_IN_TARGET
 from tgmetrics_gpu.ops.pack import RawRows
 
@@ -63,16 +64,13 @@ class FlatTexts(NamedTuple):
         return spread
 
 
-def _as_list(value: Any) -> Any:
-    """Unwrap the containers that hold rows of unequal length. Anything else is returned as it is."""
-    if isinstance(value, Tensor):
-        return list(value.unbind()) if value.is_nested else value
-    if isinstance(value, np.ndarray) and value.dtype.kind in "OUT" and value.ndim:
-        return value.tolist()
-    is_column = isinstance(value, Sequence) or hasattr(value, "iloc")
-    if is_column and not isinstance(value, (*_SEQUENCES, range, str, bytes, bytearray)):
-        return list(value) if getattr(value, "ndim", 1) == 1 else value
-    return value
+def _as_list(name: str, value: Any) -> Any:
+    """Unwrap columns, distributed tensors, and the containers that hold rows of unequal length."""
+    if not isinstance(value, Tensor):
+        return from_column(value)
+    if type(value) is not Tensor:
+        value = local_tensor(name, value)
+    return list(value.unbind()) if value.is_nested else value
 
 
 def _is_text(value: Any) -> bool:
@@ -84,13 +82,17 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, range | str)
 
 
+def _is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and value != value) or type(value).__name__ == "NAType"
+
+
 def _wrong_row(side: Side, name: str, index: int, row: Any) -> TypeError:
     wanted = "a string or a row of token ids" + (", or a list of those" if side.nested else "")
     parts = row if isinstance(row, _SEQUENCES) else [row]
     hint = ""
     if any(isinstance(part, bytes | bytearray) for part in parts):
         hint = " Decode bytes first."
-    elif any(part is None or (isinstance(part, float) and part != part) for part in parts):
+    elif any(map(_is_missing, parts)):
         hint = ' For a missing text, pass "" or [].'
     elif len(parts) == 1 and isinstance(parts[0], str):
         hint = " Take the string out of its list."
@@ -111,7 +113,8 @@ def _flatten(side: Side, name: str, rows: list | tuple) -> FlatTexts:
             return FlatTexts(strings, list(map(len, rows)), False)
 
     texts, counts, padded = [], [], False
-    for index, row in enumerate(map(_as_list, rows)):
+    for index, row in enumerate(rows):
+        row = row if type(row) is list else _as_list(name, row)
         if _is_text(row) and not (isinstance(row, _SEQUENCES) and row and row[0] is None):
             texts.append(row)
             counts.append(1)
@@ -204,7 +207,7 @@ def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[
     """The rows, and whether they are ids that may be padded."""
     if isinstance(value, Strings) and mask is None:
         return value, False
-    value, mask = _as_list(value), None if mask is None else _as_list(mask)
+    value, mask = _as_list(side.name, value), None if mask is None else _as_list(side.mask_name, mask)
     if not isinstance(value, _SEQUENCES):
         raw = _dense_rows(side, value, mask, device)
         return raw, raw.ids.numel() > 0

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu.inputs.tensors import as_tensor
+from tgmetrics_gpu.inputs.distributed import local_tensor
+from tgmetrics_gpu.inputs.tensors import as_tensor, from_column
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.pack import RawRows
 
@@ -35,9 +36,12 @@ def _per_row(name: str, value: Any, rows: int, group: int, device: torch.device,
 def without_prompt(raw: RawRows, prompt_length: Any, group: int) -> RawRows:
     """Leave out each row's leading columns. Lengths in a tensor cannot be checked at once, so packing flags them."""
     rows, device = raw.shape[0], raw.ids.device
+    if type(prompt_length) not in (int, Tensor):
+        is_tensor = isinstance(prompt_length, Tensor)
+        prompt_length = local_tensor("prompt_length", prompt_length) if is_tensor else from_column(prompt_length)
     if isinstance(prompt_length, Tensor | np.ndarray) and prompt_length.ndim == 0:
         prompt_length = prompt_length.expand(rows) if isinstance(prompt_length, Tensor) else prompt_length.item()
-    if not isinstance(prompt_length, Tensor | np.ndarray | list | tuple):
+    if not isinstance(prompt_length, Tensor | np.ndarray | list | tuple | range):
         columns = _checks.integer("prompt_length", prompt_length, least=0, most=raw.width if rows else None)
         if raw.offsets is None:
             mask = None if raw.mask is None else raw.mask[..., columns:]

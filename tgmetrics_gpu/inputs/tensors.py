@@ -1,6 +1,7 @@
 """Turning one argument into a tensor on the batch's device."""
 
 import array
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._checks import show
+from tgmetrics_gpu.inputs import masks
+from tgmetrics_gpu.inputs.distributed import local_tensor
 
 _INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
@@ -24,22 +27,35 @@ def find_device(*values: Any) -> torch.device | None:
     return None
 
 
-def _check_device(name: str, value: Tensor, device: torch.device) -> None:
-    if type(value) is not Tensor and hasattr(value, "to_local"):
-        # It has no memory of its own for a kernel to read.
-        raise TypeError(
-            f"`{name}` is a DTensor. Pass `{name}.full_tensor()`, or `{name}.to_local()` for this rank's rows."
-        )
+def from_column(value: Any) -> Any:
+    """A column of pandas, Arrow, Polars or datasets as a list or an array of numbers; or else the value itself."""
+    if isinstance(value, list | str | tuple | range | bytes | bytearray):
+        return value
+    if hasattr(value, "to_numpy") and len(getattr(value, "shape", [0])) == 1:
+        if not isinstance(getattr(value, "dtype", None), np.dtype):
+            # Not through NumPy, where one missing value turns a column of integers into floats.
+            convert = next((name for name in ("to_pylist", "tolist", "to_list") if hasattr(value, name)), None)
+            return value if convert is None else getattr(value, convert)()
+        value = value.to_numpy()
+    if isinstance(value, np.ndarray):
+        return value.tolist() if value.dtype.kind in "OUT" and value.ndim else value
+    return list(value) if isinstance(value, Sequence) and getattr(value, "ndim", 1) == 1 else value
+
+
+def _on_device(name: str, value: Tensor, device: torch.device) -> Tensor:
+    if type(value) is not Tensor:
+        value = local_tensor(name, value)
     if value.device != device:
         raise ValueError(
             f"`{name}` is on {value.device}, but other inputs are on {device}. "
             f"Move them to one device, such as with `{name}.to('{device}')`."
         )
+    return value
 
 
 def _wrong_type(name: str, value: Any, is_mask: bool) -> TypeError:
     if is_mask:
-        return TypeError(f"`{name}` must hold booleans, or integers with 0 for False, got {show(value)}.")
+        return TypeError(f"`{name}` must hold booleans, or the numbers 0 and 1, got {show(value)}.")
     is_float = isinstance(value, Tensor) and value.is_floating_point()
     hint = " If these are logits, pass `logits.argmax(-1)`." if is_float and value.ndim == 3 else ""
     return TypeError(f"`{name}` must hold integers, got {show(value)}.{hint}")
@@ -58,32 +74,38 @@ def _from_list(name: str, values: list | tuple, is_mask: bool) -> np.ndarray:
         converted = np.array(values)
     except (TypeError, ValueError, RuntimeError):
         raise ValueError(f"`{name}` must hold numbers in rows of one length, got {show(values)}.") from None
-    if converted.size and converted.dtype.kind not in ("iub" if is_mask else "iu"):
-        offender = next((value for value in values if type(value) is not int), values)
+    if converted.size and converted.dtype.kind not in ("iubf" if is_mask else "iu"):
+        fitting = (int, bool, float) if is_mask else (int,)
+        offender = next((value for value in values if type(value) not in fitting), values)
         raise _wrong_type(name, offender, is_mask)
     return converted
 
 
 def as_tensor(name: str, value: Any, device: torch.device, *, is_mask: bool = False) -> Tensor:
-    """A tensor is checked and returned as it is. Arrays and lists are copied to the device."""
+    """A tensor is checked and returned as it is. Arrays, lists and columns are copied to the device."""
     if isinstance(value, Tensor):
-        _check_device(name, value, device)
+        value = _on_device(name, value, device)
         if value.layout != torch.strided or value.is_nested:
             raise TypeError(f"`{name}` must be a dense tensor or a list of rows, got layout {value.layout}.")
         if value.dtype in _INTEGERS or (is_mask and value.dtype == torch.bool):
             return value
+        if is_mask and value.dtype in _FLOATS:
+            return masks.from_floats(name, value)
         if value.numel():
             raise _wrong_type(name, value, is_mask)
         return value.long()
 
+    value = from_column(value)
     if isinstance(value, range):
         value = np.arange(value.start, value.stop, value.step)
     elif isinstance(value, list | tuple):
         value = _from_list(name, value, is_mask)
     if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"`{name}` must be a tensor, a plain NumPy array or a list, got {show(value)}.")
+        raise TypeError(f"`{name}` must be a tensor, a plain NumPy array, a list or a column, got {show(value)}.")
     if not value.size:
         value = np.empty(value.shape, np.int64)
+    if is_mask and value.dtype.kind == "f":
+        return masks.from_floats(name, torch.from_numpy(np.array(value, np.float64))).to(device)
     if value.dtype.kind not in ("iub" if is_mask else "iu"):
         raise _wrong_type(name, value, is_mask)
     # PyTorch cannot share an array that is read-only, reversed or in another byte order.
@@ -97,5 +119,4 @@ def as_floats(name: str, value: Any, device: torch.device) -> Tensor:
         return torch.from_numpy(np.require(value, f"f{value.itemsize}", ["C", "W", "A", "E"])).to(device)
     if not isinstance(value, Tensor) or value.dtype not in _FLOATS or value.layout != torch.strided:
         raise TypeError(f"`{name}` must be a dense tensor of 16, 32 or 64-bit floats, got {show(value)}.")
-    _check_device(name, value, device)
-    return value.detach()
+    return _on_device(name, value, device).detach()

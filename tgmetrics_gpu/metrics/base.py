@@ -1,29 +1,28 @@
-"""The base of every metric class: state, sync and checkpoints.
+"""The base of every metric class: updates, and the score of all ranks.
 
 It keeps the interface of `torchmetrics.Metric` and replaces most of the machinery. `docs/distributed.md`
 lists the behaviours that differ.
 """
 
 import contextlib
-import functools
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
 
-import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from typing_extensions import TypedDict
 
-from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu import ops
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core import Reduction, Result, RowStatistics, Scorer, evaluate
-from tgmetrics_gpu.metrics import sync
-from tgmetrics_gpu.metrics.state import FORMAT_VERSION, State, state_names
+from tgmetrics_gpu.inputs.masks import convert_without_wait
+from tgmetrics_gpu.metrics import bootstrap, sync
+from tgmetrics_gpu.metrics.loaded import MISCOUNTED, UNKNOWN, miscounted, own_share
+from tgmetrics_gpu.metrics.state import State
+from tgmetrics_gpu.metrics.stored import StoredMetric
 from tgmetrics_gpu.text.vocabulary import vocabulary_of
 
 ResultT = TypeVar("ResultT", bound=Result)
@@ -46,13 +45,12 @@ def is_library_method(method: Any) -> bool:
     return getattr(method, "__module__", "").partition(".")[0] in ("tgmetrics_gpu", "torchmetrics")
 
 
-class ScoreMetric(Metric, Generic[ResultT]):
-    """A `Scorer` with a running state.
+def _nan_if(bad_mask: Tensor | None, values: Tensor) -> Tensor:
+    return values if bad_mask is None else values.masked_fill(bad_mask, torch.nan)
 
-    torchmetrics sees two states, `sums_v1_<digest>` and `kept_v1_<digest>`. The digest hashes the settings,
-    so a collection never merges metrics that differ. Reading or setting either one copies it: collections
-    and wrappers pass states around, and the real one changes in place.
-    """
+
+class ScoreMetric(StoredMetric, Generic[ResultT]):
+    """A `Scorer` with a running state."""
 
     scorer_type: ClassVar[type[Scorer]]
     is_differentiable = False
@@ -61,6 +59,12 @@ class ScoreMetric(Metric, Generic[ResultT]):
     plot_lower_bound: float | None = 0.0
     _step_rows: list[Tensor] | None = None
     """While a subclass's own `update` runs for `reduction="none"`, this collects each row's values."""
+    _in_step = False
+    """Whether a subclass's own `update` and `compute` are running for one batch."""
+    _steps = 0
+    """The calls under `dist_sync_on_step` since the last collective. All but the latest were refused."""
+    _site = 0
+    _in_bootstrapper = False
 
     def __init__(self, options: Any, output: str | None = None) -> None:
         """`options` are the scorer's own, its input options, and those of `torchmetrics.Metric`."""
@@ -71,14 +75,13 @@ class ScoreMetric(Metric, Generic[ResultT]):
             vocabulary_of(options["tokenizer"], thorough=True)
         self.scorer = scorer = self.scorer_type.create(options, type(self))
         self.output = evaluate.check_output(scorer, output)
-        self._state = State.empty(scorer, self._device)
-        self._unsynced: State | None = None
-        self._names = state_names(scorer.digest())
-        self.add_state(self._names[0], self._state.sums.clone(), "sum")
-        self.add_state(self._names[1], [], "cat")
-        if scorer.opaque is not None:
-            # Always empty. It keeps a collection from merging metrics whose digests cannot tell them apart.
-            self.add_state(f"with_{id(scorer.opaque)}", [], "cat")
+        self._add_states()
+        self._site = sync.register(self)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__(attributes)
+        self._in_bootstrapper = self._in_bootstrapper or bootstrap.is_copying()
+        self._site, self._steps = sync.register(self), 0
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -86,11 +89,6 @@ class ScoreMetric(Metric, Generic[ResultT]):
             cls.higher_is_better = cls.scorer_type.higher_is_better
         if is_library_method(cls.forward) and not (is_library_method(cls.update) and is_library_method(cls.compute)):
             cls.forward = ScoreMetric._forward_through_overrides  # type: ignore[method-assign,assignment]
-
-    @property
-    def signature(self) -> str:
-        """The unit, every setting that changes the value, and the version. Report it with the score."""
-        return self.scorer.signature(self._state.unit)
 
     def extra_repr(self) -> str:
         return "|".join(self.signature.split("|")[1:-1])
@@ -100,6 +98,21 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def _default_device(self) -> torch.device:
         """For a batch that holds no tensor."""
         return torch.get_default_device() if self._device.type == "meta" else self._device
+
+    def _prepare(self, preds: Any, target: Any, options: dict[str, Any]) -> Tensor | None:
+        """What comes before a batch is read. Returns whether a float mask is bad, if only the device knows that."""
+        if self._in_bootstrapper:
+            bootstrap.check_batch(self.scorer, preds, target, options)
+        return convert_without_wait(options) if options else None
+
+    def _read_and_update(self, preds: Any, target: Any, options: Any) -> None:
+        bad_mask = self._prepare(preds, target, options) if options or self._in_bootstrapper else None
+        self._update(self.scorer.read(preds, target, options, self._default_device()), bad_mask)
+
+    def _read_and_forward(self, preds: Any, target: Any, options: Any, reduction: Reduction) -> Any:
+        self._begin_step(reduction)
+        bad_mask = self._prepare(preds, target, options)
+        return self._forward(self.scorer.read(preds, target, options, self._default_device()), reduction, bad_mask)
 
     def _state_for(self, batch: Any) -> State:
         """The state on the batch's device, if it can take the batch. `_commit` makes it the metric's."""
@@ -115,26 +128,28 @@ class ScoreMetric(Metric, Generic[ResultT]):
             raise ValueError("The inputs are on the meta device, where the metric's state would be lost.")
         return state.to(batch.device)
 
-    def _commit(self, state: State, batch: Any) -> None:
+    def _commit(self, state: State, batch: Any, bad_mask: Tensor | None) -> None:
+        if bad_mask is not None:
+            state.sums[evaluate.BAD_MASKS].add_(bad_mask)
         state.unit = state.unit or batch.unit
         # Bypasses `Module.__setattr__`, which costs microseconds.
         self.__dict__.update(_state=state, _device=state.sums.device, _update_count=self._update_count + 1)
 
-    def _update(self, batch: Any) -> None:
+    def _update(self, batch: Any, bad_mask: Tensor | None = None) -> None:
         state = self._state_for(batch)
         if self._step_rows is not None:
-            self._step_rows.append(self._add_for_row_values(state, batch))
+            self._step_rows.append(_nan_if(bad_mask, self._add_for_row_values(state, batch)))
         elif evaluate.is_deferred(self.scorer, batch):
             state.add(self.scorer.score_rows(batch), self.compute_on_cpu)
         else:
             self.scorer.score(batch, state.sums)
-        self._commit(state, batch)
+        self._commit(state, batch, bad_mask)
 
-    def _forward(self, batch: Any, reduction: Reduction) -> Any:
+    def _forward(self, batch: Any, reduction: Reduction, bad_mask: Tensor | None = None) -> Any:
         add = self._add_for_row_values if evaluate.is_per_sample(reduction) else self._add_for_corpus_values
         state = self._state_for(batch)
-        value = self.scorer.result(add(state, batch), self.output)
-        self._commit(state, batch)
+        value = self.scorer.result(_nan_if(bad_mask, add(state, batch)), self.output)
+        self._commit(state, batch, bad_mask)
         self.__dict__["_forward_cache"] = value  # Lightning logs this.
         return value
 
@@ -164,7 +179,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def _sums_of_all_ranks(self, rows: RowStatistics) -> Tensor:
         step = State.empty(self.scorer, device := rows.flags.device)
         step.add(rows, False)
-        return self._gathered(step, self.dist_sync_fn, None).all_sums(device).to(device)
+        return self._gathered(step, self._step_call(not len(rows.flags)))[0].all_sums(device).to(device)
 
     @outside_compile
     def _forward_through_overrides(self, *args: Any, **options: Any) -> Any:
@@ -176,9 +191,10 @@ class ScoreMetric(Metric, Generic[ResultT]):
                 f"{type(self).__name__} has its own `compute`, which `reduction='none'` cannot apply to each row. "
                 "Call the class that it derives from, and change the values yourself."
             )
-        running, count, to_sync = self._state, self._update_count, self._to_sync
+        self._begin_step(reduction)
+        running, count, to_sync, leader = self._current_state(), self._update_count, self._to_sync, self._leader
         step = State(self.scorer, torch.zeros_like(running.sums), [], running.unit)
-        self.__dict__.update(_state=step, _to_sync=self.dist_sync_on_step, _step_rows=rows)
+        self.__dict__.update(_state=step, _to_sync=self.dist_sync_on_step, _step_rows=rows, _in_step=True, _leader=None)
         try:
             self.update(*args, **options)
             value = self.compute() if rows is None else self._joined(rows, (*args, options.get("preds"))[0])
@@ -187,14 +203,14 @@ class ScoreMetric(Metric, Generic[ResultT]):
             count += 1
         finally:
             self.__dict__.update(_state=running, _device=running.sums.device, _update_count=count, _to_sync=to_sync)
-            del self._step_rows
+            self.__dict__.update(_step_rows=None, _in_step=False, _leader=leader)
         self.__dict__["_forward_cache"] = value
         return value
 
     def _joined(self, rows: list[Tensor], preds: Any) -> Any:
         """The values that a subclass's `update` collected, if they line up with the rows that it was given."""
         scored = sum(values.shape[1] for values in rows)
-        if not rows or (isinstance(preds, Tensor | np.ndarray | list | tuple) and scored != len(preds)):
+        if not rows or (isinstance(preds, Sized) and not isinstance(preds, str | Mapping) and scored != len(preds)):
             raise ValueError(
                 f"The `update` of {type(self).__name__} scored {scored} rows, so `reduction='none'` has no value for "
                 "each row that it was given. To leave rows out, have it pass `sample_mask`."
@@ -209,21 +225,21 @@ class ScoreMetric(Metric, Generic[ResultT]):
     @outside_compile
     def compute(self) -> ResultT:
         """The score of all rows since the last `reset`, on all ranks. Every rank must call it."""
-        state, scorer, sums = self._state, self.scorer, None
+        state, scorer, sums = self._current_state(), self.scorer, None
         if self._to_sync and not self._is_synced and self.distributed_available_fn():
-            state = self._gathered(state, self.dist_sync_fn, None)
+            call = self._step_call(not (state.records or state.sums.any())) if self._in_step else None
+            state, is_miscounted = self._gathered(state, call or sync.Call(sync.COMPUTE, self._site))
+            self._state.unit = state.unit  # For the signature of a rank without data.
             if scorer.costly and state.records and scorer.needs_corpus and self.dist_sync_fn is None:
-                work = functools.partial(evaluate.sum_shard, scorer, state.deferred_rows().to(self._device))
-                sums = state.sums + sync.sum_over_ranks(work, self.process_group, self._device)
+                sums = state.sums + self._sums_of_shards(state)
+        else:
+            is_miscounted = self._holds_foreign_share(state)
         sums = state.all_sums(self._device) if sums is None else sums
+        if is_miscounted:
+            warn(MISCOUNTED.format(name=scorer.name))
         if scorer.reader is not None:
             scorer.reader.vocabulary(thorough=True)  # Warns if the tokenizer changed unnoticed.
         return scorer.result(evaluate.final_values(scorer, sums, self._device), self.output)  # type: ignore[return-value]
-
-    def reset(self) -> None:
-        self.unsync(self._is_synced)
-        self._state.clear()
-        self.__dict__.update(_update_count=0, _forward_cache=None)
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
         """Draw a result, or a list of them as a curve; by default `compute()`. Returns the figure and axes."""
@@ -239,10 +255,36 @@ class ScoreMetric(Metric, Generic[ResultT]):
 
     # Ranks
 
-    def _gathered(self, state: State, gather: Callable | None, group: Any) -> State:
-        group = self.process_group if group is None else group
-        return State(self.scorer, *sync.combine(self.scorer, state.sums, state.one_record(), gather, group))
+    def _gathered(
+        self, state: State, call: sync.Call, gather: Callable | None = None, group: Any = None
+    ) -> tuple[State, bool]:
+        self.__dict__["_steps"] = 0
+        return sync.combine(state, call, gather or self.dist_sync_fn, self.process_group if group is None else group)
 
+    def _begin_step(self, reduction: Any) -> None:
+        """Count a call that the other ranks will wait for, before its batch can be refused."""
+        if self.dist_sync_on_step and reduction == "corpus" and self.distributed_available_fn():
+            self.__dict__["_steps"] = self._steps + 1
+
+    def _step_call(self, is_empty: bool) -> sync.Call:
+        """An empty batch may stand in for one that was just refused."""
+        step = max(self._steps, 1)
+        return sync.Call(sync.STEP, self._site, step - is_empty, step)
+
+    def _sums_of_shards(self, state: State) -> Tensor:
+        def work(rank: int, ranks: int) -> Tensor:
+            return evaluate.sum_shard(self.scorer, state.deferred_rows().to(self._device), rank, ranks)
+
+        return sync.sum_over_ranks(work, len(state.sums), self.process_group, self._device)
+
+    def _holds_foreign_share(self, state: State) -> bool:
+        """Whether a score without the other ranks would be taken for that of other rows than it has."""
+        if not miscounted([state.loaded]):
+            return False
+        own = own_share(self.process_group)
+        return state.loaded.share != own and (self.sync_on_compute or own != UNKNOWN)
+
+    @outside_compile
     def sync(
         self,
         dist_sync_fn: Callable | None = None,
@@ -254,7 +296,10 @@ class ScoreMetric(Metric, Generic[ResultT]):
         if should_sync and self._is_synced:
             raise TorchMetricsUserError("The Metric has already been synced.")
         if should_sync and (distributed_available or self.distributed_available_fn)():
-            combined = self._gathered(self._state, dist_sync_fn or self.dist_sync_fn, process_group)
+            call = sync.Call(sync.SYNC, self._site)
+            combined, is_miscounted = self._gathered(self._current_state(), call, dist_sync_fn, process_group)
+            if is_miscounted:
+                warn(MISCOUNTED.format(name=self.scorer.name))
             self._unsynced, self._state, self._is_synced = self._state, combined.to(self._device), True
 
     def unsync(self, should_unsync: bool = True) -> None:
@@ -273,123 +318,11 @@ class ScoreMetric(Metric, Generic[ResultT]):
         should_unsync: bool = True,
         distributed_available: Callable | None = None,
     ) -> Iterator[None]:
+        """`sync` within this block. A `state_dict()` from here resumes exactly on any number of ranks."""
         self.sync(dist_sync_fn, process_group, should_sync, distributed_available)
+        self._saves_total = should_sync and own_share(self.process_group) == UNKNOWN
         try:
             yield
         finally:
+            self._saves_total = False
             self.unsync(self._is_synced and should_unsync)
-
-    def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
-        """Add the state of another metric with the same settings, or its `metric_state`."""
-        state = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
-        if isinstance(incoming_state, ScoreMetric) and self._names in incoming_state._known_names():
-            state = {ours: state[theirs] for ours, theirs in zip(self._names, incoming_state._names, strict=True)}
-        if not isinstance(state, Mapping) or not set(self._names_in(state)) <= set(state):
-            raise ValueError(
-                f"`incoming_state` must be a metric with the settings {self.signature}, or its `metric_state`, "
-                f"got {_checks.show(incoming_state)}."
-            )
-        self._reduce_states(state)
-        self._update_count += getattr(incoming_state, "update_count", 1)
-
-    def _reduce_states(self, incoming_state: Mapping[str, Any]) -> None:
-        self._state.merge(self._parse_state(*(incoming_state[name] for name in self._names_in(incoming_state))).check())
-
-    # Storage
-
-    def _known_names(self) -> list[tuple[str, str]]:
-        """The state's names: this metric's own, which a pickle keeps, and those of this release and the first."""
-        return [self._names, state_names(self.scorer.digest()), state_names(self.scorer.digest(released=True))]
-
-    def _names_in(self, saved: Mapping[str, Any], prefix: str = "") -> tuple[str, str]:
-        if prefix + self._names[0] in saved:
-            return self._names
-        return next((names for names in self._known_names() if prefix + names[0] in saved), self._names)
-
-    def _parse_state(self, sums: Any, records: Any) -> State:
-        records = [records.clone()] if isinstance(records, Tensor) else records
-        if not (isinstance(records, list) and all(isinstance(part, Tensor) for part in [sums, *records])):
-            raise ValueError(f"The state must be a tensor and a list of them, got {_checks.show((sums, records))}.")
-        records = [record for record in records if record.numel()]
-        if sums.shape != self._state.sums.shape or any(part.dtype != torch.int64 for part in [sums, *records]):
-            raise ValueError(
-                f"The state must be int64, with sums of shape {list(self._state.sums.shape)}, got "
-                f"{_checks.show(sums)}. Casting a checkpoint's tensors to floats loses a metric's counts."
-            )
-        return State(self.scorer, sums, records)
-
-    def __getattr__(self, name: str) -> Any:
-        names = self.__dict__.get("_names", ())
-        if name in names:
-            return self._state.sums.clone() if name == names[0] else list(self._state.records)
-        return super().__getattr__(name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        names = self.__dict__.get("_names", ())
-        if name not in names:
-            super().__setattr__(name, value)
-        elif name == names[1]:
-            self._state.records = [value] if isinstance(value, Tensor) else list(value)
-        else:
-            self._move(self._parse_state(value, []).sums.device)
-            self._state.sums.copy_(value)
-
-    def __hash__(self) -> int:
-        return id(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._state = State(self.scorer, self._state.sums, self._state.records, self._state.unit)
-        self._device = self._state.sums.device
-
-    def _move(self, device: torch.device) -> None:
-        self.__dict__.update(_state=self._state.to(device), _device=device)
-
-    def _apply(self, fn: Callable, *args: Any, **kwargs: Any) -> "ScoreMetric":
-        """Follow moves and ignore casts."""
-        device = fn(torch.zeros(1, device=self._device)).device
-        if device != self._device:
-            self._move(device)
-            self._state.records = [record.to("cpu") for record in self._state.records if not record.is_meta]
-        return self
-
-    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:  # type: ignore[override]
-        """Two tensors, once `persistent(True)` has been called."""
-        destination = torch.nn.Module.state_dict(self, destination=destination, prefix=prefix, keep_vars=keep_vars)
-        if self._persistent[self._names[0]]:
-            destination[prefix + self._names[0]] = self._state.sums.clone()
-            destination[prefix + self._names[1]] = self._state.one_record()
-        return destination
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict,
-        prefix: str,
-        local_metadata: dict,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        sums_key, records_key = (prefix + name for name in self._names_in(state_dict, prefix))
-        if sums_key in state_dict:
-            try:
-                loaded = self._parse_state(state_dict.pop(sums_key), state_dict.pop(records_key, None)).check()
-            except ValueError as error:
-                error_msgs.append(f"{sums_key}: {error}")
-            else:
-                self.reset()
-                self._move(loaded.sums.device if self._device.type == "meta" else self._device)
-                self._state.sums.copy_(loaded.sums)
-                self._state.records, self._state.unit = loaded.records, loaded.unit_in_counts()
-                self._update_count = int(bool(loaded.records or loaded.sums.any()))
-
-        for key in state_dict:
-            found = re.fullmatch(re.escape(prefix) + r"sums_v(\d+)_[0-9a-f]+", key)
-            if found and int(found[1]) > FORMAT_VERSION:
-                error_msgs.append(f"{key} was saved by a newer release of tgmetrics-gpu. Upgrade to load it.")
-            elif found:
-                warn(f"{key} was saved by a metric with other settings than {self.signature}, and is not loaded.")
-        torch.nn.Module._load_from_state_dict(
-            self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )

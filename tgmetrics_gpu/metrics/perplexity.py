@@ -1,7 +1,8 @@
 """The perplexity class, which takes logits or hidden states where the others take text."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import torch.distributed as dist
 from torch import Tensor
 from typing_extensions import Unpack
 
@@ -10,7 +11,9 @@ from tgmetrics_gpu._options import lists_only_options, lists_options
 from tgmetrics_gpu.core import Reduction
 from tgmetrics_gpu.functional._perplexity import PerplexityOptions, PerplexityScorer
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
+from tgmetrics_gpu.inputs.distributed import gathered, is_sharded
 from tgmetrics_gpu.inputs.logits import LogitsOptions, read_logits, read_output_layer
+from tgmetrics_gpu.metrics import sync
 from tgmetrics_gpu.metrics.base import MetricOptions, ScoreMetric
 
 
@@ -42,7 +45,7 @@ class Perplexity(ScoreMetric[Tensor]):
     @lists_only_options
     def update(self, preds: Floats, target: Array, **options: Unpack[LogitsOptions]) -> None:
         """Add `[B, T, V]` or `[N, V]` logits, which are read once and not copied."""
-        self._update(self.scorer.read(preds, target, options, self._default_device()))
+        self._read_and_update(preds, target, options)
 
     @outside_compile
     @lists_only_options
@@ -50,7 +53,7 @@ class Perplexity(ScoreMetric[Tensor]):
         self, preds: Floats, target: Array, *, reduction: Reduction = "corpus", **options: Unpack[LogitsOptions]
     ) -> Tensor:
         """`update`, and return the perplexity of this batch, or of each row. NaN if a label or a logit is bad."""
-        return self._forward(self.scorer.read(preds, target, options, self._default_device()), reduction)
+        return self._read_and_forward(preds, target, options, reduction)
 
     if TYPE_CHECKING:
         __call__ = forward
@@ -74,7 +77,22 @@ class Perplexity(ScoreMetric[Tensor]):
 
         Args:
             hidden: The last hidden states, `[B, T, D]` or `[N, D]`.
-            weight: The output matrix, `[V, D]`.
+            weight: The output matrix, `[V, D]`. If it or `bias` is sharded, as under FSDP2, it is gathered: then every
+                rank of its mesh must make this call, equally often.
         """
+        if is_sharded(weight) or is_sharded(bias):
+            # First of all, so that a rank whose batch is refused does not leave the others waiting.
+            self._check_all_ranks_gather((weight if is_sharded(weight) else bias).device_mesh)  # type: ignore[union-attr]
+            weight, bias = gathered(weight), gathered(bias)
+        bad_mask = self._prepare(hidden, target, options)  # type: ignore[arg-type]
         batch = read_logits("hidden", hidden, target, options, self._default_device())
-        self._update(batch._replace(output_layer=read_output_layer(batch.outputs, weight, bias, logit_scale, softcap)))
+        layer = read_output_layer(batch.outputs, weight, bias, logit_scale, softcap)
+        self._update(batch._replace(output_layer=layer), bad_mask)
+
+    def _check_all_ranks_gather(self, mesh: Any) -> None:
+        """Raise on every rank if one has run out of batches and is in `compute`, where the gather would hang."""
+        if not (self.sync_on_compute and self.dist_sync_fn is None and self.distributed_available_fn()):
+            return
+        group = dist.group.WORLD if self.process_group is None else self.process_group
+        if dist.get_rank(group) >= 0 and set(mesh.mesh.flatten().tolist()) == set(dist.get_process_group_ranks(group)):
+            sync.agree(self._state, sync.Call(sync.WEIGHT, self._site), None, group)

@@ -7,6 +7,7 @@ from tgmetrics_gpu import ops
 from tgmetrics_gpu.core import RowStatistics, Scorer, deferred, evaluate
 from tgmetrics_gpu.inputs import IDS, WORDS
 from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, SCORED
+from tgmetrics_gpu.metrics.loaded import Loaded
 from tgmetrics_gpu.ops.backends import capturing
 
 # Part of the name of saved state. A release that changes the layout raises it, and reads the older ones.
@@ -24,8 +25,12 @@ class State:
     The sums change in place, so that a CUDA graph that recorded an update stays valid.
     """
 
-    def __init__(self, scorer: Scorer, sums: Tensor, records: list[Tensor], unit: str | None = None) -> None:
-        self.scorer, self.records, self.unit = scorer, list(records), unit
+    loaded = Loaded()  # For pickles that have none.
+
+    def __init__(
+        self, scorer: Scorer, sums: Tensor, records: list[Tensor], unit: str | None = None, loaded: Loaded = loaded
+    ) -> None:
+        self.scorer, self.records, self.unit, self.loaded = scorer, list(records), unit, loaded
         # A tensor made under inference mode could not be updated outside it.
         with torch.inference_mode(False):
             self.sums = sums.clone()
@@ -39,11 +44,11 @@ class State:
             return self
         if self.sums.is_meta:
             return State.empty(self.scorer, device)
-        return State(self.scorer, self.sums.to(device), self.records, self.unit)
+        return State(self.scorer, self.sums.to(device), self.records, self.unit, self.loaded)
 
     def clear(self) -> None:
         self.sums.zero_()
-        self.records, self.unit = [], None
+        self.records, self.unit, self.loaded = [], None, Loaded()
 
     def add(self, rows: RowStatistics, on_cpu: bool) -> None:
         """Take in a batch on this state's device."""
@@ -82,8 +87,8 @@ class State:
         """Infer `ids` or `words` from the row flags, for a loaded or merged state."""
         if self.scorer.likely_unit not in (IDS, WORDS):
             return None
-        flags = self.deferred_rows().flags
-        has = {bit: bool(self.sums[bit]) or bool((flags >> bit & 1).any()) for bit in (SCORED, IN_WORDS)}
+        counts, flags = self.sums.tolist(), self.deferred_rows().flags.tolist() if self.records else []
+        has = {bit: counts[bit] or any(each >> bit & 1 for each in set(flags)) for bit in (SCORED, IN_WORDS)}
         return WORDS if has[IN_WORDS] else IDS if has[SCORED] else None
 
     def one_record(self) -> Tensor:

@@ -31,7 +31,7 @@ class TextMetric(ScoreMetric[ResultT]):
             sample_mask: `[B]`; false rows are left out.
             sample_ids: `[B]`; rows with the same id count once, over all batches and ranks.
         """
-        self._update(self.scorer.read(preds, target, options, self._default_device()))
+        self._read_and_update(preds, target, options)
 
     @outside_compile
     @lists_only_options
@@ -42,7 +42,7 @@ class TextMetric(ScoreMetric[ResultT]):
 
         What only the values show is reported by `compute`, so that this need not wait for the device.
         """
-        return self._forward(self.scorer.read(preds, target, options, self._default_device()), reduction)
+        return self._read_and_forward(preds, target, options, reduction)
 
     if TYPE_CHECKING:
         __call__ = forward

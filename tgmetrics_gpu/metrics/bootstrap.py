@@ -1,0 +1,40 @@
+"""Refusing the batches that torchmetrics' `BootStrapper` would resample wrongly.
+
+It indexes the first dimension of each tensor that it is given, and passes anything else on as it is.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from tgmetrics_gpu import _checks
+from tgmetrics_gpu.core import Scorer
+from tgmetrics_gpu.metrics.callers import module_of, stack
+
+
+def is_copying() -> bool:
+    """Whether a `BootStrapper` is making the copies of a metric that it will feed."""
+    return any(module_of(frame) == "torchmetrics.wrappers.bootstrapping" for frame in stack())
+
+
+def _fault(scorer: Scorer, preds: Any, target: Any, options: Mapping[str, Any]) -> str | None:
+    if options.get("sample_ids") is not None:
+        return "draws some rows twice, and `sample_ids` would count them once. Drop repeats with `sample_mask` instead"
+    if options.get("num_return_sequences", 1) != 1:
+        return "would part the predictions from their references. Repeat `target`, in place of `num_return_sequences`"
+    if scorer.takes == "logits" and getattr(preds, "ndim", 0) == 2 and scorer.settings().get("shift"):
+        return "would reorder the tokens of `[N, V]` logits before they are shifted. Pass `[B, T, V]` logits"
+    if isinstance(preds, Tensor) or isinstance(target, Tensor):
+        for name, value in {"preds": preds, "target": target, **options}.items():
+            if not (value is None or isinstance(value, Tensor) or _checks.is_integer(value)):
+                return (
+                    f"resamples only tensors, so the rows of `{name}` would not match the others. Pass it as a tensor"
+                )
+    return None
+
+
+def check_batch(scorer: Scorer, preds: Any, target: Any, options: Mapping[str, Any]) -> None:
+    if fault := _fault(scorer, preds, target, options):
+        sweep = " For intervals on texts, use `tgmetrics_gpu.sweep.score`." if scorer.takes == "text" else ""
+        raise ValueError(f"`BootStrapper` {fault}.{sweep}")
