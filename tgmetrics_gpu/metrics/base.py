@@ -66,6 +66,7 @@ class ScoreMetric(StoredMetric, Generic[ResultT]):
     _site = 0
     _in_bootstrapper = False
 
+    @outside_compile
     def __init__(self, options: Any, output: str | None = None) -> None:
         """`options` are the scorer's own, its input options, and those of `torchmetrics.Metric`."""
         for name in options.keys() & declared(self.scorer_type.batch_options):
@@ -217,6 +218,7 @@ class ScoreMetric(StoredMetric, Generic[ResultT]):
             )
         return self.scorer.result(torch.cat(rows, 1), self.output)
 
+    @outside_compile
     def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
         """A collection passes on only what `update` names, and would drop `reduction` in silence."""
         is_ours = kwargs.get("reduction") in get_args(Reduction)  # Any other value is meant for another member.

@@ -9,11 +9,12 @@ def module_of(frame: FrameType) -> str:
     return frame.f_globals.get("__name__", "")
 
 
-def stack() -> Iterator[FrameType]:
-    """The frames of the calls in progress, from the innermost outwards."""
+def stack(*skipped: str) -> Iterator[FrameType]:
+    """The calls in progress from the innermost outwards, but for those in this package, PyTorch and `skipped`."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        yield frame
+        if module_of(frame).partition(".")[0] not in ("tgmetrics_gpu", "torch", *skipped):
+            yield frame
         frame = frame.f_back
 
 

@@ -15,7 +15,7 @@ from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.metrics import checkpoint
-from tgmetrics_gpu.metrics.callers import caller, module_of
+from tgmetrics_gpu.metrics.callers import caller, module_of, stack
 from tgmetrics_gpu.metrics.loaded import TOTAL, UNKNOWN, Loaded, fingerprint, own_share
 from tgmetrics_gpu.metrics.state import FORMAT_VERSION, State, state_names
 
@@ -85,18 +85,26 @@ class StoredMetric(Metric):
         self._state.records, self._state.unit, self._state.loaded = list(state.records), state.unit, state.loaded
 
     def __getattr__(self, name: str) -> Any:
-        if not (name.startswith(("sums_v", "kept_v")) and name in (*self._names, *self._saved_names)):
+        return self._get_state(name) if name.startswith(("sums_v", "kept_v")) else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__.get("_names", ()):
+            self._set_state(name, value)
+        else:
+            super().__setattr__(name, value)
+
+    @outside_compile
+    def _get_state(self, name: str) -> Any:
+        if name not in self._names and name not in self._saved_names:
             return super().__getattr__(name)
         state = self._current_state()
         if name.startswith("sums"):
             return state.sums.clone()
-        return _GroupRecords(self) if module_of(caller()) == "torchmetrics.collections" else list(state.records)
+        return _GroupRecords(self) if module_of(next(stack())) == "torchmetrics.collections" else list(state.records)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        names = self.__dict__.get("_names", ())
-        if name not in names:
-            super().__setattr__(name, value)
-        elif name == names[0]:
+    @outside_compile
+    def _set_state(self, name: str, value: Any) -> None:
+        if name == self._names[0]:
             self._move(checkpoint.parse(self.scorer, value, []).sums.device)
             self._state.sums.copy_(value)
         elif isinstance(value, _GroupRecords):

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tgmetrics_gpu._devices import collective_device
-from tgmetrics_gpu.metrics.callers import module_of, stack
+from tgmetrics_gpu.metrics.callers import stack
 from tgmetrics_gpu.metrics.loaded import Loaded, Share, miscounted
 from tgmetrics_gpu.metrics.state import State
 
@@ -27,7 +27,6 @@ _ADVICE = {
     STEP: " A rank that has no batch for a step, or whose batch was refused, must call the metric with an empty one.",
     WEIGHT: " If ranks have uneven numbers of batches, call `weight.full_tensor()` once on all of them, and pass that.",
 }
-_NOT_THE_USERS = ("tgmetrics_gpu", "torchmetrics", "copy")
 _live_metrics: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
@@ -60,8 +59,8 @@ class _Header(NamedTuple):
 def register(metric: Any) -> int:
     """Remember a new metric, and return a hash of the code that made it: all that tells it from an equal one."""
     _live_metrics[id(metric)] = metric
-    frames = (frame for frame in stack() if module_of(frame).partition(".")[0] not in _NOT_THE_USERS)
-    places = [(frame.f_code.co_name, frame.f_lineno, frame.f_lasti) for frame in itertools.islice(frames, 4)]
+    frames = itertools.islice(stack("torchmetrics", "copy"), 4)
+    places = [(frame.f_code.co_name, frame.f_lineno, frame.f_lasti) for frame in frames]
     return int(hashlib.sha256(ascii(places).encode()).hexdigest()[:15], 16)
 
 
