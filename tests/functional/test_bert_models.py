@@ -52,7 +52,21 @@ def test_built_in_figures_are_bert_scores():
     for (lang, model, layer), baseline in encoder_defaults.BASELINES.items():
         with data_file(f"bertscore/rescale_baseline/{lang}/{model}.tsv").open() as lines:
             assert tuple(map(float, list(csv.reader(lines))[layer + 1][1:])) == baseline
-    assert encoder_defaults.LAYERS.items() <= need("bert_score.utils").model2layers.items()
+    assert need("bert_score.utils").model2layers == encoder_defaults.LAYERS
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("name", "options", "wanted"),
+    [
+        ("answerdotai/ModernBERT-base", {"num_layers": 22}, [0.802939, 0.770694]),
+        ("facebook/bart-large-cnn", {}, [0.747525, 0.476061]),
+        ("albert/albert-base-v2", {}, [0.787375, 0.551013]),
+    ],
+)
+def test_real_models_equal_bert_score_under_transformers_4_57(name, options, wanted):
+    found = triples(name, ["Rain is coming.", "In 1919, it was 2,5 ``km''"], ["Expect rain.", "It was far."], **options)
+    assert found[:, 2].tolist() == pytest.approx(wanted, abs=1e-5)
 
 
 @pytest.mark.large

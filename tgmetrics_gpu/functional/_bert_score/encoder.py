@@ -1,5 +1,6 @@
 """BERTScore's encoder: from text to its ids, and from ids to embeddings."""
 
+import copy
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -13,10 +14,13 @@ from torch import Tensor
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu.functional._bert_score import encoder_defaults as defaults
 from tgmetrics_gpu.functional._bert_score import encoder_models as models
+from tgmetrics_gpu.functional._bert_score import encoder_tokens
 from tgmetrics_gpu.ops.backends import without_autocast
 from tgmetrics_gpu.ops.rows import Rows
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+# A tokenizer may have a few tokens that its model lacks, such as <mask>. One with many more is another model's.
+_MOST_SPARE_TOKENS = 1000
 
 
 def _check_dtype(dtype: Any) -> torch.dtype | None:
@@ -51,13 +55,14 @@ class Encoder:
         local = os.path.isdir(source)
         self.name = Path(source).resolve().name if local else defaults.short_name(source) or config.model_type
 
-        if layers is None and self.name not in defaults.LAYERS:
+        depth = models.depth(config)
+        if layers is None and (layers := defaults.tuned_layer(self.name)) is None:
             raise ValueError(
-                f"{self.name!r} has no default layer. Pass `num_layers`, from 0 to {config.num_hidden_layers}; "
-                "about three quarters of the way up is usually best."
+                f"{self.name!r} has no default layer. Pass `num_layers`, from 0 to {depth}, and report it with the "
+                "score. For a copy of a model that bert_score tuned, or one fine-tuned from it, take the layer in that "
+                f"model's `signature`. Otherwise start with `num_layers={round(0.75 * depth)}`."
             )
-        layers = defaults.LAYERS[self.name] if layers is None else layers
-        self.layers = _checks.integer("num_layers", layers, least=0, most=config.num_hidden_layers)
+        self.layers = _checks.integer("num_layers", layers, least=0, most=depth)
         if model is None:
             stamp = _file_times(source) if local else None
             self._loaded = models.load_model(source, self.layers, self.dtype or torch.float32, stamp)
@@ -69,30 +74,31 @@ class Encoder:
         tokenizer = self.tokenizer
         if not (callable(tokenizer) and hasattr(tokenizer, "model_max_length")):
             raise TypeError(f"`model_tokenizer` must be a transformers tokenizer, got {_checks.show(tokenizer)}.")
-        bare, whole = (tokenizer("a", add_special_tokens=add)["input_ids"] for add in (False, True))
-        at = next((at for at in range(len(whole)) if bare and whole[at : at + len(bare)] == bare), None)
-        if at is None or len(tokenizer) <= len(tokenizer.all_special_ids):
+        if (specials := encoder_tokens.special_tokens(tokenizer)) is None:
             raise ValueError(
                 f"The tokenizer of {self.name!r} has no vocabulary. Pass a whole one as `model_tokenizer`."
             )
-        # A model may have spare rows, but none too few.
-        if tokenizer.vocab_size > self.vocabulary:
+        self.prefix, self.suffix = specials
+        last_special = max(self.prefix + self.suffix, default=0)
+        if tokenizer.vocab_size > self.vocabulary + _MOST_SPARE_TOKENS or last_special >= self.vocabulary:
             raise ValueError(
-                f"`model_tokenizer` has {tokenizer.vocab_size:,} tokens and {self.name} has {self.vocabulary:,}, "
+                f"`model_tokenizer` has {len(tokenizer):,} tokens and {self.name} has {self.vocabulary:,}, "
                 "so it is not that model's. The tokenizer that your ids come from goes in `tokenizer`."
             )
-        self.prefix, self.suffix = whole[:at], whole[at + len(bare) :]
-        self.unweighted = [id for id in (tokenizer.cls_token_id, tokenizer.sep_token_id) if id is not None]
-        # Byte-level vocabularies have another token for a word at the very start. Published values have a space there.
-        decoder = getattr(getattr(tokenizer, "backend_tokenizer", None), "decoder", None)
-        self._lead = " " if type(decoder).__name__ == "ByteLevel" else ""
+        self.unweighted = [id for id in (tokenizer.cls_token_id, tokenizer.sep_token_id) if self._has_embedding(id)]
+        self._tokenize = encoder_tokens.like_bert_score(tokenizer, config)
 
-        positions = getattr(config, "max_position_embeddings", -1)
-        offset = getattr(getattr(self._model()[0], "embeddings", None), "padding_idx", None)  # As in RoBERTa
-        limit = positions - (0 if offset is None else offset + 1) if positions > 0 else 2**17
+        limit = models.most_positions(self._model()[0])
         wanted = min(tokenizer.model_max_length, limit) if max_length is None else max_length
         self.max_length = _checks.integer("max_length", wanted, least=self.specials + 1, most=limit)
-        self.room = self.max_length - self.specials  # The most tokens of a text itself.
+
+    def _has_embedding(self, id: int | None) -> bool:
+        return id is not None and id < self.vocabulary
+
+    @property
+    def room(self) -> int:
+        """The most tokens of a text itself."""
+        return self.max_length - self.specials
 
     @property
     def specials(self) -> int:
@@ -101,6 +107,20 @@ class Encoder:
 
     def __deepcopy__(self, memo: dict) -> "Encoder":
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "_tokenize" not in state:  # A pickle from the first release
+            self._tokenize = encoder_tokens.like_bert_score(self.tokenizer, self._model()[0].config)
+
+    def as_first_released(self, max_length: int | None) -> "Encoder":
+        """A copy that splits and cuts texts as the first release did. The names of saved state depend on both."""
+        released, model = copy.copy(self), self._model()[0]
+        released._tokenize = encoder_tokens.like_first_release(self.tokenizer)
+        if max_length is None and (positions := getattr(model.config, "max_position_embeddings", -1)) > 0:
+            offset = getattr(getattr(model, "embeddings", None), "padding_idx", None)
+            released.max_length = min(self.max_length, positions - (0 if offset is None else offset + 1))
+        return released
 
     def _model(self) -> tuple[Any, bool]:
         if self.held is None and self._loaded[1]:
@@ -121,10 +141,10 @@ class Encoder:
         # A tokenizer cannot take lone surrogates.
         texts = [string.strip().encode(errors="replace").decode() for string in strings]
         distinct = [text for text in dict.fromkeys(texts) if text]
-        spaced = [self._lead + text for text in distinct]
-        encoded = self.tokenizer(spaced, add_special_tokens=False, verbose=False)["input_ids"] if distinct else []
-        ids = dict(zip(distinct, encoded, strict=True))
-        rows = [ids.get(text, [])[: self.room + 1] for text in texts]
+        ids = dict(zip(distinct, self._tokenize(distinct) if distinct else [], strict=True))
+        # One token more than fits shows that a text is too long.
+        kept = slice(-self.room - 1, None) if self._keeps_end else slice(self.room + 1)
+        rows = [ids.get(text, [])[kept] for text in texts]
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         parts = (
             np.fromiter(itertools.chain(*rows), np.int64),
@@ -134,13 +154,38 @@ class Encoder:
         tokens, starts, sizes = map(torch.from_numpy, parts)
         return Rows(tokens, starts, sizes, int(lengths.max(initial=0))).to(device)
 
+    @property
+    def _keeps_end(self) -> bool:
+        return getattr(self.tokenizer, "truncation_side", "right") == "left"
+
+    def fit(self, rows: Rows, name: str, are_bare_ids: bool = False) -> Rows:
+        """The rows cut to `room` tokens. Raises if one of those has no embedding; `name` is the rows' argument."""
+        lengths = rows.lengths.clamp(max=self.room)
+        starts = rows.starts + (rows.lengths - lengths) if self._keeps_end else rows.starts
+        rows = Rows(rows.tokens, starts, lengths, min(rows.width, self.room))
+        if not len(rows.tokens) or 0 <= int(rows.tokens.min()) <= int(rows.tokens.max()) < self.vocabulary:
+            return rows
+        rows = rows.compact()  # The tokens that were cut off do no harm.
+        for id in rows.tokens[(rows.tokens < 0) | (rows.tokens >= self.vocabulary)][:1].tolist():
+            if are_bare_ids:
+                raise ValueError(
+                    f"`{name}` has the id {id}, but {self.name} has embeddings for {self.vocabulary:,} ids. "
+                    "Bare ids are read as the encoder's own: for others, pass `tokenizer`."
+                )
+            raise ValueError(
+                f"`{name}` has the token {self.tokenizer.convert_ids_to_tokens(id)!r} (id {id}), but {self.name} has "
+                f"embeddings for only {self.vocabulary:,} ids. Remove it from the text, or use another model."
+            )
+        return rows
+
     def with_special_tokens(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Non-empty rows as padded `[N, width]` model inputs, and their lengths."""
         pad = torch.nn.functional.pad
         ids = pad(rows.padded(), (len(self.prefix), len(self.suffix)))
         column = torch.arange(ids.shape[1], device=ids.device)
         beyond = column - (rows.lengths.unsqueeze(1) + len(self.prefix))
-        ids = ids.masked_fill(beyond >= 0, self.tokenizer.pad_token_id or 0)
+        pad_id = self.tokenizer.pad_token_id
+        ids = ids.masked_fill(beyond >= 0, pad_id if self._has_embedding(pad_id) else 0)
         for place, specials in ((column, self.prefix), (beyond, self.suffix)):
             for at, special in enumerate(specials):
                 ids = ids.masked_fill(place == at, special)
@@ -156,9 +201,10 @@ class Encoder:
                 model.to(device)
         autocast = self.held is not None and self.dtype in (torch.float16, torch.bfloat16)
         vectors, all_ids, starts, total = [], [], np.empty(len(bounds), np.int64), 0
-        for batch in _by_length(bounds, batch_size, device):
+        for batch in _by_length(bounds, batch_size, models.most_padded(model.config) - self.specials, device):
             ids, lengths = self.with_special_tokens(rows.select(batch))
             mask = torch.arange(ids.shape[1], device=device) < lengths.unsqueeze(1)
+            models.choose_attention(model, ids.shape[1])
             with torch.no_grad(), torch.autocast(device.type, self.dtype) if autocast else without_autocast(device):
                 result = model(
                     input_ids=ids, attention_mask=mask.long(), output_hidden_states=not is_cut, return_dict=True
@@ -172,11 +218,15 @@ class Encoder:
         return torch.cat(vectors), torch.cat(all_ids), starts
 
 
-def _by_length(lengths: np.ndarray, batch_size: int, device: torch.device) -> Iterator[np.ndarray]:
-    """Longest first, so that a lack of memory shows at once. A batch that is big enough ends where padding grows."""
+def _by_length(lengths: np.ndarray, batch_size: int, most_padded: int, device: torch.device) -> Iterator[np.ndarray]:
+    """Longest first, so that a lack of memory shows at once. A batch that is big enough ends where padding grows.
+
+    A text of more than `most_padded` tokens goes only with others of its length.
+    """
     order, enough = np.argsort(-lengths, kind="stable"), 512 if device.type == "cpu" else 8192
     while len(order):
         widest, candidates = lengths[order[0]], lengths[order[:batch_size]]
         count = max(int((candidates > 0.9 * widest).sum()), min(-(-enough // widest), len(candidates)))
+        count = count if widest <= most_padded else int((candidates == widest).sum())
         yield order[:count]
         order = order[count:]

@@ -22,7 +22,7 @@ def plot_pair(scorer: BertScorer, prediction: str, reference: str, device: torch
         raise ValueError(
             f"Each text must have from 1 to {most} tokens to be plotted, got {lengths[0]} and {lengths[1]}."
         )
-    vectors, ids, starts = encoder.embed(rows, 2, lambda tokens: None)
+    vectors, ids, starts = encoder.embed(encoder.fit(rows, "prediction` or `reference"), 2, lambda tokens: None)
     spans = [slice(start, start + length + encoder.specials) for start, length in zip(starts, lengths, strict=True)]
     down, across = (torch.nn.functional.normalize(vectors[span].float(), dim=1) for span in spans)
     cosines = (down @ across.T).cpu().numpy()

@@ -56,6 +56,8 @@ class BertScorer(GreedyScorer):
     takes, own_options, splitting_options = "text", BertOptions, ("tokenize", "lowercase")
     costly, frozen_by = True, "`idf=references`, the texts of the whole data set"
     reader: Reader
+    _released: Mapping[str, Any] = {}
+    """The encoder's settings and `idf` as the first release had them."""
 
     def __init__(self, options: InputOptions, own: BertOptions) -> None:
         source, model_tokenizer, lang, idf = own["model_name_or_path"], own["model_tokenizer"], own["lang"], own["idf"]
@@ -84,14 +86,23 @@ class BertScorer(GreedyScorer):
         self._idf: Any = self.needs_corpus and "references"
         weights = torch.ones(encoder.vocabulary, device=_CPU)
         weights[encoder.unweighted] = 0
+        released = encoder.as_first_released(own["max_length"])
+        self._released = released.settings()
         if not isinstance(idf, bool | np.bool_):
             batch = self.reader.read_references(idf, None, _CPU, name="idf")
-            weights = self._fit_idf(self._encode(batch, "idf").rows.to(_CPU))
-            self._idf = hashlib.sha256(weights.numpy().round(6).tobytes()).hexdigest()[:8]
+            refs, released_refs = (self._encode(each, batch, "idf").rows.to(_CPU) for each in (encoder, released))
+            weights = self._fit_idf(refs)
+            self._idf, self._released["idf"] = _digest(weights), _digest(_idf_weights(released, released_refs))
         self._weights = {_CPU: weights}
 
     def settings(self) -> dict[str, Any]:
-        inputs = {name: value for name, value in self.reader.settings.items() if name != "tok"}
+        return self._settings(self.reader.settings)
+
+    def released_settings(self) -> dict[str, Any]:
+        return {**self._settings(self.reader.released_settings), **self._released}
+
+    def _settings(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        inputs = {name: value for name, value in inputs.items() if name != "tok"}
         return {**self.encoder.settings(), "idf": self._idf, **super().settings(), **inputs}
 
     @classmethod
@@ -105,24 +116,19 @@ class BertScorer(GreedyScorer):
         is_loaded = any(options.get(name) is not None for name in ("model", "model_tokenizer"))
         return None if is_loaded else options.get("model_name_or_path")
 
-    def _encode(self, batch: Batch, name: str) -> FlaggedRows:
+    def _encode(self, encoder: Encoder, batch: Batch, name: str) -> FlaggedRows:
         """A side as the encoder's ids, cut to its limit."""
         flags: Tensor | None
-        if isinstance(batch.sides[name], RawRows) and self.reader.tokenizer is None:
+        are_bare_ids = isinstance(batch.sides[name], RawRows) and self.reader.tokenizer is None
+        if are_bare_ids:
             rows, flags = batch.packed(name)
             rows = rows.compact()
         else:
             text = batch.text(name)
             strings = [string.lower() for string in text.strings()] if self.reader.rule.lowercase else text.strings()
-            rows, flags = self.encoder.encode(strings, text.shape, batch.device), text.flags
-        if len(rows.tokens) and not 0 <= int(rows.tokens.min()) <= int(rows.tokens.max()) < self.encoder.vocabulary:
-            raise ValueError(
-                f"`{name}` has ids up to {int(rows.tokens.max())}, but {self.encoder.name} has "
-                f"{self.encoder.vocabulary}. Bare ids are read as the encoder's own: for others, pass `tokenizer`."
-            )
-        limit = self.encoder.room
-        truncated = (rows.lengths > limit) * (1 << TRUNCATED)
-        rows = Rows(rows.tokens, rows.starts, rows.lengths.clamp(max=limit), min(rows.width, limit))
+            rows, flags = encoder.encode(strings, text.shape, batch.device), text.flags
+        truncated = (rows.lengths > encoder.room) * (1 << TRUNCATED)
+        rows = encoder.fit(rows, name, are_bare_ids)
         return FlaggedRows(rows, truncated if flags is None else flags | truncated)
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
@@ -132,7 +138,8 @@ class BertScorer(GreedyScorer):
         return batch
 
     def tokenized(self, batch: Batch) -> tuple[Tensor, Pairs]:
-        preds, refs = self._encode(batch, "preds"), self._encode(batch, "target").repeat(batch.selection.group)
+        preds, refs = (self._encode(self.encoder, batch, name) for name in ("preds", "target"))
+        refs = refs.repeat(batch.selection.group)
         flags = ops.merge_flags(self.backend, preds.flags, refs.flags, refs.rows.lengths, batch.selection)
         return flags, Pairs(preds.rows, refs.rows)
 
@@ -146,17 +153,10 @@ class BertScorer(GreedyScorer):
         return self._statistics(pairs, {_CPU: self._fit_idf(corpus.to(_CPU))})
 
     def _fit_idf(self, refs: Rows) -> Tensor:
-        """ln((M + 1) / (df + 1)) over the M references."""
-        refs, size = refs.compact(), self.encoder.vocabulary
-        lengths = refs.lengths.flatten()
-        count = int(lengths.count_nonzero())
+        count = int(refs.lengths.count_nonzero())
         if count == 1 or not (count or self.needs_corpus):
             warn(f"idf from {count} references gives their tokens no weight, so BERTScore is 0. Pass {self.frozen_by}.")
-        frequency = torch.bincount(
-            (torch.repeat_interleave(lengths) * size + refs.tokens).unique() % size, minlength=size
-        )
-        frequency[self.encoder.prefix + self.encoder.suffix] = count
-        return ((frequency.double() + 1) / (count + 1)).log().abs().float()
+        return _idf_weights(self.encoder, refs)
 
     def _statistics(self, pairs: Pairs, weights: dict[torch.device, Tensor]) -> Tensor:
         device = self.encoder.device_for(pairs.device)
@@ -203,6 +203,20 @@ class BertScorer(GreedyScorer):
         with tqdm(total=tokens, desc="BERTScore", unit="token", disable=not (self.verbose and tokens)) as bar:
             yield bar.update
             bar.update(tokens - bar.n)  # Repeated texts were embedded once.
+
+
+def _idf_weights(encoder: Encoder, refs: Rows) -> Tensor:
+    """ln((M + 1) / (df + 1)) for each id, over the M references."""
+    refs, size = refs.compact(), encoder.vocabulary
+    lengths = refs.lengths.flatten()
+    count = int(lengths.count_nonzero())
+    frequency = torch.bincount((torch.repeat_interleave(lengths) * size + refs.tokens).unique() % size, minlength=size)
+    frequency[encoder.prefix + encoder.suffix] = count
+    return ((frequency.double() + 1) / (count + 1)).log().abs().float()
+
+
+def _digest(weights: Tensor) -> str:
+    return hashlib.sha256(weights.numpy().round(6).tobytes()).hexdigest()[:8]
 
 
 def _plan_chunks(hashes: np.ndarray, lengths: np.ndarray) -> tuple[list[np.ndarray], int]:

@@ -1,0 +1,171 @@
+"""BERTScore with each architecture in bert_score's table, against bert_score 0.3.13 under transformers 4.57."""
+
+import functools
+import json
+import pickle
+import re
+import sys
+
+import pytest
+import torch
+
+import tgmetrics_gpu as tg
+from tests.cases import tiny_encoder
+from tests.functional.bert_score_reference import PREDS, REFS, SAMPLE, reference_scores, settings
+from tests.functional.tiny_encoders import ARCHITECTURES, write_encoder
+from tests.helpers import need
+from tgmetrics_gpu.functional import bert_score
+from tgmetrics_gpu.functional._bert_score.encoder_defaults import LAYERS, tuned_layer
+
+WANTED = {name: torch.tensor(scores) for name, scores in json.loads(SAMPLE.read_text()).items()}
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Per-sample bertscore:tgmetrics_gpu.ScoreWarning"),
+    pytest.mark.filterwarnings("ignore:.* past the encoder's `max_length`:tgmetrics_gpu.ScoreWarning"),
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Gives the folder of an architecture."""
+    return functools.cache(functools.partial(write_encoder, parent=tmp_path_factory.mktemp("encoders")))
+
+
+def scores(*batch, **options):
+    found = bert_score(*batch or (PREDS, REFS), **{"num_layers": 2, "reduction": "none", **options})
+    return torch.stack(list(found.values()), 1)
+
+
+def same(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=1e-5)
+
+
+def loaded(path):
+    transformers = need("transformers")
+    model, tokenizer = transformers.AutoModel.from_pretrained(path), transformers.AutoTokenizer.from_pretrained(path)
+    return {"model": model, "model_tokenizer": tokenizer}
+
+
+def has_transformers_4():
+    return need("transformers").__version__.startswith("4.")
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_equals_bert_score(folder, name):
+    first, *others = ({"num_layers": layers, "idf": idf} for layers, idf in settings(name))
+    by_name = {"model_name_or_path": folder(name)}
+    held = by_name if "relative" in name and not has_transformers_4() else loaded(folder(name))
+    same(torch.stack([scores(**by_name, **first), *(scores(**held, **each) for each in others)]), WANTED[name])
+    if has_transformers_4():
+        same(reference_scores(folder(name)), WANTED[name])
+
+
+@pytest.mark.parametrize("name", ["xlnet", "xlm", "mbart", "mbart-50", "prophetnet", "t5", "bert-cased"])
+def test_the_encoders_own_ids_give_the_same_scores(folder, name):
+    options = loaded(folder(name))
+    ids = options["model_tokenizer"](PREDS[::4], padding=True, return_tensors="pt").input_ids
+    same(scores(ids, REFS[::4], **options), WANTED[name][0, ::4])
+
+
+@pytest.mark.parametrize("name", ["bart", "roberta", "albert"])
+def test_saving_a_model_again_changes_no_score(folder, name, tmp_path):
+    for part in loaded(folder(name)).values():
+        part.save_pretrained(tmp_path)
+    same(scores(PREDS[:2], REFS[:2], model_name_or_path=tmp_path), WANTED[name][0, :2])
+
+
+def test_without_sentencepiece_ordinary_text_has_the_same_scores(folder, monkeypatch):
+    options = loaded(folder("xlnet"))
+    monkeypatch.setitem(sys.modules, "sentencepiece", None)
+    same(scores(PREDS[:2], REFS[:2], **options), WANTED["xlnet"][0, :2])
+
+
+@pytest.mark.parametrize("name", ["albert", "big_bird", "blenderbot", "bert-relative-key"])
+def test_a_used_metric_can_be_pickled_and_draws_no_random_numbers(folder, name):
+    metric = tg.BERTScore(model_name_or_path=folder(name), num_layers=2, output="bertscore_f1")
+    before = torch.get_rng_state()
+    metric.update(PREDS[:1], REFS[:1])
+    assert torch.get_rng_state().equal(before)
+    same(pickle.loads(pickle.dumps(metric))(PREDS, REFS, reduction="none"), WANTED[name][0, :, 2])
+
+
+def test_debertas_embeddings_can_be_compared(folder):
+    same(scores(REFS, REFS, model_name_or_path=folder("deberta-v3"), num_layers=0), torch.ones(len(REFS), 3))
+
+
+def test_unlike_bert_score_a_text_of_one_token_is_not_taken_for_empty(folder):
+    found = scores(["cat", ""], ["cat", "cat"], model_name_or_path=folder("t5"))
+    same(found, torch.tensor([[1.0] * 3, [0.0] * 3]))
+
+
+def test_what_transformers_5_cannot_run_is_refused(folder, tmp_path):
+    if has_transformers_4():
+        return
+    with pytest.raises(ValueError, match="without its relative positions"):
+        scores(**loaded(folder("bert-relative-key")))
+    (tmp_path / "config.json").write_text('{"model_type": "xlm-prophetnet"}')
+    with pytest.raises(OSError, match=r"install transformers 4\.57"):
+        scores(model_name_or_path=tmp_path)
+
+
+def test_a_tokenizer_with_more_tokens_than_embeddings(folder, tmp_path):
+    """As in facebook/bart-large-cnn, the last token, <mask>, has no embedding."""
+    last = json.loads((folder("bart") / "vocab.json").read_text())["<mask>"]
+    options = {"model_name_or_path": write_encoder("bart", tmp_path, vocab_size=last)}
+    same(scores(PREDS[:3], REFS[:3], **options), WANTED["bart"][0, :3])
+    same(scores(["cat cat<mask>"], ["cat cat"], max_length=4, **options), torch.ones(1, 3))
+    with pytest.raises(ValueError, match=rf"`preds` has the token '<mask>' \(id {last}\).* only {last} ids"):
+        scores(**options)
+    with pytest.raises(ValueError, match=f"`target` has the id {last}, but"):
+        scores(["cat"], torch.tensor([[5, last]]), **options)
+    with pytest.raises(ValueError, match="has the token '<mask>'"):
+        tg.BERTScore(num_layers=2, **options).plot_pair("cat", "<mask>")
+
+
+def test_an_added_padding_token_needs_no_embedding(folder):
+    options = loaded(folder("gpt2"))
+    options["model_tokenizer"].add_tokens([f"<{at}>" for at in range(200)])
+    options["model_tokenizer"].add_special_tokens({"pad_token": "<padding>", "sep_token": "<separator>"})
+    same(scores(**options), WANTED["gpt2"][0])
+
+
+def test_another_models_tokenizer_is_refused(folder):
+    with pytest.raises(ValueError, match="so it is not that model's"):
+        scores(model=tiny_encoder()["model"], model_tokenizer=loaded(folder("mbart"))["model_tokenizer"])
+
+
+def test_tuned_layers_under_every_name():
+    for name, layer in LAYERS.items():
+        assert tuned_layer(name) == tuned_layer(name.upper()) == tuned_layer(name.rpartition("/")[2]) == layer
+    renamed = {
+        "openai-community/roberta-large-openai-detector": 15,
+        "FacebookAI/xlm-mlm-100-1280": 10,
+        "google-bert/bert-base-cased-finetuned-mrpc": 9,
+        "distilbert/distilroberta-base": 5,
+        "albert/albert-xxlarge-v2": 8,
+        "google-t5/t5-large": 23,
+        "xlnet/xlnet-large-cased": 7,
+        "someone/roberta-large": None,
+        "large": None,
+    }
+    assert {name: tuned_layer(name) for name in renamed} == renamed
+
+
+def test_a_folder_has_the_tuned_layer_of_its_name(tmp_path):
+    path = write_encoder("bort", tmp_path)
+    same(scores(model_name_or_path=path, num_layers=None), WANTED["bort"][2])
+
+
+def test_the_advice_for_an_unknown_model_can_be_followed(folder):
+    with pytest.raises(ValueError, match=r"no default layer\. Pass `num_layers`, from 0 to 3") as error:
+        scores(model_name_or_path=folder("prophetnet"), num_layers=None)
+    layers = int(re.search(r"`num_layers=(\d+)`", str(error.value))[1])
+    same(scores(model_name_or_path=folder("prophetnet"), num_layers=layers), WANTED["prophetnet"][0])
+
+
+@pytest.mark.parametrize(
+    ("name", "digest"), [("bart", "03e498de6438"), ("xlm", "9d33a36189ab"), ("deberta-v3", "ffee87b20679")]
+)
+def test_state_keeps_the_name_that_the_first_release_gave_it(folder, name, digest):
+    """That release put a space before BART's texts, and had lower limits for XLM and DeBERTa."""
+    metric = tg.BERTScore(model_name_or_path=folder(name), num_layers=2, idf=REFS[:1] + PREDS[::4])
+    assert metric.scorer.digest(released=True) == digest != metric.scorer.digest()
