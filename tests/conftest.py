@@ -6,7 +6,10 @@ from typing import NamedTuple
 import pytest
 import torch
 
+from tgmetrics_gpu.ops.backends import outdated_triton
+
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+OUTDATED_TRITON = outdated_triton()
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Each worker has a core. More threads would only spin against each other, in its subprocesses too.
@@ -29,11 +32,14 @@ def _needs(package):
     return pytest.mark.skipif(importlib.util.find_spec(package) is None, reason=f"{package} is not installed")
 
 
+_needs_kernels = [_needs("triton"), pytest.mark.skipif(bool(OUTDATED_TRITON), reason=str(OUTDATED_TRITON))]
+
+
 @pytest.fixture(
     params=[
         pytest.param(Engine("torch", "cpu"), id="torch"),
         pytest.param(Engine("numba", "cpu"), id="numba", marks=_needs("numba")),
-        pytest.param(Engine("triton", "cuda"), id="triton-cuda", marks=[pytest.mark.gpu, _needs("triton")]),
+        pytest.param(Engine("triton", "cuda"), id="triton-cuda", marks=[pytest.mark.gpu, *_needs_kernels]),
         pytest.param(Engine("torch", "cuda"), id="torch-cuda", marks=pytest.mark.gpu),
     ]
 )

@@ -39,6 +39,18 @@ def run(*command, cwd):
     return succeeds(subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True, timeout=600))
 
 
+@pytest.mark.parametrize(
+    ("package", "title", "oldest"),
+    [("torch", "PyTorch", "2.6"), ("torchmetrics", "torchmetrics", "1.6"), ("transformers", "transformers", "4.57")],
+)
+def test_no_extra_replaces_the_releases_that_clusters_have(package, title, oldest):
+    """`.ci/versions oldest` runs the tests on them. A bound on Triton would make pip replace PyTorch too."""
+    project = (ROOT / "pyproject.toml").read_text()
+    assert re.findall(rf'"{package}>=([\d.]+)', project) == [oldest]
+    assert not re.search(r'"triton\s*[<>=~!]', project)
+    assert re.search(rf"(?m)^\| {title}\b[^|]* \| {oldest} \|", (ROOT / "docs" / "limits.md").read_text())
+
+
 def test_importing_loads_nothing_heavy():
     program = "import sys, tgmetrics_gpu, tgmetrics_gpu.cli; print(*sys.modules)"
     assert not {"torch", "numba", "triton", "transformers"} & set(succeeds(python("-c", program)).split())

@@ -1,7 +1,10 @@
 """The forms that systems and references come in."""
 
+import functools
+import io
 import os
 import pickle
+import tarfile
 
 import numpy as np
 import pytest
@@ -147,6 +150,34 @@ def test_pickled_code_is_never_run(folder):
     assert all(entry.error.startswith(entry.system) for entry in entries)
     assert "pickled objects" in entries[0].error
     assert not os.path.exists("ran")
+
+
+def save_as_tar(saved, path):
+    """PyTorch's first format, which before 2.6 was unpickled in full even with `weights_only=True`."""
+    with tarfile.open(path, "w") as archive:
+        for name, parts in {"storages": [0, []], "tensors": [0], "pickle": [saved]}.items():
+            member, contents = tarfile.TarInfo(name), b"".join(map(pickle.dumps, parts))
+            member.size = len(contents)
+            archive.addfile(member, io.BytesIO(contents))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("role", ["system", "references"])
+@pytest.mark.parametrize(
+    "save",
+    [torch.save, functools.partial(torch.save, _use_new_zipfile_serialization=False), save_as_tar],
+    ids=["zip", "legacy", "tar"],
+)
+def test_no_format_of_pt_file_runs_code(save, role, folder, monkeypatch):
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # Clusters set this to keep old programs working.
+    save({"ids": MakesAFolder()}, "code.pt")
+    save_ids("ids.npy", pad(PRED_IDS))
+    system, references = ("code.pt", "ids.npy") if role == "system" else ("ids.npy", "code.pt")
+    (entry,) = sweep.score([system], references, pad_id=0)
+    assert "code.pt" in entry.error
+    assert not os.path.exists("ran")
+    torch.load("code.pt", weights_only=False)  # The file does hold working code.
+    assert os.path.exists("ran")
 
 
 @pytest.mark.parametrize("suffix", ["npy", "safetensors", "pt"])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import torch
 
 from tgmetrics_gpu.cli.devices import describe, open_device
-from tgmetrics_gpu.ops.backends import resolve
+from tgmetrics_gpu.ops.backends import fastest, outdated_triton
 from tgmetrics_gpu.ops.dispatch import PRIMITIVES
 
 
@@ -21,7 +21,10 @@ def _kernels(backend: str, device: torch.device) -> Iterator[tuple[str, str, Cal
 
 def run(arguments: argparse.Namespace) -> int:
     device = open_device(arguments.device)
-    backend = resolve("auto", device)
+    backend = fastest(device)
+    if backend == "triton" and (outdated := outdated_triton()):
+        print(f"{outdated} PyTorch does their work: the same values, more slowly.")
+        backend = "torch"
     print(f"device: {describe(device)}\nback end: {backend}", flush=True)
     try:
         kernels = list(_kernels(backend, device))
