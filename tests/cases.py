@@ -11,7 +11,7 @@ import torch
 
 import tgmetrics_gpu as tg
 from benchmarks.corpora import train_tokenizer
-from tests.helpers import need, need_wordnet, pad, pad_references, random_rows
+from tests.helpers import bert_tokenizer, need, need_wordnet, pad, pad_references, random_rows
 
 
 def id_batch(rng, rows):
@@ -79,7 +79,7 @@ def tiny_encoder():
         "home",
         ".",
     ]
-    tokenizer = transformers.BertTokenizer({word: id for id, word in enumerate(words)})
+    tokenizer = bert_tokenizer(words)
     sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16}
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)

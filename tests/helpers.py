@@ -8,6 +8,7 @@ import re
 import site
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,14 @@ def need(module):
         return importlib.import_module(module)
     except ImportError:
         absent(f"{module} is not installed")
+
+
+def bert_tokenizer(tokens, **options):
+    """By way of a file, since transformers 4 takes a vocabulary in no other form."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "vocab.txt")
+        path.write_text("\n".join(tokens) + "\n")
+        return need("transformers").BertTokenizerFast(str(path), **options)
 
 
 def ids_of(words):

@@ -11,7 +11,7 @@ import sys
 import pytest
 import torch
 
-from tests.helpers import ROOT, need
+from tests.helpers import ROOT, bert_tokenizer, need
 
 EXAMPLES = ROOT / "examples"
 
@@ -75,10 +75,9 @@ def saved_encoder(folder):
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
     torch.manual_seed(0)
     transformers.BertModel(transformers.BertConfig(vocab_size=len(tokens), **sizes)).save_pretrained(folder)
-    vocabulary = {token: id for id, token in enumerate(tokens)}
     ranks = torch.distributed.is_initialized()
     if not ranks or torch.distributed.get_rank() == 0:
-        transformers.BertTokenizer(vocabulary, model_max_length=128).save_pretrained(folder)
+        bert_tokenizer(tokens, model_max_length=128).save_pretrained(folder)
     if ranks:
         torch.distributed.barrier()
     return str(folder)
