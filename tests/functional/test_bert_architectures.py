@@ -99,7 +99,7 @@ def test_unlike_bert_score_a_text_of_one_token_is_not_taken_for_empty(folder):
 
 def test_what_transformers_5_cannot_run_is_refused(folder, tmp_path):
     if has_transformers_4():
-        return
+        pytest.skip("transformers 4 runs both")
     with pytest.raises(ValueError, match="without its relative positions"):
         scores(**loaded(folder("bert-relative-key")))
     (tmp_path / "config.json").write_text('{"model_type": "xlm-prophetnet"}')
