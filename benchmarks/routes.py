@@ -37,10 +37,15 @@ def _bare() -> dict[str, Any]:
     return {"pad_id": 0, "eos_id": 2}
 
 
+def _ctc() -> dict[str, Any]:
+    return {"pad_id": 0, "ctc_blank_id": 0}
+
+
 ROUTES = {}
 for name, *calls in (("BLEU", tg.BLEUScore, tg.functional.bleu), ("ROUGE", tg.ROUGEScore, tg.functional.rouge)):
     ROUTES[f"{name} on ids, 32x128"] = Route(*calls, _bare, (32, 128), (1, 3))
     ROUTES[f"{name} on ids, 256x1024"] = Route(*calls, _bare, (256, 1024), (5, 7))
+    ROUTES[f"{name} on CTC frames, 32x128"] = Route(*calls, _ctc, (32, 128), (1, 3))
     for family in corpora.FAMILIES:
         options = functools.partial(_with_tokenizer, family)
         ROUTES[f"{name} with a {family} tokenizer, 32x128"] = Route(*calls, options, (32, 128), (6, 7))

@@ -20,6 +20,7 @@ _AT_WORD_START = tl.constexpr(constants.AT_WORD_START)
 _AT_WORD_END = tl.constexpr(constants.AT_WORD_END)
 _SHORTENS = tl.constexpr(constants.SHORTENS)
 _DELETED = tl.constexpr(constants.DELETED)
+_ERASED_BYTE = tl.constexpr(constants.ERASED_BYTE)
 
 
 @triton.jit
@@ -86,7 +87,7 @@ def decode(
 
         # U+0130 alone becomes two characters in lower case. Its second byte stands for the dot.
         dot = (window[2] * lowercase == 0xC4) & (window[3] == 0xB0)  # type: ignore[misc]
-        live = (at < size) & (dot | (inside == 0))
+        live = (at < size) & (dot | (inside == 0)) & (window[3] != _ERASED_BYTE)  # type: ignore[misc]
         char = tl.load(table_ptr + tl.where(dot, 0x307, code), mask=live, other=0)
         after = count + tl.cumsum(live.to(tl.int32), 0)
         tl.store(chars_ptr + after - 1, char, mask=live)

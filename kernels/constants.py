@@ -39,6 +39,12 @@ REWRITE_LENGTH = 9
 AT_WORD_START, AT_WORD_END, SHORTENS = 1, 2, 4
 DELETED = -1
 
+# A byte that is never part of UTF-8. In a text it stands for nothing, but no character continues across it.
+ERASED_BYTE = 0xFF
+
+# A text is flagged as UNSPACED if its characters' clause weights add up to more than this. See `text/scripts.py`.
+MAX_CLAUSE_WEIGHT = 12
+
 # The most bytes in one text. A position and a class must fit in 31 bits.
 MAX_TEXT_BYTES = 2**26
 

@@ -5,10 +5,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.characters import larger, peek, read_utf8
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 
 _BLOCK, _WARPS = 256, 4
+_ERASED_BYTE = tl.constexpr(constants.ERASED_BYTE)
+_LESS, _BAR, _ZERO, _POINT, _GREATER = (tl.constexpr(byte) for byte in b"<|0.>")
 
 
 @triton.jit
@@ -40,11 +43,43 @@ def _count_bytes_kernel(
 
 
 @triton.jit
+def _after_digits(bytes_ptr: tl.tensor, at: tl.tensor, size: tl.tensor, active: tl.tensor) -> tl.tensor:
+    step = active.to(tl.int32)
+    while tl.max(step, 0) > 0:
+        byte = peek(bytes_ptr, at, size)
+        step = tl.where((byte >= _ZERO) & (byte <= _ZERO + 9), step, 0)
+        at += step
+    return at
+
+
+@triton.jit
+def _erase_timestamps(bytes_ptr: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> None:
+    """Overwrite each `<|digits.digits|>`. Each lane looks for one that begins at its byte."""
+    base = 0
+    while base < size:
+        tl.debug_barrier()
+        at = base + tl.arange(0, BLOCK)
+        found = (peek(bytes_ptr, at, size) == _LESS) & (peek(bytes_ptr, at + 1, size) == _BAR)
+        point = _after_digits(bytes_ptr, at + 2, size, found)
+        found = found & (point > at + 2) & (peek(bytes_ptr, point, size) == _POINT)
+        bar = _after_digits(bytes_ptr, point + 1, size, found)
+        found = found & (bar > point + 1) & (peek(bytes_ptr, bar, size) == _BAR)
+        length = tl.where(found & (peek(bytes_ptr, bar + 1, size) == _GREATER), bar + 2 - at, 0)
+        longest = tl.max(length, 0)
+        tl.debug_barrier()
+        i = 0
+        while i < longest:
+            tl.store(bytes_ptr + at + i, _ERASED_BYTE, mask=i < length)
+            i += 1
+        base += BLOCK
+
+
+@triton.jit
 def write_bytes(
     tokens_ptr: tl.tensor, length: tl.tensor, table: tl.tuple, out_ptr: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
     """Write one row's bytes, and return their number."""
-    bytes_ptr, places_ptr, vocabulary = table
+    bytes_ptr, places_ptr, vocabulary, erases_timestamps = table
     written = 0
     base = 0
     while base < length:
@@ -65,6 +100,8 @@ def write_bytes(
             i += 8
         written += tl.sum(size, 0)
         base += BLOCK
+    if erases_timestamps != 0:
+        _erase_timestamps(out_ptr, written, BLOCK)
     return written
 
 
@@ -78,13 +115,15 @@ def _decode_kernel(
     offsets_ptr: tl.tensor,
     out_ptr: tl.tensor,
     vocabulary: tl.int32,
+    erases_timestamps: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
     tokens_ptr += tl.load(starts_ptr + row)
     out_ptr += tl.load(offsets_ptr + row)
     length = tl.load(lengths_ptr + row).to(tl.int32)
-    tl.store(out_ptr + write_bytes(tokens_ptr, length, (bytes_ptr, places_ptr, vocabulary), out_ptr, BLOCK), 0)
+    table = (bytes_ptr, places_ptr, vocabulary, erases_timestamps)
+    tl.store(out_ptr + write_bytes(tokens_ptr, length, table, out_ptr, BLOCK), 0)
 
 
 @triton.jit
@@ -155,7 +194,7 @@ def _replace_kernel(
 
 def replace_invalid_bytes(rows: tuple, table: tuple) -> Tensor:
     """The rows' tokens after `replace_in_row`. This and the launchers below take the arguments in `ops/decode.py`."""
-    (tokens, starts, lengths, *_), (_data, _places, _costs, fallback, replacement, _longest) = rows, table
+    (tokens, starts, lengths, *_), (_data, _places, _costs, fallback, replacement, *_) = rows, table
     tokens, options = tokens.clone(), launch_options(_WARPS, 128)
     _replace_kernel[(lengths.numel(),)](tokens, starts, lengths, fallback, replacement, BLOCK=_BLOCK, **options)
     return tokens
@@ -171,7 +210,8 @@ def count_bytes(rows: tuple, table: tuple) -> Tensor:
 
 def decode(rows: tuple, table: tuple, offsets: Tensor, total: int) -> Tensor:
     """Each row's bytes at its offset, followed by a zero. Entry `e` is `data[places[e] : places[e + 1]]`."""
-    data, places, *_ = table
+    data, places, _costs, _fallback, _replacement, _longest, erases_timestamps, _strips = table
     out, options = torch.empty(total, dtype=torch.uint8, device=data.device), launch_options(_WARPS)
-    _decode_kernel[(rows[2].numel(),)](*rows[:3], data, places, offsets, out, len(places) // 2, BLOCK=_BLOCK, **options)
+    arguments = *rows[:3], data, places, offsets, out, len(places) // 2, int(erases_timestamps)
+    _decode_kernel[(rows[2].numel(),)](*arguments, BLOCK=_BLOCK, **options)
     return out

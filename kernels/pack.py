@@ -1,4 +1,4 @@
-"""Row packing: apply masks, cut at EOS, drop special ids, and move what is left to the front.
+"""Row packing: apply masks, merge CTC frames, cut at EOS, drop special ids, and move what is left to the front.
 
 Every kernel that reads a user's ids does so through `select_tokens`, so an input option is implemented once.
 Those kernels take the ids as a *source*: the arguments that `_pack_kernel` lists from `ids_ptr` to `status_size`.
@@ -13,11 +13,12 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.characters import larger
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 
 _ORDINARY, _UNKNOWN = tl.constexpr(constants.ORDINARY), tl.constexpr(constants.UNKNOWN)
 _BAD_PROMPT_LENGTH = tl.constexpr(1 << constants.BAD_PROMPT_LENGTH)
-NO_EOS = tl.constexpr(2**30)  # Stands for the column of a row's EOS until one is found.
+NOT_FOUND = tl.constexpr(2**30)  # A column past the end of any row.
 
 
 @triton.jit
@@ -28,6 +29,11 @@ def _is_among(ids: tl.tensor, specials_ptr: tl.tensor, count: tl.tensor) -> tl.t
         found = found | (ids == tl.load(specials_ptr + i))
         i += 1
     return found
+
+
+@triton.jit
+def _first(selected: tl.tensor, column: tl.tensor) -> tl.tensor:
+    return tl.min(tl.where(selected, column, NOT_FOUND), 0)
 
 
 @triton.jit
@@ -43,65 +49,102 @@ def row_extent(source: tl.tuple, row: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def select_tokens(source: tl.tuple, row: tl.tensor, column: tl.tensor, length: tl.tensor, end: tl.tensor) -> tl.tuple:
-    """Decide which of up to 512 columns of a row are kept, given the `length` and the EOS column `end` so far.
-
-    Returns the ids, whether each is kept, its position in the packed row, the new `length` and `end`, and row flags.
-    """
-    ids_ptr, mask_ptr, skip_ptr, offsets_ptr, status_ptr, rule_ptr, texts, _width = source[:8]
-    ids_strides, mask_strides, skip_group, status_size = source[8:11], source[11:14], source[14], source[15]
-    eos_count, drop_count = tl.load(rule_ptr).to(tl.int32), tl.load(rule_ptr + 1).to(tl.int32)
-    keep_eos, leading_eos_ends = tl.load(rule_ptr + 2).to(tl.int32), tl.load(rule_ptr + 3).to(tl.int32)
-    late_flag, unknown_flag = tl.load(rule_ptr + 4).to(tl.int32), tl.load(rule_ptr + 5).to(tl.int32)
-
+def _read_ids(source: tl.tuple, row: tl.tensor, column: tl.tensor) -> tl.tuple:
+    """A row's ids at these columns, and whether each is live: inside the row, and neither skipped nor masked."""
+    ids_ptr, mask_ptr, skip_ptr, offsets_ptr, _status_ptr, _rule_ptr, texts, _width = source[:8]
+    ids_strides, mask_strides, skip_group = source[8:11], source[11:14], source[14]
     start, size = row_extent(source, row)
-    live, at, flags = column < size, column.to(tl.int64), 0
+    live, at = (column >= 0) & (column < size), column.to(tl.int64)
     if offsets_ptr is not None:
         at += start
     if skip_ptr is not None:
-        skip = tl.load(skip_ptr + row // skip_group)
-        live, flags = live & (column >= skip), tl.where((skip < 0) | (skip > size), _BAD_PROMPT_LENGTH, 0)
+        live = live & (column >= tl.load(skip_ptr + row // skip_group))
     outer, inner = row.to(tl.int32) // texts, row.to(tl.int32) % texts
     raw = tl.load(ids_ptr + outer * ids_strides[0] + inner * ids_strides[1] + at * ids_strides[2], mask=live, other=0)
     if mask_ptr is not None:
         mask_at = outer * mask_strides[0] + inner * mask_strides[1] + at * mask_strides[2]
         live = live & (tl.load(mask_ptr + mask_at, mask=live, other=0) != 0)
+    return raw, live
+
+
+@triton.jit
+def new_scan() -> tl.tuple:
+    """What `select_tokens` carries from one block of a row to the next.
+
+    That is the number of tokens kept, and three columns: of the EOS, of the last live id, and of the first id after
+    the prompt. The last is -1 until it is known whether there is a prompt.
+    """
+    zero = tl.full([], 0, tl.int32)
+    return zero, zero + NOT_FOUND, zero - 1, zero - 1
+
+
+@triton.jit
+def select_tokens(source: tl.tuple, row: tl.tensor, column: tl.tensor, scan: tl.tuple) -> tl.tuple:
+    """Decide which of up to 512 columns of a row are kept, given the `scan` of the columns before them.
+
+    Returns the ids, whether each is kept, its position in the packed row, the new scan, and row flags.
+    """
+    skip_ptr, status_ptr, rule_ptr, skip_group, status_size = source[2], source[4], source[5], source[14], source[15]
+    eos_count, drop_count = tl.load(rule_ptr).to(tl.int32), tl.load(rule_ptr + 1).to(tl.int32)
+    keep_eos, leading_eos_ends = tl.load(rule_ptr + 2).to(tl.int32), tl.load(rule_ptr + 3).to(tl.int32)
+    late_flag, unknown_flag = tl.load(rule_ptr + 4).to(tl.int32), tl.load(rule_ptr + 5).to(tl.int32)
+    merge_repeats, specials_ptr = tl.load(rule_ptr + 6), rule_ptr + 9
+    length, end, last_live, begin = scan
+
+    raw, live = _read_ids(source, row, column)
+    flags = 0
+    if skip_ptr is not None:
+        skip = tl.load(skip_ptr + row // skip_group)
+        flags = tl.where((skip < 0) | (skip > row_extent(source, row)[1]), _BAD_PROMPT_LENGTH, 0)
+    if merge_repeats != 0:
+        follows_live = _read_ids(source, row, column - 1)[1]
+        previous = tl.associative_scan(tl.where(follows_live, column - 1, last_live), 0, larger)
+        last_live = tl.max(previous, 0)
+        live = live & ((previous < 0) | (_read_ids(source, row, previous)[0] != raw))
 
     ids = raw.to(tl.int64)
-    eos = live & _is_among(ids, rule_ptr + 6, eos_count)
-    real = live & (eos == 0) & (_is_among(ids, rule_ptr + 6 + eos_count, drop_count) == 0)
+    eos = live & _is_among(ids, specials_ptr, eos_count)
+    real = live & (eos == 0) & (_is_among(ids, specials_ptr + eos_count, drop_count) == 0)
     if raw.dtype.is_int_signed():
         real = real & (ids >= 0)
     unknown = tl.zeros(ids.shape, tl.int1)
     if status_ptr is not None:
+        prompt_start, prompt_end = tl.load(rule_ptr + 7), tl.load(rule_ptr + 8)
+        if prompt_start >= 0:
+            first = _first(real, column)
+            opens = _first(real & (ids == prompt_start), column) == first
+            begin = tl.where((begin < 0) & (first != NOT_FOUND), tl.where(opens, NOT_FOUND, 0), begin)
+            begin = tl.minimum(begin, _first(real & (ids == prompt_end), column))
+            real = real & (column >= begin)
         status = tl.load(status_ptr + ids, mask=real & (ids >= 0) & (ids < status_size), other=0)
         real, unknown = status == _ORDINARY, (status == _UNKNOWN) | (real & (ids >= status_size))
 
     place = length + tl.cumsum(real.to(tl.int32), 0) - real.to(tl.int32)
     ends = eos & (place + leading_eos_ends > 0)
-    end = tl.minimum(end, tl.min(tl.where(ends, column, NO_EOS), 0))
+    end = tl.minimum(end, _first(ends, column))
     keep = (real | ends) & (column < end + keep_eos)
     # One reduction gives three counts of ten bits: kept tokens, real ones after the EOS, and unknown ones before it.
     late, unknown = real & (column > end), unknown & (column < end)
     counts = tl.sum(keep.to(tl.int32) + (late.to(tl.int32) << 10) + (unknown.to(tl.int32) << 20), 0)
     flags |= tl.where(((counts >> 10) & 1023) > 0, late_flag, 0) | tl.where(counts >> 20 > 0, unknown_flag, 0)
-    return ids, keep, place, length + (counts & 1023), end, flags
+    return ids, keep, place, (length + (counts & 1023), end, last_live, begin), flags
 
 
 @triton.jit
 def pack_row(source: tl.tuple, row: tl.tensor, tokens_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
     """Write a row's kept tokens. Returns their number, its flags, and 1 if the last token is a kept EOS."""
     size = row_extent(source, row)[1]
-    end = tl.full([], NO_EOS, tl.int32)
-    length = 0
+    length, end, last_live, begin = new_scan()
     flags = 0
     base = 0
     while (base < size) | (base == 0):  # A row of no ids can still have a flag.
-        ids, keep, place, length, end, found = select_tokens(source, row, base + tl.arange(0, BLOCK), length, end)
+        column = base + tl.arange(0, BLOCK)
+        ids, keep, place, scan, found = select_tokens(source, row, column, (length, end, last_live, begin))
+        length, end, last_live, begin = scan
         tl.store(tokens_ptr + place, ids, mask=keep)
         flags |= found
         base += BLOCK
-    return length, flags, tl.where(end < NO_EOS, tl.load(source[5] + 2).to(tl.int32), 0)
+    return length, flags, tl.where(end != NOT_FOUND, tl.load(source[5] + 2).to(tl.int32), 0)
 
 
 @triton.jit

@@ -14,16 +14,16 @@ from tgmetrics_gpu.kernels import overlap
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 from tgmetrics_gpu.kernels.flags import is_selected, row_flags, selection_arguments
 from tgmetrics_gpu.kernels.overlap import LANES, LCS, add_reference, nearer, put_bleu, put_flags, put_rouge, read_keys
-from tgmetrics_gpu.kernels.pack import NO_EOS, select_tokens
+from tgmetrics_gpu.kernels.pack import new_scan, select_tokens
 from tgmetrics_gpu.kernels.sorted_keys import count_below
 
 
 @triton.jit
 def _pack(source: tl.tuple, row: tl.tensor, column: tl.tensor) -> tl.tuple:
     """A row's tokens moved to the front, their number, and its flags."""
-    ids, keep, _place, length, _end, flags = select_tokens(source, row, column, 0, NO_EOS)
+    ids, keep, _place, scan, flags = select_tokens(source, row, column, new_scan())
     origin = count_below(tl.cumsum(keep.to(tl.int32), 0), source[7], column, True, False)
-    return tl.gather(ids, tl.minimum(origin, column.shape[0] - 1), 0), length, flags
+    return tl.gather(ids, tl.minimum(origin, column.shape[0] - 1), 0), scan[0], flags
 
 
 @triton.jit

@@ -40,6 +40,7 @@ def _subwords_kernel(
     token_bytes_ptr: tl.tensor,
     places_ptr: tl.tensor,
     vocabulary: tl.int32,
+    erases_timestamps: tl.int32,
     fallback_ptr: tl.tensor,
     replacement: tl.int32,
     characters_ptr: tl.tensor,
@@ -48,6 +49,8 @@ def _subwords_kernel(
     rewrites: tl.int32,
     lowercase: tl.int32,
     strip_left: tl.int32,
+    clause_weights_ptr: tl.tensor,
+    unspaced_flag: tl.int32,
     tokens_ptr: tl.tensor,
     bytes_ptr: tl.tensor,
     chars_ptr: tl.tensor,
@@ -71,27 +74,29 @@ def _subwords_kernel(
     if fallback_ptr is not None:
         replace_in_row(tokens_ptr, length, fallback_ptr, replacement, BLOCK)
     start = row * capacity
-    byte_count = write_bytes(tokens_ptr, length, (token_bytes_ptr, places_ptr, vocabulary), bytes_ptr + start, BLOCK)
+    table = (token_bytes_ptr, places_ptr, vocabulary, erases_timestamps)
+    byte_count = write_bytes(tokens_ptr, length, table, bytes_ptr + start, BLOCK)
     tl.debug_barrier()
 
     rule = (characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left)
-    count, lost = find_words(bytes_ptr, start, byte_count, 0, rule, (chars_ptr, actions_ptr, words_ptr, None), BLOCK)
+    rule += (clause_weights_ptr, unspaced_flag)  # type: ignore[assignment]
+    count, found = find_words(bytes_ptr, start, byte_count, 0, rule, (chars_ptr, actions_ptr, words_ptr, None), BLOCK)
     tl.store(words_ptr + start + count, _EOS_WORD, mask=kept_eos != 0)
-    write_row_info((starts_ptr, lengths_ptr, flags_ptr), row, texts, repeat, (start, count + kept_eos, flags | lost))
+    write_row_info((starts_ptr, lengths_ptr, flags_ptr), row, texts, repeat, (start, count + kept_eos, flags | found))
 
 
 def words_of_ids(
     source: tuple, table: tuple, rule: tuple, repeat: int, *, shape: tuple[int, ...], capacity: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Like `pack.pack`, but the tokens are word ids. `table` is an `ops.decode.TokenBytes`."""
-    data, places, _costs, fallback, replacement, _longest = table
+    data, places, _costs, fallback, replacement, _longest, erases_timestamps, _strips = table
     rows, tokens = math.prod(shape), data.new_empty(source[0].numel(), dtype=torch.int64)
     dtypes = torch.uint8, torch.int32, torch.uint8, torch.int64
     text, chars, actions, words = (data.new_empty(rows * capacity, dtype=dtype) for dtype in dtypes)
     out = row_outputs(words, shape, repeat)
     _subwords_kernel[(rows,)](
-        *(*source, data, places, places.shape[0] // 2, fallback, replacement, *rule_arguments(rule)),
-        *(tokens, text, chars, actions, words, *out, capacity, repeat),
+        *(*source, data, places, places.shape[0] // 2, int(erases_timestamps), fallback, replacement),
+        *(*rule_arguments(rule), tokens, text, chars, actions, words, *out, capacity, repeat),
         BLOCK=256,
         **launch_options(4, 128),
     )

@@ -15,6 +15,7 @@ _STARTS_WORD = tl.constexpr(constants.STARTS_WORD)
 _KEEP, _LOST = tl.constexpr(constants.KEEP), tl.constexpr(constants.LOST)
 _JOIN_LEFT, _JOIN_RIGHT = tl.constexpr(constants.JOIN_LEFT), tl.constexpr(constants.JOIN_RIGHT)
 _LOST_LETTERS = tl.constexpr(1 << constants.LOST_LETTERS)
+_MAX_CLAUSE_WEIGHT = tl.constexpr(constants.MAX_CLAUSE_WEIGHT)
 _LINE = tl.constexpr(2 + 2 * constants.REWRITE_LENGTH)
 
 
@@ -57,7 +58,7 @@ def find_words(
     BLOCK: tl.constexpr,
 ) -> tl.tuple:
     """Write the word ids of the text at `start`, its offset in every buffer. Returns their number and flags."""
-    characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left = rule
+    characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left, weights_ptr, unspaced_flag = rule
     chars_ptr, actions_ptr, words_ptr, spans_ptr = buffers
     first, stop, sigmas = decode(
         bytes_ptr + start, byte_count, characters_ptr, chars_ptr + start, surrogates, lowercase, BLOCK
@@ -76,6 +77,7 @@ def find_words(
 
     lane = tl.arange(0, BLOCK)
     lost = tl.zeros([BLOCK], tl.int32)
+    clause_weight = tl.zeros([BLOCK], tl.int32)
     open_sum = tl.full([], 0, tl.int64)  # Of the word that the last block left unfinished.
     begin = 0
     count = 0
@@ -88,7 +90,10 @@ def find_words(
         closes = kept & (_joined(action, peek(actions_ptr, at + 1, size)) == 0)
         begins = tl.associative_scan(tl.where(opens, at, begin), 0, larger)
 
-        key = ((at - begins).to(tl.uint64) << 32) + (peek(chars_ptr, at, size) & CODE_POINT).to(tl.uint64)
+        code = peek(chars_ptr, at, size) & CODE_POINT
+        if unspaced_flag != 0:
+            clause_weight += tl.load(weights_ptr + code, mask=at < size, other=0).to(tl.int32)
+        key = ((at - begins).to(tl.uint64) << 32) + code.to(tl.uint64)
         term = mix(key + SEED).to(tl.int64, bitcast=True)
         running = tl.cumsum(term, 0)
         earlier = tl.gather(running - term, tl.maximum(begins - base, 0), 0)
@@ -104,7 +109,8 @@ def find_words(
         begin = tl.max(begins, 0)
         count = tl.max(after, 0)
         base += BLOCK
-    return count, tl.where(tl.max(lost, 0) != 0, _LOST_LETTERS, 0)
+    flags = tl.where(tl.max(lost, 0) != 0, _LOST_LETTERS, 0)
+    return count, flags | tl.where(tl.sum(clause_weight, 0) > _MAX_CLAUSE_WEIGHT, unspaced_flag, 0)
 
 
 @kernel
@@ -118,6 +124,8 @@ def _words_kernel(
     rewrites: tl.int32,
     lowercase: tl.int32,
     strip_left: tl.int32,
+    clause_weights_ptr: tl.tensor,
+    unspaced_flag: tl.int32,
     chars_ptr: tl.tensor,
     actions_ptr: tl.tensor,
     words_ptr: tl.tensor,
@@ -130,6 +138,7 @@ def _words_kernel(
     start = tl.load(offsets_ptr + row)
     byte_count = (tl.load(offsets_ptr + row + 1) - start - 1).to(tl.int32)
     rule = (characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left)
+    rule += (clause_weights_ptr, unspaced_flag)  # type: ignore[assignment]
     buffers = (chars_ptr, actions_ptr, words_ptr, spans_ptr)
     count, flags = find_words(bytes_ptr, start, byte_count, surrogates, rule, buffers, BLOCK)
     tl.store(lengths_ptr + row, count)
@@ -138,8 +147,8 @@ def _words_kernel(
 
 def rule_arguments(rule: tuple) -> tuple:
     """From `ops.words.RuleTables`. Every field is unpacked, so that a new one fails here until the kernels know it."""
-    characters, actions, rewrites, lowercase, strip_left = rule
-    return characters, actions, rewrites, rewrites.shape[0], int(lowercase), int(strip_left)
+    characters, actions, rewrites, lowercase, strip_left, weights, unspaced_flag = rule
+    return characters, actions, rewrites, rewrites.shape[0], int(lowercase), int(strip_left), weights, unspaced_flag
 
 
 def split(text: tuple[Tensor, Tensor, bool], rule: tuple, with_chars: bool) -> tuple[Tensor | None, ...]:

@@ -1,11 +1,14 @@
 """The primitives by the plainest algorithms, on Python lists."""
 
+import itertools
 from collections import Counter
 
 
-def pack(row, mask, skip, eos, drop, keep_eos, leading_eos_ends):
+def pack(row, mask, skip, eos, drop, keep_eos, leading_eos_ends, merge_repeats=False):
     """The kept tokens, and whether real ones followed the EOS."""
     tokens = [token for at, token in enumerate(row) if at >= skip and (mask is None or mask[at])]
+    if merge_repeats:
+        tokens = [token for token, _ in itertools.groupby(tokens)]
 
     def real(part):
         return [token for token in part if token >= 0 and token not in drop and token not in eos]

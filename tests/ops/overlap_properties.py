@@ -5,6 +5,8 @@ import random
 import torch
 
 import tgmetrics_gpu as tg
+from tests import textbook
+from tests.helpers import plain
 from tgmetrics_gpu._options import declared
 from tgmetrics_gpu.core.evaluate import total
 from tgmetrics_gpu.inputs import BatchOptions, Options
@@ -111,6 +113,7 @@ OPTION_VALUES = {
     "eos_id": 6,
     "keep_eos": True,
     "ignore_ids": 7,
+    "ctc_blank_id": 8,
     "tokenize": "char",
     "lowercase": True,
     "pred_mask": lambda preds, target: preds != 5,
@@ -142,3 +145,18 @@ def check_every_option(engine, width, tokenizer=None):
     usual = sums("torch", "cpu", None)
     for name in OPTION_VALUES.keys() - (() if tokenizer else ("tokenize", "lowercase")):
         assert sums(*engine, name) == sums("torch", "cpu", name) != usual, name
+
+
+def check_ctc(engine, width, batch):
+    """Frames score as their merged ids do. The references keep their repeats, and ids that equal the blank."""
+    rng = random.Random(width)
+    frames, refs = ([rng.choices([3, 4, 5], k=size) for _ in range(batch)] for size in (width, 12))
+    masks = [[rng.random() < 0.7 for _ in row] for row in frames]
+    merged = [
+        textbook.pack(row, mask, 1, (), (3,), False, False, True)[0] for row, mask in zip(frames, masks, strict=True)
+    ]
+    preds, target, mask = (torch.tensor(rows, device=engine.device) for rows in (frames, refs, masks))
+    options = {"pad_id": None, "backend": engine.backend, "pred_mask": mask, "prompt_length": 1}
+    for function in (tg.functional.bleu, tg.functional.rouge):
+        found = function(preds, target, ctc_blank_id=3, reduction="none", **options)
+        assert plain(found) == plain(function(merged, refs, reduction="none", backend="torch"))

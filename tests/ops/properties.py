@@ -105,7 +105,7 @@ def check_lcs(engine, width, vocabulary, batch=6, ref_width=None, usual_width=No
     assert ops.lcs_lengths(engine.backend, pairs_of(preds, refs, engine.device, usual_width)).tolist() == wanted
 
 
-def check_pack(engine, width, seed, batch=8):
+def check_pack(engine, width, seed, batch=8, merge_repeats=False):
     rng = random.Random(f"{width} {seed}")
     # Specials are dense in short rows and rare in long ones, so that an EOS can fall in any block.
     odds = [1, 2, 1, 1, 1, 1, width / 2 + 1, width / 2 + 1]
@@ -117,11 +117,14 @@ def check_pack(engine, width, seed, batch=8):
         rng.random() < 0.5,
         rng.random() < 0.5,
         late_flag=1,
+        merge_repeats=merge_repeats,
     )
     ragged, masked, skipped = seed & 1, seed & 2, seed & 4
     if ragged:
         rows[1:] = [row[: rng.randint(0, width)] for row in rows[1:]]
     masks = [[rng.random() < 0.8 for _ in row] if masked else None for row in rows]
+    if masked and merge_repeats:
+        masks[0][width // 8 : -1] = [False] * len(masks[0][width // 8 : -1])  # Whole blocks between two neighbours.
     skips = [rng.randint(0, width // 2) * bool(skipped) for _ in rows]
 
     def tensor(parts, dtype):
@@ -139,7 +142,7 @@ def check_pack(engine, width, seed, batch=8):
         rule=rule,
     )
     packed, flags = ops.pack_rows(engine.backend, raw, 1)
-    wanted = [textbook.pack(*row, *rule[:4]) for row in zip(rows, masks, skips, strict=True)]
+    wanted = [textbook.pack(*row, *rule[:4], merge_repeats) for row in zip(rows, masks, skips, strict=True)]
     assert packed.lengths.flatten().tolist() == [len(tokens) for tokens, _ in wanted]
     assert packed.compact().tokens.tolist() == [token for tokens, _ in wanted for token in tokens]
     assert (flags & 1).flatten().tolist() == [late for _, late in wanted]

@@ -20,6 +20,7 @@ def test_pack(engine):
     for width in [1, 2, 5, *around(64, 128, 512, 1024)]:
         for seed in range(16):
             properties.check_pack(engine, width, seed)
+            properties.check_pack(engine, width, seed, merge_repeats=True)
 
 
 @every_vocabulary

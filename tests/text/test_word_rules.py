@@ -38,7 +38,7 @@ def test_every_code_point_that_is_in_use(engine, rule):
 
 def test_ill_formed_bytes_decode_as_in_python(engine):
     rng = random.Random(0)
-    pool = b"a\x7f\x80\x8f\x90\x9f\xa0\xb0\xbf\xc0\xc2\xc4\xdf\xe0\xe1\xed\xef\xf0\xf1\xf4\xf5\xff"
+    pool = b"a\x7f\x80\x8f\x90\x9f\xa0\xb0\xbf\xc0\xc2\xc4\xdf\xe0\xe1\xed\xef\xf0\xf1\xf4\xf5\xfe"
     parts = [bytes(rng.choices(pool, k=rng.randint(0, 8))) for _ in range(4000)]
     data = torch.frombuffer(bytearray(b"\0".join([*parts, b""])), dtype=torch.uint8)
     text = Text(

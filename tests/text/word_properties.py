@@ -12,6 +12,8 @@ from benchmarks.corpora import for_transformers, train_tokenizer
 from tests import textbook
 from tests.helpers import need, pad
 from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.kernels.constants import UNSPACED
+from tgmetrics_gpu.text.scripts import has_clauses
 
 RULES = ["13a", "intl", "zh", "char", "none", "rouge", "unicode"]
 _PIECES = [
@@ -100,10 +102,15 @@ def random_ids(rng, tokenizer, longest):
     return row[:at] + wide[rng.randint(0, 2) : rng.randint(0, len(wide))] + row[at:]
 
 
-def check_decode(engine, tokenizer, count, longest):
+def decode_each(tokenizer, rows):
+    """Not `batch_decode`, in which transformers 5 forgets to drop Whisper's prompts."""
+    return [tokenizer.decode(row, skip_special_tokens=True, clean_up_tokenization_spaces=False) for row in rows]
+
+
+def check_decode(engine, tokenizer, count, longest, rows=None):
     rng = random.Random(longest)
-    rows = [random_ids(rng, tokenizer, longest) for _ in range(count)]
-    decoded = tokenizer.batch_decode(rows, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    rows = rows or [random_ids(rng, tokenizer, longest) for _ in range(count)]
+    decoded = decode_each(tokenizer, rows)
     ids, options = pad(rows, -100, engine.device), {"tokenizer": tokenizer, "eos_id": None}
     batch = Reader({**options, "backend": engine.backend}).read(ids, ids, {}, ids.device)
     assert batch.text("preds").strings() == decoded
@@ -113,7 +120,7 @@ def check_decode(engine, tokenizer, count, longest):
 def check_words_without_waiting(engine, tokenizer, count, longest, rows=None):
     rng = random.Random(longest)
     rows = rows or [random_ids(rng, tokenizer, longest) for _ in range(count)]
-    decoded = tokenizer.batch_decode(rows, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    decoded = decode_each(tokenizer, rows)
     ids, reader = (
         pad(rows, -100, engine.device),
         Reader({"tokenizer": tokenizer, "eos_id": None, "backend": engine.backend}),
@@ -148,3 +155,29 @@ def check_degenerate_rows(engine, tokens):
     for key, share in (("rouge1", 1 / tokens), ("rouge2", 59 / (60 * tokens - 1)), ("rougeL", 1 / tokens)):
         assert scores[f"{key}_precision"].tolist() == pytest.approx([share, 1])
         assert scores[f"{key}_recall"].tolist() == [1, 1]
+
+
+def check_unspaced(engine, count):
+    """The flag under the rule `none`, by the weights in `text/scripts.py`. The host's test of callables must agree."""
+    rng = random.Random(0)
+    texts = ["".join(rng.choices("\u4e2d\u0e01a ", [3, 3, 1, 1], k=rng.choice([9, 30, 600]))) for _ in range(count)]
+    texts = [" ".join(text.split()) or "a" for text in texts]
+    reader = Reader({"backend": engine.backend, "tokenize": "none"})
+    flags = reader.read(texts, texts, {}, torch.device(engine.device)).tokens()[1].flags.flatten()
+    wanted = [3 * text.count("\u4e2d") + text.count("\u0e01") - 9 * text.count(" ") > 12 for text in texts]
+    assert (flags >> UNSPACED & 1).tolist() == wanted == [has_clauses(text.split()) for text in texts]
+    assert 0 < sum(wanted) < count
+
+
+def check_whisper(engine, tokenizer, count):
+    """Rows with prompts, timestamp tokens, and timestamps that ordinary tokens spell, which `decode` drops too."""
+    rng = random.Random(0)
+    marks = tokenizer.convert_tokens_to_ids(["<|startofprev|>", "<|startoftranscript|>", "<|en|>", "<|1.20|>"])
+    words = [tokenizer.encode(text, add_special_tokens=False) for text in ("<|", "1", ".5", "|>", " we", "\u9f8d")]
+    spelled, half = [id for word in words[:4] for id in word], words[-1][:1]
+    parts = [*words, *([mark] for mark in marks), spelled, half, words[-1][1:]]
+    rows = [[id for part in rng.choices(parts, k=rng.randint(0, 9)) for id in part] for _ in range(count)]
+    rows = [marks[:1] * (at % 2) + row for at, row in enumerate(rows)]
+    rows += [words[4] * 84 + spelled * 2 + words[4], marks[:1] + words[4] * 600 + marks[1:2] + words[1]]
+    check_decode(engine, tokenizer, 0, 0, rows)
+    check_words_without_waiting(engine, tokenizer, 0, 0, rows[:-1])

@@ -34,7 +34,12 @@ _WARNINGS = {
     bits.TRUNCATED: "{rows} had a text past the encoder's `max_length`, which was truncated.",
     bits.LOST_LETTERS: (
         "{rows} had letters outside a-z, which the `rouge` rule drops. A reference of those alone is absent. "
-        "Pass `tokenize='unicode'` to score them."
+        "Pass `tokenize='unicode'` to score them, or `tokenize='char'` for a script without spaces, such as Thai."
+    ),
+    bits.UNSPACED: (
+        "{rows} had a reference in a script without spaces, such as Chinese, Japanese or Thai, and the word rule took "
+        "whole clauses for words. Pass `tokenize='zh'` for Chinese, `tokenize='char'` for any such script, or a "
+        "function that splits its words. Fit any `table` with the same rule."
     ),
     bits.PROBABILITIES: (
         "{rows} had logits that look like probabilities: none is negative, and they add up to 1. The softmax was "

@@ -9,6 +9,7 @@ from torch import Tensor
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.inputs.layout import PREDS, Strings
 from tgmetrics_gpu.inputs.units import WORDS
+from tgmetrics_gpu.kernels.constants import UNSPACED
 from tgmetrics_gpu.ops.backends import Backend
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.pack import RawRows
@@ -40,6 +41,15 @@ class _Settings(Protocol):
     with_chars: bool
     keep_eos: bool
     newline_ids: tuple[int, ...]
+
+
+def _merged(flags: Tensor, more: Tensor | None) -> Tensor:
+    return flags if more is None else flags | more
+
+
+def _unspaced_flag(name: str) -> int:
+    """Only references show that a word rule does not suit the language. An untrained model writes in any script."""
+    return 0 if name == PREDS.name else 1 << UNSPACED
 
 
 class Batch:
@@ -78,21 +88,24 @@ class Batch:
     def _decode(self) -> dict[str, TextBatch]:
         """All sides of ids together, so that their sizes are read back once."""
         assert self._vocabulary is not None
-        rows, flags, ended = {}, {}, {}
+        sides, flags, ended = {}, {}, {}
         for name, raw in self.sides.items():
             if isinstance(raw, RawRows):
-                rows[name], flags[name] = self.packed(name)
-                if self._reader.newline_ids:
-                    rows[name] = self._vocabulary.with_newlines(rows[name], self._reader.newline_ids)
+                rows, flags[name] = self.packed(name)
                 if raw.rule.keep_eos:
-                    rows[name], ended[name] = without_eos(rows[name], raw.rule.eos)
-        decoded = self._vocabulary.decode(rows, self._backend)
-        return {name: text._replace(flags=flags[name], ended=ended.get(name)) for name, text in decoded.items()}
+                    rows, ended[name] = without_eos(rows, raw.rule.eos)
+                sides[name] = raw, rows
+        decoded = self._vocabulary.decode(sides, self._reader.newline_ids, self._backend)
+        return {
+            name: text._replace(flags=_merged(flags[name], text.flags), ended=ended.get(name))
+            for name, text in decoded.items()
+        }
 
     def _words_of(self, name: str) -> Words:
         if name not in self._words:
             reader = self._reader
-            self._words[name] = reader.rule.apply(self.text(name), self._backend, reader.with_chars, reader.keep_eos)
+            options = reader.with_chars, reader.keep_eos, _unspaced_flag(name)
+            self._words[name] = reader.rule.apply(self.text(name), self._backend, *options)
         return self._words[name]
 
     @property
@@ -104,8 +117,7 @@ class Batch:
         if self.unit != WORDS:
             return self.packed(name, self._repeat(name))
         (rows, split), text = self._words_of(name), self.text(name)
-        flags = split.flags.view(text.shape)
-        return FlaggedRows(rows, flags if text.flags is None else flags | text.flags).repeat(self._repeat(name))
+        return FlaggedRows(rows, _merged(split.flags.view(text.shape), text.flags)).repeat(self._repeat(name))
 
     def tokens(self) -> list[FlaggedRows]:
         """Each side's ids or words, with a width close to the real one. Decoding ids waits for the device once."""
@@ -123,13 +135,15 @@ class Batch:
             or not fits_worst_case(self._backend, ids, table)
         ):
             return self.tokens()
-        tables = rule_tables(rule.tokenize, rule.lowercase, self.device)
-        return [
-            self._cached((name, rule), ops.words_of_ids, self._backend, raw, table, tables, self._repeat(name))
-            if isinstance(raw, RawRows)
-            else self._tokens_of(name)
-            for name, raw in self.sides.items()
-        ]
+        sides = []
+        for name, raw in self.sides.items():
+            if isinstance(raw, RawRows):
+                tables = rule_tables(rule.tokenize, rule.lowercase, self.device, table.strips, _unspaced_flag(name))
+                arguments = self._backend, raw, table, tables, self._repeat(name)
+                sides.append(self._cached((name, rule), ops.words_of_ids, *arguments))
+            else:
+                sides.append(self._tokens_of(name))
+        return sides
 
     @property
     def pairs(self) -> Pairs:

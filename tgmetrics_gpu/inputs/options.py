@@ -31,6 +31,8 @@ class _TextOptions(TypedDict, total=False):
     """Score the EOS that ends a row."""
     ignore_ids: Annotated[int | Collection[int] | None, Default(None)]
     """Dropped wherever they stand, as negative ids always are."""
+    ctc_blank_id: int | None
+    """Predictions are CTC frames: repeats are merged, then this id is dropped. By default a CTC tokenizer's."""
     tokenizer: Annotated[Any, Default(None)]
     """A Hugging Face tokenizer. Its ids are then scored as words."""
     tokenize: Annotated[RuleName | Callable[[str], Any] | None, Default(None)]

@@ -19,8 +19,9 @@ from tgmetrics_gpu.inputs.units import IDS, WORDS
 from tgmetrics_gpu.kernels.constants import IN_WORDS
 from tgmetrics_gpu.ops.backends import backend_name
 from tgmetrics_gpu.ops.flags import Selection
-from tgmetrics_gpu.ops.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.pack import NO_PROMPT, PackRule, RawRows
 from tgmetrics_gpu.ops.rows import check_width
+from tgmetrics_gpu.text.tokenizers import Tokenizer
 from tgmetrics_gpu.text.vocabulary import Vocabulary, vocabulary_of
 from tgmetrics_gpu.text.words import WordRule
 
@@ -67,21 +68,28 @@ class Reader:
         pad_id = options.get("pad_id", defaults["pad"])
         self.padding_stated = "pad_id" in options or vocabulary is not None
         self.pad = () if pad_id is None else (token_id("pad_id", pad_id),)
-        self.eos = token_ids("eos_id", options.get("eos_id", defaults["eos"]), least=0)
+        self.eos = released_eos = token_ids("eos_id", options.get("eos_id", defaults["eos"]), least=0)
         self.ignore = token_ids("ignore_ids", options.get("ignore_ids"))
         self.keep_eos = _checks.flag("keep_eos", options.get("keep_eos", False))
         if self.keep_eos and not self.eos:
             raise ValueError("`keep_eos=True` needs `eos_id`, got none. Pass `eos_id`, or leave `keep_eos` out.")
+        blank = options.get("ctc_blank_id", vocabulary and vocabulary.tokenizer.ctc_blank_id)
+        self.blank = () if blank is None else (token_id("ctc_blank_id", blank, least=0),)
+        if self.blank and "eos_id" not in options and not self.keep_eos:
+            self.eos = ()  # A CTC model has no EOS, whatever its tokenizer has.
+        if set(self.blank) & set(self.eos):
+            raise ValueError(f"`ctc_blank_id` is {blank}, which is an EOS too and would end rows. Pass `eos_id=None`.")
 
+        self.settings = self._describe(vocabulary and vocabulary.digest, self.eos, self.blank)
+        # The first release took no notice of a CTC tokenizer.
+        released = (self.eos, self.blank) if "ctc_blank_id" in options and self.blank else (released_eos, ())
+        self.released_settings = self._describe(vocabulary and vocabulary.released_digest, *released)
+
+    def _describe(self, tokenizer: Any, eos: tuple[int, ...], blank: tuple[int, ...]) -> dict[str, Any]:
         # Defaults are omitted, so that a new option keeps old checkpoint keys valid.
-        given = {"pad": self.pad, "eos": self.eos, "keep_eos": self.keep_eos, "ignore": self.ignore}
-        self.settings: dict[str, Any] = {
-            "tok": self.rule.name,
-            "case": "lc" if self.rule.lowercase else "mixed",
-            **({"tokenizer": vocabulary.digest} if vocabulary else {}),
-            **{name: value for name, value in given.items() if value},
-        }
-        self.released_settings = self.settings
+        given = {"tokenizer": tokenizer, "pad": self.pad, "eos": eos, "keep_eos": self.keep_eos, "ignore": self.ignore}
+        always = {"tok": self.rule.name, "case": "lc" if self.rule.lowercase else "mixed"}
+        return always | {name: value for name, value in (given | {"ctc": blank}).items() if value}
 
     def __deepcopy__(self, memo: dict) -> "Reader":
         return self  # It never changes, and a copy of the tokenizer would need a new table.
@@ -89,11 +97,15 @@ class Reader:
     @property
     def likely_unit(self) -> str:
         """Whether the options suggest ids or words, before there is data."""
-        return IDS if not self.needs_text and (self.needs_ids or self.padding_stated or self.eos) else WORDS
+        return (
+            IDS if not self.needs_text and (self.needs_ids or self.padding_stated or self.eos or self.blank) else WORDS
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Fill in what older pickles lack, or have under another name."""
+        blank = None if state["tokenizer"] is None else Tokenizer(state["tokenizer"]).ctc_blank_id
         older = {"with_chars": state.pop("spelled", False), "released_settings": state["settings"]}
-        self.__dict__.update(older | state)
+        self.__dict__.update(older | {"blank": () if blank is None else (blank,)} | state)
 
     def vocabulary(self, thorough: bool = False) -> Vocabulary | None:
         return None if self.tokenizer is None else vocabulary_of(self.tokenizer, thorough)
@@ -136,7 +148,7 @@ class Reader:
 
     def _find(self, side: Side, value: Any, mask: Any, device: torch.device) -> RawRows | Strings:
         raw, padded = cached((side, device), (value, mask), layout.find_rows, side, value, mask, device)
-        if padded and mask is None and not self.padding_stated:
+        if padded and mask is None and not self.padding_stated and not (self.blank and side is PREDS):
             raise ValueError(
                 f"`{side.name}` holds ids whose padding is not stated, and counted padding inflates scores. "
                 f"Pass `pad_id` (None if there is no padding), `tokenizer` or `{side.mask_name}`."
@@ -163,6 +175,7 @@ class Reader:
         """Settle the unit, and how each side's ids are packed."""
         unit, vocabulary, sides = self._choose_unit(raws), self.vocabulary(), {}
         status = None if vocabulary is None else vocabulary.token_status(device, self.newline_ids)
+        prompt = NO_PROMPT if vocabulary is None else vocabulary.prompt
         for side, raw in raws.items():
             if isinstance(raw, RawRows) and unit == WORDS and not raw.ids.numel():
                 raw = Strings([""] * torch.Size(raw.shape).numel(), raw.shape, {})
@@ -170,8 +183,9 @@ class Reader:
                 check_width(side.name, raw.width, "tokens")
                 # A mask or a prompt length says where the text begins, so an EOS there is no start token or padding.
                 leading_eos_ends = raw.mask is not None or (has_prompt and side is PREDS)
-                flags = side.late_flag, side.unknown_flag
-                rule = _pack_rule(self.eos, self.pad + self.ignore, self.keep_eos, leading_eos_ends, *flags)
+                blank = self.blank if side is PREDS else ()
+                drop, flags = self.pad + self.ignore + blank, (side.late_flag, side.unknown_flag)
+                rule = _pack_rule(self.eos, drop, self.keep_eos, leading_eos_ends, *flags, bool(blank), prompt)
                 raw = raw.with_rule(rule, status)
             sides[side.name] = raw
         if unit == WORDS:

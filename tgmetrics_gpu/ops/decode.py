@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu.kernels.constants import ERASED_BYTE
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
-from tgmetrics_gpu.ops.rows import Rows, locate, running_sums, zeros
+from tgmetrics_gpu.ops.rows import Rows, last_where, locate, running_sums, zeros
 from tgmetrics_gpu.ops.words import PROBE_BYTES, read_utf8
 
 
@@ -29,24 +30,28 @@ class TokenBytes(NamedTuple):
     """The id of U+FFFD."""
     longest: int
     """The size of the longest entry."""
+    erases_timestamps: bool = False
+    """Whether text such as `<|1.50|>` is erased, as Whisper's is. Each of its bytes becomes ERASED_BYTE."""
+    strips: bool = False
+    """Whether white space at a text's ends does not count. It stays in the bytes, for their reader to skip."""
 
 
 def probe_table(byte_fallback: bool) -> TokenBytes:
-    """40 ids, of which 20 to 28 are single bytes."""
+    """40 ids, of which 20 to 28 are single bytes, and 34 to 38 are timestamps or parts of one."""
     singles = b"a\xc3\xa9\xe4\xb8\xad\xf0\x9f\x80"
-    later = [*PROBE_BYTES[:20], *(bytes([byte]) for byte in singles), *[b" ab", b"", b"abde." * 4, b" d", b"e "] * 2]
-    later.append("\ufffd".encode())
+    later = [*PROBE_BYTES[:20], *(bytes([byte]) for byte in singles), b" ab", b"", b"abde." * 4, b" d", b"e "]
+    later += [b"<|1.50|>", b"<|0.|><|.0|><|20", b"7", b".3|>", b"<|4.5|", "\ufffd".encode()]
     entries = later + [entry.lstrip(b" ") for entry in later]
     sizes, data = torch.tensor(list(map(len, entries))), torch.tensor(list(b"".join(entries)), dtype=torch.uint8)
     fallback = torch.tensor([*[-1] * 20, *singles, *[-1] * 11], dtype=torch.int32) if byte_fallback else None
-    return TokenBytes(data, running_sums(sizes).int(), sizes, fallback, 39, 20)
+    return TokenBytes(data, running_sums(sizes).int(), sizes, fallback, 39, 20, True)
 
 
 def _probe(_: None) -> probes.Cases:
     """Runs of byte tokens cross the edges of blocks: a valid one, and two with an invalid byte at one end."""
     rng, valid = np.random.default_rng(0), [23, 24, 25] * 100
     rows = probes.random_rows(rng, [[1100, 0], [1, 40]])
-    tokens = np.r_[0, valid, 0, valid, 22, 0, 22, valid, rng.integers(0, 39, 236)]
+    tokens = np.r_[0, valid, 0, valid, 22, 0, 22, valid, [35, 36, 37] * 30, rng.integers(0, 39, 146)]
     return [(rows._replace(tokens=torch.from_numpy(tokens)), probe_table(True))]
 
 
@@ -87,6 +92,17 @@ def count_bytes(rows: Rows, table: TokenBytes) -> Tensor:
     return row.new_zeros(rows.lengths.numel()).index_add_(0, row, table.costs[entry] * live)
 
 
+def _erase_timestamps(data: Tensor) -> Tensor:
+    position = torch.arange(len(data), device=data.device)
+    last_non_digit = last_where((data < ord("0")) | (data > ord("9"))).roll(1)
+    # Take each position for a timestamp's second bar, and look back over two runs of digits.
+    point, bar = last_non_digit, last_non_digit[last_non_digit]
+    found = (data == ord("|")) & (data.roll(-1) == ord(">")) & (data[point] == ord(".")) & (point < position - 1)
+    found &= (data[bar] == ord("|")) & (data.roll(1)[bar] == ord("<")) & (bar < point - 1)
+    begun = torch.zeros_like(position).index_add_(0, (bar - 1).clamp_(min=0), found.long())
+    return data.masked_fill(begun.cumsum(0) > torch.nn.functional.pad(found, (2, 0))[:-2].cumsum(0), ERASED_BYTE)
+
+
 def _decode_probe(key: None) -> probes.Cases:
     ((rows, table),) = _probe(key)
     offsets = running_sums(count_bytes.twin(rows, table) + 1)
@@ -108,4 +124,5 @@ def decode_ids(rows: Rows, table: TokenBytes, offsets: Tensor, total: int) -> Te
     token = torch.searchsorted(ends, position, right=True).clamp_(max=len(ends) - 1)
     within = position - (ends - sizes)[token]
     inside = (within >= 0) & (within < sizes[token])
-    return table.data[(source[token] + within) * inside] * inside
+    data = table.data[(source[token] + within) * inside] * inside
+    return _erase_timestamps(data) if table.erases_timestamps else data

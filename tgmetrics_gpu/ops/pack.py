@@ -11,11 +11,13 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, ORDINARY, PRED_CUT, UNKNOWN, UNKNOWN_IN_TARGET
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
-from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, running_sums, zeros
+from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, last_where, running_sums, zeros
+
+NO_PROMPT = (-1, -1)
 
 
 class PackRule(NamedTuple):
-    """Masks apply first, then the EOS cut, then the drops. Negative ids are always dropped."""
+    """Masks apply first, then the merging of repeats, the EOS cut and the drops. Negative ids are always dropped."""
 
     eos: tuple[int, ...] = ()
     drop: tuple[int, ...] = ()
@@ -27,6 +29,10 @@ class PackRule(NamedTuple):
     """The flags of a row in which real tokens follow the EOS."""
     unknown_flag: int = 0
     """The flags of a row in which an UNKNOWN id comes before the EOS."""
+    merge_repeats: bool = False
+    """Leave out an id that equals the last unmasked one, as CTC does."""
+    prompt: tuple[int, int] = NO_PROMPT
+    """If the first id that is not dropped is `prompt[0]`, drop all before `prompt[1]`. Only with `token_status`."""
 
 
 class RawRows(NamedTuple):
@@ -87,9 +93,9 @@ def _strides(rows: Tensor) -> tuple[int, ...]:
 @functools.cache
 def rule_table(rule: PackRule, device: torch.device) -> Tensor:
     """The rule as kernels read it. Never freed, so that updates upload nothing and CUDA graphs stay valid."""
-    eos, drop, keep_eos, leading_eos_ends, late_flag, unknown_flag = rule
-    numbers = len(eos), len(drop), keep_eos, leading_eos_ends, late_flag, unknown_flag, *eos, *drop
-    return torch.tensor(numbers, dtype=torch.int64, device=device)
+    eos, drop, keep_eos, leading_eos_ends, late_flag, unknown_flag, merge_repeats, prompt = rule
+    header = len(eos), len(drop), keep_eos, leading_eos_ends, late_flag, unknown_flag, merge_repeats, *prompt
+    return torch.tensor((*header, *eos, *drop), dtype=torch.int64, device=device)
 
 
 def is_among(ids: Tensor, specials: tuple[int, ...]) -> Tensor:
@@ -121,13 +127,18 @@ def _triton(raw: RawRows, repeat: int) -> FlaggedRows:
 
 
 def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarray, variant: bool) -> RawRows:
-    """At least four rows with this `RawRows.key`, drawn from `choices`. 2 is an EOS and 0 is padding."""
+    """At least four rows with this `RawRows.key`, drawn from `choices`. 2 is an EOS and 0 is padding.
+
+    The `variant` turns on every switch of the rule. Its prompts run from 7 to 8.
+    """
     ids_dtype, mask_dtype, skip_dtype, offsets_dtype, status_dtype = key
     rng, rows = np.random.default_rng([width, len(shape)]), math.prod(shape)
     values = rng.choice(choices, (rows, width))
     values[1, :2], values[1, -3], values[2, ::3], values[2, 1::5], values[3, width // 2] = 2, 2, -100, 0, 2
+    values[0, :9] = 0, 0, 7, 5, 8, 5, 5, 0, 5
     ids = torch.from_numpy(values).to(ids_dtype).view(*shape, width)
-    rule = PackRule((2, 9), (0,), variant, variant, 1 << PRED_CUT, 1 << UNKNOWN_IN_TARGET)
+    flags, prompt = (1 << PRED_CUT, 1 << UNKNOWN_IN_TARGET), (7, 8) if variant else NO_PROMPT
+    rule = PackRule((2, 9), (0,), variant, variant, *flags, variant, prompt)
     raw = RawRows(ids, shape, width, probes.random_mask(rng, ids.shape, mask_dtype), rule=rule)
     if skip_dtype:
         raw = raw._replace(skip=torch.tensor([1, 0, 3, width + 1]).repeat(rows)[:rows])
@@ -179,10 +190,16 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     live = torch.ones_like(ids, dtype=torch.bool) if raw.mask is None else raw.mask.flatten().bool()
     if (skip := raw.skip_of_each_row()) is not None:
         live = live & (position - start >= skip[row])
+    if rule.merge_repeats:
+        previous = last_where(torch.nn.functional.pad(live, (1, -1))) - 1
+        live = live & ((previous < start) | (ids[previous.clamp(min=0)] != ids))
     eos = live & is_among(ids, rule.eos)
     real = live & ~eos & ~is_among(ids, rule.drop)
     if raw.ids.dtype.is_signed:
         real &= ids >= 0
+    if raw.token_status is not None and rule.prompt[0] >= 0:
+        opens, closes = real & (ids == rule.prompt[0]) & (count(real)[0] == 0), real & (ids == rule.prompt[1])
+        real &= (count(opens)[1][row] == 0) | closes | (count(closes)[0] > 0)
     if raw.token_status is not None:
         listed = real & (ids >= 0) & (ids < len(raw.token_status))
         status = raw.token_status[ids * listed] * listed + (real & (ids >= len(raw.token_status))) * UNKNOWN

@@ -22,6 +22,11 @@ def zeros(device: torch.device, *shape: int) -> Tensor:
     return torch.zeros(shape, dtype=torch.int64, device=device)
 
 
+def last_where(flags: Tensor) -> Tensor:
+    """For each position, the last one up to it with a flag, or -1."""
+    return torch.where(flags, torch.arange(len(flags), device=flags.device), -1).cummax(0).values
+
+
 def running_sums(values: Tensor) -> Tensor:
     """With a 0 in front, so that `values[a:b]` add up to `sums[b] - sums[a]`."""
     return torch.nn.functional.pad(values.cumsum(0), (1, 0))

@@ -2,7 +2,7 @@
 
 A word rule is data, so that each is written once for all back ends. It is applied in these steps:
 
-1. Decode. An ill-formed sequence becomes U+FFFD, as in `bytes.decode(errors="replace")`.
+1. Decode. An ill-formed sequence becomes U+FFFD, as in `bytes.decode(errors="replace")`. ERASED_BYTE is skipped.
 2. Look each code point up in `characters`, which lowercases it if the rule does and gives its class.
 3. Strip white space on the right, and on the left if the rule does.
 4. Apply the `rewrites` in turn, each like `str.replace`.
@@ -20,7 +20,7 @@ from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.ngrams import mix
-from tgmetrics_gpu.ops.rows import Rows, zeros
+from tgmetrics_gpu.ops.rows import Rows, last_where, zeros
 
 
 def to_string(code_points: np.ndarray) -> str:
@@ -58,6 +58,10 @@ class RuleTables(NamedTuple):
     """int32, one row for each rewrite. A pattern must not be able to overlap itself or its replacement."""
     lowercase: bool
     strip_left: bool
+    clause_weights: Tensor
+    """int8 for each code point, and 0 for U+0000. None in ASCII is positive."""
+    unspaced_flag: int
+    """The flags of a text whose clause weights add up to more than MAX_CLAUSE_WEIGHT."""
 
 
 class Split(NamedTuple):
@@ -68,7 +72,7 @@ class Split(NamedTuple):
     """Text `i`'s word ids begin at `starts[i]`, its offset, and leave at least one position free."""
     lengths: Tensor
     flags: Tensor
-    """Each text's row flags: LOST_LETTERS if a character's action had the LOST bit."""
+    """Each text's row flags: LOST_LETTERS if a character's action had the LOST bit, and the rule's `unspaced_flag`."""
     chars: Tensor
     """What lies between texts is undefined, but with `spans` the position before a text holds no character of one."""
     spans: Tensor | None
@@ -130,16 +134,11 @@ def _compact(chars: Tensor, keep: Tensor) -> Tensor:
     return chars.new_zeros(len(chars) + 1).scatter_(0, target, chars)[:-1]
 
 
-def _last_where(flags: Tensor) -> Tensor:
-    """For each position, the last one up to it with a flag, or -1."""
-    return torch.where(flags, torch.arange(len(flags), device=flags.device), -1).cummax(0).values
-
-
 def _nearest(chars: Tensor, without: int) -> tuple[Tensor, Tensor]:
     """The nearest characters before and after each that lack the bit `without`. Wraps around; the last one lacks it."""
 
     def before(line: Tensor) -> Tensor:
-        return line[_last_where(line & without == 0)].roll(1)
+        return line[last_where(line & without == 0)].roll(1)
 
     return before(chars), before(chars.flip(0)).flip(0)
 
@@ -151,7 +150,9 @@ def _characters(text: Text, rule: RuleTables) -> Tensor:
     if rule.lowercase:
         dot = (data.roll(1) == 0xC4) & (data == 0xB0)
         code, inside = code.masked_fill(dot, 0x307), inside & ~dot
-    chars = _compact(rule.characters[code].index_fill_(0, text.offsets[1:] - 1, _END), ~inside)
+    chars = _compact(
+        rule.characters[code].index_fill_(0, text.offsets[1:] - 1, _END), ~inside & (data != c.ERASED_BYTE)
+    )
 
     if rule.lowercase:
         before, after = _nearest(chars, c.CASE_IGNORABLE)
@@ -191,7 +192,7 @@ def _empty(text: Text, *_: object) -> Split | None:
 
 # Fragments of text for `probe_rule`: things to rewrite, sigmas, and ill-formed bytes.
 PROBE_BYTES = [fragment.encode() for fragment in ("abx", "yb", "aaa", *"abde. \0\u03a3\u0130\u4e2d\U0001f600")]
-PROBE_BYTES += [b"\xed\xa0\x80", b"\xe4\xb8", b"\xf0\x9f\x98", b"\x80", b"\xc0", b"\xf4\x90", b"\xe0\x80"]
+PROBE_BYTES += [b"\xed\xa0\x80", b"\xe4\xb8", b"\xf0\x9f\x98", b"\x80", b"\xc0", b"\xf4\x90", b"\xe0\x80", b"\xff"]
 
 
 def probe_rule(lowercase: bool) -> RuleTables:
@@ -208,7 +209,10 @@ def probe_rule(lowercase: bool) -> RuleTables:
     rewrites = np.full((2, 2 + 2 * c.REWRITE_LENGTH), c.DELETED, np.int32)
     rewrites[:, :5] = [[3, c.SHORTENS, a, b, x], [2, c.AT_WORD_START | c.AT_WORD_END, y, b, c.DELETED]]
     rewrites[:, 2 + c.REWRITE_LENGTH :][:, :2] = [[y, c.DELETED], [y, b | c.STARTS_WORD]]
-    return RuleTables._make([*map(torch.from_numpy, (characters, actions, rewrites)), lowercase, lowercase])
+    weights = torch.zeros(len(points), dtype=torch.int8)
+    weights[[0x4E2D, 0xFFFD, ord(" ")]] = weights.new_tensor([3, 2, -1])
+    tables = map(torch.from_numpy, (characters, actions, rewrites))
+    return RuleTables._make([*tables, lowercase, lowercase, weights, lowercase << c.UNSPACED])
 
 
 def _probe(with_chars: bool) -> probes.Cases:
@@ -233,13 +237,13 @@ def split_words(text: Text, rule: RuleTables, with_chars: bool) -> Split:
 
     position = torch.arange(len(chars), device=chars.device)
     own = chars >> c.CLASS_SHIFT
-    run = _last_where(own != own.roll(1)).clamp_(min=0)
+    run = last_where(own != own.roll(1)).clamp_(min=0)
     place = (2 - (position - run) % 2) * (position != run)
     action = rule.actions[own[run - 1], own, own.roll(-1), place] * (own != c.EDGE)
     action = action.masked_fill(chars & c.STARTS_WORD != 0, c.KEEP | c.JOIN_RIGHT)
     joins_next = (action & c.JOIN_RIGHT != 0) & (action.roll(-1) & c.JOIN_LEFT != 0)
     closes = (action & c.KEEP != 0) & ~joins_next
-    begin = _last_where(~joins_next.roll(1))
+    begin = last_where(~joins_next.roll(1))
 
     terms = word_terms(chars & c.CODE_POINT, position - begin)
     running = terms.cumsum(0)
@@ -253,5 +257,8 @@ def split_words(text: Text, rule: RuleTables, with_chars: bool) -> Split:
         return values.new_zeros(len(chars) + 1).scatter_(0, target, values)[:-1]
 
     flags = (row.new_zeros(texts).index_add_(0, row, (action & c.LOST).long()) > 0) * (1 << c.LOST_LETTERS)
+    if rule.unspaced_flag:
+        weights = rule.clause_weights[(chars & c.CODE_POINT) * (own != c.EDGE)].long()
+        flags |= (row.new_zeros(texts).index_add_(0, row, weights) > c.MAX_CLAUSE_WEIGHT) * rule.unspaced_flag
     spans = torch.stack([by_word(begin), by_word(position + 1)], 1) if with_chars else None
     return Split(text.offsets[:-1], by_word(running - (running - terms)[begin]), lengths, flags, chars, spans)

@@ -13,6 +13,7 @@ from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.probes import copy_to
 from tgmetrics_gpu.ops.words import RuleTables
 from tgmetrics_gpu.text.characters import CODE_POINTS, case_tables, ranges
+from tgmetrics_gpu.text.scripts import clause_weights
 
 
 class Kind(enum.IntEnum):
@@ -157,13 +158,17 @@ RULES = {
 }
 
 
-def _characters(rule: Rule, lowercase: bool) -> np.ndarray:
-    lower, flags = case_tables()
+def _kinds(rule: Rule) -> np.ndarray:
     kinds = np.full(CODE_POINTS, rule.others, np.int32)
     for character_class, kind in rule.classes.items():
         for members in ranges(character_class):
             kinds[members] = kind
-    kinds[flags & c.WHITE_SPACE != 0] = Kind.GAP
+    kinds[case_tables()[1] & c.WHITE_SPACE != 0] = Kind.GAP
+    return kinds
+
+
+def _characters(kinds: np.ndarray, lowercase: bool) -> np.ndarray:
+    lower, flags = case_tables()
     table = np.arange(CODE_POINTS, dtype=np.int32) | flags | kinds << c.CLASS_SHIFT
     return table[lower] if lowercase else table
 
@@ -178,18 +183,29 @@ def _encode_rewrite(rewrite: Rewrite, characters: np.ndarray) -> list[int]:
 
 
 def compile_rule(rule: Rule, lowercase: bool) -> RuleTables:
-    characters = _characters(rule, lowercase)
+    kinds = _kinds(rule)
+    characters = _characters(kinds, lowercase)
     actions = np.zeros((c.CLASSES, c.CLASSES, c.CLASSES, 3), np.uint8)
     for before, own, after, place in itertools.product(Kind, Kind, Kind, range(3)):
         actions[before, own, after, place] = rule.act(Context(before, own, after, place))
     lines = np.array([_encode_rewrite(rewrite, characters) for rewrite in rule.rewrites], np.int32)
     tables = map(torch.from_numpy, (characters, actions, lines.reshape(-1, 2 + 2 * c.REWRITE_LENGTH)))
-    return RuleTables(next(tables), next(tables), next(tables), lowercase, rule.strip_left)
+    weights = torch.from_numpy(clause_weights(kinds == Kind.LETTER, kinds == Kind.ALONE, kinds == Kind.GAP))
+    return RuleTables(next(tables), next(tables), next(tables), lowercase, rule.strip_left, weights, 0)
 
 
 @functools.cache
-def rule_tables(name: str, lowercase: bool, device: torch.device) -> RuleTables:
-    """About 4 MB for each rule, case and device that is used."""
+def _tables_on(name: str, lowercase: bool, device: torch.device) -> RuleTables:
+    """About 5 MB for each rule, case and device that is used."""
     if device.type == "cpu":
         return compile_rule(RULES[name], lowercase)
-    return copy_to(device, rule_tables(name, lowercase, torch.device("cpu")))
+    return copy_to(device, _tables_on(name, lowercase, torch.device("cpu")))
+
+
+@functools.cache
+def rule_tables(
+    name: str, lowercase: bool, device: torch.device, strip: bool = False, unspaced_flag: int = 0
+) -> RuleTables:
+    """`strip` drops leading white space even if the rule does not."""
+    tables = _tables_on(name, lowercase, device)
+    return tables._replace(strip_left=tables.strip_left or strip, unspaced_flag=unspaced_flag)

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.kernels.constants import MAX_TEXT_BYTES
+from tgmetrics_gpu.kernels.constants import ERASED_BYTE, MAX_TEXT_BYTES
 from tgmetrics_gpu.ops.backends import capturing
 from tgmetrics_gpu.ops.decode import TokenBytes
 from tgmetrics_gpu.ops.rows import Rows
 from tgmetrics_gpu.ops.words import Text
 
 _BYTES = 2**32 - 1
+_ERASED = bytes([ERASED_BYTE])
 
 
 class TextBatch(NamedTuple):
@@ -29,11 +30,15 @@ class TextBatch(NamedTuple):
     """For ids: the row flags from packing."""
     ended: Tensor | None = None
     """For ids under `keep_eos`: the rows that had an EOS."""
+    strips: bool = False
+    """Whether white space at a text's ends is not part of it."""
 
     def strings(self) -> list[str]:
         data, offsets = self.text.data.cpu().numpy().tobytes(), self.text.offsets.tolist()
         errors = "surrogatepass" if self.text.surrogates else "replace"
-        return [data[start : stop - 1].decode("utf-8", errors) for start, stop in itertools.pairwise(offsets)]
+        texts = (data[start : stop - 1].split(_ERASED) for start, stop in itertools.pairwise(offsets))
+        strings = ["".join([part.decode("utf-8", errors) for part in parts]) for parts in texts]
+        return list(map(str.strip, strings)) if self.strips else strings
 
 
 def size_bounds(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -93,5 +98,5 @@ def from_ids(sides: dict[str, Rows], table: TokenBytes, backend: str) -> dict[st
         _check_size(name, most_bytes - 1)
         text = Text(ops.decode_ids(backend, rows, table, offsets[name], total), offsets[name], False)
         limits = None if text.data.is_cpu else np.array([max(most_bytes - 1, 0), most_bound >> 32])
-        decoded[name] = TextBatch(name, text, tuple(rows.lengths.shape), limits, {})
+        decoded[name] = TextBatch(name, text, tuple(rows.lengths.shape), limits, {}, strips=table.strips)
     return decoded

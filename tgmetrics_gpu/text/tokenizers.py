@@ -1,28 +1,27 @@
-"""What a Hugging Face tokenizer's ids stand for, read off the tokenizer and checked against its `decode`."""
+"""One interface over the kinds of Hugging Face tokenizer: their tokens, their `decode`, and what is special in it."""
 
-import json
-import random
-import re
+import functools
+import inspect
 from typing import Any
 
 import numpy as np
-import torch
 
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.kernels.constants import ORDINARY, SKIPPED, UNKNOWN
-from tgmetrics_gpu.ops.decode import TokenBytes
-from tgmetrics_gpu.text.texts import size_bounds
+from tgmetrics_gpu.ops.pack import NO_PROMPT
 
-# A row's bytes must fit in 32 bits.
-_LONGEST_TOKEN = 2**13
+# transformers' classes with a `decode` of their own that a table can follow. Whisper's drops a prompt and timestamps,
+# Lasr's and Parakeet's merge CTC frames, and CodeGen's only takes one more option.
+_UNDERSTOOD = {"WhisperTokenizer", "LasrTokenizer", "ParakeetTokenizer", "CodeGenTokenizer"}
 
 
-class UnsupportedDecoderError(Exception):
-    """A table of bytes cannot stand for this tokenizer's `decode`."""
+def _name_in_transformers(owner: type) -> str | None:
+    """Before transformers 5, the name of a class that is backed by the tokenizers package ends in Fast."""
+    return owner.__name__.removesuffix("Fast") if owner.__module__.startswith("transformers.models.") else None
 
 
 class Tokenizer:
-    """One interface over a transformers tokenizer and a bare `tokenizers.Tokenizer`."""
+    """A transformers tokenizer, or a bare `tokenizers.Tokenizer`."""
 
     def __init__(self, source: Any) -> None:
         if isinstance(source, type):
@@ -31,7 +30,7 @@ class Tokenizer:
             )
         self.source = source
         self.bare = type(source).__name__ == "Tokenizer" and hasattr(source, "decode_batch")
-        self.fast = source if self.bare else getattr(source, "backend_tokenizer", None)
+        self.fast: Any = source if self.bare else getattr(source, "backend_tokenizer", None)
         if not self.bare and not all(hasattr(source, name) for name in ("decode", "all_special_ids", "__len__")):
             hint = " Pass its `tokenizer`." if hasattr(source, "tokenizer") else ""
             if isinstance(source, str):
@@ -40,11 +39,38 @@ class Tokenizer:
                 hint = " Pass a function that splits text into words as `tokenize`."
             raise TypeError(f"`tokenizer` must be a Hugging Face tokenizer, got {show(source)}.{hint}")
 
+        owners = [] if self.bare else [cls for cls in type(source).__mro__ if {"decode", "_decode"} & vars(cls).keys()]
+        self._own_decodes = {
+            _name_in_transformers(cls) for cls in owners if not cls.__module__.startswith("transformers.tokenization_")
+        }
+        self.has_unknown_decode = not self._own_decodes <= _UNDERSTOOD
+        self.is_whisper = "WhisperTokenizer" in self._own_decodes
+        self.is_wav2vec2 = _name_in_transformers(type(source)) == "Wav2Vec2CTCTokenizer"
+        self.has_plain_decode = self.fast is not None and not self._own_decodes
+        decodes = [vars(cls)["_decode"] for cls in owners if "_decode" in vars(cls)]
+        self._is_ctc = any("group_tokens" in inspect.signature(decode).parameters for decode in decodes)
+
+    @property
+    def ctc_blank_id(self) -> int | None:
+        """transformers' CTC tokenizers take their padding for the blank."""
+        return self.special("pad") if self._is_ctc else None
+
+    @functools.cached_property
+    def prompt(self) -> tuple[int, int]:
+        """The ids between which `decode` drops a leading prompt, as `PackRule.prompt` takes them."""
+        if not self.is_whisper:
+            return NO_PROMPT
+        start, end = self.source.convert_tokens_to_ids(["<|startofprev|>", "<|startoftranscript|>"])
+        return NO_PROMPT if start is None or end is None else (start, end)
+
     def special(self, role: str) -> int | None:
         return None if self.bare else getattr(self.source, f"{role}_token_id", None)
 
     def decode(self, ids: list[int]) -> str:
+        """A CTC tokenizer is kept from merging repeats: packing does that, and only for predictions."""
         options = {} if self.bare else {"clean_up_tokenization_spaces": False}
+        if self._is_ctc:
+            options["group_tokens"] = False
         return self.source.decode(ids, skip_special_tokens=True, **options)
 
     def fingerprint(self) -> list:
@@ -53,6 +79,31 @@ class Tokenizer:
             return [len(self.source), *self.source.all_special_ids]
         return [(id, token.special) for id, token in self.fast.get_added_tokens_decoder().items()]
 
+    def special_ids(self) -> list[int]:
+        ids = (
+            self.source.all_special_ids if self.fast is None else [id for id, special in self.fingerprint() if special]
+        )
+        return [id for id in ids if id is not None]
+
+    def unknown_id(self) -> int | None:
+        """None if the unknown token has another role too, as GPT-2's has."""
+        unknown = self.special("unk")
+        return None if unknown in map(self.special, ("bos", "eos", "pad")) else unknown
+
+    def decoding_settings(self) -> tuple:
+        """What users change after loading that changes `decode`, though no token is added. Takes constant time."""
+        fields = getattr(self.source, "__dict__", {})
+        if self.fast is None:
+            return fields.get("target_lang"), fields.get("do_lower_case"), fields.get("replace_word_delimiter_char")
+        return (self.decoder_json(),)
+
+    def decoder_json(self) -> bytes | None:
+        """The decoder of a tokenizer that the tokenizers package backs. None if it is written in Python."""
+        try:
+            return self.fast.decoder.__getstate__() if self.fast.decoder else b'{"type": "Sequence", "decoders": []}'
+        except Exception:
+            return None
+
     def quick_fingerprint(self, next_id: int) -> tuple:
         """Changes when a new token takes `next_id`, or `add_special_tokens` names an old one. Takes constant time."""
         fields = getattr(self.source, "__dict__", {})
@@ -60,107 +111,31 @@ class Tokenizer:
         added = len(self.source) if self.fast is None else self.fast.id_to_token(next_id)
         return added, id(extra), len(extra), *map(id, named.values())
 
-    def has_custom_decode(self) -> bool:
-        owners = [owner for owner in type(self.source).__mro__ if {"decode", "_decode"} & vars(owner).keys()]
-        return not self.bare and any(not owner.__module__.startswith("transformers.tokenization_") for owner in owners)
-
     def tokens(self) -> dict[int, str]:
+        """By `get_vocab`, which need not have every id that `decode` knows."""
         if self.fast is None:
             return {id: token for token, id in self.source.get_vocab().items()}
         added = {id: token.content for id, token in self.fast.get_added_tokens_decoder().items()}
         return {id: token for token, id in self.fast.get_vocab(False).items()} | added
 
-    def token_status(self, tokens: dict[int, str]) -> np.ndarray:
-        """SKIPPED, ORDINARY or UNKNOWN for each id."""
-        token_status = np.full(max(tokens, default=0) + 1, SKIPPED, np.uint8)
-        token_status[list(tokens)] = ORDINARY
-        if self.has_custom_decode():
-            return token_status  # Its `decode` may need to see special tokens.
-        if self.fast is None:
-            token_status[list(self.source.all_special_ids)] = SKIPPED
-        else:
-            token_status[[id for id, special in self.fingerprint() if special]] = SKIPPED
-        unknown = self.special("unk")
-        if unknown not in (None, *map(self.special, ("bos", "eos", "pad"))) and token_status[unknown] == SKIPPED:
-            token_status[unknown] = UNKNOWN
-        return token_status
+    def token_status(self, size: int, skipped: list[int]) -> np.ndarray:
+        """ORDINARY for `size` ids, but SKIPPED for these, or UNKNOWN if that is the unknown token."""
+        status = np.full(size, ORDINARY, np.uint8)
+        status[skipped] = SKIPPED
+        if self.unknown_id() in skipped:
+            status[self.unknown_id()] = UNKNOWN
+        return status
 
+    def describe(self, tokens: dict[int, str]) -> tuple[bytes, bytes]:
+        """For a digest of a tokenizer whose `decode` is not the plain one: its `tokens`, and what those leave out.
 
-def _decoder_steps(fast: Any) -> list[str]:
-    """The decoder's steps, if each token's bytes depend only on whether it is the first."""
-    try:
-        decoder = json.loads(fast.decoder.__getstate__()) if fast.decoder else {"type": "Sequence", "decoders": []}
-    except Exception as error:
-        raise UnsupportedDecoderError("its decoder is written in Python") from error
-    steps = decoder.get("decoders", [decoder])
-    names = [step["type"] for step in steps]
-    known = r"ByteLevel |((Replace|Metaspace|WordPiece|Strip) )*(ByteFallback )?(Fuse (Strip )?)?"
-    if not re.fullmatch(known, "".join(f"{name} " for name in names)):
-        raise UnsupportedDecoderError(f"its decoder is {' + '.join(names)}")
-    if names[-2:] == ["Fuse", "Strip"] and (steps[-1]["start"] > 1 or steps[-1]["stop"]):
-        raise UnsupportedDecoderError("its decoder strips the whole text")
-    return names
-
-
-def _byte_level(tokens: list[str]) -> list[bytes]:
-    """Printable bytes stand for themselves, and the others take the code points from 256 on."""
-    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    to_byte = {256 + at: byte for at, byte in enumerate(sorted(set(range(256)) - set(printable)))}
-    alphabet = set(map(chr, [*printable, *to_byte]))
-    return [
-        token.translate(to_byte).encode("latin-1") if alphabet.issuperset(token) else token.encode() for token in tokens
-    ]
-
-
-def _decode_each(fast: Any, tokens: list[str]) -> tuple[list[bytes], list[bytes]]:
-    """What the decoder makes of each token after another one, and alone."""
-    decode = fast.decoder.decode if fast.decoder else " ".join
-    lead = len(decode(["a"]))
-    return [decode(["a", token])[lead:].encode() for token in tokens], [decode([token]).encode() for token in tokens]
-
-
-def build_table(tokenizer: Tokenizer, tokens: dict[int, str], size: int) -> TokenBytes:
-    """With two ids past the vocabulary, for U+FFFD and a newline."""
-    if tokenizer.fast is None:
-        raise UnsupportedDecoderError("it is not backed by the tokenizers package")
-    if tokenizer.has_custom_decode():
-        raise UnsupportedDecoderError("it has a `decode` of its own")
-    steps, listed = _decoder_steps(tokenizer.fast), [tokens.get(id, "") for id in range(size)]
-    later, first = (_byte_level(listed),) * 2 if steps == ["ByteLevel"] else _decode_each(tokenizer.fast, listed)
-
-    fallback = None
-    if "ByteFallback" in steps:
-        fallback = np.full(size + 2, -1, np.int32)
-        for id, token in enumerate(listed):
-            # The decoder's way of reading a number allows a sign.
-            if re.fullmatch("<0x[0-9A-Fa-f+][0-9A-Fa-f]>", token):
-                fallback[id] = byte = int(token[3:5], 16)
-                if byte >= 0x80:
-                    later[id] = first[id] = bytes([byte])
-
-    extra = ["\ufffd".encode(), b"\n"]
-    entries = [*later, *extra, *first, *extra]
-    sizes = np.fromiter(map(len, entries), np.int64, len(entries))
-    if sizes.max() > _LONGEST_TOKEN:
-        raise UnsupportedDecoderError(f"it has a token of {sizes.max():,} bytes")
-    data, places = np.frombuffer(bytearray().join(entries), np.uint8), np.r_[0, sizes.cumsum()]
-    columns = [torch.from_numpy(column) for column in (data, places.astype(np.int32), size_bounds(data, places))]
-    fallback_bytes = None if fallback is None else torch.from_numpy(fallback)
-    return TokenBytes(columns[0], columns[1], columns[2], fallback_bytes, size, int(sizes.max()))
-
-
-def sample_rows(token_status: np.ndarray, table: TokenBytes) -> list[list[int]]:
-    """Rows in which to compare the table with `decode`: every id once, and short rows with special ids."""
-    rng = random.Random(0)
-    ids = rng.sample(range(len(token_status)), len(token_status))
-    rows = [ids[at : at + 128] for at in range(0, len(ids), 128)]
-    pools = [ids, np.flatnonzero(token_status != ORDINARY).tolist() or ids]
-    if table.fallback_bytes is not None:
-        pools += [np.flatnonzero(table.fallback_bytes.numpy() >= 0).tolist() or ids] * 2
-    rows += [[rng.choice(rng.choice(pools)) for _ in range(rng.randint(1, 5))] for _ in range(300)]
-    # After a token of no bytes, a decoder may treat the next one as the first.
-    later, first = np.diff(table.places.numpy()).reshape(2, -1)[:, : len(token_status)]
-    empty, stripped = (
-        np.flatnonzero(mask & (token_status == ORDINARY))[:16].tolist() for mask in (first == 0, first != later)
-    )
-    return rows + [[one, other] for one in empty for other in stripped]
+        Saved state is named by this, so it must not change.
+        """
+        size = max(tokens, default=0) + 1
+        status = self.token_status(size, [] if self._own_decodes else [id for id in self.special_ids() if id < size])
+        status[[id for id in range(size) if id not in tokens and status[id] == ORDINARY]] = SKIPPED
+        # FSMT's and Marian's `decoder` is a second vocabulary. Mistral's `get_vocab` lacks ids for parts of characters.
+        targets = getattr(self.source, "decoder", {}) if hasattr(self.source, "get_tgt_vocab") else {}
+        rest = [item for item in sorted(targets.items()) if tokens.get(item[0]) != item[1]]
+        rest += [] if self.bare or len(self.source) <= len(tokens) else [len(self.source)]
+        return status.tobytes() + ascii(sorted(tokens.items())).encode(), ascii(rest).encode() if rest else b""

@@ -2,7 +2,6 @@
 
 import collections
 import hashlib
-import itertools
 import threading
 from typing import Any
 
@@ -15,11 +14,13 @@ from tgmetrics_gpu._warnings import BackendWarning, warn
 from tgmetrics_gpu.kernels.constants import ORDINARY
 from tgmetrics_gpu.ops.backends import capturing
 from tgmetrics_gpu.ops.decode import TokenBytes
-from tgmetrics_gpu.ops.pack import RawRows, is_among
+from tgmetrics_gpu.ops.pack import NO_PROMPT, PackRule, RawRows, is_among
 from tgmetrics_gpu.ops.probes import copy_to
 from tgmetrics_gpu.ops.rows import Rows
 from tgmetrics_gpu.text import texts
-from tgmetrics_gpu.text.tokenizers import Tokenizer, UnsupportedDecoderError, build_table, sample_rows
+from tgmetrics_gpu.text.host_decoder import HostDecoder
+from tgmetrics_gpu.text.token_table import UnsupportedDecoderError, build_table, sample_rows
+from tgmetrics_gpu.text.tokenizers import Tokenizer
 
 _CPU = torch.device("cpu")
 _MAX_TOKENIZERS = 8
@@ -34,29 +35,53 @@ class Vocabulary:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         tokens = tokenizer.tokens()
-        status = tokenizer.token_status(tokens)
-        self.tokenizer, self._size, self._newline = tokenizer, len(status), len(status) + 1
-        self._fingerprint, self._quick_fingerprint = tokenizer.fingerprint(), tokenizer.quick_fingerprint(len(status))
-        self._unchecked_uses = 0
-        self._status: dict[tuple, Tensor] = {(_CPU, ()): torch.from_numpy(status)}
-        self._tables: dict[torch.device, TokenBytes] = {}
-        digest = hashlib.sha256(status.tobytes())
+        self.tokenizer, self._size = tokenizer, max(tokens, default=0) + 1
+        self._fingerprint, self._quick_fingerprint = tokenizer.fingerprint(), tokenizer.quick_fingerprint(self._size)
+        self._decoding_settings, self._unchecked_uses = tokenizer.decoding_settings(), 0
+        self._host: HostDecoder | None = None
+        self._tables: dict[torch.device, TokenBytes]
+        self._status: dict[tuple, Tensor]
+        # What `PackRule.prompt` must be. On the host, `decode` drops a prompt itself.
+        self.prompt = tokenizer.prompt
         try:
-            self._tables[_CPU] = table = build_table(tokenizer, tokens, len(status))
-            self._compare_with_decode(sample_rows(status, table))
-            digest.update(table.data.numpy().tobytes() + table.places.numpy().tobytes())
+            contents = self._build_table(tokens)
         except UnsupportedDecoderError as reason:
-            self._tables.clear()
-            digest.update(ascii(sorted(tokens.items())).encode())
+            self._host = HostDecoder(tokenizer, sorted(tokens))
+            self._tables, self._status = {}, {(_CPU, ()): torch.from_numpy(self._host.token_status)}
+            self.prompt = NO_PROMPT
             warn(
-                f"Ids of this {type(tokenizer.source).__name__} are decoded on the host, because {reason}. "
-                "The scores are the same, but slower.",
+                f"Ids of this {type(tokenizer.source).__name__} are decoded on the host by its own `decode`, "
+                f"because {reason}. That is slower.",
                 BackendWarning,
             )
-        self.digest = digest.hexdigest()[:8]
+        parts = (contents, b"") if tokenizer.has_plain_decode and not self._host else tokenizer.describe(tokens)
+        # The first release hashed the first part alone.
+        self.released_digest, self.digest = (hashlib.sha256(b"".join(parts[:n])).hexdigest()[:8] for n in (1, 2))
+
+    def _build_table(self, tokens: dict[int, str]) -> bytes:
+        """Make the table and check it against `decode`. Returns its contents."""
+        tokenizer = self.tokenizer
+        table, contents = build_table(tokenizer, tokens, self._size)
+        skipped = [id for id in range(self._size) if id not in tokens]
+        # wav2vec2's word delimiter is special, and has text all the same.
+        sizes = table.places.diff()
+        skipped += [id for id in tokenizer.special_ids() if not (tokenizer.is_wav2vec2 and sizes[id])]
+        status = tokenizer.token_status(self._size, skipped)
+        self._tables, self._status = {_CPU: table}, {(_CPU, ()): torch.from_numpy(status)}
+
+        rows = sample_rows(status, table, self.prompt)
+        offsets = torch.from_numpy(np.cumsum([0, *map(len, rows)]))
+        raw = RawRows(torch.from_numpy(np.concatenate(rows)), (len(rows),), max(map(len, rows)), offsets=offsets)
+        raw = raw.with_rule(PackRule(prompt=self.prompt), self.token_status(_CPU))
+        decoded = self.decode({"": (raw, ops.pack_rows("torch", raw, 1).rows)}, (), "torch")[""]
+        if decoded.strings() != list(map(tokenizer.decode, rows)):
+            raise UnsupportedDecoderError("its `decode` differs from the bytes of its tokens")
+        return status.tobytes() + contents
 
     def is_stale(self, thorough: bool) -> bool:
         """Whether the tokenizer has changed. Unless `thorough`, many added tokens are compared only now and then."""
+        if self._decoding_settings != self.tokenizer.decoding_settings():
+            return True
         quick, uses = self.tokenizer.quick_fingerprint(self._size), self._unchecked_uses
         looks_unchanged = quick == self._quick_fingerprint
         if looks_unchanged and not thorough and (uses + 1) * _TOKENS_PER_BATCH < len(self._fingerprint):
@@ -79,9 +104,6 @@ class Vocabulary:
             self._status[device, keep_ids] = status.to(device)
         return self._status[device, keep_ids]
 
-    def with_newlines(self, rows: Rows, ids: tuple[int, ...]) -> Rows:
-        return rows._replace(tokens=rows.tokens.masked_fill(is_among(rows.tokens, ids), self._newline))
-
     def table(self, device: torch.device) -> TokenBytes | None:
         """None if ids must be decoded on the host."""
         if capturing(device):
@@ -90,31 +112,19 @@ class Vocabulary:
             self._tables[device] = copy_to(device, self._tables[_CPU])
         return self._tables.get(device)
 
-    def _compare_with_decode(self, rows: list[list[int]]) -> None:
-        offsets = torch.from_numpy(np.cumsum([0, *map(len, rows)]))
-        ids = torch.from_numpy(np.concatenate(rows))
-        raw = RawRows(ids, (len(rows),), max(map(len, rows)), offsets=offsets, token_status=self.token_status(_CPU))
-        packed = ops.pack_rows("torch", raw, 1).rows
-        for row, text in zip(rows, self.decode({"": packed}, "torch")[""].strings(), strict=True):
-            if text != self.tokenizer.decode(row):
-                raise UnsupportedDecoderError("its `decode` differs from the bytes of its tokens")
-
-    def decode(self, sides: dict[str, Rows], backend: str) -> dict[str, texts.TextBatch]:
-        """The rows must have been packed with `token_status`."""
-        table = self.table(next(iter(sides.values())).device)
-        if table is None:
-            return {name: self._decode_on_host(name, rows) for name, rows in sides.items()}
-        sides = {name: ops.replace_invalid_bytes(backend, rows, table) for name, rows in sides.items()}
-        return texts.from_ids(sides, table, backend)
-
-    def _decode_row(self, ids: list[int]) -> str:
-        runs = itertools.groupby(ids, self._newline.__eq__)
-        return "".join("\n" if is_newline else self.tokenizer.decode(list(run)) for is_newline, run in runs)
-
-    def _decode_on_host(self, name: str, rows: Rows) -> texts.TextBatch:
-        flat = rows.to(_CPU).compact()
-        strings = [self._decode_row(ids.tolist()) for ids in flat.tokens.split(flat.lengths.flatten().tolist())]
-        return texts.from_strings(name, strings, tuple(rows.lengths.shape), rows.device)
+    def decode(
+        self, sides: dict[str, tuple[RawRows, Rows]], newline_ids: tuple[int, ...], backend: str
+    ) -> dict[str, texts.TextBatch]:
+        """Each side is its ids as they came, and as packed with `token_status`. `newline_ids` become newlines."""
+        if self._host is not None:
+            return {name: self._host.decode(name, *side, newline_ids, backend) for name, side in sides.items()}
+        table, mended = self.table(next(iter(sides.values()))[0].device), {}
+        assert table is not None
+        for name, (_, rows) in sides.items():
+            if newline_ids:
+                rows = rows._replace(tokens=rows.tokens.masked_fill(is_among(rows.tokens, newline_ids), self._size + 1))
+            mended[name] = ops.replace_invalid_bytes(backend, rows, table)
+        return texts.from_ids(mended, table, backend)
 
 
 _recent: collections.OrderedDict[int, Vocabulary] = collections.OrderedDict()

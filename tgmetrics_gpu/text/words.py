@@ -13,6 +13,7 @@ from tgmetrics_gpu.kernels.constants import EOS_WORD, MAX_WIDTH
 from tgmetrics_gpu.ops.rows import Rows, check_width, running_sums
 from tgmetrics_gpu.ops.words import Split, to_code_points, word_terms
 from tgmetrics_gpu.text.rules import RULES, rule_tables
+from tgmetrics_gpu.text.scripts import has_clauses
 from tgmetrics_gpu.text.texts import TextBatch
 
 # A callable rule's name includes a hash of its words for this text. Changing it would rename saved state.
@@ -87,31 +88,38 @@ class WordRule(NamedTuple):
             raise TypeError(f"`tokenize` must return a list of words or a spaced string, got {_checks.show(result)}.")
         return [word for word in words if word]
 
-    def _split_on_host(self, texts: TextBatch) -> Split:
+    def _split_on_host(self, texts: TextBatch, unspaced_flag: int) -> Split:
         # Each row gets an empty word at its end, which reserves a position for the EOS.
         rows = [[*(self.call(text) if text else ()), ""] for text in texts.strings()]
         ids, points, spans = _encode_words([word for row in rows for word in row])
         sizes = torch.tensor(list(map(len, rows)), dtype=torch.int64, device="cpu")
-        parts = sizes.cumsum(0) - sizes, ids, sizes - 1, sizes * 0, points, spans
+        flags = sizes.new_tensor([unspaced_flag and unspaced_flag * has_clauses(row[:-1]) for row in rows])
+        parts = sizes.cumsum(0) - sizes, ids, sizes - 1, flags, points, spans
         return Split(*(part.to(texts.text.data.device) for part in parts))
 
-    def apply(self, texts: TextBatch, backend: str, with_chars: bool = False, keep_eos: bool = False) -> Words:
-        """`with_chars` keeps the words' characters, for stems and the like. `keep_eos` ends rows with EOS_WORD."""
+    def apply(
+        self, texts: TextBatch, backend: str, with_chars: bool = False, keep_eos: bool = False, unspaced_flag: int = 0
+    ) -> Words:
+        """`with_chars` keeps the words' characters, for stems and the like. `keep_eos` ends rows with EOS_WORD.
+
+        A text whose words look like whole clauses gets `unspaced_flag`.
+        """
+        options = backend, with_chars, keep_eos, unspaced_flag
         if callable(self.tokenize):
-            return self._apply(texts, backend, with_chars, keep_eos)
-        if (key := (self, backend, with_chars, keep_eos)) not in texts.cache:
-            texts.cache[key] = self._apply(texts, backend, with_chars, keep_eos)
+            return self._apply(texts, *options)
+        if (key := (self, *options)) not in texts.cache:
+            texts.cache[key] = self._apply(texts, *options)
         return texts.cache[key]
 
-    def _apply(self, texts: TextBatch, backend: str, with_chars: bool, keep_eos: bool) -> Words:
+    def _apply(self, texts: TextBatch, backend: str, with_chars: bool, keep_eos: bool, unspaced_flag: int) -> Words:
         limits = None
         if isinstance(self.tokenize, str):
-            tables = rule_tables(self.tokenize, self.lowercase, texts.text.device)
+            tables = rule_tables(self.tokenize, self.lowercase, texts.text.device, texts.strips, unspaced_flag)
             split = ops.split_words(backend, texts.text, tables, with_chars)
             if texts.limits is not None:
                 limits = texts.limits[0 if RULES[self.tokenize].splits_letters else 1]
         else:
-            split = self._split_on_host(texts)
+            split = self._split_on_host(texts, unspaced_flag)
         if limits is None or limits.max(initial=0) >= MAX_WIDTH:
             limits = split.lengths.cpu().numpy()
 

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.ops import properties
+from tests.ops.overlap_properties import check_ctc
 from tests.ops.properties import VOCABULARIES, around
 from tgmetrics_gpu import ops
 
@@ -9,6 +10,16 @@ from tgmetrics_gpu import ops
 def test_pack(engine, width):
     for seed in range(8):
         properties.check_pack(engine, width, seed, batch=4)
+
+
+@pytest.mark.parametrize("width", [1, 65, 1100])
+def test_pack_ctc_frames(engine, width):
+    for seed in (0, 2, 7):
+        properties.check_pack(engine, width, seed, batch=4, merge_repeats=True)
+
+
+def test_scores_of_ctc_frames(engine):
+    check_ctc(engine, 24, 3)
 
 
 @pytest.mark.parametrize("vocabulary", VOCABULARIES)

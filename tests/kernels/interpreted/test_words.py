@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks.corpora import FAMILIES
+from tests.helpers import pretrained_tokenizer
 from tests.text import word_properties
 from tests.text.word_properties import RULES, found_words, reference_words, small_tokenizer
 
@@ -24,3 +25,11 @@ def test_ptb(engine):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_random_ids_equal_decode(engine, family):
     word_properties.check_decode(engine, small_tokenizer(family), 4, 12)
+
+
+def test_whisper_drops_prompts_and_timestamps(engine):
+    word_properties.check_whisper(engine, pretrained_tokenizer("openai/whisper-tiny"), 6)
+
+
+def test_the_flag_for_scripts_without_spaces(engine):
+    word_properties.check_unspaced(engine, 8)

@@ -5,7 +5,8 @@ import torch
 from numpy import ndarray, uint64
 from torch import Tensor
 
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows
+from tgmetrics_gpu.kernels.constants import ERASED_BYTE
+from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline
 from tgmetrics_gpu.ops.decode import TokenBytes
 from tgmetrics_gpu.ops.rows import Rows
 
@@ -45,6 +46,25 @@ def _decode_loop(
         out[target] = 0
 
 
+@inline
+def _after_digits(data: ndarray, at: int) -> int:
+    while ord("0") <= data[at] <= ord("9"):
+        at += 1
+    return at
+
+
+@compiled
+def _erase_timestamps(data: ndarray) -> None:
+    """The last byte is a zero, which ends any search."""
+    for at in range(len(data)):
+        if data[at] == ord("<") and data[at + 1] == ord("|"):
+            point = _after_digits(data, at + 2)
+            if point > at + 2 and data[point] == ord("."):
+                bar = _after_digits(data, point + 1)
+                if bar > point + 1 and data[bar] == ord("|") and data[bar + 1] == ord(">"):
+                    data[at : bar + 2] = ERASED_BYTE
+
+
 def _flat(rows: Rows) -> tuple[ndarray, ...]:
     return tuple(array.reshape(-1) for array in arrays(rows))
 
@@ -59,4 +79,6 @@ def decode_ids(rows: Rows, table: TokenBytes, offsets: Tensor, total: int) -> Te
     out = np.empty(total, np.uint8)
     tables = table.data.numpy(), table.places.numpy(), offsets.numpy()
     for_rows(_decode_loop, rows.lengths.numel(), total // 4, _flat(rows), *tables, out)
+    if table.erases_timestamps:
+        _erase_timestamps(out)
     return torch.from_numpy(out)

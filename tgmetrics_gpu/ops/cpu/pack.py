@@ -27,7 +27,7 @@ def _index_of(specials: ndarray, token: int) -> int:
 def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, outputs: tuple) -> None:
     (ids, mask, skip, offsets, token_status), (tokens, lengths, flags) = source, outputs
     eos_count, _, keep_eos, leading_eos_ends, late_flag, unknown_flag = rule[:6]
-    specials = rule[6:]
+    (merge_repeats, prompt_start, prompt_end), specials = rule[6:9], rule[9:]
     # One bit for each value of an id's low six bits rules out most ids without a search.
     special_bits = uint64(0)
     for special in specials:
@@ -38,9 +38,13 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, 
         skipped = skip[row // (len(lengths) // len(skip))] if len(skip) else 0
         first, out, ended = start + min(max(skipped, 0), stop - start), start, False
         row_flags = (first != start + skipped) << BAD_PROMPT_LENGTH
+        previous, expects_prompt, in_prompt = -1, prompt_start >= 0, False
         for at in range(first, stop):
             token = ids[uint64(at)]
-            if token < min_id or (len(mask) and not mask[uint64(at)]):
+            if len(mask) and not mask[uint64(at)]:
+                continue
+            is_repeat, previous = merge_repeats and previous >= 0 and ids[uint64(previous)] == token, at
+            if is_repeat or token < min_id:
                 continue
             if (special_bits >> uint64(token & 63)) & uint64(1):
                 which = _index_of(specials, token)
@@ -51,6 +55,10 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, 
                 if which < len(specials):
                     continue
             if len(token_status):
+                if expects_prompt or in_prompt:
+                    expects_prompt, in_prompt = False, (in_prompt or token == prompt_start) and token != prompt_end
+                    if in_prompt:
+                        continue
                 status = UNKNOWN if token >= 0 else SKIPPED
                 if 0 <= token < len(token_status):
                     status = token_status[uint64(token)]

@@ -43,6 +43,9 @@ def _decode(data: ndarray, surrogates: bool, table: ndarray, lowercase: bool, ch
     while at < len(data) - 1:
         code, taken = np.int64(data[uint64(at)]), 1
         if code >= 0x80:
+            if code == c.ERASED_BYTE:
+                at += 1
+                continue
             code, taken = _read_utf8(data, at, surrogates)
             sigmas |= code == 0x3A3
             if lowercase and code == 0x130:
@@ -123,7 +126,7 @@ def _find_words(chars: ndarray, size: int, origin: int, table: ndarray, words: n
 @compiled
 def _split_loop(begin: int, end: int, text: tuple, rule: tuple, out: tuple) -> None:
     data, offsets, surrogates = text
-    characters, actions, rewrites, lowercase, strip_left = rule
+    characters, actions, rewrites, lowercase, strip_left, clause_weights, unspaced_flag = rule
     words, lengths, flags, all_chars, spans = out
     seen = np.empty(256, np.bool_)
     for row in range(begin, end):
@@ -146,13 +149,19 @@ def _split_loop(begin: int, end: int, text: tuple, rule: tuple, out: tuple) -> N
                 size = _rewrite(chars, size, rewrites[line], seen)
         lengths[row], all_actions = _find_words(chars, size, origin, actions, words[start:stop], spans[start:stop])
         flags[row] = (all_actions & c.LOST != 0) << c.LOST_LETTERS
+        if unspaced_flag and data[start:stop].max() >= 0x80:
+            clause_weight = 0
+            for char in chars[:size]:
+                clause_weight += clause_weights[uint64(char & c.CODE_POINT)]
+            flags[row] |= unspaced_flag * (clause_weight > c.MAX_CLAUSE_WEIGHT)
 
 
 def split_words(text: Text, rule: RuleTables, with_chars: bool) -> Split:
     total, texts = len(text.data), len(text.offsets) - 1
     words, lengths, flags = (np.empty(size, np.int64) for size in (total, texts, texts))
     out = words, lengths, flags, np.empty(total, np.int32), np.empty((total * with_chars, 2), np.int64)
-    tables = rule.characters.numpy(), rule.actions.numpy().reshape(-1), rule.rewrites.numpy(), *rule[3:]
+    parts = rule._replace(actions=rule.actions.view(-1))
+    tables = tuple(part.numpy() if isinstance(part, torch.Tensor) else part for part in parts)
     for_rows(_split_loop, texts, total, (text.data.numpy(), text.offsets.numpy(), text.surrogates), tables, out)
     split = Split(text.offsets[:-1], *map(torch.from_numpy, out))
     return split if with_chars else split._replace(spans=None)
