@@ -6,6 +6,7 @@ import torch
 
 from tests.helpers import numbered, pad
 from tests.sweep.samples import REF, A, sacre_bleu, write, write_records
+from tests.text.scripts import SEGMENTED
 from tgmetrics_gpu import sweep
 
 PRED_IDS, REF_IDS = numbered(A, zip(REF, strict=True))
@@ -79,7 +80,11 @@ def test_lines_with_columns(command):
     assert not command(stray, code, "--ref=ref.txt", *QUIET).err
 
 
-@pytest.mark.parametrize("leftover", ["<pad>", "</s>", "<|im_end|>", "[SEP]", "\u2581", "@@"])
+LEFTOVERS = ["<pad>", "</s>", "<|im_end|>", "[SEP]", "\u2581", "@@", "<n>", "[X_SEP]", "<unk>", "[UNK]", "<extra_id_0>"]
+LEFTOVERS += ["<0x0A>", "</w>", "<|0.00|>", "[/INST]", "<mask>", "<\uff5cend\u2581of\u2581sentence\uff5c>"]
+
+
+@pytest.mark.parametrize("leftover", LEFTOVERS)
 def test_what_a_tokenizer_left_in_the_predictions(leftover, command):
     texts = [f"{text}{leftover} ." for text in A]
     for name in (write("x.txt", texts), write_records("x.jsonl", texts)):
@@ -89,15 +94,49 @@ def test_what_a_tokenizer_left_in_the_predictions(leftover, command):
     assert not command("x.txt", "--ref", write("r.txt", (f"{leftover} {text}" for text in REF)), *QUIET).err
 
 
-@pytest.mark.parametrize("words", ["今天 天气 很 好 我们 去 公园 。", "今日 は 天気 が いい です ね 。"])
-def test_a_default_word_rule_on_text_without_spaces(words, command):
-    arguments = write("x.txt", ["a", "b"]), "--ref", write("r.txt", [words.replace(" ", ""), "OK"]), *QUIET
-    err = command(*arguments, "--metrics=bleu,chrf,cider").err
-    assert "r.txt: the text looks Chinese or Japanese, so bleu and cider would" in err
-    for option in ("--metrics=chrf", "--tokenize=zh", "--set=bleu.tokenize=13a"):
+@pytest.mark.parametrize(
+    ("text", "leftover"),
+    [
+        ("the ferry ##boat", "##"),
+        ("the \u0120ferry \u0120left \u0120us", "\u0120"),
+        ("__de__ die", "__de__"),
+        ("deu_Latn die", "deu_Latn"),
+        ("## A heading, C## and ##1", None),
+        ("F'\u0120unju ma' \u0120or\u0121", None),
+        ("call __init__ or <b>x</b> [sic]", None),
+    ],
+)
+def test_markers_that_only_their_place_tells_from_text(text, leftover, command):
+    err = command(write("x.txt", [text, *A[1:]]), "--ref=ref.txt", *QUIET).err
+    assert f"the predictions hold {leftover!r}" in err if leftover else not err
+
+
+@pytest.mark.parametrize("words", [SEGMENTED["Chinese"], SEGMENTED["Japanese"], SEGMENTED["Thai"]], ids=range(3))
+def test_a_word_rule_that_takes_clauses_for_words(words, command):
+    references = write("r.txt", [*["OK"] * 99, words.replace(" ", "")])
+    arguments = write("x.txt", ["a"] * 100), write("y.txt", ["b"] * 100), "--ref", references, *QUIET
+    for options in (["--metrics=bleu,chrf,nist", "--out=saved"], ["--out=saved"], ["--tokenize=intl"]):
+        (line,) = command(*arguments, *options).err.splitlines()
+        assert "r.txt: 1 row had a reference in a script without spaces" in line
+        assert "--tokenize char" in line
+    for option in ("--metrics=chrf", "--tokenize=char"):
         assert not command(*arguments, option).err
-    write("r.txt", [words, "OK"])
+    write("r.txt", [*["OK"] * 99, words])
     assert not command(*arguments).err
+
+
+def test_the_advice_for_rows_names_flags(command):
+    text, ids = write("x.txt", ["caf\u00e9 au lait"]), write_records("x.jsonl", [[5, 2, 6]])
+    assert "--tokenize unicode" in command(text, "--ref", text, "--metrics=rouge").err
+    err = command(ids, "--ref", write_records("r.jsonl", [[5, 7, 2, 6]]), "--eos-id=2", "--pad-id=0").err
+    assert "x.jsonl and 1 more: 1 row had real tokens after the EOS" in err
+    assert "prompt_length" not in err
+
+
+def test_ctc_frames(command):
+    frames, labels = write_records("x.jsonl", [[5, 5, 0, 5, 6, 6, 7]]), write_records("r.jsonl", [[5, 5, 6, 7]])
+    finished = command(frames, "--ref", labels, "--ctc-blank-id=0", "--pad-id=none", *QUIET)
+    assert finished.entries[frames]["scores"] == {"bleu": 1}
 
 
 def test_other_references_get_a_warning_without_a_baseline(command):

@@ -15,7 +15,7 @@ from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.plotting import check_plot
 from tgmetrics_gpu.sweep.ranks import Ranks
 
-_INPUT_OPTIONS: tuple[str, ...] = ("tokenize", "lowercase", "pad_id", "eos_id")
+_INPUT_OPTIONS: tuple[str, ...] = ("tokenize", "lowercase", "pad_id", "eos_id", "ctc_blank_id")
 
 
 def run(arguments: argparse.Namespace) -> int:

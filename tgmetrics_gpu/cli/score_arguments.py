@@ -54,6 +54,7 @@ def add_score(commands: Any) -> None:
     unset = argparse.SUPPRESS
     add("--pad-id", type=_pad_id, default=unset, metavar="ID", help="the padding of id tensors, or none")
     add("--eos-id", type=int, action="append", default=unset, metavar="ID", help="ends a row of ids; may be repeated")
+    add("--ctc-blank-id", type=int, default=unset, metavar="ID", help="predictions are CTC frames, with this blank")
 
     add = parser.add_argument_group("metrics").add_argument
     add_metrics(add, "; the first ranks the table (default: bleu)")

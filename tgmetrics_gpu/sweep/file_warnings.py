@@ -19,10 +19,18 @@ _FIRST_ROWS = 64
 
 _AS_TEXT = "the lines look like JSON, but are scored as plain text. If they are records, end the file's name in .jsonl."
 _COLUMNS = "the lines hold tabs, and all their columns are scored as one text. Save each text's column to its own file."
-# Special tokens, SentencePiece's space marker, and subword-nmt's continuation marker.
-_TOKENIZER_MARKER = re.compile(r"<(?:pad|/?s|[be]os|end_of_turn|\|\w+\|)>|\[(?:PAD|CLS|SEP)\]|\u2581|@@(?= )")
-# A run of Kana or Han characters that is longer than most words, which suggests unsegmented text.
-_UNSPACED = re.compile(r"[\u3041-\u30ff\u4e00-\u9fff]{5,}")
+_TOKENIZER_MARKER = re.compile(
+    r"""
+    <(?:pad|/?s|[be]os|unk|mask|cls|sep|eod|(?:start|end)_of_turn|extra_id_\d+|mask_\d|0x[0-9A-F]{2})>
+    | <[|\uff5c][\w.\u2581]+[|\uff5c]>                # Chat models' tokens, and Whisper's timestamps.
+    | \[(?:PAD|CLS|SEP|UNK|MASK|/?INST|unused\d+)\]
+    | <n> | \[X_SEP\]                                 # Pegasus's and ProphetNet's line breaks.
+    | ^(?:__[a-z]{2,3}__|[a-z]{3}_[A-Z][a-z]{3}\b|[a-z]{2}_XX\b)  # The language of a translation.
+    | \u2581 | @@(?=[ ]) | </w> | (?<=\w[ ])\#\#(?=[^\W\d])  # Where subwords join.
+    | \u0120(?=\w+[ ]?\u0120\w+[ ]?\u0120)             # Byte-level BPE's space. One alone is a Maltese letter.
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
 
 FileWarning = tuple[str, str]
 """A file's path, and the message."""
@@ -43,10 +51,7 @@ class _Head(NamedTuple):
         return [text for row in self.rows for text in row if isinstance(text, str) and text.strip()]
 
 
-def find_file_warnings(
-    source: Source, info: FileInfo, references: References, need_spaces: Sequence[str]
-) -> Iterator[FileWarning]:
-    """`need_spaces` names the metrics whose default tokenization would not split Chinese or Japanese."""
+def find_file_warnings(source: Source, info: FileInfo, references: References) -> Iterator[FileWarning]:
     count = min(_FIRST_ROWS, references.spans[0][1])
     pred_head, ref_heads = _Head.read(source, count), [_Head.read(file, count) for file, _ in references.files]
 
@@ -58,12 +63,6 @@ def find_file_warnings(
             yield head.source.path, _COLUMNS
     for message in (*_field_warnings(pred_head, ref_heads, references), *_marker_warnings(pred_head, ref_heads)):
         yield source.path, message
-    if need_spaces and _is_unspaced(ref_heads[0]):
-        yield (
-            ref_heads[0].source.path,
-            f"the text looks Chinese or Japanese, so {' and '.join(need_spaces)} would take whole clauses for words. "
-            "Pass --tokenize zh for Chinese, or --tokenize char.",
-        )
     if (blank := references.rows - info.trimmed_rows) > 0:
         counted = "line counts as an empty prediction" if blank == 1 else "lines count as empty predictions"
         yield source.path, f"{blank} blank last {counted}, to reach the number of references, {references.rows}."
@@ -78,11 +77,6 @@ def _has_columns(head: _Head) -> bool:
     return 2 * sum("\t" in line.strip() for line in lines) > len(lines)
 
 
-def _is_unspaced(head: _Head) -> bool:
-    text = "\n".join(head.strings())
-    return not text.isascii() and 3 * sum(map(len, _UNSPACED.findall(text))) > len(text)
-
-
 def _marker_warnings(pred_head: _Head, ref_heads: Sequence[_Head]) -> Iterator[str]:
     def markers_in(*heads: _Head) -> set[str]:
         return set(_TOKENIZER_MARKER.findall("\n".join(text for head in heads for text in head.strings())))
@@ -90,7 +84,7 @@ def _marker_warnings(pred_head: _Head, ref_heads: Sequence[_Head]) -> Iterator[s
     if (found := markers_in(pred_head)) and (found := found - markers_in(*ref_heads)):
         yield (
             f"the predictions hold {', '.join(map(show, sorted(found)))}, which is scored as text. "
-            "Decode with `skip_special_tokens=True`, and join subwords."
+            "Decode with `skip_special_tokens=True`, join subwords, and replace any other marker by a space."
         )
 
 

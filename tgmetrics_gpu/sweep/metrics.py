@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu.core import Scorer, TextScorer
+from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.core.evaluate import check_output, final_values
 from tgmetrics_gpu.functional import registry
 from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
+from tgmetrics_gpu.sweep import row_warnings
 from tgmetrics_gpu.sweep.sources import checksum, digest_of
 from tgmetrics_gpu.sweep.store import MetricStats
 
@@ -40,13 +41,6 @@ class SweepMetric:
     def knows_padding(self) -> bool:
         return self.scorer.reader is None or self.scorer.reader.padding_stated
 
-    @property
-    def needs_spaces(self) -> bool:
-        """Whether it uses its default tokenization, and that does not split Chinese or Japanese into words."""
-        if not isinstance(self.scorer, TextScorer) or self.options.get("tokenize") is not None:
-            return False
-        return self.scorer.reader.rule.tokenize in ("13a", "ptb")
-
     def shapes(self, resamples: int) -> tuple[tuple[int], tuple[int, int]]:
         """The shapes of `MetricStats.sums` and `MetricStats.resampled`."""
         return (COUNTERS + self.scorer.size,), (resamples, 1 + self.scorer.size)
@@ -60,11 +54,14 @@ class SweepMetric:
         )
 
     def values(self, stats: MetricStats) -> dict[str, np.ndarray]:
-        """For each output key, the corpus score followed by every resample's score. Warns as `compute()` does."""
+        """For each output key, the corpus score followed by every resample's score.
+
+        Warns as `compute()` does, except of what `row_warnings` has words of its own for.
+        """
         if not stats.sums[SCORED]:
             raise ValueError(f"no row has a reference with a token that {self.name} counts.")
         resampled = torch.from_numpy(stats.resampled)
-        values = final_values(self.scorer, torch.from_numpy(stats.sums))[None]
+        values = final_values(self.scorer, torch.from_numpy(row_warnings.without_counts(stats.sums)))[None]
         if len(resampled):
             values = torch.cat([values, self.scorer.formula(resampled[:, 1:], resampled[:, :1], False).float()])
         named = zip(self.scorer.keys or (self.name,), values.numpy().T, strict=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tgmetrics_gpu._warnings import ScoreWarning, SweepWarning, warn
-from tgmetrics_gpu.sweep import bootstrap
+from tgmetrics_gpu.sweep import bootstrap, row_warnings
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.scan import System
@@ -83,6 +83,9 @@ class Results:
         entry.signatures[name] = stats.signature
         for warning in caught:
             self._warnings.setdefault(str(warning.message), {})[entry.system] = None
+        references = " or ".join(source.path for source, _ in self.systems[index].references.files)
+        for path, message in row_warnings.find(stats.sums, entry.system, references):
+            self._warnings.setdefault(message, {})[path] = None
 
     def finalize(self) -> list[Entry]:
         """Fill in the entries, and emit the collected warnings."""

@@ -84,7 +84,6 @@ def score(
             check_encoding(encoding),
             choose_limits(default_device, sweep_metrics, batch_size),
             knows_padding=all(metric.knows_padding for metric in sweep_metrics),
-            need_spaces=tuple(metric.name for metric in sweep_metrics if metric.needs_spaces),
         )
         return Plan(
             check_paths("systems", systems),

@@ -17,8 +17,6 @@ class ReadOptions(NamedTuple):
     encoding: str | None
     limits: Limits
     knows_padding: bool
-    need_spaces: tuple[str, ...]
-    """The metrics that use their default tokenization, which would not split Chinese or Japanese."""
 
 
 class System(NamedTuple):
@@ -45,7 +43,7 @@ def scan_systems(
             refs = shared or _own_references(source, options)
             refs.check_system(source, info)
             _check_padding([(source, info), *refs.files], options)
-            return System(source, info, refs, tuple(find_file_warnings(source, info, refs, options.need_spaces)))
+            return System(source, info, refs, tuple(find_file_warnings(source, info, refs)))
         except FileError as error:
             return str(error)
 
