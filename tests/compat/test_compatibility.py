@@ -59,6 +59,14 @@ def test_a_released_pickle_opens_and_goes_on(name):
         assert found == {key: wanted[key] for key in ("signature", "updates", "state")}
 
 
+@pytest.mark.parametrize("name", PICKLED)
+def test_a_new_metric_has_the_released_keys(name):
+    """`torch.distributed.checkpoint` reads only the keys that the model to resume has."""
+    metric = PICKLED[name][0]()
+    metric.persistent(True)
+    assert list(metric.state_dict()) == json.loads((SAMPLES / "pickles-v1" / "results.json").read_text())[name]["state"]
+
+
 def test_every_released_class_has_a_pickle():
     classes = {type(loads((SAMPLES / "pickles-v1" / f"{name}.pkl").read_bytes())).__name__ for name in PICKLED}
     released = json.loads((SAMPLES / "interface.json").read_text())

@@ -151,8 +151,11 @@ def test_id_files_that_would_give_other_ids_are_refused(tmp_path, name, make, me
 def test_a_pt_file_that_is_compressed_expanded_or_without_checksums(tmp_path):
     with zipfile.ZipFile(io.BytesIO(id_bytes("pt"))) as archive:
         compressed = zipped({name: archive.read(name) for name in archive.namelist()})
-    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+    torch.serialization.set_crc32_options(False)
+    try:
         unchecked = id_bytes("pt")
+    finally:
+        torch.serialization.set_crc32_options(True)
     expanded = pt_bytes(torch.tensor([[7]]).expand(2, 3))
     for data, wanted in [(compressed, IDS.tolist()), (unchecked, IDS.tolist()), (expanded, [[7] * 3] * 2)]:
         (tmp_path / "a.pt").write_bytes(data)

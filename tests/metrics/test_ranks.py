@@ -4,7 +4,9 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
+import tgmetrics_gpu as tg
 from tests.cases import CASES
 from tests.helpers import plain, python, succeeds
 from tests.metrics import rank_worker
@@ -43,3 +45,27 @@ def test_every_rank_gets_the_result_of_one_process(world, tmp_path):
                 "inside DDP": 2 / 3,
             }
         )
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_checkpoints_collectives_and_dtensors_on_two_ranks(tmp_path):
+    """The checks are in `pair_worker.py`. This process saves for the two to resume, and resumes what they saved."""
+    from tests.metrics.pair_worker import KINDS, Model, dcp, is_warned_of, loaded, total
+
+    for kind in KINDS:
+        model = Model(kind, range(5))
+        torch.save(model.state_dict(), tmp_path / f"plain-{kind}.pt")
+        with model.metric.sync_context():
+            torch.save(model.state_dict(), tmp_path / f"synced-{kind}.pt")
+    with ThreadPoolExecutor(2) as pool:
+        runs = list(pool.map(lambda rank: python("-m", "tests.metrics.pair_worker", rank, tmp_path), range(2)))
+    assert not any(run.returncode for run in runs), "\n".join(run.stderr[-3000:] for run in runs)
+
+    for kind in KINDS:
+        dcp.load({"model": (model := Model(kind))}, checkpoint_id=tmp_path / f"total-{kind}")
+        assert model.feed([5, 6]).score() == total(kind)
+        dcp.load({"model": model}, checkpoint_id=tmp_path / f"share-{kind}")
+        is_warned_of(model)
+        is_warned_of(loaded(kind, model.state_dict()))
+        with model.metric.sync_context():
+            is_warned_of(loaded(kind, model.state_dict()))

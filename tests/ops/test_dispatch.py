@@ -4,6 +4,7 @@ import functools
 
 import pytest
 import torch
+import torchmetrics
 
 import tgmetrics_gpu as tg
 from tests.helpers import python, succeeds
@@ -93,20 +94,44 @@ def test_a_forbidden_wait_during_the_check_leaves_the_kernel_on(monkeypatch, ste
     assert (recall(), dispatch.backend_in_use("auto", torch.device("cpu"))) == (0.75, "numba")
 
 
-def test_a_distributed_tensor_is_refused_at_the_gate(tmp_path):
-    from torch.distributed.tensor import DTensor, Replicate, init_device_mesh
+def test_a_distributed_tensor_turns_no_kernel_off(tmp_path):
+    from torch.distributed.tensor import DTensor, Replicate, Shard, init_device_mesh
 
     torch.distributed.init_process_group("gloo", init_method=f"file://{tmp_path}/store", rank=0, world_size=1)
     try:
         ids, logits = torch.ones(1, 2, dtype=torch.int64), torch.zeros(1, 2, 3)
         mesh = init_device_mesh("cpu", (1,))
-        spread = [DTensor.from_local(part, mesh, [Replicate()]) for part in (ids, logits)]
-        for metric, preds in zip((tg.BLEUScore(pad_id=0), tg.Perplexity(shift=True)), spread, strict=True):
+        for metric, preds, wanted in (tg.BLEUScore(pad_id=0, n_gram=1), ids, 1), (tg.Perplexity(shift=True), logits, 3):
             with pytest.raises(TypeError, match="`preds` is a DTensor.*full_tensor"):
-                metric.update(preds, ids)
+                metric.update(DTensor.from_local(preds, mesh, [Shard(preds.ndim - 1)]), ids)
+            assert metric(DTensor.from_local(preds, mesh, [Replicate()]), ids).item() == pytest.approx(wanted)
     finally:
         torch.distributed.destroy_process_group()
     assert dispatch.backend_in_use("auto", torch.device("cpu")) == "numba"
+
+
+@pytest.mark.parametrize("make", [tg.BLEUScore, tg.ROUGEScore])
+def test_a_capture_at_width_128_after_a_warm_up_at_32_records_the_kernel_or_warns(monkeypatch, make):
+    """The real launchers on meta tensors, whose probes cannot be read and so are taken to pass."""
+    pytest.importorskip("triton", reason="Triton has no wheel for this platform")
+    from tests.kernels.checks.compiler import launches
+
+    monkeypatch.setattr(dispatch, "resolve", lambda backend, device: "triton")
+    monkeypatch.setattr("tgmetrics_gpu.ops.short.resolve", dispatch.resolve)
+    monkeypatch.setattr(dispatch.Primitive, "check", lambda *args: None)
+    metric = make(pad_id=0)
+
+    def launched(width, is_capture):
+        ids = torch.empty(4, width, dtype=torch.int64, device="meta")
+        monkeypatch.setattr(dispatch, "capturing", lambda device: is_capture)
+        with launches() as seen:
+            metric.update(ids, ids)
+        return len(seen)
+
+    assert launched(32, False) == launched(32, True) == 1
+    with pytest.warns(tg.BackendWarning, match="make the same call once with the same shapes"):
+        launched(128, True)
+    assert launched(128, False) == launched(128, True) == 1
 
 
 def test_a_kernel_that_is_wrong_for_one_dtype_is_caught_when_that_dtype_comes(monkeypatch):
@@ -173,6 +198,35 @@ def test_inside_a_compiled_step():
 
     assert step(torch.tensor([[0, 1]]), torch.tensor([[1, 3]])).item() == 1
     assert (metric.update_count, dispatch.backend_in_use("auto", torch.device("cpu"))) == (2, "numba")
+
+
+def test_under_fullgraph_the_error_says_to_move_the_call_out():
+    metric, ids = tg.BLEUScore(pad_id=0, n_gram=1), torch.tensor([[1, 2]])
+    collection = torchmetrics.MetricCollection([metric.clone()])
+    for call in (metric, metric.update, collection.update, functools.partial(tg.functional.bleu, pad_id=0)):
+        torch.compiler.reset()
+        with pytest.raises(RuntimeError, match="Return the ids or logits from the compiled function"):
+            torch.compile(lambda ids, call=call: call(ids + 0, ids), backend="eager", fullgraph=True)(ids)
+    assert not metric.update_count
+
+    model = torch.nn.Embedding(3, 1)
+    model.metric = metric
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    assert compiled.metric(compiled(ids).isfinite()[..., 0].long(), ids).item() == 0.5
+
+
+def test_the_compiler_traces_nothing_of_a_collection():
+    collection, graphs = torchmetrics.MetricCollection({name: tg.BLEUScore(pad_id=0, n_gram=1) for name in "ab"}), []
+
+    @torch.compile(backend=lambda graph, inputs: graphs.append(graph) or graph.forward)
+    def step(preds, target):
+        collection.reset()
+        for ids in (preds, target):
+            collection.update(ids, target)
+        return collection.compute()
+
+    assert step(torch.tensor([[1, 2]]), torch.tensor([[1, 3]])) == {"a": 0.75, "b": 0.75}
+    assert not any("clone" in graph.code or "copy_" in graph.code for graph in graphs)
 
 
 def test_threads_and_forked_children_get_the_same_score():

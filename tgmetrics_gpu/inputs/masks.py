@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.inputs.distributed import local_tensor
 from tgmetrics_gpu.ops.backends import capturing
 
@@ -21,8 +22,13 @@ def _has_other_values(mask: Tensor) -> Tensor:
 
 def from_floats(name: str, mask: Tensor) -> Tensor:
     """The mask as booleans, checked at once if its values can be read."""
-    if not (mask.is_meta or capturing(mask.device)) and _has_other_values(mask):
-        raise TypeError(f"`{name}` must hold booleans, or the numbers 0 and 1, got other floats. {ADVICE}")
+    if not (mask.is_meta or capturing(mask.device)):
+        if _has_other_values(mask):
+            raise TypeError(f"`{name}` must hold booleans, or the numbers 0 and 1, got other floats. {ADVICE}")
+        # An additive mask that masks nothing may be all zeros. As any other mask it would leave no row to score,
+        # which has a warning of its own.
+        if name == "pred_mask" and mask.ndim > 1 and mask.numel() and not mask.any():
+            warn(f"`pred_mask` is all 0.0, so every prediction is empty. If that is meant, pass booleans. {ADVICE}")
     return mask == 1
 
 

@@ -25,8 +25,10 @@ def _fault(scorer: Scorer, preds: Any, target: Any, options: Mapping[str, Any]) 
         return "would part the predictions from their references. Repeat `target`, in place of `num_return_sequences`"
     if scorer.takes == "logits" and getattr(preds, "ndim", 0) == 2 and scorer.settings().get("shift"):
         return "would reorder the tokens of `[N, V]` logits before they are shifted. Pass `[B, T, V]` logits"
-    if isinstance(preds, Tensor) or isinstance(target, Tensor):
-        for name, value in {"preds": preds, "target": target, **options}.items():
+    arguments = {"preds": preds, "target": target, **options}
+    # Without a tensor `BootStrapper` itself raises, so such a batch comes from a subclass that resamples lists.
+    if any(isinstance(value, Tensor) for value in arguments.values()):
+        for name, value in arguments.items():
             if not (value is None or isinstance(value, Tensor) or _checks.is_integer(value)):
                 return (
                     f"resamples only tensors, so the rows of `{name}` would not match the others. Pass it as a tensor"

@@ -16,7 +16,7 @@ from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.metrics import checkpoint
 from tgmetrics_gpu.metrics.callers import caller, module_of, stack
-from tgmetrics_gpu.metrics.loaded import TOTAL, UNKNOWN, Loaded, fingerprint, own_share
+from tgmetrics_gpu.metrics.loaded import TOTAL, UNKNOWN, Loaded, Share, fingerprint, own_share
 from tgmetrics_gpu.metrics.state import FORMAT_VERSION, State, state_names
 
 # A collection updates only the first member of a compute group. Older ones then pass its state on only when they are
@@ -170,10 +170,15 @@ class StoredMetric(Metric):
         """Two tensors, once `persistent(True)` has been called: this rank's state, or all ranks' while synced."""
         destination = torch.nn.Module.state_dict(self, destination=destination, prefix=prefix, keep_vars=keep_vars)
         if self._persistent[self._names[0]]:
-            share = TOTAL if self._is_synced or self._saves_total else own_share(self.process_group)
-            tensors = checkpoint.save(self._current_state(), share, self._label_digest)
+            tensors = checkpoint.save(self._current_state(), self._share_to_save(), self._label_digest)
             destination.update(zip((prefix + name for name in self._saved_names), tensors, strict=True))
         return destination
+
+    def _share_to_save(self) -> Share:
+        own, loaded = own_share(self.process_group), self._current_state().loaded.share
+        if own == UNKNOWN and loaded.ranks > 1:
+            return loaded  # A single process that resumed from one rank's state still lacks the others' rows.
+        return TOTAL if self._is_synced or self._saves_total else own
 
     def named_buffers(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Tensor]]:
         """`set_model_state_dict` broadcasts only buffers, and gives only them the prefix of DDP or `torch.compile`.
