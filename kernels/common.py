@@ -10,6 +10,7 @@ import triton
 from torch import Tensor
 
 Rows = tuple[Tensor, Tensor, Tensor, int]  # Packed rows: their tokens, starts and lengths, and a bound on those.
+MAX_SCRATCH = 2**25  # In int32s, for one launch, unless a single row needs more.
 
 
 class Kernel:
@@ -55,6 +56,21 @@ def kernel(function: Callable[..., None] | None = None, aligned: tuple[str, ...]
 def ceil_div(a: int, b: int) -> int:
     """Plain Python: `triton.cdiv` costs microseconds a call on the host."""
     return -(-a // b)
+
+
+@functools.cache
+def constants_on(device: torch.device, numbers: tuple, dtype: torch.dtype = torch.float64) -> Tensor:
+    """Settings for a kernel to load, since Triton would pass a Python float as float32.
+
+    Never freed, so that updates upload nothing and CUDA graphs stay valid.
+    """
+    return torch.tensor(numbers, dtype=dtype, device=device)
+
+
+def new_scratch(like: Tensor, jobs: int, size: int) -> tuple[Tensor, int]:
+    """`size` int32s for each program, and the number of programs. If that is below `jobs`, each takes several."""
+    programs = min(jobs, max(MAX_SCRATCH // size, 1))
+    return like.new_empty(programs * size, dtype=torch.int32), programs
 
 
 @functools.cache

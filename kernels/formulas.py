@@ -1,14 +1,12 @@
 """From `[N, size]` statistics to float32 scores, in float64. Each lane serves one row."""
 
-import functools
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.common import ceil_div, constants_on, kernel, launch_options
 from tgmetrics_gpu.kernels.sums import join
 
 _EXP, _FLOOR, _ADD_K = map(tl.constexpr, (constants.EXP, constants.FLOOR, constants.ADD_K))
@@ -16,7 +14,7 @@ _BLOCK = tl.constexpr(64)
 
 
 @triton.jit
-def _program_rows(rows: tl.tensor) -> tl.tuple:
+def program_rows(rows: tl.tensor) -> tl.tuple:
     row = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK)
     return row, row < rows
 
@@ -25,7 +23,7 @@ def _program_rows(rows: tl.tensor) -> tl.tuple:
 def _mean_kernel(
     out_ptr: tl.tensor, statistics_ptr: tl.tensor, rows: tl.int64, stride: tl.int64, count_ptr: tl.tensor
 ) -> None:
-    row, live = _program_rows(rows)
+    row, live = program_rows(rows)
     high_ptr = statistics_ptr + row * stride + tl.program_id(1)
     value = join(tl.load(high_ptr, mask=live, other=0), tl.load(high_ptr + tl.num_programs(1), mask=live, other=0))
     if count_ptr is not None:
@@ -44,7 +42,7 @@ def _bleu_kernel(
     smoothing: tl.int32,
     effective_order: tl.int32,
 ) -> None:
-    row, live = _program_rows(rows)
+    row, live = program_rows(rows)
     statistics_ptr += row * stride
     smooth_value = tl.load(numbers_ptr)
     positive = tl.load(statistics_ptr + 2, mask=live, other=0) > 0
@@ -77,7 +75,7 @@ def _bleu_kernel(
 
 @kernel
 def _perplexity_kernel(out_ptr: tl.tensor, statistics_ptr: tl.tensor, rows: tl.int64, stride: tl.int64) -> None:
-    row, live = _program_rows(rows)
+    row, live = program_rows(rows)
     columns = (tl.load(statistics_ptr + row * stride, mask=live, other=0),)
     for column in tl.static_range(1, 6):
         columns = columns + (tl.load(statistics_ptr + row * stride + column, mask=live, other=0),)  # type: ignore[assignment]
@@ -87,7 +85,7 @@ def _perplexity_kernel(out_ptr: tl.tensor, statistics_ptr: tl.tensor, rows: tl.i
     tl.store(out_ptr + row, tl.where((tokens == 0) | (nans + out_of_range > 0), float("nan"), value), mask=live)
 
 
-def _launch(formula: object, statistics: Tensor, results: int, *arguments: object) -> Tensor:
+def launch_formula(formula: object, statistics: Tensor, results: int, *arguments: object) -> Tensor:
     """`[results, N]`. The columns of `statistics` lie side by side."""
     rows = statistics.shape[0]
     out = statistics.new_empty(results, rows, dtype=torch.float32)
@@ -97,20 +95,14 @@ def _launch(formula: object, statistics: Tensor, results: int, *arguments: objec
 
 
 def mean(statistics: Tensor, results: int, count: Tensor | None) -> Tensor:
-    return _launch(_mean_kernel, statistics, results, count)
-
-
-@functools.cache
-def _bleu_numbers(numbers: tuple[float, ...], device: torch.device) -> Tensor:
-    """The smoothing value, then each order's weight. Never freed, so calls upload nothing and graphs stay valid."""
-    return torch.tensor(numbers, dtype=torch.float64, device=device)
+    return launch_formula(_mean_kernel, statistics, results, count)
 
 
 def bleu(statistics: Tensor, formula: tuple) -> Tensor:
     weights, smoothing, smooth_value, effective_order = formula
-    numbers = _bleu_numbers((smooth_value, *weights), statistics.device)
-    return _launch(_bleu_kernel, statistics, 1, numbers, len(weights), smoothing, int(effective_order))
+    numbers = constants_on(statistics.device, (smooth_value, *weights))
+    return launch_formula(_bleu_kernel, statistics, 1, numbers, len(weights), smoothing, int(effective_order))
 
 
 def perplexity(statistics: Tensor) -> Tensor:
-    return _launch(_perplexity_kernel, statistics, 1)
+    return launch_formula(_perplexity_kernel, statistics, 1)

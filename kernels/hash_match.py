@@ -1,78 +1,19 @@
 """N-gram matching by a hash table in memory, for rows whose lengths the host does not know.
 
 A sort in registers must be sized for the longest row that could occur. This takes time in proportion to each row's
-real length. One program serves one prediction, for one order at a time. Its table maps each distinct n-gram to an
-*owner*: the position in the prediction that claimed the n-gram's slot first. Counts are kept by owner, so which
-position that is changes no result.
+real length. One program serves one prediction, for one order at a time.
 """
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.common import Rows, kernel, launch_options
-from tgmetrics_gpu.kernels.sorted_keys import count_ngrams, hash_ngrams
+from tgmetrics_gpu.kernels.hash_table import count_by_owner, fill, new_table
+from tgmetrics_gpu.kernels.hashing import count_ngrams
 
-_FREE = tl.constexpr(-1)
 # Orders run side by side, each with its own scratch, while all of it covers at most this many positions.
 _PARALLEL_POSITIONS = 2**21
-
-
-@triton.jit
-def _find_owners(
-    table: tl.tuple, tokens_ptr: tl.tensor, at: tl.tensor, count: tl.tensor, order: tl.tensor, INSERT: tl.constexpr
-) -> tl.tensor:
-    """The owner of the n-gram at each position below `count`, or `_FREE`. `INSERT` claims a slot instead."""
-    slots_ptr, size, pred_ptr = table
-    pending = at < count
-    key = hash_ngrams(tokens_ptr, at, count, order)
-    slot = tl.where(pending, (((key & 0xFFFFFFFF) * size) >> 32).to(tl.int32), at % size)
-    found = tl.full(at.shape, _FREE, tl.int32)
-    while tl.max(pending.to(tl.int32), 0) > 0:
-        if INSERT:
-            # A compare-and-swap has no mask, so lanes that are done ask for a value that no slot holds.
-            owner = tl.atomic_cas(slots_ptr + slot, tl.where(pending, _FREE, _FREE - 1), at, sem="relaxed")
-            owner = tl.where(owner == _FREE, at, owner)
-        else:
-            owner = tl.load(slots_ptr + slot, mask=pending, other=_FREE)
-            pending = pending & (owner != _FREE)
-        same = pending
-        i = 0
-        while i < order:
-            theirs = tl.load(pred_ptr + owner + i, mask=pending, other=0)
-            same = same & (theirs == tl.load(tokens_ptr + at + i, mask=pending, other=0))
-            i += 1
-        found, pending = tl.where(same, owner, found), pending & (same == 0)
-        slot = tl.where(slot + 1 < size, slot + 1, 0)
-    return found
-
-
-@triton.jit
-def _count_by_owner(
-    table: tl.tuple,
-    tokens_ptr: tl.tensor,
-    count: tl.tensor,
-    order: tl.tensor,
-    counts_ptr: tl.tensor,
-    INSERT: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
-    base = 0
-    while base < count:
-        owner = _find_owners(table, tokens_ptr, base + tl.arange(0, BLOCK), count, order, INSERT)
-        tl.atomic_add(counts_ptr + owner, 1, mask=owner != _FREE, sem="relaxed")
-        base += BLOCK
-    tl.debug_barrier()
-
-
-@triton.jit
-def _fill(values_ptr: tl.tensor, size: tl.tensor, value: tl.tensor, BLOCK: tl.constexpr) -> None:
-    base = 0
-    while base < size:
-        at = base + tl.arange(0, BLOCK)
-        tl.store(values_ptr + at, value, mask=at < size)
-        base += BLOCK
 
 
 @kernel
@@ -100,18 +41,15 @@ def _hash_match_kernel(
         order = first + nth
         count = count_ngrams(pred_lengths_ptr, row, order)
         in_ref_ptr, best_ptr, slots_ptr = in_pred_ptr + count, in_pred_ptr + 2 * count, in_pred_ptr + 3 * count
-        size = tl.minimum(8 * count, 2 * pred_width)  # A sparse table keeps searches short.
-        _fill(in_pred_ptr, 3 * count, 0, BLOCK)
-        _fill(slots_ptr, size, _FREE, BLOCK)
-        tl.debug_barrier()
-        table = (slots_ptr, size, pred_ptr)
-        _count_by_owner(table, pred_ptr, count, order, in_pred_ptr, True, BLOCK)
+        fill(in_pred_ptr, 3 * count, 0, BLOCK)
+        table = new_table(slots_ptr, 2 * pred_width, pred_ptr, count, BLOCK)
+        count_by_owner(table, pred_ptr, count, order, in_pred_ptr, True, BLOCK)
 
         reference = 0
         while reference < references:
             pair = row * references + reference
             ref_count = tl.where(count > 0, count_ngrams(ref_lengths_ptr, pair, order), 0)
-            _count_by_owner(table, ref_ptr + tl.load(ref_starts_ptr + pair), ref_count, order, in_ref_ptr, False, BLOCK)
+            count_by_owner(table, ref_ptr + tl.load(ref_starts_ptr + pair), ref_count, order, in_ref_ptr, False, BLOCK)
             hits = tl.zeros([BLOCK], tl.int32)
             base = 0
             while base < count:

@@ -1,4 +1,4 @@
-"""The mixer behind n-gram keys and word ids. `constants.py` defines both."""
+"""N-gram keys, and the mixer behind them and behind word ids. `constants.py` defines both."""
 
 import triton
 import triton.language as tl
@@ -16,3 +16,19 @@ def mix(key: tl.tensor) -> tl.tensor:
     key = (key ^ (key >> _SHIFT_0)) * _MULTIPLIER_0
     key = (key ^ (key >> _SHIFT_1)) * _MULTIPLIER_1
     return key ^ (key >> _SHIFT_2)
+
+
+@triton.jit
+def hash_ngrams(tokens_ptr: tl.tensor, at: tl.tensor, live: tl.tensor, order: tl.tensor) -> tl.tensor:
+    """The int64 key of the n-gram at each `live` position."""
+    key = tl.full(at.shape, SEED, tl.uint64)
+    i = 0
+    while i < order:
+        key = mix(key + tl.load(tokens_ptr + at + i, mask=live, other=0).to(tl.uint64, bitcast=True))
+        i += 1
+    return key.to(tl.int64, bitcast=True)
+
+
+@triton.jit
+def count_ngrams(lengths_ptr: tl.tensor, row: tl.tensor, order: tl.tensor) -> tl.tensor:
+    return tl.maximum(tl.load(lengths_ptr + row) - order + 1, 0).to(tl.int32)

@@ -11,7 +11,9 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants, sorted_keys
 from tgmetrics_gpu.kernels.common import Rows, ceil_div, kernel, launch_options
-from tgmetrics_gpu.kernels.sorted_keys import count_below, count_ngrams, fetch, open_row, program_keys, write_sum
+from tgmetrics_gpu.kernels.hashing import count_ngrams
+from tgmetrics_gpu.kernels.key_table import look_up
+from tgmetrics_gpu.kernels.sorted_keys import count_below, fetch, open_row, program_keys, write_sum
 
 _LIMB_BITS = tl.constexpr(constants.LIMB_BITS)
 _LOW_LIMB = tl.constexpr(2**constants.LIMB_BITS - 1)
@@ -65,31 +67,6 @@ def _match_kernel(
 
 
 @triton.jit
-def _look_up(
-    keys: tl.tensor,
-    live: tl.tensor,
-    table_keys_ptr: tl.tensor,
-    table_weights_ptr: tl.tensor,
-    buckets_ptr: tl.tensor,
-    bucket_bits: tl.tensor,
-    default_weight: tl.tensor,
-) -> tl.tensor:
-    """Each key's weight, or 0 where not `live`. A key's top bits name a bucket of about one table entry."""
-    bucket = (keys >> (64 - bucket_bits)) + (1 << (bucket_bits - 1))
-    at = tl.load(buckets_ptr + bucket, mask=live, other=0)
-    stop = tl.load(buckets_ptr + bucket + 1, mask=live, other=0)
-    found = tl.full(keys.shape, -1, tl.int32)
-    steps = tl.max(stop - at, 0)
-    while steps > 0:
-        entry = tl.load(table_keys_ptr + at, mask=at < stop, other=0)
-        found = tl.where((at < stop) & (entry == keys), at, found)
-        at += 1
-        steps -= 1
-    weight = tl.load(table_weights_ptr + found, mask=found >= 0, other=0)
-    return tl.where(live & (found < 0), default_weight, weight)
-
-
-@triton.jit
 def _write_limbs(out_ptr: tl.tensor, factor: tl.tensor, weight: tl.tensor, IN_MEMORY: tl.constexpr) -> None:
     write_sum(out_ptr, factor * (weight >> _LIMB_BITS), IN_MEMORY)
     write_sum(out_ptr + 1, factor * (weight & _LOW_LIMB), IN_MEMORY)
@@ -127,7 +104,8 @@ def _weigh_kernel(
     pred = open_row(pred_ptr, pred_starts_ptr, row, count, order, nth * pred_width, BLOCK, IN_MEMORY)
     keys = program_keys(pred, index, count, IN_MEMORY)
     rank = index - count_below(pred, count, keys, False, IN_MEMORY)
-    weight = _look_up(keys, index < count, table_keys_ptr, table_weights_ptr, buckets_ptr, bucket_bits, default_weight)
+    table = (table_keys_ptr, table_weights_ptr, buckets_ptr, bucket_bits, default_weight)
+    weight = look_up(table, keys, index < count)
     # The first n odd numbers sum to n^2.
     _write_limbs(out_ptr, 2 * rank + 1, weight, IN_MEMORY)
 
@@ -140,9 +118,7 @@ def _weigh_kernel(
         rank = index - count_below(ref, ref_count, keys, False, IN_MEMORY)
         in_pred = count_below(pred, count, keys, True, IN_MEMORY)
         in_pred -= count_below(pred, count, keys, False, IN_MEMORY)
-        weight = _look_up(
-            keys, index < ref_count, table_keys_ptr, table_weights_ptr, buckets_ptr, bucket_bits, default_weight
-        )
+        weight = look_up(table, keys, index < ref_count)
         # Over an n-gram's v occurrences this sums to min(in_pred, v) * v, or unclipped to in_pred * v.
         product = tl.where(rank < in_pred * clip, 2 * rank + 1, in_pred)
         _write_limbs(out_ptr + (1 + reference) * orders * 2, 2 * rank + 1, weight, IN_MEMORY)

@@ -11,7 +11,7 @@ import triton.language as tl
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import Rows, ceil_div, is_nvidia, kernel, launch_options
-from tgmetrics_gpu.kernels.hashing import SEED, mix
+from tgmetrics_gpu.kernels.hashing import count_ngrams, hash_ngrams
 
 _LAST_KEY = tl.constexpr(constants.LAST_KEY)
 
@@ -27,21 +27,10 @@ def plan(block: int | None) -> tuple[int, int, bool]:
 
 
 @triton.jit
-def hash_ngrams(tokens_ptr: tl.tensor, position: tl.tensor, count: tl.tensor, order: tl.tensor) -> tl.tensor:
+def _keys_to_sort(tokens_ptr: tl.tensor, position: tl.tensor, count: tl.tensor, order: tl.tensor) -> tl.tensor:
     """The key of the n-gram at each position below `count`, and the last key elsewhere."""
-    key = tl.full(position.shape, SEED, tl.uint64)
-    steps = tl.where(count > 0, order, 0)
-    i = 0
-    while i < steps:
-        token = tl.load(tokens_ptr + position + i, mask=position < count, other=0)
-        key = mix(key + token.to(tl.uint64, bitcast=True))
-        i += 1
-    return tl.where(position < count, key.to(tl.int64, bitcast=True), _LAST_KEY)
-
-
-@triton.jit
-def count_ngrams(lengths_ptr: tl.tensor, row: tl.tensor, order: tl.tensor) -> tl.tensor:
-    return tl.maximum(tl.load(lengths_ptr + row) - order + 1, 0).to(tl.int32)
+    keys = hash_ngrams(tokens_ptr, position, position < count, tl.where(count > 0, order, 0))
+    return tl.where(position < count, keys, _LAST_KEY)
 
 
 @triton.jit
@@ -60,7 +49,7 @@ def open_row(
     if IN_MEMORY:
         source = row_ptr + order_at
     else:
-        keys = hash_ngrams(row_ptr, tl.arange(0, BLOCK), count, order)
+        keys = _keys_to_sort(row_ptr, tl.arange(0, BLOCK), count, order)
         if BLOCK > 32:
             # Renumber the keys so that a thread's four are neighbours: the sorting network compares
             # neighbours most often, and then does so without leaving the thread.
@@ -133,7 +122,7 @@ def _keys_kernel(
     order = first + tl.program_id(0) % orders
     position = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     count = count_ngrams(lengths_ptr, row, order)
-    keys = hash_ngrams(tokens_ptr + tl.load(starts_ptr + row), position, count, order)
+    keys = _keys_to_sort(tokens_ptr + tl.load(starts_ptr + row), position, count, order)
     tl.store(keys_ptr + line * width + position, keys, mask=position < width)
 
 

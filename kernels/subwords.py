@@ -1,14 +1,13 @@
 """From a tokenizer's padded ids to word ids in one launch: pack, decode and split. One program serves one row.
 
-Each row has `capacity` positions in every buffer, enough even if all its tokens were the vocabulary's longest. So no
-size is read back. The loops run over real lengths, and never touch the rest.
+Each row has `capacity` positions in every buffer, enough even if all its tokens were the vocabulary's longest, and one
+that stays free. So no size is read back. The loops run over real lengths, and never touch the rest.
 """
 
 import math
 
 import torch
 import triton.language as tl
-from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import kernel, launch_options
@@ -59,6 +58,8 @@ def _subwords_kernel(
     starts_ptr: tl.tensor,
     lengths_ptr: tl.tensor,
     flags_ptr: tl.tensor,
+    spans_ptr: tl.tensor,
+    texts_ptr: tl.tensor,
     capacity: tl.int32,
     repeat: tl.int32,
     BLOCK: tl.constexpr,
@@ -73,31 +74,39 @@ def _subwords_kernel(
     tl.debug_barrier()
     if fallback_ptr is not None:
         replace_in_row(tokens_ptr, length, fallback_ptr, replacement, BLOCK)
-    start = row * capacity
+    start = row * (capacity + 1)
     table = (token_bytes_ptr, places_ptr, vocabulary, erases_timestamps)
     byte_count = write_bytes(tokens_ptr, length, table, bytes_ptr + start, BLOCK)
     tl.debug_barrier()
 
     rule = (characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left)
     rule += (clause_weights_ptr, unspaced_flag)  # type: ignore[assignment]
-    count, found = find_words(bytes_ptr, start, byte_count, 0, rule, (chars_ptr, actions_ptr, words_ptr, None), BLOCK)
+    buffers = (chars_ptr, actions_ptr, words_ptr, spans_ptr)
+    count, found = find_words(bytes_ptr, start, byte_count, 0, rule, buffers, BLOCK)
     tl.store(words_ptr + start + count, _EOS_WORD, mask=kept_eos != 0)
     write_row_info((starts_ptr, lengths_ptr, flags_ptr), row, texts, repeat, (start, count + kept_eos, flags | found))
+    if spans_ptr is not None:
+        tl.store(chars_ptr + start + capacity, 0)
+        tl.store(texts_ptr + row, start)
+        tl.store(texts_ptr + tl.num_programs(0) + row, count)
+        tl.store(texts_ptr + 2 * tl.num_programs(0) + row, found)
 
 
 def words_of_ids(
-    source: tuple, table: tuple, rule: tuple, repeat: int, *, shape: tuple[int, ...], capacity: int
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Like `pack.pack`, but the tokens are word ids. `table` is an `ops.decode.TokenBytes`."""
+    source: tuple, table: tuple, rule: tuple, repeat: int, with_chars: bool, *, shape: tuple[int, ...], capacity: int
+) -> tuple:
+    """What `pack.pack` gives, with word ids for tokens; then the fields of a `Split`, or None unless `with_chars`."""
     data, places, _costs, fallback, replacement, _longest, erases_timestamps, _strips = table
     rows, tokens = math.prod(shape), data.new_empty(source[0].numel(), dtype=torch.int64)
     dtypes = torch.uint8, torch.int32, torch.uint8, torch.int64
-    text, chars, actions, words = (data.new_empty(rows * capacity, dtype=dtype) for dtype in dtypes)
+    text, chars, actions, words = (data.new_empty(rows * (capacity + 1), dtype=dtype) for dtype in dtypes)
     out = row_outputs(words, shape, repeat)
+    # Each word's span, and each text's start, length and flags.
+    spans, texts = (words.new_empty(len(words), 2), words.new_empty(3, rows)) if with_chars else (None, None)
     _subwords_kernel[(rows,)](
         *(*source, data, places, places.shape[0] // 2, int(erases_timestamps), fallback, replacement),
-        *(*rule_arguments(rule), tokens, text, chars, actions, words, *out, capacity, repeat),
+        *(*rule_arguments(rule), tokens, text, chars, actions, words, *out, spans, texts, capacity, repeat),
         BLOCK=256,
         **launch_options(4, 128),
     )
-    return words, *out
+    return words, *out, None if texts is None else (texts[0], words, texts[1], texts[2], chars, spans)

@@ -16,6 +16,12 @@ _ROUNDER = tl.constexpr(1.5 * 2.0**52)
 
 
 @triton.jit
+def ratio(numerator: tl.tensor, denominator: tl.tensor) -> tl.tensor:
+    """The quotient in float64, or 0 where the denominator is 0."""
+    return tl.where(denominator == 0, 0.0, numerator.to(tl.float64) / tl.where(denominator == 0, 1, denominator))
+
+
+@triton.jit
 def quantize(values: tl.tensor) -> tl.tensor:
     """float64 values in fixed point, still as float64."""
     return (values * _SCALE + _ROUNDER) - _ROUNDER

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-import tgmetrics_gpu as tg
 from tests.cases import CASES
 from tests.helpers import plain, python, succeeds
 from tests.metrics import rank_worker

@@ -8,7 +8,7 @@ import torch
 from tests import textbook
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, LIMB_BITS
-from tgmetrics_gpu.ops.ngrams import NgramWeights
+from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.probes import plain
 from tgmetrics_gpu.ops.rows import Pairs, Rows
@@ -78,7 +78,7 @@ def check_weigh(engine, width, vocabulary, batch=6, orders=4):
     weights = {gram: rng.randrange(4**LIMB_BITS) for gram in sorted(grams) if rng.random() < 0.7}
     entries = sorted((textbook.key(gram), weight) for gram, weight in weights.items())
     columns = torch.tensor(entries, dtype=torch.int64, device=engine.device).view(-1, 2).T.contiguous()
-    table = NgramWeights.of(*columns, default)
+    table = KeyTable.of(*columns, default)
     for clip in (True, False):
         limbs = ops.weigh_ngrams(engine.backend, pairs_of(preds, refs, engine.device), orders, table, clip)
         for row, pred, row_refs in zip(limbs.transpose(1, 2).tolist(), preds, refs, strict=True):

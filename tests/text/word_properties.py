@@ -125,7 +125,7 @@ def check_words_without_waiting(engine, tokenizer, count, longest, rows=None):
         pad(rows, -100, engine.device),
         Reader({"tokenizer": tokenizer, "eos_id": None, "backend": engine.backend}),
     )
-    found = reader.read(ids, ["a"] * len(rows), {}, ids.device).tokens_without_waiting()[0].rows
+    found = reader.read(ids, ["a"] * len(rows), {}, ids.device).without_waiting().tokens()[0].rows
     wanted = [reference_words("13a", text, False) for text in decoded]
     assert found.tolist() == [list(map(len, wanted)), [textbook.word_id(word) for row in wanted for word in row]]
     assert bool(found.usual_width) == (engine.backend == "triton")

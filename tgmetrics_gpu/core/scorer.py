@@ -13,11 +13,10 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import declared, with_defaults
 from tgmetrics_gpu._version import __version__
 from tgmetrics_gpu.inputs import IDS, Batch, BatchOptions, InputOptions, Reader
-from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.rows import Pairs, Rows
-from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
+from tgmetrics_gpu.ops.sums import RowsOrNothing, only_scored, store_or_add
 
 Scores = dict[str, Tensor]
 Result = Tensor | Scores
@@ -33,10 +32,6 @@ class RowStatistics(NamedTuple):
     selection: Selection
     text: Pairs | None = None
     """The rows themselves, if the statistics depend on the whole corpus."""
-
-
-def only_scored(statistics: Tensor, flags: Tensor) -> Tensor:
-    return statistics * (flags & (1 << SCORED)).unsqueeze(1)
 
 
 class NoOptions(TypedDict): ...

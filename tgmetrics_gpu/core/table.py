@@ -18,7 +18,8 @@ from tgmetrics_gpu.core.scorer import TextScorer
 from tgmetrics_gpu.inputs import Array, InputOptions, Reader, Texts, WordRule, units
 from tgmetrics_gpu.kernels.constants import COUNTERS, EOS_WORD, MAX_ORDER, SEED
 from tgmetrics_gpu.ops.count import NgramCounts
-from tgmetrics_gpu.ops.ngrams import NgramWeights, mix
+from tgmetrics_gpu.ops.key_table import KeyTable
+from tgmetrics_gpu.ops.ngrams import mix
 from tgmetrics_gpu.ops.rows import Rows
 
 _CPU = torch.device("cpu")
@@ -56,7 +57,7 @@ class NgramTable:
     ) -> None:
         self.counts, self.n_gram, self.unit, self.dropped = counts, n_gram, unit, list(dropped)
         self.rows, self.references, self.tokens = rows, references, tokens
-        self._derived: dict[tuple[Callable, torch.device], NgramWeights] = {}
+        self._derived: dict[tuple[Callable, torch.device], KeyTable] = {}
 
     @classmethod
     @lists_options
@@ -111,7 +112,7 @@ class NgramTable:
             digest.update(column.numpy().astype("<i8", copy=False).data)
         return digest.hexdigest()[:12]
 
-    def derived(self, make: Callable[["NgramTable"], NgramWeights], device: torch.device) -> NgramWeights:
+    def derived(self, make: Callable[["NgramTable"], KeyTable], device: torch.device) -> KeyTable:
         """`make(self)` on a device, cached."""
         if (make, device) not in self._derived:
             self._derived[make, device] = make(self) if device == _CPU else self.derived(make, _CPU).to(device)

@@ -14,7 +14,7 @@ from tgmetrics_gpu.core import COCO_RULE, FunctionOptions, NgramTable, TableScor
 from tgmetrics_gpu.inputs import Batch, InputOptions, Texts
 from tgmetrics_gpu.kernels.constants import LIMB_BITS
 from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.ops.ngrams import NgramWeights
+from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 
 # A weight is idf^2 in fixed point. Two limbs hold it for any corpus of under e^32 rows.
@@ -31,7 +31,7 @@ class CiderOptions(TypedDict, total=False):
 class _Arguments(CiderOptions, FunctionOptions): ...
 
 
-def _idf_weights(table: NgramTable) -> NgramWeights:
+def _idf_weights(table: NgramTable) -> KeyTable:
     """An n-gram in one row weighs as much as one in none, so most need no entry."""
     shared = (table.counts.documents > 1).nonzero()[:, 0]
     documents = table.counts.documents[shared]
@@ -39,7 +39,7 @@ def _idf_weights(table: NgramTable) -> NgramWeights:
     frequency = np.arange(1, (int(documents.max()) if len(documents) else 1) + 1)
     by_frequency = np.ceil(np.log(max(table.rows, 1) / frequency) ** 2 * 2.0**_WEIGHT_BITS).astype(np.int64)
     weights = torch.from_numpy(by_frequency).to(documents.device)[documents - 1]
-    return NgramWeights.of(table.counts.keys[shared], weights, int(by_frequency[0]))
+    return KeyTable.of(table.counts.keys[shared], weights, int(by_frequency[0]))
 
 
 def _warn_if_one_row(table: NgramTable) -> None:
@@ -77,7 +77,7 @@ class CiderScorer(TableScorer):
         _warn_if_one_row(table)
         return self._score(pairs, _idf_weights(table))
 
-    def _score(self, pairs: Pairs, weights: NgramWeights) -> Tensor:
+    def _score(self, pairs: Pairs, weights: KeyTable) -> Tensor:
         num_refs, is_cider_d = pairs.shape[1], self.variant == "cider-d"
         limbs = fixed.real(ops.weigh_ngrams(self.backend, pairs, self.n_gram, weights, is_cider_d))
         sums = (limbs[..., 0] * 2.0**LIMB_BITS + limbs[..., 1]) * 2.0**-_WEIGHT_BITS

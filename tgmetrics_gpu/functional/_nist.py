@@ -13,7 +13,7 @@ from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core import FunctionOptions, NgramTable, TableScorer, evaluate_function, register
 from tgmetrics_gpu.inputs import Batch, InputOptions, Texts, WordRule
 from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.ops.ngrams import NgramWeights
+from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 
 # The length penalty is one half where the output has two thirds of the references' length.
@@ -33,11 +33,11 @@ def _log_2(counts: Any) -> Tensor:
     return fixed.quantize(torch.from_numpy(np.log2(np.array(counts, np.float64, ndmin=1))))
 
 
-def _log_counts(table: NgramTable) -> NgramWeights:
+def _log_counts(table: NgramTable) -> KeyTable:
     """An n-gram that the table lacks is taken to occur once."""
     common = (table.counts.occurrences > 1).nonzero()[:, 0]
     logs = _log_2(table.counts.occurrences[common].cpu().numpy()).to(common.device)
-    return NgramWeights.of(table.counts.keys[common], logs, 0)
+    return KeyTable.of(table.counts.keys[common], logs, 0)
 
 
 @register("nist")
@@ -61,7 +61,7 @@ class NistScorer(TableScorer):
         table = NgramTable.of_rows(corpus, self.n_gram, self.backend)
         return self._measure(pairs, _log_counts(table), table.tokens)
 
-    def _measure(self, pairs: Pairs, logs: NgramWeights, tokens: int) -> Tensor:
+    def _measure(self, pairs: Pairs, logs: KeyTable, tokens: int) -> Tensor:
         information = ops.inform_ngrams(self.backend, pairs, self.n_gram, logs, int(_log_2(max(tokens, 1))))
         length, refs = pairs.preds.lengths.unsqueeze(1), pairs.refs.lengths
         ngrams = (length - torch.arange(self.n_gram, device=pairs.device)).clamp_(min=0)

@@ -11,10 +11,12 @@ from tgmetrics_gpu.inputs.layout import PREDS, Strings
 from tgmetrics_gpu.inputs.units import WORDS
 from tgmetrics_gpu.kernels.constants import UNSPACED
 from tgmetrics_gpu.ops.backends import Backend
+from tgmetrics_gpu.ops.decode import TokenBytes
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.pack import RawRows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
-from tgmetrics_gpu.ops.subwords import fits_worst_case, without_eos
+from tgmetrics_gpu.ops.subwords import DecodedWords, fits_worst_case, without_eos
+from tgmetrics_gpu.ops.words import Split
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.rules import rule_tables
 from tgmetrics_gpu.text.texts import TextBatch
@@ -55,9 +57,22 @@ def _unspaced_flag(name: str) -> int:
 class Batch:
     def __init__(self, reader: _Settings, checked: Checked) -> None:
         self.sides, self.selection, self.unit, self.device, self._vocabulary, self._cache = checked
-        self._reader, self._backend = reader, reader.backend
-        self._words: dict[str, Words] = {}
+        self._reader, self._backend, self._checked = reader, reader.backend, checked
+        self._words: dict[tuple, Words] = {}
         self._tokens: list[FlaggedRows] = []
+        self._table: TokenBytes | None = None  # Set if ids go straight to words, in buffers for the worst case.
+
+    def without_waiting(self) -> "Batch":
+        """The same batch, but its rows of words may have loose widths, if that avoids a device sync."""
+        if self._vocabulary is None or self._table or callable(self._reader.rule.tokenize):
+            return self
+        ids = [raw for raw in self.sides.values() if isinstance(raw, RawRows)]
+        table = self._vocabulary.table(self.device, self._reader.newline_ids) if ids else None
+        if not (table and fits_worst_case(self._backend, ids, table)):
+            return self
+        loose = Batch(self._reader, self._checked)
+        loose._table = table
+        return loose
 
     def _cached(self, key: Hashable, make: Callable[..., Any], *arguments: Any) -> Any:
         if key not in self._cache:
@@ -101,49 +116,48 @@ class Batch:
             for name, text in decoded.items()
         }
 
-    def _words_of(self, name: str) -> Words:
-        if name not in self._words:
-            reader = self._reader
-            options = reader.with_chars, reader.keep_eos, _unspaced_flag(name)
-            self._words[name] = reader.rule.apply(self.text(name), self._backend, *options)
-        return self._words[name]
+    def _rule(self, tokenize: str | None) -> WordRule:
+        return self._reader.rule if tokenize is None else self._reader.rule._replace(tokenize=tokenize)
+
+    def _words_of_text(self, name: str, with_chars: bool, tokenize: str | None = None) -> Words:
+        if (key := (name, with_chars, tokenize)) not in self._words:
+            options = with_chars, self._reader.keep_eos, _unspaced_flag(name)
+            self._words[key] = self._rule(tokenize).apply(self.text(name), self._backend, *options)
+        return self._words[key]
+
+    def _words_of_ids(self, name: str, with_chars: bool, tokenize: str | None = None) -> DecodedWords | None:
+        """None for a side that has to be made text first."""
+        raw, table = self.sides[name], self._table
+        if table is None or not isinstance(raw, RawRows):
+            return None
+        rule = self._rule(tokenize)
+        tables = rule_tables(rule.tokenize, rule.lowercase, self.device, table.strips, _unspaced_flag(name))
+        arguments = self._backend, raw, table, tables, self._repeat(name), with_chars
+        return self._cached((name, rule, with_chars), ops.words_of_ids, *arguments)
 
     @property
     def words(self) -> list[Words]:
-        """Each side's words, before references are repeated. Empty for bare ids."""
-        return list(map(self._words_of, self.sides)) if self.unit == WORDS else []
+        """Each side's words with close widths, before references are repeated. Empty for bare ids."""
+        return [self._words_of_text(name, self._reader.with_chars) for name in self.sides if self.unit == WORDS]
+
+    def splits(self, tokenize: str | None = None) -> list[Split]:
+        """Each side's words with their characters, by the reader's rule or another. Empty for bare ids."""
+        sides = [(name, True, tokenize) for name in self.sides if self.unit == WORDS]
+        return [(self._words_of_ids(*side) or self._words_of_text(*side)).split for side in sides]  # type: ignore[misc]
 
     def _tokens_of(self, name: str) -> FlaggedRows:
         if self.unit != WORDS:
             return self.packed(name, self._repeat(name))
-        (rows, split), text = self._words_of(name), self.text(name)
+        side = name, self._reader.with_chars
+        if words := self._words_of_ids(*side):
+            return FlaggedRows(words.rows, words.flags)
+        (rows, split), text = self._words_of_text(*side), self.text(name)
         return FlaggedRows(rows, _merged(split.flags.view(text.shape), text.flags)).repeat(self._repeat(name))
 
     def tokens(self) -> list[FlaggedRows]:
-        """Each side's ids or words, with a width close to the real one. Decoding ids waits for the device once."""
+        """Each side's ids or words. Decoding ids waits for the device once, but see `without_waiting`."""
         self._tokens = self._tokens or list(map(self._tokens_of, self.sides))
         return self._tokens
-
-    def tokens_without_waiting(self) -> list[FlaggedRows]:
-        """`tokens`, but with worst-case widths if that avoids a device sync. Only `score_tokens` takes those."""
-        rule, ids = self._reader.rule, [raw for raw in self.sides.values() if isinstance(raw, RawRows)]
-        table = self._vocabulary.table(self.device) if self._vocabulary and ids else None
-        if (
-            not table
-            or self._reader.newline_ids
-            or callable(rule.tokenize)
-            or not fits_worst_case(self._backend, ids, table)
-        ):
-            return self.tokens()
-        sides = []
-        for name, raw in self.sides.items():
-            if isinstance(raw, RawRows):
-                tables = rule_tables(rule.tokenize, rule.lowercase, self.device, table.strips, _unspaced_flag(name))
-                arguments = self._backend, raw, table, tables, self._repeat(name)
-                sides.append(self._cached((name, rule), ops.words_of_ids, *arguments))
-            else:
-                sides.append(self._tokens_of(name))
-        return sides
 
     @property
     def pairs(self) -> Pairs:

@@ -46,6 +46,8 @@ class Primitive(Generic[_Arguments, _Result]):
     sample_keys: Sequence[Hashable] = (None,)
     """The keys that `tgmetrics selfcheck` and the tests try."""
     tolerance: float = 0.0
+    chunked: bool = True
+    """Whether Triton gets large `Pairs` in chunks. False for a kernel that bounds its own scratch memory."""
 
     def __post_init__(self) -> None:
         self.name = self.twin.__name__
@@ -57,8 +59,8 @@ class Primitive(Generic[_Arguments, _Result]):
             return result
         first: Any = args[0]
         device = first.device if hasattr(first, "device") else first[0].device
-        # Scratch memory grows with the padded width, so chunk. Loose pairs run kernels that loop over real lengths.
-        if type(first) is Pairs and resolve(backend, device) == "triton" and not first.is_loose:
+        # Loose pairs run kernels that loop over real lengths.
+        if type(first) is Pairs and self.chunked and resolve(backend, device) == "triton" and not first.is_loose:
             return in_chunks(lambda chunk: self._run(backend, device, (chunk, *args[1:])), first)  # type: ignore[return-value]
         return self._run(backend, device, args)
 

@@ -10,39 +10,11 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.constants import LAST_KEY, LIMB_BITS, MULTIPLIERS, SEED, SHIFTS
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.rows import Pairs, Rows, running_sums, zeros
 
 # How many keys Triton sorts in registers. The list is short, as each entry is a compilation.
 _SORT_BLOCKS = (32, 128, 256, 512, 1024, 2048)
-
-
-class NgramWeights(NamedTuple):
-    """An integer weight below 2^(2 * LIMB_BITS) for every n-gram."""
-
-    keys: Tensor
-    weights: Tensor
-    buckets: Tensor
-    """Where the keys with each value of the top `bucket_bits` bits begin: int32 `[2^bucket_bits + 1]`."""
-    bucket_bits: int
-    default: int
-    """The weight of an n-gram that is not in `keys`."""
-
-    @classmethod
-    def of(cls, keys: Tensor, weights: Tensor, default: int) -> "NgramWeights":
-        """Index sorted, distinct `keys`. Hashes are uniform, so most buckets hold one key or none."""
-        bits = min(keys.numel().bit_length() + 1, 30)
-        bucket = (keys >> (64 - bits)) + (1 << (bits - 1))
-        buckets = torch.bincount(bucket + 1, minlength=(1 << bits) + 1).cumsum(0, dtype=torch.int32)
-        return cls(keys, weights, buckets, bits, default)
-
-    def to(self, device: torch.device) -> "NgramWeights":
-        return NgramWeights(self.keys.to(device), self.weights.to(device), self.buckets.to(device), *self[3:])
-
-    def look_up(self, keys: Tensor) -> Tensor:
-        if not self.keys.numel():
-            return torch.full_like(keys, self.default)
-        at = torch.searchsorted(self.keys, keys).clamp_(max=self.keys.numel() - 1)
-        return torch.where(self.keys[at] == keys, self.weights[at], self.default)
 
 
 def mix(x: Tensor) -> Tensor:
@@ -154,15 +126,15 @@ def _no_weights(pairs: Pairs, last: int, *_: object) -> Tensor | None:
     return zeros(pairs.device, pairs.shape[0], 1 + 2 * pairs.shape[1], last, 2) if pairs.blank else None
 
 
-def _weigh_on_triton(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Tensor:
+def _weigh_on_triton(pairs: Pairs, last: int, table: KeyTable, clip: bool) -> Tensor:
     return launcher("ngrams.weigh")(pairs.preds[:4], pairs.refs[:4], last, table, clip, block=_sort_block(pairs))
 
 
-def _pairs_and_weights(width: int) -> tuple[Pairs, NgramWeights]:
+def _pairs_and_weights(width: int) -> tuple[Pairs, KeyTable]:
     pairs = probes.random_pairs(width)
     keys = torch.cat([keys for _, keys in keys_by_order(pairs.refs.tokens, 2)]).unique()[::2].contiguous()
     weights = torch.from_numpy(np.random.default_rng(0).integers(0, 4**LIMB_BITS, len(keys)))
-    return pairs, NgramWeights.of(keys, weights, 4**LIMB_BITS - 1)
+    return pairs, KeyTable.of(keys, weights, 4**LIMB_BITS - 1)
 
 
 def _weigh_probe(block: int | None) -> probes.Cases:
@@ -173,13 +145,13 @@ def _weigh_probe(block: int | None) -> probes.Cases:
 @primitive(
     empty=_no_weights, triton=_weigh_on_triton, key=_sort_block, probe=_weigh_probe, sample_keys=(*_SORT_BLOCKS, None)
 )
-def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Tensor:
+def weigh_ngrams(pairs: Pairs, last: int, table: KeyTable, clip: bool) -> Tensor:
     """Weighted sums over n-grams, for the orders from 1 to `last`: `[B, 1 + 2R, orders, 2]`.
 
     With h and v an n-gram's counts in the prediction and in a reference, and w its weight, the second
     dimension holds the sum of h·h·w, then of v·v·w for each reference, then of h·v·w for each; `clip`
     puts min(h, v) for h in the last. The final dimension holds the sums for the high and the low
-    LIMB_BITS of w, which keeps them exact.
+    LIMB_BITS of w, which keeps them exact. So a weight must be below 2^(2 * LIMB_BITS).
     """
 
     def limb_sums(factor: Tensor, weight: Tensor) -> Tensor:
@@ -201,14 +173,14 @@ def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Te
 
 def _information_probe(_: None) -> probes.Cases:
     pairs, table = _pairs_and_weights(128)
-    return [(pairs, 3, table._replace(weights=table.weights >> LIMB_BITS, default=1), 1000)]
+    return [(pairs, 3, table._replace(values=table.values >> LIMB_BITS, default=1), 1000)]
 
 
 @primitive(
     empty=lambda pairs, last, *_: zeros(pairs.device, pairs.shape[0], last) if pairs.blank else None,
     probe=_information_probe,
 )
-def inform_ngrams(pairs: Pairs, last: int, table: NgramWeights, root: int) -> Tensor:
+def inform_ngrams(pairs: Pairs, last: int, table: KeyTable, root: int) -> Tensor:
     """`[B, orders]`: over the matches of `match_ngrams` against all references, the weight of each n-gram's
     first n - 1 tokens less its own. `root` is the weight of no tokens.
     """

@@ -25,7 +25,8 @@ class CheckedBatch(Protocol):
     selection: Selection
 
     def bare_ids(self) -> Sequence[RawRows] | None: ...
-    def tokens_without_waiting(self) -> Sequence[FlaggedRows]: ...
+    def without_waiting(self) -> "CheckedBatch": ...
+    def tokens(self) -> Sequence[FlaggedRows]: ...
 
 
 def score_overlap(backend: str, batch: CheckedBatch, spec: OverlapSpec, sums: Tensor | None) -> RowsOrNothing:
@@ -35,7 +36,7 @@ def score_overlap(backend: str, batch: CheckedBatch, spec: OverlapSpec, sums: Te
         is_short = max(preds.width, refs.width) <= SHORT_WIDTH and max(len(spec.orders), spec.last) <= SHORT_KEYS
         if is_short and preds.ids.numel() and refs.ids.numel():
             return score_short(backend, preds, refs, batch.selection, spec, sums)
-    return score_tokens(backend, batch.tokens_without_waiting(), batch.selection, spec, sums)
+    return score_tokens(backend, batch.without_waiting().tokens(), batch.selection, spec, sums)
 
 
 def _block(preds: RawRows, refs: RawRows) -> int:

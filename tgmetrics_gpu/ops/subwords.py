@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,9 +15,9 @@ from tgmetrics_gpu.ops.decode import TokenBytes, count_bytes, decode_ids, probe_
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.pack import MASKED_IDS, TOKENIZER_IDS, RawRows, is_among, pack_rows, probe_rows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, running_sums
-from tgmetrics_gpu.ops.words import RuleTables, Text, probe_rule, split_words
+from tgmetrics_gpu.ops.words import RuleTables, Split, Text, probe_rule, split_words
 
-# The most bytes that a batch's ids may stand for in the worst case. Each takes 14 bytes of scratch.
+# The most bytes that a batch's ids may stand for in the worst case. Each takes 14 bytes of scratch, or 30 with spans.
 MAX_WORST_CASE_BYTES = 2**23
 
 
@@ -34,33 +35,50 @@ def without_eos(rows: Rows, eos: tuple[int, ...]) -> tuple[Rows, Tensor]:
     return rows._replace(lengths=rows.lengths - ended.long()), ended
 
 
-def _triton(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int) -> FlaggedRows:
+class DecodedWords(NamedTuple):
+    rows: Rows
+    flags: Tensor
+    split: Split | None
+    """On request, the words with their characters. Unlike `rows`, its texts are not repeated and have no EOS."""
+
+    def tolist(self) -> list:
+        return [self.rows.tolist(), self.flags.tolist(), self.split and self.split.tolist()]
+
+
+def _triton(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int, with_chars: bool) -> DecodedWords:
     # No rule makes more words than bytes, and an EOS takes a token's place.
     capacity, launch = raw.width * table.longest, launcher("subwords.words_of_ids")
-    words, starts, lengths, flags = launch(raw.kernel_source(), table, rule, repeat, shape=raw.shape, capacity=capacity)
-    return FlaggedRows(Rows(words, starts, lengths, capacity, usual_width=raw.width), flags)
+    arguments = raw.kernel_source(), table, rule, repeat, with_chars
+    words, starts, lengths, flags, split = launch(*arguments, shape=raw.shape, capacity=capacity)
+    return DecodedWords(Rows(words, starts, lengths, capacity, usual_width=raw.width), flags, split and Split(*split))
 
 
 def _probe(key: tuple) -> probes.Cases:
     choices, table = np.r_[1, 3:9, 10:40, 20:29], probe_table(key[1])
     short, long = probe_rows(key[0], (3, 2), 9, choices, False), probe_rows(key[0], (3, 2), 270, choices, True)
-    return [(short, table, probe_rule(False), 1), (long, table, probe_rule(True), 2)]
+    return [(short, table, probe_rule(False), 1, key[2]), (long, table, probe_rule(True), 2, key[2])]
 
 
 @primitive(
     triton=_triton,
-    key=lambda raw, table, *_: (raw.key, table.fallback_bytes is not None),
+    key=lambda raw, table, *rest: (raw.key, table.fallback_bytes is not None, rest[-1]),
     probe=_probe,
-    sample_keys=[(TOKENIZER_IDS, False), (TOKENIZER_IDS, True), ((*MASKED_IDS[:4], torch.uint8), True)],
+    sample_keys=[
+        (TOKENIZER_IDS, False, False),
+        (TOKENIZER_IDS, True, False),
+        ((*MASKED_IDS[:4], torch.uint8), True, True),
+    ],
 )
-def words_of_ids(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int) -> FlaggedRows:
+def words_of_ids(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int, with_chars: bool) -> DecodedWords:
     """Like `pack_rows`, but the tokens are the word ids of each row's decoded text. `raw` must have `token_status`."""
     rows, flags = pack_rows.twin(raw, 1)
     rows, ended = without_eos(rows, raw.rule.eos)
     rows = replace_invalid_bytes.run_twin(rows, table)
     offsets = running_sums((count_bytes.twin(rows, table) & (2**32 - 1)) + 1)
-    split = split_words.twin(Text(decode_ids.twin(rows, table, offsets, int(offsets[-1])), offsets, False), rule, False)
+    text = Text(decode_ids.twin(rows, table, offsets, int(offsets[-1])), offsets, False)
+    split = split_words.twin(text, rule, with_chars)
     words = split.words.index_fill_(0, split.starts + split.lengths, EOS_WORD)
     lengths = split.lengths.view(raw.shape) + ended
     found = Rows(words, split.starts.view(raw.shape), lengths, int(lengths.max()))
-    return FlaggedRows(found, flags | split.flags.view(raw.shape)).repeat(repeat)
+    repeated = FlaggedRows(found, flags | split.flags.view(raw.shape)).repeat(repeat)
+    return DecodedWords(*repeated, split if with_chars else None)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import COUNTERS
+from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, NO_REFERENCE, SCORED
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import zeros
@@ -50,3 +50,13 @@ def store_or_add(flags: Tensor, statistics: Tensor, sums: Tensor | None, backend
 def no_rows(like: Tensor, size: int, sums: Tensor | None) -> RowsOrNothing:
     """The result for an empty input: flags and statistics of 0 for each row of `like`."""
     return () if sums is not None else (zeros(like.device, len(like)), zeros(like.device, len(like), size))
+
+
+def only_scored(statistics: Tensor, flags: Tensor) -> Tensor:
+    return statistics * (flags & (1 << SCORED)).unsqueeze(1)
+
+
+def probe_finish(size: int, rows: int, *arguments: object) -> probes.Cases:
+    """For a primitive that takes row flags, `arguments` and `sums`: a case without sums, and one with them."""
+    flags = np.random.default_rng(0).choice([0, 1 << SCORED, 1 << SCORED | 1 << IN_WORDS, 1 << NO_REFERENCE], rows)
+    return [(torch.from_numpy(flags), *arguments, sums) for sums in (None, torch.arange(COUNTERS + size))]

@@ -76,8 +76,8 @@ def read_back(sizes: Tensor) -> list[list[int]]:
     """Copy sizes to the host: the only device sync in scoring words."""
     if capturing(sizes.device):
         raise RuntimeError(
-            "This call reads the size of its text back, which a CUDA graph cannot. With `tokenizer`, only BLEU and "
-            "ROUGE without stems or sentences can be captured, on batches within the limit in docs/backends.md."
+            "This call reads the size of its text back, which a CUDA graph cannot. With `tokenizer`, only a metric "
+            "that needs no stems or word classes can be captured, on batches within the limit in docs/backends.md."
         )
     return sizes.tolist()
 

@@ -10,6 +10,7 @@ import torch
 
 from tgmetrics_gpu.kernels.constants import ERASED_BYTE, ORDINARY
 from tgmetrics_gpu.ops.decode import TokenBytes
+from tgmetrics_gpu.ops.rows import Rows, running_sums
 from tgmetrics_gpu.text.texts import size_bounds
 from tgmetrics_gpu.text.tokenizers import Tokenizer
 
@@ -106,6 +107,19 @@ def build_table(tokenizer: Tokenizer, tokens: dict[int, str], size: int) -> tupl
     fallback_bytes = None if fallback is None else torch.from_numpy(fallback)
     cleanups = tokenizer.is_whisper, tokenizer.is_wav2vec2
     return TokenBytes(columns[0], columns[1], columns[2], fallback_bytes, size, int(sizes.max()), *cleanups), contents
+
+
+def with_newlines(table: TokenBytes, ids: tuple[int, ...]) -> TokenBytes:
+    """A table in which these ids stand for a newline, which is its last id."""
+    if not ids:
+        return table
+    entries = np.arange(len(table.costs)).reshape(2, -1)
+    entries[:, [id for id in ids if id < table.replacement]] = entries[:, -1:]
+    places, index = table.places.long(), entries.flatten()
+    chosen = Rows(table.data, places[:-1], places.diff(), 0).select(index).compact()
+    fallback = None if table.fallback_bytes is None else table.fallback_bytes[entries[0]]
+    places = running_sums(chosen.lengths).int()
+    return table._replace(data=chosen.tokens, places=places, costs=table.costs[index], fallback_bytes=fallback)
 
 
 def sample_rows(token_status: np.ndarray, table: TokenBytes, prompt: tuple[int, int]) -> list[list[int]]:

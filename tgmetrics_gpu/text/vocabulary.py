@@ -14,12 +14,12 @@ from tgmetrics_gpu._warnings import BackendWarning, warn
 from tgmetrics_gpu.kernels.constants import ORDINARY
 from tgmetrics_gpu.ops.backends import capturing
 from tgmetrics_gpu.ops.decode import TokenBytes
-from tgmetrics_gpu.ops.pack import NO_PROMPT, PackRule, RawRows, is_among
+from tgmetrics_gpu.ops.pack import NO_PROMPT, PackRule, RawRows
 from tgmetrics_gpu.ops.probes import copy_to
 from tgmetrics_gpu.ops.rows import Rows
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.host_decoder import HostDecoder
-from tgmetrics_gpu.text.token_table import UnsupportedDecoderError, build_table, sample_rows
+from tgmetrics_gpu.text.token_table import UnsupportedDecoderError, build_table, sample_rows, with_newlines
 from tgmetrics_gpu.text.tokenizers import Tokenizer
 
 _CPU = torch.device("cpu")
@@ -39,7 +39,7 @@ class Vocabulary:
         self._fingerprint, self._quick_fingerprint = tokenizer.fingerprint(), tokenizer.quick_fingerprint(self._size)
         self._decoding_settings, self._unchecked_uses = tokenizer.decoding_settings(), 0
         self._host: HostDecoder | None = None
-        self._tables: dict[torch.device, TokenBytes]
+        self._tables: dict[tuple, TokenBytes]
         self._status: dict[tuple, Tensor]
         # What `PackRule.prompt` must be. On the host, `decode` drops a prompt itself.
         self.prompt = tokenizer.prompt
@@ -67,7 +67,7 @@ class Vocabulary:
         sizes = table.places.diff()
         skipped += [id for id in tokenizer.special_ids() if not (tokenizer.is_wav2vec2 and sizes[id])]
         status = tokenizer.token_status(self._size, skipped)
-        self._tables, self._status = {_CPU: table}, {(_CPU, ()): torch.from_numpy(status)}
+        self._tables, self._status = {(_CPU, ()): table}, {(_CPU, ()): torch.from_numpy(status)}
 
         rows = sample_rows(status, table, self.prompt)
         offsets = torch.from_numpy(np.cumsum([0, *map(len, rows)]))
@@ -104,13 +104,13 @@ class Vocabulary:
             self._status[device, keep_ids] = status.to(device)
         return self._status[device, keep_ids]
 
-    def table(self, device: torch.device) -> TokenBytes | None:
-        """None if ids must be decoded on the host."""
+    def table(self, device: torch.device, newline_ids: tuple[int, ...] = ()) -> TokenBytes | None:
+        """None if ids must be decoded on the host. `newline_ids` stand for a newline."""
         if capturing(device):
             _in_cuda_graphs.add(self)
-        if self._tables and device not in self._tables:
-            self._tables[device] = copy_to(device, self._tables[_CPU])
-        return self._tables.get(device)
+        if self._tables and (device, newline_ids) not in self._tables:
+            self._tables[device, newline_ids] = copy_to(device, with_newlines(self._tables[_CPU, ()], newline_ids))
+        return self._tables.get((device, newline_ids))
 
     def decode(
         self, sides: dict[str, tuple[RawRows, Rows]], newline_ids: tuple[int, ...], backend: str
@@ -118,12 +118,9 @@ class Vocabulary:
         """Each side is its ids as they came, and as packed with `token_status`. `newline_ids` become newlines."""
         if self._host is not None:
             return {name: self._host.decode(name, *side, newline_ids, backend) for name, side in sides.items()}
-        table, mended = self.table(next(iter(sides.values()))[0].device), {}
+        table = self.table(next(iter(sides.values()))[0].device, newline_ids)
         assert table is not None
-        for name, (_, rows) in sides.items():
-            if newline_ids:
-                rows = rows._replace(tokens=rows.tokens.masked_fill(is_among(rows.tokens, newline_ids), self._size + 1))
-            mended[name] = ops.replace_invalid_bytes(backend, rows, table)
+        mended = {name: ops.replace_invalid_bytes(backend, rows, table) for name, (_, rows) in sides.items()}
         return texts.from_ids(mended, table, backend)
 
 

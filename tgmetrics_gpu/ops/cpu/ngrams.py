@@ -1,7 +1,5 @@
 """N-gram matching on the CPU."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from numpy import ndarray, uint64
@@ -9,8 +7,9 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import LIMB_BITS, SEED
 from tgmetrics_gpu.ops.cpu.hashing import clear, extend, find, insert, most_tokens, new_table
+from tgmetrics_gpu.ops.cpu.key_table import look_up, table_arrays
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline
-from tgmetrics_gpu.ops.ngrams import NgramWeights
+from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.rows import Pairs
 
 _LOW_LIMB = (1 << LIMB_BITS) - 1
@@ -105,16 +104,6 @@ def _match_loop(
                 size = _next_order(pred_tokens, pred_keys, pred_ends, 0, shared)
 
 
-@inline
-def _look_up(table: tuple, key: Any) -> int:
-    keys, weights, buckets, bits, default = table
-    bucket = (key >> (64 - bits)) + (1 << (bits - 1))
-    for at in range(buckets[uint64(bucket)], buckets[uint64(bucket + 1)]):
-        if keys[uint64(at)] == key:
-            return weights[uint64(at)]
-    return default
-
-
 @compiled
 def _weigh_loop(
     begin: int, end: int, preds: tuple, refs: tuple, last: int, weights: tuple, clip: bool, out: ndarray
@@ -145,7 +134,7 @@ def _weigh_loop(
                 for i in range(count):
                     numbers[i], distinct = insert(slots, table, mask, keys[uint64(at + i)], distinct)
                 for n in range(known + 1, distinct + 1):
-                    weight[uint64(n)] = _look_up(weights, table[uint64(n)])
+                    weight[uint64(n)] = look_up(weights, table[uint64(n)])
 
                 norm_high = norm_low = product_high = product_low = 0
                 for i in range(count):
@@ -181,9 +170,9 @@ def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Te
     return torch.from_numpy(out)
 
 
-def weigh_ngrams(pairs: Pairs, last: int, table: NgramWeights, clip: bool) -> Tensor:
+def weigh_ngrams(pairs: Pairs, last: int, table: KeyTable, clip: bool) -> Tensor:
     batch, references = pairs.shape
     out = np.empty((batch, 1 + 2 * references, last, 2), np.int64)
-    weights = table.keys.numpy(), table.weights.numpy(), table.buckets.numpy(), table.bucket_bits, table.default
+    weights = table_arrays(table)
     for_rows(_weigh_loop, batch, 2 * last * _tokens(pairs), *map(arrays, pairs), last, weights, clip, out)
     return torch.from_numpy(out)
