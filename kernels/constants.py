@@ -62,6 +62,8 @@ UNSPACED, PROBABILITIES = range(10, 12)
 FRACTION_BITS, LOW_BITS = 32, 16
 # A larger token loss, as from a target whose logit was masked, counts as infinite. That keeps the sums in range.
 LARGEST_LOSS = 2.0**20
+# BERTScore's F1 has no bound where precision is near minus recall. It is cut off here, which keeps the sums in range.
+LARGEST_F1 = 1e6
 # The label of a token that does not count towards perplexity.
 IGNORED_LABEL = -1
 

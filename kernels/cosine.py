@@ -9,6 +9,8 @@ read once for each tile of the other text, so theirs are found beforehand, and t
 tiles that never pass through registers.
 """
 
+import math
+
 import torch
 import triton
 import triton.language as tl
@@ -16,16 +18,27 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.common import ceil_div, interpreted, is_nvidia, kernel, launch_options
 
-Embeddings = tuple[Tensor, Tensor | None, Tensor, Tensor, int]  # vectors, mask, starts, lengths, width
+# As in `ops/cosine.py`: vectors, shape, width, mask, weights, starts, lengths.
+Embeddings = tuple[Tensor, tuple[int, ...], int, Tensor | None, Tensor | None, Tensor | None, Tensor | None]
 
 # Rows and columns of a tile, bytes of each vector per step, warps, pipeline stages, registers.
 _SHORT = (64, 64, 64, 4, 3, 255)  # Twice as deep, the sums of squares spill.
 _LONG = (128, 128, 128, 8, 3, 255)
-_SCALE_ROWS, _SCALE_DEPTH = 8, 512
+_SCALE_ROWS, _SCALE_DEPTH = tl.constexpr(8), tl.constexpr(512)
 
 
 @triton.jit
-def _live(mask_ptr: tl.tensor, start: tl.tensor, at: tl.tensor, length: tl.tensor) -> tl.tensor:
+def text_span(starts_ptr: tl.tensor, lengths_ptr: tl.tensor, width: tl.tensor, text: tl.tensor) -> tl.tuple:
+    """The index of a text's first vector, and how many it has."""
+    if starts_ptr is None:
+        start, length = text * width, width
+    else:
+        start, length = tl.load(starts_ptr + text), tl.load(lengths_ptr + text).to(tl.int32)
+    return start, length
+
+
+@triton.jit
+def is_token(mask_ptr: tl.tensor, start: tl.tensor, at: tl.tensor, length: tl.tensor) -> tl.tensor:
     live = at < length
     if mask_ptr is not None:
         live = live & (tl.load(mask_ptr + start + at, mask=live, other=0) != 0)
@@ -38,28 +51,55 @@ def _scales(squares: tl.tensor, live: tl.tensor) -> tl.tensor:
     return tl.where(live, tl.where(total > 0, 1 / tl.sqrt_rn(tl.maximum(total, 1e-37)), 0.0) + (total - total), -1.0)
 
 
-@kernel(aligned=("vectors_ptr",))
-def _scales_kernel(
+@triton.jit
+def _store_scales(
     vectors_ptr: tl.tensor,
     mask_ptr: tl.tensor,
     starts_ptr: tl.tensor,
     lengths_ptr: tl.tensor,
-    width: tl.int32,
+    width: tl.tensor,
     out_ptr: tl.tensor,
+    program: tl.tensor,
     DIM: tl.constexpr,
-    ROWS: tl.constexpr,
-    DEPTH: tl.constexpr,
 ) -> None:
-    program, parts = tl.program_id(0).to(tl.int64), tl.cdiv(width, ROWS)
-    text, at = program // parts, (program % parts).to(tl.int32) * ROWS + tl.arange(0, ROWS)
-    start, depth = tl.load(starts_ptr + text), tl.arange(0, DEPTH)[None, :]
-    live = _live(mask_ptr, start, at, tl.load(lengths_ptr + text))
-    squares = tl.zeros([ROWS, DEPTH], tl.float32)
-    for k in range(0, DIM, DEPTH):
+    parts, depth = tl.cdiv(width, _SCALE_ROWS), tl.arange(0, _SCALE_DEPTH)[None, :]
+    text, at = program // parts, (program % parts).to(tl.int32) * _SCALE_ROWS + tl.arange(0, _SCALE_ROWS)
+    start, length = text_span(starts_ptr, lengths_ptr, width, text)
+    live = is_token(mask_ptr, start, at, length)
+    squares = tl.zeros([_SCALE_ROWS, _SCALE_DEPTH], tl.float32)
+    for k in range(0, DIM, _SCALE_DEPTH):
         offset = (start + at)[:, None] * DIM + k + depth
         values = tl.load(vectors_ptr + offset, mask=live[:, None] & (k + depth < DIM), other=0.0).to(tl.float32)
         squares += values * values
     tl.store(out_ptr + text * width + at, _scales(squares, live), mask=at < width)
+
+
+@kernel(aligned=("pred_ptr", "ref_ptr"))
+def _scales_kernel(
+    pred_ptr: tl.tensor,
+    pred_mask_ptr: tl.tensor,
+    pred_starts_ptr: tl.tensor,
+    pred_lengths_ptr: tl.tensor,
+    pred_width: tl.int32,
+    ref_ptr: tl.tensor,
+    ref_mask_ptr: tl.tensor,
+    ref_starts_ptr: tl.tensor,
+    ref_lengths_ptr: tl.tensor,
+    ref_width: tl.int32,
+    pred_scales_ptr: tl.tensor,
+    ref_scales_ptr: tl.tensor,
+    pred_programs: tl.int32,
+    DIM: tl.constexpr,
+) -> None:
+    """The first programs serve the predictions, and the rest the references."""
+    program = tl.program_id(0).to(tl.int64)
+    if program < pred_programs:
+        _store_scales(
+            pred_ptr, pred_mask_ptr, pred_starts_ptr, pred_lengths_ptr, pred_width, pred_scales_ptr, program, DIM
+        )
+    else:
+        program -= pred_programs
+        _store_scales(ref_ptr, ref_mask_ptr, ref_starts_ptr, ref_lengths_ptr, ref_width, ref_scales_ptr, program, DIM)
 
 
 @triton.jit
@@ -92,6 +132,7 @@ def _cosine_kernel(
     rows_ptr: tl.tensor,
     columns_ptr: tl.tensor,
     references: tl.int32,
+    group: tl.int32,
     DIM: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -101,13 +142,15 @@ def _cosine_kernel(
 ) -> None:
     program, tiles = tl.program_id(0).to(tl.int64), tl.cdiv(pred_width, ROWS)
     pair = program // tiles
-    pred_start, ref_start = tl.load(pred_starts_ptr + pair // references), tl.load(ref_starts_ptr + pair)
+    pred = pair // references
+    ref = pred // group * references + pair % references
+    pred_start, pred_length = text_span(pred_starts_ptr, pred_lengths_ptr, pred_width, pred)
+    ref_start, ref_length = text_span(ref_starts_ptr, ref_lengths_ptr, ref_width, ref)
     row = (program % tiles).to(tl.int32) * ROWS + tl.arange(0, ROWS)
     if pred_scales_ptr is None:
-        length_ptr = pred_lengths_ptr + pair // references
-        a_scales = tl.where(_live(pred_mask_ptr, pred_start, row, tl.load(length_ptr)), 0.0, -1.0)
+        a_scales = tl.where(is_token(pred_mask_ptr, pred_start, row, pred_length), 0.0, -1.0)
     else:
-        a_scales = tl.load(pred_scales_ptr + pair // references * pred_width + row, mask=row < pred_width, other=-1.0)
+        a_scales = tl.load(pred_scales_ptr + pred * pred_width + row, mask=row < pred_width, other=-1.0)
     row_live = (a_scales < 0) == 0
     any_row = tl.max(row_live.to(tl.int32), 0)
     depth = tl.arange(0, DEPTH)[None, :]
@@ -119,9 +162,9 @@ def _cosine_kernel(
     while base < ref_width:
         column = base + tl.arange(0, COLUMNS)
         if ref_scales_ptr is None:
-            b_scales = tl.where(_live(ref_mask_ptr, ref_start, column, tl.load(ref_lengths_ptr + pair)), 0.0, -1.0)
+            b_scales = tl.where(is_token(ref_mask_ptr, ref_start, column, ref_length), 0.0, -1.0)
         else:
-            b_scales = tl.load(ref_scales_ptr + pair * ref_width + column, mask=column < ref_width, other=-1.0)
+            b_scales = tl.load(ref_scales_ptr + ref * ref_width + column, mask=column < ref_width, other=-1.0)
         column_live = (b_scales < 0) == 0
         column_best = tl.full([COLUMNS], float("-inf"), tl.float32)
         if any_row * tl.max(column_live.to(tl.int32), 0) > 0:
@@ -150,27 +193,33 @@ def _cosine_kernel(
     tl.store(rows_ptr + pair * pred_width + row, _cosines(row_best, a_scales), mask=row < pred_width)
 
 
-def _scales_of(texts: Embeddings) -> Tensor:
-    vectors, count, width = texts[0], texts[3].numel(), texts[4]
-    out = vectors.new_empty(count, width, dtype=torch.float32)
-    _scales_kernel[(count * ceil_div(width, _SCALE_ROWS),)](
-        *texts, out, DIM=vectors.shape[1], ROWS=_SCALE_ROWS, DEPTH=_SCALE_DEPTH, **launch_options(4, 128)
+def _arguments(texts: Embeddings) -> tuple:
+    vectors, _shape, width, mask, _weights, starts, lengths = texts
+    return vectors, mask, starts, lengths, width
+
+
+def _scales_of(preds: Embeddings, refs: Embeddings) -> list[Tensor]:
+    sizes = [(math.prod(side[1]), side[2]) for side in (preds, refs)]
+    out = [preds[0].new_empty(size, dtype=torch.float32) for size in sizes]
+    programs = [texts * ceil_div(width, _SCALE_ROWS.value) for texts, width in sizes]
+    _scales_kernel[(sum(programs),)](
+        *_arguments(preds), *_arguments(refs), *out, programs[0], DIM=preds[0].shape[1], **launch_options(4, 128)
     )
     return out
 
 
 def best_cosines(preds: Embeddings, refs: Embeddings, *, long: bool) -> tuple[Tensor, Tensor]:
     """Each token's best cosine with the other text: float32 `[B, R, L]` and `[B, R, L']`, -inf where there is none."""
-    vectors, shape = preds[0], refs[3].shape
-    scales = (_scales_of(preds), _scales_of(refs)) if long else (None, None)
+    (vectors, (batch,), pred_width), (_, (groups, references), ref_width) = preds[:3], refs[:3]
+    scales = _scales_of(preds, refs) if long else [None, None]
     height, breadth, depth, warps, stages, registers = _LONG if long else _SHORT
-    tiles = ceil_div(preds[4], height)
-    rows = torch.empty(*shape, preds[4], dtype=torch.float32, device=vectors.device)
-    columns = rows.new_empty(*shape, tiles, refs[4])
+    tiles = ceil_div(pred_width, height)
+    rows = vectors.new_empty(batch, references, pred_width, dtype=torch.float32)
+    columns = rows.new_empty(batch, references, tiles, ref_width)
     # Plain TF32 would keep only three digits. Three of its products keep them all, and stay on the tensor cores.
     precision = "tf32x3" if vectors.dtype == torch.float32 and is_nvidia() else "ieee"
-    _cosine_kernel[(shape.numel() * tiles,)](
-        *(*preds, *refs, *scales, rows, columns, shape[1]),
+    _cosine_kernel[(batch * references * tiles,)](
+        *(*_arguments(preds), *_arguments(refs), *scales, rows, columns, references, batch // groups),
         DIM=vectors.shape[1],
         ROWS=height,
         COLUMNS=breadth,

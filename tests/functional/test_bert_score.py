@@ -32,6 +32,21 @@ def test_matching_against_float64(engine, dtype):
         float_properties.check_greedy(engine, dtype, *sizes)
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_shared_references_with_every_option(engine, dtype):
+    for length in (9, 130):
+        float_properties.check_shared_references(engine, dtype, length)
+
+
+def test_embeddings_without_tokens(engine):
+    some = torch.ones(2, 3, 4, device=engine.device)
+    options = {"baseline": (0.5, 0.5, 0.5), "reduction": "none", "output": "bertscore_f1", "backend": engine.backend}
+    assert bert_score_from_embeddings(some[:, :0], some, **options).tolist() == [-1, -1]
+    assert bert_score_from_embeddings(some[:0], some[:0], **options).tolist() == []
+    with pytest.warns(tg.ScoreWarning, match="2 rows"):
+        assert bert_score_from_embeddings(some, some[:, :0], **options).tolist() == [0, 0]
+
+
 def test_the_twins_blocks_change_nothing(monkeypatch):
     monkeypatch.setattr(cosine, "_SIDE", 8)
     monkeypatch.setattr(cosine, "_BLOCK", 500)

@@ -77,3 +77,7 @@ def test_logits_and_embeddings(dtype):
     for size, length, masks in itertools.product((768, 1024), (9, 200), ((), ("pred",), ("pred", "target"))):
         vectors, options = empty(2, length, size, dtype=dtype), {f"{side}_mask": empty(2, length) for side in masks}
         tg.functional.bert_score_from_embeddings(vectors, vectors, backend="triton", **options)
+        options |= {f"{side}_weights": vectors[..., 0] for side in masks} | {"sample_mask": empty(2)}
+        tg.functional.bert_score_from_embeddings(
+            vectors, vectors, baseline=(0, 0, 0), reduction="none", backend="triton", **options
+        )

@@ -17,12 +17,7 @@ from tgmetrics_gpu.ops.flags import Selection
 class EmbeddingPairs(NamedTuple):
     preds: Embeddings
     refs: Embeddings
-    pred_weights: Tensor
-    ref_weights: Tensor
-    """`[B, R, L']`, and `pred_weights` is `[B, L]`. Both are 0 where there is no token."""
-    present: Tensor
-    """`[B, R]`: the references that have a token."""
-    selection: Selection = Selection()
+    selection: Selection
 
 
 def read_embeddings(preds: Any, target: Any, options: Mapping[str, Any], device: torch.device) -> EmbeddingPairs:
@@ -40,33 +35,26 @@ def read_embeddings(preds: Any, target: Any, options: Mapping[str, Any], device:
     selection = read_selection(options, len(preds), group, device)
 
     dtype = preds.dtype if preds.dtype == target.dtype and preds.element_size() == 2 else torch.float32
-    pred_side, pred_weights, _ = _side("pred", preds.to(dtype), options, (len(preds),), 1)
-    ref_side, ref_weights, present = _side("target", target.to(dtype), options, shape, group)
-    return EmbeddingPairs(pred_side, ref_side, pred_weights, ref_weights, present, selection)
+    pred_side = _side("pred", preds, dtype, options, (len(preds),))
+    return EmbeddingPairs(pred_side, _side("target", target, dtype, options, shape), selection)
 
 
-def _side(
-    name: str, vectors: Tensor, options: Any, shape: tuple[int, ...], group: int
-) -> tuple[Embeddings, Tensor, Tensor]:
-    """Dense embeddings as texts, with their weights and whether each has a token."""
+def _side(name: str, vectors: Tensor, dtype: torch.dtype, options: Any, shape: tuple[int, ...]) -> Embeddings:
+    """A tensor is copied only if it is not contiguous, or if the vectors need another dtype."""
     device, width = vectors.device, vectors.shape[-2]
     mask, weights = options.get(f"{name}_mask"), options.get(f"{name}_weights")
-    mask = None if mask is None else as_tensor(f"{name}_mask", mask, device, is_mask=True).bool()
+    mask = None if mask is None else as_tensor(f"{name}_mask", mask, device, is_mask=True)
     if weights is not None:
         weights = torch.tensor(weights, device=device) if isinstance(weights, list) else weights
-        is_integer = isinstance(weights, Tensor) and not weights.is_floating_point()
-        weights = as_floats(f"{name}_weights", weights.float() if is_integer else weights, device)
+        is_integer = isinstance(weights, Tensor) and not (weights.is_floating_point() or weights.is_complex())
+        label = f"{name}_weights"
+        weights = as_tensor(label, weights, device, is_mask=True) if is_integer else as_floats(label, weights, device)
     for kind, given in (("mask", mask), ("weights", weights)):
         if given is not None and given.shape != vectors.shape[:-1]:
             raise ValueError(
                 f"`{name}_{kind}` must have the shape {list(vectors.shape[:-1])}, got {list(given.shape)}."
             )
 
-    valid = vectors.new_ones(*shape, width, dtype=torch.bool) if mask is None else mask.reshape(*shape, width)
-    weights = valid.float() if weights is None else weights.reshape(valid.shape).masked_fill(~valid, 0)
-    starts = (torch.arange(torch.Size(shape).numel(), device=device) * width).view(shape)
-    parts = starts, weights, valid.any(-1)
-    starts, weights, present = parts if group == 1 else (part.repeat_interleave(group, 0) for part in parts)
-    flat_mask = None if mask is None else mask.flatten().contiguous()
-    flat = vectors.flatten(0, -2).contiguous()
-    return Embeddings(flat, flat_mask, starts, torch.full_like(starts, width), width), weights, present
+    mask, weights = (None if part is None else part.contiguous().view(-1) for part in (mask, weights))
+    vectors = vectors.to(dtype, memory_format=torch.contiguous_format).contiguous()
+    return Embeddings(vectors.flatten(0, -2), shape, width, mask, weights)

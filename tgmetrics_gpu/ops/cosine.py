@@ -1,5 +1,6 @@
 """Greedy cosine matching."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,25 +17,57 @@ _LONG_TEXT = 128
 
 
 class Embeddings(NamedTuple):
-    """Text `i` is the vectors from `starts[i]` on, `lengths[i]` of them, except those that `mask` hides."""
+    """Texts as token vectors: `[B]` predictions, or `[B / group, R]` references that `group` rows in turn share.
+
+    All tensors are contiguous. A text is `width` vectors, and the next one follows it, unless there are `starts`.
+    """
 
     vectors: Tensor
-    """Contiguous `[N, D]`. Texts may share vectors."""
-    mask: Tensor | None
-    starts: Tensor
-    lengths: Tensor
+    """`[N, D]`."""
+    shape: tuple[int, ...]
     width: int
+    mask: Tensor | None = None
+    """`[N]`, bool or integers: zero for a vector that is no token."""
+    weights: Tensor | None = None
+    """`[N]`, floats or integers. Without them, each token weighs 1."""
+    starts: Tensor | None = None
+    """Each text's first vector. Texts may share vectors."""
+    lengths: Tensor | None = None
+    """Given with `starts`: each text's number of vectors, up to `width`."""
 
     @property
     def device(self) -> torch.device:
         return self.vectors.device
 
     def places(self) -> tuple[Tensor, Tensor]:
-        """`[..., width]`: each token's index in `vectors`, and whether it is a token at all."""
-        column = torch.arange(self.width, device=self.starts.device)
-        index = (self.starts.unsqueeze(-1) + column).clamp_(max=len(self.vectors) - 1)
-        live = column < self.lengths.unsqueeze(-1)
-        return index, live if self.mask is None else live & self.mask[index]
+        """`[*shape, width]`: each token's index in `vectors`, and whether it is a token at all."""
+        if self.starts is None or self.lengths is None:
+            index = torch.arange(len(self.vectors), device=self.device).view(*self.shape, self.width)
+            live = torch.ones_like(index, dtype=torch.bool)
+        else:
+            column = torch.arange(self.width, device=self.device)
+            index = (self.starts.unsqueeze(-1) + column).clamp_(max=len(self.vectors) - 1)
+            live = column < self.lengths.unsqueeze(-1)
+        return index, live if self.mask is None else live & self.mask.bool()[index]
+
+    def layout(self) -> tuple[torch.dtype | None, bool]:
+        """What specialises a kernel that looks for tokens: the mask's dtype, and whether there are `starts`."""
+        return probes.dtype_of(self.mask), self.starts is not None
+
+
+def probe_texts(
+    rng: np.random.Generator, vectors: Tensor, shape: tuple[int, ...], width: int, layout: tuple
+) -> Embeddings:
+    """Texts of the first vectors. The second has no token, if the layout allows that."""
+    (mask_dtype, has_starts), count = layout, math.prod(shape)
+    texts = Embeddings(vectors[: count * width], shape, width, probes.random_mask(rng, (count * width,), mask_dtype))
+    if texts.mask is not None:
+        texts.mask[width : 2 * width] = 0
+    if not has_starts:
+        return texts
+    starts, lengths = rng.integers(0, (count - 1) * width + 1, shape), rng.integers(1, width, shape)
+    lengths.flat[:2] = width, 0
+    return texts._replace(starts=torch.from_numpy(starts), lengths=torch.from_numpy(lengths))
 
 
 def _unit_vectors(vectors: Tensor, index: Tensor) -> Tensor:
@@ -43,9 +76,9 @@ def _unit_vectors(vectors: Tensor, index: Tensor) -> Tensor:
 
 
 def _empty(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, ...] | None:
-    if refs.lengths.numel() and preds.width and refs.width:
+    if len(preds.vectors) and len(refs.vectors) and preds.width and refs.width:
         return None
-    shapes = ((*refs.lengths.shape, side.width) for side in (preds, refs))
+    shapes = ((*preds.shape, refs.shape[1], side.width) for side in (preds, refs))
     return tuple(preds.vectors.new_full(shape, -torch.inf, dtype=torch.float32) for shape in shapes)
 
 
@@ -55,7 +88,7 @@ def _is_long(preds: Embeddings, refs: Embeddings) -> bool:
 
 def _key(preds: Embeddings, refs: Embeddings) -> tuple:
     vectors = preds.vectors
-    return vectors.dtype, vectors.shape[1], _is_long(preds, refs), preds.mask is not None, refs.mask is not None
+    return vectors.dtype, vectors.shape[1], _is_long(preds, refs), preds.layout(), refs.layout()
 
 
 def _triton(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
@@ -71,18 +104,17 @@ def _triton(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
 
 
 def _probe(key: tuple) -> probes.Cases:
-    dtype, size, long, *masked = key
+    dtype, size, long, pred_layout, ref_layout = key
     rng, width = np.random.default_rng(size), _LONG_TEXT + 6 if long else 70
-    vectors, mask = torch.from_numpy(rng.normal(0, 5, (240, size))).to(dtype), torch.from_numpy(rng.random(240) < 0.8)
-    spans = ([3, 90], [width, 5]), ([[100, 0], [7, 120]], [[width - 4, 0], [1, 30]])
-    sides = (
-        Embeddings(vectors, mask if has_mask else None, torch.tensor(starts), torch.tensor(lengths), width)
-        for has_mask, (starts, lengths) in zip(masked, spans, strict=True)
-    )
-    return [tuple(sides)]
+    vectors = torch.from_numpy(rng.normal(0, 5, (9 * width, size))).to(dtype)
+    preds = probe_texts(rng, vectors, (3,), width, pred_layout)
+    refs = probe_texts(rng, vectors[3 * width :].clone(), (3, 2), width - 4, ref_layout)
+    return [(preds, refs)]
 
 
 _SIZES = [(dtype, 160, False) for dtype in probes.FLOATS] + [(dtype, 768, True) for dtype in probes.FLOATS[1:]]
+# Padded texts with an attention mask, and those that BERTScore's encoder gives.
+_LAYOUTS = (torch.int64, False), (None, True)
 
 
 @primitive(
@@ -90,18 +122,18 @@ _SIZES = [(dtype, 160, False) for dtype in probes.FLOATS] + [(dtype, 768, True) 
     triton=_triton,
     key=_key,
     probe=_probe,
-    sample_keys=[(*sizes, masked, masked) for sizes in _SIZES for masked in (False, True)],
+    sample_keys=[(*sizes, layout, layout) for sizes in _SIZES for layout in _LAYOUTS],
     tolerance=1e-5,
 )
 def best_cosines(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
-    """Each token's best cosine with the other text, for `[B]` predictions and their `[B, R]` references.
+    """Each token's best cosine with the other text, for each of the `[B, R]` pairs of a prediction and a reference.
 
     Returns float32 `[B, R, L]` and `[B, R, L']`. An entry is -inf if it is no token or the other text is empty,
     and NaN if its own vector is not finite. A zero vector has cosine 0. Both sides have one dtype.
     """
-    batch, references = refs.lengths.shape
+    (batch,), (groups, references) = preds.shape, refs.shape
     pred_index, pred_live = (part.repeat_interleave(references, 0) for part in preds.places())
-    ref_index, ref_live = (part.flatten(0, 1) for part in refs.places())
+    ref_index, ref_live = (part.repeat_interleave(batch // groups, 0).flatten(0, 1) for part in refs.places())
     rows, columns = (torch.full_like(live, -torch.inf, dtype=torch.float32) for live in (pred_live, ref_live))
     height, width = min(preds.width, _SIDE), min(refs.width, _SIDE)
     step = max(_BLOCK // (height * width + (height + width) * preds.vectors.shape[1]), 1)

@@ -30,6 +30,10 @@ def test_greedy_matching(engine, dtype):
         float_properties.check_greedy(engine, dtype, *sizes)
 
 
+def test_shared_references(engine, dtype):
+    float_properties.check_shared_references(engine, dtype, 129 if dtype == torch.float16 else 9)
+
+
 @pytest.mark.parametrize("side", [0, 1])
 def test_a_nan_embedding_is_not_lost_in_a_maximum(engine, dtype, side):
     for length, value in ((70, torch.nan), (130, torch.nan), (130, torch.inf)):

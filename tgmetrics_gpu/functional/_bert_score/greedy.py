@@ -9,13 +9,13 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, declared, lists_only_options
-from tgmetrics_gpu.core import ReductionOption, Result, Scorer, Scores, only_scored
+from tgmetrics_gpu.core import ReductionOption, Result, Scorer, Scores
 from tgmetrics_gpu.core.evaluate import evaluate
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs, read_embeddings
 from tgmetrics_gpu.inputs.options import SampleOptions
-from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.backends import backend_name, without_autocast
+from tgmetrics_gpu.ops.greedy import greedy_formula
 from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
 
@@ -44,31 +44,18 @@ class GreedyScorer(Scorer):
     def settings(self) -> dict[str, Any]:
         return {"baseline": self.baseline or False}
 
-    def match(self, pairs: EmbeddingPairs) -> Tensor:
-        """Match each token to its most similar one on the other side, and return `[B, size]` statistics."""
-        preds, refs, pred_weights, ref_weights, present, _ = pairs
+    def match(self, pairs: EmbeddingPairs) -> tuple[Tensor, Tensor]:
+        """Match each token to its most similar one on the other side. Returns the rows' flags and statistics."""
+        preds, refs, selection = pairs
         with without_autocast(preds.device):
-            cosines = ops.best_cosines(self.backend, preds, refs)
-        means, invalid = [], []
-        for best, weights in zip(cosines, (pred_weights[:, None], ref_weights), strict=True):
-            weighted = (fixed.real(best.nan_to_num(torch.nan, neginf=0)) * weights).sum(2)
-            means.append(fixed.ratio(weighted, fixed.real(weights).sum(2).expand_as(weighted)))
-            invalid.append(~weighted.isfinite() | (weights < 0).any(2))
-        precision, recall = means
-        scores = torch.stack([precision, recall, fixed.ratio(2 * precision * recall, precision + recall)], 2)
-        # Each of the three takes its own best reference. Where P is near -R, F1 has no bound of its own.
-        scores = scores.masked_fill(~present.unsqueeze(2), -torch.inf).amax(1).nan_to_num(0, 0, 0).clamp_(-1e6, 1e6)
-        is_invalid = ((invalid[0] | invalid[1]) & present).any(1, keepdim=True)
-        return torch.cat([fixed.split(fixed.quantize(scores)), is_invalid], 1)
+            pred_best, ref_best = ops.best_cosines(self.backend, preds, refs)
+        return ops.greedy_statistics(self.backend, pred_best, ref_best, preds, refs, selection)
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
         return read_embeddings(preds, target, options, default_device)
 
     def score(self, batch: Any, sums: Tensor | None) -> RowsOrNothing:
-        present = batch.present.long().contiguous()
-        none = torch.zeros_like(present)
-        flags = ops.merge_flags(self.backend, none.view(-1)[: len(none)], none, present, batch.selection)
-        return store_or_add(flags, only_scored(self.match(batch), flags), sums, self.backend)
+        return store_or_add(*self.match(batch), sums, self.backend)
 
     def check(self, sums: Sequence[int]) -> None:
         if sums[6]:
@@ -78,11 +65,17 @@ class GreedyScorer(Scorer):
             )
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        values = fixed.join(sums[..., :6]) / rows.clamp(min=1)
-        if self.baseline is not None:
-            parts = zip(values.unbind(-1), self.baseline, strict=True)
-            values = torch.stack([(value - base) / (1 - base) for value, base in parts], -1).masked_fill(rows == 0, 0)
-        return values.masked_fill(sums[..., 6:] > 0, torch.nan)
+        if per_sample and not sums.is_cpu:
+            return ops.greedy_scores(self.backend, sums, rows, self.baseline).T
+        return greedy_formula(sums, rows, self.baseline)
+
+    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
+        return ops.greedy_scores(self.backend, statistics, None if count is None else count[None], None)
+
+    @property
+    def has_fused_formula(self) -> bool:
+        # Rescaling applies to a row that scores 0, but not to one that is left out. Only `formula` can tell them apart.
+        return self.baseline is None
 
 
 def check_baseline(baseline: Any) -> tuple[float, ...]:

@@ -23,6 +23,7 @@ from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs
 from tgmetrics_gpu.kernels.constants import SCORED, TRUNCATED
 from tgmetrics_gpu.ops.cosine import Embeddings
+from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.ngrams import hash_rows
 from tgmetrics_gpu.ops.pack import RawRows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows
@@ -188,13 +189,12 @@ class BertScorer(GreedyScorer):
         starts[present] = begins[inverse]
         sizes = (lengths + self.encoder.specials) * present
 
-        sides, side_weights = [], []
+        sides, token_weights = [], weights[ids]
         for columns in (0, slice(1, None)):
-            spans = (torch.from_numpy(part[:, columns].copy()).to(ids.device) for part in (starts, sizes))
-            sides.append(Embeddings(vectors, None, next(spans), next(spans), int(sizes[:, columns].max())))
-            index, valid = sides[-1].places()
-            side_weights.append(weights[ids[index]] * valid)
-        return self.match(EmbeddingPairs(sides[0], sides[1], side_weights[0], side_weights[1], sides[1].lengths > 0))
+            spans = torch.from_numpy(np.array([starts[:, columns], sizes[:, columns]], order="C")).to(ids.device)
+            width = int(sizes[:, columns].max())
+            sides.append(Embeddings(vectors, spans.shape[1:], width, None, token_weights, spans[0], spans[1]))
+        return self.match(EmbeddingPairs(sides[0], sides[1], Selection()))[1]
 
     @contextlib.contextmanager
     def _progress(self, tokens: int) -> Iterator[Callable[[int], Any]]:

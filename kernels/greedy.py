@@ -1,0 +1,163 @@
+"""BERTScore after the matching: each row's statistics from its tokens' best cosines, and scores from statistics."""
+
+import struct
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.cosine import Embeddings, is_token, text_span
+from tgmetrics_gpu.kernels.flags import is_selected, row_flags, selection_arguments
+from tgmetrics_gpu.kernels.sums import join, quantize, split
+
+_LARGEST_F1 = tl.constexpr(constants.LARGEST_F1)
+_TOKENS, _ROWS = tl.constexpr(128), tl.constexpr(64)
+
+
+@triton.jit
+def _ratio(numerator: tl.tensor, denominator: tl.tensor) -> tl.tensor:
+    return tl.where(denominator == 0, 0.0, numerator / denominator)
+
+
+@triton.jit
+def _is_finite(values: tl.tensor) -> tl.tensor:
+    return tl.abs(values) < float("inf")
+
+
+@triton.jit
+def _weighted_mean(
+    best_ptr: tl.tensor, mask_ptr: tl.tensor, weights_ptr: tl.tensor, start: tl.tensor, length: tl.tensor
+) -> tl.tuple:
+    """The mean over one text's tokens; then 1 or 0 for whether it is invalid, and for whether it has any."""
+    products, weights = tl.zeros([_TOKENS], tl.float64), tl.zeros([_TOKENS], tl.float64)
+    negative, tokens = tl.zeros([_TOKENS], tl.int32), tl.zeros([_TOKENS], tl.int32)
+    base = 0
+    while base < length:
+        at = base + tl.arange(0, _TOKENS)
+        live = is_token(mask_ptr, start, at, length)
+        if weights_ptr is None:
+            weight = live.to(tl.float64)
+        else:
+            given = tl.load(weights_ptr + start + at, mask=live, other=0)
+            if given.dtype != tl.float64:
+                given = given.to(tl.float32)
+            weight = given.to(tl.float64)
+        best = tl.load(best_ptr + at, mask=live, other=0.0)
+        products += tl.where(best == float("-inf"), 0.0, best).to(tl.float64) * weight
+        weights += weight
+        negative |= (weight < 0).to(tl.int32)
+        tokens |= live.to(tl.int32)
+        base += _TOKENS
+    weighted = tl.sum(products, 0)
+    invalid = tl.where(_is_finite(weighted), tl.max(negative, 0), 1)
+    return _ratio(weighted, tl.sum(weights, 0)), invalid, tl.max(tokens, 0)
+
+
+@kernel
+def _greedy_statistics_kernel(
+    flags_ptr: tl.tensor,
+    statistics_ptr: tl.tensor,
+    pred_best_ptr: tl.tensor,
+    pred_mask_ptr: tl.tensor,
+    pred_weights_ptr: tl.tensor,
+    pred_starts_ptr: tl.tensor,
+    pred_lengths_ptr: tl.tensor,
+    pred_width: tl.int32,
+    ref_best_ptr: tl.tensor,
+    ref_mask_ptr: tl.tensor,
+    ref_weights_ptr: tl.tensor,
+    ref_starts_ptr: tl.tensor,
+    ref_lengths_ptr: tl.tensor,
+    ref_width: tl.int32,
+    sample_mask_ptr: tl.tensor,
+    sample_mask_stride: tl.int64,
+    sample_mask_group: tl.int32,
+    scored_flags: tl.int32,
+    references: tl.int32,
+    group: tl.int32,
+) -> None:
+    """One program serves one row. Lanes 0 to 2 of `best` hold its precision, recall and F1."""
+    row, lane = tl.program_id(0).to(tl.int64), tl.arange(0, 4)
+    pred_start, pred_length = text_span(pred_starts_ptr, pred_lengths_ptr, pred_width, row)
+    best = tl.full([4], float("-inf"), tl.float64)
+    invalid, present, reference = 0, 0, 0
+    while reference < references:
+        pair, ref = row * references + reference, row // group * references + reference
+        ref_start, ref_length = text_span(ref_starts_ptr, ref_lengths_ptr, ref_width, ref)
+        precision, bad_pred, _has_pred = _weighted_mean(
+            pred_best_ptr + pair * pred_width, pred_mask_ptr, pred_weights_ptr, pred_start, pred_length
+        )
+        recall, bad_ref, has_ref = _weighted_mean(
+            ref_best_ptr + pair * ref_width, ref_mask_ptr, ref_weights_ptr, ref_start, ref_length
+        )
+        f1 = _ratio(2 * precision * recall, precision + recall)
+        scores = tl.where(lane == 0, precision, tl.where(lane == 1, recall, f1))
+        best = tl.where((has_ref != 0) & ((scores > best) | (scores != scores)), scores, best)
+        invalid |= (bad_pred | bad_ref) & has_ref
+        present += has_ref
+        reference += 1
+
+    selected = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
+    best = tl.minimum(tl.maximum(tl.where(_is_finite(best), best, 0.0), -_LARGEST_F1), _LARGEST_F1)
+    high, low = split(quantize(best).to(tl.int64) * selected)
+    tl.store(flags_ptr + row, row_flags(0, present, scored_flags, selected))
+    tl.store(statistics_ptr + row * 7 + lane, high, mask=lane < 3)
+    tl.store(statistics_ptr + row * 7 + 3 + lane, tl.where(lane < 3, low, invalid * selected))
+
+
+def statistics(
+    pred_best: Tensor, ref_best: Tensor, preds: Embeddings, refs: Embeddings, selection: tuple
+) -> tuple[Tensor, Tensor]:
+    """As `ops/greedy.py` defines it."""
+    rows, (groups, references) = pred_best.shape[0], refs[1]
+    out = pred_best.new_empty(rows, dtype=torch.int64), pred_best.new_empty(rows, 7, dtype=torch.int64)
+    _greedy_statistics_kernel[(rows,)](
+        *(*out, pred_best, *preds[3:], preds[2], ref_best, *refs[3:], refs[2]),
+        *(*selection_arguments(selection, rows), references, rows // groups),
+        **launch_options(1, 128, fuse=False),
+    )
+    return out
+
+
+@kernel
+def _greedy_scores_kernel(
+    out_ptr: tl.tensor,
+    statistics_ptr: tl.tensor,
+    counts_ptr: tl.tensor,
+    rows: tl.int64,
+    stride: tl.int64,
+    counts_stride: tl.int64,
+    rescale: tl.int32,
+    precision_bits: tl.int64,
+    recall_bits: tl.int64,
+    f1_bits: tl.int64,
+) -> None:
+    """The baseline comes as the bits of three float64, since Triton would round a float argument to float32."""
+    row, result = tl.program_id(0).to(tl.int64) * _ROWS + tl.arange(0, _ROWS), tl.program_id(1)
+    live, own_ptr = row < rows, statistics_ptr + row * stride
+    count = tl.full([_ROWS], 1, tl.int64)
+    if counts_ptr is not None:
+        count = tl.load(counts_ptr + row * counts_stride, mask=live, other=0)
+    value = join(tl.load(own_ptr + result, mask=live, other=0), tl.load(own_ptr + 3 + result, mask=live, other=0))
+    value /= tl.maximum(count, 1).to(tl.float64)
+    if rescale != 0:
+        bits = tl.where(result == 0, precision_bits, tl.where(result == 1, recall_bits, f1_bits))
+        base = bits.to(tl.int64).to(tl.float64, bitcast=True)
+        value = tl.where(count == 0, 0.0, (value - base) / (1 - base))
+    invalid = tl.load(own_ptr + 6, mask=live, other=0) > 0
+    tl.store(out_ptr + result * rows + row, tl.where(invalid, float("nan"), value.to(tl.float32)), mask=live)
+
+
+def scores(statistics: Tensor, counts: Tensor | None, baseline: tuple[float, ...] | None) -> Tensor:
+    """As `ops/greedy.py` defines it. The columns of `statistics` lie side by side."""
+    rows, bits = statistics.shape[0], struct.unpack("3q", struct.pack("3d", *baseline or (0, 0, 0)))
+    out = statistics.new_empty(3, rows, dtype=torch.float32)
+    _greedy_scores_kernel[(ceil_div(rows, _ROWS.value), 3)](
+        *(out, statistics, counts, rows, statistics.stride(0), 0 if counts is None else counts.stride(0)),
+        *(int(baseline is not None), *bits),
+        **launch_options(1, 128, fuse=False),
+    )
+    return out
