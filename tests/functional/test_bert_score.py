@@ -43,8 +43,9 @@ def test_embeddings_without_tokens(engine):
     options = {"baseline": (0.5, 0.5, 0.5), "reduction": "none", "output": "bertscore_f1", "backend": engine.backend}
     assert bert_score_from_embeddings(some[:, :0], some, **options).tolist() == [-1, -1]
     assert bert_score_from_embeddings(some[:0], some[:0], **options).tolist() == []
-    with pytest.warns(tg.ScoreWarning, match="2 rows"):
-        assert bert_score_from_embeddings(some, some[:, :0], **options).tolist() == [0, 0]
+    for target in (some[:, :0], some[:, None][:, :0]):
+        with pytest.warns(tg.ScoreWarning, match="2 rows"):
+            assert bert_score_from_embeddings(some, target, **options).tolist() == [0, 0]
 
 
 def test_the_twins_blocks_change_nothing(monkeypatch):

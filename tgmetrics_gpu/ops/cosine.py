@@ -91,10 +91,13 @@ def _key(preds: Embeddings, refs: Embeddings) -> tuple:
     return vectors.dtype, vectors.shape[1], _is_long(preds, refs), preds.layout(), refs.layout()
 
 
+def lacks_tensor_cores(device: torch.device) -> bool:
+    """Older NVIDIA cards have none for TF32 or bfloat16."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
+
+
 def _triton(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
-    # Older NVIDIA cards have no tensor cores for TF32 or bfloat16.
-    is_old = preds.vectors.is_cuda and torch.cuda.get_device_capability(preds.device) < (8, 0)
-    if is_old or preds.vectors.dtype == torch.float64:
+    if lacks_tensor_cores(preds.device) or preds.vectors.dtype == torch.float64:
         return best_cosines.twin(preds, refs)
     # Vectors off a 16-byte boundary would run another binary than the probe's, and a slower one.
     preds, refs = (

@@ -14,10 +14,19 @@ from tgmetrics_gpu.ops.rows import zeros
 Baseline = tuple[float, ...] | None
 
 
-def _empty(pred_best: Tensor, ref_best: Tensor, *rest: object) -> tuple[Tensor, Tensor] | None:
-    if not len(pred_best):
-        return zeros(pred_best.device, 0), zeros(pred_best.device, 0, 7)
-    return None if pred_best.numel() and ref_best.numel() else greedy_statistics.twin(pred_best, ref_best, *rest)  # type: ignore[arg-type]
+def _flags(has_reference: Tensor, selection: Selection) -> Tensor:
+    flags = torch.where(has_reference, selection.scored_flags, 1 << NO_REFERENCE)
+    mask = selection.row_mask(len(flags))
+    return flags if mask is None else flags * mask
+
+
+def _empty(
+    pred_best: Tensor, ref_best: Tensor, preds: Embeddings, refs: Embeddings, selection: Selection
+) -> tuple[Tensor, Tensor] | None:
+    if not ref_best.numel():
+        statistics = zeros(ref_best.device, len(ref_best), 7)
+        return _flags(statistics[:, 0].bool(), selection), statistics
+    return None if preds.width else greedy_statistics.twin(pred_best, ref_best, preds, refs, selection)
 
 
 def _key(pred_best: Tensor, ref_best: Tensor, preds: Embeddings, refs: Embeddings, selection: Selection) -> tuple:
@@ -86,9 +95,7 @@ def greedy_statistics(
     scores = scores.masked_fill(~present.unsqueeze(2), -torch.inf).amax(1).nan_to_num(0, 0, 0)
     is_invalid = ((bad_pred | bad_ref) & present).any(1, keepdim=True)
     statistics = torch.cat([fixed.split(fixed.quantize(scores.clamp_(-LARGEST_F1, LARGEST_F1))), is_invalid], 1)
-    flags = torch.where(present.any(1), selection.scored_flags, 1 << NO_REFERENCE)
-    if (mask := selection.row_mask(len(flags))) is not None:
-        flags = flags * mask
+    flags = _flags(present.any(1), selection)
     return flags, statistics * (flags & (1 << SCORED)).unsqueeze(1)
 
 
