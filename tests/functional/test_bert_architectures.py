@@ -4,6 +4,7 @@ import functools
 import json
 import pickle
 import re
+import shutil
 import sys
 
 import pytest
@@ -131,6 +132,39 @@ def test_an_added_padding_token_needs_no_embedding(folder):
 def test_another_models_tokenizer_is_refused(folder):
     with pytest.raises(ValueError, match="so it is not that model's"):
         scores(model=tiny_encoder()["model"], model_tokenizer=loaded(folder("mbart"))["model_tokenizer"])
+
+
+def test_a_metric_made_on_the_meta_device_loads_its_encoder(folder, tmp_path):
+    options = {"num_layers": 2, "idf": REFS}
+    with torch.device("meta"):
+        metric = tg.BERTScore(model_name_or_path=shutil.copytree(folder("bert"), tmp_path / "new"), **options)
+    found = metric.to_empty(device="cpu")(PREDS, REFS, reduction="none")
+    same(torch.stack(list(found.values()), 1), scores(model_name_or_path=folder("bert"), **options))
+
+
+def test_a_model_whose_layers_are_compiled_one_by_one(folder):
+    options = loaded(folder("bert"))
+    wanted, layers = scores(**options), options["model"].train().encoder.layer
+    for at, layer in enumerate(layers):
+        layers[at] = torch.compile(layer, backend="eager")
+    same(scores(**options), wanted)
+    assert all(layer._orig_mod.training for layer in layers)
+
+
+def test_a_model_without_weights_is_refused_until_it_has_them(folder):
+    options = loaded(folder("bert"))
+    wanted, weights = scores(**options), options["model"].embeddings.word_embeddings.state_dict()
+    options["model"].embeddings.word_embeddings.to("meta")
+    metric = tg.BERTScore(num_layers=2, **options)
+    with pytest.raises(ValueError, match="`model` is on the meta device.*`model_name_or_path`"):
+        metric.update(PREDS, REFS)
+    options["model"].embeddings.word_embeddings.load_state_dict(weights, assign=True)
+    same(metric(PREDS, REFS, reduction="none")["bertscore_f1"], wanted[:, 2])
+
+
+def test_the_compiler_traces_nothing_of_a_baseline():
+    with pytest.raises(RuntimeError, match="Return the ids or logits from the compiled function"):
+        torch.compile(lambda: tg.functional.bert_score_baseline(PREDS), backend="eager", fullgraph=True)()
 
 
 def test_tuned_layers_under_every_name():

@@ -82,6 +82,7 @@ MASKED = {
     "embeddings": lambda mask: tg.functional.bert_score_from_embeddings(VECTORS, VECTORS.flip(1), pred_mask=mask),
 }
 MASK = torch.tensor([[1.0, 1, 0], [1, 1, 1], [0, 1, 1], [1, 0, 0]])
+ROUNDED = (MASK - 0.1).round()  # Its zeros are -0.0.
 MISREAD = {
     "additive": MASK.log(),
     "additive, finite": (1 - MASK) * -1e9,
@@ -93,7 +94,7 @@ MISREAD = {
 
 @pytest.mark.parametrize("score", MASKED.values(), ids=MASKED)
 def test_a_float_mask_must_hold_0_and_1(score):
-    for mask in (MASK, MASK.half(), MASK.numpy(), MASK.numpy().astype(np.float16), MASK.tolist()):
+    for mask in (MASK, MASK.half(), MASK.numpy(), MASK.numpy().astype(np.float16), MASK.tolist(), ROUNDED):
         assert plain(score(mask)) == plain(score(MASK.bool()))
     for mask in MISREAD.values():
         for form in (mask, mask.numpy(), mask.tolist()):

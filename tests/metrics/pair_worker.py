@@ -21,6 +21,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.nn.parallel import DistributedDataParallel
 
 import tgmetrics_gpu as tg
+from tests.cases import tiny_encoder
 from tests.helpers import ROOT, need, plain
 from tgmetrics_gpu.metrics.loaded import UNKNOWN
 from tgmetrics_gpu.ops import dispatch
@@ -146,6 +147,13 @@ def shares_are_merged_by_hand():
     model.metric.merge_state(states[1 - RANK])
     assert model.score() == total("cider", 5)
 
+    model, spare = halfway("cider", sync_on_compute=False), Model("cider", [5, 6]).state_dict()
+    with pytest.raises(ValueError, match="into a copy of the model, and pass that copy's metric"):
+        model.metric.merge_state(spare)
+    model.metric.merge_state(loaded("cider", spare).metric)
+    model.metric.merge_state(states[1 - RANK])
+    assert model.score() == total("cider")
+
 
 @check
 def the_documented_way_resumes_exactly():
@@ -164,6 +172,17 @@ def the_documented_way_resumes_exactly():
         dcp.load({"model": (model := Model(kind, [9]))}, checkpoint_id=FOLDER / f"total-{kind}")
         finishes_exactly(model)
     is_warned_of(loaded("cider", state) if RANK else Model("cider", [5, 6]))
+
+
+@check
+def a_module_that_was_pickled_while_synced_resumes_exactly():
+    for kind in KINDS:
+        with (model := halfway(kind)).metric.sync_context():
+            copies = from_rank(0, pickle.loads(pickle.dumps(model))), copy.deepcopy(model)
+        for resumed in copies:
+            assert resumed.score() == total(kind, 5)
+            resumed.metric.unsync()
+            finishes_exactly(resumed)
 
 
 @check
@@ -432,6 +451,18 @@ def fsdp2_output_layer_and_a_metric_inside():
     if hasattr(torch.cpu.Stream, "record_event"):  # Without it, FSDP2 runs a model only on a GPU.
         head(hidden[own], ids[own]).sum().backward()
         assert head.metric.compute().item() == wanted
+
+
+@check
+def a_sharded_encoder_is_refused():
+    for shard_layers in (False, True):
+        options = copy.deepcopy(tiny_encoder())
+        metric, model = tg.BERTScore(**options), options["model"]
+        sharded(model.encoder.layer[0] if shard_layers else torch.nn.Sequential(model))
+        with pytest.raises(ValueError, match="`model` is sharded.*`model_name_or_path`"):
+            metric.update(["the cat"], ["the cat"])
+        with pytest.raises(ValueError, match="`model` is sharded"):
+            tg.functional.bert_score(["the cat"], ["the cat"], **options)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Warnings about files that can be scored but are probably misread."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -123,6 +125,17 @@ def test_a_word_rule_that_takes_clauses_for_words(words, command):
         assert not command(*arguments, option).err
     write("r.txt", [*["OK"] * 99, words])
     assert not command(*arguments).err
+
+
+def test_thai_is_warned_of_until_the_rule_splits_it(command):
+    text = SEGMENTED["Thai"].replace(" ", "")
+    arguments = write("x.txt", [text[:-3]]), "--ref", write("r.txt", [text]), *QUIET
+    for options in ([], ["--metrics=rouge", "--tokenize=unicode"]):
+        assert "1 row had a reference in a script without spaces" in command(*arguments, *options).err
+    finished = command(*arguments, "--tokenize=char")
+    # Every n-gram matches, which leaves the brevity penalty.
+    assert finished.entries["x.txt"]["scores"] == {"bleu": pytest.approx(math.exp(1 - len(text) / (len(text) - 3)))}
+    assert not finished.err
 
 
 def test_the_advice_for_rows_names_flags(command):

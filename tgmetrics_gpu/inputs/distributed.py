@@ -5,14 +5,14 @@ from typing import Any
 from torch import Tensor
 
 
-def _is_dtensor(value: Any) -> bool:
+def is_dtensor(value: Any) -> bool:
     return type(value) is not Tensor and isinstance(value, Tensor) and hasattr(value, "placements")
 
 
 def local_tensor(name: str, value: Tensor) -> Tensor:
     """This rank's copy of a replicated DTensor, the result of a pending collective, or else the value itself."""
     tensor: Any = value
-    if _is_dtensor(tensor):
+    if is_dtensor(tensor):
         if not all(placement.is_replicate() for placement in tensor.placements):
             by_rows = all(placement.is_replicate() or placement.is_shard(0) for placement in tensor.placements)
             rows = f"`{name}.to_local()`, with this rank's rows of the other arguments; or " if by_rows else ""
@@ -26,7 +26,7 @@ def local_tensor(name: str, value: Tensor) -> Tensor:
 
 def is_sharded(value: Any) -> bool:
     """Whether it is a DTensor whose parts can be joined without adding them up, as FSDP2's parameters are."""
-    placements = value.placements if _is_dtensor(value) else ()
+    placements = value.placements if is_dtensor(value) else ()
     return not all(each.is_replicate() for each in placements) and not any(each.is_partial() for each in placements)
 
 

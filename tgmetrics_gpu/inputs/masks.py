@@ -17,7 +17,9 @@ ADVICE = (
 
 def _has_other_values(mask: Tensor) -> Tensor:
     # `(1 - mask) * -1e9`, the usual additive mask, is -0.0 throughout if nothing is masked.
-    return ((mask != 1) & ((mask != 0) | mask.signbit())).any()
+    # Beside a 1, a -0.0 is a zero like any other, as `round()` gives.
+    ones = mask == 1
+    return (~ones & ((mask != 0) | (mask.signbit() & ~ones.any()))).any()
 
 
 def from_floats(name: str, mask: Tensor) -> Tensor:

@@ -138,6 +138,9 @@ class StoredMetric(Metric):
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         super().__setstate__(attributes)
         share, state = self.__dict__.pop("_share", UNKNOWN), self._state
+        if self._is_synced and self.sync_on_compute and self.process_group is None:
+            self._restore_total(state)
+            return
         loaded = state.loaded
         if not loaded.fingerprint:
             loaded = loaded._replace(fingerprint=fingerprint(share, state.sums, state.records))
@@ -145,6 +148,12 @@ class StoredMetric(Metric):
             loaded = Loaded(share, max(loaded.fingerprint, 0))
         self._state = State(self.scorer, state.sums, state.records, state.unit, loaded)
         self._device = self._state.sums.device
+
+    def _restore_total(self, total: State) -> None:
+        """A metric that was pickled while synced has the rows of all ranks. After `unsync`, rank 0 alone has them."""
+        self._state = State(self.scorer, total.sums, total.records, total.unit)
+        self._device = total.sums.device
+        self._unsynced = self._from_saved(*checkpoint.save(total, TOTAL, self._label_digest))
 
     # In state dicts
 
@@ -242,8 +251,9 @@ class StoredMetric(Metric):
             )
         else:
             raise ValueError(
-                f"`incoming_state` must be a metric with the settings {self.signature}, or its `metric_state`, "
-                f"got {_checks.show(incoming_state)}."
+                f"`incoming_state` must be a metric with the settings {self.signature}, or its own "
+                f"`metric_state` or `state_dict()`, got {_checks.show(incoming_state)}. Load a whole model's state "
+                "dict into a copy of the model, and pass that copy's metric."
             )
         ours = self._current_state()
         ours.merge(other)

@@ -7,6 +7,7 @@ import numpy as np
 from typing_extensions import Unpack
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import lists_options
 from tgmetrics_gpu.core.evaluate import evaluate
 from tgmetrics_gpu.functional._bert_score.baseline_files import write_baseline
@@ -17,6 +18,7 @@ from tgmetrics_gpu.inputs import InputOptions
 class _Arguments(BertOptions, InputOptions): ...
 
 
+@outside_compile
 @lists_options
 def bert_score_baseline(
     texts: Sequence[str],

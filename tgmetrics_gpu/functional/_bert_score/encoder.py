@@ -134,7 +134,7 @@ class Encoder:
 
     def device_for(self, inputs: torch.device) -> torch.device:
         """A model that was loaded here follows the inputs. A user's stays where it is."""
-        return inputs if self.held is None else next(self.held.parameters()).device
+        return inputs if self.held is None else models.device_of(self.held)
 
     def encode(self, strings: list[str], shape: tuple[int, ...], device: torch.device) -> Rows:
         """The strings' ids, without special tokens."""

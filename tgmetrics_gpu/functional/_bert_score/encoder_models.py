@@ -7,10 +7,15 @@ from typing import Any
 import torch
 from torch import nn
 
+from tgmetrics_gpu.inputs.distributed import is_dtensor
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH
 
 # A convolution, a pooling or a Fourier transform lets padding change these models' other tokens, whatever the mask.
 _SEE_PADDING = ("canine", "convbert", "fnet", "funnel", "mobilebert", "nystromformer", "yoso")
+_SHARDED = (
+    "`model` is sharded, as by FSDP2 or tensor parallelism, and each rank needs the whole encoder for its own texts. "
+    "Pass a copy that is not sharded, or its name or folder as `model_name_or_path`."
+)
 
 
 def _transformers() -> Any:
@@ -63,7 +68,8 @@ def load_model(name: str, layers: int, dtype: torch.dtype, stamp: Any) -> tuple[
     # It would report the heads that are left out, and a pooler that is never used.
     logging.set_verbosity_error()
     try:
-        with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
+        # On the CPU, even if the module that holds the metric is being made on the meta device.
+        with torch.device("cpu"), torch.inference_mode(False), torch.random.fork_rng(devices=[]):
             model, found = _pretrained(kind, name, "model", dtype=dtype, output_loading_info=True)
     finally:
         logging.set_verbosity(level)
@@ -94,6 +100,19 @@ def encoder_of(model: Any) -> Any:
         )
     wraps_encoder = hasattr(model, "encoder") and (hasattr(model, "decoder") or hasattr(model.encoder, "block"))
     return model.encoder if wraps_encoder else model
+
+
+def device_of(encoder: nn.Module) -> torch.device:
+    """Where a user's encoder takes its inputs. Raises unless this process holds all its weights."""
+    weights = list(encoder.parameters())
+    if any(map(is_dtensor, weights)):
+        raise ValueError(_SHARDED)
+    if weights[0].is_meta:
+        raise ValueError(
+            "`model` is on the meta device, as one that is offloaded or not yet loaded is. Pass one that holds its "
+            "weights, or its name or folder as `model_name_or_path`."
+        )
+    return weights[0].device
 
 
 def depth(config: Any) -> int:
@@ -129,6 +148,9 @@ def choose_attention(encoder: Any, width: int) -> None:
 
 def _shallow_copy(module: nn.Module) -> nn.Module:
     """New modules in evaluation mode around the same parameters."""
+    if hasattr(type(module), "unshard"):  # `fully_shard` was applied to it.
+        raise ValueError(_SHARDED)
+    module = getattr(module, "_orig_mod", module)  # A layer that was compiled by itself
     clone = copy.copy(module)
     # These would lead back into the original.
     for name in ("forward", "_compiled_call_impl"):
