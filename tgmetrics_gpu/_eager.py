@@ -25,7 +25,6 @@ def _call_eagerly(function: Callable, args: tuple, kwargs: dict) -> Any:
 def outside_compile(function: _Function) -> _Function:
     """Like `torch.compiler.disable`, but it does not import the compiler, which takes seconds."""
 
-    @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             torch._dynamo.comptime.comptime(_break_graph)
@@ -34,4 +33,4 @@ def outside_compile(function: _Function) -> _Function:
 
     # The compiler allows each code object only a few versions, which all wrappers would share.
     wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__)
-    return cast(_Function, wrapper)
+    return cast(_Function, functools.wraps(function)(wrapper))

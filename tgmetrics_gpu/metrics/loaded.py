@@ -52,7 +52,7 @@ def fingerprint(share: Share, sums: Tensor, records: Sequence[Tensor]) -> int:
         return 0
     digest = hashlib.sha256(repr(tuple(share)).encode())
     for part in (sums, *records):
-        digest.update(part.cpu().contiguous().numpy())
+        digest.update(part.cpu().contiguous().numpy().data)
     return int(digest.hexdigest()[:15], 16)
 
 
