@@ -43,7 +43,7 @@ def test_bert_score_takes_seven_events_and_its_wait(dtype, length):
         options = {**options, "baseline": baseline, "reduction": reduction, "num_return_sequences": 2}
         counted = counts.count(
             lambda: tg.functional.bert_score_from_embeddings(preds, target, backend="triton", **options)
-        )  # noqa: B023
+        )
         assert counts.events(counted) <= (7 if baseline else 6)
 
 

@@ -204,6 +204,9 @@ def probe_rule(lowercase: bool) -> RuleTables:
         characters[list(map(ord, members))] |= flag
     choices = np.array([0, c.LOST, c.KEEP, c.KEEP | c.JOIN_RIGHT, c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT], np.uint8)
     actions = rng.choice(choices, (c.CLASSES, c.CLASSES, c.CLASSES, 3), p=[0.1, 0.02, 0.1, 0.1, 0.68])
+    if lowercase:  # As in real rules, letters (here `d` and `x`) always join, and the space is always dropped.
+        characters[ord(" ")] += 3 << c.CLASS_SHIFT
+        actions[:, c.LETTER], actions[:, characters[ord(" ")] >> c.CLASS_SHIFT] = choices[-1], 0
 
     a, b, x, y = characters[list(b"abxy")]
     rewrites = np.full((2, 2 + 2 * c.REWRITE_LENGTH), c.DELETED, np.int32)
@@ -218,7 +221,7 @@ def probe_rule(lowercase: bool) -> RuleTables:
 def _probe(with_chars: bool) -> probes.Cases:
     rng = np.random.default_rng(0)
     texts = [b"".join(PROBE_BYTES[at] for at in rng.integers(0, len(PROBE_BYTES), size)) for size in (300, 0, 9, 1)]
-    texts += [b"  ", b"  .a  ", b"a" * 300]
+    texts += [b"  ", b"  .a  ", b"a" * 300, b"dx d  xd a " + b"dx" * 10]
     data = torch.frombuffer(bytearray(b"\0".join([*texts, b""])), dtype=torch.uint8)
     offsets = torch.from_numpy(np.cumsum([0, *(len(text) + 1 for text in texts)]))
     return [(Text(data, offsets, on), probe_rule(on), with_chars) for on in (True, False)]

@@ -188,6 +188,9 @@ def compile_rule(rule: Rule, lowercase: bool) -> RuleTables:
     actions = np.zeros((c.CLASSES, c.CLASSES, c.CLASSES, 3), np.uint8)
     for before, own, after, place in itertools.product(Kind, Kind, Kind, range(3)):
         actions[before, own, after, place] = rule.act(Context(before, own, after, place))
+    # Unused classes act like EDGE, so that the table shows which actions do not depend on the context.
+    actions[len(Kind) :] = actions[Kind.EDGE]
+    actions[:, :, len(Kind) :] = actions[:, :, Kind.EDGE, None]
     lines = np.array([_encode_rewrite(rewrite, characters) for rewrite in rule.rewrites], np.int32)
     tables = map(torch.from_numpy, (characters, actions, lines.reshape(-1, 2 + 2 * c.REWRITE_LENGTH)))
     weights = torch.from_numpy(clause_weights(kinds == Kind.LETTER, kinds == Kind.ALONE, kinds == Kind.GAP))

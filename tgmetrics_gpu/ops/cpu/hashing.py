@@ -37,7 +37,7 @@ def table_size(entries: int) -> int:
 @inline
 def new_table(entries: int) -> tuple[ndarray, ndarray]:
     """The slots, which hold a key's number or 0, and the key that has each number."""
-    return np.empty(table_size(entries), np.uint32), np.zeros(entries + 2, np.int64)
+    return np.empty(table_size(entries), np.uint32), np.empty(entries + 2, np.int64)
 
 
 @inline
@@ -76,5 +76,17 @@ def most_tokens(lengths: ndarray, begin: int, end: int) -> int:
     """The most tokens that one row has in all its references."""
     most = 0
     for row in range(begin, end):
-        most = max(most, lengths[row].sum())
+        total = 0
+        for reference in range(lengths.shape[1]):
+            total += lengths[row, reference]
+        most = max(most, total)
     return most
+
+
+@inline
+def longest_row(lengths: ndarray, begin: int, end: int) -> int:
+    """`lengths[begin:end].max()`, which takes numba half a second to compile."""
+    longest = 0
+    for row in range(begin, end):
+        longest = max(longest, lengths[row])
+    return longest

@@ -5,33 +5,27 @@ import torch
 from numpy import ndarray, uint64
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import SEED
-from tgmetrics_gpu.ops.cpu.hashing import clear, extend, find, insert, most_tokens, new_table
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline
+from tgmetrics_gpu.ops.cpu.hashing import longest_row, most_tokens, new_table
+from tgmetrics_gpu.ops.cpu.numbering import count_numbers, look_up_values, number_values
+from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, subroutine
 from tgmetrics_gpu.ops.rows import Pairs
 
 
-@inline
-def _list_unigrams(tokens: ndarray, start: int, length: int, keys: ndarray, ends: ndarray, at: int) -> None:
-    """List a row's unigrams from `at` on: each one's key, and the position of its last token."""
-    for i in range(length):
-        keys[uint64(at + i)] = extend(SEED, tokens[uint64(start + i)])
-        ends[uint64(at + i)] = start + i
+@subroutine
+def _next_order(numbers: ndarray, at: int, size: int, clipped: ndarray, keys: ndarray, follows: ndarray) -> int:
+    """Turn a text's list of n-grams, which begins at `at`, into that of its (n+1)-grams. Returns the new size.
 
-
-@inline
-def _next_order(tokens: ndarray, keys: ndarray, ends: ndarray, at: int, size: int) -> int:
-    """Turn a list of shared n-grams into the candidates of the next order, and return their number.
-
-    An (n+1)-gram can be shared only if both of the n-grams in it are, so the lists shrink quickly.
+    An (n+1)-gram can match only if both of the n-grams in it do, so the lists shrink quickly. Its key is the pair
+    of their numbers. `follows` says whether an entry begins one token after the entry before it.
     """
-    out = at
-    for i in range(at, at + size - 1):
-        end = ends[uint64(i)] + 1
-        adjacent = ends[uint64(i + 1)] == end
-        keys[uint64(out)] = extend(keys[uint64(i)], tokens[uint64(end)])
-        ends[uint64(out)] = end
-        out += adjacent
+    out, previous, previous_matched, previous_kept = at, 0, False, False
+    for i in range(at, at + size):
+        number = np.int64(numbers[uint64(i)])
+        matched = clipped[uint64(number)] != 0
+        kept = matched & previous_matched & (follows[uint64(i)] != 0)
+        keys[uint64(out)], follows[uint64(out)] = previous << 32 | number, previous_kept
+        out += kept
+        previous, previous_matched, previous_kept = number, matched, kept
     return out - at
 
 
@@ -40,72 +34,54 @@ def _match_loop(
     begin: int, end: int, preds: tuple, refs: tuple, first: int, last: int, per_reference: bool, out: ndarray
 ) -> None:
     (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
-    longest, most = pred_lengths[begin:end].max(), most_tokens(ref_lengths, begin, end)
-    slots, table = new_table(longest)
-    pred_keys, pred_ends = np.empty(longest, np.int64), np.empty(longest, np.int64)
-    ref_keys, ref_ends = np.empty(most, np.int64), np.empty(most, np.int64)
-    ref_sizes = np.empty(ref_lengths.shape[1], np.int64)
-    numbers = np.empty(longest, np.uint32)
+    longest = longest_row(pred_lengths, begin, end)
+    most = longest + most_tokens(ref_lengths, begin, end)
+    table, ref_sizes = new_table(longest), np.empty(ref_lengths.shape[1], np.int64)
+    # The lists of a row's texts, end to end. The prediction's is first.
+    keys, numbers, follows = np.empty(most, np.int64), np.empty(most, np.uint32), np.empty(most, np.uint32)
     # For each distinct n-gram: its count in the prediction, in this reference, and its best clipped count.
-    in_pred, seen = np.empty(longest + 1, np.int32), np.empty(longest + 1, np.int32)
-    best = np.empty(longest + 1, np.int32)
+    in_pred, seen = np.empty(longest + 1, np.uint32), np.empty(longest + 1, np.uint32)
+    best = np.empty(longest + 1, np.uint32)
 
     for row in range(begin, end):
-        size = pred_lengths[row]
-        _list_unigrams(pred_tokens, pred_starts[row], size, pred_keys, pred_ends, 0)
-        at = 0
+        size = total = pred_lengths[row]
         for reference in range(len(ref_sizes)):
             ref_sizes[reference] = ref_lengths[row, reference]
-            _list_unigrams(ref_tokens, ref_starts[row, reference], ref_sizes[reference], ref_keys, ref_ends, at)
-            at += ref_sizes[reference]
+            total += ref_sizes[reference]
+        follows[:total] = 1
 
         for order in range(1, last + 1):
             if size == 0:
                 break
-            mask = clear(slots, size)
-            in_pred[: size + 1] = 0
+            start = pred_starts[row] if order == 1 else 0
+            shift = number_values(pred_tokens if order == 1 else keys, start, size, table, numbers)
+            count_numbers(numbers, 0, size, size, in_pred)
             best[: size + 1] = 0
-            distinct = 0
-            for i in range(size):
-                number, distinct = insert(slots, table, mask, pred_keys[i], distinct)
-                numbers[i] = number
-                in_pred[number] += 1
 
-            at = 0
+            stop = pred_lengths[row]
             for reference in range(len(ref_sizes)):
-                seen[: distinct + 1] = 0
-                shared = at
-                for i in range(at, at + ref_sizes[reference]):
-                    key = ref_keys[uint64(i)]
-                    number = slots[find(slots, table, mask, key)]
-                    seen[number] += 1
-                    ref_keys[uint64(shared)], ref_ends[uint64(shared)] = key, ref_ends[uint64(i)]
-                    shared += number != 0
+                at, stop, count = stop, stop + ref_lengths[row, reference], ref_sizes[reference]
+                if count == 0:
+                    continue
+                start = ref_starts[row, reference] if order == 1 else at
+                look_up_values(ref_tokens if order == 1 else keys, start, count, table, shift, numbers, at)
+                count_numbers(numbers, at, count, size, seen)
                 hits = 0
-                for n in range(distinct + 1):
+                for n in range(size + 1):
                     clipped = min(in_pred[n], seen[n])
                     best[n] = max(best[n], clipped)
                     hits += clipped if per_reference else best[n]
                 if order >= first:
                     out[row, reference if per_reference else 0, order - first] = hits
                 if order < last:
-                    ref_sizes[reference] = _next_order(ref_tokens, ref_keys, ref_ends, at, shared - at)
-                at += ref_lengths[row, reference]
-
+                    ref_sizes[reference] = _next_order(numbers, at, count, best, keys, follows)
             if order < last:
-                shared = 0
-                for i in range(size):
-                    pred_keys[uint64(shared)], pred_ends[uint64(shared)] = pred_keys[i], pred_ends[i]
-                    shared += best[numbers[i]] != 0
-                size = _next_order(pred_tokens, pred_keys, pred_ends, 0, shared)
-
-
-def _tokens(pairs: Pairs) -> int:
-    return pairs.preds.tokens.numel() + pairs.refs.tokens.numel()
+                size = _next_order(numbers, 0, size, best, keys, follows)
 
 
 def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
     batch, references = pairs.shape
     out = np.zeros((batch, references if per_reference else 1, last - first + 1), np.int64)
-    for_rows(_match_loop, batch, 2 * _tokens(pairs), *map(arrays, pairs), first, last, per_reference, out)
+    preds, refs = map(arrays, pairs)
+    for_rows(_match_loop, batch, len(preds[0]) + len(refs[0]), preds, refs, first, last, per_reference, out)
     return torch.from_numpy(out)

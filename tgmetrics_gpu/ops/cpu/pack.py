@@ -1,6 +1,7 @@
 """Row packing on the CPU."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from numpy import ndarray, uint64
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, ORDINARY, SKIPPED, UNKNOWN
-from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline
+from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
 from tgmetrics_gpu.ops.pack import RawRows, rule_table
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows
 
@@ -21,6 +22,34 @@ def _index_of(specials: ndarray, token: int) -> int:
         if specials[i] == token:
             return i
     return len(specials)
+
+
+@inline
+def _may_be_special(special_bits: Any, token: int) -> bool:
+    return (special_bits >> uint64(token & 63)) & uint64(1) != 0
+
+
+@subroutine
+def _end_of_run(ids: ndarray, at: int, stop: int) -> int:
+    """The last position of a run of one id, such as padding. If its first is dropped, so are the others."""
+    token = ids[uint64(at)]
+    while at + 1 < stop and ids[uint64(at + 1)] == token:
+        at += 1
+    return at
+
+
+@subroutine
+def _copy_plain(source: tuple, at: int, stop: int, special_bits: Any, tokens: ndarray, out: int) -> int:
+    """Copy ids up to the first that may need more than that, and return their number."""
+    ids, mask, _, _, token_status = source
+    for i in range(stop - at):
+        token = ids[uint64(at + i)]
+        if token < 0 or _may_be_special(special_bits, token) or (len(mask) and not mask[uint64(at + i)]):
+            return i
+        if len(token_status) and (token >= len(token_status) or token_status[uint64(token)] != ORDINARY):
+            return i
+        tokens[uint64(out + i)] = token
+    return stop - at
 
 
 @compiled
@@ -39,20 +68,24 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, 
         first, out, ended = start + min(max(skipped, 0), stop - start), start, False
         row_flags = (first != start + skipped) << BAD_PROMPT_LENGTH
         previous, expects_prompt, in_prompt = -1, prompt_start >= 0, False
-        for at in range(first, stop):
+        at = first - 1
+        while at + 1 < stop:
+            at += 1
             token = ids[uint64(at)]
             if len(mask) and not mask[uint64(at)]:
                 continue
             is_repeat, previous = merge_repeats and previous >= 0 and ids[uint64(previous)] == token, at
             if is_repeat or token < min_id:
+                at = _end_of_run(ids, at, stop)
                 continue
-            if (special_bits >> uint64(token & 63)) & uint64(1):
+            if _may_be_special(special_bits, token):
                 which = _index_of(specials, token)
                 if which < eos_count and not ended and (leading_eos_ends or out > start):
                     ended = True
                     tokens[out] = token
                     out += keep_eos
                 if which < len(specials):
+                    at = _end_of_run(ids, at, stop)
                     continue
             if len(token_status):
                 if expects_prompt or in_prompt:
@@ -70,6 +103,9 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, 
                 break
             tokens[uint64(out)] = token
             out += 1
+            if not merge_repeats:
+                copied = _copy_plain(source, at + 1, stop, special_bits, tokens, out)
+                at, out = at + copied, out + copied
         lengths[row], flags[row] = out - start, row_flags
 
 

@@ -53,9 +53,18 @@ class _ForgivingCache(FunctionCache):
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile on first call, and keep the code on disk if any cache folder is writable."""
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _ForgivingCache(function)
+    return dispatcher
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """A step of compiled loops that is compiled once for all of them. It counts no references, so cannot allocate."""
+    dispatcher = numba.njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+    # numba would compile another version for each constant argument, and for the first value of each counter.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, named: template(tuple(map(numba.types.unliteral, args)), named)
     return dispatcher
 
 

@@ -6,11 +6,17 @@ from numpy import ndarray, uint64
 
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.cpu.hashing import extend
-from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline
-from tgmetrics_gpu.ops.words import RuleTables, Split, Text
+from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
+from tgmetrics_gpu.ops.words import RuleTables, Split, Text, word_terms
+
+_INSIDE = c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
+_CLASS_AND_START = (c.CLASSES - 1) << c.CLASS_SHIFT | c.STARTS_WORD
+# What each ASCII character adds to a word's id, at each of the first places.
+_TABLED_PLACES = 16
+_ASCII_TERMS = word_terms(*map(torch.from_numpy, np.divmod(np.arange(128 * _TABLED_PLACES), 128)[::-1])).numpy()
 
 
-@inline
+@subroutine
 def _read_utf8(data: ndarray, at: int, surrogates: bool) -> tuple[int, int]:
     """The code point that a byte above 127 begins, and how many bytes it takes. A zero byte follows the text."""
     lead = np.int64(data[at])
@@ -27,7 +33,7 @@ def _read_utf8(data: ndarray, at: int, surrogates: bool) -> tuple[int, int]:
     return code, size  # type: ignore[return-value]
 
 
-@inline
+@subroutine
 def _next_is_cased(chars: ndarray, at: int, size: int, step: int) -> bool:
     at += step
     while 0 <= at < size and chars[at] & c.CASE_IGNORABLE:
@@ -35,14 +41,15 @@ def _next_is_cased(chars: ndarray, at: int, size: int, step: int) -> bool:
     return 0 <= at < size and chars[at] & c.CASED != 0
 
 
-@compiled
-def _decode(data: ndarray, surrogates: bool, table: ndarray, lowercase: bool, chars: ndarray, seen: ndarray) -> int:
-    """Fill `chars` and return their number. `seen` records the low bytes of their code points."""
+@subroutine
+def _decode(data: ndarray, surrogates: bool, table: ndarray, lowercase: bool, chars: ndarray, seen: ndarray) -> tuple:
+    """Fill `chars`. Returns their number, and whether all are ASCII. `seen` records their code points' low bytes."""
     size = at = 0
-    sigmas = False
+    sigmas, is_ascii = False, True
     while at < len(data) - 1:
         code, taken = np.int64(data[uint64(at)]), 1
         if code >= 0x80:
+            is_ascii = False
             if code == c.ERASED_BYTE:
                 at += 1
                 continue
@@ -61,7 +68,7 @@ def _decode(data: ndarray, surrogates: bool, table: ndarray, lowercase: bool, ch
         for at in range(size):
             if chars[at] & c.CODE_POINT == 0x3A3:
                 chars[at] += 0x20 - (_next_is_cased(chars, at, size, -1) and not _next_is_cased(chars, at, size, 1))
-    return size
+    return size, is_ascii
 
 
 @inline
@@ -69,7 +76,7 @@ def _is_in_word(char: int) -> bool:
     return char >> c.CLASS_SHIFT == c.LETTER or char >> c.CLASS_SHIFT == c.DIGIT
 
 
-@compiled
+@subroutine
 def _rewrite(chars: ndarray, size: int, line: ndarray, seen: ndarray) -> int:
     length, flags = line[0], line[1]
     at = out = previous = 0
@@ -95,73 +102,111 @@ def _rewrite(chars: ndarray, size: int, line: ndarray, seen: ndarray) -> int:
     return out
 
 
-@compiled
-def _find_words(chars: ndarray, size: int, origin: int, table: ndarray, words: ndarray, spans: ndarray) -> tuple:
-    """The number of words, and all actions ORed together. The loop has no branch that depends on the text."""
-    chars[size] = 0
-    count = total = begin = place = last_action = all_actions = 0
+@inline
+def _term(char: int, place: int) -> int:
+    code = char & c.CODE_POINT
+    if code < 128 and place < _TABLED_PLACES:
+        return _ASCII_TERMS[uint64(128 * place + code)]
+    return extend(c.SEED, (place << 32) + code)
+
+
+@subroutine
+def _always_acts(actions: ndarray, own: int, action: int) -> bool:
+    """Whether a class has this action in every context."""
+    differences = 0
+    for before in range(c.CLASSES):
+        for at in range(3 * c.CLASSES):
+            differences |= actions[uint64((before * c.CLASSES + own) * 3 * c.CLASSES + at)] ^ action
+    return differences == 0
+
+
+@inline
+def _is_plain_letter(char: int) -> bool:
+    return char & _CLASS_AND_START == c.LETTER << c.CLASS_SHIFT
+
+
+@subroutine
+def _find_words(chars: ndarray, at: int, stop: int, actions: ndarray, space: int, found: tuple, first: int) -> tuple:
+    """List the words of `chars[at:stop]` from `first` on. Returns their number, and all actions ORed together.
+
+    `space` is the space's character if letters always join and it is always dropped, and otherwise DELETED.
+    """
+    words, spans = found
+    chars[stop], word = 0, first - 1
+    total = begin = place = last_action = all_actions = 0
     before = previous = c.EDGE
-    for at in range(size):
+    while at < stop:
         char = chars[uint64(at)]
         own = char >> c.CLASS_SHIFT
         before = before if own == previous else previous
         place = (place & 1) + 1 if own == previous else 0
         context = (before * c.CLASSES + own) * c.CLASSES + (chars[uint64(at + 1)] >> c.CLASS_SHIFT)
-        action = np.int64(table[uint64(context * 3 + place)])
+        action = np.int64(actions[uint64(context * 3 + place)])
         action = c.KEEP | c.JOIN_RIGHT if char & c.STARTS_WORD else action  # type: ignore[assignment]
 
-        joined = (last_action & c.JOIN_RIGHT != 0) & (action & c.JOIN_LEFT != 0)
-        count += (last_action & c.KEEP != 0) & (not joined)
-        begin = begin if joined else at
-        total = (total if joined else 0) + extend(c.SEED, ((at - begin) << 32) + (char & c.CODE_POINT))
-        # A dropped character is written to the next word's position, and is overwritten.
-        words[uint64(count)] = total
-        if len(spans):
-            spans[uint64(count), 0], spans[uint64(count), 1] = origin + begin, origin + at + 1
-        previous, last_action = own, action  # type: ignore[assignment]
+        if action & c.KEEP:
+            if not (last_action & c.JOIN_RIGHT and action & c.JOIN_LEFT):
+                word, begin, total = word + 1, at, 0
+            total += _term(char, at - begin)
+            # Most text is letters and single spaces, which need no context.
+            is_plain = own == c.LETTER and space != c.DELETED
+            while True:
+                while is_plain and _is_plain_letter(chars[uint64(at + 1)]):
+                    at += 1
+                    total += _term(chars[uint64(at)], at - begin)
+                words[uint64(word)] = total
+                if len(spans):
+                    spans[uint64(2 * word)], spans[uint64(2 * word + 1)] = begin, at + 1
+                if not (is_plain and chars[uint64(at + 1)] == space and _is_plain_letter(chars[uint64(at + 2)])):
+                    break
+                word, begin, total, at = word + 1, at + 2, 0, at + 1
+        at, previous, last_action = at + 1, own, action  # type: ignore[assignment]
         all_actions |= action  # type: ignore[assignment]
-    return count + (last_action & c.KEEP), all_actions
+    return word + 1 - first, all_actions
 
 
 @compiled
 def _split_loop(begin: int, end: int, text: tuple, rule: tuple, out: tuple) -> None:
     data, offsets, surrogates = text
     characters, actions, rewrites, lowercase, strip_left, clause_weights, unspaced_flag = rule
-    words, lengths, flags, all_chars, spans = out
-    seen = np.empty(256, np.bool_)
+    words, lengths, flags, chars, spans = out
+    seen, space = np.empty(256, np.uint8), characters[ord(" ")]
+    if not (_always_acts(actions, c.LETTER, _INSIDE) and _always_acts(actions, space >> c.CLASS_SHIFT, 0)):
+        space = c.DELETED
     for row in range(begin, end):
         start, stop = offsets[row], offsets[row + 1]
-        seen[:] = False
-        all_chars[stop - 1] = 0
-        size = _decode(data[start:stop], surrogates, characters, lowercase, all_chars[start:stop], seen)
-        while size and all_chars[start + size - 1] & c.WHITE_SPACE:
+        seen[:], chars[stop - 1] = 0, 0
+        size, is_ascii = _decode(data[start:stop], surrogates, characters, lowercase, chars[start:], seen)
+        while size and chars[start + size - 1] & c.WHITE_SPACE:
             size -= 1
-        origin = start
-        while strip_left and size and all_chars[origin] & c.WHITE_SPACE:
-            origin, size = origin + 1, size - 1
+        while strip_left and size and chars[start] & c.WHITE_SPACE:
+            start, size = start + 1, size - 1
 
-        chars = all_chars[origin:stop]
         for line in range(len(rewrites)):
             possible = True
             for i in range(rewrites[line, 0]):
-                possible &= seen[uint64(rewrites[line, 2 + i] & 255)]
+                possible &= seen[uint64(rewrites[line, 2 + i] & 255)] != 0
             if possible:
-                size = _rewrite(chars, size, rewrites[line], seen)
-        lengths[row], all_actions = _find_words(chars, size, origin, actions, words[start:stop], spans[start:stop])
+                size = _rewrite(chars[start:], size, rewrites[line], seen)
+        lengths[row], all_actions = _find_words(
+            chars, start, start + size, actions, space, (words, spans), offsets[row]
+        )
         flags[row] = (all_actions & c.LOST != 0) << c.LOST_LETTERS
-        if unspaced_flag and data[start:stop].max() >= 0x80:
+        if unspaced_flag and not is_ascii:
             clause_weight = 0
-            for char in chars[:size]:
-                clause_weight += clause_weights[uint64(char & c.CODE_POINT)]
+            for at in range(start, start + size):
+                clause_weight += clause_weights[uint64(chars[uint64(at)] & c.CODE_POINT)]
             flags[row] |= unspaced_flag * (clause_weight > c.MAX_CLAUSE_WEIGHT)
 
 
 def split_words(text: Text, rule: RuleTables, with_chars: bool) -> Split:
-    total, texts = len(text.data), len(text.offsets) - 1
-    words, lengths, flags = (np.empty(size, np.int64) for size in (total, texts, texts))
-    out = words, lengths, flags, np.empty(total, np.int32), np.empty((total * with_chars, 2), np.int64)
-    parts = rule._replace(actions=rule.actions.view(-1))
-    tables = tuple(part.numpy() if isinstance(part, torch.Tensor) else part for part in parts)
-    for_rows(_split_loop, texts, total, (text.data.numpy(), text.offsets.numpy(), text.surrogates), tables, out)
-    split = Split(text.offsets[:-1], *map(torch.from_numpy, out))
-    return split if with_chars else split._replace(spans=None)
+    data, offsets = text.data.numpy(), text.offsets.numpy()
+    total, texts = len(data), len(offsets) - 1
+    out = np.empty(total, np.int64), np.empty(texts, np.int64), np.empty(texts, np.int64), np.empty(total, np.int32)
+    spans = np.empty(2 * total * with_chars, np.int64)
+    characters, actions, rewrites, lowercase, strip_left, clause_weights, unspaced_flag = rule
+    tables = characters.numpy(), actions.numpy().ravel(), rewrites.numpy()
+    settings = *tables, lowercase, strip_left, clause_weights.numpy(), unspaced_flag
+    for_rows(_split_loop, texts, total, (data, offsets, text.surrogates), settings, (*out, spans))
+    parts = map(torch.from_numpy, (offsets[:-1], *out))
+    return Split(*parts, torch.from_numpy(spans.reshape(-1, 2)) if with_chars else None)
