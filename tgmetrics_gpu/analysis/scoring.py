@@ -30,7 +30,7 @@ def _expand(name: str) -> tuple[str, dict[str, Any]]:
 
 def _by_scorer(scorer: Scorer, output: str | None, preds: Any, target: Any) -> Any:
     result, scored = score_each_row(scorer, preds, target, output, torch.get_default_device())
-    if unscored := int((~scored).sum()):
+    if unscored := scored.count(False):
         raise ValueError(
             f"{count_rows(unscored)} had no reference for {scorer.name}, and would count as 0. Leave such rows out."
         )

@@ -168,11 +168,10 @@ def evaluate_function(
 
 
 @outside_compile
-@torch.no_grad()
 def score_each_row(
     scorer: Scorer, preds: Any, target: Any, output: str | None, default_device: torch.device
-) -> tuple[Result, Tensor]:
-    """The result of `reduction="none"`, and `[B]` whether each row had a reference.
+) -> tuple[Result, list[bool]]:
+    """The result of `reduction="none"`, and whether each row had a reference.
 
     It warns neither of rows that had none, nor that the batch is taken for the whole corpus.
     """
@@ -181,4 +180,6 @@ def score_each_row(
     counts = sums.tolist()
     counts[NO_REFERENCE] = 0
     _report(scorer, counts, needs_data=False)
-    return scorer.result(row_values(scorer, rows.flags, statistics), output), (rows.flags & (1 << SCORED)).bool()
+    values, size = row_values(scorer, rows.flags, statistics), rows.flags.shape[0]
+    scored = [True] * size if counts[SCORED] == size else (rows.flags & (1 << SCORED)).bool().tolist()
+    return scorer.result(values, output), scored

@@ -152,7 +152,7 @@ class Batch:
         if words := self._words_of_ids(*side):
             return FlaggedRows(words.rows, words.flags)
         (rows, split), text = self._words_of_text(*side), self.text(name)
-        return FlaggedRows(rows, _merged(split.flags.view(text.shape), text.flags)).repeat(self._repeat(name))
+        return FlaggedRows(rows, _merged(text.shaped(split.flags), text.flags)).repeat(self._repeat(name))
 
     def tokens(self) -> list[FlaggedRows]:
         """Each side's ids or words. Decoding ids waits for the device once, but see `without_waiting`."""

@@ -103,7 +103,8 @@ def _wrong_row(side: Side, name: str, index: int, row: Any) -> TypeError:
     return TypeError(f"`{name}[{index}]` must be {wanted}, got {show(row)}.{hint}")
 
 
-def _flatten(side: Side, name: str, rows: list | tuple) -> FlatTexts:
+def _plain_strings(side: Side, rows: list | tuple) -> FlatTexts | None:
+    """The usual lists of strings, which need no look at each row."""
     kinds = set(map(type, rows))
     if kinds == {str}:
         return FlatTexts(list(rows), None, False)
@@ -111,7 +112,10 @@ def _flatten(side: Side, name: str, rows: list | tuple) -> FlatTexts:
         strings = list(itertools.chain.from_iterable(rows))
         if set(map(type, strings)) == {str}:
             return FlatTexts(strings, list(map(len, rows)), False)
+    return None
 
+
+def _flatten(side: Side, name: str, rows: list | tuple) -> FlatTexts:
     texts, counts, padded = [], [], False
     for index, row in enumerate(rows):
         row = row if type(row) is list else _as_list(name, row)
@@ -146,15 +150,21 @@ def _sizes(side: Side, flat: FlatTexts) -> np.ndarray:
 def _strings(side: Side, flat: FlatTexts, mask: Any) -> Strings:
     if mask is not None:
         raise TypeError(f"`{side.mask_name}` marks token ids, but `{side.name}` holds strings. Leave it out.")
-    strings = flat.texts
-    if set(map(type, strings)) != {str}:
-        if any(not isinstance(text, str) and len(text) for text in strings):
-            raise TypeError(f"`{side.name}` mixes strings and token ids. Pass one kind.")
-        strings = [text if isinstance(text, str) else "" for text in strings]
-    places = flat.spread(np.arange(1, len(strings) + 1), side.nested)
-    if places.size > len(strings):
-        strings = [strings[place - 1] if place else "" for place in places.flatten().tolist()]
-    return Strings(strings, places.shape, {})
+    strings, counts, _ = flat
+    if counts is None:
+        return Strings(strings, (len(strings), 1) if side.nested else (len(strings),), {})
+    most = max(counts) or 1
+    if most * len(counts) > len(strings):
+        rows = (strings[stop - count : stop] for count, stop in zip(counts, itertools.accumulate(counts), strict=True))
+        strings = list(itertools.chain.from_iterable(row + [""] * (most - len(row)) for row in rows))
+    return Strings(strings, (len(counts), most), {})
+
+
+def _only_strings(side: Side, flat: FlatTexts) -> FlatTexts:
+    """Beside strings, an empty row of any kind is an empty string."""
+    if any(not isinstance(text, str) and len(text) for text in flat.texts):
+        raise TypeError(f"`{side.name}` mixes strings and token ids. Pass one kind.")
+    return flat._replace(texts=[text if isinstance(text, str) else "" for text in flat.texts])
 
 
 def _ragged_rows(side: Side, flat: FlatTexts, mask: Any, device: torch.device) -> RawRows:
@@ -207,13 +217,16 @@ def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[
     """The rows, and whether they are ids that may be padded."""
     if isinstance(value, Strings) and mask is None:
         return value, False
-    value, mask = _as_list(side.name, value), None if mask is None else _as_list(side.mask_name, mask)
+    value = value if type(value) is list else _as_list(side.name, value)
+    mask = None if mask is None else _as_list(side.mask_name, mask)
     if not isinstance(value, _SEQUENCES):
         raw = _dense_rows(side, value, mask, device)
         return raw, raw.ids.numel() > 0
+    if flat := _plain_strings(side, value):
+        return _strings(side, flat, mask), False
     flat = _flatten(side, side.name, value)
     if any(isinstance(text, str) for text in flat.texts):
-        return _strings(side, flat, mask), False
+        return _strings(side, _only_strings(side, flat), mask), False
     raw = _ragged_rows(side, flat, mask, device)
     # Arrays of one length are most likely the rows of a padded batch.
     same_length = len(flat.texts) > 1 and all(
@@ -224,7 +237,7 @@ def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[
 
 def prepare(side: Side, texts: list[Any]) -> Strings:
     """Wrap `texts` so that several metrics encode and tokenize them only once."""
-    return _strings(side, _flatten(side, side.name, texts), None)
+    return _strings(side, _plain_strings(side, texts) or _only_strings(side, _flatten(side, side.name, texts)), None)
 
 
 def warn_of_word_lists(preds: RawRows | Strings, refs: RawRows | Strings) -> None:

@@ -16,7 +16,7 @@ from tgmetrics_gpu.inputs.options import BatchOptions, InputOptions, token_id, t
 from tgmetrics_gpu.inputs.samples import read_selection, without_prompt
 from tgmetrics_gpu.inputs.tensors import find_device
 from tgmetrics_gpu.inputs.units import IDS, WORDS
-from tgmetrics_gpu.kernels.constants import IN_WORDS
+from tgmetrics_gpu.kernels.constants import IN_WORDS, SCORED
 from tgmetrics_gpu.ops.backends import backend_name
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.pack import NO_PROMPT, PackRule, RawRows
@@ -134,7 +134,9 @@ class Reader:
                 raise TypeError(f"`{name}` is a setting of the metric: pass it to the constructor.")
             _checks.known_options(options, declared(BatchOptions))
         device = find_device(preds, target, *options.values()) or default_device
-        group = _checks.integer("num_return_sequences", options.get("num_return_sequences", 1), least=1)
+        group = options.get("num_return_sequences", 1)
+        if type(group) is not int or group < 1:
+            group = _checks.integer("num_return_sequences", group, least=1)
         raw_preds = self._find(PREDS, preds, options.get("pred_mask"), device)
         raw_refs = self._find(TARGET, target, options.get("target_mask"), device)
         layout.check_counts(raw_preds.shape[0], raw_refs.shape, group)
@@ -189,5 +191,5 @@ class Reader:
                 raw = raw.with_rule(rule, status)
             sides[side.name] = raw
         if unit == WORDS:
-            selection = selection._replace(scored_flags=selection.scored_flags | 1 << IN_WORDS)
+            selection = Selection(selection.mask, selection.ids, selection.group, 1 << SCORED | 1 << IN_WORDS)
         return Checked(sides, selection, unit, device, vocabulary, {})

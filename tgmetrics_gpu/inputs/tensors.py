@@ -14,15 +14,25 @@ from tgmetrics_gpu.inputs.distributed import local_tensor
 
 _INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
+_SEQUENCES = (list, tuple)
+
+
+def _first_item(value: Any) -> Any:
+    """A list's first item that is not an empty list. Any other value is its own."""
+    if not isinstance(value, _SEQUENCES):
+        return value
+    for item in value:
+        if not isinstance(item, _SEQUENCES) or item:
+            return item
+    return None
 
 
 def find_device(*values: Any) -> torch.device | None:
     """The device of the first tensor among the values, or leading a list among them."""
     for value in values:
-        for _ in range(0 if type(value) is Tensor else 2):
-            if isinstance(value, list | tuple):
-                value = next((item for item in value if not isinstance(item, list | tuple) or item), None)
-        if isinstance(value, Tensor):
+        if type(value) is not Tensor:
+            value = _first_item(_first_item(value))
+        if type(value) is not str and isinstance(value, Tensor):
             return value.device
     return None
 

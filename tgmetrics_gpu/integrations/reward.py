@@ -81,12 +81,16 @@ class _Reward:
                 f"`{self.column}` must have one entry for each of {len(completions)} completions, "
                 f"got {_checks.show(cells)}."
             )
-        references = [_references(f"{self.column}[{row}]", cell) for row, cell in enumerate(cells)]
-        rows = [row for row, found in enumerate(references) if found]
+        rows, target = [], []
+        for row, cell in enumerate(cells):
+            if found := _references(f"{self.column}[{row}]", cell):
+                rows.append(row)
+                target.append(found)
+        rewards: list[float | None] = [None] * len(completions)
         if not rows:
-            return [None] * len(completions)
+            return rewards
 
-        if self._wants_ids(references[rows[0]][0]):
+        if self._wants_ids(target[0][0]):
             if completion_ids is None or len(completion_ids) != len(completions):
                 raise ValueError(
                     f"This reward scores ids, so `completion_ids` must have {len(completions)} rows, "
@@ -96,8 +100,12 @@ class _Reward:
             preds = [completion_ids[row] for row in rows]
         else:
             preds = [_answer(f"completions[{row}]", completions[row]) for row in rows]
-        scores = dict(zip(rows, self._score(preds, [references[row] for row in rows]), strict=True))
-        return [scores.get(row) for row in range(len(completions))]
+        metric = self.metric
+        values, scored = score_each_row(metric.scorer, preds, target, metric.output, metric.device)
+        assert isinstance(values, torch.Tensor)
+        for row, value, has_reference in zip(rows, values.tolist(), scored, strict=True):
+            rewards[row] = value if has_reference else None
+        return rewards
 
     def _wants_ids(self, reference: Any) -> bool:
         reader = self.metric.scorer.reader
@@ -116,14 +124,11 @@ class _Reward:
             "Give the metric one of them, or write numbers that are answers as strings."
         )
 
-    def _score(self, preds: list[Any], target: list[list[Any]]) -> list[float | None]:
-        values, scored = score_each_row(self.metric.scorer, preds, target, self.metric.output, self.metric.device)
-        assert isinstance(values, torch.Tensor)
-        return [value if has else None for value, has in zip(values.tolist(), scored.tolist(), strict=True)]
-
 
 def _references(where: str, cell: Any) -> list[Any]:
     """The references in one row of the column, each a string or a list of ids."""
+    if type(cell) is str:
+        return [cell] if cell else []
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if cell is None or (isinstance(cell, float) and cell != cell):
         return []

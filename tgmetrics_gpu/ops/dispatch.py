@@ -58,7 +58,7 @@ class Primitive(Generic[_Arguments, _Result]):
         if (result := self.empty(*args)) is not None:
             return result
         first: Any = args[0]
-        device = first.device if hasattr(first, "device") else first[0].device
+        device = getattr(first, "device", None) or first[0].device
         # Loose pairs run kernels that loop over real lengths.
         if type(first) is Pairs and self.chunked and resolve(backend, device) == "triton" and not first.is_loose:
             return in_chunks(lambda chunk: self._run(backend, device, (chunk, *args[1:])), first)  # type: ignore[return-value]
@@ -90,10 +90,11 @@ class Primitive(Generic[_Arguments, _Result]):
         """The fastest kernel, once the binary that these arguments need has agreed with the twin on this device."""
         if (self.name, device) in _failed:
             return None
-        backend = resolve("auto", device)
+        backend, key = resolve("auto", device), self.key(*args)
+        if (self.name, device, key) in _passed:
+            return self.kernel(backend, device)
         try:
-            kernel = _as_kernel_error(self.kernel, backend, device)
-            if kernel is not None and (self.name, device, key := self.key(*args)) not in _passed:
+            if (kernel := _as_kernel_error(self.kernel, backend, device)) is not None:
                 if capturing(device):
                     warn(
                         f"The kernel `{self.name}` cannot be checked during a CUDA graph's capture, so the graph "

@@ -1,5 +1,6 @@
 """N-gram matching by hashing and sorting."""
 
+import bisect
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -71,7 +72,7 @@ def _sorted_by_order(rows: Rows, first: int, last: int) -> Iterator[SortedKeys]:
 def _sort_block(pairs: Pairs, *_: object) -> int | None:
     """None if the keys must be sorted in memory."""
     width = max(pairs.preds.width, pairs.refs.width)
-    return next((block for block in _SORT_BLOCKS if width <= block), None)
+    return _SORT_BLOCKS[bisect.bisect_left(_SORT_BLOCKS, width)] if width <= _SORT_BLOCKS[-1] else None
 
 
 def _match_key(pairs: Pairs, *_: object) -> tuple[str, int | None]:

@@ -16,6 +16,7 @@ from tgmetrics_gpu.ops.words import Text
 
 _BYTES = 2**32 - 1
 _ERASED = bytes([ERASED_BYTE])
+_CPU = torch.device("cpu")
 
 
 class TextBatch(NamedTuple):
@@ -32,6 +33,10 @@ class TextBatch(NamedTuple):
     """For ids under `keep_eos`: the rows that had an EOS."""
     strips: bool = False
     """Whether white space at a text's ends is not part of it."""
+
+    def shaped(self, per_text: Tensor) -> Tensor:
+        """A flat tensor with a value for each text, in `shape`."""
+        return per_text if len(self.shape) == 1 else per_text.view(*self.shape)
 
     def strings(self) -> list[str]:
         data, offsets = self.text.data.cpu().numpy().tobytes(), self.text.offsets.tolist()
@@ -63,12 +68,13 @@ def _check_size(name: str, size: int) -> None:
 def from_strings(name: str, strings: list[str], shape: tuple[int, ...], device: torch.device) -> TextBatch:
     """`strings` has one for each place in `shape`."""
     parts = [string.encode("utf-8", "surrogatepass") for string in strings]
-    sizes = np.fromiter(map(len, parts), np.int64, len(parts))
-    _check_size(name, int(sizes.max(initial=0)))
-    data = np.frombuffer(bytearray(b"\0").join([*parts, b""]), np.uint8)
-    offsets = np.r_[0, (sizes + 1).cumsum()]
-    limits = None if device.type == "cpu" else np.stack([sizes, (size_bounds(data, offsets) >> 32) - 1])
-    text = Text(torch.from_numpy(data).to(device), torch.from_numpy(offsets).to(device), True)
+    encoded, sizes = bytearray(b"\0").join([*parts, b""]), [len(part) + 1 for part in parts]
+    _check_size(name, max(sizes, default=1) - 1)
+    data, offsets = np.frombuffer(encoded, np.uint8), np.array([0, *itertools.accumulate(sizes)], np.int64)
+    text, limits = Text(torch.from_numpy(data), torch.from_numpy(offsets), True), None
+    if device != _CPU:
+        text = Text(text.data.to(device), text.offsets.to(device), True)
+        limits = np.stack([np.diff(offsets), size_bounds(data, offsets) >> 32]) - 1
     return TextBatch(name, text, shape, limits, {})
 
 

@@ -128,7 +128,7 @@ class WordRule(NamedTuple):
             split.words.index_fill_(0, split.starts + lengths, EOS_WORD)
             # A string has no EOS, and is taken to be finished.
             lengths, limits = lengths + (lengths > 0 if texts.ended is None else texts.ended.flatten()), limits + 1
-        check_width(texts.name, int(limits.max(initial=0)), "characters" if self.tokenize == "char" else "words")
+        width = limits.item(limits.argmax()) if limits.size else 0  # For a few rows, much quicker than `max`.
+        check_width(texts.name, width, "characters" if self.tokenize == "char" else "words")
         bounds = limits.reshape(texts.shape) if limits.ndim else None
-        starts, lengths = split.starts.view(texts.shape), lengths.view(texts.shape)
-        return Words(Rows(split.words, starts, lengths, int(limits.max(initial=0)), bounds), split)
+        return Words(Rows(split.words, texts.shaped(split.starts), texts.shaped(lengths), width, bounds), split)

@@ -11,19 +11,18 @@ from tgmetrics_gpu.ops.flags import Selection
 
 
 @compiled
-def _flags_loop(pred_flags: ndarray, ref_flags: ndarray, ref_lengths: ndarray, scored_flags: int) -> ndarray:
-    out = pred_flags.copy()
+def _flags_loop(pred_flags: ndarray, ref_flags: ndarray, ref_lengths: ndarray, scored_flags: int, out: ndarray) -> None:
     for row in range(len(out)):
-        present = False
+        flags, present = pred_flags[row], False
         for reference in range(ref_flags.shape[1]):
-            out[row] |= ref_flags[row, reference]
+            flags |= ref_flags[row, reference]
             present |= ref_lengths[row, reference] > 0
-        out[row] |= scored_flags if present else 1 << NO_REFERENCE
-    return out
+        out[row] = flags | (scored_flags if present else 1 << NO_REFERENCE)
 
 
 def flags_array(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: Selection) -> ndarray:
-    flags = _flags_loop(pred_flags.numpy(), ref_flags.numpy(), ref_lengths.numpy(), selection.scored_flags)
+    flags = np.empty(pred_flags.numel(), np.int64)
+    _flags_loop(pred_flags.numpy(), ref_flags.numpy(), ref_lengths.numpy(), selection.scored_flags, flags)
     mask = selection.row_mask(len(flags))
     return flags if mask is None else np.where(mask.numpy(), flags, 0)
 

@@ -13,16 +13,18 @@ _bleu_of_row = inline(bleu_of_row)
 
 
 @compiled
-def _bleu_loop(statistics: ndarray, weights: ndarray, smoothing: int, value: float, effective_order: bool) -> ndarray:
-    out = np.empty((1, len(statistics)), np.float32)
+def _bleu_loop(
+    statistics: ndarray, weights: ndarray, smoothing: int, value: float, effective_order: bool, out: ndarray
+) -> None:
     for row in range(len(statistics)):
         out[0, row] = _bleu_of_row(statistics[row], weights, smoothing, value, effective_order)
-    return out
 
 
 def bleu_scores(statistics: Tensor, formula: BleuFormula) -> Tensor:
-    weights, *smoothing = formula
-    return torch.from_numpy(_bleu_loop(np.ascontiguousarray(statistics.numpy()), np.array(weights), *smoothing))
+    rows = np.ascontiguousarray(statistics.numpy())
+    out = np.empty((1, len(rows)), np.float32)
+    _bleu_loop(rows, np.array(formula.weights), *formula[1:], out)
+    return torch.from_numpy(out)
 
 
 @compiled

@@ -85,8 +85,7 @@ if hasattr(os, "register_at_fork"):
 
 def for_rows(loop: Callable[..., None], rows: int, work: int, *args: Any) -> None:
     """Call `loop(begin, end, *args)` on ranges that cover `rows`, on up to `torch.get_num_threads()` threads."""
-    threads = min(torch.get_num_threads(), rows, work // _WORK_PER_THREAD)
-    if threads <= 1:
+    if work < 2 * _WORK_PER_THREAD or (threads := min(torch.get_num_threads(), rows, work // _WORK_PER_THREAD)) <= 1:
         loop(0, rows, *args)
         return
 

@@ -10,8 +10,7 @@ from tgmetrics_gpu.ops.cpu.runtime import compiled
 
 
 @compiled
-def _total(flags: ndarray, statistics: ndarray) -> ndarray:
-    total = np.zeros(COUNTERS + statistics.shape[1], np.int64)
+def _total_loop(flags: ndarray, statistics: ndarray, total: ndarray) -> None:
     for row in range(len(flags)):
         bits, flag = flags[row] & (2**COUNTERS - 1), 0
         while bits:
@@ -19,11 +18,11 @@ def _total(flags: ndarray, statistics: ndarray) -> ndarray:
             bits, flag = bits >> 1, flag + 1
         for column in range(statistics.shape[1]):
             total[COUNTERS + column] += statistics[row, column]
-    return total
 
 
 def total_of(flags: ndarray, statistics: ndarray, sums: Tensor | None) -> ndarray:
-    total = _total(np.ascontiguousarray(flags), np.ascontiguousarray(statistics))
+    total = np.zeros(COUNTERS + statistics.shape[1], np.int64)
+    _total_loop(np.ascontiguousarray(flags), np.ascontiguousarray(statistics), total)
     if sums is not None:
         np.add(array := sums.numpy(), total, out=array)
     return total

@@ -1,8 +1,11 @@
 """Finding and hashing words on the CPU, in the steps that `ops/words.py` lists."""
 
+import weakref
+
 import numpy as np
 import torch
 from numpy import ndarray, uint64
+from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.cpu.hashing import extend
@@ -11,6 +14,8 @@ from tgmetrics_gpu.ops.words import RuleTables, Split, Text, word_terms
 
 _INSIDE = c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
 _CLASS_AND_START = (c.CLASSES - 1) << c.CLASS_SHIFT | c.STARTS_WORD
+_NO_SPANS = np.empty(0, np.int64)
+_arrays: dict[tuple[int, ...], tuple[ndarray, ...]] = {}
 # What each ASCII character adds to a word's id, at each of the first places.
 _TABLED_PLACES = 16
 _ASCII_TERMS = word_terms(*map(torch.from_numpy, np.divmod(np.arange(128 * _TABLED_PLACES), 128)[::-1])).numpy()
@@ -166,10 +171,12 @@ def _find_words(chars: ndarray, at: int, stop: int, actions: ndarray, space: int
 
 
 @compiled
-def _split_loop(begin: int, end: int, text: tuple, rule: tuple, out: tuple) -> None:
-    data, offsets, surrogates = text
-    characters, actions, rewrites, lowercase, strip_left, clause_weights, unspaced_flag = rule
-    words, lengths, flags, chars, spans = out
+def _split_loop(
+    begin: int, end: int, data: ndarray, offsets: ndarray, tables: tuple, settings: tuple, out: tuple, spans: ndarray
+) -> None:
+    characters, actions, rewrites, clause_weights = tables
+    surrogates, lowercase, strip_left, unspaced_flag = settings
+    words, lengths, flags, chars = out
     seen, space = np.empty(256, np.uint8), characters[ord(" ")]
     if not (_always_acts(actions, c.LETTER, _INSIDE) and _always_acts(actions, space >> c.CLASS_SHIFT, 0)):
         space = c.DELETED
@@ -199,14 +206,23 @@ def _split_loop(begin: int, end: int, text: tuple, rule: tuple, out: tuple) -> N
             flags[row] |= unspaced_flag * (clause_weight > c.MAX_CLAUSE_WEIGHT)
 
 
+def _as_arrays(*tables: Tensor) -> tuple[ndarray, ...]:
+    """Remembered while the tensors live, since converting them takes longer than splitting a sentence."""
+    key = tuple(map(id, tables))
+    if key not in _arrays:
+        _arrays[key] = tuple(table.numpy().reshape(-1) if table.ndim > 2 else table.numpy() for table in tables)
+        for table in tables:
+            weakref.finalize(table, _arrays.pop, key, None)
+    return _arrays[key]
+
+
 def split_words(text: Text, rule: RuleTables, with_chars: bool) -> Split:
     data, offsets = text.data.numpy(), text.offsets.numpy()
     total, texts = len(data), len(offsets) - 1
     out = np.empty(total, np.int64), np.empty(texts, np.int64), np.empty(texts, np.int64), np.empty(total, np.int32)
-    spans = np.empty(2 * total * with_chars, np.int64)
-    characters, actions, rewrites, lowercase, strip_left, clause_weights, unspaced_flag = rule
-    tables = characters.numpy(), actions.numpy().ravel(), rewrites.numpy()
-    settings = *tables, lowercase, strip_left, clause_weights.numpy(), unspaced_flag
-    for_rows(_split_loop, texts, total, (data, offsets, text.surrogates), settings, (*out, spans))
+    spans = np.empty(2 * total, np.int64) if with_chars else _NO_SPANS
+    tables = _as_arrays(rule.characters, rule.actions, rule.rewrites, rule.clause_weights)
+    settings = text.surrogates, rule.lowercase, rule.strip_left, rule.unspaced_flag
+    for_rows(_split_loop, texts, total, data, offsets, tables, settings, out, spans)
     parts = map(torch.from_numpy, (offsets[:-1], *out))
     return Split(*parts, torch.from_numpy(spans.reshape(-1, 2)) if with_chars else None)
