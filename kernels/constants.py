@@ -75,3 +75,5 @@ EXP, NO_SMOOTHING, FLOOR, ADD_K = range(4)
 
 # The widest rows, and the most keys and highest order, that the fused kernel in `short.py` scores.
 SHORT_WIDTH, SHORT_KEYS = 128, 32
+# The tokens that one warp holds as bit-parallel words in `lcs.py`. Longer predictions are swept in strips.
+STRIP_WIDTH = 32 * 32

@@ -4,6 +4,8 @@ Rows are packed in registers. Each token of the prediction then gets a set of 12
 the other text has the same token. An n-gram matches where two neighbouring (n-1)-grams match at
 neighbouring positions, so each further order is a shift and an AND. Nothing is hashed or sorted. The same
 bits drive the LCS, as in `lcs.py`.
+
+A program is one warp, with up to four tokens in each lane. So gathers and sums are shuffles, and need no barrier.
 """
 
 import triton
@@ -13,6 +15,7 @@ from torch import Tensor
 from tgmetrics_gpu.kernels import overlap
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 from tgmetrics_gpu.kernels.flags import is_selected, row_flags, selection_arguments
+from tgmetrics_gpu.kernels.masks import WORD, count_bits, lane_value, low_bits
 from tgmetrics_gpu.kernels.overlap import LANES, LCS, add_reference, nearer, put_bleu, put_flags, put_rouge, read_keys
 from tgmetrics_gpu.kernels.pack import new_scan, select_tokens
 from tgmetrics_gpu.kernels.sorted_keys import count_below
@@ -20,39 +23,49 @@ from tgmetrics_gpu.kernels.sorted_keys import count_below
 
 @triton.jit
 def _pack(source: tl.tuple, row: tl.tensor, column: tl.tensor) -> tl.tuple:
-    """A row's tokens moved to the front, their number, and its flags."""
-    ids, keep, _place, scan, flags = select_tokens(source, row, column, new_scan())
-    origin = count_below(tl.cumsum(keep.to(tl.int32), 0), source[7], column, True, False)
-    return tl.gather(ids, tl.minimum(origin, column.shape[0] - 1), 0), scan[0], flags
+    """A row's tokens moved to the front, with zeros behind them; their number; and its flags."""
+    ids, keep, place, scan, flags = select_tokens(source, row, column, new_scan())
+    shift = tl.max(tl.where(keep, column - place, 0), 0)
+    if shift > 0:
+        origin = column + shift  # Enough for a prompt or left padding. Gaps between tokens need a search.
+        if tl.min(tl.where(keep, column - place, shift), 0) < shift:
+            origin = count_below(tl.cumsum(keep.to(tl.int32), 0), source[7], column, True, False)
+        ids = tl.gather(ids, tl.minimum(origin, column.shape[0] - 1), 0)
+    return tl.where(column < scan[0], ids, 0).to(tl.uint64), scan[0], flags
 
 
 @triton.jit
-def _broadcast(values: tl.tensor, index: tl.tensor) -> tl.tensor:
-    """`values[index]`, in every lane."""
-    return tl.gather(values, tl.zeros(values.shape, tl.int32) + index, 0)
+def _match_bits(tokens: tl.tensor, others: tl.tensor, limit: tl.tensor) -> tl.tuple:
+    """For each token, a 128-bit set of the positions below its `limit` at which `others` has it.
+
+    Ids are compared one binary digit at a time, with 32 of the others in each operation. Digits that are 0 in all
+    of them are skipped, which leaves about 17 for a vocabulary's ids.
+    """
+    position = tl.arange(0, tokens.shape[0])
+    words = ()
+    for word in tl.static_range(4):
+        words = words + (low_bits(limit - word * WORD),)  # type: ignore[assignment]
+    digits = tl.reduce_or(tokens | others, 0)
+    while digits != 0:
+        digit = digits ^ (digits & (digits - 1))  # The lowest.
+        flip = tl.where((tokens & digit) != 0, 0, -1).to(tl.uint32)
+        ones = tl.where((others & digit) != 0, 1 << (position & 31), 0)
+        agreeing = ()
+        for word in tl.static_range(tokens.shape[0] // WORD):
+            having = tl.sum(tl.where(position >> 5 == word, ones, 0), 0).to(tl.uint32)
+            agreeing = agreeing + (words[word] & (having ^ flip),)  # type: ignore[assignment]
+        words = agreeing + words[len(agreeing) :]  # type: ignore[assignment]
+        digits ^= digit
+    return words[0] | (words[1].to(tl.uint64) << WORD), words[2] | (words[3].to(tl.uint64) << WORD)  # type: ignore[misc]
 
 
 @triton.jit
-def _equal_bits(tokens: tl.tensor, others: tl.tensor, length: tl.tensor, limit: tl.tensor) -> tl.tuple:
-    """For each token, a 128-bit set of the positions below `length` and its own `limit` at which `others` has it."""
-    low, high = tl.zeros(tokens.shape, tl.uint64), tl.zeros(tokens.shape, tl.uint64)
-    at = length - 1
-    while at >= 0:
-        if tokens.shape[0] > 64:
-            high = (high << 1) | (low >> 63)
-        low = (low << 1) | ((tokens == _broadcast(others, at)) & (at < limit)).to(tl.uint64)
-        at -= 1
-    return low, high
-
-
-@triton.jit
-def _count_bits(bits: tl.tuple) -> tl.tensor:
-    total = tl.zeros(bits[0].shape, tl.uint64)
-    for word in tl.static_range(1 + (bits[0].shape[0] > 64)):
-        pairs = bits[word] - ((bits[word] >> 1) & 0x5555555555555555)
-        total += (pairs & 0x3333333333333333) + ((pairs >> 2) & 0x3333333333333333)
-    total = (total & 0x0F0F0F0F0F0F0F0F) + ((total >> 4) & 0x0F0F0F0F0F0F0F0F)
-    return ((total * 0x0101010101010101) >> 56).to(tl.int32)
+def _set_size(bits: tl.tuple, SIZE: tl.constexpr) -> tl.tensor:
+    """How many of the lowest SIZE bits are set."""
+    total = tl.zeros(bits[0].shape, tl.int32)
+    for word in tl.static_range(SIZE // WORD):
+        total += count_bits((bits[word // 2] >> (word % 2 * WORD)).to(tl.uint32))
+    return total
 
 
 @triton.jit
@@ -69,18 +82,22 @@ def _next_order(bits: tl.tuple, position: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _lcs(bits: tl.tuple, length: tl.tensor) -> tl.tensor:
-    ones = tl.full(bits[0].shape, 0xFFFFFFFFFFFFFFFF, tl.uint64)
+    """Every lane works out the same column. Tokens past `length` have no bits, and leave it as it is."""
+    ones = tl.full([1], 0xFFFFFFFFFFFFFFFF, tl.uint64)
     low, high = ones, ones
-    at = 0
-    while at < length:
-        matched = low & _broadcast(bits[0], at)
-        total = low + matched
-        if ones.shape[0] > 64:
-            above = high & _broadcast(bits[1], at)
-            high = (high + above + (total < low).to(tl.uint64)) | (high ^ above)
-        low = total | (low ^ matched)
-        at += 1
-    return tl.max(_count_bits((low ^ ones, high ^ ones)), 0)
+    start = 0
+    while start < length:
+        at = start + tl.arange(0, WORD)
+        lower, upper = tl.gather(bits[0], at, 0), tl.gather(bits[1], at, 0)
+        for lane in tl.static_range(WORD):
+            matched = low & lane_value(lower, lane)
+            total = low + matched
+            if bits[0].shape[0] > 64:
+                above = high & lane_value(upper, lane)
+                high = (high + above + (total < low).to(tl.uint64)) | (high ^ above)
+            low = total | (low ^ matched)
+        start += WORD
+    return tl.sum(_set_size((low ^ ones, high ^ ones), bits[0].shape[0]), 0)
 
 
 @kernel
@@ -144,7 +161,9 @@ def _short_kernel(
     pred, length, flags = _pack(preds, row, position)
     length *= selected
     # Where the same token stands earlier in the prediction: their number is the n-gram's rank.
-    earlier = _equal_bits(pred, pred, tl.where(last > 0, length, 0), position)
+    earlier = tl.zeros([BLOCK], tl.uint64), tl.zeros([BLOCK], tl.uint64)
+    if last > 0:
+        earlier = _match_bits(pred, pred, position)
 
     running = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64)
     matched = tl.zeros([BLOCK], tl.uint32)  # A bit for each order at which the n-gram here is a clipped match.
@@ -153,19 +172,20 @@ def _short_kernel(
     reference = 0
     while reference < ref_texts * selected:
         ref, ref_length, ref_flags = _pack(refs, row // group * ref_texts + reference, position)
-        equal, same = _equal_bits(pred, ref, ref_length, tl.where(position < length, BLOCK, 0)), earlier
+        equal, same = _match_bits(pred, ref, tl.where(position < length, ref_length, 0)), earlier
         hits = tl.zeros([LANES], tl.int32)
         if not BLEU:
             hits = tl.where(order == LCS, _lcs(equal, tl.where(needs_lcs != 0, length, 0)), hits)
         n = 0
         while n < last:
-            hit = _count_bits(same) < _count_bits(equal)
+            hit = _set_size(same, BLOCK) < _set_size(equal, BLOCK)
             if BLEU:
                 matched |= hit.to(tl.uint32) << n.to(tl.uint32)  # type: ignore[attr-defined]
             else:
                 hits = tl.where(order == n + 1, tl.sum(hit.to(tl.int32), 0), hits)
-            equal, same = _next_order(equal, position), _next_order(same, position)
             n += 1
+            if n < last:
+                equal, same = _next_order(equal, position), _next_order(same, position)
         if BLEU:
             nearest = nearer(nearest, ref_length, length)
         else:
@@ -195,6 +215,6 @@ def score(
     (_mask, _ids, group, _flags), (metric, *_) = selection, spec
     output, result = overlap.output_arguments(spec, preds[0], rows, sums)
     arguments = *preds, *refs, *selection_arguments(selection, rows), *output, group
-    options = launch_options(block // 32, 128, fuse=False)
+    options = launch_options(1, 255, fuse=False)
     _short_kernel[(rows,)](*arguments, BLOCK=block, BLEU=metric == "bleu", **options)
     return result

@@ -4,35 +4,36 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu.kernels.constants import STRIP_WIDTH
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import Pairs, zeros
 
-# Lanes in a program, with 32 tokens each. One warp passes carries by shuffles; more go through shared memory.
-_BLOCKS = (32, 128, 256)
+# Up to this width, several pairs in a warp, comparing every two tokens, cost less than a table for each pair.
+_NARROW_WIDTH = 256
 
 
-def _key(pairs: Pairs) -> tuple[int, bool]:
-    """The lanes in a program, and whether a prediction may have more tokens than its lanes hold."""
+def _key(pairs: Pairs) -> tuple[bool, bool]:
+    """Whether match masks come from tables, and whether a prediction may have more tokens than its lanes hold."""
     width, usual = pairs.preds.width, pairs.preds.usual_width
-    block = next((block for block in _BLOCKS if (usual or width) <= 32 * block), _BLOCKS[-1])
-    return block, usual is not None or width > 32 * block
+    return (usual or width) > _NARROW_WIDTH, usual is not None or width > STRIP_WIDTH
 
 
 def _triton(pairs: Pairs) -> Tensor:
-    (preds, refs), (block, strips) = pairs, _key(pairs)
-    usual_width = preds.usual_width or preds.width
-    return launcher("lcs.lcs")(preds[:4], refs[:4], usual_width=usual_width, block=block, strips=strips)
+    (preds, refs), (tables, strips) = pairs, _key(pairs)
+    if tables:
+        return launcher("lcs.lcs")(preds[:4], refs[:4], strips=strips)
+    return launcher("lcs.narrow_lcs")(preds[:4], refs[:4], usual_width=preds.usual_width or preds.width, strips=strips)
 
 
-def _probe(key: tuple[int, bool]) -> probes.Cases:
+def _probe(key: tuple[bool, bool]) -> probes.Cases:
     # References stay short, since the twin takes a step for each of their tokens. The vocabulary grows
     # with the width, or they would simply be subsequences of the prediction.
-    (block, strips), rng = key, np.random.default_rng(key[0])
-    usual = 40 if block == _BLOCKS[0] and strips else 32 * block
+    (tables, strips), rng = key, np.random.default_rng(0)
+    usual = STRIP_WIDTH if tables else 40
     width = usual + 110 * strips
     lengths = [width, 0, width // 2 + 1], [[40, 0], [5, 1], [33, 9]]
-    preds, refs = (probes.random_rows(rng, each, width // 64) for each in lengths)
+    preds, refs = (probes.random_rows(rng, each, max(width // 64, 1)) for each in lengths)
     return [(Pairs(preds._replace(usual_width=usual if strips else None), refs),)]
 
 
@@ -41,7 +42,7 @@ def _probe(key: tuple[int, bool]) -> probes.Cases:
     triton=_triton,
     key=_key,
     probe=_probe,
-    sample_keys=[(block, strips) for block in _BLOCKS for strips in (False, True)],
+    sample_keys=[(tables, strips) for tables in (False, True) for strips in (False, True)],
 )
 def lcs(pairs: Pairs) -> Tensor:
     """The LCS length `[B, R]` of each prediction with each of its references.

@@ -54,7 +54,8 @@ def _triton(preds: RawRows, refs: RawRows, *rest: object) -> RowsOrNothing:
 
 def _probe(key: tuple) -> probes.Cases:
     width, metric, pred_key, ref_key, mask_dtype = key
-    cases, choices = [], np.r_[5, probes.VOCABULARY[4:]]
+    # Some ids differ only in their high half. In 32 bits, the last is negative, and so dropped.
+    cases, choices = [], np.array([5, 4, 2**32, 2**32 + 1, 2**32 + 5, 2**62 + 2**31])
     for variant, (spec, sums) in zip((False, True), probe_specs(metric, 3, LCS, 1), strict=False):
         preds = probe_rows(pred_key, (6,), width, choices, variant)
         refs = probe_rows(ref_key, (3, 2), width, choices, variant)

@@ -34,6 +34,18 @@ def test_short_rows_in_two_words(engine):
     assert (scores["rouge3_precision"].item(), scores["rougeL_recall"].item()) == (1 / 4, 4 / 128)
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_short_rows_with_several_tokens_in_a_lane(engine, seed):
+    check_overlap(engine, 125, seed, rows=1, slots=2, masked=seed == 0)
+
+
+def test_short_rows_compare_every_bit_of_an_id(engine):
+    """After left padding, each token differs from the reference's in one bit. Only the last two are equal."""
+    preds, target = torch.tensor([[-1, -1, *(1 << bit for bit in range(63)), 0, 0]]), torch.zeros(1, 70).long()
+    scores = tg.functional.rouge(preds, target, pad_id=None, backend="triton")
+    assert [scores[f"rouge{key}_recall"].item() for key in "12L"] == torch.tensor([2 / 70, 1 / 69, 2 / 70]).tolist()
+
+
 @pytest.mark.parametrize("seed", [5, 1])
 def test_long_rows(engine, seed):
     check_overlap(engine, 130, seed, rows=1, slots=2, masked=seed == 1)

@@ -5,9 +5,10 @@ import torch
 import triton
 import triton.language as tl
 from triton.runtime.errors import InterpreterError
+from triton.runtime.interpreter import InterpreterBuilder
 
 from tests.ops import properties
-from tgmetrics_gpu.kernels import lcs, sorted_keys
+from tgmetrics_gpu.kernels import lcs, masks, sorted_keys
 
 
 @triton.jit
@@ -59,10 +60,32 @@ def _low_halves_only(tokens, token):
 
 
 def test_an_lcs_that_compares_32_bits_is_found(engine, monkeypatch):
-    monkeypatch.setattr(lcs, "_equal_bits", _low_halves_only)
+    monkeypatch.setattr(lcs, "equal_bits", _low_halves_only)
     properties.check_lcs(engine, 20, "wide", batch=2)
     with pytest.raises(AssertionError):
         properties.check_lcs(engine, 20, "huge", batch=2)
+
+
+_load_uncoded = masks._load_uncoded
+
+
+@triton.jit
+def _one_round_only(side, at, hashing):
+    tokens, uncoded, slot_ptr = _load_uncoded(side, at, hashing)
+    return tokens, tl.where(hashing[2] == 0, uncoded, False), slot_ptr
+
+
+def test_an_lcs_that_forgets_tokens_whose_hashes_collide_is_found(engine, monkeypatch):
+    monkeypatch.setattr(masks, "_SLOT_BITS", tl.constexpr(4))
+    monkeypatch.setattr(masks, "_load_uncoded", _one_round_only)
+    with pytest.raises(AssertionError):
+        properties.check_lcs(engine, 300, "wide", batch=1, ref_width=20)
+
+
+def test_a_table_that_is_filled_without_barriers_is_found(engine, monkeypatch):
+    monkeypatch.setattr(InterpreterBuilder, "create_barrier", lambda self, *rest: None)
+    with pytest.raises(InterpreterError, match="no barrier"):
+        properties.check_lcs(engine, 300, "wide", batch=1, ref_width=20)
 
 
 def test_padding_that_sorts_first_is_found(engine, monkeypatch):

@@ -1,9 +1,16 @@
-import pytest
+import random
 
+import pytest
+import triton.language as tl
+from triton.runtime.interpreter import InterpreterBuilder
+
+from tests import textbook
+from tests.kernels.checks.shortcuts import wrap
 from tests.ops import properties
 from tests.ops.overlap_properties import check_ctc
 from tests.ops.properties import VOCABULARIES, around
 from tgmetrics_gpu import ops
+from tgmetrics_gpu.kernels import masks
 
 
 @pytest.mark.parametrize("width", [1, 5, *around(64, 128, 512), 1025])
@@ -32,16 +39,54 @@ def test_lcs_over_several_programs(engine):
     properties.check_lcs(engine, 150, "wide", batch=7, ref_width=30)
 
 
-@pytest.mark.parametrize("width", [1024, 1025, 4096, 4097, 8192, 8193])
+@pytest.mark.parametrize("vocabulary", VOCABULARIES)
+def test_lcs_by_tables(engine, vocabulary):
+    properties.check_lcs(engine, 257, vocabulary, batch=3, ref_width=34)
+
+
+@pytest.mark.parametrize("width", [256, 257, 512, 513, 1024, 1025, 2049])
 def test_lcs_block_edges(engine, width):
     # Only the last token of the prediction matches the last of the reference.
     pred, ref = list(range(width)), [40, 3, 4, 31, 32, width // 2, 7, width - 1]
     assert ops.lcs_lengths("triton", properties.pairs_of([pred], [[ref]], "cpu")).tolist() == [[6]]
 
 
-def test_lcs_carries_cross_strips(engine):
-    pred, ref = list(range(16_400)), [16_390, 8191, 8192, 5, 6, 7, 8193, 16_383, 16_384, 9]
-    assert ops.lcs_lengths("triton", properties.pairs_of([pred], [[ref]], "cpu")).tolist() == [[6]]
+@pytest.mark.parametrize("usual_width", [None, 256, 300])
+def test_lcs_carries_cross_strips(engine, usual_width):
+    pred, ref = list(range(2060)), [2050, 1023, 1024, 5, 6, 7, 1025, 2047, 2048, 9]
+    assert ops.lcs_lengths("triton", properties.pairs_of([pred], [[ref]], "cpu", usual_width)).tolist() == [[6]]
+
+
+@pytest.mark.parametrize("length", [32, 33, 34, 130])
+def test_lcs_carries_of_every_step_cross_strips(engine, length):
+    """Nearly every token adds to the LCS, so a carry that is lost or misplaced shows."""
+    rng = random.Random(length)
+    pred = rng.sample(range(2**40), 1100)
+    ref = [pred[at] for at in sorted(rng.sample(range(1100), length - 3))]
+    ref = [pred[-1], *ref, pred[0], ref[-1]]
+    found = ops.lcs_lengths("triton", properties.pairs_of([pred], [[ref]], "cpu"))
+    assert found.tolist() == [[textbook.lcs(pred, ref)]]
+
+
+def test_lcs_of_a_reference_longer_than_a_block_of_codes(engine):
+    pairs = properties.pairs_of([list(range(300))], [[[299] * 510 + [7, 999, 8, 9]]], "cpu")
+    assert ops.lcs_lengths("triton", pairs).tolist() == [[3]]
+
+
+def test_lcs_when_most_hashes_collide(engine, monkeypatch):
+    monkeypatch.setattr(masks, "_SLOT_BITS", tl.constexpr(4))
+    properties.check_lcs(engine, 300, "wide", batch=1, ref_width=60)
+
+
+def test_a_strip_of_different_tokens_gets_its_codes_in_three_rounds(engine):
+    """`test_kernel_work.py` counts on this. A round has two barriers, and a strip three more."""
+    rng, barriers = random.Random(0), []
+    preds = [list(range(1024)), rng.sample(range(128_000), 1024), [rng.getrandbits(63) for _ in range(1024)]]
+    with wrap(InterpreterBuilder, "create_barrier", lambda original, *args: barriers.append(original(*args))):
+        for pred in preds:
+            barriers.clear()
+            assert ops.lcs_lengths("triton", properties.pairs_of([pred], [[pred[-1:]]], "cpu")).tolist() == [[1]]
+            assert 0 < len(barriers) <= 3 * 2 + 3
 
 
 def test_lcs_of_small_ids_with_a_reference_that_has_large_ones(engine):
