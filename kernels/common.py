@@ -2,12 +2,15 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import triton
 from torch import Tensor
+
+from tgmetrics_gpu.kernels import notice
 
 Rows = tuple[Tensor, Tensor, Tensor, int]  # Packed rows: their tokens, starts and lengths, and a bound on those.
 MAX_SCRATCH = 2**25  # In int32s, for one launch, unless a single row needs more.
@@ -35,17 +38,30 @@ class Kernel:
         return functools.partial(self._launch, grid)
 
     def _launch(self, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
-        # AMD's back end also specialises on the size of each tensor's storage.
-        if not (args[0].is_cuda and is_nvidia()):
+        if not args[0].is_cuda or interpreted():
             self.jit[grid](*args, **options)
             return
         device = args[0].get_device()
         kinds = [None if args[at] is None else args[at].dtype for at in self.pointers]
         key = (device, *kinds, *options.values(), *[args[at].data_ptr() % 16 for at in self.aligned])
         if (ready := self.ready.get(key)) is None:
-            compiled = self.jit.warmup(*args, grid=grid, **options)
+            stamp = _cache_stamp()
+            with notice.compiling("Triton", lambda: _cache_stamp() != stamp):
+                compiled = self.jit.warmup(*args, grid=grid, **options)
             ready = self.ready[key] = compiled, [options[name] for name in self.constants]
-        ready[0][(*grid, 1, 1)[:3]](*args, *ready[1], stream=triton.runtime.driver.active.get_current_stream(device))
+        if is_nvidia():
+            stream = triton.runtime.driver.active.get_current_stream(device)
+            ready[0][(*grid, 1, 1)[:3]](*args, *ready[1], stream=stream)
+        else:  # AMD's back end also specialises on the size of each tensor's storage.
+            self.jit[grid](*args, **options)
+
+
+def _cache_stamp() -> int | None:
+    """Changes when Triton begins to compile, since it first makes a folder for the result."""
+    try:
+        return os.stat(triton.knobs.cache.dir).st_mtime_ns
+    except OSError:
+        return None
 
 
 def kernel(function: Callable[..., None] | None = None, aligned: tuple[str, ...] = ()) -> Any:

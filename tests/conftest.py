@@ -16,6 +16,9 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
 
+# Whether anything compiles depends on the caches, and many tests read standard error.
+os.environ["TGMETRICS_QUIET"] = "1"
+
 # By default the collector walks the million objects of the imported libraries again and again.
 gc.set_threshold(50_000)
 

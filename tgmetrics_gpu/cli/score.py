@@ -11,6 +11,7 @@ from tgmetrics_gpu.cli.chosen_metrics import chosen_metrics
 from tgmetrics_gpu.cli.console import print_message, print_results, printing_warnings
 from tgmetrics_gpu.cli.score_formats import FORMATS
 from tgmetrics_gpu.cli.score_launch import process_group
+from tgmetrics_gpu.kernels import notice
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.plotting import check_plot
 from tgmetrics_gpu.sweep.ranks import Ranks
@@ -19,6 +20,8 @@ _INPUT_OPTIONS: tuple[str, ...] = ("tokenize", "lowercase", "pad_id", "eos_id", 
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.quiet:
+        notice.silence()
     with process_group(arguments.device) as device:
         ranks = Ranks(distributed=True)
         with printing_warnings("score", show=ranks.is_main):

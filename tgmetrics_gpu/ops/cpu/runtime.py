@@ -18,6 +18,7 @@ import torch
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
+from tgmetrics_gpu.kernels import notice
 from tgmetrics_gpu.ops.rows import Rows
 
 # With less work than this (in tokens visited) for a thread, waking it costs more than it saves.
@@ -56,15 +57,18 @@ def compiled(function: Callable[..., Any]) -> Any:
     dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _ForgivingCache(function)
+    with contextlib.suppress(AttributeError):  # Under NUMBA_DISABLE_JIT, there is no compiler.
+        dispatcher._compiler.compile = notice.compiling("numba")(dispatcher._compiler.compile)
     return dispatcher
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
-    """A step of compiled loops that is compiled once for all of them. It counts no references, so cannot allocate."""
+    """A step that compiled loops call, compiled once for all of them. It counts no references, so cannot allocate."""
     dispatcher = numba.njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
     # numba would compile another version for each constant argument, and for the first value of each counter.
-    template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, named: template(tuple(map(numba.types.unliteral, args)), named)
+    with contextlib.suppress(AttributeError):
+        template = dispatcher.get_call_template
+        dispatcher.get_call_template = lambda args, named: template(tuple(map(numba.types.unliteral, args)), named)
     return dispatcher
 
 

@@ -12,7 +12,7 @@ from tgmetrics_gpu.ops.cpu.hashing import extend
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
 from tgmetrics_gpu.ops.words import RuleTables, Split, Text, word_terms
 
-_INSIDE = c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
+_SPACE, _INSIDE = ord(" "), c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
 _CLASS_AND_START = (c.CLASSES - 1) << c.CLASS_SHIFT | c.STARTS_WORD
 _NO_SPANS = np.empty(0, np.int64)
 _arrays: dict[tuple[int, ...], tuple[ndarray, ...]] = {}
@@ -177,7 +177,7 @@ def _split_loop(
     characters, actions, rewrites, clause_weights = tables
     surrogates, lowercase, strip_left, unspaced_flag = settings
     words, lengths, flags, chars = out
-    seen, space = np.empty(256, np.uint8), characters[ord(" ")]
+    seen, space = np.empty(256, np.uint8), characters[_SPACE]
     if not (_always_acts(actions, c.LETTER, _INSIDE) and _always_acts(actions, space >> c.CLASS_SHIFT, 0)):
         space = c.DELETED
     for row in range(begin, end):
