@@ -16,7 +16,7 @@ from benchmarks import report
 from benchmarks.routes import ROUTES, Route
 from benchmarks.workloads import WORKLOADS
 from tests.kernels.checks.compiler import TARGETS, Launch, launch_probes, launches, triton_primitives
-from tests.kernels.checks.transfers import operations_without_transfers
+from tests.kernels.checks.transfers import operations_without_transfers, read_backs
 
 Row = dict[str, Any]
 META = torch.device("meta")
@@ -34,16 +34,17 @@ def _python_calls(step: Callable[[], None]) -> int:
 
 
 def count(step: Callable[[], Any]) -> Row:
-    """What a step on meta tensors asks of the device. It raises if the step would wait or upload."""
-    with launches():
+    """What a step on meta tensors asks of the device. It raises if the step would upload, or wait unforeseen."""
+    with launches(), read_backs():
         step()  # Constants go to the device once.
         calls = _python_calls(step)
-    with launches() as seen:
+    with launches() as seen, read_backs() as waits:
         operations = [operation for operation in operations_without_transfers(step) if not operation.is_view]
     allocations = [operation for operation in operations if not operation._schema.is_mutable]
     return {
         "Triton launches": len(seen),
         "PyTorch operations": sum("empty" not in str(operation) for operation in operations),
+        "waits": len(waits),
         "allocations": len(allocations),
         "Python calls": calls,
     }
@@ -62,13 +63,13 @@ def count_calls(route: Route, *batch: Any, **options: Any) -> dict[str, Row]:
 
 
 def events(counted: Row) -> int:
-    return counted["Triton launches"] + counted["PyTorch operations"]
+    return counted["Triton launches"] + counted["PyTorch operations"] + counted["waits"]
 
 
 def updates() -> Iterator[Row]:
     for name, route in ROUTES.items():
         calls = count_calls(route, *route.batch())
-        own = {f"{key} of `update`": calls["`update`"][key] for key in ("allocations", "Python calls")}
+        own = {f"{key} of `update`": calls["`update`"][key] for key in ("waits", "allocations", "Python calls")}
         yield {"events": name, **{call: events(calls[call]) for call in list(calls)[:4]}, **own}
 
 

@@ -19,7 +19,7 @@ Texts = tuple[list[str], list[list[str]]]
 
 
 def _ours(make: Callable[..., Any], device: torch.device, texts: Texts, **options: Any) -> Call:
-    """Stems and word classes are forgotten before each call. Synonyms are never remembered."""
+    """Stems, synonyms and word classes are forgotten before each call."""
     try:
         call = ours(make(**options).to(device), *texts)
     except FileNotFoundError:
@@ -28,7 +28,9 @@ def _ours(make: Callable[..., Any], device: torch.device, texts: Texts, **option
     def afresh() -> float:
         porter.stem.cache_clear()
         lexicon.stems.cache_clear()
+        lexicon.synonyms.cache_clear()
         word_classes.TRAITS.clear()
+        word_classes.ENGLISH_RULE.clear()
         return call()
 
     return afresh

@@ -1,4 +1,4 @@
-"""The calls that users make most, each with the most launches and PyTorch operations that it may take on a GPU."""
+"""The calls that users make most, each with the most events (launches, PyTorch operations, waits) that it may take."""
 
 import functools
 from collections.abc import Callable
@@ -19,6 +19,8 @@ class Route(NamedTuple):
     shape: tuple[int, int]
     budget: tuple[int, int]
     """For an `update`, and for a call of the metric or of its function."""
+    waits: int = 0
+    """To learn whether a word is new."""
 
     def batch(self) -> tuple[torch.Tensor, torch.Tensor]:
         ids = torch.empty(self.shape, dtype=torch.int64, device=META)
@@ -49,6 +51,30 @@ for name, *calls in (("BLEU", tg.BLEUScore, tg.functional.bleu), ("ROUGE", tg.RO
     for family in corpora.FAMILIES:
         options = functools.partial(_with_tokenizer, family)
         ROUTES[f"{name} with a {family} tokenizer, 32x128"] = Route(*calls, options, (32, 128), (6, 7))
+
+
+def _add(
+    name: str, calls: tuple, inputs: str, budget: int, shape: tuple = (32, 128), waits: int = 0, **own: Any
+) -> None:
+    """A call may take two events more than an `update`."""
+    given = _bare if inputs == "on ids" else functools.partial(_with_tokenizer, "byte-level")
+    route = Route(calls[0], calls[1], lambda: given() | own, shape, (budget, budget + 2), waits)
+    ROUTES[f"{name} {inputs}, {shape[0]}x{shape[1]}"] = route
+
+
+_ROUGE, _METEOR = (tg.ROUGEScore, tg.functional.rouge), (tg.METEORScore, tg.functional.meteor)
+_CHRF, _Q_SCORE = (tg.CHRFScore, tg.functional.chrf), (tg.QScore, tg.functional.q_score)
+_ALL_KEYS = ("rouge1", "rouge2", "rougeL", "rougeLsum")
+_add("ROUGE-1, 2, L and Lsum", _ROUGE, "on ids", 8, rouge_keys=_ALL_KEYS, sentence_sep_ids=3)
+_add("ROUGE-Lsum", _ROUGE, "on ids", 8, (256, 16_384), rouge_keys="rougeLsum", sentence_sep_ids=3)
+_add("ROUGE-1, 2, L and Lsum", _ROUGE, "with a tokenizer", 10, rouge_keys=_ALL_KEYS)
+_add("ROUGE-Lsum by separators", _ROUGE, "with a tokenizer", 10, (32, 1024), rouge_keys="rougeLsum", sentence_sep_ids=3)
+_add("Stemmed ROUGE", _ROUGE, "with a tokenizer", 12, waits=1, use_stemmer=True)
+_add("chrF", _CHRF, "with a tokenizer", 7)
+_add("chrF++", _CHRF, "with a tokenizer", 10, n_word_order=2)
+_add("METEOR", _METEOR, "on ids", 5, (256, 1024))
+_add("METEOR", _METEOR, "with a tokenizer", 14, waits=1)
+_add("Q-BLEU", _Q_SCORE, "with a tokenizer", 16, waits=1)
 ROUTES["Perplexity, 32x128"] = Route(
     tg.Perplexity, tg.functional.perplexity, lambda: {"shift": True}, (32, 128), (4, 6)
 )

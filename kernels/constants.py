@@ -77,3 +77,14 @@ EXP, NO_SMOOTHING, FLOOR, ADD_K = range(4)
 SHORT_WIDTH, SHORT_KEYS = 128, 32
 # The tokens that one warp holds as bit-parallel words in `lcs.py`. Longer predictions are swept in strips.
 STRIP_WIDTH = 32 * 32
+
+# A word's list, such as of its synonyms, is given by one integer: its start, and then its length in this many bits.
+LIST_LENGTH_BITS = 24
+
+# Sentence-final punctuation, the quotes and brackets that may follow it, and its full-width (CJK) forms.
+STOPS, CLOSERS, WIDE_STOPS = ".!?", "\"')]\u2019\u201d", "\u3002\uff01\uff1f"
+
+# The Q-score's classes of words. A *tagged* token is its id above TAG_BITS bits that hold its class.
+# An id past the end of the user's table is UNLISTED, and BY_RULE is the user's answer for a word left to the rule.
+ENTITY, CONTENT, QUESTION, FUNCTION, UNLISTED = range(5)
+DROPPED, BY_RULE, TAG_BITS = -1, -2, 3

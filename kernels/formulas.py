@@ -21,33 +21,32 @@ def program_rows(rows: tl.tensor) -> tl.tuple:
 
 @kernel
 def _mean_kernel(
-    out_ptr: tl.tensor, statistics_ptr: tl.tensor, rows: tl.int64, stride: tl.int64, count_ptr: tl.tensor
+    out_ptr: tl.tensor,
+    statistics_ptr: tl.tensor,
+    rows: tl.int64,
+    stride: tl.int64,
+    count_ptr: tl.tensor,
+    has_faults: tl.int32,
 ) -> None:
     row, live = program_rows(rows)
     high_ptr = statistics_ptr + row * stride + tl.program_id(1)
     value = join(tl.load(high_ptr, mask=live, other=0), tl.load(high_ptr + tl.num_programs(1), mask=live, other=0))
     if count_ptr is not None:
         value /= tl.maximum(tl.load(count_ptr), 1).to(tl.float64)
+    if has_faults != 0:
+        faults = tl.load(statistics_ptr + row * stride + 2 * tl.num_programs(1), mask=live, other=0)
+        value = tl.where(faults > 0, float("nan"), value)
     tl.store(out_ptr + tl.program_id(1) * rows + row, value.to(tl.float32), mask=live)
 
 
-@kernel
-def _bleu_kernel(
-    out_ptr: tl.tensor,
-    statistics_ptr: tl.tensor,
-    rows: tl.int64,
-    stride: tl.int64,
-    numbers_ptr: tl.tensor,
-    orders: tl.int32,
-    smoothing: tl.int32,
-    effective_order: tl.int32,
-) -> None:
-    row, live = program_rows(rows)
-    statistics_ptr += row * stride
+@triton.jit
+def bleu_value(statistics_ptr: tl.tensor, live: tl.tensor, formula: tl.tuple) -> tl.tensor:
+    """Each lane points to its row of statistics. `formula` is from `bleu_arguments`."""
+    numbers_ptr, orders, smoothing, effective_order = formula
     smooth_value = tl.load(numbers_ptr)
     positive = tl.load(statistics_ptr + 2, mask=live, other=0) > 0
-    mean, used = tl.zeros([_BLOCK], tl.float64), tl.zeros([_BLOCK], tl.float64)
-    exp_smoothed = tl.full([_BLOCK], 1, tl.float64)
+    mean, used = tl.zeros(live.shape, tl.float64), tl.zeros(live.shape, tl.float64)
+    exp_smoothed = tl.full(live.shape, 1, tl.float64)
     all_weights = tl.zeros([], tl.float64)
     order = 0
     while order < orders:
@@ -70,7 +69,23 @@ def _bleu_kernel(
     mean = tl.where(effective_order != 0, mean * all_weights / tl.where(used > 0, used, 1.0), mean)
     length = tl.maximum(tl.load(statistics_ptr, mask=live, other=0), 1).to(tl.float64)
     brevity = tl.minimum(1.0 - tl.load(statistics_ptr + 1, mask=live, other=0).to(tl.float64) / length, 0.0)
-    tl.store(out_ptr + row, tl.where(positive & (used > 0), tl.exp(mean + brevity), 0.0).to(tl.float32), mask=live)
+    return tl.where(positive & (used > 0), tl.exp(mean + brevity), 0.0)
+
+
+@kernel
+def _bleu_kernel(
+    out_ptr: tl.tensor,
+    statistics_ptr: tl.tensor,
+    rows: tl.int64,
+    stride: tl.int64,
+    numbers_ptr: tl.tensor,
+    orders: tl.int32,
+    smoothing: tl.int32,
+    effective_order: tl.int32,
+) -> None:
+    row, live = program_rows(rows)
+    value = bleu_value(statistics_ptr + row * stride, live, (numbers_ptr, orders, smoothing, effective_order))
+    tl.store(out_ptr + row, value.to(tl.float32), mask=live)
 
 
 @kernel
@@ -94,14 +109,18 @@ def launch_formula(formula: object, statistics: Tensor, results: int, *arguments
     return out
 
 
-def mean(statistics: Tensor, results: int, count: Tensor | None) -> Tensor:
-    return launch_formula(_mean_kernel, statistics, results, count)
+def mean(statistics: Tensor, results: int, count: Tensor | None, has_faults: bool = False) -> Tensor:
+    """With `has_faults`, the column after the values counts faults, any of which makes them NaN."""
+    return launch_formula(_mean_kernel, statistics, results, count, int(has_faults))
+
+
+def bleu_arguments(formula: tuple, device: torch.device) -> tuple:
+    weights, smoothing, smooth_value, effective_order = formula
+    return constants_on(device, (smooth_value, *weights)), len(weights), smoothing, int(effective_order)
 
 
 def bleu(statistics: Tensor, formula: tuple) -> Tensor:
-    weights, smoothing, smooth_value, effective_order = formula
-    numbers = constants_on(statistics.device, (smooth_value, *weights))
-    return launch_formula(_bleu_kernel, statistics, 1, numbers, len(weights), smoothing, int(effective_order))
+    return launch_formula(_bleu_kernel, statistics, 1, *bleu_arguments(formula, statistics.device))
 
 
 def perplexity(statistics: Tensor) -> Tensor:

@@ -32,3 +32,9 @@ def hash_ngrams(tokens_ptr: tl.tensor, at: tl.tensor, live: tl.tensor, order: tl
 @triton.jit
 def count_ngrams(lengths_ptr: tl.tensor, row: tl.tensor, order: tl.tensor) -> tl.tensor:
     return tl.maximum(tl.load(lengths_ptr + row) - order + 1, 0).to(tl.int32)
+
+
+@triton.jit
+def word_term(code: tl.tensor, place: tl.tensor) -> tl.tensor:
+    """What a character adds to its word's id."""
+    return mix((place.to(tl.uint64) << 32) + code.to(tl.uint64) + SEED).to(tl.int64, bitcast=True)

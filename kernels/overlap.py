@@ -129,6 +129,13 @@ def put_rouge(
         put(out_ptr + 3 * (keys + key) + part, low, key < keys, add)
 
 
+@triton.jit
+def _has_several(sentences_ptr: tl.tensor, start_ptr: tl.tensor, length: tl.tensor) -> tl.tensor:
+    sentences_ptr += tl.load(start_ptr)
+    first = tl.load(sentences_ptr, mask=length > 1, other=-1)
+    return (first != tl.load(sentences_ptr + length - 1, mask=length > 1, other=-1)).to(tl.int32)
+
+
 @kernel
 def _overlap_kernel(
     lengths_ptr: tl.tensor,
@@ -136,8 +143,14 @@ def _overlap_kernel(
     matches_ptr: tl.tensor,
     lcs_ptr: tl.tensor,
     union_ptr: tl.tensor,
+    pred_sentences_ptr: tl.tensor,
+    pred_starts_ptr: tl.tensor,
+    ref_sentences_ptr: tl.tensor,
+    ref_starts_ptr: tl.tensor,
+    has_sentences: tl.int32,
     pred_flags_ptr: tl.tensor,
     ref_flags_ptr: tl.tensor,
+    given_lengths_ptr: tl.tensor,
     sample_mask_ptr: tl.tensor,
     sample_mask_stride: tl.int64,
     sample_mask_group: tl.int32,
@@ -159,6 +172,8 @@ def _overlap_kernel(
     running = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64)
     nearest = 0
     present = 0
+    given = 0
+    in_refs = 0
     reference = 0
     while reference < references * selected:
         pair = row * references + reference
@@ -170,17 +185,24 @@ def _overlap_kernel(
             hits += tl.load(lcs_ptr + pair + 0 * key, mask=order == LCS, other=0)
             hits += tl.load(union_ptr + pair + 0 * key, mask=order == _UNION, other=0)
             running = add_reference(plan_ptr, running, order, hits, length, ref_length)
+            if has_sentences != 0:
+                in_refs |= _has_several(ref_sentences_ptr, ref_starts_ptr + pair, ref_length)
         flags |= tl.load(ref_flags_ptr + pair).to(tl.int32)
         present += tl.minimum(ref_length, 1)
+        given |= tl.load(given_lengths_ptr + pair).to(tl.int32)
         reference += 1
 
     output = (flags_ptr, statistics_ptr, row_size, add)
-    out_ptr = put_flags(output, row, key, row_flags(flags, present, scored_flags, selected))
+    out_ptr = put_flags(output, row, key, row_flags(flags, given, scored_flags, selected))
     if BLEU:
         hits = tl.load(matches_ptr + row * orders + key, mask=key < keys, other=0) * selected
         put_bleu(out_ptr, key, keys, hits, length, nearest, add)
     else:
         put_rouge(out_ptr, plan_ptr, key, keys, running, present, add)
+        if has_sentences != 0:
+            in_pred = _has_several(pred_sentences_ptr, pred_starts_ptr + row, length)
+            breaks = tl.where(key == 0, in_pred, tl.where(key == 1, in_refs, 1))
+            put(out_ptr + 6 * keys + key, tl.where(given > 0, breaks, 0), key < 3, add)
 
 
 @functools.cache
@@ -199,15 +221,17 @@ def output_arguments(spec: tuple, like: Tensor, rows: int, sums: Tensor | None) 
     return (_plan(spec, like.device), *out, size, int(sums is not None)), result
 
 
-def finish(counts: tuple, flags: tuple[Tensor, Tensor], selection: tuple, spec: tuple, sums: Tensor | None) -> tuple:
+def finish(counts: tuple, flags: tuple[Tensor, ...], selection: tuple, spec: tuple, sums: Tensor | None) -> tuple:
     """`finish_overlap`, as `ops/overlap.py` defines it."""
+    *parts, numbers = counts
     # No lane reads a count that the plan has no key for, so any tensor can stand in: one compilation serves all.
-    lengths, ref_lengths, matches, lcs, union = (counts[0] if part is None else part.contiguous() for part in counts)
+    lengths, ref_lengths, matches, lcs, union = (parts[0] if part is None else part.contiguous() for part in parts)
+    sentences = (*numbers.preds[:2], *numbers.refs[:2], 1) if numbers else (*[lengths] * 4, 0)
     (rows, references), (metric, orders, first, *_) = ref_lengths.shape, spec
     output, result = output_arguments(spec, lengths, rows, sums)
     _overlap_kernel[(rows, ceil_div(len(orders), LANES.value))](
-        *(lengths, ref_lengths, matches, lcs, union, *flags, *selection_arguments(selection, rows), *output),
-        *(references, first, matches.shape[-1]),
+        *(lengths, ref_lengths, matches, lcs, union, *sentences, *flags, *selection_arguments(selection, rows)),
+        *(*output, references, first, matches.shape[-1]),
         BLEU=metric == "bleu",
         **launch_options(1, 128, fuse=False),
     )

@@ -22,7 +22,7 @@ NOT_FOUND = tl.constexpr(2**30)  # A column past the end of any row.
 
 
 @triton.jit
-def _is_among(ids: tl.tensor, specials_ptr: tl.tensor, count: tl.tensor) -> tl.tensor:
+def is_among(ids: tl.tensor, specials_ptr: tl.tensor, count: tl.tensor) -> tl.tensor:
     found = tl.zeros(ids.shape, tl.int1)
     i = 0
     while i < count:
@@ -103,8 +103,8 @@ def select_tokens(source: tl.tuple, row: tl.tensor, column: tl.tensor, scan: tl.
         live = live & ((previous < 0) | (_read_ids(source, row, previous)[0] != raw))
 
     ids = raw.to(tl.int64)
-    eos = live & _is_among(ids, specials_ptr, eos_count)
-    real = live & (eos == 0) & (_is_among(ids, specials_ptr + eos_count, drop_count) == 0)
+    eos = live & is_among(ids, specials_ptr, eos_count)
+    real = live & (eos == 0) & (is_among(ids, specials_ptr + eos_count, drop_count) == 0)
     if raw.dtype.is_int_signed():
         real = real & (ids >= 0)
     unknown = tl.zeros(ids.shape, tl.int1)
@@ -148,14 +148,24 @@ def pack_row(source: tl.tuple, row: tl.tensor, tokens_ptr: tl.tensor, BLOCK: tl.
 
 
 @triton.jit
-def write_row_info(out: tl.tuple, row: tl.tensor, texts: tl.tensor, repeat: tl.tensor, values: tl.tuple) -> None:
-    """Store a row's start, length and flags, once for each of the `repeat` predictions that share it."""
+def copy_index(row: tl.tensor, texts: tl.tensor, repeat: tl.tensor, copy: tl.tensor) -> tl.tensor:
+    """Where a copy of a row stands, if each set of `texts` rows is repeated for `repeat` predictions that share it."""
+    return (row // texts * repeat + copy) * texts + row % texts
+
+
+@triton.jit
+def write_copies(out_ptr: tl.tensor, row: tl.tensor, texts: tl.tensor, repeat: tl.tensor, value: tl.tensor) -> None:
     copy = 0
     while copy < repeat:
-        at = (row // texts * repeat + copy) * texts + row % texts
-        for part in tl.static_range(3):
-            tl.store(out[part] + at, values[part])
+        tl.store(out_ptr + copy_index(row, texts, repeat, copy), value)
         copy += 1
+
+
+@triton.jit
+def write_row_info(out: tl.tuple, row: tl.tensor, texts: tl.tensor, repeat: tl.tensor, values: tl.tuple) -> None:
+    """Store the start, length and flags of each copy of a row."""
+    for part in tl.static_range(3):
+        write_copies(out[part], row, texts, repeat, values[part])
 
 
 @kernel

@@ -8,7 +8,7 @@ from torch import Tensor
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.characters import CLASS_SHIFT, CODE_POINT, decode, larger, lower_sigmas, peek, rewrite
 from tgmetrics_gpu.kernels.common import kernel, launch_options
-from tgmetrics_gpu.kernels.hashing import SEED, mix
+from tgmetrics_gpu.kernels.hashing import word_term
 
 _CLASSES = tl.constexpr(constants.CLASSES)
 _STARTS_WORD = tl.constexpr(constants.STARTS_WORD)
@@ -93,8 +93,7 @@ def find_words(
         code = peek(chars_ptr, at, size) & CODE_POINT
         if unspaced_flag != 0:
             clause_weight += tl.load(weights_ptr + code, mask=at < size, other=0).to(tl.int32)
-        key = ((at - begins).to(tl.uint64) << 32) + code.to(tl.uint64)
-        term = mix(key + SEED).to(tl.int64, bitcast=True)
+        term = word_term(code, at - begins)
         running = tl.cumsum(term, 0)
         earlier = tl.gather(running - term, tl.maximum(begins - base, 0), 0)
         sums = running - earlier + tl.where(begins < base, open_sum, 0)

@@ -43,7 +43,7 @@ def two_threads():
 def test_threads_share_empty_caches(trials):
     need_wordnet()
     porter.stem.cache_clear()
-    for cache in (lexicon.stems(0), word_classes.LOWER_CASE, word_classes.TRAITS):
+    for cache in (lexicon.stems(0), word_classes.ENGLISH_RULE, word_classes.TRAITS):
         cache.clear()
     calls, interval = [trial for trial in trials for _ in range(3)], sys.getswitchinterval()
     sys.setswitchinterval(1e-5)

@@ -13,7 +13,7 @@ from tests.cases import CASES
 from tests.helpers import plain
 
 pytestmark = pytest.mark.gpu
-NEVER_WAIT = [case for case in CASES if case.read_backs == 0 or case.name == "bleu-subwords"]
+NEVER_WAIT = [case for case in CASES if case.read_backs == 0 or case.name in ("bleu-subwords", "chrf++")]
 on_device = pytest.mark.parametrize("case", NEVER_WAIT, ids=str)
 
 
@@ -52,14 +52,15 @@ def test_update_in_a_cuda_graph(case):
 
 def route_batch(route, seed):
     generator = torch.Generator().manual_seed(seed)
-    target = torch.randint(3, 250, (8, route.shape[1]), generator=generator)
+    target = torch.randint(3, 250, (8, min(route.shape[1], 2048)), generator=generator)
     if route.metric is tg.Perplexity:
         return torch.randn(*target.shape, 250, generator=generator), target
     return target.masked_fill(torch.rand(target.shape, generator=generator) < 0.2, 0), target
 
 
 @pytest.mark.parametrize("reduction", ["corpus", "none"])
-@pytest.mark.parametrize("name", ROUTES)
+@pytest.mark.filterwarnings("ignore::tgmetrics_gpu.ScoreWarning")  # Random ids make odd text.
+@pytest.mark.parametrize("name", [name for name, route in ROUTES.items() if not route.waits])
 def test_a_call_in_a_cuda_graph(name, reduction):
     route = ROUTES[name]
     metric, wanted = (route.metric(**route.options()) for _ in range(2))

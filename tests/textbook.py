@@ -64,3 +64,39 @@ def weighted(pred, refs, order, weight, clip):
 def word_id(word):
     total = sum(key([(place << 32) + ord(char)]) for place, char in enumerate(word))
     return (total + 2**63) % 2**64 - 2**63
+
+
+def union_hits(pred, ref):
+    """Each side is a list of sentences. Lin's union of LCSs, with rouge_score's backtrace and clipping."""
+    marked = Counter()
+    for a in ref:
+        on_lcs = set()
+        for b in pred:
+            table = [[0] * (len(b) + 1)]
+            for x in a:
+                table.append([0])
+                for j, y in enumerate(b):
+                    table[-1].append(table[-2][j] + 1 if x == y else max(table[-2][j + 1], table[-1][j]))
+            i, j = len(a), len(b)
+            while i and j:
+                if a[i - 1] == b[j - 1]:
+                    on_lcs.add(i - 1)
+                    i, j = i - 1, j - 1
+                elif table[i][j - 1] > table[i - 1][j]:
+                    j -= 1
+                else:
+                    i -= 1
+        marked.update(a[i] for i in on_lcs)
+    return (marked & Counter(itertools.chain(*pred))).total()
+
+
+def align(pred, ref, stages):
+    """METEOR's matches and chunks. A stage says whether a token of the prediction accepts one of the reference."""
+    partners = {}
+    for accepts in stages:
+        for at in reversed(range(len(pred))):
+            taken = set(partners.values())
+            offers = [j for j, token in enumerate(ref) if j not in taken and accepts(pred[at], token)]
+            if offers and at not in partners:
+                partners[at] = offers[-1]
+    return [len(partners), sum(partners.get(at - 1) != j - 1 for at, j in partners.items())]

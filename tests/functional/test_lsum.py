@@ -116,3 +116,18 @@ def test_what_lies_between_texts_ends_no_sentence(engine, monkeypatch):
     monkeypatch.setattr(np, "empty", lambda *args, **options: full_of_stops(empty(*args, **options)))
     monkeypatch.setattr(torch, "empty_like", lambda *args, **options: full_of_stops(empty_like(*args, **options)))
     assert metric(*batch)["rougeLsum_fmeasure"].item() == pytest.approx((1 + 2 / 3) / 2)
+
+
+def test_shared_references_with_separators(engine):
+    preds, refs = random_rows(random.Random(1), 24, 20, vocabulary=5)
+    refs = [[[*row[0], 4], [3, 5, 3, 4, *row[-1]]] for row in refs[:8]]
+    options = {"rouge_keys": KEYS, "sentence_sep_ids": 3, "reduction": "none", "backend": engine.backend}
+    with torch.device(engine.device):
+        repeated = rouge(preds, [row for row in refs for _ in range(3)], **options)
+        assert plain(rouge(preds, refs, num_return_sequences=3, **options)) == plain(repeated)
+
+
+def test_a_reference_of_separators_alone_counts_and_scores_0(engine):
+    options = {"rouge_keys": "rougeLsum", "sentence_sep_ids": 3, "output": "rougeLsum_recall"}
+    with torch.device(engine.device):
+        assert rouge([[4, 3, 5], [4]], [[5, 3, 4], [3, 3]], backend=engine.backend, **options) == 0.5

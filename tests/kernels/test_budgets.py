@@ -8,7 +8,9 @@ import tgmetrics_gpu as tg
 pytest.importorskip("triton", reason="Triton has no wheel for this platform")
 from benchmarks import counts, workloads
 from benchmarks.routes import META, ROUTES
+from tests.helpers import need_wordnet
 from tests.kernels.checks.compiler import launches
+from tests.kernels.checks.transfers import read_backs
 from tgmetrics_gpu.text import texts
 
 
@@ -26,9 +28,12 @@ def as_in_training(route, preds, target):
 @pytest.mark.parametrize("name", ROUTES)
 def test_events_are_within_the_budget(name, extras):
     route = ROUTES[name]
+    if route.metric is tg.METEORScore:
+        need_wordnet()
     batch, options = as_in_training(route, *route.batch()) if extras else (route.batch(), {})
     for call, counted in counts.count_calls(route, *batch, **options).items():
         assert 0 < counts.events(counted) <= route.budget[call != "`update`"], call
+        assert counted["waits"] == route.waits, call
 
 
 @pytest.mark.parametrize("shift", [False, True])
@@ -49,12 +54,11 @@ def test_short_rows_take_one_launch_and_allocate_nothing(name):
 
 
 @pytest.mark.parametrize(("shape", "waits"), [((256, 128), 0), ((257, 128), 1), ((1, 1024), 0), ((1, 1025), 1)])
-def test_only_a_batch_past_the_worst_case_bound_waits_and_only_once(monkeypatch, shape, waits):
-    seen, route = [], ROUTES["ROUGE with a byte-fallback tokenizer, 32x128"]._replace(shape=shape)
+def test_only_a_batch_past_the_worst_case_bound_waits_and_only_once(shape, waits):
+    route = ROUTES["ROUGE with a byte-fallback tokenizer, 32x128"]._replace(shape=shape)
     metric = route.metric(backend="triton", **route.options())
-    monkeypatch.setattr(texts, "read_back", lambda sizes: seen.append(sizes) or [[50_000, 60, 20 << 32]] * len(sizes))
     assert metric.scorer.reader.vocabulary().table(META).longest == 128
-    with launches():
+    with launches(), read_backs() as seen:
         metric(*route.batch())
     assert len(seen) == waits
 
@@ -71,3 +75,11 @@ def test_a_capture_that_would_wait_is_refused(monkeypatch):
     monkeypatch.setattr(texts, "capturing", lambda device: True)
     with launches(), pytest.raises(RuntimeError, match="which a CUDA graph cannot"):
         route.metric(backend="triton", **route.options()).update(*route.batch())
+
+
+@pytest.mark.parametrize("name", [name for name, route in ROUTES.items() if route.waits])
+def test_a_capture_that_would_look_for_new_words_is_refused(monkeypatch, name):
+    need_wordnet()
+    monkeypatch.setattr(texts, "capturing", lambda device: True)
+    with launches(), pytest.raises(RuntimeError, match="needs no stems or word classes"):
+        ROUTES[name].metric(backend="triton", **ROUTES[name].options()).update(*ROUTES[name].batch())

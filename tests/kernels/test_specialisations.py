@@ -1,6 +1,7 @@
 """A probe vouches for a call only if it runs every binary that the call runs."""
 
 import itertools
+import re
 
 import pytest
 import torch
@@ -45,7 +46,7 @@ def empty(*shape, dtype=torch.int64):
     return torch.empty(shape, dtype=dtype, device=META)
 
 
-@pytest.mark.parametrize("name", ["bleu", "rouge", "cider-table", "bleu-subwords", "chrf++"])
+@pytest.mark.parametrize("name", ["bleu", "rouge", "cider-table", "bleu-subwords", "chrf++", "lsum", "meteor", "q-ids"])
 def test_widths(name):
     (case,) = (case for case in CASES if case.name == name)
     for width in WIDTHS:
@@ -57,7 +58,7 @@ def test_rows_that_are_scored_in_chunks_of_their_own_width():
         tg.ROUGEScore(backend="triton").update(*[[[1] * 3] * 300 + [[1] * 200, [1] * 9000]] * 2)
 
 
-@pytest.mark.parametrize("name", [name for name in ROUTES if "Perplexity" not in name and "piece" not in name])
+@pytest.mark.parametrize("name", [name for name in ROUTES if not re.search("Perplexity|piece|METEOR with", name)])
 def test_dtypes_and_masks(name):
     route = ROUTES[name]
     metric, (rows, width) = route.metric(backend="triton", **route.options()), route.shape

@@ -9,12 +9,11 @@ import torch
 import tgmetrics_gpu as tg
 from tests.cases import CASES
 from tests.helpers import ROOT, python, succeeds
-from tests.kernels.checks.transfers import operations_without_transfers
+from tests.kernels.checks.transfers import operations_without_transfers, read_backs
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.ops import dispatch, probes
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.short import score_short
-from tgmetrics_gpu.text import texts
 
 triton = pytest.importorskip("triton", reason="Triton has no wheel for this platform")
 import triton.language as tl  # noqa: E402
@@ -126,18 +125,9 @@ def test_a_planted_fault_that_only_the_compiler_sees_is_found():
 
 
 @pytest.fixture(autouse=True)
-def sizes_read(monkeypatch):
-    """Stands in for the one read-back that words are allowed, and lists its uses."""
-    real, uses = texts.read_back, []
-
-    def read_back(sizes):
-        if not sizes.is_meta:
-            return real(sizes)
-        uses.append(sizes.shape)
-        return [[50_000, 60, 20 << 32]] * len(sizes)
-
-    monkeypatch.setattr(texts, "read_back", read_back)
-    return uses
+def sizes_read():
+    with read_backs() as uses:
+        yield uses
 
 
 def on_meta(case, backend, extras):
@@ -169,7 +159,7 @@ def test_updates_transfer_nothing(case, backend, extras, sizes_read):
     with launches() as seen:
         assert operations_without_transfers(step)
     assert bool(seen) == (backend == "triton")
-    fused = backend == "triton" and case.metric in (tg.BLEUScore, tg.ROUGEScore)
+    fused = backend == "triton" and not case.keeps_rows
     assert len(sizes_read) == (0 if fused else case.read_backs * (1 if case.keeps_rows else 3))
 
 

@@ -112,9 +112,10 @@ def test_too_many_words_are_refused(engine):
 def test_a_lexicon_describes_each_new_word_once_and_is_bounded(engine):
     asked = []
     upper = lexicon.Lexicon(lambda words: asked.append(sorted(words)) or word_ids([word.upper() for word in words]), 5)
-    for text in ["a b a", "b c a", "c a", "d e f a", "a f", "b"]:
+    for text in ["a b a", "b c a", "c a", "d e f a", "a f", "b", "a b c d e f", "f a"]:
         passage = texts.from_strings("preds", [text], (1,), torch.device(engine.device))
         rows, split = tg.BLEUScore().scorer.reader.rule.apply(passage, engine.backend, with_chars=True)
-        assert upper.translate(split)[rows.slots()].tolist() == word_ids(text.upper().split()).tolist()
+        (found,) = lexicon.look_up(engine.backend, [(upper, split)])
+        assert found.values[rows.slots()].tolist() == word_ids(text.upper().split()).tolist()
         assert len(upper) <= 5
-    assert asked == [["a", "b"], ["c"], ["d", "e", "f"], ["b"]]
+    assert asked == [["a", "b"], ["c"], ["a", "d", "e", "f"], ["b"], list("abcdef")]

@@ -11,10 +11,10 @@ from typing_extensions import Unpack
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._options import lists_options
 from tgmetrics_gpu.analysis.correlation import mean_ratings, scipy_module
-from tgmetrics_gpu.functional._q_score import answerability
 from tgmetrics_gpu.functional._q_score.scorer import QOptions, QScorer
 from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.kernels.constants import SCORED
+from tgmetrics_gpu.ops.q_score import answerability
 from tgmetrics_gpu.text import word_classes
 
 _MIN_ROWS = 5
@@ -96,7 +96,7 @@ def fit_q_score(
     classes, base = parts.classes.cpu(), parts.base_scores.double().cpu().numpy()
 
     def agreement(point: Any, rows: np.ndarray) -> float:
-        mixed = answerability.mixed(classes, list(map(float, point[:4]))).numpy()
+        mixed = answerability(classes, list(map(float, point[:4]))).numpy()
         return _pearson((point[4] * mixed + (1 - point[4]) * base)[rows], means[rows])
 
     default = np.array([*scorer.weights, scorer.delta])

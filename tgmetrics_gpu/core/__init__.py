@@ -4,5 +4,5 @@
 from tgmetrics_gpu.core.evaluate import FunctionOptions, Reduction, ReductionOption, evaluate_function
 from tgmetrics_gpu.core.overlap import OverlapScorer
 from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, Scores, TextScorer, only_scored
+from tgmetrics_gpu.core.scorer import FusedScorer, Result, RowStatistics, Scorer, Scores, TextScorer, only_scored
 from tgmetrics_gpu.core.table import COCO_RULE, NgramTable, TableScorer

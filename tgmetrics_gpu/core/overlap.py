@@ -7,13 +7,13 @@ from typing import Any
 from torch import Tensor
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.core.scorer import TextScorer
+from tgmetrics_gpu.core.scorer import FusedScorer
 from tgmetrics_gpu.inputs import Batch
 from tgmetrics_gpu.ops.overlap import OverlapSpec
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 
-class OverlapScorer(TextScorer):
+class OverlapScorer(FusedScorer):
     @abc.abstractmethod
     def make_spec(self) -> OverlapSpec: ...
 
@@ -27,6 +27,3 @@ class OverlapScorer(TextScorer):
 
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         return ops.score_overlap(self.backend, batch, self.spec, sums)
-
-    def statistics(self, batch: Batch) -> Tensor:
-        return self.score_rows(batch).statistics

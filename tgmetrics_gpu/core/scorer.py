@@ -223,3 +223,13 @@ class TextScorer(Scorer):
                 f"got {_checks.show(statistics)}. A value in fixed point takes two columns."
             )
         return store_or_add(flags, only_scored(statistics, flags).contiguous(), sums, self.backend)
+
+
+class FusedScorer(TextScorer):
+    """A text metric whose last kernel makes the statistics, and can add them straight to the sums."""
+
+    @abc.abstractmethod
+    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing: ...
+
+    def statistics(self, batch: Batch) -> Tensor:
+        return self.score_rows(batch).statistics

@@ -85,18 +85,18 @@ class BleuScorer(OverlapScorer):
     def make_spec(self) -> OverlapSpec:
         return OverlapSpec.bleu(self.n_gram)
 
-    def _formula(self, per_sample: bool) -> BleuFormula:
+    def formula_for(self, per_sample: bool) -> BleuFormula:
         effective_order = per_sample if self.effective_order is None else self.effective_order
         return BleuFormula(self.weights, _SMOOTHING[self.smooth_method][0], self.smooth_value or 0.0, effective_order)
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        return bleu_formula(sums, self._formula(per_sample))
+        return bleu_formula(sums, self.formula_for(per_sample))
 
     def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
-        return ops.bleu_scores(self.backend, statistics, self._formula(count is None))
+        return ops.bleu_scores(self.backend, statistics, self.formula_for(count is None))
 
     def host_formula(self, sums: list[int], rows: int) -> list[float]:
-        return [bleu_of_row(sums, *self._formula(False))]
+        return [bleu_of_row(sums, *self.formula_for(False))]
 
 
 @lists_options

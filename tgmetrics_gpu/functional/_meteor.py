@@ -2,24 +2,20 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from typing import Annotated, Any, Literal, get_args
 
-import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, FusedScorer, evaluate_function, register
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
-from tgmetrics_gpu.kernels.constants import EOS_WORD
-from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.alignment import Stages
-from tgmetrics_gpu.ops.rows import Pairs, Rows
-from tgmetrics_gpu.ops.words import Split
-from tgmetrics_gpu.text import lexicon, porter
-from tgmetrics_gpu.text.wordnet import WordNet, find_wordnet
+from tgmetrics_gpu.ops.meteor import MeteorFormula
+from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.text import lexicon
+from tgmetrics_gpu.text.wordnet import find_wordnet
 
 _Stage = Literal["exact", "stem", "synonym"]
 _STAGES = get_args(_Stage)
@@ -43,18 +39,8 @@ def _check_stages(stages: Any) -> tuple[str, ...]:
     return tuple(given)
 
 
-def _one_reference_each(pairs: Pairs) -> Pairs:
-    """Flatten to `[B * R, 1]`, so that chunk sizes count the copy of a prediction for each of its references."""
-    refs, num_refs = pairs.refs, pairs.shape[1]
-    if num_refs == 1:
-        return pairs
-    starts, lengths = refs.starts.reshape(-1, 1), refs.lengths.reshape(-1, 1)
-    bounds = None if refs.bounds is None else refs.bounds.reshape(-1, 1)
-    return Pairs(pairs.preds.repeat(num_refs), Rows(refs.tokens, starts, lengths, refs.width, bounds))
-
-
 @register("meteor")
-class MeteorScorer(TextScorer):
+class MeteorScorer(FusedScorer):
     """Statistics: the score, in fixed point."""
 
     name, own_options, size = "meteor", MeteorOptions, 2
@@ -81,32 +67,25 @@ class MeteorScorer(TextScorer):
             return {**settings, "stages": "exact"}
         return {**settings, "wordnet": find_wordnet(self.wordnet).version} if "synonym" in self.stages else settings
 
-    def _synonyms(self, wordnet: WordNet, split: Split, positions: Tensor) -> Rows:
-        words, inverse = split.words[positions].unique(return_inverse=True)
-        examples = torch.empty_like(words).scatter_(0, inverse, positions)
-        # The EOS has no characters. It is looked up as the empty word, which has no synonyms.
-        decoded = iter(split.decode(examples[words != EOS_WORD]))
-        stem = porter.stem if "stem" in self.stages else str
-        texts = ["" if word == EOS_WORD else stem(next(decoded)) for word in words.tolist()]
-        rows = wordnet.synonym_ids(texts).to(positions.device)
-        return Rows(rows.tokens, rows.starts[inverse], rows.lengths[inverse], rows.width)
+    def _stages(self, batch: Batch) -> Stages:
+        tokens = batch.pairs.preds.tokens, batch.pairs.refs.tokens
+        if batch.unit != WORDS or self.stages == ("exact",):
+            return Stages((tokens,), None)
+        splits, stems = batch.splits(), "stem" in self.stages
+        requests = [(lexicon.stems(0), split) for split in splits if stems]
+        if "synonym" in self.stages:
+            requests.append((lexicon.synonyms(find_wordnet(self.wordnet), stems), splits[0]))
+        found = lexicon.look_up(self.backend, requests)
+        equal = [tokens] if "exact" in self.stages else []
+        if stems:
+            equal.append((found[0].values, found[1].values))
+        return Stages(tuple(equal), found[-1] if "synonym" in self.stages else None)
 
-    def statistics(self, batch: Batch) -> Tensor:
-        pairs, stages = batch.pairs, self.stages if batch.words else ("exact",)
-        tokens = [(pairs.preds.tokens, pairs.refs.tokens)] if "exact" in stages else []
-        if "stem" in stages:
-            pred_stems, ref_stems = (lexicon.stems(0).translate(side.split) for side in batch.words)
-            tokens.append((pred_stems, ref_stems))
-        synonyms = None
-        if "synonym" in stages:
-            synonyms = partial(self._synonyms, find_wordnet(self.wordnet), batch.words[0].split)
-        aligned = ops.align(self.backend, _one_reference_each(pairs), Stages(tuple(tokens), synonyms))
-        matches, chunks = aligned.view(*pairs.shape, 2).unbind(2)
-
-        ref_lengths, pred_lengths = fixed.real(pairs.refs.lengths), fixed.real(pairs.preds.lengths[:, None])
-        lengths = self.alpha * ref_lengths + (1 - self.alpha) * pred_lengths
-        scores = fixed.ratio(matches, lengths) * (1 - self.gamma * fixed.ratio(chunks, matches) ** self.beta)
-        return fixed.split(fixed.quantize(scores.amax(1, keepdim=True)))
+    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+        batch = batch.without_waiting()
+        pairs, formula = batch.pairs, MeteorFormula(self.alpha, self.beta, self.gamma)
+        counts = ops.align(self.backend, pairs, self._stages(batch)), pairs.preds.lengths, pairs.refs.lengths
+        return ops.finish_meteor(self.backend, batch.flags(), *counts, formula, sums)
 
 
 @lists_options

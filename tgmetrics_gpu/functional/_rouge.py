@@ -4,21 +4,20 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, overload
 
-import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core import FunctionOptions, OverlapScorer, Result, Scores, evaluate_function, only_scored, register
-from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
+from tgmetrics_gpu.core import FunctionOptions, OverlapScorer, Result, Scores, evaluate_function, register
+from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.options import token_ids
 from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, LCS, MAX_ORDER, POOLED, UNION
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.overlap import OverlapSpec
-from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
-from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
+from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.sums import RowsOrNothing
 from tgmetrics_gpu.text import lexicon, sentences
 
 _ACCUMULATE = {"best": BEST, "avg": AVG, "pooled": POOLED, "coco": COCO}
@@ -91,21 +90,26 @@ class RougeScorer(OverlapScorer):
         optional = {name: value for name, value in given.items() if value}
         return {"keys": self.rouge_keys, "beta": self.beta, "accumulate": self.accumulate, **optional}
 
-    def _tokens(self, batch: Batch) -> tuple[Pairs, list[Tensor]]:
-        """What is compared, and for rougeLsum each side's sentences."""
-        pairs, words = batch.pairs, batch.words
-        separators = () if words else self.separators
+    def _compared(self, batch: Batch) -> tuple[Pairs, Pairs | None]:
+        """The tokens that are compared, and for rougeLsum their sentence numbers."""
+        pairs, group = batch.pairs, batch.selection.group
+        splits = batch.splits() if self.reader.with_chars else []
+        separators = () if batch.unit == WORDS else self.separators
         if self.summary and callable(self.reader.rule.tokenize):
             rule, separators = sentences.per_sentence(self.reader.rule, self.sentence_split)
             words = [rule.apply(batch.text(side), self.backend, keep_eos=self.reader.keep_eos) for side in batch.sides]
-            pairs = Pairs(words[0].rows, words[1].rows.repeat(batch.selection.group))
+            pairs, splits = Pairs(words[0].rows, words[1].rows.repeat(group)), [side.split for side in words]
         if self.use_stemmer:
-            pairs = pairs.with_tokens(*(lexicon.stems(4).translate(side.split) for side in words))
+            stems = lexicon.look_up(self.backend, [(lexicon.stems(4), split) for split in splits])
+            pairs = pairs.with_tokens(*(side.values for side in stems))
         if separators:
-            sides = [sentences.without_separators(rows, separators) for rows in pairs]
-            return Pairs(sides[0][0], sides[1][0]), [side[1] for side in sides]
-        punctuation = self.sentence_split == "punctuation"
-        return pairs, [ops.number_sentences(self.backend, side.split, punctuation) for side in words if self.summary]
+            preds, pred_numbers = ops.drop_separators(self.backend, pairs.preds, separators, 1)
+            refs, ref_numbers = ops.drop_separators(self.backend, pairs.refs, separators, group)
+            return Pairs(preds, refs), Pairs(pred_numbers, ref_numbers) if self.summary else None
+        if not self.summary:
+            return pairs, None
+        numbers = (ops.number_sentences(self.backend, split, self.sentence_split == "punctuation") for split in splits)
+        return pairs, pairs.with_tokens(*(side.values for side in numbers))
 
     def make_spec(self) -> OverlapSpec:
         orders = {"rougeL": LCS, "rougeLsum": UNION, **self.orders}
@@ -114,15 +118,8 @@ class RougeScorer(OverlapScorer):
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         if not (self.use_stemmer or self.summary or self.separators):
             return super().score(batch, sums)
-        pairs, numbers = self._tokens(batch)
-        sides = [FlaggedRows(rows, side.flags) for rows, side in zip(pairs, batch.tokens(), strict=True)]
-        statistics = ops.score_tokens(self.backend, sides, batch.selection, self.spec, None, numbers)[1]
-        flags = batch.flags()  # Of the batch as it came: a reference of separators alone still counts.
-        if self.summary:
-            in_pred, in_refs = map(sentences.has_several, pairs, numbers)
-            breaks = torch.stack([in_pred, in_refs.any(1), torch.ones_like(in_pred)], 1)
-            statistics = torch.cat([statistics, only_scored(breaks, flags)], 1)
-        return store_or_add(flags, statistics, sums, self.backend)
+        batch = batch.without_waiting()
+        return ops.score_tokens(self.backend, batch.tokens(), batch.selection, self.spec, sums, *self._compared(batch))
 
     def check(self, sums: Sequence[int]) -> None:
         if not self.summary:

@@ -1,17 +1,17 @@
 """METEOR's alignment, as nltk makes it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import LAST_KEY, SEED
+from tgmetrics_gpu.kernels.constants import LAST_KEY, LIST_LENGTH_BITS, SEED
 from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.ngrams import key_in, mix
-from tgmetrics_gpu.ops.rows import Pairs, Rows, zeros
+from tgmetrics_gpu.ops.rows import Pairs, Rows, in_chunks, zeros
 
 # The most synonyms that are looked up at once.
 _SYNONYMS_AT_ONCE = 2**20
@@ -22,40 +22,57 @@ class Stages(NamedTuple):
 
     equal: tuple[tuple[Tensor, Tensor], ...]
     """Up to two stages that match equal tokens. Each has its own token buffers for predictions and references."""
-    synonyms: Callable[[Tensor], Rows] | None
-    """The last stage. Maps positions in the predictions to rows of their synonyms, as the previous stage's tokens."""
+    synonyms: tuple[Tensor, Tensor] | None
+    """The last stage, on the references' tokens of the one before: each prediction token's list, and all lists.
+
+    The first is laid out like the tokens, and holds `start << LIST_LENGTH_BITS | length`.
+    """
 
 
 def _probe(_: None) -> probes.Cases:
     rng = np.random.default_rng(40)
-    pairs = Pairs(probes.random_rows(rng, [40, 0, 9], 8), probes.random_rows(rng, [[39, 5], [2, 0], [0, 40]], 8))
+    pairs = Pairs(probes.random_rows(rng, [70, 0, 9], 8), probes.random_rows(rng, [[69, 5], [2, 0], [0, 40]], 8))
     equal = tuple((pairs.preds.tokens & bits, pairs.refs.tokens & bits) for bits in (-1, ~256))
-    accepted = probes.random_rows(rng, rng.integers(0, 9, len(pairs.preds.tokens)).tolist(), 8)
-
-    def synonyms(positions: Tensor) -> Rows:
-        return accepted.select(positions.cpu().numpy()).to(positions.device)
-
+    lists = probes.random_rows(rng, [*rng.integers(0, 9, len(pairs.preds.tokens) - 1), 70], 8)
+    synonyms = lists.starts << LIST_LENGTH_BITS | lists.lengths, lists.tokens
     return [(pairs, Stages(*each)) for each in ((equal, synonyms), ((), synonyms), (equal[:1], None))]
 
 
-@primitive(empty=lambda pairs, _: zeros(pairs.device, *pairs.shape, 2) if pairs.blank else None, probe=_probe)
+@primitive(
+    empty=lambda pairs, _: zeros(pairs.device, *pairs.shape, 2) if pairs.blank else None,
+    triton=lambda pairs, stages: launcher("alignment.align")(pairs.preds[:4], pairs.refs[:4], *stages),
+    probe=_probe,
+    chunked=False,
+)
 def align(pairs: Pairs, stages: Stages) -> Tensor:
     """`[B, R, 2]`: the matches, and the chunks of them that are adjacent in both texts.
 
-    The prediction is visited from the right, and takes the rightmost token that it can. Only synonyms read
-    anything back.
+    The prediction is visited from the right, and takes the rightmost token that it can.
     """
-    references, (equal, synonyms) = pairs.shape[1], stages
+    return in_chunks(lambda chunk: _align(chunk, stages), _one_reference_each(pairs)).view(*pairs.shape, 2)
+
+
+def _one_reference_each(pairs: Pairs) -> Pairs:
+    """Flatten to `[B * R, 1]`, so that even one prediction's references can be cut into chunks."""
+    refs = pairs.refs
+    starts, lengths = refs.starts.reshape(-1, 1), refs.lengths.reshape(-1, 1)
+    bounds = None if refs.bounds is None else refs.bounds.reshape(-1, 1)
+    return Pairs(pairs.preds.repeat(pairs.shape[1]), Rows(refs.tokens, starts, lengths, refs.width, bounds))
+
+
+def _align(pairs: Pairs, stages: Stages) -> Tensor:
+    """For pairs of one reference each. Only synonyms read anything back."""
+    equal, synonyms = stages
 
     def by_pair(tokens: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        """Both sides as `[B * R, width]`, right to left."""
+        """Both sides as `[B, width]`, right to left."""
         preds, refs = (rows.padded().flip(-1) for rows in pairs.with_tokens(*tokens))
-        return preds.repeat_interleave(references, 0), refs.flatten(0, 1)
+        return preds, refs.flatten(0, 1)
 
     pred_free, ref_free = (
         torch.arange(rows.width, 0, -1, device=pairs.device) <= rows.lengths.unsqueeze(-1) for rows in pairs
     )
-    pred_free, ref_free = pred_free.repeat_interleave(references, 0), ref_free.flatten(0, 1)
+    ref_free = ref_free.flatten(0, 1)
     partner = torch.full_like(pred_free, -2, dtype=torch.int64)
     ref_tokens = by_pair((pairs.preds.tokens, pairs.refs.tokens))[1] if not equal else None
     for tokens in equal:
@@ -65,13 +82,14 @@ def align(pairs: Pairs, stages: Stages) -> Tensor:
         taken = torch.zeros_like(ref_tokens).scatter_add_(1, found.clamp(min=0), (found >= 0).long())
         ref_free = ref_free & (taken == 0)
     if synonyms is not None and ref_tokens is not None:
-        positions = by_pair((torch.arange(len(pairs.preds.tokens), device=pairs.device), pairs.refs.tokens))[0]
         pair, column = (pred_free & ref_free.any(1, keepdim=True)).nonzero().unbind(1)
         if len(pair):
-            partner[pair, column] = _pair_synonyms(pair, synonyms(positions[pair, column]), ref_tokens, ref_free)
+            places = by_pair((synonyms[0], pairs.refs.tokens))[0][pair, column]
+            accepted = Rows(synonyms[1], places >> LIST_LENGTH_BITS, places & (2**LIST_LENGTH_BITS - 1), 0)
+            partner[pair, column] = _pair_synonyms(pair, accepted, ref_tokens, ref_free)
 
     matches = (partner >= 0).sum(1)
-    return torch.stack([matches, matches - (partner.diff(dim=1) == 1).sum(1)], 1).view(*pairs.shape, 2)
+    return torch.stack([matches, matches - (partner.diff(dim=1) == 1).sum(1)], 1)
 
 
 def _pair_equal(preds: Tensor, pred_free: Tensor, refs: Tensor, ref_free: Tensor) -> Tensor:

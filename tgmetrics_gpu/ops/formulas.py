@@ -16,7 +16,7 @@ from tgmetrics_gpu.ops import fixed, probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 
 
-def _no_rows(statistics: Tensor, *_: object, results: int = 1) -> Tensor | None:
+def no_scores(statistics: Tensor, *_: object, results: int = 1) -> Tensor | None:
     return None if statistics.shape[0] else statistics.new_empty(results, 0, dtype=torch.float32)
 
 
@@ -26,7 +26,7 @@ def _mean_probe(counted: bool) -> probes.Cases:
 
 
 @primitive(
-    empty=lambda statistics, results, count: _no_rows(statistics, results=results),
+    empty=lambda statistics, results, count: no_scores(statistics, results=results),
     triton=launcher("formulas.mean"),
     key=lambda statistics, results, count: count is not None,
     probe=_mean_probe,
@@ -104,7 +104,7 @@ def _bleu_probe(_: None) -> probes.Cases:
     return [(statistics, BleuFormula(weights, method, 0.3, on)) for method in methods for on in (False, True)]
 
 
-@primitive(empty=_no_rows, triton=launcher("formulas.bleu"), probe=_bleu_probe, tolerance=1e-7)
+@primitive(empty=no_scores, triton=launcher("formulas.bleu"), probe=_bleu_probe, tolerance=1e-7)
 def bleu_scores(statistics: Tensor, formula: BleuFormula) -> Tensor:
     return bleu_formula(statistics, formula).float().view(1, -1)
 
@@ -122,6 +122,6 @@ def _perplexity_probe(_: None) -> probes.Cases:
     return [(statistics,)]
 
 
-@primitive(empty=_no_rows, triton=launcher("formulas.perplexity"), probe=_perplexity_probe, tolerance=3e-7)
+@primitive(empty=no_scores, triton=launcher("formulas.perplexity"), probe=_perplexity_probe, tolerance=3e-7)
 def perplexity_scores(statistics: Tensor) -> Tensor:
     return perplexity_formula(statistics).float().view(1, -1)

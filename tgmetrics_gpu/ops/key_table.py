@@ -19,8 +19,11 @@ class KeyTable(NamedTuple):
     def of(cls, keys: Tensor, values: Tensor, default: int) -> "KeyTable":
         """Index sorted, distinct `keys`. Hashes are uniform, so most buckets hold one key or none."""
         bits = min(keys.numel().bit_length() + 1, 30)
-        bucket = (keys >> (64 - bits)) + (1 << (bits - 1))
-        buckets = torch.bincount(bucket + 1, minlength=(1 << bits) + 1).cumsum(0, dtype=torch.int32)
+        top_bits, half = keys >> (64 - bits), 1 << (bits - 1)
+        if keys.is_cpu:
+            buckets = torch.bincount(top_bits + (half + 1), minlength=2 * half + 1).cumsum(0, dtype=torch.int32)
+        else:  # `bincount` would wait for the device.
+            buckets = torch.searchsorted(top_bits, torch.arange(-half, half + 1, device=keys.device), out_int32=True)
         return cls(keys, values, buckets, bits, default)
 
     def to(self, device: torch.device) -> "KeyTable":

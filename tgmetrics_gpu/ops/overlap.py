@@ -13,8 +13,8 @@ from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.flags import Selection, merge_flags, probe_selection
 from tgmetrics_gpu.ops.lcs import lcs
 from tgmetrics_gpu.ops.ngrams import match_ngrams
-from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
-from tgmetrics_gpu.ops.sums import RowsOrNothing, no_rows, store_or_add
+from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows
+from tgmetrics_gpu.ops.sums import RowsOrNothing, no_rows, only_scored, store_or_add
 from tgmetrics_gpu.ops.union import union_hits
 
 
@@ -22,7 +22,8 @@ class OverlapSpec(NamedTuple):
     """Which statistics to make.
 
     BLEU's are the prediction's length, the nearest reference's, then matches and n-grams by order. ROUGE's are
-    each key's precision, recall and F in fixed point. All are 0 for a row with no reference.
+    each key's precision, recall and F in fixed point; and with UNION, whether the prediction has several sentences,
+    whether a reference has, and 1. All are 0 for a row with no reference.
     """
 
     metric: Literal["bleu", "rouge"]
@@ -42,7 +43,8 @@ class OverlapSpec(NamedTuple):
     @classmethod
     def rouge(cls, orders: Sequence[int], accumulate: int, beta: float) -> "OverlapSpec":
         ngrams = [order for order in orders if order > 0] or [0]
-        return cls("rouge", tuple(orders), min(ngrams), max(ngrams), 6 * len(orders), accumulate, beta**2)
+        size = 6 * len(orders) + 3 * (UNION in orders)
+        return cls("rouge", tuple(orders), min(ngrams), max(ngrams), size, accumulate, beta**2)
 
 
 class Counts(NamedTuple):
@@ -54,6 +56,8 @@ class Counts(NamedTuple):
     """`[B, R, orders]`, or for BLEU `[B, 1, orders]`."""
     lcs: Tensor | None
     union: Tensor | None
+    sentences: Pairs | None
+    """With `union`: rows of each token's sentence number."""
 
 
 def score_tokens(
@@ -62,19 +66,24 @@ def score_tokens(
     selection: Selection,
     spec: OverlapSpec,
     sums: Tensor | None,
-    sentences: Sequence[Tensor] = (),
+    compared: Pairs | None = None,
+    sentences: Pairs | None = None,
 ) -> RowsOrNothing:
-    """`finish_overlap` of the predictions and references. Only a spec with UNION needs each side's `sentences`."""
+    """`finish_overlap` of the predictions and references. Only a spec with UNION needs their `sentences`.
+
+    `compared` stands in for their tokens, as stems do. The `sides` still decide whether a row has a reference.
+    """
     (preds, pred_flags), (refs, ref_flags) = sides
-    pairs = Pairs(preds, refs)
+    pairs = compared or Pairs(preds, refs)
     counts = Counts(
-        preds.lengths,
-        refs.lengths,
+        pairs.preds.lengths,
+        pairs.refs.lengths,
         match_ngrams(backend, pairs, spec.first, spec.last, spec.metric == "rouge") if spec.last else None,
         lcs(backend, pairs) if LCS in spec.orders else None,
-        union_hits(backend, pairs, *sentences) if UNION in spec.orders else None,
+        union_hits(backend, pairs, sentences.preds.tokens, sentences.refs.tokens) if sentences else None,
+        sentences,
     )
-    return finish_overlap(backend, counts, (pred_flags, ref_flags), selection, spec, sums)
+    return finish_overlap(backend, counts, (pred_flags, ref_flags, refs.lengths), selection, spec, sums)
 
 
 def _empty(counts: Counts, _: tuple, __: Selection, spec: OverlapSpec, sums: Tensor | None) -> RowsOrNothing | None:
@@ -94,10 +103,14 @@ def _probe(key: tuple) -> probes.Cases:
     lengths[0] = ref_lengths[1] = 0
     most = np.minimum(lengths[:, None], ref_lengths)[..., None] - np.array([0, 1, 2, 0, 0])
     hits = torch.from_numpy(rng.integers(0, most.clip(0) + 1))
-    found = (hits[:, :1, :3], None, None) if metric == "bleu" else (hits[..., 1:3], hits[..., 3], hits[..., 4])
-    counts = Counts(torch.from_numpy(lengths), torch.from_numpy(ref_lengths), *found)
-    flags, selection = merge_flags.probe(None)[0][:2], probe_selection(mask_dtype, 6)
-    return [(counts, flags, selection, *each) for each in probe_specs(metric, 3, LCS, 2, UNION)]
+    sentences = Pairs(*(probes.random_rows(rng, each.tolist()) for each in (lengths, ref_lengths)))
+    sizes, flags = [rows.lengths for rows in sentences], merge_flags.probe(None)[0][:2]
+    if metric == "bleu":
+        counts, flags = Counts(sizes[0], sizes[1], hits[:, :1, :3], None, None, None), (*flags, sizes[1])
+    else:  # Row 1 has lost all tokens of its references, as if they were separators.
+        counts = Counts(sizes[0], sizes[1], hits[..., 1:3], hits[..., 3], hits[..., 4], sentences)
+        flags = *flags, sizes[1].index_fill(0, torch.tensor(1), 1)
+    return [(counts, flags, probe_selection(mask_dtype, 6), *each) for each in probe_specs(metric, 3, LCS, 2, UNION)]
 
 
 @primitive(
@@ -108,12 +121,23 @@ def _probe(key: tuple) -> probes.Cases:
     sample_keys=[(metric, dtype) for metric in ("bleu", "rouge") for dtype in (None, torch.bool)],
 )
 def finish_overlap(
-    counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
+    counts: Counts, flags: tuple[Tensor, ...], selection: Selection, spec: OverlapSpec, sums: Tensor | None
 ) -> RowsOrNothing:
-    """Each row's flags and the statistics of `spec`. `flags` are those of the predictions and of the references."""
-    row_flags = merge_flags.twin(*flags, counts.ref_lengths, selection)
+    """Each row's flags and the statistics of `spec`. `flags` are the first three arguments of `merge_flags`."""
+    row_flags = merge_flags.twin(*flags, selection)  # type: ignore[call-arg,arg-type]
     statistics = _bleu(counts, spec) if spec.metric == "bleu" else _rouge(counts, spec)
-    return store_or_add(row_flags, statistics * (row_flags != 0).unsqueeze(1), sums)
+    if counts.sentences:
+        in_pred, in_refs = map(_has_several, counts.sentences)
+        statistics = torch.cat([statistics, torch.stack([in_pred, in_refs.any(1), torch.ones_like(in_pred)], 1)], 1)
+    return store_or_add(row_flags, only_scored(statistics, row_flags), sums)
+
+
+def _has_several(sentences: Rows) -> Tensor:
+    numbers, starts, lengths = sentences[:3]
+    if not len(numbers):
+        return lengths > 1
+    first, last = (numbers[at.clamp(0, len(numbers) - 1)] for at in (starts, starts + lengths - 1))
+    return (lengths > 1) & (first != last)
 
 
 def _bleu(counts: Counts, spec: OverlapSpec) -> Tensor:

@@ -6,18 +6,18 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import LAST_KEY, MAX_WIDTH, SEED
 from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.dispatch import primitive
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.ngrams import SortedKeys, mix
 from tgmetrics_gpu.ops.rows import Pairs, zeros
 
-# The backtrace needs a byte for each pair of tokens. These limit one pair of rows, and one chunk of such pairs.
+# The twin's backtrace needs a byte for each pair of tokens. These limit one pair of rows, and one chunk of such pairs.
 MAX_CELLS, _CELLS_AT_ONCE = 2**30, 2**26
 
 
 def _empty(pairs: Pairs, *_: Tensor) -> Tensor | None:
     if pairs.blank:
         return zeros(pairs.device, *pairs.shape)
-    if pairs.preds.width * pairs.refs.width > MAX_CELLS:
+    if not pairs.is_loose and pairs.preds.width * pairs.refs.width > MAX_CELLS:
         raise ValueError(
             f"ROUGE-Lsum takes rows whose widths multiply to at most {MAX_CELLS:,}, "
             f"got {pairs.preds.width:,} and {pairs.refs.width:,} tokens."
@@ -26,11 +26,21 @@ def _empty(pairs: Pairs, *_: Tensor) -> Tensor | None:
 
 
 def _probe(_: None) -> probes.Cases:
-    pairs, rng = probes.random_pairs(40), np.random.default_rng(40)
-    return [(pairs, *(torch.from_numpy((rng.random(len(rows.tokens)) < 0.2).cumsum()) for rows in pairs))]
+    """The long reference has sentences that cross words, and one that crosses the kernel's strips."""
+    rng, cases = np.random.default_rng(40), []
+    long = Pairs(probes.random_rows(rng, [24], 6), probes.random_rows(rng, [[1100]], 6))
+    for pairs, odds in ((probes.random_pairs(40), (0.2, 0.2)), (long, (0.1, 0.008))):
+        breaks = (rng.random(len(rows.tokens)) < chance for rows, chance in zip(pairs, odds, strict=True))
+        cases.append((pairs, *(torch.from_numpy(each.cumsum()) for each in breaks)))
+    return cases
 
 
-@primitive(empty=_empty, probe=_probe)
+@primitive(
+    empty=_empty,
+    triton=lambda pairs, *sentences: launcher("union.union_hits")(pairs.preds[:4], pairs.refs[:4], *sentences),
+    probe=_probe,
+    chunked=False,
+)
 def union_hits(pairs: Pairs, pred_sentences: Tensor, ref_sentences: Tensor) -> Tensor:
     """`[B, R]`: the reference's tokens that lie on an LCS of their sentence with any of the prediction's.
 

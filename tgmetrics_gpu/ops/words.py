@@ -95,6 +95,17 @@ class Split(NamedTuple):
         return [line[at : at + size] for at, size in places]
 
 
+class WordValues(NamedTuple):
+    """A value for each word of a split, and for the position after each text's last word, which an EOS may take."""
+
+    values: Tensor
+    """Laid out like `split.words`."""
+    split: Split
+
+    def tolist(self) -> list:
+        return Rows(self.values, self.split.starts, self.split.lengths + 1, 0).tolist()
+
+
 def word_terms(code_points: Tensor, places: Tensor) -> Tensor:
     """What each character adds to its word's id. `places` are the characters' indices within their words."""
     return mix(code_points + (places << 32) + c.SEED)

@@ -1,65 +1,132 @@
-"""A cache of per-word values that are computed on the host, such as stems."""
+"""What the host computes for each word, such as its stem, kept on the device so that only new words go to the host."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu import ops
+from tgmetrics_gpu.kernels.constants import EOS_WORD, LAST_KEY, LIST_LENGTH_BITS
+from tgmetrics_gpu.ops.key_table import KeyTable
+from tgmetrics_gpu.ops.rows import Rows, zeros
 from tgmetrics_gpu.ops.words import Split
+from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.porter import stem
+from tgmetrics_gpu.text.wordnet import WordNet
 from tgmetrics_gpu.text.words import word_ids
+
+_UNKNOWN = LAST_KEY  # Like any other hash, it is some word's real value with a chance of 2^-64.
+
+
+class Found(NamedTuple):
+    values: Tensor
+    """Laid out like the split's words."""
+    lists: Tensor
+    """If words have lists, all of those end to end. A value is then `start << LIST_LENGTH_BITS | length`."""
+
+
+class _Known(NamedTuple):
+    table: KeyTable
+    lists: Tensor
+
+    @classmethod
+    def nothing(cls, device: torch.device) -> "_Known":
+        return cls(KeyTable.of(*zeros(device, 2, 0), _UNKNOWN), zeros(device, 0))
+
+    def with_words(self, ids: Tensor, values: Tensor | Rows) -> "_Known":
+        """`ids` are sorted, and none is known yet. A row in `values` is a word's list, and they lie end to end."""
+        table, lists = self
+        if isinstance(values, Rows):
+            lists, starts = torch.cat([lists, values.tokens.to(ids.device)]), values.starts + len(lists)
+            values = starts << LIST_LENGTH_BITS | values.lengths
+        places = torch.searchsorted(table.keys, ids) + torch.arange(len(ids), device=ids.device)
+        is_old = ids.new_ones(len(table.keys) + len(ids), dtype=torch.bool).index_fill_(0, places, False)
+        keys, values = (
+            ids.new_empty(len(is_old)).masked_scatter_(is_old, old).index_copy_(0, places, new.to(ids.device))
+            for old, new in ((table.keys, ids), (table.values, values))
+        )
+        return _Known(KeyTable.of(keys, values, _UNKNOWN), lists)
 
 
 def _distinct(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique` with its inverse. Ids are hashes, so their low bits find most repeats, which need no sorting."""
+    """`np.unique` with an index of each. Ids are hashes, so their low bits find most repeats, which need no sorting."""
     size, place = 1 << len(ids).bit_length(), np.arange(len(ids))
     buckets, last = ids & (size - 1), np.empty(size, np.int64)
     last[buckets] = place
-    proxy = np.where(ids[last[buckets]] == ids, last[buckets], place)
-    candidates, inverse = np.flatnonzero(proxy == place), np.empty_like(place)
-    distinct, inverse[candidates] = np.unique(ids[candidates], return_inverse=True)
-    return distinct, inverse[proxy]
+    candidates = np.flatnonzero((last[buckets] == place) | (ids[last[buckets]] != ids))
+    distinct, index = np.unique(ids[candidates], return_index=True)
+    return distinct, candidates[index]
 
 
 class Lexicon:
-    """An int64 for each word, remembered by the word's id. Past `limit` words it keeps only the last batch's."""
+    """An int64, or a list of them, for each word. Past `limit` words on a device, it starts again."""
 
-    def __init__(self, describe: Callable[[list[str]], Tensor], limit: int = 2**19) -> None:
-        self._describe, self._limit = describe, limit
+    def __init__(
+        self, describe: Callable[[list[str]], Tensor | Rows], limit: int = 2**19, eos_value: int = EOS_WORD
+    ) -> None:
+        self._describe, self._limit, self._eos_value = describe, limit, eos_value
         self.clear()
 
     def clear(self) -> None:
-        # One attribute, replaced whole, so that threads always see keys and values that belong together.
-        self._known = np.empty(0, np.int64), np.empty(0, np.int64)
+        # An entry is replaced whole, so that threads always see keys and values that belong together.
+        self._known: dict[torch.device, _Known] = {}
 
     def __len__(self) -> int:
-        return len(self._known[0])
+        return max((len(known.table.keys) for known in self._known.values()), default=0)
 
-    def translate(self, split: Split) -> Tensor:
-        """`split.words`, with each word's value in its place. The split must have its characters."""
-        if not len(split.lengths):
-            return split.words
-        positions = split.rows().slots()
-        distinct, inverse = _distinct(split.words[positions].cpu().numpy())
-        keys, values = self._known
-        at = np.searchsorted(keys, distinct)
-        new = np.ones(len(distinct), bool) if not len(keys) else keys[at.clip(max=len(keys) - 1)] != distinct
-        found = np.empty_like(distinct)
-        found[~new] = values[at[~new]]
-        if new.any():
-            example = np.empty_like(distinct)
-            example[inverse] = positions.cpu().numpy()
-            found[new] = self._describe(split.decode(torch.from_numpy(example[new]).to(positions.device))).numpy()
-            if len(keys) + new.sum() <= self._limit:
-                self._known = np.insert(keys, at[new], distinct[new]), np.insert(values, at[new], found[new])
-            else:
-                self._known = distinct[: self._limit].copy(), found[: self._limit].copy()
-        return split.words.index_copy(0, positions, torch.from_numpy(found[inverse]).to(positions.device))
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_known": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Lexicon.__init__(self, state["_describe"], state["_limit"], state.get("_eos_value", EOS_WORD))
+
+    def _known_on(self, device: torch.device) -> _Known:
+        return self._known.get(device) or self._known.setdefault(device, _Known.nothing(device))
+
+    def _learn(self, split: Split) -> _Known:
+        """What is known, with every word of the split in it."""
+        device, positions = split.words.device, split.rows().slots()
+        ids, index = (torch.from_numpy(part).to(device) for part in _distinct(split.words[positions].cpu().numpy()))
+        known = self._known_on(device)
+        new = (known.table.look_up(ids) == _UNKNOWN).nonzero()[:, 0]
+        if len(known.table.keys) + len(new) > self._limit:
+            known, new = _Known.nothing(device), torch.arange(len(ids), device=device)
+        if len(new):
+            known = known.with_words(ids[new], self._describe(split.decode(positions[index[new]])))
+        if len(known.table.keys) <= self._limit:
+            self._known[device] = known
+        return known
+
+    def _look_up(self, backend: str, split: Split, unknown: Tensor, learn: bool) -> Found:
+        table, lists = self._learn(split) if learn else self._known_on(unknown.device)
+        return Found(ops.look_up_words(backend, split, table, self._eos_value, unknown).values, lists)
+
+
+def look_up(backend: str, requests: Sequence[tuple[Lexicon, Split]]) -> list[Found]:
+    """The words of each split, which must have its characters, in its lexicon. With no new word this waits once."""
+    if not requests:
+        return []
+    sizes = [len(split.lengths) for _, split in requests]
+    unknown = requests[0][1].lengths.new_empty(sum(sizes))
+    jobs = [(*request, part) for request, part in zip(requests, unknown.split(sizes), strict=True)]
+    found = [lexicon._look_up(backend, split, part, False) for lexicon, split, part in jobs]
+    for at, counts in enumerate(texts.read_back(unknown).split(sizes)):
+        if counts.numpy().any():
+            lexicon, split, part = jobs[at]
+            found[at] = lexicon._look_up(backend, split, part, True)
+    return found
 
 
 @functools.cache
 def stems(shortest: int) -> Lexicon:
     """The id of each word's stem. Words of fewer than `shortest` characters stay as they are."""
     return Lexicon(lambda words: word_ids([stem(word) if len(word) >= shortest else word for word in words]))
+
+
+@functools.lru_cache(maxsize=4)
+def synonyms(wordnet: WordNet, of_stems: bool) -> Lexicon:
+    """The list of the ids of each word's synonyms, or of its stem's. The EOS has an empty one."""
+    return Lexicon(lambda words: wordnet.synonym_ids(list(map(stem, words)) if of_stems else words), eos_value=0)

@@ -78,14 +78,14 @@ def from_strings(name: str, strings: list[str], shape: tuple[int, ...], device: 
     return TextBatch(name, text, shape, limits, {})
 
 
-def read_back(sizes: Tensor) -> list[list[int]]:
-    """Copy sizes to the host: the only device sync in scoring words."""
-    if capturing(sizes.device):
+def read_back(counts: Tensor) -> Tensor:
+    """Copy the sizes of texts, or their numbers of new words, to the host: the only device sync in scoring words."""
+    if capturing(counts.device):
         raise RuntimeError(
-            "This call reads the size of its text back, which a CUDA graph cannot. With `tokenizer`, only a metric "
-            "that needs no stems or word classes can be captured, on batches within the limit in docs/backends.md."
+            "This call waits for the device, which a CUDA graph cannot. With `tokenizer`, only a metric that needs no "
+            "stems or word classes can be captured, on batches within the limit in docs/backends.md."
         )
-    return sizes.tolist()
+    return counts.cpu()
 
 
 def from_ids(sides: dict[str, Rows], table: TokenBytes, backend: str) -> dict[str, TextBatch]:
@@ -99,7 +99,7 @@ def from_ids(sides: dict[str, Rows], table: TokenBytes, backend: str) -> dict[st
         summaries += [offsets[name][-1], sizes.max(), row_bounds.max()]
 
     decoded = {}
-    summary = read_back(torch.stack(summaries).view(-1, 3))
+    summary = read_back(torch.stack(summaries).view(-1, 3)).tolist()
     for (name, rows), (total, most_bytes, most_bound) in zip(sides.items(), summary, strict=True):
         _check_size(name, most_bytes - 1)
         text = Text(ops.decode_ids(backend, rows, table, offsets[name], total), offsets[name], False)

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._checks import is_integer, show
+from tgmetrics_gpu.kernels.constants import BY_RULE, CONTENT, DROPPED, ENTITY, FUNCTION, QUESTION, TAG_BITS
+from tgmetrics_gpu.ops.classes import TAG
 from tgmetrics_gpu.text.lexicon import Lexicon
 from tgmetrics_gpu.text.words import word_ids
 
 CLASSES = ("entity", "content", "question", "function")
-ENTITY, CONTENT, QUESTION, FUNCTION = range(4)
-DROPPED, BY_RULE = -1, -2
 
 QUESTION_WORDS = ("what", "which", "why", "who", "whom", "whose", "where", "when", "how")
 # The classic English stop list of 127 words, without its question words.
@@ -58,10 +58,10 @@ def has(traits: Tensor, trait: Trait) -> Tensor:
     return traits & trait.value == trait.value
 
 
-def classify(traits: Tensor, is_first: Tensor) -> Tensor:
+def _classify(traits: Tensor, is_first: bool) -> Tensor:
     """A word takes the first class that fits: question word, entity (capitalised, and not first), function, content."""
     classes = torch.full_like(traits, CONTENT).masked_fill_(has(traits, Trait.STOP), FUNCTION)
-    classes.masked_fill_(has(traits, Trait.CAPITALISED) & ~is_first, ENTITY)
+    classes.masked_fill_(has(traits, Trait.CAPITALISED) & (not is_first), ENTITY)
     classes.masked_fill_(has(traits, Trait.QUESTION), QUESTION)
     return classes.masked_fill_(has(traits, Trait.PUNCTUATION), DROPPED)
 
@@ -70,8 +70,17 @@ def _integers(values: list[int]) -> Tensor:
     return torch.tensor(values, dtype=torch.int64, device="cpu")
 
 
-TRAITS = Lexicon(lambda words: _integers(list(map(traits_of, words))))
-LOWER_CASE = Lexicon(lambda words: word_ids([word.lower() for word in words]))
+def _traits(words: list[str]) -> Tensor:
+    return _integers(list(map(traits_of, words)))
+
+
+def _by_rule(words: list[str]) -> Tensor:
+    """What `ops.tag_words` takes as `ruled`."""
+    traits, lower_case = _traits(words), word_ids([word.lower() for word in words])
+    return (lower_case << TAG_BITS | _classify(traits, True) & TAG) << TAG_BITS | _classify(traits, False) & TAG
+
+
+TRAITS, ENGLISH_RULE = Lexicon(_traits), Lexicon(_by_rule)
 
 
 def class_number(value: Any, word: str) -> int:

@@ -40,16 +40,6 @@ class Words(NamedTuple):
     rows: Rows
     split: Split
 
-    def compact(self) -> "Words":
-        """The same words and spans without the gaps between rows, most of the buffer. Reads the lengths back."""
-        # Compact the positions, and gather both the words and their spans by them.
-        split, tokens = self.split, self.rows.tokens
-        index = self.rows._replace(tokens=torch.arange(len(tokens), device=tokens.device)).compact()
-        rows = index._replace(tokens=tokens[index.tokens])
-        assert split.spans is not None
-        spans = split.spans[index.tokens]
-        return Words(rows, split._replace(starts=rows.starts.flatten(), words=rows.tokens, spans=spans))
-
 
 class WordRule(NamedTuple):
     tokenize: str | Callable[[str], Any]

@@ -1,9 +1,14 @@
 """Meta tensors refuse every read-back. This catches the copies in the other direction, which they allow."""
 
+import contextlib
+from unittest import mock
+
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+from tgmetrics_gpu.text import texts
 
 
 def _tensors(*values):
@@ -38,3 +43,19 @@ def operations_without_transfers(step):
     with _Constructors(), _Operations() as operations:
         step()
     return operations.functions
+
+
+@contextlib.contextmanager
+def read_backs():
+    """Stands in for the one read-back that words are allowed, and lists its uses. No word is ever new."""
+    real, uses = texts.read_back, []
+
+    def read_back(counts):
+        if not counts.is_meta:
+            return real(counts)
+        uses.append(counts.shape)
+        answer = [[50_000, 60, 20 << 32]] * len(counts) if counts.ndim == 2 else [0] * len(counts)
+        return torch.tensor(answer, device="cpu")
+
+    with mock.patch.object(texts, "read_back", read_back):
+        yield uses

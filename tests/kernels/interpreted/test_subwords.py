@@ -1,4 +1,4 @@
-"""BLEU and ROUGE of a tokenizer's ids, by the kernels that need no wait."""
+"""A tokenizer's ids, by the kernels that read no size back."""
 
 import random
 
@@ -8,7 +8,8 @@ from torch.overrides import TorchFunctionMode
 
 import tgmetrics_gpu as tg
 from benchmarks.corpora import FAMILIES
-from tests.helpers import corpus, need, pad, pad_references, pretrained_tokenizer
+from tests.cases import SUBWORDS
+from tests.helpers import corpus, need, need_wordnet, pad, pad_references, plain, pretrained_tokenizer
 from tests.ops import properties
 from tests.ops.overlap_properties import check_every_option
 from tests.text import word_properties
@@ -107,3 +108,28 @@ def test_a_function_reads_back_once(engine, reduction):
     with _Reads() as reads:
         tg.functional.bleu(ids, ids, reduction=reduction, **options)
     assert reads.names == ["tolist"]
+
+
+ON_WORDS = {
+    "chrF++": (tg.CHRFScore, {"n_char_order": 2, "n_word_order": 1}),
+    "Lsum": (tg.ROUGEScore, {"rouge_keys": "rougeLsum", "sentence_split": "punctuation", "sentence_sep_ids": 7}),
+    "stems": (tg.ROUGEScore, {"rouge_keys": ("rouge1", "rougeLsum"), "use_stemmer": True, "keep_eos": True}),
+    "METEOR": (tg.METEORScore, {"keep_eos": True, "beta": 1.5}),
+    "Q-BLEU": (tg.QScore, {"base": "bleu1", "token_classes": {"home": "entity"}}),
+}
+
+
+@pytest.mark.parametrize("name", ON_WORDS)
+def test_other_metrics_on_shared_references_have_the_twins_sums(engine, monkeypatch, name):
+    need_wordnet()
+    tokenizer, (make, own) = SUBWORDS["tokenizer"], ON_WORDS[name]
+    preds = ["Who ran (away)? The cats.\nhome.", '"running", cat', "", "home. Who? "]
+    refs = [["The cat.\nWho isn't running away?", "run"], ["home. ran, (home"]]
+    preds = pad([[*tokenizer.encode(text).ids, 7, 280, 2] if text else [] for text in preds])
+    refs = pad_references([[[*tokenizer.encode(text).ids, 2] for text in row] for row in refs], -100)
+    ours, twin = (make(backend=backend, **SUBWORDS, **own) for backend in ("triton", "torch"))
+    batch = {"num_return_sequences": 2, "sample_mask": torch.tensor([1, 1, 1, 0])}
+    wanted = plain(twin(preds, refs, **batch))
+    monkeypatch.delattr(texts, "from_ids")  # No size is read back.
+    assert plain(ours(preds, refs, **batch)) == wanted
+    assert ours._state.sums.equal(twin._state.sums)

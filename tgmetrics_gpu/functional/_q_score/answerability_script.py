@@ -7,7 +7,7 @@ from tgmetrics_gpu import ops
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.ngrams import key_in
 from tgmetrics_gpu.ops.rows import Pairs, Rows
-from tgmetrics_gpu.text import texts
+from tgmetrics_gpu.text import lexicon, texts
 from tgmetrics_gpu.text import word_classes as wc
 from tgmetrics_gpu.text.word_classes import Trait, has
 from tgmetrics_gpu.text.words import WordRule, Words
@@ -25,7 +25,8 @@ def _released_classes(words: Words, backend: str) -> list[tuple[Rows, Tensor]]:
     rows, split = words
     positions = rows.slots()
     flat, row = rows.tokens[positions], torch.repeat_interleave(rows.lengths.flatten())
-    traits, is_first = wc.TRAITS.translate(split)[positions], torch.diff(row, prepend=row.new_full((1,), -1)) != 0
+    traits = lexicon.look_up(backend, [(wc.TRAITS, split)])[0].values[positions]
+    is_first = torch.diff(row, prepend=row.new_full((1,), -1)) != 0
     asks = has(traits, Trait.QUESTION | Trait.PLAIN_CASE)
     in_question = asks.long() + ((asks & has(traits, Trait.ASKS_FOR_KIND)).roll(1) & ~is_first)
     in_text = key_in(row, flat)

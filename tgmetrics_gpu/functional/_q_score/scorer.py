@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
-from tgmetrics_gpu import _checks
+from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core import (
     FunctionOptions,
@@ -25,17 +25,15 @@ from tgmetrics_gpu.core import (
 )
 from tgmetrics_gpu.functional._bleu import BleuScorer
 from tgmetrics_gpu.functional._meteor import MeteorScorer
-from tgmetrics_gpu.functional._q_score import answerability
 from tgmetrics_gpu.functional._q_score.answerability_script import coco_bleu, released_parts
 from tgmetrics_gpu.functional._q_score.classes_name import custom_classes_name
 from tgmetrics_gpu.functional._rouge import RougeScorer
-from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, batch_cache
+from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, batch_cache
 from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
-from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.flags import Selection
-from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.q_score import SIZE, QFormula, class_parts, q_formula
 from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
-from tgmetrics_gpu.text import word_classes
+from tgmetrics_gpu.text import lexicon, word_classes
 
 _Base = Literal["bleu1", "bleu2", "bleu3", "bleu4", "rougeL", "meteor"]
 # The weights and delta: for SQuAD, and from the README of the authors' script.
@@ -102,7 +100,7 @@ class Parts(NamedTuple):
 class QScorer(Scorer):
     """Statistics: the three results in fixed point, and whether an id had no class."""
 
-    name, own_options, size = "q_score", QOptions, 7
+    name, own_options, size = "q_score", QOptions, SIZE
     keys, other_metrics_results = ("answerability", "q_base", "q_score"), ("q_base",)
     reader: Reader
 
@@ -176,28 +174,30 @@ class QScorer(Scorer):
         classes = self._classes_name if self._tagger is None else "custom"
         return self._own_settings(classes) | self.base.reader.released_settings
 
-    def _classes(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        pairs, unlisted = batch.pairs, torch.zeros_like(batch.pairs.preds.lengths, dtype=torch.bool)
-        if not self._tables:
-            if self.released and len(unlisted):
-                return released_parts(*batch.words, batch.selection.group, self.backend), unlisted  # type: ignore[call-arg,arg-type]
-            words = [side.compact() for side in batch.words]
-            pairs = Pairs(words[0].rows, words[1].rows.repeat(batch.selection.group))
-            classes = [answerability.classes_of(side, self._tagger) for side in words]
-            if self._lowercase:
-                pairs = pairs.with_tokens(*(word_classes.LOWER_CASE.translate(side.split) for side in words))
-        else:
-            if batch.words:
-                raise ValueError(
-                    "`token_classes` is a table of ids, but the texts are strings. Pass ids, or a dict of words."
-                )
-            if pairs.device not in self._tables:
-                self._tables[pairs.device] = self._tables[_CPU].to(pairs.device)
-            table = self._tables[pairs.device]
-            classes = [table[rows.tokens.clamp(0, len(table) - 1)] for rows in pairs]
-            past = [rows.marks((rows.tokens >= len(table)) | (rows.tokens < 0)).per_row() > 0 for rows in pairs]
-            unlisted = past[0] | past[1].any(1)
-        return answerability.paper_parts(pairs, classes[0], classes[1], self.backend), unlisted
+    def _tagged_ids(self, batch: Batch) -> list[Tensor]:
+        if batch.unit == WORDS:
+            raise ValueError(
+                "`token_classes` is a table of ids, but the texts are strings. Pass ids, or a dict of words."
+            )
+        if batch.device not in self._tables:
+            self._tables[batch.device] = self._tables[_CPU].to(batch.device)
+        return [ops.tag_ids(self.backend, rows.tokens, self._tables[batch.device]) for rows in batch.pairs]
+
+    def _tagged_words(self, batch: Batch) -> list[Tensor]:
+        splits, lexicons = batch.splits(), (word_classes.ENGLISH_RULE, self._tagger)
+        requests = [(each, split) for each in lexicons if each is not None for split in splits]
+        found = [side.values for side in lexicon.look_up(self.backend, requests)]
+        sides = zip(splits, found[:2], found[2:] or (None, None), strict=True)
+        return [ops.tag_words(self.backend, *side, self._lowercase).tokens for side in sides]
+
+    def _class_counts(self, batch: Batch) -> Tensor:
+        batch = batch.without_waiting()
+        tagged = self._tagged_ids(batch) if self._tables else self._tagged_words(batch)
+        return ops.match_classes(self.backend, batch.pairs.with_tokens(*tagged))
+
+    def _formula(self) -> QFormula:
+        bleu = self.base.formula_for(per_sample=True) if isinstance(self.base, BleuScorer) else None
+        return QFormula(self.weights, self.delta, bleu)
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> _Batches:
         with batch_cache():
@@ -207,26 +207,33 @@ class QScorer(Scorer):
         return _Batches(own, base, base.device, base.selection, base.unit)
 
     def parts(self, batches: _Batches) -> Parts:
-        (classes, unlisted), base = self._classes(batches.for_classes), self.base.score_rows(batches.for_base)
+        batch, base = batches.for_classes, self.base.score_rows(batches.for_base)
+        if self.released and len(base.flags):
+            classes = released_parts(*batch.words, batch.selection.group, self.backend)  # type: ignore[call-arg,arg-type]
+            unlisted = torch.zeros_like(base.flags)
+        else:
+            classes, unlisted = class_parts(self._class_counts(batch))
         if self.released and isinstance(self.base, BleuScorer):
             length, nearest, matches, ngrams = base.statistics.split([1, 1, self.base.n_gram, self.base.n_gram], 1)
-            scores = coco_bleu(matches, ngrams, length, nearest)
-        else:
-            scores = self.base.formula(base.statistics, torch.ones_like(base.flags)[:, None], per_sample=True)
-        return Parts(base, scores[:, -1], classes, unlisted)
+            return Parts(base, coco_bleu(matches, ngrams, length, nearest)[:, 0], classes, unlisted)
+        return Parts(base, self._formula().base_scores(base.statistics), classes, unlisted)
 
     def score(self, batch: _Batches, sums: Tensor | None) -> RowsOrNothing:
-        base, base_scores, classes, unlisted = self.parts(batch)
-        answerable = answerability.mixed(classes, self.weights)
-        values = torch.stack([answerable, base_scores, self.delta * answerable + (1 - self.delta) * base_scores], 1)
-        statistics = torch.cat([fixed.split(fixed.quantize(values)), unlisted[:, None]], 1)
-        return store_or_add(base.flags, only_scored(statistics, base.flags), sums, self.backend)
+        if self.released:
+            base, base_scores, classes, unlisted = self.parts(batch)
+            statistics = self._formula().statistics(classes, base_scores, unlisted)
+            return store_or_add(base.flags, only_scored(statistics, base.flags), sums, self.backend)
+        counts, base = self._class_counts(batch.for_classes), self.base.score_rows(batch.for_base)
+        return ops.finish_q_score(self.backend, base.flags, counts, base.statistics, self._formula(), sums)
 
     def check(self, sums: Sequence[int]) -> None:
-        word_classes.check_all_listed(sums[6])
+        word_classes.check_all_listed(sums[-1])
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        return (fixed.join(sums[..., :6]) / rows.clamp(min=1)).masked_fill(sums[..., 6:] > 0, torch.nan)
+        return q_formula(sums, rows)
+
+    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
+        return ops.q_scores(self.backend, statistics, count)
 
 
 @overload

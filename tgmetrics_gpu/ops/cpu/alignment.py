@@ -5,7 +5,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import SEED
+from tgmetrics_gpu.kernels.constants import LIST_LENGTH_BITS, SEED
 from tgmetrics_gpu.ops.alignment import Stages
 from tgmetrics_gpu.ops.cpu.hashing import clear, extend, find, insert, new_table
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows
@@ -16,13 +16,12 @@ _NONE = -2  # Not -1, which would seem to stand next to column 0.
 
 @compiled
 def _pair_stage(
-    pred: ndarray, accepted: tuple, ref: ndarray, partner: ndarray, free: ndarray, left: int, scratch: tuple
+    pred: ndarray, lists: ndarray, ref: ndarray, partner: ndarray, free: ndarray, left: int, scratch: tuple
 ) -> int:
     """Match the tokens that are still free, and return how many the reference has `left`.
 
-    A value of `pred` is the token to look for. If `accepted` has rows, it is the number of a row of such tokens.
+    A value of `pred` is the token to look for. If there are `lists`, it gives a list of such tokens.
     """
-    tokens, starts, lengths = accepted
     # For each distinct token its last free column, and for each column the one before.
     slots, table, last, before = scratch
     mask, distinct = clear(slots, left), 0
@@ -34,10 +33,10 @@ def _pair_stage(
     for at in range(len(pred) - 1, -1, -1):
         if partner[at] != _NONE:
             continue
-        if len(starts):
-            best = 0
-            for i in range(starts[pred[at]], starts[pred[at]] + lengths[pred[at]]):
-                number = slots[find(slots, table, mask, extend(SEED, tokens[i]))]
+        if len(lists):
+            best, start = 0, pred[at] >> LIST_LENGTH_BITS
+            for i in range(start, start + (pred[at] & (2**LIST_LENGTH_BITS - 1))):
+                number = slots[find(slots, table, mask, extend(SEED, lists[i]))]
                 best = number if last[number] > last[best] else best
         else:
             best = slots[find(slots, table, mask, extend(SEED, pred[at]))]
@@ -49,8 +48,7 @@ def _pair_stage(
 
 
 @compiled
-def _align_loop(begin: int, end: int, preds: tuple, refs: tuple, stages: tuple, pending: ndarray, out: ndarray) -> None:
-    """Sets `pending`, unless it is empty, at each prediction token that some reference might still match."""
+def _align_loop(begin: int, end: int, preds: tuple, refs: tuple, stages: tuple, out: ndarray) -> None:
     (_, pred_starts, pred_lengths), (_, ref_starts, ref_lengths) = preds, refs
     width = ref_lengths[begin:end].max()
     scratch = (*new_table(width), np.empty(width + 1, np.int64), np.empty(width, np.int64))
@@ -60,33 +58,22 @@ def _align_loop(begin: int, end: int, preds: tuple, refs: tuple, stages: tuple, 
         for reference in range(ref_lengths.shape[1]):
             first, size = ref_starts[row, reference], ref_lengths[row, reference]
             partner[:length], free[:size], left = _NONE, True, size
-            for pred, accepted, ref in stages:
+            for pred, lists, ref in stages:
                 if left and len(pred):
                     pred_row, ref_row = pred[start : start + length], ref[first : first + size]
-                    left = _pair_stage(pred_row, accepted, ref_row, partner, free, left, scratch)
+                    left = _pair_stage(pred_row, lists, ref_row, partner, free, left, scratch)
             chunks = size - left
             for at in range(length):
                 chunks -= at > 0 and partner[at] == partner[at - 1] + 1
-                if len(pending) and left and partner[at] == _NONE:
-                    pending[start + at] = 1
             out[row, reference, 0], out[row, reference, 1] = size - left, chunks
 
 
 def align(pairs: Pairs, stages: Stages) -> Tensor:
-    """Synonyms need a first run, to find the tokens worth looking up. That costs less than keeping its pairs."""
     out, nothing = np.empty((*pairs.shape, 2), np.int64), np.empty(0, np.int64)
-    no_rows, work = (nothing,) * 3, 2 * int(pairs.refs.lengths.sum())
-
-    def run(given: list[tuple], pending: ndarray) -> None:
-        # Always three stages, so that one compilation serves.
-        padded = (*given, *[(nothing, no_rows, nothing)] * (3 - len(given)))
-        for_rows(_align_loop, len(out), work, *map(arrays, pairs), padded, pending, out)
-
-    equal = [(pred.numpy(), no_rows, ref.numpy()) for pred, ref in stages.equal]
-    pending = nothing if stages.synonyms is None else np.zeros(len(pairs.preds.tokens), np.int64)
-    run(equal, pending)
-    if stages.synonyms is not None and len(positions := np.flatnonzero(pending)):
-        pending[positions] = np.arange(len(positions))
-        accepted = arrays(stages.synonyms(torch.from_numpy(positions)))
-        run([*equal, (pending, accepted, equal[-1][2] if equal else pairs.refs.tokens.numpy())], nothing)
+    given = [(pred.numpy(), nothing, ref.numpy()) for pred, ref in stages.equal]
+    if stages.synonyms is not None and len(stages.synonyms[1]):
+        places, lists = stages.synonyms
+        given.append((places.numpy(), lists.numpy(), given[-1][2] if given else pairs.refs.tokens.numpy()))
+    padded = (*given, *[(nothing,) * 3] * (3 - len(given)))  # Always three stages, so that one compilation serves.
+    for_rows(_align_loop, len(out), 2 * int(pairs.refs.lengths.sum()), *map(arrays, pairs), padded, out)
     return torch.from_numpy(out)

@@ -8,7 +8,8 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import AVG, BEST, FRACTION_BITS, LCS, LOW_BITS, POOLED, UNION
+from tgmetrics_gpu.kernels.constants import AVG, BEST, FRACTION_BITS, LCS, LOW_BITS, POOLED, SCORED, UNION
+from tgmetrics_gpu.ops.cpu import runtime
 from tgmetrics_gpu.ops.cpu.flags import flags_array
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline
 from tgmetrics_gpu.ops.cpu.sums import total_of
@@ -16,7 +17,7 @@ from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.overlap import Counts, OverlapSpec
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 
-_ABSENT = [np.empty((0,) * ndim, np.int64) for ndim in (1, 2, 3, 2, 2)]  # For each part of `Counts`.
+_ABSENT = [np.empty((0,) * ndim, np.int64) for ndim in (1, 2, 3, 2, 2)]  # For each tensor of `Counts`.
 
 
 @compiled
@@ -86,13 +87,30 @@ def _rouge_loop(
                 out[row, 3 * (keys + key) + part] = value & (2**LOW_BITS - 1)
 
 
+@inline
+def _has_several(numbers: ndarray, start: int, length: int) -> bool:
+    return length > 1 and numbers[start] != numbers[start + length - 1]
+
+
+@compiled
+def _breaks_loop(preds: tuple, refs: tuple, flags: ndarray, out: ndarray) -> None:
+    for row in range(len(out)):
+        in_pred, in_refs = _has_several(preds[0], preds[1][row], preds[2][row]), False
+        for reference in range(refs[2].shape[1]):
+            in_refs |= _has_several(refs[0], refs[1][row, reference], refs[2][row, reference])
+        scored = flags[row] >> SCORED & 1
+        out[row, -3], out[row, -2], out[row, -1] = in_pred * scored, in_refs * scored, scored
+
+
 def finish_overlap(
-    counts: Counts, flags: tuple[Tensor, Tensor], selection: Selection, spec: OverlapSpec, sums: Tensor | None
+    counts: Counts, flags: tuple[Tensor, ...], selection: Selection, spec: OverlapSpec, sums: Tensor | None
 ) -> RowsOrNothing:
-    parts = zip(counts, _ABSENT, strict=True)
+    parts = zip(counts[:5], _ABSENT, strict=True)
     arrays = tuple([absent if part is None else np.ascontiguousarray(part.numpy()) for part, absent in parts])
     out = np.empty((len(arrays[0]), spec.size), np.int64)
-    row_flags = flags_array(*flags, counts.ref_lengths, selection)
+    row_flags = flags_array(*flags, selection)  # type: ignore[call-arg,arg-type]
+    if counts.sentences:
+        _breaks_loop(*map(runtime.arrays, counts.sentences), row_flags, out)
     if spec.metric == "bleu":
         for_rows(_bleu_loop, len(out), out.size // 8, *arrays[:3], out)
     else:
