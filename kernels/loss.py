@@ -9,13 +9,13 @@ from tgmetrics_gpu.kernels.common import kernel, launch_options
 from tgmetrics_gpu.kernels.probabilities import SUM_TOLERANCE
 
 # Finite, so that a lane which has seen only -inf subtracts no infinity from itself.
-_LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
+LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
 _SUM_TOLERANCE = tl.constexpr(SUM_TOLERANCE)
 _LANES, _WARPS = 512, 4
 
 
 @triton.jit
-def _online_logsumexp(values: tl.tensor, largest: tl.tensor, total: tl.tensor) -> tl.tuple:
+def online_logsumexp(values: tl.tensor, largest: tl.tensor, total: tl.tensor) -> tl.tuple:
     """Add `[lanes, any]` values to each lane's running maximum and its sum of exponentials relative to that."""
     values = values.to(tl.float32)
     new = tl.maximum(largest, tl.max(values, 1))
@@ -56,7 +56,7 @@ def _loss_kernel(
     if (target >= 0) & (target < vocabulary):
         logits_ptr += token // length * stride_0 + token % length * stride_1
         lane, within = tl.arange(0, LANES)[:, None], tl.arange(0, VECTOR)[None, :]
-        largest, total = tl.full([LANES], _LOWEST, tl.float32), tl.zeros([LANES], tl.float32)
+        largest, total = tl.full([LANES], LOWEST, tl.float32), tl.zeros([LANES], tl.float32)
         if VECTOR == 1:
             body_ptr, body, stride = logits_ptr, vocabulary, stride_2
         else:
@@ -66,13 +66,13 @@ def _loss_kernel(
             body_ptr, body, stride = tl.multiple_of(logits_ptr + head, 16), (vocabulary - head) // VECTOR * VECTOR, 1
             edge = tl.where(lane < head, lane, lane + body)
             at_edges = tl.load(logits_ptr + edge, mask=edge < vocabulary, other=float("-inf"))
-            largest, total = _online_logsumexp(at_edges, largest, total)
+            largest, total = online_logsumexp(at_edges, largest, total)
 
         step = 0
         while step * (LANES * VECTOR) < body:
             at = (step * LANES + lane) * VECTOR + within
             values = tl.load(body_ptr + at * stride, mask=at < body, other=float("-inf"), eviction_policy="evict_first")
-            largest, total = _online_logsumexp(values, largest, total)
+            largest, total = online_logsumexp(values, largest, total)
             step += 1
         peak = tl.max(largest, 0)
         chosen = tl.load(logits_ptr + target * stride_2).to(tl.float32)

@@ -1,14 +1,16 @@
+import itertools
 import math
 import runpy
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import tgmetrics_gpu as tg
 from tests.helpers import ROOT, corpus, pretrained_model, pretrained_tokenizer
 from tests.ops import float_properties
-from tgmetrics_gpu.functional import _perplexity, perplexity
-from tgmetrics_gpu.ops.probes import FLOATS
+from tgmetrics_gpu.functional import perplexity
+from tgmetrics_gpu.ops.probes import FLOATS, copy_to
 
 every_dtype = pytest.mark.parametrize("dtype", FLOATS, ids=str)
 
@@ -156,9 +158,71 @@ def test_shift_is_required():
         tg.Perplexity()
 
 
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Seven tokens at a time, and a few hundred entries of the vocabulary."""
+    for name, value in {"_BLOCK": {}, "_LARGE_BLOCK": 7 * 500, "_LEAST_VECTORS": 1, "_MOST_TOKENS": 7}.items():
+        monkeypatch.setattr(f"tgmetrics_gpu.ops.hidden.{name}", value)
+
+
+@pytest.mark.parametrize("dtypes", [*itertools.product(FLOATS, repeat=2), (torch.float64, torch.float64)], ids=str)
+def test_losses_from_hidden_states_against_float64(engine, dtypes):
+    for sizes in [(6, 1, 3), (258, 1025, 72), (40, 3001, 768), (20, 1100, 4096)]:
+        float_properties.check_hidden_losses(engine, dtypes, *sizes, softcaps=(None, 30.0, 1e5))
+
+
 @every_dtype
-def test_from_hidden_states(engine, dtype, monkeypatch):
-    monkeypatch.setattr(_perplexity, "_CHUNK", {engine.device: 7 * 2501})
+@pytest.mark.usefixtures("small_blocks")
+def test_odd_hidden_states(engine, dtype):
+    float_properties.check_odd_hidden_states(engine, dtype, 1300)
+
+
+class _Reads(TorchDispatchMode):
+    """Lists the rows of `weight` that each operation reads, and finds the largest new tensor."""
+
+    def __init__(self, weight):
+        super().__init__()
+        self.weight, self.rows, self.largest = weight, [], 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if not function.is_view:
+            for arg in args:
+                if torch.is_tensor(arg) and arg.untyped_storage() is self.weight.untyped_storage():
+                    first, size = arg.storage_offset(), self.weight.shape[1]
+                    self.rows.append(range(first // size, (first + arg.numel()) // size))
+            self.largest = max(self.largest, result.nbytes if torch.is_tensor(result) else 0)
+        return result
+
+
+@pytest.mark.parametrize("dtypes", list(itertools.product(FLOATS[::2], repeat=2)), ids=str)
+@pytest.mark.parametrize(
+    ("device", "tokens", "vocabulary", "size", "mebibytes"),
+    [("cpu", 600, 20_000, 32, 8), ("meta", 8192, 128_256, 4096, 128)],
+)
+def test_the_weight_is_read_once_in_bounded_memory(dtypes, device, tokens, vocabulary, size, mebibytes):
+    hidden = torch.zeros(tokens, size, dtype=dtypes[0], device=device)
+    weight = torch.zeros(vocabulary, size, dtype=dtypes[1], device=device)
+    labels, metric = torch.zeros(tokens, dtype=torch.int64, device=device), tg.Perplexity(shift=True, backend="torch")
+    with _Reads(weight) as reads:
+        metric.update_from_hidden(hidden, weight, labels, softcap=30.0)
+    assert list(itertools.chain(*reads.rows)) == list(range(vocabulary))
+    assert reads.largest <= mebibytes * 2**20
+
+
+def test_hidden_states_and_weights_of_any_layout(engine):
+    hidden, labels, weight, bias = copy_to(engine.device, float_properties.hidden_batch(FLOATS[1:], 10, 200, 16))
+    wanted = by_cross_entropy(hidden.double() @ weight.double().T + bias.double(), labels)
+    for states, matrix in itertools.product((hidden, hidden.mT.contiguous().mT), (weight, weight.T.contiguous().T)):
+        metric = tg.Perplexity(shift=False, backend=engine.backend)
+        metric.update_from_hidden(states, matrix, labels, bias=bias.repeat_interleave(2)[::2])
+        metric.update_from_hidden(states, matrix, torch.full_like(labels, -100))
+        assert metric.compute().item() == pytest.approx(wanted, rel=1e-5)
+
+
+@every_dtype
+@pytest.mark.usefixtures("small_blocks")
+def test_from_hidden_states(engine, dtype):
     generator = torch.Generator().manual_seed(0)
     hidden, weight, bias = (
         torch.randn(shape, generator=generator).to(dtype) for shape in [(3, 9, 32), (2501, 32), (2501,)]

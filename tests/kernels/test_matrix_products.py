@@ -1,5 +1,6 @@
 """The kernels that multiply matrices, at the sizes of real models: their events, and their machine code."""
 
+import functools
 import itertools
 import re
 
@@ -12,6 +13,7 @@ from tgmetrics_gpu.ops.probes import FLOATS
 pytest.importorskip("triton", reason="Triton has no wheel for this platform")
 from benchmarks import counts
 from tests.kernels.checks.compiler import META, assert_no_spills, launches
+from tgmetrics_gpu.kernels.common import Kernel
 
 
 def empty(*shape, dtype=torch.int64):
@@ -41,10 +43,8 @@ def test_bert_score_takes_seven_events_and_its_wait(dtype, length):
         if baseline and reduction == "corpus":
             continue  # The formula runs on the host after the wait, which a meta tensor cannot show.
         options = {**options, "baseline": baseline, "reduction": reduction, "num_return_sequences": 2}
-        counted = counts.count(
-            lambda: tg.functional.bert_score_from_embeddings(preds, target, backend="triton", **options)
-        )
-        assert counts.events(counted) <= (7 if baseline else 6)
+        call = functools.partial(tg.functional.bert_score_from_embeddings, preds, target, backend="triton", **options)
+        assert counts.events(counts.count(call)) <= (7 if baseline else 6)
 
 
 @pytest.mark.parametrize("size", [768, 1024])
@@ -54,3 +54,49 @@ def test_cosines_on_the_tensor_cores_of_an_h100(dtype, length, size):
     with launches("sm_90") as seen:
         tg.functional.bert_score_from_embeddings(vectors, vectors, pred_mask=mask, target_mask=mask, backend="triton")
     assert_tensor_cores(seen, "_cosine_kernel")
+
+
+def update_from_hidden(dtypes, tokens):
+    """A step with the output layer of Llama 3, and every option."""
+    metric, labels = tg.Perplexity(shift=True, backend="triton").to(META), empty(8, tokens // 8)
+    hidden, weight = empty(8, tokens // 8 + 1, 4096, dtype=dtypes[0])[:, 1:], empty(128_256, 4096, dtype=dtypes[1])
+    options = {"bias": empty(128_256, dtype=dtypes[1]), "logit_scale": 0.5, "softcap": 30.0, "attention_mask": labels}
+    return lambda: metric.update_from_hidden(hidden, weight, labels, **options)
+
+
+@pytest.mark.parametrize("dtypes", list(itertools.product(FLOATS, repeat=2)), ids=str)
+def test_hidden_states_take_four_launches_and_two_more_for_each_further_slice(dtypes):
+    for tokens, slices in ((8, 1), (2**15, 1), (2**17, 4)):
+        counted = counts.count(update_from_hidden(dtypes, tokens))
+        assert (counted["Triton launches"], counted["PyTorch operations"]) == (2 + 2 * slices, 0)
+
+
+def test_hidden_states_need_at_most_128_mib_at_once(monkeypatch):
+    sizes, run = [], Kernel._launch
+
+    def watched(self, grid, *args, **options):
+        sizes.extend(arg.nbytes for arg in args if torch.is_tensor(arg) and arg.dtype == torch.float32)
+        run(self, grid, *args, **options)
+
+    monkeypatch.setattr(Kernel, "_launch", watched)
+    with launches():
+        update_from_hidden((torch.bfloat16, torch.bfloat16), 2**20)()
+    assert max(sizes) == 2**27
+
+
+@pytest.mark.parametrize(
+    ("target", "dtypes"),
+    [
+        ("sm_90", (torch.bfloat16, torch.bfloat16)),
+        ("sm_90", (torch.bfloat16, torch.float32)),
+        ("sm_90", (torch.float32, torch.bfloat16)),
+        ("sm_80", (torch.float16, torch.float32)),
+        ("sm_100", (torch.float32, torch.float32)),
+        ("gfx942", (torch.float32, torch.float16)),
+    ],
+    ids=str,
+)
+def test_logits_of_mixed_dtypes_come_from_the_tensor_cores(target, dtypes):
+    with launches(target) as seen:
+        update_from_hidden(dtypes, 64)()
+    assert_tensor_cores(seen, "_logits_kernel")

@@ -75,6 +75,10 @@ def test_logits_and_embeddings(dtype):
     metric = tg.Perplexity(shift=True, backend="triton")
     for logits in (empty(2, 9, 50_257, dtype=dtype), empty(2, 64, 9, dtype=dtype).mT):
         metric(logits, empty(2, 9, dtype=torch.int32), attention_mask=empty(2, 9), sample_mask=empty(2) > 0)
+    for other in (torch.float32, torch.bfloat16):
+        hidden, weight = empty(2, 10, 72, dtype=dtype)[:, 1:], empty(50_257, 72, dtype=other)
+        for bias in (None, weight[:, 0]):
+            metric.update_from_hidden(hidden, weight, empty(2, 9), bias=bias, logit_scale=2, softcap=30)
     for size, length, masks in itertools.product((768, 1024), (9, 200), ((), ("pred",), ("pred", "target"))):
         vectors, options = empty(2, length, size, dtype=dtype), {f"{side}_mask": empty(2, length) for side in masks}
         tg.functional.bert_score_from_embeddings(vectors, vectors, backend="triton", **options)

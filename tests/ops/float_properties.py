@@ -7,6 +7,8 @@ import torch
 
 from tgmetrics_gpu import Perplexity, ScoreWarning, ops
 from tgmetrics_gpu.functional import bert_score_from_embeddings
+from tgmetrics_gpu.ops.hidden import OutputLayer
+from tgmetrics_gpu.ops.probes import copy_to
 
 
 def check_losses(engine, dtype, vocabulary, layout="plain", length=4):
@@ -36,6 +38,50 @@ def check_odd_logits(engine, dtype):
     losses = ops.token_losses(engine.backend, logits, torch.zeros(1, 7, dtype=torch.int64, device=engine.device))
     wanted = torch.tensor([[2, inf, nan, nan, nan, 3, 2]]).log()
     torch.testing.assert_close(losses.cpu(), wanted, equal_nan=True)
+
+
+def hidden_batch(dtypes, tokens, vocabulary, size):
+    """As in GPT-2, a few dimensions are far larger than the rest, and so are the logits that they make."""
+    generator = torch.Generator().manual_seed(size)
+    hidden, weight = (torch.randn(shape, generator=generator) for shape in [(2, tokens // 2, size), (vocabulary, size)])
+    weight *= 3 / size**0.5
+    hidden[..., 1::256], weight[:, 1::256] = (
+        hidden[..., 1::256] + 150 * min(256 / size, 1),
+        weight[:, 1::256] / 30 - 0.5,
+    )
+    bias = torch.randn(vocabulary, generator=generator)
+    target = torch.randint(vocabulary, (2, tokens // 2), generator=generator)
+    target[0, :2] = torch.tensor([0, vocabulary - 1])
+    return hidden.to(dtypes[0]), target, weight.to(dtypes[1]), bias.to(dtypes[1])
+
+
+def check_hidden_losses(engine, dtypes, tokens, vocabulary, size, softcaps=(None, 30.0)):
+    """Without a softcap there is no bias or scale either. The hidden states are a slice of a larger tensor."""
+    hidden, target, weight, bias = hidden_batch(dtypes, tokens, vocabulary, size)
+    for softcap in softcaps:
+        logits, layer = hidden.double() @ weight.double().T, OutputLayer(weight, None, None, None)
+        if softcap:
+            logits = softcap * ((logits + bias.double()) * 0.25 / softcap).tanh()
+            layer = OutputLayer(weight, bias, 0.25, softcap)
+        wanted = -logits.log_softmax(2).gather(2, target.unsqueeze(2)).squeeze(2)
+        states, labels = hidden.clone(), target.clone()
+        labels[1, :3], states[1, :3], wanted[1, :3] = torch.tensor([-1, vocabulary, 2**40]), torch.nan, 0
+        states = torch.nn.functional.pad(states.to(engine.device), (0, 0, 8, 1), value=torch.nan)[:, 8:-1]
+        losses = ops.hidden_losses(engine.backend, states, *copy_to(engine.device, (labels, layer)))
+        torch.testing.assert_close(losses.cpu().double(), wanted, rtol=0, atol=1e-4)
+
+
+def check_odd_hidden_states(engine, dtype, vocabulary):
+    """The bias bans all but the last two entries, so whole slices of the vocabulary have no finite logit."""
+    inf, nan = torch.inf, torch.nan
+    hidden = torch.tensor([[0, 0, 1, nan, inf, -inf]], dtype=dtype).unsqueeze(2).expand(-1, -1, 8)
+    weight, bias = torch.ones(vocabulary, 8, dtype=dtype), torch.full((vocabulary,), -inf)
+    bias[-2:] = torch.tensor([3.0, 1.0]).log()
+    target = torch.tensor([[vocabulary - 1, 0, vocabulary - 2, *[vocabulary - 1] * 3]])
+    batch = copy_to(engine.device, (hidden, target, OutputLayer(weight, bias, None, None)))
+    wanted = torch.tensor([[4, inf, 4 / 3, nan, nan, nan]]).log()
+    torch.testing.assert_close(ops.hidden_losses(engine.backend, *batch).cpu(), wanted, equal_nan=True)
+    assert ops.hidden_losses(engine.backend, *batch[:2], batch[2]._replace(softcap=5.0))[0, 3].isnan()
 
 
 def rows_of_probabilities(engine, preds, labels, **options):

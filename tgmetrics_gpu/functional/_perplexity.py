@@ -12,18 +12,13 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_only_options
 from tgmetrics_gpu.core import ReductionOption, Scorer, evaluate_function
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
-from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions, OutputLayer, read_logits
+from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions, read_logits
 from tgmetrics_gpu.inputs.options import token_id
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.backends import backend_name, without_autocast
 from tgmetrics_gpu.ops.formulas import perplexity_formula
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 
-# The most logits that are made from hidden states at once.
-_CHUNK = {"cpu": 2**23}
-_LARGE_CHUNK = 2**25
-# `torch.mm` takes `out_dtype` from PyTorch 2.8.
-_MM_HAS_OUT_DTYPE = "dtype" in torch.ops.aten.mm.overloads()
 _LARGEST_LOG = math.log(torch.finfo(torch.float32).max)
 
 
@@ -33,18 +28,6 @@ class PerplexityOptions(TypedDict, total=False):
 
 
 class _Arguments(PerplexityOptions, LogitsOptions, BackendOptions, ReductionOption): ...
-
-
-def _project(hidden: Tensor, weight: Tensor) -> Tensor:
-    """float32 logits. Rounding them to half precision would cost a loss its third digit."""
-    if _MM_HAS_OUT_DTYPE and hidden.is_cuda and hidden.dtype == weight.dtype and hidden.element_size() == 2:
-        return torch.mm(hidden, weight.T, out_dtype=torch.float32)
-    if weight.dtype == torch.float32:
-        return hidden.float() @ weight.T
-    logits, hidden = hidden.new_empty(len(hidden), len(weight), dtype=torch.float32), hidden.float()
-    for at in range(0, len(weight), 2048):
-        logits[:, at : at + 2048] = hidden @ weight[at : at + 2048].float().T
-    return logits
 
 
 class PerplexityScorer(Scorer):
@@ -71,28 +54,12 @@ class PerplexityScorer(Scorer):
         if layer is None:
             losses, vocabulary = ops.token_losses(self.backend, batch.outputs, labels), batch.outputs.shape[2]
         else:
-            losses, vocabulary = self._losses_from_hidden(batch.outputs, labels, layer), layer.weight.shape[0]
+            with without_autocast(batch.device):
+                losses, vocabulary = ops.hidden_losses(self.backend, batch.outputs, labels, layer), len(layer.weight)
         if batch.is_flat:
             losses, labels = losses.view(-1, 1), labels.view(-1, 1)
         # Where each token is a row, a shifted loss belongs to the row after the one that predicts it.
         return ops.sum_losses(self.backend, losses, labels, vocabulary, int(batch.is_flat and self.shift), sums)
-
-    def _losses_from_hidden(self, hidden: Tensor, labels: Tensor, layer: OutputLayer) -> Tensor:
-        out, length, flat = torch.zeros_like(labels, dtype=torch.float32), labels.shape[1], labels.view(-1)
-        # On the CPU it costs nothing to find the tokens that count.
-        wanted = (flat >= 0).nonzero()[:, 0] if flat.is_cpu else torch.arange(len(flat), device=flat.device)
-        for chunk in wanted.split(max(_CHUNK.get(flat.device.type, _LARGE_CHUNK) // len(layer.weight), 1)):
-            with without_autocast(flat.device):
-                logits = _project(hidden[chunk // length, chunk % length], layer.weight)
-            if layer.bias is not None:
-                logits += layer.bias
-            if layer.scale is not None:
-                logits *= layer.scale
-            if layer.softcap is not None:
-                logits.div_(layer.softcap).tanh_().mul_(layer.softcap)
-            out.view(-1)[chunk] = ops.token_losses(self.backend, logits[None], flat[chunk][None])[0]
-            del logits
-        return out
 
     def check(self, sums: Sequence[int]) -> None:
         *_, not_numbers, outside = sums

@@ -14,6 +14,7 @@ from tgmetrics_gpu.inputs.options import Array, SampleOptions
 from tgmetrics_gpu.inputs.samples import read_selection
 from tgmetrics_gpu.inputs.tensors import as_floats, as_tensor, find_device
 from tgmetrics_gpu.ops.flags import Selection
+from tgmetrics_gpu.ops.hidden import OutputLayer
 
 
 class _MaskOptions(TypedDict, total=False):
@@ -22,15 +23,6 @@ class _MaskOptions(TypedDict, total=False):
 
 class LogitsOptions(_MaskOptions, SampleOptions):
     """Options that come with each batch of logits."""
-
-
-class OutputLayer(NamedTuple):
-    """Logits are `(hidden @ weight.T + bias) * scale`, and then `softcap * tanh(logits / softcap)`."""
-
-    weight: Tensor
-    bias: Tensor | None
-    scale: float | None
-    softcap: float | None
 
 
 class LogitsBatch(NamedTuple):

@@ -71,7 +71,7 @@ class Perplexity(ScoreMetric[Tensor]):
         softcap: float | None = None,
         **options: Unpack[LogitsOptions],
     ) -> None:
-        """`update` with logits that are made a few hundred tokens at a time, in float32.
+        """`update` with float32 logits that are made a slice of the vocabulary at a time, and never all kept.
 
         They are `(hidden @ weight.T + bias) * logit_scale`, and then `softcap * tanh(logits / softcap)`.
 

@@ -14,6 +14,7 @@ from tgmetrics_gpu.ops.decode import count_bytes, decode_ids, replace_invalid_by
 from tgmetrics_gpu.ops.flags import merge_flags
 from tgmetrics_gpu.ops.formulas import bleu_scores, mean_scores, perplexity_scores
 from tgmetrics_gpu.ops.greedy import greedy_scores, greedy_statistics
+from tgmetrics_gpu.ops.hidden import hidden_losses
 from tgmetrics_gpu.ops.labels import select_labels, sum_losses
 from tgmetrics_gpu.ops.lcs import lcs as lcs_lengths
 from tgmetrics_gpu.ops.lexicon import look_up_words

@@ -11,7 +11,7 @@ from tgmetrics_gpu.ops.cpu.flags import merge_flags
 from tgmetrics_gpu.ops.cpu.formulas import bleu_scores, mean_scores
 from tgmetrics_gpu.ops.cpu.lcs import lcs
 from tgmetrics_gpu.ops.cpu.lexicon import look_up_words
-from tgmetrics_gpu.ops.cpu.loss import token_losses
+from tgmetrics_gpu.ops.cpu.loss import hidden_losses, token_losses
 from tgmetrics_gpu.ops.cpu.ngrams import match_ngrams
 from tgmetrics_gpu.ops.cpu.overlap import finish_overlap
 from tgmetrics_gpu.ops.cpu.pack import pack_rows

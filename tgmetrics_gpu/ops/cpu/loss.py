@@ -14,7 +14,7 @@ from numpy import float32, int32, ndarray, uint64
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.probabilities import SUM_TOLERANCE
-from tgmetrics_gpu.ops import loss
+from tgmetrics_gpu.ops import hidden, loss
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows
 
 _INFINITY = 0x7F800000
@@ -75,6 +75,19 @@ def _sum(row: ndarray) -> float:
     return total
 
 
+@_vectorised
+def _has_nan_or_plus_inf(least: int, most: int) -> bool:
+    return least < -_INFINITY - 1 or most >= _INFINITY
+
+
+@_vectorised
+def _log_sum_of_exps(row: ndarray, peak: float) -> float:
+    total = 0.0
+    for at in range(0, len(row), _BLOCK):
+        total += _sum_of_exps(row[at : at + _BLOCK], peak)
+    return math.log(total)
+
+
 @compiled
 def _loss_loop(
     begin: int, end: int, bits: ndarray, strides: tuple, vocabulary: int, target: ndarray, out: ndarray
@@ -86,13 +99,11 @@ def _loss_loop(
         start = b * strides[0] + t * strides[1]
         row = bits[start : start + vocabulary]
         least, most = _extremes(row)
-        if least < -_INFINITY - 1 or not -_INFINITY <= most < _INFINITY:
+        if _has_nan_or_plus_inf(least, most) or most < -_INFINITY:
             out[b, t] = np.nan
             continue
-        peak, total = int32(_sortable(most)).view(float32), 0.0
-        for at in range(0, vocabulary, _BLOCK):
-            total += _sum_of_exps(row[at : at + _BLOCK], peak)
-        out[b, t] = (np.float64(peak) - _logit(row, target[b, t])) + math.log(total)
+        peak = int32(_sortable(most)).view(float32)
+        out[b, t] = (np.float64(peak) - _logit(row, target[b, t])) + _log_sum_of_exps(row, peak)
         if int32(_sortable(least)).view(float32) >= 0 and 0 < peak <= 1 and abs(_sum(row) - 1) < SUM_TOLERANCE:
             out[b, t] = -out[b, t]
 
@@ -106,3 +117,21 @@ def token_losses(logits: Tensor, target: Tensor) -> Tensor:
     shape = logits.stride()[:2], logits.shape[2]
     for_rows(_loss_loop, out.size, logits.numel() // 16, bits.numpy(), *shape, target.numpy(), out)
     return torch.from_numpy(out)
+
+
+@compiled
+def _logsumexp_loop(begin: int, end: int, bits: ndarray, out: ndarray) -> None:
+    for token in range(begin, end):
+        least, most = _extremes(bits[token])
+        peak = int32(_sortable(most)).view(float32)
+        out[token] = np.nan if _has_nan_or_plus_inf(least, most) else peak + _log_sum_of_exps(bits[token], peak)
+
+
+def _logsumexp(logits: Tensor) -> Tensor:
+    out = np.empty(len(logits))
+    for_rows(_logsumexp_loop, len(out), logits.numel() // 16, logits.view(torch.int32).numpy(), out)
+    return torch.from_numpy(out)
+
+
+def hidden_losses(states: Tensor, target: Tensor, layer: hidden.OutputLayer) -> Tensor:
+    return hidden.losses_by_slices(states, target, layer, _logsumexp)
