@@ -128,7 +128,8 @@ def _greedy_scores_kernel(
     statistics_ptr: tl.tensor,
     counts_ptr: tl.tensor,
     rows: tl.int64,
-    stride: tl.int64,
+    stride_0: tl.int64,
+    stride_1: tl.int64,
     counts_stride: tl.int64,
     rescale: tl.int32,
     precision_bits: tl.int64,
@@ -137,26 +138,27 @@ def _greedy_scores_kernel(
 ) -> None:
     """The baseline comes as the bits of three float64, since Triton would round a float argument to float32."""
     row, result = tl.program_id(0).to(tl.int64) * _ROWS + tl.arange(0, _ROWS), tl.program_id(1)
-    live, own_ptr = row < rows, statistics_ptr + row * stride
+    live, own_ptr = row < rows, statistics_ptr + row * stride_0
     count = tl.full([_ROWS], 1, tl.int64)
     if counts_ptr is not None:
         count = tl.load(counts_ptr + row * counts_stride, mask=live, other=0)
-    value = join(tl.load(own_ptr + result, mask=live, other=0), tl.load(own_ptr + 3 + result, mask=live, other=0))
+    high_ptr, low_ptr = own_ptr + result * stride_1, own_ptr + (3 + result) * stride_1
+    value = join(tl.load(high_ptr, mask=live, other=0), tl.load(low_ptr, mask=live, other=0))
     value /= tl.maximum(count, 1).to(tl.float64)
     if rescale != 0:
         bits = tl.where(result == 0, precision_bits, tl.where(result == 1, recall_bits, f1_bits))
         base = bits.to(tl.int64).to(tl.float64, bitcast=True)
         value = tl.where(count == 0, 0.0, (value - base) / (1 - base))
-    invalid = tl.load(own_ptr + 6, mask=live, other=0) > 0
+    invalid = tl.load(own_ptr + 6 * stride_1, mask=live, other=0) > 0
     tl.store(out_ptr + result * rows + row, tl.where(invalid, float("nan"), value.to(tl.float32)), mask=live)
 
 
 def scores(statistics: Tensor, counts: Tensor | None, baseline: tuple[float, ...] | None) -> Tensor:
-    """As `ops/greedy.py` defines it. The columns of `statistics` lie side by side."""
+    """As `ops/greedy.py` defines it."""
     rows, bits = statistics.shape[0], struct.unpack("3q", struct.pack("3d", *baseline or (0, 0, 0)))
     out = statistics.new_empty(3, rows, dtype=torch.float32)
     _greedy_scores_kernel[(ceil_div(rows, _ROWS.value), 3)](
-        *(out, statistics, counts, rows, statistics.stride(0), 0 if counts is None else counts.stride(0)),
+        *(out, statistics, counts, rows, *statistics.stride(), 0 if counts is None else counts.stride(0)),
         *(int(baseline is not None), *bits),
         **launch_options(1, 128, fuse=False),
     )

@@ -40,11 +40,9 @@ def test_bert_score_takes_seven_events_and_its_wait(dtype, length):
         "sample_mask": empty(4),
     }
     for options, baseline, reduction in itertools.product(({}, extras), (None, (0.8, 0.8, 0.8)), ("corpus", "none")):
-        if baseline and reduction == "corpus":
-            continue  # The formula runs on the host after the wait, which a meta tensor cannot show.
         options = {**options, "baseline": baseline, "reduction": reduction, "num_return_sequences": 2}
         call = functools.partial(tg.functional.bert_score_from_embeddings, preds, target, backend="triton", **options)
-        assert counts.events(counts.count(call)) <= (7 if baseline else 6)
+        assert counts.events(counts.count(call)) <= (7 if baseline and reduction == "none" else 6)
 
 
 @pytest.mark.parametrize("size", [768, 1024])

@@ -4,12 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import LARGEST_F1, NO_REFERENCE, SCORED
+from tgmetrics_gpu.kernels.constants import LARGEST_F1, NO_REFERENCE
 from tgmetrics_gpu.ops import fixed, probes
 from tgmetrics_gpu.ops.cosine import Embeddings, probe_texts
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.flags import Selection, probe_selection
 from tgmetrics_gpu.ops.rows import zeros
+from tgmetrics_gpu.ops.sums import only_scored
 
 Baseline = tuple[float, ...] | None
 
@@ -96,7 +97,7 @@ def greedy_statistics(
     is_invalid = ((bad_pred | bad_ref) & present).any(1, keepdim=True)
     statistics = torch.cat([fixed.split(fixed.quantize(scores.clamp_(-LARGEST_F1, LARGEST_F1))), is_invalid], 1)
     flags = _flags(present.any(1), selection)
-    return flags, statistics * (flags & (1 << SCORED)).unsqueeze(1)
+    return flags, only_scored(statistics, flags)
 
 
 def greedy_formula(sums: Tensor, rows: Tensor, baseline: Baseline) -> Tensor:
@@ -112,7 +113,7 @@ def _scores_probe(counted: bool) -> probes.Cases:
     rng = np.random.default_rng(0)
     statistics = torch.from_numpy(rng.integers(0, [2**16] * 6 + [2], (70, 7)))
     rows = torch.from_numpy(rng.integers(0, 3, (70, 1))) if counted else None
-    return [(statistics, rows, baseline) for baseline in (None, (0.83, -0.1, 0.0))]
+    return [(statistics, rows, None), (statistics.T.contiguous().T, rows, (0.83, -0.1, 0.0))]
 
 
 @primitive(

@@ -65,9 +65,10 @@ class GreedyScorer(Scorer):
             )
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        if per_sample and not sums.is_cpu:
-            return ops.greedy_scores(self.backend, sums, rows, self.baseline).T
-        return greedy_formula(sums, rows, self.baseline)
+        if sums.is_cpu:
+            return greedy_formula(sums, rows, self.baseline)
+        scores = ops.greedy_scores(self.backend, sums.reshape(-1, self.size), rows.reshape(-1, 1), self.baseline)
+        return scores.T.view(*sums.shape[:-1], 3)
 
     def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
         return ops.greedy_scores(self.backend, statistics, None if count is None else count[None], None)
