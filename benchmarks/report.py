@@ -73,8 +73,9 @@ def _against_targets(run: dict[str, Any], weakest_only: bool) -> list[str]:
     )
     for target, result in pairs:
         ours = _median(result, OURS)
+        lead = _median(result, target.peer) / ours
         cells = [target.work, result["size"], _figure(ours * 1000), target.peer]
-        cells.append(f"{_median(result, target.peer) / ours:.1f}x")
+        cells.append(f"{lead:.{1 if lead >= 1 else 2}f}x")
         if not weakest_only:
             goal = {"x": "{:g}x", "ms": "under {:g} ms", "%": "{:g}% of its bandwidth"}[target.unit].format(target.goal)
             share = f": {target.figure(result):.0f}%" if target.unit == "%" else ""

@@ -1,18 +1,26 @@
 """What a training loop pays at each step: many updates in a row, and one `compute`. Times are for one step."""
 
+import importlib.util
 from collections.abc import Callable, Iterator
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import tgmetrics_gpu as tg
-from benchmarks import ids
+from benchmarks import corpora, ids
 from benchmarks.contest import OURS, Contest
 from benchmarks.ids import Call
+from benchmarks.words import after_decoding
+from tgmetrics_gpu.integrations import reward_function
 
 COPY = "a copy of the logits"
+_FIELDS: list[tuple[str, Any, str, Callable]] = [
+    ("BLEU", tg.BLEUScore, "bleuscore", ids.bleuscore_bleu),
+    ("ROUGE-1, 2 and L", tg.ROUGEScore, "rouge-score-rs", ids.rouge_score_rs_rouge),
+]
 
 
 def _through_strings(peer: Callable, steps: int, *batch: Tensor) -> Call:
@@ -31,13 +39,61 @@ def _copies(steps: int, logits: Tensor) -> Call:
     return lambda: float(len([copy.copy_(logits) for _ in range(steps)]))
 
 
+def _decoding(peer: Callable, steps: int, tokenizer: Any, *batch: Tensor) -> Call:
+    step = after_decoding(peer, tokenizer, *batch)
+    return lambda: [step() for _ in range(steps)][-1]
+
+
+def _with_tokenizer(device: torch.device, steps: int) -> Iterator[Contest]:
+    if importlib.util.find_spec("transformers") is None:
+        print("skipped: updates with a tokenizer, because transformers is not installed")
+        return
+    preds, refs = corpora.made_up_text(2000, references=1)
+    texts = preds, [ref for (ref,) in refs]
+    tokenizer = corpora.subword_tokenizer(texts[1], real=False)[1]
+    pred_ids, ref_ids = (tokenizer(side[:32], padding=True, return_tensors="pt").input_ids for side in texts)
+    batch = pred_ids.to(device), ref_ids[:, None].to(device)
+    for name, metric, tool, peer in _FIELDS:
+        entries = {
+            OURS: partial(ids.ours, metric(tokenizer=tokenizer), *batch, steps=steps),
+            f"decode + {tool}": partial(_decoding, peer, steps, tokenizer, *batch),
+        }
+        yield Contest(f"One update of {name} with a tokenizer", "32 made-up sentences", dict(entries), steps=steps)
+
+
+def _our_rewards(device: torch.device, pairs: list[tuple[str, str]]) -> Call:
+    reward = reward_function(tg.BLEUScore().to(device), reference_column="answer")
+    return lambda: fmean(reward(completions=[pred], answer=[ref])[0] or 0.0 for pred, ref in pairs)
+
+
+def _sentence_scores(pairs: list[tuple[str, str]], remembers: bool) -> Call:
+    """A scorer's tokenizer remembers the lines that it has seen, which a new completion is not among."""
+    from sacrebleu import BLEU
+
+    kept = BLEU(effective_order=True)
+
+    def call() -> float:
+        scorer = kept if remembers else BLEU(effective_order=True)
+        return fmean(scorer.sentence_score(pred, [ref]).score for pred, ref in pairs) / 100
+
+    return call
+
+
+def _one_sentence(device: torch.device, quick: bool) -> Contest:
+    """As verl and OpenRLHF call a reward."""
+    name, preds, refs = corpora.translations(quick)
+    pairs = [(pred, row[0]) for pred, row in zip(preds[:200], refs, strict=False)]
+    entries = {
+        OURS: partial(_our_rewards, device, pairs),
+        "sacrebleu": partial(_sentence_scores, pairs, False),
+        "sacrebleu, on lines that it remembers": partial(_sentence_scores, pairs, True),
+    }
+    return Contest("One sentence through a BLEU reward", name, dict(entries), steps=len(pairs))
+
+
 def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
     steps = 2 if quick else 200
-    fields: list[tuple[str, Any, str, Callable]] = [
-        ("BLEU", tg.BLEUScore, "bleuscore", ids.bleuscore_bleu),
-        ("ROUGE-1, 2 and L", tg.ROUGEScore, "rouge-score-rs", ids.rouge_score_rs_rouge),
-    ]
-    for name, metric, tool, peer in fields:
+    for name, metric, tool, peer in _FIELDS:
         for width in (32,) if quick else (32, 128):
             batch = [ids.padded(side, width, device) for side in ids.make_rows(32, width)]
             entries = {
@@ -45,6 +101,8 @@ def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
                 f"to strings + {tool}": partial(_through_strings, peer, steps, *batch),
             }
             yield Contest(f"One update of {name}", f"32x{width}", dict(entries), steps=steps)
+    yield from _with_tokenizer(device, steps)
+    yield _one_sentence(device, quick)
 
     if device.type == "cuda":
         steps = 2 if quick else 20

@@ -29,22 +29,29 @@ class Target(NamedTuple):
 
 CPU = [
     Target("BLEU on ids", "bleuscore", 10),
-    Target("ROUGE-1, 2 and L on ids", "rouge-score-rs", 1.5),
-    Target("CIDEr-D on ids", "pycocoevalcap", 40),
+    Target("ROUGE-1, 2 and L on ids", "rouge-score-rs", 2.5),
+    Target("CIDEr-D on ids", "pycocoevalcap", 120),
     Target("BLEU on strings", "bleuscore", 2),
     Target("BLEU from GPT-2 ids", "decode + bleuscore", 5),
+    Target("One sentence through a BLEU reward", "sacrebleu", 0.5),
+    Target("ROUGE-Lsum", "rouge-score-rs", 2, size="400 texts"),
     Target("chrF", "sacrebleu", 20),
+    Target("chrF++", "sacrebleu", 40),
     Target("METEOR", "nltk", 10),
+    Target("NIST", "nltk", 25),
     Target("Perplexity", "torchmetrics", 2, size="1024x"),
     Target("A sweep with BLEU and chrF, as a command", "sacrebleu", 10),
 ]
 GPU = [
     Target("BLEU on ids", "bleuscore", 0.4, "ms", "256x1024"),
     Target("ROUGE-L on ids", "rouge-score-rs", 0.3, "ms", "256x1024"),
+    Target("CIDEr-D on ids", f"{OURS} (torch)", 1, "ms", "256x1024"),
     Target("One update of BLEU", "to strings + bleuscore", 0.05, "ms"),
     Target("One update of ROUGE-1, 2 and L", "to strings + rouge-score-rs", 0.05, "ms"),
+    Target("One update of BLEU with a tokenizer", "decode + bleuscore", 0.2, "ms"),
+    Target("One update of ROUGE-1, 2 and L with a tokenizer", "decode + rouge-score-rs", 0.2, "ms"),
     Target("One update of perplexity", COPY, 90, "%"),
-    Target("BERTScore matching", "bmm + max", 5),
+    Target("BERTScore matching", "bmm + max", 3),
 ]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import tgmetrics_gpu as tg
-from benchmarks import contest, report
+from benchmarks import contest, report, targets
 from tests.helpers import ROOT, pretrained_tokenizer, python, succeeds
 from tests.integrations.common import toy
 from tests.sweep.samples import REF, SYSTEMS, A, write, write_records
@@ -153,7 +153,8 @@ def test_the_gpu_command_on_the_cpu(tmp_path):
         "tests": "skipped:",
         "benchmarks": "passed",
     }
-    assert all(
-        len(each["tools"]) > 1 or each["skipped"]
-        for each in json.loads((tmp_path / "benchmarks.json").read_text())["results"]
-    )
+    results = json.loads((tmp_path / "benchmarks.json").read_text())["results"]
+    assert all(len(each["tools"]) > 1 or each["skipped"] for each in results)
+    # Perplexity's update is timed only on a GPU.
+    contests = {(each["work"], tool) for each in results for tool in (*each["tools"], *each["skipped"])}
+    assert [target.work for target in targets.GPU if target[:2] not in contests] == ["One update of perplexity"]
