@@ -43,6 +43,14 @@ def _ctc() -> dict[str, Any]:
     return {"pad_id": 0, "ctc_blank_id": 0}
 
 
+@functools.cache
+def _with_table(family: str | None = None) -> dict[str, Any]:
+    """A table of ids, or of words beside a tokenizer of this family."""
+    references = corpora.made_up_text(50)[1] if family else [[3, 4, 5, 3, 4], [3, 4, 6]]
+    table = tg.NgramTable.fit(references, n_gram=5, backend="torch")
+    return {**(_with_tokenizer(family) if family else _bare()), "table": table}
+
+
 ROUTES = {}
 for name, *calls in (("BLEU", tg.BLEUScore, tg.functional.bleu), ("ROUGE", tg.ROUGEScore, tg.functional.rouge)):
     ROUTES[f"{name} on ids, 32x128"] = Route(*calls, _bare, (32, 128), (1, 3))
@@ -75,6 +83,11 @@ _add("chrF++", _CHRF, "with a tokenizer", 10, n_word_order=2)
 _add("METEOR", _METEOR, "on ids", 5, (256, 1024))
 _add("METEOR", _METEOR, "with a tokenizer", 14, waits=1)
 _add("Q-BLEU", _Q_SCORE, "with a tokenizer", 16, waits=1)
+for name, *calls in (("CIDEr", tg.CIDErScore, tg.functional.cider), ("NIST", tg.NISTScore, tg.functional.nist)):
+    ROUTES[f"{name} with a table on ids, 32x128"] = Route(*calls, _with_table, (32, 128), (5, 7))
+    ROUTES[f"{name} with a table on ids, 256x1024"] = Route(*calls, _with_table, (256, 1024), (5, 7))
+    options = functools.partial(_with_table, "byte-level")
+    ROUTES[f"{name} with a table and a tokenizer, 32x128"] = Route(*calls, options, (32, 128), (5, 7))
 ROUTES["Perplexity, 32x128"] = Route(
     tg.Perplexity, tg.functional.perplexity, lambda: {"shift": True}, (32, 128), (4, 6)
 )

@@ -15,6 +15,10 @@ LAST_KEY = 2**63 - 1
 # The widest row. A weight is summed as a high and a low part (limb), and MAX_WIDTH^2 times one must fit in 63 bits.
 MAX_WIDTH = 2**17
 LIMB_BITS = 29
+# CIDEr's weight is idf^2 with this many fraction bits. Two limbs hold it for any corpus of under e^32 rows.
+WEIGHT_BITS = 2 * LIMB_BITS - 10
+# NIST's length penalty is one half where the output has two thirds of the references' length: ln(0.5) / ln(1.5)^2.
+NIST_STEEPNESS = -4.216173616831698
 
 # The highest n-gram order. Time and state grow with it.
 MAX_ORDER = 1024
@@ -57,6 +61,11 @@ COUNTERS = 32
 SCORED, NO_REFERENCE, PRED_CUT, TARGET_CUT, BAD_PROMPT_LENGTH = range(5)
 CONFLICTING_ID, IN_WORDS, UNKNOWN_IN_TARGET, LOST_LETTERS, TRUNCATED = range(5, 10)
 UNSPACED, PROBABILITIES = range(10, 12)
+
+# A record of kept rows begins with RECORD_HEADER sizes, and each row of its table with RECORD_LABELS labels.
+RECORD_HEADER, RECORD_LABELS = 5, 3
+# Two more bits beside a kept row's flags. A group's references enter the corpus through its first row that counts.
+HAS_ID, LEADS_GROUP = COUNTERS, COUNTERS + 1
 
 # A real statistic is rounded to this many fraction bits, and split into its low bits and the rest.
 FRACTION_BITS, LOW_BITS = 32, 16

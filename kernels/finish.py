@@ -32,6 +32,18 @@ def open_rows(output: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def sum_columns(values_ptr: tl.tensor, row: tl.tensor, scored: tl.tensor, columns: tl.tensor) -> tl.tuple:
+    """For each scored row of `[B, columns]` int64 values: their sum, and how many of them are not 0."""
+    total, present = tl.zeros([ROWS], tl.int64), tl.zeros([ROWS], tl.int64)
+    column = 0
+    while column < columns:
+        values = tl.load(values_ptr + row * columns + column, mask=scored, other=0)
+        total, present = total + values, present + (values != 0).to(tl.int64)
+        column += 1
+    return total, present
+
+
+@triton.jit
 def put_column(output: tl.tuple, row: tl.tensor, scored: tl.tensor, column: tl.tensor, values: tl.tensor) -> None:
     """One statistic of each row. A row that is not scored gets 0."""
     _flags_ptr, out_ptr, rows, size, add = output

@@ -23,6 +23,7 @@ from tgmetrics_gpu.kernels.sorted_keys import count_below
 
 @triton.jit
 def _pack(source: tl.tuple, row: tl.tensor, column: tl.tensor) -> tl.tuple:
+<<<<<<< HEAD
     """A row's tokens moved to the front, with zeros behind them; their number; and its flags."""
     ids, keep, place, scan, flags = select_tokens(source, row, column, new_scan())
     shift = tl.max(tl.where(keep, column - place, 0), 0)
@@ -32,6 +33,12 @@ def _pack(source: tl.tuple, row: tl.tensor, column: tl.tensor) -> tl.tuple:
             origin = count_below(tl.cumsum(keep.to(tl.int32), 0), source[7], column, True, False)
         ids = tl.gather(ids, tl.minimum(origin, column.shape[0] - 1), 0)
     return tl.where(column < scan[0], ids, 0).to(tl.uint64), scan[0], flags
+=======
+    """A row's tokens moved to the front, their number, and its flags."""
+    ids, keep, _place, scan, flags = select_tokens(source, row, column, new_scan())
+    origin = count_below(tl.cumsum(keep.to(tl.int32), 0), source[7], column, True)
+    return tl.gather(ids, tl.minimum(origin, column.shape[0] - 1), 0), scan[0], flags
+>>>>>>> 1b288b1 (wip)
 
 
 @triton.jit

@@ -1,6 +1,7 @@
 """The primitives by the plainest algorithms, on Python lists."""
 
 import itertools
+import math
 from collections import Counter
 
 
@@ -51,14 +52,19 @@ def key(ngram):
     return state - 2**64 * (state >= 2**63)
 
 
-def weighted(pred, refs, order, weight, clip):
-    """The prediction's squared norm, each reference's, and each product."""
-    mine, theirs = ngrams(pred, order), [ngrams(ref, order) for ref in refs]
-    norms = [sum(count * count * weight(gram) for gram, count in text.items()) for text in [mine, *theirs]]
-    return norms + [
-        sum((min(mine[gram], count) if clip else mine[gram]) * count * weight(gram) for gram, count in ref.items())
-        for ref in theirs
-    ]
+def weighted_cosine(pred, ref, order, weight, clip):
+    mine, theirs = ngrams(pred, order), ngrams(ref, order)
+    norms = [sum(count * count * weight(gram) for gram, count in text.items()) for text in (mine, theirs)]
+    product = sum((min(mine[gram], n) if clip else mine[gram]) * n * weight(gram) for gram, n in theirs.items())
+    return product and product / math.sqrt(float(norms[0]) * float(norms[1]))
+
+
+def information(pred, refs, order, log_count):
+    """NIST's: over the clipped matches, the prefix's logarithm less the n-gram's own."""
+    allowed = Counter()
+    for ref in refs:
+        allowed |= ngrams(ref, order)
+    return sum(log_count(gram[:-1]) - log_count(gram) for gram in (ngrams(pred, order) & allowed).elements())
 
 
 def word_id(word):

@@ -360,13 +360,31 @@ def ranks_that_rightly_differ_raise_nothing():
 @check
 def a_rank_that_fails_in_its_share_stops_all():
     model = halfway("cider")
-    model.metric.scorer.costly = True  # As BERTScore is.
     with pytest.MonkeyPatch.context() as patch:
         if RANK:
-            patch.setattr(model.metric.scorer, "corpus_statistics", lambda *_: 1 / 0)
+            patch.setattr(model.metric.scorer, "score_pairs", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError) if RANK else pytest.raises(RuntimeError, match="Rank 1 could not score"):
             model.score()
     finishes_exactly(model)
+
+
+@check
+def each_rank_scores_its_share_of_kept_rows():
+    preds = [[row % 5, row % 3, 7, row] for row in range(11)]
+    target = [[[row % 5, row % 2, 7, other] for other in range(9 if row == 4 else 1)] for row in range(11)]
+    own = [slice(0, 9), slice(8, None)][RANK]  # Row 8 is on both.
+    for make in (tg.CIDErScore, tg.NISTScore):
+        alone, metric, scored = make(sync_on_compute=False), make(), []
+        alone.update(preds, target)
+        metric.update(preds[own], target[own], sample_ids=list(range(11))[own])
+
+        def counted(pairs, *rest, score=metric.scorer.score_pairs, scored=scored):
+            scored.append(pairs.shape[0])
+            return score(pairs, *rest)
+
+        metric.scorer.score_pairs = counted
+        assert metric.compute().item() == alone.compute().item() > 0
+        assert sum(scored) == [6, 5][RANK]
 
 
 @check

@@ -71,20 +71,65 @@ def check_match(engine, width, vocabulary, batch=6, orders=(1, 4), usual_width=N
     assert ops.match_ngrams(engine.backend, pairs, *orders, True).tolist() == each
 
 
-def check_weigh(engine, width, vocabulary, batch=6, orders=4):
-    preds, refs = make_rows(width, vocabulary, batch)
-    rng, default = random.Random(width), 4**LIMB_BITS - 1
-    grams = {gram for pred in preds for n in range(1, orders + 1) for gram in textbook.ngrams(pred, n)}
-    weights = {gram: rng.randrange(4**LIMB_BITS) for gram in sorted(grams) if rng.random() < 0.7}
+def make_weights(engine, preds, orders, default):
+    """A random weight for many of the n-grams, but only where their parts have one. Also as a `KeyTable`."""
+    rng, weights = random.Random(orders), {}
+    for order in range(1, orders + 1):
+        for gram in sorted({gram for pred in preds for gram in textbook.ngrams(pred, order)}):
+            if (order == 1 or (gram[1:] in weights and gram[:-1] in weights)) and rng.random() < 0.85:
+                weights[gram] = rng.randrange(default)
     entries = sorted((textbook.key(gram), weight) for gram, weight in weights.items())
     columns = torch.tensor(entries, dtype=torch.int64, device=engine.device).view(-1, 2).T.contiguous()
-    table = KeyTable.of(*columns, default)
+    return lambda gram: weights.get(gram, default), KeyTable.of(*columns, default)
+
+
+def check_cider(engine, width, vocabulary, batch=6, orders=4, usual_width=None):
+    preds, refs = make_rows(width, vocabulary, batch)
+    weight, table = make_weights(engine, preds, orders, 4**LIMB_BITS - 1)
+    pairs, penalties = pairs_of(preds, refs, engine.device, usual_width), [1.0, 0.9, 0.7, 0.3]
+    on_device = torch.tensor(penalties, dtype=torch.float64, device=engine.device)
+
+    def similarity(pred, ref, order, clip):
+        cosine = textbook.weighted_cosine(pred, ref, order, weight, clip)
+        return round(10 * cosine * penalties[min(abs(len(pred) - len(ref)), 3)] * 2**32)
+
     for clip in (True, False):
-        limbs = ops.weigh_ngrams(engine.backend, pairs_of(preds, refs, engine.device), orders, table, clip)
-        for row, pred, row_refs in zip(limbs.transpose(1, 2).tolist(), preds, refs, strict=True):
-            for order, sums in enumerate(row, 1):
-                wanted = textbook.weighted(pred, row_refs, order, lambda gram: weights.get(gram, default), clip)
-                assert [(high << LIMB_BITS) + low for high, low in sums] == wanted
+        wanted = [
+            [sum(similarity(pred, ref, order, clip) for ref in row) for order in range(1, orders + 1)]
+            for pred, row in zip(preds, refs, strict=True)
+        ]
+        assert ops.cider_similarities(engine.backend, pairs, orders, table, on_device, clip).tolist() == wanted
+
+
+def check_nist(engine, width, vocabulary, batch=6, orders=4, usual_width=None):
+    preds, refs = make_rows(width, vocabulary, batch)
+    (weight, table), root = make_weights(engine, preds, orders, 2**36), 2**37 + 1
+    wanted = [
+        [
+            textbook.information(pred, row, order, lambda gram: weight(gram) if gram else root)
+            for order in range(1, orders + 1)
+        ]
+        for pred, row in zip(preds, refs, strict=True)
+    ]
+    pairs = pairs_of(preds, refs, engine.device, usual_width)
+    assert ops.nist_information(engine.backend, pairs, orders, table, root).tolist() == wanted
+
+
+def check_repeats(engine, width, vocabulary, batch=6, orders=3):
+    _, refs = make_rows(width, vocabulary, batch)
+    texts = rows_of([ref for row in refs for ref in row], [2 * batch], engine.device)
+    texts, owners = (
+        texts._replace(bounds=texts.lengths.cpu().numpy()),
+        torch.arange(2 * batch, device=engine.device) // 2,
+    )
+    by_row = [
+        [gram for ref in row for n in range(orders) for gram in textbook.ngrams(ref, n + 1).elements()] for row in refs
+    ]
+    for by_document, kind in ((True, set), (False, list)):
+        counts = Counter(gram for grams in by_row for gram in kind(grams))
+        wanted = sorted((textbook.key(gram), count) for gram, count in counts.items() if count > 1)
+        found = ops.count_repeats(engine.backend, texts, owners, orders, by_document)
+        assert list(zip(*found.tolist(), strict=True)) == wanted
 
 
 def check_count(engine, width, vocabulary):

@@ -33,6 +33,8 @@ def test_match_ngrams(engine, vocabulary):
 def test_rows_whose_width_is_a_loose_bound(engine, vocabulary):
     for width, usual in ((1, 1), (40, 128), (129, 16), (700, 300)):
         properties.check_match(engine, width, vocabulary, batch=4, usual_width=usual)
+        properties.check_cider(engine, width, vocabulary, batch=2, orders=2, usual_width=usual)
+        properties.check_nist(engine, width, vocabulary, batch=2, orders=2, usual_width=usual)
         properties.check_lcs(engine, width, vocabulary, batch=4, ref_width=min(width, 60), usual_width=usual)
 
 
@@ -43,9 +45,15 @@ def test_high_orders(engine, orders):
 
 
 @every_vocabulary
-def test_weigh_ngrams(engine, vocabulary):
-    for width in SORT_WIDTHS:
-        properties.check_weigh(engine, width, vocabulary, *((6, 4) if width < 300 else (2, 2)))
+@pytest.mark.parametrize("check", [properties.check_cider, properties.check_nist, properties.check_repeats])
+def test_weighed_ngrams(engine, check, vocabulary):
+    for width in (1, 2, 3, 5, 30, *around(128), 257, 513, 2305):
+        check(engine, width, vocabulary, *((6, 5) if width < 200 else (2, 3)))
+    check(engine, 12, vocabulary, orders=14)
+
+
+def test_repeats_of_a_corpus_in_many_parts(engine):
+    properties.check_repeats(engine, 100, "wide", batch=400)
 
 
 @every_vocabulary
@@ -86,7 +94,8 @@ def test_the_longest_rows(engine):
 def test_pieces_change_nothing(engine, monkeypatch):
     monkeypatch.setattr(rows, "CHUNK_POSITIONS", 256)
     properties.check_match(engine, 200, "wide", batch=12)
-    properties.check_weigh(engine, 200, "wide", batch=12)
+    properties.check_cider(engine, 200, "wide", batch=12)
+    properties.check_nist(engine, 200, "wide", batch=12)
     properties.check_lcs(engine, 200, "wide", batch=12)
 
 

@@ -6,3 +6,4 @@ from tgmetrics_gpu.core.overlap import OverlapScorer
 from tgmetrics_gpu.core.registry import register
 from tgmetrics_gpu.core.scorer import FusedScorer, Result, RowStatistics, Scorer, Scores, TextScorer, only_scored
 from tgmetrics_gpu.core.table import COCO_RULE, NgramTable, TableScorer
+from tgmetrics_gpu.core.weighing import WeighingScorer

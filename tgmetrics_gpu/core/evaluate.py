@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 from typing_extensions import TypedDict
 
@@ -12,13 +13,15 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core.deferred import DeferredRows
+from tgmetrics_gpu.core.deferred import DeferredRows, decode, record_as_is
 from tgmetrics_gpu.core.flags import report
 from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, only_scored
+from tgmetrics_gpu.core.weighing import WeighingScorer
 from tgmetrics_gpu.inputs import Options, masks
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, SCORED
 from tgmetrics_gpu.ops.backends import capturing, resolve
 from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
 Reduction = Literal["corpus", "none"]
 _REDUCTIONS = get_args(Reduction)
@@ -48,30 +51,54 @@ def is_deferred(scorer: Scorer, batch: Any) -> bool:
     return scorer.needs_corpus or batch.selection.ids is not None
 
 
-def sum_shard(scorer: Scorer, deferred: DeferredRows, shard: int, shards: int) -> Tensor:
-    """The sums of one of several equal shards of rows whose statistics depend on the corpus."""
-    flags, corpus = deferred.deduplicated(scorer)
-    assert deferred.text is not None
-    assert corpus is not None
-    indices = flags.nonzero()[:, 0].tensor_split(shards)[shard]
-    pairs = Pairs(*(rows.select(indices.cpu().numpy()) for rows in deferred.text))
-    return total(flags[indices], only_scored(scorer.corpus_statistics(pairs, corpus), flags[indices]))
+def _score_by_corpus(
+    scorer: Scorer,
+    deferred: DeferredRows,
+    corpus: ndarray,
+    rows: ndarray,
+    flags: Tensor,
+    sums: Tensor | None,
+    device: torch.device,
+) -> RowsOrNothing:
+    """`Scorer.score` for some kept `rows`, by the references of those in `corpus`. `flags` are those of all rows."""
+    _, text, source = deferred
+    assert text is not None
+    assert source is not None
+    if isinstance(scorer, WeighingScorer):
+        return scorer.score_kept(text, source.to(device), corpus, rows, flags.numpy(), sums)
+    pairs = Pairs(*(side.compact() for side in text.pairs(rows))).to(device)
+    statistics = scorer.corpus_statistics(pairs, text.pairs(corpus).refs.compact().to(device))
+    flags = flags[torch.from_numpy(rows)].to(device)
+    return store_or_add(flags, only_scored(statistics, flags), sums)
 
 
-def sum_deferred(scorer: Scorer, deferred: DeferredRows) -> tuple[Tensor, Tensor]:
-    """The sums of deferred rows, in which each sample counts once; and every row's own statistics."""
+def add_kept(scorer: Scorer, deferred: DeferredRows, sums: Tensor, shard: int = 0, shards: int = 1) -> Tensor:
+    """Add kept rows to `sums`, each sample once, and return those.
+
+    Rows that need the corpus are scored on the device of `sums`, and only if they are in this of several equal shards.
+    """
     flags, corpus = deferred.deduplicated(scorer)
-    statistics = deferred.statistics
-    if deferred.text is not None and corpus is not None:
-        statistics = only_scored(scorer.corpus_statistics(deferred.text, corpus), deferred.flags)
-    return total(flags, only_scored(statistics, flags)), statistics
+    if deferred.text is None:
+        return sums.add_(total(flags, only_scored(deferred.statistics, flags)))
+    rows = np.array_split(np.flatnonzero(flags.numpy()), shards)[shard]
+    _score_by_corpus(scorer, deferred, corpus, rows, flags, sums, sums.device)
+    return sums
 
 
 def sum_batch(scorer: Scorer, rows: RowStatistics) -> tuple[Tensor, Tensor]:
     """A batch's sums, and every row's own statistics, as if there were no other batch."""
-    if is_deferred(scorer, rows):
-        return sum_deferred(scorer, DeferredRows.of(rows))
-    return total(rows.flags, rows.statistics, scorer.backend), rows.statistics
+    flags, statistics = rows.flags, rows.statistics
+    if scorer.needs_corpus:
+        deferred = decode([record_as_is(rows, scorer.backend)], 0, True)
+        counted, corpus = deferred.deduplicated(scorer)
+        every_row = np.arange(len(flags))
+        _, statistics = _score_by_corpus(scorer, deferred, corpus, every_row, deferred.flags, None, flags.device)
+    elif rows.selection.ids is not None:
+        counted, _ = DeferredRows.of(rows).deduplicated(scorer)
+    if rows.selection.ids is None:
+        return total(flags, statistics, scorer.backend), statistics
+    counted = counted.to(flags.device)
+    return total(counted, only_scored(statistics, counted)), statistics
 
 
 def _formula_values(scorer: Scorer, sums: Tensor) -> Tensor:

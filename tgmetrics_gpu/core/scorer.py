@@ -69,7 +69,9 @@ class Scorer(abc.ABC):
     frozen_by = ""
     """The argument that freezes the corpus statistics; warnings quote it."""
     costly = False
-    """Whether scoring is so slow that deferred rows should be sharded over the ranks."""
+    """Whether scoring is so slow that even a few rows should be sharded over the ranks."""
+    shards_rows = False
+    """Whether each rank scores only its share of the rows that need the corpus. It does if they are `costly` too."""
     noise = 0.0
     """How far a model's rounding may move one row's value from batch to batch."""
     without_data = "0"

@@ -232,7 +232,8 @@ class ScoreMetric(StoredMetric, Generic[ResultT]):
             call = self._step_call(not (state.records or state.sums.any())) if self._in_step else None
             state, is_miscounted = self._gathered(state, call or sync.Call(sync.COMPUTE, self._site))
             self._state.unit = state.unit  # For the signature of a rank without data.
-            if scorer.costly and state.records and scorer.needs_corpus and self.dist_sync_fn is None:
+            is_sharded = scorer.needs_corpus and (scorer.shards_rows or scorer.costly)
+            if is_sharded and state.records and self.dist_sync_fn is None:
                 sums = state.sums + self._sums_of_shards(state)
         else:
             is_miscounted = self._holds_foreign_share(state)
@@ -275,7 +276,8 @@ class ScoreMetric(StoredMetric, Generic[ResultT]):
 
     def _sums_of_shards(self, state: State) -> Tensor:
         def work(rank: int, ranks: int) -> Tensor:
-            return evaluate.sum_shard(self.scorer, state.deferred_rows().to(self._device), rank, ranks)
+            sums = torch.zeros_like(state.sums, device=self._device)
+            return evaluate.add_kept(self.scorer, state.deferred_rows(), sums, rank, ranks)
 
         return sync.sum_over_ranks(work, len(state.sums), self.process_group, self._device)
 

@@ -1,5 +1,6 @@
 """A metric's running state."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from tgmetrics_gpu.inputs import IDS, WORDS
 from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, SCORED
 from tgmetrics_gpu.metrics.loaded import Loaded
 from tgmetrics_gpu.ops.backends import capturing
+from tgmetrics_gpu.ops.rows import Pairs
 
 # Part of the name of saved state. A release that changes the layout raises it, and reads the older ones.
 FORMAT_VERSION = 1
@@ -17,6 +19,12 @@ FORMAT_VERSION = 1
 def state_names(digest: str) -> tuple[str, str]:
     """The names of the sums and of the kept rows, for the digest of a metric's settings."""
     return f"sums_v{FORMAT_VERSION}_{digest}", f"kept_v{FORMAT_VERSION}_{digest}"
+
+
+def _is_mostly_absent(text: Pairs | None) -> bool:
+    """Whether the host knows that a record would take more room for absent references than for tokens."""
+    bounds = None if text is None else text.refs.bounds
+    return bounds is not None and 2 * np.count_nonzero(bounds == 0) > bounds.sum()
 
 
 class State:
@@ -60,10 +68,12 @@ class State:
                 "This update keeps rows, which a CUDA graph cannot repeat. "
                 "Leave out `sample_ids`, and give a metric that needs a corpus its `table`."
             )
-        batch = deferred.DeferredRows.of(rows)
-        batch = batch.to(torch.device("cpu")) if on_cpu else batch
-        if len(batch.table):
-            self.records.append(deferred.encode(batch.compact() if batch.table.is_cpu else batch))
+        if not len(rows.flags):
+            return
+        if on_cpu or rows.flags.is_cpu or _is_mostly_absent(rows.text):
+            self.records.append(deferred.encode(deferred.DeferredRows.of(rows), self.scorer.backend))
+        else:
+            self.records.append(deferred.record_as_is(rows, self.scorer.backend))
 
     def merge(self, other: "State") -> None:
         self.unit = self.unit or other.unit or other.unit_in_counts()
@@ -87,20 +97,20 @@ class State:
         """Infer `ids` or `words` from the row flags, for a loaded or merged state."""
         if self.scorer.likely_unit not in (IDS, WORDS):
             return None
-        counts, flags = self.sums.tolist(), self.deferred_rows().flags.tolist() if self.records else []
-        has = {bit: counts[bit] or any(each >> bit & 1 for each in set(flags)) for bit in (SCORED, IN_WORDS)}
+        counts = self.sums.tolist()
+        flags = np.bitwise_or.reduce(self.deferred_rows().flags.numpy()) if self.records else 0
+        has = {bit: counts[bit] or flags >> bit & 1 for bit in (SCORED, IN_WORDS)}
         return WORDS if has[IN_WORDS] else IDS if has[SCORED] else None
 
     def one_record(self) -> Tensor:
         """The deferred rows on the CPU, without their padding."""
         if not self.records:
             return torch.empty(0, dtype=torch.int64, device="cpu")
-        return deferred.encode(self.deferred_rows().compact())
+        return deferred.encode(self.deferred_rows(), self.scorer.backend)
 
     def all_sums(self, device: torch.device) -> Tensor:
         """The sums of all rows, on the CPU. Rows that need the corpus are scored on `device`."""
         if not self.records:
             return self.sums.cpu()
-        rows = self.deferred_rows()
-        sums, _ = evaluate.sum_deferred(self.scorer, rows if rows.text is None else rows.to(device))
-        return self.sums.cpu() + sums.cpu()
+        sums = self.sums.to(device if self.scorer.needs_corpus else "cpu", copy=True)
+        return evaluate.add_kept(self.scorer, self.deferred_rows(), sums).cpu()

@@ -10,7 +10,7 @@ from tests.ops.overlap_properties import ODD_BATCHES, check_every_option, check_
 
 # Between them, these launch every kernel in each way that a metric does.
 NAMES = ("bleu", "rouge", "cider", "bleu-subwords", "rouge-stems", "chrf++", "q-ids", "perplexity", "bertscore")
-NAMES += ("lsum",)
+NAMES += ("lsum", "nist")
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.name in NAMES], ids=str)

@@ -3,8 +3,8 @@
 import torch
 
 from tgmetrics_gpu.ops.cpu.alignment import align
-from tgmetrics_gpu.ops.cpu.cider import weigh_ngrams
 from tgmetrics_gpu.ops.cpu.classes import match_classes, tag_words
+from tgmetrics_gpu.ops.cpu.cider import cider_similarities, finish_cider
 from tgmetrics_gpu.ops.cpu.count import count_ngrams
 from tgmetrics_gpu.ops.cpu.decode import count_bytes, decode_ids
 from tgmetrics_gpu.ops.cpu.flags import merge_flags
@@ -13,9 +13,12 @@ from tgmetrics_gpu.ops.cpu.lcs import lcs
 from tgmetrics_gpu.ops.cpu.lexicon import look_up_words
 from tgmetrics_gpu.ops.cpu.loss import hidden_losses, token_losses
 from tgmetrics_gpu.ops.cpu.ngrams import match_ngrams
+from tgmetrics_gpu.ops.cpu.nist import finish_nist, nist_information
 from tgmetrics_gpu.ops.cpu.overlap import finish_overlap
 from tgmetrics_gpu.ops.cpu.pack import pack_rows
 from tgmetrics_gpu.ops.cpu.punctuation import split_punctuation
+from tgmetrics_gpu.ops.cpu.record import compact_rows
+from tgmetrics_gpu.ops.cpu.repeats import count_repeats
 from tgmetrics_gpu.ops.cpu.sentences import number_sentences
 from tgmetrics_gpu.ops.cpu.sums import add_up
 from tgmetrics_gpu.ops.cpu.union import union_hits

@@ -1,82 +1,103 @@
-"""CIDEr on the CPU."""
+"""CIDEr's statistics on the CPU."""
+
+import math
 
 import numpy as np
 import torch
 from numpy import ndarray, uint64
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import LIMB_BITS, SEED
-from tgmetrics_gpu.ops.cpu.hashing import clear, extend, insert, most_tokens, new_table
-from tgmetrics_gpu.ops.cpu.key_table import look_up, table_arrays
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows
+from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LIMB_BITS, WEIGHT_BITS
+from tgmetrics_gpu.ops.cider import cider_statistics
+from tgmetrics_gpu.ops.cpu.candidates import (
+    list_unigrams,
+    new_lists,
+    next_order,
+    number_ngrams,
+    tokens_in,
+    weigh_ngrams,
+)
+from tgmetrics_gpu.ops.cpu.hashing import new_table
+from tgmetrics_gpu.ops.cpu.key_table import table_arrays
+from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, subroutine
 from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
 _LOW_LIMB = (1 << LIMB_BITS) - 1
+_LIMB, _WEIGHT_UNIT, _SCALE = 2.0**LIMB_BITS, 2.0**-WEIGHT_BITS, 2.0**FRACTION_BITS
+
+
+@subroutine
+def _weighted_sums(
+    numbers: ndarray, first: int, stop: int, unlisted: int, by_number: tuple, default: int, clip: bool
+) -> tuple[float, float]:
+    """A text's squared norm, and its product with the prediction. Counts its listed n-grams in `seen`.
+
+    Each `unlisted` n-gram occurs once in the row, and has the default weight.
+    """
+    weight, in_pred, seen = by_number
+    norm_high, norm_low, high, low = unlisted * (default >> LIMB_BITS), unlisted * (default & _LOW_LIMB), 0, 0
+    for i in range(first, stop):
+        number = numbers[uint64(i)]
+        rank, other = seen[number], in_pred[number]
+        seen[number] = rank + 1
+        weight_high, weight_low = weight[number] >> LIMB_BITS, weight[number] & _LOW_LIMB
+        # The first n odd numbers sum to n^2. Over v occurrences, the product sums to min(other, v) * v or other * v.
+        product = 2 * rank + 1 if clip & (rank < other) else other
+        norm_high, norm_low = norm_high + (2 * rank + 1) * weight_high, norm_low + (2 * rank + 1) * weight_low
+        high, low = high + product * weight_high, low + product * weight_low
+    return (norm_high * _LIMB + norm_low) * _WEIGHT_UNIT, (high * _LIMB + low) * _WEIGHT_UNIT
 
 
 @compiled
-def _weigh_loop(
-    begin: int, end: int, preds: tuple, refs: tuple, last: int, weights: tuple, clip: bool, out: ndarray
+def _similarity_loop(
+    begin: int, end: int, preds: tuple, refs: tuple, weights: tuple, penalties: ndarray, clip: bool, out: ndarray
 ) -> None:
-    (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
-    references = ref_lengths.shape[1]
-    most = pred_lengths[begin:end].max() + most_tokens(ref_lengths, begin, end)
-    slots, table = new_table(most)
-    keys, numbers = np.empty(most, np.int64), np.empty(most, np.uint32)
-    # For each distinct n-gram: its weight, its count in the prediction, and its count in this text so far.
-    weight, in_pred, seen = np.empty(most + 1, np.int64), np.empty(most + 1, np.int32), np.zeros(most + 1, np.int32)
+    lists, bounds, lengths = new_lists(preds, refs, begin, end)
+    room, default = len(lists[0]) + 1, weights[4]
+    table, numbers, chosen = new_table(room), np.empty(room, np.uint32), np.empty(room, np.uint32)
+    # For each distinct n-gram: a weight, a flag, and its counts in the prediction, in this text and in the row.
+    weight, flag = np.empty(room, np.int64), np.empty(room, np.int64)
+    in_pred, seen, in_row = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
 
     for row in range(begin, end):
-        total = pred_lengths[row] + ref_lengths[row].sum()
-        keys[:total] = SEED
-        for order in range(1, last + 1):
-            mask = clear(slots, total)
-            in_pred[: total + 1] = 0
-            distinct = at = 0
-            for text in range(1 + references):
+        texts = list_unigrams(preds, refs, row, -1, lists, bounds, lengths)
+        for order in range(out.shape[1]):
+            if bounds[1] == 0 or bounds[1] == bounds[texts]:
+                break  # Nothing longer can match.
+            distinct = number_ngrams(lists, bounds[texts], table, numbers, weight)
+            for number in range(distinct + 1):
+                flag[number], in_pred[number], seen[number], in_row[number] = weight[number] != default, 0, 0, 0
+            weigh_ngrams(weights, table[1], distinct, flag, chosen, weight)
+
+            pred_norm = 0.0
+            for text in range(texts):
+                first, stop = bounds[text], bounds[text + 1]
+                unlisted = lengths[text] - order - (stop - first)
+                by_number = weight, in_pred, seen if text else in_pred
+                norm, product = _weighted_sums(numbers, first, stop, unlisted, by_number, default, clip)
+                for i in range(first, stop):
+                    seen[numbers[uint64(i)]] = 0
+                    in_row[numbers[uint64(i)]] += 1
                 if text == 0:
-                    tokens, start, length = pred_tokens, pred_starts[row], pred_lengths[row]
-                else:
-                    tokens, start, length = ref_tokens, ref_starts[row, text - 1], ref_lengths[row, text - 1]
-                count, known = length - order + 1, distinct
-                for i in range(count):
-                    keys[uint64(at + i)] = extend(keys[uint64(at + i)], tokens[uint64(start + order - 1 + i)])
-                for i in range(count):
-                    numbers[i], distinct = insert(slots, table, mask, keys[uint64(at + i)], distinct)
-                for n in range(known + 1, distinct + 1):
-                    weight[uint64(n)] = look_up(weights, table[uint64(n)])
+                    pred_norm = norm
+                elif product:
+                    penalty = penalties[min(abs(lengths[text] - lengths[0]), len(penalties) - 1)]
+                    similarity = 10 * (product / math.sqrt(pred_norm * norm) * penalty)
+                    out[row, order] += np.int64(np.rint(similarity * _SCALE))
 
-                norm_high = norm_low = product_high = product_low = 0
-                for i in range(count):
-                    number = numbers[i]
-                    rank, other = seen[number], in_pred[number]
-                    seen[number] = rank + 1
-                    high, low = weight[number] >> LIMB_BITS, weight[number] & _LOW_LIMB
-                    product = 2 * rank + 1 if clip & (rank < other) else other
-                    norm_high += (2 * rank + 1) * high
-                    norm_low += (2 * rank + 1) * low
-                    product_high += product * high
-                    product_low += product * low
-                out[row, text, order - 1, 0], out[row, text, order - 1, 1] = norm_high, norm_low
-                if text == 0:
-                    for n in range(distinct + 1):
-                        in_pred[n] = seen[n]
-                else:
-                    out[row, references + text, order - 1, 0] = product_high
-                    out[row, references + text, order - 1, 1] = product_low
-                for i in range(count):
-                    seen[numbers[i]] = 0
-                at += length
+            if order + 1 < out.shape[1]:
+                for number in range(distinct + 1):
+                    flag[number] = (in_row[number] > 1) | (weight[number] != default)
+                next_order(lists, bounds, texts, numbers, flag, weight)
 
 
-def _tokens(pairs: Pairs) -> int:
-    return pairs.preds.tokens.numel() + pairs.refs.tokens.numel()
-
-
-def weigh_ngrams(pairs: Pairs, last: int, table: KeyTable, clip: bool) -> Tensor:
-    batch, references = pairs.shape
-    out = np.empty((batch, 1 + 2 * references, last, 2), np.int64)
-    weights = table_arrays(table)
-    for_rows(_weigh_loop, batch, 2 * last * _tokens(pairs), *map(arrays, pairs), last, weights, clip, out)
+def cider_similarities(pairs: Pairs, last: int, weights: KeyTable, penalties: Tensor, clip: bool) -> Tensor:
+    out, settings = np.zeros((pairs.shape[0], last), np.int64), (table_arrays(weights), penalties.numpy(), clip)
+    for_rows(_similarity_loop, len(out), 4 * tokens_in(pairs), *map(arrays, pairs), *settings, out)
     return torch.from_numpy(out)
+
+
+def finish_cider(flags: Tensor, similarities: Tensor, ref_lengths: Tensor, sums: Tensor | None) -> RowsOrNothing:
+    return store_or_add(flags, cider_statistics(flags, similarities, ref_lengths), sums, "numba")

@@ -45,7 +45,7 @@ def _keys_loop(begin: int, end: int, refs: tuple, last: int, offsets: ndarray, o
 
 
 @inline
-def _top_bits(key: Any, skipped: int, bits: int) -> Any:
+def top_bits(key: Any, skipped: int, bits: int) -> Any:
     """The `bits` that follow the `skipped` highest, as a number that grows with the signed key."""
     return ((uint64(key) ^ uint64(2**63)) << uint64(skipped)) >> uint64(64 - bits)
 
@@ -55,27 +55,27 @@ def _partition(keys: ndarray, firsts: ndarray, bits: int) -> tuple[ndarray, ndar
     """Both arrays grouped by the keys' top bits, and the bounds of the parts."""
     bounds = np.zeros((1 << bits) + 1, np.int64)
     for key in keys:
-        bounds[_top_bits(key, 0, bits)] += 1
+        bounds[top_bits(key, 0, bits)] += 1
     bounds, out_keys, out_firsts = bounds.cumsum(), np.empty_like(keys), np.empty_like(firsts)
     for i in range(len(keys)):
-        part = _top_bits(keys[i], 0, bits)
+        part = top_bits(keys[i], 0, bits)
         bounds[part] -= 1
         out_keys[uint64(bounds[part])], out_firsts[uint64(bounds[part])] = keys[i], firsts[i]
     return out_keys, out_firsts, bounds
 
 
 @inline
-def _argsort(table: ndarray, distinct: int, skipped: int, order: ndarray) -> None:
+def argsort(table: ndarray, distinct: int, skipped: int, order: ndarray) -> None:
     """Fill `order` with the numbers of a part's distinct keys, sorted by key: a counting sort, then insertion sort."""
     bits = 1
     while 1 << bits < 2 * distinct:
         bits += 1
     ends = np.zeros(1 << bits, np.int64)
     for number in range(1, distinct + 1):
-        ends[_top_bits(table[number], skipped, bits)] += 1
+        ends[top_bits(table[number], skipped, bits)] += 1
     ends = ends.cumsum()
     for number in range(1, distinct + 1):
-        bucket = _top_bits(table[number], skipped, bits)
+        bucket = top_bits(table[number], skipped, bits)
         ends[bucket] -= 1
         order[uint64(ends[bucket])] = number
     for at in range(1, distinct):
@@ -101,7 +101,7 @@ def _count_loop(begin: int, end: int, bits: int, firsts: ndarray, bounds: ndarra
             number, distinct = insert(slots, table, mask, keys[uint64(at)], distinct)
             counts[number, 0] += firsts[uint64(at)]
             counts[number, 1] += 1
-        _argsort(table, distinct, bits, order)
+        argsort(table, distinct, bits, order)
         for i in range(distinct):
             at, number = uint64(start + i), order[i]  # type: ignore[assignment]
             keys[at], documents[at], occurrences[at] = table[number], counts[number, 0], counts[number, 1]

@@ -1,0 +1,31 @@
+"""What an update that keeps rows asks of a GPU. `interpreted/test_kept_rows.py` covers `compute`."""
+
+import pytest
+import torch
+
+import tgmetrics_gpu as tg
+
+pytest.importorskip("triton", reason="Triton has no wheel for this platform")
+from benchmarks import counts
+from benchmarks.routes import META, ROUTES
+from tests.kernels.test_budgets import as_in_training
+from tgmetrics_gpu.text import texts
+
+
+@pytest.mark.parametrize("shape", [(32, 128), (256, 1024)])
+@pytest.mark.parametrize("make", [tg.CIDErScore, tg.NISTScore])
+def test_an_update_without_a_table_takes_four_launches(make, shape):
+    route, metric = ROUTES["CIDEr with a table on ids, 32x128"]._replace(shape=shape), make(pad_id=0, backend="triton")
+    batch, options = as_in_training(route, *route.batch())
+    ids = torch.empty(shape[0] // 4, dtype=torch.int64, device=META)
+    assert counts.events(counts.count(lambda: metric.update(*route.batch()))) == 4
+    assert counts.events(counts.count(lambda: metric.update(*batch, **options, sample_ids=ids))) == 4
+
+
+def test_a_tokenizers_words_are_kept_without_their_buffers(monkeypatch):
+    route, waits = ROUTES["BLEU with a byte-level tokenizer, 32x128"], []
+    metric = tg.CIDErScore(backend="triton", **route.options())
+    monkeypatch.setattr(texts, "read_back", lambda sizes: waits.append(sizes) or [[700], [900]])
+    assert counts.events(counts.count(lambda: metric.update(*route.batch()))) <= 9
+    _, records = metric.metric_state.values()
+    assert [len(record) for record in records] == [5 + 32 * 7 + 700 + 900] * len(waits)
