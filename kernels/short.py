@@ -23,22 +23,15 @@ from tgmetrics_gpu.kernels.sorted_keys import count_below
 
 @triton.jit
 def _pack(source: tl.tuple, row: tl.tensor, column: tl.tensor) -> tl.tuple:
-<<<<<<< HEAD
     """A row's tokens moved to the front, with zeros behind them; their number; and its flags."""
     ids, keep, place, scan, flags = select_tokens(source, row, column, new_scan())
     shift = tl.max(tl.where(keep, column - place, 0), 0)
     if shift > 0:
         origin = column + shift  # Enough for a prompt or left padding. Gaps between tokens need a search.
         if tl.min(tl.where(keep, column - place, shift), 0) < shift:
-            origin = count_below(tl.cumsum(keep.to(tl.int32), 0), source[7], column, True, False)
+            origin = count_below(tl.cumsum(keep.to(tl.int32), 0), source[7], column, True)
         ids = tl.gather(ids, tl.minimum(origin, column.shape[0] - 1), 0)
     return tl.where(column < scan[0], ids, 0).to(tl.uint64), scan[0], flags
-=======
-    """A row's tokens moved to the front, their number, and its flags."""
-    ids, keep, _place, scan, flags = select_tokens(source, row, column, new_scan())
-    origin = count_below(tl.cumsum(keep.to(tl.int32), 0), source[7], column, True)
-    return tl.gather(ids, tl.minimum(origin, column.shape[0] - 1), 0), scan[0], flags
->>>>>>> 1b288b1 (wip)
 
 
 @triton.jit

@@ -141,6 +141,13 @@ def test_a_metric_made_on_the_meta_device_works():
     assert [metric(*RIGHT).item() for metric in metrics] == [metric.compute().item() for metric in metrics] == [1, 1]
 
 
+@pytest.mark.parametrize("corpus", [["a b c d", "e f g h"], [[1, 2, 3, 4], [5, 6, 7, 8]]])
+def test_a_table_fitted_under_the_meta_device_works(corpus):
+    with torch.device("meta"):
+        metric = tg.CIDErScore(table=tg.NgramTable.fit(corpus))
+    assert metric(corpus, corpus).item() == 10
+
+
 def test_sums_keep_their_address():
     metric = rouge()
     metric.persistent(True)

@@ -203,7 +203,12 @@ def test_inside_a_compiled_step():
 def test_under_fullgraph_the_error_says_to_move_the_call_out():
     metric, ids = tg.BLEUScore(pad_id=0, n_gram=1), torch.tensor([[1, 2]])
     collection = torchmetrics.MetricCollection([metric.clone()])
-    for call in (metric, metric.update, collection.update, functools.partial(tg.functional.bleu, pad_id=0)):
+    functions = (
+        functools.partial(tg.functional.bleu, pad_id=0),
+        lambda ids, _: tg.NgramTable.fit(ids, pad_id=0),
+        lambda ids, _: tg.functional.bert_score_from_embeddings(ids[None].float(), ids[None].float()),
+    )
+    for call in (metric, metric.update, collection.update, *functions):
         torch.compiler.reset()
         with pytest.raises(RuntimeError, match="Return the ids or logits from the compiled function"):
             torch.compile(lambda ids, call=call: call(ids + 0, ids), backend="eager", fullgraph=True)(ids)

@@ -10,6 +10,7 @@ import torch
 from typing_extensions import Unpack
 
 from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import declared, lists_options
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core import table_file
@@ -60,6 +61,7 @@ class NgramTable:
         self._derived: dict[tuple[Callable, torch.device], KeyTable] = {}
 
     @classmethod
+    @outside_compile
     @lists_options
     def fit(
         cls, target: Texts, *, n_gram: int = 4, target_mask: Array | None = None, **options: Unpack[InputOptions]
@@ -70,7 +72,8 @@ class NgramTable:
         """
         n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
         reader = Reader(options, COCO_RULE)
-        batch = reader.read_references(target, target_mask, torch.get_default_device())
+        device = torch.get_default_device()  # A model that holds the table may be made on the meta device.
+        batch = reader.read_references(target, target_mask, _CPU if device.type == "meta" else device)
         ((refs, flags),) = batch.tokens()
         table = cls.of_rows(refs, n_gram, reader.backend)
         if not table.rows:

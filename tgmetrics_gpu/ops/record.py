@@ -78,10 +78,10 @@ def compact_rows(rows: Rows, ends: Tensor, total: int) -> tuple[Tensor, Tensor]:
     return rows.tokens[index.add_(torch.arange(total, device=index.device))], starts.view_as(rows.starts)
 
 
-def compact_pairs(backend: str, pairs: Pairs, read_back: Callable[[Tensor], list] = Tensor.tolist) -> Pairs:
+def compact_pairs(backend: str, pairs: Pairs, read_back: Callable[[Tensor], Tensor] = Tensor.cpu) -> Pairs:
     """The same rows without gaps, of which there must be one. `read_back` fetches both sides' sizes together."""
     ends = [rows.lengths.flatten().cumsum(0) for rows in pairs]
-    totals, sides = read_back(torch.stack([side[-1:] for side in ends])), []
+    totals, sides = read_back(torch.stack([side[-1:] for side in ends])).tolist(), []
     for rows, side_ends, total in zip(pairs, ends, totals, strict=True):
         tokens, starts = compact_rows(backend, rows, side_ends, total[0])
         sides.append(rows._replace(tokens=tokens, starts=starts))

@@ -8,6 +8,7 @@ from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import Default, declared, lists_only_options
 from tgmetrics_gpu.core import ReductionOption, Result, Scorer, Scores
 from tgmetrics_gpu.core.evaluate import evaluate
@@ -98,6 +99,7 @@ def bert_score_from_embeddings(
 def bert_score_from_embeddings(
     preds: Floats, target: Floats, *, output: str, **options: Unpack[_Arguments]
 ) -> Tensor: ...
+@outside_compile
 @lists_only_options
 def bert_score_from_embeddings(
     preds: Floats, target: Floats, *, output: str | None = None, **options: Unpack[_Arguments]

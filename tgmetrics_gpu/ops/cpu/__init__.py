@@ -3,8 +3,8 @@
 import torch
 
 from tgmetrics_gpu.ops.cpu.alignment import align
-from tgmetrics_gpu.ops.cpu.classes import match_classes, tag_words
 from tgmetrics_gpu.ops.cpu.cider import cider_similarities, finish_cider
+from tgmetrics_gpu.ops.cpu.classes import match_classes, tag_words
 from tgmetrics_gpu.ops.cpu.count import count_ngrams
 from tgmetrics_gpu.ops.cpu.decode import count_bytes, decode_ids
 from tgmetrics_gpu.ops.cpu.flags import merge_flags
