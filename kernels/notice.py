@@ -22,7 +22,7 @@ def silence() -> None:
 
 def _say(message: str) -> None:
     with contextlib.suppress(Exception):  # Standard error may be absent, closed, broken, or any object.
-        if sys.stderr is sys.__stderr__:
+        if sys.stderr is sys.__stderr__ and sys.stderr is not None:
             # Unbuffered: what a failed write leaves in the buffer would change Python's exit status.
             os.write(sys.stderr.fileno(), message.encode())
         else:

@@ -70,11 +70,11 @@ class Repeats(NamedTuple):
         return Repeats(keys, self.counts[repeated[order]], True)
 
     def tolist(self) -> list:
-        return [column.tolist() for column in self.sorted()[:2]]  # type: ignore[attr-defined]
+        return [column.tolist() for column in self.sorted()[:2]]
 
 
 def _no_repeats(texts: Rows, *_: object) -> Repeats | None:
-    return None if texts.width and texts.lengths.numel() else Repeats(*zeros(texts.device, 2, 0), True)
+    return None if texts.width and texts.lengths.numel() else Repeats(*zeros(texts.device, 2, 0))
 
 
 def _repeats_on_triton(texts: Rows, documents: Tensor, last: int, by_document: bool) -> Repeats:

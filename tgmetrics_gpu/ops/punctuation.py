@@ -29,7 +29,8 @@ def _probe(_: None) -> probes.Cases:
 
 
 def _triton(split: Split, like: Rows, repeat: int) -> Rows:
-    return Rows(*launcher("punctuation.split_marks")(split, like.lengths, repeat), *like[3:])
+    tokens, starts, lengths = launcher("punctuation.split_marks")(split, like.lengths, repeat)
+    return like._replace(tokens=tokens, starts=starts, lengths=lengths)
 
 
 def shaped_like(like: Rows, repeat: int, tokens: Tensor, starts: Tensor, lengths: Tensor) -> Rows:

@@ -34,7 +34,7 @@ class _Known(NamedTuple):
 
     @classmethod
     def nothing(cls, device: torch.device) -> "_Known":
-        return cls(KeyTable.of(*zeros(device, 2, 0), _UNKNOWN), zeros(device, 0))
+        return cls(KeyTable.of(zeros(device, 0), zeros(device, 0), _UNKNOWN), zeros(device, 0))
 
     def with_words(self, ids: Tensor, values: Tensor | Rows) -> "_Known":
         """`ids` are sorted, and none is known yet. A row in `values` is a word's list, and they lie end to end."""

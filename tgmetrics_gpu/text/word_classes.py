@@ -58,10 +58,10 @@ def has(traits: Tensor, trait: Trait) -> Tensor:
     return traits & trait.value == trait.value
 
 
-def _classify(traits: Tensor, is_first: bool) -> Tensor:
+def classify(traits: Tensor, is_first: Tensor | bool) -> Tensor:
     """A word takes the first class that fits: question word, entity (capitalised, and not first), function, content."""
     classes = torch.full_like(traits, CONTENT).masked_fill_(has(traits, Trait.STOP), FUNCTION)
-    classes.masked_fill_(has(traits, Trait.CAPITALISED) & (not is_first), ENTITY)
+    classes.masked_fill_(has(traits, Trait.CAPITALISED) & (is_first == 0), ENTITY)
     classes.masked_fill_(has(traits, Trait.QUESTION), QUESTION)
     return classes.masked_fill_(has(traits, Trait.PUNCTUATION), DROPPED)
 
@@ -77,7 +77,7 @@ def _traits(words: list[str]) -> Tensor:
 def _by_rule(words: list[str]) -> Tensor:
     """What `ops.tag_words` takes as `ruled`."""
     traits, lower_case = _traits(words), word_ids([word.lower() for word in words])
-    return (lower_case << TAG_BITS | _classify(traits, True) & TAG) << TAG_BITS | _classify(traits, False) & TAG
+    return (lower_case << TAG_BITS | classify(traits, True) & TAG) << TAG_BITS | classify(traits, False) & TAG
 
 
 TRAITS, ENGLISH_RULE = Lexicon(_traits), Lexicon(_by_rule)

@@ -122,7 +122,7 @@ class QScorer(Scorer):
         self._tables: dict[torch.device, Tensor] = {}
         self._tagger = None
         # Capital letters mark entities, so words are lowercased only once they have their classes.
-        self._lowercase = options.get("lowercase") is None or options["lowercase"]
+        self._lowercase = options.get("lowercase") is None or bool(options["lowercase"])
         rule = "none" if self.released else options.get("tokenize") or "unicode"
         cased: InputOptions = {**options, "lowercase": False, "tokenize": rule}
         if token_classes is None or isinstance(token_classes, Mapping) or callable(token_classes):

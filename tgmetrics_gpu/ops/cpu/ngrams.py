@@ -18,7 +18,7 @@ def _next_order(numbers: ndarray, at: int, size: int, clipped: ndarray, keys: nd
     An (n+1)-gram can match only if both of the n-grams in it do, so the lists shrink quickly. Its key is the pair
     of their numbers. `follows` says whether an entry begins one token after the entry before it.
     """
-    out, previous, previous_matched, previous_kept = at, 0, False, False
+    out, previous, previous_matched, previous_kept = at, np.int64(0), False, False
     for i in range(at, at + size):
         number = np.int64(numbers[uint64(i)])
         matched = clipped[uint64(number)] != 0

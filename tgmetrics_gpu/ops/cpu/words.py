@@ -224,5 +224,5 @@ def split_words(text: Text, rule: RuleTables, with_chars: bool) -> Split:
     tables = _as_arrays(rule.characters, rule.actions, rule.rewrites, rule.clause_weights)
     settings = text.surrogates, rule.lowercase, rule.strip_left, rule.unspaced_flag
     for_rows(_split_loop, texts, total, data, offsets, tables, settings, out, spans)
-    parts = map(torch.from_numpy, (offsets[:-1], *out))
-    return Split(*parts, torch.from_numpy(spans.reshape(-1, 2)) if with_chars else None)
+    starts, words, lengths, flags, chars = map(torch.from_numpy, (offsets[:-1], *out))
+    return Split(starts, words, lengths, flags, chars, torch.from_numpy(spans.reshape(-1, 2)) if with_chars else None)
