@@ -60,8 +60,9 @@ def _state_bytes(metric: Any) -> int:
 
 
 def growth(device: torch.device, quick: bool) -> Iterator[Row]:
-    rows = 4 if quick else 2000
-    for name, (make, batch) in list(WORKLOADS.items())[: 3 if quick else None]:
+    rows = 4 if quick else 4000
+    for name, (make, batch) in list(WORKLOADS.items())[: 4 if quick else None]:
+        batch = partial(id_batch, width=64) if batch is id_batch else batch
         batches = [batch(size, device) for size in (rows, 10 * rows)]
         small, large = _medians([ids.ours(make().to(device), *each) for each in batches], device, 1 if quick else 7)
         row = {"work": name, f"{rows:,} rows, ms": small, f"{10 * rows:,} rows, ms": large, "ratio": large / small}
@@ -71,6 +72,22 @@ def growth(device: torch.device, quick: bool) -> Iterator[Row]:
             metric.update(*batches[0], **options)
             row[column] = (_state_bytes(metric) - empty) / rows
         yield row
+
+
+def many_references(device: torch.device, quick: bool) -> Iterator[Row]:
+    rows = 100 if quick else 20_000
+    preds, target = id_batch(rows, device)
+
+    def score(metric: Any, references: int) -> float:
+        metric.reset()
+        metric.update(preds[1:], target[1:])
+        metric.update(preds[:1], target[None, :references])
+        return float(metric.compute())
+
+    for name in ("CIDEr on ids", "NIST on ids"):
+        calls = [partial(score, WORKLOADS[name].make().to(device), references) for references in (1, 100)]
+        even, uneven = _medians(calls, device, 1 if quick else 7)
+        yield {f"{rows:,} rows": name, "one reference each, ms": even, "one row with 100, ms": uneven}
 
 
 def kinds_of_call(device: torch.device, quick: bool) -> Iterator[Row]:
@@ -121,7 +138,7 @@ def main() -> None:
     if arguments.first_call:
         print(time_first_call(arguments.first_call, device))
         return
-    measures = (kinds_of_call, added_tokens, growth, collections, first_calls)
+    measures = (kinds_of_call, added_tokens, growth, many_references, collections, first_calls)
     tables = [list(table(device, arguments.quick)) for table in measures]
     print(*report.tables(tables), sep="\n")
     if arguments.out:

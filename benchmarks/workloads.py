@@ -38,9 +38,11 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "BLEU on ids": Workload(partial(tg.BLEUScore, **ON_IDS)),
     "ROUGE on ids": Workload(partial(tg.ROUGEScore, **ON_IDS)),
+    "ROUGE-Lsum on ids": Workload(partial(tg.ROUGEScore, rouge_keys="rougeLsum", sentence_sep_ids=5, **ON_IDS)),
     "CIDEr on ids": Workload(partial(tg.CIDErScore, **ON_IDS)),
     "CIDEr on ids, with a table": Workload(partial(_with_table, tg.CIDErScore)),
     "NIST on ids": Workload(partial(tg.NISTScore, **ON_IDS)),
+    "NIST on ids, with a table": Workload(partial(_with_table, tg.NISTScore)),
     "METEOR on ids": Workload(partial(tg.METEORScore, **ON_IDS)),
     "BLEU on strings": Workload(tg.BLEUScore, text_batch),
     "chrF on strings": Workload(tg.CHRFScore, text_batch),

@@ -17,9 +17,9 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.common import MAX_SCRATCH, Rows, ceil_div, kernel, launch_options
 from tgmetrics_gpu.kernels.hash_table import fill, find_owners, new_table
+from tgmetrics_gpu.kernels.masks import WORD, equal_bits
 
 _LANES = tl.constexpr(32)
-_WORD = tl.constexpr(32)
 _ONES = tl.constexpr(2**32 - 1)
 _BLOCK = tl.constexpr(128)
 _PAST_THE_END = tl.constexpr(-1)  # The code of a sentence of one token that matches nothing.
@@ -69,12 +69,12 @@ def _load_word(codes_ptr: tl.tensor, size: tl.tensor) -> tl.tuple:
     """Each lane's owners as separate vectors, and the bits of the first and of the last tokens of sentences."""
     code = tl.load(codes_ptr, mask=size > 0, other=_PAST_THE_END)
     owners, firsts = (code >> 1,), (code & 1).to(tl.uint32)
-    for bit in tl.static_range(1, _WORD):
+    for bit in tl.static_range(1, WORD):
         code = tl.load(codes_ptr + bit, mask=size > bit, other=_PAST_THE_END)
         owners = owners + (code >> 1,)  # type: ignore[assignment]
         firsts |= (code & 1).to(tl.uint32) << bit
-    following = tl.load(codes_ptr + _WORD, mask=size > _WORD, other=_PAST_THE_END)
-    return owners, firsts, (firsts >> 1) | ((following & 1).to(tl.uint32) << (_WORD - 1))
+    following = tl.load(codes_ptr + WORD, mask=size > WORD, other=_PAST_THE_END)
+    return owners, firsts, (firsts >> 1) | ((following & 1).to(tl.uint32) << (WORD - 1))
 
 
 @triton.jit
@@ -110,9 +110,7 @@ def _sweep_forward(
         carry = tl.where(lane > 0, tl.gather(carry, tl.maximum(lane - 1, 0), 0), 0)
         if strip > 0:
             carry |= tl.load(carries_ptr + (strip - 1) * length + at, mask=active & (lane == 0), other=0).to(tl.uint32)
-        equal = tl.zeros([_LANES], tl.uint32)
-        for bit in tl.static_range(_WORD):
-            equal = tl.where(owners[bit] == code >> 1, equal | (1 << bit), equal)
+        equal = equal_bits(owners, code >> 1)
 
         column = tl.where((code & 1) != 0, _ONES, column)
         matched, inner = column & equal, lasts ^ _ONES
@@ -186,7 +184,7 @@ def _count_hits(on_lcs: tl.tensor, codes_ptr: tl.tensor, counts_ptr: tl.tensor) 
     """Each marked token uses up one of its occurrences in the prediction, and is a hit if there was one left."""
     hits = tl.zeros([_LANES], tl.int32)
     part = 0
-    while part < _WORD:
+    while part < WORD:
         bit = part + tl.arange(0, 4)[None, :]
         marked = ((on_lcs[:, None] >> bit.to(tl.uint32)) & 1) != 0
         owner = tl.load(codes_ptr[:, None] + bit, mask=marked, other=0) >> 1
@@ -200,7 +198,7 @@ def _count_hits(on_lcs: tl.tensor, codes_ptr: tl.tensor, counts_ptr: tl.tensor) 
 def _union_hits(pred: tl.tuple, ref: tl.tuple, scratch_ptr: tl.tensor) -> tl.tensor:
     """Each side is its tokens, their sentence numbers and its length, which is not 0."""
     length, ref_length = pred[2], ref[2]
-    strips = tl.cdiv(ref_length, _LANES * _WORD)
+    strips = tl.cdiv(ref_length, _LANES * WORD)
     counts_ptr = scratch_ptr + 3 * (length + 1)
     codes_ptr, carries_ptr = counts_ptr + length + 1, counts_ptr + 2 * (length + 1)
     ref_codes_ptr = carries_ptr + strips * length
@@ -214,9 +212,9 @@ def _union_hits(pred: tl.tuple, ref: tl.tuple, scratch_ptr: tl.tensor) -> tl.ten
     turn = 0
     while turn < 2 * strips - 1:  # Up through the strips, and down again.
         strip = tl.minimum(turn, 2 * strips - 2 - turn)
-        offset = (strip * _LANES + tl.arange(0, _LANES)) * _WORD
+        offset = (strip * _LANES + tl.arange(0, _LANES)) * WORD
         owners, firsts, lasts = _load_word(ref_codes_ptr + offset, ref_length - offset)
-        lanes = tl.minimum(tl.cdiv(ref_length, _WORD) - strip * _LANES, _LANES)
+        lanes = tl.minimum(tl.cdiv(ref_length, WORD) - strip * _LANES, _LANES)
         sweep = (codes_ptr, length, lanes, record_ptr)
         _sweep_forward(owners, lasts, sweep, carries_ptr, strip, turn == strip)
         if turn >= strips - 1:
@@ -244,7 +242,7 @@ def _union_kernel(
     references: tl.int32,
 ) -> None:
     # The host's widths may be far above the real lengths, so those decide how many programs have room to work.
-    words = tl.cdiv(_longest(ref_lengths_ptr, pairs), _WORD)
+    words = tl.cdiv(_longest(ref_lengths_ptr, pairs), WORD)
     longest = _longest(pred_lengths_ptr, pairs // references)
     size = _scratch_size_on_device(longest, tl.minimum(words, _LANES), tl.cdiv(words, _LANES))
     programs = tl.minimum(scratch_size // size, tl.num_programs(0))
@@ -264,7 +262,7 @@ def _union_kernel(
 
 def union_hits(preds: Rows, refs: Rows, pred_sentences: Tensor, ref_sentences: Tensor) -> Tensor:
     """`union_hits`, as `ops/union.py` defines it."""
-    out, words = torch.empty_like(refs[2]), ceil_div(refs[3], _WORD.value)
+    out, words = torch.empty_like(refs[2]), ceil_div(refs[3], WORD.value)
     programs = min(out.numel(), _MOST_PROGRAMS)
     size = _scratch_size(preds[3], min(words, _LANES.value), ceil_div(words, _LANES.value))
     scratch = out.new_empty(max(min(programs * size, MAX_SCRATCH), size), dtype=torch.int32)
