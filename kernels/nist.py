@@ -56,7 +56,7 @@ def _information_kernel(
         while base < count:
             at = base + tl.arange(0, BLOCK)
             hits = tl.load(scratch_ptr + 2 * count + at, mask=at < count, other=0)
-            prefix = look_up(weights, hash_ngrams(text_ptr, at, hits > 0, order - 1), (hits > 0) & (order > 1))
+            prefix = look_up(weights, hash_ngrams(text_ptr, at, hits > 0, order - 1), tl.minimum(hits, order - 1) > 0)
             own = look_up(weights, hash_ngrams(text_ptr, at, hits > 0, order), hits > 0)
             information += hits * (tl.where(order > 1, prefix, root) - own)
             base += BLOCK

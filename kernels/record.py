@@ -30,10 +30,10 @@ def _write_labels(
     while earlier < group - 1:
         leads = leads & (tl.load(flags_ptr + row - index + earlier, mask=leads & (earlier < index), other=0) == 0)
         earlier += 1
-    has_id = (flags != 0) & (rows_per_id > 0)
-    sample_id = tl.load(
-        ids_ptr + row // tl.maximum(rows_per_id, 1) * ids_stride, mask=live & (rows_per_id > 0), other=0
-    )
+    has_id = tl.where(flags != 0, rows_per_id, 0) > 0
+    sample_id = tl.zeros(row.shape, tl.int64)
+    if rows_per_id > 0:
+        sample_id = tl.load(ids_ptr + row // rows_per_id * ids_stride, mask=live, other=0)
     tl.store(out_ptr, sample_id, mask=live)
     tl.store(out_ptr + 1, tl.where(rows_per_id > 1, index, 0), mask=live)
     tl.store(out_ptr + 2, flags | has_id.to(tl.int64) << _HAS_ID | leads.to(tl.int64) << _LEADS_GROUP, mask=live)
@@ -64,7 +64,7 @@ def _record_kernel(
 ) -> None:
     """Each program writes one block of each part of the record. Without text, `references` is 0."""
     first = tl.program_id(0).to(tl.int64) * _BLOCK
-    at, columns = first + tl.arange(0, _BLOCK), _LABELS + size
+    at, columns = first + tl.arange(0, _BLOCK), size + _LABELS
     if first == 0:
         header = (rows, columns, references, pred_tokens, ref_tokens)
         for place in tl.static_range(_HEADER):

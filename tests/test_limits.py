@@ -44,14 +44,14 @@ def test_one_token_throughout_the_longest_row(metric):
 
 
 def test_meteor_counts_each_copy_of_a_prediction_in_a_piece(monkeypatch):
-    sizes, align = [], alignment.align.twin
+    sizes, align = [], alignment._align
 
     def watched(pairs, *others):
         sizes.append(pairs.shape.numel() * (pairs.preds.width + pairs.refs.width))
         return align(pairs, *others)
 
     monkeypatch.setattr(rows, "CHUNK_POSITIONS", 2048)
-    monkeypatch.setattr(alignment.align, "twin", watched)
+    monkeypatch.setattr(alignment, "_align", watched)
     limits_cases.lopsided(Subject("meteor", "ids"), SMALL._replace(backend="torch", length=800, references=20))
     assert 0 < max(sizes) <= 2048
 

@@ -59,7 +59,7 @@ def test_rows_in_several_groups_keep_their_places_and_values(engine, monkeypatch
     monkeypatch.setattr(kept_text, "_WIDE", 8)
     preds, *target = rows_with([1, 40, 2, 1, 1, 9, 1, 1, 1, 1, 3, 1, 1, 1])
     preds[2], target[4][0] = preds[2] * 2, target[4][0] * 2
-    with torch.device(engine.device):
+    with torch.device(engine.device), pytest.warns(tg.ScoreWarning, match="depends on the other rows"):
         values = tg.functional.cider(preds, target, reduction="none", backend=engine.backend)
     assert values.tolist() == pytest.approx(peers.cider(preds, target), abs=1e-6)
 

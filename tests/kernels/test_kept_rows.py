@@ -26,6 +26,7 @@ def test_a_tokenizers_words_are_kept_without_their_buffers(monkeypatch):
     route, waits = ROUTES["BLEU with a byte-level tokenizer, 32x128"], []
     metric = tg.CIDErScore(backend="triton", **route.options())
     monkeypatch.setattr(texts, "read_back", lambda sizes: waits.append(sizes) or torch.tensor([[700], [900]]))
-    assert counts.events(counts.count(lambda: metric.update(*route.batch()))) <= 9
+    found = counts.count(lambda: metric.update(*route.batch()))
+    assert (found["Triton launches"], found["PyTorch operations"], found["waits"]) == (6, 3, 1)
     _, records = metric.metric_state.values()
     assert [len(record) for record in records] == [5 + 32 * 7 + 700 + 900] * len(waits)

@@ -266,7 +266,8 @@ def pytorchs_recipe_for_a_sharded_model():
 
 @check
 def lightning_checkpoints():
-    lightning, synced = need("lightning.pytorch"), documented("synced")["synced"]
+    lightning, hook = need("lightning.pytorch"), documented("on_save_checkpoint")
+    hook |= documented("synced")
 
     class Module(lightning.LightningModule):
         def __init__(self, saves_total):
@@ -282,8 +283,7 @@ def lightning_checkpoints():
 
         def on_save_checkpoint(self, checkpoint):
             if self.saves_total:
-                with synced(self):
-                    checkpoint["state_dict"] = self.state_dict()
+                hook["on_save_checkpoint"](self, checkpoint)
 
     class Started(need("lightning.pytorch.plugins.environments").LightningEnvironment):
         creates_processes_externally = True

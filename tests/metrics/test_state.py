@@ -11,6 +11,9 @@ from torchmetrics.wrappers import MetricTracker, MinMaxMetric, Running
 import tgmetrics_gpu as tg
 from tests.kernels.checks.transfers import operations_without_transfers
 from tgmetrics_gpu import ops
+from tgmetrics_gpu.core import TextScorer
+from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.metrics.text_metric import TextMetric
 
 RIGHT, WRONG = ([[1, 2]], [[1, 2]]), ([[3, 4]], [[1, 2]])
 
@@ -247,10 +250,22 @@ def test_calling_a_subclass_runs_its_own_compute():
 
 
 @pytest.mark.parametrize("columns", [1, 3])
-def test_statistics_of_the_wrong_size_are_refused(engine, monkeypatch, columns):
-    metric = tg.METEORScore(backend=engine.backend).to(engine.device)
+def test_statistics_of_the_wrong_size_are_refused(engine, columns):
     wrong = torch.ones(1, columns, dtype=torch.int64, device=engine.device)
-    monkeypatch.setattr(metric.scorer, "statistics", lambda batch: wrong)
+
+    class OwnScorer(TextScorer):
+        name, size, own_settings = "own", 2, dict
+
+        def __init__(self, inputs, own):
+            super().__init__(Reader(inputs))
+
+        def statistics(self, batch):
+            return wrong
+
+    class OwnMetric(TextMetric):
+        scorer_type = OwnScorer
+
+    metric = OwnMetric({"backend": engine.backend}).to(engine.device)
     with pytest.raises(ValueError, match=r"must give int64 of shape \[1, 2\]"):
         metric.update([[1]], [[1]])
     with pytest.raises(ValueError, match="do not fit"):

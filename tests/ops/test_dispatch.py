@@ -42,7 +42,7 @@ def test_auto_checks_each_specialisation_once(monkeypatch):
     monkeypatch.setattr(cpu, "lcs", lambda pairs: widths.append(pairs.preds.width) or SOUND_LCS(pairs))
     state = torch.random.get_rng_state()
     assert [recall(4), recall(5), recall(2000)] == [0.75] * 3
-    assert widths == [1024, 4, 5, 4096, 2000]
+    assert widths == [40, 4, 5, 1134, 2000]  # A probe goes before the first short row, and the first long one.
     assert torch.random.get_rng_state().equal(state)
 
 
@@ -147,10 +147,10 @@ def test_a_kernel_that_is_wrong_for_one_dtype_is_caught_when_that_dtype_comes(mo
 
 
 def test_a_kernel_that_adds_wrongly_to_the_sums_is_caught(monkeypatch):
-    sound = cpu.add_up
-    monkeypatch.setattr(cpu, "add_up", lambda flags, statistics, sums: sound(flags, statistics, None))
-    metric = tg.METEORScore(stages="exact", gamma=0)
-    with pytest.warns(tg.BackendWarning, match="`add_up` failed"):
+    sound = cpu.finish_nist
+    monkeypatch.setattr(cpu, "finish_nist", lambda *arguments: sound(*arguments[:-1], None))
+    metric = tg.NISTScore(n_gram=1, table=tg.NgramTable.fit([[1, 2]]))
+    with pytest.warns(tg.BackendWarning, match="`finish_nist` failed"):
         metric.update([[1]], [[1]])
     assert metric.compute().item() == 1
 

@@ -89,7 +89,8 @@ def _repeats_on_triton(texts: Rows, documents: Tensor, last: int, by_document: b
 def _repeats_probe(block: int) -> probes.Cases:
     lengths = [block + 30, 3, 0, 40, 1, 70]
     texts = probes.random_rows(np.random.default_rng(0), lengths, 2)._replace(bounds=np.array(lengths))
-    texts.tokens[1::50] = -SEED  # Its key is 0.
+    # The first has the key 0. A 0 after it would give a bigram that key too.
+    texts.tokens[1:-1:50], texts.tokens[2::50] = -SEED, 5
     return [(texts, torch.tensor([0, 0, 1, 2, 2, 7]), 3, by_document) for by_document in (False, True)]
 
 

@@ -83,6 +83,8 @@ class Results:
         entry.signatures[name] = stats.signature
         for warning in caught:
             self._warnings.setdefault(str(warning.message), {})[entry.system] = None
+        if name not in self._values[index]:
+            return
         references = " or ".join(source.path for source, _ in self.systems[index].references.files)
         for path, message in row_warnings.find(stats.sums, entry.system, references):
             self._warnings.setdefault(message, {})[path] = None

@@ -65,11 +65,11 @@ def events_of(call, monkeypatch):
 @pytest.mark.parametrize("make", [tg.CIDErScore, tg.NISTScore])
 def test_the_events_of_compute_do_not_grow_with_the_updates(engine, make, monkeypatch):
     batch, found = id_batch(random.Random(0), 2), []
-    for updates in (2, 4):
+    for updates in (1, 2, 4):  # The first also makes constants, which are kept.
         metric = make(pad_id=0, eos_id=2, n_gram=1, backend="triton")
         for _ in range(updates):
             metric.update(*batch)
         found.append(events_of(lambda metric=metric: metric._state.all_sums(metric.device), monkeypatch))
-    assert found[0] == found[1]
-    assert (found[0]["launches"], found[0]["waits"]) == (3, 4)
-    assert found[0].total() <= 35  # That leaves room for three uploads.
+    assert found[1] == found[2]
+    assert (found[1]["launches"], found[1]["waits"]) == (3, 4)
+    assert found[1].total() <= 35  # That leaves room for three uploads.
