@@ -23,7 +23,8 @@ def _first_use(monkeypatch):
 
 
 def recall(width=4, **options):
-    return tg.functional.rouge([list(range(width))], [[1, 0, 2, 3]], output="rougeL_recall", **options).item()
+    options |= {"rouge_keys": "rougeL", "output": "rougeL_recall"}
+    return tg.functional.rouge([list(range(width))], [[1, 0, 2, 3]], **options).item()
 
 
 def off_by_one(pairs):

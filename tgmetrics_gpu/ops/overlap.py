@@ -9,11 +9,12 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, COUNTERS, LCS, POOLED, UNION
 from tgmetrics_gpu.ops import fixed, probes
+from tgmetrics_gpu.ops.backends import resolve
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.flags import Selection, merge_flags, probe_selection
 from tgmetrics_gpu.ops.lcs import lcs
 from tgmetrics_gpu.ops.ngrams import match_ngrams
-from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows
+from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows, zeros
 from tgmetrics_gpu.ops.sums import RowsOrNothing, no_rows, only_scored, store_or_add
 from tgmetrics_gpu.ops.union import union_hits
 
@@ -60,6 +61,15 @@ class Counts(NamedTuple):
     """With `union`: rows of each token's sentence number."""
 
 
+@primitive(
+    empty=lambda pairs, first, last: zeros(pairs.device, *pairs.shape, last - first + 2) if pairs.blank else None,
+    probe=lambda _: [(probes.random_pairs(70), 2, 3)],
+)
+def match_with_lcs(pairs: Pairs, first: int, last: int) -> Tensor:
+    """`match_ngrams` for each reference, with `lcs` as a last column. On the CPU, the two then hash the tokens once."""
+    return torch.cat([match_ngrams.twin(pairs, first, last, True), lcs.twin(pairs).unsqueeze(2)], 2)
+
+
 def score_tokens(
     backend: str,
     sides: Sequence[FlaggedRows],
@@ -75,14 +85,16 @@ def score_tokens(
     """
     (preds, pred_flags), (refs, ref_flags) = sides
     pairs = compared or Pairs(preds, refs)
-    counts = Counts(
-        pairs.preds.lengths,
-        pairs.refs.lengths,
-        match_ngrams(backend, pairs, spec.first, spec.last, spec.metric == "rouge") if spec.last else None,
-        lcs(backend, pairs) if LCS in spec.orders else None,
-        union_hits(backend, pairs, sentences.preds.tokens, sentences.refs.tokens) if sentences else None,
-        sentences,
-    )
+    matches: Tensor | None
+    common: Tensor | None
+    if spec.last and LCS in spec.orders and resolve(backend, pairs.device) == "numba":
+        both = match_with_lcs(backend, pairs, spec.first, spec.last)
+        matches, common = both[..., :-1], both[..., -1]
+    else:
+        matches = match_ngrams(backend, pairs, spec.first, spec.last, spec.metric == "rouge") if spec.last else None
+        common = lcs(backend, pairs) if LCS in spec.orders else None
+    union = union_hits(backend, pairs, sentences.preds.tokens, sentences.refs.tokens) if sentences else None
+    counts = Counts(pairs.preds.lengths, pairs.refs.lengths, matches, common, union, sentences)
     return finish_overlap(backend, counts, (pred_flags, ref_flags, refs.lengths), selection, spec, sums)
 
 

@@ -67,10 +67,14 @@ def _check_size(name: str, size: int) -> None:
 
 def from_strings(name: str, strings: list[str], shape: tuple[int, ...], device: torch.device) -> TextBatch:
     """`strings` has one for each place in `shape`."""
-    parts = [string.encode("utf-8", "surrogatepass") for string in strings]
-    encoded, sizes = bytearray(b"\0").join([*parts, b""]), [len(part) + 1 for part in parts]
-    _check_size(name, max(sizes, default=1) - 1)
+    if all(map(str.isascii, strings)):
+        encoded, sizes = bytearray("\0".join([*strings, ""]), "ascii"), list(map(len, strings))
+    else:
+        parts = [string.encode("utf-8", "surrogatepass") for string in strings]
+        encoded, sizes = bytearray(b"\0").join([*parts, b""]), list(map(len, parts))
+    _check_size(name, max(sizes, default=0))
     data, offsets = np.frombuffer(encoded, np.uint8), np.array([0, *itertools.accumulate(sizes)], np.int64)
+    offsets += np.arange(len(offsets))  # A zero byte follows each text.
     text, limits = Text(torch.from_numpy(data), torch.from_numpy(offsets), True), None
     if device != _CPU:
         text = Text(text.data.to(device), text.offsets.to(device), True)

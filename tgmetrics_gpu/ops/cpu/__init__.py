@@ -12,7 +12,7 @@ from tgmetrics_gpu.ops.cpu.formulas import bleu_scores, mean_scores
 from tgmetrics_gpu.ops.cpu.lcs import lcs
 from tgmetrics_gpu.ops.cpu.lexicon import look_up_words
 from tgmetrics_gpu.ops.cpu.loss import hidden_losses, token_losses
-from tgmetrics_gpu.ops.cpu.ngrams import match_ngrams
+from tgmetrics_gpu.ops.cpu.ngrams import match_ngrams, match_with_lcs
 from tgmetrics_gpu.ops.cpu.nist import finish_nist, nist_information
 from tgmetrics_gpu.ops.cpu.overlap import finish_overlap
 from tgmetrics_gpu.ops.cpu.pack import pack_rows

@@ -57,45 +57,65 @@ def _sweep_strip(equal: ndarray, text: ndarray, carries: ndarray, size: int) -> 
         column_3, carries[at] = advance(column_3, equal[first + uint64(3)], carry)
 
 
+@inline
+def new_scratch(longest: int, most: int) -> tuple:
+    """For `common_length`, with the most tokens of a prediction and of a reference."""
+    equal = np.empty((longest + 1) * (_STRIP // 64), uint64)  # For each number, its places in the strip as bits.
+    equal[:] = 0
+    sides = np.empty(longest, np.uint32), np.empty(most, np.uint32)
+    return sides, equal, np.empty(most, np.uint8), np.empty(longest + 1, np.uint8)
+
+
+@subroutine
+def common_length(numbers: ndarray, width: int, start: int, count: int, scratch: tuple) -> int:
+    """The LCS of the prediction's `width` numbers, which come first, and a reference's `count` from `start` on."""
+    (pred, text), equal, carries, is_shared = scratch
+    # A token that the other side lacks changes nothing, so it is left out.
+    length = size = common = 0
+    for number in range(width + 1):
+        is_shared[number] = 0
+    for at in range(count):
+        text[uint64(size)] = number = numbers[uint64(start + at)]
+        carries[at], is_shared[number] = 0, 1
+        size += number != 0
+    for at in range(width):
+        pred[uint64(length)] = number = numbers[at]
+        length += is_shared[number]
+
+    for base in range(0, length, _STRIP):
+        strip = min(_STRIP, length - base)
+        for i in range(strip):
+            equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] |= uint64(1) << uint64(i & 63)
+        if strip <= 64:
+            _sweep_word(equal, text, carries, size)
+        else:
+            _sweep_strip(equal, text, carries, size)
+        for i in range(strip):
+            equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] = 0
+    for at in range(size):
+        common += carries[at]
+    return common
+
+
 @compiled
 def _lcs_loop(begin: int, end: int, preds: tuple, refs: tuple, out: ndarray) -> None:
     (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
     longest, most = longest_row(pred_lengths, begin, end), most_tokens(ref_lengths, begin, end)
-    table, pred = new_table(longest), np.empty(longest, np.uint32)
-    text, carries = np.empty(most, np.uint32), np.empty(most, np.uint8)
-    equal = np.empty((longest + 1) * (_STRIP // 64), uint64)  # For each number, its places in the strip as bits.
-    equal[:] = 0
-
+    table, numbers, scratch = new_table(longest), np.empty(longest + most, np.uint32), new_scratch(longest, most)
     for row in range(begin, end):
-        length = pred_lengths[row]
-        shift = number_values(pred_tokens, pred_starts[row], length, table, pred)
+        width = pred_lengths[row]
+        shift = number_values(pred_tokens, pred_starts[row], width, table, numbers)
         for reference in range(ref_lengths.shape[1]):
-            count, size = ref_lengths[row, reference], 0
-            look_up_values(ref_tokens, ref_starts[row, reference], count, table, shift, text, 0)
-            # A reference token that the prediction lacks changes nothing, so it is left out.
-            for at in range(count):
-                text[uint64(size)] = number = text[at]
-                carries[at] = 0
-                size += number != 0
+            count = ref_lengths[row, reference]
+            look_up_values(ref_tokens, ref_starts[row, reference], count, table, shift, numbers, width)
+            out[row, reference] = common_length(numbers, width, width, count, scratch)
 
-            for base in range(0, length if size else 0, _STRIP):
-                strip = min(_STRIP, length - base)
-                for i in range(strip):
-                    equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] |= uint64(1) << uint64(i & 63)
-                if strip <= 64:
-                    _sweep_word(equal, text, carries, size)
-                else:
-                    _sweep_strip(equal, text, carries, size)
-                for i in range(strip):
-                    equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] = 0
-            common = 0
-            for at in range(size):
-                common += carries[at]
-            out[row, reference] = common
+
+def lcs_work(pairs: Pairs) -> int:
+    return (pairs.preds.tokens.numel() + pairs.refs.tokens.numel()) * (2 + pairs.preds.width // _STRIP)
 
 
 def lcs(pairs: Pairs) -> Tensor:
     out = np.empty(pairs.shape, np.int64)
-    work = (pairs.preds.tokens.numel() + pairs.refs.tokens.numel()) * (2 + pairs.preds.width // _STRIP)
-    for_rows(_lcs_loop, len(out), work, *map(arrays, pairs), out)
+    for_rows(_lcs_loop, len(out), lcs_work(pairs), *map(arrays, pairs), out)
     return torch.from_numpy(out)

@@ -6,6 +6,7 @@ from numpy import ndarray, uint64
 from torch import Tensor
 
 from tgmetrics_gpu.ops.cpu.hashing import longest_row, most_tokens, new_table
+from tgmetrics_gpu.ops.cpu.lcs import common_length, lcs_work, new_scratch
 from tgmetrics_gpu.ops.cpu.numbering import count_numbers, look_up_values, number_values
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, subroutine
 from tgmetrics_gpu.ops.rows import Pairs
@@ -31,8 +32,10 @@ def _next_order(numbers: ndarray, at: int, size: int, clipped: ndarray, keys: nd
 
 @compiled
 def _match_loop(
-    begin: int, end: int, preds: tuple, refs: tuple, first: int, last: int, per_reference: bool, out: ndarray
+    begin: int, end: int, preds: tuple, refs: tuple, settings: tuple, out: ndarray, lcs: ndarray | None
 ) -> None:
+    """With `lcs`, its last column gets the LCS, from the same numbers. numba compiles those steps only then."""
+    first, last, per_reference = settings
     (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
     longest = longest_row(pred_lengths, begin, end)
     most = longest + most_tokens(ref_lengths, begin, end)
@@ -42,6 +45,8 @@ def _match_loop(
     # For each distinct n-gram: its count in the prediction, in this reference, and its best clipped count.
     in_pred, seen = np.empty(longest + 1, np.uint32), np.empty(longest + 1, np.uint32)
     best = np.empty(longest + 1, np.uint32)
+    if lcs is not None:
+        scratch = new_scratch(longest, most)
 
     for row in range(begin, end):
         size = total = pred_lengths[row]
@@ -65,6 +70,9 @@ def _match_loop(
                     continue
                 start = ref_starts[row, reference] if order == 1 else at
                 look_up_values(ref_tokens if order == 1 else keys, start, count, table, shift, numbers, at)
+                if lcs is not None:  # noqa: SIM102
+                    if order == 1:
+                        lcs[row, reference, -1] = common_length(numbers, size, at, count, scratch)
                 count_numbers(numbers, at, count, size, seen)
                 hits = 0
                 for n in range(size + 1):
@@ -83,5 +91,11 @@ def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Te
     batch, references = pairs.shape
     out = np.zeros((batch, references if per_reference else 1, last - first + 1), np.int64)
     preds, refs = map(arrays, pairs)
-    for_rows(_match_loop, batch, len(preds[0]) + len(refs[0]), preds, refs, first, last, per_reference, out)
+    for_rows(_match_loop, batch, len(preds[0]) + len(refs[0]), preds, refs, (first, last, per_reference), out, None)
+    return torch.from_numpy(out)
+
+
+def match_with_lcs(pairs: Pairs, first: int, last: int) -> Tensor:
+    out = np.zeros((*pairs.shape, last - first + 2), np.int64)
+    for_rows(_match_loop, len(out), lcs_work(pairs), *map(arrays, pairs), (first, last, True), out, out)
     return torch.from_numpy(out)

@@ -14,6 +14,7 @@ from tgmetrics_gpu.ops.pack import RawRows, rule_table
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows
 
 _NO_MASK, _NO_SKIP, _NO_STATUS = np.empty(0, np.bool_), np.empty(0, np.int64), np.empty(0, np.uint8)
+_BLOCK, _FEW_SPECIALS = 32, 8
 
 
 @inline
@@ -33,9 +34,34 @@ def _may_be_special(special_bits: Any, token: int) -> bool:
 def _end_of_run(ids: ndarray, at: int, stop: int) -> int:
     """The last position of a run of one id, such as padding. If its first is dropped, so are the others."""
     token = ids[uint64(at)]
+    while at + _BLOCK < stop and ids[uint64(at + 1)] == token:
+        differences = 0
+        for i in range(_BLOCK):
+            differences |= ids[uint64(at + 1 + i)] ^ token
+        if differences:
+            break
+        at += _BLOCK
     while at + 1 < stop and ids[uint64(at + 1)] == token:
         at += 1
     return at
+
+
+@subroutine
+def _copy_blocks(ids: ndarray, at: int, stop: int, specials: ndarray, tokens: ndarray, out: int) -> int:
+    """Copy whole blocks that have no special or negative id, and return the ids copied. The loops run on vectors."""
+    copied = 0
+    while at + copied + _BLOCK <= stop:
+        first, found = at + copied, 0
+        for i in range(_BLOCK):
+            tokens[uint64(out + copied + i)] = token = ids[uint64(first + i)]
+            found |= token
+        for special in specials:
+            for i in range(_BLOCK):
+                found |= -1 if ids[uint64(first + i)] == special else 0
+        if found < 0:
+            break
+        copied += _BLOCK
+    return copied
 
 
 @subroutine
@@ -61,6 +87,7 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, 
     special_bits = uint64(0)
     for special in specials:
         special_bits |= uint64(1) << uint64(special & 63)
+    in_blocks = len(specials) <= _FEW_SPECIALS and not (merge_repeats or len(mask) or len(token_status))
 
     for row in range(begin, end):
         start, stop = offsets[row], offsets[row + 1]
@@ -103,6 +130,9 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, 
                 break
             tokens[uint64(out)] = token
             out += 1
+            if in_blocks and out == start + 1:
+                copied = _copy_blocks(ids, at + 1, stop, specials, tokens, out)
+                at, out = at + copied, out + copied
             if not merge_repeats:
                 copied = _copy_plain(source, at + 1, stop, special_bits, tokens, out)
                 at, out = at + copied, out + copied

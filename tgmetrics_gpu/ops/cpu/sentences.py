@@ -5,11 +5,11 @@ import torch
 from numpy import ndarray, uint64
 
 from tgmetrics_gpu.kernels.constants import CLOSERS, CODE_POINT, STOPS, WHITE_SPACE, WIDE_STOPS
-from tgmetrics_gpu.ops.cpu.runtime import compiled, inline
+from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
 from tgmetrics_gpu.ops.words import Split, WordValues
 
 _STOPS, _CLOSERS, _WIDE_STOPS = (tuple(map(ord, chars)) for chars in (STOPS, CLOSERS, WIDE_STOPS))
-_NEWLINE = ord("\n")
+_NEWLINE, _BLOCK = ord("\n"), 32
 
 
 @inline
@@ -19,24 +19,40 @@ def _follows_stop(chars: ndarray, at: int) -> bool:
     return last in _WIDE_STOPS or (after_stop and chars[at] & WHITE_SPACE != 0)
 
 
+@subroutine
+def _next_newline(chars: ndarray, at: int, stop: int) -> int:
+    """The first from `at` on, or `stop`."""
+    while at + _BLOCK <= stop:
+        newlines = 0
+        for i in range(_BLOCK):  # It has no branch, so it runs on vectors.
+            newlines |= chars[uint64(at + i)] & CODE_POINT == _NEWLINE
+        if newlines:
+            break
+        at += _BLOCK
+    while at < stop and chars[uint64(at)] & CODE_POINT != _NEWLINE:
+        at += 1
+    return at
+
+
 @compiled
-def _number_loop(
-    starts: ndarray, lengths: ndarray, chars: ndarray, spans: ndarray, punctuation: bool, out: ndarray
-) -> None:
-    for text in range(len(starts)):
-        word, end, count = starts[text], starts[text] + lengths[text], 0
-        if lengths[text] > 1:
-            for at in range(spans[word, 0] + 1, spans[end - 1, 0] + 1):
-                if chars[uint64(at)] & CODE_POINT == _NEWLINE or (punctuation and _follows_stop(chars, at)):
-                    while spans[word, 0] < at:
-                        out[word] = count
-                        word += 1
-                    count += 1
-        out[word : end + 1] = count
+def _number_loop(begin: int, end: int, split: tuple, punctuation: bool, out: ndarray) -> None:
+    starts, lengths, chars, spans = split
+    for text in range(begin, end):
+        word, after, count = starts[text], starts[text] + lengths[text], 0
+        at, last = (spans[word, 0], spans[after - 1, 0]) if lengths[text] > 1 else (0, 0)
+        while at < last:
+            at = at + 1 if punctuation else _next_newline(chars, at + 1, last)
+            if chars[uint64(at)] & CODE_POINT == _NEWLINE or (punctuation and _follows_stop(chars, at)):
+                while spans[uint64(word), 0] < at:
+                    out[uint64(word)] = count
+                    word += 1
+                count += 1
+        out[word : after + 1] = count
 
 
 def number_sentences(split: Split, punctuation: bool) -> WordValues:
     assert split.spans is not None
     out = np.empty(len(split.words), np.int64)
-    _number_loop(*(part.numpy() for part in (split.starts, split.lengths, split.chars, split.spans)), punctuation, out)
+    parts = tuple([part.numpy() for part in (split.starts, split.lengths, split.chars, split.spans)])
+    for_rows(_number_loop, len(parts[0]), len(out) // 2, parts, punctuation, out)
     return WordValues(torch.from_numpy(out), split)
