@@ -70,10 +70,15 @@ class State:
             )
         if not len(rows.flags):
             return
-        if on_cpu or rows.flags.is_cpu or _is_mostly_absent(rows.text):
-            self.records.append(deferred.encode(deferred.DeferredRows.of(rows), self.scorer.backend))
+        backend = self.scorer.backend
+        if rows.flags.is_cpu or _is_mostly_absent(rows.text):
+            record = deferred.encode(deferred.DeferredRows.of(rows), backend)
         else:
-            self.records.append(deferred.record_as_is(rows, self.scorer.backend))
+            record = deferred.record_as_is(rows, backend)
+            if on_cpu:  # The record crosses in one copy, and loses its padding on the host.
+                kept = deferred.decode([record], rows.statistics.shape[1], rows.text is not None)
+                record = deferred.encode(kept, backend)
+        self.records.append(record)
 
     def merge(self, other: "State") -> None:
         self.unit = self.unit or other.unit or other.unit_in_counts()
