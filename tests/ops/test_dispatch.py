@@ -9,7 +9,7 @@ import torchmetrics
 import tgmetrics_gpu as tg
 from tests.helpers import python, succeeds
 from tgmetrics_gpu.cli import main
-from tgmetrics_gpu.ops import dispatch
+from tgmetrics_gpu.ops import backends, dispatch
 
 cpu = pytest.importorskip("tgmetrics_gpu.ops.cpu", reason="numba is not installed", exc_type=ImportError)
 SOUND_LCS = cpu.lcs
@@ -111,6 +111,7 @@ def test_a_distributed_tensor_turns_no_kernel_off(tmp_path):
     assert dispatch.backend_in_use("auto", torch.device("cpu")) == "numba"
 
 
+@pytest.mark.skipif(bool(backends.outdated_triton()), reason="Triton is too old for the kernels")
 @pytest.mark.parametrize("make", [tg.BLEUScore, tg.ROUGEScore])
 def test_a_capture_at_width_128_after_a_warm_up_at_32_records_the_kernel_or_warns(monkeypatch, make):
     """The real launchers on meta tensors, whose probes cannot be read and so are taken to pass."""
