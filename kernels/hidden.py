@@ -204,6 +204,14 @@ def _depth(parts: tuple[int, int]) -> int:
     return depth
 
 
+def exceeds_tensor_memory(*dtypes: torch.dtype) -> bool:
+    """On sm_100, Triton before 3.8 gives each product of parts its own tile of tensor memory, and five do not fit."""
+    if not (is_nvidia() and triton.runtime.driver.active.get_current_target().arch // 10 == 10):
+        return False
+    is_old = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 8)
+    return is_old and torch.float32 in dtypes and torch.bfloat16 not in dtypes
+
+
 def hidden_losses(hidden: Tensor, target: Tensor, layer: tuple) -> Tensor:
     """As `ops/hidden.py` defines it. The weight and bias are contiguous, and the strides of `hidden` whole vectors."""
     weight, bias, scale, softcap = layer

@@ -8,6 +8,7 @@ import tgmetrics_gpu as tg
 pytest.importorskip("triton", reason="Triton has no wheel for this platform")
 from benchmarks import counts
 from benchmarks.routes import META, ROUTES
+from tests.kernels.checks.compiler import launches
 from tests.kernels.test_budgets import as_in_training
 from tgmetrics_gpu.text import texts
 
@@ -23,10 +24,13 @@ def test_an_update_without_a_table_takes_four_launches(make, shape):
 
 
 def test_a_tokenizers_words_are_kept_without_their_buffers(monkeypatch):
-    route, waits = ROUTES["BLEU with a byte-level tokenizer, 32x128"], []
+    route = ROUTES["BLEU with a byte-level tokenizer, 32x128"]
     metric = tg.CIDErScore(backend="triton", **route.options())
-    monkeypatch.setattr(texts, "read_back", lambda sizes: waits.append(sizes) or torch.tensor([[700], [900]]))
     found = counts.count(lambda: metric.update(*route.batch()))
     assert (found["Triton launches"], found["PyTorch operations"], found["waits"]) == (6, 3, 1)
+    metric.reset()
+    monkeypatch.setattr(texts, "read_back", lambda sizes: torch.tensor([[700], [900]]))
+    with launches():
+        metric.update(*route.batch())
     _, records = metric.metric_state.values()
-    assert [len(record) for record in records] == [5 + 32 * 7 + 700 + 900] * len(waits)
+    assert [len(record) for record in records] == [5 + 32 * 7 + 700 + 900]

@@ -14,6 +14,7 @@ pytest.importorskip("triton", reason="Triton has no wheel for this platform")
 from benchmarks import counts
 from tests.kernels.checks.compiler import META, assert_no_spills, launches
 from tgmetrics_gpu.kernels.common import Kernel
+from tgmetrics_gpu.kernels.hidden import exceeds_tensor_memory
 
 
 def empty(*shape, dtype=torch.int64):
@@ -97,4 +98,7 @@ def test_hidden_states_need_at_most_128_mib_at_once(monkeypatch):
 def test_logits_of_mixed_dtypes_come_from_the_tensor_cores(target, dtypes):
     with launches(target) as seen:
         update_from_hidden(dtypes, 64)()
+        if exceeds_tensor_memory(*dtypes):
+            assert "_logits_kernel" not in [launch.name for launch in seen]
+            return
     assert_tensor_cores(seen, "_logits_kernel")

@@ -12,6 +12,7 @@ from tests.text import word_properties
 from tests.text.tokenizer_classes import Builder, all_classes, tekken
 from tgmetrics_gpu.functional import bleu, chrf, rouge
 from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.text.tokenizers import listed_specials
 
 ON_HOST = "ignore:.*decoded on the host:tgmetrics_gpu.BackendWarning"
 # They need packages that the tests do not install, such as a Chinese segmenter.
@@ -53,7 +54,7 @@ def decodable_ids(tokenizer):
 
 def check_random_rows(tokenizer):
     rng, ids = random.Random(0), decodable_ids(tokenizer)
-    pools = [ids, ids[:-200] or ids, sorted(set(ids) & set(tokenizer.all_special_ids)) or ids]
+    pools = [ids, ids[:-200] or ids, sorted(set(ids) & set(listed_specials(tokenizer))) or ids]
     rows = [[rng.choice(pool) for pool in rng.choices(pools, [2, 6, 1], k=rng.randint(0, 8))] for _ in range(150)]
     rows += [ids[at : at + 16] for at in range(0, len(ids), 16)] + [row[:1] * 2 + row for row in rows[:20]]
     wanted = [decode(tokenizer, row) for row in rows]

@@ -92,9 +92,9 @@ def small_tokenizer(family):
     return tokenizer
 
 
-def random_ids(rng, tokenizer, longest):
-    """Any ids, with many specials, single bytes, and ids past the vocabulary."""
-    size = len(tokenizer)
+def random_ids(rng, tokenizer, longest, size=None):
+    """Any ids, with many specials, single bytes, and ids past the vocabulary. Older tokenizers take long to count."""
+    size = size or len(tokenizer)
     pools = [range(size), range(min(size, 270)), tokenizer.all_special_ids, range(size - 5, size + 3)]
     row = [rng.choice(pool) for pool in rng.choices(pools, [6, 6, 1, 1], k=rng.randint(0, longest))]
     wide = tokenizer.encode("\u4e2d\U0001f600\u00e9 \u0130", add_special_tokens=False)
@@ -108,8 +108,8 @@ def decode_each(tokenizer, rows):
 
 
 def check_decode(engine, tokenizer, count, longest, rows=None):
-    rng = random.Random(longest)
-    rows = rows or [random_ids(rng, tokenizer, longest) for _ in range(count)]
+    rng, size = random.Random(longest), len(tokenizer)
+    rows = rows or [random_ids(rng, tokenizer, longest, size) for _ in range(count)]
     decoded = decode_each(tokenizer, rows)
     ids, options = pad(rows, -100, engine.device), {"tokenizer": tokenizer, "eos_id": None}
     batch = Reader({**options, "backend": engine.backend}).read(ids, ids, {}, ids.device)
@@ -118,8 +118,8 @@ def check_decode(engine, tokenizer, count, longest, rows=None):
 
 
 def check_words_without_waiting(engine, tokenizer, count, longest, rows=None):
-    rng = random.Random(longest)
-    rows = rows or [random_ids(rng, tokenizer, longest) for _ in range(count)]
+    rng, size = random.Random(longest), len(tokenizer)
+    rows = rows or [random_ids(rng, tokenizer, longest, size) for _ in range(count)]
     decoded = decode_each(tokenizer, rows)
     ids, reader = (
         pad(rows, -100, engine.device),

@@ -109,6 +109,7 @@ def _triton(hidden: Tensor, target: Tensor, layer: OutputLayer) -> Tensor:
         lacks_tensor_cores(hidden.device)
         or torch.float64 in (hidden.dtype, layer.weight.dtype)
         or not _is_dense(layer.weight)
+        or launcher("hidden.exceeds_tensor_memory")(hidden.dtype, layer.weight.dtype)
     ):
         return hidden_losses.twin(hidden, target, layer)
     size = hidden.shape[2]

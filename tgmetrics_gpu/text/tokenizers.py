@@ -20,6 +20,13 @@ def _name_in_transformers(owner: type) -> str | None:
     return owner.__name__.removesuffix("Fast") if owner.__module__.startswith("transformers.models.") else None
 
 
+def listed_specials(source: Any) -> list[int]:
+    """`all_special_ids`, which Mistral's tokenizer in transformers 4.57 has only as a private method."""
+    if callable(private := getattr(source, "_all_special_ids", None)):
+        return sorted(private())
+    return getattr(source, "all_special_ids", [])
+
+
 class Tokenizer:
     """A transformers tokenizer, or a bare `tokenizers.Tokenizer`."""
 
@@ -31,7 +38,8 @@ class Tokenizer:
         self.source = source
         self.bare = type(source).__name__ == "Tokenizer" and hasattr(source, "decode_batch")
         self.fast: Any = source if self.bare else getattr(source, "backend_tokenizer", None)
-        if not self.bare and not all(hasattr(source, name) for name in ("decode", "all_special_ids", "__len__")):
+        lists_specials = hasattr(source, "all_special_ids") or hasattr(source, "_all_special_ids")
+        if not self.bare and not (lists_specials and hasattr(source, "decode") and hasattr(source, "__len__")):
             hint = " Pass its `tokenizer`." if hasattr(source, "tokenizer") else ""
             if isinstance(source, str):
                 hint = " Load it with `AutoTokenizer.from_pretrained`, or pass a word rule's name as `tokenize`."
@@ -76,12 +84,12 @@ class Tokenizer:
     def fingerprint(self) -> list:
         """Changes when tokens are added or made special. Takes time for each added token."""
         if self.fast is None:
-            return [len(self.source), *self.source.all_special_ids]
+            return [len(self.source), *listed_specials(self.source)]
         return [(id, token.special) for id, token in self.fast.get_added_tokens_decoder().items()]
 
     def special_ids(self) -> list[int]:
         ids = (
-            self.source.all_special_ids if self.fast is None else [id for id, special in self.fingerprint() if special]
+            listed_specials(self.source) if self.fast is None else [id for id, special in self.fingerprint() if special]
         )
         return [id for id in ids if id is not None]
 

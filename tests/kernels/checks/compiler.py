@@ -116,3 +116,5 @@ def assert_no_spills(seen):
         # The least that an NVIDIA card from sm_80 on has, and what gfx942 has.
         most = (99 if "cubin" in launch.compiled.asm else 64) * 1024
         assert used["shared"] <= most, f"{launch.name} {launch.constants} needs too much shared memory"
+        columns = getattr(launch.compiled.metadata, "tmem_size", None) or 0
+        assert columns <= 512, f"{launch.name} {launch.constants} needs too much tensor memory"

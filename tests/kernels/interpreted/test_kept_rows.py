@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.interpreter import GridExecutor
 
 import tgmetrics_gpu as tg
 from tests.cases import SUBWORDS, id_batch, subword_batch
@@ -38,7 +38,7 @@ def test_a_tokenizers_words_are_kept_as_the_twin_keeps_them(engine):
 
 def events_of(call, monkeypatch):
     """An upper bound on what the call would ask of a GPU: here, operations on the host count too."""
-    events, run = Counter(), InterpretedFunction.run
+    events, run = Counter(), GridExecutor.__call__
 
     class Waits(TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
@@ -57,7 +57,7 @@ def events_of(call, monkeypatch):
         events["waits"], events["operations"] = before["waits"], before["operations"]  # The interpreter's own.
 
     with monkeypatch.context() as patch, Waits(), Operations():
-        patch.setattr(InterpretedFunction, "run", launch)
+        patch.setattr(GridExecutor, "__call__", launch)
         call()
     return events
 

@@ -34,6 +34,7 @@ from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.q_score import SIZE, QFormula, class_parts, q_formula
 from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 from tgmetrics_gpu.text import lexicon, word_classes
+from tgmetrics_gpu.text.tokenizers import listed_specials
 
 _Base = Literal["bleu1", "bleu2", "bleu3", "bleu4", "rougeL", "meteor"]
 # The weights and delta: for SQuAD, and from the README of the authors' script.
@@ -154,7 +155,7 @@ class QScorer(Scorer):
         self._tables[_CPU], self._classes_name = table, hashlib.sha256(table.numpy().tobytes()).hexdigest()[:8]
         # Classes belong to ids, also where a tokenizer gives the base its words.
         given = Reader(options)
-        ignored = {*given.ignore, *getattr(options.get("tokenizer"), "all_special_ids", ())}
+        ignored = {*given.ignore, *listed_specials(options.get("tokenizer"))}
         padding = InputOptions(pad_id=next(iter(given.pad), None)) if given.padding_stated else InputOptions()
         self.reader = Reader({**padding, "eos_id": given.eos, "ignore_ids": ignored, "backend": given.backend})
 
