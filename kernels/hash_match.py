@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.common import Rows, kernel, launch_options, new_scratch
-from tgmetrics_gpu.kernels.hash_table import count_by_owner, fill, new_table
+from tgmetrics_gpu.kernels.hash_table import count_by_owner, fill, inserts_per_warp, new_table
 from tgmetrics_gpu.kernels.hashing import count_ngrams
 
 SCRATCH_PER_TOKEN = tl.constexpr(5)
@@ -108,6 +108,6 @@ def match(preds: Rows, refs: Rows, *, first: int, orders: int, per_reference: bo
     _hash_match_kernel[(programs,)](
         *(*preds, *refs[:3], scratch, out, rows * orders, references, first, orders, int(per_reference)),
         BLOCK=block,
-        **launch_options(block // 128, 128),
+        **launch_options(block // inserts_per_warp(), 128),
     )
     return out

@@ -7,9 +7,18 @@ counts by owner, so which position that is changes no result. A table is a tuple
 import triton
 import triton.language as tl
 
+from tgmetrics_gpu.kernels.common import is_nvidia
 from tgmetrics_gpu.kernels.hashing import hash_ngrams
 
 NO_OWNER = tl.constexpr(-1)
+
+
+def inserts_per_warp() -> int:
+    """The most n-grams that a warp may insert at once.
+
+    For AMD, Triton 3.4 to 3.6 cannot compile a compare-and-swap of more than one element for each thread.
+    """
+    return 128 if is_nvidia() else 64
 
 
 @triton.jit

@@ -16,7 +16,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.common import MAX_SCRATCH, Rows, ceil_div, kernel, launch_options
-from tgmetrics_gpu.kernels.hash_table import fill, find_owners, new_table
+from tgmetrics_gpu.kernels.hash_table import fill, find_owners, inserts_per_warp, new_table
 from tgmetrics_gpu.kernels.masks import WORD, equal_bits
 
 _LANES = tl.constexpr(32)
@@ -47,12 +47,14 @@ def _longest(lengths_ptr: tl.tensor, count: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _write_codes(table: tl.tuple, text: tl.tuple, codes_ptr: tl.tensor, counts_ptr: tl.tensor) -> None:
+def _write_codes(
+    table: tl.tuple, text: tl.tuple, codes_ptr: tl.tensor, counts_ptr: tl.tensor, INSERTS: tl.constexpr
+) -> None:
     """With `counts_ptr`, the text is the prediction, whose tokens are entered in the table and counted."""
     tokens_ptr, sentences_ptr, length = text
     base = 0
     while base <= length:
-        at = base + tl.arange(0, _BLOCK)
+        at = base + tl.arange(0, INSERTS)
         live = at < length
         owner = find_owners(table, tokens_ptr, at, live, 1, counts_ptr is not None)
         if counts_ptr is not None:
@@ -60,7 +62,7 @@ def _write_codes(table: tl.tuple, text: tl.tuple, codes_ptr: tl.tensor, counts_p
         previous = tl.load(sentences_ptr + at - 1, mask=live & (at > 0), other=0)
         begins = (live == 0) | (at == 0) | (tl.load(sentences_ptr + at, mask=live, other=0) != previous)
         tl.store(codes_ptr + at, 2 * owner + begins.to(tl.int32), mask=at <= length)
-        base += _BLOCK
+        base += INSERTS
     tl.debug_barrier()
 
 
@@ -195,7 +197,7 @@ def _count_hits(on_lcs: tl.tensor, codes_ptr: tl.tensor, counts_ptr: tl.tensor) 
 
 
 @triton.jit
-def _union_hits(pred: tl.tuple, ref: tl.tuple, scratch_ptr: tl.tensor) -> tl.tensor:
+def _union_hits(pred: tl.tuple, ref: tl.tuple, scratch_ptr: tl.tensor, INSERTS: tl.constexpr) -> tl.tensor:
     """Each side is its tokens, their sentence numbers and its length, which is not 0."""
     length, ref_length = pred[2], ref[2]
     strips = tl.cdiv(ref_length, _LANES * WORD)
@@ -205,8 +207,8 @@ def _union_hits(pred: tl.tuple, ref: tl.tuple, scratch_ptr: tl.tensor) -> tl.ten
     record_ptr = ref_codes_ptr + ref_length + 1
     fill(counts_ptr, length, 0, _BLOCK)
     table = new_table(scratch_ptr, 3 * length, pred[0], length, _BLOCK)
-    _write_codes(table, pred, codes_ptr, counts_ptr)
-    _write_codes(table, ref, ref_codes_ptr, None)
+    _write_codes(table, pred, codes_ptr, counts_ptr, INSERTS)
+    _write_codes(table, ref, ref_codes_ptr, None, INSERTS)
 
     hits = 0
     turn = 0
@@ -240,6 +242,7 @@ def _union_kernel(
     out_ptr: tl.tensor,
     pairs: tl.int32,
     references: tl.int32,
+    INSERTS: tl.constexpr,
 ) -> None:
     # The host's widths may be far above the real lengths, so those decide how many programs have room to work.
     words = tl.cdiv(_longest(ref_lengths_ptr, pairs), WORD)
@@ -255,7 +258,7 @@ def _union_kernel(
         if (length > 0) & (ref_length > 0):
             pred = (pred_ptr + start, pred_sentences_ptr + start, length)
             ref = (ref_ptr + ref_start, ref_sentences_ptr + ref_start, ref_length)
-            hits = _union_hits(pred, ref, scratch_ptr + tl.program_id(0) * size)
+            hits = _union_hits(pred, ref, scratch_ptr + tl.program_id(0) * size, INSERTS)
         tl.store(out_ptr + pair, hits)
         pair += programs
 
@@ -269,6 +272,7 @@ def union_hits(preds: Rows, refs: Rows, pred_sentences: Tensor, ref_sentences: T
     _union_kernel[(programs,)](
         *(*preds[:3], *refs[:3], pred_sentences, ref_sentences),
         *(scratch, scratch.shape[0], out, out.numel(), out.shape[1]),
+        INSERTS=inserts_per_warp(),
         **launch_options(1, 128),
     )
     return out
