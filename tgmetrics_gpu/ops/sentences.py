@@ -45,7 +45,7 @@ def number_sentences(split: Split, punctuation: bool) -> WordValues:
     return WordValues(counts[split.spans[word, 0] * (length > 0)] - counts[split.spans[first, 0] * (length > 0)], split)
 
 
-def _with_numbers(rows: Rows, tokens: Tensor, lengths: Tensor, numbers: Tensor) -> tuple[Rows, Rows]:
+def with_numbers(rows: Rows, tokens: Tensor, lengths: Tensor, numbers: Tensor) -> tuple[Rows, Rows]:
     kept = rows._replace(tokens=tokens, lengths=lengths)
     return kept, kept._replace(tokens=numbers)
 
@@ -57,7 +57,7 @@ def _separators_probe(_: None) -> probes.Cases:
 
 @primitive(
     empty=lambda rows, *_: None if len(rows.tokens) and rows.lengths.numel() else (rows, rows),
-    triton=lambda rows, *rest: _with_numbers(rows, *launcher("sentences.drop_separators")(rows[:3], *rest)),
+    triton=lambda rows, *rest: with_numbers(rows, *launcher("sentences.drop_separators")(rows[:3], *rest)),
     probe=_separators_probe,
 )
 def drop_separators(rows: Rows, separators: tuple[int, ...], repeat: int) -> tuple[Rows, Rows]:
@@ -72,4 +72,4 @@ def drop_separators(rows: Rows, separators: tuple[int, ...], repeat: int) -> tup
     earlier = marks.earlier_in_row(row)
     target = torch.where(valid & ~is_separator, torch.arange(size, device=row.device) - earlier, size)
     tokens, numbers = (part.new_zeros(size + 1).scatter_(0, target, part)[:-1] for part in (rows.tokens, earlier))
-    return _with_numbers(rows, tokens, rows.lengths - marks._replace(rows=rows).per_row(), numbers)
+    return with_numbers(rows, tokens, rows.lengths - marks._replace(rows=rows).per_row(), numbers)

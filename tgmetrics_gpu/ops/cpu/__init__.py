@@ -19,7 +19,7 @@ from tgmetrics_gpu.ops.cpu.pack import pack_rows
 from tgmetrics_gpu.ops.cpu.punctuation import split_punctuation
 from tgmetrics_gpu.ops.cpu.record import compact_rows
 from tgmetrics_gpu.ops.cpu.repeats import count_repeats
-from tgmetrics_gpu.ops.cpu.sentences import number_sentences
+from tgmetrics_gpu.ops.cpu.sentences import drop_separators, number_sentences
 from tgmetrics_gpu.ops.cpu.sums import add_up
 from tgmetrics_gpu.ops.cpu.union import union_hits
 from tgmetrics_gpu.ops.cpu.words import split_words

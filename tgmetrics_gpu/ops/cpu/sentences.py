@@ -6,6 +6,8 @@ from numpy import ndarray, uint64
 
 from tgmetrics_gpu.kernels.constants import CLOSERS, CODE_POINT, STOPS, WHITE_SPACE, WIDE_STOPS
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
+from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.sentences import with_numbers
 from tgmetrics_gpu.ops.words import Split, WordValues
 
 _STOPS, _CLOSERS, _WIDE_STOPS = (tuple(map(ord, chars)) for chars in (STOPS, CLOSERS, WIDE_STOPS))
@@ -56,3 +58,28 @@ def number_sentences(split: Split, punctuation: bool) -> WordValues:
     parts = tuple([part.numpy() for part in (split.starts, split.lengths, split.chars, split.spans)])
     for_rows(_number_loop, len(parts[0]), len(out) // 2, parts, punctuation, out)
     return WordValues(torch.from_numpy(out), split)
+
+
+@compiled
+def _drop_loop(begin: int, end: int, rows: tuple, separators: ndarray, out: tuple) -> None:
+    (tokens, starts, lengths), (kept, kept_lengths, numbers) = rows, out
+    for row in range(begin, end):
+        start, dropped = starts[row], 0
+        for at in range(start, start + lengths[row]):
+            token = tokens[uint64(at)]
+            # A separator is written too, and the next token takes its place.
+            kept[uint64(at - dropped)], numbers[uint64(at - dropped)] = token, dropped
+            is_separator = False
+            for i in range(len(separators)):
+                is_separator |= token == separators[i]
+            dropped += is_separator
+        kept_lengths[row] = lengths[row] - dropped
+
+
+def drop_separators(rows: Rows, separators: tuple[int, ...], repeat: int) -> tuple[Rows, Rows]:
+    tokens = rows.tokens.numpy()
+    starts, lengths = (np.ascontiguousarray(part.numpy()[::repeat]) for part in (rows.starts, rows.lengths))
+    kept, kept_lengths, numbers = np.empty_like(tokens), np.empty_like(lengths), np.empty_like(tokens)
+    once, out = (tokens, starts.ravel(), lengths.ravel()), (kept, kept_lengths.ravel(), numbers)
+    for_rows(_drop_loop, lengths.size, len(tokens), once, np.array(separators, np.int64), out)
+    return with_numbers(rows, *map(torch.from_numpy, (kept, kept_lengths.repeat(repeat, 0), numbers)))
