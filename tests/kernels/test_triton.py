@@ -11,7 +11,7 @@ from tests.cases import CASES
 from tests.helpers import ROOT, python, succeeds
 from tests.kernels.checks.transfers import operations_without_transfers, read_backs
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.ops import dispatch, probes
+from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.short import score_short
 
@@ -20,7 +20,15 @@ import triton.language as tl  # noqa: E402
 from triton.compiler import CompiledKernel  # noqa: E402
 
 from benchmarks import counts  # noqa: E402
-from tests.kernels.checks.compiler import META, TARGETS, assert_no_spills, launch_probes, launches, triton_primitives  # noqa: E402
+from tests.kernels.checks.compiler import (  # noqa: E402
+    META,
+    TARGETS,
+    assert_no_spills,
+    keys_to_compile,
+    launch_probes,
+    launches,
+    triton_primitives,
+)
 from tgmetrics_gpu.kernels.common import Kernel, launch_options  # noqa: E402
 from tgmetrics_gpu.kernels.sums import _add_up_kernel  # noqa: E402
 
@@ -39,10 +47,8 @@ def test_interpreted(half):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", TRITON_PRIMITIVES)
 def test_compiles_without_spills(name, target):
-    """Sorts take long to compile, so the middle sizes are tried on one target. `benchmarks.counts` does them all."""
-    keys = list(dispatch.PRIMITIVES[name].sample_keys)
     with launches(target) as seen:
-        launch_probes(name, keys if target == "sm_90" or not name.endswith("_ngrams") else keys[:2] + keys[5:])
+        launch_probes(name, keys_to_compile(name, target))
     assert_no_spills(seen)
 
 
@@ -111,7 +117,7 @@ def _retyping_kernel(values_ptr, size):
     tl.store(values_ptr, total)
 
 
-@pytest.mark.parametrize(("target", "block"), [("sm_90", 2**13), ("gfx942", 2**15)])
+@pytest.mark.parametrize(("target", "block"), [("sm_90", 2**13), ("gfx942", 2**14)])
 def test_a_planted_spill_is_found(target, block):
     with launches(target) as seen:
         _hoarding_kernel[(1,)](torch.empty(block, dtype=torch.int64, device=META), 9, block, **launch_options(1))

@@ -108,6 +108,16 @@ def launch_probes(name, keys=None):
             primitive.triton(*copy_to(META, args))
 
 
+def keys_to_compile(name, target):
+    """Compiling takes most of the tests' time. `benchmarks.counts` does every specialisation for every target."""
+    keys = list(PRIMITIVES[name].sample_keys)
+    if target == "sm_90" or name in ("best_cosines", "hidden_losses"):  # Tensor cores differ between targets.
+        return keys
+    if name == "match_ngrams":  # The middle sizes of the sort are left out.
+        return keys[:1] + keys[5:]
+    return keys if target == "gfx942" else [keys[0], keys[-1]]
+
+
 def assert_no_spills(seen):
     assert seen, "nothing was launched"
     for launch in {id(launch.compiled): launch for launch in seen}.values():
