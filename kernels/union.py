@@ -50,7 +50,10 @@ def _longest(lengths_ptr: tl.tensor, count: tl.tensor) -> tl.tensor:
 def _write_codes(
     table: tl.tuple, text: tl.tuple, codes_ptr: tl.tensor, counts_ptr: tl.tensor, INSERTS: tl.constexpr
 ) -> None:
-    """With `counts_ptr`, the text is the prediction, whose tokens are entered in the table and counted."""
+    """Store a text's codes, `INSERTS` tokens at a time.
+
+    With `counts_ptr`, the text is the prediction, whose tokens are entered in the table and counted.
+    """
     tokens_ptr, sentences_ptr, length = text
     base = 0
     while base <= length:

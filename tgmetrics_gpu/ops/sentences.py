@@ -46,6 +46,7 @@ def number_sentences(split: Split, punctuation: bool) -> WordValues:
 
 
 def with_numbers(rows: Rows, tokens: Tensor, lengths: Tensor, numbers: Tensor) -> tuple[Rows, Rows]:
+    """What `drop_separators` returns, from a back end's tensors."""
     kept = rows._replace(tokens=tokens, lengths=lengths)
     return kept, kept._replace(tokens=numbers)
 

@@ -18,7 +18,8 @@ _BLOCK, _FEW_SPECIALS = 32, 8
 
 
 @inline
-def _index_of(specials: ndarray, token: int) -> int:
+def index_of(specials: ndarray, token: int) -> int:
+    """The token's place among `specials`, or their number if it is none of them."""
     for i in range(len(specials)):
         if specials[i] == token:
             return i
@@ -106,7 +107,7 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, 
                 at = _end_of_run(ids, at, stop)
                 continue
             if _may_be_special(special_bits, token):
-                which = _index_of(specials, token)
+                which = index_of(specials, token)
                 if which < eos_count and not ended and (leading_eos_ends or out > start):
                     ended = True
                     tokens[out] = token

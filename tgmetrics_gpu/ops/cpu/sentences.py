@@ -5,6 +5,7 @@ import torch
 from numpy import ndarray, uint64
 
 from tgmetrics_gpu.kernels.constants import CLOSERS, CODE_POINT, STOPS, WHITE_SPACE, WIDE_STOPS
+from tgmetrics_gpu.ops.cpu.pack import index_of
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
 from tgmetrics_gpu.ops.rows import Rows
 from tgmetrics_gpu.ops.sentences import with_numbers
@@ -69,10 +70,7 @@ def _drop_loop(begin: int, end: int, rows: tuple, separators: ndarray, out: tupl
             token = tokens[uint64(at)]
             # A separator is written too, and the next token takes its place.
             kept[uint64(at - dropped)], numbers[uint64(at - dropped)] = token, dropped
-            is_separator = False
-            for i in range(len(separators)):
-                is_separator |= token == separators[i]
-            dropped += is_separator
+            dropped += index_of(separators, token) < len(separators)
         kept_lengths[row] = lengths[row] - dropped
 
 
