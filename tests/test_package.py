@@ -124,8 +124,6 @@ def test_installs_outside_the_checkout(source, tmp_path):
     sources |= {path.relative_to(ROOT) for path in (ROOT / "kernels").glob("*.py")}
     assert {path.relative_to(installed) for path in installed.rglob("*.py")} == sources
     assert not (installed.parent / "kernels").exists()
-    if source == "git":
-        return  # These are the files that the wheel installs, so they run alike.
     files = set(installed.rglob("*"))
     check_demo(run(Path(paths["scripts"], "tgmetrics"), "demo", cwd=tmp_path))
     assert set(installed.rglob("*")) == files  # pip would leave a new file behind when it uninstalls.

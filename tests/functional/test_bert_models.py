@@ -34,7 +34,7 @@ def test_worked_examples(name, idf, wanted):
 @pytest.mark.parametrize(
     ("name", "rows", "options"),
     [
-        ("distilbert-base-uncased", 12, {"rescale_with_baseline": True}),
+        ("distilbert-base-uncased", 24, {"rescale_with_baseline": True}),
         ("distilbert-base-uncased", 24, {"idf": True}),
         ("t5-small", 6, {}),
     ],

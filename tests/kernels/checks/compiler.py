@@ -109,13 +109,13 @@ def launch_probes(name, keys=None):
 
 
 def keys_to_compile(name, target):
-    """Compiling takes most of the tests' time. `benchmarks.counts` does every specialisation for every target."""
+    """The specialisations that the tests have time to compile for a target. `benchmarks.counts` does them all."""
     keys = list(PRIMITIVES[name].sample_keys)
     if target == "sm_90" or name in ("best_cosines", "hidden_losses"):  # Tensor cores differ between targets.
         return keys
     if name == "match_ngrams":  # The middle sizes of the sort are left out.
-        return keys[:1] + keys[5:]
-    return keys if target == "gfx942" else [keys[0], keys[-1]]
+        return keys[:2] + keys[5:]
+    return keys if target == "gfx942" or len(keys) == 1 else [keys[0], keys[-1]]
 
 
 def assert_no_spills(seen):
