@@ -1,4 +1,4 @@
-"""State dicts under the tools that save them, in one process. `pair_worker.py` has what needs ranks."""
+"""State dicts under the tools that save them, in one process. `pair/checkpoints.py` has what needs ranks."""
 
 import copy
 import io

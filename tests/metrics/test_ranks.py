@@ -48,8 +48,12 @@ def test_every_rank_gets_the_result_of_one_process(world, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 def test_checkpoints_collectives_and_dtensors_on_two_ranks(tmp_path):
-    """The checks are in `pair_worker.py`. This process saves for the two to resume, and resumes what they saved."""
-    from tests.metrics.pair_worker import KINDS, Model, dcp, is_warned_of, loaded, total
+    """The checks are in `pair/`. This process saves for the two to resume, and resumes what they saved."""
+    from tests.metrics.pair.checkpoints import dcp, is_warned_of, loaded
+    from tests.metrics.pair.common import KINDS, Model, total
+
+    def run_rank(rank):
+        return python("-m", "tests.metrics.pair", env={"PAIR_RANK": str(rank), "PAIR_FOLDER": str(tmp_path)})
 
     for kind in KINDS:
         model = Model(kind, range(5))
@@ -57,7 +61,7 @@ def test_checkpoints_collectives_and_dtensors_on_two_ranks(tmp_path):
         with model.metric.sync_context():
             torch.save(model.state_dict(), tmp_path / f"synced-{kind}.pt")
     with ThreadPoolExecutor(2) as pool:
-        runs = list(pool.map(lambda rank: python("-m", "tests.metrics.pair_worker", rank, tmp_path), range(2)))
+        runs = list(pool.map(run_rank, range(2)))
     assert not any(run.returncode for run in runs), "\n".join(run.stderr[-3000:] for run in runs)
 
     for kind in KINDS:
