@@ -7,7 +7,7 @@ import torch
 from tests.helpers import corpus, need
 from tests.sweep.samples import REF, SYSTEMS, A, sentences, spoiled, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
-from tgmetrics_gpu.sweep import bootstrap
+from tgmetrics_gpu.core import resampling
 
 KEYS = {"bleu": "BLEU", "chrf": "chrF2"}
 
@@ -38,7 +38,7 @@ def test_wmt22_agrees_with_sacrebleu(folder):
 
 
 def test_several_blocks_agree_with_sacrebleu_within_resampling_error(folder, monkeypatch):
-    monkeypatch.setattr(bootstrap, "_BLOCK", 64)
+    monkeypatch.setattr(resampling, "_BLOCK", 64)
     reference = sentences(300)
     # Easy rows first, so that fixed shares for the blocks would give intervals that are far too narrow.
     systems = [spoiled(reference[:150], 0.05, seed) + spoiled(reference[150:], 0.9, seed) for seed in range(4)]
@@ -57,8 +57,8 @@ def test_a_system_does_not_differ_from_itself(folder):
 
 
 def test_draws_are_multinomial_and_do_not_depend_on_the_batches(monkeypatch):
-    monkeypatch.setattr(bootstrap, "_BLOCK", 16)
-    whole, again = (bootstrap.Draws(50, 4000, 1) for _ in range(2))
+    monkeypatch.setattr(resampling, "_BLOCK", 16)
+    whole, again = (resampling.Draws(50, 4000, 1) for _ in range(2))
     counts = whole.counts(0, 50)
     assert torch.equal(counts, torch.cat([again.counts(*span) for span in ((0, 3), (3, 32), (32, 49), (49, 50))], 1))
     assert (counts.sum(1) == 50).all()

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from tgmetrics_gpu._warnings import ScoreWarning, SweepWarning, warn
-from tgmetrics_gpu.sweep import bootstrap, row_warnings
+from tgmetrics_gpu.core import resampling
+from tgmetrics_gpu.sweep import row_warnings
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.scan import System
@@ -102,9 +103,9 @@ class Results:
             if (columns := values.get(index)) is not None:
                 entry.scores = {key: float(column[0]) for key, column in columns.items()}
                 if self.resamples:
-                    entry.intervals = {key: bootstrap.interval(column[1:]) for key, column in columns.items()}
+                    entry.intervals = {key: resampling.interval(column[1:]) for key, column in columns.items()}
                 if baseline is not None and self._comparable(index, baseline):
-                    entry.p_values = {key: bootstrap.p_value(columns[key], values[baseline][key]) for key in columns}
+                    entry.p_values = {key: resampling.p_value(columns[key], values[baseline][key]) for key in columns}
         if baseline is None:
             self._compare_references(list(values))
         self._warn_once(values)

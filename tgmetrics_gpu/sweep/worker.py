@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._warnings import ScoreWarning
-from tgmetrics_gpu.core import Scorer
+from tgmetrics_gpu.core import Scorer, resampling
 from tgmetrics_gpu.core.evaluate import total
 from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.inputs import layout
 from tgmetrics_gpu.kernels.constants import SCORED
-from tgmetrics_gpu.sweep import bootstrap, schedule
+from tgmetrics_gpu.sweep import schedule
 from tgmetrics_gpu.sweep.fields import TEXT
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.ranks import Ranks
@@ -62,11 +62,11 @@ class _RoundState:
 class Worker:
     def __init__(self, references: References, plan: Plan, ranks: Ranks) -> None:
         self.references, self.plan, self.ranks, self.device = references, plan, ranks, plan.device
-        self.draws = bootstrap.Draws(references.rows, plan.resamples, plan.seed) if plan.resamples else None
+        self.draws = resampling.Draws(references.rows, plan.resamples, plan.seed) if plan.resamples else None
         self.caches_references = sum(references.costs) <= plan.read_options.limits.cache_cost * ranks.world_size
         self._cache: dict[int, _Batch] = {}
         self._scorers: dict[str, Scorer] = {}
-        self._resampler = bootstrap.Resampler()
+        self._resampler = resampling.Resampler()
         # Apple's GPUs have no float64.
         self._counts_device = torch.device("cpu") if self.device.type == "mps" else self.device
 
