@@ -23,8 +23,8 @@ NIST_STEEPNESS = -4.216173616831698
 # The highest n-gram order. Time and state grow with it.
 MAX_ORDER = 1024
 
-# A token's status in a tokenizer: `decode` skips it, decodes it, or skips it as unknown.
-SKIPPED, ORDINARY, UNKNOWN = range(3)
+# A token's status in a tokenizer: `decode` skips it, decodes it, skips it as unknown, or skips a tag such as <think>.
+SKIPPED, ORDINARY, UNKNOWN, REASONING_TAG = range(4)
 
 # A word's id is the sum of mix(SEED + (place << 32) + code point) over its characters, modulo 2^64.
 # A character is an int32: its code point, these flags, and its class in the word rule.

@@ -8,6 +8,7 @@ from torch import Tensor
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.characters import larger, peek, read_utf8
 from tgmetrics_gpu.kernels.common import kernel, launch_options
+from tgmetrics_gpu.kernels.search import search_row
 
 _BLOCK, _WARPS = 256, 4
 _ERASED_BYTE = tl.constexpr(constants.ERASED_BYTE)
@@ -113,7 +114,10 @@ def _decode_kernel(
     bytes_ptr: tl.tensor,
     places_ptr: tl.tensor,
     offsets_ptr: tl.tensor,
+    search_ptr: tl.tensor,
+    flags_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    out_flags_ptr: tl.tensor,
     vocabulary: tl.int32,
     erases_timestamps: tl.int32,
     BLOCK: tl.constexpr,
@@ -123,7 +127,9 @@ def _decode_kernel(
     out_ptr += tl.load(offsets_ptr + row)
     length = tl.load(lengths_ptr + row).to(tl.int32)
     table = (bytes_ptr, places_ptr, vocabulary, erases_timestamps)
-    tl.store(out_ptr + write_bytes(tokens_ptr, length, table, out_ptr, BLOCK), 0)
+    size = write_bytes(tokens_ptr, length, table, out_ptr, BLOCK)
+    tl.store(out_flags_ptr + row, tl.load(flags_ptr + row) | search_row(out_ptr, size, search_ptr, BLOCK)[0])
+    tl.store(out_ptr + size, 0)
 
 
 @triton.jit
@@ -208,10 +214,11 @@ def count_bytes(rows: tuple, table: tuple) -> Tensor:
     return out
 
 
-def decode(rows: tuple, table: tuple, offsets: Tensor, total: int) -> Tensor:
-    """Each row's bytes at its offset, followed by a zero. Entry `e` is `data[places[e] : places[e + 1]]`."""
+def decode(rows: tuple, table: tuple, offsets: Tensor, total: int, search: Tensor, flags: Tensor) -> tuple:
+    """Each row's bytes at its offset, followed by a zero; and its flags."""
     data, places, _costs, _fallback, _replacement, _longest, erases_timestamps, _strips = table
     out, options = torch.empty(total, dtype=torch.uint8, device=data.device), launch_options(_WARPS)
-    arguments = *rows[:3], data, places, offsets, out, len(places) // 2, int(erases_timestamps)
-    _decode_kernel[(rows[2].numel(),)](*arguments, BLOCK=_BLOCK, **options)
-    return out
+    out_flags = torch.empty_like(flags)
+    arguments = *rows[:3], data, places, offsets, search, flags, out, out_flags
+    _decode_kernel[(flags.numel(),)](*arguments, len(places) // 2, int(erases_timestamps), BLOCK=_BLOCK, **options)
+    return out, out_flags

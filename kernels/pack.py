@@ -1,4 +1,4 @@
-"""Row packing: apply masks, merge CTC frames, cut at EOS, drop special ids, and move what is left to the front.
+"""Row packing: apply masks, merge CTC frames, cut at EOS and before the answer, drop special ids, and close the gaps.
 
 Every kernel that reads a user's ids does so through `select_tokens`, so an input option is implemented once.
 Those kernels take the ids as a *source*: the arguments that `_pack_kernel` lists from `ids_ptr` to `status_size`.
@@ -17,7 +17,8 @@ from tgmetrics_gpu.kernels.characters import larger
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 
 _ORDINARY, _UNKNOWN = tl.constexpr(constants.ORDINARY), tl.constexpr(constants.UNKNOWN)
-_BAD_PROMPT_LENGTH = tl.constexpr(1 << constants.BAD_PROMPT_LENGTH)
+_REASONING_TAG = tl.constexpr(constants.REASONING_TAG)
+_BAD_PROMPT_LENGTH, _NO_ANSWER = tl.constexpr(1 << constants.BAD_PROMPT_LENGTH), tl.constexpr(1 << constants.NO_ANSWER)
 NOT_FOUND = tl.constexpr(2**30)  # A column past the end of any row.
 
 
@@ -71,11 +72,11 @@ def _read_ids(source: tl.tuple, row: tl.tensor, column: tl.tensor) -> tl.tuple:
 def new_scan() -> tl.tuple:
     """What `select_tokens` carries from one block of a row to the next.
 
-    That is the number of tokens kept, and three columns: of the EOS, of the last live id, and of the first id after
-    the prompt. The last is -1 until it is known whether there is a prompt.
+    That is the number of tokens kept, and how many of them go up to the last marker of an answer; and three columns:
+    of the EOS, of the last live id, and of the first id after the prompt, which is -1 until that is known.
     """
     zero = tl.full([], 0, tl.int32)
-    return zero, zero + NOT_FOUND, zero - 1, zero - 1
+    return zero, zero, zero + NOT_FOUND, zero - 1, zero - 1
 
 
 @triton.jit
@@ -88,8 +89,8 @@ def select_tokens(source: tl.tuple, row: tl.tensor, column: tl.tensor, scan: tl.
     eos_count, drop_count = tl.load(rule_ptr).to(tl.int32), tl.load(rule_ptr + 1).to(tl.int32)
     keep_eos, leading_eos_ends = tl.load(rule_ptr + 2).to(tl.int32), tl.load(rule_ptr + 3).to(tl.int32)
     late_flag, unknown_flag = tl.load(rule_ptr + 4).to(tl.int32), tl.load(rule_ptr + 5).to(tl.int32)
-    merge_repeats, specials_ptr = tl.load(rule_ptr + 6), rule_ptr + 9
-    length, end, last_live, begin = scan
+    merge_repeats, specials_ptr = tl.load(rule_ptr + 6), rule_ptr + 12
+    length, answer, end, last_live, begin = scan
 
     raw, live = _read_ids(source, row, column)
     flags = 0
@@ -123,27 +124,54 @@ def select_tokens(source: tl.tuple, row: tl.tensor, column: tl.tensor, scan: tl.
     ends = eos & (place + leading_eos_ends > 0)
     end = tl.minimum(end, _first(ends, column))
     keep = (real | ends) & (column < end + keep_eos)
+    if status_ptr is not None:
+        flags |= tl.where(_first(status == _REASONING_TAG, column) < end, tl.load(rule_ptr + 9).to(tl.int32), 0)
+    elif tl.load(rule_ptr + 10) != 0:
+        answer = tl.max(tl.where(keep & (ids == tl.load(rule_ptr + 11)), place + 1, answer), 0)
     # One reduction gives three counts of ten bits: kept tokens, real ones after the EOS, and unknown ones before it.
     late, unknown = real & (column > end), unknown & (column < end)
     counts = tl.sum(keep.to(tl.int32) + (late.to(tl.int32) << 10) + (unknown.to(tl.int32) << 20), 0)
     flags |= tl.where(((counts >> 10) & 1023) > 0, late_flag, 0) | tl.where(counts >> 20 > 0, unknown_flag, 0)
-    return ids, keep, place, (length + (counts & 1023), end, last_live, begin), flags
+    return ids, keep, place, (length + (counts & 1023), answer, end, last_live, begin), flags
+
+
+@triton.jit
+def before_answer(source: tl.tuple, length: tl.tensor, answer: tl.tensor) -> tl.tuple:
+    """From the scan of a whole row: how many of its kept tokens are no part of the answer, and row flags."""
+    is_missing = (tl.load(source[5] + 10) != 0) & (answer == 0)
+    return tl.where(is_missing, length, answer), tl.where(is_missing, _NO_ANSWER, 0)
+
+
+@triton.jit
+def _move_to_front(tokens_ptr: tl.tensor, first: tl.tensor, length: tl.tensor, BLOCK: tl.constexpr) -> None:
+    base = 0
+    while base < length:
+        at = base + tl.arange(0, BLOCK)
+        tl.debug_barrier()
+        moved = tl.load(tokens_ptr + first + at, mask=at < length, other=0)
+        tl.debug_barrier()
+        tl.store(tokens_ptr + at, moved, mask=at < length)
+        base += BLOCK
 
 
 @triton.jit
 def pack_row(source: tl.tuple, row: tl.tensor, tokens_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
     """Write a row's kept tokens. Returns their number, its flags, and 1 if the last token is a kept EOS."""
     size = row_extent(source, row)[1]
-    length, end, last_live, begin = new_scan()
+    length, answer, end, last_live, begin = new_scan()
     flags = 0
     base = 0
     while (base < size) | (base == 0):  # A row of no ids can still have a flag.
         column = base + tl.arange(0, BLOCK)
-        ids, keep, place, scan, found = select_tokens(source, row, column, (length, end, last_live, begin))
-        length, end, last_live, begin = scan
+        ids, keep, place, scan, found = select_tokens(source, row, column, (length, answer, end, last_live, begin))
+        length, answer, end, last_live, begin = scan
         tl.store(tokens_ptr + place, ids, mask=keep)
         flags |= found
         base += BLOCK
+    if source[4] is None:
+        cut, answer_flags = before_answer(source, length, answer)
+        length, flags = length - cut, flags | answer_flags
+        _move_to_front(tokens_ptr, cut, tl.where(cut > 0, length, 0), BLOCK)
     return length, flags, tl.where(end != NOT_FOUND, tl.load(source[5] + 2).to(tl.int32), 0)
 
 

@@ -17,7 +17,7 @@ from tgmetrics_gpu.kernels.common import kernel, launch_options
 from tgmetrics_gpu.kernels.flags import is_selected, row_flags, selection_arguments
 from tgmetrics_gpu.kernels.masks import WORD, count_bits, lane_value, low_bits
 from tgmetrics_gpu.kernels.overlap import LANES, LCS, add_reference, nearer, put_bleu, put_flags, put_rouge, read_keys
-from tgmetrics_gpu.kernels.pack import new_scan, select_tokens
+from tgmetrics_gpu.kernels.pack import before_answer, new_scan, select_tokens
 from tgmetrics_gpu.kernels.sorted_keys import count_below
 
 
@@ -25,13 +25,15 @@ from tgmetrics_gpu.kernels.sorted_keys import count_below
 def _pack(source: tl.tuple, row: tl.tensor, column: tl.tensor) -> tl.tuple:
     """A row's tokens moved to the front, with zeros behind them; their number; and its flags."""
     ids, keep, place, scan, flags = select_tokens(source, row, column, new_scan())
+    cut, answer_flags = before_answer(source, scan[0], scan[1])
+    keep, place, length = keep & (place >= cut), place - cut, scan[0] - cut
     shift = tl.max(tl.where(keep, column - place, 0), 0)
     if shift > 0:
         origin = column + shift  # Enough for a prompt or left padding. Gaps between tokens need a search.
         if tl.min(tl.where(keep, column - place, shift), 0) < shift:
             origin = count_below(tl.cumsum(keep.to(tl.int32), 0), source[7], column, True)
         ids = tl.gather(ids, tl.minimum(origin, column.shape[0] - 1), 0)
-    return tl.where(column < scan[0], ids, 0).to(tl.uint64), scan[0], flags
+    return tl.where(column < length, ids, 0).to(tl.uint64), length, flags | answer_flags
 
 
 @triton.jit

@@ -13,6 +13,7 @@ from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 from tgmetrics_gpu.kernels.decode import replace_in_row, write_bytes
 from tgmetrics_gpu.kernels.pack import pack_row, row_extent, row_outputs, write_row_info
+from tgmetrics_gpu.kernels.search import search_row
 from tgmetrics_gpu.kernels.words import find_words, rule_arguments
 
 _EOS_WORD = tl.constexpr(constants.EOS_WORD)
@@ -42,6 +43,7 @@ def _subwords_kernel(
     erases_timestamps: tl.int32,
     fallback_ptr: tl.tensor,
     replacement: tl.int32,
+    search_ptr: tl.tensor,
     characters_ptr: tl.tensor,
     action_table_ptr: tl.tensor,
     rewrites_ptr: tl.tensor,
@@ -77,7 +79,9 @@ def _subwords_kernel(
     start = row * (capacity + 1)
     table = (token_bytes_ptr, places_ptr, vocabulary, erases_timestamps)
     byte_count = write_bytes(tokens_ptr, length, table, bytes_ptr + start, BLOCK)
-    tl.debug_barrier()
+    search_flags, has_no_answer = search_row(bytes_ptr + start, byte_count, search_ptr, BLOCK)
+    flags |= search_flags
+    kept_eos *= 1 - has_no_answer
 
     rule = (characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left)
     rule += (clause_weights_ptr, unspaced_flag)  # type: ignore[assignment]
@@ -93,7 +97,15 @@ def _subwords_kernel(
 
 
 def words_of_ids(
-    source: tuple, table: tuple, rule: tuple, repeat: int, with_chars: bool, *, shape: tuple[int, ...], capacity: int
+    source: tuple,
+    table: tuple,
+    search: torch.Tensor,
+    rule: tuple,
+    repeat: int,
+    with_chars: bool,
+    *,
+    shape: tuple[int, ...],
+    capacity: int,
 ) -> tuple:
     """What `pack.pack` gives, with word ids for tokens; then the fields of a `Split`, or None unless `with_chars`."""
     data, places, _costs, fallback, replacement, _longest, erases_timestamps, _strips = table
@@ -104,7 +116,7 @@ def words_of_ids(
     # Each word's span, and each text's start, length and flags.
     spans, texts = (words.new_empty(len(words), 2), words.new_empty(3, rows)) if with_chars else (None, None)
     _subwords_kernel[(rows,)](
-        *(*source, data, places, places.shape[0] // 2, int(erases_timestamps), fallback, replacement),
+        *(*source, data, places, places.shape[0] // 2, int(erases_timestamps), fallback, replacement, search),
         *(*rule_arguments(rule), tokens, text, chars, actions, words, *out, spans, texts, capacity, repeat),
         BLOCK=256,
         **launch_options(4, 128),

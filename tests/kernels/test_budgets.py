@@ -36,6 +36,20 @@ def test_events_are_within_the_budget(name, extras):
         assert counted["waits"] == route.waits, call
 
 
+@pytest.mark.parametrize("name", [name for name, route in ROUTES.items() if route.metric is not tg.Perplexity])
+def test_finding_the_answer_adds_no_event(name):
+    route = ROUTES[name]
+    if route.metric is tg.METEORScore:
+        need_wordnet()
+    options = route.options()
+    cutting = route._replace(options=lambda: options | {"answer_after": "</think>" if "tokenizer" in options else 9})
+    found, wanted = (
+        [(counts.events(counted), counted["waits"]) for counted in counts.count_calls(each, *route.batch()).values()]
+        for each in (cutting, route)
+    )
+    assert found == wanted
+
+
 @pytest.mark.parametrize("shift", [False, True])
 def test_flat_logits_are_within_the_budget(shift):
     route = ROUTES["Perplexity, 32x128"]._replace(options=lambda: {"shift": shift})

@@ -45,6 +45,15 @@ _WARNINGS = {
         "{rows} had logits that look like probabilities: none is negative, and they add up to 1. The softmax was "
         "applied to them again. Pass the logits themselves, or the logarithms of the probabilities."
     ),
+    bits.NO_ANSWER: (
+        "{rows} of `preds` had no `answer_after` marker, and counted as empty. Generation may have stopped before the "
+        "answer. If the marker is a special token, keep it when you decode, or pass ids with `tokenizer`."
+    ),
+    bits.PRED_REASONING: (
+        "{rows} of `preds` had a reasoning tag such as </think> that the references lack, so the thought was scored "
+        "as part of the answer. Pass `answer_after` with the tag that ends the thought, as in "
+        "`answer_after='</think>'`; a reward also takes `extract`."
+    ),
 }
 
 

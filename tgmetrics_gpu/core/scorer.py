@@ -163,6 +163,10 @@ class Scorer(abc.ABC):
     def check(self, sums: Sequence[int]) -> None:  # noqa: B027
         """Raise if the summed statistics show that there can be no score."""
 
+    def details(self, sums: Sequence[int]) -> dict[str, Any]:
+        """The named figures behind the score, from the summed statistics."""
+        return {}
+
     def result(self, values: Tensor, output: str | None) -> Result:
         """Turn `[results, ...]` values into a dict by key, or the one tensor that `output` names."""
         if not self.keys or output is not None:
@@ -199,7 +203,7 @@ class TextScorer(Scorer):
 
     def __init__(self, reader: Reader) -> None:
         self.reader, self.backend, self.likely_unit = reader, reader.backend, reader.likely_unit
-        self.opaque = reader.rule.tokenize if callable(reader.rule.tokenize) else None
+        self.opaque = reader.opaque
 
     @abc.abstractmethod
     def own_settings(self) -> dict[str, Any]: ...

@@ -81,7 +81,7 @@ class NgramTable:
         report((flags[..., None] >> torch.arange(COUNTERS, device=flags.device) & 1).any(1).sum(0).tolist())
         table.counts = NgramCounts(*(column.to(_CPU, copy=True) for column in table.counts))
         if batch.unit == units.WORDS:
-            table.unit = units.describe(reader.rule)
+            table.unit = units.describe(reader.rule, reader.normalizer)
         else:
             table.dropped = sorted({*reader.ignore, *(() if reader.keep_eos else reader.eos)})
         return table

@@ -15,9 +15,11 @@ from tgmetrics_gpu.ops.decode import TokenBytes
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.pack import RawRows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
-from tgmetrics_gpu.ops.subwords import DecodedWords, fits_worst_case, without_eos
+from tgmetrics_gpu.ops.search import Search
+from tgmetrics_gpu.ops.subwords import DecodedWords, fits_worst_case, with_answer, without_eos
 from tgmetrics_gpu.ops.words import Split
 from tgmetrics_gpu.text import texts
+from tgmetrics_gpu.text.normalizer import Normalizer
 from tgmetrics_gpu.text.rules import rule_tables
 from tgmetrics_gpu.text.texts import TextBatch
 from tgmetrics_gpu.text.vocabulary import Vocabulary
@@ -43,6 +45,9 @@ class _Settings(Protocol):
     with_chars: bool
     keep_eos: bool
     newline_ids: tuple[int, ...]
+    normalizer: Normalizer | None
+
+    def search(self, name: str) -> Search: ...
 
 
 def _merged(flags: Tensor, more: Tensor | None) -> Tensor:
@@ -64,7 +69,7 @@ class Batch:
 
     def without_waiting(self) -> "Batch":
         """The same batch, but its rows of words may have loose widths, if that avoids a device sync."""
-        if self._vocabulary is None or self._table or callable(self._reader.rule.tokenize):
+        if self._vocabulary is None or self._table or callable(self._reader.rule.tokenize) or self._reader.normalizer:
             return self
         ids = [raw for raw in self.sides.values() if isinstance(raw, RawRows)]
         table = self._vocabulary.table(self.device, self._reader.newline_ids) if ids else None
@@ -96,25 +101,32 @@ class Batch:
         raw = self.sides[name]
         if isinstance(raw, RawRows):
             return self._cached("decoded", self._decode)[name]
-        if self.device not in raw.cache:
-            raw.cache[self.device] = texts.from_strings(name, raw.strings, raw.shape, self.device)
-        return raw.cache[self.device]
+        if (key := (self.device, self._reader.search(name), self._reader.normalizer)) not in raw.cache:
+            raw.cache[key] = texts.from_strings(name, raw.strings, raw.shape, *key)
+        return raw.cache[key]
 
     def _decode(self) -> dict[str, TextBatch]:
         """All sides of ids together, so that their sizes are read back once."""
         assert self._vocabulary is not None
-        sides, flags, ended = {}, {}, {}
+        sides, ended = {}, {}
         for name, raw in self.sides.items():
             if isinstance(raw, RawRows):
-                rows, flags[name] = self.packed(name)
+                rows, flags = self.packed(name)
                 if raw.rule.keep_eos:
                     rows, ended[name] = without_eos(rows, raw.rule.eos)
-                sides[name] = raw, rows
+                sides[name] = raw, FlaggedRows(rows, flags)
         decoded = self._vocabulary.decode(sides, self._reader.newline_ids, self._backend)
-        return {
-            name: text._replace(flags=_merged(flags[name], text.flags), ended=ended.get(name))
-            for name, text in decoded.items()
-        }
+        for name, text in decoded.items():
+            search = sides[name][0].rule.search
+            if (normalizer := self._reader.normalizer) is not None:
+                tags = Search() if search.cuts else self._reader.search(name)
+                changed = texts.from_strings(name, text.strings(), text.shape, self.device, tags, normalizer)
+                text = changed.with_flags(text.flags)
+            if name in ended:
+                assert text.flags is not None
+                text = text._replace(ended=with_answer(ended[name], text.flags) if search.cuts else ended[name])
+            decoded[name] = text
+        return decoded
 
     def _rule(self, tokenize: str | None) -> WordRule:
         return self._reader.rule if tokenize is None else self._reader.rule._replace(tokenize=tokenize)

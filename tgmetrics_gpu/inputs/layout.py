@@ -42,7 +42,7 @@ class Strings(NamedTuple):
     """Flattened from `shape`. Rows with fewer references are padded with empty strings."""
     shape: tuple[int, ...]
     cache: dict
-    """The strings as a `TextBatch`, by device."""
+    """The strings as a `TextBatch`, by device and options."""
 
 
 class FlatTexts(NamedTuple):

@@ -38,6 +38,10 @@ class _TextOptions(TypedDict, total=False):
     tokenize: Annotated[RuleName | Callable[[str], Any] | None, Default(None)]
     """The word rule. By default the metric's own."""
     lowercase: Annotated[bool | None, Default(None)]
+    answer_after: Annotated[str | int | None, Default(None)]
+    """Score only what follows the last of these in a prediction: text such as `"</think>"`, or an id for bare ids."""
+    normalize: Annotated[Callable[[str], str] | None, Default(None)]
+    """Applied to each text of both sides on the host, before the word rule."""
 
 
 class InputOptions(_TextOptions, BackendOptions):
@@ -87,3 +91,16 @@ def token_ids(name: str, value: object, *, least: int = -(2**63)) -> tuple[int, 
     if not all(_checks.is_integer(item) or isinstance(item, Tensor) for item in items):
         raise TypeError(f"`{name}` must be a token id or a list of token ids, got {_checks.show(value)}.")
     return tuple(sorted({token_id(name, item, least=least) for item in items}))
+
+
+def answer_marker(value: object, has_tokenizer: bool) -> str | int | None:
+    """`answer_after`, checked."""
+    if isinstance(value, str):
+        if not value or not all("\0" < char < "\ud800" or char > "\udfff" for char in value):
+            raise ValueError(f"`answer_after` must be the text that ends a thought, such as '</think>', got {value!r}.")
+        return str(value)
+    if value is not None and not (_checks.is_integer(value) or getattr(value, "ndim", None) == 0):
+        raise TypeError(f"`answer_after` must be a string, or one token id for bare ids, got {_checks.show(value)}.")
+    if value is not None and has_tokenizer:
+        raise TypeError(f"With `tokenizer`, `answer_after` must be the marker's text, such as '</think>', got {value}.")
+    return None if value is None else token_id("answer_after", value, least=0)

@@ -12,7 +12,7 @@ from tgmetrics_gpu.inputs import layout, units
 from tgmetrics_gpu.inputs.batch import Batch, Checked
 from tgmetrics_gpu.inputs.cache import active_cache, cached
 from tgmetrics_gpu.inputs.layout import PREDS, TARGET, Side, Strings
-from tgmetrics_gpu.inputs.options import BatchOptions, InputOptions, token_id, token_ids
+from tgmetrics_gpu.inputs.options import BatchOptions, InputOptions, answer_marker, token_id, token_ids
 from tgmetrics_gpu.inputs.samples import read_selection, without_prompt
 from tgmetrics_gpu.inputs.tensors import find_device
 from tgmetrics_gpu.inputs.units import IDS, WORDS
@@ -21,6 +21,9 @@ from tgmetrics_gpu.ops.backends import backend_name
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.pack import NO_PROMPT, PackRule, RawRows
 from tgmetrics_gpu.ops.rows import check_width
+from tgmetrics_gpu.ops.search import Search
+from tgmetrics_gpu.text import answers
+from tgmetrics_gpu.text.normalizer import Normalizer
 from tgmetrics_gpu.text.tokenizers import Tokenizer
 from tgmetrics_gpu.text.vocabulary import Vocabulary, vocabulary_of
 from tgmetrics_gpu.text.words import WordRule
@@ -28,6 +31,7 @@ from tgmetrics_gpu.text.words import WordRule
 # Readers that differ in these alone can share a checked batch. The tokenizer is compared by identity.
 _WORD_SETTINGS = ("rule", "with_chars", "settings", "released_settings", "needs_text", "tokenizer")
 _pack_rule = functools.cache(PackRule)  # Finding one is quicker than making one.
+_NO_SEARCH = Search()
 
 
 class Reader:
@@ -56,7 +60,8 @@ class Reader:
         options = {name: value for name, value in options.items() if value is not UNSET}  # type: ignore[assignment]
         self.backend = backend_name(options.get("backend"))
         self.with_chars, self.bare_ids_too = with_chars, bare_ids_too
-        self.rule = units.choose_rule(options, default_rule, table_unit)
+        self.normalizer = None if (normalize := options.get("normalize")) is None else Normalizer(normalize)
+        self.rule = units.choose_rule(options, default_rule, table_unit, self.normalizer)
         self.needs_text = needs_text or units.asks_for_words(options, table_unit)
         self.needs_ids = table_unit == IDS
         if self.needs_ids and self.needs_text:
@@ -79,32 +84,52 @@ class Reader:
             self.eos = ()  # A CTC model has no EOS, whatever its tokenizer has.
         if set(self.blank) & set(self.eos):
             raise ValueError(f"`ctc_blank_id` is {blank}, which is an EOS too and would end rows. Pass `eos_id=None`.")
+        self.answer_after = answer_marker(options.get("answer_after"), vocabulary is not None)
+        if self.answer_after is not None:
+            self._check_marker(self.answer_after, vocabulary)
 
         self.settings = self._describe(vocabulary and vocabulary.digest, self.eos, self.blank)
         # The first release took no notice of a CTC tokenizer.
         released = (self.eos, self.blank) if "ctc_blank_id" in options and self.blank else (released_eos, ())
         self.released_settings = self._describe(vocabulary and vocabulary.released_digest, *released)
 
+    def _check_marker(self, marker: str | int, vocabulary: Vocabulary | None) -> None:
+        if isinstance(marker, int) and self.needs_text:
+            raise TypeError(f"{self.needs_text} needs text, so `answer_after` must be a string, got {marker}.")
+        ids = (marker,) if isinstance(marker, int) else vocabulary.search_for(marker)[1] if vocabulary else ()
+        for id in set(ids) & {*self.eos, *self.pad, *self.blank}:
+            raise ValueError(
+                f"`answer_after` is {marker!r}, but the id {id} is an EOS, padding or the CTC blank, so no answer can "
+                "follow it. Pass the marker that ends the thought, or change `eos_id` or `pad_id`."
+            )
+
     def _describe(self, tokenizer: Any, eos: tuple[int, ...], blank: tuple[int, ...]) -> dict[str, Any]:
         # Defaults are omitted, so that a new option keeps old checkpoint keys valid.
         given = {"tokenizer": tokenizer, "pad": self.pad, "eos": eos, "keep_eos": self.keep_eos, "ignore": self.ignore}
         always = {"tok": self.rule.name, "case": "lc" if self.rule.lowercase else "mixed"}
-        return always | {name: value for name, value in (given | {"ctc": blank}).items() if value}
+        given |= {"ctc": blank, "normalize": self.normalizer and self.normalizer.name}
+        given["after"] = self.answer_after is not None and repr(self.answer_after)
+        return always | {name: value for name, value in given.items() if value}
 
     def __deepcopy__(self, memo: dict) -> "Reader":
         return self  # It never changes, and a copy of the tokenizer would need a new table.
 
     @property
+    def opaque(self) -> object:
+        """A function among the options, which `settings` cannot describe in full."""
+        return self.rule.tokenize if callable(self.rule.tokenize) else self.normalizer
+
+    @property
     def likely_unit(self) -> str:
         """Whether the options suggest ids or words, before there is data."""
-        return (
-            IDS if not self.needs_text and (self.needs_ids or self.padding_stated or self.eos or self.blank) else WORDS
-        )
+        has_ids = self.needs_ids or self.padding_stated or self.eos or self.blank or self.answer_after is not None
+        return IDS if has_ids and not self.needs_text else WORDS
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Fill in what older pickles lack, or have under another name."""
         blank = None if state["tokenizer"] is None else Tokenizer(state["tokenizer"]).ctc_blank_id
         older = {"with_chars": state.pop("spelled", False), "released_settings": state["settings"]}
+        older |= {"answer_after": None, "normalizer": None}
         self.__dict__.update(older | {"blank": () if blank is None else (blank,)} | state)
 
     def vocabulary(self, thorough: bool = False) -> Vocabulary | None:
@@ -166,6 +191,8 @@ class Reader:
                 ids.append(side.name)
         if strings and self.needs_ids:
             raise ValueError(f"`{strings[0]}` holds strings, but `table` holds ids. Pass ids, or fit it on strings.")
+        if PREDS.name in strings and isinstance(self.answer_after, int):
+            raise TypeError("`answer_after` is a token id, but `preds` holds strings. Pass the marker's text.")
         if ids and self.tokenizer is None and (self.needs_text or (strings and not self.bare_ids_too)):
             reason = f"`{strings[0]}` holds strings" if strings else f"{self.needs_text} needs text"
             raise ValueError(f"{reason}, but `{ids[0]}` holds bare ids. Pass their `tokenizer`, or pass strings.")
@@ -176,20 +203,36 @@ class Reader:
     ) -> Checked:
         """Settle the unit, and how each side's ids are packed."""
         unit, vocabulary, sides = self._choose_unit(raws), self.vocabulary(), {}
-        status = None if vocabulary is None else vocabulary.token_status(device, self.newline_ids)
-        prompt = NO_PROMPT if vocabulary is None else vocabulary.prompt
         for side, raw in raws.items():
             if isinstance(raw, RawRows) and unit == WORDS and not raw.ids.numel():
                 raw = Strings([""] * torch.Size(raw.shape).numel(), raw.shape, {})
             elif isinstance(raw, RawRows):
                 check_width(side.name, raw.width, "tokens")
-                # A mask or a prompt length says where the text begins, so an EOS there is no start token or padding.
-                leading_eos_ends = raw.mask is not None or (has_prompt and side is PREDS)
-                blank = self.blank if side is PREDS else ()
-                drop, flags = self.pad + self.ignore + blank, (side.late_flag, side.unknown_flag)
-                rule = _pack_rule(self.eos, drop, self.keep_eos, leading_eos_ends, *flags, bool(blank), prompt)
-                raw = raw.with_rule(rule, status)
+                raw = self._with_rule(side, raw, has_prompt, vocabulary)
             sides[side.name] = raw
         if unit == WORDS:
             selection = Selection(selection.mask, selection.ids, selection.group, 1 << SCORED | 1 << IN_WORDS)
         return Checked(sides, selection, unit, device, vocabulary, {})
+
+    def _with_rule(self, side: Side, raw: RawRows, has_prompt: bool, vocabulary: Vocabulary | None) -> RawRows:
+        # A mask or a prompt length says where the text begins, so an EOS there is no start token or padding.
+        leading_eos_ends = raw.mask is not None or (has_prompt and side is PREDS)
+        blank, marker = (self.blank, self.answer_after) if side is PREDS else ((), None)
+        marker_ids: tuple[int, ...] = (marker,) if isinstance(marker, int) else ()
+        status, prompt, search = None, NO_PROMPT, _NO_SEARCH
+        if vocabulary is not None:
+            prompt, search = vocabulary.prompt, self.search(side.name)
+            if isinstance(marker, str):
+                (search, marker_ids), marker = vocabulary.search_for(marker), None
+            elif self.normalizer is not None:
+                search = search._replace(patterns=())  # Tags are looked for in what it makes of the text.
+            status = vocabulary.token_status(raw.device, self.newline_ids + marker_ids)
+        ignore = tuple(id for id in self.ignore if id not in marker_ids) if marker_ids else self.ignore
+        switches = self.keep_eos, leading_eos_ends, side.late_flag, side.unknown_flag, bool(blank)
+        return raw.with_rule(_pack_rule(self.eos, self.pad + ignore + blank, *switches, prompt, marker, search), status)
+
+    def search(self, name: str) -> Search:
+        """What to look for in the strings of `preds`, or of the references."""
+        if name != PREDS.name:
+            return answers.TARGET_TAGS
+        return answers.search_for(self.answer_after) if isinstance(self.answer_after, str) else answers.PRED_TAGS

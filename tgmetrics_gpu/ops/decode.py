@@ -13,6 +13,7 @@ from tgmetrics_gpu.kernels.constants import ERASED_BYTE
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import Rows, last_where, locate, running_sums, zeros
+from tgmetrics_gpu.ops.search import PROBE_SEARCHES, Search, search_table, search_texts
 from tgmetrics_gpu.ops.words import PROBE_BYTES, read_utf8
 
 
@@ -105,17 +106,30 @@ def _erase_timestamps(data: Tensor) -> Tensor:
 
 def _decode_probe(key: None) -> probes.Cases:
     ((rows, table),) = _probe(key)
-    offsets = running_sums(count_bytes.twin(rows, table) + 1)
-    return [(rows, table, offsets, int(offsets[-1]))]
+    offsets, flags = running_sums(count_bytes.twin(rows, table) + 1), torch.tensor([[1, 0], [4, 8]])
+    return [(rows, table, offsets, int(offsets[-1]), search, flags) for search in PROBE_SEARCHES]
 
 
-@primitive(
-    empty=lambda rows, table, offsets, total: None if len(rows.tokens) else table.data.new_zeros(total),
-    triton=launcher("decode.decode"),
-    probe=_decode_probe,
-)
-def decode_ids(rows: Rows, table: TokenBytes, offsets: Tensor, total: int) -> Tensor:
-    """The rows' bytes end to end, each followed by a zero. Row `i` starts at `offsets[i]`; there are `total` bytes."""
+def _no_bytes(
+    rows: Rows, table: TokenBytes, offsets: Tensor, total: int, search: Search, flags: Tensor
+) -> tuple[Tensor, Tensor] | None:
+    return None if len(rows.tokens) else (table.data.new_zeros(total), flags | search.flag * search.cuts)
+
+
+def _triton(
+    rows: Rows, table: TokenBytes, offsets: Tensor, total: int, search: Search, flags: Tensor
+) -> tuple[Tensor, Tensor]:
+    return launcher("decode.decode")(rows, table, offsets, total, search_table(search, rows.device), flags)
+
+
+@primitive(empty=_no_bytes, triton=_triton, probe=_decode_probe)
+def decode_ids(
+    rows: Rows, table: TokenBytes, offsets: Tensor, total: int, search: Search, flags: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The rows' bytes end to end, each followed by a zero; and their `flags` together with those of the search.
+
+    Row `i` starts at `offsets[i]`, and there are `total` bytes.
+    """
     row, entry, live = _entries(rows, table)
     source = table.places[entry]
     sizes = (table.places[entry + 1] - source) * live
@@ -125,4 +139,5 @@ def decode_ids(rows: Rows, table: TokenBytes, offsets: Tensor, total: int) -> Te
     within = position - (ends - sizes)[token]
     inside = (within >= 0) & (within < sizes[token])
     data = table.data[(source[token] + within) * inside] * inside
-    return _erase_timestamps(data) if table.erases_timestamps else data
+    data, found = search_texts(_erase_timestamps(data) if table.erases_timestamps else data, offsets, search)
+    return data, flags | found.view(flags.shape)

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, ORDINARY, PRED_CUT, UNKNOWN, UNKNOWN_IN_TARGET
+from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, last_where, running_sums, zeros
+from tgmetrics_gpu.ops.search import PROBE_SEARCHES, Search
 
 NO_PROMPT = (-1, -1)
 
@@ -33,6 +34,14 @@ class PackRule(NamedTuple):
     """Leave out an id that equals the last unmasked one, as CTC does."""
     prompt: tuple[int, int] = NO_PROMPT
     """If the first id that is not dropped is `prompt[0]`, drop all before `prompt[1]`. Only with `token_status`."""
+    answer_after: int | None = None
+    """Keep only what follows the last kept id that equals this, or else flag NO_ANSWER. Not with `token_status`."""
+    search: Search = Search()
+    """For the row's text, once it is decoded. Unless it `cuts`, a REASONING_TAG before the EOS gets its flag too."""
+
+    @property
+    def tag_flag(self) -> int:
+        return 0 if self.search.cuts else self.search.flag
 
 
 class RawRows(NamedTuple):
@@ -49,7 +58,7 @@ class RawRows(NamedTuple):
     offsets: Tensor | None = None
     bounds: np.ndarray | None = None
     token_status: Tensor | None = None
-    """uint8: SKIPPED, ORDINARY or UNKNOWN for each id. Only ORDINARY ids are kept. Those past its end are UNKNOWN."""
+    """uint8: each id's status, as in `kernels/constants.py`. Only ORDINARY ids are kept; past its end is UNKNOWN."""
     rule: PackRule = PackRule()
 
     @property
@@ -93,9 +102,11 @@ def _strides(rows: Tensor) -> tuple[int, ...]:
 @functools.cache
 def rule_table(rule: PackRule, device: torch.device) -> Tensor:
     """The rule as kernels read it. Never freed, so that updates upload nothing and CUDA graphs stay valid."""
-    eos, drop, keep_eos, leading_eos_ends, late_flag, unknown_flag, merge_repeats, prompt = rule
+    eos, drop, keep_eos, leading_eos_ends, late_flag, unknown_flag, merge_repeats, prompt, marker, _search = rule
     header = len(eos), len(drop), keep_eos, leading_eos_ends, late_flag, unknown_flag, merge_repeats, *prompt
-    return torch.tensor((*header, *eos, *drop), dtype=torch.int64, device=device)
+    return torch.tensor(
+        (*header, rule.tag_flag, marker is not None, marker or 0, *eos, *drop), dtype=torch.int64, device=device
+    )
 
 
 def is_among(ids: Tensor, specials: tuple[int, ...]) -> Tensor:
@@ -111,7 +122,9 @@ def _empty(raw: RawRows, repeat: int) -> FlaggedRows | None:
         return None
     flags = nothing = zeros(raw.device, *raw.shape)
     if raw.skip is not None and nothing.numel():
-        flags = (raw.skip_of_each_row() != 0) * (1 << BAD_PROMPT_LENGTH)  # type: ignore[assignment]
+        flags = (raw.skip_of_each_row() != 0) * (1 << c.BAD_PROMPT_LENGTH)  # type: ignore[assignment]
+    if raw.rule.answer_after is not None:
+        flags = flags | 1 << c.NO_ANSWER
     return raw._replace(width=0).packed(zeros(raw.device, 0), nothing, nothing, flags).repeat(repeat)
 
 
@@ -129,7 +142,7 @@ def _triton(raw: RawRows, repeat: int) -> FlaggedRows:
 def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarray, variant: bool) -> RawRows:
     """At least four rows with this `RawRows.key`, drawn from `choices`. 2 is an EOS and 0 is padding.
 
-    The `variant` turns on every switch of the rule. Its prompts run from 7 to 8.
+    The `variant` turns on every switch of the rule. Its prompts run from 7 to 8, and its answers follow a 5.
     """
     ids_dtype, mask_dtype, skip_dtype, offsets_dtype, status_dtype = key
     rng, rows = np.random.default_rng([width, len(shape)]), math.prod(shape)
@@ -137,14 +150,16 @@ def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarr
     values[1, :2], values[1, -3], values[2, ::3], values[2, 1::5], values[3, width // 2] = 2, 2, -100, 0, 2
     values[0, :9] = 0, 0, 7, 5, 8, 5, 5, 0, 5
     ids = torch.from_numpy(values).to(ids_dtype).view(*shape, width)
-    flags, prompt = (1 << PRED_CUT, 1 << UNKNOWN_IN_TARGET), (7, 8) if variant else NO_PROMPT
-    rule = PackRule((2, 9), (0,), variant, variant, *flags, variant, prompt)
+    flags, prompt = (1 << c.PRED_CUT, 1 << c.UNKNOWN_IN_TARGET), (7, 8) if variant else NO_PROMPT
+    marker = 5 if variant and not status_dtype else None
+    rule = PackRule((2, 9), (0,), variant, variant, *flags, variant, prompt, marker, PROBE_SEARCHES[variant])
     raw = RawRows(ids, shape, width, probes.random_mask(rng, ids.shape, mask_dtype), rule=rule)
     if skip_dtype:
         raw = raw._replace(skip=torch.tensor([1, 0, 3, width + 1]).repeat(rows)[:rows])
     if status_dtype:
-        status = torch.full((int(choices[choices < 2**20].max()),), ORDINARY, dtype=torch.uint8)
-        raw = raw._replace(token_status=status.index_copy_(0, torch.tensor([1, 3]), status.new_tensor([0, UNKNOWN])))
+        status = torch.full((int(choices[choices < 2**20].max()),), c.ORDINARY, dtype=torch.uint8)
+        status[[1, 3, 6]] = status.new_tensor([c.SKIPPED, c.UNKNOWN, c.REASONING_TAG])
+        raw = raw._replace(token_status=status)
     if offsets_dtype:
         offsets = (torch.arange(rows + 1) * width).clamp_(max=(rows - 1) * width - 3)
         mask = None if raw.mask is None else raw.mask.flatten()[: offsets[-1]]
@@ -202,19 +217,25 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
         real &= (count(opens)[1][row] == 0) | closes | (count(closes)[0] > 0)
     if raw.token_status is not None:
         listed = real & (ids >= 0) & (ids < len(raw.token_status))
-        status = raw.token_status[ids * listed] * listed + (real & (ids >= len(raw.token_status))) * UNKNOWN
-        real = status == ORDINARY
+        status = raw.token_status[ids * listed] * listed + (real & (ids >= len(raw.token_status))) * c.UNKNOWN
+        real = status == c.ORDINARY
 
     ends = eos if rule.leading_eos_ends else eos & (count(real)[0] > 0)
     ended = count(ends)[0] > 0
     keep = (real | ends if rule.keep_eos else real) & ~ended
+    if rule.answer_after is not None:
+        earlier, markers = count(keep & (ids == rule.answer_after))
+        keep &= (earlier == markers[row]) & (earlier > 0)
     before, lengths = count(keep)
 
     # What is not kept lands in one spare position at the end.
     tokens = ids.new_zeros(ids.numel() + 1).scatter_(0, torch.where(keep, start + before, ids.numel()), ids)
     flags = (count(real & ended)[1] > 0) * rule.late_flag
     if raw.token_status is not None:
-        flags |= (count((status == UNKNOWN) & ~ended)[1] > 0) * rule.unknown_flag
+        flags |= (count((status == c.UNKNOWN) & ~ended)[1] > 0) * rule.unknown_flag
+        flags |= (count((status == c.REASONING_TAG) & ~ended)[1] > 0) * rule.tag_flag
+    if rule.answer_after is not None:
+        flags |= (markers == 0) * (1 << c.NO_ANSWER)
     if skip is not None:
-        flags |= ((skip < 0) | (skip > offsets.diff())) * (1 << BAD_PROMPT_LENGTH)
+        flags |= ((skip < 0) | (skip > offsets.diff())) * (1 << c.BAD_PROMPT_LENGTH)
     return raw.packed(tokens[:-1], offsets[:-1], lengths, flags).repeat(repeat)

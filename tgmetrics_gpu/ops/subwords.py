@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import EOS_WORD, MAX_WIDTH
+from tgmetrics_gpu.kernels.constants import EOS_WORD, MAX_WIDTH, NO_ANSWER
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.backends import resolve
 from tgmetrics_gpu.ops.decode import TokenBytes, count_bytes, decode_ids, probe_table, replace_invalid_bytes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.pack import MASKED_IDS, TOKENIZER_IDS, RawRows, is_among, pack_rows, probe_rows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, running_sums
+from tgmetrics_gpu.ops.search import search_table
 from tgmetrics_gpu.ops.words import RuleTables, Split, Text, probe_rule, split_words
 
 # The most bytes that a batch's ids may stand for in the worst case. Each takes 14 bytes of scratch, or 30 with spans.
@@ -35,6 +36,11 @@ def without_eos(rows: Rows, eos: tuple[int, ...]) -> tuple[Rows, Tensor]:
     return rows._replace(lengths=rows.lengths - ended.long()), ended
 
 
+def with_answer(ended: Tensor, flags: Tensor) -> Tensor:
+    """Those of the `ended` rows that keep their EOS. A row without the answer's marker is empty."""
+    return ended & (flags & (1 << NO_ANSWER) == 0)
+
+
 class DecodedWords(NamedTuple):
     rows: Rows
     flags: Tensor
@@ -48,7 +54,7 @@ class DecodedWords(NamedTuple):
 def _triton(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int, with_chars: bool) -> DecodedWords:
     # No rule makes more words than bytes, and an EOS takes a token's place.
     capacity, launch = raw.width * table.longest, launcher("subwords.words_of_ids")
-    arguments = raw.kernel_source(), table, rule, repeat, with_chars
+    arguments = raw.kernel_source(), table, search_table(raw.rule.search, raw.device), rule, repeat, with_chars
     words, starts, lengths, flags, split = launch(*arguments, shape=raw.shape, capacity=capacity)
     return DecodedWords(Rows(words, starts, lengths, capacity, usual_width=raw.width), flags, split and Split(*split))
 
@@ -75,10 +81,10 @@ def words_of_ids(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int,
     rows, ended = without_eos(rows, raw.rule.eos)
     rows = replace_invalid_bytes.run_twin(rows, table)
     offsets = running_sums((count_bytes.twin(rows, table) & (2**32 - 1)) + 1)
-    text = Text(decode_ids.twin(rows, table, offsets, int(offsets[-1])), offsets, False)
-    split = split_words.twin(text, rule, with_chars)
+    data, flags = decode_ids.twin(rows, table, offsets, int(offsets[-1]), raw.rule.search, flags)
+    split = split_words.twin(Text(data, offsets, False), rule, with_chars)
     words = split.words.index_fill_(0, split.starts + split.lengths, EOS_WORD)
-    lengths = split.lengths.view(raw.shape) + ended
+    lengths = split.lengths.view(raw.shape) + with_answer(ended, flags)
     found = Rows(words, split.starts.view(raw.shape), lengths, int(lengths.max()))
     repeated = FlaggedRows(found, flags | split.flags.view(raw.shape)).repeat(repeat)
     return DecodedWords(*repeated, split if with_chars else None)

@@ -12,7 +12,7 @@ import torch
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.kernels.constants import ORDINARY
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.rows import FlaggedRows
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.tokenizers import Tokenizer
 
@@ -61,25 +61,26 @@ class HostDecoder:
         text = self._text_of(id)
         return text == self._unknown_text if text else id >= self._size or text is None
 
-    def _rows(self, raw: RawRows, lengths: list[int], newline_ids: tuple[int, ...], backend: str) -> list[list[int]]:
+    def _rows(self, raw: RawRows, lengths: list[int], literal_ids: list[int], backend: str) -> list[list[int]]:
         """Each row's ids up to its EOS, which follows `lengths` ordinary ones, with the special ids among them."""
         rule = PackRule(drop=raw.rule.drop + raw.rule.eos, merge_repeats=raw.rule.merge_repeats)
         flat = ops.pack_rows(backend, raw.with_rule(rule, None), 1).rows.to(torch.device("cpu")).compact()
         rows = []
         for ids, length in zip(flat.tokens.split(flat.lengths.flatten().tolist()), lengths, strict=True):
             row = ids.numpy()[(ids.numpy() >= 0) & (ids.numpy() < len(self.token_status))]
-            ordinary = (self.token_status[row] == ORDINARY) | np.isin(row, newline_ids)
+            ordinary = (self.token_status[row] == ORDINARY) | np.isin(row, literal_ids)
             rows.append(row[ordinary.cumsum() <= length].tolist())
         return rows
 
     def decode(
-        self, name: str, raw: RawRows, packed: Rows, newline_ids: tuple[int, ...], backend: str
+        self, name: str, raw: RawRows, packed: FlaggedRows, literal: dict[int, str], backend: str
     ) -> texts.TextBatch:
-        """`packed` has the ordinary ids of `raw`. The result's flags mark the rows with an id that has no text."""
-        rows, strings = self._rows(raw, packed.lengths.flatten().tolist(), newline_ids, backend), []
+        """`packed` has the ordinary ids of `raw`, and those whose text is `literal`. Ids with no text are flagged."""
+        rows, strings = self._rows(raw, packed.rows.lengths.flatten().tolist(), list(literal), backend), []
         for row in rows:
-            runs = [(is_newline, list(run)) for is_newline, run in itertools.groupby(row, newline_ids.__contains__)]
-            strings.append("".join("\n" if is_newline else self._decode(run) for is_newline, run in runs))
+            runs = [(text, list(run)) for text, run in itertools.groupby(row, literal.get)]
+            strings.append("".join(self._decode(run) if text is None else text for text, run in runs))
         flag = raw.rule.unknown_flag
-        flags = packed.lengths.new_tensor([flag and flag * any(map(self._is_unknown, row)) for row in rows])
-        return texts.from_strings(name, strings, raw.shape, raw.device)._replace(flags=flags.view(raw.shape))
+        flags = packed.flags.new_tensor([flag and flag * any(map(self._is_unknown, row)) for row in rows])
+        text = texts.from_strings(name, strings, raw.shape, raw.device, raw.rule.search)
+        return text.with_flags(packed.flags | flags.view(raw.shape))

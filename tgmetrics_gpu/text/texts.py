@@ -1,6 +1,7 @@
 """One side of a batch as UTF-8 text, made from strings or from a tokenizer's ids."""
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,15 @@ from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import ERASED_BYTE, MAX_TEXT_BYTES
 from tgmetrics_gpu.ops.backends import capturing
 from tgmetrics_gpu.ops.decode import TokenBytes
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.rows import FlaggedRows
+from tgmetrics_gpu.ops.search import Search, search_on_host
 from tgmetrics_gpu.ops.words import Text
+from tgmetrics_gpu.text import answers
 
 _BYTES = 2**32 - 1
 _ERASED = bytes([ERASED_BYTE])
 _CPU = torch.device("cpu")
+_NO_SEARCH = Search()
 
 
 class TextBatch(NamedTuple):
@@ -28,7 +32,7 @@ class TextBatch(NamedTuple):
     cache: dict
     """Its words, by word rule."""
     flags: Tensor | None = None
-    """For ids: the row flags from packing."""
+    """Its row flags in `shape`, if it can have any."""
     ended: Tensor | None = None
     """For ids under `keep_eos`: the rows that had an EOS."""
     strips: bool = False
@@ -37,6 +41,10 @@ class TextBatch(NamedTuple):
     def shaped(self, per_text: Tensor) -> Tensor:
         """A flat tensor with a value for each text, in `shape`."""
         return per_text if len(self.shape) == 1 else per_text.view(*self.shape)
+
+    def with_flags(self, flags: Tensor | None) -> "TextBatch":
+        """With these row flags besides its own."""
+        return self if flags is None else self._replace(flags=flags if self.flags is None else flags | self.flags)
 
     def strings(self) -> list[str]:
         data, offsets = self.text.data.cpu().numpy().tobytes(), self.text.offsets.tolist()
@@ -65,8 +73,20 @@ def _check_size(name: str, size: int) -> None:
         raise ValueError(f"`{name}` has a text of {size:,} bytes, and the limit is {MAX_TEXT_BYTES:,}.")
 
 
-def from_strings(name: str, strings: list[str], shape: tuple[int, ...], device: torch.device) -> TextBatch:
-    """`strings` has one for each place in `shape`."""
+def from_strings(
+    name: str,
+    strings: list[str],
+    shape: tuple[int, ...],
+    device: torch.device,
+    search: Search = _NO_SEARCH,
+    normalize: Callable[[str], str] | None = None,
+) -> TextBatch:
+    """`strings` has one for each place in `shape`. They are cut to their answers before `normalize` changes them."""
+    flags: np.ndarray | None = None
+    if search.cuts:
+        strings, missing = answers.cut(strings, search)
+        flags = np.array(missing) if any(missing) else None
+    strings = strings if normalize is None else list(map(normalize, strings))
     if all(map(str.isascii, strings)):
         encoded, sizes = bytearray("\0".join([*strings, ""]), "ascii"), list(map(len, strings))
     else:
@@ -75,11 +95,13 @@ def from_strings(name: str, strings: list[str], shape: tuple[int, ...], device: 
     _check_size(name, max(sizes, default=0))
     data, offsets = np.frombuffer(encoded, np.uint8), np.array([0, *itertools.accumulate(sizes)], np.int64)
     offsets += np.arange(len(offsets))  # A zero byte follows each text.
+    flags = flags if search.cuts else search_on_host(encoded, offsets, search)
     text, limits = Text(torch.from_numpy(data), torch.from_numpy(offsets), True), None
     if device != _CPU:
         text = Text(text.data.to(device), text.offsets.to(device), True)
         limits = np.stack([np.diff(offsets), size_bounds(data, offsets) >> 32]) - 1
-    return TextBatch(name, text, shape, limits, {})
+    row_flags = None if flags is None else torch.from_numpy(flags).view(shape).to(device)
+    return TextBatch(name, text, shape, limits, {}, row_flags)
 
 
 def read_back(counts: Tensor) -> Tensor:
@@ -92,10 +114,10 @@ def read_back(counts: Tensor) -> Tensor:
     return counts.cpu()
 
 
-def from_ids(sides: dict[str, Rows], table: TokenBytes, backend: str) -> dict[str, TextBatch]:
-    """Decode each side's rows. Their sizes are read back together, so that buffers fit the real bytes."""
+def from_ids(sides: dict[str, tuple[FlaggedRows, Search]], table: TokenBytes, backend: str) -> dict[str, TextBatch]:
+    """Decode and search each side's rows. Their sizes are read back together, so that buffers fit the real bytes."""
     offsets, summaries = {}, []
-    for name, rows in sides.items():
+    for name, ((rows, _), _) in sides.items():
         # The zero in front makes the sums offsets, and gives an empty batch a maximum.
         row_bounds = torch.nn.functional.pad(ops.count_bytes(backend, rows, table) + 1, (1, 0))
         sizes = row_bounds & _BYTES
@@ -104,9 +126,10 @@ def from_ids(sides: dict[str, Rows], table: TokenBytes, backend: str) -> dict[st
 
     decoded = {}
     summary = read_back(torch.stack(summaries).view(-1, 3)).tolist()
-    for (name, rows), (total, most_bytes, most_bound) in zip(sides.items(), summary, strict=True):
+    for (name, ((rows, flags), search)), (total, most_bytes, most_bound) in zip(sides.items(), summary, strict=True):
         _check_size(name, most_bytes - 1)
-        text = Text(ops.decode_ids(backend, rows, table, offsets[name], total), offsets[name], False)
+        data, flags = ops.decode_ids(backend, rows, table, offsets[name], total, search, flags)
+        text = Text(data, offsets[name], False)
         limits = None if text.data.is_cpu else np.array([max(most_bytes - 1, 0), most_bound >> 32])
-        decoded[name] = TextBatch(name, text, tuple(rows.lengths.shape), limits, {}, strips=table.strips)
+        decoded[name] = TextBatch(name, text, tuple(rows.lengths.shape), limits, {}, flags, strips=table.strips)
     return decoded

@@ -11,13 +11,14 @@ from torch import Tensor
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._warnings import BackendWarning, warn
-from tgmetrics_gpu.kernels.constants import ORDINARY
+from tgmetrics_gpu.kernels.constants import ORDINARY, REASONING_TAG, SKIPPED
 from tgmetrics_gpu.ops.backends import capturing
 from tgmetrics_gpu.ops.decode import TokenBytes
 from tgmetrics_gpu.ops.pack import NO_PROMPT, PackRule, RawRows
 from tgmetrics_gpu.ops.probes import copy_to
-from tgmetrics_gpu.ops.rows import Rows
-from tgmetrics_gpu.text import texts
+from tgmetrics_gpu.ops.rows import FlaggedRows
+from tgmetrics_gpu.ops.search import Search
+from tgmetrics_gpu.text import answers, texts
 from tgmetrics_gpu.text.host_decoder import HostDecoder
 from tgmetrics_gpu.text.token_table import UnsupportedDecoderError, build_table, sample_rows, with_newlines
 from tgmetrics_gpu.text.tokenizers import Tokenizer
@@ -43,11 +44,13 @@ class Vocabulary:
         self._status: dict[tuple, Tensor]
         # What `PackRule.prompt` must be. On the host, `decode` drops a prompt itself.
         self.prompt = tokenizer.prompt
+        self._special_tokens = {id: tokens[id] for id in tokenizer.special_ids() if tokens.get(id)}
+        self._answer_searches: dict[str, tuple[Search, tuple[int, ...]]] = {}
         try:
             contents = self._build_table(tokens)
         except UnsupportedDecoderError as reason:
             self._host = HostDecoder(tokenizer, sorted(tokens))
-            self._tables, self._status = {}, {(_CPU, ()): torch.from_numpy(self._host.token_status)}
+            self._tables, self._status = {}, {(_CPU, ()): self._with_tags(self._host.token_status)}
             self.prompt = NO_PROMPT
             warn(
                 f"Ids of this {type(tokenizer.source).__name__} are decoded on the host by its own `decode`, "
@@ -67,16 +70,32 @@ class Vocabulary:
         sizes = table.places.diff()
         skipped += [id for id in tokenizer.special_ids() if not (tokenizer.is_wav2vec2 and sizes[id])]
         status = tokenizer.token_status(self._size, skipped)
-        self._tables, self._status = {(_CPU, ()): table}, {(_CPU, ()): torch.from_numpy(status)}
+        self._tables, self._status = {(_CPU, ()): table}, {(_CPU, ()): self._with_tags(status)}
 
         rows = sample_rows(status, table, self.prompt)
         offsets = torch.from_numpy(np.cumsum([0, *map(len, rows)]))
         raw = RawRows(torch.from_numpy(np.concatenate(rows)), (len(rows),), max(map(len, rows)), offsets=offsets)
         raw = raw.with_rule(PackRule(prompt=self.prompt), self.token_status(_CPU))
-        decoded = self.decode({"": (raw, ops.pack_rows("torch", raw, 1).rows)}, (), "torch")[""]
+        decoded = self.decode({"": (raw, ops.pack_rows("torch", raw, 1))}, (), "torch")[""]
         if decoded.strings() != list(map(tokenizer.decode, rows)):
             raise UnsupportedDecoderError("its `decode` differs from the bytes of its tokens")
         return status.tobytes() + contents
+
+    def _with_tags(self, status: np.ndarray) -> Tensor:
+        """`decode` leaves no trace of a reasoning tag that is a special token, so packing must notice it."""
+        marked = status.copy()
+        tags = [id for id, token in self._special_tokens.items() if token in answers.REASONING_TAGS]
+        marked[[id for id in tags if status[id] == SKIPPED]] = REASONING_TAG
+        return torch.from_numpy(marked)
+
+    def search_for(self, marker: str) -> tuple[Search, tuple[int, ...]]:
+        """What cuts a text down to its answer, and the special ids that must be decoded for that."""
+        if marker not in self._answer_searches:
+            status = self._status[_CPU, ()]
+            parts = {id: token for id, token in self._special_tokens.items() if token in marker}
+            parts = {id: token for id, token in sorted(parts.items()) if status[id] != ORDINARY}
+            self._answer_searches[marker] = answers.search_for(marker, tuple(parts.values())), tuple(parts)
+        return self._answer_searches[marker]
 
     def is_stale(self, thorough: bool) -> bool:
         """Whether the tokenizer has changed. Unless `thorough`, many added tokens are compared only now and then."""
@@ -113,15 +132,26 @@ class Vocabulary:
         return self._tables.get((device, newline_ids))
 
     def decode(
-        self, sides: dict[str, tuple[RawRows, Rows]], newline_ids: tuple[int, ...], backend: str
+        self, sides: dict[str, tuple[RawRows, FlaggedRows]], newline_ids: tuple[int, ...], backend: str
     ) -> dict[str, texts.TextBatch]:
         """Each side is its ids as they came, and as packed with `token_status`. `newline_ids` become newlines."""
         if self._host is not None:
-            return {name: self._host.decode(name, *side, newline_ids, backend) for name, side in sides.items()}
+            return {
+                name: self._host.decode(name, raw, packed, self._literal_texts(raw.rule.search, newline_ids), backend)
+                for name, (raw, packed) in sides.items()
+            }
         table = self.table(next(iter(sides.values()))[0].device, newline_ids)
         assert table is not None
-        mended = {name: ops.replace_invalid_bytes(backend, rows, table) for name, (_, rows) in sides.items()}
+        mended = {
+            name: (FlaggedRows(ops.replace_invalid_bytes(backend, rows, table), flags), raw.rule.search)
+            for name, (raw, (rows, flags)) in sides.items()
+        }
         return texts.from_ids(mended, table, backend)
+
+    def _literal_texts(self, search: Search, newline_ids: tuple[int, ...]) -> dict[int, str]:
+        """The text of the ids that are not left to `decode`."""
+        marker_ids = self.search_for(search.patterns[0].decode())[1] if search.cuts else ()
+        return {id: self._special_tokens[id] for id in marker_ids} | dict.fromkeys(newline_ids, "\n")
 
 
 _recent: collections.OrderedDict[int, Vocabulary] = collections.OrderedDict()

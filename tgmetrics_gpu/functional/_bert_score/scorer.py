@@ -83,6 +83,7 @@ class BertScorer(GreedyScorer):
         self.opaque = encoder.held or (encoder if model_tokenizer is not None or os.path.isdir(source or "") else None)
 
         self.reader = Reader(_with_encoders_ids(options, encoder), bare_ids_too=True)
+        self.opaque = self.opaque if self.reader.opaque is None else self.reader.opaque
         self.needs_corpus = idf is True or idf is np.True_
         self._idf: Any = self.needs_corpus and "references"
         weights = torch.ones(encoder.vocabulary, device=_CPU)
@@ -114,7 +115,7 @@ class BertScorer(GreedyScorer):
         return {"idf": target}
 
     def opaque_folder(self, options: Mapping[str, Any]) -> Any:
-        is_loaded = any(options.get(name) is not None for name in ("model", "model_tokenizer"))
+        is_loaded = any(options.get(name) is not None for name in ("model", "model_tokenizer", "normalize"))
         return None if is_loaded else options.get("model_name_or_path")
 
     def _encode(self, encoder: Encoder, batch: Batch, name: str) -> FlaggedRows:

@@ -65,6 +65,18 @@ def _check_weights(weights: Any) -> tuple[float, ...]:
     return (*checked, max(round(1 - sum(checked), 12), 0.0))[:4]
 
 
+def _marker_id(reader: Reader) -> int | None:
+    """`answer_after` for a table of classes, which is applied to ids that are never decoded."""
+    marker = reader.answer_after
+    added = getattr(reader.tokenizer, "get_added_vocab", dict)() if isinstance(marker, str) else {}
+    if reader.normalizer is not None or (isinstance(marker, str) and marker not in added):
+        raise ValueError(
+            "`token_classes` for ids cannot follow `normalize`, or an `answer_after` that is not one added token. "
+            "Leave the table out, or pass the classes by word."
+        )
+    return added[marker] if isinstance(marker, str) else marker
+
+
 def _base_scorer(base: str, released: bool, options: InputOptions, on_text: bool) -> TextScorer:
     if (on_text or options.get("tokenizer") is not None) and options.get("lowercase") is None:
         options = {**options, "lowercase": True}
@@ -157,7 +169,8 @@ class QScorer(Scorer):
         given = Reader(options)
         ignored = {*given.ignore, *listed_specials(options.get("tokenizer"))}
         padding = InputOptions(pad_id=next(iter(given.pad), None)) if given.padding_stated else InputOptions()
-        self.reader = Reader({**padding, "eos_id": given.eos, "ignore_ids": ignored, "backend": given.backend})
+        ids = InputOptions(eos_id=given.eos, ignore_ids=ignored, answer_after=_marker_id(given), backend=given.backend)
+        self.reader = Reader({**padding, **ids})
 
     @functools.cached_property
     def _classes_name(self) -> str:

@@ -9,6 +9,7 @@ from tgmetrics_gpu.kernels.constants import ERASED_BYTE
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline
 from tgmetrics_gpu.ops.decode import TokenBytes
 from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.search import Search, search_on_host
 
 _COPY_BYTES = 16
 
@@ -75,10 +76,13 @@ def count_bytes(rows: Rows, table: TokenBytes) -> Tensor:
     return torch.from_numpy(out)
 
 
-def decode_ids(rows: Rows, table: TokenBytes, offsets: Tensor, total: int) -> Tensor:
-    out = np.empty(total, np.uint8)
+def decode_ids(
+    rows: Rows, table: TokenBytes, offsets: Tensor, total: int, search: Search, flags: Tensor
+) -> tuple[Tensor, Tensor]:
+    out = np.frombuffer(data := bytearray(total), np.uint8)
     tables = table.data.numpy(), table.places.numpy(), offsets.numpy()
     for_rows(_decode_loop, rows.lengths.numel(), total // 4, _flat(rows), *tables, out)
     if table.erases_timestamps:
         _erase_timestamps(out)
-    return torch.from_numpy(out)
+    found = search_on_host(data, offsets.numpy(), search)
+    return torch.from_numpy(out), flags if found is None else flags | torch.from_numpy(found).view(flags.shape)

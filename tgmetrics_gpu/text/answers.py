@@ -1,0 +1,32 @@
+"""Telling a reasoning model's answer from its thought."""
+
+from tgmetrics_gpu.kernels.constants import NO_ANSWER, PRED_REASONING, TARGET_REASONING
+from tgmetrics_gpu.ops.search import Search
+
+# A thought that was cut off has only its first tag, and one that the chat template began has only its last.
+REASONING_TAGS = (
+    *(
+        f"<{slash}{name}>"
+        for name in ("think", "thinking", "thought", "reasoning", "seed:think")
+        for slash in ("", "/")
+    ),
+    *("[THINK]", "[/THINK]", "<|begin_of_thought|>", "<|end_of_thought|>", "<|channel|>"),
+)
+_TAG_BYTES = tuple(map(str.encode, REASONING_TAGS))
+PRED_TAGS, TARGET_TAGS = Search(_TAG_BYTES, 1 << PRED_REASONING), Search(_TAG_BYTES, 1 << TARGET_REASONING)
+
+
+def search_for(marker: str, special_tokens: tuple[str, ...] = ()) -> Search:
+    """What cuts a text down to its answer. The marker's `special_tokens` are decoded only so that it can be found."""
+    erased = tuple(token.encode() for token in special_tokens if token != marker)
+    return Search((marker.encode(),), 1 << NO_ANSWER, True, erased)
+
+
+def cut(strings: list[str], search: Search) -> tuple[list[str], list[int]]:
+    """The answers and their flags, by the result of `search_for`. Long thoughts are then never encoded or uploaded."""
+    marker = search.patterns[0].decode()
+    parts = [string.rpartition(marker) for string in strings]
+    answers = [answer if found else "" for _, found, answer in parts]
+    for token in map(bytes.decode, search.erased):
+        answers = [answer.replace(token, "") for answer in answers]
+    return answers, [0 if found else search.flag for _, found, _ in parts]
