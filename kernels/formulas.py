@@ -39,6 +39,14 @@ def _mean_kernel(
     tl.store(out_ptr + tl.program_id(1) * rows + row, value.to(tl.float32), mask=live)
 
 
+@kernel
+def _rate_kernel(out_ptr: tl.tensor, statistics_ptr: tl.tensor, rows: tl.int64, stride: tl.int64) -> None:
+    row, live = program_rows(rows)
+    count = tl.load(statistics_ptr + row * stride, mask=live, other=0).to(tl.float64)
+    total = tl.maximum(tl.load(statistics_ptr + row * stride + 1, mask=live, other=0), 1).to(tl.float64)
+    tl.store(out_ptr + row, (count / total).to(tl.float32), mask=live)
+
+
 @triton.jit
 def bleu_value(statistics_ptr: tl.tensor, live: tl.tensor, formula: tl.tuple) -> tl.tensor:
     """Each lane points to its row of statistics. `formula` is from `bleu_arguments`."""
@@ -112,6 +120,10 @@ def launch_formula(formula: object, statistics: Tensor, results: int, *arguments
 def mean(statistics: Tensor, results: int, count: Tensor | None, has_faults: bool = False) -> Tensor:
     """With `has_faults`, the column after the values counts faults, any of which makes them NaN."""
     return launch_formula(_mean_kernel, statistics, results, count, int(has_faults))
+
+
+def rate(statistics: Tensor) -> Tensor:
+    return launch_formula(_rate_kernel, statistics, 1)
 
 
 def bleu_arguments(formula: tuple, device: torch.device) -> tuple:

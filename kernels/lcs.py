@@ -1,9 +1,11 @@
-"""Longest common subsequence: a wavefront over bit-parallel words.
+"""Longest common subsequence, and edit distance: a wavefront over bit-parallel words.
 
 A column of the LCS table is a bit vector over the prediction, and one reference token advances it by
-one multi-word addition (Crochemore et al. 2001; Hyyrö 2004). The addition overflows exactly when the
-LCS grows. Each lane owns one 32-bit word. Lane j runs j tokens behind lane 0, so the carry that it needs
-left lane j - 1 one step earlier. A program is one warp, so carries pass by shuffles.
+one multi-word addition (Crochemore et al. 2001; Hyyrö 2004). The last column has a 0 for each common token. With
+`EDITS`, the columns and their step are those of `edits.py`.
+
+Each lane owns one 32-bit word. Lane j runs j tokens behind lane 0, so the carry that it needs left lane j - 1 one step
+earlier. A program is one warp, so carries pass by shuffles.
 
 Narrow predictions share a program, and keep their tokens in registers. A wide one has a program to itself, and looks
 its match masks up: see `masks.py`. One with more words than it has lanes is swept in strips, which hand on one carry
@@ -15,6 +17,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tgmetrics_gpu.kernels import edits
 from tgmetrics_gpu.kernels.common import Rows, ceil_div, kernel, launch_options
 from tgmetrics_gpu.kernels.masks import (
     STRIP,
@@ -34,6 +37,42 @@ def _advance(column: tl.tensor, equal: tl.tensor, carry: tl.tensor) -> tl.tuple:
     matched = column & equal
     total = column.to(tl.uint64) + matched.to(tl.uint64) + carry.to(tl.uint64)
     return total.to(tl.uint32) | (column ^ matched), (total >> 32).to(tl.uint32)
+
+
+@triton.jit
+def _first_column() -> tl.tuple:
+    """The LCS uses only the first of the two vectors."""
+    return tl.full([WORD], 0xFFFFFFFF, tl.uint32), tl.zeros([WORD], tl.uint32)
+
+
+@triton.jit
+def _step(column: tl.tuple, equal: tl.tensor, carry: tl.tensor, active: tl.tensor, EDITS: tl.constexpr) -> tl.tuple:
+    """A lane that is not `active` has no token at this step, and must have no `equal` bits. Its word stays as it is."""
+    if EDITS:
+        after, carry = edits.advance(column, equal, carry)
+        column = tl.where(active, after[0], column[0]), tl.where(active, after[1], column[1])
+    else:
+        word, carry = _advance(column[0], equal, carry)
+        column = word, column[1]
+    return column, carry
+
+
+@triton.jit
+def _gain(column: tl.tuple, size: tl.tensor) -> tl.tensor:
+    """What the first `size` tokens of a last column's word add to the LCS, or take off the sum of both lengths."""
+    return count_bits((column[0] ^ 0xFFFFFFFF) & low_bits(size)) + count_bits(column[1] & low_bits(size))
+
+
+@triton.jit
+def _put(
+    out_ptr: tl.tensor, pair: tl.tensor, gain: tl.tensor, lengths: tl.tuple, live: tl.tensor, EDITS: tl.constexpr
+) -> None:
+    if EDITS:
+        counts = lengths[0] + lengths[1] - gain, lengths[1], lengths[0]
+        for nth in tl.static_range(3):
+            tl.store(out_ptr + 3 * pair + nth, counts[nth].to(tl.int64), mask=live)
+    else:
+        tl.store(out_ptr + pair, gain.to(tl.int64), mask=live)
 
 
 @triton.jit
@@ -74,6 +113,7 @@ def _narrow_lcs_kernel(
     references: tl.int32,
     lanes: tl.int32,
     ref_width: tl.int32,
+    EDITS: tl.constexpr,
 ) -> None:
     thread = tl.arange(0, WORD)
     lane = thread % lanes
@@ -87,16 +127,14 @@ def _narrow_lcs_kernel(
     steps = tl.max(ref_length, 0) + lanes - 1
     strips = tl.cdiv(tl.max(pred_length, 0), lanes * WORD)
 
-    common = tl.zeros([WORD], tl.uint32)
+    gain = tl.zeros([WORD], tl.int32)
     strip = 0
     while strip < strips:
         offset = (strip * lanes + lane) * WORD
-        tokens, used = _load_word(pred_ptr + offset, pred_length - offset), low_bits(pred_length - offset)
+        tokens = _load_word(pred_ptr + offset, pred_length - offset)
         halves, large = _low_halves(tokens)
 
-        column = tl.full([WORD], 0xFFFFFFFF, tl.uint32)
-        carry = tl.zeros([WORD], tl.uint32)
-        common = tl.zeros([WORD], tl.uint32)
+        column, carry = _first_column(), tl.zeros([WORD], tl.uint32)
         at = -lane
         token = tl.load(ref_ptr + at, mask=(at >= 0) & (at < ref_length), other=0)
         step = 0
@@ -114,8 +152,7 @@ def _narrow_lcs_kernel(
                 equal = equal_bits(tokens, token)
             else:
                 equal = tl.where(token >> 32 == 0, equal_bits(halves, token.to(tl.int32)), 0)
-            column, carry = _advance(column, tl.where(active, equal & used, 0), carry)
-            common += carry
+            column, carry = _step(column, tl.where(active, equal, 0), carry, active, EDITS)
 
             if carries_ptr is not None:
                 above_ptr = carries_ptr + (pair * 2 + strip % 2) * ref_width
@@ -125,8 +162,14 @@ def _narrow_lcs_kernel(
             step += 1
         if carries_ptr is not None:
             tl.debug_barrier()
+        gain += _gain(column, pred_length - offset)
         strip += 1
-    tl.store(out_ptr + pair, common.to(tl.int64), mask=last)
+
+    total, summed = gain, 1
+    while summed < lanes:
+        total = gain + _from_lane_below(total)
+        summed += 1
+    _put(out_ptr, pair, total, (pred_length, ref_length), last, EDITS)
 
 
 @kernel
@@ -143,6 +186,7 @@ def _lcs_kernel(
     references: tl.int32,
     scratch_size: tl.int32,
     carries_size: tl.int32,
+    EDITS: tl.constexpr,
 ) -> None:
     pair, lane = tl.program_id(0).to(tl.int64), tl.arange(0, WORD)
     pred_ptr += tl.load(pred_starts_ptr + pair // references)
@@ -150,58 +194,61 @@ def _lcs_kernel(
     ref_ptr += tl.load(ref_starts_ptr + pair)
     ref_length = tl.load(ref_lengths_ptr + pair).to(tl.int32)
     steps = ref_length + WORD - 1
+    BITS: tl.constexpr = 2 if EDITS else 1  # Of a carry.
+    CARRIES: tl.constexpr = tl.uint64 if EDITS else tl.uint32
 
-    common = tl.zeros([WORD], tl.int32)
+    gain = tl.zeros([WORD], tl.int32)
     start = 0
     while (start < pred_length) & (ref_length > 0):
         size = tl.minimum(pred_length - start, STRIP)
         table, queue = build_table(scratch_ptr + pair * scratch_size, pred_ptr + start, size, ref_ptr, ref_length)
-        column = tl.full([WORD], 0xFFFFFFFF, tl.uint32)
-        carry = tl.zeros([WORD], tl.uint32)
-        common = tl.zeros([WORD], tl.int32)
+        column, carry = _first_column(), tl.zeros([WORD], tl.uint32)
         step = 0
         while step < steps:
-            # A bit for each of 32 steps: the carries into the first lane, and those out of every lane.
-            entering, leaving = tl.zeros([WORD], tl.uint32), tl.zeros([WORD], tl.uint32)
+            # For each of 32 steps: the carry into the first lane, and that out of every lane.
+            entering, leaving = tl.zeros([WORD], CARRIES), tl.zeros([WORD], CARRIES)
             if carries_ptr is not None:
                 # The last strip's carry for a token left 31 steps after the token came in.
                 row_ptr, here = carries_ptr + pair * carries_size, step // WORD + 0 * lane
                 stored = tl.where(start > 0, tl.cdiv(steps, WORD), 0)
-                entering = tl.load(row_ptr + here, mask=here < stored, other=0) >> 31
-                entering |= tl.load(row_ptr + here + 1, mask=here + 1 < stored, other=0) << 1
+                entering = tl.load(row_ptr + here, mask=here < stored, other=0) >> (31 * BITS)
+                entering |= tl.load(row_ptr + here + 1, mask=here + 1 < stored, other=0) << BITS
             masks, queue = next_masks(table, queue, step)
             for at in tl.static_range(WORD):
-                carry = tl.where(lane > 0, _from_lane_below(carry), (entering >> at) & 1)
-                column, carry = _advance(column, masks[at], carry)
-                leaving += carry << at
-            common += count_bits(leaving)
+                first = (entering >> (at * BITS)).to(tl.uint32) & (2**BITS - 1)
+                carry = tl.where(lane > 0, _from_lane_below(carry), first)
+                active = (step - lane + at).to(tl.uint32) < ref_length.to(tl.uint32)
+                column, carry = _step(column, masks[at], carry, active, EDITS)
+                leaving += carry.to(CARRIES) << (at * BITS)
             if carries_ptr is not None:
                 tl.store(row_ptr + here, leaving, mask=lane == WORD - 1)
             step += WORD
+        gain += _gain(column, size - lane * WORD)
         start += STRIP
-    tl.store(out_ptr + pair + 0 * lane, common.to(tl.int64), mask=lane == WORD - 1)
+    _put(out_ptr, pair, tl.sum(gain, 0), (pred_length, ref_length), None, EDITS)
 
 
-def narrow_lcs(preds: Rows, refs: Rows, *, usual_width: int, strips: bool) -> Tensor:
-    """The LCS length `[B, R]` of each prediction with each of its references.
+def _new_result(refs: Rows, count_edits: bool) -> Tensor:
+    return refs[2].new_empty(*refs[2].shape, 3) if count_edits else torch.empty_like(refs[2])
+
+
+def narrow_lcs(preds: Rows, refs: Rows, *, usual_width: int, strips: bool, count_edits: bool = False) -> Tensor:
+    """`lcs` as `ops/lcs.py` defines it, or else `count_edits` as `ops/edits.py` does.
 
     Each pair gets enough lanes for `usual_width` tokens, which is at most STRIP. Longer predictions need `strips`.
     """
-    out = torch.empty_like(refs[2])
-    pairs, lanes = out.numel(), ceil_div(usual_width, WORD.value)
+    out, pairs, lanes = _new_result(refs, count_edits), refs[2].numel(), ceil_div(usual_width, WORD.value)
     carries = torch.empty(pairs, 2, refs[3], dtype=torch.uint8, device=out.device) if strips else None
-    _narrow_lcs_kernel[(ceil_div(pairs, WORD.value // lanes),)](
-        *(*preds[:3], *refs[:3], carries, out, pairs, out.shape[1], lanes, refs[3]), **launch_options(1)
-    )
+    arguments = *preds[:3], *refs[:3], carries, out, pairs, out.shape[1], lanes, refs[3]
+    _narrow_lcs_kernel[(ceil_div(pairs, WORD.value // lanes),)](*arguments, EDITS=count_edits, **launch_options(1))
     return out
 
 
-def lcs(preds: Rows, refs: Rows, *, strips: bool) -> Tensor:
+def lcs(preds: Rows, refs: Rows, *, strips: bool, count_edits: bool = False) -> Tensor:
     """The same, with a program for each pair. Predictions of over STRIP tokens need `strips`."""
-    out = torch.empty_like(refs[2])
-    pairs, carries_size = out.numel(), ceil_div(refs[3], WORD.value) + 1
-    scratch = empty_scratch(pairs, refs[3], out.device)
-    carries = torch.empty(pairs, carries_size, dtype=torch.uint32, device=out.device) if strips else None
+    out, pairs, carries_size = _new_result(refs, count_edits), refs[2].numel(), ceil_div(refs[3], WORD.value) + 1
+    scratch, dtype = empty_scratch(pairs, refs[3], out.device), torch.uint64 if count_edits else torch.uint32
+    carries = torch.empty(pairs, carries_size, dtype=dtype, device=out.device) if strips else None
     arguments = *preds[:3], *refs[:3], scratch, carries, out, out.shape[1], scratch.shape[1], carries_size
-    _lcs_kernel[(pairs,)](*arguments, **launch_options(1, 255))
+    _lcs_kernel[(pairs,)](*arguments, EDITS=count_edits, **launch_options(1, 255))
     return out

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tgmetrics_gpu.metrics import (
         BERTScore,
         BLEUScore,
+        CharErrorRate,
         CHRFScore,
         CIDErScore,
         METEORScore,
@@ -20,7 +21,10 @@ if TYPE_CHECKING:
         NISTScore,
         Perplexity,
         QScore,
+        RepetitionRate,
         ROUGEScore,
+        SQuADScore,
+        WordErrorRate,
     )
 
 __all__ = [
@@ -29,6 +33,7 @@ __all__ = [
     "BackendWarning",
     "CHRFScore",
     "CIDErScore",
+    "CharErrorRate",
     "METEORScore",
     "MetricCollection",
     "NISTScore",
@@ -36,7 +41,10 @@ __all__ = [
     "Perplexity",
     "QScore",
     "ROUGEScore",
+    "RepetitionRate",
+    "SQuADScore",
     "ScoreWarning",
+    "WordErrorRate",
     "__version__",
     "analysis",
     "functional",

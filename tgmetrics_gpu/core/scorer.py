@@ -47,6 +47,10 @@ class Scorer(abc.ABC):
     takes: ClassVar[str] = "text"
     """The kind of input: `text`, `logits` or `embeddings`."""
     higher_is_better: ClassVar[bool] = True
+    needs_references: ClassVar[bool] = True
+    """False for a metric of the predictions alone. It is read with `target=None`, and ignores any other."""
+    scores_empty_references: ClassVar[bool] = False
+    """Whether a row whose references are all empty is scored, as a silent clip is. Otherwise it is left out."""
     own_options: ClassVar[type] = NoOptions
     """A TypedDict, like the next two. `_options.py` describes them."""
     input_options: ClassVar[type] = InputOptions

@@ -7,22 +7,29 @@ from tgmetrics_gpu.functional._bert_score.scorer import bert_score
 from tgmetrics_gpu.functional._bleu import bleu
 from tgmetrics_gpu.functional._chrf import chrf
 from tgmetrics_gpu.functional._cider import cider
+from tgmetrics_gpu.functional._error_rates import cer, wer
 from tgmetrics_gpu.functional._meteor import meteor
 from tgmetrics_gpu.functional._nist import nist
 from tgmetrics_gpu.functional._perplexity import perplexity
 from tgmetrics_gpu.functional._q_score.scorer import q_score
+from tgmetrics_gpu.functional._repetition import repetition
 from tgmetrics_gpu.functional._rouge import rouge
+from tgmetrics_gpu.functional._squad import squad
 
 __all__ = [
     "bert_score",
     "bert_score_baseline",
     "bert_score_from_embeddings",
     "bleu",
+    "cer",
     "chrf",
     "cider",
     "meteor",
     "nist",
     "perplexity",
     "q_score",
+    "repetition",
     "rouge",
+    "squad",
+    "wer",
 ]

@@ -3,12 +3,16 @@
 from tgmetrics_gpu.metrics.classes import (
     BERTScore,
     BLEUScore,
+    CharErrorRate,
     CHRFScore,
     CIDErScore,
     METEORScore,
     NISTScore,
     QScore,
+    RepetitionRate,
     ROUGEScore,
+    SQuADScore,
+    WordErrorRate,
 )
 from tgmetrics_gpu.metrics.collection import MetricCollection
 from tgmetrics_gpu.metrics.perplexity import Perplexity
@@ -18,10 +22,14 @@ __all__ = [
     "BLEUScore",
     "CHRFScore",
     "CIDErScore",
+    "CharErrorRate",
     "METEORScore",
     "MetricCollection",
     "NISTScore",
     "Perplexity",
     "QScore",
     "ROUGEScore",
+    "RepetitionRate",
+    "SQuADScore",
+    "WordErrorRate",
 ]

@@ -12,12 +12,15 @@ from tgmetrics_gpu.functional._bert_score.scorer import BertOptions, BertScorer
 from tgmetrics_gpu.functional._bleu import BleuOptions, BleuScorer
 from tgmetrics_gpu.functional._chrf import ChrfOptions, ChrfScorer
 from tgmetrics_gpu.functional._cider import CiderOptions, CiderScorer
+from tgmetrics_gpu.functional._error_rates import CharErrorScorer, WordErrorScorer
 from tgmetrics_gpu.functional._meteor import MeteorOptions, MeteorScorer
 from tgmetrics_gpu.functional._nist import NistOptions, NistScorer
 from tgmetrics_gpu.functional._q_score.scorer import QOptions, QScorer
+from tgmetrics_gpu.functional._repetition import RepetitionOptions, RepetitionScorer
 from tgmetrics_gpu.functional._rouge import RougeOptions, RougeScorer
+from tgmetrics_gpu.functional._squad import SquadScorer
 from tgmetrics_gpu.metrics.base import ResultT
-from tgmetrics_gpu.metrics.text_metric import TextMetric, TextMetricOptions
+from tgmetrics_gpu.metrics.text_metric import ReferenceFreeMetric, TextMetric, TextMetricOptions
 
 
 class _BleuArguments(BleuOptions, TextMetricOptions): ...
@@ -192,3 +195,73 @@ class BERTScore(TextMetric[ResultT]):
         """Draw the cosines between two texts' tokens, with the greedy matches marked. Returns the figure and axes."""
         assert isinstance(self.scorer, BertScorer)
         return plot_pair(self.scorer, prediction, reference, self.device, ax)
+
+
+class WordErrorRate(TextMetric[Tensor]):
+    """Corpus word error rate, equal to jiwer's `wer`. Lower is better, and it can exceed 1.
+
+    `functional.wer` describes its inputs.
+
+    Example:
+        >>> wer = WordErrorRate()
+        >>> wer(["a b c d", "x y"], ["a b c d", ""])
+        tensor(0.5000)
+    """
+
+    scorer_type = WordErrorScorer
+
+    @lists_options
+    def __init__(self, **options: Unpack[TextMetricOptions]) -> None:
+        super().__init__(options)
+
+
+class CharErrorRate(TextMetric[Tensor]):
+    """Corpus character error rate, equal to jiwer's `cer`. Lower is better, and it can exceed 1.
+
+    `functional.cer` describes its inputs.
+    """
+
+    scorer_type = CharErrorScorer
+
+    @lists_options
+    def __init__(self, **options: Unpack[TextMetricOptions]) -> None:
+        super().__init__(options)
+
+
+class SQuADScore(TextMetric[ResultT]):
+    """Mean exact match and token F1 of short answers, equal to the official SQuAD 2.0 script's divided by 100.
+
+    `functional.squad` describes its inputs.
+    """
+
+    scorer_type = SquadScorer
+    plot_upper_bound = 1.0
+
+    @overload
+    def __init__(self: "SQuADScore[Scores]", *, output: None = None, **options: Unpack[TextMetricOptions]) -> None: ...
+    @overload
+    def __init__(self: "SQuADScore[Tensor]", *, output: str, **options: Unpack[TextMetricOptions]) -> None: ...
+    @lists_options
+    def __init__(self, *, output: str | None = None, **options: Unpack[TextMetricOptions]) -> None:
+        super().__init__(options, output)
+
+
+class _RepetitionArguments(RepetitionOptions, TextMetricOptions): ...
+
+
+class RepetitionRate(ReferenceFreeMetric[Tensor]):
+    """The mean share of a prediction's n-grams that repeat an earlier one. Lower is better.
+
+    `functional.repetition` describes its options.
+
+    Example:
+        >>> RepetitionRate(n_gram=2)([[1, 2, 3, 4], [5, 5, 5, 5, 5]], reduction="none")
+        tensor([0.0000, 0.7500])
+    """
+
+    scorer_type = RepetitionScorer
+    plot_upper_bound = 1.0
+
+    @lists_options
+    def __init__(self, **options: Unpack[_RepetitionArguments]) -> None:
+        super().__init__(options)

@@ -46,3 +46,29 @@ class TextMetric(ScoreMetric[ResultT]):
 
     if TYPE_CHECKING:
         __call__ = forward
+
+
+class ReferenceFreeMetric(TextMetric[ResultT]):
+    """A metric of the predictions alone. It ignores `target` and `target_mask`, which a collection passes to all."""
+
+    @outside_compile
+    @lists_only_options
+    def update(self, preds: Texts, target: Texts | None = None, **options: Unpack[BatchOptions]) -> None:
+        """Add a batch, as `TextMetric.update` describes."""
+        self._read_and_update(preds, None, options)
+
+    @outside_compile
+    @lists_only_options
+    def forward(
+        self,
+        preds: Texts,
+        target: Texts | None = None,
+        *,
+        reduction: Reduction = "corpus",
+        **options: Unpack[BatchOptions],
+    ) -> ResultT:
+        """`update`, and return this rank's score for this batch; with `reduction="none"`, `[B]` scores of its rows."""
+        return self._read_and_forward(preds, None, options, reduction)
+
+    if TYPE_CHECKING:
+        __call__ = forward

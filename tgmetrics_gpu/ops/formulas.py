@@ -38,6 +38,20 @@ def mean_scores(statistics: Tensor, results: int, count: Tensor | None) -> Tenso
     return (values if count is None else values / count.clamp(min=1)).float().T.contiguous()
 
 
+def rate_formula(sums: Tensor) -> Tensor:
+    """The first statistic over the second, or over 1 where that is 0."""
+    return fixed.real(sums[..., :1]) / sums[..., 1:2].clamp(min=1)
+
+
+def _rate_probe(_: None) -> probes.Cases:
+    return [(torch.from_numpy(np.random.default_rng(0).integers(0, most, (70, 3))),) for most in (9, 2**40)]
+
+
+@primitive(empty=no_scores, triton=launcher("formulas.rate"), probe=_rate_probe)
+def rate_scores(statistics: Tensor) -> Tensor:
+    return rate_formula(statistics).float().view(1, -1)
+
+
 class BleuFormula(NamedTuple):
     weights: tuple[float, ...]
     smoothing: int

@@ -1,4 +1,4 @@
-"""Longest common subsequence."""
+"""Longest common subsequence. Edit distance shares its table and its kernels."""
 
 import numpy as np
 import torch
@@ -13,20 +13,24 @@ from tgmetrics_gpu.ops.rows import Pairs, zeros
 _NARROW_WIDTH = 256
 
 
-def _key(pairs: Pairs) -> tuple[bool, bool]:
+def wavefront_key(pairs: Pairs) -> tuple[bool, bool]:
     """Whether match masks come from tables, and whether a prediction may have more tokens than its lanes hold."""
     width, usual = pairs.preds.width, pairs.preds.usual_width
     return (usual or width) > _NARROW_WIDTH, usual is not None or width > STRIP_WIDTH
 
 
-def _triton(pairs: Pairs) -> Tensor:
-    (preds, refs), (tables, strips) = pairs, _key(pairs)
+WAVEFRONT_KEYS = [(tables, strips) for tables in (False, True) for strips in (False, True)]
+
+
+def launch_wavefront(pairs: Pairs, count_edits: bool = False) -> Tensor:
+    (preds, refs), (tables, strips) = pairs, wavefront_key(pairs)
+    options = {"strips": strips, "count_edits": count_edits}
     if tables:
-        return launcher("lcs.lcs")(preds[:4], refs[:4], strips=strips)
-    return launcher("lcs.narrow_lcs")(preds[:4], refs[:4], usual_width=preds.usual_width or preds.width, strips=strips)
+        return launcher("lcs.lcs")(preds[:4], refs[:4], **options)
+    return launcher("lcs.narrow_lcs")(preds[:4], refs[:4], usual_width=preds.usual_width or preds.width, **options)
 
 
-def _probe(key: tuple[bool, bool]) -> probes.Cases:
+def probe_wavefront(key: tuple[bool, bool]) -> probes.Cases:
     # References stay short, since the twin takes a step for each of their tokens. The vocabulary grows
     # with the width, or they would simply be subsequences of the prediction.
     (tables, strips), rng = key, np.random.default_rng(0)
@@ -37,15 +41,8 @@ def _probe(key: tuple[bool, bool]) -> probes.Cases:
     return [(Pairs(preds._replace(usual_width=usual if strips else None), refs),)]
 
 
-@primitive(
-    empty=lambda pairs: zeros(pairs.device, *pairs.shape) if pairs.blank else None,
-    triton=_triton,
-    key=_key,
-    probe=_probe,
-    sample_keys=[(tables, strips) for tables in (False, True) for strips in (False, True)],
-)
-def lcs(pairs: Pairs) -> Tensor:
-    """The LCS length `[B, R]` of each prediction with each of its references.
+def best_alignments(pairs: Pairs, unequal: int) -> Tensor:
+    """`[B, R]`: the most that an alignment in order can earn, at `unequal` for two tokens and 1 more for equal ones.
 
     Keeps one row of the dynamic-programming table for every pair, and steps through the narrower side's columns.
     """
@@ -57,6 +54,20 @@ def lcs(pairs: Pairs) -> Tensor:
     line = torch.zeros(batch, references, wide.width + 1, dtype=torch.int32, device=pairs.device)
     for step, step_live in zip(steps.split(1, -1), live.split(1, -1), strict=True):
         extended = line[..., :-1] + ((tokens == step) & step_live)
+        if unequal:
+            extended += unequal * step_live
         line[..., 1:] = torch.maximum(line[..., 1:], extended).cummax(-1).values
     end = wide.lengths.view(batch, -1, 1).expand(batch, references, 1)
     return line.gather(-1, end).squeeze(-1).long()
+
+
+@primitive(
+    empty=lambda pairs: zeros(pairs.device, *pairs.shape) if pairs.blank else None,
+    triton=launch_wavefront,
+    key=wavefront_key,
+    probe=probe_wavefront,
+    sample_keys=WAVEFRONT_KEYS,
+)
+def lcs(pairs: Pairs) -> Tensor:
+    """The LCS length `[B, R]` of each prediction with each of its references."""
+    return best_alignments(pairs, 0)

@@ -3,6 +3,7 @@
 import enum
 import functools
 import itertools
+import string
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -32,6 +33,8 @@ class Kind(enum.IntEnum):
     HYPHEN = enum.auto()
     APOSTROPHE = enum.auto()
     SLASH = enum.auto()
+    SYMBOL = enum.auto()
+    """Part of a word, but no letter to a rewrite that looks for a word's start or end."""
 
 
 class Context(NamedTuple):
@@ -57,6 +60,10 @@ _DROP, _ALONE, _OPENS, _INSIDE = 0, c.KEEP, c.KEEP | c.JOIN_RIGHT, c.KEEP | c.JO
 
 def _by_class(at: Context) -> int:
     return {Kind.EDGE: _DROP, Kind.GAP: _DROP, Kind.LOST: c.LOST, Kind.ALONE: _ALONE}.get(at.own, _INSIDE)
+
+
+def _each_alone(at: Context) -> int:
+    return _DROP if at.own == Kind.EDGE else _ALONE
 
 
 def _mteval(at: Context, like_digits: tuple[Kind, ...]) -> int:
@@ -103,6 +110,8 @@ class Rule(NamedTuple):
     """Whether its reference tool lowercases."""
     splits_letters: bool = False
     """Whether a word can begin between two ASCII letters."""
+    deleted: str = ""
+    """ASCII characters without case that vanish before the rewrites, so that their neighbours meet."""
 
 
 _ASCII = {r"!-&(-+/:-@\[-`{-~": Kind.ALONE, "0-9": Kind.DIGIT, ".,": Kind.POINT, r"\-": Kind.HYPHEN}
@@ -119,12 +128,14 @@ _COMPOUNDS = ("can|not", "gon|na", "got|ta", "wan|na", "lem|me", "gim|me")
 _padded = functools.partial(_mteval, like_digits=(Kind.DIGIT,))
 _unpadded = functools.partial(_mteval, like_digits=(Kind.DIGIT, Kind.EDGE))
 
-RuleName = Literal["13a", "intl", "zh", "char", "none", "rouge", "ptb", "unicode"]
+RuleName = Literal["13a", "intl", "zh", "char", "char+space", "none", "rouge", "ptb", "unicode", "squad"]
+CHARACTER_RULES = ("char", "char+space")
 RULES = {
     "13a": Rule(Kind.LETTER, _ASCII, _padded, tuple(Rewrite(find, put) for find, put in _MARKUP)),
     "intl": Rule(Kind.LETTER, {r"\p{N}": Kind.DIGIT, r"\p{P}": Kind.POINT, r"\p{S}": Kind.ALONE}, _unpadded),
     "zh": Rule(Kind.LETTER, {**_ASCII, _CHINESE: Kind.ALONE}, _unpadded, strip_left=True),
     "char": Rule(Kind.ALONE, {}, splits_letters=True),
+    "char+space": Rule(Kind.ALONE, {}, _each_alone, strip_left=True, splits_letters=True),
     "none": Rule(Kind.LETTER, {}),
     "rouge": Rule(Kind.GAP, {r"\p{L}": Kind.LOST, "a-zA-Z0-9": Kind.LETTER}, lowercase=True),
     "ptb": Rule(
@@ -155,6 +166,13 @@ RULES = {
     "unicode": Rule(
         Kind.GAP, {r"\p{L}\p{M}\p{N}": Kind.LETTER, r"\p{Han}\p{Hiragana}\p{Katakana}": Kind.ALONE}, lowercase=True
     ),
+    "squad": Rule(
+        Kind.SYMBOL,
+        {r"\p{L}\p{N}": Kind.LETTER},
+        rewrites=tuple(Rewrite(article, " ", c.AT_WORD_START | c.AT_WORD_END) for article in ("a", "an", "the")),
+        lowercase=True,
+        deleted=string.punctuation,
+    ),
 }
 
 
@@ -171,6 +189,17 @@ def _characters(kinds: np.ndarray, lowercase: bool) -> np.ndarray:
     lower, flags = case_tables()
     table = np.arange(CODE_POINTS, dtype=np.int32) | flags | kinds << c.CLASS_SHIFT
     return table[lower] if lowercase else table
+
+
+def _deletions(deleted: str, characters: np.ndarray) -> list[Rewrite]:
+    """Rewrites that delete these characters. Each is a pass over the text, so `characters` is changed to need few.
+
+    Those with equal flags become one character. The flags stay, since they decide the lower case of a sigma beside it.
+    """
+    by_flags: dict[int, str] = {}
+    for char in deleted:
+        characters[ord(char)] = characters[ord(by_flags.setdefault(characters[ord(char)] & ~c.CODE_POINT, char))]
+    return [Rewrite(char, "") for char in by_flags.values()]
 
 
 def _encode_rewrite(rewrite: Rewrite, characters: np.ndarray) -> list[int]:
@@ -191,9 +220,11 @@ def compile_rule(rule: Rule, lowercase: bool) -> RuleTables:
     # Unused classes act like EDGE, so that the table shows which actions do not depend on the context.
     actions[len(Kind) :] = actions[Kind.EDGE]
     actions[:, :, len(Kind) :] = actions[:, :, Kind.EDGE, None]
-    lines = np.array([_encode_rewrite(rewrite, characters) for rewrite in rule.rewrites], np.int32)
+    rewrites = [*_deletions(rule.deleted, characters), *rule.rewrites]
+    lines = np.array([_encode_rewrite(rewrite, characters) for rewrite in rewrites], np.int32)
     tables = map(torch.from_numpy, (characters, actions, lines.reshape(-1, 2 + 2 * c.REWRITE_LENGTH)))
-    weights = torch.from_numpy(clause_weights(kinds == Kind.LETTER, kinds == Kind.ALONE, kinds == Kind.GAP))
+    joined = (kinds == Kind.LETTER) | (kinds == Kind.SYMBOL)
+    weights = torch.from_numpy(clause_weights(joined, kinds == Kind.ALONE, kinds == Kind.GAP))
     return RuleTables(next(tables), next(tables), next(tables), lowercase, rule.strip_left, weights, 0)
 
 

@@ -12,7 +12,7 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.kernels.constants import EOS_WORD, MAX_WIDTH
 from tgmetrics_gpu.ops.rows import Rows, check_width, running_sums
 from tgmetrics_gpu.ops.words import Split, to_code_points, word_terms
-from tgmetrics_gpu.text.rules import RULES, rule_tables
+from tgmetrics_gpu.text.rules import CHARACTER_RULES, RULES, rule_tables
 from tgmetrics_gpu.text.scripts import has_clauses
 from tgmetrics_gpu.text.texts import TextBatch
 
@@ -119,6 +119,6 @@ class WordRule(NamedTuple):
             # A string has no EOS, and is taken to be finished.
             lengths, limits = lengths + (lengths > 0 if texts.ended is None else texts.ended.flatten()), limits + 1
         width = limits.item(limits.argmax()) if limits.size else 0  # For a few rows, much quicker than `max`.
-        check_width(texts.name, width, "characters" if self.tokenize == "char" else "words")
+        check_width(texts.name, width, "characters" if self.tokenize in CHARACTER_RULES else "words")
         bounds = limits.reshape(texts.shape) if limits.ndim else None
         return Words(Rows(split.words, texts.shaped(split.starts), texts.shaped(lengths), width, bounds), split)
