@@ -22,9 +22,13 @@ class Route(NamedTuple):
     waits: int = 0
     """To learn whether a word is new."""
 
+    @property
+    def takes_logits(self) -> bool:
+        return self.metric in (tg.Perplexity, tg.BitsPerByte)
+
     def batch(self) -> tuple[torch.Tensor, torch.Tensor]:
         ids = torch.empty(self.shape, dtype=torch.int64, device=META)
-        return (torch.empty(*self.shape, 50_257, device=META) if self.metric is tg.Perplexity else ids), ids
+        return (torch.empty(*self.shape, 50_257, device=META) if self.takes_logits else ids), ids
 
 
 @functools.cache
@@ -90,4 +94,11 @@ for name, *calls in (("CIDEr", tg.CIDErScore, tg.functional.cider), ("NIST", tg.
     ROUTES[f"{name} with a table and a tokenizer, 32x128"] = Route(*calls, options, (32, 128), (5, 7))
 ROUTES["Perplexity, 32x128"] = Route(
     tg.Perplexity, tg.functional.perplexity, lambda: {"shift": True}, (32, 128), (4, 6)
+)
+ROUTES["Bits per byte, 32x128"] = Route(
+    tg.BitsPerByte,
+    tg.functional.bits_per_byte,
+    lambda: {"shift": True, "tokenizer": _with_tokenizer("byte-level")["tokenizer"]},
+    (32, 128),
+    (4, 6),
 )

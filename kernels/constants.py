@@ -60,7 +60,7 @@ EOS_WORD = 1
 COUNTERS = 32
 SCORED, NO_REFERENCE, PRED_CUT, TARGET_CUT, BAD_PROMPT_LENGTH = range(5)
 CONFLICTING_ID, IN_WORDS, UNKNOWN_IN_TARGET, LOST_LETTERS, TRUNCATED = range(5, 10)
-UNSPACED, PROBABILITIES, NO_ANSWER, PRED_REASONING, TARGET_REASONING = range(10, 15)
+UNSPACED, PROBABILITIES, NO_ANSWER, PRED_REASONING, TARGET_REASONING, POSITIVE_LOG_PROB = range(10, 16)
 
 # A record of kept rows begins with RECORD_HEADER sizes, and each row of its table with RECORD_LABELS labels.
 RECORD_HEADER, RECORD_LABELS = 5, 3
@@ -75,6 +75,10 @@ LARGEST_LOSS = 2.0**20
 LARGEST_F1 = 1e6
 # The label of a token that does not count towards perplexity.
 IGNORED_LABEL = -1
+# Rounding can lift the log-probability of a sure token just above 0. Up to this much counts as 0.
+LOG_PROB_TOLERANCE = 2.0**-10
+# In place of a token's size in bytes: it is a special token, or the unknown token.
+SPECIAL_SIZE, UNKNOWN_SIZE = -1, -2
 
 # What a ROUGE key compares, if not n-grams of its order; and how ROUGE makes one score of several references.
 LCS, UNION = 0, -1

@@ -12,6 +12,8 @@ from tgmetrics_gpu.kernels.sums import put, quantize, split, statistics_outputs
 _IGNORED, _LARGEST_LOSS = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(constants.LARGEST_LOSS)
 _COUNTERS, _PROBABILITIES = tl.constexpr(constants.COUNTERS), tl.constexpr(constants.PROBABILITIES)
 _ENOUGH_VALUES, _NEIGHBOURS = tl.constexpr(probabilities.ENOUGH_VALUES), tl.constexpr(probabilities.NEIGHBOURS)
+_POSITIVE_LOG_PROB, _TOLERANCE = tl.constexpr(constants.POSITIVE_LOG_PROB), tl.constexpr(constants.LOG_PROB_TOLERANCE)
+_UNKNOWN_SIZE = tl.constexpr(constants.UNKNOWN_SIZE)
 _PAST_ANY_VOCABULARY = tl.constexpr(2**63 - 1)
 _BLOCK = 512
 
@@ -80,9 +82,11 @@ def _sum_losses_kernel(
     statistics_ptr: tl.tensor,
     losses_ptr: tl.tensor,
     labels_ptr: tl.tensor,
+    sizes_ptr: tl.tensor,
     length: tl.int32,
     vocabulary: tl.int32,
     roll: tl.int32,
+    are_log_probs: tl.int32,
     add: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -90,14 +94,23 @@ def _sum_losses_kernel(
     high, low = tl.zeros([BLOCK], tl.int64), tl.zeros([BLOCK], tl.int64)
     tokens, infinite = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
     nans, out_of_range = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
-    negated = tl.zeros([BLOCK], tl.int32)
+    negated, positive = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
+    text_bytes, unknown = tl.zeros([BLOCK], tl.int64), tl.zeros([BLOCK], tl.int32)
     base = 0
     while base < length:
         at = base + tl.arange(0, BLOCK)
         loss = tl.load(losses_ptr + row * length + at, mask=at < length, other=0.0)
         label = tl.load(labels_ptr + row * length + at, mask=at < length, other=_IGNORED)
-        negated += (loss < 0).to(tl.int32)
+        if are_log_probs != 0:
+            positive += ((label != _IGNORED) & (loss > _TOLERANCE)).to(tl.int32)
+            loss = tl.where((label == _IGNORED) | (loss > 0), 0.0, loss)
+        else:
+            negated += (loss < 0).to(tl.int32)
         loss = tl.abs(loss)
+        if sizes_ptr is not None:
+            size = tl.load(sizes_ptr + row * length + at, mask=at < length, other=0)
+            text_bytes += tl.maximum(size, 0)
+            unknown += (size == _UNKNOWN_SIZE).to(tl.int32)
         parts = split(quantize(tl.where(loss <= _LARGEST_LOSS, loss, 0.0).to(tl.float64)).to(tl.int64))
         high += parts[0]
         low += parts[1]
@@ -108,6 +121,9 @@ def _sum_losses_kernel(
         base += BLOCK
     totals = (tl.sum(high, 0), tl.sum(low, 0), tl.sum(tokens, 0))
     totals += (tl.sum(infinite, 0), tl.sum(nans, 0), tl.sum(out_of_range, 0))  # type: ignore[assignment]
+    if sizes_ptr is not None:
+        totals += (tl.sum(text_bytes, 0), tl.sum(unknown, 0))  # type: ignore[assignment]
+    any_positive = tl.minimum(tl.sum(positive, 0), 1)
     scored, out_row = tl.minimum(totals[2], 1), (row + roll) % tl.num_programs(0)
     suspects = tl.sum(negated, 0).to(tl.int64)
     flagged = 2 * suspects > totals[2]
@@ -116,15 +132,30 @@ def _sum_losses_kernel(
     if add != 0:
         put(flags_ptr, scored, scored >= 0, add)
         put(flags_ptr + _PROBABILITIES, flagged.to(tl.int32), scored >= 0, add)
+        put(flags_ptr + _POSITIVE_LOG_PROB, any_positive, scored >= 0, add)
     else:
-        tl.store(flags_ptr + out_row, scored + (flagged.to(tl.int64) << _PROBABILITIES))
-    for column in tl.static_range(6):
-        put(statistics_ptr + tl.where(add != 0, _COUNTERS, out_row * 6) + column, totals[column], scored >= 0, add)
+        flags = scored + (flagged.to(tl.int64) << _PROBABILITIES) + (any_positive << _POSITIVE_LOG_PROB)
+        tl.store(flags_ptr + out_row, flags)
+    first_ptr = statistics_ptr + tl.where(add != 0, _COUNTERS, out_row * len(totals))
+    for column in tl.static_range(len(totals)):
+        put(first_ptr + column, totals[column], scored >= 0, add)
 
 
-def sum_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> tuple:
-    """As `ops/labels.py` defines it. Both tensors are contiguous `[B, T]`."""
-    (rows, length), add = losses.shape, int(sums is not None)
-    (out, result), options = statistics_outputs(labels, rows, 6, sums), launch_options(4, 128)
-    _sum_losses_kernel[(rows,)](*out, losses, labels, length, vocabulary, roll, add, BLOCK=_BLOCK, **options)
+def sum_losses(
+    losses: Tensor,
+    labels: Tensor,
+    sizes: Tensor | None,
+    vocabulary: int,
+    roll: int,
+    are_log_probs: bool,
+    sums: Tensor | None,
+) -> tuple:
+    """As `ops/labels.py` defines it. The three tensors are contiguous `[B, T]`."""
+    rows, length = losses.shape
+    out, result = statistics_outputs(labels, rows, 6 if sizes is None else 8, sums)
+    _sum_losses_kernel[(rows,)](
+        *(*out, losses, labels, sizes, length, vocabulary, roll, int(are_log_probs), int(sums is not None)),
+        BLOCK=_BLOCK,
+        **launch_options(4, 128),
+    )
     return result

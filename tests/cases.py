@@ -53,6 +53,12 @@ def logit_batch(rng, rows):
     return 3 * torch.randn(rows, 6, 11, generator=generator), labels.masked_fill(labels < 0, -100)
 
 
+def subword_logit_batch(rng, rows):
+    labels = pad([[1, *_TOKENIZER.encode(f"The {text}").ids, 2] for text in text_batch(rng, rows)[0]], -100)
+    generator = torch.Generator().manual_seed(rng.randrange(2**32))
+    return 3 * torch.randn(*labels.shape, _TOKENIZER.get_vocab_size(), generator=generator), labels
+
+
 @functools.cache
 def tiny_encoder():
     """A BERT of random weights, with its tokenizer."""
@@ -162,6 +168,17 @@ CASES = [
         {"shift": True},
         {"shift": False},
         logit_batch,
+        lambda logits, labels: {"attention_mask": labels != 4},
+        empty=math.nan,
+        tolerance=1e-6,
+    ),
+    Case(
+        "bits-per-byte",
+        tg.BitsPerByte,
+        tg.functional.bits_per_byte,
+        {"shift": True, "tokenizer": _TOKENIZER},
+        {"shift": False},
+        subword_logit_batch,
         lambda logits, labels: {"attention_mask": labels != 4},
         empty=math.nan,
         tolerance=1e-6,

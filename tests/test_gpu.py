@@ -53,7 +53,7 @@ def test_update_in_a_cuda_graph(case):
 def route_batch(route, seed):
     generator = torch.Generator().manual_seed(seed)
     target = torch.randint(3, 250, (8, min(route.shape[1], 2048)), generator=generator)
-    if route.metric is tg.Perplexity:
+    if route.takes_logits:
         return torch.randn(*target.shape, 250, generator=generator), target
     return target.masked_fill(torch.rand(target.shape, generator=generator) < 0.2, 0), target
 

@@ -14,7 +14,9 @@ from tgmetrics_gpu.text import rules
 
 INPUT_OPTIONS = {"pad_id", "eos_id", "keep_eos", "ignore_ids", "tokenizer", "tokenize", "lowercase", "backend"}
 BATCH_OPTIONS = {"pred_mask", "target_mask", "prompt_length", "num_return_sequences", "sample_mask", "sample_ids"}
-TEXT_METRICS = sorted({(case.metric, case.function) for case in CASES if case.metric is not tg.Perplexity}, key=str)
+TEXT_METRICS = sorted(
+    {(case.metric, case.function) for case in CASES if case.metric.scorer_type.takes == "text"}, key=str
+)
 
 
 def public_functions():

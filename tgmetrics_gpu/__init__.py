@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tgmetrics_gpu.core.table import NgramTable
     from tgmetrics_gpu.metrics import (
         BERTScore,
+        BitsPerByte,
         BLEUScore,
         CharErrorRate,
         CHRFScore,
@@ -31,6 +32,7 @@ __all__ = [
     "BERTScore",
     "BLEUScore",
     "BackendWarning",
+    "BitsPerByte",
     "CHRFScore",
     "CIDErScore",
     "CharErrorRate",

@@ -66,7 +66,7 @@ def test_a_few_logits_that_add_up_to_1_by_chance_get_no_warning(engine, shape):
 
 @pytest.mark.parametrize("shape", [(2, 3), (2, 3, 1)])
 def test_losses_for_logits_are_refused(shape):
-    with pytest.raises(ValueError, match=r"a label for each position|outside the vocabulary"):
+    with pytest.raises(ValueError, match=r"update_from_log_probs|outside the vocabulary"):
         perplexity(torch.full(shape, 2.5), torch.arange(6).view(2, 3), shift=False)
 
 

@@ -17,7 +17,7 @@ from tgmetrics_gpu.text import texts
 def as_in_training(route, preds, target):
     """Every option of a batch that keeps no rows, with masks of several dtypes."""
     rows = torch.empty(len(preds), dtype=torch.int64, device=META)
-    if route.metric is tg.Perplexity:
+    if route.takes_logits:
         return (preds.bfloat16(), target.int()), {"attention_mask": target, "sample_mask": rows > 0}
     target = target[::4, None].expand(-1, 2, -1)
     options = {"pred_mask": preds, "target_mask": target > 0, "sample_mask": rows[::4], "prompt_length": rows}
@@ -36,7 +36,7 @@ def test_events_are_within_the_budget(name, extras):
         assert counted["waits"] == route.waits, call
 
 
-@pytest.mark.parametrize("name", [name for name, route in ROUTES.items() if route.metric is not tg.Perplexity])
+@pytest.mark.parametrize("name", [name for name, route in ROUTES.items() if not route.takes_logits])
 def test_finding_the_answer_adds_no_event(name):
     route = ROUTES[name]
     if route.metric is tg.METEORScore:
@@ -55,6 +55,15 @@ def test_flat_logits_are_within_the_budget(shift):
     route = ROUTES["Perplexity, 32x128"]._replace(options=lambda: {"shift": shift})
     for call, counted in counts.count_calls(route, *(part[0] for part in route.batch())).items():
         assert counts.events(counted) <= route.budget[call != "`update`"], call
+
+
+@pytest.mark.parametrize(("name", "most"), [("Perplexity, 32x128", 2), ("Bits per byte, 32x128", 3)])
+def test_log_probs_take_launches_alone(name, most):
+    route = ROUTES[name]
+    metric, labels = route.metric(backend="triton", **route.options()), route.batch()[1]
+    log_probs = torch.empty(labels.shape, device=META)
+    found = counts.count(lambda: metric.update_from_log_probs(log_probs, labels, mask=labels))
+    assert counts.events(found) == found["Triton launches"] == most
 
 
 @pytest.mark.parametrize("name", ["BLEU on ids", "ROUGE on ids"])

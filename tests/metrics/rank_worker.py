@@ -29,6 +29,14 @@ def feed(metric, batch, rows, with_ids=False):
     return metric
 
 
+def behind(metric):
+    """The numbers from `details`, `per_sample`, `by_group` and `interval`, in one list."""
+    groups = metric.by_group([row % 3 for row in range(ROWS)])
+    results = [metric.details(), *metric.per_sample(), *groups.values(), *metric.interval(resamples=40)]
+    tensors = [each for result in results for each in (result.values() if isinstance(result, dict) else [result])]
+    return [number for tensor in tensors for number in tensor.flatten().tolist()]
+
+
 def scenarios(rank, world):
     for case in CASES:
         batch = data(case)
@@ -37,7 +45,9 @@ def scenarios(rank, world):
             yield f"{case} {name}", plain(metric.compute())
         yield f"{case} again", plain(metric.compute())
         sampled = list(DistributedSampler(range(ROWS), world, rank, seed=1))
-        yield f"{case} sampler", plain(feed(case.make(), batch, sampled, with_ids=True).compute())
+        metric = feed(case.make(), batch, sampled, with_ids=True)
+        yield f"{case} sampler", plain(metric.compute())
+        yield f"{case} behind", behind(metric)
 
     def rouge(**options):
         return tg.ROUGEScore(output="rouge1_fmeasure", **options)
@@ -89,6 +99,28 @@ def scenarios(rank, world):
         metric.compute()
     except ValueError as error:
         yield "bad label", "outside the vocabulary" in str(error)
+
+    metric = tg.Perplexity(shift=False)
+    metric.update_from_log_probs([[2.0 if rank == 1 else -2.0]])
+    try:
+        metric.compute()
+    except ValueError as error:
+        yield "losses for log-probabilities", "above 0" in str(error)
+
+    metric = rouge()
+    metric.update([[1]], [[1]], sample_ids=None if rank == 1 else [rank])
+    try:
+        metric.per_sample()
+    except ValueError as error:
+        yield "a rank without ids", "1 row came without one" in str(error)
+
+    metric = tg.CIDErScore()
+    metric.update(*(own if rank == 0 else ([], [])), sample_ids=[] if rank else [7, 5])
+    yield "ranks without rows", metric.per_sample()[0].tolist()
+    try:
+        metric.compute() if rank else metric.interval()
+    except ValueError as error:
+        yield "other calls", "in the same order" in str(error)
 
     model = torch.nn.Linear(2, 1)
     model.metric, model.encoder_inside = rouge(), tg.BERTScore(**tiny_encoder())

@@ -141,6 +141,47 @@ def test_sample_ids_count_each_row_once(case, batch, whole):
     assert plain(metric.compute()) == case.close_to(whole)
 
 
+@pytest.mark.filterwarnings("ignore:Per-sample .* depends on the other rows")
+def test_what_is_behind_the_score(case, batch, whole):
+    metric, order = case.make(), random.Random(1).sample(range(ROWS), ROWS)
+    for rows in (order[:10], order[7:]):
+        metric.update(*part(batch, rows), sample_ids=rows)
+    ids, scores = metric.per_sample()
+    assert ids.tolist() == list(range(ROWS))
+    for found, wanted in zip(tensors(scores), tensors(case.call(*batch, reduction="none")), strict=True):
+        assert found.tolist() == pytest.approx(wanted.tolist(), rel=max(case.tolerance, 2e-7))
+
+    assert plain(metric.by_group(["all"] * ROWS)["all"]) == case.close_to(whole)
+    if not case.keeps_rows:
+        for label, found in metric.by_group([row % 3 for row in range(ROWS)]).items():
+            assert plain(found) == case.close_to(plain(case.call(*part(batch, slice(label, None, 3)))))
+
+    low, high = metric.interval(resamples=200)
+    for ends in zip(tensors(low), tensors(metric.compute()), tensors(high), strict=True):
+        assert sorted(ends) == list(ends)
+        assert {(end.dtype, end.shape) for end in ends} == {(torch.float32, ())}
+    assert metric.details()["rows"] == ROWS
+    assert plain(metric.compute()) == case.close_to(whole)
+
+    metric.update(*part(batch, [0]))
+    for call in (metric.per_sample, metric.interval, lambda: metric.by_group([0] * ROWS)):
+        with pytest.raises(ValueError, match="1 row came without one. Pass `sample_ids`"):
+            call()
+
+
+def test_nothing_is_behind_the_score_of_no_data(case):
+    metric = case.make()
+    with pytest.warns(tg.ScoreWarning, match="no data"):
+        details, (ids, scores), groups, ends = (
+            metric.details(),
+            metric.per_sample(),
+            metric.by_group([]),
+            metric.interval(),
+        )
+    assert (details["rows"], ids.shape, tensors(scores)[0].shape, groups) == (0, (0,), (0,), {})
+    assert [tensors(end)[0].item() for end in ends] == pytest.approx([case.empty] * 2, nan_ok=True)
+
+
 def test_which_of_two_rows_with_one_id_counts_does_not_depend_on_order(case, batch):
     results = []
     for order in (list(range(ROWS)), list(reversed(range(ROWS)))):

@@ -21,16 +21,25 @@ def test_every_rank_gets_the_result_of_one_process(world, tmp_path):
 
     for case in CASES:
         alone = plain(case.call(*rank_worker.data(case)))
-        for scenario in ("uneven", "empty rank", "again", "sampler"):
+        with_ids = rank_worker.feed(case.make(), rank_worker.data(case), list(range(rank_worker.ROWS)), with_ids=True)
+        wanted = {
+            **dict.fromkeys(("uneven", "empty rank", "again", "sampler"), alone),
+            "behind": rank_worker.behind(with_ids),
+        }
+        for scenario, expected in wanted.items():
             values = [result.pop(f"{case} {scenario}") for result in results]
             assert values == [values[0]] * world, (case, scenario)
-            assert values[0] == case.close_to(alone), (case, scenario)
+            assert values[0] == case.close_to(expected), (case, scenario)
 
     for rank, result in enumerate(results):
         assert result.pop("warnings") == ["1 row had no reference"]
         assert result.pop("other settings")
         assert result.pop("other unit")
         assert result.pop("bad label")
+        assert result.pop("losses for log-probabilities")
+        assert result.pop("a rank without ids")
+        assert result.pop("ranks without rows") == [5, 7]
+        assert result.pop("other calls")
         own = [2 / 5, 2 / 3, 6 / 7][rank]
         assert result == pytest.approx(
             {

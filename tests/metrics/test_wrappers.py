@@ -23,8 +23,8 @@ def bleu(**options):
 @pytest.mark.parametrize(
     ("make", "arguments", "message"),
     [
-        (bleu, {"sample_ids": torch.arange(6)}, "`sample_ids` would count them once.*sweep"),
-        (lambda: bleu(**SUBWORDS), {"target": ["a cat"] * 6}, "rows of `target` would not match.*sweep"),
+        (bleu, {"sample_ids": torch.arange(6)}, "`sample_ids` would count them once.*interval"),
+        (lambda: bleu(**SUBWORDS), {"target": ["a cat"] * 6}, "rows of `target` would not match.*interval"),
         (lambda: 100 * bleu(), {"target": IDS.tolist()}, "rows of `target` would not match"),
         (lambda: MinMaxMetric(bleu()), {"target": IDS.numpy()}, "rows of `target` would not match"),
         (bleu, {"sample_mask": np.arange(6) > 2}, "rows of `sample_mask` would not match"),

@@ -43,13 +43,25 @@ class DeferredRows(NamedTuple):
     def statistics(self) -> Tensor:
         return self.table[:, _STATISTICS:]
 
+    @property
+    def ids(self) -> Tensor:
+        return self.table[:, _ID]
+
+    @property
+    def has_id(self) -> Tensor:
+        return self.table[:, _FLAGS] & (1 << HAS_ID) != 0
+
+    def by_id(self, rows: ndarray) -> ndarray:
+        """These rows in the order of their sample ids. Those that share a reference keep their order."""
+        table = self.table.numpy()
+        return rows[np.lexsort((table[rows, _GROUP_INDEX], table[rows, _ID]))]
+
     def deduplicated(self, scorer: Scorer) -> tuple[Tensor, ndarray]:
         """The flags with repeated samples cleared; and with text, the rows whose references make up the corpus.
 
         Of rows that share an id, the one with the least hash counts, so their order cannot matter.
         """
-        flags, all_flags = self.flags, self.table[:, _FLAGS]
-        has_id = all_flags & (1 << HAS_ID) != 0
+        flags, all_flags, has_id = self.flags, self.table[:, _FLAGS], self.has_id
         leading = all_flags & (1 << LEADS_GROUP | 1 << SCORED) == (1 << LEADS_GROUP | 1 << SCORED)
         if self.text is None or has_id.any():
             hashes = self._hashes()

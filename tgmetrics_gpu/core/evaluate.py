@@ -51,7 +51,7 @@ def is_deferred(scorer: Scorer, batch: Any) -> bool:
     return scorer.needs_corpus or batch.selection.ids is not None
 
 
-def _score_by_corpus(
+def score_by_corpus(
     scorer: Scorer,
     deferred: DeferredRows,
     corpus: ndarray,
@@ -81,7 +81,7 @@ def add_kept(scorer: Scorer, deferred: DeferredRows, sums: Tensor, shard: int = 
     if deferred.text is None:
         return sums.add_(total(flags, only_scored(deferred.statistics, flags)))
     rows = np.array_split(np.flatnonzero(flags.numpy()), shards)[shard]
-    _score_by_corpus(scorer, deferred, corpus, rows, flags, sums, sums.device)
+    score_by_corpus(scorer, deferred, corpus, rows, flags, sums, sums.device)
     return sums
 
 
@@ -92,7 +92,7 @@ def sum_batch(scorer: Scorer, rows: RowStatistics) -> tuple[Tensor, Tensor]:
         deferred = decode([record_as_is(rows, scorer.backend)], 0, True)
         counted, corpus = deferred.deduplicated(scorer)
         every_row = np.arange(len(flags))
-        _, statistics = _score_by_corpus(scorer, deferred, corpus, every_row, deferred.flags, None, flags.device)
+        _, statistics = score_by_corpus(scorer, deferred, corpus, every_row, deferred.flags, None, flags.device)
     elif rows.selection.ids is not None:
         counted, _ = DeferredRows.of(rows).deduplicated(scorer)
     if rows.selection.ids is None:
@@ -105,7 +105,7 @@ def _formula_values(scorer: Scorer, sums: Tensor) -> Tensor:
     return scorer.formula(sums[COUNTERS:], sums[SCORED, None], per_sample=False).float()
 
 
-def _host_values(scorer: Scorer, sums: Tensor) -> Tensor:
+def host_values(scorer: Scorer, sums: Tensor) -> Tensor:
     """Apply the formula on the CPU, so that every rank gets bit-identical values."""
     counts = sums.tolist()
     if counts[SCORED] and (values := scorer.host_formula(counts[COUNTERS:], counts[SCORED])) is not None:
@@ -121,7 +121,7 @@ def corpus_values(scorer: Scorer, sums: Tensor) -> Tensor:
     """float32 `[results]` on the device of the sums, without a wait."""
     if _has_formula_kernel(scorer, sums.device):
         return scorer.fused_formula(sums[None, COUNTERS:], sums[SCORED, None]).view(-1)
-    return _host_values(scorer, sums) if sums.is_cpu else _formula_values(scorer, sums)
+    return host_values(scorer, sums) if sums.is_cpu else _formula_values(scorer, sums)
 
 
 def row_values(scorer: Scorer, flags: Tensor, statistics: Tensor) -> Tensor:
@@ -139,7 +139,8 @@ def warn_if_batch_is_corpus(scorer: Scorer, rows: RowStatistics) -> None:
         )
 
 
-def _report(scorer: Scorer, counts: list[int], needs_data: bool) -> None:
+def report_sums(scorer: Scorer, counts: list[int], needs_data: bool) -> None:
+    """Warn about what the sums show, or raise if there can be no score."""
     if counts[BAD_MASKS]:
         raise ValueError(
             f"In {counts[BAD_MASKS]:,} of the batches, a mask held floats other than 0 and 1. "
@@ -155,8 +156,8 @@ def _report(scorer: Scorer, counts: list[int], needs_data: bool) -> None:
 def final_values(scorer: Scorer, sums: Tensor, device: torch.device | str = "cpu") -> Tensor:
     """Report what the counters show, and apply the formula on the CPU."""
     sums = sums.cpu()
-    _report(scorer, sums.tolist(), needs_data=True)
-    return _host_values(scorer, sums).to(device)
+    report_sums(scorer, sums.tolist(), needs_data=True)
+    return host_values(scorer, sums).to(device)
 
 
 def check_output(scorer: Scorer, output: str | None) -> str | None:
@@ -180,7 +181,7 @@ def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: s
     else:
         values = corpus_values(scorer, sums)
     if readable:
-        _report(scorer, sums.tolist(), needs_data=not per_sample)
+        report_sums(scorer, sums.tolist(), needs_data=not per_sample)
     return scorer.result(values, output)
 
 
@@ -206,7 +207,7 @@ def score_each_row(
     sums, statistics = sum_batch(scorer, rows)
     counts = sums.tolist()
     counts[NO_REFERENCE] = 0
-    _report(scorer, counts, needs_data=False)
+    report_sums(scorer, counts, needs_data=False)
     values, size = row_values(scorer, rows.flags, statistics), rows.flags.shape[0]
     scored = [True] * size if counts[SCORED] == size else (rows.flags & (1 << SCORED)).bool().tolist()
     return scorer.result(values, output), scored

@@ -68,6 +68,11 @@ def report(counts: Sequence[int]) -> None:
             f"Of {counts[bits.SCORED]:,} rows, {counts[bits.IN_WORDS]:,} were scored as words and the rest as ids, "
             "on other ranks or in a merged state. Pass strings everywhere, ids everywhere, or a `tokenizer`."
         )
+    if count := counts[bits.POSITIVE_LOG_PROB]:
+        raise ValueError(
+            f"{count_rows(count)} had a log-probability above 0. If those are losses, negate them; if they are "
+            "probabilities, take their logarithm. Then call `reset()`."
+        )
     for flag, message in _WARNINGS.items():
         if count := counts[flag]:
             warn(message.format(rows=count_rows(count)))

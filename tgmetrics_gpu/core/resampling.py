@@ -59,9 +59,20 @@ class Resampler:
         return (self._as_float @ statistics.to(counts.device).double()).long().to(statistics.device)
 
 
-def interval(values: np.ndarray) -> tuple[float, float]:
-    """The bounds of the middle 95% of the resamples' values."""
-    ordered, tail = np.sort(values), len(values) // 40
+def resampled_sums(statistics: Tensor, resamples: int, seed: int) -> Tensor:
+    """`[resamples, size]` from the `[N, size]` statistics of a whole corpus."""
+    rows, resampler = len(statistics), Resampler()
+    draws, sums = Draws(rows, resamples, seed), statistics.new_zeros(resamples, statistics.shape[1])
+    for start in range(0, rows, _BLOCK):
+        stop = min(start + _BLOCK, rows)
+        sums += resampler.sums(draws.counts(start, stop), statistics[start:stop])
+    return sums
+
+
+def interval(values: np.ndarray, confidence: float = 0.95) -> tuple[float, float]:
+    """The bounds of the middle part of the resamples' values."""
+    # Rounded first, since (1 - 0.9) / 2 * 1000 comes out just below 50.
+    ordered, tail = np.sort(values), min(int(round(len(values) * (1 - confidence) / 2, 6)), (len(values) - 1) // 2)
     return float(ordered[tail]), float(ordered[-1 - tail])
 
 

@@ -4,6 +4,7 @@ from tgmetrics_gpu.core import registry as registry  # Filled by the imports bel
 from tgmetrics_gpu.functional._bert_score.baseline import bert_score_baseline
 from tgmetrics_gpu.functional._bert_score.greedy import bert_score_from_embeddings
 from tgmetrics_gpu.functional._bert_score.scorer import bert_score
+from tgmetrics_gpu.functional._bits_per_byte import bits_per_byte
 from tgmetrics_gpu.functional._bleu import bleu
 from tgmetrics_gpu.functional._chrf import chrf
 from tgmetrics_gpu.functional._cider import cider
@@ -20,6 +21,7 @@ __all__ = [
     "bert_score",
     "bert_score_baseline",
     "bert_score_from_embeddings",
+    "bits_per_byte",
     "bleu",
     "cer",
     "chrf",

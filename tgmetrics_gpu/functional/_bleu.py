@@ -1,5 +1,6 @@
 """BLEU (Papineni et al. 2002), as sacrebleu computes it."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -84,6 +85,25 @@ class BleuScorer(OverlapScorer):
 
     def make_spec(self) -> OverlapSpec:
         return OverlapSpec.bleu(self.n_gram)
+
+    def details(self, sums: Sequence[int]) -> dict[str, Any]:
+        """As sacrebleu reports them, so the precisions are smoothed."""
+        length, nearest, *counts = sums
+        precisions, halved = [], 1.0
+        for order, (matches, ngrams) in enumerate(zip(counts[: self.n_gram], counts[self.n_gram :], strict=True)):
+            extra = self.smooth_value or 0.0 if self.smooth_method == "add-k" and order else 0.0
+            found = matches + extra
+            if not found:
+                halved /= 2
+                found = {"exp": halved, "floor": self.smooth_value or 0.0}.get(self.smooth_method, 0.0)
+            precisions.append(found / (ngrams + extra) if counts[0] and ngrams + extra else 0.0)
+        return {
+            "precisions": precisions,
+            "brevity_penalty": 1.0 if length >= nearest else math.exp(1 - nearest / length) if length else 0.0,
+            "length_ratio": length / nearest if nearest else 0.0,
+            "pred_length": length,
+            "target_length": nearest,
+        }
 
     def formula_for(self, per_sample: bool) -> BleuFormula:
         effective_order = per_sample if self.effective_order is None else self.effective_order

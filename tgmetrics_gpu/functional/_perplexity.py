@@ -12,6 +12,7 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_only_options
 from tgmetrics_gpu.core import ReductionOption, Scorer, evaluate_function
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
+from tgmetrics_gpu.inputs.log_probs import read_log_probs
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions, read_logits
 from tgmetrics_gpu.inputs.options import token_id
 from tgmetrics_gpu.ops import fixed
@@ -20,6 +21,8 @@ from tgmetrics_gpu.ops.formulas import perplexity_formula
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 _LARGEST_LOG = math.log(torch.finfo(torch.float32).max)
+# Log-probabilities do not show the vocabulary's size, so only a negative label is outside it.
+_ANY_VOCABULARY = 2**31 - 1
 
 
 class PerplexityOptions(TypedDict, total=False):
@@ -36,6 +39,8 @@ class PerplexityScorer(Scorer):
     name, takes, higher_is_better = "perplexity", "logits", False
     own_options, input_options, batch_options = PerplexityOptions, BackendOptions, LogitsOptions
     size, likely_unit, without_data, noise = 6, "tokens", "NaN", 0.05
+    vocabularies = "logits"
+    """What a label must be known to, as an error names it."""
 
     def __init__(self, inputs: BackendOptions, own: PerplexityOptions) -> None:
         self.shift = _checks.flag("shift", own["shift"])
@@ -48,31 +53,55 @@ class PerplexityScorer(Scorer):
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> LogitsBatch:
         return read_logits("preds", preds, target, options, default_device)
 
+    def read_log_probs(
+        self, log_probs: Any, target: Any, options: Mapping[str, Any], default_device: torch.device
+    ) -> LogitsBatch:
+        """`read` for each label's log-probability. `target` may be None."""
+        return read_log_probs(log_probs, target, options, default_device)
+
+    def select(self, batch: LogitsBatch, shift: bool) -> tuple[Tensor, Tensor | None]:
+        """The label that each position predicts, if it counts; and the labels' sizes, for a metric that needs them."""
+        ignore_index = self.ignore_index if batch.has_target else None
+        masks = batch.attention_mask, batch.sample_mask
+        return ops.select_labels(self.backend, batch.labels, *masks, shift, ignore_index), None
+
+    def _losses(self, batch: LogitsBatch, labels: Tensor) -> tuple[Tensor, int]:
+        """Each token's loss or log-probability, and the size of the vocabulary."""
+        if batch.are_log_probs:
+            return batch.outputs, _ANY_VOCABULARY
+        if (layer := batch.output_layer) is None:
+            return ops.token_losses(self.backend, batch.outputs, labels), batch.outputs.shape[2]
+        with without_autocast(batch.device):
+            return ops.hidden_losses(self.backend, batch.outputs, labels, layer), len(layer.weight)
+
     def score(self, batch: LogitsBatch, sums: Tensor | None) -> RowsOrNothing:
-        masks, layer = (batch.attention_mask, batch.sample_mask), batch.output_layer
-        labels = ops.select_labels(self.backend, batch.labels, masks[0], masks[1], self.shift, self.ignore_index)
-        if layer is None:
-            losses, vocabulary = ops.token_losses(self.backend, batch.outputs, labels), batch.outputs.shape[2]
-        else:
-            with without_autocast(batch.device):
-                losses, vocabulary = ops.hidden_losses(self.backend, batch.outputs, labels, layer), len(layer.weight)
+        shift = self.shift and not batch.are_log_probs
+        labels, sizes = self.select(batch, shift)
+        losses, vocabulary = self._losses(batch, labels)
         if batch.is_flat:
-            losses, labels = losses.view(-1, 1), labels.view(-1, 1)
+            losses, labels, sizes = losses.view(-1, 1), labels.view(-1, 1), None if sizes is None else sizes.view(-1, 1)
         # Where each token is a row, a shifted loss belongs to the row after the one that predicts it.
-        return ops.sum_losses(self.backend, losses, labels, vocabulary, int(batch.is_flat and self.shift), sums)
+        roll = int(batch.is_flat and shift)
+        return ops.sum_losses(self.backend, losses, labels, sizes, vocabulary, roll, batch.are_log_probs, sums)
 
     def check(self, sums: Sequence[int]) -> None:
-        *_, not_numbers, outside = sums
+        not_numbers, outside = sums[4:6]
         if outside:
             raise ValueError(
-                f"{outside:,} of the labels in `target` were outside the vocabulary of the logits, and were not "
-                f"`ignore_index` ({self.ignore_index}). Check that both come from one tokenizer, and call `reset()`."
+                f"{outside:,} of the labels in `target` were outside the vocabulary of the {self.vocabularies}, and "
+                f"were not `ignore_index` ({self.ignore_index}). Check that both come from one tokenizer, and call "
+                "`reset()`."
             )
         if not_numbers:
             raise ValueError(
-                f"The logits of {not_numbers:,} tokens had a NaN or +inf, or were all -inf. "
-                "If those are padding, pass `attention_mask` or label them `ignore_index`. Then call `reset()`."
+                f"The logits of {not_numbers:,} tokens had a NaN or +inf, or were all -inf; or their log-probabilities "
+                "were NaN. If those are padding, mask them or label them `ignore_index`. Then call `reset()`."
             )
+
+    def details(self, sums: Sequence[int]) -> dict[str, Any]:
+        """`loss` is the mean over the tokens, in nats."""
+        total = math.inf if sums[3] else fixed.join_on_host(list(sums[:2]))[0]
+        return {"loss": total / sums[2] if sums[2] else math.nan, "tokens": sums[2]}
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
         return perplexity_formula(sums)

@@ -82,7 +82,7 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, range | str)
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, float) and value != value) or type(value).__name__ == "NAType"
 
 
@@ -92,7 +92,7 @@ def _wrong_row(side: Side, name: str, index: int, row: Any) -> TypeError:
     hint = ""
     if any(isinstance(part, bytes | bytearray) for part in parts):
         hint = " Decode bytes first."
-    elif any(map(_is_missing, parts)):
+    elif any(map(is_missing, parts)):
         hint = ' For a missing text, pass "" or [].'
     elif len(parts) == 1 and isinstance(parts[0], str):
         hint = " Take the string out of its list."

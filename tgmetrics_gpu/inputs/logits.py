@@ -29,7 +29,7 @@ class LogitsBatch(NamedTuple):
     """Labels and masks are `[B, T]`. Flat inputs are one sequence here, though each of their tokens is a row."""
 
     outputs: Tensor
-    """Logits, or hidden states if there is an `output_layer`."""
+    """Logits; hidden states if there is an `output_layer`; or the labels' own float32 log-probabilities."""
     labels: Tensor
     attention_mask: Tensor | None
     sample_mask: Tensor | None
@@ -37,6 +37,10 @@ class LogitsBatch(NamedTuple):
     selection: Selection
     device: torch.device
     output_layer: OutputLayer | None = None
+    are_log_probs: bool = False
+    """If so, `attention_mask` says which tokens count, and nothing is shifted."""
+    has_target: bool = True
+    """If not, the labels are all 0."""
     unit: None = None
 
 
@@ -60,6 +64,11 @@ def read_logits(
         raise TypeError(f"`{name}` must be a tensor, got a {type(outputs).__name__}. Pass its `logits`.")
     device = find_device(outputs, target, *options.values()) or default_device
     outputs, labels = as_floats(name, outputs, device), as_tensor("target", target, device)
+    if outputs.shape == labels.shape:
+        raise ValueError(
+            f"`{name}` must be `[B, T, V]` or `[N, V]`, but it has the shape of `target`, {list(labels.shape)}. "
+            "Pass the labels' log-probabilities, or minus their losses, to the class's `update_from_log_probs`."
+        )
     if outputs.ndim not in (2, 3) or (outputs.shape[-1] == 0 and labels.numel()):
         raise ValueError(f"`{name}` must be `[B, T, V]` or `[N, V]`, got {show(outputs)}.")
     if labels.shape != outputs.shape[:-1]:
@@ -77,11 +86,16 @@ def read_logits(
             raise ValueError(
                 f"`attention_mask` must have the shape of `target`, {list(labels.shape)}, got {list(mask.shape)}."
             )
-    selection = read_selection(options, labels.shape[0], 1, device)
+    return as_batch(outputs, labels, mask, options)
+
+
+def as_batch(outputs: Tensor, labels: Tensor, mask: Tensor | None, options: Mapping[str, Any]) -> LogitsBatch:
+    """From checked tensors on one device. `options` may select rows."""
+    selection = read_selection(options, labels.shape[0], 1, outputs.device)
     sample_mask, is_flat = selection.mask, labels.ndim == 1
     if is_flat:
         outputs, labels = outputs[None], labels[None]
         mask, sample_mask = (None if part is None else part[None] for part in (mask, sample_mask))
     elif sample_mask is not None:
         sample_mask = sample_mask[:, None].expand_as(labels)
-    return LogitsBatch(outputs, labels, mask, sample_mask, is_flat, selection, device)
+    return LogitsBatch(outputs, labels, mask, sample_mask, is_flat, selection, outputs.device)

@@ -15,11 +15,12 @@ from tgmetrics_gpu.metrics.classes import (
     WordErrorRate,
 )
 from tgmetrics_gpu.metrics.collection import MetricCollection
-from tgmetrics_gpu.metrics.perplexity import Perplexity
+from tgmetrics_gpu.metrics.perplexity import BitsPerByte, Perplexity
 
 __all__ = [
     "BERTScore",
     "BLEUScore",
+    "BitsPerByte",
     "CHRFScore",
     "CIDErScore",
     "CharErrorRate",

@@ -1,12 +1,12 @@
-"""The base of every metric class: updates, and the score of all ranks.
+"""The base of every metric class: its options, `update` and `forward`.
 
 It keeps the interface of `torchmetrics.Metric` and replaces most of the machinery. `docs/distributed.md`
-lists the behaviours that differ.
+lists the behaviours that differ. The classes below it hold the state (`stored.py`), combine ranks (`synced.py`) and
+give results (`computed.py`).
 """
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sized
-from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
+from collections.abc import Callable, Mapping, Sized
+from typing import Annotated, Any, ClassVar, get_args
 
 import torch
 from torch import Tensor
@@ -16,16 +16,12 @@ from typing_extensions import TypedDict
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import Default, declared
-from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core import Reduction, Result, RowStatistics, Scorer, evaluate
+from tgmetrics_gpu.core import Reduction, RowStatistics, Scorer, evaluate
 from tgmetrics_gpu.inputs.masks import convert_without_wait
 from tgmetrics_gpu.metrics import bootstrap, sync
-from tgmetrics_gpu.metrics.loaded import MISCOUNTED, UNKNOWN, miscounted, own_share
+from tgmetrics_gpu.metrics.computed import ComputedMetric, ResultT, is_library_method
 from tgmetrics_gpu.metrics.state import State
-from tgmetrics_gpu.metrics.stored import StoredMetric
 from tgmetrics_gpu.text.vocabulary import vocabulary_of
-
-ResultT = TypeVar("ResultT", bound=Result)
 
 
 class MetricOptions(TypedDict, total=False):
@@ -40,16 +36,11 @@ class MetricOptions(TypedDict, total=False):
     sync_on_compute: Annotated[bool, Default(True)]
 
 
-def is_library_method(method: Any) -> bool:
-    """Whether the method is the library's, or one that it inherits, and not a user's replacement."""
-    return getattr(method, "__module__", "").partition(".")[0] in ("tgmetrics_gpu", "torchmetrics")
-
-
 def _nan_if(bad_mask: Tensor | None, values: Tensor) -> Tensor:
     return values if bad_mask is None else values.masked_fill(bad_mask, torch.nan)
 
 
-class ScoreMetric(StoredMetric, Generic[ResultT]):
+class ScoreMetric(ComputedMetric[ResultT]):
     """A `Scorer` with a running state."""
 
     scorer_type: ClassVar[type[Scorer]]
@@ -59,11 +50,6 @@ class ScoreMetric(StoredMetric, Generic[ResultT]):
     plot_lower_bound: float | None = 0.0
     _step_rows: list[Tensor] | None = None
     """While a subclass's own `update` runs for `reduction="none"`, this collects each row's values."""
-    _in_step = False
-    """Whether a subclass's own `update` and `compute` are running for one batch."""
-    _steps = 0
-    """The calls under `dist_sync_on_step` since the last collective. All but the latest were refused."""
-    _site = 0
     _in_bootstrapper = False
 
     @outside_compile
@@ -224,109 +210,6 @@ class ScoreMetric(StoredMetric, Generic[ResultT]):
         is_ours = kwargs.get("reduction") in get_args(Reduction)  # Any other value is meant for another member.
         return super()._filter_kwargs(**kwargs) | ({"reduction": kwargs["reduction"]} if is_ours else {})
 
-    @outside_compile
-    def compute(self) -> ResultT:
-        """The score of all rows since the last `reset`, on all ranks. Every rank must call it."""
-        state, scorer, sums = self._current_state(), self.scorer, None
-        if self._to_sync and not self._is_synced and self.distributed_available_fn():
-            call = self._step_call(not (state.records or state.sums.any())) if self._in_step else None
-            state, is_miscounted = self._gathered(state, call or sync.Call(sync.COMPUTE, self._site))
-            self._state.unit = state.unit  # For the signature of a rank without data.
-            is_sharded = scorer.needs_corpus and (scorer.shards_rows or scorer.costly)
-            if is_sharded and state.records and self.dist_sync_fn is None:
-                sums = state.sums + self._sums_of_shards(state)
-        else:
-            is_miscounted = self._holds_foreign_share(state)
-        sums = state.all_sums(self._device) if sums is None else sums
-        if is_miscounted:
-            warn(MISCOUNTED.format(name=scorer.name))
-        if scorer.reader is not None:
-            scorer.reader.vocabulary(thorough=True)  # Warns if the tokenizer changed unnoticed.
-        return scorer.result(evaluate.final_values(scorer, sums, self._device), self.output)  # type: ignore[return-value]
-
-    def plot(self, val: Any = None, ax: Any = None) -> Any:
-        """Draw a result, or a list of them as a curve; by default `compute()`. Returns the figure and axes."""
-        return self._plot(val, ax)
-
     def _wrap_update(self, update: Callable) -> Callable:
         # torchmetrics' wrapper counts an update that then fails.
         return update
-
-    def _wrap_compute(self, compute: Callable) -> Callable:
-        # torchmetrics' wrapper caches, which skips the collective while other ranks wait in it.
-        return compute
-
-    # Ranks
-
-    def _gathered(
-        self, state: State, call: sync.Call, gather: Callable | None = None, group: Any = None
-    ) -> tuple[State, bool]:
-        self.__dict__["_steps"] = 0
-        return sync.combine(state, call, gather or self.dist_sync_fn, self.process_group if group is None else group)
-
-    def _begin_step(self, reduction: Any) -> None:
-        """Count a call that the other ranks will wait for, before its batch can be refused."""
-        if self.dist_sync_on_step and reduction == "corpus" and self.distributed_available_fn():
-            self.__dict__["_steps"] = self._steps + 1
-
-    def _step_call(self, is_empty: bool) -> sync.Call:
-        """An empty batch may stand in for one that was just refused."""
-        step = max(self._steps, 1)
-        return sync.Call(sync.STEP, self._site, step - is_empty, step)
-
-    def _sums_of_shards(self, state: State) -> Tensor:
-        def work(rank: int, ranks: int) -> Tensor:
-            sums = torch.zeros_like(state.sums, device=self._device)
-            return evaluate.add_kept(self.scorer, state.deferred_rows(), sums, rank, ranks)
-
-        return sync.sum_over_ranks(work, len(state.sums), self.process_group, self._device)
-
-    def _holds_foreign_share(self, state: State) -> bool:
-        """Whether a score without the other ranks would be taken for that of other rows than it has."""
-        if not miscounted([state.loaded]):
-            return False
-        own = own_share(self.process_group)
-        return state.loaded.share != own and (self.sync_on_compute or own != UNKNOWN)
-
-    @outside_compile
-    def sync(
-        self,
-        dist_sync_fn: Callable | None = None,
-        process_group: Any = None,
-        should_sync: bool = True,
-        distributed_available: Callable | None = None,
-    ) -> None:
-        """Show the state of all ranks until `unsync`. `compute` does not need this."""
-        if should_sync and self._is_synced:
-            raise TorchMetricsUserError("The Metric has already been synced.")
-        if should_sync and (distributed_available or self.distributed_available_fn)():
-            call = sync.Call(sync.SYNC, self._site)
-            combined, is_miscounted = self._gathered(self._current_state(), call, dist_sync_fn, process_group)
-            if is_miscounted:
-                warn(MISCOUNTED.format(name=self.scorer.name))
-            self._unsynced, self._state, self._is_synced = self._state, combined.to(self._device), True
-
-    def unsync(self, should_unsync: bool = True) -> None:
-        if not should_unsync:
-            return
-        if self._unsynced is None:
-            raise TorchMetricsUserError("The Metric has already been un-synced.")
-        self._state, self._unsynced, self._is_synced = self._unsynced.to(self._device), None, False
-
-    @contextlib.contextmanager
-    def sync_context(
-        self,
-        dist_sync_fn: Callable | None = None,
-        process_group: Any = None,
-        should_sync: bool = True,
-        should_unsync: bool = True,
-        distributed_available: Callable | None = None,
-    ) -> Iterator[None]:
-        """`sync` within this block. A `state_dict()` from here resumes exactly on any number of ranks."""
-        self.sync(dist_sync_fn, process_group, should_sync, distributed_available)
-        self._saves_total = should_sync and own_share(self.process_group) == UNKNOWN
-        try:
-            yield
-        finally:
-            self._saves_total = False
-            self.unsync(self._is_synced and should_unsync)

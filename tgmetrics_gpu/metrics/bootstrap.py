@@ -38,5 +38,4 @@ def _fault(scorer: Scorer, preds: Any, target: Any, options: Mapping[str, Any]) 
 
 def check_batch(scorer: Scorer, preds: Any, target: Any, options: Mapping[str, Any]) -> None:
     if fault := _fault(scorer, preds, target, options):
-        sweep = " For intervals on texts, use `tgmetrics_gpu.sweep.score`." if scorer.takes == "text" else ""
-        raise ValueError(f"`BootStrapper` {fault}.{sweep}")
+        raise ValueError(f"`BootStrapper` {fault}. The metric's own `interval()` needs no wrapper.")

@@ -19,7 +19,7 @@ from tgmetrics_gpu.functional._q_score.scorer import QOptions, QScorer
 from tgmetrics_gpu.functional._repetition import RepetitionOptions, RepetitionScorer
 from tgmetrics_gpu.functional._rouge import RougeOptions, RougeScorer
 from tgmetrics_gpu.functional._squad import SquadScorer
-from tgmetrics_gpu.metrics.base import ResultT
+from tgmetrics_gpu.metrics.computed import ResultT
 from tgmetrics_gpu.metrics.text_metric import ReferenceFreeMetric, TextMetric, TextMetricOptions
 
 

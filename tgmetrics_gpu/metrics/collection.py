@@ -8,7 +8,8 @@ from torchmetrics.metric import CompositionalMetric
 
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu.inputs import batch_cache
-from tgmetrics_gpu.metrics.base import ScoreMetric, is_library_method
+from tgmetrics_gpu.metrics.base import ScoreMetric
+from tgmetrics_gpu.metrics.computed import is_library_method
 
 
 def _taken_by(metric: Any, kwargs: dict[str, Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The perplexity class, which takes logits or hidden states where the others take text."""
+"""Perplexity and bits per byte, which take logits, hidden states or log-probabilities where the others take text."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,37 +9,26 @@ from typing_extensions import Unpack
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import lists_only_options, lists_options
 from tgmetrics_gpu.core import Reduction
+from tgmetrics_gpu.functional._bits_per_byte import BitsPerByteOptions, BitsPerByteScorer
 from tgmetrics_gpu.functional._perplexity import PerplexityOptions, PerplexityScorer
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.distributed import gathered, is_sharded
+from tgmetrics_gpu.inputs.log_probs import LogProbsOptions
 from tgmetrics_gpu.inputs.logits import LogitsOptions, read_logits, read_output_layer
 from tgmetrics_gpu.metrics import sync
 from tgmetrics_gpu.metrics.base import MetricOptions, ScoreMetric
 
 
-class _Arguments(PerplexityOptions, BackendOptions, MetricOptions): ...
+class _PerplexityArguments(PerplexityOptions, BackendOptions, MetricOptions): ...
 
 
-class Perplexity(ScoreMetric[Tensor]):
-    """The exponential of the mean loss over all tokens, batches and ranks.
+class _BitsPerByteArguments(BitsPerByteOptions, BackendOptions, MetricOptions): ...
 
-    `functional.perplexity` describes its options.
-    `compute` raises if a label was outside the vocabulary or a logit was NaN.
 
-    Example:
-        >>> import torch
-        >>> metric = Perplexity(shift=False)
-        >>> metric.update(torch.tensor([[[0.0, 0.0], [9.0, 0.0]]]), torch.tensor([[1, -100]]))
-        >>> metric.compute()
-        tensor(2.)
-    """
+class LossMetric(ScoreMetric[Tensor]):
+    """The base of the classes that sum a language model's token losses."""
 
-    scorer_type = PerplexityScorer
-    plot_lower_bound = 1.0
-
-    @lists_options
-    def __init__(self, **options: Unpack[_Arguments]) -> None:
-        super().__init__(options)
+    scorer: PerplexityScorer
 
     @outside_compile
     @lists_only_options
@@ -52,7 +41,7 @@ class Perplexity(ScoreMetric[Tensor]):
     def forward(
         self, preds: Floats, target: Array, *, reduction: Reduction = "corpus", **options: Unpack[LogitsOptions]
     ) -> Tensor:
-        """`update`, and return the perplexity of this batch, or of each row. NaN if a label or a logit is bad."""
+        """`update`, and return the score of this batch, or of each row. NaN if a label or a logit is bad."""
         return self._read_and_forward(preds, target, options, reduction)
 
     if TYPE_CHECKING:
@@ -89,6 +78,24 @@ class Perplexity(ScoreMetric[Tensor]):
         layer = read_output_layer(batch.outputs, weight, bias, logit_scale, softcap)
         self._update(batch._replace(output_layer=layer), bad_mask)
 
+    @outside_compile
+    @lists_only_options
+    def update_from_log_probs(
+        self, log_probs: Array, target: Array | None = None, **options: Unpack[LogProbsOptions]
+    ) -> None:
+        """`update` with the natural logarithm of each label's probability, which is minus its loss.
+
+        They are already aligned with `target` and `mask`, so `shift` does not apply.
+
+        Args:
+            log_probs: `[B, T]`; `[N]`, in which each token is a row; or a list of rows of any lengths. In a list, None
+                does not count, and an entry may be one of vLLM's dicts.
+            target: The labels, shaped alike. Those that are `ignore_index` do not count. `BitsPerByte` needs them.
+            mask: Shaped alike; true where a token counts. With neither this nor `target`, every position counts.
+        """
+        bad_mask = self._prepare(log_probs, target, options)  # type: ignore[arg-type]
+        self._update(self.scorer.read_log_probs(log_probs, target, options, self._default_device()), bad_mask)
+
     def _check_all_ranks_gather(self, mesh: Any) -> None:
         """Raise on every rank if one has run out of batches and is in `compute`, where the gather would hang."""
         if not (self.sync_on_compute and self.dist_sync_fn is None and self.distributed_available_fn()):
@@ -96,3 +103,39 @@ class Perplexity(ScoreMetric[Tensor]):
         group = dist.group.WORLD if self.process_group is None else self.process_group
         if dist.get_rank(group) >= 0 and set(mesh.mesh.flatten().tolist()) == set(dist.get_process_group_ranks(group)):
             sync.agree(self._state, sync.Call(sync.WEIGHT, self._site), None, group)
+
+
+class Perplexity(LossMetric):
+    """The exponential of the mean loss over all tokens, batches and ranks.
+
+    `functional.perplexity` describes its options.
+    `compute` raises if a label was outside the vocabulary or a logit was NaN, or if a log-probability was NaN or
+    above 0.
+
+    Example:
+        >>> import torch
+        >>> metric = Perplexity(shift=False)
+        >>> metric.update(torch.tensor([[[0.0, 0.0], [9.0, 0.0]]]), torch.tensor([[1, -100]]))
+        >>> metric.compute()
+        tensor(2.)
+    """
+
+    scorer_type = PerplexityScorer
+    plot_lower_bound = 1.0
+
+    @lists_options
+    def __init__(self, **options: Unpack[_PerplexityArguments]) -> None:
+        super().__init__(options)
+
+
+class BitsPerByte(LossMetric):
+    """The loss in bits over the bytes of the text, for all batches and ranks. It compares across tokenizers.
+
+    `functional.bits_per_byte` describes its options. It updates as `Perplexity` does, and raises where that does.
+    """
+
+    scorer_type = BitsPerByteScorer
+
+    @lists_options
+    def __init__(self, **options: Unpack[_BitsPerByteArguments]) -> None:
+        super().__init__(options)

@@ -21,8 +21,14 @@ from tgmetrics_gpu.metrics.state import State
 
 Gather = Callable[..., list[Tensor]]
 
-COMPUTE, SYNC, STEP, WEIGHT = range(4)
-_CALLS = "`compute()`", "`sync()`", "a step under `dist_sync_on_step`", "`update_from_hidden` with a sharded weight"
+COMPUTE, SYNC, STEP, WEIGHT, SAMPLES = range(5)
+_CALLS = (
+    "`compute()`",
+    "`sync()`",
+    "a step under `dist_sync_on_step`",
+    "`update_from_hidden` with a sharded weight",
+    "`per_sample()`, `by_group()` or `interval()`",
+)
 _ADVICE = {
     STEP: " A rank that has no batch for a step, or whose batch was refused, must call the metric with an empty one.",
     WEIGHT: " If ranks have uneven numbers of batches, call `weight.full_tensor()` once on all of them, and pass that.",

@@ -8,7 +8,8 @@ from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import lists_only_options
 from tgmetrics_gpu.core import Reduction
 from tgmetrics_gpu.inputs import BatchOptions, InputOptions, Texts
-from tgmetrics_gpu.metrics.base import MetricOptions, ResultT, ScoreMetric
+from tgmetrics_gpu.metrics.base import MetricOptions, ScoreMetric
+from tgmetrics_gpu.metrics.computed import ResultT
 
 
 class TextMetricOptions(InputOptions, MetricOptions):

@@ -18,6 +18,7 @@ from tgmetrics_gpu.ops.flags import merge_flags
 from tgmetrics_gpu.ops.formulas import bleu_scores, mean_scores, perplexity_scores, rate_scores
 from tgmetrics_gpu.ops.greedy import greedy_scores, greedy_statistics
 from tgmetrics_gpu.ops.hidden import hidden_losses
+from tgmetrics_gpu.ops.label_bytes import bits_per_byte_scores, measure_labels
 from tgmetrics_gpu.ops.labels import select_labels, sum_losses
 from tgmetrics_gpu.ops.lcs import lcs as lcs_lengths
 from tgmetrics_gpu.ops.lexicon import look_up_words

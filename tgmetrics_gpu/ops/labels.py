@@ -1,10 +1,20 @@
 """Perplexity's two passes over the labels: choosing those that count, and summing each row's losses."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import COUNTERS, IGNORED_LABEL, LARGEST_LOSS, PROBABILITIES
+from tgmetrics_gpu.kernels.constants import (
+    COUNTERS,
+    IGNORED_LABEL,
+    LARGEST_LOSS,
+    LOG_PROB_TOLERANCE,
+    POSITIVE_LOG_PROB,
+    PROBABILITIES,
+    UNKNOWN_SIZE,
+)
 from tgmetrics_gpu.kernels.probabilities import ENOUGH_VALUES, NEIGHBOURS
 from tgmetrics_gpu.ops import fixed, probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
@@ -44,7 +54,7 @@ def select_labels(
     return torch.where(counts, labels.masked_fill(labels < 0, 2**63 - 1), IGNORED_LABEL).contiguous()
 
 
-def _sum_probe(_: None) -> probes.Cases:
+def _sum_probe(has_sizes: bool) -> probes.Cases:
     rng = np.random.default_rng(0)
     losses, labels = np.exp(rng.normal(0, 9, (3, 600))).astype(np.float32), rng.integers(-1, 12, (3, 600))
     losses[0, :4], labels[0, :4], labels[1] = [np.nan, np.inf, LARGEST_LOSS, 2.0**-33], 0, IGNORED_LABEL
@@ -54,12 +64,21 @@ def _sum_probe(_: None) -> probes.Cases:
     short = -torch.ones(3, NEIGHBOURS // 2), torch.full((3, NEIGHBOURS // 2), IGNORED_LABEL)
     short[0][0], short[1][:, 0] = 1, 0
     short[0][:, 1:] = 0
-    cases = (torch.from_numpy(losses), torch.from_numpy(labels), 10, 1), (*short, 3, 0)
-    return [(*case, sums) for case in cases for sums in (None, torch.arange(COUNTERS + 6))]
+    values, chosen = torch.from_numpy(losses), torch.from_numpy(labels)
+    # Log-probabilities hold anything where no label counts. The last row's stay within the tolerance.
+    log_probs = (-values).masked_fill(chosen == IGNORED_LABEL, torch.nan)
+    log_probs[1, 0], log_probs[2] = 5, log_probs[2].neg().clamp(max=0) + LOG_PROB_TOLERANCE
+
+    def case(values: Tensor, labels: Tensor, *arguments: object) -> tuple:
+        sizes = torch.from_numpy(rng.integers(UNKNOWN_SIZE, 9, labels.shape, np.int32)) if has_sizes else None
+        return values, labels, sizes, *arguments
+
+    cases = case(values, chosen, 10, 1, False), case(*short, 3, 0, False), case(log_probs, chosen, 10, 0, True)
+    return [(*case, sums) for case in cases for sums in (None, torch.arange(COUNTERS + 6 + 2 * has_sizes))]
 
 
-def _no_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> RowsOrNothing | None:
-    return None if losses.numel() else no_rows(losses, 6, sums)
+def _no_losses(losses: Tensor, labels: Tensor, sizes: Tensor | None, *rest: Any) -> RowsOrNothing | None:
+    return None if losses.numel() else no_rows(losses, 6 if sizes is None else 8, rest[-1])
 
 
 def _hold_probabilities(negated: Tensor, counted: Tensor, vocabulary: int) -> Tensor:
@@ -73,18 +92,40 @@ def _hold_probabilities(negated: Tensor, counted: Tensor, vocabulary: int) -> Te
     return flagged & ((suspects * (vocabulary - 1) >= ENOUGH_VALUES) | ~real.view(-1, NEIGHBOURS).any(1)[block])
 
 
-@primitive(empty=_no_losses, triton=launcher("labels.sum_losses"), probe=_sum_probe)
-def sum_losses(losses: Tensor, labels: Tensor, vocabulary: int, roll: int, sums: Tensor | None) -> RowsOrNothing:
-    """From contiguous `[B, T]` losses and selected labels, with the rows rolled down by `roll`.
+@primitive(
+    empty=_no_losses,
+    triton=launcher("labels.sum_losses"),
+    key=lambda losses, labels, sizes, *_: sizes is not None,
+    probe=_sum_probe,
+    sample_keys=[False, True],
+)
+def sum_losses(
+    losses: Tensor,
+    labels: Tensor,
+    sizes: Tensor | None,
+    vocabulary: int,
+    roll: int,
+    are_log_probs: bool,
+    sums: Tensor | None,
+) -> RowsOrNothing:
+    """From contiguous `[B, T]` float32 losses and selected labels, with the rows rolled down by `roll`.
 
     A row is scored if any token counts. Its statistics: the loss in fixed point; the tokens; and those with an
-    infinite loss, a NaN, or a label outside the vocabulary. `token_losses` negates the loss of probabilities:
-    that sign goes into the row's flags, and not into its sum.
+    infinite loss, a NaN, or a label outside the vocabulary. With the `sizes` of `measure_labels`, two more follow:
+    the bytes, and the unknown tokens.
+
+    `token_losses` negates the loss of probabilities: that sign goes into the row's flags, and not into its sum.
+    With `are_log_probs`, `losses` holds log-probabilities, and it is one above 0 that is flagged.
     """
     counted = labels != IGNORED_LABEL
-    flags = counted.any(1).add(_hold_probabilities(losses < 0, counted, vocabulary).long(), alpha=1 << PROBABILITIES)
+    if are_log_probs:
+        flags = (counted & (losses > LOG_PROB_TOLERANCE)).any(1) * (1 << POSITIVE_LOG_PROB)
+        losses = losses.masked_fill(~counted | (losses > 0), 0)
+    else:
+        flags = _hold_probabilities(losses < 0, counted, vocabulary) * (1 << PROBABILITIES)
     losses = losses.abs()
     quantized = fixed.quantize(fixed.real(torch.where(losses <= LARGEST_LOSS, losses, 0)))
-    counts = torch.stack([counted, losses > LARGEST_LOSS, losses.isnan(), labels >= vocabulary], 2)
-    statistics = torch.cat([fixed.split(quantized.unsqueeze(2)), counts], 2).sum(1)
-    return store_or_add(flags.roll(roll), statistics.roll(roll, 0), sums)
+    counts = [counted, losses > LARGEST_LOSS, losses.isnan(), labels >= vocabulary]
+    counts += [] if sizes is None else [sizes.clamp(min=0), sizes == UNKNOWN_SIZE]
+    statistics = torch.cat([fixed.split(quantized.unsqueeze(2)), torch.stack(counts, 2)], 2).sum(1)
+    return store_or_add((flags + counted.any(1)).roll(roll), statistics.roll(roll, 0), sums)

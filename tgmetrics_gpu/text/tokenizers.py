@@ -93,6 +93,11 @@ class Tokenizer:
         )
         return [id for id in ids if id is not None]
 
+    def adds_bos(self) -> bool:
+        """Whether it puts a special token before each text."""
+        with_specials, plain = (self.source.encode("a", add_special_tokens=add) for add in (True, False))
+        return (with_specials.ids[:1] != plain.ids[:1]) if self.bare else (with_specials[:1] != plain[:1])
+
     def unknown_id(self) -> int | None:
         """None if the unknown token has another role too, as GPT-2's has."""
         unknown = self.special("unk")

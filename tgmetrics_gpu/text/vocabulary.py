@@ -11,9 +11,10 @@ from torch import Tensor
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._warnings import BackendWarning, warn
-from tgmetrics_gpu.kernels.constants import ORDINARY, REASONING_TAG, SKIPPED
+from tgmetrics_gpu.kernels.constants import ORDINARY, REASONING_TAG, SKIPPED, SPECIAL_SIZE, UNKNOWN, UNKNOWN_SIZE
 from tgmetrics_gpu.ops.backends import capturing
 from tgmetrics_gpu.ops.decode import TokenBytes
+from tgmetrics_gpu.ops.label_bytes import TokenSizes
 from tgmetrics_gpu.ops.pack import NO_PROMPT, PackRule, RawRows
 from tgmetrics_gpu.ops.probes import copy_to
 from tgmetrics_gpu.ops.rows import FlaggedRows
@@ -46,6 +47,7 @@ class Vocabulary:
         self.prompt = tokenizer.prompt
         self._special_tokens = {id: tokens[id] for id in tokenizer.special_ids() if tokens.get(id)}
         self._answer_searches: dict[str, tuple[Search, tuple[int, ...]]] = {}
+        self._sizes: dict[torch.device, TokenSizes] = {}
         try:
             contents = self._build_table(tokens)
         except UnsupportedDecoderError as reason:
@@ -130,6 +132,17 @@ class Vocabulary:
         if self._tables and (device, newline_ids) not in self._tables:
             self._tables[device, newline_ids] = copy_to(device, with_newlines(self._tables[_CPU, ()], newline_ids))
         return self._tables.get((device, newline_ids))
+
+    def token_sizes(self, device: torch.device) -> TokenSizes | None:
+        """Each id's bytes. None if ids must be decoded on the host, where a token has no bytes of its own."""
+        if capturing(device):
+            _in_cuda_graphs.add(self)
+        if self._tables and device not in self._sizes:
+            status = self._status[_CPU, ()]
+            sizes = self._tables[_CPU, ()].places.diff().view(2, -1)[:, : len(status)]
+            sizes = sizes.masked_fill(status != ORDINARY, SPECIAL_SIZE).masked_fill(status == UNKNOWN, UNKNOWN_SIZE)
+            self._sizes[device] = TokenSizes(sizes.contiguous().to(device), self.tokenizer.adds_bos())
+        return self._sizes.get(device)
 
     def decode(
         self, sides: dict[str, tuple[RawRows, FlaggedRows]], newline_ids: tuple[int, ...], backend: str

@@ -1,0 +1,83 @@
+"""What is behind a score: the statistics of each kept row, and the scores of rows, groups and resamples."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from tgmetrics_gpu.core import evaluate, resampling
+from tgmetrics_gpu.core.deferred import DeferredRows
+from tgmetrics_gpu.core.scorer import Scorer, only_scored
+from tgmetrics_gpu.kernels.constants import CONFLICTING_ID, COUNTERS, SCORED
+
+Work = Callable[[int, int], Tensor]
+"""Gives one shard's part of a sum, from its number and the number of shards."""
+
+
+def _score_by_corpus(
+    scorer: Scorer, deferred: DeferredRows, device: torch.device, add_shards: Callable[[Work, int], Tensor]
+) -> tuple[Tensor, Tensor]:
+    flags, corpus = deferred.deduplicated(scorer)
+    shape = len(flags), 1 + scorer.size
+
+    def work(shard: int, shards: int) -> Tensor:
+        rows, table = np.array_split(np.flatnonzero(flags.numpy()), shards)[shard], flags.new_zeros(shape)
+        if len(rows):
+            scored = evaluate.score_by_corpus(scorer, deferred, corpus, rows, flags, None, device)
+            table[torch.from_numpy(rows)] = torch.column_stack(scored).cpu()
+        return table.view(-1)
+
+    table = add_shards(work, shape[0] * shape[1]).view(shape)
+    return table[:, 0], table[:, 1:]
+
+
+class Samples(NamedTuple):
+    """Each kept row once, in the order of the sample ids, on the CPU."""
+
+    scorer: Scorer
+    ids: Tensor
+    rows: Tensor
+    """`[N, 1 + size]`: whether the row is scored, then its statistics."""
+    sums: Tensor
+    """The counters and statistics of all rows."""
+
+    @classmethod
+    def of(
+        cls, scorer: Scorer, deferred: DeferredRows, device: torch.device, add_shards: Callable[[Work, int], Tensor]
+    ) -> "Samples":
+        """Rows that need the corpus are scored on `device`, in shards that `add_shards(work, size)` adds up."""
+        if deferred.text is None:
+            flags = deferred.deduplicated(scorer)[0]
+            statistics = only_scored(deferred.statistics, flags)
+        else:
+            flags, statistics = _score_by_corpus(scorer, deferred, device, add_shards)
+        # A repeated row has no flag left, or only the one that says that it differed.
+        order = torch.from_numpy(deferred.by_id(np.flatnonzero(flags.numpy() & ~(1 << CONFLICTING_ID))))
+        rows = torch.column_stack([flags >> SCORED & 1, statistics])[order]
+        return cls(scorer, deferred.ids[order], rows, evaluate.total(flags, statistics))
+
+    def row_values(self) -> Tensor:
+        """float32 `[results, N]`."""
+        return self.scorer.formula(self.rows[:, 1:], self.rows[:, :1], per_sample=True).float().T.contiguous()
+
+    def _sums_by(self, groups: Tensor) -> Tensor:
+        count = int(groups.max()) + 1 if len(groups) else 0
+        return self.rows.new_zeros(count, self.rows.shape[1]).index_add_(0, groups, self.rows)
+
+    def group_values(self, groups: ndarray) -> dict[int, Tensor]:
+        """The `[results]` values of each group that has a scored row. `groups` has each row's number."""
+        grouped = self._sums_by(torch.from_numpy(groups))
+        sums = torch.nn.functional.pad(grouped[:, 1:], (COUNTERS, 0))
+        sums[:, SCORED] = grouped[:, 0]
+        return {group: evaluate.host_values(self.scorer, row) for group, row in enumerate(sums) if row[SCORED]}
+
+    def interval(self, confidence: float, resamples: int, seed: int) -> Tensor:
+        """float32 `[2, results]`. Rows that share a sample id are drawn together."""
+        if not self.sums[SCORED]:
+            return evaluate.host_values(self.scorer, self.sums).repeat(2, 1)
+        sums = resampling.resampled_sums(self._sums_by(self.ids.unique(return_inverse=True)[1]), resamples, seed)
+        values = self.scorer.formula(sums[:, 1:], sums[:, :1], per_sample=False).float().numpy()
+        return torch.from_numpy(np.array([resampling.interval(column, confidence) for column in values.T], "f").T)

@@ -1,0 +1,106 @@
+"""Bits per byte: a language model's loss over the size of the text, which compares across tokenizers."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from typing_extensions import Required, Unpack
+
+from tgmetrics_gpu import ops
+from tgmetrics_gpu._options import lists_only_options
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.core import ReductionOption, evaluate_function
+from tgmetrics_gpu.functional._perplexity import PerplexityOptions, PerplexityScorer
+from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
+from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions
+from tgmetrics_gpu.ops import fixed
+from tgmetrics_gpu.ops.label_bytes import TokenSizes, bits_per_byte_formula
+from tgmetrics_gpu.text.vocabulary import vocabulary_of
+
+
+class BitsPerByteOptions(PerplexityOptions, total=False):
+    tokenizer: Required[Any]
+
+
+class _Arguments(BitsPerByteOptions, LogitsOptions, BackendOptions, ReductionOption): ...
+
+
+class BitsPerByteScorer(PerplexityScorer):
+    """Statistics: those of perplexity, without special tokens; then the bytes, and the unknown tokens."""
+
+    name, own_options, size = "bits_per_byte", BitsPerByteOptions, 8
+    vocabularies = "logits or of `tokenizer`"
+
+    def __init__(self, inputs: BackendOptions, own: BitsPerByteOptions) -> None:
+        super().__init__(inputs, own)
+        self.tokenizer = own["tokenizer"]
+        self._tokenizer_digest = vocabulary_of(self.tokenizer).digest
+        self._token_sizes(torch.device("cpu"))
+
+    def __deepcopy__(self, memo: dict) -> "BitsPerByteScorer":
+        return self  # It never changes, and a copy of the tokenizer would need a new table.
+
+    def _token_sizes(self, device: torch.device) -> TokenSizes:
+        if (sizes := vocabulary_of(self.tokenizer).token_sizes(device)) is None:
+            raise ValueError(
+                f"Bits per byte needs each token's own bytes, and this {type(self.tokenizer).__name__} only decodes "
+                "whole rows. Load the model's fast tokenizer, or divide the summed loss from `Perplexity.details()` "
+                "by the bytes of your text."
+            )
+        return sizes
+
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "tokenizer": self._tokenizer_digest}
+
+    def read_log_probs(
+        self, log_probs: Any, target: Any, options: Mapping[str, Any], default_device: torch.device
+    ) -> LogitsBatch:
+        if target is None:
+            raise TypeError("Bits per byte needs `target`, the token id of each log-probability, to count its bytes.")
+        return super().read_log_probs(log_probs, target, options, default_device)
+
+    def select(self, batch: LogitsBatch, shift: bool) -> tuple[Tensor, Tensor]:
+        selected, _ = super().select(batch, shift)
+        # The mask of log-probabilities may hide a prompt, after which no new text starts.
+        padding = None if batch.are_log_probs else batch.attention_mask
+        return ops.measure_labels(self.backend, selected, batch.labels, padding, shift, self._token_sizes(batch.device))
+
+    def check(self, sums: Sequence[int]) -> None:
+        super().check(sums)
+        if sums[7]:
+            warn(
+                f"{sums[7]:,} of the labels were the tokenizer's unknown token, whose bytes are lost. They were left "
+                "out, so the score covers less text than that of a tokenizer which knows every character."
+            )
+
+    def details(self, sums: Sequence[int]) -> dict[str, Any]:
+        return {**super().details(sums), "bytes": sums[6]}
+
+    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
+        return bits_per_byte_formula(sums)
+
+    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
+        return ops.bits_per_byte_scores(self.backend, statistics)
+
+    def host_formula(self, sums: list[int], rows: int) -> list[float]:
+        if sums[4] or sums[5] or not sums[6]:
+            return [math.nan]
+        return [math.inf if sums[3] else fixed.join_on_host(sums[:2])[0] / sums[6] / math.log(2)]
+
+
+@lists_only_options
+def bits_per_byte(preds: Floats, target: Array, **options: Unpack[_Arguments]) -> Tensor:
+    """The summed loss in bits, over the UTF-8 bytes of the tokens that count. NaN if there are none.
+
+    Special tokens are left out of both sums, and so is the space that SentencePiece puts before a text.
+
+    Args:
+        preds: Logits, `[B, T, V]` or `[N, V]`.
+        target: Labels, `[B, T]` or `[N]`.
+        tokenizer: The model's Hugging Face tokenizer.
+
+    The other options are those of `perplexity`.
+    """
+    return evaluate_function(bits_per_byte, BitsPerByteScorer, preds, target, options)

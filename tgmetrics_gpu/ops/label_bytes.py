@@ -1,0 +1,78 @@
+"""Bits per byte: how many bytes of text each label stands for, and the formula."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import IGNORED_LABEL, SPECIAL_SIZE, UNKNOWN_SIZE
+from tgmetrics_gpu.ops import fixed, probes
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.formulas import no_scores
+
+
+class TokenSizes(NamedTuple):
+    sizes: Tensor
+    """`[2, V]` int32: each id's bytes within a text and at its start, or else SPECIAL_SIZE or UNKNOWN_SIZE."""
+    adds_bos: bool
+    """Whether the tokenizer puts a special token before each text."""
+
+
+def _probe(dtypes: tuple) -> probes.Cases:
+    rng = np.random.default_rng(0)
+    labels = torch.from_numpy(rng.choice([-100, -100, *range(7)], (200, 3))).to(dtypes[0]).T
+    selected = torch.from_numpy(rng.integers(IGNORED_LABEL, 7, labels.shape))
+    sizes = torch.tensor([[SPECIAL_SIZE, UNKNOWN_SIZE, 1, 4, 6, 3], [SPECIAL_SIZE, UNKNOWN_SIZE, 0, 3, 5, 3]]).int()
+    mask = probes.random_mask(rng, labels.shape, dtypes[1])
+    return [(selected, labels, mask, shift, TokenSizes(sizes, shift)) for shift in (False, True)]
+
+
+@primitive(
+    empty=lambda selected, *_: None if selected.numel() else (selected, selected.int()),
+    triton=launcher("label_bytes.measure"),
+    key=lambda selected, labels, mask, *_: (labels.dtype, probes.dtype_of(mask)),
+    probe=_probe,
+    sample_keys=[(torch.int64, None), (torch.int32, torch.bool)],
+)
+def measure_labels(
+    selected: Tensor, labels: Tensor, mask: Tensor | None, shift: bool, table: TokenSizes
+) -> tuple[Tensor, Tensor]:
+    """What `select_labels` made of `labels`, without the special tokens; and each one's int32 size, or 0.
+
+    SentencePiece puts a space before a text, so a token is shorter at a text's start. That is at the start of a row,
+    after a special token, and after padding, which `mask` shows. If the tokenizer adds a BOS, a negative label at such
+    a place is taken for it. The unknown token is left out too, but has UNKNOWN_SIZE. A label that the table lacks
+    becomes the largest int64, so that it is reported as outside the vocabulary.
+    """
+    vocabulary, labels = table.sizes.shape[1], labels.long()
+    listed = (labels >= 0) & (labels < vocabulary)
+    separates = listed & (table.sizes[0, labels * listed] == SPECIAL_SIZE)
+    separates = separates if mask is None else separates | ~mask.bool()
+    starts = torch.nn.functional.pad(separates, (1, 0), value=True)
+    if table.adds_bos:
+        starts = starts | torch.nn.functional.pad(starts[:, :-1] & (labels < 0), (1, 0))
+    starts = starts[:, 1:] if shift else starts[:, :-1]
+    counted = (selected != IGNORED_LABEL) & (selected < vocabulary)
+    sizes = table.sizes[starts.long(), selected * counted] * counted
+    selected = selected.masked_fill(selected >= vocabulary, 2**63 - 1).masked_fill(sizes < 0, IGNORED_LABEL)
+    return selected, sizes.masked_fill(sizes == SPECIAL_SIZE, 0).contiguous()
+
+
+def bits_per_byte_formula(sums: Tensor) -> Tensor:
+    """The statistics are those that `sum_losses` gives with sizes."""
+    _, infinite, nans, out_of_range, text_bytes, _ = sums[..., 2:].split(1, -1)
+    value = (fixed.join(sums[..., :2]) / text_bytes / math.log(2)).masked_fill(infinite > 0, torch.inf)
+    return value.masked_fill((text_bytes == 0) | (nans + out_of_range > 0), torch.nan)
+
+
+def _formula_probe(_: None) -> probes.Cases:
+    statistics = torch.from_numpy(np.random.default_rng(0).integers(0, [2**16, 2**16, 4, 2, 2, 2, 9, 2], (70, 8)))
+    statistics[:40, 3:6] = 0
+    return [(statistics,)]
+
+
+@primitive(empty=no_scores, triton=launcher("label_bytes.bits_per_byte"), probe=_formula_probe, tolerance=2e-7)
+def bits_per_byte_scores(statistics: Tensor) -> Tensor:
+    return bits_per_byte_formula(statistics).float().view(1, -1)
