@@ -39,10 +39,14 @@ def test_whispers_normaliser_on_its_ids(engine):
 
 
 @pytest.mark.parametrize("as_ids", [False, True])
-def test_the_marker_is_found_before_the_function_can_change_it(as_ids):
+def test_the_marker_is_found_whether_the_function_makes_it_or_removes_it(as_ids):
     tokenizer, text = thinking_tokenizer("byte-level", "added"), "<think>a</think>cat"
     preds, options = [tokenizer.encode(text) if as_ids else text], {"tokenizer": tokenizer}
     assert chrf(preds, ["Cat"], normalize=str.upper, answer_after="</think>", **options).item() == 1
+    assert chrf(preds, ["Cat"], normalize=str.upper, answer_after="</THINK>", **options).item() == 1
+    assert chrf(preds, ["Cat"], normalize=str.lower, answer_after="</think>", **options).item() == 1
+    with pytest.warns(tg.ScoreWarning, match="no `answer_after` marker"):
+        assert chrf(preds, ["Cat"], normalize=str.lower, answer_after="</THINK>", **options).item() == 0
     # A function that takes the thought out needs no warning, and one that leaves it does.
     assert chrf(preds, ["cat"], normalize=lambda text: text.split(">")[-1], **options).item() == 1
     with pytest.warns(tg.ScoreWarning, match="reasoning tag"):

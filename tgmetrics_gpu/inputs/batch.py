@@ -115,12 +115,12 @@ class Batch:
                 if raw.rule.keep_eos:
                     rows, ended[name] = without_eos(rows, raw.rule.eos)
                 sides[name] = raw, FlaggedRows(rows, flags)
-        decoded = self._vocabulary.decode(sides, self._reader.newline_ids, self._backend)
+        normalizer = self._reader.normalizer
+        decoded = self._vocabulary.decode(sides, self._reader.newline_ids, self._backend, normalizer is None)
         for name, text in decoded.items():
             search = sides[name][0].rule.search
-            if (normalizer := self._reader.normalizer) is not None:
-                tags = Search() if search.cuts else self._reader.search(name)
-                changed = texts.from_strings(name, text.strings(), text.shape, self.device, tags, normalizer)
+            if normalizer is not None:
+                changed = texts.from_strings(name, text.strings(), text.shape, self.device, search, normalizer)
                 text = changed.with_flags(text.flags)
             if name in ended:
                 assert text.flags is not None

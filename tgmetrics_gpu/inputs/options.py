@@ -41,7 +41,7 @@ class _TextOptions(TypedDict, total=False):
     answer_after: Annotated[str | int | None, Default(None)]
     """Score only what follows the last of these in a prediction: text such as `"</think>"`, or an id for bare ids."""
     normalize: Annotated[Callable[[str], str] | None, Default(None)]
-    """Applied to each text of both sides on the host, before the word rule."""
+    """Applied to each text of both sides on the host, before anything else."""
 
 
 class InputOptions(_TextOptions, BackendOptions):

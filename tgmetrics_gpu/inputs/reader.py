@@ -224,8 +224,6 @@ class Reader:
             prompt, search = vocabulary.prompt, self.search(side.name)
             if isinstance(marker, str):
                 (search, marker_ids), marker = vocabulary.search_for(marker), None
-            elif self.normalizer is not None:
-                search = search._replace(patterns=())  # Tags are looked for in what it makes of the text.
             status = vocabulary.token_status(raw.device, self.newline_ids + marker_ids)
         ignore = tuple(id for id in self.ignore if id not in marker_ids) if marker_ids else self.ignore
         switches = self.keep_eos, leading_eos_ends, side.late_flag, side.unknown_flag, bool(blank)

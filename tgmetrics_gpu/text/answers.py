@@ -1,5 +1,7 @@
 """Telling a reasoning model's answer from its thought."""
 
+from collections.abc import Callable
+
 from tgmetrics_gpu.kernels.constants import NO_ANSWER, PRED_REASONING, TARGET_REASONING
 from tgmetrics_gpu.ops.search import Search
 
@@ -30,3 +32,14 @@ def cut(strings: list[str], search: Search) -> tuple[list[str], list[int]]:
     for token in map(bytes.decode, search.erased):
         answers = [answer.replace(token, "") for answer in answers]
     return answers, [0 if found else search.flag for _, found, _ in parts]
+
+
+def normalize_and_cut(
+    strings: list[str], search: Search, normalize: Callable[[str], str]
+) -> tuple[list[str], list[int]]:
+    """`cut` of the normalised strings. Where `normalize` removes the marker, the string is cut first."""
+    answers, flags = cut(list(map(normalize, strings)), search)
+    lost = [row for row, flag in enumerate(flags) if flag]
+    for row, answer, flag in zip(lost, *cut([strings[row] for row in lost], search), strict=True):
+        answers[row], flags[row] = normalize(answer), flag
+    return answers, flags

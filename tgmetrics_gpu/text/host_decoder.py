@@ -13,6 +13,7 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.kernels.constants import ORDINARY
 from tgmetrics_gpu.ops.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.rows import FlaggedRows
+from tgmetrics_gpu.ops.search import Search
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.tokenizers import Tokenizer
 
@@ -73,7 +74,7 @@ class HostDecoder:
         return rows
 
     def decode(
-        self, name: str, raw: RawRows, packed: FlaggedRows, literal: dict[int, str], backend: str
+        self, name: str, raw: RawRows, packed: FlaggedRows, literal: dict[int, str], search: Search, backend: str
     ) -> texts.TextBatch:
         """`packed` has the ordinary ids of `raw`, and those whose text is `literal`. Ids with no text are flagged."""
         rows, strings = self._rows(raw, packed.rows.lengths.flatten().tolist(), list(literal), backend), []
@@ -82,5 +83,5 @@ class HostDecoder:
             strings.append("".join(self._decode(run) if text is None else text for text, run in runs))
         flag = raw.rule.unknown_flag
         flags = packed.flags.new_tensor([flag and flag * any(map(self._is_unknown, row)) for row in rows])
-        text = texts.from_strings(name, strings, raw.shape, raw.device, raw.rule.search)
+        text = texts.from_strings(name, strings, raw.shape, raw.device, search)
         return text.with_flags(packed.flags | flags.view(raw.shape))

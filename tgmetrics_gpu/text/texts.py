@@ -81,12 +81,15 @@ def from_strings(
     search: Search = _NO_SEARCH,
     normalize: Callable[[str], str] | None = None,
 ) -> TextBatch:
-    """`strings` has one for each place in `shape`. They are cut to their answers before `normalize` changes them."""
+    """`strings` has one for each place in `shape`."""
     flags: np.ndarray | None = None
     if search.cuts:
-        strings, missing = answers.cut(strings, search)
+        strings, missing = (
+            answers.normalize_and_cut(strings, search, normalize) if normalize else answers.cut(strings, search)
+        )
         flags = np.array(missing) if any(missing) else None
-    strings = strings if normalize is None else list(map(normalize, strings))
+    elif normalize is not None:
+        strings = list(map(normalize, strings))
     if all(map(str.isascii, strings)):
         encoded, sizes = bytearray("\0".join([*strings, ""]), "ascii"), list(map(len, strings))
     else:

@@ -145,19 +145,28 @@ class Vocabulary:
         return self._sizes.get(device)
 
     def decode(
-        self, sides: dict[str, tuple[RawRows, FlaggedRows]], newline_ids: tuple[int, ...], backend: str
+        self,
+        sides: dict[str, tuple[RawRows, FlaggedRows]],
+        newline_ids: tuple[int, ...],
+        backend: str,
+        run_search: bool = True,
     ) -> dict[str, texts.TextBatch]:
-        """Each side is its ids as they came, and as packed with `token_status`. `newline_ids` become newlines."""
+        """Each side is its ids as they came, and as packed with `token_status`. `newline_ids` become newlines.
+
+        Without `run_search`, the search of each side's rule is left to the caller.
+        """
+        searches = {name: raw.rule.search if run_search else Search() for name, (raw, _) in sides.items()}
         if self._host is not None:
+            literal = {name: self._literal_texts(raw.rule.search, newline_ids) for name, (raw, _) in sides.items()}
             return {
-                name: self._host.decode(name, raw, packed, self._literal_texts(raw.rule.search, newline_ids), backend)
-                for name, (raw, packed) in sides.items()
+                name: self._host.decode(name, *side, literal[name], searches[name], backend)
+                for name, side in sides.items()
             }
         table = self.table(next(iter(sides.values()))[0].device, newline_ids)
         assert table is not None
         mended = {
-            name: (FlaggedRows(ops.replace_invalid_bytes(backend, rows, table), flags), raw.rule.search)
-            for name, (raw, (rows, flags)) in sides.items()
+            name: (FlaggedRows(ops.replace_invalid_bytes(backend, rows, table), flags), searches[name])
+            for name, (_, (rows, flags)) in sides.items()
         }
         return texts.from_ids(mended, table, backend)
 
