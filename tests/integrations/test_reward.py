@@ -2,6 +2,7 @@
 
 import doctest
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -129,6 +130,86 @@ def test_keep_eos_tells_a_completion_that_was_cut_off():
     assert recall(tokenizer=tokenizer, keep_eos=True)(**batch) == [1.0, 0.75]
 
 
+def test_where_lower_is_better_the_reward_is_minus_the_score():
+    """An empty reference is a silent clip, and None is no reference."""
+    batch = {"completions": ["a b", "a x", "x y", "", "a"], "to": ["a b", "a b", "", "", None]}
+    assert str(reward_function(tg.WordErrorRate(), reference_column="to")(**batch)) == "[0.0, -0.5, -2.0, 0.0, None]"
+    rewards = reward_function(tg.CharErrorRate(), reference_column="to")(**batch)
+    assert rewards == pytest.approx([0, -1 / 3, -3, 0, None])
+
+
+def test_repetition_needs_no_column_and_equals_trl_s_penalty():
+    ids = [[1, 2, 3] * 3, [5] * 5, [4, 5], []]
+    batch = {"completions": ["a a a a", "a b c d", "", ""], "completion_ids": ids}
+    expected = need("trl.rewards").get_repetition_penalty_reward(3, -1.0)(ids)
+    assert reward_function(tg.RepetitionRate())(**batch) == pytest.approx(expected)
+    assert reward_function(tg.RepetitionRate(tokenize="none"), reference_column="unused")(**batch) == [-0.5, 0, 0, 0]
+    assert reward_function(tg.RepetitionRate())(completions=batch["completions"]) == [-0.5, 0, 0, 0]
+
+
+def test_squad_s_answers_column_as_it_comes():
+    """The last two are unanswerable."""
+    texts = [["Paris", "eiffel tower"], ["B"], [], []]
+    as_lists = [{"text": each, "answer_start": [0] * len(each)} for each in texts]
+    column = need("datasets").Dataset.from_dict({"answers": as_lists})["answers"]
+    completions = ["The Eiffel Tower, Paris.", "b", "", "Paris"]
+    reward = reward_function(tg.SQuADScore(output="f1"), reference_column="answers")
+    for answers in (column, [[{"text": text} for text in each] for each in texts], texts):
+        assert reward(completions=completions, answers=answers) == pytest.approx([0.8, 1, 1, 0])
+    assert reward(completions=["", ""], answers=[as_lists[2], None]) == [1, None]
+    assert recall()(completions=completions, to=as_lists) == [1, 1, None, None]
+
+
+def test_extract():
+    completions = ["<a>x</a> or <a>a b</a>", "a b", [said("<a>a</a>")], "<a></a>"]
+
+    def rewards(extract, **options):
+        metric = tg.ROUGEScore(output="rouge1_recall", **options)
+        reward = reward_function(metric, reference_column="to", extract=extract)
+        return reward(completions=completions, to=["a b"] * 4)
+
+    assert rewards("<a>(.*?)</a>") == rewards(re.compile("(?<=<a>)[^<]*")) == [1, 0, 0.5, 0]
+    assert rewards(lambda text: None if "<" in text else text) == [0, 1, 0, 0]
+    with pytest.raises(TypeError, match="must return a string or None"):
+        rewards(len)
+    with pytest.warns(tg.ScoreWarning, match="3 rows of `preds` had no `answer_after` marker"):
+        assert rewards("<a>(.*?)</a>", answer_after=" or ") == [1, 0, 0, 0]
+
+
+def test_a_thought_earns_nothing():
+    batch = {
+        "completions": ["<think>a cat sat</think>No idea.", "<think>Hm.</think>a cat sat"],
+        "to": ["a cat sat"] * 2,
+    }
+    assert recall(answer_after="</think>")(**batch) == [0, 1]
+    with pytest.warns(tg.ScoreWarning, match="`answer_after`"):
+        recall()(**batch)
+    parsed = [[said("No idea.") | {"reasoning_content": "a cat sat"}], [said("a cat sat") | {"reasoning_content": ""}]]
+    assert recall(answer_after="</think>")(**batch | {"completions": parsed}) == [0, 1]
+
+
+def test_markers_that_are_special_tokens_are_found_in_the_ids():
+    tokenizer = toy().make_tokenizer()
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<think>", "</think>", "<|answer|>"]})
+    ids = tokenizer(["<think><|answer|>cat</think> dog", "<think>dog</think> <|answer|>cat"]).input_ids
+    texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
+    batch = {"completions": texts, "completion_ids": ids, "to": ["cat"] * 2}
+    thinks = {"tokenizer": tokenizer, "answer_after": "</think>"}
+    assert recall(**thinks)(**batch) == [0, 1]
+    with pytest.warns(tg.ScoreWarning, match="`answer_after`"):
+        recall(tokenizer=tokenizer)(**batch)
+    for options, expected in ((thinks, [0, 1]), ({"tokenizer": tokenizer}, [0.5, 1])):
+        metric = tg.ROUGEScore(output="rouge1_precision", **options)
+        reward = reward_function(metric, reference_column="to", extract=r"<\|answer\|>(.*)")
+        assert pickle.loads(pickle.dumps(reward))(**batch) == expected
+
+    # A tool call's message, with its own thought and EOS, comes first.
+    conversation = [said("dog"), said("horse", "tool"), said("cat")]
+    assert recall(**thinks)(completions=[conversation], completion_ids=[ids[0] + ids[1]], to=["cat"]) == [1]
+    marker = tokenizer.convert_tokens_to_ids("</think>")
+    assert recall(eos_id=2, answer_after=marker)(**batch | {"to": [tokenizer.encode("cat")] * 2}) == [0, 1]
+
+
 def test_cider_with_a_table_equals_pycocoevalcap_in_any_batch():
     references = [text.lower().strip(".!").replace(",", "") for _, text in toy().pairs(6)]
     completions = references[1:] + references[:1]
@@ -173,6 +254,10 @@ def test_it_is_a_plain_callable_that_leaves_the_metric_alone():
         (lambda: tg.CIDErScore(), {}, ValueError, "NgramTable.fit"),
         (lambda: tg.BLEUScore(), {"reference_column": "completion"}, ValueError, "another name"),
         (lambda: tg.BLEUScore(), {"reference_column": ["a"]}, TypeError, "`reference_column` must be a string"),
+        (lambda: tg.BLEUScore(), {"reference_column": None}, TypeError, "bleu needs references"),
+        (lambda: tg.BLEUScore(), {"extract": "(a"}, ValueError, "not a valid regular expression"),
+        (lambda: tg.BLEUScore(), {"extract": 1}, TypeError, "regular expression or a function"),
+        (lambda: tg.BLEUScore(answer_after=7), {"extract": "(a)"}, ValueError, "is a token id"),
         (lambda: tg.BLEUScore(), {"name": ""}, TypeError, "`name` must be a string"),
     ],
 )

@@ -1,5 +1,6 @@
 """A metric as a reward for TRL's trainers."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,23 +9,34 @@ import torch
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.evaluate import score_each_row
+from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.integrations import reward_rows
+from tgmetrics_gpu.integrations.extraction import Extractor
+from tgmetrics_gpu.text.answers import REASONING_TAGS
 
 if TYPE_CHECKING:
     from tgmetrics_gpu.metrics.base import ScoreMetric
 
 
 def reward_function(
-    metric: torch.nn.Module, *, reference_column: str, name: str | None = None
+    metric: torch.nn.Module,
+    *,
+    reference_column: str | None = None,
+    name: str | None = None,
+    extract: str | re.Pattern[str] | Callable[[str], str | None] | None = None,
 ) -> Callable[..., list[float | None]]:
     """A reward for `GRPOTrainer`: each completion's own score, or None if its row has no reference.
 
+    A trainer raises its rewards, so where lower is better, as for an error rate, the reward is minus the score.
     It runs no collective, and neither reads nor changes the metric's state.
 
     Args:
         metric: A text metric with one result. It scores on the device that it is on.
-        reference_column: The data set's column of references. A row holds a string, a list of messages or a list
-            of token ids; or a list of several such references; or None.
+        reference_column: The data set's column of references. A row holds a string, a list of messages, a list of
+            token ids or SQuAD's `answers`; or a list of several such references; or None. `RepetitionRate` needs none.
         name: What TRL logs the reward as. By default the metric's `output`, or its name.
+        extract: Finds the answer in a completion, after any `answer_after` of the metric: a regular expression, whose
+            last match's first group is the answer, or a function to a string or None. No answer is an empty prediction.
 
     Example:
         >>> import tgmetrics_gpu as tg
@@ -47,75 +59,109 @@ def reward_function(
             f"`metric` would take the statistics of {scorer.name} from each batch, which repeats a few prompts. "
             f"To freeze them, pass {scorer.frozen_by}."
         )
+    if reference_column is None and scorer.needs_references:
+        raise TypeError(f"{scorer.name} needs references. Name the data set's column of them as `reference_column`.")
     name = (metric.output or scorer.name) if name is None else name
     for option, value in (("reference_column", reference_column), ("name", name)):
-        if not isinstance(value, str) or not value:
+        if value is not None and not (isinstance(value, str) and value):
             raise TypeError(f"`{option}` must be a string that is not empty, got {_checks.show(value)}.")
     if reference_column in ("prompt", "completion", "completions", "completion_ids"):
         raise ValueError(
             f"TRL does not hand a column named {reference_column!r} to rewards, so it cannot be `reference_column`. "
             "Put the references in a column of another name, such as 'reference'."
         )
-    return _Reward(metric, reference_column, name)
+    extractor = None if extract is None else Extractor(extract, scorer.reader)
+    return _Reward(metric, reference_column if scorer.needs_references else None, name, extractor)
 
 
 class _Reward:
     """A plain callable class: TRL would take an `nn.Module` for a reward model, and a closure cannot be pickled."""
 
-    def __init__(self, metric: "ScoreMetric", column: str, name: str) -> None:
-        self.metric, self.column, self.__name__ = metric, column, name
+    extractor: Extractor | None = None  # An older pickle lacks it.
+
+    def __init__(self, metric: "ScoreMetric", column: str | None, name: str, extractor: Extractor | None) -> None:
+        self.metric, self.column, self.__name__, self.extractor = metric, column, name, extractor
         self._warned = False
 
     def __call__(
         self, *, completions: Sequence[Any], completion_ids: Sequence[Any] | None = None, **columns: Any
     ) -> list[float | None]:
+        metric, target = self.metric, self._references(columns, len(completions))
+        rewards: list[float | None] = [None] * len(completions)
+        if not target:
+            return rewards
+        reference = next((found[0] for found in target.values() if found), None)
+        preds = self._predictions(list(target), completions, completion_ids, reference)
+        values, scored = score_each_row(metric.scorer, preds, list(target.values()), metric.output, metric.device)
+        assert isinstance(values, torch.Tensor)
+        values = values if metric.scorer.higher_is_better else 0 - values  # Negating would give -0.0.
+        for row, value, has_reference in zip(target, values.tolist(), scored, strict=True):
+            rewards[row] = value if has_reference else None
+        return rewards
+
+    def _references(self, columns: Mapping[str, Any], count: int) -> dict[int, list[Any]]:
+        """Those of each row that is to be scored."""
+        if self.column is None:
+            return {row: [] for row in range(count)}
         if self.column not in columns:
             found = [name for name, values in columns.items() if isinstance(values, list) and name != "prompts"]
             raise ValueError(
                 f"`reference_column` is {self.column!r}, but the batch has the columns {found}. "
                 "Name one of those, and leave `remove_unused_columns` off."
             )
-        cells = columns[self.column]
-        if isinstance(cells, str) or len(cells) != len(completions):
+        cells, scorer = columns[self.column], self.metric.scorer
+        if isinstance(cells, str | Mapping) or len(cells) != count:
             raise ValueError(
-                f"`{self.column}` must have one entry for each of {len(completions)} completions, "
-                f"got {_checks.show(cells)}."
+                f"`{self.column}` must have one entry for each of {count} completions, got {_checks.show(cells)}."
             )
-        rows, target = [], []
+        target = {}
         for row, cell in enumerate(cells):
-            if found := _references(f"{self.column}[{row}]", cell):
-                rows.append(row)
-                target.append(found)
-        rewards: list[float | None] = [None] * len(completions)
-        if not rows:
-            return rewards
+            references = reward_rows.references(f"{self.column}[{row}]", cell, scorer.name == "squad")
+            if references or (references is not None and scorer.scores_empty_references):
+                target[row] = references
+        return target
 
-        if self._wants_ids(target[0][0]):
-            if completion_ids is None or len(completion_ids) != len(completions):
-                raise ValueError(
-                    f"This reward scores ids, so `completion_ids` must have {len(completions)} rows, "
-                    f"got {_checks.show(completion_ids)}."
-                )
+    def _predictions(
+        self, rows: list[int], completions: Sequence[Any], all_ids: Sequence[Any] | None, reference: Any
+    ) -> list[Any]:
+        """The texts or ids of these rows. `reference` is any one of theirs, if they have one."""
+        reader, extractor = self.metric.scorer.reader, self.extractor
+        needs_ids = extractor is None and _needs_ids(reader, reference)
+        has_ids = all_ids is not None and len(all_ids) == len(completions)
+        if needs_ids and not has_ids:
+            raise ValueError(
+                f"This reward scores ids, so `completion_ids` must have {len(completions)} rows, "
+                f"got {_checks.show(all_ids)}."
+            )
+        if all_ids is not None and has_ids and (needs_ids or self._prefers_ids(completions, all_ids)):
             self._warn_of_eos()
-            preds = [completion_ids[row] for row in rows]
-        else:
-            preds = [_answer(f"completions[{row}]", completions[row]) for row in rows]
-        metric = self.metric
-        values, scored = score_each_row(metric.scorer, preds, target, metric.output, metric.device)
-        assert isinstance(values, torch.Tensor)
-        for row, value, has_reference in zip(rows, values.tolist(), scored, strict=True):
-            rewards[row] = value if has_reference else None
-        return rewards
+            ids = [_last_turn(all_ids[row], completions[row], reader) for row in rows]
+            return ids if extractor is None else [extractor(extractor.decode(row)) for row in ids]
+        texts = [_text(f"completions[{row}]", completions[row], reader) for row in rows]
+        return texts if extractor is None else list(map(extractor, texts))
 
-    def _wants_ids(self, reference: Any) -> bool:
-        reader = self.metric.scorer.reader
-        # Only the ids show whether a completion ended or was cut off.
-        scores_eos = reader is not None and reader.keep_eos and reader.tokenizer is not None
-        return scores_eos or not isinstance(reference, str)
+    def _prefers_ids(self, completions: Sequence[Any], all_ids: Sequence[Any]) -> bool:
+        """Whether the ids serve better than TRL's strings, which lack the special tokens."""
+        if self.extractor is not None:
+            return self.extractor.needs_special_tokens
+        if (reader := self.metric.scorer.reader) is None:
+            return False
+        if reader.tokenizer is None:
+            # A metric of the predictions alone counts ids, as TRL's repetition penalty does, unless it asks for words.
+            return self.column is None and not reader.needs_text
+        if reader.answer_after is not None:
+            return True
+        # The metric warns of a thought that is scored as the answer, but only if it sees the tags.
+        added: dict[str, int] = getattr(reader.tokenizer, "get_added_vocab", dict)()
+        tags = {added[tag] for tag in REASONING_TAGS if tag in added}
+        return bool(tags) and any(
+            not tags.isdisjoint(ids) and not reward_rows.has_separate_thought(f"completions[{row}]", completion)
+            for row, (completion, ids) in enumerate(zip(completions, all_ids, strict=True))
+        )
 
     def _warn_of_eos(self) -> None:
         reader = self.metric.scorer.reader
-        if reader is None or reader.eos or reader.tokenizer is not None or self._warned:
+        if reader is None or reader.eos or reader.tokenizer is not None or self.column is None or self._warned:
             return
         self._warned = True
         warn(
@@ -125,38 +171,25 @@ class _Reward:
         )
 
 
-def _references(where: str, cell: Any) -> list[Any]:
-    """The references in one row of the column, each a string or a list of ids."""
-    if type(cell) is str:
-        return [cell] if cell else []
-    cell = cell.tolist() if hasattr(cell, "tolist") else cell
-    if cell is None or (isinstance(cell, float) and cell != cell):
-        return []
-    several = isinstance(cell, list | tuple)
-    if several and all(map(_checks.is_integer, cell)):
-        return [cell] if cell else []
-    if several and not all(isinstance(item, Mapping) for item in cell):
-        return [found for i, item in enumerate(cell) for found in _references(f"{where}[{i}]", item)]
-    if not (several or isinstance(cell, str | Mapping)):
-        raise TypeError(
-            f"`{where}` must be a string, messages, token ids, a list of those, or None, got {_checks.show(cell)}."
-        )
-    return [text] if (text := _answer(where, cell)) else []
+def _needs_ids(reader: Reader | None, reference: Any) -> bool:
+    if isinstance(reference, list | tuple):
+        return True
+    if reader is None:
+        return False
+    # Only the ids show whether a completion ended or was cut off.
+    return (reader.keep_eos and reader.tokenizer is not None) or (
+        reference is None and isinstance(reader.answer_after, int)
+    )
 
 
-def _answer(where: str, value: Any) -> str:
-    """The string itself, or a conversation's last assistant message. Tool calls and their results are ignored."""
-    if isinstance(value, str):
-        return value
-    messages = value if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(message, Mapping) and "role" in message for message in messages):
-        raise TypeError(f"`{where}` must be a string, or messages with a role and content, got {_checks.show(value)}.")
-    answers = [message.get("content") for message in messages if message["role"] == "assistant"]
-    if messages and not answers:
-        raise ValueError(f"`{where}` must have a message whose role is 'assistant', got {_checks.show(value)}.")
-    content = answers[-1] if answers else None
-    if isinstance(content, list | tuple) and all(isinstance(part, Mapping) for part in content):
-        return "".join(part["text"] for part in content if part.get("type") == "text")
-    if not isinstance(content, str | None):
-        raise TypeError(f"The content of `{where}` must be a string or a list of parts, got {_checks.show(content)}.")
-    return content or ""
+def _text(where: str, completion: Any, reader: Reader | None) -> str:
+    """A completion's text. If TRL has parsed the thought out, the marker that the metric looks for is put back."""
+    text, marker = reward_rows.content(where, completion), reader and reader.answer_after
+    return marker + text if isinstance(marker, str) and reward_rows.has_separate_thought(where, completion) else text
+
+
+def _last_turn(ids: Any, completion: Any, reader: Reader | None) -> Any:
+    """With tool calls, a completion's ids hold several messages, and the metric would stop at the first one's EOS."""
+    if reader is None or reader.answer_after is None or not isinstance(completion, list | tuple) or len(completion) < 2:
+        return ids
+    return ids[max((at + 1 for at in range(len(ids) - 1) if ids[at] in reader.eos), default=0) :]
