@@ -49,6 +49,27 @@ def dataset(rows: int, seed: int = 0) -> list[dict]:
     return [{**tokenizer(source, text_target=target), "index": at} for at, (source, target) in enumerate(texts)]
 
 
+def chat_tokenizer() -> PreTrainedTokenizerFast:
+    """With a chat template, whose turns end in a token other than the EOS."""
+    chat = make_tokenizer()
+    chat.backend_tokenizer.post_processor = None
+    chat.add_special_tokens({"additional_special_tokens": ["<user>", "<assistant>", "<end>"]})
+    chat.chat_template = (
+        "{% for message in messages %}<{{ message.role }}>{% if message.role == 'assistant' %}"
+        "{% generation %}{{ message.content }}<end>{% endgeneration %}{% else %}{{ message.content }}<end>{% endif %}"
+        "{% endfor %}{% if add_generation_prompt %}<assistant>{% endif %}"
+    )
+    return chat
+
+
+def chats(rows: int, seed: int = 0) -> list[dict]:
+    """Rows in TRL's conversational prompt-completion format."""
+    return [
+        {"prompt": [{"role": "user", "content": keywords}], "completion": [{"role": "assistant", "content": text}]}
+        for keywords, text in pairs(rows, seed)
+    ]
+
+
 def encoder_decoder() -> BartForConditionalGeneration:
     torch.manual_seed(0)
     half = {"layers": 1, "attention_heads": 2, "ffn_dim": 64}
@@ -59,7 +80,7 @@ def encoder_decoder() -> BartForConditionalGeneration:
     return model
 
 
-def decoder() -> GPT2LMHeadModel:
+def decoder(tokenizer: PreTrainedTokenizerFast = tokenizer) -> GPT2LMHeadModel:
     torch.manual_seed(0)
     return GPT2LMHeadModel(GPT2Config(vocab_size=len(tokenizer), n_embd=32, n_layer=1, n_head=2, n_positions=64, **IDS))
 

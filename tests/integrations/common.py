@@ -47,7 +47,7 @@ def generate(model, rows, **options):
     written = []
     for row in rows:
         ids = torch.tensor([row["input_ids"]], device=model.device)
-        output = model.eval().generate(ids, attention_mask=torch.ones_like(ids), **options)
+        output = model.eval().generate(input_ids=ids, attention_mask=torch.ones_like(ids), **options)
         written += output[:, 1 if model.config.is_encoder_decoder else ids.shape[1] :].tolist()
     return written
 

@@ -5,8 +5,9 @@ import torch
 from torchmetrics import MeanMetric, MetricCollection
 
 import tgmetrics_gpu as tg
-from tests.helpers import need, python, succeeds
+from tests.helpers import need, pad, pretrained_tokenizer, python, succeeds
 from tests.integrations.common import assert_logged, perplexity_of, scores_of, toy, trained
+from tests.integrations.speech_runs import error_rates
 from tests.integrations.trainer_runs import SizedStream, conversations, make, text_metrics
 from tgmetrics_gpu.integrations import TrainerMetrics
 from tgmetrics_gpu.integrations.deduplication import Deduplicator
@@ -109,14 +110,44 @@ def test_a_shift_that_does_not_fit_the_model_gets_a_warning(tmp_path):
             TrainerMetrics(tg.Perplexity(shift=shift)).attach(make(tmp_path, model, kind="Trainer"))
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_perplexity_in_trl_s_sft_trainer(tmp_path):
-    trl, model, rows = need("trl"), trained("decoder"), conversations(6)
-    data = need("datasets").Dataset.from_list(rows)
-    args = trl.SFTConfig(str(tmp_path), per_device_eval_batch_size=4, use_cpu=True, bf16=False, loss_type="nll")
-    expected = {"perplexity": perplexity_of(model, rows)}
-    trainer = trl.SFTTrainer(model, args, train_dataset=data, eval_dataset=data, processing_class=toy().tokenizer)
-    assert_logged(TrainerMetrics(tg.Perplexity(shift=True)).attach(trainer).evaluate(), expected, "eval_")
+def test_whisper_s_error_rates(tmp_path):
+    """Its prompt of special tokens is in the labels, and its padding is its EOS. The last clip is silent."""
+    transformers, tokenizer = need("transformers"), pretrained_tokenizer("openai/whisper-tiny")
+    sizes = {"layers": 1, "attention_heads": 1, "ffn_dim": 4}
+    sizes = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
+    ids = {"decoder_start_token_id": 50258, "pad_token_id": 50257, "eos_token_id": 50257, "begin_suppress_tokens": None}
+    torch.manual_seed(0)
+    config = transformers.WhisperConfig(d_model=4, num_mel_bins=4, max_source_positions=4, init_std=1.0, **sizes, **ids)
+    model = transformers.WhisperForConditionalGeneration(config).eval()
+    features = torch.randn(3, 4, 8)
+    written = tokenizer.batch_decode(model.generate(features, max_length=6), skip_special_tokens=True)
+    texts = [written[0].upper() + ", Sir!", "Mr. Smith is here.", ""]
+    rows = [
+        {"input_features": clip, "labels": tokenizer.encode(text)[1:]}
+        for clip, text in zip(features, texts, strict=True)
+    ]
+
+    def collate(rows):
+        labels = pad([row["labels"] for row in rows], -100)
+        return {"input_features": torch.stack([row["input_features"] for row in rows]), "labels": labels}
+
+    options = {"tokenizer": tokenizer, "normalize": tokenizer.basic_normalize}
+    trainer = make(tmp_path, model, own={"data_collator": collate, "processing_class": tokenizer})
+    TrainerMetrics([tg.WordErrorRate(**options), tg.CharErrorRate(**options)]).attach(trainer)
+    expected = error_rates(*(list(map(tokenizer.basic_normalize, side)) for side in (written, texts)))
+    assert_logged(trainer.evaluate(rows, max_length=6), expected, "eval_")
+
+
+def test_a_teacher_forced_answer_after_an_eos_counts(tmp_path):
+    """Every guess is right up to the question's EOS, and none in the answer."""
+    question, answer = toy().tokenizer(["The cat sees a dog", "horse"]).input_ids
+    guesses = torch.tensor([question[1:] + [question[1]] * len(answer) + [0]])
+    own = {"preprocess_logits_for_metrics": lambda logits, labels: guesses}
+    trainer = make(tmp_path, toy().decoder(), kind="Trainer", own=own)
+    TrainerMetrics(tg.ROUGEScore(pad_id=0, eos_id=2, output="rouge1_recall")).attach(trainer)
+    returned = trainer.evaluate([{"input_ids": question + answer, "labels": question + answer}])
+    right, wrong = len(question) - 2, len(answer) - 1
+    assert returned["eval_rouge1_recall"] == pytest.approx(right / (right + wrong))
 
 
 def test_references_in_the_prompt_get_a_warning(tmp_path):
@@ -163,6 +194,9 @@ def test_no_state_is_shared_or_left_behind(tmp_path):
 def test_deduplication_counts_each_row_once(world, copies, split, source):
     """Accelerate's own loaders for each rank in turn. With `copies`, as it makes them for tensor parallelism."""
 
+    def collate(rows):
+        return {"labels": torch.tensor(rows[::-1])[:, None]}  # Repeats do not stay last.
+
     accelerate = need("accelerate")
     for count in range(1, 21):
         counted = []
@@ -170,7 +204,7 @@ def test_deduplication_counts_each_row_once(world, copies, split, source):
         sampler = range(count) if source == "sampler" else None
         for rank in range(world):
             loader = accelerate.data_loader.prepare_data_loader(
-                torch.utils.data.DataLoader(data, batch_size=3, sampler=sampler),
+                torch.utils.data.DataLoader(data, batch_size=3, sampler=sampler, collate_fn=collate),
                 num_processes=world // copies,
                 process_index=rank // copies,
                 split_batches=split,
@@ -178,7 +212,7 @@ def test_deduplication_counts_each_row_once(world, copies, split, source):
             )
             dedup = Deduplicator(loader, rank, world)
             for batch in loader:
-                mask = dedup.sample_mask(len(batch), batch.device)
-                counted += (batch if mask is None else batch[mask]).tolist()
+                mask = dedup.label_mask(batch, batch["labels"])
+                counted += batch["labels"][... if mask is None else mask].flatten().tolist()
             dedup.warn_if_inexact(drop_last=False)
         assert sorted(counted) == list(range(count))

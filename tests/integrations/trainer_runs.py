@@ -3,8 +3,6 @@
 With batches of 4, neither 21, 10 nor 3 rows fill the last step, alone or on two ranks.
 """
 
-import warnings
-
 import pytest
 import torch
 
@@ -16,7 +14,7 @@ from tgmetrics_gpu.integrations import TrainerMetrics
 
 
 def text_metrics(**options):
-    options["tokenizer"] = toy().tokenizer
+    options.setdefault("tokenizer", toy().tokenizer)
     return {"bleu": tg.BLEUScore(**options), "rougeL": tg.ROUGEScore(output="rougeL_fmeasure", **options)}
 
 
@@ -172,16 +170,41 @@ def perplexity_beside_generation(folder):
     assert_logged(trainer.evaluate(rows), expected | scores_of(model, rows), "eval_")
 
 
+def collators_that_change_the_number_of_rows(folder):
+    """One joins a batch into a single row, and one makes two rows of each. Nothing is dropped from 8 rows."""
+    model, rows = trained("decoder"), conversations(9)
+    flatten = need("transformers").DataCollatorWithFlattening()
+    model.config.use_cache = False  # With a cache, transformers lets the sequences of a row attend to each other.
+
+    def with_halves(rows):
+        return [*rows, *({name: row[name][:-3] for name in ("input_ids", "labels")} for row in rows)]
+
+    for collate, scored, arguments in [
+        (flatten, rows, {}),
+        (lambda rows: toy().collate(with_halves(rows)), with_halves(rows), {}),
+        (flatten, rows[:8], {"dataloader_drop_last": True}),
+    ]:
+        trainer = make(folder, model, kind="Trainer", own={"data_collator": collate}, **arguments)
+        returned = TrainerMetrics(tg.Perplexity(shift=True)).attach(trainer).evaluate(rows[: len(scored)])
+        assert_logged(returned, {"perplexity": perplexity_of(model, scored)}, "eval_")
+
+
 def teacher_forced(folder):
-    model, rows = trained("decoder"), conversations(10)
+    """Each row has two labelled spans, and each of those ends in an EOS. Padding-free rows are split."""
+    model, single = trained("decoder"), conversations(10)
+    model.config.use_cache = False
+    rows = [{name: single[at][name] + single[at - 1][name] for name in ("input_ids", "labels")} for at in range(9)]
     hypotheses, references = [], []
     for row in rows:
-        answer = [token for token in row["labels"] if token >= 0]
-        guesses = model(torch.tensor([row["input_ids"]])).logits[0, -len(answer) - 1 : -1].argmax(-1).tolist()
-        hypotheses, references = hypotheses + decode([guesses]), references + decode([answer])
-    own = {"preprocess_logits_for_metrics": lambda logits, labels: logits.argmax(-1)}
-    trainer = TrainerMetrics(text_metrics(eos_id=None)).attach(make(folder, model, kind="Trainer", own=own))
-    assert_logged(trainer.evaluate(rows), common.text_scores(hypotheses, references), "eval_")
+        labels, guesses = torch.tensor(row["labels"][1:]), model(torch.tensor([row["input_ids"]])).logits[0, :-1]
+        hypotheses += decode([guesses.argmax(-1)[labels >= 0]])
+        references += decode([labels[labels >= 0]])
+    rows.insert(3, {"input_ids": [5, 6], "labels": [-100, -100]})
+    for collate in (toy().collate, need("transformers").DataCollatorWithFlattening()):
+        own = {"preprocess_logits_for_metrics": lambda logits, labels: logits.argmax(-1), "data_collator": collate}
+        trainer = TrainerMetrics(text_metrics()).attach(make(folder, model, kind="Trainer", own=own))
+        with pytest.warns(tg.ScoreWarning, match="1 row had no labelled span"):
+            assert_logged(trainer.evaluate(rows), common.text_scores(hypotheses, references), "eval_")
 
 
 class Stream(torch.utils.data.IterableDataset):
@@ -213,14 +236,11 @@ def streams_and_loaders(folder):
     with pytest.warns(tg.ScoreWarning, match="`dataloader_drop_last=True` left 3 of the rows out"):
         assert_logged(evaluate(rows, dataloader_drop_last=True), scores_of(model, rows[:8]), "eval_")
 
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", tg.ScoreWarning)
-        returned = evaluate(Stream(rows), accelerator_config={"dispatch_batches": False})
+    # A stream without a length is read again to count its rows.
+    assert_logged(evaluate(Stream(rows), accelerator_config={"dispatch_batches": False}), expected, "eval_")
     if torch.distributed.is_initialized():
-        assert any("some may count twice" in str(each.message) for each in caught)
-    else:
-        assert not any(each.category is tg.ScoreWarning for each in caught)
-        assert_logged(returned, expected, "eval_")
+        with pytest.warns(tg.ScoreWarning, match="some may count twice"):
+            evaluate(Stream(iter(rows)), accelerator_config={"dispatch_batches": False})
 
 
 def seq2seq_example(folder):
@@ -246,6 +266,7 @@ RUNS = [
     prompts_are_not_scored,
     causal_perplexity,
     perplexity_beside_generation,
+    collators_that_change_the_number_of_rows,
     teacher_forced,
     streams_and_loaders,
     seq2seq_example,

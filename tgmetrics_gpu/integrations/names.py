@@ -15,6 +15,16 @@ class Named(NamedTuple):
     names: tuple[str, ...]
     """The logged name of each of the metric's results, in order."""
 
+    @property
+    def takes_logits(self) -> bool:
+        return self.metric.scorer.takes == "logits"
+
+    @property
+    def tokenizer(self) -> Any:
+        """The metric's, if it has one."""
+        scorer = self.metric.scorer
+        return getattr(scorer if self.takes_logits else scorer.reader, "tokenizer", None)
+
 
 def name_results(metrics: Any) -> list[Named]:
     """Name each result for logging. As in `MetricCollection`, only colliding keys get the metric's name in front."""

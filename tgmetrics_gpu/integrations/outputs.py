@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import warn
-
-Arguments = dict[str, Any]
+from tgmetrics_gpu.integrations import sequences
+from tgmetrics_gpu.integrations.models import base_model, is_causal_lm, is_encoder_decoder, virtual_tokens
+from tgmetrics_gpu.integrations.texts import Arguments, IdSettings, Text, Texts
 
 
 def _tensors(outputs: Any) -> list[Tensor]:
@@ -26,15 +29,6 @@ def find_ids(outputs: Any) -> Tensor | None:
     return next((part for part in _tensors(outputs) if not part.is_floating_point() and part.ndim == 2), None)
 
 
-def is_encoder_decoder(model: Any) -> bool:
-    return bool(getattr(getattr(model, "config", None), "is_encoder_decoder", False))
-
-
-def is_causal_lm(model: Any) -> bool | None:
-    """Whether the logits at a position are for the label after it. None if the model has no `can_generate`."""
-    return model.can_generate() and not is_encoder_decoder(model) if hasattr(model, "can_generate") else None
-
-
 def labels_differ_from_inputs(inputs: Mapping[str, Any], model: Any) -> bool:
     """Whether a causal model's labels match neither its `input_ids` nor those ids shifted by one."""
     ids, labels = inputs.get("input_ids"), inputs.get("labels")
@@ -49,10 +43,45 @@ def labels_differ_from_inputs(inputs: Mapping[str, Any], model: Any) -> bool:
     return not (((labels == ids) | skip).all() or ((labels[:, :-1] == ids[:, 1:]) | skip[:, :-1] | masked[:, 1:]).all())
 
 
-def from_logits(logits: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
+def counted_positions(inputs: Mapping[str, Any], labels: Tensor, model: Any, unique: Tensor | None) -> Tensor | None:
+    """Where `labels` are neither padding nor of a duplicate row. None if that is everywhere."""
     mask = inputs.get("decoder_attention_mask" if is_encoder_decoder(model) else "attention_mask")
-    mask = mask.to(labels.device) if isinstance(mask, Tensor) and mask.shape == labels.shape else None
+    if not (isinstance(mask, Tensor) and mask.shape == labels.shape):
+        return unique
+    return mask.to(labels.device) if unique is None else (mask.to(labels.device) != 0) & unique
+
+
+def with_starts(labels: Tensor, inputs: Mapping[str, Any], tokenizer: Any) -> Tensor:
+    """Packed labels with each sequence's BOS put back. Bits per byte skips it, but must see that a new text starts."""
+    ids, bos = inputs.get("input_ids"), getattr(tokenizer, "bos_token_id", None)
+    if bos is None or not sequences.may_be_packed(inputs) or not isinstance(ids, Tensor) or ids.shape != labels.shape:
+        return labels
+    return labels.masked_fill((ids.to(labels.device) == bos) & (labels < 0), bos)
+
+
+def from_logits(logits: Tensor, labels: Tensor, mask: Tensor | None, model: Any, shift: bool) -> Arguments:
+    labels, mask = labels.to(logits.device), None if mask is None else mask.to(logits.device)
+    if virtual_tokens(model) and (extra := logits.shape[1] - labels.shape[1]) > 0:
+        logits = logits[:, extra - shift :]
+        if shift:  # The last virtual token predicts the first label. Its own label is never read.
+            labels, mask = pad(labels, (1, 0)), None if mask is None else pad(mask, (1, 0), value=1)
     return {"preds": logits, "target": labels, "attention_mask": mask}
+
+
+def from_fused_head(output: Any, inputs: Mapping[str, Any], mask: Tensor | None) -> Arguments:
+    """The arguments of `update_from_log_probs`, from TRL's `FusedCausalLMOutput`.
+
+    Its last column is that of the last label. It has none for the first label, and more for PEFT's virtual tokens.
+    """
+    is_shifted = inputs.get("shift_labels") is not None
+    labels = inputs["shift_labels" if is_shifted else "labels"].to(output.log_probs.device)
+    missing = labels.shape[1] - output.log_probs.shape[1]  # Padding by a negative number cuts.
+    log_probs, counts = pad(output.log_probs, (missing, 0)), pad(output.label_mask, (missing, 0))
+    if mask is not None:
+        mask = mask.to(counts.device) != 0
+        # As with logits, the token that predicts a label must count too.
+        counts = counts & mask if is_shifted else counts & mask & pad(mask[:, :-1], (1, 0), value=True)
+    return {"log_probs": log_probs, "target": labels, "mask": counts}
 
 
 def from_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
@@ -79,14 +108,56 @@ def from_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model
     return {**arguments, "prompt_length": prompts.shape[1]}
 
 
-def from_teacher_forced(ids: Any, labels: Tensor, model: Any) -> Arguments:
-    """For one predicted id per position, as from `argmax`. Positions with a negative label are masked out."""
-    found = find_ids(ids)
-    if found is None or found.shape != labels.shape:
+def from_frames(ids: Any, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
+    """For a CTC model's id for each frame. As in its loss, the frames of padded audio are left out."""
+    if (frames := find_ids(ids)) is None:
+        raise ValueError(
+            "`preprocess_logits_for_metrics` must return an id for each frame, as `logits.argmax(-1)` does, "
+            f"got {_checks.show(ids)}."
+        )
+    mask, model = inputs.get("attention_mask"), base_model(model)
+    if isinstance(mask, Tensor) and mask.shape != frames.shape:
+        names = ("_get_feat_extract_output_lengths", "_get_subsampling_output_length")
+        if not (frames_of := next((getattr(model, name) for name in names if hasattr(model, name)), None)):
+            raise ValueError(
+                f"{type(model).__name__} does not tell which of its frames are padding. Give it a method "
+                f"`{names[0]}`, from the inputs' lengths to their numbers of frames."
+            )
+        mask = torch.arange(frames.shape[1], device=frames.device) < frames_of(mask.sum(-1)).to(frames.device)[:, None]
+    labels, mask = labels.to(frames.device), mask.to(frames.device) if isinstance(mask, Tensor) else None
+    return {"preds": frames, "target": labels, "pred_mask": mask, "target_mask": labels >= 0}
+
+
+def from_teacher_forced(
+    ids: Any, labels: Tensor, inputs: Mapping[str, Any], model: Any, unique: Tensor | None, settings: IdSettings
+) -> tuple[Texts, int]:
+    """For one predicted id per position, as from `argmax`. Returns the texts, and how many sequences had no label.
+
+    Each sequence is one text, of all its labelled positions. An EOS ends neither side: later guesses are made from
+    the right tokens all the same.
+    """
+    found, is_causal = find_ids(ids), bool(is_causal_lm(model))
+    extra = 0 if found is None or not virtual_tokens(model) else max(found.shape[1] - labels.shape[1], 0)
+    if found is None or found[:, extra:].shape != labels.shape:
         raise ValueError(
             f"`preprocess_logits_for_metrics` must return ids of the labels' shape, {list(labels.shape)}, as "
             f"`logits.argmax(-1)` does, got {_checks.show(ids)}."
         )
-    if is_causal_lm(model):
-        found, labels = found[:, :-1], labels[:, 1:]
-    return {"preds": found, "target": labels, "pred_mask": labels >= 0}
+    all_guesses, is_unique = found.numpy(force=True), None if unique is None else unique.numpy(force=True)
+    texts, unlabelled = Texts([], []), 0
+    for row, columns, _, target in sequences.split(inputs, labels, not is_encoder_decoder(model)):
+        if is_unique is not None and not is_unique[row, columns].any():
+            continue
+        is_eos = np.isin(target, settings.eos)
+        # Labels may be padded with the pad id, or with more of the EOS.
+        is_padding = np.where(is_eos, np.append(False, is_eos[:-1]), np.isin(target, settings.pad))
+        counts = (target >= 0) & ~is_padding
+        if is_causal and not extra:
+            counts[:1] = False  # Nothing predicts it.
+        if not counts.any():
+            unlabelled += 1
+            continue
+        guesses = all_guesses[row, columns[counts] + extra - is_causal]
+        for side, tokens in ((texts.preds, guesses), (texts.references, target[counts])):
+            side.append(Text(tokens[~np.isin(tokens, settings.eos)].tolist(), int(tokens[-1]) in settings.eos))
+    return texts, unlabelled

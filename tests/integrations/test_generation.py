@@ -1,0 +1,251 @@
+"""`TrainerMetrics(generate=...)` in one process: options, chat templates, side effects and refusals."""
+
+import copy
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import tgmetrics_gpu as tg
+from tests.helpers import need
+from tests.integrations import common
+from tests.integrations.common import assert_logged, decode, toy, trained
+from tests.integrations.sft_runs import (
+    NEW_TOKENS,
+    answers,
+    by_hand,
+    chat_ids,
+    chat_metrics,
+    chat_model,
+    chats,
+    evaluate,
+    example,
+    sft,
+)
+from tests.integrations.trainer_runs import Stream, conversations, make, text_metrics
+from tgmetrics_gpu.integrations import TrainerMetrics
+from tgmetrics_gpu.integrations.chat import chat_format
+from tgmetrics_gpu.integrations.prompts import ExampleFinder
+from tgmetrics_gpu.integrations.texts import without_thoughts
+
+
+def test_options_give_what_they_give_for_each_row_alone(tmp_path):
+    """Padding must not count towards `max_length` or a penalty. A word that stops generation stays in the text."""
+    config = need("transformers").GenerationConfig(max_new_tokens=6)
+    stop_word = toy().tokenizer.convert_tokens_to_ids("Ġa")
+    for options in [
+        {"max_length": 13},
+        {"generation_config": config},
+        NEW_TOKENS | {"repetition_penalty": 3.0},
+        NEW_TOKENS | {"num_beams": 2, "return_dict_in_generate": False},
+        NEW_TOKENS | {"eos_token_id": [2, stop_word]},
+        NEW_TOKENS | {"stop_strings": [" in", " by"]},
+    ]:
+        rows = toy().dataset(6, seed=1)
+        written = decode(common.generate(trained("decoder"), rows, tokenizer=toy().tokenizer, **options))
+        each = [common.rouge_l(*pair) for pair in zip(written, decode([row["labels"] for row in rows]), strict=True)]
+        returned = evaluate(tmp_path, text_metrics(), options, conversations(6))
+        assert returned["eval_rougeL"] == pytest.approx(np.mean(each), rel=1e-6), options
+    assert config.eos_token_id is None
+    assert_logged(evaluate(tmp_path, text_metrics(), {}, conversations(6)), by_hand(6, **NEW_TOKENS), "eval_")
+
+
+def test_generation_ends_with_the_model_s_positions(tmp_path):
+    """The model has 64. It is kept from stopping, so each bare-id prediction is as long as its room."""
+    rows = [{"input_ids": [5] * length + [6], "labels": [-100] * length + [6]} for length in (60, 57, 3)]
+    metric, options = tg.WordErrorRate(pad_id=None), {"max_new_tokens": 8, "suppress_tokens": [0, 1, 2, 6]}
+    assert evaluate(tmp_path, metric, options, rows)["eval_wer"] == pytest.approx((4 + 7 + 8) / 3)
+    with pytest.warns(tg.ScoreWarning, match="2 rows had a prompt that fills"):
+        returned = evaluate(tmp_path, metric, options | {"max_new_tokens": None, "max_length": 9}, rows)
+    assert returned["eval_wer"] == pytest.approx((1 + 1 + 6) / 3)
+
+
+def test_shifted_labels_and_prompts_of_one_token(tmp_path):
+    shifted = [{"input_ids": row["input_ids"][:-1], "labels": row["labels"][1:]} for row in conversations(6)]
+    assert_logged(evaluate(tmp_path, text_metrics(), NEW_TOKENS, shifted), by_hand(6, **NEW_TOKENS), "eval_")
+    rows = [{"input_ids": [5, 6, 7], "labels": labels} for labels in ([-100, 6, 7], [5, 6, 7])]
+    loader = torch.utils.data.DataLoader(rows, collate_fn=need("transformers").DataCollatorWithFlattening())
+    found = ExampleFinder(frozenset(), None, None).examples(loader)
+    assert [each and each[:2] for each in found] == [([5], [6, 7]), None]
+
+
+def test_error_rates_answers_and_repetition(tmp_path):
+    model, rows, options = trained("decoder"), toy().dataset(6, seed=1), {"tokenizer": toy().tokenizer}
+    written, references = decode(common.generate(model, rows, **NEW_TOKENS)), decode([row["labels"] for row in rows])
+    expected = {"wer": need("jiwer").wer(references, written), "cer": need("jiwer").cer(references, written)}
+    squad = need("torchmetrics.functional.text").squad(
+        [{"prediction_text": text, "id": at} for at, text in enumerate(written)],
+        [{"answers": {"text": [text]}, "id": at} for at, text in enumerate(references)],
+    )
+    expected |= {name: value.item() / 100 for name, value in squad.items()}
+    expected["repetition"] = np.mean([1 - len(set(text.split())) / len(text.split()) for text in written])
+    assert all(expected[name] > 0 for name in ("wer", "f1", "repetition"))
+    metrics = [kind(**options) for kind in (tg.WordErrorRate, tg.CharErrorRate, tg.SQuADScore)]
+    metrics.append(tg.RepetitionRate(n_gram=1, tokenize="none", **options))
+    assert_logged(evaluate(tmp_path, metrics, NEW_TOKENS, conversations(6)), expected, "eval_")
+
+
+def test_the_thought_in_the_labels_is_cut_like_the_model_s(tmp_path):
+    """Here a thought is all up to " a "."""
+    model, rows = trained("decoder"), toy().dataset(6, seed=1)
+    sides = common.generate(model, rows, **NEW_TOKENS), [row["labels"] for row in rows]
+    written, references = ([text.rpartition(" a ")[2] for text in decode(side)] for side in sides)
+    metric = tg.CharErrorRate(tokenizer=toy().tokenizer, answer_after=" a ")
+    returned = evaluate(tmp_path, metric, NEW_TOKENS, conversations(6))
+    assert_logged(returned, {"cer": need("jiwer").cer(references, written)}, "eval_")
+    labels = torch.tensor([[5, 9, 6, 9, 7, -100], [5, 6, -100, -100, -100, -100]])
+    assert without_thoughts(labels, 9, None).tolist() == [[7, -100], [5, 6]]
+
+
+def test_a_plain_trainer_stops_at_the_end_of_a_turn(tmp_path):
+    model, tokenizer = chat_model(), example()["tokenizer"]
+    rows = [{"input_ids": chat_ids(chat), "labels": chat_ids(chat)} for chat in chats(6)]
+    rows[0] = {name: ids + chat_ids(chats(1)[0][:1]) for name, ids in rows[0].items()}  # A last question has no answer.
+    returned = evaluate(
+        tmp_path, text_metrics(tokenizer=tokenizer), NEW_TOKENS, rows, model, own={"processing_class": tokenizer}
+    )
+    assert_logged(returned, common.text_scores(*answers(model, chats(6))), "eval_")
+
+
+def test_a_truncated_reference_gets_a_warning(tmp_path):
+    lengths = sorted(len(chat_ids(chat)) for chat in chats(4))
+    trainer = sft(tmp_path, toy().chats(4, seed=1), max_length=lengths[-1] - 1)
+    with pytest.warns(tg.ScoreWarning, match=f"{lengths.count(lengths[-1])} rows? reached the trainer's `max_length`"):
+        TrainerMetrics(chat_metrics(), generate=NEW_TOKENS).attach(trainer).evaluate()
+
+
+def test_training_goes_on_as_without_the_metrics(tmp_path):
+    """Dropout draws from PyTorch's generator, and this collator from all three. The evaluation samples."""
+
+    def collate(rows):
+        return toy().collate(rows) | {"noise": torch.rand(1) + random.random() + np.random.rand()}
+
+    def train(metrics):
+        model, tokenizer = trained("decoder"), toy().make_tokenizer()
+        model.config.use_cache = model.generation_config.use_cache = False
+        own = {"train_dataset": conversations(8), "eval_dataset": conversations(3), "processing_class": tokenizer}
+        steps = {"eval_strategy": "steps", "eval_steps": 1, "max_steps": 2, "save_strategy": "no"}
+        trainer = make(tmp_path, model, kind="Trainer", own=own | {"data_collator": collate}, **steps)
+        if metrics:
+            state = torch.get_rng_state()
+            metrics.attach(trainer)
+            assert torch.equal(state, torch.get_rng_state())
+        trainer.train()
+        weights = torch.nn.utils.parameters_to_vector(model.parameters()).tolist()
+        settings = model.config.to_dict(), model.generation_config.to_dict(), model.training, tokenizer.padding_side
+        return weights, settings, tokenizer.backend_tokenizer.to_str(), torch.rand(1), random.random(), np.random.rand()
+
+    assert train(TrainerMetrics(text_metrics(), generate={"do_sample": True, "max_new_tokens": 4})) == train(None)
+
+
+def byte_tokenizer(template):
+    """It has the template's markers as special tokens, and merges newlines as real ones do."""
+    tokenizers = need("tokenizers")
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    merges = [("Ċ", "Ċ"), ("Ġ", "W"), ("Ġ", "G")]
+    vocabulary = {token: at for at, token in enumerate([*alphabet, *map("".join, merges)])}
+    bpe = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))
+    bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = tokenizers.decoders.ByteLevel()
+    bpe.add_special_tokens(sorted(set(re.findall(r"<[^<>\s'\"{}\\]+>|\[/?[A-Z_]+\]", template))))
+    return need("transformers").PreTrainedTokenizerFast(
+        tokenizer_object=bpe, bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+
+
+def last_turn(template):
+    """The prompt and the reference that are found in a chat of two rounds, and the prompt that the template makes."""
+    tokenizer = byte_tokenizer(template)
+    texts = ("Hi", "Hello!", "Say more", "Good day.")
+    chat = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+    ids = tokenizer.encode(tokenizer.apply_chat_template(chat, tokenize=False))
+    loader = torch.utils.data.DataLoader([{"input_ids": ids, "labels": ids}])
+    loader.collate_fn = lambda rows: {name: torch.tensor([rows[0][name]]) for name in rows[0]}
+    (found,) = ExampleFinder(frozenset([tokenizer.eos_token_id]), chat_format(tokenizer), None).examples(loader)
+    asked = tokenizer.apply_chat_template(chat[:-1], tokenize=False, add_generation_prompt=True)
+    return tokenizer.decode(found.prompt), tokenizer.decode(found.reference).strip(), asked
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "llama3_1_v2", "gemma", "phi3", "mistral", "deepseek_r1_distill"])
+def test_the_last_turn_under_real_chat_templates(name):
+    path = Path(need("trl").__file__).parent / "chat_templates" / f"{name}.jinja"
+    if not path.exists():
+        pytest.skip(f"this TRL has no template of {name}")
+    prompt, reference, asked = last_turn(path.read_text())
+    assert (prompt, reference) == (asked, "Good day.")
+
+
+def test_a_template_of_ordinary_words():
+    template = "{% for m in messages %}### {{ m.role }}:\n{{ m.content }}\n(over)\n{% endfor %}"
+    prompt, reference, asked = last_turn(template + "{% if add_generation_prompt %}### assistant:\n{% endif %}")
+    assert (prompt, reference) == (asked, "Good day.")
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"generate": True}, TypeError, "must be a dict"),
+        ({"generate": {}, "max_rows": 0}, ValueError, "`max_rows`"),
+        ({"max_rows": 5}, ValueError, "Pass that too"),
+    ],
+)
+def test_wrong_options(options, error, message):
+    with pytest.raises(error, match=message):
+        TrainerMetrics(tg.BLEUScore(), **options)
+
+
+def test_what_would_fail_at_the_first_evaluation_is_refused_at_attach(tmp_path):
+    model, rows, metrics = toy().decoder(), conversations(2), text_metrics()
+    unlabelled = [{"input_ids": row["input_ids"], "labels": row["input_ids"]} for row in rows]
+    prompts = [{"input_ids": [5, 6, 7], "labels": [8, 9, 2]}]
+    other = {"bleu": tg.BLEUScore(tokenizer=byte_tokenizer(""))}
+
+    def refused(message, model=model, metrics=metrics, generate=NEW_TOKENS, rows=rows, own=None, **arguments):
+        trainer = make(tmp_path, model, own={"eval_dataset": rows} | (own or {}), **{"kind": "Trainer"} | arguments)
+        with pytest.raises(ValueError, match=message):
+            TrainerMetrics(metrics, generate=generate).attach(trainer)
+        assert "evaluation_loop" not in vars(trainer)
+
+    refused("Pass `generate=`", generate=None)
+    refused("needs a decoder-only", toy().encoder_decoder())
+    refused("answered twice", kind="Seq2SeqTrainer")
+    refused(r"holds \['max_tokens'\]", generate={"max_tokens": 4})
+    refused("must not hold 'input_ids'", generate={"input_ids": None})
+    refused("num_return_sequences", generate={"num_return_sequences": 2})
+    refused("the evaluation set 'b' have no labelled span", rows={"a": rows, "b": unlabelled})
+    refused("prompt and reference together", rows=prompts)
+    refused(
+        "hold `pixel_values` too",
+        own={"data_collator": lambda rows: toy().collate(rows) | {"pixel_values": torch.ones(1, 3, 2)}},
+    )
+    refused("Pass their `tokenizer`", metrics=tg.BLEUScore(tokenize="13a"))
+    refused("other ids than the trainer's", metrics=other)
+    refused(r"logged as \['eval_bleu', 'eval_rougeL'\]", metric_for_best_model="rouge")
+    refused(r"logged as \['eval_a_bleu'", rows={"a": rows}, metric_for_best_model="bleu")
+    refused("greater_is_better=False", metrics=tg.WordErrorRate(pad_id=0), metric_for_best_model="wer")
+    perplexity = tg.Perplexity(shift=True)
+    refused(
+        "prompt's logits with the reference", metrics=perplexity, generate=None, rows=prompts, kind="Seq2SeqTrainer"
+    )
+
+    stream = Stream(iter(rows))
+    TrainerMetrics(metrics, generate=NEW_TOKENS).attach(
+        make(tmp_path, model, kind="Trainer", own={"eval_dataset": stream})
+    )
+    assert list(stream) == rows, "a stream that can be read only once is left alone"
+
+
+def test_what_sft_cannot_serve_is_refused_at_attach(tmp_path):
+    trainer, generates = sft(tmp_path, toy().chats(2), packing=True), TrainerMetrics(chat_metrics(), generate={})
+    with pytest.raises(ValueError, match="Pass `generate=`"):
+        TrainerMetrics(chat_metrics()).attach(trainer)
+    with pytest.warns(tg.ScoreWarning, match="Packing has reordered"):
+        TrainerMetrics(chat_metrics(), generate={}, max_rows=1).attach(copy.copy(trainer))
+    trainer.args.packing_strategy = "wrapped"
+    with pytest.raises(ValueError, match="`eval_packing=False`"):
+        generates.attach(trainer)
+    trainer.args.eval_packing = False
+    generates.attach(trainer)

@@ -1,0 +1,95 @@
+"""Finding the assistant's turns among a conversation's token ids.
+
+Packing discards a data set's messages, and other sets are tokenized before the trainer sees them. So the turns are
+found by the tokens that the chat template writes around them.
+"""
+
+import copy
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+_QUESTION, _ANSWER = "Which", "Whatever"
+
+
+class ChatFormat(NamedTuple):
+    """What a chat template writes around the last answer. The first three fields start at the same token."""
+
+    marker: list[int]
+    """What opens every turn of the assistant, such as `<|im_start|>assistant`."""
+    generation_prompt: list[int]
+    """What the model is given to answer after. It may open a thought."""
+    header: list[int]
+    """What stands before an answer that is written out. It may hold an empty thought."""
+    header_length: int
+    """The header's tokens without any white space at its end, which may merge with the answer."""
+    footer: list[int]
+    end_of_turn: int | None
+    """The footer's first token that is no white space, if that is an added token."""
+
+    def turns(self, ids: list[int]) -> Iterator[tuple[int, int]]:
+        """For each turn of the assistant, from the last: where its marker starts, and where its answer does."""
+        first, size = self.marker[0], len(self.marker)
+        for at in range(len(ids) - size, -1, -1):
+            if ids[at] == first and ids[at : at + size] == self.marker:
+                written = _shared(ids[at : at + len(self.header)], self.header)
+                prompted = _shared(ids[at : at + len(self.generation_prompt)], self.generation_prompt)
+                yield at, at + max(prompted, written if written >= self.header_length else 0)
+
+
+def chat_format(tokenizer: Any, template: str | None = None) -> ChatFormat | None:
+    """From a rendered conversation. None if there is no template, or it marks the assistant's turns with nothing."""
+    if not (template or getattr(tokenizer, "chat_template", None)):
+        return None
+    from jinja2 import TemplateError
+
+    tokenizer = copy.deepcopy(tokenizer)  # Encoding resets a fast tokenizer's truncation and padding.
+    question, answer = {"role": "user", "content": _QUESTION}, {"role": "assistant", "content": _ANSWER}
+    try:
+        asked, prompted, answered = (
+            tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, add_generation_prompt=add)
+            for messages, add in (([question], False), ([question], True), ([question, answer], False))
+        )
+    except (TemplateError, TypeError):  # It wants other messages than plain ones.
+        return None
+    if _ANSWER not in answered or not all(_QUESTION in text for text in (asked, prompted, answered)):
+        return None
+
+    # From here on, each text is what follows the question.
+    opened, _, footer_text = answered.rpartition(_ANSWER)
+    before, _, opened = opened.rpartition(_QUESTION)
+    asked, prompted = (text.rpartition(_QUESTION)[2] for text in (asked, prompted))
+
+    def ids_after_question(text: str) -> list[int]:
+        """Encoded in context, since the first token of a text differs under SentencePiece."""
+        start, whole = (tokenizer.encode(before + _QUESTION + end, add_special_tokens=False) for end in ("", text))
+        return whole[_shared(start, whole) :]
+
+    def is_blank(token: int) -> bool:
+        return not tokenizer.decode([token]).strip()
+
+    with_answer = ids_after_question(opened + _ANSWER)
+    length = _shared(ids_after_question(opened), with_answer)
+    header = with_answer[:length] + list(itertools.takewhile(is_blank, with_answer[length:]))
+    prompt = header if prompted == asked else ids_after_question(prompted)
+    # What closes the question is no part of the marker, since a tool's result is closed in another way; unless nothing
+    # else opens the answer, as with `[/INST]`. Nor is white space at its ends, which merges with the text beside it.
+    shared = range(_shared(header, prompt))
+    closed = _shared(ids_after_question(asked), header)
+    visible = [at for at in shared if not is_blank(header[at])]
+    visible = [at for at in visible if at >= closed] or visible
+    if not visible:
+        return None
+    first, last = visible[0], visible[-1]
+    ended = ids_after_question(opened + _ANSWER + footer_text)
+    footer = ended[_shared(ended, with_answer) :]
+    end = next((token for token in footer if not is_blank(token)), None)
+    end = end if end in tokenizer.added_tokens_decoder else None
+    header_length = max(at for at, token in enumerate(header) if not is_blank(token)) + 1 - first
+    return ChatFormat(header[first : last + 1], prompt[first:], header[first:], header_length, footer, end)
+
+
+def _shared(first: Sequence[int], second: Sequence[int]) -> int:
+    """The length of the common prefix."""
+    shorter = min(len(first), len(second))
+    return next((at for at in range(shorter) if first[at] != second[at]), shorter)

@@ -1,0 +1,86 @@
+"""The arguments of a model's `generate`: the user's, the model's own, and ours for those that neither gives."""
+
+import copy
+import inspect
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from tgmetrics_gpu.inputs.options import token_ids
+from tgmetrics_gpu.integrations import models
+
+_FROM_ROWS = ("inputs", "input_ids", "inputs_embeds", "attention_mask", "position_ids", "labels")
+# In transformers 4, this is the `max_length` of a model whose configuration names none.
+_UNSET_MAX_LENGTH = 20
+
+
+class GenerateOptions:
+    """Make one for each evaluation, since a trainer changes the model's special tokens when training starts.
+
+    Args:
+        given: What the user passed as `generate`.
+        end_of_turn: The token with which the chat template ends an answer, if the rows are conversations.
+    """
+
+    def __init__(self, given: Mapping[str, Any], model: Any, tokenizer: Any, end_of_turn: int | None = None) -> None:
+        self.given, self.model, self.tokenizer = given, model, tokenizer
+        eos = token_ids("eos_token_id", getattr(tokenizer, "eos_token_id", None))
+        defaults = {*eos, *token_ids("eos_token_id", model.generation_config.eos_token_id)}
+        defaults |= set() if end_of_turn is None else {end_of_turn}
+        self.stop_ids = token_ids("eos_token_id", self._chosen("eos_token_id")) or tuple(sorted(defaults))
+        """The tokens at which generation stops."""
+        self.end_ids = frozenset(self.stop_ids)
+        """The tokens that end a text and are no part of it. A word or a full stop that stops generation is not one."""
+        if tokenizer is not None:
+            added = {*getattr(tokenizer, "added_tokens_decoder", ()), *getattr(tokenizer, "all_special_ids", ())}
+            self.end_ids = (self.end_ids & added) | set(eos)
+        pads = (self._setting("pad_token_id"), getattr(tokenizer, "pad_token_id", None), *self.stop_ids)
+        self.pad_id = next((pad for pad in pads if pad is not None), None)
+        self.positions = models.positions(model)
+
+    def _chosen(self, name: str) -> Any:
+        """The user's value for an option, or None."""
+        value = self.given.get(name)
+        return getattr(self.given.get("generation_config"), name, None) if value is None else value
+
+    def _setting(self, name: str) -> Any:
+        """The user's value for an option, or else the model's, or None."""
+        value = self._chosen(name)
+        return getattr(self.model.generation_config, name, None) if value is None else value
+
+    def new_tokens(self, prompt_length: int, longest_reference: int) -> int:
+        """How many tokens may follow a prompt. Unlike `generate`, this does not count the prompt's padding."""
+        new, total = self._setting("max_new_tokens"), self._setting("max_length")
+        if total == _UNSET_MAX_LENGTH and self.given.get("max_length") is None:
+            total = None
+        if new is None:
+            new = 2 * (longest_reference + 1) if total is None else total - prompt_length
+        return max(min(new, (self.positions or sys.maxsize) - prompt_length), 0)
+
+    def arguments(self, new_tokens: int) -> dict[str, Any]:
+        """All of `generate`'s arguments but the prompts."""
+        arguments: dict[str, Any] = {**self.given, "max_new_tokens": new_tokens, "max_length": None}
+        arguments |= {"eos_token_id": list(self.stop_ids) or None, "pad_token_id": self.pad_id}
+        arguments["use_cache"] = self._chosen("use_cache") is not False  # Training often turns the model's off.
+        if self._setting("stop_strings") is not None:
+            arguments.setdefault("tokenizer", self.tokenizer)
+        if (config := copy.deepcopy(arguments.pop("generation_config", None))) is None:
+            return arguments
+        # `generate` objects to options beside a configuration.
+        return config.update(**arguments) | {"generation_config": config}
+
+    def check(self) -> None:
+        """Raise what `generate` would raise of these options."""
+        model = models.base_model(self.model)
+        for name in self.given.keys() & _FROM_ROWS:
+            raise ValueError(f"`generate` must not hold {name!r}: the model's inputs come from the evaluation set.")
+        # These are taken from the keywords by `generate` itself, or by PEFT.
+        known = {"tokenizer", "assistant_tokenizer", "adapter_names", "task_ids"}
+        for method in (model.generate, model.forward, model.prepare_inputs_for_generation):
+            known |= inspect.signature(method).parameters.keys()
+        config = copy.deepcopy(self.given.get("generation_config") or model.generation_config)
+        unknown = config.update(**self.given).keys() - known  # This validates the values too.
+        if unknown and "custom_generate" not in self.given:
+            raise ValueError(
+                f"`generate` holds {sorted(unknown)}, which `{type(model).__name__}.generate` does not take."
+            )

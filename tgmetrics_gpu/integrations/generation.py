@@ -1,0 +1,189 @@
+"""Generating an answer to each row of an evaluation set, with the work shared over the ranks."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.core.flags import count_rows
+from tgmetrics_gpu.integrations import loaders, models
+from tgmetrics_gpu.integrations.chat import chat_format
+from tgmetrics_gpu.integrations.generate_options import GenerateOptions
+from tgmetrics_gpu.integrations.prompts import Example, ExampleFinder
+from tgmetrics_gpu.integrations.randomness import keeping_random_state, seed_torch
+from tgmetrics_gpu.integrations.texts import Text, Texts
+
+_NO_EXAMPLE = (
+    "no labelled span with a prompt before it, nor an assistant's turn of the tokenizer's chat template. "
+    "Label the prompt with -100: in `SFTTrainer`, use prompt-completion or conversational data."
+)
+
+
+class _Request(NamedTuple):
+    example: Example
+    new_tokens: int
+    """The most that the model may write."""
+
+
+class Generator:
+    """Prompts a trainer's decoder-only model with the rows of an evaluation set.
+
+    Args:
+        given: The user's arguments for the model's `generate`.
+        tokenizer: Serves if the trainer has none.
+    """
+
+    def __init__(self, trainer: Any, given: Mapping[str, Any], max_rows: int | None, tokenizer: Any) -> None:
+        self.trainer, self.given, self.max_rows = trainer, given, max_rows
+        own = models.tokenizer_of(trainer)
+        self.tokenizer = tokenizer if own is None else own
+        # `SFTTrainer` may render its rows with a variant of the template, and a processor has a template of its own.
+        template = getattr(trainer, "chat_template", None) or getattr(trainer.processing_class, "chat_template", None)
+        self.chat = chat_format(self.tokenizer, template if isinstance(template, str) else None)
+
+    def _options(self, is_chat: bool) -> GenerateOptions:
+        end_of_turn = self.chat.end_of_turn if is_chat and self.chat else None
+        return GenerateOptions(self.given, self.trainer.model, self.tokenizer, end_of_turn)
+
+    def _examples(self, loader: Any) -> Iterator[Example | None]:
+        finder = ExampleFinder(self._options(False).end_ids, self.chat, getattr(self.trainer.args, "max_length", None))
+        return itertools.islice(finder.examples(loader), self.max_rows)
+
+    def check(self) -> None:
+        """Raise if the options or the trainer's evaluation sets cannot serve."""
+        self._options(False).check()
+        with keeping_random_state(self.trainer.args.device):
+            for name, loader in loaders.evaluation_loaders(self.trainer):
+                examples = self._examples(loader)
+                if list(itertools.islice(examples, 1)) == [None] and not any(examples):
+                    which = "the evaluation set" if name is None else f"the evaluation set {name!r}"
+                    raise ValueError(f"`generate` has nothing to score: the rows of {which} have {_NO_EXAMPLE}")
+
+    def run(self, loader: Any, expects_labels: bool) -> Iterator[Texts]:
+        """This rank's batches. Every rank must read them all, and gets equally many, though some may be empty."""
+        trainer, device = self.trainer, self.trainer.args.device
+        copies = models.ranks_per_batch(trainer)
+        (rank, copy), ranks = divmod(trainer.accelerator.process_index, copies), trainer.accelerator.num_processes
+        with keeping_random_state(device):
+            rows = self._read(loader, copy == 0 and (rank == 0 or loaders.is_own_shard(loader)))
+        examples = [row for row in rows if row is not None]
+        options = self._options(any(example.is_turn for example in examples))
+        longest = max((len(example.reference) for example in examples), default=0)
+        requests = [_Request(example, options.new_tokens(len(example.prompt), longest)) for example in examples]
+        if examples or expects_labels:
+            _warn_of_rows(len(rows), requests)
+
+        batches = self._batches(requests, options.positions)
+        for first in range(0, len(batches), ranks // copies):
+            # A sharded model needs every rank in every call, so a rank without a batch repeats one and discards it.
+            index = min(first + rank, len(batches) - 1)
+            with keeping_random_state(device):
+                # By the batch, so that samples are the same on any number of ranks and at every evaluation.
+                seed_torch(trainer.args.seed + index, device)
+                generated = self._generate(batches[index], options)
+            yield generated if index == first + rank and copy == 0 else Texts([], [], generated.group)
+
+    def _read(self, loader: Any, is_reader: bool) -> list[Example | None]:
+        """The first `max_rows` of the whole set, the same on every rank. Bad rows raise on every rank."""
+        from accelerate.utils import gather_object
+
+        own: list[Example | None] | ValueError
+        try:
+            own = list(self._examples(loader)) if is_reader else []
+        except ValueError as error:
+            own = error
+        parts = gather_object([own])
+        for part in parts:
+            if isinstance(part, ValueError):
+                raise part
+        return list(itertools.chain(*parts))[: self.max_rows]
+
+    def _batches(self, requests: list[_Request], positions: int | None) -> list[list[_Request]]:
+        """Prompts of like length together, and the longest first, so that a lack of memory shows at once."""
+        # PEFT puts virtual tokens before the padding, which would then change what the model writes.
+        can_pad = not models.virtual_tokens(self.trainer.model)
+
+        def fits(batch: list[_Request], request: _Request) -> bool:
+            width = len(batch[0].example.prompt)
+            return (
+                len(batch) < self.trainer.args.per_device_eval_batch_size
+                and (can_pad or len(request.example.prompt) == width)
+                and (positions is None or width + request.new_tokens <= positions)
+                and bool(request.new_tokens) == bool(batch[0].new_tokens)
+            )
+
+        batches: list[list[_Request]] = []
+        for request in sorted(requests, key=lambda request: -len(request.example.prompt)):
+            if not (batches and fits(batches[-1], request)):
+                batches.append([])
+            batches[-1].append(request)
+        return batches
+
+    def _generate(self, batch: list[_Request], options: GenerateOptions) -> Texts:
+        model, accelerator, device = self.trainer.model, self.trainer.accelerator, self.trainer.args.device
+        new_tokens = max(request.new_tokens for request in batch)
+        # Prompts that leave no room are not run, and a short one stands in, for the sake of the other ranks.
+        prompts = [request.example.prompt[: None if new_tokens else 1] for request in batch]
+        width = max(map(len, prompts))
+        # Each row is padded with its own first token, since a repetition penalty counts the padding too.
+        ids = torch.tensor([prompt[:1] * (width - len(prompt)) + prompt for prompt in prompts], device=device)
+        mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=device)
+        arguments = options.arguments(max(new_tokens, 1))
+        if accelerator.num_processes > 1 and models.is_sharded(model):
+            arguments.setdefault("synced_gpus", True)
+        # Accelerate's autocast wraps the outermost `forward`, which PEFT's `generate` does not call.
+        with torch.no_grad(), accelerator.autocast(), _root_parameters(model):
+            output = model.generate(input_ids=ids, attention_mask=mask, **arguments)
+        written = (output if isinstance(output, Tensor) else output.sequences)[:, width:].tolist()
+
+        group = len(written) // len(batch)
+        preds = [_until_stop(row[: batch[at // group].new_tokens], options) for at, row in enumerate(written)]
+        return Texts(preds, [Text(example.reference, example.is_ended) for example, _ in batch], group)
+
+
+def _until_stop(ids: list[int], options: GenerateOptions) -> Text:
+    """One row of `generate`, without the padding after it stopped."""
+    for at, token in enumerate(ids):
+        if token in options.end_ids or token in options.stop_ids:
+            return Text(ids[: at + (token not in options.end_ids)], True)
+    length = len(ids)
+    while length and ids[length - 1] == options.pad_id:  # A stop string or a stopping criterion ended it.
+        length -= 1
+    return Text(ids[:length], length < len(ids))
+
+
+@contextlib.contextmanager
+def _root_parameters(model: Any) -> Iterator[None]:
+    """Gathers the parameters that FSDP gathers in the outermost `forward`, which `generate` may never call."""
+    if hasattr(model, "summon_full_params"):
+        with model.summon_full_params(model, recurse=False, writeback=False):
+            yield
+    elif hasattr(model, "unshard"):
+        model.unshard()
+        try:
+            yield
+        finally:
+            model.reshard()
+    else:
+        yield
+
+
+def _warn_of_rows(rows: int, requests: list[_Request]) -> None:
+    if not rows:
+        warn("The evaluation set gave no rows to generate from. A stream must give its rows each time it is read.")
+    if missing := rows - len(requests):
+        warn(f"{count_rows(missing)} of {rows:,} did not count towards the text metrics, having {_NO_EXAMPLE}")
+    if full := sum(not request.new_tokens for request in requests):
+        warn(
+            f"{count_rows(full)} had a prompt that fills `generate`'s `max_length` or the model's positions, and "
+            "counted as empty answers. Pass `max_new_tokens`, or shorten the prompts."
+        )
+    if cut := sum(example.is_truncated for example, _ in requests):
+        warn(
+            f"{count_rows(cut)} reached the trainer's `max_length` before the reference ended, which was scored as "
+            "it is. Raise `max_length`."
+        )
