@@ -98,6 +98,14 @@ def test_the_thought_in_the_labels_is_cut_like_the_model_s(tmp_path):
     assert_logged(returned, {"cer": need("jiwer").cer(references, written)}, "eval_")
     labels = torch.tensor([[5, 9, 6, 9, 7, -100], [5, 6, -100, -100, -100, -100]])
     assert without_thoughts(labels, 9, None).tolist() == [[7, -100], [5, 6]]
+    tokenizer = byte_tokenizer("")  # " G" is one token, which starts in the marker.
+    (answer,) = without_thoughts(torch.tensor([tokenizer.encode("Hm, so Good.")]), "so ", tokenizer)
+    assert tokenizer.decode(answer) == "Good."
+
+    model = trained("encoder_decoder")
+    written = [text.rpartition(" a ")[2] for text in decode(common.generate(model, rows))]
+    returned = TrainerMetrics(metric).attach(make(tmp_path, model)).evaluate(rows)
+    assert_logged(returned, {"cer": need("jiwer").cer(references, written)}, "eval_")
 
 
 def test_a_plain_trainer_stops_at_the_end_of_a_turn(tmp_path):
