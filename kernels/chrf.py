@@ -14,13 +14,13 @@ from tgmetrics_gpu.kernels.sums import ratio
 
 
 @triton.jit
-def _no_orders(row: tl.tensor) -> tl.tuple:
+def no_orders(row: tl.tensor) -> tl.tuple:
     """The sums of precision and of recall, and the number of orders that both sides have."""
     return tl.zeros(row.shape, tl.float64), tl.zeros(row.shape, tl.float64), tl.zeros(row.shape, tl.int32)
 
 
 @triton.jit
-def _add_order(running: tl.tuple, counts: tl.tuple) -> tl.tuple:
+def add_order(running: tl.tuple, counts: tl.tuple) -> tl.tuple:
     precision, recall, orders = running
     matches, in_pred, in_ref = counts
     orders += ((in_pred > 0) & (in_ref > 0)).to(tl.int32)
@@ -28,7 +28,7 @@ def _add_order(running: tl.tuple, counts: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def _f_score(running: tl.tuple, squared_beta: tl.tensor) -> tl.tensor:
+def f_score(running: tl.tuple, squared_beta: tl.tensor) -> tl.tensor:
     precision, recall = ratio(running[0], running[2]), ratio(running[1], running[2])
     return ratio((1.0 + squared_beta) * precision * recall, squared_beta * precision + recall)
 
@@ -70,12 +70,12 @@ def _chrf_kernel(
     best_pair, best_score = row * references, tl.full([ROWS], -1, tl.float64)
     reference = 0
     while (reference < references) & (references > 1):
-        pair, running = row * references + reference, _no_orders(row)
+        pair, running = row * references + reference, no_orders(row)
         nth = 0
         while nth < orders:
-            running = _add_order(running, _counts(units, nth, row, pair, scored))
+            running = add_order(running, _counts(units, nth, row, pair, scored))
             nth += 1
-        score = 100.0 * _f_score(running, tl.load(squared_beta_ptr))
+        score = 100.0 * f_score(running, tl.load(squared_beta_ptr))
         better = (score > best_score) & (tl.load(ref_char_lengths_ptr + pair, mask=scored, other=0) > 0)
         best_pair, best_score = tl.where(better, pair, best_pair), tl.where(better, score, best_score)
         reference += 1
@@ -106,15 +106,15 @@ def _chrf_formula_kernel(
     squared_beta_ptr: tl.tensor,
 ) -> None:
     row, live = program_rows(rows)
-    running = _no_orders(row)
+    running = no_orders(row)
     nth = 0
     while nth < orders:
         matches_ptr = statistics_ptr + row * stride + nth
         in_pred = tl.load(matches_ptr + orders, mask=live, other=0)
         in_ref = tl.load(matches_ptr + 2 * orders, mask=live, other=0)
-        running = _add_order(running, (tl.load(matches_ptr, mask=live, other=0), in_pred, in_ref))
+        running = add_order(running, (tl.load(matches_ptr, mask=live, other=0), in_pred, in_ref))
         nth += 1
-    tl.store(out_ptr + row, _f_score(running, tl.load(squared_beta_ptr)).to(tl.float32), mask=live)
+    tl.store(out_ptr + row, f_score(running, tl.load(squared_beta_ptr)).to(tl.float32), mask=live)
 
 
 def scores(statistics: Tensor, beta: float) -> Tensor:

@@ -13,7 +13,7 @@ from tgmetrics_gpu.kernels.hashing import count_ngrams, hash_ngrams, mix
 
 
 @triton.jit
-def _claim(keys_ptr: tl.tensor, size: tl.tensor, key: tl.tensor, live: tl.tensor, spread: tl.tensor) -> tl.tuple:
+def claim_slots(keys_ptr: tl.tensor, size: tl.tensor, key: tl.tensor, live: tl.tensor, spread: tl.tensor) -> tl.tuple:
     """The slot of each `live` key, and whether this lane put the key there. `spread` scatters the other lanes."""
     pending = live & (key != 0)
     slot = tl.where(pending, key & 0x7FFFFFFFFFFFFFFF, spread) % size
@@ -49,8 +49,8 @@ def _repeats_kernel(
         if by_document != 0:
             # A second table holds a hash of each pair of an n-gram and a document that has it.
             pair = mix((key + tl.load(documents_ptr + text)).to(tl.uint64, bitcast=True)).to(tl.int64, bitcast=True)
-            counted = _claim(keys_ptr + size + 1, size, tl.where(pair != 0, pair, 1), counted, spread)[1]
-        tl.atomic_add(counts_ptr + _claim(keys_ptr, size, key, counted, spread)[0], 1, mask=counted, sem="relaxed")
+            counted = claim_slots(keys_ptr + size + 1, size, tl.where(pair != 0, pair, 1), counted, spread)[1]
+        tl.atomic_add(counts_ptr + claim_slots(keys_ptr, size, key, counted, spread)[0], 1, mask=counted, sem="relaxed")
         base += BLOCK
 
 

@@ -11,6 +11,8 @@ from tgmetrics_gpu.functional._cider import cider
 from tgmetrics_gpu.functional._error_rates import cer, wer
 from tgmetrics_gpu.functional._meteor import meteor
 from tgmetrics_gpu.functional._nist import nist
+from tgmetrics_gpu.functional._pairwise.pairwise import pairwise
+from tgmetrics_gpu.functional._pairwise.self_bleu import self_bleu
 from tgmetrics_gpu.functional._perplexity import perplexity
 from tgmetrics_gpu.functional._q_score.scorer import q_score
 from tgmetrics_gpu.functional._repetition import repetition
@@ -28,10 +30,12 @@ __all__ = [
     "cider",
     "meteor",
     "nist",
+    "pairwise",
     "perplexity",
     "q_score",
     "repetition",
     "rouge",
+    "self_bleu",
     "squad",
     "wer",
 ]

@@ -11,7 +11,7 @@ from tgmetrics_gpu.core import FunctionOptions, FusedScorer, evaluate_function, 
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.chrf import Matches, chrf_formula
-from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 from tgmetrics_gpu.text.words import WordRule
 
@@ -46,14 +46,15 @@ class ChrfScorer(FusedScorer):
     def _matches(self, pairs: Pairs, orders: int) -> Matches:
         return Matches(ops.match_ngrams(self.backend, pairs, 1, orders, True), pairs.preds.lengths, pairs.refs.lengths)
 
-    def _words(self, batch: Batch) -> Pairs:
-        sides = zip(batch.splits("none"), batch.pairs, (1, batch.selection.group), strict=True)
-        return Pairs(*(ops.split_punctuation(self.backend, *side) for side in sides))
+    def words(self, batch: Batch) -> list[Rows]:
+        """Each side's words, as chrF++ splits them."""
+        sides = zip(batch.splits("none"), batch.tokens(), (1, batch.selection.group), strict=False)
+        return [ops.split_punctuation(self.backend, split, chars.rows, repeat) for split, chars, repeat in sides]
 
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         batch = batch.without_waiting()
         chars = self._matches(batch.pairs, self.char_order)
-        words = self._matches(self._words(batch), self.word_order) if self.word_order else None
+        words = self._matches(Pairs(*self.words(batch)), self.word_order) if self.word_order else None
         return ops.finish_chrf(self.backend, batch.flags(), chars, words, self.beta, sums)
 
     def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:

@@ -1,7 +1,7 @@
 """ROUGE-N, ROUGE-L and ROUGE-Lsum (Lin 2004), as rouge_score computes them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, ClassVar, Literal, overload
 
 from torch import Tensor
@@ -16,7 +16,7 @@ from tgmetrics_gpu.inputs.options import token_ids
 from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, LCS, MAX_ORDER, POOLED, UNION
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.overlap import OverlapSpec
-from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 from tgmetrics_gpu.text import lexicon, sentences
 
@@ -47,6 +47,11 @@ def _check_keys(rouge_keys: Any) -> tuple[str, ...]:
         if not found or int(found[1] or 1) > MAX_ORDER:
             raise ValueError(f"`rouge_keys` must be {wanted}, got {_checks.show(key)}.")
     return tuple(dict.fromkeys(keys))
+
+
+def _with_values(sides: list[Rows], found: Iterable[Any]) -> list[Rows]:
+    """The same rows, over the `values` that were found for their tokens."""
+    return [rows._replace(tokens=each.values) for rows, each in zip(sides, found, strict=True)]
 
 
 @register("rouge")
@@ -90,26 +95,28 @@ class RougeScorer(OverlapScorer):
         optional = {name: value for name, value in given.items() if value}
         return {"keys": self.rouge_keys, "beta": self.beta, "accumulate": self.accumulate, **optional}
 
-    def _compared(self, batch: Batch) -> tuple[Pairs, Pairs | None]:
-        """The tokens that are compared, and for rougeLsum their sentence numbers."""
-        pairs, group = batch.pairs, batch.selection.group
+    def compared(self, batch: Batch) -> tuple[list[Rows], list[Rows] | None]:
+        """Each side's tokens that are compared, and for rougeLsum their sentence numbers."""
+        sides, repeats = [side.rows for side in batch.tokens()], (1, batch.selection.group)[: len(batch.sides)]
         splits = batch.splits() if self.reader.with_chars else []
         separators = () if batch.unit == WORDS else self.separators
         if self.summary and callable(self.reader.rule.tokenize):
             rule, separators = sentences.per_sentence(self.reader.rule, self.sentence_split)
             words = [rule.apply(batch.text(side), self.backend, keep_eos=self.reader.keep_eos) for side in batch.sides]
-            pairs, splits = Pairs(words[0].rows, words[1].rows.repeat(group)), [side.split for side in words]
+            sides = [side.rows.repeat(repeat) for side, repeat in zip(words, repeats, strict=True)]
+            splits = [side.split for side in words]
         if self.use_stemmer:
-            stems = lexicon.look_up(self.backend, [(lexicon.stems(4), split) for split in splits])
-            pairs = pairs.with_tokens(*(side.values for side in stems))
+            sides = _with_values(sides, lexicon.look_up(self.backend, [(lexicon.stems(4), split) for split in splits]))
         if separators:
-            preds, pred_numbers = ops.drop_separators(self.backend, pairs.preds, separators, 1)
-            refs, ref_numbers = ops.drop_separators(self.backend, pairs.refs, separators, group)
-            return Pairs(preds, refs), Pairs(pred_numbers, ref_numbers) if self.summary else None
+            kept = [
+                ops.drop_separators(self.backend, rows, separators, repeat)
+                for rows, repeat in zip(sides, repeats, strict=True)
+            ]
+            return [rows for rows, _ in kept], [numbers for _, numbers in kept] if self.summary else None
         if not self.summary:
-            return pairs, None
+            return sides, None
         numbers = (ops.number_sentences(self.backend, split, self.sentence_split == "punctuation") for split in splits)
-        return pairs, pairs.with_tokens(*(side.values for side in numbers))
+        return sides, _with_values(sides, numbers)
 
     def make_spec(self) -> OverlapSpec:
         orders = {"rougeL": LCS, "rougeLsum": UNION, **self.orders}
@@ -119,7 +126,8 @@ class RougeScorer(OverlapScorer):
         if not (self.use_stemmer or self.summary or self.separators):
             return super().score(batch, sums)
         batch = batch.without_waiting()
-        return ops.score_tokens(self.backend, batch.tokens(), batch.selection, self.spec, sums, *self._compared(batch))
+        tokens, numbers = (None if sides is None else Pairs(*sides) for sides in self.compared(batch))
+        return ops.score_tokens(self.backend, batch.tokens(), batch.selection, self.spec, sums, tokens, numbers)
 
     def check(self, sums: Sequence[int]) -> None:
         if not self.summary:

@@ -28,6 +28,9 @@ from tgmetrics_gpu.ops.ngrams import match_ngrams
 from tgmetrics_gpu.ops.nist import finish_nist, nist_information, nist_scores
 from tgmetrics_gpu.ops.overlap import score_tokens
 from tgmetrics_gpu.ops.pack import pack_rows
+from tgmetrics_gpu.ops.pair_alignments import align_all_pairs
+from tgmetrics_gpu.ops.pair_ngrams import match_all_pairs, match_others
+from tgmetrics_gpu.ops.pair_scores import pair_f_scores
 from tgmetrics_gpu.ops.per_pair import finish_pairs
 from tgmetrics_gpu.ops.punctuation import split_punctuation
 from tgmetrics_gpu.ops.q_score import finish_q_score, q_scores

@@ -1,6 +1,7 @@
 """Greedy cosine matching."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.ops import probes
+from tgmetrics_gpu.ops.backends import resolve
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 
 # The most values in one block of the PyTorch version, and the most tokens on a side of it.
@@ -49,6 +51,13 @@ class Embeddings(NamedTuple):
             index = (self.starts.unsqueeze(-1) + column).clamp_(max=len(self.vectors) - 1)
             live = column < self.lengths.unsqueeze(-1)
         return index, live if self.mask is None else live & self.mask.bool()[index]
+
+    def rearranged(self, change: Callable[[Tensor], Tensor]) -> "Embeddings":
+        """Other rows of the same texts, which must have `starts`. `change` is applied to those and to `lengths`."""
+        assert self.starts is not None
+        assert self.lengths is not None
+        starts = change(self.starts)
+        return self._replace(shape=starts.shape, starts=starts, lengths=change(self.lengths))
 
     def layout(self) -> tuple[torch.dtype | None, bool]:
         """What specialises a kernel that looks for tokens: the mask's dtype, and whether there are `starts`."""
@@ -152,6 +161,26 @@ def best_cosines(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
                 rows[pred_tile] = rows[pred_tile].maximum(cosines.amax(2))
                 columns[ref_tile] = columns[ref_tile].maximum(cosines.amax(1))
     return rows.view(batch, references, -1), columns.view(batch, references, -1)
+
+
+def block_tokens(backend: str, device: torch.device) -> int:
+    """The most padded tokens that a side of `best_cosines_of_all_pairs` should have, unless it is one text."""
+    return 2**14 if resolve(backend, device) == "triton" else math.isqrt(_BLOCK)
+
+
+def best_cosines_of_all_pairs(backend: str, preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
+    """`best_cosines` of `[K]` predictions that share `[R]` references, all with `starts` and some width.
+
+    PyTorch makes one product of all the tokens, where the twin would copy and normalise both texts for each pair.
+    """
+    sizes = [side.shape[0] * side.width for side in (preds, refs)]
+    if resolve(backend, preds.device) == "triton" or math.prod(sizes) > _BLOCK:
+        return best_cosines(backend, preds, refs.rearranged(lambda spans: spans.unsqueeze(0)))
+    (pred_index, pred_live), (ref_index, ref_live) = preds.places(), refs.places()
+    cosines = _unit_vectors(preds.vectors, pred_index.flatten()) @ _unit_vectors(refs.vectors, ref_index.flatten()).T
+    cosines.masked_fill_(~pred_live.view(-1, 1), -torch.inf).masked_fill_(~ref_live.view(1, -1), -torch.inf)
+    cosines = cosines.view(*pred_live.shape, *ref_live.shape)
+    return cosines.amax(3).mT.contiguous(), cosines.amax(1)
 
 
 def _used_columns(live: Tensor) -> int:

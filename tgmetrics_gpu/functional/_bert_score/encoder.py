@@ -105,6 +105,11 @@ class Encoder:
         """How many special tokens stand around each text."""
         return len(self.prefix) + len(self.suffix)
 
+    @property
+    def width(self) -> int:
+        """The size of a token's vector, or a usual one if the model does not state it."""
+        return getattr(self._model()[0].config, "hidden_size", 1024)
+
     def __deepcopy__(self, memo: dict) -> "Encoder":
         return self
 

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any, overload
+from typing import Annotated, Any, NamedTuple, overload
 
 import numpy as np
 import torch
@@ -50,6 +50,17 @@ class BertOptions(TypedDict, total=False):
 
 
 class _Arguments(BertOptions, FunctionOptions): ...
+
+
+class Embedded(NamedTuple):
+    """Texts as the encoder's vectors. Equal texts share theirs."""
+
+    vectors: Tensor
+    weights: Tensor
+    """Of each vector."""
+    starts: np.ndarray
+    sizes: np.ndarray
+    """Each text's number of vectors, with those of special tokens. 0 for an empty text."""
 
 
 @register("bert_score")
@@ -133,6 +144,9 @@ class BertScorer(GreedyScorer):
         rows = encoder.fit(rows, name, are_bare_ids)
         return FlaggedRows(rows, truncated if flags is None else flags | truncated)
 
+    def encoder_ids(self, batch: Batch, name: str) -> FlaggedRows:
+        return self._encode(self.encoder, batch, name)
+
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
         batch = self.reader.read(preds, target, options, default_device)
         # Strings and ids both become the encoder's tokens, so they may be mixed.
@@ -140,7 +154,7 @@ class BertScorer(GreedyScorer):
         return batch
 
     def tokenized(self, batch: Batch) -> tuple[Tensor, Pairs]:
-        preds, refs = (self._encode(self.encoder, batch, name) for name in ("preds", "target"))
+        preds, refs = (self.encoder_ids(batch, name) for name in ("preds", "target"))
         refs = refs.repeat(batch.selection.group)
         flags = ops.merge_flags(self.backend, preds.flags, refs.flags, refs.rows.lengths, batch.selection)
         return flags, Pairs(preds.rows, refs.rows)
@@ -162,8 +176,6 @@ class BertScorer(GreedyScorer):
 
     def _statistics(self, pairs: Pairs, weights: dict[torch.device, Tensor]) -> Tensor:
         device = self.encoder.device_for(pairs.device)
-        if device not in weights:
-            weights[device] = weights[_CPU].to(device)
         out, pairs = pairs.preds.lengths.new_zeros(pairs.shape[0], self.size), pairs.to(device)
         # A table of texts: a row's prediction, then its references.
         tokens = torch.cat([pairs.preds.tokens, pairs.refs.tokens])
@@ -172,33 +184,37 @@ class BertScorer(GreedyScorer):
         hashes, lengths = torch.stack([hash_rows(texts), texts.lengths]).cpu().numpy()
 
         chunks, total = _plan_chunks(hashes, lengths)
-        with self._progress(total) as advance:
+        with self.progress(total) as advance:
             for chunk in chunks:
                 chosen = texts._replace(bounds=lengths).select(chunk)
-                statistics = self._score_chunk(chosen, hashes[chunk], lengths[chunk], weights[device], advance)
+                statistics = self._score_chunk(self.embed(chosen, hashes[chunk], lengths[chunk], advance, weights))
                 out[torch.from_numpy(chunk).to(out.device)] = statistics.to(out.device)
         return out
 
-    def _score_chunk(
-        self, texts: Rows, hashes: np.ndarray, lengths: np.ndarray, weights: Tensor, advance: Callable
-    ) -> Tensor:
-        present = lengths > 0
+    def embed(
+        self, texts: Rows, hashes: np.ndarray, lengths: np.ndarray, advance: Callable, weights: dict | None = None
+    ) -> Embedded:
+        """Embed each distinct text once. One must have a token. `weights` are each id's by device, if not its own."""
+        weights, present = weights or self._weights, lengths > 0
+        if texts.device not in weights:
+            weights[texts.device] = weights[_CPU].to(texts.device)
         _, first, inverse = np.unique(hashes[present], return_index=True, return_inverse=True)
         flat = Rows(texts.tokens, texts.starts.flatten(), texts.lengths.flatten(), texts.width, lengths.flatten())
         vectors, ids, begins = self.encoder.embed(flat.select(np.flatnonzero(present)[first]), self.batch_size, advance)
         starts = np.zeros_like(lengths)
         starts[present] = begins[inverse]
-        sizes = (lengths + self.encoder.specials) * present
+        return Embedded(vectors, weights[texts.device][ids], starts, (lengths + self.encoder.specials) * present)
 
-        sides, token_weights = [], weights[ids]
+    def _score_chunk(self, embedded: Embedded) -> Tensor:
+        (vectors, token_weights, starts, sizes), sides = embedded, []
         for columns in (0, slice(1, None)):
-            spans = torch.from_numpy(np.array([starts[:, columns], sizes[:, columns]], order="C")).to(ids.device)
+            spans = torch.from_numpy(np.array([starts[:, columns], sizes[:, columns]], order="C")).to(vectors.device)
             width = int(sizes[:, columns].max())
             sides.append(Embeddings(vectors, spans.shape[1:], width, None, token_weights, spans[0], spans[1]))
         return self.match(EmbeddingPairs(sides[0], sides[1], Selection()))[1]
 
     @contextlib.contextmanager
-    def _progress(self, tokens: int) -> Iterator[Callable[[int], Any]]:
+    def progress(self, tokens: int) -> Iterator[Callable[[int], Any]]:
         from tqdm.auto import tqdm
 
         with tqdm(total=tokens, desc="BERTScore", unit="token", disable=not (self.verbose and tokens)) as bar:

@@ -18,6 +18,9 @@ from tgmetrics_gpu.ops.cpu.ngrams import match_ngrams, match_with_lcs
 from tgmetrics_gpu.ops.cpu.nist import finish_nist, nist_information
 from tgmetrics_gpu.ops.cpu.overlap import finish_overlap
 from tgmetrics_gpu.ops.cpu.pack import pack_rows
+from tgmetrics_gpu.ops.cpu.pair_alignments import align_all_pairs
+from tgmetrics_gpu.ops.cpu.pair_ngrams import match_all_pairs, match_others
+from tgmetrics_gpu.ops.cpu.pair_scores import pair_f_scores
 from tgmetrics_gpu.ops.cpu.per_pair import finish_pairs
 from tgmetrics_gpu.ops.cpu.punctuation import split_punctuation
 from tgmetrics_gpu.ops.cpu.record import compact_rows

@@ -1,0 +1,107 @@
+"""`pairwise`: it checks the metric, and picks a route."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from tgmetrics_gpu import _checks
+from tgmetrics_gpu._eager import outside_compile
+from tgmetrics_gpu.core import Scorer
+from tgmetrics_gpu.functional._bert_score.pairs import bert_score_pairs
+from tgmetrics_gpu.functional._bert_score.scorer import BertScorer
+from tgmetrics_gpu.functional._bleu import BleuScorer
+from tgmetrics_gpu.functional._chrf import ChrfScorer
+from tgmetrics_gpu.functional._error_rates import CharErrorScorer, WordErrorScorer
+from tgmetrics_gpu.functional._pairwise import counted
+from tgmetrics_gpu.functional._pairwise.flags import report_texts
+from tgmetrics_gpu.functional._pairwise.plain import score_as_rows
+from tgmetrics_gpu.functional._rouge import RougeScorer
+from tgmetrics_gpu.inputs import Array, Texts
+from tgmetrics_gpu.inputs.pools import read_pools
+
+# By exact type: a subclass may score in its own way.
+_ROUTES: dict[type, Callable[..., counted.Scored]] = {
+    BleuScorer: counted.bleu_pairs,
+    ChrfScorer: counted.chrf_pairs,
+    RougeScorer: counted.rouge_pairs,
+    WordErrorScorer: counted.error_rate_pairs,
+    CharErrorScorer: counted.error_rate_pairs,
+    BertScorer: bert_score_pairs,
+}
+
+
+def _check_metric(metric: Any) -> tuple[Scorer, str | None]:
+    """Its scorer, and the name of its one result."""
+    scorer = getattr(metric, "scorer", None)
+    if not isinstance(scorer, Scorer) or scorer.takes != "text":
+        raise TypeError(
+            f"`metric` must be a text metric's object, such as `tg.CHRFScore()`, got {_checks.show(metric)}."
+        )
+    if not scorer.needs_references:
+        raise TypeError(f"{scorer.name} takes no references, so has no pairs. Call it with `reduction='none'`.")
+    if scorer.keys and metric.output is None:
+        raise ValueError(
+            f"A pair has one score, but `metric` gives {', '.join(scorer.keys)}. "
+            f"Pick one when you make it, such as with `output={scorer.keys[-1]!r}`."
+        )
+    if scorer.needs_corpus:
+        raise ValueError(
+            f"`metric` would take the statistics of {scorer.name} from each pair alone. "
+            f"To freeze them, pass {scorer.frozen_by}."
+        )
+    return scorer, metric.output
+
+
+def _fast_route(metric: Any) -> Callable[..., counted.Scored] | None:
+    """None if the metric has none, or if a user has replaced a method that scores."""
+    modules = (getattr(getattr(metric, name), "__module__", "") for name in ("update", "forward", "compute"))
+    is_replaced = not all(module.startswith("tgmetrics_gpu.") for module in modules)
+    return None if is_replaced or (metric.output or "").startswith("rougeLsum") else _ROUTES.get(type(metric.scorer))
+
+
+@outside_compile
+def pairwise(
+    metric: Metric,
+    candidates: Texts,
+    references: Texts | None = None,
+    *,
+    pred_mask: Array | None = None,
+    target_mask: Array | None = None,
+    prompt_length: int | Array | None = None,
+) -> Tensor:
+    """`[S, K, R]`: for each of S sources, the score of each of its K candidates against each of R references alone.
+
+    A cell equals `metric([candidate], [reference], reduction="none")`. For minimum Bayes risk, take
+    `.mean(-1).argmax(-1)`, or `argmin` for an error rate.
+
+    Args:
+        metric: A text metric with one result. Its state is neither read nor changed, and no collective is run.
+        candidates: `[S, K, L]` token ids, or S lists of K rows or strings. They are the metric's `preds`.
+        references: The same with R for each source, as its `target`. By default the candidates as they are scored:
+            without their prompts, and cut to their answers under `answer_after`.
+        pred_mask: Shaped like `candidates`; true where a position counts.
+        target_mask: The same for `references`.
+        prompt_length: Leading columns of `candidates` to leave out: one number, `[S]` or `[S, K]`.
+
+    Example:
+        >>> import tgmetrics_gpu as tg
+        >>> pairwise(tg.ROUGEScore(output="rouge1_precision"), [["a cat", "a cat sat down", "a dog"]])
+        tensor([[[1.0000, 1.0000, 0.5000],
+                 [0.5000, 1.0000, 0.2500],
+                 [0.5000, 0.5000, 1.0000]]])
+    """
+    scorer, output = _check_metric(metric)
+    assert scorer.reader is not None
+    device = torch.get_default_device() if metric.device.type == "meta" else metric.device
+    layout = {"pred_mask": pred_mask, "target_mask": target_mask, "prompt_length": prompt_length}
+    pools = read_pools(scorer.reader, candidates, references, device, **layout)
+    if not all(pools.shape):
+        return torch.zeros(pools.shape, dtype=torch.float32, device=pools.device)
+    if (route := _fast_route(metric)) is None:
+        return score_as_rows(metric, pools)
+    scores, sides = route(scorer, pools.as_batch(scorer.reader), pools.shape, output)
+    report_texts(scorer, pools, sides)
+    return scores

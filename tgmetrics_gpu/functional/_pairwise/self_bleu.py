@@ -1,0 +1,70 @@
+"""Self-BLEU (Zhu et al. 2018): each candidate's BLEU against all the others of its pool."""
+
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+from typing_extensions import TypedDict, Unpack
+
+from tgmetrics_gpu import ops
+from tgmetrics_gpu._eager import outside_compile
+from tgmetrics_gpu._options import Default, declared, lists_options
+from tgmetrics_gpu.functional._bleu import BleuOptions, BleuScorer
+from tgmetrics_gpu.functional._pairwise.counted import bleu_of_counts
+from tgmetrics_gpu.functional._pairwise.flags import report_texts
+from tgmetrics_gpu.inputs import Array, InputOptions, Texts
+from tgmetrics_gpu.inputs.pools import read_pools
+from tgmetrics_gpu.ops.pools import Pools
+
+
+class _LayoutOptions(TypedDict, total=False):
+    pred_mask: Annotated[Array | None, Default(None)]
+    prompt_length: Annotated[int | Array | None, Default(None)]
+
+
+class _Arguments(BleuOptions, InputOptions, _LayoutOptions): ...
+
+
+def _nearest_lengths(lengths: Tensor) -> Tensor:
+    """For `[S, K]` lengths, the nearest other one of the pool that is not 0. The shorter wins a tie."""
+    ordered, index = lengths.sort(1)
+    padded = torch.nn.functional.pad(ordered, (1, 1))
+    below, above = padded[:, :-2], padded[:, 2:]
+    is_above = (below == 0) | ((above > 0) & (above + below < 2 * ordered))
+    return torch.empty_like(lengths).scatter_(1, index, torch.where(is_above, above, below))
+
+
+@outside_compile
+@lists_options
+def self_bleu(candidates: Texts, **options: Unpack[_Arguments]) -> Tensor:
+    """`[S, K]`: each candidate's BLEU, with the other K - 1 of its source as its references. Lower is more diverse.
+
+    It equals `bleu` with `reduction="none"`, but takes time and memory in proportion to K.
+
+    Args:
+        candidates: `[S, K, L]` token ids, or S lists of K rows or strings. An empty one scores 0, and is no reference.
+        pred_mask, prompt_length: As in `pairwise`.
+        **options: BLEU's own, and the input options.
+
+    Example:
+        >>> self_bleu([["the cat sat on the mat", "the cat is on the mat", "a dog sat on a rug"]])
+        tensor([[0.4273, 0.3799, 0.1623]])
+    """
+    settings: dict[str, Any] = dict(options)
+    layout = {name: settings.pop(name, None) for name in declared(_LayoutOptions)}
+    scorer = BleuScorer.create(settings, self_bleu)
+    pools = read_pools(scorer.reader, candidates, None, torch.get_default_device(), **layout)
+    if not all(pools.shape):
+        return torch.zeros(pools.shape[:2], dtype=torch.float32, device=pools.device)
+    if pools.candidates.size == 1:
+        raise ValueError(
+            "Self-BLEU needs at least two `candidates` for each source, got one. "
+            "Put the texts that are to be compared with each other into one pool."
+        )
+
+    sides = pools.as_batch(scorer.reader).tokens()
+    texts = Pools.of([sides[0].rows], pools.sources).candidates
+    matches, nearest = ops.match_others(scorer.backend, texts, scorer.n_gram), _nearest_lengths(texts.lengths)
+    scores = bleu_of_counts(scorer, matches, texts.lengths.unsqueeze(2), nearest.unsqueeze(2))
+    report_texts(scorer, pools, sides)
+    return scores
