@@ -104,6 +104,13 @@ def test_a_mask_that_hides_a_prompt_starts_no_text():
     assert metric.details()["bytes"] == size([" is open."])
 
 
+def test_left_padding_is_not_taken_for_a_bos():
+    tokenizer = train_tokenizer("metaspace", LATIN, 100)
+    _, second = encode(tokenizer, "The café")
+    tokenizer.enable_padding(direction="left", length=9)
+    assert counted_bytes(tokenizer, torch.tensor([[-100, second]]), shift=True) == size([" café"])
+
+
 def test_unknown_tokens_are_left_out_with_a_warning():
     tokenizer = pretrained_tokenizer("google-t5/t5-small")
     with pytest.warns(tg.ScoreWarning, match="1 of the labels were the tokenizer's unknown token"):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -37,7 +37,8 @@ class PerplexityScorer(Scorer):
     """Statistics: the loss in fixed point; the tokens; those with an infinite loss, NaN logits, or a bad target."""
 
     name, takes, higher_is_better = "perplexity", "logits", False
-    own_options, input_options, batch_options = PerplexityOptions, BackendOptions, LogitsOptions
+    own_options: ClassVar[type] = PerplexityOptions
+    input_options, batch_options = BackendOptions, LogitsOptions
     size, likely_unit, without_data, noise = 6, "tokens", "NaN", 0.05
     vocabularies = "logits"
     """What a label must be known to, as an error names it."""

@@ -15,7 +15,7 @@ from tgmetrics_gpu.inputs.tensors import from_column
 def read_labels(labels: Any) -> Sequence[Any] | Mapping[int, Any]:
     if isinstance(labels, Mapping):
         return labels
-    index = getattr(labels, "index", None)
+    index: Any = getattr(labels, "index", None)
     if hasattr(index, "dtype") and getattr(labels, "ndim", 0) == 1 and not np.array_equal(index, range(len(labels))):
         raise ValueError(
             "The index of `labels` is not 0, 1, 2 and so on, so a sample id could mean a position or an index. "

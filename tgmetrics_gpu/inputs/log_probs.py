@@ -86,14 +86,11 @@ def _read_lists(rows: Any, target: Any, mask: Any, device: torch.device) -> tupl
     """Rows of any lengths, padded. The mask is false at the padding, and where an entry is None."""
     lengths = list(map(len, rows))
     labels = None if target is None else _rows_like("target", target, lengths, device)
-    values, given = zip(
-        *(_row_values(row, ids, device) for row, ids in zip(rows, labels or [None] * len(rows), strict=True)),
-        strict=True,
-    )
-    counts = _padded(list(map(torch.from_numpy, given)), device)
+    read = [_row_values(row, None if labels is None else labels[at], device) for at, row in enumerate(rows)]
+    counts = _padded([torch.from_numpy(given) for _, given in read], device)
     if mask is not None:
         counts &= _padded(_rows_like("mask", mask, lengths, device), device) != 0
-    return _padded(list(values), device), labels and _padded(labels, device), counts  # type: ignore[return-value]
+    return _padded([values for values, _ in read], device), None if labels is None else _padded(labels, device), counts
 
 
 def _is_row(value: Any) -> bool:
@@ -124,14 +121,14 @@ def read_log_probs(
     if isinstance(rows, list | tuple):
         rows = [row if isinstance(row, Tensor) else from_column(row) for row in rows]
         if not any(map(_is_row, rows)):
-            one_row = (None if side is None else [side] for side in (target, mask))
-            values, labels, mask = (None if side is None else side[0] for side in _read_lists([rows], *one_row, device))  # type: ignore[call-arg]
+            one_row = [None if side is None else [side] for side in (target, mask)]
+            values, labels, mask = _read_lists([rows], one_row[0], one_row[1], device)
+            values, labels, mask = values[0], None if labels is None else labels[0], mask[0]
         elif all(map(_is_row, rows)):
             values, labels, mask = _read_lists(rows, target, mask, device)
         else:
             index = list(map(_is_row, rows)).index(False)
             raise TypeError(f"Row {index} of `log_probs` must be a list of numbers, got {show(rows[index])}.")
-        assert values is not None
     else:
         values = as_floats("log_probs", rows, device)
         if values.ndim not in (1, 2):

@@ -95,8 +95,11 @@ class Tokenizer:
 
     def adds_bos(self) -> bool:
         """Whether it puts a special token before each text."""
-        with_specials, plain = (self.source.encode("a", add_special_tokens=add) for add in (True, False))
-        return (with_specials.ids[:1] != plain.ids[:1]) if self.bare else (with_specials[:1] != plain[:1])
+        if self.fast is None or not (added := self.fast.get_added_tokens_decoder()):
+            return False
+        # An added token is a text that any vocabulary can encode. Padding may be left on from the last call.
+        encoding = self.fast.encode(next(iter(added.values())).content)
+        return encoding.sequence_ids[encoding.attention_mask.index(1)] is None
 
     def unknown_id(self) -> int | None:
         """None if the unknown token has another role too, as GPT-2's has."""

@@ -68,7 +68,7 @@ def _check_weights(weights: Any) -> tuple[float, ...]:
 def _marker_id(reader: Reader) -> int | None:
     """`answer_after` for a table of classes, which is applied to ids that are never decoded."""
     marker = reader.answer_after
-    added = getattr(reader.tokenizer, "get_added_vocab", dict)() if isinstance(marker, str) else {}
+    added: dict[str, int] = getattr(reader.tokenizer, "get_added_vocab", dict)() if isinstance(marker, str) else {}
     if reader.normalizer is not None or (isinstance(marker, str) and marker not in added):
         raise ValueError(
             "`token_classes` for ids cannot follow `normalize`, or an `answer_after` that is not one added token. "
