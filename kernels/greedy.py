@@ -103,7 +103,7 @@ def _greedy_statistics_kernel(
     selected = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
     best = tl.minimum(tl.maximum(tl.where(_is_finite(best), best, 0.0), -_LARGEST_F1), _LARGEST_F1)
     high, low = split(quantize(best).to(tl.int64) * selected)
-    tl.store(flags_ptr + row, row_flags(0, present, scored_flags, selected))
+    tl.store(flags_ptr + row, row_flags(tl.zeros([], tl.int32), present, scored_flags, selected))
     tl.store(statistics_ptr + row * 7 + lane, high, mask=lane < 3)
     tl.store(statistics_ptr + row * 7 + 3 + lane, tl.where(lane < 3, low, invalid * selected))
 
