@@ -52,8 +52,9 @@ def alone(metric, candidates, references=None):
 
 
 def test_worked_values(engine):
+    metrics = (kind(backend=engine.backend).to(engine.device) for kind in (tg.CHRFScore, tg.BLEUScore))
+    chrf, bleu = (pairwise(metric, CATS)[0] for metric in metrics)
     with torch.device(engine.device):
-        chrf, bleu = (pairwise(kind(backend=engine.backend), CATS)[0] for kind in (tg.CHRFScore, tg.BLEUScore))
         diversity = self_bleu(CATS, backend=engine.backend)
     wanted = [[100, 64.5779, 22.6909], [61.9252, 100, 9.9985], [19.0025, 8.8084, 100]]
     np.testing.assert_allclose(100 * chrf.cpu(), wanted, atol=1e-4)
@@ -123,8 +124,9 @@ def test_every_cell_of_ids(engine, kind, options):
 @pytest.mark.parametrize("kind", [tg.BLEUScore, ROUGE_L, tg.WordErrorRate, tg.METEORScore])
 @pytest.mark.parametrize("texts", [[[[], []]], [[[]], [[]]], torch.zeros(2, 3, 0).long(), torch.zeros(2, 3, 4).long()])
 def test_pools_without_a_token(engine, kind, texts):
-    metric, shape = kind(backend=engine.backend, pad_id=0), (len(texts), len(texts[0]))
-    assert torch.equal(pairwise(metric, texts), torch.zeros(*shape, shape[1]))
+    metric, shape = kind(backend=engine.backend, pad_id=0).to(engine.device), (len(texts), len(texts[0]))
+    texts = texts.to(engine.device) if torch.is_tensor(texts) else texts
+    assert torch.equal(pairwise(metric, texts).cpu(), torch.zeros(*shape, shape[1]))
     others = [[[3, 4], [5]]] * len(texts)
     rows = [[[]] * shape[1]] * shape[0]
     assert torch.equal(pairwise(metric, texts, others), alone(metric, rows, others))
@@ -290,6 +292,7 @@ IDS = torch.ones(2, 3, 4, dtype=torch.int64)
         (tg.ROUGEScore(), [CATS], {}, "such as with `output='rougeL_fmeasure'`"),
         (tg.CIDErScore(), [CATS], {}, "pass .*table"),
         (tg.NISTScore(), [CATS], {}, "pass .*table"),
+        (tg.CHRFScore, [CATS], {}, "must be a text metric's object"),
         (tg.RepetitionRate(), [CATS], {}, "takes no references"),
         (tg.Perplexity(shift=True), [CATS], {}, "must be a text metric's object"),
         (tg.functional.chrf, [CATS], {}, "must be a text metric's object"),
