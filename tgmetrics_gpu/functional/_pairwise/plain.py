@@ -24,11 +24,12 @@ def _width(side: PoolSide) -> int:
 
 
 def _take(values: Any, index: np.ndarray) -> Any:
-    if isinstance(values, Tensor):
-        return values[torch.from_numpy(index).to(values.device)]
+    """The rows of a list or an array at these indices. None, or one number, serves all rows."""
     if isinstance(values, list):
         return [values[at] for at in index.tolist()]
-    return values[index] if getattr(values, "ndim", 0) else values
+    if not getattr(values, "ndim", 0):
+        return values
+    return values[torch.from_numpy(index).to(values.device) if isinstance(values, Tensor) else index]
 
 
 def _as_lists_if_unpadded(pools: GivenPools, reader: Reader, side: PoolSide) -> PoolSide:
@@ -59,8 +60,6 @@ def score_as_rows(metric: Any, pools: GivenPools) -> Tensor:
     sides = pools.candidates, pools.references or pools.candidates_as_references(scorer.reader)
     candidates, references = (_as_lists_if_unpadded(pools, scorer.reader, side) for side in sides)
     prompt_length = pools.prompt_length
-    if isinstance(prompt_length, Tensor) and not prompt_length.ndim:
-        prompt_length = prompt_length.expand(pools.sources)
     per_prompt = size if np.shape(prompt_length) == (pools.sources,) else 1
 
     metric = _fresh_copy(metric, pools.device)
