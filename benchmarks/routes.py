@@ -65,6 +65,22 @@ for name, *calls in (("BLEU", tg.BLEUScore, tg.functional.bleu), ("ROUGE", tg.RO
         ROUTES[f"{name} with a {family} tokenizer, 32x128"] = Route(*calls, options, (32, 128), (6, 7))
 
 
+def _like_bleu(name: str, metric: type, function: Callable, *inputs: str) -> None:
+    for each in (*inputs, "with a byte-level tokenizer, 32x128"):
+        ROUTES[f"{name} {each}"] = ROUTES[f"BLEU {each}"]._replace(metric=metric, function=function)
+
+
+def _repetition(preds: Any, _target: Any, **options: Any) -> Any:
+    return tg.functional.repetition(preds, **options)
+
+
+_ON_IDS = "on ids, 32x128", "on ids, 256x1024"
+_like_bleu("WER", tg.WordErrorRate, tg.functional.wer, *_ON_IDS, "on CTC frames, 32x128")
+_like_bleu("CER", tg.CharErrorRate, tg.functional.cer)  # On bare ids it is WER.
+_like_bleu("SQuAD", tg.SQuADScore, tg.functional.squad, *_ON_IDS)
+_like_bleu("Repetition", tg.RepetitionRate, _repetition, *_ON_IDS)
+
+
 def _add(
     name: str, calls: tuple, inputs: str, budget: int, shape: tuple = (32, 128), waits: int = 0, **own: Any
 ) -> None:

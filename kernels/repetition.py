@@ -1,12 +1,28 @@
 """Repeated n-grams, as `ops/repetition.py` defines them. A program takes one prediction after another."""
 
+import triton
 import triton.language as tl
 from torch import Tensor
 
+from tgmetrics_gpu.kernels.bit_sets import match_bits, next_order
 from tgmetrics_gpu.kernels.common import Rows, kernel, launch_options, new_scratch
 from tgmetrics_gpu.kernels.hash_table import find_owners, inserts_per_warp, new_table
 from tgmetrics_gpu.kernels.hashing import count_ngrams
-from tgmetrics_gpu.kernels.per_pair import quantized_share
+from tgmetrics_gpu.kernels.per_pair import in_lanes, quantized_share
+
+
+@triton.jit
+def short_values(
+    pred: tl.tensor, length: tl.tensor, ref: tl.tensor, ref_length: tl.tensor, order: tl.tensor
+) -> tl.tensor:
+    position = tl.arange(0, pred.shape[0])
+    earlier = match_bits(pred, pred, tl.where(position < length, position, 0))
+    n = 1
+    while n < tl.minimum(order, length):
+        earlier = next_order(earlier, position)
+        n += 1
+    repeats = tl.sum(((earlier[0] | earlier[1]) != 0).to(tl.int32), 0)
+    return in_lanes((quantized_share(repeats, tl.maximum(length - order + 1, 0)),))
 
 
 @kernel

@@ -46,6 +46,14 @@ def subword_batch(rng, rows):
     return pad(list(map(encode, preds))), pad_references([list(map(encode, row)) for row in refs], -100)
 
 
+def with_one_reference(batch):
+    def make(rng, rows):
+        preds, target = batch(rng, rows)
+        return preds, target[:, 0] if isinstance(target, torch.Tensor) else [row[0] for row in target]
+
+    return make
+
+
 def logit_batch(rng, rows):
     generator = torch.Generator().manual_seed(rng.randrange(2**32))
     labels = torch.randint(-2, 11, (rows, 6), generator=generator)
@@ -123,6 +131,7 @@ class Case:
         return self.metric(**{**self.slow_options(), **self.options, **options})
 
     def call(self, *batch, **options):
+        batch = batch if self.metric.scorer_type.needs_references else batch[:1]
         return self.function(*batch, **{**self.slow_options(), **self.options, **options})
 
     def close_to(self, result):
@@ -253,4 +262,16 @@ CASES = [
         text_batch,
         read_backs=None,
     ),
+    Case("wer", tg.WordErrorRate, tg.functional.wer, _IDS, {"ignore_ids": 4}, with_one_reference(id_batch)),
+    Case(
+        "cer",
+        tg.CharErrorRate,
+        tg.functional.cer,
+        {},
+        {"tokenize": "char"},
+        with_one_reference(text_batch),
+        read_backs=None,
+    ),
+    Case("squad", tg.SQuADScore, tg.functional.squad, _IDS, {"ignore_ids": 4}),
+    Case("repetition", tg.RepetitionRate, tg.functional.repetition, {**_IDS, "n_gram": 2}, {"n_gram": 1}),
 ]

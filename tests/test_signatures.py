@@ -34,7 +34,8 @@ def test_a_class_and_its_function_show_the_same_options(metric, function):
     own, of_function = inspect.signature(metric).parameters, inspect.signature(function).parameters
     assert {*INPUT_OPTIONS, "process_group"} <= own.keys()
     assert {*INPUT_OPTIONS, *BATCH_OPTIONS, "reduction"} <= of_function.keys()
-    assert of_function.keys() - own.keys() == {"preds", "target", "reduction", *BATCH_OPTIONS}
+    sides = ("preds", "target") if metric.scorer_type.needs_references else ("preds",)
+    assert of_function.keys() - own.keys() == {*sides, "reduction", *BATCH_OPTIONS}
     assert [name for name in own.keys() & of_function.keys() if own[name] != of_function[name]] == []
     assert inspect.signature(metric.forward).parameters.keys() == {
         "self",

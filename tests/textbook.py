@@ -41,6 +41,27 @@ def lcs(a, b):
     return line[-1]
 
 
+def edits(a, b):
+    line = list(range(len(b) + 1))
+    for i, x in enumerate(a, 1):
+        above, line = line, [i]
+        for j, y in enumerate(b):
+            line.append(min(above[j] + (x != y), above[j + 1] + 1, line[j] + 1))
+    return line[-1]
+
+
+def squad(pred, refs):
+    """The best exact match and the best F1. Empty references count only if there is no other."""
+    refs = [ref for ref in refs if ref] or [[]]
+    f1 = [2 * matches(pred, [ref], 1) / (len(pred) + len(ref)) if pred or ref else 1.0 for ref in refs]
+    return float(pred in refs), max(f1)
+
+
+def repetition(row, order):
+    grams = ngrams(row, order)
+    return 1 - len(grams) / grams.total() if grams else 0.0
+
+
 def key(ngram):
     """The n-gram's hash, from the published SplitMix64 finaliser, as a signed integer."""
     state = 0x243F6A8885A308D3

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from tests.cases import CASES, text_batch
+from tests.cases import CASES
 from tests.helpers import need, pad, plain
 from tests.inputs import answer_properties
 from tests.inputs.answer_properties import scores_and_warnings, thinking_tokenizer
@@ -84,14 +84,14 @@ def test_rows_of_no_ids_have_no_marker(preds):
 @pytest.mark.parametrize("case", [case for case in CASES if case.metric.scorer_type.takes == "text"], ids=str)
 def test_every_metric(case):
     preds, target = case.batch(random.Random(0), 12)
-    if case.batch is text_batch:
+    if isinstance(preds, list):
         marker, thoughts = "</think>", [f"Who ran.\nThe cat</think>{text}" for text in preds]
     else:
         tokenizer = case.options.get("tokenizer")
         marker, ids = ("#", [5, *tokenizer.encode("#").ids]) if tokenizer else (1, [5, 1, 4, 1])
         thoughts = torch.cat([torch.tensor(ids).expand(12, -1), preds], 1)
     metric = pickle.loads(pickle.dumps(case.make(answer_after=marker)))
-    wanted = case.make()(preds, target, **({} if case.batch is text_batch else {"prompt_length": 0}))
+    wanted = case.make()(preds, target, **({} if isinstance(preds, list) else {"prompt_length": 0}))
     assert plain(metric(thoughts, target)) == case.close_to(plain(wanted))
     assert metric.signature != case.make().signature
 

@@ -19,7 +19,7 @@ def as_in_training(route, preds, target):
     rows = torch.empty(len(preds), dtype=torch.int64, device=META)
     if route.takes_logits:
         return (preds.bfloat16(), target.int()), {"attention_mask": target, "sample_mask": rows > 0}
-    target = target[::4, None].expand(-1, 2, -1)
+    target = target[::4, None].expand(-1, 1 if route.metric in (tg.WordErrorRate, tg.CharErrorRate) else 2, -1)
     options = {"pred_mask": preds, "target_mask": target > 0, "sample_mask": rows[::4], "prompt_length": rows}
     return (preds.int(), target), {**options, "num_return_sequences": 4}
 

@@ -53,6 +53,12 @@ def test_widths(name):
         case.make(backend="triton")(empty(2, width), empty(2, 3, width // 2 + 1))
 
 
+@pytest.mark.parametrize("metric", [tg.WordErrorRate, tg.SQuADScore, tg.RepetitionRate])
+def test_widths_with_one_reference(metric):
+    for width in WIDTHS[:10]:
+        metric(pad_id=0, backend="triton")(empty(2, width), empty(2, width // 2 + 1))
+
+
 def test_rows_that_are_scored_in_chunks_of_their_own_width():
     with META:
         tg.ROUGEScore(backend="triton").update(*[[[1] * 3] * 300 + [[1] * 200, [1] * 9000]] * 2)

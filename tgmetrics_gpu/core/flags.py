@@ -39,7 +39,8 @@ _WARNINGS = {
     bits.UNSPACED: (
         "{rows} had a reference in a script without spaces, such as Chinese, Japanese or Thai, and the word rule took "
         "whole clauses for words. Pass `tokenize='zh'` for Chinese, `tokenize='char'` for any such script, or a "
-        "function that splits its words. Fit any `table` with the same rule."
+        "function that splits its words. Fit any `table` with the same rule. In a metric without references, "
+        "this concerns the predictions."
     ),
     bits.PROBABILITIES: (
         "{rows} had logits that look like probabilities: none is negative, and they add up to 1. The softmax was "

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
@@ -13,6 +12,7 @@ from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 
 class PairScorer(FusedScorer):
+    scores_empty_references = True
     spec: PairSpec
     """A class variable or a property, so that pickles leave it out."""
 
@@ -20,8 +20,4 @@ class PairScorer(FusedScorer):
         return {}
 
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
-        batch, spec = batch.without_waiting(), self.spec
-        preds, refs = batch.tokens()
-        flags = ops.merge_flags(self.backend, preds.flags, refs.flags, torch.ones_like(refs.flags), batch.selection)
-        values = spec.primitive(self.backend, batch.pairs, *[spec.order] * bool(spec.order))
-        return ops.finish_pairs(self.backend, flags, values, refs.rows.lengths, spec.real, sums)
+        return ops.score_pairs(self.backend, batch, self.spec, sums)

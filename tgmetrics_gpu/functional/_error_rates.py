@@ -22,7 +22,7 @@ class ErrorRateScorer(PairScorer):
 
     default_rule: ClassVar[WordRule]
     spec, size = EDITS, EDITS.size
-    higher_is_better, scores_empty_references = False, True
+    higher_is_better = False
 
     def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
         super().__init__(Reader(inputs, self.default_rule))

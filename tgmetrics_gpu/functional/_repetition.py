@@ -1,16 +1,14 @@
 """The share of repeated n-grams, which TRL's repetition penalty takes off a reward."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any
 
-import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core import FunctionOptions, PairScorer, evaluate_function, register
-from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
+from tgmetrics_gpu.inputs import InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.per_pair import PairSpec
 from tgmetrics_gpu.ops.repetition import REPETITION
@@ -31,7 +29,7 @@ class RepetitionScorer(PairScorer):
     higher_is_better, needs_references = False, False
 
     def __init__(self, inputs: InputOptions, own: RepetitionOptions) -> None:
-        super().__init__(Reader(inputs))
+        super().__init__(Reader(inputs, needs_references=False))
         self.n_gram = _checks.integer("n_gram", own["n_gram"], least=1, most=MAX_ORDER)
 
     def own_settings(self) -> dict[str, Any]:
@@ -40,10 +38,6 @@ class RepetitionScorer(PairScorer):
     @property
     def spec(self) -> PairSpec:  # type: ignore[override]
         return REPETITION._replace(order=self.n_gram)
-
-    def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
-        group = options.get("num_return_sequences", 1)
-        return super().read(preds, [[]] * (len(preds) // group), {**options, "target_mask": None}, default_device)
 
 
 @lists_options

@@ -12,8 +12,9 @@ from tgmetrics_gpu._options import lists_options
 from tgmetrics_gpu.core import FunctionOptions, PairScorer, Result, Scores, evaluate_function, register
 from tgmetrics_gpu.core.scorer import NoOptions
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
+from tgmetrics_gpu.inputs.layout import Strings
 from tgmetrics_gpu.inputs.tensors import from_column
-from tgmetrics_gpu.ops.answers import ANSWERS
+from tgmetrics_gpu.ops.squad import SQUAD
 
 
 def _answer_texts(index: int, row: Any) -> Any:
@@ -29,14 +30,14 @@ def _answer_texts(index: int, row: Any) -> Any:
 class SquadScorer(PairScorer):
     """Statistics: the best exact match and the best F1, in fixed point."""
 
-    name, keys, scores_empty_references = "squad", ("exact_match", "f1"), True
-    spec, size = ANSWERS, ANSWERS.size
+    name, keys = "squad", ("exact_match", "f1")
+    spec, size = SQUAD, SQUAD.size
 
     def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
-        super().__init__(Reader(inputs, WordRule("squad", False)))
+        super().__init__(Reader(inputs, WordRule("squad", False), short_references=True))
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
-        if not isinstance(target, Tensor) and isinstance(rows := from_column(target), list | tuple):
+        if not isinstance(target, Tensor | Strings) and isinstance(rows := from_column(target), list | tuple):
             target = [row if type(row) is str else _answer_texts(index, row) for index, row in enumerate(rows)]
         return super().read(preds, target, options, default_device)
 

@@ -30,7 +30,7 @@ class Checked(NamedTuple):
     """A validated batch. It does not depend on the word rule, so metrics in a collection can share it."""
 
     sides: dict[str, RawRows | Strings]
-    """By argument name: the predictions and then the references, or references alone."""
+    """By argument name: the predictions and then the references, or either alone."""
     selection: Selection
     unit: str | None
     """`ids` or `words`; None for an empty batch."""
@@ -52,11 +52,6 @@ class _Settings(Protocol):
 
 def _merged(flags: Tensor, more: Tensor | None) -> Tensor:
     return flags if more is None else flags | more
-
-
-def _unspaced_flag(name: str) -> int:
-    """Only references show that a word rule does not suit the language. An untrained model writes in any script."""
-    return 0 if name == PREDS.name else 1 << UNSPACED
 
 
 class Batch:
@@ -88,8 +83,12 @@ class Batch:
         """References are repeated for each prediction that shares them."""
         return 1 if name == PREDS.name else self.selection.group
 
+    def _unspaced_flag(self, name: str) -> int:
+        """References, if any, show whether a word rule suits the language. An untrained model writes in any script."""
+        return 0 if name == PREDS.name and len(self.sides) > 1 else 1 << UNSPACED
+
     def bare_ids(self) -> list[RawRows] | None:
-        """Both sides as they came, if their ids are what is compared."""
+        """The sides as they came, if their ids are what is compared."""
         return None if self.unit == WORDS else list(self.sides.values())  # type: ignore[arg-type]
 
     def packed(self, name: str, repeat: int = 1) -> FlaggedRows:
@@ -133,7 +132,7 @@ class Batch:
 
     def _words_of_text(self, name: str, with_chars: bool, tokenize: str | None = None) -> Words:
         if (key := (name, with_chars, tokenize)) not in self._words:
-            options = with_chars, self._reader.keep_eos, _unspaced_flag(name)
+            options = with_chars, self._reader.keep_eos, self._unspaced_flag(name)
             self._words[key] = self._rule(tokenize).apply(self.text(name), self._backend, *options)
         return self._words[key]
 
@@ -143,7 +142,7 @@ class Batch:
         if table is None or not isinstance(raw, RawRows):
             return None
         rule = self._rule(tokenize)
-        tables = rule_tables(rule.tokenize, rule.lowercase, self.device, table.strips, _unspaced_flag(name))
+        tables = rule_tables(rule.tokenize, rule.lowercase, self.device, table.strips, self._unspaced_flag(name))
         arguments = self._backend, raw, table, tables, self._repeat(name), with_chars
         return self._cached((name, rule, with_chars), ops.words_of_ids, *arguments)
 

@@ -44,7 +44,11 @@ class Reader:
         with_chars: Whether the metric looks at the characters of words.
         bare_ids_too: Whether bare ids may stand beside strings, for a metric that can make ids of those.
         newline_ids: A tokenizer's ids that are to be decoded as a newline.
+        needs_references: False for a metric of the predictions alone, whose batches have no other side.
+        short_references: Whether it is usual for references to be single words, as answers are.
     """
+
+    needs_references, short_references = True, False
 
     def __init__(
         self,
@@ -55,11 +59,14 @@ class Reader:
         with_chars: bool = False,
         bare_ids_too: bool = False,
         newline_ids: tuple[int, ...] = (),
+        needs_references: bool = True,
+        short_references: bool = False,
     ) -> None:
         _checks.known_options(options, declared(InputOptions))
         options = {name: value for name, value in options.items() if value is not UNSET}  # type: ignore[assignment]
         self.backend = backend_name(options.get("backend"))
         self.with_chars, self.bare_ids_too = with_chars, bare_ids_too
+        self.needs_references, self.short_references = needs_references, short_references
         self.normalizer = None if (normalize := options.get("normalize")) is None else Normalizer(normalize)
         self.rule = units.choose_rule(options, default_rule, table_unit, self.normalizer)
         self.needs_text = needs_text or units.asks_for_words(options, table_unit)
@@ -163,15 +170,20 @@ class Reader:
         if type(group) is not int or group < 1:
             group = _checks.integer("num_return_sequences", group, least=1)
         raw_preds = self._find(PREDS, preds, options.get("pred_mask"), device)
-        raw_refs = self._find(TARGET, target, options.get("target_mask"), device)
-        layout.check_counts(raw_preds.shape[0], raw_refs.shape, group)
-        layout.warn_of_word_lists(raw_preds, raw_refs)
+        refs = {}
+        if self.needs_references:
+            refs[TARGET] = self._find(TARGET, target, options.get("target_mask"), device)
+            layout.check_counts(raw_preds.shape[0], refs[TARGET].shape, group)
+            if not self.short_references:
+                layout.warn_of_word_lists(raw_preds, refs[TARGET])
+        elif raw_preds.shape[0] % group:
+            raise ValueError(f"`preds` has {raw_preds.shape[0]} rows, no multiple of `num_return_sequences={group}`.")
         selection = read_selection(options, raw_preds.shape[0], group, device)
         if (prompt_length := options.get("prompt_length")) is not None:
             if isinstance(raw_preds, Strings):
                 raise TypeError("`prompt_length` counts token ids, but `preds` holds strings. Cut the prompts off.")
             raw_preds = without_prompt(raw_preds, prompt_length, group)
-        return self._decide({PREDS: raw_preds, TARGET: raw_refs}, selection, device, prompt_length is not None)
+        return self._decide({PREDS: raw_preds, **refs}, selection, device, prompt_length is not None)
 
     def _find(self, side: Side, value: Any, mask: Any, device: torch.device) -> RawRows | Strings:
         raw, padded = cached((side, device), (value, mask), layout.find_rows, side, value, mask, device)
@@ -233,4 +245,6 @@ class Reader:
         """What to look for in the strings of `preds`, or of the references."""
         if name != PREDS.name:
             return answers.TARGET_TAGS
-        return answers.search_for(self.answer_after) if isinstance(self.answer_after, str) else answers.PRED_TAGS
+        if isinstance(self.answer_after, str):
+            return answers.search_for(self.answer_after)
+        return answers.PRED_TAGS if self.needs_references else _NO_SEARCH

@@ -6,7 +6,6 @@ explains these. `cpu/` has the numba versions, under the same file names.
 """
 
 from tgmetrics_gpu.ops.alignment import align
-from tgmetrics_gpu.ops.answers import match_answers
 from tgmetrics_gpu.ops.chrf import chrf_scores, finish_chrf
 from tgmetrics_gpu.ops.cider import cider_similarities, finish_cider
 from tgmetrics_gpu.ops.classes import match_classes, tag_ids, tag_words
@@ -37,7 +36,8 @@ from tgmetrics_gpu.ops.q_score import finish_q_score, q_scores
 from tgmetrics_gpu.ops.record import compact_rows, write_record
 from tgmetrics_gpu.ops.repetition import repeated_share
 from tgmetrics_gpu.ops.sentences import drop_separators, number_sentences
-from tgmetrics_gpu.ops.short import score_overlap
+from tgmetrics_gpu.ops.short import score_overlap, score_pairs
+from tgmetrics_gpu.ops.squad import match_answers
 from tgmetrics_gpu.ops.subwords import words_of_ids
 from tgmetrics_gpu.ops.sums import add_up
 from tgmetrics_gpu.ops.union import union_hits

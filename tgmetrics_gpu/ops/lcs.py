@@ -19,11 +19,8 @@ def wavefront_key(pairs: Pairs) -> tuple[bool, bool]:
     return (usual or width) > _NARROW_WIDTH, usual is not None or width > STRIP_WIDTH
 
 
-WAVEFRONT_KEYS = [(tables, strips) for tables in (False, True) for strips in (False, True)]
-
-
-def launch_wavefront(pairs: Pairs, count_edits: bool = False) -> Tensor:
-    (preds, refs), (tables, strips) = pairs, wavefront_key(pairs)
+def launch_wavefront(pairs: Pairs, key: tuple[bool, bool], count_edits: bool = False) -> Tensor:
+    (preds, refs), (tables, strips) = pairs, key
     options = {"strips": strips, "count_edits": count_edits}
     if tables:
         return launcher("lcs.lcs")(preds[:4], refs[:4], **options)
@@ -63,10 +60,10 @@ def best_alignments(pairs: Pairs, unequal: int) -> Tensor:
 
 @primitive(
     empty=lambda pairs: zeros(pairs.device, *pairs.shape) if pairs.blank else None,
-    triton=launch_wavefront,
+    triton=lambda pairs: launch_wavefront(pairs, wavefront_key(pairs)),
     key=wavefront_key,
     probe=probe_wavefront,
-    sample_keys=WAVEFRONT_KEYS,
+    sample_keys=[(tables, strips) for tables in (False, True) for strips in (False, True)],
 )
 def lcs(pairs: Pairs) -> Tensor:
     """The LCS length `[B, R]` of each prediction with each of its references."""

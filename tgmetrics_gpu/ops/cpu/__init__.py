@@ -3,7 +3,6 @@
 import torch
 
 from tgmetrics_gpu.ops.cpu.alignment import align
-from tgmetrics_gpu.ops.cpu.answers import match_answers
 from tgmetrics_gpu.ops.cpu.cider import cider_similarities, finish_cider
 from tgmetrics_gpu.ops.cpu.classes import match_classes, tag_words
 from tgmetrics_gpu.ops.cpu.count import count_ngrams
@@ -27,6 +26,7 @@ from tgmetrics_gpu.ops.cpu.record import compact_rows
 from tgmetrics_gpu.ops.cpu.repeats import count_repeats
 from tgmetrics_gpu.ops.cpu.repetition import repeated_share
 from tgmetrics_gpu.ops.cpu.sentences import drop_separators, number_sentences
+from tgmetrics_gpu.ops.cpu.squad import match_answers
 from tgmetrics_gpu.ops.cpu.sums import add_up
 from tgmetrics_gpu.ops.cpu.union import union_hits
 from tgmetrics_gpu.ops.cpu.words import split_words

@@ -89,23 +89,29 @@ def _common_ends(pred: ndarray, ref: ndarray) -> tuple[int, int]:
     return first, last
 
 
+@subroutine
+def _count_row(row: int, preds: tuple, refs: tuple, scratch: tuple, out: ndarray) -> None:
+    (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
+    table, numbers, equal, carries = scratch
+    pred = pred_tokens[pred_starts[row] :][: pred_lengths[row]]
+    for reference in range(ref_lengths.shape[1]):
+        ref = ref_tokens[ref_starts[row, reference] :][: ref_lengths[row, reference]]
+        first, last = _common_ends(pred, ref)
+        width, count = len(pred) - first - last, len(ref) - first - last
+        shift = number_values(pred, first, width, table, numbers)
+        look_up_values(ref, first, count, table, shift, numbers, width)
+        out[row, reference, 0] = _distance(numbers[:width], numbers[width : width + count], equal, carries)
+        out[row, reference, 1], out[row, reference, 2] = len(ref), len(pred)
+
+
 @compiled
 def _edits_loop(begin: int, end: int, preds: tuple, refs: tuple, out: ndarray) -> None:
-    (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
-    longest, most = longest_row(pred_lengths, begin, end), most_tokens(ref_lengths, begin, end)
-    table, numbers, carries = new_table(longest), np.empty(longest + most, np.uint32), np.empty(most, np.uint8)
+    longest, most = longest_row(preds[2], begin, end), most_tokens(refs[2], begin, end)
     equal = np.empty((longest + 1) * (_STRIP // 64), uint64)  # For each number, its places in the strip as bits.
     equal[:] = 0
+    scratch = new_table(longest), np.empty(longest + most, np.uint32), equal, np.empty(most, np.uint8)
     for row in range(begin, end):
-        pred = pred_tokens[pred_starts[row] :][: pred_lengths[row]]
-        for reference in range(ref_lengths.shape[1]):
-            ref = ref_tokens[ref_starts[row, reference] :][: ref_lengths[row, reference]]
-            first, last = _common_ends(pred, ref)
-            width, count = len(pred) - first - last, len(ref) - first - last
-            shift = number_values(pred, first, width, table, numbers)
-            look_up_values(ref, first, count, table, shift, numbers, width)
-            out[row, reference, 0] = _distance(numbers[:width], numbers[width : width + count], equal, carries)
-            out[row, reference, 1], out[row, reference, 2] = len(ref), len(pred)
+        _count_row(row, preds, refs, scratch, out)
 
 
 def count_edits(pairs: Pairs) -> Tensor:

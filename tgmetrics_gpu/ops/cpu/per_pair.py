@@ -6,8 +6,11 @@ from numpy import ndarray
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LOW_BITS, SCORED
+from tgmetrics_gpu.ops.cpu.flags import flags_array
 from tgmetrics_gpu.ops.cpu.runtime import compiled, inline
 from tgmetrics_gpu.ops.cpu.sums import total_of
+from tgmetrics_gpu.ops.flags import Selection
+from tgmetrics_gpu.ops.per_pair import PairSpec
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 
@@ -30,10 +33,14 @@ def _best_loop(flags: ndarray, values: ndarray, ref_lengths: ndarray, real: bool
                 out[row, values.shape[2] + nth] = best & (2**LOW_BITS - 1)
 
 
-def finish_pairs(flags: Tensor, values: Tensor, ref_lengths: Tensor, real: bool, sums: Tensor | None) -> RowsOrNothing:
-    out = np.empty((flags.shape[0], values.shape[2] * (1 + real)), np.int64)
-    _best_loop(flags.numpy(), values.numpy(), ref_lengths.numpy(), real, out)
+def finish_pairs(
+    values: Tensor, flags: tuple[Tensor, ...], selection: Selection, spec: PairSpec, sums: Tensor | None
+) -> RowsOrNothing:
+    pred_flags, ref_flags, ref_lengths = flags
+    row_flags = flags_array(pred_flags, ref_flags, torch.ones_like(ref_lengths), selection)
+    out = np.empty((len(row_flags), spec.size), np.int64)
+    _best_loop(row_flags, values.numpy(), ref_lengths.numpy(), spec.real, out)
     if sums is None:
-        return flags, torch.from_numpy(out)
-    total_of(flags.numpy(), out, sums)
+        return torch.from_numpy(row_flags), torch.from_numpy(out)
+    total_of(row_flags, out, sums)
     return ()

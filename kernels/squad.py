@@ -1,14 +1,15 @@
-"""Exact match and token F1, as `ops/answers.py` defines them. A program takes one prediction after another."""
+"""Exact match and token F1, as `ops/squad.py` defines them. A program takes one prediction after another."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.bit_sets import match_bits, set_size
 from tgmetrics_gpu.kernels.common import Rows, kernel, launch_options, new_scratch
 from tgmetrics_gpu.kernels.hash_match import SCRATCH_PER_TOKEN, match_reference, open_prediction
 from tgmetrics_gpu.kernels.hash_table import inserts_per_warp
-from tgmetrics_gpu.kernels.per_pair import quantized_share
+from tgmetrics_gpu.kernels.per_pair import in_lanes, quantized_share
 
 _FRACTION_BITS = tl.constexpr(constants.FRACTION_BITS)
 
@@ -19,8 +20,20 @@ def _values(equal: tl.tensor, hits: tl.tensor, both_lengths: tl.tensor) -> tl.tu
     return exact, tl.maximum(quantized_share(2 * hits, both_lengths), exact)
 
 
+@triton.jit
+def short_values(
+    pred: tl.tensor, length: tl.tensor, ref: tl.tensor, ref_length: tl.tensor, order: tl.tensor
+) -> tl.tensor:
+    """A token is a hit if the reference has it more often than it stands earlier in the prediction."""
+    position = tl.arange(0, pred.shape[0])
+    earlier = set_size(match_bits(pred, pred, position), pred.shape[0])
+    in_ref = set_size(match_bits(pred, ref, tl.where(position < length, ref_length, 0)), pred.shape[0])
+    equal = (length == ref_length) & (tl.max((pred != ref).to(tl.int32), 0) == 0)
+    return in_lanes(_values(equal, tl.sum((earlier < in_ref).to(tl.int32), 0), length + ref_length))
+
+
 @kernel
-def _answers_kernel(
+def _squad_kernel(
     pred_ptr: tl.tensor,
     pred_starts_ptr: tl.tensor,
     pred_lengths_ptr: tl.tensor,
@@ -62,5 +75,5 @@ def match(preds: Rows, refs: Rows, *, block: int) -> Tensor:
     (tokens, _, _, width), (rows, references) = preds, refs[2].shape
     scratch, programs = new_scratch(tokens, rows, SCRATCH_PER_TOKEN.value * width)
     out, options = tokens.new_empty(rows, references, 2), launch_options(block // inserts_per_warp(), 128)
-    _answers_kernel[(programs,)](*preds, *refs[:3], scratch, out, rows, references, BLOCK=block, **options)
+    _squad_kernel[(programs,)](*preds, *refs[:3], scratch, out, rows, references, BLOCK=block, **options)
     return out

@@ -29,7 +29,7 @@ def _probe(block: int) -> probes.Cases:
 
 @primitive(
     empty=_empty,
-    triton=lambda pairs: launcher("answers.match")(pairs.preds[:4], pairs.refs[:4], block=hash_block(pairs)),
+    triton=lambda pairs: launcher("squad.match")(pairs.preds[:4], pairs.refs[:4], block=hash_block(pairs)),
     key=hash_block,
     probe=_probe,
     sample_keys=HASH_BLOCKS,
@@ -44,4 +44,4 @@ def match_answers(pairs: Pairs) -> Tensor:
     return torch.stack([exact, f1.maximum(exact)], 2)
 
 
-ANSWERS = PairSpec("answers", match_answers, 2, real=True)
+SQUAD = PairSpec("squad", match_answers, 2, real=True)

@@ -1,0 +1,26 @@
+import pytest
+
+from tests.ops import per_pair_properties as properties
+from tgmetrics_gpu.kernels import common
+from tgmetrics_gpu.ops import short
+
+
+@pytest.mark.parametrize(("width", "vocabulary"), [(1, "one"), (33, "huge"), (65, "two")])
+def test_edits(engine, width, vocabulary):
+    properties.check_edits(engine, width, vocabulary, ref_width=min(width + 2, 20))
+
+
+@pytest.mark.parametrize(("border", "usual_width"), [(64, 64), (1024, None)])
+def test_carries_of_edits_cross_strips(engine, border, usual_width):
+    properties.check_carries_of_edits(engine, border + 40, border, usual_width)
+
+
+def test_short_rows(engine):
+    properties.check_metrics(engine, 7, "two", rows=3)
+
+
+def test_rows_that_are_packed_first(engine, monkeypatch):
+    """With scratch so short that a program takes several rows."""
+    monkeypatch.setattr(short, "SHORT_WIDTH", 0)
+    monkeypatch.setattr(common, "MAX_SCRATCH", 40)
+    properties.check_metrics(engine, 7, "two", rows=3)
