@@ -163,12 +163,12 @@ def _past_limits(subject: Subject, setup: Setup) -> Iterator[tuple[int, Callable
 
     most = LONGEST_ROW // len("q4") if subject.metric == "chrf" else LONGEST_ROW
     yield LONGEST_ROW, trial(most + 1, 1).call
-    if not subject.metric.endswith("-table"):
+    if not subject.metric.endswith(("-table", "repetition")):
         yield LONGEST_ROW, trial(1, most + 1).call
     if subject.metric == "lsum":
         yield LSUM_SIDE**2, trial(LSUM_SIDE + 1, LSUM_SIDE).call
-    order = {"bleu": "n_gram", "cider": "n_gram", "nist": "n_gram", "chrf": "n_char_order"}.get(subject.metric)
-    if order:
+    if subject.metric in ("bleu", "cider", "nist", "repetition", "chrf"):
+        order = "n_char_order" if subject.metric == "chrf" else "n_gram"
         yield HIGHEST_ORDER, functools.partial(trial(1, 1).call, **{order: HIGHEST_ORDER + 1})
     if subject.metric == "rouge":
         yield HIGHEST_ORDER, functools.partial(trial(1, 1).call, rouge_keys=f"rouge{HIGHEST_ORDER + 1}")
@@ -201,7 +201,7 @@ class Case(NamedTuple):
 
 
 _ALL = [subject for subject in SUBJECTS if subject.form != "lists"]
-_WITH_REFERENCES = [subject for subject in _ALL if subject.metric != "perplexity"]
+_WITH_REFERENCES = [subject for subject in _ALL if subject.metric not in ("wer", "repetition", "perplexity")]
 _WITH_STATE = [
     subject for subject in _ALL if has_class(subject) and (subject.padded or subject.metric in ("bleu", "chrf"))
 ]

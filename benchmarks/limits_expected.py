@@ -78,12 +78,21 @@ def bleu(samples: Samples, effective_order: bool = False) -> float:
     return math.exp(sum(logs) / len(logs) + min(1 - nearest / length, 0))
 
 
+def _places(row: Row) -> dict[int, int]:
+    """For each token, a bit for each place where the row has it."""
+    places: dict[int, int] = defaultdict(int)
+    for at, token in enumerate(row):
+        places[token] |= 1 << at
+    return places
+
+
+def _unigram_f(pred: Row, ref: Row) -> float:
+    return _f_of_counts(_clipped(pred, [ref], 1).total(), len(pred), len(ref))
+
+
 def _lcs(pred: Row, ref: Row) -> int:
     """Allison and Dix's (1986) recurrence, with one of Python's integers for a line of the table."""
-    places: dict[int, int] = defaultdict(int)
-    for at, token in enumerate(ref):
-        places[token] |= 1 << at
-    line = 0
+    places, line = _places(ref), 0
     for token in pred:
         both = line | places[token]
         line = both & ((both - (line << 1 | 1)) ^ both)
@@ -93,7 +102,7 @@ def _lcs(pred: Row, ref: Row) -> int:
 def rouge(samples: Samples) -> list[float]:
     """The F of ROUGE-1, ROUGE-2 and ROUGE-L."""
     return [
-        _mean_of_best(samples, lambda a, b: _f_of_counts(_clipped(a, [b], 1).total(), len(a), len(b))),
+        _mean_of_best(samples, _unigram_f),
         _mean_of_best(samples, lambda a, b: _f_of_counts(_clipped(a, [b], 2).total(), len(a) - 1, len(b) - 1)),
         _mean_of_best(samples, lambda a, b: _f_of_counts(_lcs(a, b), len(a), len(b))),
     ]
@@ -237,6 +246,30 @@ def q_score(samples: Samples) -> float:
         return 0.66 * best + 0.34 * bleu([Sample(pred, refs)], effective_order=True)
 
     return _mean(samples, score)
+
+
+def _edits(pred: Row, ref: Row) -> int:
+    """Myers's (1999) recurrence, with two of Python's integers for where a line of the table rises and falls."""
+    places, used = _places(ref), (1 << len(ref)) - 1
+    rises, falls = used, 0
+    for token in pred:
+        same = (((places[token] & rises) + rises) ^ rises) | places[token] | falls
+        up, down = (falls | ~(same | rises)) << 1 | 1, (rises & same) << 1
+        rises, falls = (down | ~(same | up)) & used, up & same & used
+    return len(pred) + rises.bit_count() - falls.bit_count()
+
+
+def wer(samples: Samples) -> float:
+    return _total(samples, lambda pred, refs: _edits(pred, refs[0])) / _total(samples, lambda _, refs: len(refs[0]))
+
+
+def squad(samples: Samples) -> float:
+    """The F1, which is ROUGE-1's."""
+    return _mean_of_best(samples, _unigram_f)
+
+
+def repetition(samples: Samples) -> float:
+    return _mean(samples, lambda pred, _: 1 - len(_ngrams(pred, 3)) / (len(pred) - 2) if len(pred) > 2 else 0)
 
 
 def bert_score(samples: Samples) -> float:

@@ -51,6 +51,11 @@ METRICS = {
     "meteor": _Metric(functional.meteor, "METEORScore", expected.meteor, ("ids", "lists", "strings", "synonyms")),
     "chrf": _Metric(functional.chrf, "CHRFScore", expected.chrf, ("strings",), {"n_word_order": 2}),
     "q_score": _Metric(functional.q_score, "QScore", expected.q_score, options={"output": "q_score"}),
+    "wer": _Metric(functional.wer, "WordErrorRate", expected.wer),
+    "squad": _Metric(functional.squad, "SQuADScore", expected.squad, options={"output": "f1"}),
+    "repetition": _Metric(
+        lambda preds, _, **options: functional.repetition(preds, **options), "RepetitionRate", expected.repetition
+    ),
     "bertscore": _Metric(
         functional.bert_score_from_embeddings, None, expected.bert_score, ("embeddings",), {"output": "bertscore_f1"}
     ),

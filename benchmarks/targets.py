@@ -42,6 +42,9 @@ CPU = [
     Target("Self-BLEU", "our BLEU with the others as references", 20),
     Target("METEOR", "nltk", 10),
     Target("NIST", "nltk", 25),
+    Target("WER", "jiwer", 15),
+    Target("WER", "rapidfuzz in a loop", 1),
+    Target("CER", "jiwer", 20),
     Target("Perplexity", "torchmetrics", 2, size="1024x"),
     Target("A sweep with BLEU and chrF, as a command", "sacrebleu", 10),
 ]

@@ -9,7 +9,8 @@ earlier. A program is one warp, so carries pass by shuffles.
 
 Narrow predictions share a program, and keep their tokens in registers. A wide one has a program to itself, and looks
 its match masks up: see `masks.py`. One with more words than it has lanes is swept in strips, which hand on one carry
-for each reference token: memory is linear in the length.
+for each reference token: memory is linear in the length. Edit distance keeps its tokens in registers at any width,
+since its longer step would make the wide kernel take half a minute to compile.
 """
 
 import torch
@@ -40,12 +41,6 @@ def _advance(column: tl.tensor, equal: tl.tensor, carry: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _first_column() -> tl.tuple:
-    """The LCS uses only the first of the two vectors."""
-    return tl.full([WORD], 0xFFFFFFFF, tl.uint32), tl.zeros([WORD], tl.uint32)
-
-
-@triton.jit
 def _step(column: tl.tuple, equal: tl.tensor, carry: tl.tensor, active: tl.tensor, EDITS: tl.constexpr) -> tl.tuple:
     """A lane that is not `active` has no token at this step, and must have no `equal` bits. Its word stays as it is."""
     if EDITS:
@@ -61,18 +56,6 @@ def _step(column: tl.tuple, equal: tl.tensor, carry: tl.tensor, active: tl.tenso
 def _gain(column: tl.tuple, size: tl.tensor) -> tl.tensor:
     """What the first `size` tokens of a last column's word add to the LCS, or take off the sum of both lengths."""
     return count_bits((column[0] ^ 0xFFFFFFFF) & low_bits(size)) + count_bits(column[1] & low_bits(size))
-
-
-@triton.jit
-def _put(
-    out_ptr: tl.tensor, pair: tl.tensor, gain: tl.tensor, lengths: tl.tuple, live: tl.tensor, EDITS: tl.constexpr
-) -> None:
-    if EDITS:
-        counts = lengths[0] + lengths[1] - gain, lengths[1], lengths[0]
-        for nth in tl.static_range(3):
-            tl.store(out_ptr + 3 * pair + nth, counts[nth].to(tl.int64), mask=live)
-    else:
-        tl.store(out_ptr + pair, gain.to(tl.int64), mask=live)
 
 
 @triton.jit
@@ -134,7 +117,8 @@ def _narrow_lcs_kernel(
         tokens = _load_word(pred_ptr + offset, pred_length - offset)
         halves, large = _low_halves(tokens)
 
-        column, carry = _first_column(), tl.zeros([WORD], tl.uint32)
+        carry = tl.zeros([WORD], tl.uint32)
+        column = tl.full([WORD], 0xFFFFFFFF, tl.uint32), carry  # The LCS uses only the first vector.
         at = -lane
         token = tl.load(ref_ptr + at, mask=(at >= 0) & (at < ref_length), other=0)
         step = 0
@@ -169,7 +153,12 @@ def _narrow_lcs_kernel(
     while summed < lanes:
         total = gain + _from_lane_below(total)
         summed += 1
-    _put(out_ptr, pair, total, (pred_length, ref_length), last, EDITS)
+    if EDITS:
+        counts = pred_length + ref_length - total, ref_length, pred_length
+        for nth in tl.static_range(3):
+            tl.store(out_ptr + 3 * pair + nth, counts[nth].to(tl.int64), mask=last)
+    else:
+        tl.store(out_ptr + pair, total.to(tl.int64), mask=last)
 
 
 @kernel
@@ -186,7 +175,6 @@ def _lcs_kernel(
     references: tl.int32,
     scratch_size: tl.int32,
     carries_size: tl.int32,
-    EDITS: tl.constexpr,
 ) -> None:
     pair, lane = tl.program_id(0).to(tl.int64), tl.arange(0, WORD)
     pred_ptr += tl.load(pred_starts_ptr + pair // references)
@@ -194,42 +182,36 @@ def _lcs_kernel(
     ref_ptr += tl.load(ref_starts_ptr + pair)
     ref_length = tl.load(ref_lengths_ptr + pair).to(tl.int32)
     steps = ref_length + WORD - 1
-    BITS: tl.constexpr = 2 if EDITS else 1  # Of a carry.
-    CARRIES: tl.constexpr = tl.uint64 if EDITS else tl.uint32
 
-    gain = tl.zeros([WORD], tl.int32)
+    common = tl.zeros([WORD], tl.int32)
     start = 0
     while (start < pred_length) & (ref_length > 0):
         size = tl.minimum(pred_length - start, STRIP)
         table, queue = build_table(scratch_ptr + pair * scratch_size, pred_ptr + start, size, ref_ptr, ref_length)
-        column, carry = _first_column(), tl.zeros([WORD], tl.uint32)
+        column = tl.full([WORD], 0xFFFFFFFF, tl.uint32)
+        carry = tl.zeros([WORD], tl.uint32)
+        common = tl.zeros([WORD], tl.int32)
         step = 0
         while step < steps:
-            # For each of 32 steps: the carry into the first lane, and that out of every lane.
-            entering, leaving = tl.zeros([WORD], CARRIES), tl.zeros([WORD], CARRIES)
+            # A bit for each of 32 steps: the carries into the first lane, and those out of every lane.
+            entering, leaving = tl.zeros([WORD], tl.uint32), tl.zeros([WORD], tl.uint32)
             if carries_ptr is not None:
                 # The last strip's carry for a token left 31 steps after the token came in.
                 row_ptr, here = carries_ptr + pair * carries_size, step // WORD + 0 * lane
                 stored = tl.where(start > 0, tl.cdiv(steps, WORD), 0)
-                entering = tl.load(row_ptr + here, mask=here < stored, other=0) >> (31 * BITS)
-                entering |= tl.load(row_ptr + here + 1, mask=here + 1 < stored, other=0) << BITS
+                entering = tl.load(row_ptr + here, mask=here < stored, other=0) >> 31
+                entering |= tl.load(row_ptr + here + 1, mask=here + 1 < stored, other=0) << 1
             masks, queue = next_masks(table, queue, step)
             for at in tl.static_range(WORD):
-                first = (entering >> (at * BITS)).to(tl.uint32) & (2**BITS - 1)
-                carry = tl.where(lane > 0, _from_lane_below(carry), first)
-                active = (step - lane + at).to(tl.uint32) < ref_length.to(tl.uint32)
-                column, carry = _step(column, masks[at], carry, active, EDITS)
-                leaving += carry.to(CARRIES) << (at * BITS)
+                carry = tl.where(lane > 0, _from_lane_below(carry), (entering >> at) & 1)
+                column, carry = _advance(column, masks[at], carry)
+                leaving += carry << at
+            common += count_bits(leaving)
             if carries_ptr is not None:
                 tl.store(row_ptr + here, leaving, mask=lane == WORD - 1)
             step += WORD
-        gain += _gain(column, size - lane * WORD)
         start += STRIP
-    _put(out_ptr, pair, tl.sum(gain, 0), (pred_length, ref_length), None, EDITS)
-
-
-def _new_result(refs: Rows, count_edits: bool) -> Tensor:
-    return refs[2].new_empty(*refs[2].shape, 3) if count_edits else torch.empty_like(refs[2])
+    tl.store(out_ptr + pair + 0 * lane, common.to(tl.int64), mask=lane == WORD - 1)
 
 
 def narrow_lcs(preds: Rows, refs: Rows, *, usual_width: int, strips: bool, count_edits: bool = False) -> Tensor:
@@ -237,18 +219,20 @@ def narrow_lcs(preds: Rows, refs: Rows, *, usual_width: int, strips: bool, count
 
     Each pair gets enough lanes for `usual_width` tokens, which is at most STRIP. Longer predictions need `strips`.
     """
-    out, pairs, lanes = _new_result(refs, count_edits), refs[2].numel(), ceil_div(usual_width, WORD.value)
+    out = refs[2].new_empty(*refs[2].shape, 3) if count_edits else torch.empty_like(refs[2])
+    pairs, lanes = refs[2].numel(), ceil_div(usual_width, WORD.value)
     carries = torch.empty(pairs, 2, refs[3], dtype=torch.uint8, device=out.device) if strips else None
     arguments = *preds[:3], *refs[:3], carries, out, pairs, out.shape[1], lanes, refs[3]
     _narrow_lcs_kernel[(ceil_div(pairs, WORD.value // lanes),)](*arguments, EDITS=count_edits, **launch_options(1))
     return out
 
 
-def lcs(preds: Rows, refs: Rows, *, strips: bool, count_edits: bool = False) -> Tensor:
+def lcs(preds: Rows, refs: Rows, *, strips: bool) -> Tensor:
     """The same, with a program for each pair. Predictions of over STRIP tokens need `strips`."""
-    out, pairs, carries_size = _new_result(refs, count_edits), refs[2].numel(), ceil_div(refs[3], WORD.value) + 1
-    scratch, dtype = empty_scratch(pairs, refs[3], out.device), torch.uint64 if count_edits else torch.uint32
-    carries = torch.empty(pairs, carries_size, dtype=dtype, device=out.device) if strips else None
+    out = torch.empty_like(refs[2])
+    pairs, carries_size = out.numel(), ceil_div(refs[3], WORD.value) + 1
+    scratch = empty_scratch(pairs, refs[3], out.device)
+    carries = torch.empty(pairs, carries_size, dtype=torch.uint32, device=out.device) if strips else None
     arguments = *preds[:3], *refs[:3], scratch, carries, out, out.shape[1], scratch.shape[1], carries_size
-    _lcs_kernel[(pairs,)](*arguments, EDITS=count_edits, **launch_options(1, 255))
+    _lcs_kernel[(pairs,)](*arguments, **launch_options(1, 255))
     return out

@@ -22,6 +22,11 @@ def test_random_text(engine, rule, lowercase):
     word_properties.check_rule(engine, rule, lowercase, 20, 700)
 
 
+def test_the_rules_of_squad_and_cer(engine):
+    word_properties.check_rules_of_squad_and_cer(engine, 1000, 6)
+    word_properties.check_rules_of_squad_and_cer(engine, 5, 400)
+
+
 @pytest.mark.parametrize("rule", ["13a", "intl", "zh"])
 def test_every_short_run_of_points_and_digits(engine, rule):
     strings = ["".join(chars) for size in range(7) for chars in itertools.product("1.a- ", repeat=size)]
@@ -95,7 +100,7 @@ def test_a_callable(engine):
 
 @pytest.mark.parametrize("rule", rules.RULES)
 def test_a_megabyte_word_nul_and_surrogates(engine, rule):
-    word = "y" * (2**20 if rule != "char" else 2**10)
+    word = "y" * (2**20 if rule not in rules.CHARACTER_RULES else 2**10)
     with torch.device(engine.device):
         options = {"tokenize": rule, "backend": engine.backend, "use_stemmer": True, "rouge_keys": "rouge1"}
         scores = tg.functional.rouge(

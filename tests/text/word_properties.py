@@ -2,10 +2,12 @@
 
 import functools
 import random
+import unicodedata
 
 import pytest
 import regex
 import torch
+from torchmetrics.functional.text.squad import _normalize_text
 
 import tgmetrics_gpu as tg
 from benchmarks.corpora import for_transformers, train_tokenizer
@@ -71,6 +73,8 @@ def found_words(engine, texts, **options):
     flat = split.decode(rows.slots())
     assert rows.compact().tokens.tolist() == list(map(textbook.word_id, flat))
     assert rows.lengths.max() <= rows.width
+    if engine.backend == "numba":  # Without the words' characters, it has a shorter way for ASCII.
+        assert reader.rule.apply(batch.text("preds"), "numba").rows.tolist() == rows.tolist()
     words = iter(flat)
     return [[next(words) for _ in range(length)] for length in rows.lengths.tolist()]
 
@@ -181,3 +185,12 @@ def check_whisper(engine, tokenizer, count):
     rows += [words[4] * 84 + spelled * 2 + words[4], marks[:1] + words[4] * 600 + marks[1:2] + words[1]]
     check_decode(engine, tokenizer, 0, 0, rows)
     check_words_without_waiting(engine, tokenizer, 0, 0, rows[:-1])
+
+
+def check_rules_of_squad_and_cer(engine, count, longest):
+    """torchmetrics has the official SQuAD script's rule. Characters newer than Python's tables are left out."""
+    rng, words = random.Random(longest), ["a", "A", "an", "the", "The", "t.he", "a'n", "then", " ", " "]
+    pieces = [[rng.choice([*words, *[random_text(rng, 2)] * 6]) for _ in range(longest)] for _ in range(count)]
+    texts = ["".join(char for char in "".join(row) if unicodedata.category(char) != "Cn") for row in pieces]
+    assert found_words(engine, texts, tokenize="squad") == [_normalize_text(text).split() for text in texts]
+    assert found_words(engine, texts, tokenize="char+space") == [list(text.strip()) for text in texts]

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.ops.dispatch import primitive
-from tgmetrics_gpu.ops.lcs import best_alignments, launch_wavefront, probe_wavefront, wavefront_key
+from tgmetrics_gpu.kernels.constants import STRIP_WIDTH
+from tgmetrics_gpu.ops.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.lcs import best_alignments, lcs
 from tgmetrics_gpu.ops.per_pair import PairSpec
 from tgmetrics_gpu.ops.rows import Pairs
 
@@ -15,17 +16,16 @@ def _counts(pairs: Pairs, saved: Tensor | int) -> Tensor:
     return torch.stack([lengths + ref_lengths - saved, ref_lengths, lengths], 2)
 
 
-def _key(pairs: Pairs) -> tuple[bool, bool]:
-    """The binaries with strips serve all widths. They cost a step little, and halve the compilations."""
-    return wavefront_key(pairs)[0], True
+def _triton(pairs: Pairs) -> Tensor:
+    """One binary, with strips, serves every width."""
+    (preds, refs), width = pairs, min(pairs.preds.usual_width or pairs.preds.width, STRIP_WIDTH)
+    return launcher("lcs.narrow_lcs")(preds[:4], refs[:4], usual_width=width, strips=True, count_edits=True)
 
 
 @primitive(
     empty=lambda pairs: _counts(pairs, 0) if pairs.blank else None,
-    triton=lambda pairs: launch_wavefront(pairs, _key(pairs), count_edits=True),
-    key=_key,
-    probe=probe_wavefront,
-    sample_keys=[(False, True), (True, True)],
+    triton=_triton,
+    probe=lambda _: lcs.probe((False, True)),
 )
 def count_edits(pairs: Pairs) -> Tensor:
     """`[B, R, 3]`: the fewest substitutions, deletions and insertions; the reference's length; and the prediction's."""

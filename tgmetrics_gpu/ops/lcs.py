@@ -1,4 +1,4 @@
-"""Longest common subsequence. Edit distance shares its table and its kernels."""
+"""Longest common subsequence. Edit distance shares its table and its wavefront."""
 
 import numpy as np
 import torch
@@ -13,21 +13,20 @@ from tgmetrics_gpu.ops.rows import Pairs, zeros
 _NARROW_WIDTH = 256
 
 
-def wavefront_key(pairs: Pairs) -> tuple[bool, bool]:
+def _key(pairs: Pairs) -> tuple[bool, bool]:
     """Whether match masks come from tables, and whether a prediction may have more tokens than its lanes hold."""
     width, usual = pairs.preds.width, pairs.preds.usual_width
     return (usual or width) > _NARROW_WIDTH, usual is not None or width > STRIP_WIDTH
 
 
-def launch_wavefront(pairs: Pairs, key: tuple[bool, bool], count_edits: bool = False) -> Tensor:
-    (preds, refs), (tables, strips) = pairs, key
-    options = {"strips": strips, "count_edits": count_edits}
+def _triton(pairs: Pairs) -> Tensor:
+    (preds, refs), (tables, strips) = pairs, _key(pairs)
     if tables:
-        return launcher("lcs.lcs")(preds[:4], refs[:4], **options)
-    return launcher("lcs.narrow_lcs")(preds[:4], refs[:4], usual_width=preds.usual_width or preds.width, **options)
+        return launcher("lcs.lcs")(preds[:4], refs[:4], strips=strips)
+    return launcher("lcs.narrow_lcs")(preds[:4], refs[:4], usual_width=preds.usual_width or preds.width, strips=strips)
 
 
-def probe_wavefront(key: tuple[bool, bool]) -> probes.Cases:
+def _probe(key: tuple[bool, bool]) -> probes.Cases:
     # References stay short, since the twin takes a step for each of their tokens. The vocabulary grows
     # with the width, or they would simply be subsequences of the prediction.
     (tables, strips), rng = key, np.random.default_rng(0)
@@ -60,9 +59,9 @@ def best_alignments(pairs: Pairs, unequal: int) -> Tensor:
 
 @primitive(
     empty=lambda pairs: zeros(pairs.device, *pairs.shape) if pairs.blank else None,
-    triton=lambda pairs: launch_wavefront(pairs, wavefront_key(pairs)),
-    key=wavefront_key,
-    probe=probe_wavefront,
+    triton=_triton,
+    key=_key,
+    probe=_probe,
     sample_keys=[(tables, strips) for tables in (False, True) for strips in (False, True)],
 )
 def lcs(pairs: Pairs) -> Tensor:

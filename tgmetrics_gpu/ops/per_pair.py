@@ -23,7 +23,7 @@ class PairSpec(NamedTuple):
     """Which values to make."""
 
     metric: str
-    """The module in `kernels/` whose `short_values` does the primitive's work on short rows."""
+    """Its name. If `ops/short.py` lists it, `short_values` in this module of `kernels/` scores short rows."""
     primitive: Callable[..., Tensor]
     """From the back end, the `Pairs` and any `order` to contiguous `[B, R, values]` int64, none of them negative."""
     values: int

@@ -22,6 +22,7 @@ from tgmetrics_gpu.ops.squad import SQUAD
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 Spec = OverlapSpec | PairSpec
+# The metrics of pairs that the fused kernel can score.
 _PAIR_SPECS = {spec.metric: spec for spec in (EDITS, SQUAD, REPETITION)}
 
 
@@ -58,7 +59,7 @@ def score_overlap(backend: str, batch: CheckedBatch, spec: OverlapSpec, sums: Te
 
 def score_pairs(backend: str, batch: CheckedBatch, spec: PairSpec, sums: Tensor | None) -> RowsOrNothing:
     """What `finish_pairs` gives."""
-    if sides := _short_sides(backend, batch):
+    if spec.metric in _PAIR_SPECS and (sides := _short_sides(backend, batch)):
         return score_short(backend, sides[0], sides[1], batch.selection, spec, sums)
     return score_packed_pairs(backend, batch.without_waiting().tokens(), batch.selection, spec, sums)
 

@@ -1,7 +1,7 @@
 """One side of a batch as UTF-8 text, made from strings or from a tokenizer's ids."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +73,23 @@ def _check_size(name: str, size: int) -> None:
         raise ValueError(f"`{name}` has a text of {size:,} bytes, and the limit is {MAX_TEXT_BYTES:,}.")
 
 
+def _encode(name: str, strings: list[str]) -> tuple[bytearray, np.ndarray]:
+    """The strings in UTF-8, each followed by a zero byte, and their offsets."""
+    parts: Sequence[Sized] = strings
+    if all(map(str.isascii, strings)):
+        encoded = bytearray("\0".join([*strings, ""]), "ascii")
+    else:
+        try:
+            parts = list(map(str.encode, strings))  # Twice as quick as with arguments.
+        except UnicodeEncodeError:
+            parts = [string.encode("utf-8", "surrogatepass") for string in strings]
+        encoded = bytearray(b"\0").join([*parts, b""])
+    if len(encoded) > MAX_TEXT_BYTES:
+        _check_size(name, max(map(len, parts)))
+    offsets = np.fromiter(itertools.accumulate(map(len, parts), initial=0), np.int64, len(parts) + 1)
+    return encoded, offsets + np.arange(len(offsets))
+
+
 def from_strings(
     name: str,
     strings: list[str],
@@ -90,14 +107,8 @@ def from_strings(
         flags = np.array(missing) if any(missing) else None
     elif normalize is not None:
         strings = list(map(normalize, strings))
-    if all(map(str.isascii, strings)):
-        encoded, sizes = bytearray("\0".join([*strings, ""]), "ascii"), list(map(len, strings))
-    else:
-        parts = [string.encode("utf-8", "surrogatepass") for string in strings]
-        encoded, sizes = bytearray(b"\0").join([*parts, b""]), list(map(len, parts))
-    _check_size(name, max(sizes, default=0))
-    data, offsets = np.frombuffer(encoded, np.uint8), np.array([0, *itertools.accumulate(sizes)], np.int64)
-    offsets += np.arange(len(offsets))  # A zero byte follows each text.
+    encoded, offsets = _encode(name, strings)
+    data = np.frombuffer(encoded, np.uint8)
     flags = flags if search.cuts else search_on_host(encoded, offsets, search)
     text, limits = Text(torch.from_numpy(data), torch.from_numpy(offsets), True), None
     if device != _CPU:

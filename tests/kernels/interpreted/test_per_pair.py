@@ -1,6 +1,7 @@
 import pytest
 
 from tests.ops import per_pair_properties as properties
+from tests.text.word_properties import check_rules_of_squad_and_cer
 from tgmetrics_gpu.kernels import common
 from tgmetrics_gpu.ops import short
 
@@ -24,3 +25,7 @@ def test_rows_that_are_packed_first(engine, monkeypatch):
     monkeypatch.setattr(short, "SHORT_WIDTH", 0)
     monkeypatch.setattr(common, "MAX_SCRATCH", 40)
     properties.check_metrics(engine, 7, "two", rows=3)
+
+
+def test_word_rules(engine):
+    check_rules_of_squad_and_cer(engine, 3, 30)

@@ -13,7 +13,6 @@ from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
 from tgmetrics_gpu.ops.words import RuleTables, Split, Text, word_terms
 
 _SPACE, _INSIDE = ord(" "), c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
-_JOINS = c.JOIN_LEFT | c.JOIN_RIGHT
 _CLASS_AND_START = (c.CLASSES - 1) << c.CLASS_SHIFT | c.STARTS_WORD
 _NO_SPANS = np.empty(0, np.int64)
 _arrays: dict[tuple[int, ...], tuple[ndarray, ...]] = {}
@@ -172,47 +171,50 @@ def _find_words(chars: ndarray, at: int, stop: int, actions: ndarray, space: int
 
 
 @subroutine
-def _ascii_actions(characters: ndarray, actions: ndarray, by_byte: ndarray) -> bool:
-    """Fill in each ASCII character's action. Returns whether those hold in every context."""
+def _fill_ascii_table(characters: ndarray, actions: ndarray, by_byte: ndarray) -> bool:
+    """For each ASCII byte: its code point in the rule, all bits if it joins both ways, and 1 if it is kept.
+
+    Returns whether that is all there is to know: each is dropped, alone or inside a word, whatever its context.
+    """
     checked = 0
     for byte in range(128):
         own = characters[byte] >> c.CLASS_SHIFT
-        by_byte[byte] = actions[uint64(own * 3 * c.CLASSES)]
-        if not (checked >> own & 1 or _always_acts(actions, own, by_byte[byte])):
+        action = actions[uint64(own * 3 * c.CLASSES)]
+        if action not in (0, c.KEEP, _INSIDE) or not (checked >> own & 1 or _always_acts(actions, own, action)):
             return False
         checked |= 1 << own
+        by_byte[byte], by_byte[128 + byte] = characters[byte] & 127, -int(action == _INSIDE)
+        by_byte[256 + byte] = action & c.KEEP
     return True
 
 
 @subroutine
-def _split_ascii(data: ndarray, at: int, stop: int, tables: tuple, strip_left: bool, words: ndarray) -> tuple:
-    """All steps in one pass, for `_ascii_actions` and no rewrites. No branch depends on where a word ends.
+def _split_ascii(data: ndarray, at: int, stop: int, tables: tuple, strip_left: bool, words: ndarray) -> int:
+    """All steps in one pass, in which no branch depends on where a word ends. For a rule without rewrites.
 
-    Returns the number of words, or -1 if the text is not ASCII; and all actions ORed together.
+    Returns the number of words, or -1 if the text is not ASCII.
     """
-    (characters, by_byte), first, all_bits = tables, at, 0
+    (characters, by_byte), word, all_bits = tables, at, 0
     for i in range(at, stop):
         all_bits |= data[uint64(i)]
     if all_bits >= 0x80:
-        return -1, 0
+        return -1
+    first = at
     while at < stop and characters[data[stop - 1]] & c.WHITE_SPACE:
         stop -= 1
     while strip_left and at < stop and characters[data[at]] & c.WHITE_SPACE:
         at += 1
 
-    word = first - 1
-    total = place = action = all_actions = 0
+    total = place = inside = 0
     for i in range(at, stop):
-        last_action, action = action, by_byte[data[uint64(i)]]
-        joins = -int(last_action & c.JOIN_RIGHT | action & c.JOIN_LEFT == _JOINS)  # All bits, or none.
+        byte = np.int64(data[uint64(i)])
+        joins, inside = inside & by_byte[uint64(128 + byte)], by_byte[uint64(128 + byte)]
         place = (place + 1) & joins
-        total = (total & joins) + _term(characters[data[uint64(i)]], place)
+        total = (total & joins) + _term(by_byte[uint64(byte)] & 127, place)
         # A dropped character writes to the next word's position, or to the free one after the last.
-        word += 1 + joins
-        words[uint64(word)] = total
-        word -= ~action & c.KEEP
-        all_actions |= action
-    return word + 1 - first, all_actions
+        words[uint64(word + joins)] = total
+        word += by_byte[uint64(256 + byte)] + joins
+    return word - first
 
 
 @compiled
@@ -225,13 +227,12 @@ def _split_loop(
     seen, space = np.empty(256, np.uint8), characters[_SPACE]
     if not (_always_acts(actions, c.LETTER, _INSIDE) and _always_acts(actions, space >> c.CLASS_SHIFT, 0)):
         space = c.DELETED
-    by_byte = np.empty(128, np.int64)
-    has_one_pass = not (len(rewrites) or len(spans)) and _ascii_actions(characters, actions, by_byte)
+    by_byte = np.empty(3 * 128, np.int64)
+    has_one_pass = not (len(rewrites) or len(spans)) and _fill_ascii_table(characters, actions, by_byte)
     for row in range(begin, end):
         start, stop = offsets[row], offsets[row + 1]
         if has_one_pass:
-            lengths[row], all_actions = _split_ascii(data, start, stop - 1, (characters, by_byte), strip_left, words)
-            flags[row] = (all_actions & c.LOST != 0) << c.LOST_LETTERS
+            lengths[row], flags[row] = _split_ascii(data, start, stop - 1, (characters, by_byte), strip_left, words), 0
             if lengths[row] >= 0:
                 continue
         seen[:], chars[stop - 1] = 0, 0

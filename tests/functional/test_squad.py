@@ -1,0 +1,95 @@
+"""Exact match and F1 against the official SQuAD script's functions, which torchmetrics carries."""
+
+import random
+
+import pytest
+import torch
+from torchmetrics.functional.text.squad import _compute_exact_match_score, _compute_f1_score, _normalize_text
+
+import tgmetrics_gpu as tg
+from tests.helpers import corpus, need, pad, pad_references, plain
+from tests.text.word_properties import small_tokenizer
+from tgmetrics_gpu.functional import squad
+from tgmetrics_gpu.inputs.layout import PREDS, TARGET, prepare
+
+
+def official(preds, answers):
+    """As version 2.0 of the script, this drops answers without a word, unless all are."""
+    answers = [[answer for answer in row if _normalize_text(answer)] or [""] for row in answers]
+    return {
+        key: [max(float(score(pred, answer)) for answer in row) for pred, row in zip(preds, answers, strict=True)]
+        for key, score in (("exact_match", _compute_exact_match_score), ("f1", _compute_f1_score))
+    }
+
+
+def check(given, wanted, **options):
+    for key, values in plain(squad(*given, reduction="none", **options)).items():
+        assert values == pytest.approx(wanted[key], abs=1e-6)
+    means = {key: sum(values) / len(values) for key, values in wanted.items()}
+    assert plain(squad(*given, **options)) == pytest.approx(means)
+
+
+def random_answers(rows):
+    rng, words = random.Random(0), ["The", "a", "an", "do", "not", "Do,", "1.", "-1", "(ab)", "."]
+    texts = [[" ".join(rng.choices(words, k=rng.randint(0, 4))) for _ in range(4)] for _ in range(rows)]
+    return [row[0] for row in texts], [row[1 : rng.randint(1, 4)] for row in texts]
+
+
+@pytest.mark.parametrize(
+    ("pred", "answers", "options", "wanted"),
+    [
+        ("The Eiffel Tower, Paris.", "eiffel tower", {}, (0, 0.8)),
+        ("the", "a", {}, (1, 1)),
+        ("B", "A", {}, (0, 0)),
+        ("-5", "5", {}, (1, 1)),
+        ("-5", "5", {"tokenize": "none"}, (0, 0)),
+        ("b c", "c b", {}, (0, 1)),
+        ("", ["the", "b"], {}, (0, 0)),
+        ("", [], {}, (1, 1)),
+        ("b", [], {}, (0, 0)),
+        ("in Denver", ["Denver", "Denver", "Broncos"], {}, (0, 2 / 3)),
+        ("Paris?</think> Rome", "ROME", {"answer_after": "</think>"}, (1, 1)),
+        ("two", "2", {"normalize": lambda text: text.replace("two", "2")}, (1, 1)),
+    ],
+)
+def test_worked_values(engine, pred, answers, options, wanted):
+    with torch.device(engine.device):
+        found = squad([pred], [answers], backend=engine.backend, **options)
+    assert tuple(plain(found).values()) == pytest.approx(wanted)
+
+
+def test_random_answers_as_strings_and_as_ids(engine):
+    preds, answers = random_answers(200)
+    wanted, tokenizer = official(preds, answers), small_tokenizer("byte-level")
+    assert 0.1 < sum(wanted["exact_match"]) / 200 < sum(wanted["f1"]) / 200 < 0.9
+
+    def encode(texts):
+        return [tokenizer.encode(text, add_special_tokens=False) for text in texts]
+
+    ids = pad(encode(preds), -100, engine.device), pad_references(list(map(encode, answers)), -100, engine.device)
+    with torch.device(engine.device):
+        check((preds, answers), wanted, backend=engine.backend)
+        check(ids, wanted, tokenizer=tokenizer, backend=engine.backend)
+
+
+def test_wmt22():
+    preds, refs = corpus("mt/wmt22.de-en.Online-A.jsonl")
+    check((preds, refs), official(preds, refs))
+
+
+def test_the_answers_column_in_each_form():
+    preds, answers = random_answers(30)
+    column = [{"text": row, "answer_start": [0] * len(row)} for row in answers]
+    data = need("datasets").Dataset.from_dict({"answers": column})
+    as_in_the_json = [[{"text": text, "answer_start": 0} for text in row] for row in answers]
+    wanted = plain(squad(preds, answers))
+    for target in (column, data["answers"], data[:]["answers"], data.to_pandas()["answers"], as_in_the_json):
+        assert plain(squad(preds, target)) == wanted
+    assert plain(squad(prepare(PREDS, preds), prepare(TARGET, answers))) == wanted
+
+
+def test_a_row_without_the_answers_text_is_refused():
+    metric = tg.SQuADScore()
+    with pytest.raises(ValueError, match=r"`target\[1\]` must have its answers under 'text', got \['answers', 'id'\]"):
+        metric.update(["a", "b"], ["a", {"answers": {"text": ["b"]}, "id": "1"}])
+    assert not metric.update_called
