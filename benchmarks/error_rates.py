@@ -58,7 +58,7 @@ def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
         yield Contest(work, f"{name}, one reference", dict(entries))
     entries = {
         OURS: partial(ours, tg.SQuADScore(output="f1").to(device), preds, refs),
-        "torchmetrics": partial(_torchmetrics_squad, preds, refs),
+        "torchmetrics' squad": partial(_torchmetrics_squad, preds, refs),
     }
     yield Contest("SQuAD", name, dict(entries), tolerance=1e-5)  # torchmetrics adds rows up in float32.
     entries = {OURS: partial(ours, tg.RepetitionRate(tokenize="none").to(device), preds), "TRL": partial(_trl, preds)}
