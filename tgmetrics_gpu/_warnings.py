@@ -16,7 +16,7 @@ class BackendWarning(UserWarning):
 
 
 class SweepWarning(UserWarning):
-    """A saved result could not be read or written, or systems could not be compared. The scores are right."""
+    """A saved result could not be read or written, or systems or their rows could not be compared."""
 
 
 def warn(message: str, category: type[Warning] = ScoreWarning) -> None:

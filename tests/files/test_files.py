@@ -1,14 +1,13 @@
 """Text files as people save them."""
 
 import gzip
-import json
 
 import pytest
 
 from tests.sweep.samples import REF, A, sacre_bleu, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
-from tgmetrics_gpu.files import FileError, lines, read_lines, read_records
-from tgmetrics_gpu.files.records import MAX_NESTING
+from tgmetrics_gpu.files import FileError, lines, read_lines
+from tgmetrics_gpu.files.records import JsonLines
 
 SAVED_AS = {
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -133,13 +132,7 @@ def test_a_row_with_more_words_than_a_metric_takes_fails_alone(folder):
     assert good.scores["bleu"] == sacre_bleu(A)
 
 
-@pytest.mark.parametrize("depth", [MAX_NESTING + 1, 1_000_000])
 @pytest.mark.parametrize("opening", ["[", '{"a":'])
-def test_nesting_past_the_limit_is_refused(opening, depth, tmp_path):
-    with pytest.raises(FileError, match="deep.jsonl, line 2: .* limit of 100"):
-        list(read_records(write(tmp_path / "deep.jsonl", ["1", opening * depth])))
-
-
-def test_brackets_in_strings_or_side_by_side_are_not_nesting(tmp_path):
-    values = ['\\"' + "[" * 500, [[]] * 500, json.loads("[" * MAX_NESTING + "]" * MAX_NESTING)]
-    assert list(read_records(write_records(tmp_path / "file", values))) == list(enumerate(values, 1))
+def test_nesting_that_python_cannot_parse_is_refused(opening, tmp_path):
+    with pytest.raises(FileError, match="deep.jsonl, line 2: .* nested too deeply"):
+        list(JsonLines(write(tmp_path / "deep.jsonl", ["1", opening * 1_000_000])).read())

@@ -16,7 +16,8 @@ from tests.fuzz.strategies import CODE_POINTS, ENCODABLE, damaged, joined, more,
 from tests.helpers import need
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.analysis.rated import read_rated
-from tgmetrics_gpu.files import lines, read_lines, read_records
+from tgmetrics_gpu.files import lines, read_lines
+from tgmetrics_gpu.files.records import JsonLines
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline, write_baseline
 
 pytestmark = pytest.mark.filterwarnings("ignore::tgmetrics_gpu.ScoreWarning")
@@ -92,7 +93,7 @@ def test_records_come_back(scratch, values, escaped, end):
     spelled = [json.dumps(value, ensure_ascii=escaped) for value in values]
     data = "".join(line + end * 2 for line in spelled).encode(errors="backslashreplace")
     wanted = [(2 * at + 1, json.loads(line)) for at, line in enumerate(data.decode().split(end * 2)[:-1])]
-    assert list(read_records(saved(scratch / "records", data))) == wanted
+    assert list(JsonLines(str(saved(scratch / "records", data))).read()) == wanted
 
 
 SYSTEM = ["the cat sat on it", "a dog ran off home", "it is sunny today too"]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._printing import table_lines
 from tgmetrics_gpu.analysis.scoring import Metrics, sample_scores
 from tgmetrics_gpu.text import word_classes as wc
 
@@ -69,11 +70,12 @@ class PerturbationReport:
 
     def __str__(self) -> str:
         names = list(next(iter(self.falls.values()), {}))
-        lines = [f"{'fall in score':<22}{'questions':>9}" + "".join(f"  {name:>8}" for name in names)]
-        for kind, count in self.changed.items():
-            falls = "".join(f"  {fall:>{max(len(name), 8)}.3f}" for name, fall in self.falls.get(kind, {}).items())
-            lines.append(f"{kind:<22}{count:>9}{falls}")
-        return "\n".join(lines)
+        rows = [
+            [kind, str(count), *(f"{fall:.3f}" for fall in self.falls.get(kind, {}).values())]
+            for kind, count in self.changed.items()
+        ]
+        header = ["fall in score", "questions", *names]
+        return "\n".join(table_lines(header, rows, colalign=["left"] + ["right"] * (len(header) - 1)))
 
 
 def perturbation_report(

@@ -1,32 +1,31 @@
-"""Reading rated predictions from JSON Lines, CSV or TSV."""
+"""Reading rated predictions from a file of records."""
 
-import ast
 import contextlib
-import json
 import math
 import os
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.files import FileError, read_lines, read_records
+from tgmetrics_gpu.files import FileError, fields
 from tgmetrics_gpu.files.errors import Path
-from tgmetrics_gpu.files.tables import column_key, read_table, to_number
+from tgmetrics_gpu.files.fields import NUMBERED, PREDICTION, REFERENCE, Role
+from tgmetrics_gpu.files.lines import read_text
+from tgmetrics_gpu.files.printed import parse_list
+from tgmetrics_gpu.files.records import Records, is_parquet, open_records
+from tgmetrics_gpu.files.tables import column_key, to_number
 
-_PREDICTION = "(hypothesis|prediction|pred|hyp|candidate|output)"
-_REFERENCE = "(references|reference|refs|ref|target)"
-_NUMBERED = r"([_.]?\d+|_[a-e])?"
-# One item of a list as JSON, Python or NumPy prints it. NumPy puts no commas between items.
-_ITEM = re.compile(
-    r"""(?sx) (?P<numpy> np\.\w+\( )?
-    (?: (?P<text> '[^'\\]*(?:\\.[^'\\]*)*' | "[^"\\]*(?:\\.[^"\\]*)*" )
-      | (?P<number> [+-]? (?:\d+(?:\.\d*)? | \.\d+) (?:[eE][+-]?\d+)? )
-      | None | null | nan | NaN )
-    (?(numpy) \) ) (?: [\s,]+ | \Z )"""
-)
 _UNRATED = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-")
+
+
+def _preferring(role: Role, *names: str) -> Role:
+    return role._replace(tiers=(role.tiers[0], names, *role.tiers[1:]))
+
+
+# The names are a sweep's. These go first, since in a file of ratings `labels` and the like are often something else.
+_PREDICTION = _preferring(PREDICTION, "prediction", "pred", "hyp", "candidate", "output")
+_REFERENCE = _preferring(REFERENCE, "reference", "refs", "ref", "target")
 
 
 class Rated(NamedTuple):
@@ -35,119 +34,97 @@ class Rated(NamedTuple):
     ratings: list[float]
 
 
-def _flattened(record: dict, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{column_key(key)}.")
-        else:
-            yield prefix + column_key(key), value
+def _open(name: str, encoding: str | None, needed: list[str]) -> Records:
+    start = ""
+    if not is_parquet(name):
+        with contextlib.closing(read_text(name, encoding)) as pieces:
+            start = next((piece.lstrip()[0] for piece in pieces if piece.strip()), "")
+    return open_records(name, encoding, start in ("{", "[") or ".json" in os.path.basename(name).lower(), needed)
 
 
-def _json_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
-    for line, record in read_records(path, encoding):
-        if not isinstance(record, dict):
-            raise FileError(f"{os.fspath(path)}, line {line}: a record must be a JSON object, got {show(record)}.")
-        yield line, list(_flattened(record))
+def _values(record: dict[str, Any], paths: list[str], is_table: bool) -> list[Any]:
+    """The values at those of the paths that exist, with lists flattened."""
+
+    def items(value: Any) -> list[Any]:
+        return value if isinstance(value, list) else [value]
+
+    values = [fields.lookup(record, path, is_table) for path in paths if fields.has(record, path, is_table)]
+    cells = [cell for value in values for cell in items(value)]
+    return [item for cell in cells for item in items(parse_list(cell) if is_table and isinstance(cell, str) else cell)]
 
 
-def _items(inside: str) -> list[re.Match[str]] | None:
-    """The items between a list's brackets, or None if anything else is there."""
-    items, position = [], 0
-    while position < len(inside):
-        if not (item := _ITEM.match(inside, position)):
-            return None
-        items.append(item)
-        position = item.end()
-    return items
-
-
-def _item_value(item: re.Match[str]) -> str | float | None:
-    if item["text"] is None:
-        return None if item["number"] is None else float(item["number"])
-    try:
-        return json.loads(item["text"])
-    except ValueError:
-        return ast.literal_eval(item["text"])
-
-
-def _parse_list(cell: str, where: str) -> Any:
-    """Parse a cell that holds a JSON, Python or NumPy list. Any other cell is returned unchanged."""
-    text = cell.strip()
-    if not (text.startswith("[") and text.endswith("]")):
-        return cell
-    inside = text[1:-1].strip()
-    if (items := _items(inside)) is not None:
-        with contextlib.suppress(ValueError, SyntaxError):
-            return list(map(_item_value, items))
-    elif not re.fullmatch(r"(?s)[\"'].*[\"']|[\d\s.,+-]*", inside):
-        return cell
-    raise FileError(f"{where}: {show(cell)} looks like a list, but cannot be read as one. Write it as JSON.")
-
-
-def _values(fields: list[tuple[str, Any]], pattern: str, location: str | None = None) -> list[Any]:
-    """The values of matching fields, with lists flattened. Table cells are parsed, and errors cite `location`."""
-    found: list[Any] = []
-    for name, value in fields:
-        if re.fullmatch(pattern, name):
-            value = _parse_list(value, location) if location else value
-            found += value if isinstance(value, list) else [value]
-    return found
-
-
-def _check_one_reference_field(fields: list[tuple[str, Any]], pattern: str, where: str) -> None:
-    """Raise if unrelated fields match, such as `reference` and `target`. `reference` and `reference2` are fine."""
-    found = (re.fullmatch(pattern, name) for name, _ in fields)
-    if len(families := sorted({match[1].rstrip("s") for match in found if match})) > 1:
-        raise FileError(f"{where}: both `{families[0]}` and `{families[1]}` could be the references. Pass --ref-field.")
-
-
-def _rating(value: Any, path: Path, line: int) -> float | None:
+def _rating(value: Any, records: Records, number: int) -> float | None:
     if isinstance(value, str):
-        return None if value.strip().lower() in _UNRATED else to_number(value, path, line)
+        if re.fullmatch(r"[1-9],[1-46-9]", value.strip()):
+            warn("A rating such as '1,3' is read with a decimal comma. For two ratings, write [1, 3].")
+        return None if value.strip().lower() in _UNRATED else to_number(value, records.name, number)
     if value is None or value != value:
         return None
     if not isinstance(value, int | float) or not abs(value) < math.ldexp(1, 1000):
-        raise FileError(f"{os.fspath(path)}, line {line}: the rating {show(value)} is not a number.")
+        raise records.error(number, f"the rating {show(value)} is not a number.")
     return float(value)
 
 
-def read_rated(path: Path, human: str, field: str | None, ref_field: str | None, encoding: str | None) -> list[Rated]:
-    """Read the rated rows. Field names ignore case. References and ratings may be lists, or numbered columns."""
-    prediction = _PREDICTION if field is None else re.escape(column_key(field))
-    reference = (_REFERENCE if ref_field is None else f"({re.escape(column_key(ref_field))})") + _NUMBERED
-    rating = re.escape(column_key(human)) + _NUMBERED
-    with contextlib.closing(read_lines(path, encoding)) as lines:
-        first = next((line for line in lines if line.strip()), None)
-    if first is None:
-        raise FileError(f"{os.fspath(path)} is empty.")
-    is_json = first.lstrip().startswith(("{", "[")) or ".json" in os.path.basename(path).lower()
-    rows = _json_rows(path, encoding) if is_json else read_table(path, (prediction, reference, rating), encoding)
-
-    items = []
-    names: dict[str, None] = {}
-    for line, fields in rows:
-        names |= dict.fromkeys(name for name, _ in fields)
-        where = f"{os.fspath(path)}, line {line}"
-        location = None if is_json else where
-        _check_one_reference_field(fields, reference, where)
-        preds, refs = _values(fields, prediction), _values(fields, reference, location)
-        refs = [text for text in refs if text is not None]
-        if len(preds) != 1 or not all(isinstance(text, str) for text in [*preds, *refs]):
-            raise FileError(
-                f"{where}: it must have one text as `{field or 'hypothesis'}` and texts as "
-                f"`{ref_field or 'references'}`, got {show(preds)} and {show(refs)}. See --field and --ref-field."
-            )
-        if not any(map(str.strip, refs)):
-            raise FileError(f"{where}: there is no text in `{ref_field or 'references'}`.")
-        # A field with exactly the name wins over numbered ones, which may be something else.
-        exact = re.escape(column_key(human))
-        given = _values(fields, exact, location) or _values(fields, rating, location)
-        if any(isinstance(value, str) and re.fullmatch(r"[1-9],[1-46-9]", value.strip()) for value in given):
-            warn("A rating such as '1,3' is read with a decimal comma. For two ratings, write [1, 3].")
-        ratings = [_rating(value, path, line) for value in given]
-        items.append(Rated(preds[0], refs, [value for value in ratings if value is not None]))
-    if not any(item.ratings for item in items):
-        raise FileError(
-            f"{os.fspath(path)} has no rating in `{human}`. Its fields are: {', '.join(list(names)[:30]) or 'none'}."
+def _texts(record: dict[str, Any], field: str | None, ref_field: str | None, is_table: bool) -> tuple[str, list[str]]:
+    name = field or fields.guess_field(record, _PREDICTION, is_table) or "hypothesis"
+    prediction = fields.lookup(record, name, is_table) if fields.has(record, name, is_table) else None
+    if isinstance(prediction, list) and len(prediction) == 1:
+        prediction = prediction[0]
+    others = {key: value for key, value in record.items() if column_key(key) != name}
+    ref_name = ref_field or fields.guess_field(others, _REFERENCE, is_table) or "references"
+    paths = fields.reference_fields(record, ref_name, is_guessed=ref_field is None)
+    references = [text for text in _values(record, paths, is_table) if text is not None and text == text]
+    if not all(isinstance(text, str) for text in [prediction, *references]):
+        raise ValueError(
+            f"it must have one text as `{name}` and texts as `{ref_name}`, got {show(prediction)} and "
+            f"{show(references)}. See --field and --ref-field."
         )
+    return prediction, references
+
+
+def read_rated(
+    path: Path,
+    human: str,
+    field: str | None,
+    ref_field: str | None,
+    encoding: str | None,
+    *,
+    needs_references: bool = True,
+    allows_empty: bool = False,
+) -> list[Rated]:
+    """Read the rated rows. References and ratings may be lists, or numbered fields.
+
+    `needs_references` says that a row must have such a field, and `allows_empty` that it need hold no text.
+    """
+    needed = [_PREDICTION.column_pattern(field), Role("ratings", "--human", (), True).column_pattern(human)]
+    records = _open(os.fspath(path), encoding, needed + [_REFERENCE.column_pattern(ref_field)] * needs_references)
+    items, is_table = [], records.is_table
+    names: dict[str, None] = {}
+    for number, record in records.read():
+        try:
+            if not isinstance(record, dict):
+                raise ValueError(f"a record must be a JSON object, got {show(record)}.")
+            names |= dict.fromkeys(column_key(name) for name, _ in fields.paths_of(record, 3))
+            # A field with exactly the name wins over numbered ones, which may be something else.
+            given = [value for value in _values(record, [human], is_table) if not isinstance(value, dict)]
+            given = given or _values(record, fields.numbered_fields(record, human), is_table)
+            unrated = {key: value for key, value in record.items() if not _is_rating(key, human)}
+            prediction, references = _texts(unrated, field, ref_field, is_table)
+            if needs_references and not any(map(str.strip, references)):
+                has_field = fields.has(unrated, ref_field) if ref_field else fields.guess_field(unrated, _REFERENCE)
+                if not (allows_empty and (references or has_field)):
+                    raise ValueError(f"there is no text in `{ref_field or 'references'}`.")
+        except ValueError as error:
+            raise records.error(number, error) from None
+        ratings = [_rating(value, records, number) for value in given]
+        items.append(Rated(prediction, references, [value for value in ratings if value is not None]))
+    if not items:
+        raise FileError(f"{records.name} is empty.")
+    if not any(item.ratings for item in items):
+        listed = ", ".join(list(names)[:30]) or "none"
+        raise FileError(f"{records.name} has no rating in `{human}`. Its fields are: {listed}.")
     return items
+
+
+def _is_rating(key: str, human: str) -> bool:
+    return bool(re.fullmatch(re.escape(column_key(human)) + NUMBERED, column_key(key)))

@@ -21,11 +21,15 @@ def _expand(name: str) -> tuple[str, dict[str, Any]]:
         raise TypeError(
             f"A list of `metrics` must hold names, got {show(name)}. Pass a dict, such as {{'mine': metric}}."
         )
-    for function, scorer_type in registry.SCORERS.items():
-        if (options := {} if name == function else scorer_type.options_for(name)) is not None:
+    for function, scorer in registry.SCORERS.items():
+        if (options := {} if name == function else scorer.options_for(name)) is not None:
             return function, options
     names = ", ".join(registry.SCORERS)
     raise ValueError(f"A metric must be one of {names}, or such as bleu1, rougeL or q_bleu1, got {name!r}.")
+
+
+def scorer_type(name: str) -> type[Scorer]:
+    return registry.SCORERS[_expand(name)[0]]
 
 
 def _by_scorer(scorer: Scorer, output: str | None, preds: Any, target: Any) -> Any:

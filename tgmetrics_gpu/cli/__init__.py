@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tgmetrics_gpu._version import __version__
 from tgmetrics_gpu.cli.arguments import add_device
-from tgmetrics_gpu.cli.console import UsageError, print_message
+from tgmetrics_gpu.cli.console import UsageError, best_effort_stderr, print_message
 from tgmetrics_gpu.cli.correlate_arguments import add_correlate
 from tgmetrics_gpu.cli.score_arguments import add_score
 
@@ -32,10 +32,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    try:
-        return importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
-    except UsageError as error:
-        print_message(arguments.command, error)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    with best_effort_stderr():
+        try:
+            return importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
+        except UsageError as error:
+            print_message(arguments.command, error)
+            return 2
+        except KeyboardInterrupt:
+            return 130

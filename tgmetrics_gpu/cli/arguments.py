@@ -52,8 +52,8 @@ def add_metrics(add: AddArgument, more_help: str) -> None:
 
 
 def add_read_options(add: AddArgument) -> None:
-    add("--field", metavar="NAME", help="the field that holds the predictions (default: `hypothesis` or the like)")
-    add("--ref-field", metavar="NAME", help="the one with the references (default: `references` or the like)")
+    add("--field", metavar="PATH", help="the predictions' field, such as a.0.b (default: `hypothesis` or the like)")
+    add("--ref-field", metavar="PATH", help="the one with the references (default: `references` or the like)")
     add("--encoding", metavar="NAME", help="of text with no byte order mark, such as cp1252 (default: UTF-8, 16 or 32)")
 
 

@@ -7,12 +7,22 @@ import sys
 import warnings
 from collections.abc import Iterator
 
-from tgmetrics_gpu._printing import printable
+from tgmetrics_gpu._printing import BestEffortStream, discard, printable
 from tgmetrics_gpu._warnings import ScoreWarning, SweepWarning
 
 
 class UsageError(Exception):
     """The command cannot be carried out as it was given."""
+
+
+def best_effort_stderr() -> contextlib.AbstractContextManager:
+    """Within the block, what cannot be written to standard error is dropped."""
+    for descriptor in (1, 2):
+        try:
+            os.fstat(descriptor)
+        except OSError:  # The next file to be opened would get its number, and other libraries' messages with it.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    return contextlib.redirect_stderr(BestEffortStream(sys.stderr))  # type: ignore[type-var]
 
 
 def print_message(command: str, message: object) -> None:
@@ -36,8 +46,7 @@ def print_results(command: str, text: str) -> bool:
     try:
         print(text, end="", flush=True)
     except OSError as error:
-        # Redirect stdout to the null device, or Python's flush at exit would fail again and print an error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
         if not isinstance(error, BrokenPipeError):
             print_message(command, f"The results cannot be printed: {error.strerror}.")
             return False

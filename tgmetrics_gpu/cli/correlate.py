@@ -5,6 +5,7 @@ import argparse
 from tgmetrics_gpu import analysis
 from tgmetrics_gpu._plotting import pyplot
 from tgmetrics_gpu.analysis.rated import read_rated
+from tgmetrics_gpu.analysis.scoring import scorer_type
 from tgmetrics_gpu.cli.chosen_metrics import chosen_metrics
 from tgmetrics_gpu.cli.console import UsageError, print_message, print_results, printing_warnings
 from tgmetrics_gpu.cli.correlate_arguments import DEFAULT_METRICS
@@ -38,7 +39,16 @@ def _correlate(arguments: argparse.Namespace) -> dict[str, analysis.Correlation]
     metrics = chosen_metrics(arguments, DEFAULT_METRICS)
     if arguments.plot is not None:
         check_plot(arguments.plot)
-    items = read_rated(arguments.file, arguments.human, arguments.field, arguments.ref_field, arguments.encoding)
+    with_references = [scorer for scorer in map(scorer_type, metrics) if scorer.needs_references]
+    items = read_rated(
+        arguments.file,
+        arguments.human,
+        arguments.field,
+        arguments.ref_field,
+        arguments.encoding,
+        needs_references=bool(with_references),
+        allows_empty=all(scorer.scores_empty_references for scorer in with_references),
+    )
     preds, refs, ratings = map(list, zip(*items, strict=True))
     with open_device(arguments.device):
         scores = analysis.sample_scores(preds, refs, metrics)

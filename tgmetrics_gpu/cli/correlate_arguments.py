@@ -15,7 +15,7 @@ def add_correlate(commands: Any) -> None:
         "with 95% bootstrap intervals.",
     )
     add = parser.add_argument
-    add("file", metavar="FILE", help="JSON Lines, CSV or TSV, with a prediction, references and ratings in each row")
+    add("file", metavar="FILE", help="JSON, CSV, TSV or Parquet, with a prediction, references and ratings in each row")
     add("--human", required=True, metavar="FIELD", help="the ratings, dotted if nested; several are averaged")
     add_metrics(add, f", or such as bleu2, rouge1, q_meteor (default: {','.join(DEFAULT_METRICS)})")
     add_read_options(add)

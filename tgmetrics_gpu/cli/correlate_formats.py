@@ -6,7 +6,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from tgmetrics_gpu._printing import table_lines
 from tgmetrics_gpu.analysis.correlation import METHODS, Correlation
+from tgmetrics_gpu.functional import registry
 
 
 def as_json(results: Mapping[str, Correlation]) -> str:
@@ -30,12 +32,17 @@ def as_csv(results: Mapping[str, Correlation]) -> str:
 
 
 def as_table(results: Mapping[str, Correlation]) -> str:
-    width = max(map(len, ["metric", *results]))
-    titles = (f"{method.capitalize()} [95%]".ljust(23) for method in METHODS)
-    lines = [f"{'metric':<{width}}    rows   {'   '.join(titles)}".rstrip()]
-    for name, result in results.items():
-        cells = ("{:6.3f} [{:6.3f}, {:6.3f}]".format(*getattr(result, method)) for method in METHODS)
-        lines.append(f"{name:<{width}} {result.rows:>7,}   {result.problem or '   '.join(cells)}")
+    def cells(result: Correlation) -> list[str]:
+        if result.problem:
+            return ["undefined"] * len(METHODS)
+        return ["{:.3f} [{:6.3f}, {:6.3f}]".format(*getattr(result, method)) for method in METHODS]
+
+    header = ["metric", "rows", *(f"{method.capitalize()} [95%]" for method in METHODS)]
+    rows = [[name, f"{result.rows:,}", *cells(result)] for name, result in results.items()]
+    lines = table_lines(header, rows, colalign=["left"] + ["right"] * (len(header) - 1))
+    lines += (f"{name}: {result.problem}." for name, result in results.items() if result.problem)
+    if lower := [name for name in results if not registry.higher_is_better(name)]:
+        lines.append(f"Lower is better for {', '.join(lower)}, so agreement with the ratings shows as a negative value.")
     return "\n".join([*lines, ""])
 
 

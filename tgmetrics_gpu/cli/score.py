@@ -11,19 +11,20 @@ from tgmetrics_gpu.cli.chosen_metrics import chosen_metrics
 from tgmetrics_gpu.cli.console import print_message, print_results, printing_warnings
 from tgmetrics_gpu.cli.score_formats import FORMATS
 from tgmetrics_gpu.cli.score_launch import process_group
+from tgmetrics_gpu.cli.score_table import as_table
 from tgmetrics_gpu.kernels import notice
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.plotting import check_plot
 from tgmetrics_gpu.sweep.ranks import Ranks
 
-_INPUT_OPTIONS: tuple[str, ...] = ("tokenize", "lowercase", "pad_id", "eos_id", "ctc_blank_id")
+_INPUT_OPTIONS: tuple[str, ...] = ("tokenize", "lowercase", "pad_id", "eos_id", "ctc_blank_id", "answer_after")
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.quiet:
         notice.silence()
-    with process_group(arguments.device) as device:
-        ranks = Ranks(distributed=True)
+    with process_group(arguments.device, not arguments.no_distributed) as device:
+        ranks = Ranks(not arguments.no_distributed)
         with printing_warnings("score", show=ranks.is_main):
             try:
                 entries = _sweep(arguments, device, ranks)
@@ -36,23 +37,33 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _sweep(arguments: argparse.Namespace, device: torch.device, ranks: Ranks) -> list[Entry]:
+    ranks.meet()
     if arguments.plot is not None:
         ranks.run_on_main(lambda: check_plot(arguments.plot))
     metrics, options = ranks.run_on_all(lambda: (chosen_metrics(arguments, ["bleu"]), _input_options(arguments)))
+    test_sets: dict[str, list[str]] = {}
+    for name, references in arguments.test_set:
+        test_sets.setdefault(name, []).extend(filter(None, [references]))
     return sweep.score(
         arguments.systems,
         arguments.ref,
         metrics=metrics,
-        baseline=arguments.baseline,
-        intervals=arguments.plot is not None,
+        test_sets=test_sets or None,
+        baseline=arguments.baseline if test_sets else arguments.baseline and arguments.baseline[-1],
+        intervals=arguments.intervals or arguments.plot is not None,
         out=arguments.out,
         resamples=arguments.resamples,
         seed=arguments.seed,
         field=arguments.field,
         reference_field=arguments.ref_field,
+        logprobs_field=arguments.logprobs_field,
+        id_field=arguments.id_field,
+        group_by=arguments.group_by,
+        per_row=arguments.per_row,
         encoding=arguments.encoding,
         batch_size=arguments.batch_size,
         device=device,
+        distributed=not arguments.no_distributed,
         progress=not arguments.quiet,
         **options,
     )
@@ -84,13 +95,14 @@ def _report(entries: list[Entry], arguments: argparse.Namespace) -> int:
     problems = list(dict.fromkeys(entry.error for entry in entries if entry.error))
     if (reused := sum(entry.reused for entry in entries)) and not arguments.quiet:
         print_message("score", f"{reused} of {len(entries)} systems had saved results in {arguments.out}.")
-    shown = entries
-    if arguments.baseline is None:  # Any intervals are only for the plot.
+    shown, test_sets = entries, [name for name, _ in arguments.test_set]
+    if arguments.baseline is None and not arguments.intervals:  # Any intervals are only for the plot.
         shown = [dataclasses.replace(entry, intervals={}) for entry in entries]
-    printed = print_results("score", FORMATS[arguments.format](shown))
+    text = as_table(shown, test_sets) if arguments.format == "table" else FORMATS[arguments.format](shown)
+    printed = print_results("score", text)
     if arguments.plot is not None and any(entry.scores for entry in entries):
         try:
-            sweep.plot(entries, arguments.plot)
+            sweep.plot(entries, arguments.plot, test_sets=test_sets)
         except (OSError, ValueError, ImportError) as error:
             problems.append(f"The plot cannot be written: {error}")
     for problem in problems:

@@ -1,27 +1,31 @@
 """CSV and TSV files, as spreadsheets save them."""
 
 import csv
+import functools
 import itertools
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 from tgmetrics_gpu.files.errors import FileError, Path
-from tgmetrics_gpu.files.lines import read_lines
+from tgmetrics_gpu.files.lines import MAX_LINE, first_lines, read_lines
+from tgmetrics_gpu.files.unread import HEAD_LINES, refuse_markup
 
 _SEPARATORS = ",\t;|"
 # How many lines are searched for the header, which may come after a title or comments.
-_HEAD_LINES = 50
+_TITLE_LINES = 50
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 _Row = tuple[int, list[str]]
-"""The line on which a row starts, counted from the header, and its cells."""
+"""The line on which a row starts, and its cells."""
 
 
+@functools.lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
-    """Normalize a column name: lower case, with runs of spaces, hyphens and underscores as one underscore."""
-    return re.sub(r"[\s_-]+", "_", name.strip().strip("\ufeff").lower())
+    """Normalize a name: lower case, runs of spaces, hyphens and underscores as one underscore, and `[0]` as `.0`."""
+    name = re.sub(r"\[(-?\d+)\]", r".\1", name.strip().strip("\ufeff").lower())
+    return re.sub(r"(?!(?<=\.)-\d)[\s_-]+", "_", name)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -31,95 +35,123 @@ def _cells(line: str, separator: str) -> list[str]:
         return []
 
 
-def _find_header(path: Path, head: list[str], needed: Sequence[str]) -> tuple[int, str]:
+def _find_header(name: str, head: list[str], needed: Sequence[str], advice: str) -> tuple[int, str]:
     """The first line that has a column for each of the `needed` patterns, and its separator."""
-    best: tuple[int, list[str], list[str]] = (-1, [], list(needed))
-    for (index, line), separator in itertools.product(enumerate(head), _SEPARATORS):
+    nearest: tuple[int, list[str], list[str]] = (-1, [], list(needed))
+    alone = None
+    separators = "\t" + _SEPARATORS if ".tsv" in name.lower() else _SEPARATORS
+    for (index, line), separator in itertools.product(enumerate(head), separators):
         cells = _cells(line, separator)
-        missing = [want for want in needed if not any(re.fullmatch(want, column_key(cell)) for cell in cells)]
-        if not missing:
+        missing = [want for want in needed if not any(re.fullmatch(want, column_key(cell[:200])) for cell in cells)]
+        # One name alone may be a title, such as "Predictions". pandas leaves the name of its index empty.
+        if not missing and (sum(map(bool, cells)) > 1 or not cells[0]):
             return index, separator
-        if (len(needed) - len(missing), len(cells) > 1) > (best[0], len(best[1]) > 1):
-            best = len(needed) - len(missing), cells, missing
-    wanted = ", ".join(repr(re.match(r"\(?([\w.\\]*)", want)[1].replace("\\", "")) for want in best[2])  # type: ignore[index]
-    found = f" The nearest line has {', '.join(repr(cell[:30]) for cell in best[1][:12])}." if best[1] else ""
-    raise FileError(f"{os.fspath(path)} has no header line with the columns {wanted}.{found}")
+        if not missing:
+            alone = alone or (index, separator)
+        if (len(needed) - len(missing), len(cells) > 1) > (nearest[0], len(nearest[1]) > 1):
+            nearest = len(needed) - len(missing), cells, missing
+    if alone:
+        return alone
+    wanted = ", ".join(repr(re.match(r"\(*([\w.\\]*)", want)[1].replace("\\", "")) for want in nearest[2])  # type: ignore[index]
+    found = f" The nearest line has {', '.join(repr(cell[:30]) for cell in nearest[1][:12])}." if nearest[1] else ""
+    raise FileError(f"{name} has no header line with the columns {wanted}.{found}{advice}")
 
 
-def read_table(
-    path: Path, needed: Sequence[str], encoding: str | None = None
-) -> Iterator[tuple[int, list[tuple[str, str]]]]:
-    """Each row's line number, and its cells with their `column_key`s.
+class Table:
+    """A table that is checked once, and can then be streamed any number of times.
 
-    Rows that are empty or repeat the header are skipped.
-    `needed` has a regular expression for each column that must be there. These identify the header line
-    and the separator.
+    `needed` has a regular expression for each column that must be there. These identify the header line and the
+    separator. `advice` ends the message if there is no such line.
     """
-    lines = read_lines(path, encoding)
-    head = list(itertools.islice(lines, _HEAD_LINES))
-    start, separator = _find_header(path, head, needed)
-    header = [column_key(cell) for cell in _cells(head[start], separator)]
-    width, rest = len(header), list(itertools.chain(head[start + 1 :], lines))
-    try:
-        rows = _tsv_rows(head[start], rest, width) if separator == "\t" else _quoted_rows(rest, separator)
-        rows = [row for row in rows if any(map(str.strip, row[1])) and list(map(column_key, row[1])) != header]
-        _check_widths(rows, width, separator)
-    except _RowError as error:
-        raise FileError(f"{os.fspath(path)}, line {start + 1 + error.args[0]}: {error.args[1]}.") from None
-    for number, cells in rows:
-        yield start + 1 + number, list(itertools.zip_longest(header, cells[:width], fillvalue=""))
 
+    def __init__(self, path: Path, needed: Sequence[str], encoding: str | None = None, advice: str = "") -> None:
+        self.name, self._encoding = os.fspath(path), encoding
+        head = first_lines(path, encoding, HEAD_LINES)
+        if not any(map(str.strip, head)):
+            raise FileError(f"{self.name} is empty.")
+        try:
+            self._start, self._separator = _find_header(self.name, head[:_TITLE_LINES], needed, advice)
+        except FileError:
+            refuse_markup(self.name, head)
+            raise
+        self.header = [column_key(cell) for cell in _cells(head[self._start], self._separator)]
+        self._is_quoted = self._separator != "\t" or self._tsv_is_quoted(head[self._start])
+        self._check_widths()
 
-class _RowError(Exception):
-    """A malformed row. Its arguments are the line, counted from the header, and the message."""
+    def __iter__(self) -> Generator[tuple[int, list[tuple[str, str]]], None, None]:
+        """Each row's line number, and its cells with their `column_key`s."""
+        for number, cells in self._rows():
+            yield number, list(itertools.zip_longest(self.header, cells[: len(self.header)], fillvalue=""))
 
+    def _lines(self) -> Iterator[str]:
+        return itertools.islice(read_lines(self.name, self._encoding), self._start + 1, None)
 
-def _quoted_rows(lines: list[str], separator: str) -> list[_Row]:
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=True)
-    rows, number = [], 1
-    try:
-        for cells in reader:
-            rows.append((number, cells))
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise _RowError(number, f"a quoted cell is not closed properly, or is too long ({error})") from None
-    return rows
+    def _error(self, number: int, problem: str) -> FileError:
+        return FileError(f"{self.name}, line {number}: {problem}.")
 
+    def _rows(self) -> Iterator[_Row]:
+        """Empty rows and repeats of the header are skipped. In a single column, only the last blank lines are."""
+        header, blank = self.header, []
+        for number, cells in self._quoted_rows() if self._is_quoted else self._plain_rows():
+            if len(header) > 1:
+                repeats = cells[:1] and column_key(cells[0][:200]) == header[0] and [*map(column_key, cells)] == header
+                if any(map(str.strip, cells)) and not repeats:
+                    yield number, cells
+            elif cells in ([], [""]) and not (cells and self._is_quoted):
+                blank.append(number)
+            else:
+                yield from ((line, [""]) for line in blank)
+                blank = []
+                yield number, cells
 
-def _tsv_rows(header: str, lines: list[str], width: int) -> list[_Row]:
-    """Spreadsheets quote cells as in CSV. Programs often do not, and then a quotation mark is plain text."""
-    plain = [(number, [cell.lstrip(" ") for cell in line.split("\t")]) for number, line in enumerate(lines, 1)]
-    if not _is_quoted(header, plain, width):
-        return plain
-    rows = _quoted_rows(lines, "\t")
-    for number, cells in rows:
-        if len(cells) < width and any("\t" in cell for cell in cells):
-            raise _RowError(number, "a quotation mark runs over a tab, and the row lacks cells. Give it all its cells")
-    return rows
+    def _plain_rows(self) -> Iterator[_Row]:
+        for number, line in enumerate(self._lines(), self._start + 2):
+            yield number, [cell.lstrip(" ") for cell in line.split("\t")]
 
+    def _quoted_rows(self) -> Iterator[_Row]:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+        lines, number = (f"{line}\n" for line in self._lines()), self._start + 2
+        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                if self._separator == "\t" and len(cells) < len(self.header) and any("\t" in cell for cell in cells):
+                    problem = "a quotation mark runs over a tab, and the row lacks cells. Give it all its cells"
+                    raise self._error(number, problem)
+                yield number, cells
+                number = self._start + 2 + reader.line_num
+        except csv.Error as error:
+            raise self._error(number, f"a quoted cell is not closed properly, or is too long ({error})") from None
 
-def _is_quoted(header: str, plain: list[_Row], width: int) -> bool:
-    """Guess whether a TSV file uses CSV-style quoting, from its cells when split at every tab."""
-    marked = [(cell, len(cells)) for _, cells in plain for cell in cells if '"' in cell]
-    if not any(cell.startswith('"') for cell, _ in marked):
-        return False
-    whole = [cell for cell, _ in marked if _QUOTED_CELL.fullmatch(cell)]
-    if len(whole) == len(marked) or '"' in header or any('""' in cell[1:-1] for cell in whole):
-        return True
-    # A quoted cell that holds a tab or a newline leaves an unmatched quote in a row of the wrong width.
-    return any(cell.count('"') % 2 and '"' in (cell[0], cell[-1]) and size != width for cell, size in marked)
+    def _tsv_is_quoted(self, header: str) -> bool:
+        """Spreadsheets quote cells as in CSV. Programs often do not, and then a quotation mark is plain text."""
+        opens, all_whole, has_sign = False, True, '"' in header
+        for _, cells in self._plain_rows():
+            for cell in (cell for cell in cells if '"' in cell):
+                is_whole = bool(_QUOTED_CELL.fullmatch(cell))
+                opens, all_whole = opens or cell[0] == '"', all_whole and is_whole
+                # A quoted cell that holds a tab or a newline leaves an unmatched quote in a row of the wrong width.
+                is_cut = cell.count('"') % 2 == 1 and '"' in (cell[0], cell[-1]) and len(cells) != len(self.header)
+                has_sign = has_sign or is_cut or (is_whole and '""' in cell[1:-1])
+        return opens and (all_whole or has_sign)
 
-
-def _check_widths(rows: list[_Row], width: int, separator: str) -> None:
-    """Reject rows wider than the header. Extra empty cells pass, unless an unquoted separator may be the cause."""
-    usual = min((len(cells) for _, cells in rows if len(cells) >= width), default=width)
-    may_end_empty = any(len(cells) == usual and not cells[width - 1].strip() for _, cells in rows)
-    for number, cells in rows:
-        if any(map(str.strip, cells[width:])) or (may_end_empty and len(cells) > usual):
-            raise _RowError(
-                number,
-                f"{len(cells)} cells under a header of {width}. A text that has {separator!r} in it must be quoted",
-            )
+    def _check_widths(self) -> None:
+        """Reject rows wider than the header. Extra empty cells pass, unless an unquoted separator may be the cause."""
+        width = len(self.header)
+        first_lines_by_size: dict[int, int] = {}
+        end_empty, too_wide = set(), []
+        for number, cells in self._rows():
+            if len(cells) >= width:
+                first_lines_by_size.setdefault(len(cells), number)
+                if not cells[width - 1].strip():
+                    end_empty.add(len(cells))
+                if not too_wide and any(map(str.strip, cells[width:])):
+                    too_wide.append((number, len(cells)))
+        if (usual := min(first_lines_by_size, default=width)) in end_empty:
+            too_wide += [(number, size) for size, number in first_lines_by_size.items() if size > usual]
+        if too_wide:
+            number, size = min(too_wide)
+            advice = f"A text that has {self._separator!r} in it must be quoted"
+            raise self._error(number, f"{size} cells under a header of {width}. {advice}")
 
 
 def to_number(cell: str, path: Path, line: int) -> float:

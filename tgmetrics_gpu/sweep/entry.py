@@ -1,9 +1,6 @@
 """The result of a sweep for one system."""
 
 import dataclasses
-from collections.abc import Iterable
-
-from tgmetrics_gpu.functional import registry
 
 
 @dataclasses.dataclass
@@ -11,7 +8,7 @@ class Entry:
     """One system's results, or the reason why it has none."""
 
     system: str
-    """The path as it was given or found."""
+    """The path as it was given or found, or the name of rows in memory."""
     scores: dict[str, float] = dataclasses.field(default_factory=dict)
     signatures: dict[str, str] = dataclasses.field(default_factory=dict)
     """Keyed by metric name."""
@@ -25,14 +22,8 @@ class Entry:
     """Whether every score came from a saved result."""
     unsaved: bool = False
     """Whether saving one of its results failed."""
-
-
-def main_keys(entries: Iterable[Entry]) -> list[str]:
-    """The scores that tables and plots show: precision and recall are omitted where there is an F-score."""
-    return registry.main_results(dict.fromkeys(key for entry in entries for key in entry.scores))
-
-
-def ranked(entries: Iterable[Entry], key: str) -> list[Entry]:
-    """The scored entries, best first."""
-    sign = -1 if registry.higher_is_better(key) else 1
-    return sorted((entry for entry in entries if entry.scores), key=lambda entry: sign * entry.scores[key])
+    test_set: str | None = None
+    checkpoint: str | None = None
+    """With test sets: the path without the set's name, which one model's files on all sets share."""
+    groups: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+    """For each value of `group_by`, the scores of its rows. A metric that scored none of them is left out."""

@@ -1,78 +1,102 @@
-"""Finding the prediction or the references in a JSON record, or among a file's tensors."""
+"""Turning the value of a field into a row to score, and finding other fields that could have been meant."""
 
+import functools
 import re
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 from tgmetrics_gpu._checks import show
+from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, Role, has, lookup
 
-TEXT, ID_LISTS, ID_TENSOR = "text", "lists of ids", "a tensor of ids"
-
-
-class Role(NamedTuple):
-    noun: str
-    option: str
-    """The command-line flag that selects the field."""
-    fields: tuple[str, ...]
-    """Common field names. The first wins if several are present."""
-
-
-PREDICTION = Role(
-    "prediction",
-    "--field",
-    ("hypothesis", "prediction", "predictions", "pred", "preds", "output", "completion", "generated_text", "sequences"),
-)
-REFERENCE = Role("references", "--ref-field", ("references", "reference", "refs", "ref", "target", "targets", "labels"))
+TEXT, ID_LISTS, ID_TENSOR, NUMBERS = "text", "lists of ids", "a tensor of ids", "log-probabilities"
 
 _LIKE_PREDICTION = re.compile(
     r"(?<![a-z])(response|generation|generated|gen|answer|reply|output|prediction|predicted|predict|pred|completion"
-    r"|hyp|hypo|candidate|translation|decoded|mt)s?(?![a-z])"
+    r"|hypothesis|hyp|hypo|candidate|translation|decoded|mt)s?(?![a-z])"
 )
 _LIKE_REFERENCE = re.compile(r"(?<![a-z])(gold|ref|reference|target|label|expected|true|truth|correct)s?(?![a-z])")
+_NOT_TEXT_CELL = re.compile(r"(?i)[-+\d.,eE\s\[\]{}]*|true|false|none|null|nan")
 
 
-def other_candidate_fields(record: dict[str, Any], chosen: str) -> list[str]:
-    """The other fields whose name and value could be those of the prediction."""
-
-    def is_like(name: str) -> bool:
-        words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
-        return bool(_LIKE_PREDICTION.search(words)) and not _LIKE_REFERENCE.search(words)
-
-    def could_be(value: Any) -> bool:
-        is_other_kind = bool(value) and _is_ids(value) and isinstance(record[chosen], str)
-        return isinstance(value, str | list | dict | None) and not is_other_kind
-
-    return [name for name, value in record.items() if name != chosen and is_like(name) and could_be(value)]
+@functools.lru_cache(maxsize=4096)
+def is_named_like_prediction(name: str) -> bool:
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return bool(_LIKE_PREDICTION.search(words)) and not _LIKE_REFERENCE.search(words)
 
 
-def choose_field(present: Collection[str], role: Role, given: str | None) -> str:
-    """The field to read: `given`, or else a common name for `role`. Raises ValueError if missing or ambiguous."""
-    listed = ", ".join(show(name) for name in list(present)[:20]) or "none"
-    if given is not None:
-        if given not in present:
-            raise ValueError(f"there is no field {given!r}. The fields are: {listed}.")
-        return given
-    known = [name for name in role.fields if name in present]
-    if len(known) == 1 or role.fields[0] in known:
-        return known[0]
-    if len(present) == 1 and not {*present} & {*PREDICTION.fields, *REFERENCE.fields}:
-        return next(iter(present))
-    raise ValueError(f"name the field that holds the {role.noun} with {role.option}. The fields are: {listed}.")
+def could_be_prediction(value: Any, prediction: Any, is_table: bool) -> bool:
+    """Whether another field's value is of the kind of the row that is scored."""
+    if not (value and isinstance(value, str | list | dict)):
+        return False
+    if is_table and isinstance(value, str) and isinstance(prediction, str):
+        return not _NOT_TEXT_CELL.fullmatch(value)
+    is_numbers = isinstance(value, list) and all(isinstance(item, int | float | None) for item in value)
+    return not (is_numbers and isinstance(prediction, str))
 
 
 def _is_ids(value: Any) -> bool:
     return type(value) is list and set(map(type, value)) <= {int}
 
 
+def _is_text(value: Any) -> bool:
+    return type(value) is str or _is_ids(value)
+
+
 def as_row(value: Any, role: Role) -> Any:
-    """A prediction as a string or a list of ids, or references as a list of those. Raises ValueError."""
+    """A prediction as a string or a list of ids; references or log-probabilities as a list. Raises ValueError."""
     if role == PREDICTION:
-        if type(value) is str or _is_ids(value):
-            return value
-        hint = ' For a missing one, write "".' if value is None else ""
-        raise ValueError(f"the prediction must be a string or a list of token ids, got {show(value)}.{hint}")
+        return _as_prediction(value)
+    return _as_log_probs(value) if role == LOG_PROBS else _as_references(value)
+
+
+def _path_hint(value: Any) -> str:
+    inner = value[0] if type(value) is list and value else value
+    if isinstance(inner, dict) or (inner is not value and _is_text(inner)):
+        return " A dotted path, such as `a.0.b`, goes into lists and objects."
+    return ""
+
+
+def _as_prediction(value: Any) -> Any:
+    if _is_text(value):
+        return value
+    if type(value) is list and len(value) == 1 and _is_text(value[0]):
+        return value[0]
+    hint = ' For a missing one, write "".' if value is None or value != value else _path_hint(value)
+    raise ValueError(f"the prediction must be a string or a list of token ids, got {show(value)}.{hint}")
+
+
+def _as_references(value: Any) -> list[Any]:
     texts = value if type(value) is list and not (value and _is_ids(value)) else [value]
-    texts = [text for text in texts if text is not None]
-    if all(type(text) is str or _is_ids(text) for text in texts):
+    texts = [text for text in texts if text is not None and text == text]  # pandas writes NaN for a missing value.
+    if all(map(_is_text, texts)):
         return texts
-    raise ValueError(f"the references must be a string, a list of token ids or a list of those, got {show(value)}.")
+    raise ValueError(
+        f"the references must be a string, a list of token ids or a list of those, got {show(value)}."
+        f"{_path_hint(value)}"
+    )
+
+
+def _as_log_probs(value: Any) -> list[Any]:
+    if isinstance(value, dict):  # As OpenAI's API gives them.
+        value = value.get("content", value.get("token_logprobs", value))
+    if type(value) is list and all(type(entry) in (float, int, dict, type(None)) for entry in value):
+        return value
+    raise ValueError(f"the log-probabilities must be a list with a number for each token, got {show(value)}.")
+
+
+def of_chosen_tokens(entries: list[Any], record: Any, field: str, is_table: bool) -> list[Any]:
+    """vLLM gives each place's likeliest tokens by id. Keep the one in `token_ids`, which stands beside the field."""
+    ids_field = re.sub(r"log_?probs$", "token_ids", field)
+    if not any(type(entry) is dict for entry in entries) or ids_field == field or not has(record, ids_field, is_table):
+        return entries
+    ids = lookup(record, ids_field, is_table)
+    if not _is_ids(ids):
+        return entries
+    if len(ids) != len(entries):
+        raise ValueError(f"`{field}` has {len(entries)} tokens, but `{ids_field}` has {len(ids)}.")
+    for place, (id, entry) in enumerate(zip(ids, entries, strict=True)):
+        if type(entry) is dict and not entry.keys() & {"logprob", id, str(id)}:
+            raise ValueError(f"`{field}` lacks the token {id} at place {place}, which `{ids_field}` has there.")
+    return [
+        entry.get(id, entry.get(str(id), entry)) if type(entry) is dict else entry
+        for id, entry in zip(ids, entries, strict=True)
+    ]

@@ -10,15 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tgmetrics_gpu._checks import show
-from tgmetrics_gpu.sweep.fields import PREDICTION
-from tgmetrics_gpu.sweep.references import References
-from tgmetrics_gpu.sweep.sources import FileInfo, RecordSource, Source
+from tgmetrics_gpu._warnings import ScoreWarning
+from tgmetrics_gpu.files.fields import PREDICTION, REFERENCE
+from tgmetrics_gpu.files.tables import column_key
+from tgmetrics_gpu.sweep.references import HEAD_ROWS, References
+from tgmetrics_gpu.sweep.source import FileInfo, Source, Span
+from tgmetrics_gpu.sweep.sources import TextSource
 
-# Only this many rows are inspected, since a formatting mistake shows in most rows of a file.
-_FIRST_ROWS = 64
-
-_AS_TEXT = "the lines look like JSON, but are scored as plain text. If they are records, end the file's name in .jsonl."
-_COLUMNS = "the lines hold tabs, and all their columns are scored as one text. Save each text's column to its own file."
+_COLUMNS = (
+    "the lines hold tabs, and all their columns are scored as one text. Give the file a header and end its name in "
+    ".tsv, or save each text's column to its own file."
+)
+_HEADER = "the first line looks like a table's header, but is scored as text. End a table's name in .csv or .tsv."
 _TOKENIZER_MARKER = re.compile(
     r"""
     <(?:pad|/?s|[be]os|unk|mask|cls|sep|eod|(?:start|end)_of_turn|extra_id_\d+|mask_\d|0x[0-9A-F]{2})>
@@ -32,8 +35,11 @@ _TOKENIZER_MARKER = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 
-FileWarning = tuple[str, str]
-"""A file's path, and the message."""
+
+class FileWarning(NamedTuple):
+    path: str
+    message: str
+    category: type[Warning] = ScoreWarning
 
 
 class _Head(NamedTuple):
@@ -42,74 +48,110 @@ class _Head(NamedTuple):
     source: Source
     rows: Sequence[Any]
 
-    @classmethod
-    def read(cls, source: Source, count: int) -> "_Head":
-        (rows,) = source.read([(0, count)])
-        return cls(source, [[row] for row in rows] if source.role == PREDICTION else rows)
-
     def strings(self) -> list[str]:
         return [text for row in self.rows for text in row if isinstance(text, str) and text.strip()]
 
 
-def find_file_warnings(source: Source, info: FileInfo, references: References) -> Iterator[FileWarning]:
-    count = min(_FIRST_ROWS, references.spans[0][1])
-    pred_head, ref_heads = _Head.read(source, count), [_Head.read(file, count) for file, _ in references.files]
+def find_file_warnings(
+    source: Source, info: FileInfo, references: References, spans: Sequence[Span], answer_after: object
+) -> Iterator[FileWarning]:
+    """`spans` are the batches in which the predictions can be read."""
+    (first_rows,) = source.read([(0, min(HEAD_ROWS, spans[0][1]))])
+    pred_head = _Head(source, [[row] for row in first_rows])
+    ref_heads = [_Head(file, rows) for (file, _), rows in zip(references.files, references.heads, strict=True)]
 
     for file, found in [(source, info), *references.files]:
-        if found.looks_like_json:
-            yield file.path, _AS_TEXT
+        yield from (FileWarning(file.path, message) for message in found.warnings)
     for head in [pred_head, *ref_heads]:
-        if _has_columns(head):
-            yield head.source.path, _COLUMNS
-    for message in (*_field_warnings(pred_head, ref_heads, references), *_marker_warnings(pred_head, ref_heads)):
-        yield source.path, message
-    if (blank := references.rows - info.trimmed_rows) > 0:
-        counted = "line counts as an empty prediction" if blank == 1 else "lines count as empty predictions"
-        yield source.path, f"{blank} blank last {counted}, to reach the number of references, {references.rows}."
+        yield from (FileWarning(head.source.path, message) for message in _table_warnings(head))
+    messages = (
+        *_field_warnings(pred_head, info, ref_heads, references, spans),
+        *_marker_warnings(pred_head, ref_heads, answer_after),
+    )
+    yield from (FileWarning(source.path, message) for message in messages)
+    yield from _blank_line_warnings(source, info, references)
 
 
-def _is_plain_text(source: Source) -> bool:
-    return type(source) is Source
+def _table_warnings(head: _Head) -> Iterator[str]:
+    lines = head.strings() if isinstance(head.source, TextSource) else []
+    if 2 * sum("\t" in line.strip() for line in lines) > len(lines):
+        yield _COLUMNS
+    elif lines and re.fullmatch(r"[\w.]*([,;|][\w.]+)+", header := lines[0][:1000].replace('"', "")):
+        if {*map(column_key, re.split("[,;|]", header))} & {*PREDICTION.names, *REFERENCE.names}:
+            yield _HEADER
 
 
-def _has_columns(head: _Head) -> bool:
-    lines = head.strings() if _is_plain_text(head.source) else []
-    return 2 * sum("\t" in line.strip() for line in lines) > len(lines)
+def _marker_warnings(pred_head: _Head, ref_heads: Sequence[_Head], answer_after: object) -> Iterator[str]:
+    def markers_in(texts: Iterable[str]) -> set[str]:
+        return set(_TOKENIZER_MARKER.findall("\n".join(texts)))
 
-
-def _marker_warnings(pred_head: _Head, ref_heads: Sequence[_Head]) -> Iterator[str]:
-    def markers_in(*heads: _Head) -> set[str]:
-        return set(_TOKENIZER_MARKER.findall("\n".join(text for head in heads for text in head.strings())))
-
-    if (found := markers_in(pred_head)) and (found := found - markers_in(*ref_heads)):
+    scored = pred_head.strings()
+    if isinstance(answer_after, str):
+        scored = [text.rpartition(answer_after)[2] for text in scored if answer_after in text]
+    references = (text for head in ref_heads for text in head.strings())
+    if (found := markers_in(scored)) and (found := found - markers_in(references)):
         yield (
             f"the predictions hold {', '.join(map(show, sorted(found)))}, which is scored as text. "
             "Decode with `skip_special_tokens=True`, join subwords, and replace any other marker by a space."
         )
 
 
-def _field_warnings(pred_head: _Head, ref_heads: Sequence[_Head], references: References) -> Iterator[str]:
+def _field_warnings(
+    pred_head: _Head, info: FileInfo, ref_heads: Sequence[_Head], references: References, spans: Sequence[Span]
+) -> Iterator[str]:
     """Warn if the scored field or file may not be the predictions."""
     source, field = pred_head.source, pred_head.source.field
-    if isinstance(source, RecordSource):
-        field = source.chosen_field()
-        taken = {head.source.field for head in ref_heads}
-        if candidates := ", ".join(show(name) for name in source.other_candidates() if name not in taken):
-            yield f"the field {show(field)} is scored, and not {candidates}. Name the right one with --field."
+    taken = {column_key(head.source.field).partition(".")[0] for head in ref_heads if head.source.field}
+    if others := ", ".join(show(name) for name in info.other_fields if column_key(name) not in taken):
+        yield f"the field {show(field)} is scored, and not {others}. Name the right one with --field."
 
-    # Scoring a text file against itself is a deliberate sanity check.
-    if _is_plain_text(source) and any(realpath(source.path) == realpath(head.source.path) for head in ref_heads):
-        return
     # Compare the first rows before reading the whole file: they nearly always differ.
-    firsts = zip(pred_head.rows, *(head.rows for head in ref_heads), strict=True)
-    head_matches = all(_is_among(row[0], itertools.chain(*others)) for row, *others in firsts)
-    if head_matches and _equals_references(source, references):
+    firsts = zip(pred_head.rows, *(head.rows for head in ref_heads), strict=False)
+    if not all(_is_among(row[0], itertools.chain(*others)) for row, *others in firsts):
+        return
+    # Scoring a text file against itself is a deliberate sanity check.
+    if isinstance(source, TextSource) and any(realpath(source.path) == realpath(h.source.path) for h in ref_heads):
+        return
+    if _equals_references(source, references, spans):
         what, advice = ("the prediction", "file") if field is None else (f"the field {show(field)}", "--field")
         yield f"{what} equals a reference on every row. Is this the right {advice}?"
 
 
-def _equals_references(source: Source, references: References) -> bool:
-    spans = references.spans
+def _blank_line_warnings(source: Source, info: FileInfo, references: References) -> Iterator[FileWarning]:
+    rows = references.rows
+    if (blank := rows - info.trimmed_rows) > 0 and references.files:
+        counted = "line counts as an empty prediction" if blank == 1 else "lines count as empty predictions"
+        yield FileWarning(source.path, f"{blank} blank last {counted}, to reach the number of references, {rows}.")
+    # Blank lines past the last row are usually stray. But a line break inside a text pushes an empty last row there.
+    for file, found in [(source, info), *references.files]:
+        others = [source] if file is not source else [other for other, _ in references.files]
+        if found.rows > rows and others and _may_be_shifted(file, others, rows, found.rows - rows):
+            yield FileWarning(
+                file.path,
+                f"it has {found.rows} lines for {rows} rows, and its blank last lines are left out. If a text in it "
+                "has a line break, the rows after that are mispaired: save it as JSON Lines.",
+            )
+
+
+def _may_be_shifted(file: Source, others: Sequence[Source], rows: int, surplus: int) -> bool:
+    """Whether some last rows of `file` resemble earlier rows of the `others` at least as much as their own."""
+
+    def trigrams(sources: Sequence[Source]) -> list[set[str]]:
+        parts = [part for source in sources for part in source.read([(max(rows - HEAD_ROWS, 0), rows)])]
+        listed = [[row if sources[0].role == REFERENCE else [row] for row in part] for part in parts]
+        texts = (" ".join(map(str, itertools.chain(*row))).lower() for row in zip(*listed, strict=True))
+        return [{text[at : at + 3] for at in range(len(text))} for text in texts][::-1]
+
+    def overlap(shift: int) -> np.ndarray:
+        pairs = zip(own, theirs[shift:], strict=False)
+        return np.cumsum([len(one & other) / max(len(one | other), 1) for one, other in pairs])
+
+    own, theirs = trigrams([file]), trigrams(others)
+    shifts = range(1, min(surplus + 1, len(own)))
+    return any((overlap(shift) >= overlap(0)[:-shift]).any() for shift in shifts)
+
+
+def _equals_references(source: Source, references: References, spans: Sequence[Span]) -> bool:
     with contextlib.closing(source.read(spans)) as batches, contextlib.closing(references.read(spans)) as targets:
         return all(all(map(_is_among, preds, target)) for preds, target in zip(batches, targets, strict=True))
 

@@ -11,12 +11,16 @@ import torch
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.core.evaluate import check_output, final_values
+from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION
 from tgmetrics_gpu.functional import registry
+from tgmetrics_gpu.functional._perplexity import PerplexityScorer
 from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
 from tgmetrics_gpu.sweep import row_warnings
-from tgmetrics_gpu.sweep.sources import checksum, digest_of
+from tgmetrics_gpu.sweep.source import checksum, digest_of
 from tgmetrics_gpu.sweep.store import MetricStats
+
+PERPLEXITY = "perplexity"
 
 
 class SweepMetric:
@@ -24,8 +28,16 @@ class SweepMetric:
 
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         self.name, self.options = name, {key: value for key, value in options.items() if key != "output"}
-        self.scorer = registry.make_scorer(name, **self.options)
+        self.role = LOG_PROBS if name == PERPLEXITY else PREDICTION
+        if self.role == LOG_PROBS:
+            self.scorer: Scorer = PerplexityScorer.create({**self.options, "shift": False})
+        else:
+            self.scorer = registry.make_scorer(name, **self.options)
         self.output = check_output(self.scorer, options.get("output"))
+        self.needs_references = self.role == PREDICTION and self.scorer.needs_references
+        keys = self.scorer.keys or (name,)
+        self.columns = {key: column for column, key in enumerate(keys) if self.output in (None, key)}
+        """Each score that is reported, and its place among the scorer's results."""
 
     @functools.cached_property
     def identity(self) -> str | None:
@@ -41,9 +53,10 @@ class SweepMetric:
     def knows_padding(self) -> bool:
         return self.scorer.reader is None or self.scorer.reader.padding_stated
 
-    def shapes(self, resamples: int) -> tuple[tuple[int], tuple[int, int]]:
-        """The shapes of `MetricStats.sums` and `MetricStats.resampled`."""
-        return (COUNTERS + self.scorer.size,), (resamples, 1 + self.scorer.size)
+    def shapes(self, resamples: int, groups: int, rows: int) -> list[tuple[int, ...]]:
+        """The shapes of the arrays of `MetricStats`."""
+        size = COUNTERS + self.scorer.size
+        return [(size,), (resamples, 1 + self.scorer.size), (groups, size), (rows, len(self.scorer.keys) or 1)]
 
     def fitted(self, references: Callable[[], Any]) -> Scorer:
         """The scorer, with any corpus statistics (IDF, n-gram table) fitted on all references, to score by batch."""
@@ -59,30 +72,46 @@ class SweepMetric:
         Warns as `compute()` does, except of what `row_warnings` has words of its own for.
         """
         if not stats.sums[SCORED]:
-            raise ValueError(f"no row has a reference with a token that {self.name} counts.")
+            what = "a reference with a token" if self.needs_references else "a token"
+            raise ValueError(f"no row has {what} that {self.name} counts.")
+        if self.role == LOG_PROBS:
+            _check_log_probs(self.scorer, stats.sums)
         resampled = torch.from_numpy(stats.resampled)
         values = final_values(self.scorer, torch.from_numpy(row_warnings.without_counts(stats.sums)))[None]
         if len(resampled):
             values = torch.cat([values, self.scorer.formula(resampled[:, 1:], resampled[:, :1], False).float()])
-        named = zip(self.scorer.keys or (self.name,), values.numpy().T, strict=True)
-        return {key: column.copy() for key, column in named if self.output in (None, key)}
+        return {key: values.numpy()[:, column].copy() for key, column in self.columns.items()}
+
+    def group_scores(self, sums: np.ndarray) -> dict[str, float]:
+        """The scores of one group's sums, or none if none of its rows counted."""
+        values = final_values(self.scorer, torch.from_numpy(sums)).tolist() if sums[SCORED] else []
+        return {key: values[column] for key, column in self.columns.items() if values}
+
+
+def _check_log_probs(scorer: Scorer, sums: np.ndarray) -> None:
+    try:
+        scorer.check(sums[COUNTERS:].tolist())
+    except ValueError:
+        raise ValueError("its log-probabilities have a NaN, or a value above 0. If they are losses, negate them.") from None
 
 
 def make_metrics(
     metrics: str | Sequence[str] | Mapping[str, Mapping[str, Any]], shared: InputOptions
 ) -> list[SweepMetric]:
     """Build the metrics. `shared` options apply to all of them, and a metric's own options override those."""
+    known = [*registry.SCORERS, PERPLEXITY]
     if isinstance(metrics, str):
         metrics = [metrics]
     if not isinstance(metrics, Sequence | Mapping) or not metrics:
-        raise ValueError(f"`metrics` must name some of {', '.join(registry.SCORERS)}, got {_checks.show(metrics)}.")
+        raise ValueError(f"`metrics` must name some of {', '.join(known)}, got {_checks.show(metrics)}.")
     built = []
     for name in dict.fromkeys(metrics):
-        _checks.choice("metrics", name, registry.SCORERS)
+        _checks.choice("metrics", name, known)
         own = metrics[name] if isinstance(metrics, Mapping) else {}
         if not isinstance(own, Mapping):
             raise TypeError(f"`metrics[{name!r}]` must be a dict of options, got {_checks.show(own)}.")
-        options = {key: value for key, value in shared.items() if key not in registry.SCORERS[name].splitting_options}
+        unused = shared.keys() - {"backend"} if name == PERPLEXITY else registry.SCORERS[name].splitting_options
+        options = {key: value for key, value in shared.items() if key not in unused}
         try:
             built.append(SweepMetric(name, {**options, **own}))
         except (TypeError, ValueError) as error:

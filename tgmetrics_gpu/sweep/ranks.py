@@ -1,6 +1,8 @@
 """The few collectives of a sweep. Every rank makes the same calls in the same order, whatever has failed."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -8,9 +10,25 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tgmetrics_gpu._devices import collective_device
+from tgmetrics_gpu._warnings import SweepWarning, warn
+
+PATIENCE = 20.0
+"""The seconds for which a rank waits for the others before it says so."""
 
 T = TypeVar("T")
 Item = TypeVar("Item")
+
+
+@contextlib.contextmanager
+def if_slow(notify: Callable[[], None]) -> Iterator[None]:
+    """Call `notify` from another thread if the block takes longer than `PATIENCE`."""
+    timer = threading.Timer(PATIENCE, notify)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 class Ranks:
@@ -20,6 +38,16 @@ class Ranks:
         in_group = distributed and dist.is_available() and dist.is_initialized()
         self.rank, self.world_size = (dist.get_rank(), dist.get_world_size()) if in_group else (0, 1)
         self.is_main = self.rank == 0
+
+    def meet(self) -> None:
+        """Wait for the other ranks, which never come if the caller meant to score on one alone."""
+        message = (
+            f"Rank {self.rank} is waiting for the other ranks to start the same sweep. To score on one rank alone, "
+            "pass `distributed=False` or --no-distributed."
+        )
+        if self.world_size > 1:
+            with if_slow(lambda: warn(message, SweepWarning)):
+                self.gather(None)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""

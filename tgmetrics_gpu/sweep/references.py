@@ -2,19 +2,21 @@
 
 import contextlib
 import itertools
-from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files import FileError
+from tgmetrics_gpu.files.records import TableRecords
+from tgmetrics_gpu.sweep import pairing
 from tgmetrics_gpu.sweep.fields import ID_TENSOR, TEXT
-from tgmetrics_gpu.sweep.sources import FileInfo, Source, Span, digest_of
+from tgmetrics_gpu.sweep.source import FileInfo, Scanned, Source, Span, digest_of
 
 # The fixed overhead of a row, in characters, when sizing batches.
 _ROW_COST = 64
+# Only this many rows are inspected for warnings, since a formatting mistake shows in most rows of a file.
+HEAD_ROWS = 64
 
 
 class Limits(NamedTuple):
@@ -25,59 +27,100 @@ class Limits(NamedTuple):
     cache_cost: int
     """Prepared references are cached between rounds if they cost at most this per rank."""
 
+    @property
+    def prediction_cost(self) -> int:
+        """The most characters of predictions that are scored at once."""
+        return self.batch_cost // 3
+
 
 CPU_LIMITS = Limits(2**11, 3 * 2**18, 3 * 2**19)
 GPU_LIMITS = Limits(2**14, 2**23, 2**26)
 
 
+def cut(costs: np.ndarray, most_cost: int, most_rows: int, first: int = 0) -> list[Span]:
+    """Split rows into spans within both limits, or else of one row. `first` is the index of the first row."""
+    ends, cuts = np.r_[0, np.cumsum(costs, dtype=np.int64)], [0]
+    while (start := cuts[-1]) < len(costs):
+        fitting = int(np.searchsorted(ends, ends[start] + most_cost, "right")) - 1
+        cuts.append(min(max(fitting, start + 1), start + most_rows))
+    return list(itertools.pairwise(first + row for row in cuts))
+
+
 class References(NamedTuple):
     files: list[tuple[Source, FileInfo]]
+    """Empty for metrics that need no references."""
     rows: int
     spans: list[Span]
     """Each batch's row range. Batches do not depend on the number of ranks, so neither do the results."""
     costs: list[int]
+    heads: list[Sequence[Any]]
+    """The first rows of each file."""
+    order: pairing.Order | None = None
+    """Set if rows are joined by id."""
 
     @classmethod
-    def scan(cls, sources: Sequence[Source], limits: Limits) -> "References":
-        infos, sizes = zip(*(source.scan() for source in sources), strict=True)
-        files = list(zip(sources, infos, strict=True))
-        longest, rows = max(((source.path, info.trimmed_rows) for source, info in files), key=lambda pair: pair[1])
-        if not rows:
-            raise FileError(f"{longest} holds no references.")
-        for source, info in files:
-            if info.rows < rows:
-                raise FileError(f"{source.path} has {_rows(info.rows)}, but {longest} has {rows}.")
-            if info.kind != infos[0].kind:
-                raise FileError(f"{source.path} holds {info.kind}, but {sources[0].path} holds {infos[0].kind}.")
-            _check_order(source, info, files)
+    def none(cls, rows: int, limits: Limits) -> "References":
+        spans = cut(np.full(rows, _ROW_COST), limits.batch_cost, limits.batch_rows)
+        return cls([], rows, spans, [(stop - start) * _ROW_COST for start, stop in spans], [])
 
-        ends = np.r_[0, np.cumsum(sum(size[:rows].astype(np.int64) for size in sizes) + _ROW_COST)]
-        cuts = [0]
-        while (start := cuts[-1]) < rows:
-            fitting = int(np.searchsorted(ends, ends[start] + limits.batch_cost, "right")) - 1
-            cuts.append(min(max(fitting, start + 1), start + limits.batch_rows))
-        return cls(files, rows, list(itertools.pairwise(cuts)), np.diff(ends[cuts]).tolist())
+    @classmethod
+    def of(cls, files: Sequence[Scanned], limits: Limits, order: pairing.Order | None = None) -> "References":
+        """Raises FileError unless the files line up: by `order`, or else by place."""
+        files = [pairing.join(file, order) for file in files] if order else files
+        first, longest = files[0], max(files, key=lambda file: file.info.trimmed_rows)
+        if not (rows := longest.info.trimmed_rows):
+            raise FileError(f"{longest.source.path} holds no references.")
+        for source, info, _ in files:
+            if info.rows < rows:
+                raise FileError(f"{source.path} has {_rows(info.rows)}, but {longest.source.path} has {rows}.")
+            if info.kind != first.info.kind:
+                raise FileError(f"{source.path} holds {info.kind}, but {first.source.path} holds {first.info.kind}.")
+        for later, earlier in itertools.combinations(files[::-1] if order is None else (), 2):
+            list(pairing.check_places(*later[:2], *earlier[:2]))
+
+        costs = np.sum([file.sizes[:rows] for file in files], 0, np.int64) + _ROW_COST
+        spans = cut(costs, limits.batch_cost, limits.batch_rows)
+        heads = [head for file in files for head in file.source.read([(0, min(HEAD_ROWS, spans[0][1]))])]
+        return cls([file[:2] for file in files], rows, spans, [int(costs[a:b].sum()) for a, b in spans], heads, order)
+
+    def with_blank_rows(self, rows: int) -> "References":
+        """With trailing blank lines as rows of empty references, up to `rows` rows in all."""
+        rows = min([rows, *(info.rows for _, info in self.files)])
+        if rows <= self.rows:
+            return self
+        costs = [*self.costs, (rows - self.rows) * _ROW_COST]
+        return self._replace(rows=rows, spans=[*self.spans, (self.rows, rows)], costs=costs)
 
     @property
     def digest(self) -> str:
-        return digest_of([info.digest for _, info in self.files])
+        digests = [info.digest for _, info in self.files]
+        is_trimmed = any(info.trimmed_rows == self.rows for _, info in self.files)
+        return digest_of(digests) if is_trimmed else digest_of(digests, self.rows)
 
     @property
     def are_text(self) -> bool:
-        return self.files[0][1].kind == TEXT
+        return bool(self.files) and self.files[0][1].kind == TEXT
 
-    def check_system(self, source: Source, info: FileInfo) -> None:
-        """Raise FileError unless the system's rows line up with these. Trailing blank lines may fill missing rows."""
-        if not info.trimmed_rows <= self.rows <= info.rows:
-            found = info.trimmed_rows if info.trimmed_rows > self.rows else info.rows
-            hint = ""
-            if all(self.rows < found <= other.rows for _, other in self.files):
-                hint = " Blank lines at the end of the references are not rows."
-            raise FileError(f"{source.path} has {_rows(found)}, but the references have {self.rows}.{hint}")
-        _check_order(source, info, self.files)
+    def check_rows(self, source: Source, info: FileInfo) -> None:
+        """Raise FileError unless the system has as many rows. Trailing blank lines may fill missing ones."""
+        if info.trimmed_rows <= self.rows <= info.rows:
+            return
+        found = info.trimmed_rows if info.trimmed_rows > self.rows else info.rows
+        hint = ""
+        if all(self.rows < found <= other.rows for _, other in self.files):
+            hint = " Blank lines at the end of the references are not rows."
+        for each in (source, *(file for file, _ in self.files)):
+            if isinstance(records := getattr(each, "records", None), TableRecords):
+                counted = "are skipped" if len(records.table.header) > 1 else "count, but for the last ones"
+                hint += f" The empty rows of {each.path} {counted}."
+        if any(dict(info.id_digests).keys() & dict(other.id_digests) for _, other in self.files):
+            hint += " --id-field names the rows that differ."
+        raise FileError(f"{source.path} has {_rows(found)}, but the references have {self.rows}.{hint}")
 
     def read(self, spans: Sequence[Span]) -> Generator[Any, None, None]:
-        """Each span as `[B, R, L]` ids, or as a list with each row's references."""
+        """Each span as `[B, R, L]` ids, or as a list with each row's references. None if there are no files."""
+        if not self.files:
+            yield from [None] * len(spans)
         with contextlib.ExitStack() as stack:
             readers = [stack.enter_context(contextlib.closing(source.read(spans))) for source, _ in self.files]
             for parts in zip(*readers, strict=True):
@@ -96,27 +139,6 @@ class References(NamedTuple):
 
 def _rows(count: int) -> str:
     return f"{count} row{'' if count == 1 else 's'}"
-
-
-def _check_order(source: Source, info: FileInfo, others: Iterable[tuple[Source, FileInfo]]) -> None:
-    for other, other_info in others:
-        if not (info.order and other_info.order) or info.order == other_info.order:
-            continue
-        own, wanted = source.ids(), other.ids()
-        pairs = enumerate(zip(own, wanted, strict=False))
-        i = next((i for i, pair in pairs if None not in pair and pair[0] != pair[1]), None)
-        # Files with no `id` in common use different id schemes, so their order cannot be compared.
-        if i is None or not ({*own} & {*wanted}) - {None}:
-            continue
-        if Counter(own) == Counter(wanted):
-            raise FileError(
-                f"{source.path} has the `id`s of {other.path} in another order, and rows are paired by their place. "
-                "Sort both alike."
-            )
-        raise FileError(
-            f"{source.path} has the `id` {show(own[i])} in row {i + 1}, where {other.path} has {show(wanted[i])}, "
-            "and rows are paired by their place. Give both the same `id`s in the same order."
-        )
 
 
 def _join(parts: Sequence[list[list[Any]]]) -> list[list[Any]]:

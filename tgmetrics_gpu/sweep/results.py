@@ -2,41 +2,44 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tgmetrics_gpu._warnings import ScoreWarning, SweepWarning, warn
 from tgmetrics_gpu.core import resampling
+from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.sweep import row_warnings
 from tgmetrics_gpu.sweep.entry import Entry
+from tgmetrics_gpu.sweep.per_row import RowScores
 from tgmetrics_gpu.sweep.plan import Plan
+from tgmetrics_gpu.sweep.saved import Saved
 from tgmetrics_gpu.sweep.scan import System
-from tgmetrics_gpu.sweep.sources import digest_of
 from tgmetrics_gpu.sweep.store import MetricStats, Store, UnreadableError
+
+_Columns = dict[str, np.ndarray]
+"""For each score, the corpus value followed by every resample's."""
 
 
 class Results:
     """`systems` holds the systems that can be scored, keyed by their index in `entries`."""
 
     def __init__(self, entries: list[Entry], systems: dict[int, System], plan: Plan, store: Store | None) -> None:
-        self.entries, self.systems, self.store = entries, systems, store
-        self.metrics, self.resamples, self.seed = plan.metrics, plan.resamples, plan.seed
-        self._values: dict[int, dict[str, dict[str, np.ndarray]]] = {index: {} for index in systems}
-        self._warnings: dict[str, dict[str, None]] = {}
+        self.entries, self.systems, self.plan, self.metrics = entries, systems, plan, plan.metrics
+        self._saved = None if store is None else Saved(store, plan)
+        self._values: dict[int, _Columns] = {index: {} for index in systems}
+        self._warnings: dict[tuple[str, type[Warning]], dict[str, None]] = {}
+        self._row_scores: RowScores | None = None
+        self._row_error: Exception | None = None
 
-    def _key(self, index: int, name: str) -> str:
-        _, info, references, _ = self.systems[index]
-        settings = self.metrics[name].identity, self.resamples, self.seed
-        return f"{name}-{digest_of(info.digest, references.digest, *settings)[:32]}"
-
-    def _store_for(self, name: str) -> Store | None:
-        return self.store if self.store and self.metrics[name].identity else None
+    def _saved_for(self, name: str) -> Saved | None:
+        return self._saved if self._saved and self.metrics[name].identity else None
 
     def load_saved(self) -> dict[int, tuple[str, ...]]:
         """Load the saved results. Returns the names of the metrics that each unfinished system still needs."""
         for name in self.metrics:
-            if self.store and not self._store_for(name):
+            if self._saved and not self._saved_for(name):
                 warn(f"{name} is not saved, because one of its options is a function or an object.", SweepWarning)
         pending = {}
         for index in self.systems:
@@ -46,9 +49,8 @@ class Results:
         return pending
 
     def _load_one(self, index: int, name: str) -> bool:
-        store = self._store_for(name)
         try:
-            stats = store.load(self._key(index, name), *self.metrics[name].shapes(self.resamples)) if store else None
+            stats = saved.load(self.systems[index], name) if (saved := self._saved_for(name)) else None
         except UnreadableError as error:
             warn(f"The saved result {error}, so {self.entries[index].system} is scored again.", SweepWarning)
             return False
@@ -56,87 +58,105 @@ class Results:
             self._add_stats(index, name, stats)
         return stats is not None
 
-    def record(self, outcomes: dict[int, dict[str, MetricStats] | str]) -> None:
+    def record(self, outcomes: Iterable[tuple[int, dict[str, MetricStats] | str]]) -> None:
         """Add and save each system's statistics, or record its error message."""
-        for index, outcome in outcomes.items():
+        for index, outcome in outcomes:
             entry = self.entries[index]
             if isinstance(outcome, str):
                 entry.error = outcome
                 continue
             for name, stats in outcome.items():
                 self._add_stats(index, name, stats)
-                if (store := self._store_for(name)) and entry.error is None:
+                if (saved := self._saved_for(name)) and entry.error is None:
                     try:
-                        store.save(self._key(index, name), entry.system, stats)
+                        saved.save(self.systems[index], entry.system, name, stats)
                     except OSError as error:
                         if not entry.unsaved:
                             warn(f"{entry.system} was scored, but cannot be saved: {error}", SweepWarning)
                         entry.unsaved = True
 
+    def _note(self, path: str, message: str, category: type[Warning] = ScoreWarning) -> None:
+        self._warnings.setdefault((message, category), {})[path] = None
+
     def _add_stats(self, index: int, name: str, stats: MetricStats) -> None:
-        entry = self.entries[index]
+        entry, system, metric = self.entries[index], self.systems[index], self.metrics[name]
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ScoreWarning)
             try:
-                self._values[index][name] = self.metrics[name].values(stats)
+                self._values[index] |= metric.values(stats)
             except ValueError as error:
                 entry.error = f"{entry.system} cannot be scored: {error}"
+                return
         entry.signatures[name] = stats.signature
         for warning in caught:
-            self._warnings.setdefault(str(warning.message), {})[entry.system] = None
-        if name not in self._values[index]:
-            return
-        references = " or ".join(source.path for source, _ in self.systems[index].references.files)
+            self._note(entry.system, str(warning.message))
+        references = " or ".join(source.path for source, _ in system.references.files)
         for path, message in row_warnings.find(stats.sums, entry.system, references):
-            self._warnings.setdefault(message, {})[path] = None
+            self._note(path, message)
+        if system.groups and stats.groups is not None:
+            for label, sums in zip(system.groups.labels, stats.groups, strict=True):
+                entry.groups.setdefault(label, {}).update(metric.group_scores(sums))
+        for key, column in metric.columns.items() if stats.per_row is not None else ():
+            self._with_row_scores(RowScores.add_scores, index, key, stats.per_row[:, column])  # type: ignore[index]
+
+    def _with_row_scores(self, step: Callable[..., None], *arguments: Any) -> None:
+        """Run a method of `RowScores`, if they are asked for. A failure costs only that file."""
+        if self.plan.per_row is not None and self._row_error is None:
+            try:
+                self._row_scores = self._row_scores or RowScores(self.plan.per_row)
+                step(self._row_scores, *arguments)
+            except (OSError, FileError) as error:
+                self._row_error = error
 
     def finalize(self) -> list[Entry]:
-        """Fill in the entries, and emit the collected warnings."""
-        values = {
-            index: {key: column for name in self.metrics for key, column in by_metric[name].items()}
-            for index, by_metric in self._values.items()
-            if self.entries[index].error is None
-        }
-        baseline = next((index for index in values if self.entries[index].is_baseline), None)
-        for index, entry in enumerate(self.entries):
-            entry.signatures = {name: entry.signatures[name] for name in self.metrics if index in values}
-            if (columns := values.get(index)) is not None:
-                entry.scores = {key: float(column[0]) for key, column in columns.items()}
-                if self.resamples:
-                    entry.intervals = {key: resampling.interval(column[1:]) for key, column in columns.items()}
-                if baseline is not None and self._comparable(index, baseline):
-                    entry.p_values = {key: resampling.p_value(columns[key], values[baseline][key]) for key in columns}
-        if baseline is None:
-            self._compare_references(list(values))
-        self._warn_once(values)
+        """Fill in the entries, write the rows' scores, and emit the collected warnings."""
+        keys = [key for metric in self.metrics.values() for key in metric.columns]
+        scored = [index for index in self.systems if self.entries[index].error is None]
+        for entry in (entry for entry in self.entries if entry.error is not None):
+            entry.signatures, entry.groups = {}, {}
+        for index in scored:
+            entry, columns = self.entries[index], self._values[index]
+            entry.signatures = {name: entry.signatures[name] for name in self.metrics}
+            entry.scores = {key: float(columns[key][0]) for key in keys}
+            entry.groups = {label: {k: each[k] for k in keys if k in each} for label, each in entry.groups.items()}
+            if self.plan.resamples:
+                entry.intervals = {key: resampling.interval(columns[key][1:]) for key in keys}
+            for warning in self.systems[index].file_warnings:
+                self._note(*warning)
+        for test_set in self.plan.references:
+            self._compare([index for index in scored if self.entries[index].test_set == test_set], keys)
+        if scored:
+            self._with_row_scores(self._write_rows, scored, keys)
+        if self._row_error is not None:
+            warn(f"The scores of the rows cannot be written: {self._row_error}", SweepWarning)
+            for index in scored:
+                self.entries[index].unsaved = True
+        # Each distinct warning is given once, with the first file that it concerns and a count of the others.
+        for (message, category), (first, *others) in self._warnings.items():
+            warn(f"{first}{f' and {len(others)} more' if others else ''}: {message}", category)
         return self.entries
 
-    def _warn_once(self, scored: Iterable[int]) -> None:
-        """Emit each distinct warning once, with the first file that it concerns and a count of the others."""
+    def _write_rows(self, rows: RowScores, scored: Sequence[int], keys: Sequence[str]) -> None:
         for index in scored:
-            for path, message in self.systems[index].file_warnings:
-                self._warnings.setdefault(message, {})[path] = None
-        for message, (first, *others) in self._warnings.items():
-            warn(f"{first}{f' and {len(others)} more' if others else ''}: {message}")
+            if (ids := self.systems[index].ids) is not None:
+                rows.add_ids(index, ids[0].column(ids[1], required=False))
+        rows.write({index: self.entries[index].system for index in scored}, keys)
 
-    def _compare_references(self, scored: list[int]) -> None:
-        """Warn about each system whose references differ from the most common ones."""
+    def _compare(self, scored: list[int], keys: Sequence[str]) -> None:
+        """Test each system of one set against its baseline. Warn about those whose references differ."""
         digests = {index: self.systems[index].references.digest for index in scored}
         uses = Counter(digests.values())
+        baseline = next((index for index in scored if self.entries[index].is_baseline), None)
         common = max(scored, key=lambda index: (uses[digests[index]], self.systems[index].references.rows), default=0)
+        other = common if baseline is None else baseline
         for index in scored:
-            if digests[index] != digests[common]:
-                rows, common_rows = (self.systems[each].references.rows for each in (index, common))
-                sizes = "" if rows == common_rows else f" ({rows} against {common_rows} rows)"
-                warn(
-                    f"{self.entries[index].system} has other references than {self.entries[common].system}{sizes}, "
-                    "so their scores do not compare.",
-                    SweepWarning,
-                )
-
-    def _comparable(self, index: int, baseline: int) -> bool:
-        entry, other = self.entries[index], self.entries[baseline]
-        if self.systems[index].references.digest != self.systems[baseline].references.digest:
-            warn(f"{entry.system} has other references than the baseline {other.system}: no p-values.", SweepWarning)
-            return False
-        return True
+            entry, (own, theirs) = self.entries[index], (self.systems[each].references for each in (index, other))
+            if digests[index] != digests[other]:
+                sizes = "" if own.rows == theirs.rows else f" ({own.rows} against {theirs.rows} rows)"
+                whose = f"{'' if baseline is None else 'the baseline '}{self.entries[other].system}{sizes}"
+                outcome = ", so their scores do not compare." if baseline is None else ": no p-values."
+                what = "references" if own.files else "rows"
+                warn(f"{entry.system} has other {what} than {whose}{outcome}", SweepWarning)
+            elif baseline is not None:
+                values = self._values[index], self._values[baseline]
+                entry.p_values = {key: resampling.p_value(values[0][key], values[1][key]) for key in keys}

@@ -14,6 +14,14 @@ _OF_SYSTEM = {
         "{rows} had letters outside a-z, which the `rouge` rule drops. A reference of those alone is absent. "
         "Pass --tokenize unicode to score them, or --tokenize char for a script without spaces, such as Thai."
     ),
+    bits.NO_ANSWER: (
+        "{rows} had no --answer-after marker, and counted as empty. Generation may have stopped before the answer. "
+        "If the marker is a special token, keep it when you decode, or save ids and pass --tokenizer."
+    ),
+    bits.PRED_REASONING: (
+        "{rows} had a reasoning tag such as </think> that the references lack, so the thought was scored as part of "
+        "the answer. Pass --answer-after with the tag that ends the thought, as in --answer-after '</think>'."
+    ),
 }
 _OF_REFERENCES = {
     bits.TARGET_CUT: "{rows} " + _AFTER_EOS,

@@ -1,53 +1,218 @@
 """The first pass over a sweep's files, which validates each system and pairs it with its references."""
 
+import hashlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tgmetrics_gpu.files import FileError
-from tgmetrics_gpu.sweep.fields import PREDICTION, REFERENCE
+import numpy as np
+
+from tgmetrics_gpu._warnings import SweepWarning
+from tgmetrics_gpu.files import FileError, fields
+from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, REFERENCE, Role
+from tgmetrics_gpu.files.records import COCO_ID, CocoAnnotations, JsonArray, JsonLines
+from tgmetrics_gpu.sweep import pairing
 from tgmetrics_gpu.sweep.file_warnings import FileWarning, find_file_warnings
-from tgmetrics_gpu.sweep.ranks import Ranks
-from tgmetrics_gpu.sweep.references import Limits, References
-from tgmetrics_gpu.sweep.sources import FileInfo, RecordSource, Source, open_source
+from tgmetrics_gpu.sweep.in_memory import Data
+from tgmetrics_gpu.sweep.names import natural_order
+from tgmetrics_gpu.sweep.record_source import RecordSource
+from tgmetrics_gpu.sweep.references import Limits, References, cut
+from tgmetrics_gpu.sweep.source import FileInfo, Scanned, Source, Span, digest_of
+from tgmetrics_gpu.sweep.sources import open_source
+
+Given = str | Data
+"""A file's path, or rows in memory."""
 
 
 class ReadOptions(NamedTuple):
-    field: str | None
+    fields: dict[Role, str | None]
+    """What the metrics read, with each one's field if the user named it."""
     reference_field: str | None
+    id_field: str | None
+    group_by: str | list[Any] | None
+    """A field, or each row's label."""
     encoding: str | None
+    answer_after: object
     limits: Limits
     knows_padding: bool
+    needs_references: bool
+    scores_empty_references: bool
 
 
-class System(NamedTuple):
+class Input(NamedTuple):
+    """A system's predictions or log-probabilities, and what they are scored against."""
+
     source: Source
     info: FileInfo
     references: References
+    pieces: dict[Span, list[Span]]
+    """The parts in which a batch of the references is scored, where the system's rows are too long for one."""
+
+    def spans(self, batches: Sequence[Span]) -> list[Span]:
+        return [piece for span in batches for piece in self.pieces.get(span, [span])]
+
+
+class Groups(NamedTuple):
+    labels: list[str]
+    indices: np.ndarray
+    """Each row's index in `labels`."""
+    digest: str
+
+
+class System(NamedTuple):
+    inputs: dict[Role, Input]
     file_warnings: tuple[FileWarning, ...]
+    groups: Groups | None
+    ids: tuple[Source, str] | None
+    """Where the rows' ids can be read, if they have any."""
+
+    @property
+    def references(self) -> References:
+        return next(iter(self.inputs.values())).references
 
 
-def scan_systems(
-    paths: Sequence[str], references: Sequence[str], options: ReadOptions, ranks: Ranks
-) -> list[System | str]:
-    """A `System` or an error message per path. Without `references`, they are read from each system's records."""
-    shared = ranks.run_on_main(lambda: _shared_references(references, options)) if references else None
-    if isinstance(shared, str):
-        return [shared] * len(paths)
+def _open(given: Given, role: Role, field: str | None, encoding: str | None) -> Source:
+    return given.source(role, field) if isinstance(given, Data) else open_source(given, role, field, encoding)
 
-    def scan(path: str) -> System | str:
+
+def _coco_annotations(source: Source) -> CocoAnnotations | None:
+    return records if isinstance(records := getattr(source, "records", None), CocoAnnotations) else None
+
+
+def scan_references(given: Sequence[Given], options: ReadOptions) -> References | str:
+    """The references that several systems share, or an error message."""
+    try:
+        files = [Scanned.of(_open(each, REFERENCE, options.reference_field, options.encoding)) for each in given]
+        first, order = files[0].source, None
+        if field := options.id_field or (COCO_ID if _coco_annotations(first) else None):
+            order = pairing.Order.of(field, first.path, pairing.read_ids(first, field))
+        return References.of(files, options.limits, order)
+    except FileError as error:
+        return str(error)
+
+
+class Scanner:
+    """It keeps one copy of what systems have in common, so that memory does not grow with their number."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self._common: dict[str, Any] = {}
+
+    def scan(self, given: Given, shared: References | str | None) -> System | str:
+        """The system, or an error message. Without `shared` references, its records hold their own."""
         try:
-            source = open_source(path, PREDICTION, options.field, options.encoding)
-            info, _ = source.scan()
-            if not (shared or info.rows):
-                raise FileError(f"{path} is empty.")
-            refs = shared or _own_references(source, options)
-            refs.check_system(source, info)
-            _check_padding([(source, info), *refs.files], options)
-            return System(source, info, refs, tuple(find_file_warnings(source, info, refs)))
+            return shared if isinstance(shared, str) else self._scan(given, shared)
         except FileError as error:
             return str(error)
 
-    return ranks.map(scan, paths)
+    def _scan(self, given: Given, shared: References | None) -> System:
+        options, warnings = self.options, list[FileWarning]()
+        sources = [_open(given, role, field, options.encoding) for role, field in options.fields.items()]
+        first, *others = map(Scanned.of, sources)
+        references = self._own_references(first) if shared is None else self._adapted(shared, first, warnings)
+        if references.order is not None:
+            first, *others = (pairing.join(file, references.order) for file in (first, *others))
+        references.check_rows(first.source, first.info)
+        for file in references.files if shared and references.order is None else ():
+            doubts = pairing.check_places(first.source, first.info, *file)
+            warnings += (FileWarning(first.source.path, message, SweepWarning) for message in doubts)
+
+        inputs = {file.source.role: self._input(file, references) for file in (first, *others)}
+        if predictions := inputs.get(PREDICTION):
+            _check_padding([first[:2], *references.files], options)
+            spans = predictions.spans(references.spans)
+            warnings += find_file_warnings(first.source, first.info, references, spans, options.answer_after)
+        files = [first[:2], *references.files]
+        return System(inputs, tuple(warnings), self._groups(files, references.rows), _find_ids(files, references))
+
+    def _input(self, file: Scanned, references: References) -> Input:
+        limits = self.options.limits
+        if file.source.role == LOG_PROBS:
+            references = References.none(references.rows, limits)
+        pieces = {
+            (start, stop): cut(file.sizes[start:stop], limits.prediction_cost, stop - start, start)
+            for start, stop in references.spans
+        }
+        return Input(file.source, file.info, references, {span: cuts for span, cuts in pieces.items() if cuts[1:]})
+
+    def _own_references(self, system: Scanned) -> References:
+        source, options, order = system.source, self.options, None
+        if not system.info.rows:
+            raise FileError(f"{source.path} is empty.")
+        if options.id_field is not None:
+            # Sorted, so that systems whose rows come in different orders can still be compared.
+            ids = sorted(pairing.read_ids(source, options.id_field), key=natural_order)
+            order = self._common.setdefault(digest_of(ids), pairing.Order.of(options.id_field, source.path, ids))
+        if not options.needs_references:
+            return References.none(system.info.rows, options.limits)._replace(order=order)
+        own = None
+        if isinstance(source, RecordSource) and source.field is not None:
+            own = RecordSource(source.records, REFERENCE, options.reference_field)
+        if own is None or (own.is_guessed and own.field == source.field and own.field in REFERENCE.names):
+            raise FileError(f"{source.path} has no references of its own. Name them with --ref.")
+        return References.of([Scanned.of(own)], options.limits, order)
+
+    def _adapted(self, shared: References, system: Scanned, warnings: list[FileWarning]) -> References:
+        """The shared references, as far as they are this system's."""
+        (source, info, _), (first, _) = system, shared.files[0]
+        if shared.order and (coco := _coco_annotations(first)) and len(shared.files) == 1:
+            return self._of_images(shared, coco, source, warnings)
+        if info.trimmed_rows <= 1 < shared.rows and shared.order is None:
+            return self._as_one_row(shared)
+        return shared.with_blank_rows(info.rows) if self.options.scores_empty_references else shared
+
+    def _of_images(
+        self, shared: References, coco: CocoAnnotations, source: Source, warnings: list[FileWarning]
+    ) -> References:
+        """COCO's tools score the images that have a result, which are often a split of the annotations."""
+        assert shared.order is not None
+        field, _, places = shared.order
+        if not source.has_field(field):
+            raise FileError(f"{source.path} has no `{field}`, by which COCO's annotations are joined.")
+        ids = pairing.read_ids(source, field)
+        if len(ids) >= len(places) or not places.keys() >= {*ids}:
+            return shared
+        message = f"only its {len(ids):,} images are scored, of the {len(places):,} in {coco.name}."
+        warnings.append(FileWarning(source.path, message, SweepWarning))
+        ids.sort(key=places.__getitem__)
+        if (key := digest_of(shared.digest, ids)) not in self._common:
+            images = CocoAnnotations(coco.name, [coco.rows[places[id]] for id in ids])
+            scanned = Scanned.of(RecordSource(images, REFERENCE, self.options.reference_field))
+            self._common[key] = References.of([scanned], self.options.limits, pairing.Order.of(field, coco.name, ids))
+        return self._common[key]
+
+    def _as_one_row(self, shared: References) -> References:
+        """For a system of one row, a JSON list on one line holds that row's references."""
+        sources = []
+        for source, _ in shared.files:
+            records = getattr(source, "records", None)
+            if not (isinstance(records, JsonArray) and source.field is None and records.is_one_line):
+                return shared
+            sources.append(RecordSource(JsonLines(records.name, records.encoding), REFERENCE, None))
+        return References.of(list(map(Scanned.of, sources)), self.options.limits)
+
+    def _groups(self, files: Sequence[tuple[Source, FileInfo]], rows: int) -> Groups | None:
+        """By the labels that were passed, or else by the field of the first of the files that has it."""
+        given, system = self.options.group_by, files[0][0]
+        if given is None:
+            return None
+        if isinstance(given, str):
+            if (source := next((source for source, _ in files if source.has_field(given)), None)) is None:
+                raise FileError(f"Neither {system.path} nor its references have the field {given!r} of --group-by.")
+            given = source.column(given)
+        if len(given) != rows:
+            raise FileError(f"{system.path} has {rows} rows, but `group_by` has {len(given)} labels.")
+        labels = sorted({*map(str, given)}, key=natural_order)
+        places = {label: place for place, label in enumerate(labels)}
+        indices = np.array([places[str(label)] for label in given], "<i4")
+        digest = hashlib.sha256(indices.data).hexdigest()
+        return self._common.setdefault(digest_of(labels, digest), Groups(labels, indices, digest))
+
+
+def _find_ids(files: Sequence[tuple[Source, FileInfo]], references: References) -> tuple[Source, str] | None:
+    if references.order is not None:
+        return files[0][0], references.order.field
+    found = [(source, field) for source, info in files for field, _ in info.id_digests if fields.is_id_field(field)]
+    return min(found, key=lambda pair: pair[1] != "id", default=None)
 
 
 def _check_padding(files: Sequence[tuple[Source, FileInfo]], options: ReadOptions) -> None:
@@ -57,18 +222,3 @@ def _check_padding(files: Sequence[tuple[Source, FileInfo]], options: ReadOption
                 f"{source.path} holds ids whose padding is not stated, and counted padding inflates scores. "
                 "Pass --pad-id (none if there is no padding) or --tokenizer."
             )
-
-
-def _shared_references(paths: Sequence[str], options: ReadOptions) -> References | str:
-    try:
-        sources = [open_source(path, REFERENCE, options.reference_field, options.encoding) for path in paths]
-        return References.scan(sources, options.limits)
-    except FileError as error:
-        return str(error)
-
-
-def _own_references(system: Source, options: ReadOptions) -> References:
-    source = RecordSource(system.path, REFERENCE, options.reference_field, options.encoding)
-    if not isinstance(system, RecordSource) or source.chosen_field() is None:
-        raise FileError(f"{system.path} has no references of its own. Name them with --ref.")
-    return References.scan([source], options.limits)

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from tgmetrics_gpu.sweep.entry import Entry
-
 _WORDS = "step|checkpoint|ckpt|iter|iteration|update|epoch"
 # `step-500`, `global_step=2k`, `checkpoint500`; or a file or a folder that is named by a number alone.
 _NAMED = re.compile(rf"(?<![a-z])({_WORDS})s?[-_=. ]?([0-9]{{1,15}}(?:\.[0-9]+(?=k))?)(k(?![a-z]))?", re.I)
@@ -25,15 +23,15 @@ def find_step(name: str) -> tuple[str, float, str] | None:
     return name, step, "epoch" if chosen[1].lower() == "epoch" else "step"
 
 
-def curves(entries: Iterable[Entry]) -> tuple[dict[str, list[tuple[float, Entry]]], list[Entry], str]:
+def curves(names: Iterable[str]) -> tuple[dict[str, list[tuple[float, str]]], list[str], str]:
     """Each run's systems sorted by step, the systems without a step, and the unit for the x axis."""
-    runs: dict[str, list[tuple[float, Entry]]] = {}
+    runs: dict[str, list[tuple[float, str]]] = {}
     others, units = [], set()
-    for entry in entries:
-        if found := find_step(entry.system):
-            runs.setdefault(found[0], []).append((found[1], entry))
+    for name in names:
+        if found := find_step(name):
+            runs.setdefault(found[0], []).append((found[1], name))
             units.add(found[2])
         else:
-            others.append(entry)
+            others.append(name)
     ordered = {name: sorted(points, key=lambda point: point[0]) for name, points in runs.items()}
     return ordered, others, " or ".join(sorted(units))

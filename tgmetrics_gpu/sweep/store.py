@@ -24,6 +24,10 @@ class MetricStats(NamedTuple):
     """int64: the number of rows with each row flag, then the statistics."""
     resampled: np.ndarray
     """`[resamples, 1 + size]` int64: each resample's number of scored rows, then its statistics."""
+    groups: np.ndarray | None = None
+    """`[groups, ...]` int64: the `sums` of each group's rows."""
+    per_row: np.ndarray | None = None
+    """`[rows, results]` int64: the bits of each row's float32 scores, which are NaN if it did not count."""
 
 
 class UnreadableError(Exception):

@@ -11,16 +11,18 @@ from torch import Tensor
 
 from tgmetrics_gpu._warnings import ScoreWarning
 from tgmetrics_gpu.core import Scorer, resampling
-from tgmetrics_gpu.core.evaluate import total
+from tgmetrics_gpu.core.evaluate import row_values, total
 from tgmetrics_gpu.files import FileError
+from tgmetrics_gpu.files.fields import LOG_PROBS
 from tgmetrics_gpu.inputs import layout
-from tgmetrics_gpu.kernels.constants import SCORED
+from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
 from tgmetrics_gpu.sweep import schedule
 from tgmetrics_gpu.sweep.fields import TEXT
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.references import References
-from tgmetrics_gpu.sweep.sources import FileInfo, Source
+from tgmetrics_gpu.sweep.scan import Groups, Input
+from tgmetrics_gpu.sweep.source import Source, Span
 from tgmetrics_gpu.sweep.store import MetricStats
 
 # Errors that bad input can cause, which fail only that system. Any other error ends the sweep.
@@ -28,17 +30,39 @@ _BAD_INPUT = (ValueError, TypeError, MemoryError, torch.OutOfMemoryError)
 
 
 class Job(NamedTuple):
-    """A system, and the names of the metrics that it still needs."""
+    """One input of a system, and the names of the metrics that it still needs."""
 
-    source: Source
-    info: FileInfo
+    input: Input
+    groups: Groups | None
     metrics: tuple[str, ...]
+
+    @property
+    def source(self) -> Source:
+        return self.input.source
+
+
+def shapes(plan: Plan, name: str, input: Input, groups: Groups | None) -> list[tuple[int, ...]]:
+    """The shapes of the arrays of a system's `MetricStats`. What is not asked for has no rows."""
+    rows = 0 if plan.per_row is None else input.references.rows
+    return plan.metrics[name].shapes(plan.resamples, len(groups.labels) if groups else 0, rows)
 
 
 class _Batch(NamedTuple):
+    span: Span
     target: Any
     counts: Tensor | None
     """How often each resample draws each row."""
+
+    def part(self, span: Span) -> "_Batch":
+        if span == self.span:
+            return self
+        start, stop = (row - self.span[0] for row in span)
+        if isinstance(target := self.target, layout.Strings):
+            width = target.shape[1]
+            target = layout.Strings(target.strings[start * width : stop * width], (stop - start, width), {})
+        elif target is not None:
+            target = target[start:stop]
+        return _Batch(span, target, None if self.counts is None else self.counts[:, start:stop])
 
 
 class _RoundState:
@@ -46,17 +70,20 @@ class _RoundState:
 
     def __init__(self, jobs: Sequence[Job], plan: Plan) -> None:
         self.jobs = jobs
-        keys = [(job_id, name) for job_id, job in enumerate(jobs) for name in job.metrics]
-        self.shapes = {(job_id, name): plan.metrics[name].shapes(plan.resamples) for job_id, name in keys}
-        size = sum(math.prod(shape) for shapes in self.shapes.values() for shape in shapes)
-        self.flat = torch.zeros(size, dtype=torch.int64, device=plan.device)
+        self.shapes = {
+            (job_id, name): shapes(plan, name, job.input, job.groups)
+            for job_id, job in enumerate(jobs)
+            for name in job.metrics
+        }
+        self.sizes = [math.prod(shape) for each in self.shapes.values() for shape in each]
+        self.flat = torch.zeros(sum(self.sizes), dtype=torch.int64, device=plan.device)
         self.sums = self.views(self.flat)
         self.errors: dict[int, str] = {}
         self.units: dict[tuple[int, str], str] = {}
 
     def views(self, flat: Tensor) -> dict[tuple[int, str], list[Tensor]]:
-        parts = iter(flat.split([math.prod(shape) for shapes in self.shapes.values() for shape in shapes]))
-        return {key: [next(parts).view(shape) for shape in shapes] for key, shapes in self.shapes.items()}
+        parts = iter(flat.split(self.sizes))
+        return {key: [next(parts).view(shape) for shape in each] for key, each in self.shapes.items()}
 
 
 class Worker:
@@ -93,9 +120,9 @@ class Worker:
         tasks = sum(map(len, shard.values()))
         with contextlib.ExitStack() as stack:
             readers = {
-                job_id: stack.enter_context(contextlib.closing(self._predictions(job, batches)))
+                job_id: stack.enter_context(contextlib.closing(job.source.read(job.input.spans(spans))))
                 for job_id, job in enumerate(state.jobs)
-                if (batches := [index for index, systems in shard.items() if job_id in systems])
+                if (spans := [self.references.spans[index] for index, systems in shard.items() if job_id in systems])
             }
             try:
                 for index, batch in self._batches(list(shard)):
@@ -106,7 +133,7 @@ class Worker:
                 self._cache.clear()
                 state.errors |= dict.fromkeys(range(len(state.jobs)), str(error))
         for job_id in readers:
-            self._guarded(state, job_id, state.jobs[job_id].source.check_unchanged, state.jobs[job_id].info)
+            self._guarded(state, job_id, state.jobs[job_id].source.check_unchanged, state.jobs[job_id].input.info)
 
     @staticmethod
     def _guarded(state: _RoundState, job_id: int, step: Callable[..., None], *arguments: Any) -> None:
@@ -119,11 +146,6 @@ class Worker:
             except _BAD_INPUT as error:
                 reason = str(error) or "out of memory."
                 state.errors[job_id] = f"{state.jobs[job_id].source.path} cannot be scored: {reason}"
-
-    def _predictions(self, job: Job, batches: list[int]) -> Generator[Any, None, None]:
-        with contextlib.closing(job.source.read(self.references.spans[index] for index in batches)) as reader:
-            for rows in reader:
-                yield layout.prepare(layout.PREDS, rows) if job.info.kind == TEXT else rows
 
     def _batches(self, indices: list[int]) -> Generator[tuple[int, _Batch], None, None]:
         # Evict batches outside this shard: a round with another number of systems is sharded differently.
@@ -139,8 +161,9 @@ class Worker:
             self.references.check_unchanged()
 
     def _prepare(self, index: int, target: Any) -> _Batch:
-        counts = self.draws.counts(*self.references.spans[index]).to(self._counts_device) if self.draws else None
-        return _Batch(layout.prepare(layout.TARGET, target) if self.references.are_text else target, counts)
+        span = self.references.spans[index]
+        counts = self.draws.counts(*span).to(self._counts_device) if self.draws else None
+        return _Batch(span, layout.prepare(layout.TARGET, target) if self.references.are_text else target, counts)
 
     def _scorer(self, name: str) -> Scorer:
         if name not in self._scorers:
@@ -151,15 +174,35 @@ class Worker:
         return self._scorers[name]
 
     def _score_batch(self, state: _RoundState, job_id: int, reader: Generator[Any, None, None], batch: _Batch) -> None:
-        preds = next(reader)
-        for name in state.jobs[job_id].metrics:
-            scorer = self._scorer(name)
-            checked = scorer.read(preds, batch.target, {}, self.device)
-            flags, statistics = (part.to(self.device) for part in scorer.score_rows(checked)[:2])
-            sums, resampled = state.sums[job_id, name]
-            sums += total(flags, statistics)
-            if batch.counts is not None:
-                scored = (flags >> SCORED & 1).unsqueeze(1)
-                resampled += self._resampler.sums(batch.counts, torch.cat([scored, statistics], 1))
-            if checked.unit is not None:
-                state.units[job_id, name] = checked.unit
+        job = state.jobs[job_id]
+        for span in job.input.spans([batch.span]):
+            rows, part = next(reader), batch.part(span)
+            preds = layout.prepare(layout.PREDS, rows) if job.input.info.kind == TEXT else rows
+            for name in job.metrics:
+                scorer: Any = self._scorer(name)
+                if job.source.role == LOG_PROBS:
+                    checked = scorer.read_log_probs(rows, None, {}, self.device)
+                else:
+                    checked = scorer.read(preds if scorer.needs_references else rows, part.target, {}, self.device)
+                flags, statistics = (each.to(self.device) for each in scorer.score_rows(checked)[:2])
+                self._add(state.sums[job_id, name], scorer, flags, statistics, part, job.groups)
+                if checked.unit is not None:
+                    state.units[job_id, name] = checked.unit
+
+    def _add(
+        self, stats: list[Tensor], scorer: Scorer, flags: Tensor, statistics: Tensor, batch: _Batch, groups: Groups | None
+    ) -> None:
+        """Add some rows to the arrays of a `MetricStats`."""
+        (sums, resampled, by_group, per_row), (start, stop) = stats, batch.span
+        sums += total(flags, statistics, scorer.backend)
+        scored = (flags >> SCORED & 1).unsqueeze(1)
+        if batch.counts is not None:
+            resampled += self._resampler.sums(batch.counts, torch.cat([scored, statistics], 1))
+        if groups is not None:
+            indices = torch.tensor(groups.indices[start:stop], dtype=torch.int64, device=self.device)
+            by_group[:, SCORED].index_add_(0, indices, scored[:, 0].long())
+            by_group[:, COUNTERS:].index_add_(0, indices, statistics)
+        if len(per_row):
+            # Only one rank scores a row, so the sum over ranks keeps the bits of its values.
+            values = row_values(scorer, flags, statistics).T.masked_fill(scored == 0, math.nan)
+            per_row[start:stop] = values.contiguous().view(torch.int32)

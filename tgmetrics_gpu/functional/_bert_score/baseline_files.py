@@ -4,7 +4,7 @@ import os
 
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files import replacing
-from tgmetrics_gpu.files.tables import read_table, to_number
+from tgmetrics_gpu.files.tables import Table, to_number
 from tgmetrics_gpu.functional._bert_score.encoder_defaults import BASELINES
 from tgmetrics_gpu.functional._bert_score.greedy import check_baseline
 
@@ -23,7 +23,7 @@ def find_baseline(path: object, lang: str, model: str, layers: int) -> tuple[flo
         raise TypeError(f"`baseline_path` must be a path, got {show(path)}.")
 
     found: dict[float, list[float]] = {}
-    for line, cells in read_table(path, _COLUMNS):
+    for line, cells in Table(path, _COLUMNS):
         if twice := [column for column in _COLUMNS if sum(name == column for name, _ in cells) > 1]:
             raise ValueError(f"{path} has more than one column {twice[0].upper()}. Keep the one that is meant.")
         layer, *values = (to_number(dict(cells)[column], path, line) for column in _COLUMNS)

@@ -1,0 +1,52 @@
+"""Lists and objects in the cells of a table, as JSON, Python or NumPy prints them."""
+
+import ast
+import io
+import json
+import re
+import tokenize
+from collections.abc import Iterator
+from typing import Any
+
+from tgmetrics_gpu._checks import show
+
+_MISSING = ("null", "nan", "NaN")
+# The tokens around a NumPy scalar, such as `np.str_('a')`.
+_WRAPPING = re.compile(r"np|[.()]|str_|u?int\d+|float\d+")
+_MEANT_AS_LIST = re.compile(r"(?s)[\"'].*[\"']|[\d\s.,+-]*")
+_VALUES = (tokenize.STRING, tokenize.NUMBER, tokenize.NAME)
+
+
+def _as_python(text: str) -> Iterator[str]:
+    """The tokens, with the commas that NumPy leaves out. Python would join `['a' 'b']` into one string."""
+    value_end = None
+    for token in tokenize.generate_tokens(io.StringIO(text).readline):
+        if not token.string.strip() or _WRAPPING.fullmatch(token.string):
+            continue
+        if token.type == tokenize.ERRORTOKEN or token.string == "...":
+            raise SyntaxError(token.string)
+        if value_end not in (None, token.start) and token.string not in ",:]}":
+            yield ","
+        yield "None" if token.string in _MISSING else "1e999" if token.string == "inf" else token.string
+        value_end = token.end if token.type in _VALUES or token.string in "]}" else None
+
+
+def parse_cell(cell: str) -> Any:
+    """The list or object that a cell spells, or else the cell. Raises ValueError for a list that is broken."""
+    text = cell.strip()
+    if text[:1] + text[-1:] not in ("[]", "{}"):
+        return cell
+    try:
+        try:
+            return json.loads(text)
+        except ValueError:
+            return ast.literal_eval(" ".join(_as_python(text)))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError, tokenize.TokenError):
+        if text[0] == "[" and _MEANT_AS_LIST.fullmatch(text[1:-1].strip()):
+            raise ValueError(f"{show(cell)} looks like a list, but cannot be read as one. Write it as JSON.") from None
+        return cell
+
+
+def parse_list(cell: str) -> Any:
+    """Like `parse_cell`, but an object stays text."""
+    return parse_cell(cell) if cell.lstrip().startswith("[") else cell

@@ -1,0 +1,38 @@
+"""What the path of a system says: its place in a sorted list, its test set and its checkpoint."""
+
+import os
+import re
+from collections.abc import Collection
+
+# Two letters are `gz`, `pt` or a language.
+_EXTENSIONS = re.compile(r"(?i)(\.(txt|text|hyp|out|jsonl?|ndjson|[ct]sv|parquet|npy|safetensors|pth|[a-z]{2}))+$")
+_SEPARATOR = r"[\W_]"
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """Puts step-900 before step-1000."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,100})", name))], name
+
+
+def _as_word(name: str) -> str:
+    return rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"
+
+
+def find_test_sets(path: str, names: Collection[str]) -> list[str]:
+    """The names that stand in the path as a folder or between separators, and not only inside a longer name."""
+    longest_first = sorted(names, key=len, reverse=True)
+    return list(dict.fromkeys(re.findall("|".join(map(_as_word, longest_first)), path)))
+
+
+def checkpoint_name(path: str, test_set: str, keep_extension: bool = False) -> str:
+    """The path without the name of its test set, which is the same for a checkpoint's files on every set."""
+    # A NUL holds the name's place, since no path has one.
+    marked = re.sub(_as_word(test_set), "\0", path)
+    parts = (marked if keep_extension else _EXTENSIONS.sub("", marked)).split(os.sep)
+    parts = [re.sub(rf"^\0{_SEPARATOR}?|{_SEPARATOR}?\0", "", part) for part in parts if part != "\0"]
+    return os.sep.join(parts)
+
+
+def for_test_set(path: str, test_set: str, other: str) -> str:
+    """The path that the same checkpoint would have on another set."""
+    return re.sub(_as_word(test_set), lambda _: other, path)

@@ -1,0 +1,122 @@
+"""Pairing the rows of two files: by an id field, or by place if no id says otherwise."""
+
+import contextlib
+import hashlib
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tgmetrics_gpu._checks import show
+from tgmetrics_gpu.files import FileError
+from tgmetrics_gpu.files.errors import reading
+from tgmetrics_gpu.files.spool import Spool
+from tgmetrics_gpu.sweep.record_source import INPUT_FIELDS, RecordSource
+from tgmetrics_gpu.sweep.source import FileInfo, Scanned, Source, Span, digest_of
+
+_SHOWN_IDS = 5
+
+
+class Order(NamedTuple):
+    """The order of a sweep's rows, by their ids."""
+
+    field: str
+    path: str
+    """The file that sets it."""
+    places: dict[str, int]
+
+    @classmethod
+    def of(cls, field: str, path: str, ids: Iterable[str]) -> "Order":
+        return cls(field, path, {id: place for place, id in enumerate(ids)})
+
+
+def list_ids(ids: Sequence[str]) -> str:
+    more = f" and {len(ids) - _SHOWN_IDS:,} more" if len(ids) > _SHOWN_IDS else ""
+    return ", ".join(map(show, ids[:_SHOWN_IDS])) + more
+
+
+def read_ids(source: Source, field: str) -> list[str]:
+    """As text, so that 7 equals "7". Raises FileError if a row has none, or one is repeated."""
+    ids = list(map(str, source.column(field)))
+    if repeated := [id for id, count in Counter(ids).items() if count > 1]:
+        raise FileError(f"{source.path} has more than one row with the `{field}` {list_ids(repeated)}.")
+    return ids
+
+
+def join(scanned: Scanned, order: Order) -> Scanned:
+    """The rows in this order. Raises FileError unless they have exactly its ids."""
+    source, info, sizes = scanned
+    ids = read_ids(source, order.field)
+    own, problems = set(ids), []
+    if missing := [id for id in order.places if id not in own]:
+        problems.append(f"lacks the `{order.field}` {list_ids(missing)} of {order.path}")
+    if extra := [id for id in ids if id not in order.places]:
+        problems.append(f"has the `{order.field}` {list_ids(extra)}, which {order.path} lacks")
+    if problems:
+        raise FileError(f"{source.path} {', and '.join(problems)}.")
+    taken = np.argsort([order.places[id] for id in ids]).astype(np.int64)
+    if (taken == np.arange(len(ids))).all():
+        return scanned
+    assert isinstance(source, RecordSource)
+    digest = digest_of(info.digest, hashlib.sha256(taken.astype("<i8").data).hexdigest())
+    return Scanned(_Reordered(source, order), info._replace(digest=digest), sizes[taken])
+
+
+class _Reordered(Source):
+    """Rows wait for their turn in a temporary file, so that only the ids are held in memory."""
+
+    def __init__(self, source: RecordSource, order: Order) -> None:
+        super().__init__(source.path, source.role, source.field)
+        self.source, self.order = source, order
+
+    def scan(self) -> tuple[FileInfo, np.ndarray]:
+        return join(Scanned.of(self.source), self.order)[1:]
+
+    def read(self, spans: Sequence[Span]) -> Generator[Any, None, None]:
+        if not spans:
+            return
+        first, last = spans[0][0], spans[-1][1]
+        offsets = np.full(last - first, -1)
+        with reading(f"A temporary copy of {self.path}"), contextlib.closing(Spool()) as spool:
+            for id, row in self.source.rows_with_ids(self.order.field):
+                if first <= (place := self.order.places.get(str(id), -1)) < last:
+                    offsets[place - first] = spool.put(row)
+            if offsets.min() < 0:
+                raise self.changed()
+            for start, stop in spans:
+                yield list(map(spool.get, offsets[start - first : stop - first].tolist()))
+
+    def has_field(self, field: str) -> bool:
+        return self.source.has_field(field)
+
+    def column(self, field: str, required: bool = True) -> list[Any]:
+        ids = map(str, self.source.column(self.order.field))
+        values = dict(zip(ids, self.source.column(field, required), strict=False))
+        return [values.get(id) for id in self.order.places]
+
+
+def check_places(source: Source, info: FileInfo, other: Source, other_info: FileInfo) -> Iterator[str]:
+    """Raise FileError if a field of both shows that their rows do not pair by place. Yields what is only doubtful."""
+    theirs = dict(other_info.id_digests)
+    for field in (field for field, digest in info.id_digests if theirs.get(field, digest) != digest):
+        own, wanted = ([id if id is None else str(id) for id in each.column(field, False)] for each in (source, other))
+        pairs = enumerate(zip(own, wanted, strict=False))
+        row = next((row for row, pair in pairs if None not in pair and pair[0] != pair[1]), None)
+        if row is None:
+            continue
+        if Counter(own) == Counter(wanted):
+            raise FileError(
+                f"{source.path} has the `{field}`s of {other.path} in another order, and rows are paired by their "
+                f"place. Pass --id-field {field} to join them."
+            )
+        # A field with one value, such as `model_id`, names the file and not its rows.
+        if field in INPUT_FIELDS or (field != "id" and len(own) > 1 and 1 in (len({*own}), len({*wanted}))):
+            continue
+        if not ({*own} & {*wanted}) - {None}:
+            yield f"no `{field}` is among those of {other.path}, so nothing shows that their rows pair by place."
+            continue
+        raise FileError(
+            f"{source.path} has the `{field}` {show(own[row])} in row {row + 1}, where {other.path} has "
+            f"{show(wanted[row])}, and rows are paired by their place. Pass --id-field to join them by a field."
+        )

@@ -1,0 +1,53 @@
+"""Ranking systems, and checkpoints by their mean over test sets."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from tgmetrics_gpu.functional import registry
+from tgmetrics_gpu.sweep.entry import Entry
+from tgmetrics_gpu.sweep.metrics import PERPLEXITY
+
+T = TypeVar("T")
+
+
+def main_keys(entries: Iterable[Entry]) -> list[str]:
+    """The scores that tables and plots show: precision and recall are omitted where there is an F-score."""
+    return registry.main_results(dict.fromkeys(key for entry in entries for key in entry.scores))
+
+
+def higher_is_better(key: str) -> bool:
+    return key != PERPLEXITY and registry.higher_is_better(key)
+
+
+def ranked(items: Iterable[T], key: str, value_of: Callable[[T], float | None]) -> list[tuple[int | None, T]]:
+    """The items with their places, best first. Equal values share a place, and items with no value come last."""
+    sign = -1 if higher_is_better(key) else 1
+    pairs = [(value_of(item), item) for item in items]
+    valued = sorted((pair for pair in pairs if pair[0] is not None), key=lambda pair: sign * (pair[0] or 0))
+    places: dict[float | None, int] = {}
+    placed = [(places.setdefault(value, place), item) for place, (value, item) in enumerate(valued, 1)]
+    return [*placed, *((None, item) for value, item in pairs if value is None)]
+
+
+class Checkpoint(NamedTuple):
+    name: str
+    entries: dict[str, Entry | None]
+    """By test set. None where it has no file."""
+
+    def mean(self, key: str) -> float | None:
+        """The mean over the test sets, each counted alike. None unless all were scored."""
+        scores = [entry.scores[key] for entry in self.entries.values() if entry and key in entry.scores]
+        return math.fsum(scores) / len(scores) if len(scores) == len(self.entries) else None
+
+
+def checkpoints(entries: Sequence[Entry], order: Sequence[str] = ()) -> list[Checkpoint]:
+    """The checkpoints, each with every test set that has a system. The sets in `order` come first."""
+    present = dict.fromkeys(entry.test_set for entry in entries if entry.test_set)
+    test_sets = [name for name in dict.fromkeys([*order, *present]) if name in present]
+    found: dict[str, Checkpoint] = {}
+    for entry in entries:
+        if entry.test_set:
+            name = entry.checkpoint or entry.system
+            found.setdefault(name, Checkpoint(name, dict.fromkeys(test_sets))).entries[entry.test_set] = entry
+    return list(found.values())

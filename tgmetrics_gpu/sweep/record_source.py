@@ -1,0 +1,218 @@
+"""One field of a file of records."""
+
+import array
+import collections
+import contextlib
+import functools
+import hashlib
+import re
+from collections.abc import Collection, Generator, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tgmetrics_gpu._checks import show
+from tgmetrics_gpu.files import FileError, fields
+from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, REFERENCE, Role, lookup
+from tgmetrics_gpu.files.printed import parse_cell, parse_list
+from tgmetrics_gpu.files.records import InMemory, JsonLines, Records
+from tgmetrics_gpu.files.tables import column_key
+from tgmetrics_gpu.sweep import fields as rows
+from tgmetrics_gpu.sweep.fields import ID_LISTS, NUMBERS, TEXT
+from tgmetrics_gpu.sweep.source import ID_SIZE, FileInfo, Source, Span, checksum
+
+INPUT_FIELDS = ("prompt", "source", "src", "question", "input")
+"""These identify a row too, though two files may word them differently."""
+# lm-evaluation-harness writes every row once for each of its filters.
+_FILTERED, _FILTER = "filtered_resps", "filter"
+
+
+@functools.lru_cache(maxsize=4096)
+def _id_name(path: str) -> str | None:
+    return column_key(path) if fields.is_id_field(path) or column_key(path) in INPUT_FIELDS else None
+
+
+class RecordSource(Source):
+    """The field is `field`, or else guessed from the first record, and then every other record must agree."""
+
+    def __init__(self, records: Records, role: Role, field: str | None) -> None:
+        super().__init__(records.name, role, field)
+        self.records, self.is_table, self.is_guessed = records, records.is_table, field is None
+        self._first_number, first = records.first() or (0, None)
+        self._names = [str(name) for name in first] if isinstance(first, dict) else []
+        self._id_fields = [path for path, _ in fields.paths_of(first, 1) if _id_name(path)] if self._names else []
+        if field is None and isinstance(first, dict):
+            self.field = self._choose(first)
+        self._last_keys: tuple[Any, ...] | None = None
+        self._paths: list[str] = []
+        self._warnings: dict[str, None] = {}
+
+    def _choose(self, first: dict[str, Any]) -> str:
+        try:
+            return fields.choose_field(first, self.role, self.is_table)
+        except ValueError as error:
+            raise self.records.error(self._first_number, error) from None
+
+    def scan(self) -> tuple[FileInfo, np.ndarray]:
+        file_hash = None if isinstance(self.records, InMemory) else checksum(self.path)
+        sizes, kind, contents = array.array("i"), NUMBERS if self.role == LOG_PROBS else None, hashlib.sha256()
+        lengths: collections.Counter[int] = collections.Counter()
+        ids: dict[str, Any] = collections.defaultdict(hashlib.sha256)
+        others: dict[str, None] = {}
+        may_be_wrong = self.role == PREDICTION and self.is_guessed and self.field != PREDICTION.names[0]
+        likely = [name for name in self._names if may_be_wrong and rows.is_named_like_prediction(name)]
+        for number, record, row in self._rows(0, [*self._id_fields, *likely]):
+            texts = [text for text in (row if self.role == REFERENCE else [row]) if text]
+            for text in texts if kind != NUMBERS else ():
+                found = TEXT if isinstance(text, str) else ID_LISTS
+                if found != (kind := kind or found):
+                    raise self.records.error(number, "the file mixes text and token ids. Use one kind.")
+            if kind == ID_LISTS:
+                lengths.update(map(len, texts))
+            contents.update(ascii(row).encode())
+            for path, value in fields.paths_of(record, 1) if isinstance(record, dict) else ():
+                if (name := _id_name(path)) and type(value) in (str, int, float):
+                    ids[name].update(f"{len(sizes)} {self._label(value)!s}\n".encode(errors="replace"))
+            if may_be_wrong and isinstance(record, dict):
+                others |= dict.fromkeys(self._other_fields(record, row))
+            sizes.append(sum(map(len, texts)) * (1 if kind == TEXT else ID_SIZE))
+
+        if self.field == _FILTERED and self.has_field(_FILTER) and len(set(self.column(_FILTER, False))) > 1:
+            self._warnings[f"it holds the rows of several filters, which are mixed. See --group-by {_FILTER}."] = None
+        padded = len(lengths) == 1 and sum(lengths.values()) > 1
+        id_digests = tuple((name, digest.hexdigest()) for name, digest in ids.items())
+        summary = kind or TEXT, file_hash, contents.hexdigest(), id_digests, padded, (*others,), (*self._warnings,)
+        return FileInfo(len(sizes), len(sizes), *summary), np.asarray(sizes)
+
+    def _other_fields(self, record: dict[str, Any], row: Any) -> Iterator[str]:
+        own = str(self.field).partition(".")[0]
+        for name, value in record.items():
+            is_rival = rows.is_named_like_prediction(str(name)) and column_key(str(name)) != column_key(own)
+            if is_rival and rows.could_be_prediction(value, row, self.is_table):
+                yield name
+
+    def read(self, spans: Sequence[Span]) -> Generator[Any, None, None]:
+        start = spans[0][0] if spans else 0
+        with contextlib.closing(self._rows(start)) as found:
+            yield from self._slices((row for _, _, row in found), spans, start)
+
+    def rows_with_ids(self, field: str) -> Iterator[tuple[Any, Any]]:
+        for number, record, row in self._rows(0, [field]):
+            yield self._label_of(record, field, number, True), row
+
+    def has_field(self, field: str) -> bool:
+        with contextlib.closing(self.records.read(0, self._columns([field]))) as records:
+            return any(fields.has(record, field, self.is_table) for _, record in records)
+
+    def column(self, field: str, required: bool = True) -> list[Any]:
+        records = self.records.read(0, self._columns([field]))
+        return [self._label_of(record, field, number, required) for number, record in records]
+
+    def _label(self, value: Any) -> Any:
+        """An id or a label. A whole number is one value, whether or not pandas has made a float of it."""
+        if isinstance(value, float) and value.is_integer():
+            return int(value)
+        if self.is_table and isinstance(value, str):
+            whole = re.fullmatch(r"(0|-?[1-9][0-9]{0,17})(\.0)?", value := value.strip())
+            return int(whole[1]) if whole else value
+        return value
+
+    def _label_of(self, record: Any, field: str, number: int, required: bool) -> Any:
+        try:
+            value = self._label(lookup(record, field, self.is_table))
+        except (KeyError, ValueError):
+            if required:
+                raise self.records.error(number, fields.no_such_field(self._whole(record), field)) from None
+            return None
+        if isinstance(value, list | dict | None) or value != value or (self.is_table and value == ""):
+            if required:
+                raise self.records.error(number, f"{field!r} must be a text or a number, got {show(value)}.")
+            return None
+        return value if isinstance(value, str | int | float) else str(value)
+
+    def _whole(self, record: Any) -> Any:
+        """For messages: a record of Parquet has only the columns that were asked for."""
+        return dict.fromkeys(self._names) if self.records.skips_columns else record
+
+    def _columns(self, paths: Collection[str]) -> list[str]:
+        """The top-level fields that these paths may begin with."""
+        roots = {column_key(part).partition(".")[0] for path in paths for part in (path, *path.split(","))}
+        return [name for name in self._names if column_key(name).startswith(tuple(roots))]
+
+    def _rows(self, start: int, others: Collection[str] = ()) -> Generator[tuple[int, Any, Any], None, None]:
+        """Each record's number, the record with at least the fields `others`, and its row."""
+        own = (self.field or "").removesuffix("s"), re.sub(r"log_?probs$", "token_ids", self.field or "")
+        has_lists = self._has_lists
+        with contextlib.closing(self.records.read(start, self._columns([*own, *others]))) as records:
+            for number, record in records:
+                try:
+                    row = self._row(record, number, has_lists)
+                except FileError:
+                    raise
+                except ValueError as error:
+                    raise self.records.error(number, error) from None
+                yield number, record, row
+
+    def _row(self, record: Any, number: int, has_lists: bool) -> Any:
+        if self.field is None:
+            return rows.as_row(record, self.role)
+        values = self._values(record, number)
+        if self.is_table:
+            values = [self._parsed(cell, has_lists) for cell in values]
+        if len(values) > 1:
+            return [text for value in values for text in rows.as_row(value, self.role)]
+        row = rows.as_row(values[0], self.role)
+        return rows.of_chosen_tokens(row, record, self.field, self.is_table) if self.role == LOG_PROBS else row
+
+    def _values(self, record: Any, number: int) -> list[Any]:
+        if (keys := tuple(record) if isinstance(record, dict) else ()) != self._last_keys:
+            self._paths, self._last_keys = self._find_paths(record if keys else {}, number), keys
+        try:
+            return [lookup(record, path, self.is_table) for path in self._paths]
+        except KeyError:
+            missing = next(path for path in self._paths if not fields.has(record, path, self.is_table))
+            raise fields.no_such_field(self._whole(record), missing) from None
+
+    def _find_paths(self, record: dict[str, Any], number: int) -> list[str]:
+        """Where the row stands in records with the fields of this one."""
+        assert self.field is not None
+        guess = fields.guess_field(record, self.role, self.is_table) if self.is_guessed else None
+        if guess not in (None, self.field) and (
+            self.field not in self.role.names or self.role.names.index(guess) < self.role.names.index(self.field)
+        ):
+            problem = f"there is no field {guess!r}, which {self.records.unit} {number} has."
+            raise self.records.error(self._first_number, f"{problem} Mend it, or pass {self.role.option}.")
+        if not self.role.is_several:
+            return [self.field]
+        paths = fields.reference_fields(record, self.field, self.is_guessed)
+        if self.field not in record or len(paths) == 1:
+            return paths
+        if self.is_guessed and not isinstance(self.records, JsonLines):
+            return paths
+        if self.is_guessed:  # Scores of such files were published, so they must not change unasked.
+            advice = f"For them all, pass --ref-field {','.join(paths)}."
+            self._warnings[f"only the field {self.field!r} is taken for the references. {advice}"] = None
+        return [self.field]
+
+    @functools.cached_property
+    def _has_lists(self) -> bool:
+        """Whether a table has a printed list in every cell of the column. Otherwise `[1]` is a text like any other."""
+        if not self.is_table:
+            return False
+        with contextlib.closing(self.records.read()) as records, contextlib.suppress(ValueError):
+            values = (value for number, record in records for value in self._values(record, number))
+            cells = (cell.strip() for cell in values if isinstance(cell, str) and cell.strip())
+            first = next(cells, "")
+            is_list = first.startswith("[") and isinstance(parse_list(first), list)
+            return is_list and all(cell[0] + cell[-1] == "[]" for cell in cells)
+        return False
+
+    def _parsed(self, cell: Any, has_lists: bool) -> Any:
+        if not isinstance(cell, str):
+            return cell
+        if not cell.strip():
+            return [] if has_lists or self.role != PREDICTION else ""
+        if self.role == LOG_PROBS:
+            return parse_cell(cell)
+        may_be_texts = self.role == REFERENCE and cell.count('"') + cell.count("'") > 1
+        return parse_list(cell) if has_lists or may_be_texts else cell

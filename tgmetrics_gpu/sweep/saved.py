@@ -1,0 +1,45 @@
+"""Finding a system's saved results, and saving new ones."""
+
+import numpy as np
+
+from tgmetrics_gpu.sweep.plan import Plan
+from tgmetrics_gpu.sweep.scan import System
+from tgmetrics_gpu.sweep.source import digest_of
+from tgmetrics_gpu.sweep.store import MetricStats, Store
+from tgmetrics_gpu.sweep.worker import shapes
+
+
+class Saved:
+    """The sums by group and the rows' scores are results of their own, so that a run without them finds the rest."""
+
+    def __init__(self, store: Store, plan: Plan) -> None:
+        self.store, self.plan = store, plan
+
+    def _keys(self, system: System, name: str) -> tuple[str, dict[str, str]]:
+        """The key of the corpus result, and of each other array of `MetricStats` that is asked for."""
+        metric = self.plan.metrics[name]
+        _, info, references, _ = system.inputs[metric.role]
+        contents = info.digest, references.digest, metric.identity
+        parts = {"groups": system.groups.digest} if system.groups else {}
+        parts |= {"per_row": ""} if self.plan.per_row else {}
+        keys = {part: f"{name}-{part}-{digest_of(*contents, digest)[:32]}" for part, digest in parts.items()}
+        return f"{name}-{digest_of(*contents, self.plan.resamples, self.plan.seed)[:32]}", keys
+
+    def load(self, system: System, name: str) -> MetricStats | None:
+        """None unless all of it was saved. Raises UnreadableError."""
+        key, parts = self._keys(system, name)
+        found = shapes(self.plan, name, system.inputs[self.plan.metrics[name].role], system.groups)
+        wanted = dict(zip(MetricStats._fields[1:], found, strict=True))
+        stats = self.store.load(key, wanted["sums"], wanted["resampled"])
+        for part, key in parts.items():
+            if stats is None or (other := self.store.load(key, wanted[part], (0,))) is None:
+                return None
+            stats = stats._replace(**{part: other.sums})  # type: ignore[arg-type]
+        return stats
+
+    def save(self, system: System, system_name: str, name: str, stats: MetricStats) -> None:
+        """Raises OSError."""
+        key, parts = self._keys(system, name)
+        self.store.save(key, system_name, stats)
+        for part, key in parts.items():
+            self.store.save(key, system_name, MetricStats(stats.signature, getattr(stats, part), np.empty(0, np.int64)))
