@@ -33,9 +33,12 @@ def test_wmt22_gets_its_published_scores(pair, command):
 @pytest.mark.parametrize("name", [name for name in registry.SCORERS if name != "bert_score"])
 def test_each_metric_in_batches_equals_its_function_on_the_whole(name, folder):
     options = {"stages": ["exact", "stem"]} if name == "meteor" else {}
-    expected = getattr(tg.functional, name)(A, list(zip(*REFERENCES.values(), strict=True)), **options)
+    files = {"wer": ["ref.txt"], "cer": ["ref.txt"], "repetition": []}.get(name, list(REFERENCES))
+    target = [list(zip(*map(REFERENCES.get, files), strict=True))] if files else []
+    options |= {"n_gram": 1} if name == "repetition" else {}
+    expected = getattr(tg.functional, name)(A, *target, **options)
     expected = expected if isinstance(expected, dict) else {name: expected}
-    (entry,) = sweep.score("a.txt", list(REFERENCES), metrics={name: options}, batch_size=7, intervals=True)
+    (entry,) = sweep.score("a.txt", files, metrics={name: options}, batch_size=7, intervals=True)
     assert entry.scores == {key: value.item() for key, value in expected.items()}
     assert all(low < entry.scores[key] < high for key, (low, high) in entry.intervals.items())
 
@@ -96,7 +99,10 @@ def test_a_wrong_number_of_rows_fails_that_system_alone(rows, count, command):
     ("option", "message"),
     [
         ("--metrics=blue", "got 'blue'"),
-        ("--metrics=perplexity", "got 'perplexity'"),
+        ("--test-set=a=ref.txt", "cannot be combined with --test-set"),
+        ("--test-set==ref.txt", "must be NAME=REF"),
+        ("--per-row=rows.xlsx", "must end in .jsonl, .csv, .parquet"),
+        ("--per-row=gone/rows.csv", "no folder gone"),
         ("--set=bleu", "METRIC.OPTION=VALUE"),
         ("--set=bleu.ngram=2", "Did you mean `n_gram`?"),
         ("--set=bleu.n_gram=two", "`n_gram` must be an integer"),

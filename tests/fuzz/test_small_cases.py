@@ -41,7 +41,14 @@ def test_one_zero_byte_does_not_make_a_text_utf_16(tmp_path, encoding):
         list(read_lines(tmp_path / "file"))
 
 
-@pytest.mark.parametrize("text", ["a\u2000b\u2000c", "a \ufffd b"])
+def test_wide_text_that_is_too_short_to_tell_is_refused_with_the_cure(tmp_path):
+    (tmp_path / "file").write_bytes("a b\n".encode("utf-16-be"))
+    with pytest.raises(FileError, match="line 1: a zero byte.*--encoding"):
+        list(read_lines(tmp_path / "file"))
+    assert list(read_lines(tmp_path / "file", "utf-16-be")) == ["a b"]
+
+
+@pytest.mark.parametrize("text", ["one\u2000two\u2000three", "a \ufffd b"])
 def test_wide_text_with_odd_characters_and_no_mark(tmp_path, text):
     (tmp_path / "file").write_bytes(f"{text}\n".encode("utf-16-be"))
     assert list(read_lines(tmp_path / "file")) == [text]

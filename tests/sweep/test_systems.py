@@ -47,7 +47,7 @@ def test_files_globs_and_folders(folder):
 def test_what_cannot_be_found_or_read_twice_is_an_entry_with_an_error(folder):
     os.mkdir("empty"), os.mkfifo("pipe"), write("table.csv", A), write("none.jsonl", [])
     entries = sweep.score(["gone.txt", "*.hyp", "empty", "pipe", "table.csv", "none.jsonl"])
-    reasons = ["No such file", "matches no file", "holds no file", "is a pipe", "named like a table", "is empty"]
+    reasons = ["No such file", "matches no file", "holds no file", "is a pipe", "no header line", "is empty"]
     for entry, reason in zip(entries, reasons, strict=True):
         assert entry.error.startswith(entry.system)
         assert reason in entry.error

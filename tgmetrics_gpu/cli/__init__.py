@@ -1,6 +1,8 @@
 """The `tgmetrics` command. A subcommand's module loads only when it runs, so that `--help` is instant."""
 
 import argparse
+import atexit
+import gc
 import importlib
 from collections.abc import Sequence
 
@@ -32,6 +34,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if argv is None:
+        # The command owns this process. Looking for garbage among the objects of torch and numba, as they load and
+        # again at exit, would take a fifth of a sweep's time.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     with best_effort_stderr():
         try:
             return importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)

@@ -42,7 +42,9 @@ def as_table(results: Mapping[str, Correlation]) -> str:
     lines = table_lines(header, rows, colalign=["left"] + ["right"] * (len(header) - 1))
     lines += (f"{name}: {result.problem}." for name, result in results.items() if result.problem)
     if lower := [name for name in results if not registry.higher_is_better(name)]:
-        lines.append(f"Lower is better for {', '.join(lower)}, so agreement with the ratings shows as a negative value.")
+        lines.append(
+            f"Lower is better for {', '.join(lower)}, so agreement with the ratings shows as a negative value."
+        )
     return "\n".join([*lines, ""])
 
 

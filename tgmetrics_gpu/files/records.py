@@ -185,14 +185,24 @@ def open_json(name: str, encoding: str | None) -> Records:
         return by_line
 
     value = _parse_document(name, encoding)
-    if isinstance(value, dict) and isinstance(value.get("annotations"), list):
-        if "images" in value or any(isinstance(each, dict) and COCO_ID in each for each in value["annotations"][:1]):
-            return CocoAnnotations.grouped(name, value["annotations"])
-    if len(head) == 1 and not (isinstance(value, list) and value and isinstance(value[0], dict)):
-        # One line may be one row, such as a list of token ids.
-        if is_named_lines or not isinstance(value, list) or all(isinstance(item, int | float) for item in value):
-            return by_line
+    if _is_coco(value):
+        return CocoAnnotations.grouped(name, value["annotations"])
+    if len(head) == 1 and not _holds_rows(value, is_named_lines):
+        return by_line
     return JsonArray(name, encoding, len(head) == 1)
+
+
+def _is_coco(value: Any) -> bool:
+    annotations = value.get("annotations") if isinstance(value, dict) else None
+    first = annotations[0] if isinstance(annotations, list) and annotations else None
+    return isinstance(first, dict) and COCO_ID in first
+
+
+def _holds_rows(value: Any, is_named_lines: bool) -> bool:
+    """Whether a file's only line is a list of rows, and not one row, such as a list of token ids."""
+    if not isinstance(value, list) or all(isinstance(item, int | float) for item in value):
+        return False
+    return isinstance(value[0], dict) or not is_named_lines
 
 
 def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:

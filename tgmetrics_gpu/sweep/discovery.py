@@ -63,8 +63,7 @@ class TestSets:
     def __init__(self, entries: list[Entry], test_sets: Collection[str]) -> None:
         self.entries, self.test_sets = entries, test_sets
         # A name in the folder above all systems, such as /home/test, says nothing if the rest of the path has one.
-        paths = [entry.system for entry in entries if entry.error is None]
-        self.root = "".join(os.path.commonprefix(paths).rpartition(os.sep)[:2])
+        self.root = names.common_folder([entry.system for entry in entries if entry.error is None])
 
     def assign(self, baselines: Sequence[str], not_systems: Sequence[str]) -> None:
         self._assign_all()
@@ -101,10 +100,8 @@ class TestSets:
 
     def _split(self, path: str) -> tuple[str, str]:
         """The start of the path that is not searched for names, and the rest."""
-        for root in (self.root, "".join(os.path.commonprefix([self.root, path]).rpartition(os.sep)[:2])):
-            if path.startswith(root) and names.find_test_sets(path[len(root) :], self.test_sets):
-                return root, path[len(root) :]
-        return "", path
+        root = names.common_folder([self.root, path])
+        return (root, path[len(root) :]) if names.find_test_sets(path[len(root) :], self.test_sets) else ("", path)
 
     def _assign_all(self) -> None:
         for entry in (entry for entry in self.entries if entry.error is None):

@@ -74,11 +74,12 @@ def find_file_warnings(
 
 def _table_warnings(head: _Head) -> Iterator[str]:
     lines = head.strings() if isinstance(head.source, TextSource) else []
+    first = lines[0][:1000].replace('"', "") if lines else ""
+    names = re.split("[,;|]", first) if re.fullmatch(r"[\w.]*([,;|][\w.]+)+", first) else []
     if 2 * sum("\t" in line.strip() for line in lines) > len(lines):
         yield _COLUMNS
-    elif lines and re.fullmatch(r"[\w.]*([,;|][\w.]+)+", header := lines[0][:1000].replace('"', "")):
-        if {*map(column_key, re.split("[,;|]", header))} & {*PREDICTION.names, *REFERENCE.names}:
-            yield _HEADER
+    elif {*map(column_key, names)} & {*PREDICTION.names, *REFERENCE.names}:
+        yield _HEADER
 
 
 def _marker_warnings(pred_head: _Head, ref_heads: Sequence[_Head], answer_after: object) -> Iterator[str]:
@@ -125,7 +126,7 @@ def _blank_line_warnings(source: Source, info: FileInfo, references: References)
     # Blank lines past the last row are usually stray. But a line break inside a text pushes an empty last row there.
     for file, found in [(source, info), *references.files]:
         others = [source] if file is not source else [other for other, _ in references.files]
-        if found.rows > rows and others and _may_be_shifted(file, others, rows, found.rows - rows):
+        if found.trimmed_rows == rows < found.rows and others and _may_be_shifted(file, others, rows, found.rows - rows):
             yield FileWarning(
                 file.path,
                 f"it has {found.rows} lines for {rows} rows, and its blank last lines are left out. If a text in it "

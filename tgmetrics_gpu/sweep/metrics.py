@@ -92,7 +92,9 @@ def _check_log_probs(scorer: Scorer, sums: np.ndarray) -> None:
     try:
         scorer.check(sums[COUNTERS:].tolist())
     except ValueError:
-        raise ValueError("its log-probabilities have a NaN, or a value above 0. If they are losses, negate them.") from None
+        raise ValueError(
+            "its log-probabilities have a NaN, or a value above 0. If they are losses, negate them."
+        ) from None
 
 
 def make_metrics(

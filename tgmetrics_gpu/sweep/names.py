@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 # Two letters are `gz`, `pt` or a language.
 _EXTENSIONS = re.compile(r"(?i)(\.(txt|text|hyp|out|jsonl?|ndjson|[ct]sv|parquet|npy|safetensors|pth|[a-z]{2}))+$")
@@ -12,6 +12,11 @@ _SEPARATOR = r"[\W_]"
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """Puts step-900 before step-1000."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,100})", name))], name
+
+
+def common_folder(paths: Sequence[str]) -> str:
+    """The folders with which all the paths begin, as they are spelled and with the last separator."""
+    return "".join(os.path.commonprefix(paths).rpartition(os.sep)[:2])  # noqa: RUF071
 
 
 def _as_word(name: str) -> str:

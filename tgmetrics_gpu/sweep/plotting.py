@@ -12,6 +12,7 @@ from tgmetrics_gpu._printing import printable
 from tgmetrics_gpu.files import replacing
 from tgmetrics_gpu.files.errors import Path
 from tgmetrics_gpu.sweep.entry import Entry
+from tgmetrics_gpu.sweep.names import common_folder
 from tgmetrics_gpu.sweep.ranking import checkpoints, higher_is_better, main_keys, ranked
 from tgmetrics_gpu.sweep.steps import curves
 
@@ -117,11 +118,8 @@ def _has_intervals(grid: list[list[_Panel]]) -> bool:
 
 def _labels(names: list[str]) -> list[str]:
     """The names without their common parent folder. Long ones are shortened in the middle."""
-    shared = os.path.dirname(names[0])
-    while shared != os.path.dirname(shared) and not all(name.startswith(shared + os.sep) for name in names):
-        shared = os.path.dirname(shared)
-    shared = shared if shared != os.path.dirname(shared) else ""
-    labels = [printable(name[len(shared) + bool(shared) :]) for name in names]
+    shared = common_folder(names)
+    labels = [printable(name[len(shared) if shared != os.sep else 0 :]) for name in names]
     half = _MAX_LABEL // 2
     return [label if len(label) <= _MAX_LABEL else f"{label[:half]}\u2026{label[-half:]}" for label in labels]
 
@@ -135,7 +133,9 @@ def _figure(width: float, height: float) -> Figure:
 def _draw_ranking(names: list[str], grid: list[list[_Panel]]) -> Figure:
     # The first score ranks them, by its mean if there are test sets.
     _, key, entries = next(panel for panel in reversed(grid[0]) if panel.key == grid[0][0].key)
-    order = [name for _, name in ranked(names, key, lambda name: entries[name].scores[key] if name in entries else None)]
+    order = [
+        name for _, name in ranked(names, key, lambda name: entries[name].scores[key] if name in entries else None)
+    ]
     baselines = _baselines(grid)
     shown = [name for place, name in enumerate(order) if place < _MAX_RANKED or name in baselines]
     labels = [label + " (baseline)" * (name in baselines) for label, name in zip(_labels(shown), shown, strict=True)]

@@ -27,10 +27,12 @@ class Limits(NamedTuple):
     cache_cost: int
     """Prepared references are cached between rounds if they cost at most this per rank."""
 
-    @property
-    def prediction_cost(self) -> int:
-        """The most characters of predictions that are scored at once."""
-        return self.batch_cost // 3
+    def prediction_cost(self, reference_cost: int) -> int:
+        """The most characters of predictions that are scored at once against a batch of references.
+
+        Predictions about as long as their references fit, since a batch that is split has to be prepared again.
+        """
+        return max(self.batch_cost // 2, reference_cost * 5 // 4)
 
 
 CPU_LIMITS = Limits(2**11, 3 * 2**18, 3 * 2**19)

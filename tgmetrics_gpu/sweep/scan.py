@@ -129,8 +129,8 @@ class Scanner:
         if file.source.role == LOG_PROBS:
             references = References.none(references.rows, limits)
         pieces = {
-            (start, stop): cut(file.sizes[start:stop], limits.prediction_cost, stop - start, start)
-            for start, stop in references.spans
+            (start, stop): cut(file.sizes[start:stop], limits.prediction_cost(cost), stop - start, start)
+            for (start, stop), cost in zip(references.spans, references.costs, strict=True)
         }
         return Input(file.source, file.info, references, {span: cuts for span, cuts in pieces.items() if cuts[1:]})
 

@@ -190,7 +190,13 @@ class Worker:
                     state.units[job_id, name] = checked.unit
 
     def _add(
-        self, stats: list[Tensor], scorer: Scorer, flags: Tensor, statistics: Tensor, batch: _Batch, groups: Groups | None
+        self,
+        stats: list[Tensor],
+        scorer: Scorer,
+        flags: Tensor,
+        statistics: Tensor,
+        batch: _Batch,
+        groups: Groups | None,
     ) -> None:
         """Add some rows to the arrays of a `MetricStats`."""
         (sums, resampled, by_group, per_row), (start, stop) = stats, batch.span
