@@ -49,8 +49,8 @@ def test_a_damaged_result_is_refused_or_whole_and_is_replaced(scratch, data):
     stats = MetricStats("signature", np.arange(5), np.arange(6).reshape(2, 3))
 
     def load():
-        signature, *arrays = store.load("key", (5,), (2, 3))
-        return signature, *(array.tolist() for array in arrays)
+        found = store.load("key", (5,), (2, 3))
+        return found.signature, found.sums.tolist(), found.resampled.tolist()
 
     wanted = "signature", [0, 1, 2, 3, 4], [[0, 1, 2], [3, 4, 5]]
     store.save("key", "system", stats)

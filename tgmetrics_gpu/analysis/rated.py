@@ -67,7 +67,7 @@ def _rating(value: Any, records: Records, number: int) -> float | None:
 
 def _texts(record: dict[str, Any], field: str | None, ref_field: str | None, is_table: bool) -> tuple[str, list[str]]:
     name = field or fields.guess_field(record, _PREDICTION, is_table) or "hypothesis"
-    prediction = fields.lookup(record, name, is_table) if fields.has(record, name, is_table) else None
+    prediction: Any = fields.lookup(record, name, is_table) if fields.has(record, name, is_table) else None
     if isinstance(prediction, list) and len(prediction) == 1:
         prediction = prediction[0]
     others = {key: value for key, value in record.items() if column_key(key) != name}

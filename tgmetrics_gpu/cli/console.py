@@ -22,7 +22,7 @@ def best_effort_stderr() -> contextlib.AbstractContextManager:
             os.fstat(descriptor)
         except OSError:  # The next file to be opened would get its number, and other libraries' messages with it.
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-    return contextlib.redirect_stderr(BestEffortStream(sys.stderr))  # type: ignore[type-var]
+    return contextlib.redirect_stderr(BestEffortStream(sys.stderr))
 
 
 def print_message(command: str, message: object) -> None:

@@ -138,7 +138,8 @@ class Table:
         """Reject rows wider than the header. Extra empty cells pass, unless an unquoted separator may be the cause."""
         width = len(self.header)
         first_lines_by_size: dict[int, int] = {}
-        end_empty, too_wide = set(), []
+        end_empty: set[int] = set()
+        too_wide: list[tuple[int, int]] = []
         for number, cells in self._rows():
             if len(cells) >= width:
                 first_lines_by_size.setdefault(len(cells), number)

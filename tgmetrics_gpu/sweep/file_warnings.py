@@ -126,7 +126,8 @@ def _blank_line_warnings(source: Source, info: FileInfo, references: References)
     # Blank lines past the last row are usually stray. But a line break inside a text pushes an empty last row there.
     for file, found in [(source, info), *references.files]:
         others = [source] if file is not source else [other for other, _ in references.files]
-        if found.trimmed_rows == rows < found.rows and others and _may_be_shifted(file, others, rows, found.rows - rows):
+        has_surplus = found.trimmed_rows == rows < found.rows
+        if has_surplus and others and _may_be_shifted(file, others, rows, found.rows - rows):
             yield FileWarning(
                 file.path,
                 f"it has {found.rows} lines for {rows} rows, and its blank last lines are left out. If a text in it "

@@ -39,8 +39,9 @@ class RecordSource(Source):
         super().__init__(records.name, role, field)
         self.records, self.is_table, self.is_guessed = records, records.is_table, field is None
         self._first_number, first = records.first() or (0, None)
-        self._names = [str(name) for name in first] if isinstance(first, dict) else []
-        self._id_fields = [path for path, _ in fields.paths_of(first, 1) if _id_name(path)] if self._names else []
+        first_fields = first if isinstance(first, dict) else {}
+        self._names = list(map(str, first_fields))
+        self._id_fields = [path for path, _ in fields.paths_of(first_fields, 1) if _id_name(path)]
         if field is None and isinstance(first, dict):
             self.field = self._choose(first)
         self._last_keys: tuple[Any, ...] | None = None

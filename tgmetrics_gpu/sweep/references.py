@@ -80,7 +80,7 @@ class References(NamedTuple):
         for later, earlier in itertools.combinations(files[::-1] if order is None else (), 2):
             list(pairing.check_places(*later[:2], *earlier[:2]))
 
-        costs = np.sum([file.sizes[:rows] for file in files], 0, np.int64) + _ROW_COST
+        costs = sum((file.sizes[:rows] for file in files), np.full(rows, _ROW_COST, np.int64))
         spans = cut(costs, limits.batch_cost, limits.batch_rows)
         heads = [head for file in files for head in file.source.read([(0, min(HEAD_ROWS, spans[0][1]))])]
         return cls([file[:2] for file in files], rows, spans, [int(costs[a:b].sum()) for a, b in spans], heads, order)
