@@ -39,8 +39,7 @@ def events(function, size, separate):
 @pytest.mark.parametrize(("name", "options"), ROUTES)
 def test_events_are_few_and_do_not_grow_with_the_candidates(name, options, separate):
     function = functools.partial(tg.functional.pairwise, METRICS[name](backend="triton", **options))
-    most = 45 if name == "chrf++" and separate else 40  # It splits each of the two sides twice.
-    assert events(function, 4, separate) == events(function, 1024, separate) <= most
+    assert events(function, 4, separate) == events(function, 1024, separate) <= 40
 
 
 @pytest.mark.parametrize("options", [IDS, SUBWORDS])

@@ -17,7 +17,6 @@ from tgmetrics_gpu.ops.search import Search, search_on_host
 from tgmetrics_gpu.ops.words import Text
 from tgmetrics_gpu.text import answers
 
-_BYTES = 2**32 - 1
 _ERASED = bytes([ERASED_BYTE])
 _CPU = torch.device("cpu")
 _NO_SEARCH = Search()
@@ -130,20 +129,21 @@ def read_back(counts: Tensor) -> Tensor:
 
 def from_ids(sides: dict[str, tuple[FlaggedRows, Search]], table: TokenBytes, backend: str) -> dict[str, TextBatch]:
     """Decode and search each side's rows. Their sizes are read back together, so that buffers fit the real bytes."""
-    offsets, summaries = {}, []
-    for name, ((rows, _), _) in sides.items():
-        # The zero in front makes the sums offsets, and gives an empty batch a maximum.
-        row_bounds = torch.nn.functional.pad(ops.count_bytes(backend, rows, table) + 1, (1, 0))
-        sizes = row_bounds & _BYTES
-        offsets[name] = sizes.cumsum(0)
-        summaries += [offsets[name][-1], sizes.max(), row_bounds.max()]
+    counts = [ops.count_bytes(backend, side.rows, table) for side, _ in sides.values()]
+    # A line for each side, so that they share each step. The zero in front makes the sums offsets.
+    bounds = counts[0].new_zeros(len(counts), 1 + max(map(len, counts)))
+    for at, count in enumerate(counts):
+        torch.add(count, 1, out=bounds[at, 1 : 1 + len(count)])
+    halves = bounds.view(torch.int32).unflatten(1, (-1, 2))  # Bytes and word starts: see `size_bounds`.
+    ends = halves[..., 0].cumsum(1)
+    summary = read_back(torch.cat([ends[:, -1:], halves.amax(1)], 1)).tolist()
 
     decoded = {}
-    summary = read_back(torch.stack(summaries).view(-1, 3)).tolist()
-    for (name, ((rows, flags), search)), (total, most_bytes, most_bound) in zip(sides.items(), summary, strict=True):
+    for at, (name, ((rows, flags), search)) in enumerate(sides.items()):
+        (total, most_bytes, most_starts), offsets = summary[at], ends[at, : 1 + len(counts[at])]
         _check_size(name, most_bytes - 1)
-        data, flags = ops.decode_ids(backend, rows, table, offsets[name], total, search, flags)
-        text = Text(data, offsets[name], False)
-        limits = None if text.data.is_cpu else np.array([max(most_bytes - 1, 0), most_bound >> 32])
+        data, flags = ops.decode_ids(backend, rows, table, offsets, total, search, flags)
+        text = Text(data, offsets, False)
+        limits = None if text.data.is_cpu else np.array([max(most_bytes - 1, 0), most_starts])
         decoded[name] = TextBatch(name, text, tuple(rows.lengths.shape), limits, {}, flags, strips=table.strips)
     return decoded

@@ -54,7 +54,7 @@ def read_backs():
         if not counts.is_meta:
             return real(counts)
         uses.append(counts.shape)
-        answer = [[50_000, 60, 20 << 32]] * len(counts) if counts.ndim == 2 else [0] * len(counts)
+        answer = [[50_000, 60, 20]] * len(counts) if counts.ndim == 2 else [0] * len(counts)
         return torch.tensor(answer, device="cpu")
 
     with mock.patch.object(texts, "read_back", read_back):
