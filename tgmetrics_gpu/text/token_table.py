@@ -14,7 +14,7 @@ from tgmetrics_gpu.ops.rows import Rows, running_sums
 from tgmetrics_gpu.text.texts import size_bounds
 from tgmetrics_gpu.text.tokenizers import Tokenizer
 
-# A row's bytes must fit in 32 bits.
+# The number of a row's bytes must fit in an int32.
 _LONGEST_TOKEN = 2**13
 # Models often have more outputs than their tokenizer has ids. This many of those are compared too.
 _IDS_PAST_THE_END = 8
