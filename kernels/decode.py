@@ -187,6 +187,7 @@ def replace_in_row(
 @kernel
 def _replace_kernel(
     tokens_ptr: tl.tensor,
+    out_ptr: tl.tensor,
     starts_ptr: tl.tensor,
     lengths_ptr: tl.tensor,
     fallback_ptr: tl.tensor,
@@ -194,16 +195,22 @@ def _replace_kernel(
     BLOCK: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
-    length = tl.load(lengths_ptr + row).to(tl.int32)
-    replace_in_row(tokens_ptr + tl.load(starts_ptr + row), length, fallback_ptr, replacement, BLOCK)
+    start, length = tl.load(starts_ptr + row), tl.load(lengths_ptr + row).to(tl.int32)
+    base = 0
+    while base < length:
+        at = base + tl.arange(0, BLOCK)
+        tl.store(out_ptr + start + at, peek(tokens_ptr + start, at, length), mask=at < length)
+        base += BLOCK
+    tl.debug_barrier()
+    replace_in_row(out_ptr + start, length, fallback_ptr, replacement, BLOCK)
 
 
 def replace_invalid_bytes(rows: tuple, table: tuple) -> Tensor:
     """The rows' tokens after `replace_in_row`. This and the launchers below take the arguments in `ops/decode.py`."""
     (tokens, starts, lengths, *_), (_data, _places, _costs, fallback, replacement, *_) = rows, table
-    tokens, options = tokens.clone(), launch_options(_WARPS, 128)
-    _replace_kernel[(lengths.numel(),)](tokens, starts, lengths, fallback, replacement, BLOCK=_BLOCK, **options)
-    return tokens
+    out, options = torch.empty_like(tokens), launch_options(_WARPS, 128)
+    _replace_kernel[(lengths.numel(),)](tokens, out, starts, lengths, fallback, replacement, BLOCK=_BLOCK, **options)
+    return out
 
 
 def count_bytes(rows: tuple, table: tuple) -> Tensor:

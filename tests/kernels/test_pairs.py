@@ -15,6 +15,7 @@ from tests.kernels.checks.compiler import launches
 from tests.kernels.test_specialisations import calls, empty, sizes_read  # noqa: F401
 
 IDS = {"pad_id": 0, "eos_id": 2}
+KEEPING_EOS = {**SUBWORDS, "keep_eos": True}
 METRICS = {
     "bleu": tg.BLEUScore,
     "rouge2": functools.partial(tg.ROUGEScore, output="rouge2_recall"),
@@ -36,7 +37,7 @@ def events(function, size, separate):
 
 
 @pytest.mark.parametrize("separate", [False, True])
-@pytest.mark.parametrize(("name", "options"), ROUTES)
+@pytest.mark.parametrize(("name", "options"), [*ROUTES, ("bleu", KEEPING_EOS), ("wer", KEEPING_EOS)])
 def test_events_are_few_and_do_not_grow_with_the_candidates(name, options, separate):
     function = functools.partial(tg.functional.pairwise, METRICS[name](backend="triton", **options))
     assert events(function, 4, separate) == events(function, 1024, separate) <= 40

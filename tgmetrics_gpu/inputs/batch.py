@@ -16,7 +16,7 @@ from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.pack import RawRows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
 from tgmetrics_gpu.ops.search import Search
-from tgmetrics_gpu.ops.subwords import DecodedWords, fits_worst_case, with_answer, without_eos
+from tgmetrics_gpu.ops.subwords import DecodedWords, fits_worst_case, with_answer
 from tgmetrics_gpu.ops.words import Split
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.normalizer import Normalizer
@@ -111,8 +111,10 @@ class Batch:
         for name, raw in self.sides.items():
             if isinstance(raw, RawRows):
                 rows, flags = self.packed(name)
-                if raw.rule.keep_eos:
-                    rows, ended[name] = without_eos(rows, raw.rule.eos)
+                if raw.rule.keep_eos:  # An EOS has no bytes. Packing again without it takes the fewest launches.
+                    bare = raw._replace(rule=raw.rule._replace(keep_eos=False))
+                    lengths, rows = rows.lengths, ops.pack_rows(self._backend, bare, 1).rows
+                    ended[name] = lengths != rows.lengths
                 sides[name] = raw, FlaggedRows(rows, flags)
         normalizer = self._reader.normalizer
         decoded = self._vocabulary.decode(sides, self._reader.newline_ids, self._backend, normalizer is None)

@@ -29,7 +29,7 @@ def fits_worst_case(backend: str, sides: Sequence[RawRows], table: TokenBytes) -
     return fits and resolve(backend, sides[0].device) == "triton"
 
 
-def without_eos(rows: Rows, eos: tuple[int, ...]) -> tuple[Rows, Tensor]:
+def _without_eos(rows: Rows, eos: tuple[int, ...]) -> tuple[Rows, Tensor]:
     """The rows without a kept EOS, which has no bytes, and which of them had one."""
     last = rows.tokens[(rows.starts + rows.lengths - 1).clamp_(min=0)]
     ended = is_among(last, eos) & (rows.lengths > 0)
@@ -78,7 +78,7 @@ def _probe(key: tuple) -> probes.Cases:
 def words_of_ids(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int, with_chars: bool) -> DecodedWords:
     """Like `pack_rows`, but the tokens are the word ids of each row's decoded text. `raw` must have `token_status`."""
     rows, flags = pack_rows.twin(raw, 1)
-    rows, ended = without_eos(rows, raw.rule.eos)
+    rows, ended = _without_eos(rows, raw.rule.eos)
     rows = replace_invalid_bytes.run_twin(rows, table)
     offsets = running_sums((count_bytes.twin(rows, table) & (2**32 - 1)) + 1)
     data, flags = decode_ids.twin(rows, table, offsets, int(offsets[-1]), raw.rule.search, flags)
