@@ -1,12 +1,14 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tgmetrics_gpu as tg
 from tests.helpers import need, records
+from tests.sweep.samples import FORMATS, rows_of, save
 from tgmetrics_gpu import analysis
 from tgmetrics_gpu.analysis.rated import read_rated
 from tgmetrics_gpu.cli import main
@@ -136,14 +138,14 @@ def as_table(separator, header=("hypothesis", "reference", "human.score 1", "hum
 def command(tmp_path, capsys):
     need("scipy")
 
-    def run(name, contents, *arguments):
+    def run(name, contents, *arguments, metrics="bleu1"):
         (tmp_path / name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
         status = main(
             [
                 "correlate",
                 str(tmp_path / name),
                 "--human=human.score",
-                "--metrics=bleu1",
+                f"--metrics={metrics}",
                 "--resamples=20",
                 "--device=cpu",
                 *arguments,
@@ -191,6 +193,31 @@ def test_the_command_loads_a_table(command, tmp_path):
 )
 def test_files_from_spreadsheets(command, contents):
     assert command("a.csv", contents) == command("a.jsonl", as_json())
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_any_format_and_the_field_names_of_sweeps(command, kind, tmp_path):
+    rows = [{"outputs": [{"text": pred}], "label": ref, "human": {"score": list(marks)}} for pred, ref, marks in ROWS]
+    contents = Path(save(str(tmp_path / f"saved.{kind}"), rows)).read_bytes()
+    assert command(f"a.{kind}", contents) == command("a.jsonl", as_json())
+
+
+def test_error_rates_answers_and_repetition(command):
+    preds, refs, marks = ["a b c d", "a a a a", "x", "a b y"], ["a b c d", "a b", "", "a b c"], [5, 1, 2, 4]
+    rows = rows_of(hypothesis=preds, human=[{"score": mark} for mark in marks])
+    assert command("a.json", json.dumps(rows), metrics="repetition")[0] == 0
+    contents = json.dumps([row | {"references": ref} for row, ref in zip(rows, refs, strict=True)])
+    by_hand = {
+        "wer": [0, 3 / 2, 1, 1 / 3],
+        "cer": [0, 5 / 3, 1, 1 / 5],
+        "exact_match": [1, 0, 0, 0],
+        "f1": [1, 0, 0, 1 / 2],
+        "repetition": [0, 1 / 2, 0, 0],
+    }
+    out = command("a.json", contents, "--format=json", metrics="wer,cer,squad,repetition")[1]
+    found = {entry["metric"]: entry["pearson"]["value"] for entry in json.loads(out)}
+    assert found == {name: pytest.approx(np.corrcoef(values, marks)[0, 1]) for name, values in by_hand.items()}
+    assert "Lower is better for wer, repetition," in command("a.json", contents, metrics="wer,squad,repetition")[1]
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,8 @@ def test_options_reach_the_metrics(command):
     assert scores("--lowercase", "--tokenize=char")["bleu"] == sacre_bleu(upper, lowercase=True, tokenize="char")
     own = scores("--set=bleu.smooth_method=none", "--tokenize=char", "--set=bleu.tokenize=none")
     assert own["bleu"] == sacre_bleu(upper, smooth_method="none", tokenize="none")
+    lowered = need("sacrebleu").CHRF(lowercase=True).corpus_score(upper, [REF]).score / 100
+    assert scores("--metrics=chrf", "--lowercase") == {"chrf": pytest.approx(lowered, abs=1e-6)}
     plus = need("sacrebleu").corpus_chrf(upper, [REF], word_order=2).score / 100
     assert scores("--metrics=chrf", "--set=chrf.n_word_order=2") == {"chrf": pytest.approx(plus, abs=1e-6)}
     rouge = "--metrics=rouge", "--set=rouge.rouge_keys=rouge3,rougeL", "--set=rouge.output=rouge3_recall"
@@ -162,7 +164,7 @@ def test_help_is_complete_and_loads_nothing_heavy():
 
 def test_a_sweep_needs_no_optional_package_and_no_torchmetrics(folder):
     (folder / "site").mkdir(), write("ids.safetensors", ["?"])
-    without = ["torchmetrics", "numba", "triton", "matplotlib", "safetensors", "transformers", "nltk"]
+    without = ["torchmetrics", "numba", "triton", "matplotlib", "safetensors", "transformers", "nltk", "pyarrow"]
     arguments = folder / "a.txt", folder / "ids.safetensors", "--ref", folder / "ref.txt", "--format=json"
     finished = python_without(without, folder / "site", "-m", "tgmetrics_gpu", "score", *arguments)
     text, ids = json.loads(finished.stdout)

@@ -7,7 +7,7 @@ import pytest
 from tests.sweep.samples import REF, A, sacre_bleu, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
 from tgmetrics_gpu.files import FileError, lines, read_lines
-from tgmetrics_gpu.files.records import JsonLines
+from tgmetrics_gpu.files.json_records import JsonLines
 
 SAVED_AS = {
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -40,7 +40,7 @@ def test_files_as_people_save_them_give_the_clean_result(form, folder):
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("chunk", [4, 12])
 def test_characters_and_line_ends_may_straddle_chunks(encoding, end, chunk, tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "_CHUNK", chunk)
+    monkeypatch.setattr("tgmetrics_gpu.files.text._CHUNK", chunk)
     texts = ["", "caf\u00e9 \U0001f600", "", "\u4e0a\u4e0a", "x" * 23, "\ufeffy", ""]
     (tmp_path / "file").write_bytes("".join(text + end for text in texts).encode(encoding))
     assert list(read_lines(tmp_path / "file")) == texts

@@ -16,8 +16,8 @@ from tests.fuzz.strategies import CODE_POINTS, ENCODABLE, damaged, joined, more,
 from tests.helpers import need
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.analysis.rated import read_rated
-from tgmetrics_gpu.files import lines, read_lines
-from tgmetrics_gpu.files.records import JsonLines
+from tgmetrics_gpu.files import read_lines
+from tgmetrics_gpu.files.json_records import JsonLines
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline, write_baseline
 
 pytestmark = pytest.mark.filterwarnings("ignore::tgmetrics_gpu.ScoreWarning")
@@ -40,7 +40,7 @@ def saved(path, contents):
 def test_lines_come_back_from_any_form_in_chunks_of_any_size(scratch, texts, end, encoding, packed, chunk):
     texts = [text.replace("\r", "") for text in texts] if end == "\r" else texts
     data = ("\ufeff" + "".join(text + end for text in texts)).encode(encoding)
-    with mock.patch.object(lines, "_CHUNK", 4 * chunk):
+    with mock.patch("tgmetrics_gpu.files.text._CHUNK", 4 * chunk):
         assert list(read_lines(saved(scratch / "lines", gzip.compress(data) if packed else data))) == texts
 
 

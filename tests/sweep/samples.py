@@ -1,5 +1,6 @@
 """Small sweeps, and sacrebleu's scores for them."""
 
+import csv
 import json
 import random
 from pathlib import Path
@@ -25,6 +26,7 @@ REF = sentences(30)
 REFERENCES = {"ref.txt": REF, "ref2.txt": spoiled(REF, 0.2, 9)}
 SYSTEMS = {"a.txt": spoiled(REF, 0.3, 1), "b.txt": spoiled(REF, 0.1, 2), "c.txt": spoiled(REF, 0.7, 3)}
 A = SYSTEMS["a.txt"]
+FORMATS = ("jsonl", "json", "csv", "tsv", "parquet")
 
 
 def write(path, lines):
@@ -40,3 +42,34 @@ def write_records(path, records):
 def sacre_bleu(hypotheses, *references, **options):
     score = need("sacrebleu").corpus_bleu(hypotheses, references or [REF], force=True, **options).score
     return pytest.approx(score / 100, abs=1e-6)
+
+
+def write_table(path, rows, **dialect):
+    """Lists stand in their cells as Python prints them, which is what pandas writes."""
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), **dialect)
+        writer.writeheader(), writer.writerows(rows)
+    return str(path)
+
+
+def save(path, rows):
+    """Write records in the format that the file's name says."""
+    kind, rows = path.rpartition(".")[2], list(rows)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    if kind == "jsonl":
+        write_records(path, rows)
+    elif kind == "json":
+        write(path, [json.dumps(rows, indent=1)])
+    elif kind == "parquet":
+        need("pyarrow.parquet").write_table(need("pyarrow").Table.from_pylist(rows), path)
+    else:
+        write_table(path, rows, delimiter={"csv": ",", "tsv": "\t"}[kind])
+    return path
+
+
+def rows_of(**columns):
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def shuffled(rows, seed=0):
+    return random.Random(seed).sample(rows, len(rows))

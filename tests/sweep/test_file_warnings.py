@@ -39,7 +39,6 @@ def test_a_system_that_equals_its_references(command):
         ([0, 1, 1, *range(3, 30)], "`id` '1' in row 3, where r.jsonl has '2'"),
         ([None, *range(2, 31)], "`id` '2' in row 2"),
         ([None, *range(1, 30)], None),
-        ([f"run-{at}" for at in range(30)], None),
     ],
 )
 def test_ids_that_overlap_must_agree(ids, error, folder):

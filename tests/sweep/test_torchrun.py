@@ -1,20 +1,25 @@
 """Real launches of torchrun, over gloo on loopback."""
 
+import contextlib
 import json
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 from tests.helpers import data_file, python, succeeds
-from tests.sweep.samples import SYSTEMS, A, write
+from tests.sweep.samples import REF, SYSTEMS, A, rows_of, save, shuffled
+from tgmetrics_gpu import sweep
 from tgmetrics_gpu.cli.console import UsageError
 from tgmetrics_gpu.cli.score_launch import rank_device
-from tgmetrics_gpu.sweep import schedule
+from tgmetrics_gpu.sweep import run, schedule
+from tgmetrics_gpu.sweep.ranks import Ranks
 
 TORCHRUN = ("-m", "torch.distributed.run")
 SCORE = ("-m", "tgmetrics_gpu", "score", "--device=cpu")
+SETS = {"dev": 12, "test": 30}
 
 
 def on_ranks(world, folder, *arguments):
@@ -54,16 +59,33 @@ def test_wmt22_gets_its_published_scores_and_the_bits_of_one_process(launch, com
     assert command(*arguments).out == output
 
 
-def test_bad_files_fail_alone_and_saved_results_are_used(command, folder):
+def test_every_report_has_the_bits_of_one_process_and_bad_files_fail_alone(command, folder):
+    def write_system(name, texts):
+        log_probs = [[-0.1 * len(word) for word in text.split()[:20]] for text in texts]
+        thoughts = [f"Hm.</think>{text}" for text in texts]
+        return save(name, shuffled(rows_of(id=range(len(texts)), predict=thoughts, logprobs=log_probs)))
+
+    references = rows_of(id=range(30), reference=REF, topic="abc" * 10)
+    options = [f"--test-set={name}={save(f'{name}.csv', references[:rows])}" for name, rows in SETS.items()]
+    options += "--metrics=bleu,cider,wer,perplexity", "--id-field=id", "--group-by=topic", "--answer-after=</think>"
+    options += "--intervals", "--per-row=rows.csv", "--batch-size=10", "--format=json"
+    good = [
+        write_system(f"{system[0]}/{name}.{kind}", SYSTEMS[system][:rows])
+        for system, kind in (("a.txt", "jsonl"), ("b.txt", "parquet"))
+        for name, rows in SETS.items()
+    ]
     # One is found wrong by the first pass, and one only by the rank that scores its last rows.
-    bad = write("short.txt", A[:-1]), write("wide.txt", [*A[:-1], "a " * 200_000])
-    arguments = *SYSTEMS, *bad, "--ref=ref.txt", "--metrics=bleu,cider", "--batch-size=10", "--format=json"
-    command("a.txt", "--ref=ref.txt", "--metrics=bleu,cider", "--out=saved")
+    bad = write_system("short/test.csv", A[:-1]), write_system("wide/test.json", [*A[:-1], "a " * 200_000])
+    command(good[0], *options, "--out=saved")
+    arguments = *good, *bad, *options, "--baseline=a"
+    alone = command(*arguments).out, (folder / "rows.csv").read_bytes()
+    (folder / "rows.csv").unlink()
     finished = on_ranks(2, folder, *arguments, "--out=saved")
-    assert (finished.returncode, finished.stdout) == (1, command(*arguments).out)
-    assert [len(entry.get("scores", ())) for entry in json.loads(finished.stdout)] == [2, 2, 2, 0, 0]
-    assert finished.stderr.count("short.txt has 29 rows, but the references have 30.") == 1
-    assert "1 of 5 systems had saved results" in finished.stderr
+    assert (finished.returncode, finished.stdout, (folder / "rows.csv").read_bytes()) == (1, *alone)
+    for part, size in {"scores": 4, "p_values": 4, "groups": 3}.items():
+        assert [len(entry.get(part, ())) for entry in json.loads(finished.stdout)][2:] == [size, size, 0, 0]
+    assert finished.stderr.count("short/test.csv lacks the `id` '29' of test.csv.") == 1
+    assert "1 of 6 systems had saved results" in finished.stderr
     # torchrun reports any status but 0 with a traceback of its own.
     assert finished.stderr.count("Traceback") <= 1
     assert not re.search(r'File ".*tgmetrics_gpu', finished.stderr)
@@ -94,3 +116,29 @@ def test_each_rank_takes_its_own_gpu(monkeypatch):
         rank_device(None, gpus=2)
     with pytest.raises(UsageError, match="every rank on one GPU"):
         rank_device("cuda:0", gpus=4)
+
+
+def test_a_slurm_task_takes_the_one_gpu_that_it_sees(monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "3"), monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert rank_device(None, gpus=1) == rank_device("cuda:0", gpus=1) == "cuda:0"
+    # Under torchrun, the four ranks would all see the same one.
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "job")
+    with pytest.raises(UsageError, match="4 ranks but 1 GPUs"):
+        rank_device(None, gpus=1)
+
+
+def test_the_gpu_is_selected_before_the_first_collective(folder, monkeypatch):
+    current = []
+
+    @contextlib.contextmanager
+    def select(device):
+        current.append(device)
+        yield
+
+    def first_collective(self):
+        raise InterruptedError(current)
+
+    monkeypatch.setattr(run, "working_device", lambda device, _: torch.device(device))
+    monkeypatch.setattr(torch.cuda, "device", select), monkeypatch.setattr(Ranks, "meet", first_collective)
+    with pytest.raises(InterruptedError, match="index=3"):
+        sweep.score("a.txt", "ref.txt", device="cuda:3")

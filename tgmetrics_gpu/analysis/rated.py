@@ -11,10 +11,11 @@ from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.files import FileError, fields
 from tgmetrics_gpu.files.errors import Path
 from tgmetrics_gpu.files.fields import NUMBERED, PREDICTION, REFERENCE, Role
-from tgmetrics_gpu.files.lines import read_text
+from tgmetrics_gpu.files.formats import is_parquet, open_records
 from tgmetrics_gpu.files.printed import parse_list
-from tgmetrics_gpu.files.records import Records, is_parquet, open_records
+from tgmetrics_gpu.files.records import Records
 from tgmetrics_gpu.files.tables import column_key, to_number
+from tgmetrics_gpu.files.text import read_text
 
 _UNRATED = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-")
 

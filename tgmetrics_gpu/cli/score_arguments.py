@@ -81,7 +81,7 @@ def add_score(commands: Any) -> None:
         "--tokenize",
         default=unset,
         metavar="RULE",
-        help="the word rule: 13a, intl, zh, char, none, rouge, ptb or unicode (default: each metric's own)",
+        help="the word rule: 13a, intl, zh, char, none, rouge, ptb, squad or unicode (default: each metric's own)",
     )
     add("--lowercase", action="store_true", default=unset, help="ignore case in every metric but bert_score")
     add("--answer-after", default=unset, metavar="TEXT", help="score only what follows this marker, such as '</think>'")

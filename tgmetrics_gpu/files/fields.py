@@ -67,21 +67,26 @@ def lookup(value: Any, path: str, is_table: bool = False) -> Any:
     """
     if type(value) is dict and path in value:
         return value[path]
+    return _follow(value, re.sub(r"\[(-?\d+)\]", r".\1", path).split("."), is_table)
+
+
+def _follow(value: Any, steps: list[str], is_table: bool) -> Any:
+    if not steps:
+        return value
     if is_table and isinstance(value, str):
         value = parse_cell(value)
-    steps = column_key(path).split(".")
-    if isinstance(value, list) and not re.fullmatch(r"-?[0-9]{1,9}", steps[0]):
-        return [lookup(item, path, is_table) for item in value]
     if isinstance(value, list):
-        found, size = (-len(value) <= int(steps[0]) < len(value)) and [value[int(steps[0])]], 1
-    else:
-        keys = {column_key(str(key)): key for key in reversed(value)} if isinstance(value, dict) else {}
-        # A key may have dots of its own.
-        size = next((size for size in range(len(steps), 0, -1) if ".".join(steps[:size]) in keys), 0)
-        found = size > 0 and [value[keys[".".join(steps[:size])]]]
-    if not found:
-        raise KeyError(path)
-    return lookup(found[0], ".".join(steps[size:]), is_table) if steps[size:] else found[0]
+        if not re.fullmatch(r"-?[0-9]{1,9}", steps[0]):
+            return [_follow(item, steps, is_table) for item in value]
+        if -len(value) <= int(steps[0]) < len(value):
+            return _follow(value[int(steps[0])], steps[1:], is_table)
+    elif isinstance(value, dict):
+        keys = {column_key(str(key)): key for key in reversed(value)}
+        for size in range(len(steps), 0, -1):  # A key may have dots of its own.
+            name = ".".join(steps[:size])
+            if (key := name if name in value else keys.get(column_key(name))) is not None:
+                return _follow(value[key], steps[size:], is_table)
+    raise KeyError(".".join(steps))
 
 
 def has(record: Any, path: str, is_table: bool = False) -> bool:

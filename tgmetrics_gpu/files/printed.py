@@ -31,16 +31,21 @@ def _as_python(text: str) -> Iterator[str]:
         value_end = token.end if token.type in _VALUES or token.string in "]}" else None
 
 
+def _literal(text: str) -> Any:
+    """JSON and Python escape characters differently, so each has its own parser."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return ast.literal_eval(" ".join(_as_python(text)))
+
+
 def parse_cell(cell: str) -> Any:
     """The list or object that a cell spells, or else the cell. Raises ValueError for a list that is broken."""
     text = cell.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return cell
     try:
-        try:
-            return json.loads(text)
-        except ValueError:
-            return ast.literal_eval(" ".join(_as_python(text)))
+        return _literal(text)
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError, tokenize.TokenError):
         if text[0] == "[" and _MEANT_AS_LIST.fullmatch(text[1:-1].strip()):
             raise ValueError(f"{show(cell)} looks like a list, but cannot be read as one. Write it as JSON.") from None
@@ -50,3 +55,11 @@ def parse_cell(cell: str) -> Any:
 def parse_list(cell: str) -> Any:
     """Like `parse_cell`, but an object stays text."""
     return parse_cell(cell) if cell.lstrip().startswith("[") else cell
+
+
+def is_meant_as_list(cell: str) -> bool:
+    """Whether it spells a list, even one that is broken."""
+    try:
+        return isinstance(parse_list(cell), list)
+    except ValueError:
+        return True

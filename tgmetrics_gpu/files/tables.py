@@ -6,10 +6,11 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 
 from tgmetrics_gpu.files.errors import FileError, Path
 from tgmetrics_gpu.files.lines import MAX_LINE, first_lines, read_lines
+from tgmetrics_gpu.files.records import Numbered, Records
 from tgmetrics_gpu.files.unread import HEAD_LINES, refuse_markup
 
 _SEPARATORS = ",\t;|"
@@ -25,7 +26,7 @@ _Row = tuple[int, list[str]]
 def column_key(name: str) -> str:
     """Normalize a name: lower case, runs of spaces, hyphens and underscores as one underscore, and `[0]` as `.0`."""
     name = re.sub(r"\[(-?\d+)\]", r".\1", name.strip().strip("\ufeff").lower())
-    return re.sub(r"(?!(?<=\.)-\d)[\s_-]+", "_", name)
+    return re.sub(r"[\s_-]+", "_", name)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -153,6 +154,22 @@ class Table:
             number, size = min(too_wide)
             advice = f"A text that has {self._separator!r} in it must be quoted"
             raise self._error(number, f"{size} cells under a header of {width}. {advice}")
+
+
+class TableRecords(Records):
+    """CSV or TSV. The keys are `column_key`s, and columns of one name make a list."""
+
+    is_table = True
+
+    def __init__(self, table: Table) -> None:
+        super().__init__(table.name)
+        self.table = table
+
+    def read(self, start: int = 0, columns: Collection[str] | None = None) -> Numbered:
+        header = self.table.header
+        repeated = {name for name in header if header.count(name) > 1}
+        for number, cells in itertools.islice(self.table, start, None):
+            yield number, dict(cells) | {name: [cell for key, cell in cells if key == name] for name in repeated}
 
 
 def to_number(cell: str, path: Path, line: int) -> float:

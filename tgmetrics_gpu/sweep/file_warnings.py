@@ -13,6 +13,7 @@ from tgmetrics_gpu._checks import show
 from tgmetrics_gpu._warnings import ScoreWarning
 from tgmetrics_gpu.files.fields import PREDICTION, REFERENCE
 from tgmetrics_gpu.files.tables import column_key
+from tgmetrics_gpu.sweep.blank_lines import blank_line_warnings
 from tgmetrics_gpu.sweep.references import HEAD_ROWS, References
 from tgmetrics_gpu.sweep.source import FileInfo, Source, Span
 from tgmetrics_gpu.sweep.sources import TextSource
@@ -69,7 +70,7 @@ def find_file_warnings(
         *_marker_warnings(pred_head, ref_heads, answer_after),
     )
     yield from (FileWarning(source.path, message) for message in messages)
-    yield from _blank_line_warnings(source, info, references)
+    yield from itertools.starmap(FileWarning, blank_line_warnings(source, info, references))
 
 
 def _table_warnings(head: _Head) -> Iterator[str]:
@@ -116,41 +117,6 @@ def _field_warnings(
     if _equals_references(source, references, spans):
         what, advice = ("the prediction", "file") if field is None else (f"the field {show(field)}", "--field")
         yield f"{what} equals a reference on every row. Is this the right {advice}?"
-
-
-def _blank_line_warnings(source: Source, info: FileInfo, references: References) -> Iterator[FileWarning]:
-    rows = references.rows
-    if (blank := rows - info.trimmed_rows) > 0 and references.files:
-        counted = "line counts as an empty prediction" if blank == 1 else "lines count as empty predictions"
-        yield FileWarning(source.path, f"{blank} blank last {counted}, to reach the number of references, {rows}.")
-    # Blank lines past the last row are usually stray. But a line break inside a text pushes an empty last row there.
-    for file, found in [(source, info), *references.files]:
-        others = [source] if file is not source else [other for other, _ in references.files]
-        has_surplus = found.trimmed_rows == rows < found.rows
-        if has_surplus and others and _may_be_shifted(file, others, rows, found.rows - rows):
-            yield FileWarning(
-                file.path,
-                f"it has {found.rows} lines for {rows} rows, and its blank last lines are left out. If a text in it "
-                "has a line break, the rows after that are mispaired: save it as JSON Lines.",
-            )
-
-
-def _may_be_shifted(file: Source, others: Sequence[Source], rows: int, surplus: int) -> bool:
-    """Whether some last rows of `file` resemble earlier rows of the `others` at least as much as their own."""
-
-    def trigrams(sources: Sequence[Source]) -> list[set[str]]:
-        parts = [part for source in sources for part in source.read([(max(rows - HEAD_ROWS, 0), rows)])]
-        listed = [[row if sources[0].role == REFERENCE else [row] for row in part] for part in parts]
-        texts = (" ".join(map(str, itertools.chain(*row))).lower() for row in zip(*listed, strict=True))
-        return [{text[at : at + 3] for at in range(len(text))} for text in texts][::-1]
-
-    def overlap(shift: int) -> np.ndarray:
-        pairs = zip(own, theirs[shift:], strict=False)
-        return np.cumsum([len(one & other) / max(len(one | other), 1) for one, other in pairs])
-
-    own, theirs = trigrams([file]), trigrams(others)
-    shifts = range(1, min(surplus + 1, len(own)))
-    return any((overlap(shift) >= overlap(0)[:-shift]).any() for shift in shifts)
 
 
 def _equals_references(source: Source, references: References, spans: Sequence[Span]) -> bool:

@@ -12,10 +12,12 @@ from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.files.errors import reading
 from tgmetrics_gpu.files.spool import Spool
-from tgmetrics_gpu.sweep.record_source import INPUT_FIELDS, RecordSource
-from tgmetrics_gpu.sweep.source import FileInfo, Scanned, Source, Span, digest_of
+from tgmetrics_gpu.sweep.record_source import RecordSource
+from tgmetrics_gpu.sweep.source import FileInfo, Scanned, Source, Span, row_bytes
+from tgmetrics_gpu.sweep.summary import INPUT_FIELDS
 
 _SHOWN_IDS = 5
+_HASHED_ROWS = 128
 
 
 class Order(NamedTuple):
@@ -59,8 +61,12 @@ def join(scanned: Scanned, order: Order) -> Scanned:
     if (taken == np.arange(len(ids))).all():
         return scanned
     assert isinstance(source, RecordSource)
-    digest = digest_of(info.digest, hashlib.sha256(taken.astype("<i8").data).hexdigest())
-    return Scanned(_Reordered(source, order), info._replace(digest=digest), sizes[taken])
+    reordered, contents = _Reordered(source, order), hashlib.sha256()
+    # The digest is that of a file with the rows in this order, so that files in any order compare and resume.
+    spans = [(start, min(start + _HASHED_ROWS, len(ids))) for start in range(0, len(ids), _HASHED_ROWS)]
+    for rows in reordered.read(spans):
+        contents.update(b"".join(map(row_bytes, rows)))
+    return Scanned(reordered, info._replace(digest=contents.hexdigest()), sizes[taken])
 
 
 class _Reordered(Source):
@@ -96,11 +102,15 @@ class _Reordered(Source):
         return [values.get(id) for id in self.order.places]
 
 
+def _ids_as_text(source: Source, field: str) -> list[str | None]:
+    return [None if id is None else str(id) for id in source.column(field, required=False)]
+
+
 def check_places(source: Source, info: FileInfo, other: Source, other_info: FileInfo) -> Iterator[str]:
     """Raise FileError if a field of both shows that their rows do not pair by place. Yields what is only doubtful."""
     theirs = dict(other_info.id_digests)
     for field in (field for field, digest in info.id_digests if theirs.get(field, digest) != digest):
-        own, wanted = ([id if id is None else str(id) for id in each.column(field, False)] for each in (source, other))
+        own, wanted = _ids_as_text(source, field), _ids_as_text(other, field)
         pairs = enumerate(zip(own, wanted, strict=False))
         row = next((row for row, pair in pairs if None not in pair and pair[0] != pair[1]), None)
         if row is None:
@@ -111,9 +121,11 @@ def check_places(source: Source, info: FileInfo, other: Source, other_info: File
                 f"place. Pass --id-field {field} to join them."
             )
         # A field with one value, such as `model_id`, names the file and not its rows.
-        if field in INPUT_FIELDS or (field != "id" and len(own) > 1 and 1 in (len({*own}), len({*wanted}))):
+        is_constant = len(own) > 1 and 1 in (len({*own}), len({*wanted}))
+        if field in INPUT_FIELDS or (is_constant and field != "id"):
             continue
-        if not ({*own} & {*wanted}) - {None}:
+        # APIs give each response an `id` of their own.
+        if field == "id" and not ({*own} & {*wanted}) - {None}:
             yield f"no `{field}` is among those of {other.path}, so nothing shows that their rows pair by place."
             continue
         raise FileError(

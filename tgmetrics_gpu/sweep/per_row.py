@@ -11,8 +11,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from tgmetrics_gpu.files import replacing
+from tgmetrics_gpu.files import FileError, replacing
 from tgmetrics_gpu.files.csv_output import write_csv
+from tgmetrics_gpu.files.formats import open_records
 from tgmetrics_gpu.files.spool import Spool
 
 FORMATS = ("jsonl", "csv", "parquet")
@@ -31,6 +32,15 @@ def check_per_row(path: str) -> str:
     if kind == "parquet" and importlib.util.find_spec("pyarrow") is None:
         raise ImportError("Parquet needs `pip install pyarrow` (the `parquet` extra).")
     return kind
+
+
+def holds_row_scores(path: str) -> bool:
+    """Whether the file is an earlier run's per-row output, and so no system even if it lies among them."""
+    try:
+        _, record = open_records(path, None, path.lower().endswith(".jsonl"), ["system", "row"]).first() or (0, None)
+    except FileError:
+        return False
+    return isinstance(record, dict) and list(record)[:2] == ["system", "row"]
 
 
 class RowScores:

@@ -1,10 +1,7 @@
 """One field of a file of records."""
 
-import array
-import collections
 import contextlib
 import functools
-import hashlib
 import re
 from collections.abc import Collection, Generator, Iterator, Sequence
 from typing import Any
@@ -14,22 +11,16 @@ import numpy as np
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files import FileError, fields
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, REFERENCE, Role, lookup
-from tgmetrics_gpu.files.printed import parse_cell, parse_list
-from tgmetrics_gpu.files.records import InMemory, JsonLines, Records
+from tgmetrics_gpu.files.json_records import JsonLines
+from tgmetrics_gpu.files.printed import is_meant_as_list, parse_cell, parse_list
+from tgmetrics_gpu.files.records import InMemory, Records
 from tgmetrics_gpu.files.tables import column_key
-from tgmetrics_gpu.sweep import fields as rows
-from tgmetrics_gpu.sweep.fields import ID_LISTS, NUMBERS, TEXT
-from tgmetrics_gpu.sweep.source import ID_SIZE, FileInfo, Source, Span, checksum
+from tgmetrics_gpu.sweep.source import FileInfo, Source, Span, checksum
+from tgmetrics_gpu.sweep.summary import Summary, id_name, is_named_like_prediction
+from tgmetrics_gpu.sweep.values import as_label, as_row, of_chosen_tokens
 
-INPUT_FIELDS = ("prompt", "source", "src", "question", "input")
-"""These identify a row too, though two files may word them differently."""
 # lm-evaluation-harness writes every row once for each of its filters.
 _FILTERED, _FILTER = "filtered_resps", "filter"
-
-
-@functools.lru_cache(maxsize=4096)
-def _id_name(path: str) -> str | None:
-    return column_key(path) if fields.is_id_field(path) or column_key(path) in INPUT_FIELDS else None
 
 
 class RecordSource(Source):
@@ -41,7 +32,7 @@ class RecordSource(Source):
         self._first_number, first = records.first() or (0, None)
         first_fields = first if isinstance(first, dict) else {}
         self._names = list(map(str, first_fields))
-        self._id_fields = [path for path, _ in fields.paths_of(first_fields, 1) if _id_name(path)]
+        self._id_fields = [path for path, _ in fields.paths_of(first_fields, 1) if id_name(path)]
         if field is None and isinstance(first, dict):
             self.field = self._choose(first)
         self._last_keys: tuple[Any, ...] | None = None
@@ -56,41 +47,21 @@ class RecordSource(Source):
 
     def scan(self) -> tuple[FileInfo, np.ndarray]:
         file_hash = None if isinstance(self.records, InMemory) else checksum(self.path)
-        sizes, kind, contents = array.array("i"), NUMBERS if self.role == LOG_PROBS else None, hashlib.sha256()
-        lengths: collections.Counter[int] = collections.Counter()
-        ids: dict[str, Any] = collections.defaultdict(hashlib.sha256)
-        others: dict[str, None] = {}
+        summary = Summary(self.role, self.is_table)
         may_be_wrong = self.role == PREDICTION and self.is_guessed and self.field != PREDICTION.names[0]
-        likely = [name for name in self._names if may_be_wrong and rows.is_named_like_prediction(name)]
-        for number, record, row in self._rows(0, [*self._id_fields, *likely]):
-            texts = [text for text in (row if self.role == REFERENCE else [row]) if text]
-            for text in texts if kind != NUMBERS else ():
-                found = TEXT if isinstance(text, str) else ID_LISTS
-                if found != (kind := kind or found):
-                    raise self.records.error(number, "the file mixes text and token ids. Use one kind.")
-            if kind == ID_LISTS:
-                lengths.update(map(len, texts))
-            contents.update(ascii(row).encode())
-            for path, value in fields.paths_of(record, 1) if isinstance(record, dict) else ():
-                if (name := _id_name(path)) and type(value) in (str, int, float):
-                    ids[name].update(f"{len(sizes)} {self._label(value)!s}\n".encode(errors="replace"))
-            if may_be_wrong and isinstance(record, dict):
-                others |= dict.fromkeys(self._other_fields(record, row))
-            sizes.append(sum(map(len, texts)) * (1 if kind == TEXT else ID_SIZE))
-
+        rivals = [name for name in self._names if may_be_wrong and is_named_like_prediction(name)]
+        for number, record, row in self._rows(0, [*self._id_fields, *rivals]):
+            try:
+                summary.add_row(row)
+            except ValueError as error:
+                raise self.records.error(number, error) from None
+            if isinstance(record, dict):
+                summary.add_ids(record)
+                if may_be_wrong:
+                    summary.add_rivals(record, str(self.field), row)
         if self.field == _FILTERED and self.has_field(_FILTER) and len(set(self.column(_FILTER, False))) > 1:
             self._warnings[f"it holds the rows of several filters, which are mixed. See --group-by {_FILTER}."] = None
-        padded = len(lengths) == 1 and sum(lengths.values()) > 1
-        id_digests = tuple((name, digest.hexdigest()) for name, digest in ids.items())
-        summary = kind or TEXT, file_hash, contents.hexdigest(), id_digests, padded, (*others,), (*self._warnings,)
-        return FileInfo(len(sizes), len(sizes), *summary), np.asarray(sizes)
-
-    def _other_fields(self, record: dict[str, Any], row: Any) -> Iterator[str]:
-        own = str(self.field).partition(".")[0]
-        for name, value in record.items():
-            is_rival = rows.is_named_like_prediction(str(name)) and column_key(str(name)) != column_key(own)
-            if is_rival and rows.could_be_prediction(value, row, self.is_table):
-                yield name
+        return summary.info(file_hash, tuple(self._warnings)), np.asarray(summary.sizes)
 
     def read(self, spans: Sequence[Span]) -> Generator[Any, None, None]:
         start = spans[0][0] if spans else 0
@@ -109,18 +80,9 @@ class RecordSource(Source):
         records = self.records.read(0, self._columns([field]))
         return [self._label_of(record, field, number, required) for number, record in records]
 
-    def _label(self, value: Any) -> Any:
-        """An id or a label. A whole number is one value, whether or not pandas has made a float of it."""
-        if isinstance(value, float) and value.is_integer():
-            return int(value)
-        if self.is_table and isinstance(value, str):
-            whole = re.fullmatch(r"(0|-?[1-9][0-9]{0,17})(\.0)?", value := value.strip())
-            return int(whole[1]) if whole else value
-        return value
-
     def _label_of(self, record: Any, field: str, number: int, required: bool) -> Any:
         try:
-            value = self._label(lookup(record, field, self.is_table))
+            value = as_label(lookup(record, field, self.is_table), self.is_table)
         except (KeyError, ValueError):
             if required:
                 raise self.records.error(number, fields.no_such_field(self._whole(record), field)) from None
@@ -156,14 +118,14 @@ class RecordSource(Source):
 
     def _row(self, record: Any, number: int, has_lists: bool) -> Any:
         if self.field is None:
-            return rows.as_row(record, self.role)
+            return as_row(record, self.role)
         values = self._values(record, number)
         if self.is_table:
             values = [self._parsed(cell, has_lists) for cell in values]
         if len(values) > 1:
-            return [text for value in values for text in rows.as_row(value, self.role)]
-        row = rows.as_row(values[0], self.role)
-        return rows.of_chosen_tokens(row, record, self.field, self.is_table) if self.role == LOG_PROBS else row
+            return [text for value in values for text in as_row(value, self.role)]
+        row = as_row(values[0], self.role)
+        return of_chosen_tokens(row, record, self.field, self.is_table) if self.role == LOG_PROBS else row
 
     def _values(self, record: Any, number: int) -> list[Any]:
         if (keys := tuple(record) if isinstance(record, dict) else ()) != self._last_keys:
@@ -204,8 +166,7 @@ class RecordSource(Source):
             values = (value for number, record in records for value in self._values(record, number))
             cells = (cell.strip() for cell in values if isinstance(cell, str) and cell.strip())
             first = next(cells, "")
-            is_list = first.startswith("[") and isinstance(parse_list(first), list)
-            return is_list and all(cell[0] + cell[-1] == "[]" for cell in cells)
+            return is_meant_as_list(first) and all(cell[0] + cell[-1] == "[]" for cell in cells)
         return False
 
     def _parsed(self, cell: Any, has_lists: bool) -> Any:

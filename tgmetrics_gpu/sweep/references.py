@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tgmetrics_gpu.files import FileError
-from tgmetrics_gpu.files.records import TableRecords
+from tgmetrics_gpu.files.tables import TableRecords
 from tgmetrics_gpu.sweep import pairing
-from tgmetrics_gpu.sweep.fields import ID_TENSOR, TEXT
 from tgmetrics_gpu.sweep.source import FileInfo, Scanned, Source, Span, digest_of
+from tgmetrics_gpu.sweep.values import ID_TENSOR, TEXT
 
 # The fixed overhead of a row, in characters, when sizing batches.
 _ROW_COST = 64

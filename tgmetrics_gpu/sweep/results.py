@@ -96,8 +96,9 @@ class Results:
         if system.groups and stats.groups is not None:
             for label, sums in zip(system.groups.labels, stats.groups, strict=True):
                 entry.groups.setdefault(label, {}).update(metric.group_scores(sums))
-        for key, column in metric.columns.items() if stats.per_row is not None else ():
-            self._with_row_scores(RowScores.add_scores, index, key, stats.per_row[:, column])  # type: ignore[index]
+        if stats.per_row is not None:
+            for key, column in metric.columns.items():
+                self._with_row_scores(RowScores.add_scores, index, key, stats.per_row[:, column])
 
     def _with_row_scores(self, step: Callable[..., None], *arguments: Any) -> None:
         """Run a method of `RowScores`, if they are asked for. A failure costs only that file."""
@@ -115,14 +116,7 @@ class Results:
         for entry in (entry for entry in self.entries if entry.error is not None):
             entry.signatures, entry.groups = {}, {}
         for index in scored:
-            entry, columns = self.entries[index], self._values[index]
-            entry.signatures = {name: entry.signatures[name] for name in self.metrics}
-            entry.scores = {key: float(columns[key][0]) for key in keys}
-            entry.groups = {label: {k: each[k] for k in keys if k in each} for label, each in entry.groups.items()}
-            if self.plan.resamples:
-                entry.intervals = {key: resampling.interval(columns[key][1:]) for key in keys}
-            for warning in self.systems[index].file_warnings:
-                self._note(*warning)
+            self._fill_in(index, keys)
         for test_set in self.plan.references:
             self._compare([index for index in scored if self.entries[index].test_set == test_set], keys)
         if scored:
@@ -135,6 +129,18 @@ class Results:
         for (message, category), (first, *others) in self._warnings.items():
             warn(f"{first}{f' and {len(others)} more' if others else ''}: {message}", category)
         return self.entries
+
+    def _fill_in(self, index: int, keys: Sequence[str]) -> None:
+        """Everything is put in the order of the metrics, whichever of them had saved results."""
+        entry, columns = self.entries[index], self._values[index]
+        entry.signatures = {name: entry.signatures[name] for name in self.metrics}
+        entry.scores = {key: float(columns[key][0]) for key in keys}
+        for label, scores in entry.groups.items():
+            entry.groups[label] = {key: scores[key] for key in keys if key in scores}
+        if self.plan.resamples:
+            entry.intervals = {key: resampling.interval(columns[key][1:]) for key in keys}
+        for warning in self.systems[index].file_warnings:
+            self._note(*warning)
 
     def _write_rows(self, rows: RowScores, scored: Sequence[int], keys: Sequence[str]) -> None:
         for index in scored:
@@ -150,13 +156,20 @@ class Results:
         common = max(scored, key=lambda index: (uses[digests[index]], self.systems[index].references.rows), default=0)
         other = common if baseline is None else baseline
         for index in scored:
-            entry, (own, theirs) = self.entries[index], (self.systems[each].references for each in (index, other))
             if digests[index] != digests[other]:
-                sizes = "" if own.rows == theirs.rows else f" ({own.rows} against {theirs.rows} rows)"
-                whose = f"{'' if baseline is None else 'the baseline '}{self.entries[other].system}{sizes}"
-                outcome = ", so their scores do not compare." if baseline is None else ": no p-values."
-                what = "references" if own.files else "rows"
-                warn(f"{entry.system} has other {what} than {whose}{outcome}", SweepWarning)
+                self._warn_of_other_references(index, other)
             elif baseline is not None:
-                values = self._values[index], self._values[baseline]
-                entry.p_values = {key: resampling.p_value(values[0][key], values[1][key]) for key in keys}
+                own, theirs = self._values[index], self._values[baseline]
+                self.entries[index].p_values = {key: resampling.p_value(own[key], theirs[key]) for key in keys}
+
+    def _warn_of_other_references(self, index: int, other: int) -> None:
+        system, is_baseline = self.systems[index], self.entries[other].is_baseline
+        own, theirs = system.references, self.systems[other].references
+        message = f"{self.entries[index].system} has other {'references' if own.files else 'rows'} than "
+        message += "the baseline " * is_baseline + self.entries[other].system
+        if own.rows != theirs.rows:
+            message += f" ({own.rows} against {theirs.rows} rows)"
+        message += ": no p-values." if is_baseline else ", so their scores do not compare."
+        if own.rows == theirs.rows and own.order is None and system.ids is not None:
+            message += f" If only their order differs, pass --id-field {system.ids[1]}."
+        warn(message, SweepWarning)

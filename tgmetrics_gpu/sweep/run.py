@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -19,13 +20,14 @@ from tgmetrics_gpu.sweep import discovery, schedule
 from tgmetrics_gpu.sweep import plan as checks
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.metrics import make_metrics
-from tgmetrics_gpu.sweep.per_row import check_per_row
+from tgmetrics_gpu.sweep.per_row import check_per_row, holds_row_scores
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.progress import progress_bar
 from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.results import Results
 from tgmetrics_gpu.sweep.scan import ReadOptions, Scanner, System, scan_references
 from tgmetrics_gpu.sweep.store import Store
+from tgmetrics_gpu.sweep.test_sets import TestSets
 from tgmetrics_gpu.sweep.worker import Job, Worker
 
 MAX_RESAMPLES = 100_000
@@ -77,7 +79,7 @@ def score(
         reference_field: The one that holds the references.
         logprobs_field: The one that holds the token log-probabilities, for `perplexity`.
         id_field: Join predictions and references by this field, in any order.
-        group_by: A field, or a label for each row. Each entry then has `groups`.
+        group_by: A field, or a label for each row if there is no `id_field`. Each entry then has `groups`.
         per_row: Write each system's score for each row to this `.jsonl`, `.csv` or `.parquet` file.
         encoding: The encoding of text files that have no byte order mark. By default UTF-8, 16 or 32.
         batch_size: The most rows that are scored at once.
@@ -151,30 +153,34 @@ def _open_outputs(plan: Plan, out: Path | None) -> Store | None:
     store = None if out is None else Store(checks.check_path("out", out))
     if plan.per_row is not None:
         check_per_row(plan.per_row)
-        named = plan.systems.values() if isinstance(plan.systems, dict) else plan.systems
-        inputs = [path for path in (*named, *plan.baselines, *_reference_files(plan)) if isinstance(path, str)]
-        if os.path.realpath(plan.per_row) in map(os.path.realpath, inputs):
-            raise ValueError(f"The per-row file would overwrite {plan.per_row}, which is an input.")
     return store
 
 
-def _reference_files(plan: Plan) -> list[str]:
-    return [path for files in plan.references.values() for path in files if isinstance(path, str)]
-
-
 def _find_entries(plan: Plan) -> list[Entry]:
-    not_systems = [*_reference_files(plan), *filter(None, [plan.per_row])]
+    not_systems = [path for files in plan.references.values() for path in files if isinstance(path, str)]
+    if plan.per_row is not None and holds_row_scores(plan.per_row):
+        not_systems.append(plan.per_row)
     if isinstance(plan.systems, dict):
         entries = list(map(Entry, plan.systems))
     else:
         entries = discovery.find_systems(plan.systems, not_systems)
     if None not in plan.references:
-        discovery.TestSets(entries, list(map(str, plan.references))).assign(plan.baselines, not_systems)
+        TestSets(entries, list(map(str, plan.references))).assign(plan.baselines, not_systems)
     elif len(plan.baselines) > 1:
         raise ValueError("Without test sets there can be only one baseline.")
     elif plan.baselines:
-        discovery.mark_baseline(entries, plan.baselines[0])
+        discovery.entry_for(entries, plan.baselines[0]).is_baseline = True
+    _check_not_overwritten(plan, entries)
     return entries
+
+
+def _check_not_overwritten(plan: Plan, entries: list[Entry]) -> None:
+    named = plan.systems if isinstance(plan.systems, dict) else {}
+    inputs = [named.get(entry.system, entry.system) for entry in entries]
+    inputs += itertools.chain(*plan.references.values())
+    paths = {os.path.realpath(path) for path in inputs if isinstance(path, str)}
+    if plan.per_row is not None and os.path.realpath(plan.per_row) in paths:
+        raise ValueError(f"The per-row file would overwrite {plan.per_row}, which is an input.")
 
 
 def _scan(entries: list[Entry], plan: Plan, ranks: Ranks) -> dict[int, System]:

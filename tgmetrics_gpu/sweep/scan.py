@@ -1,17 +1,15 @@
 """The first pass over a sweep's files, which validates each system and pairs it with its references."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from tgmetrics_gpu._warnings import SweepWarning
 from tgmetrics_gpu.files import FileError, fields
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, REFERENCE, Role
-from tgmetrics_gpu.files.records import COCO_ID, CocoAnnotations, JsonArray, JsonLines
+from tgmetrics_gpu.files.json_records import COCO_ID, CocoAnnotations, JsonArray, JsonLines
 from tgmetrics_gpu.sweep import pairing
 from tgmetrics_gpu.sweep.file_warnings import FileWarning, find_file_warnings
+from tgmetrics_gpu.sweep.groups import Groups, find_groups
 from tgmetrics_gpu.sweep.in_memory import Data
 from tgmetrics_gpu.sweep.names import natural_order
 from tgmetrics_gpu.sweep.record_source import RecordSource
@@ -49,13 +47,6 @@ class Input(NamedTuple):
 
     def spans(self, batches: Sequence[Span]) -> list[Span]:
         return [piece for span in batches for piece in self.pieces.get(span, [span])]
-
-
-class Groups(NamedTuple):
-    labels: list[str]
-    indices: np.ndarray
-    """Each row's index in `labels`."""
-    digest: str
 
 
 class System(NamedTuple):
@@ -112,17 +103,22 @@ class Scanner:
         if references.order is not None:
             first, *others = (pairing.join(file, references.order) for file in (first, *others))
         references.check_rows(first.source, first.info)
-        for file in references.files if shared and references.order is None else ():
-            doubts = pairing.check_places(first.source, first.info, *file)
-            warnings += (FileWarning(first.source.path, message, SweepWarning) for message in doubts)
+        if shared is not None and references.order is None:
+            for file in references.files:
+                doubts = pairing.check_places(first.source, first.info, *file)
+                warnings += (FileWarning(first.source.path, message, SweepWarning) for message in doubts)
 
         inputs = {file.source.role: self._input(file, references) for file in (first, *others)}
+        files = [(first.source, first.info), *references.files]
         if predictions := inputs.get(PREDICTION):
-            _check_padding([first[:2], *references.files], options)
+            _check_padding(files, options)
             spans = predictions.spans(references.spans)
             warnings += find_file_warnings(first.source, first.info, references, spans, options.answer_after)
-        files = [first[:2], *references.files]
-        return System(inputs, tuple(warnings), self._groups(files, references.rows), _find_ids(files, references))
+        groups = None
+        if options.group_by is not None:
+            groups = find_groups(options.group_by, [source for source, _ in files], references)
+            groups = self._common.setdefault(digest_of(groups.labels, groups.digest), groups)
+        return System(inputs, tuple(warnings), groups, _find_ids(files, references))
 
     def _input(self, file: Scanned, references: References) -> Input:
         limits = self.options.limits
@@ -189,23 +185,6 @@ class Scanner:
                 return shared
             sources.append(RecordSource(JsonLines(records.name, records.encoding), REFERENCE, None))
         return References.of(list(map(Scanned.of, sources)), self.options.limits)
-
-    def _groups(self, files: Sequence[tuple[Source, FileInfo]], rows: int) -> Groups | None:
-        """By the labels that were passed, or else by the field of the first of the files that has it."""
-        given, system = self.options.group_by, files[0][0]
-        if given is None:
-            return None
-        if isinstance(given, str):
-            if (source := next((source for source, _ in files if source.has_field(given)), None)) is None:
-                raise FileError(f"Neither {system.path} nor its references have the field {given!r} of --group-by.")
-            given = source.column(given)
-        if len(given) != rows:
-            raise FileError(f"{system.path} has {rows} rows, but `group_by` has {len(given)} labels.")
-        labels = sorted({*map(str, given)}, key=natural_order)
-        places = {label: place for place, label in enumerate(labels)}
-        indices = np.array([places[str(label)] for label in given], "<i4")
-        digest = hashlib.sha256(indices.data).hexdigest()
-        return self._common.setdefault(digest_of(labels, digest), Groups(labels, indices, digest))
 
 
 def _find_ids(files: Sequence[tuple[Source, FileInfo]], references: References) -> tuple[Source, str] | None:

@@ -42,6 +42,11 @@ def digest_of(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
+def row_bytes(row: object) -> bytes:
+    """What is hashed of a row of records. The keys of saved results depend on it."""
+    return ascii(row).encode()
+
+
 def check_regular(path: str) -> None:
     with reading(path):
         mode = os.stat(path).st_mode

@@ -2,7 +2,6 @@
 
 import array
 import contextlib
-import functools
 import itertools
 import re
 from collections.abc import Generator, Sequence
@@ -10,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tgmetrics_gpu.files import FileError, fields, read_lines, records
+from tgmetrics_gpu.files import FileError, fields, formats, read_lines
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, REFERENCE, Role
+from tgmetrics_gpu.files.json_records import JsonLines, parse_json
 from tgmetrics_gpu.files.lines import first_lines
 from tgmetrics_gpu.files.unread import HEAD_LINES, refuse_markup
 from tgmetrics_gpu.sweep import id_files
-from tgmetrics_gpu.sweep.fields import ID_TENSOR, TEXT
 from tgmetrics_gpu.sweep.record_source import RecordSource
 from tgmetrics_gpu.sweep.source import ID_SIZE, FileInfo, Source, Span, check_regular, checksum, digest_of
+from tgmetrics_gpu.sweep.values import ID_TENSOR, TEXT
 
 _JSON_START = re.compile(r'\s*(\{\s*"[^"]*"\s*:|\[+\s*("|-?[0-9]+\s*,))')
 _AS_TEXT = "the lines look like JSON, but are scored as plain text. If they are records, end the file's name in .jsonl."
@@ -89,14 +89,13 @@ class TensorSource(Source):
 def open_source(path: str, role: Role, field: str | None, encoding: str | None) -> Source:
     """Choose the reader from the file's extension, or else from its first line."""
     check_regular(path)
-    has_suffix = functools.partial(records.has_suffix, path)
+    is_json = formats.has_suffix(path, formats.JSON_SUFFIXES)
     if path.lower().endswith(id_files.SUFFIXES):
         source: Source = TensorSource(path, role, field)
-    elif has_suffix(records.JSON_SUFFIXES + records.TABLE_SUFFIXES) or records.is_parquet(path):
-        found = records.open_records(path, encoding, has_suffix(records.JSON_SUFFIXES), [role.column_pattern(field)])
-        return RecordSource(found, role, field)
+    elif is_json or formats.has_suffix(path, formats.TABLE_SUFFIXES) or formats.is_parquet(path):
+        return RecordSource(formats.open_records(path, encoding, is_json, [role.column_pattern(field)]), role, field)
     elif _begins_with_record(path, role, field, encoding):
-        return RecordSource(records.JsonLines(path, encoding), role, field)
+        return RecordSource(JsonLines(path, encoding), role, field)
     else:
         source = TextSource(path, role, encoding)
     if role == LOG_PROBS:
@@ -108,7 +107,7 @@ def _begins_with_record(path: str, role: Role, field: str | None, encoding: str 
     """Predictions may be JSON themselves, so a record must have `field`, `hypothesis` or `references` as a key."""
     first = "".join(first_lines(path, encoding, 1))
     with contextlib.suppress(FileError):
-        record = records.parse_json(first, path)
+        record = parse_json(first, path)
         names = {field, *(each.names[0] for each in (role, PREDICTION, REFERENCE))}
         return isinstance(record, dict) and bool(record.keys() & names)
     return False

@@ -17,13 +17,14 @@ from tgmetrics_gpu.files.fields import LOG_PROBS
 from tgmetrics_gpu.inputs import layout
 from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
 from tgmetrics_gpu.sweep import schedule
-from tgmetrics_gpu.sweep.fields import TEXT
+from tgmetrics_gpu.sweep.groups import Groups
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.references import References
-from tgmetrics_gpu.sweep.scan import Groups, Input
+from tgmetrics_gpu.sweep.scan import Input
 from tgmetrics_gpu.sweep.source import Source, Span
 from tgmetrics_gpu.sweep.store import MetricStats
+from tgmetrics_gpu.sweep.values import TEXT
 
 # Errors that bad input can cause, which fail only that system. Any other error ends the sweep.
 _BAD_INPUT = (ValueError, TypeError, MemoryError, torch.OutOfMemoryError)

@@ -1,6 +1,5 @@
-"""Turning the value of a field into a row to score, and finding other fields that could have been meant."""
+"""Turning the value of a field into a row to score, an id or a label."""
 
-import functools
 import re
 from typing import Any
 
@@ -9,28 +8,15 @@ from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, Role, has, lookup
 
 TEXT, ID_LISTS, ID_TENSOR, NUMBERS = "text", "lists of ids", "a tensor of ids", "log-probabilities"
 
-_LIKE_PREDICTION = re.compile(
-    r"(?<![a-z])(response|generation|generated|gen|answer|reply|output|prediction|predicted|predict|pred|completion"
-    r"|hypothesis|hyp|hypo|candidate|translation|decoded|mt)s?(?![a-z])"
-)
-_LIKE_REFERENCE = re.compile(r"(?<![a-z])(gold|ref|reference|target|label|expected|true|truth|correct)s?(?![a-z])")
-_NOT_TEXT_CELL = re.compile(r"(?i)[-+\d.,eE\s\[\]{}]*|true|false|none|null|nan")
 
-
-@functools.lru_cache(maxsize=4096)
-def is_named_like_prediction(name: str) -> bool:
-    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return bool(_LIKE_PREDICTION.search(words)) and not _LIKE_REFERENCE.search(words)
-
-
-def could_be_prediction(value: Any, prediction: Any, is_table: bool) -> bool:
-    """Whether another field's value is of the kind of the row that is scored."""
-    if not (value and isinstance(value, str | list | dict)):
-        return False
-    if is_table and isinstance(value, str) and isinstance(prediction, str):
-        return not _NOT_TEXT_CELL.fullmatch(value)
-    is_numbers = isinstance(value, list) and all(isinstance(item, int | float | None) for item in value)
-    return not (is_numbers and isinstance(prediction, str))
+def as_label(value: Any, is_table: bool) -> Any:
+    """An id or a label. A whole number is one value, whether or not pandas has made a float of it."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if is_table and isinstance(value, str):
+        whole = re.fullmatch(r"(0|-?[1-9][0-9]{0,17})(\.0)?", value := value.strip())
+        return int(whole[1]) if whole else value
+    return value
 
 
 def _is_ids(value: Any) -> bool:

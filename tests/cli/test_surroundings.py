@@ -1,0 +1,59 @@
+"""The command inside a job: a launcher's variables, and a standard error that cannot be written."""
+
+import datetime
+import os
+import socket
+import sys
+
+import pytest
+
+from tests.sweep.samples import A, sacre_bleu
+from tgmetrics_gpu.cli import score_launch
+from tgmetrics_gpu.sweep import ranks
+
+
+def broken_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    return open(writer, "w")
+
+
+def closed_file():
+    with open(os.devnull, "w") as file:
+        return file
+
+
+STREAMS = {
+    "full": lambda: open("/dev/full", "w") if os.path.exists("/dev/full") else pytest.skip("no /dev/full"),  # noqa: SIM115
+    "broken pipe": broken_pipe,
+    "closed": closed_file,
+    "never opened": lambda: None,
+}
+
+
+@pytest.mark.parametrize("kind", STREAMS)
+def test_scores_are_printed_and_saved_whatever_becomes_of_standard_error(kind, command, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", stream := STREAMS[kind]())
+        finished = command("a.txt", "gone.txt", "--ref=ref.txt", "--out=saved", "--format=json")
+    if stream is not None:
+        stream.close()  # Python flushes it at exit too, which must not fail.
+    assert (finished.status, finished.entries["a.txt"]["scores"]) == (1, {"bleu": sacre_bleu(A)})
+    assert len(os.listdir("saved")) == 1
+
+
+def test_a_rank_that_is_alone_says_what_it_waits_for(command, monkeypatch):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    for name, value in {"RANK": 0, "WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}.items():
+        monkeypatch.setenv(name, str(value))
+    assert ranks.PATIENCE < 60
+    monkeypatch.setattr(ranks, "PATIENCE", 0.1)
+    monkeypatch.setattr(score_launch, "_START_TIMEOUT", datetime.timedelta(seconds=0.5))
+    arguments = "a.txt", "--ref=ref.txt", "--format=json"
+    finished = command(*arguments)
+    waiting, given_up = finished.err.splitlines()
+    assert "Waiting for the other ranks, since RANK=0, WORLD_SIZE=2" in waiting
+    assert (finished.status, "--no-distributed" in waiting, "--no-distributed" in given_up) == (2, True, True)
+    assert command(*arguments, "--no-distributed").entries["a.txt"]["scores"] == {"bleu": sacre_bleu(A)}

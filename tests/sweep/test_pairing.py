@@ -1,0 +1,103 @@
+"""Rows are never mispaired in silence."""
+
+import pytest
+
+from tests.sweep.samples import FORMATS, REF, REFERENCES, A, rows_of, sacre_bleu, save, shuffled, write
+from tgmetrics_gpu import ScoreWarning, sweep
+
+pytestmark = pytest.mark.filterwarnings("error::tgmetrics_gpu.sweep.SweepWarning")
+
+PREDICTIONS, TARGETS = rows_of(key=range(30), prediction=A), rows_of(key=range(30), reference=REF)
+
+
+@pytest.mark.parametrize("field", ["id", "image_id", "idx", "doc_id", "Index", "sampleId", "uuid", "file_name", "src"])
+def test_any_shared_id_in_another_order_is_refused_until_it_joins_them(field, folder):
+    references = save("r.jsonl", rows_of(**{field: range(3)}, references=REF[:3]))
+    rows = [{field: at, "hypothesis": REF[at]} for at in (0, 2, 1)]
+    names = [save(f"x.{kind}", rows) for kind in FORMATS]
+    with pytest.warns(ScoreWarning, match="equals a reference"):
+        joined = sweep.score(names, references, id_field=field)
+    assert [entry.scores for entry in joined] == [{"bleu": 1}] * len(names)
+    for entry in sweep.score(names, references):
+        assert f"pass --id-field {field} to join".lower() in entry.error.lower()
+
+
+@pytest.mark.parametrize("start", [1, 100])
+def test_shared_ids_that_differ_are_refused(start, folder):
+    save("x.csv", rows_of(key=range(start, start + 30), prediction=A))
+    (entry,) = sweep.score("x.csv", save("r.jsonl", TARGETS))
+    assert f"x.csv has the `key` '{start}' in row 1, where r.jsonl has '0'" in entry.error
+    assert "--id-field" in entry.error
+
+
+def test_an_id_that_an_api_gave_each_response_is_only_warned_of(folder):
+    save("x.jsonl", rows_of(id=[f"chatcmpl-{at}" for at in range(30)], prediction=A))
+    with pytest.warns(sweep.SweepWarning, match="nothing shows that their rows pair by place"):
+        (entry,) = sweep.score("x.jsonl", save("r.jsonl", rows_of(id=range(30), reference=REF)))
+    assert entry.scores["bleu"] == sacre_bleu(A)
+
+
+def test_fields_that_do_not_identify_a_row_may_differ(folder):
+    save("x.jsonl", rows_of(model_id=["x"] * 30, prompt=[f"Say: {at}" for at in range(30)], prediction=A))
+    save("r.jsonl", rows_of(model_id=["y"] * 30, prompt=map(str, range(30)), reference=REF))
+    assert sweep.score("x.jsonl", "r.jsonl")[0].scores["bleu"] == sacre_bleu(A)
+
+
+def test_files_of_references_are_paired_with_each_other_too(folder):
+    second = REFERENCES["ref2.txt"]
+    references = save("r.jsonl", TARGETS), save("r2.csv", shuffled(rows_of(key=range(30), reference=second)))
+    assert "r2.csv has the `key`s of r.jsonl in another order" in sweep.score("a.txt", references)[0].error
+    # pandas makes floats of a column of integers that once had a gap.
+    save("x.csv", shuffled(rows_of(key=map(float, range(30)), prediction=A), 1))
+    (entry,) = sweep.score("x.csv", references, id_field="key", batch_size=7)
+    assert entry.scores["bleu"] == sacre_bleu(A, REF, second)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (PREDICTIONS[2:], "x.jsonl lacks the `key` '0', '1' of r.jsonl."),
+        (PREDICTIONS[9:], "'0', '1', '2', '3', '4' and 4 more of r.jsonl."),
+        ([*PREDICTIONS, {"key": "z", "prediction": ""}], "x.jsonl has the `key` 'z', which r.jsonl lacks."),
+        ([*PREDICTIONS, PREDICTIONS[7]], "x.jsonl has more than one row with the `key` '7'."),
+        ([*PREDICTIONS[:-1], {"prediction": "a"}], "x.jsonl, line 30: there is no field 'key'."),
+        ([*PREDICTIONS[:-1], {"key": None, "prediction": "a"}], "line 30: 'key' must be a text or a number"),
+    ],
+    ids=range(6),
+)
+def test_ids_that_are_missing_or_repeated_are_named(rows, message, folder):
+    names = save("x.jsonl", rows), "a.txt", save("good.jsonl", PREDICTIONS[::-1])
+    bad, text, good = sweep.score(names, save("r.jsonl", TARGETS), id_field="key")
+    assert message in bad.error
+    assert text.error == "a.txt has no fields, so it has no 'key'."
+    assert good.scores["bleu"] == sacre_bleu(A)
+
+
+def test_systems_with_their_own_references_in_other_orders_are_compared_by_id(folder):
+    rows = rows_of(doc_id=range(30), prediction=A, target=REF)
+    names = save("x.jsonl", rows), save("y.jsonl", shuffled(rows))
+    with pytest.warns(sweep.SweepWarning, match="y.jsonl has other references than the baseline.*--id-field doc_id"):
+        sweep.score(names, baseline="x.jsonl")
+    first, second = sweep.score(names, baseline="x.jsonl", id_field="doc_id")
+    assert (second.intervals, second.p_values) == (first.intervals, {"bleu": 1})
+
+
+def test_labels_by_place_are_refused_beside_a_join(folder):
+    save("x.jsonl", shuffled(rows_of(key=range(30), prediction=A, target=REF)))
+    (entry,) = sweep.score("x.jsonl", id_field="key", group_by=[0, 1] * 15)
+    assert "`group_by` must name a field" in entry.error
+
+
+@pytest.mark.parametrize("broken", range(3))
+@pytest.mark.parametrize("side", ["system", "references"])
+def test_a_surplus_line_that_a_blank_last_one_hides(broken, side, folder):
+    texts = [
+        "The ferry left the harbour at dawn.",
+        "Rain fell all night long.",
+        "We ate bread and cheese.",
+        "Good bye.",
+    ]
+    lines = [text.replace(" ", "\n", int(at == broken)) for at, text in enumerate(texts[:3])]
+    names = write("x.txt", [*lines, ""]), write("y.txt", texts)
+    with pytest.warns(ScoreWarning, match="x.txt: it has 5 lines for 4 rows"):
+        sweep.score(*names if side == "system" else names[::-1])

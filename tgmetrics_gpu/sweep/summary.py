@@ -1,0 +1,98 @@
+"""What the first pass over a file of records notes: the rows' sizes and hash, their ids, and rival fields."""
+
+import array
+import collections
+import functools
+import hashlib
+import re
+from typing import Any
+
+from tgmetrics_gpu.files.fields import LOG_PROBS, REFERENCE, Role, is_id_field, paths_of
+from tgmetrics_gpu.files.tables import column_key
+from tgmetrics_gpu.sweep.source import ID_SIZE, FileInfo, row_bytes
+from tgmetrics_gpu.sweep.values import ID_LISTS, NUMBERS, TEXT, as_label
+
+INPUT_FIELDS = ("prompt", "source", "src", "question", "input")
+"""These identify a row too, though two files may word them differently."""
+
+_LIKE_PREDICTION = re.compile(
+    r"(?<![a-z])(response|generation|generated|gen|answer|reply|output|prediction|predicted|predict|pred|completion"
+    r"|hypothesis|hyp|hypo|candidate|translation|decoded|mt)s?(?![a-z])"
+)
+_LIKE_REFERENCE = re.compile(r"(?<![a-z])(gold|ref|reference|target|label|expected|true|truth|correct)s?(?![a-z])")
+_NOT_TEXT_CELL = re.compile(r"(?i)[-+\d.,eE\s\[\]{}]*|true|false|none|null|nan")
+
+
+@functools.lru_cache(maxsize=4096)
+def is_named_like_prediction(name: str) -> bool:
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return bool(_LIKE_PREDICTION.search(words)) and not _LIKE_REFERENCE.search(words)
+
+
+def _could_be_prediction(value: Any, prediction: Any, is_table: bool) -> bool:
+    """Whether another field's value is of the kind of the row that is scored."""
+    if not (value and isinstance(value, str | list | dict)):
+        return False
+    if is_table and isinstance(value, str) and isinstance(prediction, str):
+        return not _NOT_TEXT_CELL.fullmatch(value)
+    is_numbers = isinstance(value, list) and all(isinstance(item, int | float | None) for item in value)
+    return not (is_numbers and isinstance(prediction, str))
+
+
+@functools.lru_cache(maxsize=4096)
+def id_name(path: str) -> str | None:
+    """The normalized name of a field that could identify a row, or else None."""
+    return column_key(path) if is_id_field(path) or column_key(path) in INPUT_FIELDS else None
+
+
+class Summary:
+    def __init__(self, role: Role, is_table: bool) -> None:
+        self.role, self.is_table = role, is_table
+        self.sizes = array.array("i")
+        self._kind = NUMBERS if role == LOG_PROBS else None
+        self._contents = hashlib.sha256()
+        self._id_lengths: collections.Counter[int] = collections.Counter()
+        self._ids: dict[str, Any] = collections.defaultdict(hashlib.sha256)
+        self._rivals: dict[str, None] = {}
+
+    def add_row(self, row: Any) -> None:
+        """Raises ValueError if it is of another kind than those before."""
+        texts = [text for text in (row if self.role == REFERENCE else [row]) if text]
+        if self._kind != NUMBERS:
+            for text in texts:
+                kind = TEXT if isinstance(text, str) else ID_LISTS
+                if self._kind not in (None, kind):
+                    raise ValueError("the file mixes text and token ids. Use one kind.")
+                self._kind = kind
+        if self._kind == ID_LISTS:
+            self._id_lengths.update(map(len, texts))
+        self._contents.update(row_bytes(row))
+        self.sizes.append(sum(map(len, texts)) * (1 if self._kind == TEXT else ID_SIZE))
+
+    def add_ids(self, record: dict[str, Any]) -> None:
+        """Hash the id-like fields of the row that was added last."""
+        for path, value in paths_of(record, 1):
+            if (name := id_name(path)) and type(value) in (str, int, float):
+                line = f"{len(self.sizes)} {as_label(value, self.is_table)}\n"
+                self._ids[name].update(line.encode(errors="replace"))
+
+    def add_rivals(self, record: dict[str, Any], field: str, row: Any) -> None:
+        """Note the fields other than `field` whose name and value could be those of the prediction."""
+        own = column_key(field).partition(".")[0]
+        for name, value in record.items():
+            is_named_so = is_named_like_prediction(str(name)) and column_key(str(name)) != own
+            if is_named_so and _could_be_prediction(value, row, self.is_table):
+                self._rivals[name] = None
+
+    def info(self, checksum: str | None, warnings: tuple[str, ...]) -> FileInfo:
+        return FileInfo(
+            rows=len(self.sizes),
+            trimmed_rows=len(self.sizes),
+            kind=self._kind or TEXT,
+            checksum=checksum,
+            digest=self._contents.hexdigest(),
+            id_digests=tuple((name, digest.hexdigest()) for name, digest in self._ids.items()),
+            padded=len(self._id_lengths) == 1 and self._id_lengths.total() > 1,
+            other_fields=tuple(self._rivals),
+            warnings=warnings,
+        )
