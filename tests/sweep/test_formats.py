@@ -63,7 +63,7 @@ def test_coco_gets_its_published_cider_from_its_own_layout(command):
     results = [{"image_id": int(row["id"]), "caption": row["hypothesis"]} for row in rows]
     write("results.json", [json.dumps(results)])
     # COCO's results usually cover a split of the annotated images.
-    for others, note in (([], ""), ([{"image_id": 1, "id": -1, "caption": "a train"}], "1,000 images are scored")):
+    for others, note in (([], ""), ([{"image_id": 1.0, "id": -1, "caption": "a train"}], "1,000 images are scored")):
         write("captions.json", [json.dumps({"info": {}, "images": [], "annotations": others + annotations})])
         # These captions have been tokenized already.
         options = "--metrics=cider", "--tokenize=none", "--format=json", "--quiet"
@@ -174,6 +174,24 @@ def test_tables_from_spreadsheets_give_the_clean_result(form, folder):
 def test_an_empty_prediction_in_a_table_of_one_column_keeps_its_row(folder):
     texts = ["", *A[1:-1], ""]
     assert bleu(save("x.csv", rows_of(prediction=texts)), "ref.txt") == sacre_bleu(texts)
+
+
+def test_a_column_with_no_text_is_warned_of(folder):
+    with pytest.warns(ScoreWarning, match="x.csv: the field 'prediction' is empty in every row"):
+        assert bleu(save("x.csv", rows_of(prediction=[""] * 30, reference=REF))) == 0
+
+
+def test_newer_names_and_spellings_do_not_displace_the_usual_ones(folder):
+    save("x.jsonl", rows_of(HYPOTHESIS=REF, pred=A, ref=REF, REFERENCES=A, ref2=A, label=[1] * 30))
+    with pytest.warns(ScoreWarning) as caught:
+        assert bleu("x.jsonl") == sacre_bleu(A)
+    assert ["--ref-field ref,ref2" in str(caught[0].message), "'HYPOTHESIS'" in str(caught[1].message)] == [True] * 2
+
+
+def test_a_record_s_only_field_is_read_but_never_as_both_sides(folder):
+    save("x.jsonl", rows_of(label=A)), save("r.jsonl", rows_of(outputs=REF))
+    assert bleu("x.jsonl", "r.jsonl") == sacre_bleu(A)
+    assert bleu("x.jsonl") == "x.jsonl has no references of its own. Name them with --ref."
 
 
 def test_the_field_is_not_chosen_from_a_first_record_that_lacks_it(folder):

@@ -60,6 +60,7 @@ def test_30_checkpoints_on_3_test_sets_give_30_rows_and_a_plot(command, monkeypa
         ("run/{name}/step-{step}.txt", "run/step-1"),
         ("run/step-{step}.{name}.hyp", "run/step-1"),
         ("run/{name}_ckpt{step}.de-en.txt", "run/ckpt1.de-en"),
+        ("run/{step}/samples_{name}_2025-01-31T12-00-0{step}.123456.txt", "run/1/samples"),
         ("chat/run/{step}/out-{name}.txt", "chat/run/1/out"),
     ],
 )
@@ -101,6 +102,11 @@ def test_a_bad_or_missing_file_costs_only_its_cell_and_the_mean(command):
     assert (third[::2], len(third)) == (["run/step-3", "failed"], 4)
     assert finished.status == 1
     assert "run/step-1/newsy.txt must have the name of one test set in its path" in finished.err
+
+
+def test_files_that_would_share_a_cell_get_rows_of_their_own(command):
+    write_run("run/{name}.de.txt", [1]), write_run("run/{name}.fr.txt", [1])
+    assert [(row[1], len(row)) for row in table(command("run", *OPTIONS))[1]] == [("run/de.txt", 6), ("run/fr.txt", 6)]
 
 
 def test_the_lowest_mean_error_rate_is_first(command):

@@ -40,7 +40,8 @@ def _open(name: str, encoding: str | None, needed: list[str]) -> Records:
     if not is_parquet(name):
         with contextlib.closing(read_text(name, encoding)) as pieces:
             start = next((piece.lstrip()[0] for piece in pieces if piece.strip()), "")
-    return open_records(name, encoding, start in ("{", "[") or ".json" in os.path.basename(name).lower(), needed)
+    is_json = start in ("{", "[") or ".json" in os.path.basename(name).lower()
+    return open_records(name, encoding, is_json, needed, "--field, --ref-field or --human")
 
 
 def _values(record: dict[str, Any], paths: list[str], is_table: bool) -> list[Any]:

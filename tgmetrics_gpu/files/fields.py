@@ -126,12 +126,11 @@ def guess_field(record: dict[Any, Any], role: Role, is_table: bool = False) -> s
     """The record's field with a common name for `role`, if it has one. Raises ValueError if two are as likely."""
     keys = [column_key(str(key)) for key in record]
     stems = {re.sub(f"{NUMBERED}$", "", key, count=1) for key in keys} if role.is_several else set()
-    # A numbered field counts only if no field has a plain name of the first two tiers.
-    for tiers, present in ((role.tiers[:2], keys), (role.tiers, {*keys, *stems})):
+    paths = [name for name in role.names if "." in name and has(record, name, is_table)]
+    # The usual names win as they are spelled, then in any case. Only then do rarer and numbered ones count.
+    for tiers, present in ((role.tiers[:2], record), (role.tiers[:2], keys), (role.tiers, {*keys, *stems, *paths})):
         for tier in tiers:
-            found = [name for name in tier if name in record] or [
-                name for name in tier if name in present or ("." in name and has(record, name, is_table))
-            ]
+            found = [name for name in tier if name in present]
             if len({name.removesuffix("s") if role.is_several else name for name in found}) > 1:
                 raise ValueError(
                     f"name the field that holds the {role.noun} with {role.option}, since both `{found[0]}` and "
@@ -143,12 +142,12 @@ def guess_field(record: dict[Any, Any], role: Role, is_table: bool = False) -> s
 
 
 def choose_field(record: dict[Any, Any], role: Role, is_table: bool = False) -> str:
-    """`guess_field`, or else the record's only field. Raises ValueError."""
+    """`guess_field`, or else the record's only field, unless its name says that it holds something else."""
     if (name := guess_field(record, role, is_table)) is not None:
         return name
-    known = {*PREDICTION.names, *REFERENCE.names, *LOG_PROBS.names}
-    if len(record) == 1 and not (known & {column_key(str(key)) for key in record} or is_id_field(str(*record))):
-        return next(iter(record))
+    usual = {name for each in (PREDICTION, REFERENCE) for tier in each.tiers[:2] for name in tier}
+    if len(record) == 1 and (name := next(iter(record))) not in usual and not is_id_field(str(name)):
+        return name
     raise ValueError(f"name the field that holds the {role.noun} with {role.option}. {list_fields(record)}")
 
 

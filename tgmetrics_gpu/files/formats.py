@@ -23,10 +23,13 @@ def is_parquet(name: str) -> bool:
         return name.lower().endswith(PARQUET_SUFFIXES) or file.read(5) == b"PAR1\x15"
 
 
-def open_records(name: str, encoding: str | None, is_json: bool, needed: Sequence[str]) -> Records:
-    """Parquet by its contents, or else JSON or a table. `needed` finds a table's header, as in `Table`."""
+def open_records(name: str, encoding: str | None, is_json: bool, needed: Sequence[str], flags: str) -> Records:
+    """Parquet by its contents, or else JSON or a table.
+
+    `needed` finds a table's header, as in `Table`. If that fails, the message points to `flags`.
+    """
     if is_parquet(name):
         return Parquet(name)
     if is_json:
         return open_json(name, encoding, has_suffix(name, JSON_LINES_SUFFIXES))
-    return TableRecords(Table(name, needed, encoding, " Name other columns with --field or --ref-field."))
+    return TableRecords(Table(name, needed, encoding, f" Name other columns with {flags}."))

@@ -48,7 +48,7 @@ class CocoAnnotations(InMemory):
     def grouped(cls, name: str, annotations: Iterable[Any]) -> "CocoAnnotations":
         captions: dict[Any, list[Any]] = {}
         for number, each in enumerate(annotations, 1):
-            if not (isinstance(each, dict) and isinstance(each.get(COCO_ID), int | str) and "caption" in each):
+            if not (isinstance(each, dict) and isinstance(each.get(COCO_ID), int | float | str) and "caption" in each):
                 raise FileError(f"{name}, annotation {number}: COCO's captions each have `{COCO_ID}` and `caption`.")
             captions.setdefault(each[COCO_ID], []).append(each["caption"])
         return cls(name, [{COCO_ID: image, "caption": texts} for image, texts in captions.items()])

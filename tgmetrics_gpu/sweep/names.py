@@ -6,6 +6,8 @@ from collections.abc import Collection, Sequence
 
 # Two letters are `gz`, `pt` or a language.
 _EXTENSIONS = re.compile(r"(?i)(\.(txt|text|hyp|out|jsonl?|ndjson|[ct]sv|parquet|npy|safetensors|pth|[a-z]{2}))+$")
+# lm-evaluation-harness ends a file's name with the time of its run.
+_TIME = re.compile(r"_\d{4}-\d\d-\d\dT[\d.-]+$")
 _SEPARATOR = r"[\W_]"
 
 
@@ -29,11 +31,11 @@ def find_test_sets(path: str, names: Collection[str]) -> list[str]:
     return list(dict.fromkeys(re.findall("|".join(map(_as_word, longest_first)), path)))
 
 
-def checkpoint_name(path: str, test_set: str, keep_extension: bool = False) -> str:
+def checkpoint_name(path: str, test_set: str, keep_ending: bool = False) -> str:
     """The path without the name of its test set, which is the same for a checkpoint's files on every set."""
     # A NUL holds the name's place, since no path has one.
     marked = re.sub(_as_word(test_set), "\0", path)
-    parts = (marked if keep_extension else _EXTENSIONS.sub("", marked)).split(os.sep)
+    parts = (marked if keep_ending else _TIME.sub("", _EXTENSIONS.sub("", marked))).split(os.sep)
     parts = [re.sub(rf"^\0{_SEPARATOR}?|{_SEPARATOR}?\0", "", part) for part in parts if part != "\0"]
     return os.sep.join(parts)
 

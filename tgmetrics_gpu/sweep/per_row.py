@@ -37,7 +37,8 @@ def check_per_row(path: str) -> str:
 def holds_row_scores(path: str) -> bool:
     """Whether the file is an earlier run's per-row output, and so no system even if it lies among them."""
     try:
-        _, record = open_records(path, None, path.lower().endswith(".jsonl"), ["system", "row"]).first() or (0, None)
+        records = open_records(path, None, path.lower().endswith(".jsonl"), ["system", "row"], "")
+        _, record = records.first() or (0, None)
     except FileError:
         return False
     return isinstance(record, dict) and list(record)[:2] == ["system", "row"]

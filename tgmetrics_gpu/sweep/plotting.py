@@ -218,5 +218,6 @@ def _draw_curve(axes: Any, points: list[tuple[float, Entry]], key: str, marker: 
     for step, entry in points:
         if entry.is_baseline:
             axes.plot(step, entry.scores[key], "o", color="0.25", markersize=9, fillstyle="none")
-            axes.annotate("baseline", (step, entry.scores[key]), (8, -10), textcoords="offset points", size="small")
+            style = {"textcoords": "offset points", "ha": "center", "size": "small"}
+            axes.annotate("baseline", (step, entry.scores[key]), (0, -18), **style)
     return line

@@ -59,6 +59,8 @@ class RecordSource(Source):
                 summary.add_ids(record)
                 if may_be_wrong:
                     summary.add_rivals(record, str(self.field), row)
+        if self.role == PREDICTION and self.field is not None and len(summary.sizes) > 1 and not any(summary.sizes):
+            self._warnings[f"the field {show(self.field)} is empty in every row. Is this the right --field?"] = None
         if self.field == _FILTERED and self.has_field(_FILTER) and len(set(self.column(_FILTER, False))) > 1:
             self._warnings[f"it holds the rows of several filters, which are mixed. See --group-by {_FILTER}."] = None
         return summary.info(file_hash, tuple(self._warnings)), np.asarray(summary.sizes)

@@ -143,7 +143,7 @@ class Scanner:
         own = None
         if isinstance(source, RecordSource) and source.field is not None:
             own = RecordSource(source.records, REFERENCE, options.reference_field)
-        if own is None or (own.is_guessed and own.field == source.field and own.field in REFERENCE.names):
+        if own is None or (own.is_guessed and own.field == source.field):
             raise FileError(f"{source.path} has no references of its own. Name them with --ref.")
         return References.of([Scanned.of(own)], options.limits, order)
 

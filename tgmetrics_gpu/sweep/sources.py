@@ -93,7 +93,8 @@ def open_source(path: str, role: Role, field: str | None, encoding: str | None) 
     if path.lower().endswith(id_files.SUFFIXES):
         source: Source = TensorSource(path, role, field)
     elif is_json or formats.has_suffix(path, formats.TABLE_SUFFIXES) or formats.is_parquet(path):
-        return RecordSource(formats.open_records(path, encoding, is_json, [role.column_pattern(field)]), role, field)
+        records = formats.open_records(path, encoding, is_json, [role.column_pattern(field)], role.option)
+        return RecordSource(records, role, field)
     elif _begins_with_record(path, role, field, encoding):
         return RecordSource(JsonLines(path, encoding), role, field)
     else:

@@ -68,14 +68,14 @@ class TestSets:
 
         members = [entry for entry in self.entries if entry.test_set]
         for entry in members:
-            entry.checkpoint = self._checkpoint(entry, keep_extension=False)
+            entry.checkpoint = self._checkpoint(entry, keep_ending=False)
         # Files that would share a cell of the table get rows of their own.
-        for rename in (lambda entry: self._checkpoint(entry, keep_extension=True), lambda entry: entry.system):
+        for rename in (lambda entry: self._checkpoint(entry, keep_ending=True), lambda entry: entry.system):
             cells = Counter((entry.checkpoint, entry.test_set) for entry in members)
             shared = {checkpoint for (checkpoint, _), count in cells.items() if count > 1}
             for entry in (entry for entry in members if entry.checkpoint in shared):
                 entry.checkpoint = rename(entry)
 
-    def _checkpoint(self, entry: Entry, keep_extension: bool) -> str:
+    def _checkpoint(self, entry: Entry, keep_ending: bool) -> str:
         root, rest = self._split(entry.system)
-        return (root + names.checkpoint_name(rest, str(entry.test_set), keep_extension)).rstrip(os.sep) or os.curdir
+        return (root + names.checkpoint_name(rest, str(entry.test_set), keep_ending)).rstrip(os.sep) or os.curdir
