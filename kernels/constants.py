@@ -61,6 +61,7 @@ COUNTERS = 32
 SCORED, NO_REFERENCE, PRED_CUT, TARGET_CUT, BAD_PROMPT_LENGTH = range(5)
 CONFLICTING_ID, IN_WORDS, UNKNOWN_IN_TARGET, LOST_LETTERS, TRUNCATED = range(5, 10)
 UNSPACED, PROBABILITIES, NO_ANSWER, PRED_REASONING, TARGET_REASONING, POSITIVE_LOG_PROB = range(10, 16)
+TARGET_THOUGHT, MASK_AS_TARGET = range(16, 18)
 
 # A record of kept rows begins with RECORD_HEADER sizes, and each row of its table with RECORD_LABELS labels.
 RECORD_HEADER, RECORD_LABELS = 5, 3
@@ -77,6 +78,8 @@ LARGEST_F1 = 1e6
 IGNORED_LABEL = -1
 # Rounding can lift the log-probability of a sure token just above 0. Up to this much counts as 0.
 LOG_PROB_TOLERANCE = 2.0**-10
+# The fewest labels in a row that are taken for a mask if they are all 0 or 1.
+SHORTEST_MASK = 4
 # In place of a token's size in bytes: it is a special token, or the unknown token.
 SPECIAL_SIZE, UNKNOWN_SIZE = -1, -2
 

@@ -13,6 +13,7 @@ _IGNORED, _LARGEST_LOSS = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(co
 _COUNTERS, _PROBABILITIES = tl.constexpr(constants.COUNTERS), tl.constexpr(constants.PROBABILITIES)
 _ENOUGH_VALUES, _NEIGHBOURS = tl.constexpr(probabilities.ENOUGH_VALUES), tl.constexpr(probabilities.NEIGHBOURS)
 _POSITIVE_LOG_PROB, _TOLERANCE = tl.constexpr(constants.POSITIVE_LOG_PROB), tl.constexpr(constants.LOG_PROB_TOLERANCE)
+_MASK_AS_TARGET, _SHORTEST_MASK = tl.constexpr(constants.MASK_AS_TARGET), tl.constexpr(constants.SHORTEST_MASK)
 _UNKNOWN_SIZE = tl.constexpr(constants.UNKNOWN_SIZE)
 _PAST_ANY_VOCABULARY = tl.constexpr(2**63 - 1)
 _BLOCK = 512
@@ -96,6 +97,7 @@ def _sum_losses_kernel(
     nans, out_of_range = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
     negated, positive = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
     text_bytes, unknown = tl.zeros([BLOCK], tl.int64), tl.zeros([BLOCK], tl.int32)
+    ones, above_one = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
     base = 0
     while base < length:
         at = base + tl.arange(0, BLOCK)
@@ -104,6 +106,8 @@ def _sum_losses_kernel(
         if are_log_probs != 0:
             positive += ((label != _IGNORED) & (loss > _TOLERANCE)).to(tl.int32)
             loss = tl.where((label == _IGNORED) | (loss > 0), 0.0, loss)
+            ones += (label == 1).to(tl.int32)
+            above_one += (label > 1).to(tl.int32)
         else:
             negated += (loss < 0).to(tl.int32)
         loss = tl.abs(loss)
@@ -124,6 +128,8 @@ def _sum_losses_kernel(
     if sizes_ptr is not None:
         totals += (tl.sum(text_bytes, 0), tl.sum(unknown, 0))  # type: ignore[assignment]
     any_positive = tl.minimum(tl.sum(positive, 0), 1)
+    only_ones = tl.where(tl.sum(above_one, 0) == 0, tl.sum(ones, 0), 0)
+    is_mask = ((only_ones > 0) & (only_ones < totals[2]) & (totals[2] >= _SHORTEST_MASK)).to(tl.int32)
     scored, out_row = tl.minimum(totals[2], 1), (row + roll) % tl.num_programs(0)
     suspects = tl.sum(negated, 0).to(tl.int64)
     flagged = 2 * suspects > totals[2]
@@ -133,9 +139,10 @@ def _sum_losses_kernel(
         put(flags_ptr, scored, scored >= 0, add)
         put(flags_ptr + _PROBABILITIES, flagged.to(tl.int32), scored >= 0, add)
         put(flags_ptr + _POSITIVE_LOG_PROB, any_positive, scored >= 0, add)
+        put(flags_ptr + _MASK_AS_TARGET, is_mask, scored >= 0, add)
     else:
         flags = scored + (flagged.to(tl.int64) << _PROBABILITIES) + (any_positive << _POSITIVE_LOG_PROB)
-        tl.store(flags_ptr + out_row, flags)
+        tl.store(flags_ptr + out_row, flags + (is_mask << _MASK_AS_TARGET))
     first_ptr = statistics_ptr + tl.where(add != 0, _COUNTERS, out_row * len(totals))
     for column in tl.static_range(len(totals)):
         put(first_ptr + column, totals[column], scored >= 0, add)

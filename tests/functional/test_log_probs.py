@@ -114,6 +114,7 @@ def test_bad_values_raise_from_compute(engine, value, label, message, ids):
     [
         ((torch.zeros(2, 3), torch.zeros(2, 4).long()), {}, r"pass `target\[..., 1:\]`"),
         ((torch.zeros(2, 3),), {"mask": torch.ones(2, 4).bool()}, r"pass `mask\[..., 1:\]`"),
+        ((torch.zeros(2, 3), torch.ones(2, 3).bool()), {}, "Pass a mask as `mask=`"),
         ((torch.zeros(2, 3, 9),), {}, "pass them to `update`"),
         ((torch.zeros(3, 9), torch.zeros(3).long()), {}, "pass them to `update`"),
         ((torch.tensor(-2.0),), {}, "one for each token"),
@@ -135,6 +136,16 @@ def test_a_bad_batch_is_refused_and_loses_nothing(arguments, options, message):
         metric.update_from_log_probs(*arguments, **options)
     metric.update_from_log_probs([])
     assert metric.compute().item() == pytest.approx(math.e)
+
+
+def test_a_mask_in_the_place_of_the_target_gets_a_warning(engine):
+    metric, target = (
+        tg.Perplexity(shift=False, backend=engine.backend),
+        [[1, 1, 0, 0], [1, 2, 0, 0], [1, 0, -100, -100]],
+    )
+    metric.update_from_log_probs(-torch.ones(3, 4, device=engine.device), target)
+    with pytest.warns(tg.ScoreWarning, match="^1 row of `target` held only 0 and 1"):
+        metric.compute()
 
 
 def test_log_probs_passed_as_logits_are_pointed_to_the_right_call():

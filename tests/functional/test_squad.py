@@ -93,3 +93,8 @@ def test_a_row_without_the_answers_text_is_refused():
     with pytest.raises(ValueError, match=r"`target\[1\]` must have its answers under 'text', got \['answers', 'id'\]"):
         metric.update(["a", "b"], ["a", {"answers": {"text": ["b"]}, "id": "1"}])
     assert not metric.update_called
+
+
+def test_other_metrics_say_how_to_take_the_answers_column():
+    with pytest.raises(TypeError, match=r'row\["text"\] for row in target'):
+        tg.functional.rouge(["a"], [{"text": ["a"], "answer_start": [0]}])

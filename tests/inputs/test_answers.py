@@ -70,9 +70,21 @@ def test_a_tag_is_warned_of_only_in_rows_whose_references_have_none(engine, tag)
 
 def test_references_are_not_cut_and_a_missing_marker_is_counted():
     options = {"n_gram": 1, "tokenize": "none", "answer_after": "=", "reduction": "none"}
-    scores, (message,) = scores_and_warnings(bleu, ["x = a b", "a b", ""], ["a b = c", "a b", "a"], **options)
+    scores, messages = scores_and_warnings(bleu, ["x = a b", "a b", ""], ["a b = c", "a b", "a"], **options)
     assert scores == pytest.approx([torch.e**-1, 0, 0])
-    assert message.startswith("2 rows of `preds` had no `answer_after` marker")
+    assert [message.partition("`answer_after`")[0] for message in messages] == [
+        "2 rows of `preds` had no ",
+        "1 row of `target` had the ",
+    ]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_thought_in_the_ids_of_a_reference_gets_a_warning(engine, kind):
+    tokenizer = thinking_tokenizer("byte-level", kind)
+    texts = ["a</think> cat", "a</think> cat", " cat"]
+    ids = pad([tokenizer.encode(text) for text in texts], -100, engine.device)
+    with pytest.warns(tg.ScoreWarning, match="^1 row of `target` had the `answer_after` marker"):
+        chrf(ids[:2], ids[1:], tokenizer=tokenizer, answer_after="</think>", backend=engine.backend)
 
 
 @pytest.mark.parametrize("preds", [[[], []], torch.empty(2, 0, dtype=torch.int64)])

@@ -165,9 +165,18 @@ def rows_without_a_span_are_counted(folder):
     expected = by_hand(5, **NEW_TOKENS)
     ids = rows[0]["input_ids"]
     rows[2:2] = [{"input_ids": ids, "labels": [-100] * len(ids)}, {"input_ids": ids, "labels": ids}]
-    trainer = TrainerMetrics(text_metrics(), generate=NEW_TOKENS).attach(make(folder, model, kind="Trainer"))
+    metrics = TrainerMetrics(text_metrics(), generate=NEW_TOKENS)
+    trainer = metrics.attach(make(folder, model, kind="Trainer"))
     with pytest.warns(tg.ScoreWarning, match="2 rows of 7 did not count"):
         assert_logged(trainer.evaluate(rows), expected, "eval_")
+
+    # The other rows keep their places as their ids.
+    scored = toy().dataset(5, seed=1)
+    sides = decode(common.generate(model, scored, **NEW_TOKENS)), decode([row["labels"] for row in scored])
+    ids, scores = metrics.latest["eval_rougeL"].per_sample()
+    assert ids.tolist() == [0, 1, 4, 5, 6]
+    assert scores.tolist() == pytest.approx(list(map(common.rouge_l, *sides)))
+    assert metrics.latest["eval_bleu"].details()["rows"] == 5
     with pytest.raises(ValueError, match="must hold prompt and reference together"):  # On every rank.
         trainer.evaluate([{"input_ids": [5, 6, 7], "labels": [8, 9, 2]}])
 

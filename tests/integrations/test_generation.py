@@ -57,8 +57,9 @@ def test_generation_ends_with_the_model_s_positions(tmp_path):
     """The model has 64. It is kept from stopping, so each bare-id prediction is as long as its room."""
     rows = [{"input_ids": [5] * length + [6], "labels": [-100] * length + [6]} for length in (60, 57, 3)]
     metric, options = tg.WordErrorRate(pad_id=None), {"max_new_tokens": 8, "suppress_tokens": [0, 1, 2, 6]}
-    assert evaluate(tmp_path, metric, options, rows)["eval_wer"] == pytest.approx((4 + 7 + 8) / 3)
-    with pytest.warns(tg.ScoreWarning, match="2 rows had a prompt that fills"):
+    with pytest.warns(tg.ScoreWarning, match="wer has no `tokenizer`, so it will compare subword ids"):
+        assert evaluate(tmp_path, metric, options, rows)["eval_wer"] == pytest.approx((4 + 7 + 8) / 3)
+    with pytest.warns(tg.ScoreWarning, match="2 rows had a prompt that fills"), pytest.warns(match="subword ids"):
         returned = evaluate(tmp_path, metric, options | {"max_new_tokens": None, "max_length": 9}, rows)
     assert returned["eval_wer"] == pytest.approx((1 + 1 + 6) / 3)
 
@@ -118,6 +119,11 @@ def test_a_plain_trainer_stops_at_the_end_of_a_turn(tmp_path):
     assert_logged(returned, common.text_scores(*answers(model, chats(6))), "eval_")
 
 
+def test_it_is_no_callback(tmp_path):
+    with pytest.raises(TypeError, match=r"attach\(trainer\)"):
+        make(tmp_path, toy().decoder(), kind="Trainer", own={"callbacks": [TrainerMetrics(tg.BLEUScore())]})
+
+
 def test_a_truncated_reference_gets_a_warning(tmp_path):
     lengths = sorted(len(chat_ids(chat)) for chat in chats(4))
     trainer = sft(tmp_path, toy().chats(4, seed=1), max_length=lengths[-1] - 1)
@@ -164,26 +170,49 @@ def byte_tokenizer(template):
     )
 
 
-def last_turn(template):
+def last_turn(template, thought=None, expects_thought=True):
     """The prompt and the reference that are found in a chat of two rounds, and the prompt that the template makes."""
     tokenizer = byte_tokenizer(template)
     texts = ("Hi", "Hello!", "Say more", "Good day.")
     chat = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+    chat[-1] |= {"thinking": thought, "reasoning_content": thought} if thought else {}
     ids = tokenizer.encode(tokenizer.apply_chat_template(chat, tokenize=False))
     loader = torch.utils.data.DataLoader([{"input_ids": ids, "labels": ids}])
     loader.collate_fn = lambda rows: {name: torch.tensor([rows[0][name]]) for name in rows[0]}
-    (found,) = ExampleFinder(frozenset([tokenizer.eos_token_id]), chat_format(tokenizer), None).examples(loader)
+    finder = ExampleFinder(frozenset([tokenizer.eos_token_id]), chat_format(tokenizer), None, expects_thought)
+    (found,) = finder.examples(loader)
     asked = tokenizer.apply_chat_template(chat[:-1], tokenize=False, add_generation_prompt=True)
     return tokenizer.decode(found.prompt), tokenizer.decode(found.reference).strip(), asked
 
 
-@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "llama3_1_v2", "gemma", "phi3", "mistral", "deepseek_r1_distill"])
-def test_the_last_turn_under_real_chat_templates(name):
+def real_template(name):
     path = Path(need("trl").__file__).parent / "chat_templates" / f"{name}.jinja"
     if not path.exists():
         pytest.skip(f"this TRL has no template of {name}")
-    prompt, reference, asked = last_turn(path.read_text())
+    return path.read_text()
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "llama3_1_v2", "gemma", "phi3", "mistral", "deepseek_r1_distill"])
+def test_the_last_turn_under_real_chat_templates(name):
+    prompt, reference, asked = last_turn(real_template(name))
     assert (prompt, reference) == (asked, "Good day.")
+
+
+@pytest.mark.parametrize("expects_thought", [False, True])
+@pytest.mark.parametrize("name", ["qwen3", "gptoss"])
+def test_the_thought_of_the_labels_is_never_in_the_prompt(name, expects_thought):
+    """gpt-oss writes it as a message of its own."""
+    prompt, reference, asked = last_turn(real_template(name), "Be kind.", expects_thought)
+    assert prompt == asked
+    assert re.search(r"(?s)Be kind\..*Good day\.$", reference)
+
+
+@pytest.mark.parametrize(
+    ("name", "no_thought"), [("qwen3", "<think>\n\n</think>\n\n"), ("gptoss", "<|channel|>final<|message|>")]
+)
+def test_without_answer_after_an_empty_thought_stays_in_the_prompt(name, no_thought):
+    prompt, reference, asked = last_turn(real_template(name), expects_thought=False)
+    assert (prompt, reference) == (asked + no_thought, "Good day.")
 
 
 def test_a_template_of_ordinary_words():
@@ -209,6 +238,7 @@ def test_what_would_fail_at_the_first_evaluation_is_refused_at_attach(tmp_path):
     model, rows, metrics = toy().decoder(), conversations(2), text_metrics()
     unlabelled = [{"input_ids": row["input_ids"], "labels": row["input_ids"]} for row in rows]
     prompts = [{"input_ids": [5, 6, 7], "labels": [8, 9, 2]}]
+    wer = tg.WordErrorRate(tokenizer=toy().tokenizer)
     other = {"bleu": tg.BLEUScore(tokenizer=byte_tokenizer(""))}
 
     def refused(message, model=model, metrics=metrics, generate=NEW_TOKENS, rows=rows, own=None, **arguments):
@@ -233,7 +263,7 @@ def test_what_would_fail_at_the_first_evaluation_is_refused_at_attach(tmp_path):
     refused("other ids than the trainer's", metrics=other)
     refused(r"logged as \['eval_bleu', 'eval_rougeL'\]", metric_for_best_model="rouge")
     refused(r"logged as \['eval_a_bleu'", rows={"a": rows}, metric_for_best_model="bleu")
-    refused("greater_is_better=False", metrics=tg.WordErrorRate(pad_id=0), metric_for_best_model="wer")
+    refused("greater_is_better=False", metrics=wer, metric_for_best_model="wer")
     perplexity = tg.Perplexity(shift=True)
     refused(
         "prompt's logits with the reference", metrics=perplexity, generate=None, rows=prompts, kind="Seq2SeqTrainer"

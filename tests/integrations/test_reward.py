@@ -169,11 +169,39 @@ def test_extract():
         return reward(completions=completions, to=["a b"] * 4)
 
     assert rewards("<a>(.*?)</a>") == rewards(re.compile("(?<=<a>)[^<]*")) == [1, 0, 0.5, 0]
+    assert rewards("<a>(.*?)</a>|^(a b)$") == [1, 1, 0.5, 0]
     assert rewards(lambda text: None if "<" in text else text) == [0, 1, 0, 0]
     with pytest.raises(TypeError, match="must return a string or None"):
         rewards(len)
     with pytest.warns(tg.ScoreWarning, match="3 rows of `preds` had no `answer_after` marker"):
         assert rewards("<a>(.*?)</a>", answer_after=" or ") == [1, 0, 0, 0]
+
+
+def exact_match(extract=None, **options):
+    return reward_function(tg.SQuADScore(output="exact_match", **options), reference_column="to", extract=extract)
+
+
+def test_an_expression_that_never_matches_gets_a_warning():
+    batch = {"completions": ["<a>x\ny</a>"] * 200, "to": ["x y"] * 200}
+    reward, multiline = exact_match("<a>(.*)</a>"), exact_match("(?s)<a>(.*)</a>")
+    assert reward(**batch) == [0] * 200
+    with pytest.warns(tg.ScoreWarning, match="no answer in the first 256"):
+        reward(**batch)
+    assert multiline(**batch) == multiline(**batch) == [1] * 200
+
+
+@pytest.mark.parametrize(
+    ("options", "reference", "message"),
+    [
+        ({"extract": "#### (.*)"}, "3 + 4 = 7\n#### 7", "matches `extract`"),
+        ({"answer_after": "####"}, "3 + 4 = 7\n#### 7", "`answer_after` marker too"),
+        ({}, "(A)", "tokenize='none'"),
+    ],
+)
+def test_references_that_a_right_answer_cannot_beat_get_a_warning(options, reference, message):
+    with pytest.warns(tg.ScoreWarning, match=message):
+        exact_match(**options)(completions=["#### 7"], to=[reference])
+    assert exact_match(r"(\w)$", tokenize="none")(completions=["So A", ""], to=["A", "A"]) == [1, 0]
 
 
 def test_a_thought_earns_nothing():

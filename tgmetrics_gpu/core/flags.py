@@ -55,6 +55,13 @@ _WARNINGS = {
         "as part of the answer. Pass `answer_after` with the tag that ends the thought, as in "
         "`answer_after='</think>'`; a reward also takes `extract`."
     ),
+    bits.TARGET_THOUGHT: (
+        "{rows} of `target` had the `answer_after` marker too. References are not cut, so their thoughts were scored "
+        "as part of the answer. Pass only what follows the marker."
+    ),
+    bits.MASK_AS_TARGET: (
+        "{rows} of `target` held only 0 and 1, and those were taken for token ids. If it is a mask, pass it as `mask=`."
+    ),
 }
 
 

@@ -92,6 +92,8 @@ def _wrong_row(side: Side, name: str, index: int, row: Any) -> TypeError:
     hint = ""
     if any(isinstance(part, bytes | bytearray) for part in parts):
         hint = " Decode bytes first."
+    elif isinstance(row, Mapping) and "text" in row:
+        hint = f' Pass `[row["text"] for row in {name}]`.'
     elif any(map(is_missing, parts)):
         hint = ' For a missing text, pass "" or [].'
     elif len(parts) == 1 and isinstance(parts[0], str):

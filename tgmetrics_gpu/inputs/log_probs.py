@@ -118,6 +118,8 @@ def read_log_probs(
     known_options(options, declared(LogProbsOptions))
     device = find_device(log_probs, target, *options.values()) or default_device
     mask, rows = options.get("mask"), log_probs if isinstance(log_probs, Tensor) else from_column(log_probs)
+    if str(getattr(target, "dtype", None)).endswith("bool"):
+        raise TypeError(f"`target` must hold the labels' token ids, got {show(target)}. Pass a mask as `mask=`.")
     if isinstance(rows, list | tuple):
         rows = [row if isinstance(row, Tensor) else from_column(row) for row in rows]
         if not any(map(_is_row, rows)):

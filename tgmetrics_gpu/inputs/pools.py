@@ -100,6 +100,8 @@ def _check_pool(name: str, source: int, pool: Any) -> None:
     holds_texts = pool.ndim == 2 if isinstance(pool, ARRAYS) else isinstance(pool, list | tuple)
     if not holds_texts or (len(pool) and _is_text(pool) and isinstance(pool[0], int | np.integer)):
         hint = f" For a single source, pass `[{name}]`." if _is_text(pool) else ""
+        if hint and name == "references":
+            hint += " For one reference a source, pass `[[text] for text in references]`."
         raise TypeError(f"`{name}[{source}]` must hold a source's rows or strings, got {show(pool)}.{hint}")
 
 
@@ -112,6 +114,8 @@ def _flatten(name: str, value: Any) -> tuple[Any, tuple[int, int], bool]:
     if not isinstance(value, list | tuple):
         is_flat = isinstance(value, ARRAYS) and value.ndim == 2
         hint = f" For K consecutive rows a source, pass `{name}.reshape(-1, K, {value.shape[1]})`." if is_flat else ""
+        if hint and name == "references":
+            hint += " For one reference a source, pass `references[:, None]`."
         raise TypeError(
             f"`{name}` must be `[S, K, L]` token ids, or a list with each source's rows or strings, "
             f"got {show(value)}.{hint}"

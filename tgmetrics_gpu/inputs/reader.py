@@ -244,7 +244,7 @@ class Reader:
     def search(self, name: str) -> Search:
         """What to look for in the strings of `preds`, or of the references."""
         if name != PREDS.name:
-            return answers.TARGET_TAGS
+            return answers.search_in_references(self.answer_after)
         if isinstance(self.answer_after, str):
             return answers.search_for(self.answer_after)
         return answers.PRED_TAGS if self.needs_references else _NO_SEARCH

@@ -9,6 +9,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from tgmetrics_gpu.text.answers import REASONING_TAGS
+
 _QUESTION, _ANSWER = "Which", "Whatever"
 
 
@@ -26,15 +28,26 @@ class ChatFormat(NamedTuple):
     footer: list[int]
     end_of_turn: int | None
     """The footer's first token that is no white space, if that is an added token."""
+    opens_every_turn: bool
+    """Whether the marker's first token opens the user's turns too, as `<|im_start|>` does."""
+    header_skips_thought: bool
+    """Whether the header is the generation prompt and then an empty thought, or the like."""
 
-    def turns(self, ids: list[int]) -> Iterator[tuple[int, int]]:
-        """For each turn of the assistant, from the last: where its marker starts, and where its answer does."""
+    def turns(self, ids: list[int], end_ids: frozenset[int]) -> Iterator[tuple[int, int]]:
+        """For each turn of the assistant, from the last: where its marker starts, and where its answer does.
+
+        gpt-oss writes a thought and its answer as two messages, and does not stop between them. Such are one turn.
+        """
         first, size = self.marker[0], len(self.marker)
-        for at in range(len(ids) - size, -1, -1):
-            if ids[at] == first and ids[at : at + size] == self.marker:
-                written = _shared(ids[at : at + len(self.header)], self.header)
-                prompted = _shared(ids[at : at + len(self.generation_prompt)], self.generation_prompt)
-                yield at, at + max(prompted, written if written >= self.header_length else 0)
+        markers = [at for at, token in enumerate(ids) if token == first and ids[at : at + size] == self.marker]
+        breaks = end_ids | {first}
+        while markers:
+            at = markers.pop()
+            if self.opens_every_turn and markers and breaks.isdisjoint(ids[markers[-1] + size : at]):
+                continue
+            written = _shared(ids[at : at + len(self.header)], self.header)
+            prompted = _shared(ids[at : at + len(self.generation_prompt)], self.generation_prompt)
+            yield at, at + max(prompted, written if written >= self.header_length else 0)
 
 
 def chat_format(tokenizer: Any, template: str | None = None) -> ChatFormat | None:
@@ -86,7 +99,13 @@ def chat_format(tokenizer: Any, template: str | None = None) -> ChatFormat | Non
     end = next((token for token in footer if not is_blank(token)), None)
     end = end if end in tokenizer.added_tokens_decoder else None
     header_length = max(at for at, token in enumerate(header) if not is_blank(token)) + 1 - first
-    return ChatFormat(header[first : last + 1], prompt[first:], header[first:], header_length, footer, end)
+    marker = header[first : last + 1]
+    opens_every_turn = marker[0] in tokenizer.added_tokens_decoder and tokenizer.decode(marker[:1]) in before
+    beyond_prompt = tokenizer.decode(header[len(prompt) :]) if header[: len(prompt)] == prompt else ""
+    skips_thought = any(tag in beyond_prompt for tag in REASONING_TAGS)
+    return ChatFormat(
+        marker, prompt[first:], header[first:], header_length, footer, end, opens_every_turn, skips_thought
+    )
 
 
 def _shared(first: Sequence[int], second: Sequence[int]) -> int:

@@ -4,7 +4,11 @@ import re
 from typing import Any
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.inputs import Reader
+
+# After so many completions without any answer, the expression or function itself is suspected.
+_PATIENCE = 256
 
 
 class Extractor:
@@ -22,6 +26,7 @@ class Extractor:
         if isinstance(marker, int):
             raise ValueError("`extract` works on text, but the metric's `answer_after` is a token id. Pass its text.")
         self.extract, self.marker = extract, marker
+        self.tried, self.has_found = 0, False
         self.tokenizer: Any = None if reader is None else reader.tokenizer
 
         # Decoding drops special tokens, so those that the marker or the expression spells out must be kept.
@@ -43,10 +48,26 @@ class Extractor:
         # The metric looks for the marker too, and counts the predictions that lack it.
         return marker + self._find(after) if marker else ""
 
+    def is_wrapped(self, reference: str) -> bool:
+        """Whether a reference has the text that the expression expects around an answer, as in `#### 7`."""
+        match = self.extract.search(reference) if isinstance(self.extract, re.Pattern) else None
+        return match is not None and match[0].strip() != _answer(match).strip()
+
     def _find(self, text: str) -> str:
         if isinstance(self.extract, re.Pattern):
             matches = list(self.extract.finditer(text))
-            return (matches[-1][min(self.extract.groups, 1)] if matches else None) or ""
-        if not isinstance(answer := self.extract(text), str | None):
+            answer = _answer(matches[-1]) if matches else None
+        elif not isinstance(answer := self.extract(text), str | None):
             raise TypeError(f"`extract` must return a string or None, got {_checks.show(answer)}.")
+        self.tried, self.has_found = self.tried + 1, self.has_found or bool(answer)
+        if self.tried == _PATIENCE and not self.has_found:
+            warn(
+                f"`extract` has found no answer in the first {_PATIENCE} completions, so all counted as empty. "
+                "Try it on one of them. For answers of several lines, start an expression with `(?s)`."
+            )
         return answer or ""
+
+
+def _answer(match: re.Match[str]) -> str:
+    """The first group that took part in the match, or all of the match if the expression has no group."""
+    return next((group for group in match.groups() or [match[0]] if group is not None), "")

@@ -13,17 +13,21 @@ from tgmetrics_gpu.core.flags import count_rows
 from tgmetrics_gpu.integrations import loaders, models
 from tgmetrics_gpu.integrations.chat import chat_format
 from tgmetrics_gpu.integrations.generate_options import GenerateOptions
+from tgmetrics_gpu.integrations.names import Named
 from tgmetrics_gpu.integrations.prompts import Example, ExampleFinder
 from tgmetrics_gpu.integrations.randomness import keeping_random_state, seed_torch
-from tgmetrics_gpu.integrations.texts import Text, Texts
+from tgmetrics_gpu.integrations.texts import IdSettings, Text, Texts
 
 _NO_EXAMPLE = (
     "no labelled span with a prompt before it, nor an assistant's turn of the tokenizer's chat template. "
-    "Label the prompt with -100: in `SFTTrainer`, use prompt-completion or conversational data."
+    "Label the prompt with -100: in `SFTTrainer`, use prompt-completion or conversational data. "
+    "If `max_length` cut the answer off, raise it."
 )
 
 
 class _Request(NamedTuple):
+    row: int
+    """Its place in the evaluation set."""
     example: Example
     new_tokens: int
     """The most that the model may write."""
@@ -34,13 +38,15 @@ class Generator:
 
     Args:
         given: The user's arguments for the model's `generate`.
-        tokenizer: Serves if the trainer has none.
+        named: The metrics that will score the text.
     """
 
-    def __init__(self, trainer: Any, given: Mapping[str, Any], max_rows: int | None, tokenizer: Any) -> None:
+    def __init__(self, trainer: Any, given: Mapping[str, Any], max_rows: int | None, named: list[Named]) -> None:
         self.trainer, self.given, self.max_rows = trainer, given, max_rows
-        own = models.tokenizer_of(trainer)
-        self.tokenizer = tokenizer if own is None else own
+        tokenizers = [models.tokenizer_of(trainer), *(each.tokenizer for each in named)]
+        self.tokenizer = next((each for each in tokenizers if each is not None), None)
+        settings = [IdSettings.of(each.metric.scorer.reader) for each in named]
+        self.expects_thought = any(each.answer_after is not None for each in settings)
         # `SFTTrainer` may render its rows with a variant of the template, and a processor has a template of its own.
         template = getattr(trainer, "chat_template", None) or getattr(trainer.processing_class, "chat_template", None)
         self.chat = chat_format(self.tokenizer, template if isinstance(template, str) else None)
@@ -50,7 +56,8 @@ class Generator:
         return GenerateOptions(self.given, self.trainer.model, self.tokenizer, end_of_turn)
 
     def _examples(self, loader: Any) -> Iterator[Example | None]:
-        finder = ExampleFinder(self._options(False).end_ids, self.chat, getattr(self.trainer.args, "max_length", None))
+        max_length = getattr(self.trainer.args, "max_length", None)
+        finder = ExampleFinder(self._options(False).end_ids, self.chat, max_length, self.expects_thought)
         return itertools.islice(finder.examples(loader), self.max_rows)
 
     def check(self) -> None:
@@ -70,10 +77,10 @@ class Generator:
         (rank, copy), ranks = divmod(trainer.accelerator.process_index, copies), trainer.accelerator.num_processes
         with keeping_random_state(device):
             rows = self._read(loader, copy == 0 and (rank == 0 or loaders.is_own_shard(loader)))
-        examples = [row for row in rows if row is not None]
-        options = self._options(any(example.is_turn for example in examples))
-        longest = max((len(example.reference) for example in examples), default=0)
-        requests = [_Request(example, options.new_tokens(len(example.prompt), longest)) for example in examples]
+        examples = {at: row for at, row in enumerate(rows) if row is not None}
+        options = self._options(any(example.is_turn for example in examples.values()))
+        longest = max((len(example.reference) for example in examples.values()), default=0)
+        requests = [_Request(at, row, options.new_tokens(len(row.prompt), longest)) for at, row in examples.items()]
         if examples or expects_labels:
             _warn_of_rows(len(rows), requests)
 
@@ -85,7 +92,7 @@ class Generator:
                 # By the batch, so that samples are the same on any number of ranks and at every evaluation.
                 seed_torch(trainer.args.seed + index, device)
                 generated = self._generate(batches[index], options)
-            yield generated if index == first + rank and copy == 0 else Texts([], [], generated.group)
+            yield generated if index == first + rank and copy == 0 else Texts([], [], generated.group, [])
 
     def _read(self, loader: Any, is_reader: bool) -> list[Example | None]:
         """The first `max_rows` of the whole set, the same on every rank. Bad rows raise on every rank."""
@@ -142,7 +149,8 @@ class Generator:
 
         group = len(written) // len(batch)
         preds = [_until_stop(row[: batch[at // group].new_tokens], options) for at, row in enumerate(written)]
-        return Texts(preds, [Text(example.reference, example.is_ended) for example, _ in batch], group)
+        references = [Text(request.example.reference, request.example.is_ended) for request in batch]
+        return Texts(preds, references, group, [request.row for request in batch])
 
 
 def _until_stop(ids: list[int], options: GenerateOptions) -> Text:
@@ -182,7 +190,7 @@ def _warn_of_rows(rows: int, requests: list[_Request]) -> None:
             f"{count_rows(full)} had a prompt that fills `generate`'s `max_length` or the model's positions, and "
             "counted as empty answers. Pass `max_new_tokens`, or shorten the prompts."
         )
-    if cut := sum(example.is_truncated for example, _ in requests):
+    if cut := sum(request.example.is_truncated for request in requests):
         warn(
             f"{count_rows(cut)} reached the trainer's `max_length` before the reference ended, which was scored as "
             "it is. Raise `max_length`."

@@ -6,9 +6,10 @@ sums are synced.
 """
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -24,12 +25,18 @@ from tgmetrics_gpu.integrations.names import Named
 from tgmetrics_gpu.integrations.texts import Arguments, IdSettings, Texts, as_arguments, without_thoughts
 from tgmetrics_gpu.integrations.trainer_checks import LABELS_DIFFER, no_ids
 
+if TYPE_CHECKING:
+    from tgmetrics_gpu.metrics.base import ScoreMetric
+
 
 class TrainerHooks:
-    """Wraps one trainer's `evaluation_loop` and `prediction_step`. With a `generator`, text metrics score its text."""
+    """Wraps one trainer's `evaluation_loop` and `prediction_step`. With a `generator`, text metrics score its text.
 
-    def __init__(self, trainer: Any, named: list[Named], generator: Generator | None) -> None:
-        self.trainer, self.named, self.generator = trainer, named, generator
+    After each pass, `latest` gets a copy of each metric under the names that it logged.
+    """
+
+    def __init__(self, trainer: Any, named: list[Named], generator: Generator | None, latest: dict[str, Any]) -> None:
+        self.trainer, self.named, self.generator, self.latest = trainer, named, generator, latest
         self.logit_metrics = [each for each in named if each.takes_logits]
         self.text_metrics = [each for each in named if not each.takes_logits]
         self.step_text_metrics = [] if generator else self.text_metrics
@@ -64,7 +71,7 @@ class TrainerHooks:
                 metric_key_prefix=metric_key_prefix,
             )
             scored = self._finish_steps(expects_labels) + self._generate(dataloader, expects_labels)
-            scores = _compute([each for each in self.named if any(each is one for one in scored)], metric_key_prefix)
+            scores = self._compute(scored, metric_key_prefix)
             for key in scores.keys() & output.metrics.keys():
                 warn(f"{key} was logged by `compute_metrics` too, and is replaced. Give one of them another name.")
             output.metrics.update(scores)
@@ -73,6 +80,15 @@ class TrainerHooks:
             self.dedup = None
             for metric, _ in self.named:
                 metric.reset()
+
+    def _compute(self, scored: list[Named], prefix: str) -> dict[str, float]:
+        scores = {}
+        for metric, names in (each for each in self.named if any(each is one for one in scored)):
+            result, kept = metric.compute(), synced_copy(metric)
+            for name, value in zip(names, result.values() if isinstance(result, dict) else [result], strict=True):
+                key = name if name.startswith(f"{prefix}_") else f"{prefix}_{name}"
+                scores[key], self.latest[key] = value.item(), kept
+        return scores
 
     def _finish_steps(self, expects_labels: bool) -> list[Named]:
         """Warn of what the steps showed, and return the metrics that they updated on any rank."""
@@ -217,10 +233,8 @@ def _recording_fused_outputs(model: torch.nn.Module, has_fused_head: bool) -> It
         yield found
 
 
-def _compute(named: list[Named], prefix: str) -> dict[str, float]:
-    scores = {}
-    for metric, names in named:
-        result = metric.compute()
-        for name, value in zip(names, result.values() if isinstance(result, dict) else [result], strict=True):
-            scores[name if name.startswith(f"{prefix}_") else f"{prefix}_{name}"] = value.item()
-    return scores
+def synced_copy(metric: "ScoreMetric") -> "ScoreMetric":
+    """A copy that syncs over all ranks. It shares the scorer, which may hold a table or a model."""
+    copied = copy.deepcopy(metric, {id(metric.scorer): metric.scorer, id(metric.process_group): None})
+    copied.sync_on_compute = copied._to_sync = True
+    return copied

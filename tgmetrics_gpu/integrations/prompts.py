@@ -35,6 +35,8 @@ class ExampleFinder(NamedTuple):
     end_ids: frozenset[int]
     chat: ChatFormat | None
     max_length: int | None
+    expects_thought: bool = True
+    """If not, an empty thought before a reference stays in the prompt, so that the model writes none."""
 
     def examples(self, loader: Any) -> Iterator[Example | None]:
         """One for each sequence of the loader's whole data set, in order. None for one without prompt or reference.
@@ -66,7 +68,7 @@ class ExampleFinder(NamedTuple):
         if (chat := self.chat) is None:
             return None
         end_ids = self.end_ids | ({chat.end_of_turn} if chat.end_of_turn is not None else set())
-        for marker, answer in chat.turns(ids):
+        for marker, answer in chat.turns(ids, end_ids):
             end = _first_of(end_ids, ids, answer, len(ids))
             start, stop = _last_run(is_labelled[: end + 1])
             # Some templates end every conversation with an open turn.
@@ -75,6 +77,8 @@ class ExampleFinder(NamedTuple):
             prompt = ids[:marker] + chat.generation_prompt
             if start >= len(prompt):  # Labels that start later leave the answer's opening to the prompt.
                 prompt = ids[:start]
+            if chat.header_skips_thought and not self.expects_thought and answer > len(prompt):
+                prompt = ids[:answer]
             reference, is_ended = ids[max(start, answer) : min(end, stop)], min(end, stop) < len(ids)
             if chat.footer and reference[-len(chat.footer) :] == chat.footer:  # One of ordinary tokens.
                 reference, is_ended = reference[: -len(chat.footer)], True

@@ -17,6 +17,9 @@ from tgmetrics_gpu.text.answers import REASONING_TAGS
 if TYPE_CHECKING:
     from tgmetrics_gpu.metrics.base import ScoreMetric
 
+# The first option of a multiple-choice question, such as `A` or `(a)`.
+_LETTER_A = re.compile(r"\W*[Aa]\W*")
+
 
 def reward_function(
     metric: torch.nn.Module,
@@ -77,7 +80,9 @@ def reward_function(
 class _Reward:
     """A plain callable class: TRL would take an `nn.Module` for a reward model, and a closure cannot be pickled."""
 
-    extractor: Extractor | None = None  # An older pickle lacks it.
+    # What an older pickle lacks.
+    extractor: Extractor | None = None
+    _has_doubted = False
 
     def __init__(self, metric: "ScoreMetric", column: str | None, name: str, extractor: Extractor | None) -> None:
         self.metric, self.column, self.__name__, self.extractor = metric, column, name, extractor
@@ -90,6 +95,7 @@ class _Reward:
         rewards: list[float | None] = [None] * len(completions)
         if not target:
             return rewards
+        self._check_references(target)
         reference = next((found[0] for found in target.values() if found), None)
         preds = self._predictions(list(target), completions, completion_ids, reference)
         values, scored = score_each_row(metric.scorer, preds, list(target.values()), metric.output, metric.device)
@@ -120,6 +126,23 @@ class _Reward:
             if references or (references is not None and scorer.scores_empty_references):
                 target[row] = references
         return target
+
+    def _check_references(self, target: dict[int, list[Any]]) -> None:
+        """Warn once of references against which a wrong completion can earn as much as a right one."""
+        reader, extractor = self.metric.scorer.reader, self.extractor
+        drops_articles = reader is not None and reader.rule.tokenize == "squad"
+        if self._has_doubted or not (drops_articles or extractor):
+            return
+        for row, references in target.items():
+            texts = [text for text in references if isinstance(text, str)]
+            if extractor and any(map(extractor.is_wrapped, texts)):
+                doubt = "matches `extract`, but references are scored whole. Keep only the answers in that column."
+            elif drops_articles and texts and all(map(_LETTER_A.fullmatch, texts)):
+                doubt = "is an article to the `squad` rule, so an empty answer is right. Pass `tokenize='none'`."
+            else:
+                continue
+            self._has_doubted = True
+            return warn(f"`{self.column}[{row}]`, {_checks.show(texts[0])}, {doubt}")
 
     def _predictions(
         self, rows: list[int], completions: Sequence[Any], all_ids: Sequence[Any] | None, reference: Any

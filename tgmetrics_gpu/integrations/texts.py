@@ -24,6 +24,8 @@ class Texts(NamedTuple):
     preds: list[Text]
     references: list[Text]
     group: int = 1
+    rows: list[int] | None = None
+    """Each reference's place in the evaluation set, if that is known."""
 
 
 class IdSettings(NamedTuple):
@@ -52,7 +54,8 @@ def as_arguments(texts: Texts, settings: IdSettings, tokenizer: Any, device: tor
         padded([text.ids + ending * text.is_ended for text in side], device) for side in (texts.preds, references)
     )
     masks = {"pred_mask": preds >= 0, "target_mask": target >= 0}
-    return {"preds": preds, "target": target, **masks, "num_return_sequences": texts.group}
+    ids = {} if texts.rows is None else {"sample_ids": torch.tensor(texts.rows, dtype=torch.int64, device=device)}
+    return {"preds": preds, "target": target, **masks, **ids, "num_return_sequences": texts.group}
 
 
 def without_thoughts(labels: Tensor, marker: str | int | None, tokenizer: Any) -> Tensor:

@@ -1,12 +1,12 @@
 """Metrics in the evaluation loop of Hugging Face's `Trainer`."""
 
-import copy
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu.integrations.generation import Generator
-from tgmetrics_gpu.integrations.hooks import TrainerHooks
+from tgmetrics_gpu.integrations.hooks import TrainerHooks, synced_copy
 from tgmetrics_gpu.integrations.names import Named, name_results
 from tgmetrics_gpu.integrations.trainer_checks import check_trainer
 
@@ -68,16 +68,24 @@ class TrainerMetrics:
         check_trainer(trainer, self._named, self._generate is not None, self._max_rows)
         generator = None
         if self._generate is not None and not all(each.takes_logits for each in self._named):
-            tokenizer = next((each.tokenizer for each in self._named if each.tokenizer is not None), None)
-            generator = Generator(trainer, self._generate, self._max_rows, tokenizer)
+            generator = Generator(trainer, self._generate, self._max_rows, self._named)
             generator.check()
-        TrainerHooks(trainer, [Named(_empty_copy(metric), names) for metric, names in self._named], generator)
+        named = [Named(synced_copy(metric), names) for metric, names in self._named]
+        for metric, _ in named:
+            metric.reset()
+        TrainerHooks(trainer, named, generator, self.latest)
         return trainer
 
+    @functools.cached_property
+    def latest(self) -> dict[str, "ScoreMetric"]:
+        """By logged name, such as `eval_bleu`: the metric as it stood after the latest evaluation that logged it.
 
-def _empty_copy(metric: "ScoreMetric") -> "ScoreMetric":
-    """An empty copy that syncs over all ranks. It shares the scorer, which may hold a table or a model."""
-    fresh = copy.deepcopy(metric, {id(metric.scorer): metric.scorer, id(metric.process_group): None})
-    fresh.sync_on_compute = fresh._to_sync = True
-    fresh.reset()
-    return fresh
+        With `generate`, the sample id of a text metric's row is its place in the evaluation set.
+        """
+        return {}
+
+    def _refuse_callback(self, *arguments: Any, **options: Any) -> None:
+        raise TypeError("`TrainerMetrics` is no callback. Call `TrainerMetrics(...).attach(trainer)` instead.")
+
+    # The first events that a trainer sends to its callbacks.
+    on_init_end = on_train_begin = on_prediction_step = _refuse_callback

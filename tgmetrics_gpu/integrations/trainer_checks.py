@@ -140,6 +140,9 @@ def _check_text_metric(trainer: Any, named: Named, generates: bool) -> None:
             scorer.reader.read(ids, ids, {"pred_mask": ids == 0, "target_mask": ids == 0}, ids.device)
         except (TypeError, ValueError) as error:
             raise ValueError(f"A trainer gives token ids, which {name} cannot score: {error}") from None
+    has_only_ids = named.tokenizer is None and not is_ctc and models.tokenizer_of(trainer) is not None
+    if has_only_ids and scorer.name in ("wer", "cer", "squad"):
+        warn(f"{name} has no `tokenizer`, so it will compare subword ids, and not words or characters. Pass it one.")
 
 
 def _may_generate(trainer: Any) -> bool:

@@ -11,8 +11,10 @@ from tgmetrics_gpu.kernels.constants import (
     IGNORED_LABEL,
     LARGEST_LOSS,
     LOG_PROB_TOLERANCE,
+    MASK_AS_TARGET,
     POSITIVE_LOG_PROB,
     PROBABILITIES,
+    SHORTEST_MASK,
     UNKNOWN_SIZE,
 )
 from tgmetrics_gpu.kernels.probabilities import ENOUGH_VALUES, NEIGHBOURS
@@ -68,12 +70,13 @@ def _sum_probe(has_sizes: bool) -> probes.Cases:
     # Log-probabilities hold anything where no label counts. The last row's stay within the tolerance.
     log_probs = (-values).masked_fill(chosen == IGNORED_LABEL, torch.nan)
     log_probs[1, 0], log_probs[2] = 5, log_probs[2].neg().clamp(max=0) + LOG_PROB_TOLERANCE
+    with_mask = torch.cat([chosen[:2], chosen[2:].clamp(max=1)])  # The last row's labels look like a mask.
 
     def case(values: Tensor, labels: Tensor, *arguments: object) -> tuple:
         sizes = torch.from_numpy(rng.integers(UNKNOWN_SIZE, 9, labels.shape, np.int32)) if has_sizes else None
         return values, labels, sizes, *arguments
 
-    cases = case(values, chosen, 10, 1, False), case(*short, 3, 0, False), case(log_probs, chosen, 10, 0, True)
+    cases = case(values, chosen, 10, 1, False), case(*short, 3, 0, False), case(log_probs, with_mask, 10, 0, True)
     return [(*case, sums) for case in cases for sums in (None, torch.arange(COUNTERS + 6 + 2 * has_sizes))]
 
 
@@ -90,6 +93,11 @@ def _hold_probabilities(negated: Tensor, counted: Tensor, vocabulary: int) -> Te
     real = torch.nn.functional.pad((counted & ~negated).flatten(), (0, -counted.numel() % NEIGHBOURS))
     block = torch.arange(len(counted), device=counted.device) * counted.shape[1] // NEIGHBOURS
     return flagged & ((suspects * (vocabulary - 1) >= ENOUGH_VALUES) | ~real.view(-1, NEIGHBOURS).any(1)[block])
+
+
+def _look_like_masks(labels: Tensor, counted: Tensor) -> Tensor:
+    """For each row, whether its labels are 0s and 1s alone, and too many to be so by chance."""
+    return (labels.amax(1) == 1) & (labels == 0).any(1) & (counted.sum(1) >= SHORTEST_MASK)
 
 
 @primitive(
@@ -115,11 +123,13 @@ def sum_losses(
     the bytes, and the unknown tokens.
 
     `token_losses` negates the loss of probabilities: that sign goes into the row's flags, and not into its sum.
-    With `are_log_probs`, `losses` holds log-probabilities, and it is one above 0 that is flagged.
+    With `are_log_probs`, `losses` holds log-probabilities, and the flags are for one above 0, and for a mask
+    that was passed as the labels.
     """
     counted = labels != IGNORED_LABEL
     if are_log_probs:
         flags = (counted & (losses > LOG_PROB_TOLERANCE)).any(1) * (1 << POSITIVE_LOG_PROB)
+        flags += _look_like_masks(labels, counted) * (1 << MASK_AS_TARGET)
         losses = losses.masked_fill(~counted | (losses > 0), 0)
     else:
         flags = _hold_probabilities(losses < 0, counted, vocabulary) * (1 << PROBABILITIES)

@@ -24,6 +24,10 @@ _OF_SYSTEM = {
     ),
 }
 _OF_REFERENCES = {
+    bits.TARGET_THOUGHT: (
+        "{rows} had the --answer-after marker in a reference too. References are not cut, so their thoughts were "
+        "scored as part of the answer. Give only what follows the marker."
+    ),
     bits.TARGET_CUT: "{rows} " + _AFTER_EOS,
     bits.UNKNOWN_IN_TARGET: (
         "{rows} had the tokenizer's unknown token, or an id past its vocabulary, so part of a reference was lost. "

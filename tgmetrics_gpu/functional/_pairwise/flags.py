@@ -22,7 +22,12 @@ def _is_readable(device: torch.device) -> bool:
 def _report(scorer: Scorer, pools: GivenPools, counts: list[int], empty_references: int) -> None:
     counts[NO_REFERENCE] = 0
     if pools.references is None:
-        counts[PRED_REASONING] = counts[TARGET_CUT] = 0  # Both sides have the same tags, and PRED_CUT has warned.
+        if counts[PRED_REASONING] or counts[TARGET_REASONING]:
+            warn(
+                "Some `candidates` had a reasoning tag such as </think>, so their thoughts were compared too. "
+                "Pass `answer_after` with the tag that ends the thought, as in `answer_after='</think>'`."
+            )
+        counts[PRED_REASONING] = counts[TARGET_CUT] = 0  # PRED_CUT warns of the same rows as TARGET_CUT.
     elif empty_references and not scorer.scores_empty_references:
         warn(f"{empty_references:,} of the `references` had no token. Every candidate scores 0 against those.")
     report(counts[:COUNTERS])

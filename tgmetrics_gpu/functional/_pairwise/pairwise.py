@@ -75,7 +75,7 @@ def pairwise(
     """`[S, K, R]`: for each of S sources, the score of each of its K candidates against each of R references alone.
 
     A cell equals `metric([candidate], [reference], reduction="none")`. For minimum Bayes risk, take
-    `.mean(-1).argmax(-1)`, or `argmin` for an error rate.
+    `.mean(-1).argmax(-1)`, or for an error rate `.clamp(max=1).mean(-1).argmin(-1)`.
 
     Args:
         metric: A text metric with one result. Its state is neither read nor changed, and no collective is run.
