@@ -118,6 +118,7 @@ _SECTIONS = {
     "benchmarks": (details, "*.json"),
     "costs": (costs, "costs/*.json"),
     "counts": (counts, "counts/*.json"),
+    "sweep memory": (costs, "sweep/*.json"),
 }
 
 
@@ -130,7 +131,8 @@ def _section(found: re.Match) -> str:
 
 def updated_pages() -> dict[Path, str]:
     pattern = re.compile(f"<!-- ({'|'.join(_SECTIONS)}) -->\n.*?<!-- end -->", re.DOTALL)
-    return {path: pattern.sub(_section, path.read_text()) for path in (ROOT / "README.md", ROOT / "docs/benchmarks.md")}
+    pages = ROOT / "README.md", ROOT / "docs/benchmarks.md", ROOT / "docs/sweeps.md"
+    return {path: pattern.sub(_section, path.read_text()) for path in pages}
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Sweeps as whole commands, start-up included.
 
 `python -m benchmarks.run --suites sweep` times ours beside sacrebleu's. `python -m benchmarks.sweep` shows how
-peak memory grows with the rows and the systems.
+peak memory grows with the systems, the rows and the length of the predictions.
 """
 
 import argparse
@@ -15,13 +15,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 
-from benchmarks import corpora
+from benchmarks import corpora, report
 from benchmarks.contest import OURS, Contest
+from benchmarks.run import machine
 
 METRICS = ("bleu", "chrf")
+TEXT, PARQUET, JOINED = "Text", "Parquet", "JSON Lines, shuffled, with `--id-field`"
+_SUFFIXES = {PARQUET: "parquet", JOINED: "jsonl"}
 _MOST_GROWTH = 0.2
 # A child's peak starts from its parent's size, so a small process stands between this one and the command.
 _LAUNCHER = """
@@ -38,24 +42,46 @@ class CommandContest(Contest):
     """Each tool's resident set at its largest, in its latest run."""
 
 
-def write_sweep(folder: Path, systems: int, rows: int, quick: bool) -> tuple[list[str], list[str]]:
+class Size(NamedTuple):
+    systems: int
+    rows: int
+    repeats: int = 1
+    """How often each prediction repeats its sentence."""
+
+
+def write_sweep(folder: Path, size: Size, quick: bool, form: str = TEXT) -> tuple[list[str], list[str]]:
     """The paths of the systems and of the references. Each system replaces its own share of one output's words."""
     _, hypotheses, references = corpora.translations(quick)
     rng, words = random.Random(0), " ".join(hypotheses).split()
 
-    def write(name: str, lines: list[str]) -> str:
-        (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-        return str(folder / name)
+    def write(name: str, field: str, texts: list[str]) -> str:
+        if form == TEXT:
+            (path := folder / f"{name}.txt").write_text("".join(f"{text}\n" for text in texts), encoding="utf-8")
+            return str(path)
+        records = [{"id": row, field: text} for row, text in enumerate(texts)]
+        if form == JOINED:
+            rng.shuffle(records)
+        return _write_records(folder / f"{name}.{_SUFFIXES[form]}", records)
 
-    def spoiled(text: str, share: float) -> str:
-        return " ".join(rng.choice(words) if rng.random() < share else word for word in text.split())
+    def system(at: int) -> str:
+        share = 0.1 + 0.3 * at / size.systems
+        rows = (hypotheses[row].split() * size.repeats for row in picks)
+        texts = [" ".join(rng.choice(words) if rng.random() < share else word for word in row) for row in rows]
+        return write(str(at), "hypothesis", texts)
 
-    picks = [row % len(hypotheses) for row in range(rows)]
-    shares = [0.1 + 0.3 * at / systems for at in range(systems)]
-    return (
-        [write(f"{at}.txt", [spoiled(hypotheses[row], share) for row in picks]) for at, share in enumerate(shares)],
-        [write(f"ref{slot}.txt", [references[row][slot] for row in picks]) for slot in range(2)],
-    )
+    picks = [row % len(hypotheses) for row in range(size.rows)]
+    systems = list(map(system, range(size.systems)))
+    return systems, [write(f"ref{slot}", "reference", [references[row][slot] for row in picks]) for slot in range(2)]
+
+
+def _write_records(path: Path, records: list[dict[str, Any]]) -> str:
+    if path.suffix == ".parquet":
+        import pyarrow.parquet
+
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), path)
+    else:
+        path.write_text("".join(f"{json.dumps(record)}\n" for record in records), encoding="utf-8")
+    return str(path)
 
 
 def run_module(*arguments: str) -> tuple[list[dict], int]:
@@ -95,7 +121,7 @@ def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
         return call
 
     with tempfile.TemporaryDirectory() as folder:
-        files = write_sweep(Path(folder), systems, rows, quick)
+        files = write_sweep(Path(folder), Size(systems, rows), quick)
         contest.entries = {
             OURS: partial(entry, OURS, "tgmetrics_gpu", partial(ours, *files, f"--device={device}")),
             "sacrebleu": partial(entry, "sacrebleu", "sacrebleu", partial(sacrebleu, *files)),
@@ -103,33 +129,42 @@ def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
         yield contest
 
 
-def peak_memory(systems: int, rows: int, quick: bool, device: str) -> list[int]:
-    """Of a plain sweep, and of one that also resamples and saves."""
+def peak_memory(size: Size, form: str, with_extras: bool, arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as folder:
-        files = write_sweep(Path(folder), systems, rows, quick)
-        extras = [], [f"--baseline={files[0][0]}", f"--out={folder}/saved"]
-        return [ours(*files, f"--device={device}", *extra)[1] for extra in extras]
+        systems, references = write_sweep(Path(folder), size, arguments.quick, form)
+        options = [f"--device={arguments.device}", *["--id-field=id"] * (form == JOINED)]
+        if with_extras:
+            options += f"--baseline={systems[0]}", f"--out={folder}/saved", f"--per-row={folder}/rows.csv"
+        return ours(systems, references, *options)[1]
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description="Peak memory of a sweep at ten times the rows, and the systems.")
+    parser = argparse.ArgumentParser(description="Peak memory of a sweep at ten times each of its sizes.")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--out", type=Path, help="write the results to this JSON file")
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to see that everything runs")
     arguments = parser.parse_args()
-    systems, rows = (2, 16) if arguments.quick else (10, 2000)
+    base = Size(2, 16) if arguments.quick else Size(10, 2000)
+    larger = {
+        "10x the systems": base._replace(systems=10 * base.systems),
+        "10x the rows": base._replace(rows=10 * base.rows),
+        "10x longer predictions": base._replace(repeats=10),
+    }
 
-    with tempfile.TemporaryDirectory() as folder:  # Compiling takes memory too, but only on the first run.
-        ours(*write_sweep(Path(folder), 1, rows, arguments.quick), f"--device={arguments.device}")
-    print("| systems | rows | peak MiB | with `--baseline` and `--out` |\n|---|---|---|---|")
-    first: list[int] = []
-    worst = 0.0
-    for size in ((systems, rows), (10 * systems, rows), (systems, 10 * rows)):
-        peaks = peak_memory(*size, arguments.quick, arguments.device)
-        first = first or peaks
-        growths = [peak / base - 1 for peak, base in zip(peaks, first, strict=True)]
-        cells = [f"{peak / 2**20:.0f} ({growth:+.0%})" for peak, growth in zip(peaks, growths, strict=True)]
-        print(f"| {size[0]} | {size[1]:,} | {' | '.join(cells)} |", flush=True)
-        worst = max(worst, *growths)
+    peak_memory(base._replace(systems=1), TEXT, True, arguments)  # Compiling takes memory, but only on the first run.
+    rows, worst = [], 0.0
+    for form, with_extras in ((TEXT, False), (TEXT, True), (PARQUET, False), (JOINED, False)):
+        first = peak_memory(base, form, with_extras, arguments)
+        growths = {name: peak_memory(size, form, with_extras, arguments) / first - 1 for name, size in larger.items()}
+        files = form + ", with `--baseline`, `--out` and `--per-row`" * with_extras
+        cells = {name: f"{growth:+.0%}" for name, growth in growths.items()}
+        rows.append({"files": files, f"peak MiB, {base.systems} systems of {base.rows:,} rows": first / 2**20, **cells})
+        worst = max(worst, *growths.values())
+    print(*report.tables([rows]), sep="\n")
+    if arguments.out:
+        run = {"machine": machine(torch.device(arguments.device)), "tables": [rows]}
+        arguments.out.parent.mkdir(parents=True, exist_ok=True)
+        arguments.out.write_text(json.dumps(run, indent=1) + "\n")
     return int(worst >= _MOST_GROWTH)
 
 

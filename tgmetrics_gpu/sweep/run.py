@@ -59,7 +59,7 @@ def score(
     progress: bool = False,
     **options: Unpack[InputOptions],
 ) -> list[Entry]:
-    """Score many systems, as `tgmetrics score` does. `docs/sweeps.md` describes the files.
+    """Score many systems, as `tgmetrics score` does. `docs/files.md` describes the files.
 
     Args:
         systems: Files, globs or folders. Or a dict from a name to a file or to rows in memory: a list, an array, a
