@@ -146,8 +146,8 @@ def choose_field(record: dict[Any, Any], role: Role, is_table: bool = False) -> 
     if (name := guess_field(record, role, is_table)) is not None:
         return name
     usual = {name for each in (PREDICTION, REFERENCE) for tier in each.tiers[:2] for name in tier}
-    if len(record) == 1 and (name := next(iter(record))) not in usual and not is_id_field(str(name)):
-        return name
+    if len(record) == 1 and (only := next(iter(record))) not in usual and not is_id_field(str(only)):
+        return only
     raise ValueError(f"name the field that holds the {role.noun} with {role.option}. {list_fields(record)}")
 
 
