@@ -28,6 +28,10 @@ class Subject(NamedTuple):
         return self.form in ("ids", "embeddings", "logits")
 
     @property
+    def takes_one_reference(self) -> bool:
+        return self.metric == "wer"
+
+    @property
     def keeps_rows(self) -> bool:
         return self.metric in ("cider", "nist")
 

@@ -46,7 +46,7 @@ def match_bits(tokens: tl.tensor, others: tl.tensor, limit: tl.tensor) -> tl.tup
         for word in tl.static_range(tokens.shape[0] // WORD):
             having = tl.sum(tl.where(position >> 5 == word, ones, 0), 0).to(tl.uint32)
             agreeing = agreeing + (words[word] & (having ^ flip),)  # type: ignore[assignment]
-        words = agreeing + words[len(agreeing) :]  # type: ignore[assignment]
+        words = agreeing + words[len(agreeing) :]
         digits ^= digit
     return _from_words(words)
 

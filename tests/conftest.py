@@ -19,6 +19,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 # Whether anything compiles depends on the caches, and many tests read standard error.
 os.environ["TGMETRICS_QUIET"] = "1"
 
+if not torch.cuda.is_available():
+    # Kernels are then compiled only to be inspected. Without line numbers, the same code takes a seventh less time.
+    os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")
+
 # By default the collector walks the million objects of the imported libraries again and again.
 gc.set_threshold(50_000)
 

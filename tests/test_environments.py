@@ -29,7 +29,7 @@ forks = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods()
 def trials():
     """Every metric on every form of input."""
     need_wordnet()
-    return [Trial(subject, short_samples(2, references=2), CPU, "auto") for subject in SUBJECTS]
+    return [Trial(each, short_samples(2, 1 if each.takes_one_reference else 2), CPU, "auto") for each in SUBJECTS]
 
 
 @pytest.fixture
@@ -166,7 +166,8 @@ from tgmetrics_gpu import analysis, sweep
 
 for subject in SUBJECTS:
     if subject.form != "synonyms":
-        trial = Trial(subject, short_samples(1, references=2), torch.device("cpu"), "auto")
+        samples = short_samples(1, 1 if subject.takes_one_reference else 2)
+        trial = Trial(subject, samples, torch.device("cpu"), "auto")
         trial.check(trial.make()(*trial.batch) if has_class(subject) else trial.call())
 
 assert tg.functional.rouge(["cats"], ["cat"], use_stemmer=True, output="rouge1_recall") == 1

@@ -173,7 +173,7 @@ def test_a_sweep_needs_no_optional_package_and_no_torchmetrics(folder):
 
 
 @pytest.mark.gpu
-def test_a_gpu_gives_the_result_of_the_cpu(folder):
+def test_a_gpu_gives_the_result_of_the_cpu():
     options = {"metrics": ["bleu", "chrf", "rouge"], "tokenize": "intl", "baseline": "a.txt"}
-    on_gpu, on_cpu = (sweep.score(list(SYSTEMS), "ref.txt", device=device, **options) for device in ("cuda", "cpu"))
+    on_gpu, on_cpu = (sweep.score(SYSTEMS, reference_rows=REF, device=device, **options) for device in ("cuda", "cpu"))
     assert on_gpu == on_cpu

@@ -117,8 +117,10 @@ def public_callables():
 def test_released_names_and_parameters_remain():
     now = public_callables()
     for name, parameters in json.loads((SAMPLES / "interface.json").read_text()).items():
-        assert [parameter for parameter in now[name] if parameter in parameters] == parameters, name
-        assert all("=" in parameter for parameter in now[name] if parameter not in parameters), name
+        # One that was required may have gained a default.
+        found = [required if (required := each.partition("=")[0]) in parameters else each for each in now[name]]
+        assert [parameter for parameter in found if parameter in parameters] == parameters, name
+        assert all("=" in parameter for parameter in found if parameter not in parameters), name
 
 
 @pytest.mark.parametrize("name", PICKLED)

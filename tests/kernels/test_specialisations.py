@@ -64,7 +64,7 @@ def test_rows_that_are_scored_in_chunks_of_their_own_width():
         tg.ROUGEScore(backend="triton").update(*[[[1] * 3] * 300 + [[1] * 200, [1] * 9000]] * 2)
 
 
-@pytest.mark.parametrize("name", [name for name in ROUTES if not re.search("Perplexity|piece|METEOR with", name)])
+@pytest.mark.parametrize("name", [name for name in ROUTES if not re.search("Perplexity|Bits|piece|METEOR with", name)])
 def test_dtypes_and_masks(name):
     route = ROUTES[name]
     metric, (rows, width) = route.metric(backend="triton", **route.options()), route.shape

@@ -116,6 +116,8 @@ OPTION_VALUES = {
     "ctc_blank_id": 8,
     "tokenize": "char",
     "lowercase": True,
+    "normalize": str.upper,
+    "answer_after": 6,
     "pred_mask": lambda preds, target: preds != 5,
     "target_mask": lambda preds, target: (target != 7).int(),
     "prompt_length": lambda preds, target: torch.tensor([1, 99], device=preds.device),
@@ -134,16 +136,18 @@ def check_every_option(engine, width, tokenizer=None):
 
     def sums(backend, device, name):
         preds, target = (side.to(device) for side in batch)
-        value = OPTION_VALUES.get(name)
-        given = {name: value(preds, target) if callable(value) else value} if name else {}
-        with_batch = given if name in declared(BatchOptions) else {}
+        value, is_for_batch = OPTION_VALUES.get(name), name in declared(BatchOptions)
+        if name == "answer_after" and tokenizer:
+            value = "A"
+        given = {name: value(preds, target) if is_for_batch and callable(value) else value} if name else {}
+        with_batch = given if is_for_batch else {}
         options = {"pad_id": 0, "eos_id": 2, "tokenizer": tokenizer} | ({} if with_batch else given)
         metric = tg.BLEUScore(n_gram=2, backend=backend, **options).to(device)
         metric.update(preds, target[:1] if name == "num_return_sequences" else target, **with_batch)
         return metric._state.all_sums(CPU).tolist()
 
     usual = sums("torch", "cpu", None)
-    for name in OPTION_VALUES.keys() - (() if tokenizer else ("tokenize", "lowercase")):
+    for name in OPTION_VALUES.keys() - (() if tokenizer else ("tokenize", "lowercase", "normalize")):
         assert sums(*engine, name) == sums("torch", "cpu", name) != usual, name
 
 

@@ -1,11 +1,10 @@
 """`pairwise`: it checks the metric, and picks a route."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._eager import outside_compile
@@ -64,7 +63,7 @@ def _fast_route(metric: Any) -> Callable[..., counted.Scored] | None:
 
 @outside_compile
 def pairwise(
-    metric: Metric,
+    metric: torch.nn.Module,
     candidates: Texts,
     references: Texts | None = None,
     *,
@@ -95,7 +94,8 @@ def pairwise(
     """
     scorer, output = _check_metric(metric)
     assert scorer.reader is not None
-    device = torch.get_default_device() if metric.device.type == "meta" else metric.device
+    device = cast(torch.device, metric.device)
+    device = torch.get_default_device() if device.type == "meta" else device
     layout = {"pred_mask": pred_mask, "target_mask": target_mask, "prompt_length": prompt_length}
     pools = read_pools(scorer.reader, candidates, references, device, **layout)
     if not all(pools.shape):
