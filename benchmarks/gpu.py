@@ -49,7 +49,7 @@ def stages(device: str, out: Path, quick: bool) -> list[tuple[float, list[Step]]
         *["--quick"] * quick,
     ]
     # A sweep's time is mostly that of reading files and starting up.
-    benchmarks += ["--suites", "models", "ids", "steps", "words", "overlap", "error_rates"]
+    benchmarks += ["--suites", "models", "ids", "steps", "words", "overlap", "error_rates", "pairwise"]
 
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path="/usr/local/cuda/bin")
     sanitized = [
