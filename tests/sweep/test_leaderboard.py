@@ -122,3 +122,25 @@ def test_a_test_set_may_take_the_records_own_references(command):
     dev, test = csv.DictReader(io.StringIO(finished.out))
     assert (dev["test_set"], float(dev["bleu"]), dev["system"]) == ("dev", sacre_bleu(A), "'=dev.jsonl")
     assert (test["test_set"], float(test["bleu"]), finished.err) == ("test", sacre_bleu(A[:9], REF[:9]), "")
+
+
+@pytest.mark.parametrize(
+    "pattern", ["run/{model}/{{name}}.txt", "run/{{name}}/{model}.txt", "run/{model}.{{name}}.txt"]
+)
+def test_a_model_may_have_a_set_s_name_in_its_own(pattern, command):
+    models = "llama", "llama-chat"
+    for model in models:
+        write_run(pattern.format(model=model), [1])
+    entries = command("run", *OPTIONS, "--format=json").entries
+    for model in models:
+        for name in SETS:
+            entry = entries[pattern.format(model=model).format(name=name)]
+            assert (entry["test_set"], entry["checkpoint"]) == (name, f"run/{model}")
+
+
+def test_the_latest_run_of_a_task_keeps_its_cell(command):
+    write_run("run/m/samples_{name}_2025-01-31T12-00-00.5.txt", [1])
+    write("run/m/samples_news_2025-02-01T09-00-00.5.txt", SETS["news"])
+    ranked, earlier = table(command("run", *OPTIONS))[1]
+    assert ranked[:3] == ["1", "run/m/samples", "1.0000"]
+    assert earlier[0] == "run/m/samples_news_2025-01-31T12-00-00.5.txt"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.helpers import need
 from tests.sweep.samples import FORMATS, REF, REFERENCES, A, rows_of, sacre_bleu, save, shuffled, write
 from tgmetrics_gpu import ScoreWarning, sweep
 
@@ -10,7 +11,9 @@ pytestmark = pytest.mark.filterwarnings("error::tgmetrics_gpu.sweep.SweepWarning
 PREDICTIONS, TARGETS = rows_of(key=range(30), prediction=A), rows_of(key=range(30), reference=REF)
 
 
-@pytest.mark.parametrize("field", ["id", "image_id", "idx", "doc_id", "Index", "sampleId", "uuid", "file_name", "src"])
+@pytest.mark.parametrize(
+    "field", ["id", "image_id", "idx", "doc_id", "Index", "sampleId", "uuid", "file_name", "src", "url"]
+)
 def test_any_shared_id_in_another_order_is_refused_until_it_joins_them(field, folder):
     references = save("r.jsonl", rows_of(**{field: range(3)}, references=REF[:3]))
     rows = [{field: at, "hypothesis": REF[at]} for at in (0, 2, 1)]
@@ -101,3 +104,33 @@ def test_a_surplus_line_that_a_blank_last_one_hides(broken, side, folder):
     names = write("x.txt", [*lines, ""]), write("y.txt", texts)
     with pytest.warns(ScoreWarning, match="x.txt: it has 5 lines for 4 rows"):
         sweep.score(*names if side == "system" else names[::-1])
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "frame", "column"])
+def test_the_index_of_a_data_frame_is_an_id(kind, folder):
+    frame = need("pandas").DataFrame({"pred": A, "reference": REF})
+
+    def given(name, column, rows):
+        if kind in ("csv", "parquet"):
+            getattr(rows[[column]], f"to_{kind}")(f"{name}.{kind}", index=True)
+            return f"{name}.{kind}"
+        return rows[[column]] if kind == "frame" else rows[column]
+
+    def score(frame, **options):
+        references = given("r", "reference", frame.iloc[::-1])
+        options["references" if isinstance(references, str) else "reference_rows"] = references
+        return sweep.score({"x": given("x", "pred", frame.sample(frac=1, random_state=0))}, **options)[0]
+
+    assert "Pass --id-field _index_level_0_" in score(frame).error
+    assert score(frame, id_field="Unnamed: 0").scores == {"bleu": sacre_bleu(A)}
+    assert score(frame.rename_axis("id"), id_field="id").scores == {"bleu": sacre_bleu(A)}
+
+
+@pytest.mark.parametrize("ids", [[*range(0, 30, 2), *range(1, 30, 2)], [f"request-{30 - at}" for at in range(30)]])
+def test_numbers_out_of_order_get_a_warning_if_the_references_have_none(ids, folder):
+    system = save("x.jsonl", rows_of(custom_id=ids, prediction=A))
+    for references in ("ref.txt", save("r.jsonl", TARGETS)):
+        with pytest.warns(sweep.SweepWarning, match="its `custom_id`s are out of order"):
+            sweep.score(system, references)
+    (entry,) = sweep.score(system, save("alike.jsonl", rows_of(key=ids, reference=REF)))
+    assert entry.scores == {"bleu": sacre_bleu(A)}

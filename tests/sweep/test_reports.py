@@ -32,10 +32,10 @@ def test_each_group_scores_as_its_rows_alone(side, command):
     assert f"news   1  x.csv   {entry['groups']['news']['bleu']:.4f}" in command(*arguments).out
 
 
-def test_a_group_s_field_must_be_in_every_row(command):
+def test_a_group_s_field_must_hold_labels(command):
     assert "have the field 'domain' of --group-by" in command("a.txt", "--ref=ref.txt", "--group-by=domain").err
-    save("x.jsonl", rows_of(prediction=A, domain=[*DOMAINS[1:], None]))
-    assert "x.jsonl, line 30: 'domain' must be" in command("x.jsonl", "--ref=ref.txt", "--group-by=domain").err
+    save("x.jsonl", rows_of(prediction=A, domain=[[each] for each in DOMAINS]))
+    assert "x.jsonl, line 1: 'domain' must be" in command("x.jsonl", "--ref=ref.txt", "--group-by=domain").err
 
 
 def test_intervals_need_no_baseline(command):

@@ -16,7 +16,7 @@ def add_correlate(commands: Any) -> None:
     )
     add = parser.add_argument
     add("file", metavar="FILE", help="JSON, CSV, TSV or Parquet, with a prediction, references and ratings in each row")
-    add("--human", required=True, metavar="FIELD", help="the ratings, dotted if nested; several are averaged")
+    add("--human", required=True, metavar="FIELD", help="the ratings; a list, or FIELD1, FIELD2 and so on, is averaged")
     add_metrics(add, f", or such as bleu2, rouge1, q_meteor (default: {','.join(DEFAULT_METRICS)})")
     add_read_options(add)
     add_bootstrap(add, seed=0)

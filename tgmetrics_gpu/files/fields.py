@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files.printed import parse_cell
-from tgmetrics_gpu.files.tables import column_key
+from tgmetrics_gpu.files.tables import PANDAS_INDEX, column_key
 
 NUMBERED = r"([_.]?\d+|_[a-e])?"
 """What may follow the name of one of several columns, as in `ref1` or `rating_b`."""
@@ -146,8 +146,9 @@ def choose_field(record: dict[Any, Any], role: Role, is_table: bool = False) -> 
     if (name := guess_field(record, role, is_table)) is not None:
         return name
     usual = {name for each in (PREDICTION, REFERENCE) for tier in each.tiers[:2] for name in tier}
-    if len(record) == 1 and (only := next(iter(record))) not in usual and not is_id_field(str(only)):
-        return only
+    names = [name for name in record if column_key(str(name)) != PANDAS_INDEX]
+    if len(names) == 1 and names[0] not in usual and not is_id_field(str(names[0])):
+        return names[0]
     raise ValueError(f"name the field that holds the {role.noun} with {role.option}. {list_fields(record)}")
 
 
@@ -165,5 +166,5 @@ def is_id_field(path: str) -> bool:
 _ID_FIELD = re.compile(
     r"""(?x) (.*_)? (id|idx|index|uid|uuid|guid|key) | id_.* | (q|doc|seg|sent|img|image|utt|sample|row)id
     | (row|line|seg|segment|sentence|sample|example|item)(_(no|num|number))? | utt | no | \#
-    | (.*_)?(file|filename|filepath|path) | file_name | image | _index_level_0_ | unnamed:_0"""
+    | (.*_)?(file|filename|filepath|path) | file_name | image | _index_level_0_"""
 )

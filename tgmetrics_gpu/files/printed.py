@@ -13,13 +13,15 @@ from tgmetrics_gpu._checks import show
 _MISSING = ("null", "nan", "NaN")
 # The tokens around a NumPy scalar, such as `np.str_('a')`.
 _WRAPPING = re.compile(r"np|[.()]|str_|u?int\d+|float\d+")
+# What stands around an array in an object, as the datasets package prints one: `{'a': array([1], dtype=int32)}`.
+_AROUND_ARRAY = re.compile(r"(?<=': )array(?=\(\[)|(?<=\]),\s+dtype=\w+(?=\)[,}])")
 _MEANT_AS_LIST = re.compile(r"(?s)[\"'].*[\"']|[\d\s.,+-]*")
 _VALUES = (tokenize.STRING, tokenize.NUMBER, tokenize.NAME)
 
 
 def _as_python(text: str) -> Iterator[str]:
     """The tokens, with the commas that NumPy leaves out. Python would join `['a' 'b']` into one string."""
-    value_end = None
+    value_end, text = None, _AROUND_ARRAY.sub("", text) if text[0] == "{" else text
     for token in tokenize.generate_tokens(io.StringIO(text).readline):
         if not token.string.strip() or _WRAPPING.fullmatch(token.string):
             continue

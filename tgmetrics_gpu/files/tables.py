@@ -13,6 +13,9 @@ from tgmetrics_gpu.files.lines import MAX_LINE, first_lines, read_lines
 from tgmetrics_gpu.files.records import Numbered, Records
 from tgmetrics_gpu.files.unread import HEAD_LINES, refuse_markup
 
+PANDAS_INDEX = "_index_level_0_"
+"""The `column_key` of an index with no name: `__index_level_0__` in Parquet, and in CSV blank or `Unnamed: 0`."""
+
 _SEPARATORS = ",\t;|"
 # How many lines are searched for the header, which may come after a title or comments.
 _TITLE_LINES = 50
@@ -26,7 +29,7 @@ _Row = tuple[int, list[str]]
 def column_key(name: str) -> str:
     """Normalize a name: lower case, runs of spaces, hyphens and underscores as one underscore, and `[0]` as `.0`."""
     name = re.sub(r"\[(-?\d+)\]", r".\1", name.strip().strip("\ufeff").lower())
-    return re.sub(r"[\s_-]+", "_", name)
+    return PANDAS_INDEX if name == "unnamed: 0" else re.sub(r"[\s_-]+", "_", name)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -167,8 +170,11 @@ class TableRecords(Records):
 
     def read(self, start: int = 0, columns: Collection[str] | None = None) -> Numbered:
         header = self.table.header
-        repeated = {name for name in header if header.count(name) > 1}
+        has_index = not header[0] and PANDAS_INDEX not in header
+        repeated = {name for name in header if header[has_index:].count(name) > 1}
         for number, cells in itertools.islice(self.table, start, None):
+            if has_index:
+                cells[0] = PANDAS_INDEX, cells[0][1]
             yield number, dict(cells) | {name: [cell for key, cell in cells if key == name] for name in repeated}
 
 

@@ -22,7 +22,12 @@ _COLUMNS = (
     "the lines hold tabs, and all their columns are scored as one text. Give the file a header and end its name in "
     ".tsv, or save each text's column to its own file."
 )
+_LABELLED_ROWS = 8
 _HEADER = "the first line looks like a table's header, but is scored as text. End a table's name in .csv or .tsv."
+_PRINTED = (
+    "the references look like printed lists or objects, and each is scored as one text. Save lists as JSON lists, or "
+    "name the field within an object, as in --ref-field answers.text."
+)
 _TOKENIZER_MARKER = re.compile(
     r"""
     <(?:pad|/?s|[be]os|unk|mask|cls|sep|eod|(?:start|end)_of_turn|extra_id_\d+|mask_\d|0x[0-9A-F]{2})>
@@ -68,7 +73,11 @@ def find_file_warnings(
     messages = (
         *_field_warnings(pred_head, info, ref_heads, references, spans),
         *_marker_warnings(pred_head, ref_heads, answer_after),
+        *_label_warnings(pred_head, ref_heads[:1]),
     )
+    for head in ref_heads:
+        if _are_printed(head) and not _are_printed(pred_head):
+            yield FileWarning(head.source.path, _PRINTED)
     yield from (FileWarning(source.path, message) for message in messages)
     yield from itertools.starmap(FileWarning, blank_line_warnings(source, info, references))
 
@@ -81,6 +90,22 @@ def _table_warnings(head: _Head) -> Iterator[str]:
         yield _COLUMNS
     elif {*map(column_key, names)} & {*PREDICTION.names, *REFERENCE.names}:
         yield _HEADER
+
+
+def _are_printed(head: _Head) -> bool:
+    """Whether most texts begin and end like `['a']` or `{"a": 1}`."""
+    texts = head.strings()
+    return 2 * sum(bool(re.fullmatch(r"""(?s)[\[{]["'].*[\]}]""", text)) for text in texts) > len(texts)
+
+
+def _label_warnings(pred_head: _Head, ref_heads: Sequence[_Head]) -> Iterator[str]:
+    """Kaldi's files begin each line with the name of its utterance."""
+    heads = [head for head in (pred_head, *ref_heads) if isinstance(head.source, TextSource)]
+    if len(heads) == 2:
+        names, others = ([text.split(None, 1)[0] for text in head.strings()[:_LABELLED_ROWS]] for head in heads)
+        are_names = len({*names}) == _LABELLED_ROWS and all(re.search("[0-9]", name) for name in names)
+        if are_names and names == others and "\t" not in pred_head.strings()[0]:
+            yield f"each line begins with a name such as {show(names[0])}, which is scored as a word. Cut those off."
 
 
 def _marker_warnings(pred_head: _Head, ref_heads: Sequence[_Head], answer_after: object) -> Iterator[str]:
@@ -105,7 +130,7 @@ def _field_warnings(
     source, field = pred_head.source, pred_head.source.field
     taken = {column_key(head.source.field).partition(".")[0] for head in ref_heads if head.source.field}
     if others := ", ".join(show(name) for name in info.other_fields if column_key(name) not in taken):
-        yield f"the field {show(field)} is scored, and not {others}. Name the right one with --field."
+        yield f"the field {show(field)} is scored, and not {others}. Name the right one with --field, or --ref-field."
 
     # Compare the first rows before reading the whole file: they nearly always differ.
     firsts = zip(pred_head.rows, *(head.rows for head in ref_heads), strict=False)

@@ -11,6 +11,8 @@ from tgmetrics_gpu.sweep.names import natural_order
 from tgmetrics_gpu.sweep.references import References
 from tgmetrics_gpu.sweep.source import Source
 
+_NO_LABEL = "(none)"
+
 
 class Groups(NamedTuple):
     labels: list[str]
@@ -25,7 +27,9 @@ def find_groups(group_by: str | list[Any], sources: Sequence[Source], references
     if isinstance(group_by, str):
         if (source := next((source for source in sources if source.has_field(group_by)), None)) is None:
             raise FileError(f"Neither {system} nor its references have the field {group_by!r} of --group-by.")
-        given = source.column(group_by)
+        given = [_NO_LABEL if label is None else label for label in source.column(group_by, required=False)]
+        if given.count(_NO_LABEL) == len(given):
+            source.column(group_by)  # Raises an error that says what the field holds.
     elif references.order is not None:
         raise FileError(f"{system} is joined by id, so its rows have no one order, and `group_by` must name a field.")
     else:

@@ -10,6 +10,7 @@ from torch import Tensor
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files.fields import Role
 from tgmetrics_gpu.files.records import InMemory
+from tgmetrics_gpu.files.tables import PANDAS_INDEX
 from tgmetrics_gpu.inputs.tensors import from_column
 from tgmetrics_gpu.sweep.record_source import RecordSource
 from tgmetrics_gpu.sweep.source import Source, digest_of
@@ -46,13 +47,24 @@ def plain_rows(argument: str, value: Any) -> list[Any]:
     return list(map(_plain, from_column(value)))
 
 
+def _index_of(value: Any) -> tuple[str, list[Any]] | None:
+    """The name and the values of a pandas index, unless it only counts the rows."""
+    index: Any = getattr(value, "index", None)
+    if getattr(index, "nlevels", 0) != 1:
+        return None
+    values = _plain(index.to_list())
+    if index.name is None and values == list(range(len(values))):
+        return None
+    return PANDAS_INDEX if index.name is None else str(index.name), values
+
+
 class Data:
     """Rows in memory. Its `repr` has a hash of the contents, so that ranks can compare their arguments."""
 
     def __init__(self, name: str, argument: str, value: Any) -> None:
         if isinstance(value, Tensor) and not (value.is_nested or value.is_floating_point()):
             value = value.cpu().numpy()
-        self.name, self.rows = name, value
+        self.name, self.rows, self.index = name, value, _index_of(value)
         if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
             self.shape: tuple[int, ...] | None = value.shape
             contents = hashlib.sha256(np.ascontiguousarray(value, np.int64).data)
@@ -69,7 +81,12 @@ class Data:
         if self.shape is not None:
             return _ArraySource(self, role)
         has_fields = bool(self.rows) and isinstance(self.rows[0], dict)
-        return RecordSource(InMemory(self.name, self.rows), role, field if has_fields else None)
+        rows, field = self.rows, field if has_fields else None
+        if self.index is not None:  # As a field, it is checked and joined like any id.
+            key, ids = self.index
+            field = field if has_fields else role.names[0]
+            rows = [{key: id, **(row if has_fields else {field: row})} for id, row in zip(ids, rows, strict=True)]
+        return RecordSource(InMemory(self.name, rows), role, field)
 
 
 class _ArraySource(TensorSource):

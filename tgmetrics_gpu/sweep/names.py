@@ -10,6 +10,9 @@ _EXTENSIONS = re.compile(r"(?i)(\.(txt|text|hyp|out|jsonl?|ndjson|[ct]sv|parquet
 _TIME = re.compile(r"_\d{4}-\d\d-\d\dT[\d.-]+$")
 _SEPARATOR = r"[\W_]"
 
+Place = tuple[int, int]
+"""Where a name starts and stops in a path."""
+
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """Puts step-900 before step-1000."""
@@ -25,19 +28,27 @@ def _as_word(name: str) -> str:
     return rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"
 
 
-def find_test_sets(path: str, names: Collection[str]) -> list[str]:
-    """The names that stand in the path as a folder or between separators, and not only inside a longer name."""
-    longest_first = sorted(names, key=len, reverse=True)
-    return list(dict.fromkeys(re.findall("|".join(map(_as_word, longest_first)), path)))
+def find_test_sets(path: str, names: Collection[str]) -> dict[str, list[Place]]:
+    """Where each name stands in the path as a folder or between separators, and not only inside a longer name."""
+    found: dict[str, list[Place]] = {}
+    for match in re.finditer("|".join(map(_as_word, sorted(names, key=len, reverse=True))), path):
+        found.setdefault(match[0], []).append(match.span())
+    return found
 
 
-def checkpoint_name(path: str, test_set: str, keep_ending: bool = False) -> str:
-    """The path without the name of its test set, which is the same for a checkpoint's files on every set."""
-    # A NUL holds the name's place, since no path has one.
-    marked = re.sub(_as_word(test_set), "\0", path)
-    parts = (marked if keep_ending else _TIME.sub("", _EXTENSIONS.sub("", marked))).split(os.sep)
+def checkpoint_name(path: str, places: Sequence[Place], keep_ending: bool = False) -> str:
+    """The path without the test set's name at these places, which is the same for a checkpoint's files on every set."""
+    for start, stop in reversed(places):
+        path = f"{path[:start]}\0{path[stop:]}"  # A NUL holds the name's place, since no path has one.
+    parts = (path if keep_ending else _TIME.sub("", _EXTENSIONS.sub("", path))).split(os.sep)
     parts = [re.sub(rf"^\0{_SEPARATOR}?|{_SEPARATOR}?\0", "", part) for part in parts if part != "\0"]
     return os.sep.join(parts)
+
+
+def time_of_run(path: str) -> str | None:
+    """The time at the end of a file's name, in a form that sorts."""
+    found = _TIME.search(_EXTENSIONS.sub("", path))
+    return found[0] if found else None
 
 
 def for_test_set(path: str, test_set: str, other: str) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.files.errors import reading
 from tgmetrics_gpu.files.spool import Spool
+from tgmetrics_gpu.files.tables import PANDAS_INDEX
 from tgmetrics_gpu.sweep.record_source import RecordSource
 from tgmetrics_gpu.sweep.source import FileInfo, Scanned, Source, Span, row_bytes
 from tgmetrics_gpu.sweep.summary import INPUT_FIELDS
@@ -106,9 +108,27 @@ def _ids_as_text(source: Source, field: str) -> list[str | None]:
     return [None if id is None else str(id) for id in source.column(field, required=False)]
 
 
+def _shuffled_ids(source: Source, info: FileInfo, other: Source, theirs: dict[str, str]) -> Iterator[str]:
+    """With no field to compare, consecutive numbers out of order are the only sign, as when ranks take turns."""
+    for field, digest in info.id_digests:
+        if field in INPUT_FIELDS or digest in theirs.values():
+            continue
+        numbers = [re.search(r"[0-9]{1,18}$", id or "") for id in _ids_as_text(source, field)]
+        places = [int(number[0]) for number in numbers if number]
+        in_order = list(range(min(places, default=0), min(places, default=0) + len(numbers)))
+        if places != in_order and sorted(places) == in_order:
+            yield (
+                f"its `{field}`s are out of order, but rows are paired with those of {other.path} by their place. "
+                "Sort them, or give both a field for --id-field."
+            )
+            return
+
+
 def check_places(source: Source, info: FileInfo, other: Source, other_info: FileInfo) -> Iterator[str]:
     """Raise FileError if a field of both shows that their rows do not pair by place. Yields what is only doubtful."""
     theirs = dict(other_info.id_digests)
+    if not theirs.keys() & dict(info.id_digests).keys():
+        yield from _shuffled_ids(source, info, other, theirs)
     for field in (field for field, digest in info.id_digests if theirs.get(field, digest) != digest):
         own, wanted = _ids_as_text(source, field), _ids_as_text(other, field)
         pairs = enumerate(zip(own, wanted, strict=False))
@@ -122,7 +142,7 @@ def check_places(source: Source, info: FileInfo, other: Source, other_info: File
             )
         # A field with one value, such as `model_id`, names the file and not its rows.
         is_constant = len(own) > 1 and 1 in (len({*own}), len({*wanted}))
-        if field in INPUT_FIELDS or (is_constant and field != "id"):
+        if field in (*INPUT_FIELDS, PANDAS_INDEX) or (is_constant and field != "id"):
             continue
         # APIs give each response an `id` of their own.
         if field == "id" and not ({*own} & {*wanted}) - {None}:

@@ -67,6 +67,8 @@ def check_name(name: str, value: object) -> str | None:
 
 
 def check_systems(systems: object) -> list[str] | dict[str, Given]:
+    if hasattr(systems, "columns"):  # A data frame would iterate over their names.
+        raise TypeError("`systems` must name each system. Pass a data frame as `{name: frame}`.")
     if not isinstance(systems, Mapping):
         return check_paths("systems", systems, " Pass rows in memory as `{name: rows}`.")
     return {

@@ -15,12 +15,14 @@ from tgmetrics_gpu.files.json_records import JsonLines
 from tgmetrics_gpu.files.printed import is_meant_as_list, parse_cell, parse_list
 from tgmetrics_gpu.files.records import InMemory, Records
 from tgmetrics_gpu.files.tables import column_key
+from tgmetrics_gpu.sweep.doubts import Doubts, other_references
 from tgmetrics_gpu.sweep.source import FileInfo, Source, Span, checksum
 from tgmetrics_gpu.sweep.summary import Summary, id_name, is_named_like_prediction
 from tgmetrics_gpu.sweep.values import as_label, as_row, of_chosen_tokens
 
 # lm-evaluation-harness writes every row once for each of its filters.
-_FILTERED, _FILTER = "filtered_resps", "filter"
+_FILTERED, FILTER = "filtered_resps", "filter"
+MIXED_FILTERS = f"it holds the rows of several filters, which are mixed. See --group-by {FILTER}."
 
 
 class RecordSource(Source):
@@ -47,7 +49,7 @@ class RecordSource(Source):
 
     def scan(self) -> tuple[FileInfo, np.ndarray]:
         file_hash = None if isinstance(self.records, InMemory) else checksum(self.path)
-        summary = Summary(self.role, self.is_table)
+        summary, doubts = Summary(self.role, self.is_table), Doubts(self.role)
         may_be_wrong = self.role == PREDICTION and self.is_guessed and self.field != PREDICTION.names[0]
         rivals = [name for name in self._names if may_be_wrong and is_named_like_prediction(name)]
         for number, record, row in self._rows(0, [*self._id_fields, *rivals]):
@@ -55,14 +57,16 @@ class RecordSource(Source):
                 summary.add_row(row)
             except ValueError as error:
                 raise self.records.error(number, error) from None
+            doubts.add(record, row)
             if isinstance(record, dict):
                 summary.add_ids(record)
                 if may_be_wrong:
                     summary.add_rivals(record, str(self.field), row)
-        if self.role == PREDICTION and self.field is not None and len(summary.sizes) > 1 and not any(summary.sizes):
-            self._warnings[f"the field {show(self.field)} is empty in every row. Is this the right --field?"] = None
-        if self.field == _FILTERED and self.has_field(_FILTER) and len(set(self.column(_FILTER, False))) > 1:
-            self._warnings[f"it holds the rows of several filters, which are mixed. See --group-by {_FILTER}."] = None
+        if self.role == REFERENCE and self.is_guessed and not self._warnings:
+            self._warnings |= dict.fromkeys(other_references(self._names, self._paths))
+        self._warnings |= dict.fromkeys(doubts.warnings(self.field))
+        if self.field == _FILTERED and self.has_field(FILTER) and len(set(self.column(FILTER, False))) > 1:
+            self._warnings[MIXED_FILTERS] = None
         return summary.info(file_hash, tuple(self._warnings)), np.asarray(summary.sizes)
 
     def read(self, spans: Sequence[Span]) -> Generator[Any, None, None]:
@@ -124,6 +128,8 @@ class RecordSource(Source):
         values = self._values(record, number)
         if self.is_table:
             values = [self._parsed(cell, has_lists) for cell in values]
+        elif self.role == REFERENCE and _FILTERED in self._names:
+            values = list(map(_answers_of_harness, values))
         if len(values) > 1:
             return [text for value in values for text in as_row(value, self.role)]
         row = as_row(values[0], self.role)
@@ -180,3 +186,12 @@ class RecordSource(Source):
             return parse_cell(cell)
         may_be_texts = self.role == REFERENCE and cell.count('"') + cell.count("'") > 1
         return parse_list(cell) if has_lists or may_be_texts else cell
+
+
+def _answers_of_harness(target: Any) -> Any:
+    """lm-evaluation-harness saves every `target` as a string, even a list of answers."""
+    with contextlib.suppress(ValueError):
+        answers = parse_list(target) if isinstance(target, str) else None
+        if isinstance(answers, list) and set(map(type, answers)) == {str}:
+            return answers
+    return target

@@ -12,7 +12,7 @@ from tgmetrics_gpu.sweep.file_warnings import FileWarning, find_file_warnings
 from tgmetrics_gpu.sweep.groups import Groups, find_groups
 from tgmetrics_gpu.sweep.in_memory import Data
 from tgmetrics_gpu.sweep.names import natural_order
-from tgmetrics_gpu.sweep.record_source import RecordSource
+from tgmetrics_gpu.sweep.record_source import FILTER, MIXED_FILTERS, RecordSource
 from tgmetrics_gpu.sweep.references import Limits, References, cut
 from tgmetrics_gpu.sweep.source import FileInfo, Scanned, Source, Span, digest_of
 from tgmetrics_gpu.sweep.sources import open_source
@@ -110,6 +110,8 @@ class Scanner:
 
         inputs = {file.source.role: self._input(file, references) for file in (first, *others)}
         files = [(first.source, first.info), *references.files]
+        if log_probs := inputs.get(LOG_PROBS):
+            warnings += (FileWarning(log_probs.source.path, message) for message in log_probs.info.warnings)
         if predictions := inputs.get(PREDICTION):
             _check_padding(files, options)
             spans = predictions.spans(references.spans)
@@ -118,6 +120,8 @@ class Scanner:
         if options.group_by is not None:
             groups = find_groups(options.group_by, [source for source, _ in files], references)
             groups = self._common.setdefault(digest_of(groups.labels, groups.digest), groups)
+        if options.group_by == FILTER:
+            warnings = [warning for warning in warnings if warning.message != MIXED_FILTERS]
         return System(inputs, tuple(warnings), groups, _find_ids(files, references))
 
     def _input(self, file: Scanned, references: References) -> Input:

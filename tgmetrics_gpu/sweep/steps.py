@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 _WORDS = "step|checkpoint|ckpt|iter|iteration|update|epoch"
 # `step-500`, `global_step=2k`, `checkpoint500`; or a file or a folder that is named by a number alone.
-_NAMED = re.compile(rf"(?<![a-z])({_WORDS})s?[-_=. ]?([0-9]{{1,15}}(?:\.[0-9]+(?=k))?)(k(?![a-z]))?", re.I)
+_NAMED = re.compile(rf"(?<![a-z])({_WORDS})s?[-_=. ]?([0-9]{{1,15}}(?:\.[0-9]+)?)(k(?![a-z]))?", re.I)
 _BARE = re.compile(r"(?:^|(?<=[/\\]))()([0-9]{1,15})()(?=[/\\]|\.[^0-9]|$)")
 
 

@@ -12,7 +12,10 @@ from tgmetrics_gpu.files.tables import column_key
 from tgmetrics_gpu.sweep.source import ID_SIZE, FileInfo, row_bytes
 from tgmetrics_gpu.sweep.values import ID_LISTS, NUMBERS, TEXT, as_label
 
-INPUT_FIELDS = ("prompt", "source", "src", "question", "input")
+INPUT_FIELDS = (
+    *("prompt", "source", "src", "question", "input", "instruction", "problem", "query", "context"),
+    *("text", "article", "document", "title", "name", "url"),
+)
 """These identify a row too, though two files may word them differently."""
 
 _LIKE_PREDICTION = re.compile(

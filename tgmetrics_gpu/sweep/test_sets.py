@@ -3,11 +3,24 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from tgmetrics_gpu._warnings import SweepWarning, warn
 from tgmetrics_gpu.sweep import names
 from tgmetrics_gpu.sweep.discovery import entry_for, find_systems
 from tgmetrics_gpu.sweep.entry import Entry
+
+
+class _Reading(NamedTuple):
+    """One way to take the name of a test set out of the path `root + rest`."""
+
+    test_set: str
+    root: str
+    rest: str
+    places: list[names.Place]
+
+    def checkpoint(self, keep_ending: bool = False) -> str:
+        return (self.root + names.checkpoint_name(self.rest, self.places, keep_ending)).rstrip(os.sep) or os.curdir
 
 
 class TestSets:
@@ -57,25 +70,43 @@ class TestSets:
         root = names.common_folder([self.root, path])
         return (root, path[len(root) :]) if names.find_test_sets(path[len(root) :], self.test_sets) else ("", path)
 
+    def _readings(self, path: str) -> list[_Reading]:
+        """A set's name may be part of a model's too, as `chat` is of `llama-chat/chat.txt`."""
+        root, rest = self._split(path)
+        return [
+            _Reading(test_set, root, rest, chosen)
+            for test_set, places in names.find_test_sets(rest, self.test_sets).items()
+            for chosen in ([places] if len(places) == 1 else [*([place] for place in reversed(places)), places])
+        ]
+
     def _assign_all(self) -> None:
-        for entry in (entry for entry in self.entries if entry.error is None):
-            found = names.find_test_sets(self._split(entry.system)[1], self.test_sets)
-            if len(found) == 1:
-                entry.test_set = found[0]
+        options = [(entry, self._readings(entry.system)) for entry in self.entries if entry.error is None]
+        cells = {(reading.checkpoint(), reading.test_set) for _, readings in options for reading in readings}
+        sets_by_checkpoint = Counter(checkpoint for checkpoint, _ in cells)
+        members = []
+        for entry, readings in options:
+            # The right reading is the one whose checkpoint is found on the most test sets.
+            most = max((sets_by_checkpoint[each.checkpoint()] for each in readings), default=0)
+            best = [each for each in readings if sets_by_checkpoint[each.checkpoint()] == most]
+            if len(found := list(dict.fromkeys(each.test_set for each in best))) == 1:
+                members.append((entry, reading := best[0 if most > 1 else -1]))
+                entry.test_set, entry.checkpoint = reading.test_set, reading.checkpoint()
             else:
                 problem = f"both {found[0]} and {found[1]}" if found else f"none of {', '.join(self.test_sets)}"
                 entry.error = f"{entry.system} must have the name of one test set in its path, and has {problem}."
+        _separate(members)
 
-        members = [entry for entry in self.entries if entry.test_set]
-        for entry in members:
-            entry.checkpoint = self._checkpoint(entry, keep_ending=False)
-        # Files that would share a cell of the table get rows of their own.
-        for rename in (lambda entry: self._checkpoint(entry, keep_ending=True), lambda entry: entry.system):
-            cells = Counter((entry.checkpoint, entry.test_set) for entry in members)
-            shared = {checkpoint for (checkpoint, _), count in cells.items() if count > 1}
-            for entry in (entry for entry in members if entry.checkpoint in shared):
-                entry.checkpoint = rename(entry)
 
-    def _checkpoint(self, entry: Entry, keep_ending: bool) -> str:
-        root, rest = self._split(entry.system)
-        return (root + names.checkpoint_name(rest, str(entry.test_set), keep_ending)).rstrip(os.sep) or os.curdir
+def _separate(members: list[tuple[Entry, _Reading]]) -> None:
+    """Files that would share a cell of the table get rows of their own. Of a task's runs, the latest keeps its cell."""
+    runs = [(time, entry) for entry, _ in members if (time := names.time_of_run(entry.system))]
+    latest: dict[tuple, Entry] = {}
+    for _, entry in sorted(runs, key=lambda run: run[0], reverse=True):
+        if latest.setdefault((entry.checkpoint, entry.test_set), entry) is not entry:
+            entry.checkpoint = entry.system
+    for by_whole_path in (False, True):
+        cells = Counter((entry.checkpoint, entry.test_set) for entry, _ in members)
+        shared = {checkpoint for (checkpoint, _), count in cells.items() if count > 1}
+        for entry, reading in members:
+            if entry.checkpoint in shared:
+                entry.checkpoint = entry.system if by_whole_path else reading.checkpoint(keep_ending=True)

@@ -35,6 +35,8 @@ def as_row(value: Any, role: Role) -> Any:
 
 
 def _path_hint(value: Any) -> str:
+    if isinstance(value, dict) and list(value)[:2] == ["0", "1"]:
+        return ' Save a data frame with `orient="records"`.'
     inner = value[0] if type(value) is list and value else value
     if isinstance(inner, dict) or (inner is not value and _is_text(inner)):
         return " A dotted path, such as `a.0.b`, goes into lists and objects."
