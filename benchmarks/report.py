@@ -66,8 +66,8 @@ def _against_targets(run: dict[str, Any], weakest_only: bool) -> list[str]:
     pairs = list(targets.measured(run))
     if weakest_only:
         ranked = sorted(pairs, key=lambda pair: pair[0].figure(pair[1]) * (1 if pair[0].unit == "ms" else -1))
-        weakest = dict(ranked)
-        pairs = [(target, result) for target, result in pairs if result is weakest[target]]
+        weakest = {target.work: (target, result) for target, result in ranked}
+        pairs = [weakest[work] for work in targets.HEADLINE if work in weakest]
     lines = _head(
         "work", "size", "ours, ms", "beside", "its time over ours", *() if weakest_only else ("target", "met")
     )
@@ -89,7 +89,7 @@ def against_targets(run: dict[str, Any]) -> list[str]:
 
 
 def headline(run: dict[str, Any]) -> list[str]:
-    """For each target, the size at which we do worst."""
+    """For each of the main works, the size and the peer at which we do worst."""
     return [_hardware(run["machine"]) + ".", "", *_against_targets(run, True)]
 
 

@@ -48,6 +48,11 @@ CPU = [
     Target("Perplexity", "torchmetrics", 2, size="1024x"),
     Target("A sweep with BLEU and chrF, as a command", "sacrebleu", 10),
 ]
+# The works that the README shows. Where one has several peers, it shows the fastest.
+HEADLINE = (
+    *("BLEU on ids", "ROUGE-1, 2 and L on ids", "CIDEr-D on ids", "BLEU from GPT-2 ids", "chrF", "All pairs of chrF"),
+    *("WER", "Perplexity", "A sweep with BLEU and chrF, as a command"),
+)
 GPU = [
     Target("BLEU on ids", "bleuscore", 0.4, "ms", "256x1024"),
     Target("ROUGE-L on ids", "rouge-score-rs", 0.3, "ms", "256x1024"),
