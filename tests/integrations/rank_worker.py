@@ -69,7 +69,7 @@ RUNS = [
     *sft_runs.RUNS,
     *speech_runs.RUNS,
     rewards_are_local,
-    generation_with_a_sharded_model,
+    *[generation_with_a_sharded_model] * hasattr(torch.cpu.Stream, "record_event"),  # FSDP2 needs it on the CPU.
     tensor_parallel_example,
     *lightning_runs.RUNS,
     ddp_example,

@@ -97,7 +97,11 @@ def conversations_packed_and_padding_free(folder):
     everything = [{"input_ids": chat_ids(chat), "labels": chat_ids(chat)} for chat in rows]
     for data, labels, arguments in [
         (messages, everything, {"packing": True, "pad_to_multiple_of": 16}),
-        (messages, [labelled(chat, [1, 3]) for chat in rows], {"padding_free": True, "assistant_only_loss": True}),
+        (
+            messages,
+            [labelled(chat, [1, 3]) for chat in rows],
+            {"padding_free": True, "assistant_only_loss": True, "max_length": None},
+        ),
         (
             [{"prompt": chat[:-1], "completion": chat[-1:]} for chat in rows],
             [labelled(chat, [len(chat) - 1]) for chat in rows],

@@ -70,3 +70,4 @@ def test_a_data_frame_is_no_list_of_files():
 def test_fractions_of_epochs_make_one_curve():
     runs, _, unit = curves(["epoch-0.5.txt", "epoch-1.0.txt"])
     assert (runs, unit) == ({"epoch-*.txt": [(0.5, "epoch-0.5.txt"), (1, "epoch-1.0.txt")]}, "epoch")
+    assert list(curves(["step-500.0.txt", "step-1.5k.0.txt"])[0]) == ["step-*.0.txt"]

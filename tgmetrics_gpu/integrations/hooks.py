@@ -157,13 +157,16 @@ class TrainerHooks:
         if logits is None:
             from transformers import Trainer
 
-            # A step that generates keeps no logits.
-            _, predictions, _ = Trainer.prediction_step(self.trainer, model, dict(batch), False)
+            # A step that generates keeps no logits. Nor does the chunked loss of an older TRL, if it is given labels.
+            inputs, has_only_loss = dict(batch), predictions is not None and outputs.find_ids(predictions) is None
+            if has_only_loss and models.is_causal_lm(self.trainer.model):
+                inputs = {name: value for name, value in batch.items() if "labels" not in name} | {"use_cache": False}
+            _, predictions, _ = Trainer.prediction_step(self.trainer, model, inputs, False)
             logits, labels = outputs.find_logits(predictions), batch.get("labels", labels)
         if logits is None:
             raise ValueError(
                 f"Perplexity needs `[B, T, V]` logits, but the model gave {_checks.show(predictions)}. "
-                "A chunked loss keeps none: in TRL's `SFTConfig`, pass `loss_type='nll'`."
+                "If its loss keeps none, pass each token's to `update_from_log_probs` yourself."
             )
         mask = outputs.counted_positions(batch, labels, self.trainer.model, _like(labels, unique))
         for each in self.logit_metrics:

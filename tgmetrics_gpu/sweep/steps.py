@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterable
 
 _WORDS = "step|checkpoint|ckpt|iter|iteration|update|epoch"
+# Only thousands and epochs have fractions. After another number, a point may begin a shard's number or a date.
+_NUMBER = r"[0-9]{1,15}\.[0-9]+(?=k)|(?:(?<=epoch)|(?<=epoch.))[0-9]{1,15}\.[0-9]+|[0-9]{1,15}"
 # `step-500`, `global_step=2k`, `checkpoint500`; or a file or a folder that is named by a number alone.
-_NAMED = re.compile(rf"(?<![a-z])({_WORDS})s?[-_=. ]?([0-9]{{1,15}}(?:\.[0-9]+)?)(k(?![a-z]))?", re.I)
+_NAMED = re.compile(rf"(?<![a-z])({_WORDS})s?[-_=. ]?({_NUMBER})(k(?![a-z]))?", re.I)
 _BARE = re.compile(r"(?:^|(?<=[/\\]))()([0-9]{1,15})()(?=[/\\]|\.[^0-9]|$)")
 
 
