@@ -55,7 +55,7 @@ _WARNINGS = {
         "as part of the answer. Pass `answer_after` with the tag that ends the thought, as in "
         "`answer_after='</think>'`; a reward also takes `extract`."
     ),
-    bits.TARGET_THOUGHT: (
+    bits.MARKER_IN_TARGET: (
         "{rows} of `target` had the `answer_after` marker too. References are not cut, so their thoughts were scored "
         "as part of the answer. Pass only what follows the marker."
     ),

@@ -160,11 +160,11 @@ def reference_fields(record: dict[Any, Any], name: str, is_guessed: bool) -> lis
 def is_id_field(path: str) -> bool:
     """Whether the name is such as `id`, `image_id`, `docIdx`, `uuid` or `file_name`."""
     key = column_key(re.sub("(?<=[a-z])(?=[A-Z])", "_", path.rpartition(".")[2]))
-    return bool(_ID_FIELD.fullmatch(key))
+    return key == PANDAS_INDEX or bool(_ID_FIELD.fullmatch(key))
 
 
 _ID_FIELD = re.compile(
     r"""(?x) (.*_)? (id|idx|index|uid|uuid|guid|key) | id_.* | (q|doc|seg|sent|img|image|utt|sample|row)id
     | (row|line|seg|segment|sentence|sample|example|item)(_(no|num|number))? | utt | no | \#
-    | (.*_)?(file|filename|filepath|path) | file_name | image | _index_level_0_"""
+    | (.*_)?(file|filename|filepath|path) | file_name | image"""
 )

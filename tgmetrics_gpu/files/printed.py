@@ -21,7 +21,9 @@ _VALUES = (tokenize.STRING, tokenize.NUMBER, tokenize.NAME)
 
 def _as_python(text: str) -> Iterator[str]:
     """The tokens, with the commas that NumPy leaves out. Python would join `['a' 'b']` into one string."""
-    value_end, text = None, _AROUND_ARRAY.sub("", text) if text[0] == "{" else text
+    if text.startswith("{"):
+        text = _AROUND_ARRAY.sub("", text)
+    value_end = None
     for token in tokenize.generate_tokens(io.StringIO(text).readline):
         if not token.string.strip() or _WRAPPING.fullmatch(token.string):
             continue

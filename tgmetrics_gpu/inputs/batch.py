@@ -112,8 +112,8 @@ class Batch:
             if isinstance(raw, RawRows):
                 rows, flags = self.packed(name)
                 if raw.rule.keep_eos:  # An EOS has no bytes. Packing again without it takes the fewest launches.
-                    bare = raw._replace(rule=raw.rule._replace(keep_eos=False))
-                    lengths, rows = rows.lengths, ops.pack_rows(self._backend, bare, 1).rows
+                    without_eos = raw.with_rule(raw.rule._replace(keep_eos=False), raw.token_status)
+                    lengths, rows = rows.lengths, ops.pack_rows(self._backend, without_eos, 1).rows
                     ended[name] = lengths != rows.lengths
                 sides[name] = raw, FlaggedRows(rows, flags)
         normalizer = self._reader.normalizer

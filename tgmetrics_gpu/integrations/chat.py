@@ -36,7 +36,7 @@ class ChatFormat(NamedTuple):
     def turns(self, ids: list[int], end_ids: frozenset[int]) -> Iterator[tuple[int, int]]:
         """For each turn of the assistant, from the last: where its marker starts, and where its answer does.
 
-        gpt-oss writes a thought and its answer as two messages, and does not stop between them. Such are one turn.
+        gpt-oss writes a thought and its answer as two messages, with no stop token between. The two are one turn.
         """
         first, size = self.marker[0], len(self.marker)
         markers = [at for at, token in enumerate(ids) if token == first and ids[at : at + size] == self.marker]

@@ -84,7 +84,7 @@ class TrainerHooks:
     def _compute(self, scored: list[Named], prefix: str) -> dict[str, float]:
         scores = {}
         for metric, names in (each for each in self.named if any(each is one for one in scored)):
-            result, kept = metric.compute(), synced_copy(metric)
+            result, kept = metric.compute(), copy_that_syncs(metric)
             for name, value in zip(names, result.values() if isinstance(result, dict) else [result], strict=True):
                 key = name if name.startswith(f"{prefix}_") else f"{prefix}_{name}"
                 scores[key], self.latest[key] = value.item(), kept
@@ -166,7 +166,7 @@ class TrainerHooks:
         if logits is None:
             raise ValueError(
                 f"Perplexity needs `[B, T, V]` logits, but the model gave {_checks.show(predictions)}. "
-                "If its loss keeps none, pass each token's to `update_from_log_probs` yourself."
+                "If its loss keeps none, pass each label's log-probability to `update_from_log_probs` yourself."
             )
         mask = outputs.counted_positions(batch, labels, self.trainer.model, _like(labels, unique))
         for each in self.logit_metrics:
@@ -236,7 +236,7 @@ def _recording_fused_outputs(model: torch.nn.Module, has_fused_head: bool) -> It
         yield found
 
 
-def synced_copy(metric: "ScoreMetric") -> "ScoreMetric":
+def copy_that_syncs(metric: "ScoreMetric") -> "ScoreMetric":
     """A copy that syncs over all ranks. It shares the scorer, which may hold a table or a model."""
     copied = copy.deepcopy(metric, {id(metric.scorer): metric.scorer, id(metric.process_group): None})
     copied.sync_on_compute = copied._to_sync = True

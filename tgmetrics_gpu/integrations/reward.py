@@ -82,7 +82,7 @@ class _Reward:
 
     # What an older pickle lacks.
     extractor: Extractor | None = None
-    _has_doubted = False
+    _warned_of_references = False
 
     def __init__(self, metric: "ScoreMetric", column: str | None, name: str, extractor: Extractor | None) -> None:
         self.metric, self.column, self.__name__, self.extractor = metric, column, name, extractor
@@ -131,7 +131,7 @@ class _Reward:
         """Warn once of references against which a wrong completion can earn as much as a right one."""
         reader, extractor = self.metric.scorer.reader, self.extractor
         drops_articles = reader is not None and reader.rule.tokenize == "squad"
-        if self._has_doubted or not (drops_articles or extractor):
+        if self._warned_of_references or not (drops_articles or extractor):
             return
         for row, references in target.items():
             texts = [text for text in references if isinstance(text, str)]
@@ -141,7 +141,7 @@ class _Reward:
                 doubt = "is an article to the `squad` rule, so an empty answer is right. Pass `tokenize='none'`."
             else:
                 continue
-            self._has_doubted = True
+            self._warned_of_references = True
             return warn(f"`{self.column}[{row}]`, {_checks.show(texts[0])}, {doubt}")
 
     def _predictions(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu.integrations.generation import Generator
-from tgmetrics_gpu.integrations.hooks import TrainerHooks, synced_copy
+from tgmetrics_gpu.integrations.hooks import TrainerHooks, copy_that_syncs
 from tgmetrics_gpu.integrations.names import Named, name_results
 from tgmetrics_gpu.integrations.trainer_checks import check_trainer
 
@@ -70,7 +70,7 @@ class TrainerMetrics:
         if self._generate is not None and not all(each.takes_logits for each in self._named):
             generator = Generator(trainer, self._generate, self._max_rows, self._named)
             generator.check()
-        named = [Named(synced_copy(metric), names) for metric, names in self._named]
+        named = [Named(copy_that_syncs(metric), names) for metric, names in self._named]
         for metric, _ in named:
             metric.reset()
         TrainerHooks(trainer, named, generator, self.latest)

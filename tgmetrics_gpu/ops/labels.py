@@ -96,7 +96,7 @@ def _hold_probabilities(negated: Tensor, counted: Tensor, vocabulary: int) -> Te
 
 
 def _look_like_masks(labels: Tensor, counted: Tensor) -> Tensor:
-    """For each row, whether its labels are 0s and 1s alone, and too many to be so by chance."""
+    """For each row, whether its labels are a mix of 0s and 1s alone, and too many to be so by chance."""
     return (labels.amax(1) == 1) & (labels == 0).any(1) & (counted.sum(1) >= SHORTEST_MASK)
 
 

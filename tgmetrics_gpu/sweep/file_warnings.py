@@ -22,7 +22,8 @@ _COLUMNS = (
     "the lines hold tabs, and all their columns are scored as one text. Give the file a header and end its name in "
     ".tsv, or save each text's column to its own file."
 )
-_LABELLED_ROWS = 8
+# So many first lines must begin with distinct names, the same in both files, to be taken for Kaldi's format.
+_UTTERANCE_ROWS = 8
 _HEADER = "the first line looks like a table's header, but is scored as text. End a table's name in .csv or .tsv."
 _PRINTED = (
     "the references look like printed lists or objects, and each is scored as one text. Save lists as JSON lists, or "
@@ -66,14 +67,14 @@ def find_file_warnings(
     pred_head = _Head(source, [[row] for row in first_rows])
     ref_heads = [_Head(file, rows) for (file, _), rows in zip(references.files, references.heads, strict=True)]
 
-    for file, found in [(source, info), *references.files]:
+    for file, found in references.files:
         yield from (FileWarning(file.path, message) for message in found.warnings)
     for head in [pred_head, *ref_heads]:
         yield from (FileWarning(head.source.path, message) for message in _table_warnings(head))
     messages = (
         *_field_warnings(pred_head, info, ref_heads, references, spans),
         *_marker_warnings(pred_head, ref_heads, answer_after),
-        *_label_warnings(pred_head, ref_heads[:1]),
+        *_utterance_id_warnings(pred_head, ref_heads[:1]),
     )
     for head in ref_heads:
         if _are_printed(head) and not _are_printed(pred_head):
@@ -98,12 +99,12 @@ def _are_printed(head: _Head) -> bool:
     return 2 * sum(bool(re.fullmatch(r"""(?s)[\[{]["'].*[\]}]""", text)) for text in texts) > len(texts)
 
 
-def _label_warnings(pred_head: _Head, ref_heads: Sequence[_Head]) -> Iterator[str]:
+def _utterance_id_warnings(pred_head: _Head, ref_heads: Sequence[_Head]) -> Iterator[str]:
     """Kaldi's files begin each line with the name of its utterance."""
     heads = [head for head in (pred_head, *ref_heads) if isinstance(head.source, TextSource)]
     if len(heads) == 2:
-        names, others = ([text.split(None, 1)[0] for text in head.strings()[:_LABELLED_ROWS]] for head in heads)
-        are_names = len({*names}) == _LABELLED_ROWS and all(re.search("[0-9]", name) for name in names)
+        names, others = ([text.split(None, 1)[0] for text in head.strings()[:_UTTERANCE_ROWS]] for head in heads)
+        are_names = len({*names}) == _UTTERANCE_ROWS and all(re.search("[0-9]", name) for name in names)
         if are_names and names == others and "\t" not in pred_head.strings()[0]:
             yield f"each line begins with a name such as {show(names[0])}, which is scored as a word. Cut those off."
 

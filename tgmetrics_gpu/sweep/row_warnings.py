@@ -24,7 +24,7 @@ _OF_SYSTEM = {
     ),
 }
 _OF_REFERENCES = {
-    bits.TARGET_THOUGHT: (
+    bits.MARKER_IN_TARGET: (
         "{rows} had the --answer-after marker in a reference too. References are not cut, so their thoughts were "
         "scored as part of the answer. Give only what follows the marker."
     ),

@@ -110,8 +110,8 @@ class Scanner:
 
         inputs = {file.source.role: self._input(file, references) for file in (first, *others)}
         files = [(first.source, first.info), *references.files]
-        if log_probs := inputs.get(LOG_PROBS):
-            warnings += (FileWarning(log_probs.source.path, message) for message in log_probs.info.warnings)
+        for each in inputs.values():
+            warnings += (FileWarning(each.source.path, message) for message in each.info.warnings)
         if predictions := inputs.get(PREDICTION):
             _check_padding(files, options)
             spans = predictions.spans(references.spans)

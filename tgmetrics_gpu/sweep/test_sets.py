@@ -89,7 +89,9 @@ class TestSets:
             most = max((sets_by_checkpoint[each.checkpoint()] for each in readings), default=0)
             best = [each for each in readings if sets_by_checkpoint[each.checkpoint()] == most]
             if len(found := list(dict.fromkeys(each.test_set for each in best))) == 1:
-                members.append((entry, reading := best[0 if most > 1 else -1]))
+                # The first reading removes only the name's last occurrence, and the last removes them all.
+                reading = best[0] if most > 1 else best[-1]
+                members.append((entry, reading))
                 entry.test_set, entry.checkpoint = reading.test_set, reading.checkpoint()
             else:
                 problem = f"both {found[0]} and {found[1]}" if found else f"none of {', '.join(self.test_sets)}"

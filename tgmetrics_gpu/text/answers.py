@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tgmetrics_gpu.kernels.constants import NO_ANSWER, PRED_REASONING, TARGET_REASONING, TARGET_THOUGHT
+from tgmetrics_gpu.kernels.constants import MARKER_IN_TARGET, NO_ANSWER, PRED_REASONING, TARGET_REASONING
 from tgmetrics_gpu.ops.search import Search
 
 # A thought that was cut off has only its first tag, and one that the chat template began has only its last.
@@ -26,7 +26,7 @@ def search_for(marker: str, special_tokens: tuple[str, ...] = ()) -> Search:
 
 def search_in_references(marker: str | int | None) -> Search:
     """What shows that a reference holds a thought."""
-    return Search((marker.encode(),), 1 << TARGET_THOUGHT) if isinstance(marker, str) else TARGET_TAGS
+    return Search((marker.encode(),), 1 << MARKER_IN_TARGET) if isinstance(marker, str) else TARGET_TAGS
 
 
 def cut(strings: list[str], search: Search) -> tuple[list[str], list[int]]:
