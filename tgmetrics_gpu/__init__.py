@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tgmetrics_gpu import compat as compat  # Serves the module paths of earlier releases.
 from tgmetrics_gpu._version import __version__
-from tgmetrics_gpu._warnings import BackendWarning, ScoreWarning
+from tgmetrics_gpu._warnings import BackendWarning, ScoreError, ScoreWarning
 
 if TYPE_CHECKING:
     from tgmetrics_gpu import analysis, functional, integrations, sweep
@@ -45,6 +45,7 @@ __all__ = [
     "ROUGEScore",
     "RepetitionRate",
     "SQuADScore",
+    "ScoreError",
     "ScoreWarning",
     "WordErrorRate",
     "__version__",

@@ -1,4 +1,4 @@
-"""The library's warning categories."""
+"""The library's own error and warning categories."""
 
 import sys
 import warnings
@@ -7,8 +7,12 @@ from types import FrameType
 _LIBRARIES = ("tgmetrics_gpu", "torchmetrics", "torch", "contextlib")
 
 
+class ScoreError(ValueError):
+    """The input's values show that the score would be wrong, so there is none."""
+
+
 class ScoreWarning(UserWarning):
-    """The score is well defined, but the input suggests that it is not the one that was meant."""
+    """The score is right, but something in the input deserves a second look."""
 
 
 class BackendWarning(UserWarning):
