@@ -47,10 +47,13 @@ def test_characters_and_line_ends_may_straddle_chunks(encoding, end, chunk, tmp_
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
-@pytest.mark.parametrize("text", ["\u4e0a\u6d77\u4e00\u201c\u4e2d\u6587\u201d", "\u043c\u0438\u0440 \u0434\u0430"])
-def test_wide_encodings_of_other_scripts_are_told_without_a_mark(encoding, text, tmp_path):
+# One byte of U+4E00 is zero, which suggests the other byte order.
+@pytest.mark.parametrize("text", ["\u4e0a\u6d77", "\u4e00\u4e2a", "\u043c\u0438\u0440 \u0434\u0430"])
+def test_wide_encodings_of_other_scripts_without_a_mark_must_be_named(encoding, text, tmp_path):
     (tmp_path / "file").write_bytes(f"{text}\n{text}\n".encode(encoding))
-    assert list(read_lines(tmp_path / "file")) == [text, text]
+    with pytest.raises(FileError, match="file, line .*--encoding"):
+        list(read_lines(tmp_path / "file"))
+    assert list(read_lines(tmp_path / "file", encoding)) == [text, text]
 
 
 def test_an_empty_line_inside_is_an_empty_prediction(folder):

@@ -2,9 +2,9 @@
 
 import codecs
 import contextlib
-import functools
 import gzip
 import itertools
+import json
 import os
 import zlib
 from collections.abc import Generator
@@ -13,10 +13,7 @@ from tgmetrics_gpu.files.errors import FileError, Path, reading
 from tgmetrics_gpu.files.unread import refuse_binary
 
 _CHUNK = 2**16
-_SAMPLE = 2**12
 _WITH_MARK = ("utf-8-sig", "utf-16", "utf-32")
-# Other encodings are never guessed, since a wrong guess would change scores in silence.
-_UNICODE = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", *_WITH_MARK)
 _ADVICE = "Save it as UTF-8, or name its encoding with --encoding."
 
 
@@ -29,14 +26,6 @@ def _chunks(name: str) -> Generator[bytes, None, None]:
             raise FileError(f"{name} is a truncated or damaged gzip file ({error}).") from None
 
 
-@functools.lru_cache(maxsize=256)  # A sweep opens each file several times.
-def _unicode_form(sample: bytes) -> str:
-    import chardet
-
-    found = chardet.detect(sample, include_encodings=_UNICODE, no_match_encoding=None, compat_names=False)
-    return found["encoding"] or "utf-8"
-
-
 def read_text(path: Path, encoding: str | None = None) -> Generator[str, None, None]:
     """Stream the text, plain or gzipped, in pieces. `encoding` is for files with no byte order mark.
 
@@ -47,8 +36,10 @@ def read_text(path: Path, encoding: str | None = None) -> Generator[str, None, N
     with contextlib.closing(_chunks(name)) as chunks:
         head = next(chunks, b"")
         refuse_binary(name, head)
-        found = _unicode_form(head[:_SAMPLE])
-        codec = found if encoding is None or found in _WITH_MARK else encoding
+        found = json.detect_encoding(head)
+        # Without a mark, that guess rests on the first four bytes. In the wrong byte order, text has no line end.
+        is_sure = found in _WITH_MARK or (encoding is None and "\n" in head.decode(found, "ignore"))
+        codec = found if is_sure else encoding or "utf-8"
         try:
             for text in codecs.iterdecode(itertools.chain([head], chunks), codec):
                 if encoding is None and "\0" in text:
