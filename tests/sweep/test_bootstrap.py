@@ -8,33 +8,39 @@ from tests.helpers import corpus, need
 from tests.sweep.samples import REF, SYSTEMS, A, sentences, spoiled, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
 from tgmetrics_gpu.core import resampling
+from tgmetrics_gpu.functional import registry
 
 KEYS = {"bleu": "BLEU", "chrf": "chrF2"}
 
 
 def compare_with_sacrebleu(systems, references, metrics):
-    """Our and sacrebleu's half widths, and p-values, with the first system as the baseline."""
+    """Our and sacrebleu's half widths, and the p-values of our test and of its permutation test."""
     sacrebleu, significance = need("sacrebleu"), need("sacrebleu.significance")
     names = [write(f"system{at}.txt", lines) for at, lines in enumerate(systems)]
     paths = [write(f"reference{at}.txt", lines) for at, lines in enumerate(references)]
     entries = sweep.score(names, paths, metrics=metrics, baseline=names[0])
     peers = {name: getattr(sacrebleu, name.upper())(references=references) for name in metrics}
-    test = significance.PairedTest(list(zip(names, systems, strict=True)), peers, None, test_type="bs", n_samples=1000)
-    _, results = test()
-    pairs = [(name, *pair) for name in metrics for pair in zip(entries, results[KEYS[name]], strict=True)]
+    named = list(zip(names, systems, strict=True))
+    drawn, permuted = (significance.PairedTest(named, peers, None, kind, 1000)()[1] for kind in ("bs", "ar"))
+    pairs = [(name, *pair) for name in metrics for pair in zip(entries, drawn[KEYS[name]], strict=True)]
     assert all(ours.intervals[name][0] < ours.scores[name] < ours.intervals[name][1] for name, ours, _ in pairs)
     widths = [(np.ptp(ours.intervals[name]) / 2, theirs.ci / 100) for name, ours, theirs in pairs]
-    p_values = [(ours.p_values[name], theirs.p_value) for name, ours, theirs in pairs if not ours.is_baseline]
-    return np.array(widths).T, np.array(p_values).T
+    pairs = [(name, *pair) for name in metrics for pair in zip(entries[1:], permuted[KEYS[name]][1:], strict=True)]
+    return np.array(widths).T, np.array([(ours.p_values[name], theirs.p_value) for name, ours, theirs in pairs]).T
+
+
+def agree(ours, theirs):
+    """Within three standard errors of the difference between two shares of 1,000 draws."""
+    return (abs(ours - theirs) <= 3 * np.sqrt(2 * theirs * (1 - theirs) / 1000)).all()
 
 
 def test_wmt22_agrees_with_sacrebleu(folder):
     corpora = [corpus(f"mt/wmt22.de-en.{name}.jsonl") for name in ("Online-A", "JDExploreAcademy", "LT22")]
     references = [list(column[:500]) for column in zip(*corpora[0][1], strict=True)]
     widths, p_values = compare_with_sacrebleu([each[0][:500] for each in corpora], references, ["bleu", "chrf"])
-    # The draws are the same, so only float32's rounding is left. It may move one resample across the line.
+    # The draws are the same, so only float32's rounding is left.
     assert widths[0] == pytest.approx(widths[1], abs=1e-6)
-    assert p_values[0] == pytest.approx(p_values[1], abs=1 / 1000)
+    assert agree(*p_values)
 
 
 def test_several_blocks_agree_with_sacrebleu_within_resampling_error(folder, monkeypatch):
@@ -43,9 +49,43 @@ def test_several_blocks_agree_with_sacrebleu_within_resampling_error(folder, mon
     # Easy rows first, so that fixed shares for the blocks would give intervals that are far too narrow.
     systems = [spoiled(reference[:150], 0.05, seed) + spoiled(reference[150:], 0.9, seed) for seed in range(4)]
     widths, p_values = compare_with_sacrebleu(systems, [reference], ["bleu"])
-    # Three standard errors of the difference between two runs: a width's is 3% of it, and p's is binomial.
+    # Three standard errors of the difference between two runs: a width's is 3% of it.
     assert widths[0] == pytest.approx(widths[1], rel=3 * 0.03 * 2**0.5)
-    assert (abs(p_values[0] - p_values[1]) <= 3 * np.sqrt(2 * p_values[1] * (1 - p_values[1]) / 1000)).all()
+    assert agree(*p_values)
+
+
+def p_values_of_samples(names, rows, pairs, share_swapped):
+    """BLEU's p-values for samples of two WMT22 systems' rows, of which a share has changed sides."""
+    scorer, rng, found = registry.make_scorer("bleu"), np.random.default_rng(0), []
+    batches = (scorer.read(*corpus(f"mt/wmt22.de-en.{name}.jsonl"), {}, torch.device("cpu")) for name in names)
+    both = torch.stack([scorer.score_rows(batch).statistics for batch in batches]).double()
+    counts = torch.cat([torch.ones(1, rows), resampling.Draws(rows, 1000, 12345).counts(0, rows)]).double()
+    for _ in range(pairs):
+        sample = both[:, rng.choice(both.shape[1], rows, replace=False)]
+        sample = torch.where(torch.from_numpy(rng.random((rows, 1)) < share_swapped), sample.flip(0), sample)
+        values = scorer.formula((counts @ sample).long(), torch.tensor([rows]), False)
+        found.append(resampling.p_value(*values[..., 0].numpy(), rows))
+    return np.array(found)
+
+
+@pytest.mark.parametrize("rows", [10, 300])
+def test_one_pair_of_equal_systems_in_twenty_is_called_different(rows):
+    assert 0.03 <= (p_values_of_samples(["Online-A", "JDExploreAcademy"], rows, 600, 0.5) < 0.05).mean() <= 0.07
+
+
+def test_a_real_difference_is_found():
+    assert (p_values_of_samples(["Online-A", "LT22"], 200, 20, 0) < 0.05).all()
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5])
+def test_winning_all_of_a_few_rows_gets_the_p_value_of_a_sign_test(rows):
+    systems = {"wrong": ["no"] * rows, "right": ["yes."] * rows}
+    _, right = sweep.score(systems, reference_rows=["yes"] * rows, metrics="squad", baseline="wrong")
+    assert right.p_values["f1"] == pytest.approx(need("scipy.stats").binomtest(rows, rows).pvalue)
+
+
+def test_infinite_scores_do_not_differ():
+    assert resampling.p_value(*np.full((2, 1001), np.inf), 100) == 1
 
 
 def test_a_system_does_not_differ_from_itself(folder):

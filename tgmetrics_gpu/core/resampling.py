@@ -76,11 +76,16 @@ def interval(values: np.ndarray, confidence: float = 0.95) -> tuple[float, float
     return float(ordered[tail]), float(ordered[-1 - tail])
 
 
-def p_value(values: np.ndarray, baseline: np.ndarray) -> float:
-    """The paired bootstrap p-value. Each array holds the corpus score, followed by every resample's score.
+def p_value(values: np.ndarray, baseline: np.ndarray, rows: int) -> float:
+    """The two-sided paired bootstrap p-value. Each array holds the corpus score, followed by every resample's score.
 
-    sacrebleu counts the resamples that are more extreme than the corpus, which for equal systems is none.
-    Counting those that are at least as extreme gives them p = 1.
+    The resamples' differences, moved to a mean of 0, show how far two equal systems lie apart by chance. sacrebleu
+    takes absolute values before it subtracts the mean, and so finds about twice too many equal systems different.
     """
-    gaps = np.abs(values.astype(np.float64) - baseline)
-    return (1 + int((gaps[1:] - gaps[1:].mean() >= gaps[0]).sum())) / len(gaps)
+    # The bootstrap understates the spread of few rows. These factors widen a normal distribution to Student's t.
+    widening = np.sqrt(rows / np.random.default_rng(0).chisquare(max(rows - 1, 1), len(values) - 1))
+    with np.errstate(invalid="ignore"):  # An infinite perplexity gives NaN, and so p = 1.
+        gaps = values.astype(np.float64) - baseline
+        smaller = np.abs(gaps[1:] - gaps[1:].mean()) * widening < abs(gaps[0])
+    # One of two equal systems wins every row with a probability of 2^(1 - rows), so no result is rarer than that.
+    return max((1 + int((~smaller).sum())) / len(gaps), 2.0 ** (1 - rows))

@@ -159,8 +159,8 @@ class Results:
             if digests[index] != digests[other]:
                 self._warn_of_other_references(index, other)
             elif baseline is not None:
-                own, theirs = self._values[index], self._values[baseline]
-                self.entries[index].p_values = {key: resampling.p_value(own[key], theirs[key]) for key in keys}
+                own, theirs, rows = self._values[index], self._values[baseline], self.systems[index].references.rows
+                self.entries[index].p_values = {key: resampling.p_value(own[key], theirs[key], rows) for key in keys}
 
     def _warn_of_other_references(self, index: int, other: int) -> None:
         system, is_baseline = self.systems[index], self.entries[other].is_baseline
