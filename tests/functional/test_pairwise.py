@@ -48,7 +48,10 @@ def encoded(texts, before=()):
 def alone(metric, candidates, references=None):
     sources = zip(candidates, references or candidates, strict=True)
     preds, refs = zip(*(pair for source in sources for pair in itertools.product(*source)), strict=True)
-    return metric(list(preds), list(refs), reduction="none").view(len(candidates), len(candidates[0]), -1)
+    scores = metric(list(preds), list(refs), reduction="none")
+    if references is None and not metric.higher_is_better:  # A text scores 1 against an empty candidate.
+        scores = torch.where(torch.tensor([not ref for ref in refs], device=scores.device), scores.sign(), scores)
+    return scores.view(len(candidates), len(candidates[0]), -1)
 
 
 def test_worked_values(engine):
@@ -61,6 +64,23 @@ def test_worked_values(engine):
     wanted = [[100, 37.9918, 16.2334], [37.9918, 100, 8.1167], [16.2334, 8.1167, 100]]
     np.testing.assert_allclose(100 * bleu.cpu(), wanted, atol=1e-4)
     np.testing.assert_allclose(100 * diversity.cpu(), [[42.7287, 37.9918, 16.2334]], atol=1e-4)
+
+
+def test_an_empty_candidate_does_not_win(engine):
+    class OwnUpdate(tg.WordErrorRate):
+        def update(self, preds, target):
+            super().update(preds, target)
+
+    pool = [["a b c d", "a b c x", "a b y d", " "]]
+    wanted = [[0, 0.25, 0.25, 1], [0.25, 0, 0.5, 1], [0.25, 0.5, 0, 1], [1, 1, 1, 0]]
+    for kind in (tg.WordErrorRate, OwnUpdate, tg.CharErrorRate):
+        metric = kind(backend=engine.backend).to(engine.device)
+        scores = pairwise(metric, pool)[0]
+        assert scores.mean(-1).argmin() == 0
+        assert scores[:, 3].tolist() == [1, 1, 1, 0]
+        if kind is not tg.CharErrorRate:
+            assert scores.tolist() == wanted
+            assert pairwise(metric, pool, [[""]]).flatten().tolist() == [4, 4, 4, 0], "a reference of silence"
 
 
 def test_wmt22_equals_fastchrf():

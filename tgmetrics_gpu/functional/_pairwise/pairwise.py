@@ -13,7 +13,7 @@ from tgmetrics_gpu.functional._bert_score.pairs import bert_score_pairs
 from tgmetrics_gpu.functional._bert_score.scorer import BertScorer
 from tgmetrics_gpu.functional._bleu import BleuScorer
 from tgmetrics_gpu.functional._chrf import ChrfScorer
-from tgmetrics_gpu.functional._error_rates import CharErrorScorer, WordErrorScorer
+from tgmetrics_gpu.functional._error_rates import CharErrorScorer, ErrorRateScorer, WordErrorScorer
 from tgmetrics_gpu.functional._pairwise import counted
 from tgmetrics_gpu.functional._pairwise.flags import report_texts
 from tgmetrics_gpu.functional._pairwise.plain import score_as_rows
@@ -73,8 +73,9 @@ def pairwise(
 ) -> Tensor:
     """`[S, K, R]`: for each of S sources, the score of each of its K candidates against each of R references alone.
 
-    A cell equals `metric([candidate], [reference], reduction="none")`. For minimum Bayes risk, take
-    `.mean(-1).argmax(-1)`, or for an error rate `.clamp(max=1).mean(-1).argmin(-1)`.
+    A cell equals `metric([candidate], [reference], reduction="none")`. The exception is an error rate without
+    `references`: a text scores 1 against an empty candidate, as that does against the text. For minimum Bayes risk,
+    take `.mean(-1).argmax(-1)`, or `argmin` for an error rate.
 
     Args:
         metric: A text metric with one result. Its state is neither read nor changed, and no collective is run.
@@ -101,7 +102,12 @@ def pairwise(
     if not all(pools.shape):
         return torch.zeros(pools.shape, dtype=torch.float32, device=pools.device)
     if (route := _fast_route(metric)) is None:
-        return score_as_rows(metric, pools)
-    scores, sides = route(scorer, pools.as_batch(scorer.reader), pools.shape, output)
-    report_texts(scorer, pools, sides)
+        scores, sides = score_as_rows(metric, pools), None
+    else:
+        scores, sides = route(scorer, pools.as_batch(scorer.reader), pools.shape, output)
+        report_texts(scorer, pools, sides)
+    if references is None and isinstance(scorer, ErrorRateScorer):
+        # The rate against an empty text is the number of edits, which would make an empty candidate the best choice.
+        lengths = (sides or pools.as_batch(scorer.reader).tokens())[-1].rows.lengths
+        scores.clamp_(max=torch.where(lengths.view(pools.sources, 1, -1) == 0, 1.0, torch.inf).to(scores))
     return scores
