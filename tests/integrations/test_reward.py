@@ -115,12 +115,43 @@ def test_references_of_ids_are_compared_with_the_completions_ids():
     assert recall(eos_id=2)(**batch, to=[[5, 6, 7, 8, 2], None, [[7], [5, 6]]]) == [0.5, None, 0.5]
 
 
-def test_ids_with_no_eos_id_get_one_warning():
-    reward, batch = recall(), {"completions": [""], "completion_ids": [[2]], "to": [[5, 2]]}
-    with pytest.warns(tg.ScoreWarning, match="neither `eos_id` nor `tokenizer`") as caught:
-        assert [reward(**batch), reward(**batch)] == [[0.5]] * 2
-    assert len(caught) == 1
-    assert recall(eos_id=2)(**batch) == [0.0]
+@pytest.mark.parametrize(
+    ("cell", "right"),
+    [
+        (42, "42"),
+        (0, "0"),
+        (np.int64(42), "42"),
+        (torch.tensor(42), "42"),
+        (42.0, "42"),
+        (42.0, "42.0"),
+        (np.float32(0.1), "0.1"),
+        (1e-5, "0.00001"),
+        ([42], "42"),
+        ([1990, 1991], "1991"),
+        (np.array([1990, 1991]), "1990"),
+        ([7, "seven"], "seven"),
+        ({"target": ["Rome", "Paris"]}, "Paris"),
+        ({"target": np.array(["Paris"], object), "answer": None}, "Paris"),
+        ({"text": "Paris", "answer": ["Paris"]}, "Paris"),
+        ([{"answer": 41}, {"answer": 42}], "42"),
+    ],
+)
+def test_gold_that_is_no_string(cell, right):
+    batch = {"completion_ids": [[5], [42]], "to": [cell] * 2}
+    assert exact_match()(completions=[right, "43"], **batch) == [1, 0]
+    assert exact_match("is (.*)")(completions=[f"It is {right}", "It is 43"], **batch) == [1, 0]
+
+
+def test_integers_are_ids_only_for_a_metric_that_knows_their_eos():
+    batch = {"completions": ["5", ""], "completion_ids": [[9, 2], [5, 2]]}
+    assert recall()(**batch, to=[[5, 2]] * 2) == recall(eos_id=2)(**batch, to=[{"answer": [5, 2]}] * 2) == [1, 0]
+    assert recall(eos_id=2)(**batch, to=[[5, 2]] * 2) == [0, 1]
+    assert reward_function(tg.WordErrorRate(), reference_column="to")(**batch, to=[5.0, 5]) == [0, -1]
+    for reward, cell in ((recall(pad_id=0), [5, 2]), (recall(), list(range(11)))):
+        with pytest.raises(ValueError, match="give the metric `eos_id` or `tokenizer`"):
+            reward(**batch, to=[cell] * 2)
+    with pytest.raises(ValueError, match="Write the references as strings"):
+        exact_match("(.*)", tokenizer=toy().tokenizer)(**batch, to=[[42]] * 2)
 
 
 def test_keep_eos_tells_a_completion_that_was_cut_off():
@@ -181,27 +212,47 @@ def exact_match(extract=None, **options):
     return reward_function(tg.SQuADScore(output="exact_match", **options), reference_column="to", extract=extract)
 
 
-def test_an_expression_that_never_matches_gets_a_warning():
-    batch = {"completions": ["<a>x\ny</a>"] * 200, "to": ["x y"] * 200}
-    reward, multiline = exact_match("<a>(.*)</a>"), exact_match("(?s)<a>(.*)</a>")
+@pytest.mark.parametrize(
+    ("extract", "completion", "answer"),
+    [
+        ("<answer>(.*?)</answer>", "<answer>\nParis\n</answer>", "Paris"),
+        ("<answer>(.*?)</answer>", "<answer>Rome</answer>\n<answer>\r\nOld\nParis\r\n</answer>\n", "Old\nParis"),
+        ("<answer>(.*?)</answer>", "<answer>\nRome\n</answer> <answer>Paris</answer>", "Paris"),
+        ("<answer>(.*?)</answer>", "I use <answer> tags.\n<answer>\nParis\n</answer>", "Paris"),
+        ("<answer>(.*)</answer>", "<answer>Rome</answer>\n<answer>Paris</answer>", "Paris"),
+        ("<answer>(.+)</answer>", "<answer>\nRome\n</answer>\n<answer>\nParis\n</answer>", "Paris"),
+        (re.compile("(?<=<A>).*?(?=</A>)", re.IGNORECASE), "<a>\nParis\n</a>", "Paris"),
+        (r"\\boxed\{(.*?)\}", "\\boxed{\nParis\n}", "Paris"),
+        ("Answer: (.*)", "Answer: Paris\nThat is all.", "Paris"),
+        ("(?m)^Answer: (.*)$", "Answer: Paris\nThat is all.\n", "Paris"),
+        (r"Answer: (.*)\.", "Answer: Paris.\nThat is all.", "Paris"),
+        ("Answer: (.+)", "Answer: Paris\nAnswer: \nThat is all.", "Paris"),
+        ("(?s)Answer: (.*)", "Answer: Old\nParis", "Old\nParis"),
+    ],
+)
+def test_an_answer_goes_past_its_line_only_to_what_closes_it(extract, completion, answer):
+    reward = reward_function(tg.CharErrorRate(), reference_column="to", extract=extract)
+    assert reward(completions=[completion], to=[answer]) == [0]
+
+
+def test_an_expression_that_never_matches_gets_one_warning():
+    reward, batch = exact_match("<b>(.*)</b>"), {"completions": ["<a>x</a>"] * 200, "to": ["<b>x</b>"] * 200}
     assert reward(**batch) == [0] * 200
     with pytest.warns(tg.ScoreWarning, match="no answer in the first 256"):
         reward(**batch)
-    assert multiline(**batch) == multiline(**batch) == [1] * 200
+    assert reward(**batch) == [0] * 200
 
 
-@pytest.mark.parametrize(
-    ("options", "reference", "message"),
-    [
-        ({"extract": "#### (.*)"}, "3 + 4 = 7\n#### 7", "matches `extract`"),
-        ({"answer_after": "####"}, "3 + 4 = 7\n#### 7", "`answer_after` marker too"),
-        ({}, "(A)", "tokenize='none'"),
-    ],
-)
-def test_references_that_a_right_answer_cannot_beat_get_a_warning(options, reference, message):
-    with pytest.warns(tg.ScoreWarning, match=message):
-        exact_match(**options)(completions=["#### 7"], to=[reference])
-    assert exact_match(r"(\w)$", tokenize="none")(completions=["So A", ""], to=["A", "A"]) == [1, 0]
+@pytest.mark.parametrize("extract", ["#### (.*)", lambda text: text.partition("####")[2] or None])
+def test_extract_finds_the_answer_of_a_reference_too(extract):
+    for reference in ("3 + 4 = 7\n#### 7", "7"):
+        completions = ["So:\n#### 7", "3 + 4 = 7\n#### 8", "7"]
+        assert exact_match(extract)(completions=completions, to=[reference] * 3) == [1, 0, 0]
+
+
+def test_extract_takes_no_part_of_a_number_for_the_reference():
+    reward = exact_match(r"(\d+)")
+    assert reward(completions=["It is 5", "It is 5", "It is 5"], to=[3.5, "1/5", "2 + 3 = 5"]) == [0, 0, 1]
 
 
 def test_a_thought_earns_nothing():
@@ -299,8 +350,9 @@ def test_wrong_options(metric, options, error, message):
     [
         ({"answer": ["a"]}, ValueError, r"has the columns \['answer'\]"),
         ({"to": ["a", "b"]}, ValueError, "one entry for each of 1 completions"),
-        ({"to": [42]}, TypeError, r"`to\[0\]` must be a string"),
-        ({"to": [{"text": "a"}]}, TypeError, "messages with a role"),
+        ({"to": [True]}, TypeError, r"`to\[0\]` must be a string"),
+        ({"to": [{"gold": "a"}]}, TypeError, "must have 'target', 'text', 'answer'"),
+        ({"to": [{"text": "Who?", "answer": "a"}]}, ValueError, r"\['text', 'answer'\] of `to\[0\]` differ"),
         ({"to": [[said("a", "user")]]}, ValueError, "role is 'assistant'"),
         ({"to": [said(3)]}, TypeError, r"content of `to\[0\]`"),
         ({"to": [[1, 2]]}, ValueError, "`completion_ids` must have 1 rows"),
@@ -309,7 +361,7 @@ def test_wrong_options(metric, options, error, message):
 )
 def test_wrong_batches(batch, error, message):
     with pytest.raises(error, match=message):
-        recall()(**{"completions": ["a"]} | batch)
+        recall(eos_id=2)(**{"completions": ["a"]} | batch)
 
 
 def test_docstrings():

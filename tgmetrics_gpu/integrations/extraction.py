@@ -4,11 +4,12 @@ import re
 from typing import Any
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.inputs import Reader
 
 # After so many completions without any answer, the expression or function itself is suspected.
 _PATIENCE = 256
+_NUMBER = re.compile(r"[-+]?[\d.,/]+")
 
 
 class Extractor:
@@ -48,26 +49,53 @@ class Extractor:
         # The metric looks for the marker too, and counts the predictions that lack it.
         return marker + self._find(after) if marker else ""
 
-    def is_wrapped(self, reference: str) -> bool:
-        """Whether a reference has the text that the expression expects around an answer, as in `#### 7`."""
-        match = self.extract.search(reference) if isinstance(self.extract, re.Pattern) else None
-        return match is not None and match[0].strip() != _answer(match).strip()
+    def in_reference(self, where: str, reference: Any) -> str:
+        """The answer in a reference, as in GSM8K's `#### 7`, or else all of it."""
+        if not isinstance(reference, str):
+            raise ScoreError(
+                f"`{where}` holds integers, which this metric reads as token ids, but `extract` works on text. "
+                "Write the references as strings."
+            )
+        # A part of a number, such as the 5 that `(\d+)` finds in 3.5, is another number.
+        return reference if _NUMBER.fullmatch(reference) else self.find(reference) or reference
+
+    def find(self, text: str) -> str:
+        """The answer, or the empty string."""
+        if isinstance(self.extract, re.Pattern):
+            match = _last_match(self.extract, text)
+            return "" if match is None else text[slice(*_answer_span(match))].strip()
+        if not isinstance(answer := self.extract(text), str | None):
+            raise TypeError(f"`extract` must return a string or None, got {_checks.show(answer)}.")
+        return answer or ""
 
     def _find(self, text: str) -> str:
-        if isinstance(self.extract, re.Pattern):
-            matches = list(self.extract.finditer(text))
-            answer = _answer(matches[-1]) if matches else None
-        elif not isinstance(answer := self.extract(text), str | None):
-            raise TypeError(f"`extract` must return a string or None, got {_checks.show(answer)}.")
+        answer = self.find(text)
         self.tried, self.has_found = self.tried + 1, self.has_found or bool(answer)
         if self.tried == _PATIENCE and not self.has_found:
             warn(
                 f"`extract` has found no answer in the first {_PATIENCE} completions, so all counted as empty. "
-                "Try it on one of them. For answers of several lines, start an expression with `(?s)`."
+                "Try it on one of them."
             )
-        return answer or ""
+        return answer
 
 
-def _answer(match: re.Match[str]) -> str:
-    """The first group that took part in the match, or all of the match if the expression has no group."""
-    return next((group for group in match.groups() or [match[0]] if group is not None), "")
+def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+    """A dot matches a line break only where the expression cannot match otherwise, and something ends the answer.
+
+    So `<answer>(.*?)</answer>` goes on to its closing tag, and `Answer: (.*)` ends at its line.
+    """
+    last = next(reversed(list(pattern.finditer(text))), None)
+    over_lines, position = re.compile(pattern.pattern, pattern.flags | re.DOTALL), last.end() if last else 0
+    while position < len(text) and (match := over_lines.search(text, position)):
+        start, end = _answer_span(match)
+        if not match.start() < match.end() or end == len(text):
+            break
+        # An opening tag within the answer starts a later one.
+        last, position = match, start if start > match.start() else match.end()
+    return last
+
+
+def _answer_span(match: re.Match[str]) -> tuple[int, int]:
+    """That of the first group that took part in the match, or of all the match if the expression has no group."""
+    spans = map(match.span, range(1, match.re.groups + 1) or [0])
+    return next((span for span in spans if span[0] >= 0), (match.start(), match.start()))

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.evaluate import score_each_row
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.integrations import reward_rows
@@ -16,9 +15,6 @@ from tgmetrics_gpu.text.answers import REASONING_TAGS
 
 if TYPE_CHECKING:
     from tgmetrics_gpu.metrics.base import ScoreMetric
-
-# The first option of a multiple-choice question, such as `A` or `(a)`.
-_LETTER_A = re.compile(r"\W*[Aa]\W*")
 
 
 def reward_function(
@@ -35,11 +31,13 @@ def reward_function(
 
     Args:
         metric: A text metric with one result. It scores on the device that it is on.
-        reference_column: The data set's column of references. A row holds a string, a list of messages, a list of
-            token ids or SQuAD's `answers`; or a list of several such references; or None. `RepetitionRate` needs none.
+        reference_column: The data set's column of references. A row holds a string, a number, a list of messages, a
+            list of token ids, or a dict with `target`, `text` or `answer`; or a list of several such references; or
+            None. Integers are token ids only if the metric has `eos_id` or `tokenizer`. `RepetitionRate` needs none.
         name: What TRL logs the reward as. By default the metric's `output`, or its name.
-        extract: Finds the answer in a completion, after any `answer_after` of the metric: a regular expression, whose
-            last match's first group is the answer, or a function to a string or None. No answer is an empty prediction.
+        extract: Finds the answer in a completion, after any thought: a regular expression, whose last match's first
+            group is the answer, or a function to a string or None. No answer is an empty prediction. A reference in
+            which it finds an answer is cut down to that too.
 
     Example:
         >>> import tgmetrics_gpu as tg
@@ -82,11 +80,9 @@ class _Reward:
 
     # What an older pickle lacks.
     extractor: Extractor | None = None
-    _warned_of_references = False
 
     def __init__(self, metric: "ScoreMetric", column: str | None, name: str, extractor: Extractor | None) -> None:
         self.metric, self.column, self.__name__, self.extractor = metric, column, name, extractor
-        self._warned = False
 
     def __call__(
         self, *, completions: Sequence[Any], completion_ids: Sequence[Any] | None = None, **columns: Any
@@ -95,7 +91,6 @@ class _Reward:
         rewards: list[float | None] = [None] * len(completions)
         if not target:
             return rewards
-        self._check_references(target)
         reference = next((found[0] for found in target.values() if found), None)
         preds = self._predictions(list(target), completions, completion_ids, reference)
         values, scored = score_each_row(metric.scorer, preds, list(target.values()), metric.output, metric.device)
@@ -122,27 +117,13 @@ class _Reward:
             )
         target = {}
         for row, cell in enumerate(cells):
-            references = reward_rows.references(f"{self.column}[{row}]", cell, scorer.name == "squad")
+            where = f"{self.column}[{row}]"
+            references = reward_rows.references(where, cell, scorer.reader)
+            if references and self.extractor is not None:
+                references = [self.extractor.in_reference(where, reference) for reference in references]
             if references or (references is not None and scorer.scores_empty_references):
                 target[row] = references
         return target
-
-    def _check_references(self, target: dict[int, list[Any]]) -> None:
-        """Warn once of references against which a wrong completion can earn as much as a right one."""
-        reader, extractor = self.metric.scorer.reader, self.extractor
-        drops_articles = reader is not None and reader.rule.tokenize == "squad"
-        if self._warned_of_references or not (drops_articles or extractor):
-            return
-        for row, references in target.items():
-            texts = [text for text in references if isinstance(text, str)]
-            if extractor and any(map(extractor.is_wrapped, texts)):
-                doubt = "matches `extract`, but references are scored whole. Keep only the answers in that column."
-            elif drops_articles and texts and all(map(_LETTER_A.fullmatch, texts)):
-                doubt = "is an article to the `squad` rule, so an empty answer is right. Pass `tokenize='none'`."
-            else:
-                continue
-            self._warned_of_references = True
-            return warn(f"`{self.column}[{row}]`, {_checks.show(texts[0])}, {doubt}")
 
     def _predictions(
         self, rows: list[int], completions: Sequence[Any], all_ids: Sequence[Any] | None, reference: Any
@@ -157,7 +138,6 @@ class _Reward:
                 f"got {_checks.show(all_ids)}."
             )
         if all_ids is not None and has_ids and (needs_ids or self._prefers_ids(completions, all_ids)):
-            self._warn_of_eos()
             ids = [_last_turn(all_ids[row], completions[row], reader) for row in rows]
             return ids if extractor is None else [extractor(extractor.decode(row)) for row in ids]
         texts = [_text(f"completions[{row}]", completions[row], reader) for row in rows]
@@ -180,17 +160,6 @@ class _Reward:
         return bool(tags) and any(
             not tags.isdisjoint(ids) and not reward_rows.has_separate_thought(f"completions[{row}]", completion)
             for row, (completion, ids) in enumerate(zip(completions, all_ids, strict=True))
-        )
-
-    def _warn_of_eos(self) -> None:
-        reader = self.metric.scorer.reader
-        if reader is None or reader.eos or reader.tokenizer is not None or self.column is None or self._warned:
-            return
-        self._warned = True
-        warn(
-            f"`{self.column}` holds integers, which are read as token ids, but the metric has neither `eos_id` nor "
-            "`tokenizer`. The EOS then counts as a word, and a completion of nothing else can earn reward. "
-            "Give the metric one of them, or write numbers that are answers as strings."
         )
 
 

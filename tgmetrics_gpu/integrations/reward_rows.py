@@ -1,42 +1,82 @@
 """Reading what TRL hands to a reward: completions, and the cells of a data set's column."""
 
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._warnings import ScoreError
+from tgmetrics_gpu.inputs import Reader
 
 # Where TRL puts a thought that it has parsed out of a message's content.
 _THOUGHT_FIELDS = ("reasoning_content", "thinking")
+# Where a dict keeps its references, as those of verl and SQuAD do.
+_ANSWER_FIELDS = ("target", "text", "answer")
+# A longer list of integers is more likely to be token ids than answers.
+_MOST_NUMBERS = 10
 
 
-def references(where: str, cell: Any, is_squad: bool) -> list[Any] | None:
+def references(where: str, cell: Any, reader: Reader | None, in_dict: bool = False) -> list[Any] | None:
     """The references in one cell, each a string or a list of ids. Empty ones are left out. None if it has no value.
 
     Args:
-        is_squad: Whether every dict with a `text` holds answers, and not only one with an `answer_start` too.
+        reader: The metric's, whose options say whether a list of integers holds token ids.
+        in_dict: Whether `cell` is a field of a dict, where integers are always answers.
     """
-    if type(cell) is str:
-        return [cell] if cell else []
-    cell = cell.tolist() if hasattr(cell, "tolist") else cell
-    if cell is None or (isinstance(cell, float) and cell != cell):
+    if isinstance(cell, str):
+        return [str(cell)] if cell else []
+    if isinstance(cell, numbers.Number) and not isinstance(cell, bool):
+        return None if cell != cell else _spellings(cell, reader)
+    if hasattr(cell, "tolist"):
+        return references(where, cell.tolist(), reader, in_dict)
+    if cell is None:
         return None
-
-    def is_answers(item: Any) -> bool:
-        return isinstance(item, Mapping) and "text" in item and (is_squad or "answer_start" in item)
-
-    if is_answers(cell):
-        return references(f"{where}['text']", cell["text"], is_squad)
-    several = isinstance(cell, list | tuple)
-    if several and all(map(_checks.is_integer, cell)):
-        return [cell] if cell else []
-    if several and not all(isinstance(item, Mapping) and not is_answers(item) for item in cell):
-        parts = [references(f"{where}[{i}]", item, is_squad) for i, item in enumerate(cell)]
-        return None if all(part is None for part in parts) else [found for part in parts for found in part or ()]
-    if not (several or isinstance(cell, str | Mapping)):
+    if isinstance(cell, Mapping) and "role" not in cell:
+        return _from_dict(where, cell, reader)
+    if not isinstance(cell, Mapping | list | tuple):
         raise TypeError(
-            f"`{where}` must be a string, messages, token ids, a list of those, or None, got {_checks.show(cell)}."
+            f"`{where}` must be a string, a number, a dict, messages, token ids, a list of those, or None, "
+            f"got {_checks.show(cell)}."
         )
-    return [text] if (text := content(where, cell)) else []
+    if isinstance(cell, Mapping) or all(isinstance(item, Mapping) and "role" in item for item in cell):
+        return [text] if (text := content(where, cell)) else []
+    if not in_dict and all(map(_checks.is_integer, cell)) and _are_ids(where, cell, reader):
+        return [cell]
+    parts = [references(f"{where}[{i}]", item, reader, in_dict) for i, item in enumerate(cell)]
+    return None if all(part is None for part in parts) else [found for part in parts for found in part or ()]
+
+
+def _spellings(number: Any, reader: Reader | None) -> list[str]:
+    """A column with any fraction or gap holds floats, so as a short answer 42.0 may be written either way."""
+    if not isinstance(number, float | np.floating):
+        return [str(number)]
+    trims = "-0" if reader is not None and reader.short_references else "-"
+    return list(dict.fromkeys(np.format_float_positional(number, trim=trim) for trim in trims))  # type: ignore[arg-type]
+
+
+def _from_dict(where: str, cell: Mapping[str, Any], reader: Reader | None) -> list[Any] | None:
+    names = [name for name in _ANSWER_FIELDS if name in cell]
+    if not names:
+        raise TypeError(f"`{where}` must have 'target', 'text', 'answer' or a message's 'role', got {list(cell)}.")
+    fields = [references(f"{where}[{name!r}]", cell[name], reader, in_dict=True) for name in names]
+    found = [field for field in fields if field is not None]
+    if any(field != found[0] for field in found):
+        raise ScoreError(f"The fields {names} of `{where}` differ. Keep only the one that holds the reference.")
+    return found[0] if found else None
+
+
+def _are_ids(where: str, integers: Any, reader: Reader | None) -> bool:
+    """Whether a list of integers is one reference's token ids, and not several numbers that are answers."""
+    if reader is None or reader.eos or reader.tokenizer is not None:
+        return True
+    if reader.pad or reader.needs_ids or type(reader.answer_after) is int or len(integers) > _MOST_NUMBERS:
+        raise ScoreError(
+            f"`{where}` holds integers. If they are token ids, give the metric `eos_id` or `tokenizer`, or else a "
+            "completion's EOS would count as a word. If they are answers, write them as strings."
+        )
+    return False
 
 
 def content(where: str, value: Any) -> str:
