@@ -14,10 +14,10 @@ from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.deferred import DeferredRows, decode, record_as_is
-from tgmetrics_gpu.core.flags import report
+from tgmetrics_gpu.core.flags import refuse, report
 from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, only_scored
 from tgmetrics_gpu.core.weighing import WeighingScorer
-from tgmetrics_gpu.inputs import Options, masks
+from tgmetrics_gpu.inputs import Options
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, SCORED
 from tgmetrics_gpu.ops.backends import capturing, resolve
 from tgmetrics_gpu.ops.rows import Pairs
@@ -25,8 +25,6 @@ from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
 Reduction = Literal["corpus", "none"]
 _REDUCTIONS = get_args(Reduction)
-# The counter of batches whose float mask held values other than 0 and 1. No row flag has this bit.
-BAD_MASKS = COUNTERS - 5
 
 
 class ReductionOption(TypedDict, total=False):
@@ -141,13 +139,9 @@ def warn_if_batch_is_corpus(scorer: Scorer, rows: RowStatistics) -> None:
 
 def report_sums(scorer: Scorer, counts: list[int], needs_data: bool) -> None:
     """Warn about what the sums show, or raise if there can be no score."""
-    if counts[BAD_MASKS]:
-        raise ValueError(
-            f"In {counts[BAD_MASKS]:,} of the batches, a mask held floats other than 0 and 1. "
-            f"{masks.ADVICE} Then call `reset()`."
-        )
+    refuse(counts)
     scorer.check(counts[COUNTERS:])
-    report(counts[:COUNTERS])
+    report(counts)
     if needs_data and not counts[SCORED]:
         value = scorer.without_data
         warn(f"There is no data to score, so {scorer.name} is {value}. Was `update()` called, with rows that count?")
@@ -206,8 +200,9 @@ def score_each_row(
     rows = scorer.score_rows(scorer.read(preds, target, {}, default_device))
     sums, statistics = sum_batch(scorer, rows)
     counts = sums.tolist()
-    counts[NO_REFERENCE] = 0
-    report_sums(scorer, counts, needs_data=False)
+    refuse(counts)
+    scorer.check(counts[COUNTERS:])
+    report(counts, NO_REFERENCE)
     values, size = row_values(scorer, rows.flags, statistics), rows.flags.shape[0]
     scored = [True] * size if counts[SCORED] == size else (rows.flags & (1 << SCORED)).bool().tolist()
     return scorer.result(values, output), scored

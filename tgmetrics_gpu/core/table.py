@@ -14,10 +14,10 @@ from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import declared, lists_options
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core import table_file
-from tgmetrics_gpu.core.flags import report
+from tgmetrics_gpu.core.flags import refuse, report
 from tgmetrics_gpu.core.scorer import TextScorer
 from tgmetrics_gpu.inputs import Array, InputOptions, Reader, Texts, WordRule, units
-from tgmetrics_gpu.kernels.constants import COUNTERS, EOS_WORD, MAX_ORDER, SEED
+from tgmetrics_gpu.kernels.constants import COUNTERS, EOS_WORD, MAX_ORDER, SCORED, SEED
 from tgmetrics_gpu.ops.count import NgramCounts
 from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.ngrams import mix
@@ -78,7 +78,10 @@ class NgramTable:
         table = cls.of_rows(refs, n_gram, reader.backend)
         if not table.rows:
             raise ValueError("`target` must have a reference with a token to fit a table on, got none.")
-        report((flags[..., None] >> torch.arange(COUNTERS, device=flags.device) & 1).any(1).sum(0).tolist())
+        counts = (flags[..., None] >> torch.arange(COUNTERS, device=flags.device) & 1).any(1).sum(0).tolist()
+        counts[SCORED] = len(flags)
+        refuse(counts)
+        report(counts)
         table.counts = NgramCounts(*(column.to(_CPU, copy=True) for column in table.counts))
         if batch.unit == units.WORDS:
             table.unit = units.describe(reader.rule, reader.normalizer)

@@ -18,6 +18,7 @@ from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu.core import Reduction, RowStatistics, Scorer, evaluate
 from tgmetrics_gpu.inputs.masks import convert_without_wait
+from tgmetrics_gpu.kernels.constants import BAD_MASKS
 from tgmetrics_gpu.metrics import bootstrap, sync
 from tgmetrics_gpu.metrics.computed import ComputedMetric, ResultT, is_library_method
 from tgmetrics_gpu.metrics.state import State
@@ -117,7 +118,7 @@ class ScoreMetric(ComputedMetric[ResultT]):
 
     def _commit(self, state: State, batch: Any, bad_mask: Tensor | None) -> None:
         if bad_mask is not None:
-            state.sums[evaluate.BAD_MASKS].add_(bad_mask)
+            state.sums[BAD_MASKS].add_(bad_mask)
         state.unit = state.unit or batch.unit
         # Bypasses `Module.__setattr__`, which costs microseconds.
         self.__dict__.update(_state=state, _device=state.sums.device, _update_count=self._update_count + 1)
