@@ -1,4 +1,4 @@
-"""The perplexity of a text that is longer than the model's context, without ever holding its logits.
+"""The perplexity of a text that is longer than the model's context, one window's logits at a time.
 
 python examples/perplexity_sliding_window.py FILE [MODEL]
 """
@@ -22,9 +22,7 @@ def sliding_perplexity(model: Any, ids: torch.Tensor, window: int, stride: int) 
         inputs = ids[None, start : start + window]
         labels = inputs.clone()
         labels[:, : done - start] = -100  # Context, which an earlier window has scored.
-        hidden = model.base_model(inputs).last_hidden_state
-        head = model.get_output_embeddings()
-        metric.update_from_hidden(hidden, head.weight, labels, bias=head.bias)
+        metric.update(model(inputs).logits, labels)
         done = start + window
         if done >= len(ids):
             break
