@@ -1,6 +1,5 @@
 """`TrainerMetrics(generate=...)` in one process: options, chat templates, side effects and refusals."""
 
-import copy
 import random
 import re
 from pathlib import Path
@@ -57,11 +56,21 @@ def test_generation_ends_with_the_model_s_positions(tmp_path):
     """The model has 64. It is kept from stopping, so each bare-id prediction is as long as its room."""
     rows = [{"input_ids": [5] * length + [6], "labels": [-100] * length + [6]} for length in (60, 57, 3)]
     metric, options = tg.WordErrorRate(pad_id=None), {"max_new_tokens": 8, "suppress_tokens": [0, 1, 2, 6]}
-    with pytest.warns(tg.ScoreWarning, match="wer has no `tokenizer`, so it will compare subword ids"):
-        assert evaluate(tmp_path, metric, options, rows)["eval_wer"] == pytest.approx((4 + 7 + 8) / 3)
-    with pytest.warns(tg.ScoreWarning, match="2 rows had a prompt that fills"), pytest.warns(match="subword ids"):
-        returned = evaluate(tmp_path, metric, options | {"max_new_tokens": None, "max_length": 9}, rows)
-    assert returned["eval_wer"] == pytest.approx((1 + 1 + 6) / 3)
+    returned = evaluate(tmp_path, metric, options, rows, own={"processing_class": None})
+    assert returned["eval_wer"] == pytest.approx((4 + 7 + 8) / 3)
+    with pytest.raises(tg.ScoreError, match="In 2 rows, the prompt fills"):
+        evaluate(tmp_path, text_metrics(), {"max_length": 9}, rows)
+
+
+def test_a_model_that_samples_is_evaluated_greedily(tmp_path):
+    model, expected = trained("decoder"), by_hand(6, **NEW_TOKENS)
+    model.generation_config.update(do_sample=True, temperature=5.0, num_return_sequences=2)
+    config = need("transformers").GenerationConfig(**NEW_TOKENS)
+    for size, options in ((1, NEW_TOKENS), (4, {"generation_config": config})):
+        returned = evaluate(tmp_path, text_metrics(), options, conversations(6), model, per_device_eval_batch_size=size)
+        assert_logged(returned, expected, "eval_")
+    sampled = evaluate(tmp_path, text_metrics(), NEW_TOKENS | {"do_sample": True}, conversations(6), model)
+    assert sampled["eval_rougeL"] < expected["rougeL"] / 2
 
 
 def test_shifted_labels_and_prompts_of_one_token(tmp_path):
@@ -124,11 +133,21 @@ def test_it_is_no_callback(tmp_path):
         make(tmp_path, toy().decoder(), kind="Trainer", own={"callbacks": [TrainerMetrics(tg.BLEUScore())]})
 
 
-def test_a_truncated_reference_gets_a_warning(tmp_path):
-    lengths = sorted(len(chat_ids(chat)) for chat in chats(4))
-    trainer = sft(tmp_path, toy().chats(4, seed=1), max_length=lengths[-1] - 1)
-    with pytest.warns(tg.ScoreWarning, match=f"{lengths.count(lengths[-1])} rows? reached the trainer's `max_length`"):
-        TrainerMetrics(chat_metrics(), generate=NEW_TOKENS).attach(trainer).evaluate()
+@pytest.mark.parametrize("as_messages", [False, True])
+def test_a_reference_that_max_length_cut_is_refused(as_messages, tmp_path):
+    """Whether the cut is in the answer or before it, where the trainer drops the row or leaves an earlier turn."""
+    short, long = chats(1)[0], chats(1)[0] * 2
+    rows = [
+        {"messages": chat} if as_messages else {"prompt": chat[:-1], "completion": chat[-1:]} for chat in (short, long)
+    ]
+    whole, metrics = len(chat_ids(long)), TrainerMetrics(chat_metrics(), generate=NEW_TOKENS)
+    for max_length in (whole - 2, len(chat_ids(short)) + 2):
+        with pytest.raises(tg.ScoreError, match=f"`max_length={max_length}` has cut off"):
+            metrics.attach(trainer := sft(tmp_path, rows, max_length=max_length))
+        TrainerMetrics(chat_metrics(), generate=NEW_TOKENS, max_rows=1).attach(trainer)
+    returned = metrics.attach(sft(tmp_path, rows, max_length=whole)).evaluate()
+    expected = np.mean(list(map(common.rouge_l, *answers(chat_model(), [short, long]))))
+    assert returned["eval_rougeL"] == pytest.approx(expected)
 
 
 def test_training_goes_on_as_without_the_metrics(tmp_path):
@@ -260,6 +279,10 @@ def test_what_would_fail_at_the_first_evaluation_is_refused_at_attach(tmp_path):
         own={"data_collator": lambda rows: toy().collate(rows) | {"pixel_values": torch.ones(1, 3, 2)}},
     )
     refused("Pass their `tokenizer`", metrics=tg.BLEUScore(tokenize="13a"))
+    refused("the trainer's, or `pad_id`", metrics=tg.BLEUScore())
+    refused("would compare subword ids", metrics=tg.WordErrorRate(pad_id=0))
+    refused("the prompt fills", generate={"max_length": 2})
+    refused("prompted with its references", generate=None, kind="Seq2SeqTrainer")
     refused("other ids than the trainer's", metrics=other)
     refused(r"logged as \['eval_bleu', 'eval_rougeL'\]", metric_for_best_model="rouge")
     refused(r"logged as \['eval_a_bleu'", rows={"a": rows}, metric_for_best_model="bleu")
@@ -268,6 +291,9 @@ def test_what_would_fail_at_the_first_evaluation_is_refused_at_attach(tmp_path):
     refused(
         "prompt's logits with the reference", metrics=perplexity, generate=None, rows=prompts, kind="Seq2SeqTrainer"
     )
+
+    refused("`shift=True`.$", metrics=tg.Perplexity(shift=False))
+    refused("leaves 2 of the 2 rows out", metrics=perplexity, dataloader_drop_last=True)
 
     stream = Stream(iter(rows))
     TrainerMetrics(metrics, generate=NEW_TOKENS).attach(
@@ -280,8 +306,8 @@ def test_what_sft_cannot_serve_is_refused_at_attach(tmp_path):
     trainer, generates = sft(tmp_path, toy().chats(2), packing=True), TrainerMetrics(chat_metrics(), generate={})
     with pytest.raises(ValueError, match="Pass `generate=`"):
         TrainerMetrics(chat_metrics()).attach(trainer)
-    with pytest.warns(tg.ScoreWarning, match="Packing has reordered"):
-        TrainerMetrics(chat_metrics(), generate={}, max_rows=1).attach(copy.copy(trainer))
+    with pytest.raises(ValueError, match="Packing has reordered"):
+        TrainerMetrics(chat_metrics(), generate={}, max_rows=1).attach(trainer)
     trainer.args.packing_strategy = "wrapped"
     with pytest.raises(ValueError, match="`eval_packing=False`"):
         generates.attach(trainer)

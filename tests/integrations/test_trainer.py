@@ -98,16 +98,22 @@ def test_a_prompt_s_logits_are_not_scored_against_the_reference(tmp_path):
     trainer = metrics.attach(make(tmp_path, model))
     with pytest.raises(ValueError, match="prompt's logits with the reference"):
         trainer.evaluate(rows, max_new_tokens=2)
-    with pytest.warns(tg.ScoreWarning, match="prompt's logits with the reference"):
+    with pytest.raises(tg.ScoreError, match="prompt's logits with the reference"):
         metrics.attach(make(tmp_path, model, kind="Trainer")).evaluate(rows)
     whole = conversations(1)
     assert_logged(trainer.evaluate(whole, max_new_tokens=2), {"perplexity": perplexity_of(model, whole)}, "eval_")
 
 
-def test_a_shift_that_does_not_fit_the_model_gets_a_warning(tmp_path):
-    for model, shift in ((toy().decoder(), False), (toy().encoder_decoder(), True)):
-        with pytest.warns(tg.ScoreWarning, match=f"need `shift={not shift}`"):
-            TrainerMetrics(tg.Perplexity(shift=shift)).attach(make(tmp_path, model, kind="Trainer"))
+def test_shift_must_fit_the_model_and_its_labels(tmp_path):
+    model, rows = trained("decoder"), conversations(3)
+    shifted = [{"input_ids": row["input_ids"][:-1], "labels": row["labels"][1:]} for row in rows]
+    for shift, right, wrong in ((True, rows, shifted), (False, shifted, rows)):
+        trainer = TrainerMetrics(tg.Perplexity(shift=shift)).attach(make(tmp_path, model, kind="Trainer"))
+        with pytest.raises(tg.ScoreError, match=f"Give the metric `shift={not shift}`"):
+            trainer.evaluate(wrong)
+        assert_logged(trainer.evaluate(right), {"perplexity": perplexity_of(model, rows)}, "eval_")
+    with pytest.raises(tg.ScoreError, match="Pass `shift=False`"):
+        TrainerMetrics(tg.Perplexity(shift=True)).attach(make(tmp_path, toy().encoder_decoder(), kind="Trainer"))
 
 
 def test_whisper_s_error_rates(tmp_path):
@@ -150,9 +156,9 @@ def test_a_teacher_forced_answer_after_an_eos_counts(tmp_path):
     assert returned["eval_rouge1_recall"] == pytest.approx(right / (right + wrong))
 
 
-def test_references_in_the_prompt_get_a_warning(tmp_path):
+def test_references_in_the_prompt_are_refused(tmp_path):
     trainer = TrainerMetrics(text_metrics()).attach(make(tmp_path, trained("decoder")))
-    with pytest.warns(tg.ScoreWarning, match="prompted with its references"):
+    with pytest.raises(tg.ScoreError, match="prompted with its references"):
         trainer.evaluate(conversations(1), max_new_tokens=3)
 
 
@@ -214,5 +220,5 @@ def test_deduplication_counts_each_row_once(world, copies, split, source):
             for batch in loader:
                 mask = dedup.label_mask(batch, batch["labels"])
                 counted += batch["labels"][... if mask is None else mask].flatten().tolist()
-            dedup.warn_if_inexact(drop_last=False)
+            dedup.check(drop_last=False)
         assert sorted(counted) == list(range(count))

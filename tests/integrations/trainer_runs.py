@@ -151,6 +151,10 @@ def causal_perplexity(folder):
         assert_logged(trainer.evaluate(rows), expected, "eval_")
         assert set(gathered) == {1}, "only losses are gathered"
 
+    # One rank alone reads the bad rows, and every rank raises.
+    with pytest.raises(tg.ScoreError, match="prompt's logits with the reference"):
+        trainer.evaluate([*rows[:4], *[{"input_ids": [5, 6, 7], "labels": [8, 9, 2]}] * 4])
+
     # Labels that copy the padding: only the attention mask tells it from text.
     def copied_labels(rows):
         batch = toy().tokenizer.pad([{"input_ids": row["input_ids"]} for row in rows], return_tensors="pt")
@@ -233,13 +237,13 @@ def streams_and_loaders(folder):
     assert_logged(evaluate(Stream(rows)), expected, "eval_")
     assert_logged(evaluate(SizedStream(rows), accelerator_config={"dispatch_batches": False}), expected, "eval_")
     assert_logged(evaluate(rows, accelerator_config={"split_batches": True}), expected, "eval_")
-    with pytest.warns(tg.ScoreWarning, match="`dataloader_drop_last=True` left 3 of the rows out"):
-        assert_logged(evaluate(rows, dataloader_drop_last=True), scores_of(model, rows[:8]), "eval_")
+    with pytest.raises(tg.ScoreError, match="`dataloader_drop_last=True` leaves 3 of the 11 rows out"):
+        evaluate(rows, dataloader_drop_last=True)
 
     # A stream without a length is read again to count its rows.
     assert_logged(evaluate(Stream(rows), accelerator_config={"dispatch_batches": False}), expected, "eval_")
     if torch.distributed.is_initialized():
-        with pytest.warns(tg.ScoreWarning, match="some may count twice"):
+        with pytest.raises(tg.ScoreError, match="some may count twice"):
             evaluate(Stream(iter(rows)), accelerator_config={"dispatch_batches": False})
 
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
-from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.integrations import sequences
+from tgmetrics_gpu._warnings import ScoreError
+from tgmetrics_gpu.integrations import models, sequences
 from tgmetrics_gpu.integrations.loaders import is_own_shard
 from tgmetrics_gpu.integrations.randomness import keeping_random_state
 
@@ -53,6 +53,11 @@ class Deduplicator:
         self.step_size: Any = size and (size if is_split else size * self.world_size)
         """The data set's rows in one step of all ranks."""
         self.seen = 0
+
+    @classmethod
+    def of(cls, trainer: Any, loader: Any) -> "Deduplicator":
+        accelerator = trainer.accelerator
+        return cls(loader, accelerator.process_index, accelerator.num_processes, models.ranks_per_batch(trainer))
 
     def label_mask(self, batch: Mapping[str, Any], labels: Tensor, is_aligned: bool = True) -> Tensor | None:
         """For the loader's latest batch, a mask shaped like `labels` that is False at duplicates. None if it has none.
@@ -114,15 +119,20 @@ class Deduplicator:
                 kept.append(sequence)
         return None if wanted.total() else kept
 
-    def warn_if_inexact(self, drop_last: bool) -> None:
-        """After the pass, warn if the rows that were scored may not be the data set's."""
+    def check_dropped_rows(self) -> None:
+        """Under `dataloader_drop_last=True`, refuse a set whose rows may not fill its last step."""
+        lost = self.rows % self.step_size if self.rows is not None and self.step_size else None
+        if lost != 0:
+            what = "any rows past the last full step" if lost is None else f"{lost:,} of the {self.rows:,} rows"
+            fill = "" if lost is None else f", or give the evaluation set a multiple of {self.step_size} rows"
+            raise ScoreError(f"`dataloader_drop_last=True` leaves {what} out of the scores. Turn it off{fill}.")
+
+    def check(self, drop_last: bool) -> None:
+        """After the pass, refuse it if some rows may have counted more often than others."""
         if drop_last:
-            lost = self.rows % self.step_size if self.rows is not None and self.step_size else None
-            if lost != 0:
-                what = "any rows past the last full step" if lost is None else f"{lost:,} of the rows"
-                warn(f"`dataloader_drop_last=True` left {what} out of the scores. Turn it off to evaluate.")
-        elif self.world_size > 1 and not self.is_exact:
-            warn(
+            self.check_dropped_rows()
+        elif self.world_size > 1 and not self.is_exact and not (self.rows and self.seen % self.rows == 0):
+            raise ScoreError(
                 "This data loader does not show which rows were repeated to even out the ranks, so some may count "
                 "twice. Use a data set that can be read again, a collator that makes the same of the same rows, and a "
                 "loader of one batch size that the trainer's accelerator prepared."

@@ -55,11 +55,19 @@ class GenerateOptions:
             total = None
         if new is None:
             new = 2 * (longest_reference + 1) if total is None else total - prompt_length
-        return max(min(new, (self.positions or sys.maxsize) - prompt_length), 0)
+        return min(new, (self.positions or sys.maxsize) - prompt_length)
+
+    def _search(self) -> dict[str, Any]:
+        """Only the user turns sampling on. Many models' own settings do, and scores would then depend on batching."""
+        if self._chosen("do_sample"):
+            return {"do_sample": True}
+        # Greedy search has one sequence, however many samples the model's settings ask for.
+        is_greedy = (self._setting("num_beams") or 1) == 1 and self._chosen("num_return_sequences") is None
+        return {"do_sample": False} | ({"num_return_sequences": 1} if is_greedy else {})
 
     def arguments(self, new_tokens: int) -> dict[str, Any]:
         """All of `generate`'s arguments but the prompts."""
-        arguments: dict[str, Any] = {**self.given, "max_new_tokens": new_tokens, "max_length": None}
+        arguments: dict[str, Any] = {**self.given, **self._search(), "max_new_tokens": new_tokens, "max_length": None}
         arguments |= {"eos_token_id": list(self.stop_ids) or None, "pad_token_id": self.pad_id}
         arguments["use_cache"] = self._chosen("use_cache") is not False  # Training often turns the model's off.
         if self._setting("stop_strings") is not None:
@@ -79,7 +87,7 @@ class GenerateOptions:
         for method in (model.generate, model.forward, model.prepare_inputs_for_generation):
             known |= inspect.signature(method).parameters.keys()
         config = copy.deepcopy(self.given.get("generation_config") or model.generation_config)
-        unknown = config.update(**self.given).keys() - known  # This validates the values too.
+        unknown = config.update(**{**self.given, **self._search()}).keys() - known  # This validates the values too.
         if unknown and "custom_generate" not in self.given:
             raise ValueError(
                 f"`generate` holds {sorted(unknown)}, which `{type(model).__name__}.generate` does not take."

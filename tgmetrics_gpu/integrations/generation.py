@@ -8,20 +8,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.core.flags import count_rows
 from tgmetrics_gpu.integrations import loaders, models
 from tgmetrics_gpu.integrations.chat import chat_format
 from tgmetrics_gpu.integrations.generate_options import GenerateOptions
 from tgmetrics_gpu.integrations.names import Named
-from tgmetrics_gpu.integrations.prompts import Example, ExampleFinder
+from tgmetrics_gpu.integrations.prompts import Example, ExampleFinder, truncated
 from tgmetrics_gpu.integrations.randomness import keeping_random_state, seed_torch
 from tgmetrics_gpu.integrations.texts import IdSettings, Text, Texts
 
 _NO_EXAMPLE = (
     "no labelled span with a prompt before it, nor an assistant's turn of the tokenizer's chat template. "
-    "Label the prompt with -100: in `SFTTrainer`, use prompt-completion or conversational data. "
-    "If `max_length` cut the answer off, raise it."
+    "Label the prompt with -100: in `SFTTrainer`, use prompt-completion or conversational data."
 )
 
 
@@ -56,8 +55,10 @@ class Generator:
         return GenerateOptions(self.given, self.trainer.model, self.tokenizer, end_of_turn)
 
     def _examples(self, loader: Any) -> Iterator[Example | None]:
-        max_length = getattr(self.trainer.args, "max_length", None)
-        finder = ExampleFinder(self._options(False).end_ids, self.chat, max_length, self.expects_thought)
+        max_length, options = getattr(self.trainer.args, "max_length", None), self._options(False)
+        if max_length is not None and loaders.has_lost_rows(loader, max_length, self.max_rows):
+            raise truncated(max_length)
+        finder = ExampleFinder(options.end_ids, self.chat, max_length, self.expects_thought, options.pad_id)
         return itertools.islice(finder.examples(loader), self.max_rows)
 
     def check(self) -> None:
@@ -65,24 +66,36 @@ class Generator:
         self._options(False).check()
         with keeping_random_state(self.trainer.args.device):
             for name, loader in loaders.evaluation_loaders(self.trainer):
-                examples = self._examples(loader)
-                if list(itertools.islice(examples, 1)) == [None] and not any(examples):
+                rows, requests, _ = self._plan(loader)
+                if rows and not requests:
                     which = "the evaluation set" if name is None else f"the evaluation set {name!r}"
                     raise ValueError(f"`generate` has nothing to score: the rows of {which} have {_NO_EXAMPLE}")
+
+    def _plan(self, loader: Any) -> tuple[int, list[_Request], GenerateOptions]:
+        """The number of rows, a request for each that has a reference, and the options. The same on every rank."""
+        with keeping_random_state(self.trainer.args.device):
+            rows = self._read(loader)
+        examples = {at: row for at, row in enumerate(rows) if row is not None}
+        options = self._options(any(example.is_turn for example in examples.values()))
+        longest = max((len(example.reference) for example in examples.values()), default=0)
+        requests = [_Request(at, row, options.new_tokens(len(row.prompt), longest)) for at, row in examples.items()]
+        if full := sum(request.new_tokens <= 0 for request in requests):
+            raise ScoreError(
+                f"In {count_rows(full)}, the prompt fills `generate`'s `max_length` or the model's positions, so the "
+                "model cannot answer. Pass `max_new_tokens`, or shorten the prompts."
+            )
+        return len(rows), requests, options
 
     def run(self, loader: Any, expects_labels: bool) -> Iterator[Texts]:
         """This rank's batches. Every rank must read them all, and gets equally many, though some may be empty."""
         trainer, device = self.trainer, self.trainer.args.device
         copies = models.ranks_per_batch(trainer)
         (rank, copy), ranks = divmod(trainer.accelerator.process_index, copies), trainer.accelerator.num_processes
-        with keeping_random_state(device):
-            rows = self._read(loader, copy == 0 and (rank == 0 or loaders.is_own_shard(loader)))
-        examples = {at: row for at, row in enumerate(rows) if row is not None}
-        options = self._options(any(example.is_turn for example in examples.values()))
-        longest = max((len(example.reference) for example in examples.values()), default=0)
-        requests = [_Request(at, row, options.new_tokens(len(row.prompt), longest)) for at, row in examples.items()]
-        if examples or expects_labels:
-            _warn_of_rows(len(rows), requests)
+        rows, requests, options = self._plan(loader)
+        if expects_labels and not rows:
+            warn("The evaluation set gave no rows to generate from. A stream must give its rows each time it is read.")
+        if (requests or expects_labels) and (missing := rows - len(requests)):
+            warn(f"{count_rows(missing)} of {rows:,} did not count towards the text metrics, having {_NO_EXAMPLE}")
 
         batches = self._batches(requests, options.positions)
         for first in range(0, len(batches), ranks // copies):
@@ -94,10 +107,12 @@ class Generator:
                 generated = self._generate(batches[index], options)
             yield generated if index == first + rank and copy == 0 else Texts([], [], generated.group, [])
 
-    def _read(self, loader: Any, is_reader: bool) -> list[Example | None]:
+    def _read(self, loader: Any) -> list[Example | None]:
         """The first `max_rows` of the whole set, the same on every rank. Bad rows raise on every rank."""
         from accelerate.utils import gather_object
 
+        rank, copy = divmod(self.trainer.accelerator.process_index, models.ranks_per_batch(self.trainer))
+        is_reader = copy == 0 and (rank == 0 or loaders.is_own_shard(loader))
         own: list[Example | None] | ValueError
         try:
             own = list(self._examples(loader)) if is_reader else []
@@ -120,7 +135,6 @@ class Generator:
                 len(batch) < self.trainer.args.per_device_eval_batch_size
                 and (can_pad or len(request.example.prompt) == width)
                 and (positions is None or width + request.new_tokens <= positions)
-                and bool(request.new_tokens) == bool(batch[0].new_tokens)
             )
 
         batches: list[list[_Request]] = []
@@ -132,14 +146,12 @@ class Generator:
 
     def _generate(self, batch: list[_Request], options: GenerateOptions) -> Texts:
         model, accelerator, device = self.trainer.model, self.trainer.accelerator, self.trainer.args.device
-        new_tokens = max(request.new_tokens for request in batch)
-        # Prompts that leave no room are not run, and a short one stands in, for the sake of the other ranks.
-        prompts = [request.example.prompt[: None if new_tokens else 1] for request in batch]
+        prompts = [request.example.prompt for request in batch]
         width = max(map(len, prompts))
         # Each row is padded with its own first token, since a repetition penalty counts the padding too.
         ids = torch.tensor([prompt[:1] * (width - len(prompt)) + prompt for prompt in prompts], device=device)
         mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=device)
-        arguments = options.arguments(max(new_tokens, 1))
+        arguments = options.arguments(max(request.new_tokens for request in batch))
         if accelerator.num_processes > 1 and models.is_sharded(model):
             arguments.setdefault("synced_gpus", True)
         # Accelerate's autocast wraps the outermost `forward`, which PEFT's `generate` does not call.
@@ -178,20 +190,3 @@ def _root_parameters(model: Any) -> Iterator[None]:
             model.reshard()
     else:
         yield
-
-
-def _warn_of_rows(rows: int, requests: list[_Request]) -> None:
-    if not rows:
-        warn("The evaluation set gave no rows to generate from. A stream must give its rows each time it is read.")
-    if missing := rows - len(requests):
-        warn(f"{count_rows(missing)} of {rows:,} did not count towards the text metrics, having {_NO_EXAMPLE}")
-    if full := sum(not request.new_tokens for request in requests):
-        warn(
-            f"{count_rows(full)} had a prompt that fills `generate`'s `max_length` or the model's positions, and "
-            "counted as empty answers. Pass `max_new_tokens`, or shorten the prompts."
-        )
-    if cut := sum(request.example.is_truncated for request in requests):
-        warn(
-            f"{count_rows(cut)} reached the trainer's `max_length` before the reference ended, which was scored as "
-            "it is. Raise `max_length`."
-        )

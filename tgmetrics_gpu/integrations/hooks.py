@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.core.flags import count_rows
 from tgmetrics_gpu.inputs import batch_cache
 from tgmetrics_gpu.integrations import models, outputs
@@ -23,7 +23,7 @@ from tgmetrics_gpu.integrations.deduplication import Deduplicator
 from tgmetrics_gpu.integrations.generation import Generator
 from tgmetrics_gpu.integrations.names import Named
 from tgmetrics_gpu.integrations.texts import Arguments, IdSettings, Texts, as_arguments, without_thoughts
-from tgmetrics_gpu.integrations.trainer_checks import LABELS_DIFFER, no_ids
+from tgmetrics_gpu.integrations.trainer_checks import no_ids
 
 if TYPE_CHECKING:
     from tgmetrics_gpu.metrics.base import ScoreMetric
@@ -46,6 +46,8 @@ class TrainerHooks:
         self.has_labels = False
         self.unlabelled = 0
         """How many teacher-forced rows of this pass and rank had no label."""
+        self.refusal: ScoreError | None = None
+        """The first of this pass and rank. It is raised after the pass, when all ranks can raise it together."""
         self.inner_loop, trainer.evaluation_loop = trainer.evaluation_loop, self.evaluation_loop
         self.inner_step, trainer.prediction_step = trainer.prediction_step, self.prediction_step
 
@@ -57,11 +59,10 @@ class TrainerHooks:
         ignore_keys: list[str] | None = None,
         metric_key_prefix: str = "eval",
     ) -> Any:
-        accelerator, expects_labels = self.trainer.accelerator, description != "Prediction"
-        self.has_labels, self.unlabelled = False, 0
+        expects_labels = description != "Prediction"
+        self.has_labels, self.unlabelled, self.refusal = False, 0, None
         if self.step_metrics:
-            copies = models.ranks_per_batch(self.trainer)
-            self.dedup = Deduplicator(dataloader, accelerator.process_index, accelerator.num_processes, copies)
+            self.dedup = Deduplicator.of(self.trainer, dataloader)
         try:
             output = self.inner_loop(
                 dataloader,
@@ -91,18 +92,30 @@ class TrainerHooks:
         return scores
 
     def _finish_steps(self, expects_labels: bool) -> list[Named]:
-        """Warn of what the steps showed, and return the metrics that they updated on any rank."""
+        """Report what the steps showed, and return the metrics that they updated on any rank."""
+        from accelerate.utils import gather_object
+
         if self.dedup is None:
             return []
-        counts = torch.tensor([self.has_labels, self.unlabelled], device=self.trainer.args.device)
-        has_labels, unlabelled = self.trainer.accelerator.reduce(counts, "sum").tolist()
-        if has_labels:
-            self.dedup.warn_if_inexact(self.trainer.args.dataloader_drop_last)
-        elif expects_labels:
+        if self.has_labels or expects_labels:
+            with self._putting_off_refusals():
+                self.dedup.check(self.trainer.args.dataloader_drop_last)
+        counts = torch.tensor([self.has_labels, self.unlabelled, bool(self.refusal)], device=self.trainer.args.device)
+        has_labels, unlabelled, refusals = self.trainer.accelerator.reduce(counts, "sum").tolist()
+        if refusals:
+            raise next(filter(None, gather_object([self.refusal])))
+        if expects_labels and not has_labels:
             warn("The evaluation set gave no batch with labels, so there are no scores. Check `label_names`.")
         if unlabelled:
             warn(f"{count_rows(unlabelled)} had no labelled span, and did not count towards the text metrics.")
         return self.step_metrics if has_labels else []
+
+    @contextlib.contextmanager
+    def _putting_off_refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except ScoreError as refusal:
+            self.refusal = self.refusal or refusal.with_traceback(None)  # A traceback would keep the logits alive.
 
     def _generate(self, dataloader: Any, expects_labels: bool) -> list[Named]:
         """Update the text metrics with generated text, and return them if there was any."""
@@ -127,12 +140,13 @@ class TrainerHooks:
         if target is not None:
             given = batch["labels"] if isinstance(batch.get("labels"), Tensor) else target
             unique = self.dedup.label_mask(batch, given, not models.is_encoder_decoder(self.trainer.model))
-            if self.uses_fused_head:
-                self._update_from_log_probs(model, batch, fused, unique)
-            elif self.logit_metrics:
-                self._update_from_logits(model, batch, predictions, target, unique)
-            if self.step_text_metrics:
-                self._update_from_step(batch, predictions, target, unique)
+            with self._putting_off_refusals():
+                if self.uses_fused_head:
+                    self._update_from_log_probs(model, batch, fused, unique)
+                elif self.logit_metrics:
+                    self._update_from_logits(model, batch, predictions, target, unique)
+                if self.step_text_metrics:
+                    self._update_from_step(batch, predictions, target, unique)
             self.has_labels = True
         return (loss, None, None) if prediction_loss_only else (loss, predictions, labels)
 
@@ -150,10 +164,6 @@ class TrainerHooks:
         self, model: Any, batch: Arguments, predictions: Any, labels: Tensor, unique: Tensor | None
     ) -> None:
         logits = outputs.find_logits(predictions)
-        if outputs.labels_differ_from_inputs(batch, self.trainer.model):
-            if logits is None:
-                raise ValueError(LABELS_DIFFER)
-            warn(LABELS_DIFFER)  # Only a warning: the model's own loss uses these labels too, so it may be intended.
         if logits is None:
             from transformers import Trainer
 
@@ -171,6 +181,8 @@ class TrainerHooks:
         mask = outputs.counted_positions(batch, labels, self.trainer.model, _like(labels, unique))
         for each in self.logit_metrics:
             target, shift = outputs.with_starts(labels, batch, each.tokenizer), each.metric.scorer.settings()["shift"]
+            if labels.shape == getattr(batch.get("labels"), "shape", None):  # A subclass may have cut both sides.
+                outputs.check_labels(batch, labels, self.trainer.model, shift)
             each.metric.update(**outputs.from_logits(logits, target, mask, self.trainer.model, shift))
 
     def _update_from_step(self, batch: Arguments, predictions: Any, labels: Tensor, unique: Tensor | None) -> None:

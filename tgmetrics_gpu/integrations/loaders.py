@@ -6,6 +6,8 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from tgmetrics_gpu.integrations.sequences import IGNORED
+
 
 def evaluation_loaders(trainer: Any) -> Iterator[tuple[str | None, Any]]:
     """The name and data loader of each of the trainer's evaluation sets, but for streams that reading may use up."""
@@ -23,6 +25,14 @@ def rows(loader: Any) -> Iterator[Any]:
 
     data = loader.dataset.dataset if isinstance(loader.dataset, IterableDatasetShard) else loader.dataset
     return iter(data) if isinstance(data, IterableDataset) else (data[index] for index in range(len(data)))
+
+
+def has_lost_rows(loader: Any, max_length: int | None, max_rows: int | None) -> bool:
+    """Whether `SFTTrainer` has filtered out rows that `max_length` left without a label. Their table still has them."""
+    table = getattr(loader.dataset, "data", None)
+    if max_length is None or "labels" not in getattr(table, "column_names", ()) or len(table) == len(loader.dataset):
+        return False
+    return any(row.as_py() == [IGNORED] * max_length for row in table["labels"][:max_rows])
 
 
 def is_own_shard(loader: Any) -> bool:

@@ -13,8 +13,16 @@ def is_encoder_decoder(model: Any) -> bool:
     return bool(getattr(getattr(model, "config", None), "is_encoder_decoder", False))
 
 
+def _has_head(model: Any, suffix: str) -> bool:
+    return any(kind.__name__.endswith(suffix) for kind in type(base_model(model)).__mro__)
+
+
 def is_ctc(model: Any) -> bool:
-    return any(kind.__name__.endswith("ForCTC") for kind in type(base_model(model)).__mro__)
+    return _has_head(model, "ForCTC")
+
+
+def is_masked_lm(model: Any) -> bool:
+    return _has_head(model, "ForMaskedLM")
 
 
 def is_causal_lm(model: Any) -> bool | None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.integrations import sequences
 from tgmetrics_gpu.integrations.models import base_model, is_causal_lm, is_encoder_decoder, virtual_tokens
 from tgmetrics_gpu.integrations.texts import Arguments, IdSettings, Text, Texts
@@ -29,18 +29,46 @@ def find_ids(outputs: Any) -> Tensor | None:
     return next((part for part in _tensors(outputs) if not part.is_floating_point() and part.ndim == 2), None)
 
 
-def labels_differ_from_inputs(inputs: Mapping[str, Any], model: Any) -> bool:
-    """Whether a causal model's labels match neither its `input_ids` nor those ids shifted by one."""
-    ids, labels = inputs.get("input_ids"), inputs.get("labels")
+def check_labels(inputs: Mapping[str, Any], labels: Any, model: Any, shift: bool) -> None:
+    """Refuse a causal model's labels unless `shift` pairs each with the logits of the token before it."""
+    ids, mask = inputs.get("input_ids"), inputs.get("attention_mask")
     if not (is_causal_lm(model) and isinstance(ids, Tensor) and isinstance(labels, Tensor) and ids.ndim == 2):
-        return False
-    if ids.shape != labels.shape:
-        return True
-    labels = labels.to(ids)
-    mask = inputs.get("attention_mask")
-    masked = (mask.to(ids) if isinstance(mask, Tensor) and mask.shape == ids.shape else torch.ones_like(ids)) == 0
-    skip = masked | (labels < 0)
-    return not (((labels == ids) | skip).all() or ((labels[:, :-1] == ids[:, 1:]) | skip[:, :-1] | masked[:, 1:]).all())
+        return
+    if ids.shape == labels.shape:
+        labels = labels.to(ids)
+        is_real = (mask.to(ids) if isinstance(mask, Tensor) and mask.shape == ids.shape else torch.ones_like(ids)) != 0
+
+        def fits(shift: bool) -> bool:
+            """Most labels suffice, since a collator may replace some inputs or join rows."""
+            given, read = (slice(None), slice(None)) if shift else (slice(-1), slice(1, None))
+            counts = (labels[:, given] >= 0) & is_real[:, given] & is_real[:, read]
+            return bool(2 * (counts & (labels[:, given] != ids[:, read])).sum() <= counts.sum())
+
+        if fits(shift):
+            return
+        if fits(not shift):
+            raise ScoreError(
+                f"The `labels` of this decoder-only model are its `input_ids`{', shifted by one' if shift else ''}, "
+                f"so `shift={shift}` would pair each with the wrong logits. Give the metric `shift={not shift}`."
+            )
+    raise ScoreError(
+        "The `labels` of this decoder-only model are not its `input_ids`, so perplexity, like `eval_loss`, would pair "
+        "the prompt's logits with the reference. Put prompt and reference in `input_ids`, and the same in `labels` "
+        "with -100 for the prompt. For text metrics on such rows, pass `generate=` to `TrainerMetrics`."
+    )
+
+
+def check_prompts(inputs: Mapping[str, Any], model: Any) -> None:
+    """Refuse rows that hold their own references, where the trainer gives them to a causal model's `generate`."""
+    ids, labels = inputs.get("input_ids"), inputs.get("labels")
+    if is_encoder_decoder(model) or not (isinstance(ids, Tensor) and isinstance(labels, Tensor)):
+        return
+    if ids.shape == labels.shape and (labels >= 0).any() and ((labels == ids.to(labels)) | (labels < 0)).all():
+        raise ScoreError(
+            "`input_ids` hold the labels, so the model would be prompted with its references. Turn "
+            "`predict_with_generate` off and pass `generate=` to `TrainerMetrics`, or put only the prompt in "
+            "`input_ids`."
+        )
 
 
 def counted_positions(inputs: Mapping[str, Any], labels: Tensor, model: Any, unique: Tensor | None) -> Tensor | None:
@@ -96,15 +124,7 @@ def from_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model
     # A subclass of the trainer may have cut the prompts off, or blanked them.
     if prompts is None or not torch.equal(ids[::group, : prompts.shape[1]], prompts := prompts.to(ids)):
         return arguments
-
-    given = inputs.get("labels")
-    if not is_encoder_decoder(model) and isinstance(given, Tensor) and given.shape == prompts.shape:
-        given = given.to(prompts)
-        if (given >= 0).any() and ((given == prompts) | (given < 0)).all():
-            warn(
-                "`input_ids` hold the labels, so the model was prompted with its references, and what it wrote after "
-                "them was scored. To evaluate by generation, put only the prompt in `input_ids`."
-            )
+    check_prompts(inputs, model)
     return {**arguments, "prompt_length": prompts.shape[1]}
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.integrations import loaders, sequences
 from tgmetrics_gpu.integrations.chat import ChatFormat
 
@@ -25,8 +26,8 @@ class Example(NamedTuple):
     """Whether the reference is an assistant's turn of a conversation."""
     is_ended: bool
     """Whether anything follows the reference, such as an EOS."""
-    is_truncated: bool
-    """Whether the reference runs to the end of a row of the trainer's `max_length`."""
+    rest: list[int]
+    """What the row holds after the reference."""
 
 
 class ExampleFinder(NamedTuple):
@@ -37,6 +38,7 @@ class ExampleFinder(NamedTuple):
     max_length: int | None
     expects_thought: bool = True
     """If not, an empty thought before a reference stays in the prompt, so that the model writes none."""
+    pad_id: int | None = None
 
     def examples(self, loader: Any) -> Iterator[Example | None]:
         """One for each sequence of the loader's whole data set, in order. None for one without prompt or reference.
@@ -55,14 +57,22 @@ class ExampleFinder(NamedTuple):
             shortest_prompt = 2 if sequences.may_be_packed(batch) and not _has_unlabelled_tokens(row) else 1
             for sequence in sequences.split(batch, labels):
                 ids, is_labelled = _aligned(sequence)
-                yield self._last_turn(ids, is_labelled) or self._last_span(ids, is_labelled, shortest_prompt)
+                example = self._last_turn(ids, is_labelled) or self._last_span(ids, is_labelled, shortest_prompt)
+                if len(sequence.ids) == self.max_length and not self._ends_row(example):
+                    raise truncated(self.max_length)
+                yield example
+
+    def _ends_row(self, example: Example | None) -> bool:
+        """Whether the reference is complete, and no other turn begins after it."""
+        closing = {*self.end_ids, *(self.chat.footer if self.chat else ()), self.pad_id}
+        return example is not None and example.is_ended and closing.issuperset(example.rest)
 
     def _last_span(self, ids: list[int], is_labelled: np.ndarray, shortest_prompt: int) -> Example | None:
         start, stop = _last_run(is_labelled)
         if start < shortest_prompt:
             return None
         end = _first_of(self.end_ids, ids, start, stop)
-        return self._example(ids[:start], ids[start:end], False, end < len(ids), len(ids))
+        return Example(ids[:start], ids[start:end], False, end < len(ids), ids[end:])
 
     def _last_turn(self, ids: list[int], is_labelled: np.ndarray) -> Example | None:
         if (chat := self.chat) is None:
@@ -82,11 +92,15 @@ class ExampleFinder(NamedTuple):
             reference, is_ended = ids[max(start, answer) : min(end, stop)], min(end, stop) < len(ids)
             if chat.footer and reference[-len(chat.footer) :] == chat.footer:  # One of ordinary tokens.
                 reference, is_ended = reference[: -len(chat.footer)], True
-            return self._example(prompt, reference, True, is_ended, len(ids))
+            return Example(prompt, reference, True, is_ended, ids[min(end, stop) :])
         return None
 
-    def _example(self, prompt: list[int], reference: list[int], is_turn: bool, is_ended: bool, length: int) -> Example:
-        return Example(prompt, reference, is_turn, is_ended, not is_ended and length == self.max_length)
+
+def truncated(max_length: int) -> ScoreError:
+    return ScoreError(
+        f"The trainer's `max_length={max_length}` has cut off a part or all of an evaluation row's reference. Raise "
+        "it, pass `max_length=None`, or leave the longer rows out of the evaluation set."
+    )
 
 
 def _check_is_text(batch: Any) -> None:

@@ -29,7 +29,7 @@ class TrainerMetrics:
             used: their states stay as they are.
         generate: Arguments for a decoder-only model's `generate`, such as `{"max_new_tokens": 256}`. With them, each
             evaluation generates the text itself. A row's reference is its last labelled span, or the last assistant
-            turn of a conversation, and its prompt is all that comes before.
+            turn of a conversation, and its prompt is all that comes before. It samples only with `"do_sample": True`.
         max_rows: Generate for only the first so many rows of each set. Perplexity still takes all.
 
     Example:

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.integrations import loaders, models, outputs
+from tgmetrics_gpu.integrations.deduplication import Deduplicator
 from tgmetrics_gpu.integrations.names import Named
 from tgmetrics_gpu.integrations.randomness import keeping_random_state
 from tgmetrics_gpu.integrations.texts import IdSettings
@@ -16,11 +17,6 @@ from tgmetrics_gpu.integrations.texts import IdSettings
 _WHOLE_ROW_PACKING = ("bfd", "ffd")
 # The ends of the names that `Trainer` and `SFTTrainer` log themselves.
 _TRAINERS_OWN = ("loss", "runtime", "per_second", "time", "epoch", "entropy", "accuracy", "tokens", "tokens_seen")
-LABELS_DIFFER = (
-    "The `labels` of this decoder-only model are not its `input_ids`, so perplexity, like `eval_loss`, would pair "
-    "the prompt's logits with the reference. Put prompt and reference in `input_ids`, and the same in `labels` with "
-    "-100 for the prompt. For text metrics on such rows, pass `generate=` to `TrainerMetrics`."
-)
 
 
 def check_trainer(trainer: Any, named: list[Named], generates: bool, max_rows: int | None) -> None:
@@ -37,8 +33,6 @@ def check_trainer(trainer: Any, named: list[Named], generates: bool, max_rows: i
         raise ValueError("Context and sequence parallelism split each row over ranks, and metrics need whole rows.")
     if generates and not all(each.takes_logits for each in named):
         _check_generation(trainer, max_rows)
-    if any(each.takes_logits for each in named):
-        _check_labels(trainer)
     for each in named:
         if generates or each.takes_logits:
             _check_tokenizer(trainer, each)
@@ -46,6 +40,8 @@ def check_trainer(trainer: Any, named: list[Named], generates: bool, max_rows: i
             _check_logits_metric(trainer, each)
         else:
             _check_text_metric(trainer, each, generates)
+    if in_steps := [each for each in named if each.takes_logits or not generates]:
+        _check_sets(trainer, in_steps)
     _check_best_metric(trainer, named, generates)
 
 
@@ -74,21 +70,30 @@ def _check_generation(trainer: Any, max_rows: int | None) -> None:
             "Pass `eval_packing=False`; training can stay packed."
         )
     if max_rows is not None:
-        warn(
-            "Packing has reordered the evaluation set, so `max_rows` takes the rows of the first packs, which hold "
-            "the longest. For the first rows of the set as you gave it, pass `eval_packing=False`."
+        raise ValueError(
+            "Packing has reordered the evaluation set, so `max_rows` would take its longest rows. "
+            "Pass `eval_packing=False`; training can stay packed."
         )
 
 
-def _check_labels(trainer: Any) -> None:
-    """A trainer that generates with a decoder-only model usually has rows that cannot give a perplexity."""
-    if not (getattr(trainer.args, "predict_with_generate", False) and models.is_causal_lm(trainer.model)):
+def _check_sets(trainer: Any, named: list[Named]) -> None:
+    """Check each set's length and first rows, for the metrics that score the trainer's own pass over it."""
+    args, model = trainer.args, trainer.model
+    # A user's own `prediction_step` may change the rows.
+    reads_rows = models.is_causal_lm(model) and type(trainer).prediction_step.__module__.startswith("transformers.")
+    if not (reads_rows or args.dataloader_drop_last):
         return
-    with keeping_random_state(trainer.args.device):
+    with keeping_random_state(args.device):
         for _, loader in loaders.evaluation_loaders(trainer):
-            rows = list(itertools.islice(loaders.rows(loader), 1))
-            if rows and outputs.labels_differ_from_inputs(loader.collate_fn(rows), trainer.model):
-                raise ValueError(LABELS_DIFFER)
+            if args.dataloader_drop_last:
+                Deduplicator.of(trainer, loader).check_dropped_rows()
+            rows = list(itertools.islice(loaders.rows(loader), args.per_device_eval_batch_size)) if reads_rows else []
+            batch = loader.collate_fn(rows) if rows else {}
+            for each in named:
+                if each.takes_logits:
+                    outputs.check_labels(batch, batch.get("labels"), model, each.metric.scorer.settings()["shift"])
+                elif getattr(args, "predict_with_generate", False):
+                    outputs.check_prompts(batch, model)
 
 
 def _check_tokenizer(trainer: Any, named: Named) -> None:
@@ -108,13 +113,9 @@ def _check_logits_metric(trainer: Any, named: Named) -> None:
     name, kind = named.names[0], type(trainer.model).__name__
     if models.is_ctc(trainer.model):
         raise ValueError(f"{name} needs a logit for each label, but those of {kind} are for frames. Leave it out.")
-    # Log-probabilities come aligned with their labels.
-    shifts = None if models.has_fused_head(trainer) else models.is_causal_lm(trainer.model)
-    if shifts is not None and named.metric.scorer.settings()["shift"] != shifts:
-        warn(
-            f"{name} has `shift={not shifts}`, but the logits and labels of {kind} need `shift={shifts}`, "
-            "unless you have shifted the labels."
-        )
+    is_aligned = models.is_encoder_decoder(trainer.model) or models.is_masked_lm(trainer.model)
+    if is_aligned and named.metric.scorer.settings()["shift"]:
+        raise ScoreError(f"{name} has `shift=True`, but each logit of {kind} is for its own label. Pass `shift=False`.")
 
 
 def _check_text_metric(trainer: Any, named: Named, generates: bool) -> None:
@@ -134,15 +135,22 @@ def _check_text_metric(trainer: Any, named: Named, generates: bool) -> None:
             )
         if not has_guesses:
             raise no_ids(name, trainer.model)
-    if scorer.reader is not None and is_library_method(type(metric).update):
-        ids = torch.zeros(1, 1, dtype=torch.int64)
-        try:
-            scorer.reader.read(ids, ids, {"pred_mask": ids == 0, "target_mask": ids == 0}, ids.device)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"A trainer gives token ids, which {name} cannot score: {error}") from None
-    has_only_ids = named.tokenizer is None and not is_ctc and models.tokenizer_of(trainer) is not None
-    if has_only_ids and scorer.name in ("wer", "cer", "squad"):
-        warn(f"{name} has no `tokenizer`, so it will compare subword ids, and not words or characters. Pass it one.")
+    if (reader := scorer.reader) is None or not is_library_method(type(metric).update):
+        return
+    ids = torch.zeros(1, 1, dtype=torch.int64)
+    try:
+        reader.read(ids, ids, {"pred_mask": ids == 0, "target_mask": ids == 0}, ids.device)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"A trainer gives token ids, which {name} cannot score: {error}") from None
+    if reader.tokenizer is not None or is_ctc or not scorer.needs_references or not models.tokenizer_of(trainer):
+        return
+    # Other metrics of subword ids are in use, but only where the user's options ask for them.
+    may_take_ids = scorer.name not in ("wer", "cer", "squad")
+    if not (may_take_ids and (reader.padding_stated or reader.eos or reader.needs_ids)):
+        raise ScoreError(
+            f"{name} has no `tokenizer`, so it would compare subword ids and not text. Give it the trainer's"
+            f"{', or `pad_id` to compare the ids' if may_take_ids else ''}."
+        )
 
 
 def _may_generate(trainer: Any) -> bool:
