@@ -253,6 +253,21 @@ def test_a_list_of_references_in_a_cell(tmp_path, spell):
     assert read_rated(tmp_path / "a.csv", "rating", None, None, None) == [("a", refs, [1, 3])]
 
 
+def test_a_comma_that_may_part_two_ratings_is_refused(tmp_path):
+    def ratings(*cells):
+        path = save(str(tmp_path / "x.tsv"), rows_of(pred="ab", ref="ab", rating=cells))
+        return [row.ratings for row in read_rated(path, "rating", None, None, None)]
+
+    assert (ratings("1,3", "2,7"), ratings("1,5", "4")) == ([[1.3], [2.7]], [[1.5], [4]])
+    with pytest.raises(ValueError, match=r"line 3: the rating '1,3' .* Write 1.3 or \[1,3\]"):
+        ratings("4,5", "1,3")
+
+
+def test_gold_that_is_no_string(tmp_path):
+    path = save(str(tmp_path / "x.jsonl"), rows_of(pred="ab", ref=[42, {"target": ["a", "b"]}], rating=[1, 2]))
+    assert [row.references for row in read_rated(path, "rating", None, None, None)] == [["42"], ["a", "b"]]
+
+
 def test_a_quotation_over_several_rows_of_a_tsv(tmp_path):
     (tmp_path / "a.tsv").write_text('rating\thypothesis\treference\n5\ta\t"We go\n1\tb\tx\n2\tc\tand stay."\n')
     items = read_rated(tmp_path / "a.tsv", "rating", None, None, None)

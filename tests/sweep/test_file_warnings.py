@@ -1,4 +1,4 @@
-"""Warnings about files that can be scored but are probably misread."""
+"""Files that look misread are refused, and those that deserve a second look get a warning."""
 
 import math
 
@@ -18,7 +18,8 @@ QUIET = "--quiet", "--format=json"
 @pytest.mark.parametrize("rival", ["response", "generation", "modelAnswer"])
 def test_a_guessed_field_beside_another(rival, command):
     write_records("x.jsonl", ({"output": text, rival: "?", "output_tokens": 3, "gold_answer": "?"} for text in A))
-    assert f"x.jsonl: the field 'output' is scored, and not '{rival}'." in command("x.jsonl", "--ref=ref.txt").err
+    error = command("x.jsonl", "--ref=ref.txt", *QUIET).entries["x.jsonl"]["error"]
+    assert f"with --field, since both 'output' and '{rival}' could" in error
     assert not command("x.jsonl", "--ref=ref.txt", "--field=output", *QUIET).err
     assert not command("x.jsonl", f"--ref-field={rival}", *QUIET).err
 
@@ -68,6 +69,7 @@ def test_padding_must_be_stated(padded, command):
 def test_records_under_another_extension(name, command):
     write_records(name, ({"prediction": text} for text in A))
     for arguments in ([name, "--ref=ref.txt"], ["a.txt", "b.txt", "--ref", name]):
+        assert command(*arguments).status == 1
         assert command(*arguments).err.count(f"{name}: the lines look like JSON") == 1
     assert not command(write(name, ['{"a": 1}', *A[1:]]), "--ref=ref.txt", *QUIET).err
 
@@ -75,6 +77,7 @@ def test_records_under_another_extension(name, command):
 def test_lines_with_columns(command):
     write("x.txt", (f"{at}\t{text}" for at, text in enumerate(A)))
     for arguments in (["x.txt", "--ref=ref.txt"], ["a.txt", "b.txt", "--ref=ref.txt", "--ref=x.txt"]):
+        assert command(*arguments).status == 1
         assert command(*arguments).err.count("x.txt: the lines hold tabs") == 1
     stray = write("stray.txt", ["a\tb", *(f"\t{text}\t" for text in A[1:])])
     code = write_records("code.jsonl", (f"if x:\n\t{text}" for text in A))
@@ -82,16 +85,18 @@ def test_lines_with_columns(command):
 
 
 LEFTOVERS = ["<pad>", "</s>", "<|im_end|>", "[SEP]", "\u2581", "@@", "<n>", "[X_SEP]", "<unk>", "[UNK]", "<extra_id_0>"]
-LEFTOVERS += ["<0x0A>", "</w>", "<|0.00|>", "[/INST]", "<mask>", "<\uff5cend\u2581of\u2581sentence\uff5c>"]
+LEFTOVERS += ["<0x0A>", "</w>", "\u2047", "<|0.00|>", "[/INST]", "<mask>", "<\uff5cend\u2581of\u2581sentence\uff5c>"]
 
 
 @pytest.mark.parametrize("leftover", LEFTOVERS)
 def test_what_a_tokenizer_left_in_the_predictions(leftover, command):
     texts = [f"{text}{leftover} ." for text in A]
     for name in (write("x.txt", texts), write_records("x.jsonl", texts)):
-        finished = command(name, "--ref=ref.txt", *QUIET)
-        assert f"{name}: the predictions hold {leftover!r}" in finished.err
-        assert finished.entries[name]["scores"] == {"bleu": sacre_bleu(texts)}
+        bad, good = command(name, "a.txt", "--ref=ref.txt", *QUIET).entries.values()
+        assert f"{name}: the predictions hold {leftover!r}" in bad["error"]
+        assert good["scores"] == {"bleu": sacre_bleu(A)}
+    finished = command("x.txt", "--ref=ref.txt", "--as-is", *QUIET)
+    assert (finished.entries["x.txt"]["scores"], finished.err) == ({"bleu": sacre_bleu(texts)}, "")
     assert not command("x.txt", "--ref", write("r.txt", (f"{leftover} {text}" for text in REF)), *QUIET).err
 
 
@@ -108,8 +113,9 @@ def test_what_a_tokenizer_left_in_the_predictions(leftover, command):
     ],
 )
 def test_markers_that_only_their_place_tells_from_text(text, leftover, command):
-    err = command(write("x.txt", [text, *A[1:]]), "--ref=ref.txt", *QUIET).err
-    assert f"the predictions hold {leftover!r}" in err if leftover else not err
+    finished = command(write("x.txt", [text, *A[1:]]), "--ref=ref.txt", *QUIET)
+    assert finished.status == 0  # In one row, it is the model's own error.
+    assert f"some predictions hold {leftover!r}" in finished.err if leftover else not finished.err
 
 
 @pytest.mark.parametrize("words", [SEGMENTED["Chinese"], SEGMENTED["Japanese"], SEGMENTED["Thai"]], ids=range(3))

@@ -100,10 +100,10 @@ def test_other_tools_layouts_need_no_flag(layout, folder):
     assert [entry.error or entry.scores["bleu"] for entry in sweep.score(names)] == [sacre_bleu(A)] * len(names)
 
 
-def test_rows_of_several_filters_are_warned_of(folder):
+def test_rows_of_several_filters_are_scored_by_filter(folder):
     save("x.jsonl", rows_of(filtered_resps=[[text] for text in A], target=REF, filter=["strict", "flexible"] * 15))
-    with pytest.warns(ScoreWarning, match="several filters.*--group-by filter"):
-        sweep.score("x.jsonl")
+    assert "several filters. Pass --group-by filter" in bleu("x.jsonl")
+    assert sweep.score("x.jsonl", group_by="filter")[0].groups["strict"] == {"bleu": sacre_bleu(A[::2], REF[::2])}
 
 
 def test_a_job_s_other_files_are_not_systems(folder):
@@ -182,10 +182,9 @@ def test_a_column_with_no_text_is_warned_of(folder):
 
 
 def test_newer_names_and_spellings_do_not_displace_the_usual_ones(folder):
-    save("x.jsonl", rows_of(HYPOTHESIS=REF, pred=A, ref=REF, REFERENCES=A, ref2=A, label=[1] * 30))
-    with pytest.warns(ScoreWarning) as caught:
-        assert bleu("x.jsonl") == sacre_bleu(A)
-    assert ["--ref-field ref,ref2" in str(caught[0].message), "'HYPOTHESIS'" in str(caught[1].message)] == [True] * 2
+    assert bleu(save("x.jsonl", rows_of(HYPOTHESIS=REF, pred=A, ref=REF, REFERENCES=A, label=[1] * 30))) == sacre_bleu(
+        A
+    )
 
 
 def test_a_record_s_only_field_is_read_but_never_as_both_sides(folder):

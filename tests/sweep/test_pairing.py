@@ -29,14 +29,15 @@ def test_any_shared_id_in_another_order_is_refused_until_it_joins_them(field, fo
 def test_shared_ids_that_differ_are_refused(start, folder):
     save("x.csv", rows_of(key=range(start, start + 30), prediction=A))
     (entry,) = sweep.score("x.csv", save("r.jsonl", TARGETS))
-    assert f"x.csv has the `key` '{start}' in row 1, where r.jsonl has '0'" in entry.error
+    assert ("the `key` '1' in row 1, where r.jsonl has '0'" if start == 1 else "none of its `key`s") in entry.error
     assert "--id-field" in entry.error
 
 
-def test_an_id_that_an_api_gave_each_response_is_only_warned_of(folder):
-    save("x.jsonl", rows_of(id=[f"chatcmpl-{at}" for at in range(30)], prediction=A))
-    with pytest.warns(sweep.SweepWarning, match="nothing shows that their rows pair by place"):
-        (entry,) = sweep.score("x.jsonl", save("r.jsonl", rows_of(id=range(30), reference=REF)))
+@pytest.mark.parametrize("field", ["id", "request_id"])
+@pytest.mark.parametrize("form", ["chatcmpl-{:029}", "{:032x}", "550e8400-e29b-41d4-a716-{:012}"])
+def test_an_id_that_an_api_gave_each_response_says_nothing(form, field, folder):
+    save("x.jsonl", rows_of(**{field: (form.format(at * 7) for at in range(30))}, prediction=A))
+    (entry,) = sweep.score("x.jsonl", save("r.jsonl", rows_of(**{field: range(30)}, reference=REF)))
     assert entry.scores["bleu"] == sacre_bleu(A)
 
 
@@ -102,8 +103,7 @@ def test_a_surplus_line_that_a_blank_last_one_hides(broken, side, folder):
     ]
     lines = [text.replace(" ", "\n", int(at == broken)) for at, text in enumerate(texts[:3])]
     names = write("x.txt", [*lines, ""]), write("y.txt", texts)
-    with pytest.warns(ScoreWarning, match="x.txt: it has 5 lines for 4 rows"):
-        sweep.score(*names if side == "system" else names[::-1])
+    assert "x.txt: it has 5 lines for 4 rows" in sweep.score(*names if side == "system" else names[::-1])[0].error
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "frame", "column"])
@@ -127,10 +127,9 @@ def test_the_index_of_a_data_frame_is_an_id(kind, folder):
 
 
 @pytest.mark.parametrize("ids", [[*range(0, 30, 2), *range(1, 30, 2)], [f"request-{30 - at}" for at in range(30)]])
-def test_numbers_out_of_order_get_a_warning_if_the_references_have_none(ids, folder):
+def test_numbers_out_of_order_are_refused_if_the_references_have_none(ids, folder):
     system = save("x.jsonl", rows_of(custom_id=ids, prediction=A))
     for references in ("ref.txt", save("r.jsonl", TARGETS)):
-        with pytest.warns(sweep.SweepWarning, match="its `custom_id`s are out of order"):
-            sweep.score(system, references)
+        assert "its `custom_id`s are out of order" in sweep.score(system, references)[0].error
     (entry,) = sweep.score(system, save("alike.jsonl", rows_of(key=ids, reference=REF)))
     assert entry.scores == {"bleu": sacre_bleu(A)}

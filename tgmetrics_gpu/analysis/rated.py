@@ -7,11 +7,11 @@ import re
 from typing import Any, NamedTuple
 
 from tgmetrics_gpu._checks import show
-from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.files import FileError, fields
 from tgmetrics_gpu.files.errors import Path
 from tgmetrics_gpu.files.fields import NUMBERED, PREDICTION, REFERENCE, Role
 from tgmetrics_gpu.files.formats import is_parquet, open_records
+from tgmetrics_gpu.files.gold import gold_texts
 from tgmetrics_gpu.files.printed import parse_list
 from tgmetrics_gpu.files.records import Records
 from tgmetrics_gpu.files.tables import column_key, to_number
@@ -57,8 +57,6 @@ def _values(record: dict[str, Any], paths: list[str], is_table: bool) -> list[An
 
 def _rating(value: Any, records: Records, number: int) -> float | None:
     if isinstance(value, str):
-        if re.fullmatch(r"[1-9],[1-46-9]", value.strip()):
-            warn("A rating such as '1,3' is read with a decimal comma. For two ratings, write [1, 3].")
         return None if value.strip().lower() in _UNRATED else to_number(value, records.name, number)
     if value is None or value != value:
         return None
@@ -75,7 +73,7 @@ def _texts(record: dict[str, Any], field: str | None, ref_field: str | None, is_
     others = {key: value for key, value in record.items() if column_key(key) != name}
     ref_name = ref_field or fields.guess_field(others, _REFERENCE, is_table) or "references"
     paths = fields.reference_fields(record, ref_name, is_guessed=ref_field is None)
-    references = [text for text in _values(record, paths, is_table) if text is not None and text == text]
+    references = gold_texts(_values(record, paths, is_table))
     if not all(isinstance(text, str) for text in [prediction, *references]):
         raise ValueError(
             f"it must have one text as `{name}` and texts as `{ref_name}`, got {show(prediction)} and "
@@ -102,6 +100,7 @@ def read_rated(
     records = _open(os.fspath(path), encoding, needed + [_REFERENCE.column_pattern(ref_field)] * needs_references)
     items, is_table = [], records.is_table
     names: dict[str, None] = {}
+    with_comma: dict[str, int] = {}
     for number, record in records.read():
         try:
             if not isinstance(record, dict):
@@ -119,13 +118,23 @@ def read_rated(
         except ValueError as error:
             raise records.error(number, error) from None
         ratings = [_rating(value, records, number) for value in given]
+        with_comma |= {value.strip(): number for value in given if isinstance(value, str) and "," in value}
         items.append(Rated(prediction, references, [value for value in ratings if value is not None]))
     if not items:
         raise FileError(f"{records.name} is empty.")
     if not any(item.ratings for item in items):
         listed = ", ".join(list(names)[:30]) or "none"
         raise FileError(f"{records.name} has no rating in `{human}`. Its fields are: {listed}.")
+    _check_commas(records, with_comma, max(rating for item in items for rating in item.ratings))
     return items
+
+
+def _check_commas(records: Records, places: dict[str, int], highest: float) -> None:
+    """`1,3` may be two ratings. It is a decimal if the file has a value, such as `2,7` or `3,25`, that cannot be."""
+    if all(re.fullmatch(r"[1-9],[1-9]", text) and int(text[2]) <= max(highest, 5) for text in places):
+        for text in (text for text in places if text[2] != "5"):
+            problem = f"the rating {text!r} could be a decimal or two ratings. Write {text[0]}.{text[2]} or [{text}]."
+            raise records.error(places[text], problem)
 
 
 def _is_rating(key: str, human: str) -> bool:

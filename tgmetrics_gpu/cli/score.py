@@ -61,6 +61,7 @@ def _sweep(arguments: argparse.Namespace, device: torch.device, ranks: Ranks) ->
         group_by=arguments.group_by,
         per_row=arguments.per_row,
         encoding=arguments.encoding,
+        as_is=arguments.as_is,
         batch_size=arguments.batch_size,
         device=device,
         distributed=not arguments.no_distributed,

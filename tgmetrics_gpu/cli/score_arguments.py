@@ -69,6 +69,7 @@ def add_score(commands: Any) -> None:
     add_read_options(add)
     add("--logprobs-field", metavar="PATH", help="the one with token log-probabilities (default: `logprobs`)")
     add("--id-field", metavar="PATH", help="join predictions and references by this field, in any order")
+    add("--as-is", action="store_true", help="score even a file that looks misread, such as text with tabs or <pad>")
     add("--tokenizer", metavar="NAME", help="the Hugging Face tokenizer of the ids, which are then scored as words")
     unset = argparse.SUPPRESS
     add("--pad-id", type=_pad_id, default=unset, metavar="ID", help="the padding of id tensors, or none")

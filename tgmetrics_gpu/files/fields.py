@@ -149,6 +149,12 @@ def choose_field(record: dict[Any, Any], role: Role, is_table: bool = False) -> 
     names = [name for name in record if column_key(str(name)) != PANDAS_INDEX]
     if len(names) == 1 and names[0] not in usual and not is_id_field(str(names[0])):
         return names[0]
+    # An object that is itself a reference, such as SQuAD's `answers`.
+    if role == REFERENCE and len(gold := record.keys() & {"text", "answer"}) == 1:
+        name, others = gold.pop(), [str(name) for name in names if not is_id_field(str(name))]
+        is_alone = {*others} <= {name, "answer_start"}
+        if is_alone or (numbered_fields(record, "answer") == [name] and not guess_field(record, PREDICTION)):
+            return name
     raise ValueError(f"name the field that holds the {role.noun} with {role.option}. {list_fields(record)}")
 
 

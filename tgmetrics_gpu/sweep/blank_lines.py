@@ -1,4 +1,4 @@
-"""Warnings about blank lines at the end of a text file, which may be rows, stray newlines, or a sign of a shift."""
+"""Blank lines at the end of a text file, which are usually stray, but may be a sign that its rows have shifted."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,22 +9,22 @@ from tgmetrics_gpu.files.fields import REFERENCE
 from tgmetrics_gpu.sweep.references import HEAD_ROWS, References
 from tgmetrics_gpu.sweep.source import FileInfo, Source
 
+# Texts with so few trigrams, such as short answers, often equal another row's by chance.
+_SHORT = 16
+# Unrelated sentences share a smaller part of their trigrams than this.
+_MARGIN = 0.3
 
-def blank_line_warnings(source: Source, info: FileInfo, references: References) -> Iterator[tuple[str, str]]:
-    """Each warning, after the name of the file that it concerns."""
-    if not references.files:
-        return
+
+def find_shifts(source: Source, info: FileInfo, references: References) -> Iterator[tuple[str, str]]:
+    """Each reason to think that rows are mispaired, after the name of the file that it concerns."""
     rows = references.rows
-    if (blank := rows - info.trimmed_rows) > 0:
-        counted = "line counts as an empty prediction" if blank == 1 else "lines count as empty predictions"
-        yield source.path, f"{blank} blank last {counted}, to reach the number of references, {rows}."
-    # Blank lines past the last row are usually stray. But a line break inside a text pushes an empty last row there.
+    # A line break inside a text pushes an empty last row past the end, so that the number of rows seems right.
     for file, found in [(source, info), *references.files]:
         others = [other for other, _ in references.files] if file is source else [source]
-        if found.trimmed_rows == rows < found.rows and _may_be_shifted(file, others, rows, found.rows - rows):
+        if others and found.trimmed_rows == rows < found.rows and _is_shifted(file, others, rows, found.rows - rows):
             message = (
-                f"it has {found.rows} lines for {rows} rows, and its blank last lines are left out. If a text in it "
-                "has a line break, the rows after that are mispaired: save it as JSON Lines."
+                f"it has {found.rows} lines for {rows} rows, and its last texts resemble earlier rows more than their "
+                "own. If a text has a line break, save the file as JSON Lines."
             )
             yield file.path, message
 
@@ -39,13 +39,13 @@ def _last_trigrams(sources: Sequence[Source], rows: int) -> list[set[str]]:
     return [{text[at : at + 3] for at in range(len(text))} for text in reversed(texts)]
 
 
-def _may_be_shifted(file: Source, others: Sequence[Source], rows: int, surplus: int) -> bool:
-    """Whether some last rows of `file` resemble earlier rows of the `others` at least as much as their own."""
+def _is_shifted(file: Source, others: Sequence[Source], rows: int, surplus: int) -> bool:
+    """Whether some last rows of `file` resemble earlier rows of the `others` far more than their own."""
     own, theirs = _last_trigrams([file], rows), _last_trigrams(others, rows)
 
     def overlap(shift: int) -> np.ndarray:
         pairs = zip(own, theirs[shift:], strict=False)
-        return np.cumsum([len(one & other) / max(len(one | other), 1) for one, other in pairs])
+        return np.cumsum([len(one & other) / len(one | other) if len(one) > _SHORT else 0 for one, other in pairs])
 
     shifts = range(1, min(surplus + 1, len(own)))
-    return any((overlap(shift) >= overlap(0)[:-shift]).any() for shift in shifts)
+    return any((overlap(shift) > 2 * overlap(0)[:-shift] + _MARGIN).any() for shift in shifts)

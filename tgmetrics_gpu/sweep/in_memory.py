@@ -65,7 +65,7 @@ class Data:
         if isinstance(value, Tensor) and not (value.is_nested or value.is_floating_point()):
             value = value.cpu().numpy()
         self.name, self.rows, self.index = name, value, _index_of(value)
-        if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
+        if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.ndim != 1:
             self.shape: tuple[int, ...] | None = value.shape
             contents = hashlib.sha256(np.ascontiguousarray(value, np.int64).data)
         else:

@@ -2,7 +2,7 @@
 
 import functools
 import pathlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,6 +86,13 @@ class SweepMetric:
         """The scores of one group's sums, or none if none of its rows counted."""
         values = final_values(self.scorer, torch.from_numpy(sums)).tolist() if sums[SCORED] else []
         return {key: values[column] for key, column in self.columns.items() if values}
+
+
+def as_scored(metrics: Iterable[SweepMetric]) -> Callable[[str], str]:
+    """A function that gives what the first text metric scores of a string."""
+    options = next((metric.options for metric in metrics if metric.role == PREDICTION), {})
+    marker, normalize = options.get("answer_after"), options.get("normalize") or str
+    return lambda text: normalize(text.rpartition(marker)[2] if isinstance(marker, str) else text)
 
 
 def _check_log_probs(scorer: Scorer, sums: np.ndarray) -> None:

@@ -20,6 +20,8 @@ from tgmetrics_gpu.sweep.summary import INPUT_FIELDS
 
 _SHOWN_IDS = 5
 _HASHED_ROWS = 128
+# An API gives each response an id of its own, which says nothing of its row.
+_RESPONSE_ID = re.compile(r"(chatcmpl|cmpl|msg|resp|req|batch_req|gen)[-_]\w{8}|(-?[0-9a-f]){32}")
 
 
 class Order(NamedTuple):
@@ -125,7 +127,7 @@ def _shuffled_ids(source: Source, info: FileInfo, other: Source, theirs: dict[st
 
 
 def check_places(source: Source, info: FileInfo, other: Source, other_info: FileInfo) -> Iterator[str]:
-    """Raise FileError if a field of both shows that their rows do not pair by place. Yields what is only doubtful."""
+    """Raise FileError if a field of both shows that their rows do not pair by place. Yields the weaker signs."""
     theirs = dict(other_info.id_digests)
     if not theirs.keys() & dict(info.id_digests).keys():
         yield from _shuffled_ids(source, info, other, theirs)
@@ -144,9 +146,12 @@ def check_places(source: Source, info: FileInfo, other: Source, other_info: File
         is_constant = len(own) > 1 and 1 in (len({*own}), len({*wanted}))
         if field in (*INPUT_FIELDS, PANDAS_INDEX) or (is_constant and field != "id"):
             continue
-        # APIs give each response an `id` of their own.
-        if field == "id" and not ({*own} & {*wanted}) - {None}:
-            yield f"no `{field}` is among those of {other.path}, so nothing shows that their rows pair by place."
+        if not ({*own} & {*wanted}) - {None}:
+            if not any(_RESPONSE_ID.match(str(ids[row])) for ids in (own, wanted)):
+                yield (
+                    f"none of its `{field}`s is among those of {other.path}, and rows are paired by their place. "
+                    "Pass --id-field to join them by a field."
+                )
             continue
         raise FileError(
             f"{source.path} has the `{field}` {show(own[row])} in row {row + 1}, where {other.path} has "

@@ -11,18 +11,21 @@ import numpy as np
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files import FileError, fields
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, REFERENCE, Role, lookup
-from tgmetrics_gpu.files.json_records import JsonLines
+from tgmetrics_gpu.files.gold import GOLD_KEYS
 from tgmetrics_gpu.files.printed import is_meant_as_list, parse_cell, parse_list
 from tgmetrics_gpu.files.records import InMemory, Records
 from tgmetrics_gpu.files.tables import column_key
-from tgmetrics_gpu.sweep.doubts import Doubts, other_references
+from tgmetrics_gpu.sweep.doubts import Doubts
 from tgmetrics_gpu.sweep.source import FileInfo, Source, Span, checksum
 from tgmetrics_gpu.sweep.summary import Summary, id_name, is_named_like_prediction
 from tgmetrics_gpu.sweep.values import as_label, as_row, of_chosen_tokens
 
 # lm-evaluation-harness writes every row once for each of its filters.
 _FILTERED, FILTER = "filtered_resps", "filter"
-MIXED_FILTERS = f"it holds the rows of several filters, which are mixed. See --group-by {FILTER}."
+MIXED_FILTERS = f"it holds each row once for each of several filters. Pass --group-by {FILTER} for each one's score."
+# Data sets keep their gold answers under these names too.
+_MAY_BE_GOLD = ("output", "outputs", "completion", "sequences", "candidate", "caption")
+_NUMBERED_REFERENCE = re.compile(r"(?i)(ref|reference)[_.]?\d+")
 
 
 class RecordSource(Source):
@@ -39,7 +42,6 @@ class RecordSource(Source):
             self.field = self._choose(first)
         self._last_keys: tuple[Any, ...] | None = None
         self._paths: list[str] = []
-        self._warnings: dict[str, None] = {}
 
     def _choose(self, first: dict[str, Any]) -> str:
         try:
@@ -50,7 +52,7 @@ class RecordSource(Source):
     def scan(self) -> tuple[FileInfo, np.ndarray]:
         file_hash = None if isinstance(self.records, InMemory) else checksum(self.path)
         summary, doubts = Summary(self.role, self.is_table), Doubts(self.role)
-        may_be_wrong = self.role == PREDICTION and self.is_guessed and self.field != PREDICTION.names[0]
+        may_be_wrong = self.role == PREDICTION and self.is_guessed and self.field in _MAY_BE_GOLD
         rivals = [name for name in self._names if may_be_wrong and is_named_like_prediction(name)]
         for number, record, row in self._rows(0, [*self._id_fields, *rivals]):
             try:
@@ -62,12 +64,11 @@ class RecordSource(Source):
                 summary.add_ids(record)
                 if may_be_wrong:
                     summary.add_rivals(record, str(self.field), row)
-        if self.role == REFERENCE and self.is_guessed and not self._warnings:
-            self._warnings |= dict.fromkeys(other_references(self._names, self._paths))
-        self._warnings |= dict.fromkeys(doubts.warnings(self.field))
+        misreadings = tuple(doubts.misreadings())
         if self.field == _FILTERED and self.has_field(FILTER) and len(set(self.column(FILTER, False))) > 1:
-            self._warnings[MIXED_FILTERS] = None
-        return summary.info(file_hash, tuple(self._warnings)), np.asarray(summary.sizes)
+            misreadings += (MIXED_FILTERS,)
+        info = summary.info(file_hash)._replace(misreadings=misreadings, warnings=tuple(doubts.warnings(self.field)))
+        return info, np.asarray(summary.sizes)
 
     def read(self, spans: Sequence[Span]) -> Generator[Any, None, None]:
         start = spans[0][0] if spans else 0
@@ -156,14 +157,14 @@ class RecordSource(Source):
         if not self.role.is_several:
             return [self.field]
         paths = fields.reference_fields(record, self.field, self.is_guessed)
-        if self.field not in record or len(paths) == 1:
-            return paths
-        if self.is_guessed and not isinstance(self.records, JsonLines):
-            return paths
-        if self.is_guessed:  # Scores of such files were published, so they must not change unasked.
-            advice = f"For them all, pass --ref-field {','.join(paths)}."
-            self._warnings[f"only the field {self.field!r} is taken for the references. {advice}"] = None
-        return [self.field]
+        if not self.is_guessed:
+            return [self.field] if self.field in record else paths
+        if others := [name for name in self._names if _NUMBERED_REFERENCE.fullmatch(name) and name not in paths]:
+            raise ValueError(
+                f"`{others[0]}` may hold references too. Name them with --ref-field {','.join([*paths, *others])}, "
+                f"or --ref-field {','.join(paths)}."
+            )
+        return paths
 
     @functools.cached_property
     def _has_lists(self) -> bool:
@@ -184,6 +185,8 @@ class RecordSource(Source):
             return [] if has_lists or self.role != PREDICTION else ""
         if self.role == LOG_PROBS:
             return parse_cell(cell)
+        if self.role == REFERENCE and cell.startswith("{'") and isinstance(printed := parse_cell(cell), dict):
+            return printed if printed.keys() & GOLD_KEYS else cell
         may_be_texts = self.role == REFERENCE and cell.count('"') + cell.count("'") > 1
         return parse_list(cell) if has_lists or may_be_texts else cell
 

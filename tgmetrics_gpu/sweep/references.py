@@ -15,7 +15,7 @@ from tgmetrics_gpu.sweep.values import ID_TENSOR, TEXT
 
 # The fixed overhead of a row, in characters, when sizing batches.
 _ROW_COST = 64
-# Only this many rows are inspected for warnings, since a formatting mistake shows in most rows of a file.
+# Only this many rows are inspected, since a formatting mistake shows in most rows of a file.
 HEAD_ROWS = 64
 
 
@@ -46,6 +46,11 @@ def cut(costs: np.ndarray, most_cost: int, most_rows: int, first: int = 0) -> li
         fitting = int(np.searchsorted(ends, ends[start] + most_cost, "right")) - 1
         cuts.append(min(max(fitting, start + 1), start + most_rows))
     return list(itertools.pairwise(first + row for row in cuts))
+
+
+def head_span(costs: np.ndarray, limits: Limits) -> Span:
+    """The first rows, which are inspected. They are fewer only if they are very long."""
+    return cut(costs[:HEAD_ROWS], limits.batch_cost, HEAD_ROWS)[0]
 
 
 class References(NamedTuple):
@@ -82,7 +87,7 @@ class References(NamedTuple):
 
         costs = sum((file.sizes[:rows] for file in files), np.full(rows, _ROW_COST, np.int64))
         spans = cut(costs, limits.batch_cost, limits.batch_rows)
-        heads = [head for file in files for head in file.source.read([(0, min(HEAD_ROWS, spans[0][1]))])]
+        heads = [head for file in files for head in file.source.read([head_span(costs, limits)])]
         return cls([file[:2] for file in files], rows, spans, [int(costs[a:b].sum()) for a, b in spans], heads, order)
 
     def with_blank_rows(self, rows: int) -> "References":

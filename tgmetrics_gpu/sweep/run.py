@@ -19,7 +19,7 @@ from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.sweep import discovery, schedule
 from tgmetrics_gpu.sweep import plan as checks
 from tgmetrics_gpu.sweep.entry import Entry
-from tgmetrics_gpu.sweep.metrics import make_metrics
+from tgmetrics_gpu.sweep.metrics import as_scored, make_metrics
 from tgmetrics_gpu.sweep.per_row import check_per_row, holds_row_scores
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.progress import progress_bar
@@ -53,6 +53,7 @@ def score(
     group_by: Any = None,
     per_row: Path | None = None,
     encoding: str | None = None,
+    as_is: bool = False,
     batch_size: int | None = None,
     device: str | torch.device | None = None,
     distributed: bool = True,
@@ -82,6 +83,7 @@ def score(
         group_by: A field, or a label for each row if there is no `id_field`. Each entry then has `groups`.
         per_row: Write each system's score for each row to this `.jsonl`, `.csv` or `.parquet` file.
         encoding: The encoding of text files that have no byte order mark. By default UTF-8, 16 or 32.
+        as_is: Score even a file that looks misread, such as one whose lines hold tabs or a tokenizer's markers.
         batch_size: The most rows that are scored at once.
         device: By default the current GPU, if there is one.
         distributed: Share the work over the default process group, if there is one. Every rank must then make
@@ -108,7 +110,7 @@ def score(
             checks.check_name("id_field", id_field),
             checks.check_group_by(group_by),
             checks.check_encoding(encoding),
-            options.get("answer_after"),
+            _checks.flag("as_is", as_is),
             checks.choose_limits(default_device, chosen, batch_size),
             knows_padding=all(metric.knows_padding for metric in chosen),
             needs_references=any(metric.needs_references for metric in chosen),
@@ -188,7 +190,7 @@ def _scan(entries: list[Entry], plan: Plan, ranks: Ranks) -> dict[int, System]:
     options, named = plan.read_options, plan.systems if isinstance(plan.systems, dict) else {}
     test_sets = [name for name, files in plan.references.items() if files]
     scanned = ranks.map(lambda name: scan_references(plan.references[name], options), test_sets)
-    shared, scanner = dict(zip(test_sets, scanned, strict=True)), Scanner(options)
+    shared, scanner = dict(zip(test_sets, scanned, strict=True)), Scanner(options, as_scored(plan.metrics.values()))
 
     def scan(index: int) -> System | str:
         entry = entries[index]

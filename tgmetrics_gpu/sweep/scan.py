@@ -1,19 +1,24 @@
 """The first pass over a sweep's files, which validates each system and pairs it with its references."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from tgmetrics_gpu._checks import show
 from tgmetrics_gpu._warnings import SweepWarning
 from tgmetrics_gpu.files import FileError, fields
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, REFERENCE, Role
 from tgmetrics_gpu.files.json_records import COCO_ID, CocoAnnotations, JsonArray, JsonLines
+from tgmetrics_gpu.files.tables import column_key
 from tgmetrics_gpu.sweep import pairing
+from tgmetrics_gpu.sweep.blank_lines import find_shifts
 from tgmetrics_gpu.sweep.file_warnings import FileWarning, find_file_warnings
 from tgmetrics_gpu.sweep.groups import Groups, find_groups
 from tgmetrics_gpu.sweep.in_memory import Data
+from tgmetrics_gpu.sweep.misreadings import Head, find_misreadings
 from tgmetrics_gpu.sweep.names import natural_order
 from tgmetrics_gpu.sweep.record_source import FILTER, MIXED_FILTERS, RecordSource
-from tgmetrics_gpu.sweep.references import Limits, References, cut
+from tgmetrics_gpu.sweep.references import Limits, References, cut, head_span
 from tgmetrics_gpu.sweep.source import FileInfo, Scanned, Source, Span, digest_of
 from tgmetrics_gpu.sweep.sources import open_source
 
@@ -29,7 +34,8 @@ class ReadOptions(NamedTuple):
     group_by: str | list[Any] | None
     """A field, or each row's label."""
     encoding: str | None
-    answer_after: object
+    as_is: bool
+    """Whether a file is scored even though it looks misread."""
     limits: Limits
     knows_padding: bool
     needs_references: bool
@@ -84,8 +90,8 @@ def scan_references(given: Sequence[Given], options: ReadOptions) -> References 
 class Scanner:
     """It keeps one copy of what systems have in common, so that memory does not grow with their number."""
 
-    def __init__(self, options: ReadOptions) -> None:
-        self.options = options
+    def __init__(self, options: ReadOptions, as_scored: Callable[[str], str]) -> None:
+        self.options, self.as_scored = options, as_scored
         self._common: dict[str, Any] = {}
 
     def scan(self, given: Given, shared: References | str | None) -> System | str:
@@ -94,6 +100,8 @@ class Scanner:
             return shared if isinstance(shared, str) else self._scan(given, shared)
         except FileError as error:
             return str(error)
+        except (TypeError, ValueError) as error:  # As from the user's `normalize`.
+            return f"{given.name if isinstance(given, Data) else given} cannot be scored: {error}"
 
     def _scan(self, given: Given, shared: References | None) -> System:
         options, warnings = self.options, list[FileWarning]()
@@ -103,26 +111,39 @@ class Scanner:
         if references.order is not None:
             first, *others = (pairing.join(file, references.order) for file in (first, *others))
         references.check_rows(first.source, first.info)
+        files = [(first.source, first.info), *references.files]
+        _check_field(files)
+        misreadings = [(file.path, each) for file, info, *_ in (*files, *others) for each in info.misreadings]
+        if options.group_by == FILTER:
+            misreadings = [pair for pair in misreadings if pair[1] != MIXED_FILTERS]
         if shared is not None and references.order is None:
             for file in references.files:
-                doubts = pairing.check_places(first.source, first.info, *file)
-                warnings += (FileWarning(first.source.path, message, SweepWarning) for message in doubts)
+                misreadings += ((first.source.path, each) for each in pairing.check_places(*files[0], *file))
 
         inputs = {file.source.role: self._input(file, references) for file in (first, *others)}
-        files = [(first.source, first.info), *references.files]
         for each in inputs.values():
             warnings += (FileWarning(each.source.path, message) for message in each.info.warnings)
         if predictions := inputs.get(PREDICTION):
             _check_padding(files, options)
             spans = predictions.spans(references.spans)
-            warnings += find_file_warnings(first.source, first.info, references, spans, options.answer_after)
+            head, *ref_heads = self._heads(first, references)
+            misreadings += itertools.chain(find_misreadings(head, ref_heads), find_shifts(*files[0], references))
+            found = find_file_warnings(head, first.info, ref_heads, references, spans)
+            warnings += (FileWarning(first.source.path, message) for message in found if not options.as_is)
+        if misreadings and not options.as_is:
+            raise FileError("{}: {} To score it as it is, pass --as-is.".format(*misreadings[0]))
         groups = None
         if options.group_by is not None:
             groups = find_groups(options.group_by, [source for source, _ in files], references)
             groups = self._common.setdefault(digest_of(groups.labels, groups.digest), groups)
-        if options.group_by == FILTER:
-            warnings = [warning for warning in warnings if warning.message != MIXED_FILTERS]
         return System(inputs, tuple(warnings), groups, _find_ids(files, references))
+
+    def _heads(self, system: Scanned, references: References) -> Iterator[Head]:
+        """The first rows of the system, and then of each file of references."""
+        (predictions,) = system.source.read([head_span(system.sizes[: references.rows], self.options.limits)])
+        yield Head.of(system.source, [[row] for row in predictions], self.as_scored)
+        for (file, _), head in zip(references.files, references.heads, strict=True):
+            yield Head.of(file, head, self.as_scored)
 
     def _input(self, file: Scanned, references: References) -> Input:
         limits = self.options.limits
@@ -196,6 +217,17 @@ def _find_ids(files: Sequence[tuple[Source, FileInfo]], references: References) 
         return files[0][0], references.order.field
     found = [(source, field) for source, info in files for field, _ in info.id_digests if fields.is_id_field(field)]
     return min(found, key=lambda pair: pair[1] != "id", default=None)
+
+
+def _check_field(files: Sequence[tuple[Source, FileInfo]]) -> None:
+    """Refuse a guess at the predictions' field if another could hold them, and does not hold the references."""
+    (source, info), *references = files
+    taken = {column_key(file.field).partition(".")[0] for file, _ in references if file.field}
+    if others := [name for name in info.other_fields if column_key(name) not in taken]:
+        raise FileError(
+            f"{source.path}: name the field that holds the prediction with --field, since both {show(source.field)} "
+            f"and {show(others[0])} could."
+        )
 
 
 def _check_padding(files: Sequence[tuple[Source, FileInfo]], options: ReadOptions) -> None:

@@ -35,6 +35,8 @@ class FileInfo(NamedTuple):
     """Whether it holds a tensor of ids, or several lists of ids that all have one length."""
     other_fields: tuple[str, ...] = ()
     """If the prediction's field was guessed, the others that could have been meant."""
+    misreadings: tuple[str, ...] = ()
+    """Reasons to think that its score would be wrong."""
     warnings: tuple[str, ...] = ()
 
 

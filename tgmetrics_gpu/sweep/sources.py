@@ -3,7 +3,6 @@
 import array
 import contextlib
 import itertools
-import re
 from collections.abc import Generator, Sequence
 from typing import Any
 
@@ -19,9 +18,6 @@ from tgmetrics_gpu.sweep.record_source import RecordSource
 from tgmetrics_gpu.sweep.source import ID_SIZE, FileInfo, Source, Span, check_regular, checksum, digest_of
 from tgmetrics_gpu.sweep.values import ID_TENSOR, TEXT
 
-_JSON_START = re.compile(r'\s*(\{\s*"[^"]*"\s*:|\[+\s*("|-?[0-9]+\s*,))')
-_AS_TEXT = "the lines look like JSON, but are scored as plain text. If they are records, end the file's name in .jsonl."
-
 
 class TextSource(Source):
     """A row on each line."""
@@ -31,18 +27,16 @@ class TextSource(Source):
         self.encoding = encoding
 
     def scan(self) -> tuple[FileInfo, np.ndarray]:
-        file_hash, sizes, trimmed_rows, json_votes = checksum(self.path), array.array("i"), 0, 0
+        file_hash, sizes, trimmed_rows = checksum(self.path), array.array("i"), 0
         lines = read_lines(self.path, self.encoding)
         while block := list(itertools.islice(lines, HEAD_LINES)):
             filled = list(itertools.compress(range(len(block)), map(str.strip, block)))
             if not sizes:
                 refuse_markup(self.path, block)
-            if filled and not trimmed_rows:
-                json_votes = sum(1 if _JSON_START.match(block[row]) else -1 for row in filled)
             trimmed_rows = len(sizes) + filled[-1] + 1 if filled else trimmed_rows
             sizes.extend(map(len, block))
-        digest, warnings = digest_of(TEXT, file_hash, self.encoding), (_AS_TEXT,) if json_votes > 0 else ()
-        return FileInfo(len(sizes), trimmed_rows, TEXT, file_hash, digest, warnings=warnings), np.asarray(sizes)
+        digest = digest_of(TEXT, file_hash, self.encoding)
+        return FileInfo(len(sizes), trimmed_rows, TEXT, file_hash, digest), np.asarray(sizes)
 
     def read(self, spans: Sequence[Span]) -> Generator[Any, None, None]:
         with contextlib.closing(read_lines(self.path, self.encoding)) as lines:

@@ -87,7 +87,7 @@ class Summary:
             if is_named_so and _could_be_prediction(value, row, self.is_table):
                 self._rivals[name] = None
 
-    def info(self, checksum: str | None, warnings: tuple[str, ...]) -> FileInfo:
+    def info(self, checksum: str | None) -> FileInfo:
         return FileInfo(
             rows=len(self.sizes),
             trimmed_rows=len(self.sizes),
@@ -97,5 +97,4 @@ class Summary:
             id_digests=tuple((name, digest.hexdigest()) for name, digest in self._ids.items()),
             padded=len(self._id_lengths) == 1 and self._id_lengths.total() > 1,
             other_fields=tuple(self._rivals),
-            warnings=warnings,
         )

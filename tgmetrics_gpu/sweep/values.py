@@ -5,8 +5,11 @@ from typing import Any
 
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, Role, has, lookup
+from tgmetrics_gpu.files.gold import gold_texts
 
 TEXT, ID_LISTS, ID_TENSOR, NUMBERS = "text", "lists of ids", "a tensor of ids", "log-probabilities"
+# Trainers pad with this, and no token has exactly this log-probability.
+_PADDING = -100
 
 
 def as_label(value: Any, is_table: bool) -> Any:
@@ -53,13 +56,12 @@ def _as_prediction(value: Any) -> Any:
 
 
 def _as_references(value: Any) -> list[Any]:
-    texts = value if type(value) is list and not (value and _is_ids(value)) else [value]
-    texts = [text for text in texts if text is not None and text == text]  # pandas writes NaN for a missing value.
+    texts = [value] if value and _is_ids(value) else gold_texts(value)
     if all(map(_is_text, texts)):
         return texts
     raise ValueError(
-        f"the references must be a string, a list of token ids or a list of those, got {show(value)}."
-        f"{_path_hint(value)}"
+        "the references must be a string, a number, a list of token ids, an object with one of `target`, `text` and "
+        f"`answer`, or a list of those, got {show(value)}.{_path_hint(value)}"
     )
 
 
@@ -67,7 +69,7 @@ def _as_log_probs(value: Any) -> list[Any]:
     if isinstance(value, dict):  # As OpenAI's API gives them.
         value = value.get("content", value.get("token_logprobs", value))
     if type(value) is list and all(type(entry) in (float, int, dict, type(None)) for entry in value):
-        return value
+        return [None if entry == _PADDING else entry for entry in value] if _PADDING in value else value
     raise ValueError(f"the log-probabilities must be a list with a number for each token, got {show(value)}.")
 
 
