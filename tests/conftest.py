@@ -35,17 +35,16 @@ class Engine(NamedTuple):
     device: str
 
 
-def _needs(package):
-    return pytest.mark.skipif(importlib.util.find_spec(package) is None, reason=f"{package} is not installed")
-
-
-_needs_kernels = [_needs("triton"), pytest.mark.skipif(bool(OUTDATED_TRITON), reason=str(OUTDATED_TRITON))]
+_needs_kernels = [
+    pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="triton is not installed"),
+    pytest.mark.skipif(bool(OUTDATED_TRITON), reason=str(OUTDATED_TRITON)),
+]
 
 
 @pytest.fixture(
     params=[
         pytest.param(Engine("torch", "cpu"), id="torch"),
-        pytest.param(Engine("numba", "cpu"), id="numba", marks=_needs("numba")),
+        pytest.param(Engine("numba", "cpu"), id="numba"),
         pytest.param(Engine("triton", "cuda"), id="triton-cuda", marks=[pytest.mark.gpu, *_needs_kernels]),
         pytest.param(Engine("torch", "cuda"), id="torch-cuda", marks=pytest.mark.gpu),
     ]

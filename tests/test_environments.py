@@ -10,6 +10,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import pytest
 import torch
 
@@ -18,6 +19,7 @@ from benchmarks.limits_cases import short_samples
 from benchmarks.limits_subjects import SUBJECTS, Trial
 from tests.cases import tiny_encoder
 from tests.helpers import ROOT, need, need_wordnet, plain, python, python_without, succeeds
+from tgmetrics_gpu.ops.cpu import runtime
 from tgmetrics_gpu.text import lexicon, porter, word_classes
 
 CPU = torch.device("cpu")
@@ -58,7 +60,6 @@ def test_threads_share_empty_caches(trials):
 
 @forks
 def test_data_loader_workers_forked_after_numba_has_run(trials, two_threads):
-    need("numba")
     # This one is large enough to start the threads of the numba back end.
     trials.append(Trial(SUBJECTS[0], short_samples(2000), CPU, "numba"))
     for trial in trials:
@@ -70,11 +71,10 @@ def test_data_loader_workers_forked_after_numba_has_run(trials, two_threads):
 
 @forks
 def test_a_fork_while_another_thread_compiles():
-    numba, _ = need("numba"), need("tgmetrics_gpu.ops.cpu")
     compiling, forked = threading.Event(), threading.Event()
 
     def compile_slowly():
-        with numba.core.compiler_lock.global_compiler_lock:
+        with runtime.global_compiler_lock:
             compiling.set()
             forked.wait(0.2)
 
@@ -88,7 +88,7 @@ def test_a_fork_while_another_thread_compiles():
 @pytest.fixture
 def new_loop(tmp_path, monkeypatch):
     """Defines a compiled function anew, as another process would. Its cache is in `tmp_path`."""
-    monkeypatch.setattr(need("numba").config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     source = "from tgmetrics_gpu.ops.cpu.runtime import compiled\n@compiled\ndef double(x): return 2 * x\n"
     (tmp_path / "loop.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
@@ -119,7 +119,6 @@ def test_a_full_disk_only_keeps_code_from_being_cached(new_loop, tmp_path, monke
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_no_writable_folder_and_no_compiler(device, tmp_path):
-    need("numba")
     # No user, not even root, can make a folder beneath a file.
     package = shutil.copytree(ROOT / "tgmetrics_gpu", tmp_path / "tgmetrics_gpu", ignore=lambda *_: ["__pycache__"])
     for folder in [tmp_path, package, *(path for path in package.rglob("*") if path.is_dir())]:
@@ -181,7 +180,6 @@ for call in json.loads(sys.argv[1]):
 print(json.dumps(errors))
 """
 NEEDS = {
-    "tg.functional.bleu(['a'], ['a'], backend='numba')": "`pip install numba` (the `cpu` extra)",
     "tg.functional.bleu(['a'], ['a'], backend='triton')": "`pip install triton`",
     "tg.BERTScore()": "`pip install transformers` (the `bertscore` extra)",
     "analysis.correlate({'mine': [1, 2, 3]}, [1, 3, 2])": "`pip install scipy` (the `analysis` extra)",
@@ -192,8 +190,8 @@ NEEDS = {
 
 
 def test_without_optional_packages_scores_are_the_same_or_the_error_says_what_to_install(tmp_path):
-    optional = ["numba", "llvmlite", "triton", "nltk", "transformers", "tokenizers", "scipy", "matplotlib"]
-    finished = python_without([*optional, "safetensors"], tmp_path, "-c", WITHOUT_EXTRAS, json.dumps(list(NEEDS)))
+    optional = ["triton", "nltk", "transformers", "tokenizers", "scipy", "matplotlib", "safetensors"]
+    finished = python_without(optional, tmp_path, "-c", WITHOUT_EXTRAS, json.dumps(list(NEEDS)))
     errors = json.loads(succeeds(finished))
     for call, advice in NEEDS.items():
         assert advice in errors.get(call, "no error"), call

@@ -63,11 +63,11 @@ socket.socket.connect = socket.getaddrinfo = None
 from tgmetrics_gpu.cli import main
 sys.exit(main(["demo", "--device", "cpu"]) or main(["selfcheck", "--device", "cpu"]))
 """
-    optional = ["numba", "triton", "transformers", "tokenizers", "matplotlib", "nltk", "scipy"]
+    optional = ["triton", "transformers", "tokenizers", "matplotlib", "nltk", "scipy"]
     output = succeeds(python_without(optional, tmp_path, "-c", program))
     check_demo(output)
-    assert "back end: torch" in output
-    assert "no kernels to check" in output
+    assert "back end: numba" in output
+    assert re.search(r"All [1-9]\d+ checks agree", output)
 
 
 @pytest.mark.parametrize("device", ["abacus", "cuda:99", "meta"])

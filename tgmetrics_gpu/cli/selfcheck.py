@@ -29,11 +29,8 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         kernels = list(_kernels(backend, device))
     except Exception as error:
-        print(f"FAILED: {backend} is installed but cannot be loaded. {type(error).__name__}: {error}")
+        print(f"FAILED: {backend} cannot be loaded. {type(error).__name__}: {error}")
         return 1
-    if not kernels:
-        print("There are no kernels to check: PyTorch does all the work. Install numba for fast ones on the CPU.")
-        return 0
 
     failures = 0
     for owner, name, kernel in kernels:

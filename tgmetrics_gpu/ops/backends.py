@@ -18,7 +18,6 @@ Backend = Literal["auto", "triton", "numba", "torch"]
 BACKENDS = get_args(Backend)
 
 _MODULES = {"triton": "tgmetrics_gpu.kernels.common", "numba": "tgmetrics_gpu.ops.cpu"}
-_INSTALL = {"triton": "`pip install triton`", "numba": "`pip install numba` (the `cpu` extra)"}
 _FASTEST = {"cuda": "triton", "cpu": "numba"}
 # Triton 3.3 cannot compile a tuple that holds None, and 3.2 has neither tuples nor `tl.gather`.
 _OLDEST_TRITON, _ITS_TORCH = (3, 4), "2.8"
@@ -51,9 +50,9 @@ def _warn_once(message: str) -> None:
 
 
 def fastest(device: torch.device) -> str:
-    """The fastest back end for the device that is installed, in whatever version."""
-    name = _FASTEST.get(device.type)
-    return name if name is not None and importlib.util.find_spec(name) is not None else "torch"
+    """The fastest back end for the device, in whatever version. Not every GPU build of PyTorch brings Triton."""
+    name = _FASTEST.get(device.type, "torch")
+    return "torch" if name == "triton" and importlib.util.find_spec(name) is None else name
 
 
 @functools.cache
@@ -83,7 +82,7 @@ def load_backend(backend: str, device: torch.device) -> ModuleType | None:
     except ImportError as error:
         raise ImportError(
             f"`backend={backend!r}` cannot be imported ({error}). "
-            f"Install it with {_INSTALL[backend]}, or pass `backend='auto'`."
+            f"Install it with `pip install {backend}`, or pass `backend='auto'`."
         ) from error
     if reason := module.refusal(device):
         raise ValueError(f"`backend={backend!r}` cannot score inputs on {device}: {reason}. Pass `backend='auto'`.")
