@@ -100,8 +100,9 @@ def _narrow_lcs_kernel(
 ) -> None:
     thread = tl.arange(0, WORD)
     lane = thread % lanes
-    pair = tl.program_id(0).to(tl.int64) * (WORD // lanes) + thread // lanes
-    live = (thread // lanes < WORD // lanes) & (pair < pairs)
+    pairs_per_program = WORD // lanes
+    pair = tl.program_id(0).to(tl.int64) * pairs_per_program + thread // lanes
+    live = (thread // lanes < pairs_per_program) & (pair < pairs)
     last = live & (lane == lanes - 1)
     pred_ptr += tl.load(pred_starts_ptr + pair // references, mask=live, other=0)
     ref_ptr += tl.load(ref_starts_ptr + pair, mask=live, other=0)

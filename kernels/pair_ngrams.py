@@ -100,7 +100,7 @@ def _features_kernel(
             slot, is_new = claim_slots(keys_ptr, size, tl.where(key != 0, key, 1), live, job * _BLOCK + at)
             holder = tl.where(refs > 0, 1 + side, 2 - is_new.to(tl.int32))
             before = tl.atomic_or(states_ptr + slot, holder, mask=live, sem="relaxed")
-            completes = live & (before == _SHARED - holder)
+            completes = live & (before + holder == _SHARED)
             column = tl.atomic_add(columns_ptr + group + 0 * at, 1, mask=completes, sem="relaxed")
             tl.atomic_or(states_ptr + slot, column << 2, mask=completes, sem="relaxed")
             tl.store(slots_ptr + start + at, slot.to(tl.int32), mask=live)

@@ -76,7 +76,7 @@ def _add_up_kernel(
             partial += tl.load(statistics_ptr + row * stride_0 + statistic * stride_1, mask=live, other=0)
         base += ROWS
     total = tl.sum(partial, 0)
-    tl.store(total_ptr + column, total, mask=column < _COUNTERS + size)
+    tl.store(total_ptr + column, total, mask=column < size + _COUNTERS)
     tl.atomic_add(sums_ptr + column, total, mask=total * add != 0, sem="relaxed")
 
 
