@@ -1,4 +1,4 @@
-"""The command inside a job: a launcher's variables, and a standard error that cannot be written."""
+"""The command inside a job: a launcher's variables, a standard error that cannot be written, and a quiet exit."""
 
 import datetime
 import os
@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.helpers import need, python, succeeds
 from tests.sweep.samples import A, sacre_bleu
 from tgmetrics_gpu.cli import score_launch
 from tgmetrics_gpu.sweep import ranks
@@ -40,6 +41,32 @@ def test_scores_are_printed_and_saved_whatever_becomes_of_standard_error(kind, c
         stream.close()  # Python flushes it at exit too, which must not fail.
     assert (finished.status, finished.entries["a.txt"]["scores"]) == (1, {"bleu": sacre_bleu(A)})
     assert len(os.listdir("saved")) == 1
+
+
+# Stands for a sweep that loads transformers, and so Triton. Only the garbage collector can free the cycle.
+LOADS_TRITON = """
+import importlib, os
+from tgmetrics_gpu import cli
+
+class Cycle:
+    def __del__(self, write=os.write):
+        write(1, b"freed")
+
+def add_cycle(arguments):
+    importlib.import_module("triton")
+    cycle = Cycle()
+    cycle.itself = cycle
+
+importlib.import_module("tgmetrics_gpu.cli.score").run = add_cycle
+cli.main()
+"""
+
+
+def test_what_a_command_loads_is_freed_at_exit():
+    """Triton 3.9 prints a line for each of its objects that is not."""
+    need("triton")
+    finished = python("-c", LOADS_TRITON, "score", "a.txt")
+    assert (succeeds(finished), finished.stderr) == ("freed", "")
 
 
 def test_a_rank_that_is_alone_says_what_it_waits_for(command, monkeypatch):

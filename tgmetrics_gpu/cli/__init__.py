@@ -1,10 +1,10 @@
 """The `tgmetrics` command. A subcommand's module loads only when it runs, so that `--help` is instant."""
 
 import argparse
-import atexit
 import gc
 import importlib
 from collections.abc import Sequence
+from types import ModuleType
 
 from tgmetrics_gpu._version import __version__
 from tgmetrics_gpu.cli.arguments import add_device
@@ -32,16 +32,21 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _load(command: str, owns_process: bool) -> ModuleType:
+    """Looking for garbage among PyTorch's objects, as they load and again at exit, would take a fifth of a sweep."""
+    if owns_process:
+        gc.set_threshold(200_000)
+    module = importlib.import_module(f"{__name__}.{command}")
+    if owns_process:
+        gc.freeze()  # Now and not at exit: Triton, which may load later, reports every object that was not freed.
+    return module
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    if argv is None:
-        # The command owns this process. Looking for garbage among the objects of torch and numba, as they load and
-        # again at exit, would take a fifth of a sweep's time.
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
     with best_effort_stderr():
         try:
-            return importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
+            return _load(arguments.command, owns_process=argv is None).run(arguments)
         except UsageError as error:
             print_message(arguments.command, error)
             return 2
