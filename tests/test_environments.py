@@ -9,16 +9,19 @@ import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numba
 import pytest
 import torch
+import torch.distributed as dist
 
 import tgmetrics_gpu as tg
 from benchmarks.limits_cases import short_samples
 from benchmarks.limits_subjects import SUBJECTS, Trial
 from tests.cases import tiny_encoder
 from tests.helpers import ROOT, need, need_wordnet, plain, python, python_without, succeeds
+from tgmetrics_gpu._devices import collective_device, working_device
 from tgmetrics_gpu.ops.cpu import runtime
 from tgmetrics_gpu.text import lexicon, porter, word_classes
 
@@ -115,6 +118,59 @@ def test_a_full_disk_only_keeps_code_from_being_cached(new_loop, tmp_path, monke
     monkeypatch.setattr("os.replace", full)
     assert loop(4) == 8
     assert not list(tmp_path.rglob("*.nb[ic]"))
+
+
+TWO_LOOPS = """
+import torch
+from tgmetrics_gpu.ops.cpu import formulas
+from tgmetrics_gpu.ops.formulas import EXP, BleuFormula
+# Of two words, one matches, and the bigram does not.
+bleu = formulas.bleu_scores(torch.tensor([[2, 2, 1, 0, 2, 1]]), BleuFormula((0.5, 0.5), EXP, 0.0, False))
+mean = formulas.mean_scores(torch.tensor([[0, 2**32]]), 1, None)
+print(bleu.item(), mean.item(), formulas._bleu_loop.stats.cache_hits.total())
+"""
+
+
+def test_an_upgrade_replaces_the_compiled_code_that_it_outdates(tmp_path):
+    package = shutil.copytree(ROOT / "tgmetrics_gpu", tmp_path / "tgmetrics_gpu", ignore=lambda *_: ["__pycache__"])
+
+    def after(name, old, new):
+        source = (package / name).read_text()
+        assert old in source
+        (package / name).write_text(source.replace(old, new, 1))
+        output = succeeds(python("-c", TWO_LOOPS, env={"NUMBA_CACHE_DIR": str(tmp_path / "cache")}, cwd=tmp_path))
+        assert len(list((tmp_path / "cache").rglob("*.nb[ic]"))) == 4  # An index and the code of each loop.
+        return list(map(float, output.split()))
+
+    assert after("ops/formulas.py", "", "") == [0.5, 1, 0]
+    assert after("kernels/lcs.py", "\n", " No loop can use this file.\n") == [0.5, 1, 1]
+    assert after("ops/formulas.py", "exp_smoothed /= 2", "exp_smoothed /= 8.0") == [0.25, 1, 0]
+    assert after("kernels/constants.py", "LOW_BITS = 32,", "LOW_BITS = 30 + 1,") == [0.25, 2, 0]
+
+
+@pytest.fixture
+def bound_group(monkeypatch):
+    """Stands for `init_process_group("nccl", device_id=torch.device("cuda:1"))` with no `set_device`."""
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    dist.group.WORLD.bound_device_id = torch.device("cuda:1")
+    monkeypatch.setattr(dist, "get_backend_config", lambda group: "cuda:nccl")
+    yield dist.group.WORLD
+    dist.destroy_process_group()
+
+
+@pytest.mark.parametrize("state", ["cpu", "cuda:0"])
+def test_ranks_exchange_tensors_on_the_gpu_that_their_group_is_bound_to(state, bound_group):
+    state = torch.device(state)
+    assert collective_device(None, state) == collective_device(bound_group, state) == torch.device("cuda:1")
+    bound_group.bound_device_id = None
+    assert str(collective_device(None, state)) == {"cpu": "cuda", "cuda:0": "cuda:0"}[str(state)]
+
+
+def test_a_sweep_works_on_that_gpu_unless_another_is_named(bound_group, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "zeros", lambda _, device: mock.Mock(device=torch.device(device)))
+    found = [str(working_device(name, "{}")) for name in (None, "cuda", "cuda:0", "cpu")]
+    assert found == ["cuda:1", "cuda:1", "cuda:0", "cpu"]
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -6,10 +6,12 @@ in a forked child, the built-in one aborts when two threads call it, and TBB is 
 
 import contextlib
 import functools
+import hashlib
 import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -28,16 +30,32 @@ _CHUNKS_PER_THREAD = 4
 inline = numba.njit(inline="always")
 
 
-class _OutsideThePackage(CompileResultCacheImpl):
-    """Uses `NUMBA_CACHE_DIR` or the user's cache folder. pip would not uninstall files written beside the source."""
+@functools.cache
+def _source_digest() -> str:
+    """Covers every file whose code or constants a loop can hold: `ops/`, and those in `kernels/` that need no Triton.
 
-    _locator_classes = [kind for kind in CompileResultCacheImpl._locator_classes if "InTree" not in kind.__name__]  # noqa: RUF012
+    numba itself looks only at the loop's own file, and would go on using the old code of whatever the loop calls.
+    """
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    kernels = [path.read_bytes() for path in sorted(Path(notice.__file__).parent.glob("*.py"))]
+    sources += [source for source in kernels if b"\nimport triton" not in source]
+    return hashlib.sha256(b"\0".join([numba.__version__.encode(), *sources])).hexdigest()[:16]
+
+
+class _CacheFiles(CompileResultCacheImpl):
+    """Where a loop's machine code is kept, and under which name."""
+
+    # `NUMBA_CACHE_DIR` or the user's cache folder. pip would not uninstall files written beside the source.
+    _locator_classes = [kind for kind in CompileResultCacheImpl._locator_classes if "User" in kind.__name__]  # noqa: RUF012
+
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return f"{super().get_filename_base(fullname, abiflags)}-{_source_digest()}"
 
 
 class _ForgivingCache(FunctionCache):
     """numba's own cache fails the call if a file is damaged or the disk is full. Here that only costs a compilation."""
 
-    _impl_class = _OutsideThePackage
+    _impl_class = _CacheFiles
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -50,6 +68,10 @@ class _ForgivingCache(FunctionCache):
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(Exception):
             super().save_overload(signature, result)
+            # The folder serves this installation alone, so code from any other source is from before an upgrade.
+            for path in Path(self.cache_path).glob("*.nb[ic]"):
+                if _source_digest() not in path.name:
+                    path.unlink(missing_ok=True)
 
 
 def compiled(function: Callable[..., Any]) -> Any:
