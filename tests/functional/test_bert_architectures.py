@@ -203,3 +203,17 @@ def test_state_keeps_the_name_that_the_first_release_gave_it(folder, name, diges
     """That release put a space before BART's texts, and had lower limits for XLM and DeBERTa."""
     metric = tg.BERTScore(model_name_or_path=folder(name), num_layers=2, idf=REFS[:1] + PREDS[::4])
     assert metric.scorer.digest(released=True) == digest != metric.scorer.digest()
+
+
+# Commit 24f34b8 gives these models today's scores of PREDS, but for a literal <mask>. None is split by sentencepiece,
+# which changed the tokens of rare characters.
+_UNCHANGED = {"bert", "bort", "roberta", "bertweet", "distilbert", "electra", "squeezebert", "mpnet", "prophetnet"}
+_UNCHANGED |= {"bart-with-robertas-tokenizer", "blenderbot-small"}
+_CHANGED_AT_LAYER_0_ALONE = {"byt5", "gpt2"}
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_the_revision_marks_what_the_first_release_scored_differently(folder, name):
+    for layers in (0, 2) if name in {"bert", *_CHANGED_AT_LAYER_0_ALONE} else (2,):
+        unchanged = name in _UNCHANGED or (layers and name in _CHANGED_AT_LAYER_0_ALONE)
+        assert tg.BERTScore(model_name_or_path=folder(name), num_layers=layers).scorer.revision == int(not unchanged)

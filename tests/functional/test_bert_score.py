@@ -101,7 +101,7 @@ def test_every_form_of_input_gives_the_same_scores():
     same(scores(pad(tokenizer(PREDS, add_special_tokens=False).input_ids, -100), REFS), wanted)
     same(scores(PREDS, REFS, batch_size=1), wanted)
     same(scores(*subword_batch(random.Random(0), 5), **SUBWORDS), scores(*text_batch(random.Random(0), 5)))
-    with pytest.raises(ValueError, match="Bare ids are read as the encoder's own"):
+    with pytest.raises(tg.ScoreError, match="Bare ids are read as the encoder's own"):
         scores(framed[0] + 100, REFS)
 
 
@@ -161,8 +161,17 @@ def test_idf_from_given_texts_equals_idf_from_the_references():
         fitted = scores(PREDS, REFS, idf=True)
     same(torch.cat([scores([pred], [ref], idf=REFS) for pred, ref in zip(PREDS, REFS, strict=True)]), fitted)
     assert not fitted.allclose(scores(PREDS, REFS))
-    with pytest.warns(tg.ScoreWarning, match="idf from 1 references"):
-        bert_score(["cat"], ["cat"], idf=True, **tiny_encoder())
+
+
+@pytest.mark.parametrize("texts", [["cat"], ["the cat", "the cat"]])
+def test_idf_that_leaves_no_weight_is_refused(texts):
+    for idf in (True, texts):
+        with pytest.raises(tg.ScoreError, match="idf needs at least two different references"):
+            bert_score(texts, texts, idf=idf, **tiny_encoder())
+    metric = tg.BERTScore(idf=True, output="bertscore_f1", **tiny_encoder())
+    assert metric(texts, texts).isnan()
+    metric.update(["who ran"], ["who ran"])
+    assert metric.compute().item() == pytest.approx(1)
 
 
 def test_a_baseline_maps_random_pairs_to_zero(tmp_path, capsys):

@@ -1,6 +1,7 @@
 """BERTScore's encoder: from text to its ids, and from ids to embeddings."""
 
 import copy
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -12,9 +13,11 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.functional._bert_score import encoder_defaults as defaults
 from tgmetrics_gpu.functional._bert_score import encoder_models as models
 from tgmetrics_gpu.functional._bert_score import encoder_tokens
+from tgmetrics_gpu.functional._bert_score.suitability import Suitability
 from tgmetrics_gpu.ops.backends import without_autocast
 from tgmetrics_gpu.ops.rows import Rows
 
@@ -110,6 +113,10 @@ class Encoder:
         """The size of a token's vector, or a usual one if the model does not state it."""
         return getattr(self._model()[0].config, "hidden_size", 1024)
 
+    @functools.cached_property
+    def suitability(self) -> Suitability:
+        return Suitability(self.tokenizer, self._tokenize)
+
     def __deepcopy__(self, memo: dict) -> "Encoder":
         return self
 
@@ -126,6 +133,11 @@ class Encoder:
             offset = getattr(getattr(model, "embeddings", None), "padding_idx", None)
             released.max_length = min(self.max_length, positions - (0 if offset is None else offset + 1))
         return released
+
+    def embeds_as_first_released(self) -> bool:
+        """Whether a text within the limit gets the vectors that the first release gave it."""
+        same_tokens = encoder_tokens.splits_as_first_released(self.tokenizer, self._tokenize) and not self._keeps_end
+        return same_tokens and models.runs_as_first_released(self._model()[0], self.layers)
 
     def _model(self) -> tuple[Any, bool]:
         if self.held is None and self._loaded[1]:
@@ -173,11 +185,11 @@ class Encoder:
         rows = rows.compact()  # The tokens that were cut off do no harm.
         for id in rows.tokens[(rows.tokens < 0) | (rows.tokens >= self.vocabulary)][:1].tolist():
             if are_bare_ids:
-                raise ValueError(
+                raise ScoreError(
                     f"`{name}` has the id {id}, but {self.name} has embeddings for {self.vocabulary:,} ids. "
                     "Bare ids are read as the encoder's own: for others, pass `tokenizer`."
                 )
-            raise ValueError(
+            raise ScoreError(
                 f"`{name}` has the token {self.tokenizer.convert_ids_to_tokens(id)!r} (id {id}), but {self.name} has "
                 f"embeddings for only {self.vocabulary:,} ids. Remove it from the text, or use another model."
             )

@@ -139,6 +139,14 @@ def most_padded(config: Any) -> int:
     return 0 if config.model_type in _SEE_PADDING else MAX_WIDTH
 
 
+def runs_as_first_released(encoder: Any, layers: int) -> bool:
+    """That release padded for all models, lost relative positions, and left out the final norm at layer 0."""
+    has_final_norm = any(hasattr(encoder, name) for name in ("final_layer_norm", "final_norm", "layer_norm", "ln_f"))
+    config = encoder.config
+    sees_padding = config.model_type in (*_SEE_PADDING, "big_bird")
+    return not (sees_padding or _has_relative_keys(config) or (has_final_norm and not layers))
+
+
 def choose_attention(encoder: Any, width: int) -> None:
     """Left alone, BigBird changes to full attention at its first short batch, and keeps that for all later ones."""
     if encoder.config.model_type == "big_bird":

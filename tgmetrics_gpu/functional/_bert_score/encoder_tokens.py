@@ -154,6 +154,14 @@ def like_first_release(tokenizer: Any) -> Tokenize:
     return PlainTokens(tokenizer, " " * (type(decoder).__name__ == "ByteLevel"))
 
 
+def splits_as_first_released(tokenizer: Any, tokenize: Tokenize) -> bool:
+    """The probe has what was split otherwise then: a first word, a decomposed accent, and a final sigma."""
+    if isinstance(tokenize, SentencePieceTokens) or "BlenderbotTokenizer" in _classes(tokenizer):
+        return False
+    probe = ["Rain cafe\u0301 \u039f\u03a3"]
+    return tokenize(probe) == like_first_release(tokenizer)(probe)
+
+
 def special_tokens(tokenizer: Any) -> tuple[list[int], list[int]] | None:
     """The ids before and after each text, or None if the tokenizer has no vocabulary."""
     bare, whole = (tokenizer("a", add_special_tokens=add)["input_ids"] for add in (False, True))

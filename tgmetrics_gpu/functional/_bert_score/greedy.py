@@ -10,6 +10,7 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import Default, declared, lists_only_options
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import ReductionOption, Result, Scorer, Scores
 from tgmetrics_gpu.core.evaluate import evaluate
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
@@ -60,7 +61,7 @@ class GreedyScorer(Scorer):
 
     def check(self, sums: Sequence[int]) -> None:
         if sums[6]:
-            raise ValueError(
+            raise ScoreError(
                 f"{sums[6]:,} rows had an embedding that is NaN or infinite, or such a weight or a negative one. "
                 "If the encoder overflows in float16, use `model_dtype=torch.bfloat16` or float32."
             )

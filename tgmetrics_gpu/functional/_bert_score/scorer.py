@@ -1,9 +1,10 @@
 """BERTScore (Zhang et al. 2020) with a Hugging Face encoder, equal to bert_score's published values."""
 
 import contextlib
+import functools
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, overload
 
 import numpy as np
@@ -13,15 +14,16 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import FunctionOptions, Result, Scores, evaluate_function, only_scored, register
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline
 from tgmetrics_gpu.functional._bert_score.encoder import Encoder
 from tgmetrics_gpu.functional._bert_score.encoder_defaults import MODELS
 from tgmetrics_gpu.functional._bert_score.greedy import GreedyScorer
+from tgmetrics_gpu.functional._bert_score.suitability import is_mostly_not_latin
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs
-from tgmetrics_gpu.kernels.constants import SCORED, TRUNCATED
+from tgmetrics_gpu.kernels.constants import FOREIGN_IDS, NOT_LATIN, SCORED, TRUNCATED, UNREADABLE
 from tgmetrics_gpu.ops.cosine import Embeddings
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.ngrams import hash_rows
@@ -32,13 +34,14 @@ from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 # The most tokens whose embeddings are in memory at once, unless one row has more.
 _TOKENS_AT_ONCE = 2**16
 _CPU = torch.device("cpu")
+_NO_IDF = "idf needs at least two different references, since a token that is in all of them has no weight."
 
 
 class BertOptions(TypedDict, total=False):
     model_name_or_path: Annotated[str | os.PathLike[str] | None, Default(None)]
     model: Annotated[Any, Default(None)]
     model_tokenizer: Annotated[Any, Default(None)]
-    lang: Annotated[str, Default("en")]
+    lang: Annotated[str | None, Default(None)]
     num_layers: Annotated[int | None, Default(None)]
     idf: Annotated[Any, Default(False)]
     rescale_with_baseline: Annotated[bool, Default(False)]
@@ -70,6 +73,8 @@ class BertScorer(GreedyScorer):
     reader: Reader
     _released: Mapping[str, Any] = {}
     """The encoder's settings and `idf` as the first release had them."""
+    _assumes_english = False
+    """Whether the English encoder was taken only because neither a language nor a model was named."""
 
     def __init__(self, options: InputOptions, own: BertOptions) -> None:
         source, model_tokenizer, lang, idf = own["model_name_or_path"], own["model_tokenizer"], own["lang"], own["idf"]
@@ -78,6 +83,8 @@ class BertScorer(GreedyScorer):
                 raise ValueError(
                     f"BERTScore takes no `{name}`, since its encoder's tokenizer makes the tokens. Leave it out."
                 )
+        self._assumes_english = lang is None and source is None and own["model"] is None
+        lang = "en" if lang is None else lang
         if not isinstance(lang, str):
             raise TypeError(f"`lang` must be a language code such as 'en', got {_checks.show(lang)}.")
         self.batch_size = _checks.integer("batch_size", own["batch_size"], least=1)
@@ -104,9 +111,17 @@ class BertScorer(GreedyScorer):
         if not isinstance(idf, bool | np.bool_):
             batch = self.reader.read_references(idf, None, _CPU, name="idf")
             refs, released_refs = (self._encode(each, batch, "idf").rows.to(_CPU) for each in (encoder, released))
-            weights = self._fit_idf(refs)
+            weights = _idf_weights(encoder, refs)
+            if not weights[refs.compact().tokens].any():
+                raise ScoreError(f"{_NO_IDF} Pass {self.frozen_by}.")
             self._idf, self._released["idf"] = _digest(weights), _digest(_idf_weights(released, released_refs))
         self._weights = {_CPU: weights}
+
+    @functools.cached_property
+    def revision(self) -> int:
+        """1 if results that an earlier release stored under these settings may be wrong."""
+        same_limit = self._released.get("max_length") in (None, self.encoder.max_length)
+        return int(not (same_limit and self.encoder.embeds_as_first_released()))
 
     def settings(self) -> dict[str, Any]:
         return self._settings(self.reader.settings)
@@ -132,17 +147,36 @@ class BertScorer(GreedyScorer):
     def _encode(self, encoder: Encoder, batch: Batch, name: str) -> FlaggedRows:
         """A side as the encoder's ids, cut to its limit."""
         flags: Tensor | None
-        are_bare_ids = isinstance(batch.sides[name], RawRows) and self.reader.tokenizer is None
+        given: Any = batch.sides[name]
+        are_bare_ids = isinstance(given, RawRows) and self.reader.tokenizer is None
         if are_bare_ids:
             rows, flags = batch.packed(name)
             rows = rows.compact()
         else:
             text = batch.text(name)
-            strings = [string.lower() for string in text.strings()] if self.reader.rule.lowercase else text.strings()
-            rows, flags = encoder.encode(strings, text.shape, batch.device), text.flags
-        truncated = (rows.lengths > encoder.room) * (1 << TRUNCATED)
-        rows = encoder.fit(rows, name, are_bare_ids)
-        return FlaggedRows(rows, truncated if flags is None else flags | truncated)
+            given = [string.lower() for string in text.strings()] if self.reader.rule.lowercase else text.strings()
+            rows, flags = encoder.encode(given, text.shape, batch.device), text.flags
+        found = (rows.lengths > encoder.room) * (1 << TRUNCATED)
+        fitted = encoder.fit(rows, name, are_bare_ids)
+        # The references show the language, since an untrained model writes in any script.
+        shows_language = name == list(batch.sides)[-1]
+        if name != "idf" and (are_bare_ids or shows_language):
+            found |= self._unsuitable(rows, given, shows_language)
+        return FlaggedRows(fitted, found if flags is None else flags | found)
+
+    def _unsuitable(self, rows: Rows, given: list[str] | RawRows, shows_language: bool) -> Tensor:
+        """The flags of texts that the encoder cannot score. `rows` were made from the `given` strings or bare ids."""
+        tests, tokens, flags = self.encoder.suitability, rows.tokens.tolist(), []
+        are_t5s = tests.end_as_t5s(given) if isinstance(given, RawRows) else None
+        for at, (start, length) in enumerate(torch.stack([rows.starts, rows.lengths], -1).view(-1, 2).tolist()):
+            ids = tokens[start : start + length]
+            found = (are_t5s is not None and (are_t5s[at] or tests.are_foreign(ids))) << FOREIGN_IDS
+            if shows_language and not found:
+                text = given[at] if isinstance(given, list) else tests.decode(ids)
+                found |= tests.is_unreadable(ids, text) << UNREADABLE
+                found |= (self._assumes_english and is_mostly_not_latin(text)) << NOT_LATIN
+            flags.append(found)
+        return rows.lengths.new_tensor(flags).view_as(rows.lengths)
 
     def encoder_ids(self, batch: Batch, name: str) -> FlaggedRows:
         return self._encode(self.encoder, batch, name)
@@ -166,13 +200,19 @@ class BertScorer(GreedyScorer):
         return store_or_add(flags, only_scored(self._statistics(pairs, self._weights), flags), sums, self.backend)
 
     def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
-        return self._statistics(pairs, {_CPU: self._fit_idf(corpus.to(_CPU))})
+        refs = corpus.to(_CPU).compact()
+        weights = _idf_weights(self.encoder, refs)
+        if not weights[refs.tokens].any():
+            weights.fill_(torch.nan)  # So a call on one row gives NaN and keeps it, and `check` raises.
+        return self._statistics(pairs, {_CPU: weights})
 
-    def _fit_idf(self, refs: Rows) -> Tensor:
-        count = int(refs.lengths.count_nonzero())
-        if count == 1 or not (count or self.needs_corpus):
-            warn(f"idf from {count} references gives their tokens no weight, so BERTScore is 0. Pass {self.frozen_by}.")
-        return _idf_weights(self.encoder, refs)
+    def check(self, sums: Sequence[int]) -> None:
+        try:
+            super().check(sums)
+        except ScoreError as error:
+            if self.needs_corpus:
+                raise ScoreError(f"{_NO_IDF} Pass {self.frozen_by}. If the references differ: {error}") from None
+            raise
 
     def _statistics(self, pairs: Pairs, weights: dict[torch.device, Tensor]) -> Tensor:
         device = self.encoder.device_for(pairs.device)
@@ -272,12 +312,13 @@ def bert_score(preds: Texts, target: Texts, *, output: str | None = None, **opti
     """BERTScore precision, recall and F1. With several references, each takes its own best.
 
     Args:
-        preds: Strings; the encoder's own ids; or another vocabulary's, with `tokenizer`. An empty one scores 0.
+        preds: Strings, or ids with their `tokenizer`. Bare ids must be the encoder's own. An empty one scores 0.
         target: The same, with one or several references for each prediction.
         model_name_or_path: A Hugging Face name or a folder. By default, bert_score's model for `lang`.
         model: A loaded model to use in its place. It is not changed or moved.
         model_tokenizer: That model's tokenizer, unless it can be loaded by the model's name.
-        lang: The language, which picks the default model and the baseline.
+        lang: The language, which picks the default model and the baseline. Without it or a model, English is
+            assumed, and references that are mostly not in Latin letters are refused.
         num_layers: The layer whose output is compared; 0 is the embeddings. By default, bert_score's.
         idf: Weigh tokens by rarity: True to fit that on `target`, or the texts to fit it on.
         rescale_with_baseline: Map the score of random pairs to 0.
