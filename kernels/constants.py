@@ -76,12 +76,15 @@ HAS_ID, LEADS_GROUP = COUNTERS, COUNTERS + 1
 
 # A real statistic is rounded to this many fraction bits, and split into its low bits and the rest.
 FRACTION_BITS, LOW_BITS = 32, 16
-# A larger token loss, as from a target whose logit was masked, counts as infinite. That keeps the sums in range.
-LARGEST_LOSS = 2.0**20
+# A larger token loss counts as infinite. It comes from a stand-in for minus infinity: the log-probability -9999 that
+# servers write in JSON, or a logit that was masked with -1e4 or less.
+LARGEST_LOSS = 2.0**13
 # BERTScore's F1 has no bound where precision is near minus recall. It is cut off here, which keeps the sums in range.
 LARGEST_F1 = 1e6
 # The label of a token that does not count towards perplexity.
 IGNORED_LABEL = -1
+# Two labels past any vocabulary: for one that the vocabulary lacks, and for a position whose mask is negative.
+OUTSIDE_LABEL, BAD_MASK_LABEL = 2**63 - 2, 2**63 - 1
 # Rounding can lift the log-probability of a sure token just above 0. Up to this much counts as 0.
 LOG_PROB_TOLERANCE = 2.0**-10
 # The fewest labels in a row that are taken for a mask if they are all 0 or 1.

@@ -33,6 +33,12 @@ def row_flags(text_flags: tl.tensor, references: tl.tensor, scored_flags: tl.ten
     return (text_flags | tl.where(references > 0, scored_flags, _NO_REFERENCE)) * selected
 
 
+@triton.jit
+def is_negative(mask: tl.tensor) -> tl.tensor:
+    """Where a mask of any dtype is below 0, as an additive one is."""
+    return (mask.to(tl.int64) < 0) & mask.dtype.is_int_signed()
+
+
 @kernel
 def _flags_kernel(
     out_ptr: tl.tensor,

@@ -13,7 +13,7 @@ from tgmetrics_gpu.kernels.formulas import launch_formula, program_rows
 from tgmetrics_gpu.kernels.sums import join
 
 _IGNORED, _SPECIAL_SIZE = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(constants.SPECIAL_SIZE)
-_PAST_ANY_VOCABULARY, _LN_2 = tl.constexpr(2**63 - 1), tl.constexpr(math.log(2))
+_OUTSIDE, _LN_2 = tl.constexpr(constants.OUTSIDE_LABEL), tl.constexpr(math.log(2))
 _BLOCK = 256
 
 
@@ -66,7 +66,7 @@ def _measure_kernel(
             is_ignored & _look_back(labels, mask_ptr, mask_strides, table, (row, before - 1, counted))[0]
         )
     size = tl.load(table_ptr + tl.where(starts, vocabulary, 0) + label, mask=counted, other=0)
-    label = tl.where(label >= vocabulary, _PAST_ANY_VOCABULARY, label)
+    label = tl.where((label >= vocabulary) & (label < _OUTSIDE), _OUTSIDE, label)
     tl.store(out_ptr + token, tl.where(size < 0, _IGNORED, label), mask=token < tokens)
     tl.store(sizes_ptr + token, tl.where(size == _SPECIAL_SIZE, 0, size), mask=token < tokens)
 

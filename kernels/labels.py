@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants, probabilities
 from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.flags import is_negative
 from tgmetrics_gpu.kernels.sums import put, quantize, split, statistics_outputs
 
 _IGNORED, _LARGEST_LOSS = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(constants.LARGEST_LOSS)
@@ -15,7 +16,8 @@ _ENOUGH_VALUES, _NEIGHBOURS = tl.constexpr(probabilities.ENOUGH_VALUES), tl.cons
 _POSITIVE_LOG_PROB, _TOLERANCE = tl.constexpr(constants.POSITIVE_LOG_PROB), tl.constexpr(constants.LOG_PROB_TOLERANCE)
 _MASK_AS_TARGET, _SHORTEST_MASK = tl.constexpr(constants.MASK_AS_TARGET), tl.constexpr(constants.SHORTEST_MASK)
 _UNKNOWN_SIZE = tl.constexpr(constants.UNKNOWN_SIZE)
-_PAST_ANY_VOCABULARY = tl.constexpr(2**63 - 1)
+_OUTSIDE, _BAD_MASK = tl.constexpr(constants.OUTSIDE_LABEL), tl.constexpr(constants.BAD_MASK_LABEL)
+_BAD_MASKS = tl.constexpr(constants.BAD_MASKS)
 _BLOCK = 512
 
 
@@ -43,15 +45,18 @@ def _select_kernel(
     counts = (token < tokens) & (column < length)
     label = tl.load(labels_ptr + row * labels_stride_0 + column * labels_stride_1, mask=counts, other=0).to(tl.int64)
     counts = counts & (tl.where(label == ignore_index, has_ignore_index, 0) == 0)
+    bad = tl.zeros([BLOCK], tl.int1)
     if mask_ptr is not None:
         at = row * mask_stride_0 + column * mask_stride_1
-        counts = counts & (tl.load(mask_ptr + at, mask=counts, other=0) != 0)
-        counts = counts & (tl.load(mask_ptr + at - shift * mask_stride_1, mask=counts, other=0) != 0)
+        own = tl.load(mask_ptr + at - shift * mask_stride_1, mask=token < tokens, other=0)
+        counts = counts & (own != 0) & (tl.load(mask_ptr + at, mask=counts, other=0) != 0)
+        bad = is_negative(own)
     if sample_mask_ptr is not None:
         at = row * sample_mask_stride_0 + column * sample_mask_stride_1
         counts = counts & (tl.load(sample_mask_ptr + at, mask=counts, other=0) != 0)
-    label = tl.where(label < 0, _PAST_ANY_VOCABULARY, label)
-    tl.store(out_ptr + token, tl.where(counts, label, _IGNORED), mask=token < tokens)
+        bad |= is_negative(tl.load(sample_mask_ptr + at - shift * sample_mask_stride_1, mask=token < tokens, other=0))
+    label = tl.where(counts, tl.where(label < 0, _OUTSIDE, label), _IGNORED)
+    tl.store(out_ptr + token, tl.where(bad, _BAD_MASK, label), mask=token < tokens)
 
 
 def select(
@@ -97,7 +102,7 @@ def _sum_losses_kernel(
     nans, out_of_range = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
     negated, positive = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
     text_bytes, unknown = tl.zeros([BLOCK], tl.int64), tl.zeros([BLOCK], tl.int32)
-    ones, above_one = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
+    largest = tl.zeros([BLOCK], tl.int64)
     base = 0
     while base < length:
         at = base + tl.arange(0, BLOCK)
@@ -106,8 +111,6 @@ def _sum_losses_kernel(
         if are_log_probs != 0:
             positive += ((label != _IGNORED) & (loss > _TOLERANCE)).to(tl.int32)
             loss = tl.where((label == _IGNORED) | (loss > 0), 0.0, loss)
-            ones += (label == 1).to(tl.int32)
-            above_one += (label > 1).to(tl.int32)
         else:
             negated += (loss < 0).to(tl.int32)
         loss = tl.abs(loss)
@@ -122,14 +125,16 @@ def _sum_losses_kernel(
         infinite += (loss > _LARGEST_LOSS).to(tl.int32)
         nans += (loss != loss).to(tl.int32)
         out_of_range += (label >= vocabulary).to(tl.int32)
+        largest = tl.maximum(largest, label)
         base += BLOCK
     totals = (tl.sum(high, 0), tl.sum(low, 0), tl.sum(tokens, 0))
     totals += (tl.sum(infinite, 0), tl.sum(nans, 0), tl.sum(out_of_range, 0))  # type: ignore[assignment]
     if sizes_ptr is not None:
         totals += (tl.sum(text_bytes, 0), tl.sum(unknown, 0))  # type: ignore[assignment]
     any_positive = tl.minimum(tl.sum(positive, 0), 1)
-    only_ones = tl.where(tl.sum(above_one, 0) == 0, tl.sum(ones, 0), 0)
-    is_mask = ((only_ones > 0) & (only_ones < totals[2]) & (totals[2] >= _SHORTEST_MASK)).to(tl.int32)
+    largest_label = tl.max(largest, 0)
+    is_mask = ((largest_label == 1) & (totals[2] >= _SHORTEST_MASK)).to(tl.int32)
+    bad_mask = (largest_label == _BAD_MASK).to(tl.int32)
     scored, out_row = tl.minimum(totals[2], 1), (row + roll) % tl.num_programs(0)
     suspects = tl.sum(negated, 0).to(tl.int64)
     flagged = 2 * suspects > totals[2]
@@ -140,9 +145,10 @@ def _sum_losses_kernel(
         put(flags_ptr + _PROBABILITIES, flagged.to(tl.int32), scored >= 0, add)
         put(flags_ptr + _POSITIVE_LOG_PROB, any_positive, scored >= 0, add)
         put(flags_ptr + _MASK_AS_TARGET, is_mask, scored >= 0, add)
+        put(flags_ptr + _BAD_MASKS, bad_mask, scored >= 0, add)
     else:
         flags = scored + (flagged.to(tl.int64) << _PROBABILITIES) + (any_positive << _POSITIVE_LOG_PROB)
-        tl.store(flags_ptr + out_row, flags + (is_mask << _MASK_AS_TARGET))
+        tl.store(flags_ptr + out_row, flags + (is_mask << _MASK_AS_TARGET) + (bad_mask << _BAD_MASKS))
     first_ptr = statistics_ptr + tl.where(add != 0, _COUNTERS, out_row * len(totals))
     for column in tl.static_range(len(totals)):
         put(first_ptr + column, totals[column], scored >= 0, add)

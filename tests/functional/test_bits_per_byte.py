@@ -111,10 +111,12 @@ def test_left_padding_is_not_taken_for_a_bos():
     assert counted_bytes(tokenizer, torch.tensor([[-100, second]]), shift=True) == size([" café"])
 
 
-def test_unknown_tokens_are_left_out_with_a_warning():
+def test_a_few_unknown_tokens_are_left_out_and_many_are_refused():
     tokenizer = pretrained_tokenizer("google-t5/t5-small")
-    with pytest.warns(tg.ScoreWarning, match="1 of the labels were the tokenizer's unknown token"):
-        assert counted_bytes(tokenizer, torch.tensor([tokenizer.encode("to 日本")])) == size(["to "])
+    with pytest.warns(tg.ScoreWarning, match="1 of the 32 labels were the tokenizer's unknown token"):
+        assert counted_bytes(tokenizer, torch.tensor([tokenizer.encode("to " * 30 + "日本")])) == size(["to " * 30])
+    with pytest.raises(tg.ScoreError, match="1 of the 3 labels were the tokenizer's unknown token"):
+        counted_bytes(tokenizer, torch.tensor([tokenizer.encode("to 日本")]))
 
 
 def test_a_label_that_the_tokenizer_lacks_raises(engine):

@@ -1,6 +1,7 @@
 """Perplexity from each label's log-probability."""
 
 import math
+from collections import UserList
 from types import SimpleNamespace
 
 import numpy as np
@@ -78,6 +79,10 @@ def test_lists_as_inference_engines_give_them():
         ([[{"7": {"logprob": half, "rank": 2}, "3": {"logprob": -0.1}}], [{"8": quarter}]], [[7], [8]]),
         ([[{"token": "a", "logprob": half}, {"token": "b", "logprob": quarter}]],),
         ([None, {7: entry(logprob=half)}, quarter],),
+        ([[{"token": "a", "logprob": None}, entry(logprob=half), quarter]],),
+        # vLLM's FlatLogprobs is a sequence that is no list, and has an empty dict for a prompt's first token.
+        ([UserList([{}, {7: entry(logprob=half)}]), UserList([{}, {8: entry(logprob=quarter)}])],),
+        (UserList([{}, {3: entry(logprob=-0.1), 7: entry(logprob=half)}, {8: entry(logprob=quarter)}]), [1, 7, 8]),
         ([np.array([half]), (quarter,)],),
         (need("pandas").Series([[half], [None, quarter]]),),
     ]
@@ -89,6 +94,15 @@ def test_rounding_above_0_counts_as_0_and_an_impossible_label_is_infinite(engine
     with torch.device(engine.device):
         assert from_log_probs(torch.tensor([[1e-6, -2.0]]), backend=engine.backend) == pytest.approx(math.e)
         assert from_log_probs(torch.tensor([[-math.inf, -2.0]]), backend=engine.backend) == math.inf
+
+
+@pytest.mark.parametrize("stand_in", [-9999.0, -1e4, -65504.0, -99999.0, -1e30])
+def test_a_stand_in_for_minus_infinity_is_infinite(engine, stand_in):
+    row = [-1.0] * 4999 + [stand_in]
+    with torch.device(engine.device):
+        for log_probs in ([row], torch.tensor([row], dtype=torch.bfloat16)):
+            assert from_log_probs(log_probs, backend=engine.backend) == math.inf
+        assert from_log_probs([[*row[:-1], -5001.0]], backend=engine.backend) == pytest.approx(math.exp(2))
 
 
 @pytest.mark.parametrize("ids", [None, [0, 1]])
@@ -105,7 +119,7 @@ def test_bad_values_raise_from_compute(engine, value, label, message, ids):
     metric = tg.Perplexity(shift=False, backend=engine.backend)
     with torch.device(engine.device):
         metric.update_from_log_probs(torch.tensor([[-1.0], [value]]), [[1], [label]], sample_ids=ids)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(tg.ScoreError, match=message):
         metric.compute()
 
 
@@ -138,14 +152,11 @@ def test_a_bad_batch_is_refused_and_loses_nothing(arguments, options, message):
     assert metric.compute().item() == pytest.approx(math.e)
 
 
-def test_a_mask_in_the_place_of_the_target_gets_a_warning(engine):
-    metric, target = (
-        tg.Perplexity(shift=False, backend=engine.backend),
-        [[1, 1, 0, 0], [1, 2, 0, 0], [1, 0, -100, -100]],
-    )
-    metric.update_from_log_probs(-torch.ones(3, 4, device=engine.device), target)
-    with pytest.warns(tg.ScoreWarning, match="^1 row of `target` held only 0 and 1"):
-        metric.compute()
+def test_a_mask_in_the_place_of_the_target_is_refused(engine):
+    log_probs, ids = -torch.ones(3, 4, device=engine.device), [[1, 1, 0, 0], [1, 2, 0, 0], [1, 0, -100, -100]]
+    assert from_log_probs(log_probs, ids, backend=engine.backend) == pytest.approx(math.e)
+    with pytest.raises(tg.ScoreError, match="^3 rows of `target` held only 0 and 1"):
+        from_log_probs(log_probs, [[1, 1, 0, 0], [1, 1, 1, 1], [1, 1, 1, 1]], backend=engine.backend)
 
 
 def test_log_probs_passed_as_logits_are_pointed_to_the_right_call():

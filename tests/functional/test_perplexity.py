@@ -36,16 +36,15 @@ def test_odd_logits(engine, dtype):
     float_properties.check_odd_logits(engine, dtype)
 
 
-def test_probabilities_that_are_sure_of_each_label_get_a_warning():
+def test_probabilities_that_are_sure_of_each_label_are_refused():
     labels = torch.arange(12).view(3, 4)
-    with pytest.warns(tg.ScoreWarning, match="3 rows had logits that look like probabilities"):
-        value = perplexity(torch.eye(50)[labels].mul(30).softmax(2), labels, shift=False)
-    assert value.item() == pytest.approx(1 + 49 / math.e)
-    assert perplexity(torch.eye(50)[labels].log(), labels, shift=False).item() == 1  # As the warning advises
+    with pytest.raises(tg.ScoreError, match="3 rows had logits that are probabilities"):
+        perplexity(torch.eye(50)[labels].mul(30).softmax(2), labels, shift=False)
+    assert perplexity(torch.eye(50)[labels].log(), labels, shift=False).item() == 1  # As the error advises
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.float64], ids=str)
-def test_probabilities_get_a_warning_and_logits_none(engine, dtype):
+def test_probabilities_are_refused_and_logits_are_not(engine, dtype):
     for vocabulary in (3, 50, 4097, 262_144):
         float_properties.check_probabilities(engine, dtype, vocabulary)
         float_properties.check_ordinary_logits(engine, dtype, min(vocabulary + 1, 4097))
@@ -58,7 +57,7 @@ def test_only_the_rows_of_probabilities_are_counted(engine):
 
 
 @pytest.mark.parametrize("shape", [(5000, 1), (5000, 2), (5000, 3), (2000, 2, 2), (50, 100, 2)])
-def test_a_few_logits_that_add_up_to_1_by_chance_get_no_warning(engine, shape):
+def test_a_few_logits_that_add_up_to_1_by_chance_are_scored(engine, shape):
     logits = torch.rand(shape, generator=torch.Generator().manual_seed(0))
     assert ((logits.sum(-1) - 1).abs() < 0.01).any()
     assert float_properties.rows_of_probabilities(engine, logits, torch.zeros(shape[:-1], dtype=torch.int64)) == 0
@@ -101,7 +100,7 @@ def test_a_row_with_nothing_to_predict_is_left_out():
         assert perplexity(logits[:, :1], labels[:, :1], shift=True).isnan()
 
 
-@pytest.mark.parametrize("masked", [-math.inf, torch.finfo(torch.float32).min])
+@pytest.mark.parametrize("masked", [-math.inf, torch.finfo(torch.float32).min, -65504.0, -1e4])
 def test_an_impossible_label_makes_it_infinite(masked):
     assert perplexity(torch.tensor([[0, masked], [0, 0]]), [1, 1], shift=False).item() == math.inf
 

@@ -98,13 +98,14 @@ def test_a_float_mask_must_hold_0_and_1(score):
         assert plain(score(mask)) == plain(score(MASK.bool()))
     for mask in MISREAD.values():
         for form in (mask, mask.numpy(), mask.tolist()):
-            with pytest.raises(TypeError, match=r"_mask` must hold booleans, or the numbers 0 and 1.*`mask == 0`"):
+            with pytest.raises(tg.ScoreError, match=r"_mask` must hold booleans, or the numbers 0 and 1.*`mask == 0`"):
                 score(form)
 
 
-def test_an_additive_mask_that_masks_nothing_is_warned_of():
-    with pytest.warns(tg.ScoreWarning, match="every prediction is empty.*`mask == 0`"):
-        assert MASKED["pred_mask"](torch.zeros_like(MASK)) == 0
+def test_an_additive_mask_that_masks_nothing_is_refused():
+    with pytest.raises(tg.ScoreError, match="only 0.0.*pass booleans.*`mask == 0`"):
+        MASKED["pred_mask"](torch.zeros_like(MASK))
+    assert MASKED["pred_mask"](torch.zeros_like(MASK).bool()) == 0
 
 
 def test_a_float_mask_on_a_device_is_not_read_back():
@@ -127,5 +128,5 @@ def test_a_bad_mask_on_a_device_is_reported_by_compute(monkeypatch, mask):
     for _ in range(2):
         perplexity.update_from_hidden(VECTORS, VECTORS.flatten(0, 1), IDS, attention_mask=mask)
     for metric in (*collection.values(), perplexity):
-        with pytest.raises(ValueError, match="In 2 of the batches, a mask held floats other than 0 and 1"):
+        with pytest.raises(tg.ScoreError, match="`mask == 0`"):
             metric.compute()

@@ -178,7 +178,7 @@ IDS = torch.tensor([[5, 6], [7, 8]])
             ValueError,
             r"`pred_mask` must have the shape of `preds`, \[2, 2\], got \[2, 1\]",
         ),
-        ({"target_mask": IDS.float()}, TypeError, "`target_mask` must hold booleans"),
+        ({"target_mask": IDS.float()}, ValueError, "`target_mask` must hold booleans"),
         (
             {"preds": [[5], [6, 7]], "pred_mask": [[1, 1], [1]]},
             ValueError,

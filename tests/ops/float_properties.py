@@ -1,11 +1,11 @@
 """Seeded comparisons of the floating-point primitives with float64, on any back end."""
 
-import warnings
+import re
 
 import pytest
 import torch
 
-from tgmetrics_gpu import Perplexity, ScoreWarning, ops
+from tgmetrics_gpu import Perplexity, ScoreError, ScoreWarning, ops
 from tgmetrics_gpu.functional import bert_score_from_embeddings
 from tgmetrics_gpu.ops.hidden import OutputLayer
 from tgmetrics_gpu.ops.probes import copy_to
@@ -85,18 +85,17 @@ def check_odd_hidden_states(engine, dtype, vocabulary):
 
 
 def rows_of_probabilities(engine, preds, labels, **options):
-    """How many rows `compute` warns about. An update, a call and kept rows must agree, and leave the value alone."""
+    """How many rows `compute` refuses. An update, a call and kept rows must agree, and with none give the value."""
     wanted = torch.nn.functional.cross_entropy(preds.double().flatten(0, -2), labels.flatten()).exp().item()
     batch, counts = (preds.to(engine.device), labels.to(engine.device)), set()
     for step, ids in ((Perplexity.update, None), (Perplexity.forward, None), (Perplexity.update, range(len(labels)))):
         metric = Perplexity(shift=False, backend=engine.backend)
-        with warnings.catch_warnings(record=True) as seen:
-            warnings.simplefilter("always", ScoreWarning)
-            step(metric, *batch, sample_ids=ids and list(ids), **options)
+        step(metric, *batch, sample_ids=ids and list(ids), **options)
+        try:
             assert metric.compute().item() == pytest.approx(wanted, rel=1e-5)
-        messages = [str(warning.message) for warning in seen if warning.category is ScoreWarning]
-        assert all("look like probabilities" in message for message in messages)
-        counts.add(int(messages[-1].split()[0]) if messages else 0)
+            counts.add(0)
+        except ScoreError as error:
+            counts.add(int(re.match(r"(\d+) rows? had logits that are probabilities", str(error))[1]))
     (count,) = counts
     return count
 

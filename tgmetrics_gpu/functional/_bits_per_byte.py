@@ -10,7 +10,7 @@ from typing_extensions import Required, Unpack
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._options import lists_only_options
-from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.core import ReductionOption, evaluate_function
 from tgmetrics_gpu.functional._perplexity import PerplexityOptions, PerplexityScorer
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
@@ -18,6 +18,9 @@ from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.label_bytes import TokenSizes, bits_per_byte_formula
 from tgmetrics_gpu.text.vocabulary import vocabulary_of
+
+# With a larger share of unknown tokens, the text that is left is no longer the one that was to be measured.
+_MOST_UNKNOWN = 1 / 20
 
 
 class BitsPerByteOptions(PerplexityOptions, total=False):
@@ -69,11 +72,15 @@ class BitsPerByteScorer(PerplexityScorer):
 
     def check(self, sums: Sequence[int]) -> None:
         super().check(sums)
-        if sums[7]:
-            warn(
-                f"{sums[7]:,} of the labels were the tokenizer's unknown token, whose bytes are lost. They were left "
-                "out, so the score covers less text than that of a tokenizer which knows every character."
+        unknown, labels = sums[7], sums[2] + sums[7]
+        lost = f"{unknown:,} of the {labels:,} labels were the tokenizer's unknown token, whose bytes are lost."
+        if unknown > _MOST_UNKNOWN * labels:
+            raise ScoreError(
+                f"{lost} Pass the model's own `tokenizer` and text that it can spell, and call `reset()`. To measure "
+                "the model on its own tokens, use `Perplexity`."
             )
+        if unknown:
+            warn(f"{lost} The score is that of the rest of the text.")
 
     def details(self, sums: Sequence[int]) -> dict[str, Any]:
         return {**super().details(sums), "bytes": sums[6]}

@@ -10,6 +10,7 @@ from typing_extensions import Required, TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_only_options
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import ReductionOption, Scorer, evaluate_function
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.log_probs import read_log_probs
@@ -88,13 +89,13 @@ class PerplexityScorer(Scorer):
     def check(self, sums: Sequence[int]) -> None:
         not_numbers, outside = sums[4:6]
         if outside:
-            raise ValueError(
+            raise ScoreError(
                 f"{outside:,} of the labels in `target` were outside the vocabulary of the {self.vocabularies}, and "
                 f"were not `ignore_index` ({self.ignore_index}). Check that both come from one tokenizer, and call "
                 "`reset()`."
             )
         if not_numbers:
-            raise ValueError(
+            raise ScoreError(
                 f"The logits of {not_numbers:,} tokens had a NaN or +inf, or were all -inf; or their log-probabilities "
                 "were NaN. If those are padding, mask them or label them `ignore_index`. Then call `reset()`."
             )
@@ -123,7 +124,7 @@ def perplexity(preds: Floats, target: Array, **options: Unpack[_Arguments]) -> T
 
     Args:
         preds: Logits, `[B, T, V]`; or `[N, V]`, in which each token is a row of its own. Log-probabilities
-            will do too; probabilities get a warning.
+            will do too; probabilities are refused.
         target: Labels, `[B, T]` or `[N]`.
         shift: True for a causal model's logits and labels as they come, where position t predicts label t + 1.
         ignore_index: The label of tokens that do not count.

@@ -27,9 +27,12 @@ class LogProbsOptions(_MaskOptions, SampleOptions):
     """Options that come with each batch of log-probabilities."""
 
 
-def _log_prob(entry: Any, label: int | None) -> float:
-    """A number; an object or a dict with a `logprob`; or, as from vLLM, a dict of either by token id."""
-    if isinstance(entry, Mapping) and "logprob" not in entry:
+def _log_prob(entry: Any, label: int | None) -> float | None:
+    """A number; an object or a dict with a `logprob`; or, as from vLLM, a dict of either by token id.
+
+    A token without one, such as a prompt's first, has None; or an empty dict, in vLLM's `FlatLogprobs`.
+    """
+    if isinstance(entry, Mapping) and entry and "logprob" not in entry:
         if label is None and len(entry) != 1:
             raise ValueError(
                 f"An entry of `log_probs` holds {len(entry)} tokens. Pass the token ids as `target` to choose among "
@@ -40,13 +43,15 @@ def _log_prob(entry: Any, label: int | None) -> float:
             raise ValueError(f"An entry of `log_probs` lacks its label, {label}. Align `target` with `log_probs`.")
         entry = entry[keys[0]]
     number = entry.get("logprob") if isinstance(entry, Mapping) else getattr(entry, "logprob", entry)
+    if number is None:
+        return None
     if not isinstance(number, numbers.Real) or isinstance(number, bool):
         raise TypeError(f"`log_probs` must hold a number for each token, got {show(entry)}.")
     return float(number)
 
 
 def _row_values(row: Any, labels: Tensor | None, device: torch.device) -> tuple[Tensor, np.ndarray]:
-    """One row's log-probabilities, and which of them are given. None stands for a token that has none."""
+    """One row's log-probabilities, and which of them are given."""
     if isinstance(row, Tensor) or (isinstance(row, np.ndarray) and row.dtype.kind == "f"):
         values = as_floats("log_probs", row, device if isinstance(row, Tensor) else _CPU)
         if values.ndim != 1:
@@ -55,8 +60,8 @@ def _row_values(row: Any, labels: Tensor | None, device: torch.device) -> tuple[
     given = np.ones(len(row), bool)
     if not set(map(type, row)) <= {float, int}:
         ids = [None] * len(row) if labels is None else labels.tolist()
-        given = np.array([entry is not None and (id or 0) >= 0 for entry, id in zip(row, ids, strict=True)], bool)
-        row = [_log_prob(entry, id) if counts else 0.0 for entry, id, counts in zip(row, ids, given, strict=True)]
+        row = [_log_prob(entry, id) if (id or 0) >= 0 else None for entry, id in zip(row, ids, strict=True)]
+        given, row = np.array([value is not None for value in row], bool), [value or 0.0 for value in row]
     with np.errstate(over="ignore"):
         return torch.from_numpy(np.array(row, np.float32)), given
 
@@ -83,13 +88,13 @@ def _padded(rows: list[Tensor], device: torch.device) -> Tensor:
 
 
 def _read_lists(rows: Any, target: Any, mask: Any, device: torch.device) -> tuple[Tensor, Tensor | None, Tensor]:
-    """Rows of any lengths, padded. The mask is false at the padding, and where an entry is None."""
+    """Rows of any lengths, padded. The mask is 0 at the padding, and where a token has no log-probability."""
     lengths = list(map(len, rows))
     labels = None if target is None else _rows_like("target", target, lengths, device)
     read = [_row_values(row, None if labels is None else labels[at], device) for at, row in enumerate(rows)]
     counts = _padded([torch.from_numpy(given) for _, given in read], device)
     if mask is not None:
-        counts &= _padded(_rows_like("mask", mask, lengths, device), device) != 0
+        counts = counts * _padded(_rows_like("mask", mask, lengths, device), device)
     return _padded([values for values, _ in read], device), None if labels is None else _padded(labels, device), counts
 
 

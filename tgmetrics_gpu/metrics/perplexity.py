@@ -88,8 +88,8 @@ class LossMetric(ScoreMetric[Tensor]):
         They are already aligned with `target` and `mask`, so `shift` does not apply.
 
         Args:
-            log_probs: `[B, T]`; `[N]`, in which each token is a row; or a list of rows of any lengths. In a list, None
-                does not count, and an entry may be one of vLLM's dicts.
+            log_probs: `[B, T]`; `[N]`, in which each token is a row; or a list of rows of any lengths. In a list, an
+                entry may be one of vLLM's dicts, and None or an empty dict does not count. -9999 stands for -inf.
             target: The labels, shaped alike. Those that are `ignore_index` do not count. `BitsPerByte` needs them.
             mask: Shaped alike; true where a token counts. With neither this nor `target`, every position counts.
         """
@@ -109,8 +109,8 @@ class Perplexity(LossMetric):
     """The exponential of the mean loss over all tokens, batches and ranks.
 
     `functional.perplexity` describes its options.
-    `compute` raises if a label was outside the vocabulary or a logit was NaN, or if a log-probability was NaN or
-    above 0.
+    `compute` raises ScoreError if a label was outside the vocabulary, if logits were NaN or probabilities, or if a
+    log-probability was NaN or above 0.
 
     Example:
         >>> import torch

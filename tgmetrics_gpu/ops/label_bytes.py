@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import IGNORED_LABEL, SPECIAL_SIZE, UNKNOWN_SIZE
+from tgmetrics_gpu.kernels.constants import IGNORED_LABEL, OUTSIDE_LABEL, SPECIAL_SIZE, UNKNOWN_SIZE
 from tgmetrics_gpu.ops import fixed, probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.formulas import no_scores
@@ -44,7 +44,7 @@ def measure_labels(
     SentencePiece puts a space before a text, so a token is shorter at a text's start. That is at the start of a row,
     after a special token, and after padding, which `mask` shows. If the tokenizer adds a BOS, a negative label at such
     a place is taken for it. The unknown token is left out too, but has UNKNOWN_SIZE. A label that the table lacks
-    becomes the largest int64, so that it is reported as outside the vocabulary.
+    becomes at least OUTSIDE_LABEL.
     """
     vocabulary, labels = table.sizes.shape[1], labels.long()
     listed = (labels >= 0) & (labels < vocabulary)
@@ -56,8 +56,8 @@ def measure_labels(
     starts = starts[:, 1:] if shift else starts[:, :-1]
     counted = (selected != IGNORED_LABEL) & (selected < vocabulary)
     sizes = table.sizes[starts.long(), selected * counted] * counted
-    selected = selected.masked_fill(selected >= vocabulary, 2**63 - 1).masked_fill(sizes < 0, IGNORED_LABEL)
-    return selected, sizes.masked_fill(sizes == SPECIAL_SIZE, 0).contiguous()
+    selected = torch.where(selected >= vocabulary, selected.clamp(min=OUTSIDE_LABEL), selected)
+    return selected.masked_fill(sizes < 0, IGNORED_LABEL), sizes.masked_fill(sizes == SPECIAL_SIZE, 0).contiguous()
 
 
 def bits_per_byte_formula(sums: Tensor) -> Tensor:

@@ -7,11 +7,14 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import (
+    BAD_MASK_LABEL,
+    BAD_MASKS,
     COUNTERS,
     IGNORED_LABEL,
     LARGEST_LOSS,
     LOG_PROB_TOLERANCE,
     MASK_AS_TARGET,
+    OUTSIDE_LABEL,
     POSITIVE_LOG_PROB,
     PROBABILITIES,
     SHORTEST_MASK,
@@ -44,7 +47,7 @@ def select_labels(
     """The label that each position predicts, or IGNORED_LABEL: contiguous int64. All tensors are `[B, T]`.
 
     With `shift` that is the next label, which counts only if `mask` holds at both positions. A negative label
-    that counts becomes the largest int64, so that it is reported as outside the vocabulary.
+    that counts becomes OUTSIDE_LABEL. A position at which a mask is negative gets BAD_MASK_LABEL.
     """
     labels = labels.long()
     counts = torch.ones_like(labels, dtype=torch.bool) if ignore_index is None else labels != ignore_index
@@ -53,14 +56,18 @@ def select_labels(
     if shift:
         labels, counts = labels.roll(-1, 1), torch.nn.functional.pad(counts[:, 1:], (0, 1))
         counts = counts if mask is None else counts & mask.bool()
-    return torch.where(counts, labels.masked_fill(labels < 0, 2**63 - 1), IGNORED_LABEL).contiguous()
+    labels = torch.where(counts, labels.masked_fill(labels < 0, OUTSIDE_LABEL), IGNORED_LABEL)
+    for each in (mask, sample_mask):
+        if each is not None and each.dtype.is_signed:
+            labels.masked_fill_(each < 0, BAD_MASK_LABEL)
+    return labels.contiguous()
 
 
 def _sum_probe(has_sizes: bool) -> probes.Cases:
     rng = np.random.default_rng(0)
     losses, labels = np.exp(rng.normal(0, 9, (3, 600))).astype(np.float32), rng.integers(-1, 12, (3, 600))
     losses[0, :4], labels[0, :4], labels[1] = [np.nan, np.inf, LARGEST_LOSS, 2.0**-33], 0, IGNORED_LABEL
-    losses[0, 4], losses[2] = -1, -losses[2]
+    losses[0, 4], losses[2], labels[0, 5] = -1, -losses[2], BAD_MASK_LABEL
     losses[labels == IGNORED_LABEL] = 0
     # Rows too short to be judged alone. Only those in the first block have a neighbour with real logits.
     short = -torch.ones(3, NEIGHBOURS // 2), torch.full((3, NEIGHBOURS // 2), IGNORED_LABEL)
@@ -96,8 +103,8 @@ def _hold_probabilities(negated: Tensor, counted: Tensor, vocabulary: int) -> Te
 
 
 def _look_like_masks(labels: Tensor, counted: Tensor) -> Tensor:
-    """For each row, whether its labels are a mix of 0s and 1s alone, and too many to be so by chance."""
-    return (labels.amax(1) == 1) & (labels == 0).any(1) & (counted.sum(1) >= SHORTEST_MASK)
+    """For each row, whether its labels are 1s with or without 0s, and too many to be so by chance."""
+    return (labels.amax(1) == 1) & (counted.sum(1) >= SHORTEST_MASK)
 
 
 @primitive(
@@ -133,6 +140,7 @@ def sum_losses(
         losses = losses.masked_fill(~counted | (losses > 0), 0)
     else:
         flags = _hold_probabilities(losses < 0, counted, vocabulary) * (1 << PROBABILITIES)
+    flags += (labels.amax(1) == BAD_MASK_LABEL) * (1 << BAD_MASKS)
     losses = losses.abs()
     quantized = fixed.quantize(fixed.real(torch.where(losses <= LARGEST_LOSS, losses, 0)))
     counts = [counted, losses > LARGEST_LOSS, losses.isnan(), labels >= vocabulary]

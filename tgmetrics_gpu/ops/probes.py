@@ -34,9 +34,9 @@ def random_pairs(width: int) -> Pairs:
 
 
 def random_mask(rng: np.random.Generator, shape: tuple[int, ...], dtype: torch.dtype | None) -> Tensor | None:
-    """A mask that is mostly nonzero, with values other than 1 too. The first entry is true and the second false."""
+    """A mask that is mostly nonzero, with values other than 1 too. It begins with 1, 0 and -1."""
     values = rng.choice([0, 1, 64], shape, p=[0.15, 0.7, 0.15])
-    values.flat[:2] = 1, 0
+    values.flat[:3] = 1, 0, -1
     return None if dtype is None else torch.from_numpy(values).to(dtype)
 
 
