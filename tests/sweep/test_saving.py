@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.cases import tiny_encoder
-from tests.helpers import plain, python
+from tests.helpers import bert_tokenizer, plain, python
 from tests.sweep.samples import REF, SYSTEMS, A, sacre_bleu, write
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.functional import bert_score
@@ -175,6 +175,8 @@ def test_a_result_of_format_version_1_is_still_found_and_read(folder):
 @pytest.mark.parametrize("idf", [False, True])
 def test_bert_score_from_a_folder_is_saved_until_the_model_changes(idf, command, scored):
     model, tokenizer, layers = tiny_encoder().values()
+    words = sorted({word for line in REF for word in line.split() if word.isascii() and word.isalpha()})
+    tokenizer = bert_tokenizer([*tokenizer.convert_ids_to_tokens(range(5)), *words])
     model.save_pretrained("model"), tokenizer.save_pretrained("model")
     options = {"model_name_or_path": "model", "num_layers": layers, "idf": idf}
     arguments = "a.txt", "--ref=ref.txt", "--metrics=bert_score", "--tokenize=intl", "--batch-size=7", "--out=saved"

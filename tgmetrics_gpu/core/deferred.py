@@ -19,6 +19,8 @@ from tgmetrics_gpu.ops.ngrams import mix
 from tgmetrics_gpu.ops.record import compact_pairs, join_record, row_table
 
 _ROW_FLAGS = (1 << COUNTERS) - 1
+# Rows that release 0.1 kept lack the later flags, so those must not make a repeat look like another row.
+_COMPARED_FLAGS = (1 << 18) - 1
 _ID, _GROUP_INDEX, _FLAGS, _STATISTICS = range(4)
 
 
@@ -76,7 +78,7 @@ class DeferredRows(NamedTuple):
         return flags, np.flatnonzero([] if self.text is None else leading.numpy())
 
     def _hashes(self) -> Tensor:
-        columns = [self.flags.unsqueeze(1), self.statistics]
+        columns = [(self.flags & _COMPARED_FLAGS).unsqueeze(1), self.statistics]
         contents = torch.cat(columns if self.text is None else [*columns, self.text.hashes()], 1)
         return mix(contents + mix(torch.arange(contents.shape[1], device=contents.device))).sum(1)
 
