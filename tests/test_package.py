@@ -1,5 +1,6 @@
 """The package as users get it."""
 
+import os
 import re
 import shutil
 import site
@@ -35,8 +36,9 @@ def check_demo(output):
     assert re.search(r"^device: \S+.*\nback end: (triton|numba|torch)$", output, re.M)
 
 
-def run(*command, cwd):
-    return succeeds(subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True, timeout=600))
+def run(*command, cwd, env=None):
+    options = {"cwd": cwd, "env": os.environ | (env or {}), "capture_output": True, "text": True, "timeout": 600}
+    return succeeds(subprocess.run(list(map(str, command)), **options))
 
 
 @pytest.mark.parametrize(
@@ -125,7 +127,9 @@ def test_installs_outside_the_checkout(source, tmp_path):
     assert {path.relative_to(installed) for path in installed.rglob("*.py")} == sources
     assert not (installed.parent / "kernels").exists()
     files = set(installed.rglob("*"))
-    check_demo(run(Path(paths["scripts"], "tgmetrics"), "demo", cwd=tmp_path))
+    # Both sources install the same files, so numba need compile only one of them.
+    env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "TGMETRICS_BACKEND": "auto" if source == "wheel" else "torch"}
+    check_demo(run(Path(paths["scripts"], "tgmetrics"), "demo", cwd=tmp_path, env=env))
     assert set(installed.rglob("*")) == files  # pip would leave a new file behind when it uninstalls.
     program = "import tgmetrics_gpu.kernels.constants as module; print(module.__file__)\n" + LOAD_A_MODEL
     assert run(interpreter, "-c", program, cwd=tmp_path).split() == [
