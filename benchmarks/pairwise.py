@@ -1,7 +1,6 @@
 """All pairs of a pool of candidates, as minimum Bayes risk decoding scores them, and self-BLEU."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -101,7 +100,6 @@ def _contest(work: str, size: str, ours: Scores, peer: str, make_peer: Callable[
 
 
 def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
-    warnings.filterwarnings("ignore", ".* had letters outside a-z")  # The peer drops them too.
     works = {
         "All pairs of chrF": (tg.CHRFScore(), "fastchrf", fastchrf_chrf),
         "All pairs of ROUGE-L": (tg.ROUGEScore(output="rougeL_fmeasure"), "rapidfuzz", rapidfuzz_rouge_l),

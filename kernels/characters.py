@@ -18,6 +18,8 @@ _LETTER, _DIGIT = tl.constexpr(constants.LETTER), tl.constexpr(constants.DIGIT)
 _REWRITE_LENGTH = tl.constexpr(constants.REWRITE_LENGTH)
 _AT_WORD_START = tl.constexpr(constants.AT_WORD_START)
 _AT_WORD_END = tl.constexpr(constants.AT_WORD_END)
+_UNLESS_BETWEEN_DIGITS = tl.constexpr(constants.UNLESS_BETWEEN_DIGITS)
+_UNLESS_BEFORE_NUMBER = tl.constexpr(constants.UNLESS_BEFORE_NUMBER)
 _SHORTENS = tl.constexpr(constants.SHORTENS)
 _DELETED = tl.constexpr(constants.DELETED)
 _ERASED_BYTE = tl.constexpr(constants.ERASED_BYTE)
@@ -43,16 +45,23 @@ def _is_continuation(byte: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def code_point_at(window: tl.tuple, surrogates: tl.tensor) -> tl.tensor:
+    """The code point that the first of four bytes begins, or -1."""
+    byte, next_1, next_2, next_3 = window
+    rest = (byte < 0xE0) | (_is_continuation(next_2) & ((byte < 0xF0) | _is_continuation(next_3)))
+    bits = ((byte & 63) << 18) | ((next_1 & 63) << 12) | ((next_2 & 63) << 6) | (next_3 & 63)
+    code = tl.where(byte < 0xE0, bits >> 12, tl.where(byte < 0xF0, (bits >> 6) & 0xFFFF, bits & CODE_POINT))
+    return tl.where(byte < 0x80, byte, tl.where(_is_valid_start(byte, next_1, surrogates) & rest, code, -1))
+
+
+@triton.jit
 def read_utf8(window: tl.tuple, surrogates: tl.tensor) -> tl.tuple:
     """For the middle one of seven bytes: the code point that it begins, or -1; and whether it continues another."""
     back_3, back_2, back_1, byte, next_1, next_2, next_3 = window
     third = (back_2 >= 0xE0) & _is_valid_start(back_2, back_1, surrogates)
     fourth = (back_3 >= 0xF0) & _is_valid_start(back_3, back_2, surrogates) & _is_continuation(back_1)
     inside = _is_valid_start(back_1, byte, surrogates) | ((third | fourth) & _is_continuation(byte))
-    rest = (byte < 0xE0) | (_is_continuation(next_2) & ((byte < 0xF0) | _is_continuation(next_3)))
-    bits = ((byte & 63) << 18) | ((next_1 & 63) << 12) | ((next_2 & 63) << 6) | (next_3 & 63)
-    code = tl.where(byte < 0xE0, bits >> 12, tl.where(byte < 0xF0, (bits >> 6) & 0xFFFF, bits & CODE_POINT))
-    return tl.where(byte < 0x80, byte, tl.where(_is_valid_start(byte, next_1, surrogates) & rest, code, -1)), inside
+    return code_point_at((byte, next_1, next_2, next_3), surrogates), inside
 
 
 @triton.jit
@@ -148,8 +157,12 @@ def rewrite(chars_ptr: tl.tensor, size: tl.tensor, line_ptr: tl.tensor, BLOCK: t
             while i < length:
                 hit &= (peek(chars_ptr, at + i, size) == tl.load(line_ptr + 2 + i)).to(tl.int32)
                 i += 1
-            violated = tl.where(_is_in_word(peek(chars_ptr, at - 1, size)), _AT_WORD_START, 0)
-            violated |= tl.where(_is_in_word(peek(chars_ptr, at + length, size)), _AT_WORD_END, 0)
+            previous, following = peek(chars_ptr, at - 1, size), peek(chars_ptr, at + length, size)
+            violated = tl.where((previous >> CLASS_SHIFT) == _DIGIT, _UNLESS_BETWEEN_DIGITS, 0)
+            violated |= tl.where(_is_in_word(previous), 0, _UNLESS_BEFORE_NUMBER)
+            violated = tl.where((following >> CLASS_SHIFT) == _DIGIT, violated, 0)
+            violated |= tl.where(_is_in_word(previous), _AT_WORD_START, 0)
+            violated |= tl.where(_is_in_word(following), _AT_WORD_END, 0)
             found = (hit != 0) & ((violated & flags) == 0)
             any_hit |= tl.max(found.to(tl.int32), 0)
             tl.debug_barrier()

@@ -23,8 +23,8 @@ NIST_STEEPNESS = -4.216173616831698
 # The highest n-gram order. Time and state grow with it.
 MAX_ORDER = 1024
 
-# A token's status in a tokenizer: `decode` skips it, decodes it, skips it as unknown, or skips a tag such as <think>.
-SKIPPED, ORDINARY, UNKNOWN, REASONING_TAG = range(4)
+# A token's status in a tokenizer: `decode` skips it, decodes it, or skips it as unknown.
+SKIPPED, ORDINARY, UNKNOWN = range(3)
 
 # A word's id is the sum of mix(SEED + (place << 32) + code point) over its characters, modulo 2^64.
 # A character is an int32: its code point, these flags, and its class in the word rule.
@@ -35,19 +35,32 @@ CLASS_SHIFT, CLASSES = 25, 16
 EDGE, LETTER, DIGIT = range(3)
 
 # The bits of a rule's action on a character. Two kept neighbours are in one word if both join.
-# LOST marks a dropped letter, which the user is warned about.
-KEEP, JOIN_LEFT, JOIN_RIGHT, LOST = 1, 2, 4, 8
+KEEP, JOIN_LEFT, JOIN_RIGHT = 1, 2, 4
 
 # A rewrite is a row of a table: its length, its flags, the pattern, and a replacement padded with DELETED.
 REWRITE_LENGTH = 9
 AT_WORD_START, AT_WORD_END, SHORTENS = 1, 2, 4
+# With these flags, a match is left alone if a digit follows it, and a digit or else no part of a word precedes it.
+UNLESS_BETWEEN_DIGITS, UNLESS_BEFORE_NUMBER = 8, 16
 DELETED = -1
 
 # A byte that is never part of UTF-8. In a text it stands for nothing, but no character continues across it.
 ERASED_BYTE = 0xFF
 
-# A text is flagged as UNSPACED if its characters' clause weights add up to more than this. See `text/scripts.py`.
-MAX_CLAUSE_WEIGHT = 12
+# A row's *script*, which selects its default word rule. A letter is of the last of these kinds that fits it.
+NO_LETTER = -1
+ASCII_SCRIPT, OTHER_SCRIPT, HAN_SCRIPT, UNSPACED_SCRIPT = range(4)
+# A row is written without spaces if over 1/20 of its letters are, and else is not ASCII if over 1/12 are not.
+UNSPACED_SHARE, NON_ASCII_SHARE = 20, 12
+# The columns of a word rule's plan, which `ops/words.py` describes.
+PLAN_TABLE, PLAN_FIRST_REWRITE, PLAN_STOP_REWRITE, PLAN_STRIPS_LEFT, PLAN_FALLBACK, PLAN_COLUMNS = range(6)
+
+# The roles of the marks that are looked for in a text, which `ops/search.py` describes.
+ERASES, OPENS, CLOSES, BEGINS_PROMPT = range(4)
+# Another byte that is never part of UTF-8. In a mark it matches any ASCII letter.
+ANY_LETTER = 0xFE
+# How many of a mark's first bytes rule out most places before it is compared.
+FILTER_BYTES = 3
 
 # The most bytes in one text. A position and a class must fit in 31 bits.
 MAX_TEXT_BYTES = 2**26
@@ -58,10 +71,11 @@ EOS_WORD = 1
 # A metric's sums are COUNTERS counters of row flags, then its statistics. These are the bits of a row's flags.
 # Saved state depends on their order, so a new flag takes the next unused bit.
 COUNTERS = 32
-SCORED, NO_REFERENCE, PRED_CUT, TARGET_CUT, BAD_PROMPT_LENGTH = range(5)
-CONFLICTING_ID, IN_WORDS, UNKNOWN_IN_TARGET, LOST_LETTERS, TRUNCATED = range(5, 10)
-UNSPACED, PROBABILITIES, NO_ANSWER, PRED_REASONING, TARGET_REASONING, POSITIVE_LOG_PROB = range(10, 16)
-MARKER_IN_TARGET, MASK_AS_TARGET = range(16, 18)
+SCORED, NO_REFERENCE, PRED_CUT, TARGET_CUT, BAD_PROMPT_LENGTH, CONFLICTING_ID, IN_WORDS, UNKNOWN_IN_TARGET = range(8)
+# Bits 8, 10, 13, 14 and 16 are set only in the state of release 0.1.
+TRUNCATED, PROBABILITIES, NO_ANSWER, POSITIVE_LOG_PROB, MASK_AS_TARGET = 9, 11, 12, 15, 17
+# A row of any script but ASCII_SCRIPT has the bit `SCRIPT_FLAGS + script`.
+SCRIPT_FLAGS = 17
 PROMPT_IN_TEXT, OTHER_REFERENCES, UNREADABLE, NOT_LATIN, FOREIGN_IDS, OUTDATED = range(21, 27)
 # This counter is of batches, not rows: those whose mask held values other than 0 and 1.
 BAD_MASKS = 27

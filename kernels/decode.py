@@ -34,13 +34,15 @@ def _count_bytes_kernel(
     row = tl.program_id(0).to(tl.int64)
     tokens_ptr += tl.load(starts_ptr + row)
     length = tl.load(lengths_ptr + row).to(tl.int32)
-    costs = tl.zeros([BLOCK], tl.int64)
+    column = tl.arange(0, 4)
+    costs = tl.zeros([BLOCK, 4], tl.int64)
     base = 0
     while base < length:
         at = base + tl.arange(0, BLOCK)
-        costs += tl.load(costs_ptr + _entries(tokens_ptr, at, length, vocabulary), mask=at < length, other=0)
+        entry_ptr = costs_ptr + 3 * _entries(tokens_ptr, at, length, vocabulary)
+        costs += tl.load(entry_ptr[:, None] + column, mask=(at < length)[:, None] & (column < 3), other=0)
         base += BLOCK
-    tl.store(out_ptr + row, tl.sum(costs, 0))
+    tl.store(out_ptr + 3 * row + column, tl.sum(costs, 0), mask=column < 3)
 
 
 @triton.jit
@@ -214,9 +216,9 @@ def replace_invalid_bytes(rows: tuple, table: tuple) -> Tensor:
 
 
 def count_bytes(rows: tuple, table: tuple) -> Tensor:
-    """The sum of each row's `costs`, which has an entry for each id and then one for each id as a first token."""
+    """The sums of each row's `costs`, which has an entry for each id and then one for each id as a first token."""
     _data, _places, costs, *_ = table
-    out = torch.empty(rows[2].numel(), dtype=torch.int64, device=costs.device)
+    out = torch.empty(rows[2].numel(), 3, dtype=torch.int64, device=costs.device)
     _count_bytes_kernel[(len(out),)](*rows[:3], costs, out, len(costs) // 2, BLOCK=_BLOCK, **launch_options(_WARPS))
     return out
 

@@ -13,8 +13,6 @@ from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 
 _NO_REFERENCE = tl.constexpr(1 << constants.NO_REFERENCE)
-_PRED_REASONING = tl.constexpr(1 << constants.PRED_REASONING)
-_TARGET_REASONING = tl.constexpr(1 << constants.TARGET_REASONING)
 
 
 @triton.jit
@@ -29,7 +27,6 @@ def is_selected(sample_mask_ptr: tl.tensor, stride: tl.tensor, group: tl.tensor,
 @triton.jit
 def row_flags(text_flags: tl.tensor, references: tl.tensor, scored_flags: tl.tensor, selected: tl.tensor) -> tl.tensor:
     """`text_flags` are those of all the row's texts together, and `references` counts those that have a token."""
-    text_flags ^= tl.where((text_flags & _TARGET_REASONING) != 0, text_flags & _PRED_REASONING, 0)
     return (text_flags | tl.where(references > 0, scored_flags, _NO_REFERENCE)) * selected
 
 

@@ -17,7 +17,6 @@ from tgmetrics_gpu.kernels.characters import larger
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 
 _ORDINARY, _UNKNOWN = tl.constexpr(constants.ORDINARY), tl.constexpr(constants.UNKNOWN)
-_REASONING_TAG = tl.constexpr(constants.REASONING_TAG)
 _BAD_PROMPT_LENGTH, _NO_ANSWER = tl.constexpr(1 << constants.BAD_PROMPT_LENGTH), tl.constexpr(1 << constants.NO_ANSWER)
 NOT_FOUND = tl.constexpr(2**30)  # A column past the end of any row.
 
@@ -124,10 +123,9 @@ def select_tokens(source: tl.tuple, row: tl.tensor, column: tl.tensor, scan: tl.
     ends = eos & (place + leading_eos_ends > 0)
     end = tl.minimum(end, _first(ends, column))
     keep = (real | ends) & (column < end + keep_eos)
-    if status_ptr is not None:
-        flags |= tl.where(_first(status == _REASONING_TAG, column) < end, tl.load(rule_ptr + 9).to(tl.int32), 0)
-    elif tl.load(rule_ptr + 10) != 0:
-        answer = tl.max(tl.where(keep & (ids == tl.load(rule_ptr + 11)), place + 1, answer), 0)
+    if status_ptr is None:
+        if tl.load(rule_ptr + 10) != 0:
+            answer = tl.max(tl.where(keep & (ids == tl.load(rule_ptr + 11)), place + 1, answer), 0)
     # One reduction gives three counts of ten bits: kept tokens, real ones after the EOS, and unknown ones before it.
     late, unknown = real & (column > end), unknown & (column < end)
     counts = tl.sum(keep.to(tl.int32) + (late.to(tl.int32) << 10) + (unknown.to(tl.int32) << 20), 0)
@@ -138,7 +136,7 @@ def select_tokens(source: tl.tuple, row: tl.tensor, column: tl.tensor, scan: tl.
 @triton.jit
 def before_answer(source: tl.tuple, length: tl.tensor, answer: tl.tensor) -> tl.tuple:
     """From the scan of a whole row: how many of its kept tokens are no part of the answer, and row flags."""
-    is_missing = (tl.load(source[5] + 10) != 0) & (answer == 0)
+    is_missing = (tl.load(source[5] + 9) != 0) & (answer == 0)
     return tl.where(is_missing, length, answer), tl.where(is_missing, _NO_ANSWER, 0)
 
 

@@ -1,10 +1,12 @@
-"""From a tokenizer's padded ids to word ids in one launch: pack, decode and split. One program serves one row.
+"""From a tokenizer's padded ids to word ids in one launch: pack, decode and split.
 
+One program serves the rows that choose their word rule together. It decodes them all, and then splits each.
 Each row has `capacity` positions in every buffer, enough even if all its tokens were the vocabulary's longest, and one
 that stays free. So no size is read back. The loops run over real lengths, and never touch the rest.
 """
 
 import math
+from typing import Any
 
 import torch
 import triton.language as tl
@@ -12,9 +14,10 @@ import triton.language as tl
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 from tgmetrics_gpu.kernels.decode import replace_in_row, write_bytes
-from tgmetrics_gpu.kernels.pack import pack_row, row_extent, row_outputs, write_row_info
+from tgmetrics_gpu.kernels.pack import copy_index, pack_row, row_extent, row_outputs, write_row_info
+from tgmetrics_gpu.kernels.scripts import count_letters, script_flag
 from tgmetrics_gpu.kernels.search import search_row
-from tgmetrics_gpu.kernels.words import find_words, rule_arguments
+from tgmetrics_gpu.kernels.words import choose_script, find_words, rule_arguments
 
 _EOS_WORD = tl.constexpr(constants.EOS_WORD)
 
@@ -47,11 +50,14 @@ def _subwords_kernel(
     characters_ptr: tl.tensor,
     action_table_ptr: tl.tensor,
     rewrites_ptr: tl.tensor,
-    rewrites: tl.int32,
+    plans_ptr: tl.tensor,
     lowercase: tl.int32,
-    strip_left: tl.int32,
-    clause_weights_ptr: tl.tensor,
-    unspaced_flag: tl.int32,
+    letters_ptr: tl.tensor,
+    counts_letters: tl.int32,
+    together: tl.int32,
+    follows_ptr: tl.tensor,
+    follows_stride: tl.int64,
+    follows_group: tl.int32,
     tokens_ptr: tl.tensor,
     bytes_ptr: tl.tensor,
     chars_ptr: tl.tensor,
@@ -69,38 +75,57 @@ def _subwords_kernel(
     source = (ids_ptr, mask_ptr, skip_ptr, offsets_ptr, status_ptr, rule_ptr, texts, width)
     source += (ids_stride_0, ids_stride_1, ids_stride_2, mask_stride_0, mask_stride_1, mask_stride_2)  # type: ignore[assignment]
     source += (skip_group, status_size)  # type: ignore[assignment]
-    row = tl.program_id(0).to(tl.int64)
-    tokens_ptr += row_extent(source, row)[0]
-    length, flags, kept_eos = pack_row(source, row, tokens_ptr, BLOCK)
-    length -= kept_eos  # An EOS has no bytes. It comes back as the last word.
-    tl.debug_barrier()
-    if fallback_ptr is not None:
-        replace_in_row(tokens_ptr, length, fallback_ptr, replacement, BLOCK)
-    start = row * (capacity + 1)
     table = (token_bytes_ptr, places_ptr, vocabulary, erases_timestamps)
-    byte_count = write_bytes(tokens_ptr, length, table, bytes_ptr + start, BLOCK)
-    search_flags, has_no_answer = search_row(bytes_ptr + start, byte_count, search_ptr, BLOCK)
-    flags |= search_flags
-    kept_eos *= 1 - has_no_answer
+    first = tl.program_id(0).to(tl.int64) * together
+    spaced, unspaced = tl.full([], 0, tl.int64), tl.full([], 0, tl.int64)
+    row = first
+    while row < first + together:
+        own_tokens_ptr, own_bytes_ptr = tokens_ptr + row_extent(source, row)[0], bytes_ptr + row * (capacity + 1)
+        length, flags, kept_eos = pack_row(source, row, own_tokens_ptr, BLOCK)
+        length -= kept_eos  # An EOS has no bytes. It comes back as the last word.
+        tl.debug_barrier()
+        if fallback_ptr is not None:
+            replace_in_row(own_tokens_ptr, length, fallback_ptr, replacement, BLOCK)
+        byte_count = write_bytes(own_tokens_ptr, length, table, own_bytes_ptr, BLOCK)
+        search_flags, has_no_answer = search_row(own_bytes_ptr, byte_count, search_ptr, BLOCK)
+        if counts_letters != 0:
+            own_spaced, own_unspaced = count_letters(own_bytes_ptr, byte_count, letters_ptr, BLOCK)
+            spaced, unspaced = spaced + own_spaced, unspaced + own_unspaced
+        # Until the row is split, its outputs hold what the second loop needs.
+        place = copy_index(row, texts, repeat, 0)
+        tl.store(starts_ptr + place, kept_eos * (1 - has_no_answer))
+        tl.store(lengths_ptr + place, byte_count)
+        tl.store(flags_ptr + place, flags | search_flags)
+        row += 1
 
-    rule = (characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left)
-    rule += (clause_weights_ptr, unspaced_flag)  # type: ignore[assignment]
+    script = choose_script((follows_ptr, follows_stride, follows_group), first, spaced, unspaced)
+    rule = (characters_ptr, action_table_ptr, rewrites_ptr, plans_ptr, lowercase)
     buffers = (chars_ptr, actions_ptr, words_ptr, spans_ptr)
-    count, found = find_words(bytes_ptr, start, byte_count, 0, rule, buffers, BLOCK)
-    tl.store(words_ptr + start + count, _EOS_WORD, mask=kept_eos != 0)
-    write_row_info((starts_ptr, lengths_ptr, flags_ptr), row, texts, repeat, (start, count + kept_eos, flags | found))
-    if spans_ptr is not None:
-        tl.store(chars_ptr + start + capacity, 0)
-        tl.store(texts_ptr + row, start)
-        tl.store(texts_ptr + tl.num_programs(0) + row, count)
-        tl.store(texts_ptr + 2 * tl.num_programs(0) + row, found)
+    text = first
+    while text < first + together:
+        start, held = text * (capacity + 1), copy_index(text, texts, repeat, 0)
+        tl.debug_barrier()
+        has_eos, size = tl.load(starts_ptr + held), tl.load(lengths_ptr + held).to(tl.int32)
+        all_flags = tl.load(flags_ptr + held) | script_flag(script)
+        tl.debug_barrier()
+        count = find_words(bytes_ptr, start, size, 0, rule, script, buffers, BLOCK)
+        tl.store(words_ptr + start + count, _EOS_WORD, mask=has_eos != 0)
+        write_row_info((starts_ptr, lengths_ptr, flags_ptr), text, texts, repeat, (start, count + has_eos, all_flags))
+        if spans_ptr is not None:
+            rows = tl.num_programs(0) * together
+            tl.store(chars_ptr + start + capacity, 0)
+            tl.store(texts_ptr + text, start)
+            tl.store(texts_ptr + rows + text, count)
+            tl.store(texts_ptr + 2 * rows + text, script_flag(script))
+        text += 1
 
 
 def words_of_ids(
     source: tuple,
     table: tuple,
     search: torch.Tensor,
-    rule: tuple,
+    rule: Any,
+    choice: Any,
     repeat: int,
     with_chars: bool,
     *,
@@ -115,9 +140,10 @@ def words_of_ids(
     out = row_outputs(words, shape, repeat)
     # Each word's span, and each text's start, length and flags.
     spans, texts = (words.new_empty(len(words), 2), words.new_empty(3, rows)) if with_chars else (None, None)
-    _subwords_kernel[(rows,)](
+    arguments, programs = rule_arguments(rule, choice, rows, words)
+    _subwords_kernel[(programs,)](
         *(*source, data, places, places.shape[0] // 2, int(erases_timestamps), fallback, replacement, search),
-        *(*rule_arguments(rule), tokens, text, chars, actions, words, *out, spans, texts, capacity, repeat),
+        *(*arguments, tokens, text, chars, actions, words, *out, spans, texts, capacity, repeat),
         BLOCK=256,
         **launch_options(4, 128),
     )

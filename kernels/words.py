@@ -1,4 +1,6 @@
-"""Finding and hashing words. One program serves one text; the word rule is given as tables."""
+"""Finding and hashing words. One program serves the texts that choose their word rule together."""
+
+from typing import Any
 
 import torch
 import triton
@@ -9,13 +11,16 @@ from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.characters import CLASS_SHIFT, CODE_POINT, decode, larger, lower_sigmas, peek, rewrite
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 from tgmetrics_gpu.kernels.hashing import word_term
+from tgmetrics_gpu.kernels.scripts import count_letters, script_flag, script_in, script_of
 
 _CLASSES = tl.constexpr(constants.CLASSES)
 _STARTS_WORD = tl.constexpr(constants.STARTS_WORD)
-_KEEP, _LOST = tl.constexpr(constants.KEEP), tl.constexpr(constants.LOST)
+_KEEP = tl.constexpr(constants.KEEP)
 _JOIN_LEFT, _JOIN_RIGHT = tl.constexpr(constants.JOIN_LEFT), tl.constexpr(constants.JOIN_RIGHT)
-_LOST_LETTERS = tl.constexpr(1 << constants.LOST_LETTERS)
-_MAX_CLAUSE_WEIGHT = tl.constexpr(constants.MAX_CLAUSE_WEIGHT)
+_CODE_POINTS, _ACTIONS = tl.constexpr(0x110000), tl.constexpr(3 * constants.CLASSES**3)
+_TABLE, _STRIPS_LEFT = tl.constexpr(constants.PLAN_TABLE), tl.constexpr(constants.PLAN_STRIPS_LEFT)
+_FIRST_REWRITE, _STOP_REWRITE = tl.constexpr(constants.PLAN_FIRST_REWRITE), tl.constexpr(constants.PLAN_STOP_REWRITE)
+_FALLBACK, _PLAN_COLUMNS = tl.constexpr(constants.PLAN_FALLBACK), tl.constexpr(constants.PLAN_COLUMNS)
 _LINE = tl.constexpr(2 + 2 * constants.REWRITE_LENGTH)
 
 
@@ -48,36 +53,17 @@ def _joined(left: tl.tensor, right: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def find_words(
-    bytes_ptr: tl.tensor,
-    start: tl.tensor,
-    byte_count: tl.tensor,
-    surrogates: tl.tensor,
-    rule: tl.tuple,
-    buffers: tl.tuple,
+def _hash_words(
+    chars_ptr: tl.tensor,
+    actions_ptr: tl.tensor,
+    size: tl.tensor,
+    words_ptr: tl.tensor,
+    spans_ptr: tl.tensor,
+    origin: tl.tensor,
     BLOCK: tl.constexpr,
-) -> tl.tuple:
-    """Write the word ids of the text at `start`, its offset in every buffer. Returns their number and flags."""
-    characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left, weights_ptr, unspaced_flag = rule
-    chars_ptr, actions_ptr, words_ptr, spans_ptr = buffers
-    first, stop, sigmas = decode(
-        bytes_ptr + start, byte_count, characters_ptr, chars_ptr + start, surrogates, lowercase, BLOCK
-    )
-    origin = start + first * strip_left
-    size = stop - first * strip_left
-    chars_ptr += origin
-    actions_ptr += origin
-    if sigmas != 0:
-        lower_sigmas(chars_ptr, size, BLOCK)
-    line = 0
-    while line < rewrites:
-        size = rewrite(chars_ptr, size, rewrites_ptr + line * _LINE, BLOCK)
-        line += 1
-    _write_actions(chars_ptr, size, action_table_ptr, actions_ptr, BLOCK)
-
+) -> tl.tensor:
+    """Write the words' ids, and return their number. Any spans count from `origin` places before `chars_ptr`."""
     lane = tl.arange(0, BLOCK)
-    lost = tl.zeros([BLOCK], tl.int32)
-    clause_weight = tl.zeros([BLOCK], tl.int32)
     open_sum = tl.full([], 0, tl.int64)  # Of the word that the last block left unfinished.
     begin = 0
     count = 0
@@ -90,26 +76,69 @@ def find_words(
         closes = kept & (_joined(action, peek(actions_ptr, at + 1, size)) == 0)
         begins = tl.associative_scan(tl.where(opens, at, begin), 0, larger)
 
-        code = peek(chars_ptr, at, size) & CODE_POINT
-        if unspaced_flag != 0:
-            clause_weight += tl.load(weights_ptr + code, mask=at < size, other=0).to(tl.int32)
-        term = word_term(code, at - begins)
+        term = word_term(peek(chars_ptr, at, size) & CODE_POINT, at - begins)
         running = tl.cumsum(term, 0)
         earlier = tl.gather(running - term, tl.maximum(begins - base, 0), 0)
         sums = running - earlier + tl.where(begins < base, open_sum, 0)
 
         after = count + tl.cumsum(closes.to(tl.int32), 0)
-        tl.store(words_ptr + start + after - 1, sums, mask=closes)
+        tl.store(words_ptr + after - 1, sums, mask=closes)
         if spans_ptr is not None:
-            tl.store(spans_ptr + 2 * (start + after - 1), origin + begins, mask=closes)
-            tl.store(spans_ptr + 2 * (start + after - 1) + 1, origin + at + 1, mask=closes)
-        lost |= action & _LOST
+            tl.store(spans_ptr + 2 * (after - 1), origin + begins, mask=closes)
+            tl.store(spans_ptr + 2 * (after - 1) + 1, origin + at + 1, mask=closes)
         open_sum = tl.sum(tl.where(lane == BLOCK - 1, sums, 0), 0)
         begin = tl.max(begins, 0)
         count = tl.max(after, 0)
         base += BLOCK
-    flags = tl.where(tl.max(lost, 0) != 0, _LOST_LETTERS, 0)
-    return count, flags | tl.where(tl.sum(clause_weight, 0) > _MAX_CLAUSE_WEIGHT, unspaced_flag, 0)
+    return count
+
+
+@triton.jit
+def find_words(
+    bytes_ptr: tl.tensor,
+    start: tl.tensor,
+    byte_count: tl.tensor,
+    surrogates: tl.tensor,
+    rule: tl.tuple,
+    script: tl.tensor,
+    buffers: tl.tuple,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
+    """Write the word ids of the text at `start`, its offset in every buffer. Returns their number."""
+    characters_ptr, action_table_ptr, rewrites_ptr, plans_ptr, lowercase = rule
+    chars_ptr, actions_ptr, words_ptr, spans_ptr = buffers
+    if spans_ptr is not None:
+        spans_ptr += 2 * start
+    count = 0
+    plan = tl.where(byte_count > 0, script, -1)
+    while plan >= 0:
+        plan_ptr = plans_ptr + plan * _PLAN_COLUMNS
+        table, strips_left = tl.load(plan_ptr + _TABLE), tl.load(plan_ptr + _STRIPS_LEFT)
+        table_ptr = characters_ptr + table * _CODE_POINTS
+        first, stop, sigmas = decode(
+            bytes_ptr + start, byte_count, table_ptr, chars_ptr + start, surrogates, lowercase, BLOCK
+        )
+        origin, size = start + first * strips_left, stop - first * strips_left
+        if sigmas != 0:
+            lower_sigmas(chars_ptr + origin, size, BLOCK)
+        line = tl.load(plan_ptr + _FIRST_REWRITE)
+        while line < tl.load(plan_ptr + _STOP_REWRITE):
+            size = rewrite(chars_ptr + origin, size, rewrites_ptr + line * _LINE, BLOCK)
+            line += 1
+        _write_actions(chars_ptr + origin, size, action_table_ptr + table * _ACTIONS, actions_ptr + origin, BLOCK)
+        count = _hash_words(chars_ptr + origin, actions_ptr + origin, size, words_ptr + start, spans_ptr, origin, BLOCK)
+        plan = tl.where(count == 0, tl.load(plan_ptr + _FALLBACK), -1)
+    return count
+
+
+@triton.jit
+def choose_script(choice: tl.tuple, text: tl.tensor, spaced: tl.tensor, unspaced: tl.tensor) -> tl.tensor:
+    """The script of the flags that the text follows, if there are any, and else of the counted letters."""
+    follows_ptr, follows_stride, follows_group = choice
+    script = script_of(spaced, unspaced)
+    if follows_group > 0:
+        script = script_in(tl.load(follows_ptr + text // follows_group * follows_stride))
+    return script
 
 
 @kernel
@@ -120,11 +149,14 @@ def _words_kernel(
     characters_ptr: tl.tensor,
     action_table_ptr: tl.tensor,
     rewrites_ptr: tl.tensor,
-    rewrites: tl.int32,
+    plans_ptr: tl.tensor,
     lowercase: tl.int32,
-    strip_left: tl.int32,
-    clause_weights_ptr: tl.tensor,
-    unspaced_flag: tl.int32,
+    letters_ptr: tl.tensor,
+    counts_letters: tl.int32,
+    together: tl.int32,
+    follows_ptr: tl.tensor,
+    follows_stride: tl.int64,
+    follows_group: tl.int32,
     chars_ptr: tl.tensor,
     actions_ptr: tl.tensor,
     words_ptr: tl.tensor,
@@ -133,32 +165,44 @@ def _words_kernel(
     flags_ptr: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    row = tl.program_id(0).to(tl.int64)
-    start = tl.load(offsets_ptr + row)
-    byte_count = (tl.load(offsets_ptr + row + 1) - start - 1).to(tl.int32)
-    rule = (characters_ptr, action_table_ptr, rewrites_ptr, rewrites, lowercase, strip_left)
-    rule += (clause_weights_ptr, unspaced_flag)  # type: ignore[assignment]
+    text = tl.program_id(0).to(tl.int64) * together
+    stop, first_byte = text + together, tl.load(offsets_ptr + text)
+    all_bytes = (tl.load(offsets_ptr + stop) - first_byte).to(tl.int32)
+    spaced, unspaced = count_letters(bytes_ptr + first_byte, all_bytes * counts_letters, letters_ptr, BLOCK)
+    script = choose_script((follows_ptr, follows_stride, follows_group), text, spaced, unspaced)
+    rule = (characters_ptr, action_table_ptr, rewrites_ptr, plans_ptr, lowercase)
     buffers = (chars_ptr, actions_ptr, words_ptr, spans_ptr)
-    count, flags = find_words(bytes_ptr, start, byte_count, surrogates, rule, buffers, BLOCK)
-    tl.store(lengths_ptr + row, count)
-    tl.store(flags_ptr + row, flags)
+    while text < stop:
+        start = tl.load(offsets_ptr + text)
+        byte_count = (tl.load(offsets_ptr + text + 1) - start - 1).to(tl.int32)
+        tl.store(lengths_ptr + text, find_words(bytes_ptr, start, byte_count, surrogates, rule, script, buffers, BLOCK))
+        tl.store(flags_ptr + text, script_flag(script))
+        text += 1
 
 
-def rule_arguments(rule: tuple) -> tuple:
-    """From `ops.words.RuleTables`. Every field is unpacked, so that a new one fails here until the kernels know it."""
-    characters, actions, rewrites, lowercase, strip_left, weights, unspaced_flag = rule
-    return characters, actions, rewrites, rewrites.shape[0], int(lowercase), int(strip_left), weights, unspaced_flag
+def rule_arguments(rule: Any, choice: Any, texts: int, stand_in: Tensor) -> tuple[tuple, int]:
+    """From `RuleTables` and a `Choice` of `ops/words.py`: the kernel's arguments, and its number of programs.
+
+    `stand_in` is any int64 tensor. It takes the place of absent flags, so that one binary serves all.
+    """
+    has_choice, follows = rule.letters.shape[0] > 0, choice.follows
+    counts_letters = has_choice and follows is None
+    together = choice.together if counts_letters else 1
+    followed = (follows, follows.stride(0), texts // len(follows)) if has_choice and not counts_letters else None
+    tables = rule.characters, rule.actions, rule.rewrites, rule.plans, int(rule.lowercase), rule.letters
+    return (*tables, int(counts_letters), together, *(followed or (stand_in, 0, 0))), texts // together
 
 
-def split(text: tuple[Tensor, Tensor, bool], rule: tuple, with_chars: bool) -> tuple[Tensor | None, ...]:
+def split(text: tuple[Tensor, Tensor, bool], rule: Any, choice: Any, with_chars: bool) -> tuple[Tensor | None, ...]:
     """`split_words`, as `ops/words.py` defines it. Returns the fields of a `Split`."""
     data, offsets, surrogates = text
     chars = (torch.zeros_like if with_chars else torch.empty_like)(data, dtype=torch.int32)
     actions, words = torch.empty_like(data), torch.empty_like(data, dtype=torch.int64)
     spans = words.new_empty(len(data), 2) if with_chars else None
     lengths, flags = words.new_empty(len(offsets) - 1), words.new_empty(len(offsets) - 1)
-    _words_kernel[(len(lengths),)](
-        *(data, offsets, int(surrogates), *rule_arguments(rule), chars, actions, words, spans, lengths, flags),
+    arguments, programs = rule_arguments(rule, choice, len(lengths), offsets)
+    _words_kernel[(programs,)](
+        *(data, offsets, int(surrogates), *arguments, chars, actions, words, spans, lengths, flags),
         BLOCK=256,
         **launch_options(4, 128),
     )

@@ -63,7 +63,7 @@ def test_type_hints_resolve_and_no_private_argument_shows():
         assert [name for name in inspect.signature(function).parameters if name.startswith("_")] == [], function
     for name in tg.functional.__all__:
         assert typing.get_type_hints(getattr(tg.functional, name))["return"] is not typing.Any
-    assert set(typing.get_args(rules.RuleName)) == set(rules.RULES)
+    assert set(typing.get_args(rules.RuleName)) <= set(rules.RULES)
 
 
 PROGRAM = """\

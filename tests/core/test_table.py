@@ -110,11 +110,11 @@ def test_missing_paths_are_named(tmp_path):
         tg.NgramTable.fit(REFS).save(tmp_path / "nowhere" / "table")
 
 
-def test_ids_that_the_table_left_out_are_warned_of(tmp_path):
+def test_ids_that_the_table_left_out_are_refused(tmp_path):
     tg.NgramTable.fit(REFS, eos_id=2, ignore_ids=1).save(tmp_path / "table")
     table = tg.NgramTable.load(tmp_path / "table")
     tg.CIDErScore(table=table, pad_id=0, eos_id=2, ignore_ids=[1, 9])
-    with pytest.warns(tg.ScoreWarning, match=r"fitted without the ids \[1\]"):
+    with pytest.raises(ValueError, match=r"fitted without the ids \[1\]"):
         tg.CIDErScore(table=table, pad_id=0, eos_id=2)
 
 

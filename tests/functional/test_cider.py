@@ -62,9 +62,9 @@ def test_a_group_enters_the_frequencies_once_whichever_rows_are_masked(ids):
     assert metric.compute().equal(cider(preds, refs, table=tg.NgramTable.fit(refs[1:]), **options))
 
 
-def test_keep_eos_warns_if_the_table_has_none():
+def test_keep_eos_is_refused_if_the_table_has_none():
     refs = [[5, 6, 2], [7, 2]]
-    with pytest.warns(tg.ScoreWarning, match="has no EOS"):
+    with pytest.raises(ValueError, match="has no EOS"):
         tg.CIDErScore(table=tg.NgramTable.fit(refs, eos_id=2), eos_id=2, keep_eos=True)
     table = tg.NgramTable.fit(refs, eos_id=2, keep_eos=True)
     assert cider(refs, refs, table=table, eos_id=2, keep_eos=True).equal(cider(refs, refs))

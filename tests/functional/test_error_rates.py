@@ -51,13 +51,12 @@ def test_worked_values(engine, function, preds, refs, wanted):
 
 
 @both
-@pytest.mark.filterwarnings("ignore:.*in a script without spaces")
 def test_random_text(engine, function):
     rng = random.Random(0)
     refs = [random_text(rng, rng.choice([3, 30, 150])) for _ in range(100)]
     preds = ["".join(char if rng.random() < 0.8 else random_text(rng, 2) for char in ref or "a") for ref in refs]
     with torch.device(engine.device):
-        check(function, preds, refs, backend=engine.backend)
+        check(function, preds, refs, tokenize="none" if function is wer else "char+space", backend=engine.backend)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +65,8 @@ def test_random_text(engine, function):
 def test_wmt22(function, system):
     preds, refs = corpus(f"mt/wmt22.{system}.jsonl")
     refs = [row[0] for row in refs]
-    assert function(preds, refs).item() == pytest.approx(jiwer(function, preds, refs))
+    options = {"tokenize": "char+space"} if "zh" in system else {}
+    assert function(preds, refs, **options).item() == pytest.approx(jiwer(function, preds, refs))
     if function is wer:
         assert wer(*numbered(preds, [[ref] for ref in refs])) == wer(preds, refs)
 
@@ -109,21 +109,15 @@ def test_whispers_ids_with_its_normaliser(engine, function):
 @both
 def test_only_the_answer_is_scored(function):
     assert function(["a</think> B c"], ["b c"], answer_after="</think>", normalize=str.lower).item() == 0
-    with pytest.warns(tg.ScoreWarning, match="had no `answer_after` marker"):
+    with pytest.warns(tg.ScoreWarning, match="lacks the `answer_after` marker"):
         assert function(["b c"], ["b c"], answer_after="</think>").item() == 1
-    with pytest.warns(tg.ScoreWarning, match="had a reasoning tag"):
-        function(["a</think> b c"], ["b c"])
+    assert function(["a</think> b c"], ["b c"]).item() == 0
 
 
 def test_cer_without_spaces_or_case():
     assert cer(["A b"], ["ab"], tokenize="char", lowercase=True).item() == 0
     with pytest.raises(ValueError, match="`tokenize='13a'` makes words"):
         tg.CharErrorRate(tokenize="13a")
-
-
-def test_wer_warns_of_a_script_without_spaces():
-    with pytest.warns(tg.ScoreWarning, match="script without spaces"):
-        wer(["\u4eca\u5929\u5929\u6c14\u5f88\u597d"], ["\u4eca\u5929\u5929\u6c14\u4e0d\u597d"])
 
 
 @pytest.mark.parametrize("make", [tg.WordErrorRate, tg.CharErrorRate])

@@ -21,7 +21,6 @@ def check(preds, refs, texts=None, use_stemmer=False, **options):
         assert ours[key].tolist() == pytest.approx(wanted, abs=1e-6), key
 
 
-@pytest.mark.filterwarnings("ignore:.*the `rouge` rule drops")
 @pytest.mark.parametrize("system", REALSUMM)
 def test_equals_rouge_score_on_realsumm(system):
     batch = corpus(f"summarization/realsumm.abs-{system}.jsonl")

@@ -358,11 +358,11 @@ def test_too_many_embeddings_are_refused(monkeypatch):
         ({}, [CATS, [["a", "", " "]]], "2 of the `references` had no token"),
         ({}, [[["a", ""]]], None),
         ({"eos_id": 2}, [[[[3, 2, 4], [3]]]], "of `preds` had real tokens after the EOS"),
-        ({}, [[["<think>a</think> b"]], CATS], "had a reasoning tag"),
+        ({}, [[["<think>a</think> b"]], CATS], None),
         ({}, [[["<think>a</think> b"]], [["<think>a</think> c"]]], None),
-        ({}, [[["<think>a</think> b", "b"]]], "their thoughts were compared too"),
-        ({"answer_after": "</think>"}, [[["a</think> b", "b"]]], "had no `answer_after` marker"),
-        ({}, [[["\u4eca\u5929\u5929\u6c14\u5f88\u597d" * 4] * 2]], "tokenize='zh'"),
+        ({}, [[["<think>a</think> b", "b"]]], None),
+        ({"answer_after": "</think>"}, [[["a</think> b", "b"]]], "has no answer"),
+        ({}, [[["\u4eca\u5929\u5929\u6c14\u5f88\u597d" * 4] * 2]], None),
     ],
 )
 def test_warnings(kind, options, arguments, message):

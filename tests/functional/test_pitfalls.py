@@ -128,9 +128,7 @@ def test_a_collection_keeps_cased_and_lowercased_apart():
 def test_a_script_is_not_dropped_in_silence():
     greek = ["\u03ba\u03b1\u03bb\u03ae \u03bc\u03ad\u03c1\u03b1"]
     assert rouge(greek, greek, tokenize="unicode")["rouge2_fmeasure"].item() == 1
-    with pytest.warns(tg.ScoreWarning) as caught:
-        rouge(greek, greek)
-    assert any("the `rouge` rule drops" in str(warning.message) for warning in caught)
+    assert rouge(greek, greek)["rouge2_fmeasure"].item() == 1
 
 
 def test_half_precision_logits():

@@ -57,11 +57,9 @@ def test_a_thought_counts_without_a_warning_unless_it_is_cut_off():
     assert repetition(preds, n_gram=1, answer_after="</think>", normalize=str.lower).item() == 0.5
 
 
-def test_a_script_without_spaces_is_warned_of():
-    preds = ["\u4eca\u5929\u597d" * 3]
-    with pytest.warns(tg.ScoreWarning, match="script without spaces.*concerns the predictions"):
-        repetition(preds)
-    assert repetition(preds, tokenize="char").item() == pytest.approx(4 / 7)
+def test_the_predictions_own_script_chooses_the_rule():
+    preds = ["\u4eca\u5929\u597d" * 3, "abcabcabc"]
+    assert repetition(preds, reduction="none").tolist() == pytest.approx([4 / 7, 0])
 
 
 @pytest.mark.parametrize("n_gram", [0, 1025, 2.0])

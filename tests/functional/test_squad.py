@@ -39,10 +39,19 @@ def random_answers(rows):
     ("pred", "answers", "options", "wanted"),
     [
         ("The Eiffel Tower, Paris.", "eiffel tower", {}, (0, 0.8)),
-        ("the", "a", {}, (1, 1)),
+        ("the", "a", {"tokenize": "squad"}, (1, 1)),
+        ("the", "a", {}, (0, 0)),
+        ("", "A", {}, (0, 0)),
+        ("(a)", "A", {}, (1, 1)),
+        ("A", [], {}, (0, 0)),
+        ("!!!", "!!!", {}, (1, 1)),
+        ("?", "!!!", {}, (0, 0)),
         ("B", "A", {}, (0, 0)),
-        ("-5", "5", {}, (1, 1)),
+        ("-5", "5", {"tokenize": "squad"}, (1, 1)),
         ("-5", "5", {"tokenize": "none"}, (0, 0)),
+        *((number, "12", {}, (0, 0)) for number in ("-12", "1.2", "1/2")),
+        ("(-1.5).", "-1.5", {}, (1, 1)),
+        ("1,000 in 1990-91", "1000 in 199091", {}, (1, 1)),
         ("b c", "c b", {}, (0, 1)),
         ("", ["the", "b"], {}, (0, 0)),
         ("", [], {}, (1, 1)),
@@ -68,13 +77,13 @@ def test_random_answers_as_strings_and_as_ids(engine):
 
     ids = pad(encode(preds), -100, engine.device), pad_references(list(map(encode, answers)), -100, engine.device)
     with torch.device(engine.device):
-        check((preds, answers), wanted, backend=engine.backend)
-        check(ids, wanted, tokenizer=tokenizer, backend=engine.backend)
+        check((preds, answers), wanted, tokenize="squad", backend=engine.backend)
+        check(ids, wanted, tokenizer=tokenizer, tokenize="squad", backend=engine.backend)
 
 
 def test_wmt22():
     preds, refs = corpus("mt/wmt22.de-en.Online-A.jsonl")
-    check((preds, refs), official(preds, refs))
+    check((preds, refs), official(preds, refs), tokenize="squad")
 
 
 def test_the_answers_column_in_each_form():

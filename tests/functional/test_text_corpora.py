@@ -24,7 +24,7 @@ from tests.helpers import (
 )
 from tgmetrics_gpu.functional import bleu, cider, rouge
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(the `rouge` rule drops|unknown token):tgmetrics_gpu.ScoreWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*unknown token:tgmetrics_gpu.ScoreWarning")
 REALSUMM = ["ptr_generator_pointer_gen_cov", "semsim", "t5_11B", "two_stage_rl"]
 QGEVAL = [
     "BART-base_finetune",
@@ -81,9 +81,11 @@ def test_other_families_equal_the_tools_on_the_decoded_text(name):
     tokenizer = pretrained_tokenizer(name) if "/" in name else for_transformers(train_tokenizer(name, english[0], 3000))
     decode, sacrebleu = decoder(tokenizer), need("sacrebleu")
     for rule, (preds, refs) in [("zh", chinese), ("intl", english), ("13a", english)]:
-        if rule == "zh" and "t5" in name:
-            continue  # It has no Chinese.
         ids = encoded(tokenizer, preds[:300], refs[:300])
+        if rule == "zh" and ("t5" in name or "uncased" in name):  # They lack most Chinese characters.
+            with pytest.raises(tg.ScoreError, match="unknown token"):
+                bleu(*ids, tokenizer=tokenizer, tokenize=rule)
+            continue
         # A reference of unknown tokens alone is absent here, and to sacrebleu a text of length 0.
         whole = [all(text.strip() for text in decode(row)) for row in ids[1]]
         ids = [side[torch.tensor(whole)] for side in ids]

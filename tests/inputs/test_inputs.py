@@ -231,7 +231,6 @@ def test_wrong_input_options(options, message):
         ([[9, 2, 5], [5, 2, 0]], [[5], [5]], {}, "1 row of `preds` had real tokens after the EOS"),
         ([[5], [5]], [[5, 2, 5], [5, 2, 6]], {}, "2 rows of `target` had real tokens after the EOS"),
         ([[5], [5]], [[5], [0, -100]], {}, "1 row had no reference"),
-        ([[5], [5]], [[5], [5]], {"prompt_length": torch.tensor([0, 2])}, "1 row had a `prompt_length`"),
         ([[5], [6]], [[5], [5]], {"sample_ids": [7, 7]}, "1 row had the `sample_ids` of another row"),
     ],
 )

@@ -45,12 +45,10 @@ def test_the_marker_is_found_whether_the_function_makes_it_or_removes_it(as_ids)
     assert chrf(preds, ["Cat"], normalize=str.upper, answer_after="</think>", **options).item() == 1
     assert chrf(preds, ["Cat"], normalize=str.upper, answer_after="</THINK>", **options).item() == 1
     assert chrf(preds, ["Cat"], normalize=str.lower, answer_after="</think>", **options).item() == 1
-    with pytest.warns(tg.ScoreWarning, match="no `answer_after` marker"):
+    with pytest.warns(tg.ScoreWarning, match="lacks the `answer_after` marker"):
         assert chrf(preds, ["Cat"], normalize=str.lower, answer_after="</THINK>", **options).item() == 0
-    # A function that takes the thought out needs no warning, and one that leaves it does.
     assert chrf(preds, ["cat"], normalize=lambda text: text.split(">")[-1], **options).item() == 1
-    with pytest.warns(tg.ScoreWarning, match="reasoning tag"):
-        chrf(preds, ["cat"], normalize=str.lower, **options)
+    assert chrf(preds, ["cat"], normalize=str.lower, **options).item() == 1
 
 
 def test_an_absent_reference_stays_absent():

@@ -61,7 +61,6 @@ def test_perplexitys_details():
         metric.details()
 
 
-@pytest.mark.filterwarnings("ignore:.*letters outside a-z")
 def test_intervals_are_the_sweeps(wmt, tmp_path):
     path = tmp_path / "system.jsonl"
     path.write_text("".join(json.dumps({"hypothesis": p, "references": r}) + "\n" for p, r in zip(*wmt, strict=True)))

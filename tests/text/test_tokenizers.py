@@ -139,13 +139,13 @@ def test_keep_eos_makes_the_eos_a_word(engine):
         assert rouge(ids, target, **options)["rouge1_recall"].tolist() == [1, 0.75]
 
 
-def test_unknown_tokens_in_references_are_warned_of():
+def test_unknown_tokens_in_references_are_warned_of_and_refused_in_most_rows():
     tokenizer = for_transformers(train_tokenizer("wordpiece", TEXTS, 80))
     known, unknown = encode(tokenizer, ["The cat"] * 2), encode(tokenizer, ["The cat", "The \u732b cat"])
     assert bleu(unknown, known, tokenizer=tokenizer, n_gram=1).item() == 1
     with pytest.warns(tg.ScoreWarning, match="1 row of `target` had the tokenizer's unknown token"):
         bleu(known, unknown, tokenizer=tokenizer)
-    with pytest.warns(tg.ScoreWarning, match="2 rows of `target` had .* an id past its vocabulary"):
+    with pytest.raises(tg.ScoreError, match="2 rows of `target` had .* an id past its vocabulary"):
         bleu(known, encode(tokenizer, ["The cat"] * 2, [5000]), tokenizer=tokenizer)
 
 

@@ -1,5 +1,6 @@
 import itertools
 import random
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import tgmetrics_gpu as tg
 from tests.text import word_properties
 from tests.text.word_properties import RULES, found_words, random_text, reference_words
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.ops.words import Text
+from tgmetrics_gpu.ops.words import Choice, Text
 from tgmetrics_gpu.text import lexicon, rules, texts
 from tgmetrics_gpu.text.words import word_ids
 
@@ -51,12 +52,14 @@ def test_ill_formed_bytes_decode_as_in_python(engine):
         torch.tensor([0, *(len(part) + 1 for part in parts)], device=engine.device).cumsum(0),
         False,
     )
-    split = ops.split_words(engine.backend, text, rules.rule_tables("none", True, text.data.device), True)
+    split = ops.split_words(
+        engine.backend, text, rules.rule_tables(("none",), True, text.data.device, False), Choice(), True
+    )
     wanted = [word for part in parts for word in part.decode(errors="replace").lower().split()]
     assert split.decode(split.rows().slots()) == wanted
 
 
-@pytest.mark.parametrize("rule", [name for name, rule in rules.RULES.items() if not rule.splits_letters])
+@pytest.mark.parametrize("rule", [name for name in get_args(rules.RuleName) if not rules.RULES[name].splits_letters])
 def test_the_bound_that_sizes_kernels_holds(engine, rule):
     rng = random.Random(1)
     strings = [random_text(rng, 8) for _ in range(3000)]
@@ -98,7 +101,7 @@ def test_a_callable(engine):
     assert found_words(engine, ["a|b"], tokenize=lambda text: text.replace("|", " ")) == [["a", "b"]]
 
 
-@pytest.mark.parametrize("rule", rules.RULES)
+@pytest.mark.parametrize("rule", get_args(rules.RuleName))
 def test_a_megabyte_word_nul_and_surrogates(engine, rule):
     word = "y" * (2**20 if rule not in rules.CHARACTER_RULES else 2**10)
     with torch.device(engine.device):

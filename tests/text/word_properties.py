@@ -14,10 +14,14 @@ from benchmarks.corpora import for_transformers, train_tokenizer
 from tests import textbook
 from tests.helpers import need, pad
 from tgmetrics_gpu.inputs import Reader
-from tgmetrics_gpu.kernels.constants import UNSPACED
-from tgmetrics_gpu.text.scripts import has_clauses
 
 RULES = ["13a", "intl", "zh", "char", "none", "rouge", "unicode"]
+UNSPACED = (
+    r"\p{Han}\p{Hiragana}\p{Katakana}\u3099\u309a\u30fc\uff70\uff9e\uff9f\p{Bopomofo}\p{Thai}\p{Lao}\p{Khmer}"
+    r"\p{Myanmar}\p{Tai_Le}\p{New_Tai_Lue}\p{Tai_Tham}\p{Tai_Viet}\p{Ahom}\p{Tibetan}\p{Javanese}\p{Balinese}"
+    r"\p{Buginese}\p{Batak}\p{Kawi}\p{Makasar}\p{Yi}\p{Tangut}\p{Nushu}\p{Khitan_Small_Script}\p{Cuneiform}"
+    r"\p{Egyptian_Hieroglyphs}"
+)
 _PIECES = [
     *"0123456789....,,,,---    \n\n\t\r\0\x1c\x85\xa0\u2003\u2028\u3000\u200b",
     *"abzAZ'\"!$%&()/:;<>?@[\\]_`{~",
@@ -55,7 +59,7 @@ def _tool(rule):
     if rule == "rouge":
         return functools.partial(need("rouge_score.tokenize").tokenize, stemmer=None)
     if rule == "unicode":
-        single = r"\p{Han}\p{Hiragana}\p{Katakana}"
+        single = rf"\p{{Han}}\p{{Hiragana}}\p{{Katakana}}[[{UNSPACED}]&&[\p{{L}}\p{{M}}]]"
         return regex.compile(rf"(?V1)[{single}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{single}]]+").findall
     tokenizer = need("sacrebleu").BLEU(tokenize=rule).tokenizer
     return lambda text: tokenizer(text.rstrip()).split()
@@ -67,7 +71,7 @@ def reference_words(rule, text, lowercase):
 
 def found_words(engine, texts, **options):
     """Each text's words, after checking their ids and that the row's stated width holds."""
-    reader = Reader({"backend": engine.backend, **options}, with_chars=True)
+    reader = Reader({"backend": engine.backend, "tokenize": "13a", **options}, with_chars=True)
     batch = reader.read(texts, ["a"] * len(texts), {}, torch.device(engine.device))
     rows, split = batch.words[0]
     flat = split.decode(rows.slots())
@@ -159,18 +163,6 @@ def check_degenerate_rows(engine, tokens):
     for key, share in (("rouge1", 1 / tokens), ("rouge2", 59 / (60 * tokens - 1)), ("rougeL", 1 / tokens)):
         assert scores[f"{key}_precision"].tolist() == pytest.approx([share, 1])
         assert scores[f"{key}_recall"].tolist() == [1, 1]
-
-
-def check_unspaced(engine, count):
-    """The flag under the rule `none`, by the weights in `text/scripts.py`. The host's test of callables must agree."""
-    rng = random.Random(0)
-    texts = ["".join(rng.choices("\u4e2d\u0e01a ", [3, 3, 1, 1], k=rng.choice([9, 30, 600]))) for _ in range(count)]
-    texts = [" ".join(text.split()) or "a" for text in texts]
-    reader = Reader({"backend": engine.backend, "tokenize": "none"})
-    flags = reader.read(texts, texts, {}, torch.device(engine.device)).tokens()[1].flags.flatten()
-    wanted = [3 * text.count("\u4e2d") + text.count("\u0e01") - 9 * text.count(" ") > 12 for text in texts]
-    assert (flags >> UNSPACED & 1).tolist() == wanted == [has_clauses(text.split()) for text in texts]
-    assert 0 < sum(wanted) < count
 
 
 def check_whisper(engine, tokenizer, count):

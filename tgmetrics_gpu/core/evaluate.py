@@ -18,7 +18,7 @@ from tgmetrics_gpu.core.flags import refuse, report
 from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, only_scored
 from tgmetrics_gpu.core.weighing import WeighingScorer
 from tgmetrics_gpu.inputs import Options
-from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, SCORED
+from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, PROMPT_IN_TEXT, SCORED
 from tgmetrics_gpu.ops.backends import capturing, resolve
 from tgmetrics_gpu.ops.rows import Pairs
 from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
@@ -122,8 +122,16 @@ def corpus_values(scorer: Scorer, sums: Tensor) -> Tensor:
     return host_values(scorer, sums) if sums.is_cpu else _formula_values(scorer, sums)
 
 
-def row_values(scorer: Scorer, flags: Tensor, statistics: Tensor) -> Tensor:
-    """float32 `[results, B]`."""
+def kept_row_values(scorer: Scorer, rows: RowStatistics) -> Tensor:
+    """`row_values` of a batch that `is_deferred`."""
+    if scorer.needs_corpus:
+        sums, statistics = sum_batch(scorer, rows)
+        return row_values(scorer, rows.flags, statistics, sums)
+    return row_values(scorer, rows.flags, rows.statistics, total(rows.flags, rows.statistics, scorer.backend))
+
+
+def row_values(scorer: Scorer, flags: Tensor, statistics: Tensor, sums: Tensor | None = None) -> Tensor:
+    """float32 `[results, B]`. All are NaN if the batch's `sums` show that there can be no right score."""
     if scorer.has_fused_formula:
         return scorer.fused_formula(statistics, None)
     return scorer.formula(statistics, (flags & (1 << SCORED)).unsqueeze(1), per_sample=True).float().T.contiguous()
@@ -137,10 +145,16 @@ def warn_if_batch_is_corpus(scorer: Scorer, rows: RowStatistics) -> None:
         )
 
 
+def check_sums(scorer: Scorer, counts: list[int]) -> None:
+    """Raise ScoreError if the sums show that there can be no right score."""
+    refuse(counts)
+    scorer.check_flags(counts)
+    scorer.check(counts[COUNTERS:])
+
+
 def report_sums(scorer: Scorer, counts: list[int], needs_data: bool) -> None:
     """Warn about what the sums show, or raise if there can be no score."""
-    refuse(counts)
-    scorer.check(counts[COUNTERS:])
+    check_sums(scorer, counts)
     report(counts)
     if needs_data and not counts[SCORED]:
         value = scorer.without_data
@@ -200,8 +214,8 @@ def score_each_row(
     rows = scorer.score_rows(scorer.read(preds, target, {}, default_device))
     sums, statistics = sum_batch(scorer, rows)
     counts = sums.tolist()
-    refuse(counts)
-    scorer.check(counts[COUNTERS:])
+    counts[PROMPT_IN_TEXT] = 0  # These are completions alone. A policy may well begin one as a prompt begins.
+    check_sums(scorer, counts)
     report(counts, NO_REFERENCE)
     values, size = row_values(scorer, rows.flags, statistics), rows.flags.shape[0]
     scored = [True] * size if counts[SCORED] == size else (rows.flags & (1 << SCORED)).bool().tolist()

@@ -72,28 +72,10 @@ _WARNINGS = {
         "reference was lost. Pass the references as strings, and check that the ids come from this tokenizer."
     ),
     bits.TRUNCATED: "{rows} had a text past the encoder's `max_length`, which was truncated.",
-    bits.LOST_LETTERS: (
-        "{rows} had letters outside a-z, which the `rouge` rule drops. A reference of those alone is absent. "
-        "Pass `tokenize='unicode'` to score them, or `tokenize='char'` for a script without spaces, such as Thai."
-    ),
-    bits.UNSPACED: (
-        "{rows} had a reference in a script without spaces, such as Chinese, Japanese or Thai, and the word rule took "
-        "whole clauses for words. Pass `tokenize='zh'` for Chinese, `tokenize='char'` for any such script, or a "
-        "function that splits its words. Fit any `table` with the same rule. In a metric without references, "
-        "this concerns the predictions."
-    ),
     bits.NO_ANSWER: (
-        "{rows} of `preds` had no `answer_after` marker, and counted as empty. Generation may have stopped before the "
-        "answer. If the marker is a special token, keep it when you decode, or pass ids with `tokenizer`."
-    ),
-    bits.PRED_REASONING: (
-        "{rows} of `preds` had a reasoning tag such as </think> that the references lack, so the thought was scored "
-        "as part of the answer. Pass `answer_after` with the tag that ends the thought, as in "
-        "`answer_after='</think>'`; a reward also takes `extract`."
-    ),
-    bits.MARKER_IN_TARGET: (
-        "{rows} of `target` had the `answer_after` marker too. References are not cut, so their thoughts were scored "
-        "as part of the answer. Pass only what follows the marker."
+        "{rows} had a text that counted as empty, because it has no answer: its thought never ends, or it lacks the "
+        "`answer_after` marker. Generation may have stopped too early. If the tag is a special token, keep it when you "
+        "decode, or pass ids with `tokenizer`."
     ),
 }
 

@@ -12,11 +12,14 @@ from typing_extensions import Self, TypedDict
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import declared, with_defaults
 from tgmetrics_gpu._version import __version__
+from tgmetrics_gpu.core import releases
 from tgmetrics_gpu.inputs import IDS, Batch, BatchOptions, InputOptions, Reader
+from tgmetrics_gpu.kernels.constants import COUNTERS
 from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.sums import RowsOrNothing, only_scored, store_or_add
+from tgmetrics_gpu.text.words import rows_by_rule
 
 Scores = dict[str, Tensor]
 Result = Tensor | Scores
@@ -78,6 +81,8 @@ class Scorer(abc.ABC):
     """Whether each rank scores only its share of the rows that need the corpus. It does if they are `costly` too."""
     noise = 0.0
     """How far a model's rounding may move one row's value from batch to batch."""
+    revision = 0
+    """It rises when a release corrects this metric's values, so that what earlier ones stored is not used."""
     without_data = "0"
     """The score of no rows, as the warning about that shows it."""
     likely_unit = IDS
@@ -164,6 +169,9 @@ class Scorer(abc.ABC):
         """The folder among this scorer's `options` whose files make up all of `opaque`, if there is one."""
         return None
 
+    def check_flags(self, counts: Sequence[int]) -> None:  # noqa: B027
+        """Raise if the counters of the rows' flags show that this metric can give no right score."""
+
     def check(self, sums: Sequence[int]) -> None:  # noqa: B027
         """Raise if the summed statistics show that there can be no score."""
 
@@ -178,17 +186,40 @@ class Scorer(abc.ABC):
         return dict(zip(self.keys, values.unbind(), strict=True))
 
     def digest(self, released: bool = False) -> str:
-        """A hash of the settings, or of `released_settings`, without the version or the back end."""
-        settings = self.released_settings() if released else self.settings()
-        return hashlib.sha256(_describe(self.name, settings).encode()).hexdigest()[:12]
+        """A hash of the settings and the revision, without the version or the back end.
+
+        With `released`, it is the first release's hash of these options, which names their saved state.
+        """
+        if released:
+            return _hash(self.name, releases.settings_in_0_1(self.released_settings()))
+        revisions = {"revision": (self.revision, releases.READER_REVISION)} if self.reader or self.revision else {}
+        return _hash(self.name, self.settings() | revisions)
+
+    def earlier_digests(self) -> list[str]:
+        """The digests of these options in earlier releases, if their results still hold for rows that `is_plain`."""
+        digests = self.digest(released=True), _hash(self.name, releases.settings_in_0_1(self.settings()))
+        return [] if self.revision else list(dict.fromkeys(digests))
+
+    def is_plain(self, predictions: list[str], references: list[list[str]]) -> bool:
+        """Whether earlier releases read these rows as this one does."""
+        return self.reader is None or releases.are_read_alike(self.reader, self.settings(), predictions, references)
 
     def settings_in(self, unit: str) -> dict[str, Any]:
         """The settings that apply to one unit."""
         return {key: value for key, value in self.settings().items() if unit != IDS or key not in ("tok", "case")}
 
-    def signature(self, unit: str | None = None) -> str:
+    def signature(self, unit: str | None = None, counts: Sequence[int] = (0,) * COUNTERS) -> str:
+        """It names the word rules that the rows with these counters took; before there are any, the usual one."""
         unit = unit or self.likely_unit
-        return _describe(self.name, {"unit": unit, **self.settings_in(unit), "version": __version__})
+        settings = self.settings_in(unit)
+        if "tok" in settings:
+            rows = rows_by_rule(settings["tok"], counts)
+            settings["tok"] = tuple(rule for rule in rows if rows[rule]) or next(iter(rows))
+        return _describe(self.name, {"unit": unit, **settings, "version": __version__})
+
+
+def _hash(name: str, settings: dict[str, Any]) -> str:
+    return hashlib.sha256(_describe(name, settings).encode()).hexdigest()[:12]
 
 
 def _describe(name: str, settings: dict[str, Any]) -> str:

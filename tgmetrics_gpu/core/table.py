@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import declared, lists_options
-from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import table_file
 from tgmetrics_gpu.core.flags import refuse, report
 from tgmetrics_gpu.core.scorer import TextScorer
@@ -22,9 +22,10 @@ from tgmetrics_gpu.ops.count import NgramCounts
 from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.ngrams import mix
 from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.text.words import BY_SCRIPT_PREFIX, rows_by_rule
 
 _CPU = torch.device("cpu")
-COCO_RULE = WordRule("ptb", True)
+COCO_RULE = WordRule("ptb", True, by_script=True)
 
 
 class NgramTable:
@@ -37,7 +38,8 @@ class NgramTable:
         rows: The rows that had a reference.
         references: Their references.
         tokens: The tokens in those.
-        unit: `ids`, or the word rule and its case, such as `ptb/lc`.
+        unit: `ids`, or the word rule and its case, such as `ptb/lc`. It is `auto-ptb/lc` if some rows took another
+            rule by their script.
         dropped: The EOS and ignored ids that were left out of a table of ids.
 
     Example:
@@ -68,7 +70,7 @@ class NgramTable:
     ) -> "NgramTable":
         """Count the n-grams of `target`, which takes the forms and input options that it does in a metric.
 
-        Text is split as for CIDEr, by `ptb` and in lower case, unless the options say otherwise.
+        Text is split as for CIDEr, in lower case and by its default word rules, unless the options say otherwise.
         """
         n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
         reader = Reader(options, COCO_RULE)
@@ -84,7 +86,8 @@ class NgramTable:
         report(counts)
         table.counts = NgramCounts(*(column.to(_CPU, copy=True) for column in table.counts))
         if batch.unit == units.WORDS:
-            table.unit = units.describe(reader.rule, reader.normalizer)
+            _, *other_rules = rows_by_rule(reader.rule.name, counts).values()
+            table.unit = units.describe(reader.rule._replace(by_script=any(other_rules)), reader.normalizer)
         else:
             table.dropped = sorted({*reader.ignore, *(() if reader.keep_eos else reader.eos)})
         return table
@@ -162,11 +165,21 @@ class TableScorer(TextScorer):
         if table is not None:
             _check_table(table, self.n_gram, self.reader)
 
+    def check_flags(self, counts: Sequence[int]) -> None:
+        if self.table is None or BY_SCRIPT_PREFIX in self.table.unit:
+            return
+        (rule, in_table), *others = rows_by_rule(self.reader.rule.name, counts).items()
+        if sum(rows for _, rows in others) > in_table:
+            raise ScoreError(
+                f"Most references are in a script without spaces, but `table` holds words by the rule {rule!r}, which "
+                "takes whole clauses of those for words. Fit it again without `tokenize`, or name one rule for both."
+            )
+
     def frozen_options(self, target: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         inputs = {name: value for name, value in options.items() if name in declared(InputOptions)}
         has_text = isinstance(target, list) and any(isinstance(text, str) for row in target for text in row)
         if self.reader.needs_text or has_text:
-            inputs |= self.reader.rule._asdict()
+            inputs["tokenize"] = self.reader.rule
         return {"table": NgramTable.fit(target, n_gram=self.n_gram, **inputs)}
 
 
@@ -178,12 +191,12 @@ def _check_table(table: NgramTable, n_gram: int, reader: Reader) -> None:
             f"Fit it with `n_gram={n_gram}`."
         )
     if reader.keep_eos and not any(map(table.has_token, reader.eos if table.unit == units.IDS else [EOS_WORD])):
-        warn(
-            "`keep_eos=True`, but `table` has no EOS, so n-grams that end in one weigh as the rarest. "
+        raise ValueError(
+            "`keep_eos=True`, but `table` has no EOS, so n-grams that end in one would weigh as the rarest. "
             "Fit the table with the same `eos_id` and `keep_eos=True`."
         )
-    elif reader.padding_stated and (scored := {*table.dropped} - {*reader.pad, *reader.eos, *reader.ignore}):
-        warn(
-            f"`table` was fitted without the ids {sorted(scored)}, which this metric scores, and weighs as the rarest. "
+    if reader.padding_stated and (scored := {*table.dropped} - {*reader.pad, *reader.eos, *reader.ignore}):
+        raise ValueError(
+            f"`table` was fitted without the ids {sorted(scored)}, which this metric would weigh as the rarest. "
             "Give both the same `eos_id` and `ignore_ids`."
         )

@@ -52,12 +52,12 @@ class ErrorRateScorer(PairScorer):
 
 @register("wer")
 class WordErrorScorer(ErrorRateScorer):
-    name, default_rule = "wer", WordRule("none", False)
+    name, default_rule = "wer", WordRule("none", False, by_script=True)
 
 
 @register("cer")
 class CharErrorScorer(ErrorRateScorer):
-    name, default_rule, splitting_options = "cer", WordRule("char+space", False), ("tokenize",)
+    name, default_rule, splitting_options = "cer", WordRule("char+space", False, by_script=True), ("tokenize",)
 
     def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
         super().__init__(inputs, own)

@@ -53,7 +53,9 @@ class MeteorScorer(FusedScorer):
         self.stages, self.wordnet = _STAGES if stages is None else _check_stages(stages), wordnet
         with_chars = self.stages != ("exact",)
         needs_text = f"The stage {self.stages[-1]!r}" if with_chars and stages is not None else None
-        super().__init__(Reader(inputs, WordRule("13a", True), needs_text=needs_text, with_chars=with_chars))
+        super().__init__(
+            Reader(inputs, WordRule("13a", True, by_script=True), needs_text=needs_text, with_chars=with_chars)
+        )
         if self.likely_unit == WORDS or wordnet is not None:
             self.settings_in(WORDS)  # So that what is missing is reported now.
 

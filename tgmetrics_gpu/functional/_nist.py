@@ -32,7 +32,7 @@ class NistScorer(WeighingScorer):
     name, own_options, by_document = "nist", NistOptions, False
 
     def __init__(self, inputs: InputOptions, own: NistOptions) -> None:
-        super().__init__(inputs, WordRule("13a", False), own["n_gram"], own["table"])
+        super().__init__(inputs, WordRule("13a", False, by_script=True), own["n_gram"], own["table"])
         self.size = 3 * self.n_gram + 3
 
     def own_settings(self) -> dict[str, Any]:

@@ -75,7 +75,14 @@ class RougeScorer(OverlapScorer):
             needs_text = "`sentence_split='punctuation'`" if self.separators else "rougeLsum without `sentence_sep_ids`"
         with_chars = self.use_stemmer or self.summary
         super().__init__(
-            Reader(inputs, WordRule("rouge", True), None, needs_text, with_chars, newline_ids=self.separators)
+            Reader(
+                inputs,
+                WordRule("rouge", True, by_script=True),
+                None,
+                needs_text,
+                with_chars,
+                newline_ids=self.separators,
+            )
         )
         if lost := {*self.separators} & {*self.reader.pad, *self.reader.eos, *self.reader.ignore}:
             raise ValueError(

@@ -34,7 +34,9 @@ class SquadScorer(PairScorer):
     spec, size = SQUAD, SQUAD.size
 
     def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
-        super().__init__(Reader(inputs, WordRule("squad", False), short_references=True))
+        super().__init__(Reader(inputs, WordRule("squad", False, by_script=True), short_references=True))
+        # Release 0.1 took -12 for 12, and `A` for no answer. Its sums do not show whether any row had such an answer.
+        self.revision = int(self.reader.rule.by_script)
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
         if not isinstance(target, Tensor | Strings) and isinstance(rows := from_column(target), list | tuple):

@@ -1,5 +1,6 @@
 """A checked batch. Each of its forms is made when it is first asked for: packed ids, text, or words."""
 
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
 
@@ -7,9 +8,8 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.inputs.layout import PREDS, Strings
+from tgmetrics_gpu.inputs.layout import PREDS, TARGET, Strings
 from tgmetrics_gpu.inputs.units import WORDS
-from tgmetrics_gpu.kernels.constants import UNSPACED
 from tgmetrics_gpu.ops.backends import Backend
 from tgmetrics_gpu.ops.decode import TokenBytes
 from tgmetrics_gpu.ops.flags import Selection
@@ -17,10 +17,9 @@ from tgmetrics_gpu.ops.pack import RawRows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
 from tgmetrics_gpu.ops.search import Search
 from tgmetrics_gpu.ops.subwords import DecodedWords, fits_worst_case, with_answer
-from tgmetrics_gpu.ops.words import Split
+from tgmetrics_gpu.ops.words import Choice, Split
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.normalizer import Normalizer
-from tgmetrics_gpu.text.rules import rule_tables
 from tgmetrics_gpu.text.texts import TextBatch
 from tgmetrics_gpu.text.vocabulary import Vocabulary
 from tgmetrics_gpu.text.words import WordRule, Words
@@ -55,7 +54,9 @@ def _merged(flags: Tensor, more: Tensor | None) -> Tensor:
 
 
 class Batch:
-    def __init__(self, reader: _Settings, checked: Checked) -> None:
+    def __init__(self, reader: _Settings, checked: Checked, rule: WordRule | None = None, pooled: bool = False) -> None:
+        """`rule` takes the place of the reader's. In a `pooled` batch, each text chooses its rule by its own script."""
+        self.rule, self._pooled = rule or reader.rule, pooled
         self.sides, self.selection, self.unit, self.device, self._vocabulary, self._cache = checked
         self._reader, self._backend, self._checked = reader, reader.backend, checked
         self._words: dict[tuple, Words] = {}
@@ -64,13 +65,13 @@ class Batch:
 
     def without_waiting(self) -> "Batch":
         """The same batch, but its rows of words may have loose widths, if that avoids a device sync."""
-        if self._vocabulary is None or self._table or callable(self._reader.rule.tokenize) or self._reader.normalizer:
+        if self._vocabulary is None or self._table or callable(self.rule.tokenize) or self._reader.normalizer:
             return self
         ids = [raw for raw in self.sides.values() if isinstance(raw, RawRows)]
         table = self._vocabulary.table(self.device, self._reader.newline_ids) if ids else None
         if not (table and fits_worst_case(self._backend, ids, table)):
             return self
-        loose = Batch(self._reader, self._checked)
+        loose = Batch(self._reader, self._checked, self.rule, self._pooled)
         loose._table = table
         return loose
 
@@ -82,10 +83,6 @@ class Batch:
     def _repeat(self, name: str) -> int:
         """References are repeated for each prediction that shares them."""
         return 1 if name == PREDS.name else self.selection.group
-
-    def _unspaced_flag(self, name: str) -> int:
-        """References, if any, show whether a word rule suits the language. An untrained model writes in any script."""
-        return 0 if name == PREDS.name and len(self.sides) > 1 else 1 << UNSPACED
 
     def bare_ids(self) -> list[RawRows] | None:
         """The sides as they came, if their ids are what is compared."""
@@ -119,23 +116,47 @@ class Batch:
         normalizer = self._reader.normalizer
         decoded = self._vocabulary.decode(sides, self._reader.newline_ids, self._backend, normalizer is None)
         for name, text in decoded.items():
-            search = sides[name][0].rule.search
             if normalizer is not None:
+                search = sides[name][0].rule.search
                 changed = texts.from_strings(name, text.strings(), text.shape, self.device, search, normalizer)
                 text = changed.with_flags(text.flags)
             if name in ended:
                 assert text.flags is not None
-                text = text._replace(ended=with_answer(ended[name], text.flags) if search.cuts else ended[name])
+                text = text._replace(ended=with_answer(ended[name], text.flags))
             decoded[name] = text
         return decoded
 
     def _rule(self, tokenize: str | None) -> WordRule:
-        return self._reader.rule if tokenize is None else self._reader.rule._replace(tokenize=tokenize)
+        return self.rule if tokenize is None else WordRule(tokenize, self.rule.lowercase)
+
+    def _choice(self, name: str, rule: WordRule) -> Choice:
+        """A row's references choose its rule together, and its prediction follows them."""
+        if not rule.by_script or self._pooled:
+            return Choice()
+        if name != PREDS.name or TARGET.name not in self.sides:
+            return Choice(math.prod(self.sides[name].shape[1:]))
+        side = TARGET.name, self._reader.with_chars
+        if words := self._words_of_ids(*side):
+            return Choice(follows=words.flags[:, 0])
+        return Choice(follows=self._words_of_text(*side).split.flags[:: self.sides[TARGET.name].shape[1]])
+
+    def _may_be_unspaced(self, name: str) -> bool:
+        """Whether the texts that choose this side's rule may be, as far as the host knows."""
+        name = TARGET.name if TARGET.name in self.sides and not self._pooled else name
+        return (self._table is not None and isinstance(self.sides[name], RawRows)) or self.text(name).may_be_unspaced
 
     def _words_of_text(self, name: str, with_chars: bool, tokenize: str | None = None) -> Words:
         if (key := (name, with_chars, tokenize)) not in self._words:
-            options = with_chars, self._reader.keep_eos, self._unspaced_flag(name)
-            self._words[key] = self._rule(tokenize).apply(self.text(name), self._backend, *options)
+            rule, keep_eos = self._rule(tokenize), self._reader.keep_eos
+
+            def split() -> Words:
+                choice, unspaced = self._choice(name, rule), rule.by_script and self._may_be_unspaced(name)
+                return rule.apply(self.text(name), self._backend, with_chars, keep_eos, choice, unspaced)
+
+            # A function's words are not shared: it need not be hashable.
+            self._words[key] = (
+                split() if callable(rule.tokenize) else self._cached(("text", name, rule, with_chars), split)
+            )
         return self._words[key]
 
     def _words_of_ids(self, name: str, with_chars: bool, tokenize: str | None = None) -> DecodedWords | None:
@@ -143,10 +164,10 @@ class Batch:
         raw, table = self.sides[name], self._table
         if table is None or not isinstance(raw, RawRows):
             return None
-        rule = self._rule(tokenize)
-        tables = rule_tables(rule.tokenize, rule.lowercase, self.device, table.strips, self._unspaced_flag(name))
-        arguments = self._backend, raw, table, tables, self._repeat(name), with_chars
-        return self._cached((name, rule, with_chars), ops.words_of_ids, *arguments)
+        if (key := (name, rule := self._rule(tokenize), with_chars)) not in self._cache:
+            rules = rule.tables(self.device, table.strips), self._choice(name, rule)
+            self._cache[key] = ops.words_of_ids(self._backend, raw, table, *rules, self._repeat(name), with_chars)
+        return self._cache[key]
 
     @property
     def words(self) -> list[Words]:

@@ -36,12 +36,15 @@ class _TextOptions(TypedDict, total=False):
     tokenizer: Annotated[Any, Default(None)]
     """A Hugging Face tokenizer. Its ids are then scored as words."""
     tokenize: Annotated[RuleName | Callable[[str], Any] | None, Default(None)]
-    """The word rule. By default the metric's own."""
+    """The word rule. By default the reference tool's, unless that cannot read the script of a row's references."""
     lowercase: Annotated[bool | None, Default(None)]
     answer_after: Annotated[str | int | None, Default(None)]
-    """Score only what follows the last of these in a prediction: text such as `"</think>"`, or an id for bare ids."""
+    """Score only what follows the last of these: text, or an id for bare ids.
+
+    By default, what follows a thought in a known format, such as `<think>...</think>`. False cuts nothing.
+    """
     normalize: Annotated[Callable[[str], str] | None, Default(None)]
-    """Applied to each text of both sides on the host, before anything else."""
+    """Applied to each text of both sides on the host, after any thought is cut."""
 
 
 class InputOptions(_TextOptions, BackendOptions):
@@ -95,12 +98,14 @@ def token_ids(name: str, value: object, *, least: int = -(2**63)) -> tuple[int, 
 
 def answer_marker(value: object, has_tokenizer: bool) -> str | int | None:
     """`answer_after`, checked."""
+    if value is False:
+        return False
     if isinstance(value, str):
         if not value or not all("\0" < char < "\ud800" or char > "\udfff" for char in value):
             raise ValueError(f"`answer_after` must be the text that ends a thought, such as '</think>', got {value!r}.")
         return str(value)
     if value is not None and not (_checks.is_integer(value) or getattr(value, "ndim", None) == 0):
-        raise TypeError(f"`answer_after` must be a string, or one token id for bare ids, got {_checks.show(value)}.")
+        raise TypeError(f"`answer_after` must be a string, one token id, or False, got {_checks.show(value)}.")
     if value is not None and has_tokenizer:
         raise TypeError(f"With `tokenizer`, `answer_after` must be the marker's text, such as '</think>', got {value}.")
     return None if value is None else token_id("answer_after", value, least=0)

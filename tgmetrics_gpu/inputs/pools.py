@@ -14,11 +14,11 @@ from tgmetrics_gpu.inputs.reader import Reader
 from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
 from tgmetrics_gpu.ops.pack import RawRows
 from tgmetrics_gpu.ops.search import Search
+from tgmetrics_gpu.text.words import WordRule
 
 ARRAYS = (Tensor, np.ndarray)
-# The only side of a batch whose candidates are their own references. Under any name but `preds`, a side is checked
-# for a word rule that does not suit its language.
-_BOTH = "candidates"
+# The only side of a batch whose candidates are their own references.
+BOTH = "candidates"
 
 
 class PoolSide(NamedTuple):
@@ -66,8 +66,11 @@ class GivenPools(NamedTuple):
     def shape(self) -> tuple[int, int, int]:
         return self.sources, self.candidates.size, (self.references or self.candidates).size
 
-    def as_batch(self, reader: Reader) -> Batch:
-        """A batch in which each text stands once: `[S * K]` predictions, and any `[S, R]` references."""
+    def as_batch(self, reader: Reader, rule: WordRule | None = None) -> Batch:
+        """A batch in which each text stands once: `[S * K]` predictions, and any `[S, R]` references.
+
+        Each text takes the word rule of its own script, unless `rule` is given for all.
+        """
         sources, (preds, mask, size), references, prompt_length, device = self
         options = {"pred_mask": mask, "prompt_length": prompt_length, "num_return_sequences": size}
         if references is None:
@@ -77,23 +80,23 @@ class GivenPools(NamedTuple):
         checked = reader.read(preds, target, options, device)._checked
         checked = checked._replace(selection=checked.selection._replace(group=1), cache={})
         if references is None:
-            return Batch(_CandidateReader(reader), checked._replace(sides={_BOTH: checked.sides[PREDS.name]}))
-        return Batch(reader, checked)
+            reader, checked = _CandidateReader(reader), checked._replace(sides={BOTH: checked.sides[PREDS.name]})
+        return Batch(reader, checked, rule, pooled=True)
 
     def candidates_as_references(self, reader: Reader) -> PoolSide:
         """What counts of each candidate, in a form that can be passed as `target`."""
         if not _cuts_candidates(reader, self.prompt_length):
             return self.candidates
         batch, size = self.as_batch(reader), self.candidates.size
-        if isinstance(reader.answer_after, str) or not isinstance(batch.sides[_BOTH], RawRows):
-            return PoolSide(list(map(Normalized, batch.text(_BOTH).strings())), None, size)
-        rows = batch.packed(_BOTH).rows
+        if isinstance(reader.answer_after, str) or not isinstance(batch.sides[BOTH], RawRows):
+            return PoolSide(list(map(Normalized, batch.text(BOTH).strings())), None, size)
+        rows = batch.packed(BOTH).rows
         return PoolSide(rows.padded(), torch.arange(rows.width, device=rows.device) < rows.lengths[:, None], size)
 
 
 def _cuts_candidates(reader: Reader, prompt_length: Any) -> bool:
     """Whether a text is read in one way as a prediction, and in another as a reference."""
-    return prompt_length is not None or reader.answer_after is not None or bool(reader.blank)
+    return prompt_length is not None or type(reader.answer_after) in (str, int) or bool(reader.blank)
 
 
 def _check_pool(name: str, source: int, pool: Any) -> None:

@@ -21,7 +21,7 @@ from tgmetrics_gpu.ops.backends import backend_name
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.pack import NO_PROMPT, PackRule, RawRows
 from tgmetrics_gpu.ops.rows import check_width
-from tgmetrics_gpu.ops.search import Search
+from tgmetrics_gpu.ops.search import NO_SEARCH, Search
 from tgmetrics_gpu.text import answers
 from tgmetrics_gpu.text.normalizer import Normalizer
 from tgmetrics_gpu.text.tokenizers import Tokenizer
@@ -31,7 +31,7 @@ from tgmetrics_gpu.text.words import WordRule
 # Readers that differ in these alone can share a checked batch. The tokenizer is compared by identity.
 _WORD_SETTINGS = ("rule", "with_chars", "settings", "released_settings", "needs_text", "tokenizer")
 _pack_rule = functools.cache(PackRule)  # Finding one is quicker than making one.
-_NO_SEARCH = Search()
+_search_in_strings = functools.cache(answers.search_for)
 
 
 class Reader:
@@ -53,7 +53,7 @@ class Reader:
     def __init__(
         self,
         options: InputOptions,
-        default_rule: WordRule = WordRule("13a", False),  # noqa: B008
+        default_rule: WordRule = WordRule("13a", False, by_script=True),  # noqa: B008
         table_unit: str | None = None,
         needs_text: str | None = None,
         with_chars: bool = False,
@@ -92,7 +92,7 @@ class Reader:
         if set(self.blank) & set(self.eos):
             raise ValueError(f"`ctc_blank_id` is {blank}, which is an EOS too and would end rows. Pass `eos_id=None`.")
         self.answer_after = answer_marker(options.get("answer_after"), vocabulary is not None)
-        if self.answer_after is not None:
+        if self.answer_after is not None and self.answer_after is not False:
             self._check_marker(self.answer_after, vocabulary)
 
         self.settings = self._describe(vocabulary and vocabulary.digest, self.eos, self.blank)
@@ -103,7 +103,13 @@ class Reader:
     def _check_marker(self, marker: str | int, vocabulary: Vocabulary | None) -> None:
         if isinstance(marker, int) and self.needs_text:
             raise TypeError(f"{self.needs_text} needs text, so `answer_after` must be a string, got {marker}.")
-        ids = (marker,) if isinstance(marker, int) else vocabulary.search_for(marker)[1] if vocabulary else ()
+        ids = (
+            (marker,)
+            if isinstance(marker, int)
+            else vocabulary.search_for(marker, True, False)[1]
+            if vocabulary
+            else ()
+        )
         for id in set(ids) & {*self.eos, *self.pad, *self.blank}:
             raise ValueError(
                 f"`answer_after` is {marker!r}, but the id {id} is an EOS, padding or the CTC blank, so no answer can "
@@ -115,7 +121,9 @@ class Reader:
         given = {"tokenizer": tokenizer, "pad": self.pad, "eos": eos, "keep_eos": self.keep_eos, "ignore": self.ignore}
         always = {"tok": self.rule.name, "case": "lc" if self.rule.lowercase else "mixed"}
         given |= {"ctc": blank, "normalize": self.normalizer and self.normalizer.name}
-        given["after"] = self.answer_after is not None and repr(self.answer_after)
+        given["after"] = (
+            "no" if self.answer_after is False else self.answer_after is not None and repr(self.answer_after)
+        )
         return always | {name: value for name, value in given.items() if value}
 
     def __deepcopy__(self, memo: dict) -> "Reader":
@@ -129,7 +137,7 @@ class Reader:
     @property
     def likely_unit(self) -> str:
         """Whether the options suggest ids or words, before there is data."""
-        has_ids = self.needs_ids or self.padding_stated or self.eos or self.blank or self.answer_after is not None
+        has_ids = self.needs_ids or self.padding_stated or self.eos or self.blank or type(self.answer_after) is int
         return IDS if has_ids and not self.needs_text else WORDS
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -151,7 +159,8 @@ class Reader:
         }
         # The key has every attribute but the word settings, so that a new option is part of it automatically.
         settings = [item for item in vars(self).items() if item[0] not in _WORD_SETTINGS]
-        key, arguments = (*settings, bool(self.needs_text), default_device, *given), (preds, target, *given.values())
+        key = (*settings, self.settings.get("after"), bool(self.needs_text), default_device, *given)
+        arguments = preds, target, *given.values()
         checked = cached(key, (self.tokenizer, *arguments), self._check, preds, target, options, default_device)
         return Batch(self, checked)
 
@@ -203,7 +212,7 @@ class Reader:
                 ids.append(side.name)
         if strings and self.needs_ids:
             raise ValueError(f"`{strings[0]}` holds strings, but `table` holds ids. Pass ids, or fit it on strings.")
-        if PREDS.name in strings and isinstance(self.answer_after, int):
+        if PREDS.name in strings and type(self.answer_after) is int:
             raise TypeError("`answer_after` is a token id, but `preds` holds strings. Pass the marker's text.")
         if ids and self.tokenizer is None and (self.needs_text or (strings and not self.bare_ids_too)):
             reason = f"`{strings[0]}` holds strings" if strings else f"{self.needs_text} needs text"
@@ -229,22 +238,28 @@ class Reader:
     def _with_rule(self, side: Side, raw: RawRows, has_prompt: bool, vocabulary: Vocabulary | None) -> RawRows:
         # A mask or a prompt length says where the text begins, so an EOS there is no start token or padding.
         leading_eos_ends = raw.mask is not None or (has_prompt and side is PREDS)
-        blank, marker = (self.blank, self.answer_after) if side is PREDS else ((), None)
-        marker_ids: tuple[int, ...] = (marker,) if isinstance(marker, int) else ()
-        status, prompt, search = None, NO_PROMPT, _NO_SEARCH
+        blank, marker = self.blank if side is PREDS else (), self.answer_after
+        marker_ids: tuple[int, ...] = (marker,) if type(marker) is int else ()
+        answer = (marker, side is PREDS) if marker_ids else (None, False)
+        status, prompt, search = None, NO_PROMPT, NO_SEARCH
         if vocabulary is not None:
-            prompt, search = vocabulary.prompt, self.search(side.name)
-            if isinstance(marker, str):
-                (search, marker_ids), marker = vocabulary.search_for(marker), None
-            status = vocabulary.token_status(raw.device, self.newline_ids + marker_ids)
+            search, marker_ids = vocabulary.search_for(self._text_marker, side is PREDS, not has_prompt)
+            prompt, status = vocabulary.prompt, vocabulary.token_status(raw.device, self.newline_ids + marker_ids)
         ignore = tuple(id for id in self.ignore if id not in marker_ids) if marker_ids else self.ignore
         switches = self.keep_eos, leading_eos_ends, side.late_flag, side.unknown_flag, bool(blank)
-        return raw.with_rule(_pack_rule(self.eos, self.pad + ignore + blank, *switches, prompt, marker, search), status)
+        return raw.with_rule(
+            _pack_rule(self.eos, self.pad + ignore + blank, *switches, prompt, *answer, search), status
+        )
+
+    @property
+    def _text_marker(self) -> str | bool:
+        """`answer_after` as `answers.search_for` takes it. A metric without references takes a thought for text."""
+        return (
+            self.answer_after
+            if isinstance(self.answer_after, str)
+            else self.answer_after is None and self.needs_references
+        )
 
     def search(self, name: str) -> Search:
-        """What to look for in the strings of `preds`, or of the references."""
-        if name != PREDS.name:
-            return answers.search_in_references(self.answer_after)
-        if isinstance(self.answer_after, str):
-            return answers.search_for(self.answer_after)
-        return answers.PRED_TAGS if self.needs_references else _NO_SEARCH
+        """What cuts the strings of `preds`, or of the references, down to their answers."""
+        return _search_in_strings(self._text_marker, name == PREDS.name)

@@ -2,10 +2,11 @@
 
 from tgmetrics_gpu.inputs.options import InputOptions
 from tgmetrics_gpu.text.normalizer import Normalizer
-from tgmetrics_gpu.text.words import WordRule
+from tgmetrics_gpu.text.words import BY_SCRIPT_PREFIX, WordRule
 
 IDS, WORDS = "ids", "words"
 _THEN = " then "
+_TABLE_DEFAULTS = ("ptb", "13a")  # Of CIDEr and NIST.
 
 
 def describe(rule: WordRule, normalizer: Normalizer | None) -> str:
@@ -30,12 +31,14 @@ def choose_rule(
     name, _, case = table_rule.rpartition("/")
     if tokenize is None and "()" in name:
         raise ValueError(f"`table` was fitted with the callable {name}. Pass the same one as `tokenize`.")
-    rule = WordRule.choose(
-        name if tokenize is None else tokenize, case == "lc" if lowercase is None else lowercase, default
-    )
-    if describe(rule, normalizer) != table_unit:
+    # A table that names a default's plain rule may have been fitted by that default, on text that needed no other.
+    plain = name.removeprefix(BY_SCRIPT_PREFIX)
+    fitted = WordRule(plain, case == "lc", plain != name or plain in _TABLE_DEFAULTS)
+    rule = WordRule.choose(tokenize, fitted.lowercase if lowercase is None else lowercase, fitted)
+    if table_unit not in (describe(rule, normalizer), describe(rule._replace(by_script=False), normalizer)):
+        how = f"tokenize={name!r}" if plain == name else "the default word rules"
         raise ValueError(
-            f"`table` was fitted with tokenize={name!r} and lowercase={case == 'lc'}, but the metric got "
+            f"`table` was fitted with {how} and lowercase={case == 'lc'}, but the metric got "
             f"tokenize={rule.name!r} and lowercase={rule.lowercase}. Leave both out, or fit the table with these."
         )
     return rule

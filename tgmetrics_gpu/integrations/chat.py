@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tgmetrics_gpu.text.answers import REASONING_TAGS
+from tgmetrics_gpu.text.answers import TAGS
 
 _QUESTION, _ANSWER = "Which", "Whatever"
 
@@ -102,7 +102,7 @@ def chat_format(tokenizer: Any, template: str | None = None) -> ChatFormat | Non
     marker = header[first : last + 1]
     opens_every_turn = marker[0] in tokenizer.added_tokens_decoder and tokenizer.decode(marker[:1]) in before
     beyond_prompt = tokenizer.decode(header[len(prompt) :]) if header[: len(prompt)] == prompt else ""
-    skips_thought = any(tag in beyond_prompt for tag in REASONING_TAGS)
+    skips_thought = any(tag in beyond_prompt for tag in TAGS)
     return ChatFormat(
         marker, prompt[first:], header[first:], header_length, footer, end, opens_every_turn, skips_thought
     )

@@ -11,7 +11,7 @@ from tgmetrics_gpu.core.evaluate import score_each_row
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.integrations import reward_rows
 from tgmetrics_gpu.integrations.extraction import Extractor
-from tgmetrics_gpu.text.answers import REASONING_TAGS
+from tgmetrics_gpu.text.answers import TAGS
 
 if TYPE_CHECKING:
     from tgmetrics_gpu.metrics.base import ScoreMetric
@@ -156,7 +156,7 @@ class _Reward:
             return True
         # The metric warns of a thought that is scored as the answer, but only if it sees the tags.
         added: dict[str, int] = getattr(reader.tokenizer, "get_added_vocab", dict)()
-        tags = {added[tag] for tag in REASONING_TAGS if tag in added}
+        tags = {added[tag] for tag in TAGS if tag in added}
         return bool(tags) and any(
             not tags.isdisjoint(ids) and not reward_rows.has_separate_thought(f"completions[{row}]", completion)
             for row, (completion, ids) in enumerate(zip(completions, all_ids, strict=True))

@@ -143,11 +143,17 @@ class ScoreMetric(ComputedMetric[ResultT]):
 
     def _add_for_row_values(self, state: State, batch: Any) -> Tensor:
         rows = self.scorer.score_rows(batch)
-        statistics = evaluate.sum_batch(self.scorer, rows)[1] if self.scorer.needs_corpus else rows.statistics
-        values = evaluate.row_values(self.scorer, rows.flags, statistics)
         evaluate.warn_if_batch_is_corpus(self.scorer, rows)
-        state.add(rows, self.compute_on_cpu)
-        return values
+        if evaluate.is_deferred(self.scorer, rows):
+            values = evaluate.kept_row_values(self.scorer, rows)
+            state.add(rows, self.compute_on_cpu)
+            return values
+        sums = ops.add_up(self.scorer.backend, rows.flags, rows.statistics, state.sums)
+        try:
+            return evaluate.row_values(self.scorer, rows.flags, rows.statistics, sums)
+        except BaseException:
+            state.sums.sub_(sums)  # A call that raises leaves the state as it was.
+            raise
 
     def _add_for_corpus_values(self, state: State, batch: Any) -> Tensor:
         scorer, syncs = self.scorer, self.dist_sync_on_step and self.distributed_available_fn()

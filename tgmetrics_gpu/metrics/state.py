@@ -98,14 +98,22 @@ class State:
         self.deferred_rows()
         return self
 
+    def counts(self) -> list[int]:
+        """How many rows have each flag, with the kept ones. It waits for the device."""
+        if self.sums.is_meta or any(record.is_meta for record in self.records):
+            return [0] * COUNTERS
+        counts = self.sums[:COUNTERS].cpu().numpy()
+        if self.records:
+            flags, rows = np.unique(self.deferred_rows().flags.numpy(), return_counts=True)
+            counts = counts + rows @ (flags[:, None] >> np.arange(COUNTERS) & 1)
+        return counts.tolist()
+
     def unit_in_counts(self) -> str | None:
         """Infer `ids` or `words` from the row flags, for a loaded or merged state."""
         if self.scorer.likely_unit not in (IDS, WORDS):
             return None
-        counts = self.sums.tolist()
-        flags = np.bitwise_or.reduce(self.deferred_rows().flags.numpy()) if self.records else 0
-        has = {bit: counts[bit] or flags >> bit & 1 for bit in (SCORED, IN_WORDS)}
-        return WORDS if has[IN_WORDS] else IDS if has[SCORED] else None
+        counts = self.counts()
+        return WORDS if counts[IN_WORDS] else IDS if counts[SCORED] else None
 
     def one_record(self) -> Tensor:
         """The deferred rows on the CPU, without their padding."""

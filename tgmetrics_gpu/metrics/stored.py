@@ -62,7 +62,8 @@ class StoredMetric(Metric):
     @property
     def signature(self) -> str:
         """The unit, every setting that changes the value, and the version. Report it with the score."""
-        return self.scorer.signature(self._current_state().unit)
+        state = self._current_state()
+        return self.scorer.signature(state.unit, state.counts())
 
     @outside_compile
     def reset(self) -> None:

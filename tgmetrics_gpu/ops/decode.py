@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import ERASED_BYTE
+from tgmetrics_gpu.kernels.constants import ERASED_BYTE, NO_ANSWER
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import Rows, last_where, locate, running_sums, zeros
@@ -24,7 +24,7 @@ class TokenBytes(NamedTuple):
     places: Tensor
     """Entry `e` is `data[places[e] : places[e + 1]]`. int32."""
     costs: Tensor
-    """An int64 for each entry, for `count_bytes` to add up. Its low 32 bits are the entry's size."""
+    """int32 `[2 * V, 3]`, for `count_bytes` to add up: what `text.texts.size_bounds` gives, the size first."""
     fallback_bytes: Tensor | None
     """In a vocabulary with byte fallback: each id's byte, or -1. int32."""
     replacement: int
@@ -45,7 +45,8 @@ def probe_table(byte_fallback: bool) -> TokenBytes:
     entries = later + [entry.lstrip(b" ") for entry in later]
     sizes, data = torch.tensor(list(map(len, entries))), torch.tensor(list(b"".join(entries)), dtype=torch.uint8)
     fallback = torch.tensor([*[-1] * 20, *singles, *[-1] * 11], dtype=torch.int32) if byte_fallback else None
-    return TokenBytes(data, running_sums(sizes).int(), sizes, fallback, 39, 20, True)
+    costs = torch.stack([sizes, sizes // 2, sizes % 3], 1).int()
+    return TokenBytes(data, running_sums(sizes).int(), costs, fallback, 39, 20, True)
 
 
 def _probe(_: None) -> probes.Cases:
@@ -83,14 +84,14 @@ def _entries(rows: Rows, table: TokenBytes) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @primitive(
-    empty=lambda rows, _: None if len(rows.tokens) else zeros(rows.device, rows.lengths.numel()),
+    empty=lambda rows, _: None if len(rows.tokens) else zeros(rows.device, rows.lengths.numel(), 3),
     triton=launcher("decode.count_bytes"),
     probe=_probe,
 )
 def count_bytes(rows: Rows, table: TokenBytes) -> Tensor:
-    """The sum of each row's costs, flat."""
+    """`[rows, 3]`: the sums of each row's costs."""
     row, entry, live = _entries(rows, table)
-    return row.new_zeros(rows.lengths.numel()).index_add_(0, row, table.costs[entry] * live)
+    return row.new_zeros(rows.lengths.numel(), 3).index_add_(0, row, table.costs[entry].long() * live.unsqueeze(1))
 
 
 def _erase_timestamps(data: Tensor) -> Tensor:
@@ -106,14 +107,14 @@ def _erase_timestamps(data: Tensor) -> Tensor:
 
 def _decode_probe(key: None) -> probes.Cases:
     ((rows, table),) = _probe(key)
-    offsets, flags = running_sums(count_bytes.twin(rows, table) + 1), torch.tensor([[1, 0], [4, 8]])
+    offsets, flags = running_sums(count_bytes.twin(rows, table)[:, 0] + 1), torch.tensor([[1, 0], [4, 8]])
     return [(rows, table, offsets, int(offsets[-1]), search, flags) for search in PROBE_SEARCHES]
 
 
 def _no_bytes(
     rows: Rows, table: TokenBytes, offsets: Tensor, total: int, search: Search, flags: Tensor
 ) -> tuple[Tensor, Tensor] | None:
-    return None if len(rows.tokens) else (table.data.new_zeros(total), flags | search.flag * search.cuts)
+    return None if len(rows.tokens) else (table.data.new_zeros(total), flags | search.needs_closing << NO_ANSWER)
 
 
 def _triton(

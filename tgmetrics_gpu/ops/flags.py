@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, NO_REFERENCE, PRED_REASONING, SCORED, TARGET_REASONING
+from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, NO_REFERENCE, SCORED
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 
@@ -38,10 +38,7 @@ def probe_selection(mask_dtype: torch.dtype | None, groups: int) -> Selection:
 
 def _probe(mask_dtype: torch.dtype | None) -> probes.Cases:
     rng = np.random.default_rng(0)
-    flags = (
-        torch.from_numpy(rng.integers(0, 4, shape) << rng.choice([2, 5, 8, PRED_REASONING], shape))
-        for shape in (12, (12, 3))
-    )
+    flags = (torch.from_numpy(rng.integers(0, 4, shape) << rng.choice([2, 5, 8, 20], shape)) for shape in (12, (12, 3)))
     return [(*flags, torch.from_numpy(rng.integers(0, 2, (12, 3)) * 5), probe_selection(mask_dtype, 6))]
 
 
@@ -53,14 +50,10 @@ def _probe(mask_dtype: torch.dtype | None) -> probes.Cases:
     sample_keys=[None, torch.bool],
 )
 def merge_flags(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: Selection) -> Tensor:
-    """`[B]`: the flags of all a row's texts, with `scored_flags` or else NO_REFERENCE. 0 for a row that is left out.
-
-    Reasoning in a prediction is not flagged if a reference has some too.
-    """
+    """`[B]`: the flags of all a row's texts, with `scored_flags` or else NO_REFERENCE. 0 for a masked row."""
     if ref_flags.shape[1] > 1:  # PyTorch has no reduction by OR, so each bit takes its maximum.
         bits = 1 << torch.arange(COUNTERS, device=ref_flags.device)
         ref_flags = (ref_flags.unsqueeze(2) & bits).amax(1).sum(1, keepdim=True)
     flags = pred_flags | ref_flags[:, 0] | torch.where(ref_lengths.any(1), selection.scored_flags, 1 << NO_REFERENCE)
-    flags &= ~((flags >> TARGET_REASONING & 1) << PRED_REASONING)
     mask = selection.row_mask(len(flags))
     return flags if mask is None else flags * mask

@@ -12,7 +12,7 @@ from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, last_where, running_sums, zeros
-from tgmetrics_gpu.ops.search import PROBE_SEARCHES, Search
+from tgmetrics_gpu.ops.search import NO_SEARCH, PROBE_SEARCHES, Search
 
 NO_PROMPT = (-1, -1)
 
@@ -35,13 +35,11 @@ class PackRule(NamedTuple):
     prompt: tuple[int, int] = NO_PROMPT
     """If the first id that is not dropped is `prompt[0]`, drop all before `prompt[1]`. Only with `token_status`."""
     answer_after: int | None = None
-    """Keep only what follows the last kept id that equals this, or else flag NO_ANSWER. Not with `token_status`."""
-    search: Search = Search()
-    """For the row's text, once it is decoded. Unless it `cuts`, a REASONING_TAG before the EOS gets its flag too."""
-
-    @property
-    def tag_flag(self) -> int:
-        return 0 if self.search.cuts else self.search.flag
+    """Keep only what follows the last kept id that equals this, if there is one. Not with `token_status`."""
+    needs_marker: bool = False
+    """Whether a row without `answer_after` is empty, and flagged NO_ANSWER."""
+    search: Search = NO_SEARCH
+    """For the row's text, once it is decoded."""
 
 
 class RawRows(NamedTuple):
@@ -102,11 +100,10 @@ def _strides(rows: Tensor) -> tuple[int, ...]:
 @functools.cache
 def rule_table(rule: PackRule, device: torch.device) -> Tensor:
     """The rule as kernels read it. Never freed, so that updates upload nothing and CUDA graphs stay valid."""
-    eos, drop, keep_eos, leading_eos_ends, late_flag, unknown_flag, merge_repeats, prompt, marker, _search = rule
+    eos, drop, keep_eos, leading_eos_ends, late_flag, unknown_flag, merge_repeats, prompt, marker, needed, _ = rule
     header = len(eos), len(drop), keep_eos, leading_eos_ends, late_flag, unknown_flag, merge_repeats, *prompt
-    return torch.tensor(
-        (*header, rule.tag_flag, marker is not None, marker or 0, *eos, *drop), dtype=torch.int64, device=device
-    )
+    answer = needed, marker is not None, marker or 0
+    return torch.tensor((*header, *answer, *eos, *drop), dtype=torch.int64, device=device)
 
 
 def is_among(ids: Tensor, specials: tuple[int, ...]) -> Tensor:
@@ -123,7 +120,7 @@ def _empty(raw: RawRows, repeat: int) -> FlaggedRows | None:
     flags = nothing = zeros(raw.device, *raw.shape)
     if raw.skip is not None and nothing.numel():
         flags = (raw.skip_of_each_row() != 0) * (1 << c.BAD_PROMPT_LENGTH)  # type: ignore[assignment]
-    if raw.rule.answer_after is not None:
+    if raw.rule.needs_marker:
         flags = flags | 1 << c.NO_ANSWER
     return raw._replace(width=0).packed(zeros(raw.device, 0), nothing, nothing, flags).repeat(repeat)
 
@@ -152,13 +149,14 @@ def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarr
     ids = torch.from_numpy(values).to(ids_dtype).view(*shape, width)
     flags, prompt = (1 << c.PRED_CUT, 1 << c.UNKNOWN_IN_TARGET), (7, 8) if variant else NO_PROMPT
     marker = 5 if variant and not status_dtype else None
-    rule = PackRule((2, 9), (0,), variant, variant, *flags, variant, prompt, marker, PROBE_SEARCHES[variant])
+    answer = marker, marker is not None and len(shape) == 1, PROBE_SEARCHES[variant]
+    rule = PackRule((2, 9), (0,), variant, variant, *flags, variant, prompt, *answer)
     raw = RawRows(ids, shape, width, probes.random_mask(rng, ids.shape, mask_dtype), rule=rule)
     if skip_dtype:
         raw = raw._replace(skip=torch.tensor([1, 0, 3, width + 1]).repeat(rows)[:rows])
     if status_dtype:
         status = torch.full((int(choices[choices < 2**20].max()),), c.ORDINARY, dtype=torch.uint8)
-        status[[1, 3, 6]] = status.new_tensor([c.SKIPPED, c.UNKNOWN, c.REASONING_TAG])
+        status[[1, 3, 6]] = status.new_tensor([c.SKIPPED, c.UNKNOWN, c.SKIPPED])
         raw = raw._replace(token_status=status)
     if offsets_dtype:
         offsets = (torch.arange(rows + 1) * width).clamp_(max=(rows - 1) * width - 3)
@@ -169,7 +167,8 @@ def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarr
 
 def _probe(key: tuple) -> probes.Cases:
     width, choices = 128 if key[0] == 64 else 1100, np.r_[1, 3:60, probes.VOCABULARY[5:]]
-    return [(probe_rows(key[1], (3, 2), width, choices, variant), 1 + variant) for variant in (False, True)]
+    cases = ((3, 2), False), ((3, 2), True), ((4,), True)
+    return [(probe_rows(key[1], shape, width, choices, variant), 1 + variant) for shape, variant in cases]
 
 
 PLAIN_IDS = (torch.int64, None, None, None, None)
@@ -225,7 +224,7 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     keep = (real | ends if rule.keep_eos else real) & ~ended
     if rule.answer_after is not None:
         earlier, markers = count(keep & (ids == rule.answer_after))
-        keep &= (earlier == markers[row]) & (earlier > 0)
+        keep &= earlier == markers.clamp(min=int(rule.needs_marker))[row]
     before, lengths = count(keep)
 
     # What is not kept lands in one spare position at the end.
@@ -233,8 +232,7 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     flags = (count(real & ended)[1] > 0) * rule.late_flag
     if raw.token_status is not None:
         flags |= (count((status == c.UNKNOWN) & ~ended)[1] > 0) * rule.unknown_flag
-        flags |= (count((status == c.REASONING_TAG) & ~ended)[1] > 0) * rule.tag_flag
-    if rule.answer_after is not None:
+    if rule.needs_marker:
         flags |= (markers == 0) * (1 << c.NO_ANSWER)
     if skip is not None:
         flags |= ((skip < 0) | (skip > offsets.diff())) * (1 << c.BAD_PROMPT_LENGTH)

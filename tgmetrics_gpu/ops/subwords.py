@@ -16,7 +16,7 @@ from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.pack import MASKED_IDS, TOKENIZER_IDS, RawRows, is_among, pack_rows, probe_rows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows, running_sums
 from tgmetrics_gpu.ops.search import search_table
-from tgmetrics_gpu.ops.words import RuleTables, Split, Text, probe_rule, split_words
+from tgmetrics_gpu.ops.words import Choice, RuleTables, Split, Text, probe_choice, probe_rule, split_words
 
 # The most bytes that a batch's ids may stand for in the worst case. Each takes 14 bytes of scratch, or 30 with spans.
 MAX_WORST_CASE_BYTES = 2**23
@@ -37,7 +37,7 @@ def _without_eos(rows: Rows, eos: tuple[int, ...]) -> tuple[Rows, Tensor]:
 
 
 def with_answer(ended: Tensor, flags: Tensor) -> Tensor:
-    """Those of the `ended` rows that keep their EOS. A row without the answer's marker is empty."""
+    """Those of the `ended` rows that keep their EOS. A row without an answer is empty."""
     return ended & (flags & (1 << NO_ANSWER) == 0)
 
 
@@ -51,10 +51,12 @@ class DecodedWords(NamedTuple):
         return [self.rows.tolist(), self.flags.tolist(), self.split and self.split.tolist()]
 
 
-def _triton(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int, with_chars: bool) -> DecodedWords:
+def _triton(
+    raw: RawRows, table: TokenBytes, rule: RuleTables, choice: Choice, repeat: int, with_chars: bool
+) -> DecodedWords:
     # No rule makes more words than bytes, and an EOS takes a token's place.
     capacity, launch = raw.width * table.longest, launcher("subwords.words_of_ids")
-    arguments = raw.kernel_source(), table, search_table(raw.rule.search, raw.device), rule, repeat, with_chars
+    arguments = raw.kernel_source(), table, search_table(raw.rule.search, raw.device), rule, choice, repeat, with_chars
     words, starts, lengths, flags, split = launch(*arguments, shape=raw.shape, capacity=capacity)
     return DecodedWords(Rows(words, starts, lengths, capacity, usual_width=raw.width), flags, split and Split(*split))
 
@@ -62,7 +64,8 @@ def _triton(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int, with
 def _probe(key: tuple) -> probes.Cases:
     choices, table = np.r_[1, 3:9, 10:40, 20:29], probe_table(key[1])
     short, long = probe_rows(key[0], (3, 2), 9, choices, False), probe_rows(key[0], (3, 2), 270, choices, True)
-    return [(short, table, probe_rule(False), 1, key[2]), (long, table, probe_rule(True), 2, key[2])]
+    cases = (short, False, Choice(), 1), (short, True, probe_choice(6), 1), (long, True, Choice(2), 2)
+    return [(raw, table, probe_rule(on), choice, repeat, key[2]) for raw, on, choice, repeat in cases]
 
 
 @primitive(
@@ -75,14 +78,16 @@ def _probe(key: tuple) -> probes.Cases:
         ((*MASKED_IDS[:4], torch.uint8), True, True),
     ],
 )
-def words_of_ids(raw: RawRows, table: TokenBytes, rule: RuleTables, repeat: int, with_chars: bool) -> DecodedWords:
+def words_of_ids(
+    raw: RawRows, table: TokenBytes, rule: RuleTables, choice: Choice, repeat: int, with_chars: bool
+) -> DecodedWords:
     """Like `pack_rows`, but the tokens are the word ids of each row's decoded text. `raw` must have `token_status`."""
     rows, flags = pack_rows.twin(raw, 1)
     rows, ended = _without_eos(rows, raw.rule.eos)
     rows = replace_invalid_bytes.run_twin(rows, table)
-    offsets = running_sums((count_bytes.twin(rows, table) & (2**32 - 1)) + 1)
+    offsets = running_sums(count_bytes.twin(rows, table)[:, 0] + 1)
     data, flags = decode_ids.twin(rows, table, offsets, int(offsets[-1]), raw.rule.search, flags)
-    split = split_words.twin(Text(data, offsets, False), rule, with_chars)
+    split = split_words.twin(Text(data, offsets, False), rule, choice, with_chars)
     words = split.words.index_fill_(0, split.starts + split.lengths, EOS_WORD)
     lengths = split.lengths.view(raw.shape) + with_answer(ended, flags)
     found = Rows(words, split.starts.view(raw.shape), lengths, int(lengths.max()))

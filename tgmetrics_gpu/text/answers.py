@@ -1,50 +1,64 @@
 """Telling a reasoning model's answer from its thought."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 
-from tgmetrics_gpu.kernels.constants import MARKER_IN_TARGET, NO_ANSWER, PRED_REASONING, TARGET_REASONING
-from tgmetrics_gpu.ops.search import Search
+from tgmetrics_gpu.kernels.constants import ANY_LETTER, BEGINS_PROMPT, CLOSES, ERASES, OPENS
+from tgmetrics_gpu.ops.search import Mark, Search, search_of
 
-# A thought that was cut off has only its first tag, and one that the chat template began has only its last.
-REASONING_TAGS = (
-    *(
-        f"<{slash}{name}>"
-        for name in ("think", "thinking", "thought", "reasoning", "seed:think")
-        for slash in ("", "/")
-    ),
-    *("[THINK]", "[/THINK]", "<|begin_of_thought|>", "<|end_of_thought|>", "<|channel|>"),
+# Each format's tag that opens a thought, and then those after which the answer begins.
+_FORMATS = (
+    *((f"<{name}>", f"</{name}>") for name in ("think", "thinking", "thought", "reasoning", "seed:think")),
+    ("[THINK]", "[/THINK]"),  # Mistral
+    ("\u25c1think\u25b7", "\u25c1/think\u25b7"),  # Kimi
+    ("<|begin_of_thought|>", "<|end_of_thought|>", "<|begin_of_solution|>"),  # OpenThoughts
+    ("<|START_THINKING|>", "<|END_THINKING|>", "<|START_RESPONSE|>"),  # Cohere
+    ("<|channel>thought", "<channel|>"),  # Gemma 4
+    ("<|content_thinking|>", "<|message_model|>", "<|content_text|>"),  # Inkling
+    ("<|channel|>analysis", "<|start|>assistant", "<|channel|>final"),  # gpt-oss
+    # Muse writes `to=self` and `to=user`. A tag that begins with a rare character is quicker to look for.
+    ("=self<|message|>", "=user<|message|>"),
 )
-_TAG_BYTES = tuple(map(str.encode, REASONING_TAGS))
-PRED_TAGS, TARGET_TAGS = Search(_TAG_BYTES, 1 << PRED_REASONING), Search(_TAG_BYTES, 1 << TARGET_REASONING)
+# What these formats put around the answer.
+_WRAPPERS = ("<|end_of_solution|>", "<|END_RESPONSE|>", "<|end_message|>", "<|message|>", "<|return|>")
+OPENING_TAGS = tuple(tags[0] for tags in _FORMATS)
+CLOSING_TAGS = tuple(tag for tags in _FORMATS for tag in tags[1:])
+TAGS = (*OPENING_TAGS, *CLOSING_TAGS)
+
+_THOUGHT_MARKS = (
+    *(Mark(OPENS, tag.encode()) for tag in OPENING_TAGS),
+    *(Mark(CLOSES, tag.encode()) for tag in CLOSING_TAGS),
+    *(Mark(ERASES, tag.encode()) for tag in _WRAPPERS),
+    # What is left of gpt-oss's and Muse's tags when their special tokens are skipped. The thought follows `analysis`
+    # without a space, unlike in a sentence that begins with that word.
+    Mark(OPENS, b"analysis" + bytes([ANY_LETTER]), at_start=True),
+    Mark(CLOSES, b"assistantfinal", prefix=b"analysis"),
+    *(Mark(OPENS, start, at_start=True) for start in (b" to=self", b"to=self")),
+    *(Mark(CLOSES, b"assistant to=user", prefix=start) for start in (b" to=self", b"to=self")),
+)
 
 
-def search_for(marker: str, special_tokens: tuple[str, ...] = ()) -> Search:
-    """What cuts a text down to its answer. The marker's `special_tokens` are decoded only so that it can be found."""
-    erased = tuple(token.encode() for token in special_tokens if token != marker)
-    return Search((marker.encode(),), 1 << NO_ANSWER, True, erased)
+def search_for(marker: str | bool, is_prediction: bool, prompts: Iterable[str] = ()) -> Search:
+    """What cuts one side's texts down to their answers.
+
+    Args:
+        marker: The text that the answer follows; True for the known formats of a thought; or False for no cut.
+        is_prediction: A prediction without a named marker has no answer, whereas a reference stays whole.
+        prompts: How a prompt can begin. A text that begins so is flagged.
+    """
+    is_named = isinstance(marker, str)
+    marks = (Mark(CLOSES, marker.encode()),) if isinstance(marker, str) else _THOUGHT_MARKS if marker else ()
+    starts = (Mark(BEGINS_PROMPT, prompt.encode(), at_start=True) for prompt in prompts)
+    return search_of((*marks, *starts), is_named and is_prediction)
 
 
-def search_in_references(marker: str | int | None) -> Search:
-    """What shows that a reference holds a thought."""
-    return Search((marker.encode(),), 1 << MARKER_IN_TARGET) if isinstance(marker, str) else TARGET_TAGS
+def with_special_tokens(search: Search, special_tokens: dict[int, str]) -> tuple[Search, tuple[int, ...]]:
+    """The search for decoded ids, and which of these special tokens must be decoded so that its marks are found.
 
-
-def cut(strings: list[str], search: Search) -> tuple[list[str], list[int]]:
-    """The answers and their flags, by the result of `search_for`. Long thoughts are then never encoded or uploaded."""
-    marker = search.patterns[0].decode()
-    parts = [string.rpartition(marker) for string in strings]
-    answers = [answer if found else "" for _, found, answer in parts]
-    for token in map(bytes.decode, search.erased):
-        answers = [answer.replace(token, "") for answer in answers]
-    return answers, [0 if found else search.flag for _, found, _ in parts]
-
-
-def normalize_and_cut(
-    strings: list[str], search: Search, normalize: Callable[[str], str]
-) -> tuple[list[str], list[int]]:
-    """`cut` of the normalised strings. Where `normalize` removes the marker, the string is cut first."""
-    answers, flags = cut(list(map(normalize, strings)), search)
-    lost = [row for row, flag in enumerate(flags) if flag]
-    for row, answer, flag in zip(lost, *cut([strings[row] for row in lost], search), strict=True):
-        answers[row], flags[row] = normalize(answer), flag
-    return answers, flags
+    The search erases them again where they are not part of a mark.
+    """
+    sought = [mark.text for mark in search.marks if mark.role != ERASES]
+    kept = {id: token.encode() for id, token in sorted(special_tokens.items())}
+    kept = {id: token for id, token in kept.items() if any(token in text for text in sought)}
+    cut_anyway = {mark.text for mark in search.marks if mark.role != BEGINS_PROMPT}
+    erased = (Mark(ERASES, token) for token in kept.values() if token not in cut_anyway)
+    return search_of((*search.marks, *erased), search.needs_closing), tuple(kept)

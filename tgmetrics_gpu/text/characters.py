@@ -17,8 +17,10 @@ def ranges(character_class: str) -> tuple[slice, ...]:
     """The code points in a class of the `regex` package, whose Unicode release sacrebleu follows too."""
     import regex
 
+    # Only the syntax of version 1 has intersections, and only that of version 0 takes punctuation literally.
+    version = regex.V1 if "]&&[" in character_class else regex.V0
     everything = to_string(np.arange(CODE_POINTS))
-    return tuple(slice(*found.span()) for found in regex.finditer(f"[{character_class}]+", everything))
+    return tuple(slice(*found.span()) for found in regex.finditer(f"[{character_class}]+", everything, version))
 
 
 @functools.cache

@@ -3,8 +3,7 @@
 import enum
 import functools
 import itertools
-import string
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,7 +13,9 @@ from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.probes import copy_to
 from tgmetrics_gpu.ops.words import RuleTables
 from tgmetrics_gpu.text.characters import CODE_POINTS, case_tables, ranges
-from tgmetrics_gpu.text.scripts import clause_weights
+from tgmetrics_gpu.text.scripts import UNSPACED_LETTERS, letter_scripts
+
+_CPU = torch.device("cpu")
 
 
 class Kind(enum.IntEnum):
@@ -25,8 +26,6 @@ class Kind(enum.IntEnum):
     DIGIT = c.DIGIT
     GAP = enum.auto()
     """Dropped, and separates words. White space always is."""
-    LOST = enum.auto()
-    """A gap that the user is warned about."""
     ALONE = enum.auto()
     POINT = enum.auto()
     COMMA = enum.auto()
@@ -59,7 +58,7 @@ _DROP, _ALONE, _OPENS, _INSIDE = 0, c.KEEP, c.KEEP | c.JOIN_RIGHT, c.KEEP | c.JO
 
 
 def _by_class(at: Context) -> int:
-    return {Kind.EDGE: _DROP, Kind.GAP: _DROP, Kind.LOST: c.LOST, Kind.ALONE: _ALONE}.get(at.own, _INSIDE)
+    return {Kind.EDGE: _DROP, Kind.GAP: _DROP, Kind.ALONE: _ALONE}.get(at.own, _INSIDE)
 
 
 def _each_alone(at: Context) -> int:
@@ -111,7 +110,11 @@ class Rule(NamedTuple):
     splits_letters: bool = False
     """Whether a word can begin between two ASCII letters."""
     deleted: str = ""
-    """ASCII characters without case that vanish before the rewrites, so that their neighbours meet."""
+    """A class of characters without case that vanish before the rewrites, so that their neighbours meet."""
+    spared: tuple[tuple[str, int], ...] = ()
+    """Those of them that stay in some places, each with the flag of a rewrite that says where."""
+    fallback: str | None = None
+    """The rule for a text in which this one finds no word."""
 
 
 _ASCII = {r"!-&(-+/:-@\[-`{-~": Kind.ALONE, "0-9": Kind.DIGIT, ".,": Kind.POINT, r"\-": Kind.HYPHEN}
@@ -128,6 +131,19 @@ _COMPOUNDS = ("can|not", "gon|na", "got|ta", "wan|na", "lem|me", "gim|me")
 _padded = functools.partial(_mteval, like_digits=(Kind.DIGIT,))
 _unpadded = functools.partial(_mteval, like_digits=(Kind.DIGIT, Kind.EDGE))
 
+_PUNCTUATION = r"!-/:-@\[-`{-~"
+_ARTICLES = tuple(Rewrite(article, " ", c.AT_WORD_START | c.AT_WORD_END) for article in ("a", "an", "the"))
+_IN_NUMBERS = ("-", c.UNLESS_BEFORE_NUMBER), (".", c.UNLESS_BETWEEN_DIGITS), ("/", c.UNLESS_BETWEEN_DIGITS)
+_SQUAD = Rule(Kind.SYMBOL, {r"\p{L}\p{N}": Kind.LETTER}, rewrites=_ARTICLES, lowercase=True, deleted=_PUNCTUATION)
+_SQUAD_WITH_NUMBERS = _SQUAD._replace(
+    classes={**_SQUAD.classes, r"\p{Nd}": Kind.DIGIT}, spared=_IN_NUMBERS, fallback="unicode+symbols"
+)
+_UNICODE = Rule(
+    Kind.GAP,
+    {r"\p{L}\p{M}\p{N}": Kind.LETTER, r"\p{Han}\p{Hiragana}\p{Katakana}": Kind.ALONE, UNSPACED_LETTERS: Kind.ALONE},
+    lowercase=True,
+)
+
 RuleName = Literal["13a", "intl", "zh", "char", "char+space", "none", "rouge", "ptb", "unicode", "squad"]
 CHARACTER_RULES = ("char", "char+space")
 RULES = {
@@ -137,7 +153,7 @@ RULES = {
     "char": Rule(Kind.ALONE, {}, splits_letters=True),
     "char+space": Rule(Kind.ALONE, {}, _each_alone, strip_left=True, splits_letters=True),
     "none": Rule(Kind.LETTER, {}),
-    "rouge": Rule(Kind.GAP, {r"\p{L}": Kind.LOST, "a-zA-Z0-9": Kind.LETTER}, lowercase=True),
+    "rouge": Rule(Kind.GAP, {"a-zA-Z0-9": Kind.LETTER}, lowercase=True),
     "ptb": Rule(
         Kind.ALONE,
         {
@@ -163,16 +179,23 @@ RULES = {
         lowercase=True,
         splits_letters=True,
     ),
-    "unicode": Rule(
-        Kind.GAP, {r"\p{L}\p{M}\p{N}": Kind.LETTER, r"\p{Han}\p{Hiragana}\p{Katakana}": Kind.ALONE}, lowercase=True
-    ),
-    "squad": Rule(
-        Kind.SYMBOL,
-        {r"\p{L}\p{N}": Kind.LETTER},
-        rewrites=tuple(Rewrite(article, " ", c.AT_WORD_START | c.AT_WORD_END) for article in ("a", "an", "the")),
-        lowercase=True,
-        deleted=string.punctuation,
-    ),
+    "unicode": _UNICODE,
+    "squad": _SQUAD,
+    # The rest serve only as defaults.
+    "none+unspaced": Rule(Kind.LETTER, {UNSPACED_LETTERS: Kind.ALONE}),
+    "squad+numbers": _SQUAD_WITH_NUMBERS,
+    "squad+numbers+unicode": _SQUAD_WITH_NUMBERS._replace(deleted=_PUNCTUATION + r"\p{P}"),
+    "unicode+symbols": _UNICODE._replace(fallback="none"),
+}
+# For each reference tool's rule, the defaults that take its place: for rows of ASCII letters; of other letters that
+# are written with spaces; of Han; and of any other script without spaces.
+BY_SCRIPT = {
+    "13a": ("13a", "13a", "zh", "char"),
+    "rouge": ("rouge", "unicode", "unicode", "unicode"),
+    "ptb": ("ptb", "ptb", "unicode", "unicode"),
+    "none": ("none", "none", "none+unspaced", "none+unspaced"),
+    "char+space": ("char+space", "char+space", "char", "char"),
+    "squad": ("squad+numbers", "squad+numbers+unicode", "unicode+symbols", "unicode+symbols"),
 }
 
 
@@ -191,15 +214,21 @@ def _characters(kinds: np.ndarray, lowercase: bool) -> np.ndarray:
     return table[lower] if lowercase else table
 
 
-def _deletions(deleted: str, characters: np.ndarray) -> list[Rewrite]:
-    """Rewrites that delete these characters. Each is a pass over the text, so `characters` is changed to need few.
+def _deletions(rule: Rule, characters: np.ndarray) -> list[Rewrite]:
+    """Rewrites that delete the rule's characters. Each is a pass over the text, so `characters` is changed to need few.
 
     Those with equal flags become one character. The flags stay, since they decide the lower case of a sigma beside it.
+    A spared character first becomes one of the others where it is not spared, while all its neighbours are still there.
     """
+    spared = dict(rule.spared)
     by_flags: dict[int, str] = {}
-    for char in deleted:
-        characters[ord(char)] = characters[ord(by_flags.setdefault(characters[ord(char)] & ~c.CODE_POINT, char))]
-    return [Rewrite(char, "") for char in by_flags.values()]
+    for members in ranges(rule.deleted) if rule.deleted else ():
+        for char in map(chr, range(members.start, members.stop)):
+            if char not in spared:
+                same_flags = by_flags.setdefault(characters[ord(char)] & ~c.CODE_POINT, char)
+                characters[ord(char)] = characters[ord(same_flags)]
+    doomed = [Rewrite(char, "!", where) for char, where in rule.spared]
+    return doomed + [Rewrite(char, "") for char in by_flags.values()]
 
 
 def _encode_rewrite(rewrite: Rewrite, characters: np.ndarray) -> list[int]:
@@ -211,35 +240,51 @@ def _encode_rewrite(rewrite: Rewrite, characters: np.ndarray) -> list[int]:
     return [len(find), flags, *itertools.chain(*filled)]
 
 
-def compile_rule(rule: Rule, lowercase: bool) -> RuleTables:
-    kinds = _kinds(rule)
-    characters = _characters(kinds, lowercase)
+def _actions(rule: Rule) -> np.ndarray:
     actions = np.zeros((c.CLASSES, c.CLASSES, c.CLASSES, 3), np.uint8)
     for before, own, after, place in itertools.product(Kind, Kind, Kind, range(3)):
         actions[before, own, after, place] = rule.act(Context(before, own, after, place))
     # Unused classes act like EDGE, so that the table shows which actions do not depend on the context.
     actions[len(Kind) :] = actions[Kind.EDGE]
     actions[:, :, len(Kind) :] = actions[:, :, Kind.EDGE, None]
-    rewrites = [*_deletions(rule.deleted, characters), *rule.rewrites]
-    lines = np.array([_encode_rewrite(rewrite, characters) for rewrite in rewrites], np.int32)
-    tables = map(torch.from_numpy, (characters, actions, lines.reshape(-1, 2 + 2 * c.REWRITE_LENGTH)))
-    joined = (kinds == Kind.LETTER) | (kinds == Kind.SYMBOL)
-    weights = torch.from_numpy(clause_weights(joined, kinds == Kind.ALONE, kinds == Kind.GAP))
-    return RuleTables(next(tables), next(tables), next(tables), lowercase, rule.strip_left, weights, 0)
+    return actions
+
+
+def compile_rules(by_script: Sequence[Rule], lowercase: bool) -> RuleTables:
+    """From a rule for each script, or one for all text."""
+    planned = list(by_script)
+    for rule in planned:  # The list grows, so that a fallback's own fallback is found too.
+        if rule.fallback and RULES[rule.fallback] not in planned:
+            planned.append(RULES[rule.fallback])
+    distinct = [rule for at, rule in enumerate(planned) if planned.index(rule) == at]
+    characters, lines, stops = np.empty((len(distinct), CODE_POINTS), np.int32), [], [0]
+    for rule, table in zip(distinct, characters, strict=True):
+        table[:] = _characters(_kinds(rule), lowercase)
+        lines += [_encode_rewrite(rewrite, table) for rewrite in (*_deletions(rule, table), *rule.rewrites)]
+        stops.append(len(lines))
+
+    def plan(rule: Rule) -> list[int]:
+        at, fallback = distinct.index(rule), planned.index(RULES[rule.fallback]) if rule.fallback else -1
+        return [at, stops[at], stops[at + 1], rule.strip_left, fallback]
+
+    rewrites = np.array(lines, np.int32).reshape(-1, 2 + 2 * c.REWRITE_LENGTH)
+    arrays = characters, np.stack(list(map(_actions, distinct))), rewrites, np.array(list(map(plan, planned)), np.int32)
+    letters = letter_scripts() if len(by_script) > 1 else torch.empty(0, dtype=torch.int8, device=_CPU)
+    fallbacks = len({rule.fallback for rule in distinct} - {None})
+    return RuleTables._make([*map(torch.from_numpy, arrays), letters, lowercase, fallbacks])
 
 
 @functools.cache
-def _tables_on(name: str, lowercase: bool, device: torch.device) -> RuleTables:
-    """About 5 MB for each rule, case and device that is used."""
-    if device.type == "cpu":
-        return compile_rule(RULES[name], lowercase)
-    return copy_to(device, _tables_on(name, lowercase, torch.device("cpu")))
+def rule_tables(names: tuple[str, ...], lowercase: bool, device: torch.device, strip: bool) -> RuleTables:
+    """The tables of one rule, or of one for each script: about 5 MB for each rule, case and device that is used.
 
-
-@functools.cache
-def rule_tables(
-    name: str, lowercase: bool, device: torch.device, strip: bool = False, unspaced_flag: int = 0
-) -> RuleTables:
-    """`strip` drops leading white space even if the rule does not."""
-    tables = _tables_on(name, lowercase, device)
-    return tables._replace(strip_left=tables.strip_left or strip, unspaced_flag=unspaced_flag)
+    `strip` drops leading white space even if a rule does not.
+    """
+    if strip:
+        tables = rule_tables(names, lowercase, device, False)
+        plans = tables.plans.clone()
+        plans[:, c.PLAN_STRIPS_LEFT] = 1
+        return tables._replace(plans=plans)
+    if device.type != "cpu":
+        return copy_to(device, rule_tables(names, lowercase, _CPU, False))
+    return compile_rules([RULES[name] for name in names], lowercase)

@@ -9,17 +9,15 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.kernels.constants import ERASED_BYTE, MAX_TEXT_BYTES
+from tgmetrics_gpu.kernels.constants import CLOSES, ERASED_BYTE, MAX_TEXT_BYTES
 from tgmetrics_gpu.ops.backends import capturing
 from tgmetrics_gpu.ops.decode import TokenBytes
 from tgmetrics_gpu.ops.rows import FlaggedRows
-from tgmetrics_gpu.ops.search import Search, search_on_host
+from tgmetrics_gpu.ops.search import NO_SEARCH, Search, find_answers
 from tgmetrics_gpu.ops.words import Text
-from tgmetrics_gpu.text import answers
 
 _ERASED = bytes([ERASED_BYTE])
 _CPU = torch.device("cpu")
-_NO_SEARCH = Search()
 
 
 class TextBatch(NamedTuple):
@@ -27,7 +25,7 @@ class TextBatch(NamedTuple):
     text: Text
     shape: tuple[int, ...]
     limits: np.ndarray | None
-    """Off the CPU, to size kernels: the most bytes and word starts (see `size_bounds`) in each text, or in any."""
+    """Off the CPU, to size kernels: the three counts of `size_bounds` for each text, or their maxima."""
     cache: dict
     """Its words, by word rule."""
     flags: Tensor | None = None
@@ -36,6 +34,11 @@ class TextBatch(NamedTuple):
     """For ids under `keep_eos`: the rows that had an EOS."""
     strips: bool = False
     """Whether white space at a text's ends is not part of it."""
+
+    @property
+    def may_be_unspaced(self) -> bool:
+        """False if no text can hold a letter of a script without spaces."""
+        return self.limits is None or bool(self.limits[2].any())
 
     def shaped(self, per_text: Tensor) -> Tensor:
         """A flat tensor with a value for each text, in `shape`."""
@@ -54,9 +57,9 @@ class TextBatch(NamedTuple):
 
 
 def size_bounds(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """For each span of bytes, one int64: its size in the low 32 bits, and its possible word starts in the high.
+    """`[spans, 3]`: each span's bytes; its possible word starts; and its possible letters of scripts without spaces.
 
-    Those are the bytes at which a word could begin in any context, under a rule that never splits two
+    Word starts are the bytes at which a word could begin in any context, under a rule that never splits two
     ASCII letters. They bound the number of words much more closely than the size does.
     """
     letter = (data | 0x20) - np.uint8(ord("a")) < 26
@@ -64,12 +67,20 @@ def size_bounds(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     starts[1:] &= ~(letter[1:] & letter[:-1])
     firsts = offsets[offsets < len(data)]
     starts[firsts] = data[firsts] != ord(" ")
-    return np.diff(offsets) + (np.diff(np.r_[0, starts.cumsum()][offsets]) << 32)
+    # Such a letter takes three bytes or four. 0xE2 begins punctuation and symbols, such as curly quotes.
+    wide = np.flatnonzero((data >= 0xE0) & (data != 0xE2)).searchsorted(offsets)
+    return np.diff([offsets, np.r_[0, starts.cumsum()][offsets], wide]).T
 
 
 def _check_size(name: str, size: int) -> None:
     if size > MAX_TEXT_BYTES:
         raise ValueError(f"`{name}` has a text of {size:,} bytes, and the limit is {MAX_TEXT_BYTES:,}.")
+
+
+def _offsets(parts: Sequence[Sized]) -> np.ndarray:
+    """Where each part begins if a zero byte follows each, and where the last ends."""
+    offsets = np.fromiter(itertools.accumulate(map(len, parts), initial=0), np.int64, len(parts) + 1)
+    return offsets + np.arange(len(offsets))
 
 
 def _encode(name: str, strings: list[str]) -> tuple[bytearray, np.ndarray]:
@@ -85,8 +96,35 @@ def _encode(name: str, strings: list[str]) -> tuple[bytearray, np.ndarray]:
         encoded = bytearray(b"\0").join([*parts, b""])
     if len(encoded) > MAX_TEXT_BYTES:
         _check_size(name, max(map(len, parts)))
-    offsets = np.fromiter(itertools.accumulate(map(len, parts), initial=0), np.int64, len(parts) + 1)
-    return encoded, offsets + np.arange(len(offsets))
+    return encoded, _offsets(parts)
+
+
+def _answers(data: bytearray, offsets: np.ndarray, starts: list[int]) -> list[bytearray]:
+    """What `find_answers` leaves of each text."""
+    stops = offsets[1:].tolist()
+    return [data[start : stop - 1].replace(_ERASED, b"") for start, stop in zip(starts, stops, strict=True)]
+
+
+def cut(strings: list[str], search: Search) -> tuple[list[str], list[int]]:
+    """Each string's answer, and its row flags."""
+    data, offsets = _encode("", strings)
+    if (found := find_answers(data, offsets, search)) is None:
+        return strings, [0] * len(strings)
+    return [answer.decode("utf-8", "surrogatepass") for answer in _answers(data, offsets, found[0])], found[1]
+
+
+def _cut_and_normalize(
+    strings: list[str], search: Search, normalize: Callable[[str], str]
+) -> tuple[list[str], list[int]]:
+    """A thought is cut first, since `normalize` may spoil its tags. A named marker is first sought in the result."""
+    markers = [mark.text.decode() for mark in search.marks if mark.role == CLOSES]
+    normalized = list(map(normalize, strings)) if len(markers) == 1 else [""] * len(strings)
+    keeps_marker = [len(markers) == 1 and markers[0] in text for text in normalized]
+    chosen = [
+        after if keeps else before for before, after, keeps in zip(strings, normalized, keeps_marker, strict=True)
+    ]
+    answers, flags = cut(chosen, search)
+    return [answer if keeps else normalize(answer) for answer, keeps in zip(answers, keeps_marker, strict=True)], flags
 
 
 def from_strings(
@@ -94,26 +132,23 @@ def from_strings(
     strings: list[str],
     shape: tuple[int, ...],
     device: torch.device,
-    search: Search = _NO_SEARCH,
+    search: Search = NO_SEARCH,
     normalize: Callable[[str], str] | None = None,
 ) -> TextBatch:
-    """`strings` has one for each place in `shape`."""
-    flags: np.ndarray | None = None
-    if search.cuts:
-        strings, missing = (
-            answers.normalize_and_cut(strings, search, normalize) if normalize else answers.cut(strings, search)
-        )
-        flags = np.array(missing) if any(missing) else None
-    elif normalize is not None:
-        strings = list(map(normalize, strings))
+    """`strings` has one for each place in `shape`. Only their answers are kept, so that no thought is uploaded."""
+    flags: list[int] = []
+    if normalize is not None:
+        strings, flags = _cut_and_normalize(strings, search, normalize)
     encoded, offsets = _encode(name, strings)
+    if normalize is None and (found := find_answers(encoded, offsets, search)):
+        answers, flags = _answers(encoded, offsets, found[0]), found[1]
+        encoded, offsets = bytearray(b"\0").join([*answers, b""]), _offsets(answers)
     data = np.frombuffer(encoded, np.uint8)
-    flags = flags if search.cuts else search_on_host(encoded, offsets, search)
     text, limits = Text(torch.from_numpy(data), torch.from_numpy(offsets), True), None
     if device != _CPU:
         text = Text(text.data.to(device), text.offsets.to(device), True)
-        limits = np.stack([np.diff(offsets), size_bounds(data, offsets) >> 32]) - 1
-    row_flags = None if flags is None else torch.from_numpy(flags).view(shape).to(device)
+        limits = size_bounds(data, offsets).T - np.array([[1], [1], [0]])  # Without the zero that ends a text.
+    row_flags = torch.from_numpy(np.array(flags)).view(shape).to(device) if any(flags) else None
     return TextBatch(name, text, shape, limits, {}, row_flags)
 
 
@@ -131,19 +166,19 @@ def from_ids(sides: dict[str, tuple[FlaggedRows, Search]], table: TokenBytes, ba
     """Decode and search each side's rows. Their sizes are read back together, so that buffers fit the real bytes."""
     counts = [ops.count_bytes(backend, side.rows, table) for side, _ in sides.values()]
     # A line for each side, so that they share each step. The zero in front makes the sums offsets.
-    bounds = counts[0].new_zeros(len(counts), 1 + max(map(len, counts)))
+    bounds = counts[0].new_zeros(len(counts), 1 + max(map(len, counts)), 3)
     for at, count in enumerate(counts):
         torch.add(count, 1, out=bounds[at, 1 : 1 + len(count)])
-    halves = bounds.view(torch.int32).unflatten(1, (-1, 2))  # Bytes and word starts: see `size_bounds`.
-    ends = halves[..., 0].cumsum(1)
-    summary = read_back(torch.cat([ends[:, -1:], halves.amax(1)], 1)).tolist()
+    ends = bounds[..., 0].cumsum(1)
+    summary = read_back(torch.cat([ends[:, -1:], bounds.amax(1)], 1)).tolist()
 
     decoded = {}
     for at, (name, ((rows, flags), search)) in enumerate(sides.items()):
-        (total, most_bytes, most_starts), offsets = summary[at], ends[at, : 1 + len(counts[at])]
-        _check_size(name, most_bytes - 1)
+        (total, *most), offsets = summary[at], ends[at, : 1 + len(counts[at])]
+        most_counts = (np.array(most) - 1).clip(0)
+        _check_size(name, most_counts[0])
         data, flags = ops.decode_ids(backend, rows, table, offsets, total, search, flags)
         text = Text(data, offsets, False)
-        limits = None if text.data.is_cpu else np.array([max(most_bytes - 1, 0), most_starts])
+        limits = None if text.data.is_cpu else most_counts
         decoded[name] = TextBatch(name, text, tuple(rows.lengths.shape), limits, {}, flags, strips=table.strips)
     return decoded

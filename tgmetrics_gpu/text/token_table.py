@@ -103,7 +103,7 @@ def build_table(tokenizer: Tokenizer, tokens: dict[int, str], size: int) -> tupl
     data, places = np.frombuffer(bytearray().join(entries), np.uint8), np.r_[0, sizes.cumsum()].astype(np.int32)
     contents = data.tobytes() + places.tobytes()
     data[data == ERASED_BYTE] = 0xFE  # That is never part of UTF-8 either, so it gives the same U+FFFD.
-    columns = [torch.from_numpy(column) for column in (data, places, size_bounds(data, places))]
+    columns = [torch.from_numpy(column) for column in (data, places, size_bounds(data, places).astype(np.int32, "C"))]
     fallback_bytes = None if fallback is None else torch.from_numpy(fallback)
     cleanups = tokenizer.is_whisper, tokenizer.is_wav2vec2
     return TokenBytes(columns[0], columns[1], columns[2], fallback_bytes, size, int(sizes.max()), *cleanups), contents

@@ -13,6 +13,10 @@ from tgmetrics_gpu.ops.pack import NO_PROMPT
 # transformers' classes with a `decode` of their own that a table can follow. Whisper's drops a prompt and timestamps,
 # Lasr's and Parakeet's merge CTC frames, and CodeGen's only takes one more option.
 _UNDERSTOOD = {"WhisperTokenizer", "LasrTokenizer", "ParakeetTokenizer", "CodeGenTokenizer"}
+# Stands for a message's text when a chat template is tried out.
+_CONTENT = "Zq0content"
+# Later characters of a prompt can hold a date.
+_PROMPT_CHARACTERS = 24
 
 
 def _name_in_transformers(owner: type) -> str | None:
@@ -80,6 +84,24 @@ class Tokenizer:
         if self._is_ctc:
             options["group_tokens"] = False
         return self.source.decode(ids, skip_special_tokens=True, **options)
+
+    def prompt_beginnings(self, special_tokens: dict[int, str]) -> list[str]:
+        """How the chat template begins a prompt, with a system message and without, as `decode` shows it.
+
+        Where that is too little to tell a prompt by, it is the special token that opens the first turn.
+        """
+        beginnings = set()
+        for roles in (["user"], ["system", "user"]) if getattr(self.source, "chat_template", None) else ():
+            messages = [{"role": role, "content": _CONTENT} for role in roles]
+            try:
+                prompt = self.source.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+            except Exception:  # A template can refuse a system message, or plain text, with any error.
+                continue
+            ids = self.source.encode(prompt[: max(prompt.find(_CONTENT), 0)], add_special_tokens=False)
+            opening = [special_tokens[id] for id in ids if id in special_tokens and id != self.special("bos")]
+            visible = self.decode(ids)[:_PROMPT_CHARACTERS].rstrip(" ")
+            beginnings.update([visible] if len(visible.strip()) > 3 else opening[:1])
+        return sorted(beginnings)
 
     def fingerprint(self) -> list:
         """Changes when tokens are added or made special. Takes time for each added token."""

@@ -1,6 +1,7 @@
 """Turning packed rows of a tokenizer's ids into text: by its table on the device, or else by its `decode`."""
 
 import collections
+import functools
 import hashlib
 import threading
 from typing import Any
@@ -11,14 +12,14 @@ from torch import Tensor
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._warnings import BackendWarning, warn
-from tgmetrics_gpu.kernels.constants import ORDINARY, REASONING_TAG, SKIPPED, SPECIAL_SIZE, UNKNOWN, UNKNOWN_SIZE
+from tgmetrics_gpu.kernels.constants import ORDINARY, SKIPPED, SPECIAL_SIZE, UNKNOWN, UNKNOWN_SIZE
 from tgmetrics_gpu.ops.backends import capturing
 from tgmetrics_gpu.ops.decode import TokenBytes
 from tgmetrics_gpu.ops.label_bytes import TokenSizes
 from tgmetrics_gpu.ops.pack import NO_PROMPT, PackRule, RawRows
 from tgmetrics_gpu.ops.probes import copy_to
 from tgmetrics_gpu.ops.rows import FlaggedRows
-from tgmetrics_gpu.ops.search import Search
+from tgmetrics_gpu.ops.search import NO_SEARCH, Search
 from tgmetrics_gpu.text import answers, texts
 from tgmetrics_gpu.text.host_decoder import HostDecoder
 from tgmetrics_gpu.text.token_table import UnsupportedDecoderError, build_table, sample_rows, with_newlines
@@ -46,13 +47,14 @@ class Vocabulary:
         # What `PackRule.prompt` must be. On the host, `decode` drops a prompt itself.
         self.prompt = tokenizer.prompt
         self._special_tokens = {id: tokens[id] for id in tokenizer.special_ids() if tokens.get(id)}
-        self._answer_searches: dict[str, tuple[Search, tuple[int, ...]]] = {}
+        self._searches: dict[tuple, tuple[Search, tuple[int, ...]]] = {}
+        self._decoded_ids: dict[Search, tuple[int, ...]] = {}
         self._sizes: dict[torch.device, TokenSizes] = {}
         try:
             contents = self._build_table(tokens)
         except UnsupportedDecoderError as reason:
             self._host = HostDecoder(tokenizer, sorted(tokens))
-            self._tables, self._status = {}, {(_CPU, ()): self._with_tags(self._host.token_status)}
+            self._tables, self._status = {}, {(_CPU, ()): torch.from_numpy(self._host.token_status)}
             self.prompt = NO_PROMPT
             warn(
                 f"Ids of this {type(tokenizer.source).__name__} are decoded on the host by its own `decode`, "
@@ -72,7 +74,7 @@ class Vocabulary:
         sizes = table.places.diff()
         skipped += [id for id in tokenizer.special_ids() if not (tokenizer.is_wav2vec2 and sizes[id])]
         status = tokenizer.token_status(self._size, skipped)
-        self._tables, self._status = {(_CPU, ()): table}, {(_CPU, ()): self._with_tags(status)}
+        self._tables, self._status = {(_CPU, ()): table}, {(_CPU, ()): torch.from_numpy(status)}
 
         rows = sample_rows(status, table, self.prompt)
         offsets = torch.from_numpy(np.cumsum([0, *map(len, rows)]))
@@ -83,21 +85,22 @@ class Vocabulary:
             raise UnsupportedDecoderError("its `decode` differs from the bytes of its tokens")
         return status.tobytes() + contents
 
-    def _with_tags(self, status: np.ndarray) -> Tensor:
-        """`decode` leaves no trace of a reasoning tag that is a special token, so packing must notice it."""
-        marked = status.copy()
-        tags = [id for id, token in self._special_tokens.items() if token in answers.REASONING_TAGS]
-        marked[[id for id in tags if status[id] == SKIPPED]] = REASONING_TAG
-        return torch.from_numpy(marked)
+    @functools.cached_property
+    def _prompts(self) -> list[str]:
+        return self.tokenizer.prompt_beginnings(self._special_tokens)
 
-    def search_for(self, marker: str) -> tuple[Search, tuple[int, ...]]:
-        """What cuts a text down to its answer, and the special ids that must be decoded for that."""
-        if marker not in self._answer_searches:
-            status = self._status[_CPU, ()]
-            parts = {id: token for id, token in self._special_tokens.items() if token in marker}
-            parts = {id: token for id, token in sorted(parts.items()) if status[id] != ORDINARY}
-            self._answer_searches[marker] = answers.search_for(marker, tuple(parts.values())), tuple(parts)
-        return self._answer_searches[marker]
+    def search_for(self, marker: str | bool, is_prediction: bool, has_prompts: bool) -> tuple[Search, tuple[int, ...]]:
+        """What cuts this tokenizer's texts down to their answers, and the special ids that must be decoded for that.
+
+        With `has_prompts`, it also flags a text that begins as the chat template's prompts do.
+        """
+        if (key := (marker, is_prediction, has_prompts)) not in self._searches:
+            status = self._status[_CPU, ()].numpy()
+            skipped = {id: token for id, token in self._special_tokens.items() if status[id] == SKIPPED}
+            search = answers.search_for(marker, is_prediction, self._prompts if has_prompts else ())
+            search, ids = self._searches[key] = answers.with_special_tokens(search, skipped)
+            self._decoded_ids[search] = ids
+        return self._searches[key]
 
     def is_stale(self, thorough: bool) -> bool:
         """Whether the tokenizer has changed. Unless `thorough`, many added tokens are compared only now and then."""
@@ -155,7 +158,7 @@ class Vocabulary:
 
         Without `run_search`, the search of each side's rule is left to the caller.
         """
-        searches = {name: raw.rule.search if run_search else Search() for name, (raw, _) in sides.items()}
+        searches = {name: raw.rule.search if run_search else NO_SEARCH for name, (raw, _) in sides.items()}
         if self._host is not None:
             literal = {name: self._literal_texts(raw.rule.search, newline_ids) for name, (raw, _) in sides.items()}
             return {
@@ -172,7 +175,7 @@ class Vocabulary:
 
     def _literal_texts(self, search: Search, newline_ids: tuple[int, ...]) -> dict[int, str]:
         """The text of the ids that are not left to `decode`."""
-        marker_ids = self.search_for(search.patterns[0].decode())[1] if search.cuts else ()
+        marker_ids = self._decoded_ids[search]
         return {id: self._special_tokens[id] for id in marker_ids} | dict.fromkeys(newline_ids, "\n")
 
 

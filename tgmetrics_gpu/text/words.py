@@ -2,19 +2,23 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.kernels.constants import EOS_WORD, MAX_WIDTH
+from tgmetrics_gpu.kernels.constants import EOS_WORD, HAN_SCRIPT, MAX_WIDTH, SCORED, SCRIPT_FLAGS
 from tgmetrics_gpu.ops.rows import Rows, check_width, running_sums
-from tgmetrics_gpu.ops.words import Split, to_code_points, word_terms
-from tgmetrics_gpu.text.rules import CHARACTER_RULES, RULES, rule_tables
-from tgmetrics_gpu.text.scripts import has_clauses
+from tgmetrics_gpu.ops.words import Choice, RuleTables, Split, to_code_points, word_terms
+from tgmetrics_gpu.text.rules import BY_SCRIPT, CHARACTER_RULES, RULES, RuleName, rule_tables
 from tgmetrics_gpu.text.texts import TextBatch
+
+_NAMES = get_args(RuleName)
+BY_SCRIPT_PREFIX = "auto-"
+"""Begins the name of a default rule in a metric's settings."""
+_EACH_TEXT = Choice()
 
 # A callable rule's name includes a hash of its words for this text. Changing it would rename saved state.
 _SAMPLE = "The U.S. cats' e-mail isn't $1,000.50 (running)!  \u00c9t\u00e9\t\u4e2d\u6587\u3002\nA_b &amp; 3-4"
@@ -36,6 +40,18 @@ def word_ids(words: Sequence[str]) -> Tensor:
     return _encode_words(words)[0]
 
 
+def rows_by_rule(name: str, counts: Sequence[int]) -> dict[str, int]:
+    """How many rows took each rule of the `WordRule` with this name, by a metric's counters."""
+    if not name.startswith(BY_SCRIPT_PREFIX):
+        return {name: counts[SCORED]}
+    rules = BY_SCRIPT[name.removeprefix(BY_SCRIPT_PREFIX)]
+    others = counts[SCRIPT_FLAGS + 1 : SCRIPT_FLAGS + len(rules)]
+    rows = dict.fromkeys(rules, 0)
+    for rule, count in zip(rules, [max(counts[SCORED] - sum(others), 0), *others], strict=True):
+        rows[rule] += count
+    return rows
+
+
 class Words(NamedTuple):
     rows: Rows
     split: Split
@@ -44,26 +60,31 @@ class Words(NamedTuple):
 class WordRule(NamedTuple):
     tokenize: str | Callable[[str], Any]
     lowercase: bool
+    by_script: bool = False
+    """Whether each row's script decides, and `tokenize` names the reference tool's rule in `BY_SCRIPT`."""
 
     @classmethod
     def choose(cls, tokenize: Any, lowercase: Any, default: "WordRule") -> "WordRule":
         """From the options, either of which may be None."""
+        if isinstance(tokenize, WordRule):
+            return tokenize
+        by_script = tokenize is None and default.by_script
         if tokenize is None:
             tokenize = default.tokenize
         elif hasattr(tokenize, "decode") and not isinstance(tokenize, bytes):
             raise TypeError("`tokenize` is the word rule, and got a tokenizer. Pass that as `tokenizer`.")
-        elif not callable(tokenize) and not (isinstance(tokenize, str) and tokenize in RULES):
+        elif not callable(tokenize) and not (isinstance(tokenize, str) and tokenize in _NAMES):
             raise ValueError(
-                f"`tokenize` must be one of {', '.join(map(repr, RULES))} or a callable, got {_checks.show(tokenize)}."
+                f"`tokenize` must be one of {', '.join(map(repr, _NAMES))} or a callable, got {_checks.show(tokenize)}."
             )
         if lowercase is None:
             lowercase = default.lowercase or (isinstance(tokenize, str) and RULES[tokenize].lowercase)
-        return cls(tokenize, _checks.flag("lowercase", lowercase))
+        return cls(tokenize, _checks.flag("lowercase", lowercase), by_script)
 
     @property
     def name(self) -> str:
         if isinstance(self.tokenize, str):
-            return self.tokenize
+            return BY_SCRIPT_PREFIX * self.by_script + self.tokenize
         function = getattr(self.tokenize, "func", self.tokenize)
         label = getattr(function, "__name__", type(function).__name__)
         return f"{label}()[{hashlib.sha256(ascii(self.call(_SAMPLE)).encode()).hexdigest()[:8]}]"
@@ -78,38 +99,60 @@ class WordRule(NamedTuple):
             raise TypeError(f"`tokenize` must return a list of words or a spaced string, got {_checks.show(result)}.")
         return [word for word in words if word]
 
-    def _split_on_host(self, texts: TextBatch, unspaced_flag: int) -> Split:
+    @property
+    def rules(self) -> tuple[str, ...]:
+        """The named rule, or that of each script."""
+        assert isinstance(self.tokenize, str)
+        return BY_SCRIPT[self.tokenize] if self.by_script else (self.tokenize,)
+
+    def tables(self, device: torch.device, strip: bool) -> RuleTables:
+        return rule_tables(self.rules, self.lowercase, device, strip)
+
+    def _split_on_host(self, texts: TextBatch) -> Split:
         # Each row gets an empty word at its end, which reserves a position for the EOS.
         rows = [[*(self.call(text) if text else ()), ""] for text in texts.strings()]
         ids, points, spans = _encode_words([word for row in rows for word in row])
         sizes = torch.tensor(list(map(len, rows)), dtype=torch.int64, device="cpu")
-        flags = sizes.new_tensor([unspaced_flag and unspaced_flag * has_clauses(row[:-1]) for row in rows])
-        parts = sizes.cumsum(0) - sizes, ids, sizes - 1, flags, points, spans
+        parts = sizes.cumsum(0) - sizes, ids, sizes - 1, torch.zeros_like(sizes), points, spans
         return Split(*(part.to(texts.text.data.device) for part in parts))
 
     def apply(
-        self, texts: TextBatch, backend: str, with_chars: bool = False, keep_eos: bool = False, unspaced_flag: int = 0
+        self,
+        texts: TextBatch,
+        backend: str,
+        with_chars: bool = False,
+        keep_eos: bool = False,
+        choice: Choice = _EACH_TEXT,
+        may_be_unspaced: bool = True,
     ) -> Words:
-        """`with_chars` keeps the words' characters, for stems and the like. `keep_eos` ends rows with EOS_WORD.
+        """The words of the texts.
 
-        A text whose words look like whole clauses gets `unspaced_flag`.
+        Args:
+            with_chars: Keep the words' characters, for stems and the like.
+            keep_eos: End rows with EOS_WORD.
+            choice: Whose letters choose each text's rule.
+            may_be_unspaced: False if those letters are known to be of no script without spaces. It narrows the rows.
         """
-        options = backend, with_chars, keep_eos, unspaced_flag
-        if callable(self.tokenize):
+        options = backend, with_chars, keep_eos, choice, may_be_unspaced
+        if callable(self.tokenize) or choice.follows is not None:
             return self._apply(texts, *options)
         if (key := (self, *options)) not in texts.cache:
             texts.cache[key] = self._apply(texts, *options)
         return texts.cache[key]
 
-    def _apply(self, texts: TextBatch, backend: str, with_chars: bool, keep_eos: bool, unspaced_flag: int) -> Words:
+    def _apply(
+        self, texts: TextBatch, backend: str, with_chars: bool, keep_eos: bool, choice: Choice, may_be_unspaced: bool
+    ) -> Words:
         limits = None
         if isinstance(self.tokenize, str):
-            tables = rule_tables(self.tokenize, self.lowercase, texts.text.device, texts.strips, unspaced_flag)
-            split = ops.split_words(backend, texts.text, tables, with_chars)
+            split = ops.split_words(
+                backend, texts.text, self.tables(texts.text.device, texts.strips), choice, with_chars
+            )
             if texts.limits is not None:
-                limits = texts.limits[0 if RULES[self.tokenize].splits_letters else 1]
+                rules = self.rules if may_be_unspaced else self.rules[:HAN_SCRIPT]
+                limits = texts.limits[0 if any(RULES[name].splits_letters for name in rules) else 1]
         else:
-            split = self._split_on_host(texts, unspaced_flag)
+            split = self._split_on_host(texts)
         if limits is None or limits.max(initial=0) >= MAX_WIDTH:
             limits = split.lengths.cpu().numpy()
 

@@ -1,4 +1,4 @@
-"""The kernels' search for an answer's marker and for reasoning tags."""
+"""The kernels' search for an answer's marker and for thoughts."""
 
 import pytest
 
@@ -16,5 +16,9 @@ def test_a_marker_of_special_and_ordinary_tokens(engine):
 
 
 @pytest.mark.parametrize("kind", ["special", "ordinary"])
-def test_tags(engine, kind):
-    answer_properties.check_tags_are_flagged(engine, thinking_tokenizer("byte-level", kind), 2, 4)
+def test_thoughts(engine, kind):
+    answer_properties.check_thoughts_are_cut(engine, thinking_tokenizer("byte-level", kind), 2, 4)
+
+
+def test_formats_with_wrappers_and_prefixes(engine):
+    answer_properties.check_formats(engine, ["gpt-oss", "gpt-oss without special tokens"], True)

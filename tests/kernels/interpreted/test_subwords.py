@@ -56,7 +56,6 @@ def test_bleu_of_wmt22_is_sacrebleus(engine, wmt22, monkeypatch):
     check_three_calls(lambda: tg.BLEUScore(**options), ids, by_row, monkeypatch, whole)
 
 
-@pytest.mark.filterwarnings("ignore:.*letters outside a-z")
 def test_rouge_of_wmt22_is_rouge_scores(engine, wmt22, monkeypatch):
     (preds, refs, ids, options), keys = wmt22, ["rouge1", "rouge2", "rougeL"]
     scorer = need("rouge_score.rouge_scorer").RougeScorer(keys)

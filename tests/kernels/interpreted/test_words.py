@@ -1,8 +1,10 @@
 import pytest
 
+import tgmetrics_gpu as tg
 from benchmarks.corpora import FAMILIES
 from tests.helpers import pretrained_tokenizer
 from tests.text import word_properties
+from tests.text.default_words import check_default_words
 from tests.text.word_properties import RULES, found_words, reference_words, small_tokenizer
 
 
@@ -31,5 +33,6 @@ def test_whisper_drops_prompts_and_timestamps(engine):
     word_properties.check_whisper(engine, pretrained_tokenizer("openai/whisper-tiny"), 6)
 
 
-def test_the_flag_for_scripts_without_spaces(engine):
-    word_properties.check_unspaced(engine, 8)
+@pytest.mark.parametrize("metric_type", [tg.BLEUScore, tg.SQuADScore], ids=["bleu", "squad"])
+def test_the_default_rule_follows_the_references(engine, metric_type):
+    check_default_words(engine, metric_type, 4, 8, ("strings", "ids without a wait"))

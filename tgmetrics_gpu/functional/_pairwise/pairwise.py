@@ -17,9 +17,11 @@ from tgmetrics_gpu.functional._error_rates import CharErrorScorer, ErrorRateScor
 from tgmetrics_gpu.functional._pairwise import counted
 from tgmetrics_gpu.functional._pairwise.flags import report_texts
 from tgmetrics_gpu.functional._pairwise.plain import score_as_rows
+from tgmetrics_gpu.functional._pairwise.scripts import has_mixed_rules, score_by_script
 from tgmetrics_gpu.functional._rouge import RougeScorer
 from tgmetrics_gpu.inputs import Array, Texts
 from tgmetrics_gpu.inputs.pools import read_pools
+from tgmetrics_gpu.ops.words import script_in
 
 # By exact type: a subclass may score in its own way.
 _ROUTES: dict[type, Callable[..., counted.Scored]] = {
@@ -81,7 +83,7 @@ def pairwise(
         metric: A text metric with one result. Its state is neither read nor changed, and no collective is run.
         candidates: `[S, K, L]` token ids, or S lists of K rows or strings. They are the metric's `preds`.
         references: The same with R for each source, as its `target`. By default the candidates as they are scored:
-            without their prompts, and cut to their answers under `answer_after`.
+            without their prompts, and without their thoughts.
         pred_mask: Shaped like `candidates`; true where a position counts.
         target_mask: The same for `references`.
         prompt_length: Leading columns of `candidates` to leave out: one number, `[S]` or `[S, K]`.
@@ -94,20 +96,25 @@ def pairwise(
                  [0.5000, 0.5000, 1.0000]]])
     """
     scorer, output = _check_metric(metric)
-    assert scorer.reader is not None
+    reader = scorer.reader
+    assert reader is not None
     device = cast(torch.device, metric.device)
     device = torch.get_default_device() if device.type == "meta" else device
     layout = {"pred_mask": pred_mask, "target_mask": target_mask, "prompt_length": prompt_length}
-    pools = read_pools(scorer.reader, candidates, references, device, **layout)
+    pools = read_pools(reader, candidates, references, device, **layout)
     if not all(pools.shape):
         return torch.zeros(pools.shape, dtype=torch.float32, device=pools.device)
     if (route := _fast_route(metric)) is None:
         scores, sides = score_as_rows(metric, pools), None
     else:
-        scores, sides = route(scorer, pools.as_batch(scorer.reader), pools.shape, output)
-        report_texts(scorer, pools, sides)
+        scores, sides = route(scorer, pools.as_batch(reader), pools.shape, output)
+        if has_mixed_rules(reader.rule, report_texts(scorer, pools, sides)):
+            scripts = script_in(sides[-1].flags).view(pools.sources, 1, -1)
+            scores = score_by_script(
+                reader.rule, scripts, lambda rule: route(scorer, pools.as_batch(reader, rule), pools.shape, output)[0]
+            )
     if references is None and isinstance(scorer, ErrorRateScorer):
         # The rate against an empty text is the number of edits, which would make an empty candidate the best choice.
-        lengths = (sides or pools.as_batch(scorer.reader).tokens())[-1].rows.lengths
+        lengths = (sides or pools.as_batch(reader).tokens())[-1].rows.lengths
         scores.clamp_(max=torch.where(lengths.view(pools.sources, 1, -1) == 0, 1.0, torch.inf).to(scores))
     return scores

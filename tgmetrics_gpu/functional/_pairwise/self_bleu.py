@@ -12,9 +12,11 @@ from tgmetrics_gpu._options import Default, declared, lists_options
 from tgmetrics_gpu.functional._bleu import BleuOptions, BleuScorer
 from tgmetrics_gpu.functional._pairwise.counted import bleu_of_counts
 from tgmetrics_gpu.functional._pairwise.flags import report_texts
-from tgmetrics_gpu.inputs import Array, InputOptions, Texts
-from tgmetrics_gpu.inputs.pools import read_pools
+from tgmetrics_gpu.functional._pairwise.scripts import has_mixed_rules, score_by_script
+from tgmetrics_gpu.inputs import Array, Batch, InputOptions, Texts
+from tgmetrics_gpu.inputs.pools import BOTH, read_pools
 from tgmetrics_gpu.ops.pools import Pools
+from tgmetrics_gpu.ops.words import count_letters, script_of
 
 
 class _LayoutOptions(TypedDict, total=False):
@@ -32,6 +34,12 @@ def _nearest_lengths(lengths: Tensor) -> Tensor:
     below, above = padded[:, :-2], padded[:, 2:]
     is_above = (below == 0) | ((above > 0) & (above + below < 2 * ordered))
     return torch.empty_like(lengths).scatter_(1, index, torch.where(is_above, above, below))
+
+
+def _scores(scorer: BleuScorer, batch: Batch, sources: int) -> Tensor:
+    texts = Pools.of([batch.tokens()[0].rows], sources).candidates
+    matches, nearest = ops.match_others(scorer.backend, texts, scorer.n_gram), _nearest_lengths(texts.lengths)
+    return bleu_of_counts(scorer, matches, texts.lengths.unsqueeze(2), nearest.unsqueeze(2))
 
 
 @outside_compile
@@ -62,9 +70,13 @@ def self_bleu(candidates: Texts, **options: Unpack[_Arguments]) -> Tensor:
             "Put the texts that are to be compared with each other into one pool."
         )
 
-    sides = pools.as_batch(scorer.reader).tokens()
-    texts = Pools.of([sides[0].rows], pools.sources).candidates
-    matches, nearest = ops.match_others(scorer.backend, texts, scorer.n_gram), _nearest_lengths(texts.lengths)
-    scores = bleu_of_counts(scorer, matches, texts.lengths.unsqueeze(2), nearest.unsqueeze(2))
-    report_texts(scorer, pools, sides)
+    reader, batch = scorer.reader, pools.as_batch(scorer.reader)
+    scores = _scores(scorer, batch, pools.sources)
+    if has_mixed_rules(reader.rule, report_texts(scorer, pools, batch.tokens())):
+        letters = count_letters(batch.text(BOTH).text, reader.rule.tables(pools.device, False).letters)
+        letters = letters.view(*scores.shape, -1)
+        scripts = script_of(letters.sum(1, keepdim=True) - letters)
+        scores = score_by_script(
+            reader.rule, scripts, lambda rule: _scores(scorer, pools.as_batch(reader, rule), pools.sources)
+        )
     return scores

@@ -34,6 +34,7 @@ from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.q_score import SIZE, QFormula, class_parts, q_formula
 from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 from tgmetrics_gpu.text import lexicon, word_classes
+from tgmetrics_gpu.text.answers import CLOSING_TAGS
 from tgmetrics_gpu.text.tokenizers import listed_specials
 
 _Base = Literal["bleu1", "bleu2", "bleu3", "bleu4", "rougeL", "meteor"]
@@ -68,7 +69,12 @@ def _check_weights(weights: Any) -> tuple[float, ...]:
 def _marker_id(reader: Reader) -> int | None:
     """`answer_after` for a table of classes, which is applied to ids that are never decoded."""
     marker = reader.answer_after
-    added: dict[str, int] = getattr(reader.tokenizer, "get_added_vocab", dict)() if isinstance(marker, str) else {}
+    added: dict[str, int] = getattr(reader.tokenizer, "get_added_vocab", dict)()
+    if marker is None and (tags := [tag for tag in CLOSING_TAGS if tag in added]):
+        raise ValueError(
+            "`token_classes` for ids cannot tell by itself where a thought ends. "
+            f"Pass `answer_after={tags[0]!r}`, or `answer_after=False` if there are no thoughts."
+        )
     if reader.normalizer is not None or (isinstance(marker, str) and marker not in added):
         raise ValueError(
             "`token_classes` for ids cannot follow `normalize`, or an `answer_after` that is not one added token. "
@@ -179,7 +185,7 @@ class QScorer(Scorer):
 
     def _own_settings(self, classes: str) -> dict[str, Any]:
         own = {"variant": self.variant, "base": self.base_name, "weights": self.weights, "delta": self.delta}
-        return {**own, "classes": classes, "words": self.reader.rule.name}
+        return {**own, "classes": classes, "words": self.reader.rule._replace(by_script=False).name}
 
     def settings(self) -> dict[str, Any]:
         return self._own_settings(self._classes_name) | self.base.reader.settings

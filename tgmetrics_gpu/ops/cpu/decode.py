@@ -9,7 +9,7 @@ from tgmetrics_gpu.kernels.constants import ERASED_BYTE
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline
 from tgmetrics_gpu.ops.decode import TokenBytes
 from tgmetrics_gpu.ops.rows import Rows
-from tgmetrics_gpu.ops.search import Search, search_on_host
+from tgmetrics_gpu.ops.search import Search, find_answers
 
 _COPY_BYTES = 16
 
@@ -18,11 +18,12 @@ _COPY_BYTES = 16
 def _count_loop(begin: int, end: int, rows: tuple, costs: ndarray, out: ndarray) -> None:
     tokens, starts, lengths = rows
     for row in range(begin, end):
-        total, first = 0, len(costs) // 2
+        size = word_starts = wide = 0
+        first = len(costs) // 2
         for at in range(starts[row], starts[row] + lengths[row]):
-            total += costs[uint64(tokens[uint64(at)] + first)]
-            first = 0
-        out[row] = total
+            entry, first = uint64(tokens[uint64(at)] + first), 0
+            size, word_starts, wide = size + costs[entry, 0], word_starts + costs[entry, 1], wide + costs[entry, 2]
+        out[row, 0], out[row, 1], out[row, 2] = size, word_starts, wide
 
 
 @compiled
@@ -71,7 +72,7 @@ def _flat(rows: Rows) -> tuple[ndarray, ...]:
 
 
 def count_bytes(rows: Rows, table: TokenBytes) -> Tensor:
-    out = np.empty(rows.lengths.numel(), np.int64)
+    out = np.empty((rows.lengths.numel(), 3), np.int64)
     for_rows(_count_loop, len(out), len(rows.tokens) // 8, _flat(rows), table.costs.numpy(), out)
     return torch.from_numpy(out)
 
@@ -84,5 +85,9 @@ def decode_ids(
     for_rows(_decode_loop, rows.lengths.numel(), total // 4, _flat(rows), *tables, out)
     if table.erases_timestamps:
         _erase_timestamps(out)
-    found = search_on_host(data, offsets.numpy(), search)
-    return torch.from_numpy(out), flags if found is None else flags | torch.from_numpy(found).view(flags.shape)
+    if found := find_answers(data, offsets.numpy(), search):
+        answers, found_flags = found
+        for start, answer in zip(offsets.tolist(), answers, strict=False):
+            out[start:answer] = ERASED_BYTE
+        flags = flags | torch.from_numpy(np.array(found_flags)).view(flags.shape)
+    return torch.from_numpy(out), flags

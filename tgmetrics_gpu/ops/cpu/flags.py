@@ -5,7 +5,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import NO_REFERENCE, PRED_REASONING, TARGET_REASONING
+from tgmetrics_gpu.kernels.constants import NO_REFERENCE
 from tgmetrics_gpu.ops.cpu.runtime import compiled
 from tgmetrics_gpu.ops.flags import Selection
 
@@ -17,7 +17,6 @@ def _flags_loop(pred_flags: ndarray, ref_flags: ndarray, ref_lengths: ndarray, s
         for reference in range(ref_flags.shape[1]):
             flags |= ref_flags[row, reference]
             present |= ref_lengths[row, reference] > 0
-        flags &= ~((flags >> TARGET_REASONING & 1) << PRED_REASONING)
         out[row] = flags | (scored_flags if present else 1 << NO_REFERENCE)
 
 

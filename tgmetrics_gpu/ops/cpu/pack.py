@@ -8,7 +8,7 @@ import torch
 from numpy import ndarray, uint64
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, NO_ANSWER, ORDINARY, REASONING_TAG, SKIPPED, UNKNOWN
+from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, NO_ANSWER, ORDINARY, SKIPPED, UNKNOWN
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
 from tgmetrics_gpu.ops.pack import RawRows, rule_table
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows
@@ -83,7 +83,7 @@ def _copy_plain(source: tuple, at: int, stop: int, special_bits: Any, tokens: nd
 def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, outputs: tuple) -> None:
     (ids, mask, skip, offsets, token_status), (tokens, lengths, flags) = source, outputs
     eos_count, _, keep_eos, leading_eos_ends, late_flag, unknown_flag = rule[:6]
-    (merge_repeats, prompt_start, prompt_end, tag_flag), specials = rule[6:10], rule[12:]
+    (merge_repeats, prompt_start, prompt_end), specials = rule[6:9], rule[12:]
     # One bit for each value of an id's low six bits rules out most ids without a search.
     special_bits = uint64(0)
     for special in specials:
@@ -125,7 +125,6 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, 
                     status = token_status[uint64(token)]
                 if status != ORDINARY:
                     row_flags |= unknown_flag * (status == UNKNOWN and not ended)
-                    row_flags |= tag_flag * (status == REASONING_TAG and not ended)
                     continue
             if ended:
                 row_flags |= late_flag
@@ -142,15 +141,16 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, 
 
 
 @compiled
-def _keep_answers(marker: int, starts: ndarray, outputs: tuple) -> None:
+def _keep_answers(marker: int, needs_marker: bool, starts: ndarray, outputs: tuple) -> None:
     tokens, lengths, flags = outputs
     for row in range(len(lengths)):
         start = starts[row]
         first = stop = start + lengths[row]
         while first > start and tokens[first - 1] != marker:
             first -= 1
-        flags[row] |= (first == start) << NO_ANSWER
-        lengths[row] = stop - first if first > start else 0
+        no_answer = needs_marker and first == start
+        flags[row] |= no_answer << NO_ANSWER
+        lengths[row] = 0 if no_answer else stop - first
         for i in range(lengths[row]):
             tokens[start + i] = tokens[first + i]
 
@@ -170,6 +170,6 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     min_id = 0 if given.dtype.is_signed else -(2**63)
     for_rows(_pack_loop, rows, len(ids) // 4, source, rule_table(rule, given.device).numpy(), min_id, outputs)
     if rule.answer_after is not None:
-        _keep_answers(rule.answer_after, edges, outputs)
+        _keep_answers(rule.answer_after, rule.needs_marker, edges, outputs)
     starts, sizes, row_flags = (torch.from_numpy(part.reshape(shape)) for part in (edges[:-1], lengths, flags))
     return FlaggedRows(Rows(torch.from_numpy(tokens), starts, sizes, width, bounds), row_flags).repeat(repeat)

@@ -5,17 +5,18 @@ import weakref
 import numpy as np
 import torch
 from numpy import ndarray, uint64
-from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.cpu.hashing import extend
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
-from tgmetrics_gpu.ops.words import RuleTables, Split, Text, word_terms
+from tgmetrics_gpu.ops.words import Choice, RuleTables, Split, Text, script_in, word_terms
 
 _SPACE, _INSIDE = ord(" "), c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
 _CLASS_AND_START = (c.CLASSES - 1) << c.CLASS_SHIFT | c.STARTS_WORD
-_NO_SPANS = np.empty(0, np.int64)
-_arrays: dict[tuple[int, ...], tuple[ndarray, ...]] = {}
+_NO_SPANS = _NO_FLAGS = np.empty(0, np.int64)
+_ONE_PASS_COLUMN, _SPACE_COLUMN = 3 * 128, 3 * 128 + 1
+_arrays: dict[int, tuple] = {}
+_script_in = inline(script_in)
 # What each ASCII character adds to a word's id, at each of the first places.
 _TABLED_PLACES = 16
 _ASCII_TERMS = word_terms(*map(torch.from_numpy, np.divmod(np.arange(128 * _TABLED_PLACES), 128)[::-1])).numpy()
@@ -47,14 +48,13 @@ def _next_is_cased(chars: ndarray, at: int, size: int, step: int) -> bool:
 
 
 @subroutine
-def _decode(data: ndarray, surrogates: bool, table: ndarray, lowercase: bool, chars: ndarray, seen: ndarray) -> tuple:
-    """Fill `chars`. Returns their number, and whether all are ASCII. `seen` records their code points' low bytes."""
+def _decode(data: ndarray, surrogates: bool, table: ndarray, lowercase: bool, chars: ndarray, seen: ndarray) -> int:
+    """Fill `chars`, and return their number. `seen` records their code points' low bytes."""
     size = at = 0
-    sigmas, is_ascii = False, True
+    sigmas = False
     while at < len(data) - 1:
         code, taken = np.int64(data[uint64(at)]), 1
         if code >= 0x80:
-            is_ascii = False
             if code == c.ERASED_BYTE:
                 at += 1
                 continue
@@ -73,12 +73,20 @@ def _decode(data: ndarray, surrogates: bool, table: ndarray, lowercase: bool, ch
         for at in range(size):
             if chars[at] & c.CODE_POINT == 0x3A3:
                 chars[at] += 0x20 - (_next_is_cased(chars, at, size, -1) and not _next_is_cased(chars, at, size, 1))
-    return size, is_ascii
+    return size
 
 
 @inline
 def _is_in_word(char: int) -> bool:
     return char >> c.CLASS_SHIFT == c.LETTER or char >> c.CLASS_SHIFT == c.DIGIT
+
+
+@inline
+def _is_kept_in_number(flags: int, previous: int, following: int) -> bool:
+    if following >> c.CLASS_SHIFT != c.DIGIT:
+        return False
+    is_sign = flags & c.UNLESS_BEFORE_NUMBER != 0 and not _is_in_word(previous)
+    return is_sign or (flags & c.UNLESS_BETWEEN_DIGITS != 0 and previous >> c.CLASS_SHIFT == c.DIGIT)
 
 
 @subroutine
@@ -93,6 +101,7 @@ def _rewrite(chars: ndarray, size: int, line: ndarray, seen: ndarray) -> int:
             found == length
             and not (flags & c.AT_WORD_START and _is_in_word(previous))
             and not (flags & c.AT_WORD_END and at + length < size and _is_in_word(chars[at + length]))
+            and not (at + length < size and _is_kept_in_number(flags, previous, chars[at + length]))
         ):
             previous = chars[at + length - 1]
             for char in line[2 + c.REWRITE_LENGTH :][:length]:
@@ -131,14 +140,14 @@ def _is_plain_letter(char: int) -> bool:
 
 
 @subroutine
-def _find_words(chars: ndarray, at: int, stop: int, actions: ndarray, space: int, found: tuple, first: int) -> tuple:
-    """List the words of `chars[at:stop]` from `first` on. Returns their number, and all actions ORed together.
+def _find_words(chars: ndarray, at: int, stop: int, actions: ndarray, space: int, found: tuple, first: int) -> int:
+    """List the words of `chars[at:stop]` from `first` on, and return their number.
 
     `space` is the space's character if letters always join and it is always dropped, and otherwise DELETED.
     """
     words, spans = found
     chars[stop], word = 0, first - 1
-    total = begin = place = last_action = all_actions = 0
+    total = begin = place = last_action = 0
     before = previous = c.EDGE
     while at < stop:
         char = chars[uint64(at)]
@@ -166,8 +175,7 @@ def _find_words(chars: ndarray, at: int, stop: int, actions: ndarray, space: int
                     break
                 word, begin, total, at = word + 1, at + 2, 0, at + 1
         at, previous, last_action = at + 1, own, action  # type: ignore[assignment]
-        all_actions |= action  # type: ignore[assignment]
-    return word + 1 - first, all_actions
+    return word + 1 - first
 
 
 @subroutine
@@ -217,65 +225,108 @@ def _split_ascii(data: ndarray, at: int, stop: int, tables: tuple, strip_left: b
     return word - first
 
 
+@subroutine
+def _script_of(data: ndarray, at: int, stop: int, letters: ndarray) -> int:
+    """The script of all these bytes, as `ops.words.script_of` gives it."""
+    in_ascii = all_bits = 0
+    for i in range(at, stop):
+        all_bits |= data[uint64(i)]
+    if all_bits < 0x80:
+        return c.ASCII_SCRIPT
+    other = han = unspaced = 0
+    while at < stop:
+        code, taken = np.int64(data[uint64(at)]), 1
+        if code < 0x80:
+            in_ascii += letters[uint64(code)] == c.ASCII_SCRIPT
+        else:
+            code, taken = _read_utf8(data, at, False)
+            script = letters[uint64(code)]
+            other += script == c.OTHER_SCRIPT
+            han += script == c.HAN_SCRIPT
+            unspaced += script == c.UNSPACED_SCRIPT
+        at += taken
+    total = in_ascii + other + han + unspaced
+    if (han + unspaced) * c.UNSPACED_SHARE > total:
+        return c.UNSPACED_SCRIPT if unspaced else c.HAN_SCRIPT
+    return c.OTHER_SCRIPT if (total - in_ascii) * c.NON_ASCII_SHARE > total else c.ASCII_SCRIPT
+
+
 @compiled
-def _split_loop(
-    begin: int, end: int, data: ndarray, offsets: ndarray, tables: tuple, settings: tuple, out: tuple, spans: ndarray
-) -> None:
-    characters, actions, rewrites, clause_weights = tables
-    surrogates, lowercase, strip_left, unspaced_flag = settings
-    words, lengths, flags, chars = out
-    seen, space = np.empty(256, np.uint8), characters[_SPACE]
-    if not (_always_acts(actions, c.LETTER, _INSIDE) and _always_acts(actions, space >> c.CLASS_SHIFT, 0)):
-        space = c.DELETED
-    by_byte = np.empty(3 * 128, np.int64)
-    has_one_pass = not (len(rewrites) or len(spans)) and _fill_ascii_table(characters, actions, by_byte)
-    for row in range(begin, end):
-        start, stop = offsets[row], offsets[row + 1]
-        if has_one_pass:
-            lengths[row], flags[row] = _split_ascii(data, start, stop - 1, (characters, by_byte), strip_left, words), 0
-            if lengths[row] >= 0:
-                continue
-        seen[:], chars[stop - 1] = 0, 0
-        size, is_ascii = _decode(data[start:stop], surrogates, characters, lowercase, chars[start:], seen)
-        while size and chars[start + size - 1] & c.WHITE_SPACE:
-            size -= 1
-        while strip_left and size and chars[start] & c.WHITE_SPACE:
-            start, size = start + 1, size - 1
-
-        for line in range(len(rewrites)):
-            possible = True
-            for i in range(rewrites[line, 0]):
-                possible &= seen[uint64(rewrites[line, 2 + i] & 255)] != 0
-            if possible:
-                size = _rewrite(chars[start:], size, rewrites[line], seen)
-        lengths[row], all_actions = _find_words(
-            chars, start, start + size, actions, space, (words, spans), offsets[row]
-        )
-        flags[row] = (all_actions & c.LOST != 0) << c.LOST_LETTERS
-        if unspaced_flag and not is_ascii:
-            clause_weight = 0
-            for at in range(start, start + size):
-                clause_weight += clause_weights[uint64(chars[uint64(at)] & c.CODE_POINT)]
-            flags[row] |= unspaced_flag * (clause_weight > c.MAX_CLAUSE_WEIGHT)
+def _shortcuts(characters: ndarray, actions: ndarray) -> ndarray:
+    """For each rule: what `_fill_ascii_table` writes; whether it suffices; and the `space` of `_find_words`."""
+    found = np.zeros((len(characters), _SPACE_COLUMN + 1), np.int64)
+    for rule in range(len(characters)):
+        own, space = actions[rule], characters[rule, _SPACE]
+        found[rule, _ONE_PASS_COLUMN] = _fill_ascii_table(characters[rule], own, found[rule])
+        is_plain = _always_acts(own, c.LETTER, _INSIDE) and _always_acts(own, space >> c.CLASS_SHIFT, 0)
+        found[rule, _SPACE_COLUMN] = space if is_plain else c.DELETED
+    return found
 
 
-def _as_arrays(*tables: Tensor) -> tuple[ndarray, ...]:
-    """Remembered while the tensors live, since converting them takes longer than splitting a sentence."""
-    key = tuple(map(id, tables))
-    if key not in _arrays:
-        _arrays[key] = tuple(table.numpy().reshape(-1) if table.ndim > 2 else table.numpy() for table in tables)
-        for table in tables:
-            weakref.finalize(table, _arrays.pop, key, None)
+@subroutine
+def _split_text(text: tuple, tables: tuple, lowercase: bool, plan: ndarray, buffers: tuple) -> int:
+    """Write one text's words by one plan, and return their number."""
+    (data, first, stop, surrogates), (words, spans, chars, seen) = text, buffers
+    all_characters, all_actions, rewrites, all_shortcuts = tables
+    rule, strips_left = plan[c.PLAN_TABLE], plan[c.PLAN_STRIPS_LEFT] != 0
+    characters, shortcuts = all_characters[rule], all_shortcuts[rule]
+    if shortcuts[_ONE_PASS_COLUMN] and not len(spans) and plan[c.PLAN_FIRST_REWRITE] == plan[c.PLAN_STOP_REWRITE]:
+        count = _split_ascii(data, first, stop - 1, (characters, shortcuts), strips_left, words)
+        if count >= 0:
+            return count
+    seen[:], chars[stop - 1] = 0, 0
+    start, size = first, _decode(data[first:stop], surrogates, characters, lowercase, chars[first:], seen)
+    while size and chars[start + size - 1] & c.WHITE_SPACE:
+        size -= 1
+    while strips_left and size and chars[start] & c.WHITE_SPACE:
+        start, size = start + 1, size - 1
+
+    for line in range(plan[c.PLAN_FIRST_REWRITE], plan[c.PLAN_STOP_REWRITE]):
+        possible = True
+        for i in range(rewrites[line, 0]):
+            possible &= seen[uint64(rewrites[line, 2 + i] & 255)] != 0
+        if possible:
+            size = _rewrite(chars[start:], size, rewrites[line], seen)
+    return _find_words(chars, start, start + size, all_actions[rule], shortcuts[_SPACE_COLUMN], (words, spans), first)
+
+
+@compiled
+def _split_loop(begin: int, end: int, text: tuple, rule: tuple, choice: tuple, out: tuple, spans: ndarray) -> None:
+    (data, offsets, surrogates), (tables, plans, letters, lowercase) = text, rule
+    (together, follows), (words, lengths, flags, chars) = choice, out
+    buffers = words, spans, chars, np.empty(256, np.uint8)
+    for first in range(begin * together, end * together, together):
+        script = c.ASCII_SCRIPT
+        if len(letters) and len(follows):
+            script = _script_in(follows[first // (len(lengths) // len(follows))])
+        elif len(letters):
+            script = _script_of(data, offsets[first], offsets[first + together], letters)
+        for row in range(first, first + together):
+            own, plan, count = (data, offsets[row], offsets[row + 1], surrogates), script, 0
+            while plan >= 0 and not count:
+                count = _split_text(own, tables, lowercase, plans[plan], buffers)
+                plan = plans[plan, c.PLAN_FALLBACK]
+            lengths[row], flags[row] = count, (script > 0) << (c.SCRIPT_FLAGS + script)
+
+
+def _as_arrays(rule: RuleTables) -> tuple:
+    """Remembered while the tables live, since converting them takes longer than splitting a sentence."""
+    if (key := id(rule.plans)) not in _arrays:
+        characters, actions = rule.characters.numpy(), rule.actions.flatten(1).numpy()
+        tables = characters, actions, rule.rewrites.numpy(), _shortcuts(characters, actions)
+        # The array of a tensor keeps that alive, so `plans` is copied.
+        _arrays[key] = tables, rule.plans.numpy().copy(), rule.letters.numpy(), rule.lowercase
+        weakref.finalize(rule.plans, _arrays.pop, key, None)
     return _arrays[key]
 
 
-def split_words(text: Text, rule: RuleTables, with_chars: bool) -> Split:
+def split_words(text: Text, rule: RuleTables, choice: Choice, with_chars: bool) -> Split:
     data, offsets = text.data.numpy(), text.offsets.numpy()
     total, texts = len(data), len(offsets) - 1
     out = np.empty(total, np.int64), np.empty(texts, np.int64), np.empty(texts, np.int64), np.empty(total, np.int32)
     spans = np.empty(2 * total, np.int64) if with_chars else _NO_SPANS
-    tables = _as_arrays(rule.characters, rule.actions, rule.rewrites, rule.clause_weights)
-    settings = text.surrogates, rule.lowercase, rule.strip_left, rule.unspaced_flag
-    for_rows(_split_loop, texts, total, data, offsets, tables, settings, out, spans)
+    chosen = (choice.together, _NO_FLAGS) if choice.follows is None else (1, choice.follows.numpy().copy())
+    arguments = (data, offsets, text.surrogates), _as_arrays(rule), chosen, out, spans
+    for_rows(_split_loop, texts // chosen[0], total, *arguments)
     starts, words, lengths, flags, chars = map(torch.from_numpy, (offsets[:-1], *out))
     return Split(starts, words, lengths, flags, chars, torch.from_numpy(spans.reshape(-1, 2)) if with_chars else None)
