@@ -77,7 +77,7 @@ TRUNCATED, PROBABILITIES, NO_ANSWER, POSITIVE_LOG_PROB, MASK_AS_TARGET = 9, 11, 
 # A row of any script but ASCII_SCRIPT has the bit `SCRIPT_FLAGS + script`.
 SCRIPT_FLAGS = 17
 PROMPT_IN_TEXT, OTHER_REFERENCES, UNREADABLE, NOT_LATIN, FOREIGN_IDS, OUTDATED = range(21, 27)
-# This counter is of batches, not rows: those whose mask held values other than 0 and 1.
+# A row with a negative mask. The counter also counts each batch whose mask held floats other than 0 and 1.
 BAD_MASKS = 27
 # There is no score if any row has one of the first flags, or if more than half of the rows have one of the second.
 REFUSED_IF_ANY = (BAD_PROMPT_LENGTH, PROBABILITIES, POSITIVE_LOG_PROB, OTHER_REFERENCES, OUTDATED, BAD_MASKS)

@@ -12,16 +12,18 @@ from torch import Tensor
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import kernel, launch_options
 
+_BAD_MASKS = tl.constexpr(1 << constants.BAD_MASKS)
 _NO_REFERENCE = tl.constexpr(1 << constants.NO_REFERENCE)
 
 
 @triton.jit
-def is_selected(sample_mask_ptr: tl.tensor, stride: tl.tensor, group: tl.tensor, row: tl.tensor) -> tl.tensor:
-    """0 if the sample mask leaves the row out, else 1."""
-    selected = tl.full([], 1, tl.int32)
+def is_selected(sample_mask_ptr: tl.tensor, stride: tl.tensor, group: tl.tensor, row: tl.tensor) -> tl.tuple:
+    """0 if the sample mask leaves the row out, else 1; and the row's flags for that mask."""
+    selected, flags = tl.full([], 1, tl.int32), tl.full([], 0, tl.int32)
     if sample_mask_ptr is not None:
-        selected = (tl.load(sample_mask_ptr + row // group * stride) != 0).to(tl.int32)
-    return selected
+        mask = tl.load(sample_mask_ptr + row // group * stride)
+        selected, flags = (mask != 0).to(tl.int32), tl.where(is_negative(mask), _BAD_MASKS, 0)
+    return selected, flags
 
 
 @triton.jit
@@ -33,7 +35,10 @@ def row_flags(text_flags: tl.tensor, references: tl.tensor, scored_flags: tl.ten
 @triton.jit
 def is_negative(mask: tl.tensor) -> tl.tensor:
     """Where a mask of any dtype is below 0, as an additive one is."""
-    return (mask.to(tl.int64) < 0) & mask.dtype.is_int_signed()
+    negative = tl.full(mask.shape, 0, tl.int1)
+    if mask.dtype.is_int_signed():
+        negative = mask < 0
+    return negative
 
 
 @kernel
@@ -56,8 +61,8 @@ def _flags_kernel(
         flags |= tl.load(ref_flags_ptr + row * references + reference).to(tl.int32)
         present += (tl.load(ref_lengths_ptr + row * references + reference) > 0).to(tl.int32)
         reference += 1
-    selected = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
-    tl.store(out_ptr + row, row_flags(flags, present, scored_flags, selected))
+    selected, mask_flags = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
+    tl.store(out_ptr + row, row_flags(flags | mask_flags, present, scored_flags, selected))
 
 
 def selection_arguments(selection: tuple, rows: int) -> tuple:

@@ -10,10 +10,10 @@ from torch import Tensor
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
 from tgmetrics_gpu.kernels.cosine import Embeddings, is_token, text_span
-from tgmetrics_gpu.kernels.flags import is_selected, row_flags, selection_arguments
+from tgmetrics_gpu.kernels.flags import is_negative, is_selected, row_flags, selection_arguments
 from tgmetrics_gpu.kernels.sums import join, quantize, split
 
-_LARGEST_F1 = tl.constexpr(constants.LARGEST_F1)
+_LARGEST_F1, _BAD_MASKS = tl.constexpr(constants.LARGEST_F1), tl.constexpr(1 << constants.BAD_MASKS)
 _TOKENS, _ROWS = tl.constexpr(128), tl.constexpr(64)
 
 
@@ -31,13 +31,16 @@ def _is_finite(values: tl.tensor) -> tl.tensor:
 def _weighted_mean(
     best_ptr: tl.tensor, mask_ptr: tl.tensor, weights_ptr: tl.tensor, start: tl.tensor, length: tl.tensor
 ) -> tl.tuple:
-    """The mean over one text's tokens; then 1 or 0 for whether it is invalid, and for whether it has any."""
+    """The mean over one text's tokens; 1 or 0 for whether it is invalid, and for whether it has any; and flags."""
     products, weights = tl.zeros([_TOKENS], tl.float64), tl.zeros([_TOKENS], tl.float64)
     negative, tokens = tl.zeros([_TOKENS], tl.int32), tl.zeros([_TOKENS], tl.int32)
+    flags = tl.zeros([_TOKENS], tl.int32)
     base = 0
     while base < length:
         at = base + tl.arange(0, _TOKENS)
         live = is_token(mask_ptr, start, at, length)
+        if mask_ptr is not None:
+            flags |= tl.where(is_negative(tl.load(mask_ptr + start + at, mask=live, other=0)), _BAD_MASKS, 0)
         if weights_ptr is None:
             weight = live.to(tl.float64)
         else:
@@ -53,7 +56,7 @@ def _weighted_mean(
         base += _TOKENS
     weighted = tl.sum(products, 0)
     invalid = tl.where(_is_finite(weighted), tl.max(negative, 0), 1)
-    return _ratio(weighted, tl.sum(weights, 0)), invalid, tl.max(tokens, 0)
+    return _ratio(weighted, tl.sum(weights, 0)), invalid, tl.max(tokens, 0), tl.max(flags, 0)
 
 
 @kernel
@@ -83,27 +86,28 @@ def _greedy_statistics_kernel(
     row, lane = tl.program_id(0).to(tl.int64), tl.arange(0, 4)
     pred_start, pred_length = text_span(pred_starts_ptr, pred_lengths_ptr, pred_width, row)
     best = tl.full([4], float("-inf"), tl.float64)
-    invalid, present, reference = 0, 0, 0
+    flags, invalid, present, reference = 0, 0, 0, 0
     while reference < references:
         pair, ref = row * references + reference, row // group * references + reference
         ref_start, ref_length = text_span(ref_starts_ptr, ref_lengths_ptr, ref_width, ref)
-        precision, bad_pred, _has_pred = _weighted_mean(
+        precision, bad_pred, _has_pred, pred_flags = _weighted_mean(
             pred_best_ptr + pair * pred_width, pred_mask_ptr, pred_weights_ptr, pred_start, pred_length
         )
-        recall, bad_ref, has_ref = _weighted_mean(
+        recall, bad_ref, has_ref, ref_flags = _weighted_mean(
             ref_best_ptr + pair * ref_width, ref_mask_ptr, ref_weights_ptr, ref_start, ref_length
         )
         f1 = _ratio(2 * precision * recall, precision + recall)
         scores = tl.where(lane == 0, precision, tl.where(lane == 1, recall, f1))
         best = tl.where((has_ref != 0) & ((scores > best) | (scores != scores)), scores, best)
         invalid |= (bad_pred | bad_ref) & has_ref
+        flags |= pred_flags | ref_flags
         present += has_ref
         reference += 1
 
-    selected = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
+    selected, mask_flags = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
     best = tl.minimum(tl.maximum(tl.where(_is_finite(best), best, 0.0), -_LARGEST_F1), _LARGEST_F1)
     high, low = split(quantize(best).to(tl.int64) * selected)
-    tl.store(flags_ptr + row, row_flags(tl.zeros([], tl.int32), present, scored_flags, selected))
+    tl.store(flags_ptr + row, row_flags(flags | mask_flags, present, scored_flags, selected))
     tl.store(statistics_ptr + row * 7 + lane, high, mask=lane < 3)
     tl.store(statistics_ptr + row * 7 + 3 + lane, tl.where(lane < 3, low, invalid * selected))
 

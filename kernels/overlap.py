@@ -168,7 +168,7 @@ def _overlap_kernel(
     row, key = tl.program_id(0).to(tl.int64), tl.program_id(1) * LANES + tl.arange(0, LANES)
     keys, order = read_keys(plan_ptr, key)
     length, flags = tl.load(lengths_ptr + row).to(tl.int32), tl.load(pred_flags_ptr + row).to(tl.int32)
-    selected = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
+    selected, mask_flags = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
     running = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.float64)
     nearest = 0
     present = 0
@@ -193,7 +193,7 @@ def _overlap_kernel(
         reference += 1
 
     output = (flags_ptr, statistics_ptr, row_size, add)
-    out_ptr = put_flags(output, row, key, row_flags(flags, given, scored_flags, selected))
+    out_ptr = put_flags(output, row, key, row_flags(flags | mask_flags, given, scored_flags, selected))
     if BLEU:
         hits = tl.load(matches_ptr + row * orders + key, mask=key < keys, other=0) * selected
         put_bleu(out_ptr, key, keys, hits, length, nearest, add)

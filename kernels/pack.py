@@ -18,6 +18,7 @@ from tgmetrics_gpu.kernels.common import kernel, launch_options
 
 _ORDINARY, _UNKNOWN = tl.constexpr(constants.ORDINARY), tl.constexpr(constants.UNKNOWN)
 _BAD_PROMPT_LENGTH, _NO_ANSWER = tl.constexpr(1 << constants.BAD_PROMPT_LENGTH), tl.constexpr(1 << constants.NO_ANSWER)
+_BAD_MASKS = tl.constexpr(1 << constants.BAD_MASKS)
 NOT_FOUND = tl.constexpr(2**30)  # A column past the end of any row.
 
 
@@ -50,21 +51,25 @@ def row_extent(source: tl.tuple, row: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _read_ids(source: tl.tuple, row: tl.tensor, column: tl.tensor) -> tl.tuple:
-    """A row's ids at these columns, and whether each is live: inside the row, and neither skipped nor masked."""
+    """A row's ids at these columns; whether each is live: inside the row, and neither skipped nor masked; and flags."""
     ids_ptr, mask_ptr, skip_ptr, offsets_ptr, _status_ptr, _rule_ptr, texts, _width = source[:8]
     ids_strides, mask_strides, skip_group = source[8:11], source[11:14], source[14]
     start, size = row_extent(source, row)
     live, at = (column >= 0) & (column < size), column.to(tl.int64)
     if offsets_ptr is not None:
         at += start
+    inside, flags = live, tl.full([], 0, tl.int32)
     if skip_ptr is not None:
         live = live & (column >= tl.load(skip_ptr + row // skip_group))
     outer, inner = row.to(tl.int32) // texts, row.to(tl.int32) % texts
     raw = tl.load(ids_ptr + outer * ids_strides[0] + inner * ids_strides[1] + at * ids_strides[2], mask=live, other=0)
     if mask_ptr is not None:
         mask_at = outer * mask_strides[0] + inner * mask_strides[1] + at * mask_strides[2]
-        live = live & (tl.load(mask_ptr + mask_at, mask=live, other=0) != 0)
-    return raw, live
+        mask = tl.load(mask_ptr + mask_at, mask=inside, other=0)
+        live = live & (mask != 0)
+        if mask.dtype.is_int_signed():
+            flags = tl.max(tl.where(mask < 0, _BAD_MASKS, 0), 0)
+    return raw, live, flags
 
 
 @triton.jit
@@ -91,11 +96,10 @@ def select_tokens(source: tl.tuple, row: tl.tensor, column: tl.tensor, scan: tl.
     merge_repeats, specials_ptr = tl.load(rule_ptr + 6), rule_ptr + 12
     length, answer, end, last_live, begin = scan
 
-    raw, live = _read_ids(source, row, column)
-    flags = 0
+    raw, live, flags = _read_ids(source, row, column)
     if skip_ptr is not None:
         skip = tl.load(skip_ptr + row // skip_group)
-        flags = tl.where((skip < 0) | (skip > row_extent(source, row)[1]), _BAD_PROMPT_LENGTH, 0)
+        flags |= tl.where((skip < 0) | (skip > row_extent(source, row)[1]), _BAD_PROMPT_LENGTH, 0)
     if merge_repeats != 0:
         follows_live = _read_ids(source, row, column - 1)[1]
         previous = tl.associative_scan(tl.where(follows_live, column - 1, last_live), 0, larger)

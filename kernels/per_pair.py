@@ -75,7 +75,7 @@ def _per_pair_kernel(
     add: tl.int32,
 ) -> None:
     row, nth, values = tl.program_id(0).to(tl.int64), tl.arange(0, LANES), tl.load(plan_ptr)
-    selected = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
+    selected, mask_flags = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
     flags, best = tl.load(pred_flags_ptr + row).to(tl.int32), tl.zeros([LANES], tl.int64)
     present = 0
     pair = row * references
@@ -87,7 +87,7 @@ def _per_pair_kernel(
         flags |= tl.load(ref_flags_ptr + pair).to(tl.int32)
         pair += 1
     output = (flags_ptr, statistics_ptr, row_size, add)
-    put_row(plan_ptr, output, row, row_flags(flags, 1, scored_flags, selected), best)
+    put_row(plan_ptr, output, row, row_flags(flags | mask_flags, 1, scored_flags, selected), best)
 
 
 @functools.cache

@@ -201,8 +201,9 @@ def _short_kernel(
     refs += (ref_texts, ref_width, ref_ids_stride_0, ref_ids_stride_1, ref_ids_stride_2)  # type: ignore[assignment]
     refs += (ref_mask_stride_0, ref_mask_stride_1, ref_mask_stride_2, ref_skip_group, ref_status_size)  # type: ignore[assignment]
     row = tl.program_id(0).to(tl.int64)
-    selected = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
+    selected, mask_flags = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
     pred, length, flags = _pack(preds, row, tl.arange(0, BLOCK))
+    flags |= mask_flags
     prediction, references = (pred, length * selected, flags), (refs, row // group * ref_texts, ref_texts * selected)
     selection, output = (scored_flags, selected), (flags_ptr, statistics_ptr, row_size, add)
     if PAIR_VALUES is None:

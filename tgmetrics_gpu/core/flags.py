@@ -10,7 +10,7 @@ from tgmetrics_gpu.inputs import masks
 from tgmetrics_gpu.kernels import constants as bits
 
 _REFUSALS = {
-    bits.BAD_MASKS: f"In {{count}} of the batches, a mask held values other than 0 and 1. {masks.ADVICE}",
+    bits.BAD_MASKS: f"A mask held a negative number, or floats that are no mask of 0 and 1. {masks.ADVICE}",
     bits.BAD_PROMPT_LENGTH: (
         "{rows} had a `prompt_length` below 0 or past the end of the row. Pass the number of columns of `preds` that "
         "hold the prompt, or leave it out if `preds` holds only the completions."

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, NO_REFERENCE, SCORED
+from tgmetrics_gpu.kernels.constants import BAD_MASKS, COUNTERS, IN_WORDS, NO_REFERENCE, SCORED
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 
@@ -23,11 +23,13 @@ class Selection(NamedTuple):
     scored_flags: int = 1 << SCORED
     """The flags of a row that has a reference."""
 
-    def row_mask(self, rows: int) -> Tensor | None:
-        """The mask with one entry for each row: `[B]` bool."""
+    def apply(self, flags: Tensor) -> Tensor:
+        """The `[B]` flags, with 0 for a row that is left out, and BAD_MASKS where the mask is negative."""
         if self.mask is None:
-            return None
-        return self.mask.bool() if len(self.mask) == rows else self.mask.bool().repeat_interleave(self.group)
+            return flags
+        mask = self.mask if len(self.mask) == len(flags) else self.mask.repeat_interleave(self.group)
+        flags = flags * mask.bool()
+        return flags | (mask < 0) * (1 << BAD_MASKS) if mask.dtype.is_signed else flags
 
 
 def probe_selection(mask_dtype: torch.dtype | None, groups: int) -> Selection:
@@ -55,5 +57,4 @@ def merge_flags(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, sele
         bits = 1 << torch.arange(COUNTERS, device=ref_flags.device)
         ref_flags = (ref_flags.unsqueeze(2) & bits).amax(1).sum(1, keepdim=True)
     flags = pred_flags | ref_flags[:, 0] | torch.where(ref_lengths.any(1), selection.scored_flags, 1 << NO_REFERENCE)
-    mask = selection.row_mask(len(flags))
-    return flags if mask is None else flags * mask
+    return selection.apply(flags)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import LARGEST_F1, NO_REFERENCE
+from tgmetrics_gpu.kernels.constants import BAD_MASKS, LARGEST_F1, NO_REFERENCE
 from tgmetrics_gpu.ops import fixed, probes
 from tgmetrics_gpu.ops.cosine import Embeddings, probe_texts
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
@@ -15,10 +15,14 @@ from tgmetrics_gpu.ops.sums import only_scored
 Baseline = tuple[float, ...] | None
 
 
-def _flags(has_reference: Tensor, selection: Selection) -> Tensor:
+def _flags(has_reference: Tensor, selection: Selection, *sides: Embeddings) -> Tensor:
     flags = torch.where(has_reference, selection.scored_flags, 1 << NO_REFERENCE)
-    mask = selection.row_mask(len(flags))
-    return flags if mask is None else flags * mask
+    for texts in sides:
+        if texts.mask is not None and texts.mask.dtype.is_signed:
+            index, live = texts.places()
+            is_bad = (live & (texts.mask[index] < 0)).flatten(1).any(1)
+            flags |= is_bad.repeat_interleave(len(flags) // len(is_bad)) * (1 << BAD_MASKS)
+    return selection.apply(flags)
 
 
 def _empty(
@@ -96,7 +100,7 @@ def greedy_statistics(
     scores = scores.masked_fill(~present.unsqueeze(2), -torch.inf).amax(1).nan_to_num(0, 0, 0)
     is_invalid = ((bad_pred | bad_ref) & present).any(1, keepdim=True)
     statistics = torch.cat([fixed.split(fixed.quantize(scores.clamp_(-LARGEST_F1, LARGEST_F1))), is_invalid], 1)
-    flags = _flags(present.any(1), selection)
+    flags = _flags(present.any(1), selection, preds, refs)
     return flags, only_scored(statistics, flags)
 
 

@@ -185,7 +185,7 @@ TOKENIZER_IDS = (*PLAIN_IDS[:4], torch.uint8)
     sample_keys=[(block, key) for block in (64, 512) for key in (PLAIN_IDS, MASKED_IDS, RAGGED_IDS, TOKENIZER_IDS)],
 )
 def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
-    """Each row's kept tokens and its flags, `repeat` times. A `skip` outside its row is flagged."""
+    """Each row's kept tokens and its flags, `repeat` times. A `skip` outside its row or a negative mask is flagged."""
     ids, rule = raw.ids.to(torch.int64).flatten(), raw.rule
     position = torch.arange(ids.numel(), device=ids.device)
     if raw.offsets is None:
@@ -236,4 +236,6 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
         flags |= (markers == 0) * (1 << c.NO_ANSWER)
     if skip is not None:
         flags |= ((skip < 0) | (skip > offsets.diff())) * (1 << c.BAD_PROMPT_LENGTH)
+    if raw.mask is not None and raw.mask.dtype.is_signed:
+        flags |= (count(raw.mask.flatten() < 0)[1] > 0) * (1 << c.BAD_MASKS)
     return raw.packed(tokens[:-1], offsets[:-1], lengths, flags).repeat(repeat)

@@ -9,6 +9,7 @@ from tests.functional.test_bits_per_byte import (
 )
 from tests.functional.test_log_probs import (
     batch,
+    test_a_mask_in_the_place_of_the_target_is_refused,
     test_bad_values_raise_from_compute,
     test_it_equals_perplexity_from_logits,
 )

@@ -23,8 +23,7 @@ def _flags_loop(pred_flags: ndarray, ref_flags: ndarray, ref_lengths: ndarray, s
 def flags_array(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: Selection) -> ndarray:
     flags = np.empty(pred_flags.numel(), np.int64)
     _flags_loop(pred_flags.numpy(), ref_flags.numpy(), ref_lengths.numpy(), selection.scored_flags, flags)
-    mask = selection.row_mask(len(flags))
-    return flags if mask is None else np.where(mask.numpy(), flags, 0)
+    return flags if selection.mask is None else selection.apply(torch.from_numpy(flags)).numpy()
 
 
 def merge_flags(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: Selection) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from numpy import ndarray, uint64
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, NO_ANSWER, ORDINARY, SKIPPED, UNKNOWN
+from tgmetrics_gpu.kernels.constants import BAD_MASKS, BAD_PROMPT_LENGTH, NO_ANSWER, ORDINARY, SKIPPED, UNKNOWN
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
 from tgmetrics_gpu.ops.pack import RawRows, rule_table
 from tgmetrics_gpu.ops.rows import FlaggedRows, Rows
@@ -171,5 +171,7 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     for_rows(_pack_loop, rows, len(ids) // 4, source, rule_table(rule, given.device).numpy(), min_id, outputs)
     if rule.answer_after is not None:
         _keep_answers(rule.answer_after, rule.needs_marker, edges, outputs)
+    if mask is not None and mask.dtype.is_signed:
+        flags[edges.searchsorted(np.flatnonzero(mask.numpy() < 0), "right") - 1] |= 1 << BAD_MASKS
     starts, sizes, row_flags = (torch.from_numpy(part.reshape(shape)) for part in (edges[:-1], lengths, flags))
     return FlaggedRows(Rows(torch.from_numpy(tokens), starts, sizes, width, bounds), row_flags).repeat(repeat)
