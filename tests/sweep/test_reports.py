@@ -110,6 +110,7 @@ def test_perplexity_weighs_every_token_alike(kind, command):
 SERVERS = {
     "chat": lambda row: {"logprobs": {"content": [{"token": "a", "logprob": value} for value in row]}},
     "echo": lambda row: {"logprobs": {"token_logprobs": [None, *row]}},
+    "vLLM, flat": lambda row: {"token_ids": [7] * (1 + len(row)), "logprobs": [{}, *({"7": value} for value in row)]},
     "vLLM": lambda row: {
         "outputs": [
             {
@@ -133,6 +134,23 @@ def test_what_is_not_a_log_probability_is_refused(folder):
     reasons = ["negate them", "a NaN", "a number for each token", "no row has a token", "has no fields"]
     for entry, reason in zip(sweep.score([*names, "a.txt"], metrics="perplexity"), reasons, strict=True):
         assert reason in entry.error
+
+
+def test_a_metric_that_refuses_a_system_costs_only_its_own_scores(command, scored):
+    need("matplotlib")
+    for name, sign in (("loss.jsonl", 1), ("good.jsonl", -1)):
+        save(name, rows_of(prediction=A, reference=REF, logprobs=[[sign * 2.0]] * 30, topic=DOMAINS))
+    arguments = "loss.jsonl", "good.jsonl", "--metrics=perplexity,bleu", "--baseline=loss.jsonl", "--group-by=topic"
+    arguments += "--per-row=rows.csv", "--out=saved"
+    finished = command(*arguments, "--plot=x.svg", *QUIET)
+    loss, good = finished.entries.values()
+    assert (finished.status, finished.err) == (1, f"tgmetrics score: {loss['error']}\n")
+    assert loss["error"].startswith("loss.jsonl cannot be scored by perplexity: its log-probabilities have")
+    assert (loss["scores"], good["p_values"]) == ({"bleu": sacre_bleu(A)}, {"bleu": 1})
+    assert [(row["perplexity"], bool(row["bleu"])) for row in read_rows("rows.csv")[:30]] == [("", True)] * 30
+    scored.clear()
+    assert command(*arguments).out.splitlines()[3].split()[:2] == ["loss.jsonl", "failed"]
+    assert scored == [("loss.jsonl", "perplexity")]
 
 
 @pytest.mark.parametrize("metric", ["wer", "cer", "repetition", "perplexity", "squad"])

@@ -203,7 +203,17 @@ def test_bad_references_fail_every_system_and_are_named_once(command):
 
 def test_references_with_no_word_give_an_error_and_not_0(folder):
     (entry,) = sweep.score("a.txt", write("dots.txt", ["..."] * 30), metrics=["bleu", "rouge"])
-    assert "no row has a reference with a token that rouge counts" in entry.error
+    assert entry.error == "a.txt cannot be scored by rouge: no row has a reference with a token that it counts."
+    assert list(entry.scores) == list(entry.signatures) == ["bleu"]
+
+
+def test_references_that_the_tokenizer_cannot_spell_are_refused(folder):
+    need("transformers")
+    tokenizer = corpora.for_transformers(corpora.train_tokenizer("byte-level", REF, 280))
+    ids = tokenizer(REF).input_ids
+    references = [[*row, len(tokenizer) + 5] for row in ids]
+    (entry,) = sweep.score({"x": A}, reference_rows=references, tokenizer=tokenizer, metrics=["bleu", "chrf"])
+    assert entry.error.startswith("x cannot be scored by bleu, chrf: 30 rows had the tokenizer's unknown token")
     assert not entry.scores
 
 

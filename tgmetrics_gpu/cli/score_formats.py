@@ -17,7 +17,7 @@ def _present(entry: Entry, names: Sequence[str]) -> dict[str, Any]:
 
 def as_json(entries: Sequence[Entry]) -> str:
     def fields(entry: Entry) -> dict[str, Any]:
-        names = ("error",) if entry.error else ("scores", "signatures", "intervals", "p_values", "groups")
+        names = "scores", "signatures", "intervals", "p_values", "groups", "error"
         return {"system": entry.system, **_present(entry, _PLACE + names)}
 
     lines = ",\n".join(f" {json.dumps(fields(entry))}" for entry in entries)

@@ -15,7 +15,7 @@ def _number(value: float | None) -> str:
 
 
 def _cells(entry: Entry | None, key: str, compared: bool) -> list[str]:
-    if entry is None or not entry.scores:
+    if entry is None or key not in entry.scores:
         return ["missing" if entry is None else "failed", *[""] * compared]
     score = _number(entry.scores[key])
     if key in entry.intervals:

@@ -17,6 +17,7 @@ class Entry:
     p_values: dict[str, float] = dataclasses.field(default_factory=dict)
     """The p-values of the difference from the baseline, keyed like `scores`."""
     error: str | None = None
+    """Why scores are missing: all of them, or those of a metric that refused these rows."""
     is_baseline: bool = False
     reused: bool = False
     """Whether every score came from a saved result."""

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import Scorer
-from tgmetrics_gpu.core.evaluate import check_output, final_values
+from tgmetrics_gpu.core.evaluate import check_output, host_values
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION
 from tgmetrics_gpu.functional import registry
 from tgmetrics_gpu.functional._perplexity import PerplexityScorer
@@ -69,22 +70,21 @@ class SweepMetric:
     def values(self, stats: MetricStats) -> dict[str, np.ndarray]:
         """For each output key, the corpus score followed by every resample's score.
 
-        Warns as `compute()` does, except of what `row_warnings` has words of its own for.
+        Raises ScoreError and warns as `compute()` does, except of what `row_warnings` has words of its own for.
         """
+        row_warnings.check(self.scorer, stats.sums.tolist())
         if not stats.sums[SCORED]:
             what = "a reference with a token" if self.needs_references else "a token"
-            raise ValueError(f"no row has {what} that {self.name} counts.")
-        if self.role == LOG_PROBS:
-            _check_log_probs(self.scorer, stats.sums)
+            raise ScoreError(f"no row has {what} that it counts.")
         resampled = torch.from_numpy(stats.resampled)
-        values = final_values(self.scorer, torch.from_numpy(row_warnings.without_counts(stats.sums)))[None]
+        values = host_values(self.scorer, torch.from_numpy(stats.sums))[None]
         if len(resampled):
             values = torch.cat([values, self.scorer.formula(resampled[:, 1:], resampled[:, :1], False).float()])
         return {key: values.numpy()[:, column].copy() for key, column in self.columns.items()}
 
     def group_scores(self, sums: np.ndarray) -> dict[str, float]:
         """The scores of one group's sums, or none if none of its rows counted."""
-        values = final_values(self.scorer, torch.from_numpy(sums)).tolist() if sums[SCORED] else []
+        values = host_values(self.scorer, torch.from_numpy(sums)).tolist() if sums[SCORED] else []
         return {key: values[column] for key, column in self.columns.items() if values}
 
 
@@ -93,15 +93,6 @@ def as_scored(metrics: Iterable[SweepMetric]) -> Callable[[str], str]:
     options = next((metric.options for metric in metrics if metric.role == PREDICTION), {})
     marker, normalize = options.get("answer_after"), options.get("normalize") or str
     return lambda text: normalize(text.rpartition(marker)[2] if isinstance(marker, str) else text)
-
-
-def _check_log_probs(scorer: Scorer, sums: np.ndarray) -> None:
-    try:
-        scorer.check(sums[COUNTERS:].tolist())
-    except ValueError:
-        raise ValueError(
-            "its log-probabilities have a NaN, or a value above 0. If they are losses, negate them."
-        ) from None
 
 
 def make_metrics(

@@ -77,15 +77,16 @@ class RowScores:
             text.detach()
 
     def _blocks(self, index: int, system: str, keys: Sequence[str]) -> Iterator[Columns]:
-        scores = [self._spool.get(self._scores[index, key]) for key in keys]
-        rows = range(len(scores[0]))
+        scores = {key: self._spool.get(self._scores[index, key]) for key in keys if (index, key) in self._scores}
+        rows = range(max(map(len, scores.values())))
         ids = self._spool.get(self._ids[index]) if index in self._ids else [None] * len(rows)
         for start in rows[::_BLOCK_ROWS]:
             part = slice(start, start + _BLOCK_ROWS)
             block: Columns = {"system": [system] * len(rows[part]), "row": list(rows[part])}
             block |= {"id": ids[part]} if self._ids else {}
-            for key, values in zip(keys, scores, strict=True):
-                block[key] = [None if math.isnan(value) else value for value in values[part].tolist()]
+            for key in keys:
+                values = scores[key][part].tolist() if key in scores else [math.nan] * len(rows[part])
+                block[key] = [None if math.isnan(value) else value for value in values]
             yield block
 
     def _write_parquet(self, file: IO[bytes], names: Sequence[str], blocks: Iterator[Columns]) -> None:

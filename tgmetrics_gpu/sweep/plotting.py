@@ -73,7 +73,7 @@ def plot(entries: Sequence[Entry], path: Path, *, test_sets: Sequence[str] = ())
     if not scored:
         raise ValueError("There is nothing to plot, because no system was scored.")
     grid = _panels(entries, test_sets)
-    names = list(dict.fromkeys(name for panel in grid[0] for name in panel.entries))
+    names = list(dict.fromkeys(name for row in grid for panel in row for name in panel.entries))
     runs, others, step_unit = curves(names)
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -86,12 +86,16 @@ def plot(entries: Sequence[Entry], path: Path, *, test_sets: Sequence[str] = ())
     return figure
 
 
+def _panel(title: str, key: str, entries: dict[str, Entry]) -> _Panel:
+    return _Panel(title, key, {name: entry for name, entry in entries.items() if key in entry.scores})
+
+
 def _panels(entries: Sequence[Entry], test_sets: Sequence[str]) -> list[list[_Panel]]:
     """One row with a panel for each score. With test sets, a row for each score, whose last panel is the mean."""
     titles = {key: key if higher_is_better(key) else f"{key} (lower is better)" for key in main_keys(entries)}
     if not (found := checkpoints(entries, test_sets)):
         scored = {entry.system: entry for entry in entries if entry.scores}
-        return [[_Panel(title, key, scored) for key, title in titles.items()]]
+        return [[_panel(title, key, scored) for key, title in titles.items()]]
     columns = {
         test_set: {name: entry for name, own in found if (entry := own[test_set]) and entry.scores}
         for test_set in found[0].entries
@@ -105,7 +109,7 @@ def _panels(entries: Sequence[Entry], test_sets: Sequence[str]) -> list[list[_Pa
         for each in found
     }
     panels = [*columns.items(), ("mean", {name: entry for name, entry in means.items() if entry.scores})]
-    return [[_Panel(f"{printable(name)}: {title}", key, own) for name, own in panels] for key, title in titles.items()]
+    return [[_panel(f"{printable(name)}: {title}", key, own) for name, own in panels] for key, title in titles.items()]
 
 
 def _baselines(grid: list[list[_Panel]]) -> set[str]:

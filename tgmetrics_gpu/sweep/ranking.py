@@ -13,7 +13,8 @@ T = TypeVar("T")
 
 def main_keys(entries: Iterable[Entry]) -> list[str]:
     """The scores that tables and plots show: precision and recall are omitted where there is an F-score."""
-    return registry.main_results(dict.fromkeys(key for entry in entries for key in entry.scores))
+    whole_first = sorted(entries, key=lambda entry: -len(entry.scores))  # These have the metrics in their order.
+    return registry.main_results(dict.fromkeys(key for entry in whole_first for key in entry.scores))
 
 
 def higher_is_better(key: str) -> bool:

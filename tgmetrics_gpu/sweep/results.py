@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tgmetrics_gpu._warnings import ScoreWarning, SweepWarning, warn
+from tgmetrics_gpu._warnings import ScoreError, ScoreWarning, SweepWarning, warn
 from tgmetrics_gpu.core import resampling
 from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.sweep import row_warnings
@@ -29,6 +29,8 @@ class Results:
         self.entries, self.systems, self.plan, self.metrics = entries, systems, plan, plan.metrics
         self._saved = None if store is None else Saved(store, plan)
         self._values: dict[int, _Columns] = {index: {} for index in systems}
+        self._refusals: dict[int, dict[str, list[str]]] = {}
+        """For a system, each reason why there is no score, with the metrics that gave it."""
         self._warnings: dict[tuple[str, type[Warning]], dict[str, None]] = {}
         self._row_scores: RowScores | None = None
         self._row_error: Exception | None = None
@@ -66,8 +68,7 @@ class Results:
                 entry.error = outcome
                 continue
             for name, stats in outcome.items():
-                self._add_stats(index, name, stats)
-                if (saved := self._saved_for(name)) and entry.error is None:
+                if self._add_stats(index, name, stats) and (saved := self._saved_for(name)):
                     try:
                         saved.save(self.systems[index], entry.system, name, stats)
                     except OSError as error:
@@ -78,15 +79,16 @@ class Results:
     def _note(self, path: str, message: str, category: type[Warning] = ScoreWarning) -> None:
         self._warnings.setdefault((message, category), {})[path] = None
 
-    def _add_stats(self, index: int, name: str, stats: MetricStats) -> None:
+    def _add_stats(self, index: int, name: str, stats: MetricStats) -> bool:
+        """Returns whether they give a score."""
         entry, system, metric = self.entries[index], self.systems[index], self.metrics[name]
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ScoreWarning)
             try:
                 self._values[index] |= metric.values(stats)
-            except ValueError as error:
-                entry.error = f"{entry.system} cannot be scored: {error}"
-                return
+            except ScoreError as error:
+                self._refusals.setdefault(index, {}).setdefault(str(error), []).append(name)
+                return False
         entry.signatures[name] = stats.signature
         for warning in caught:
             self._note(entry.system, str(warning.message))
@@ -99,6 +101,7 @@ class Results:
         if stats.per_row is not None:
             for key, column in metric.columns.items():
                 self._with_row_scores(RowScores.add_scores, index, key, stats.per_row[:, column])
+        return True
 
     def _with_row_scores(self, step: Callable[..., None], *arguments: Any) -> None:
         """Run a method of `RowScores`, if they are asked for. A failure costs only that file."""
@@ -112,13 +115,19 @@ class Results:
     def finalize(self) -> list[Entry]:
         """Fill in the entries, write the rows' scores, and emit the collected warnings."""
         keys = [key for metric in self.metrics.values() for key in metric.columns]
-        scored = [index for index in self.systems if self.entries[index].error is None]
+        scored = [index for index in self.systems if self.entries[index].error is None and self._values[index]]
         for entry in (entry for entry in self.entries if entry.error is not None):
             entry.signatures, entry.groups = {}, {}
+        for index, refusals in self._refusals.items():
+            entry = self.entries[index]
+            reasons = (
+                f"{entry.system} cannot be scored by {', '.join(names)}: {why}" for why, names in refusals.items()
+            )
+            entry.error = entry.error or " ".join(reasons)
         for index in scored:
-            self._fill_in(index, keys)
+            self._fill_in(index, [key for key in keys if key in self._values[index]])
         for test_set in self.plan.references:
-            self._compare([index for index in scored if self.entries[index].test_set == test_set], keys)
+            self._compare([index for index in scored if self.entries[index].test_set == test_set])
         if scored:
             self._with_row_scores(self._write_rows, scored, keys)
         if self._row_error is not None:
@@ -133,7 +142,7 @@ class Results:
     def _fill_in(self, index: int, keys: Sequence[str]) -> None:
         """Everything is put in the order of the metrics, whichever of them had saved results."""
         entry, columns = self.entries[index], self._values[index]
-        entry.signatures = {name: entry.signatures[name] for name in self.metrics}
+        entry.signatures = {name: entry.signatures[name] for name in self.metrics if name in entry.signatures}
         entry.scores = {key: float(columns[key][0]) for key in keys}
         for label, scores in entry.groups.items():
             entry.groups[label] = {key: scores[key] for key in keys if key in scores}
@@ -148,7 +157,7 @@ class Results:
                 rows.add_ids(index, ids[0].column(ids[1], required=False))
         rows.write({index: self.entries[index].system for index in scored}, keys)
 
-    def _compare(self, scored: list[int], keys: Sequence[str]) -> None:
+    def _compare(self, scored: list[int]) -> None:
         """Test each system of one set against its baseline. Warn about those whose references differ."""
         digests = {index: self.systems[index].references.digest for index in scored}
         uses = Counter(digests.values())
@@ -160,6 +169,7 @@ class Results:
                 self._warn_of_other_references(index, other)
             elif baseline is not None:
                 own, theirs, rows = self._values[index], self._values[baseline], self.systems[index].references.rows
+                keys = (key for key in self.entries[index].scores if key in theirs)
                 self.entries[index].p_values = {key: resampling.p_value(own[key], theirs[key], rows) for key in keys}
 
     def _warn_of_other_references(self, index: int, other: int) -> None:

@@ -92,7 +92,8 @@ def score(
         **options: Input options for every metric, such as `tokenize`, `pad_id` or `answer_after`.
 
     Returns:
-        An entry for each system, in order. One that cannot be scored has an `error`, and raises nothing.
+        An entry for each system, in order. One that cannot be scored has an `error`, and raises nothing. If only
+        some metrics refuse it, it has the others' scores too.
     """
 
     def make_plan() -> Plan:

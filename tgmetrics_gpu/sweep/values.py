@@ -84,7 +84,7 @@ def of_chosen_tokens(entries: list[Any], record: Any, field: str, is_table: bool
     if len(ids) != len(entries):
         raise ValueError(f"`{field}` has {len(entries)} tokens, but `{ids_field}` has {len(ids)}.")
     for place, (id, entry) in enumerate(zip(ids, entries, strict=True)):
-        if type(entry) is dict and not entry.keys() & {"logprob", id, str(id)}:
+        if type(entry) is dict and entry and not entry.keys() & {"logprob", id, str(id)}:
             raise ValueError(f"`{field}` lacks the token {id} at place {place}, which `{ids_field}` has there.")
     return [
         entry.get(id, entry.get(str(id), entry)) if type(entry) is dict else entry
