@@ -28,7 +28,6 @@ from tests.integrations.trainer_runs import Stream, conversations, make, text_me
 from tgmetrics_gpu.integrations import TrainerMetrics
 from tgmetrics_gpu.integrations.chat import chat_format
 from tgmetrics_gpu.integrations.prompts import ExampleFinder
-from tgmetrics_gpu.integrations.texts import without_thoughts
 
 
 def test_options_give_what_they_give_for_each_row_alone(tmp_path):
@@ -106,11 +105,6 @@ def test_the_thought_in_the_labels_is_cut_like_the_model_s(tmp_path):
     metric = tg.CharErrorRate(tokenizer=toy().tokenizer, answer_after=" a ")
     returned = evaluate(tmp_path, metric, NEW_TOKENS, conversations(6))
     assert_logged(returned, {"cer": need("jiwer").cer(references, written)}, "eval_")
-    labels = torch.tensor([[5, 9, 6, 9, 7, -100], [5, 6, -100, -100, -100, -100]])
-    assert without_thoughts(labels, 9, None).tolist() == [[7, -100], [5, 6]]
-    tokenizer = byte_tokenizer("")  # " G" is one token, which starts in the marker.
-    (answer,) = without_thoughts(torch.tensor([tokenizer.encode("Hm, so Good.")]), "so ", tokenizer)
-    assert tokenizer.decode(answer) == "Good."
 
     model = trained("encoder_decoder")
     written = [text.rpartition(" a ")[2] for text in decode(common.generate(model, rows))]
@@ -232,6 +226,91 @@ def test_the_thought_of_the_labels_is_never_in_the_prompt(name, expects_thought)
 def test_without_answer_after_an_empty_thought_stays_in_the_prompt(name, no_thought):
     prompt, reference, asked = last_turn(real_template(name), expects_thought=False)
     assert (prompt, reference) == (asked + no_thought, "Good day.")
+
+
+GPT_OSS = "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{}"
+
+
+def writes(text, tokenizer):
+    """A model that writes this text after any prompt, as far as it may."""
+    config = need("transformers").GPT2Config(
+        vocab_size=len(tokenizer), n_embd=4, n_layer=1, n_head=1, eos_token_id=None
+    )
+    model, written = need("transformers").GPT2LMHeadModel(config), torch.tensor([tokenizer.encode(text + "</s>")])
+
+    def generate(input_ids, max_new_tokens=None, **options):
+        return torch.cat([input_ids, written[:, :max_new_tokens].expand(len(input_ids), -1)], 1)
+
+    model.generate = generate
+    return model
+
+
+def scores_of_a_chat(folder, name, thought, written, **options):
+    """The row's last answer is "Good day.", with this thought before it."""
+    tokenizer = byte_tokenizer(real_template(name))
+    tokenizer.pad_token = "<s>"
+    answer = {"thinking": thought, "reasoning_content": thought} if thought else {}
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello!"}]
+    chat += [{"role": "user", "content": "<think>"}, {"role": "assistant", "content": "Good day.", **answer}]
+    ids = tokenizer.encode(tokenizer.apply_chat_template(chat, tokenize=False))
+    metrics = [
+        tg.ROUGEScore(tokenizer=tokenizer, output="rouge1_fmeasure", **options),
+        tg.RepetitionRate(tokenizer=tokenizer, n_gram=1, tokenize="none"),
+    ]
+    rows, own = [{"input_ids": ids, "labels": ids}], {"processing_class": tokenizer}
+    returned = evaluate(folder, metrics, {}, rows, writes(written, tokenizer), own=own)
+    return returned["eval_rouge1_fmeasure"], returned["eval_repetition"]
+
+
+@pytest.mark.parametrize(
+    ("name", "thought", "written", "expected"),
+    [
+        ("qwen3", "Be kind.", "<think>Hm.</think>Good day.", 1),
+        ("qwen3", "Be kind.", "<think>Be kind.</think>Good night.", 0.5),
+        ("qwen3_5_think", "Be kind.", "Good day.</think>Bye.", 0),
+        ("qwen3_5_nothink", "Be kind.", "Good day.", 1),
+        ("gptoss", "Be kind.", GPT_OSS.format("Hm.", "Good day."), 1),
+        # The row has an empty thought, so the model answers at once.
+        ("qwen3_5_think", None, "Good day.", 1),
+        ("glm4_7", None, "Good day.", 1),
+        # This template always opens a thought, which may be far longer than the reference.
+        ("deepseek_r1_distill", None, "Hm. " * 50 + "</think>Good day.", 1),
+        # What begins like a prompt is an answer all the same.
+        ("qwen3", None, "user\nGood day.", 0.8),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_only_the_answers_are_scored(name, thought, written, expected, tmp_path):
+    assert scores_of_a_chat(tmp_path, name, thought, written)[0] == pytest.approx(expected)
+
+
+def test_a_thought_that_the_prompt_opens_and_the_model_never_closes_is_no_answer(tmp_path):
+    """The repetition rate takes it whole."""
+    arguments = tmp_path, "qwen3_5_think", "Be kind.", "Good day. Good day."
+    with pytest.warns(tg.ScoreWarning, match="its thought never ends"):
+        assert scores_of_a_chat(*arguments) == (0, 0.5)
+    # Uncut, the reference has 4 words, of which the prediction has 2.
+    assert scores_of_a_chat(*arguments[:3], "Good day.", answer_after=False)[0] == pytest.approx(2 / 3)
+
+
+def test_thoughts_in_the_trainer_s_own_steps(tmp_path):
+    tokenizer = byte_tokenizer("<think></think>")
+    metrics = TrainerMetrics(tg.ROUGEScore(tokenizer=tokenizer, output="rouge1_fmeasure"))
+    own = {"processing_class": tokenizer, "data_collator": None}
+
+    # Only the first prompt opens a thought, and the model closes none.
+    labels = tokenizer.encode("a</think>b")
+    rows = [{"input_ids": tokenizer.encode(prompt), "labels": labels} for prompt in ("Q<think>\n", "Q:\n")]
+    trainer = metrics.attach(make(tmp_path, writes("b", tokenizer), own=own | {"processing_class": None}))
+    trainer.model.config.pad_token_id = tokenizer.eos_token_id
+    with pytest.warns(tg.ScoreWarning, match="1 row had a text that counted as empty"):
+        assert trainer.evaluate(rows)["eval_rouge1_fmeasure"] == 0.5
+
+    # Teacher-forced guesses miss the thought and its end, and get one of the answer's two words.
+    ids, guesses = tokenizer.encode("Q<think>a b</think>c d"), torch.tensor([tokenizer.encode("x y zc e.")])
+    own = {"processing_class": tokenizer, "preprocess_logits_for_metrics": lambda logits, labels: guesses}
+    trainer = metrics.attach(make(tmp_path, writes("", tokenizer), kind="Trainer", own=own))
+    assert trainer.evaluate([{"input_ids": ids, "labels": ids}])["eval_rouge1_fmeasure"] == 0.5
 
 
 def test_a_template_of_ordinary_words():

@@ -204,7 +204,7 @@ def test_extract():
     assert rewards(lambda text: None if "<" in text else text) == [0, 1, 0, 0]
     with pytest.raises(TypeError, match="must return a string or None"):
         rewards(len)
-    with pytest.warns(tg.ScoreWarning, match="3 rows of `preds` had no `answer_after` marker"):
+    with pytest.warns(tg.ScoreWarning, match="3 rows had a text that counted as empty"):
         assert rewards("<a>(.*?)</a>", answer_after=" or ") == [1, 0, 0, 0]
 
 
@@ -255,16 +255,37 @@ def test_extract_takes_no_part_of_a_number_for_the_reference():
     assert reward(completions=["It is 5", "It is 5", "It is 5"], to=[3.5, "1/5", "2 + 3 = 5"]) == [0, 0, 1]
 
 
-def test_a_thought_earns_nothing():
-    batch = {
-        "completions": ["<think>a cat sat</think>No idea.", "<think>Hm.</think>a cat sat"],
-        "to": ["a cat sat"] * 2,
-    }
-    assert recall(answer_after="</think>")(**batch) == [0, 1]
-    with pytest.warns(tg.ScoreWarning, match="`answer_after`"):
-        recall()(**batch)
-    parsed = [[said("No idea.") | {"reasoning_content": "a cat sat"}], [said("a cat sat") | {"reasoning_content": ""}]]
-    assert recall(answer_after="</think>")(**batch | {"completions": parsed}) == [0, 1]
+@pytest.mark.parametrize("options", [{}, {"answer_after": "</think>"}])
+def test_a_thought_earns_nothing(options):
+    right, wrong = "<answer>Paris</answer>", "<answer>Rome</answer>"
+    pairs = [(right, "No idea."), (right, wrong), (wrong, right), ("", right)]
+    written = [f"<think>{thought}</think>{answer}" for thought, answer in pairs]
+    parsed = [[said(answer) | {"reasoning_content": thought}] for thought, answer in pairs]
+    for completions in (written, parsed):
+        for reference in ("Paris", f"<think>{wrong}</think>Paris", f"<think>{wrong}</think>{right}"):
+            reward = exact_match("<answer>(.*?)</answer>", **options)
+            assert reward(completions=completions, to=[reference] * 4) == [0, 0, 1, 1]
+        assert recall(**options)(completions=completions, to=["<think>Rome</think>Paris"] * 4) == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("extract", [None, "(Paris)"])
+def test_a_thought_that_never_ends_is_no_answer(extract):
+    batch = {"completions": ["<think>Paris", "Paris", "Paris", "Hm.</think>Paris"], "to": ["Paris"] * 4}
+    batch["prompts"] = ["Where?", "Where?<think>\n", "Use <think>. Where?", "Where?<think>\n"]
+    with pytest.warns(tg.ScoreWarning, match="2 rows had a text that counted as empty"):
+        assert exact_match(extract)(**batch) == [0, 0, 1, 1]
+    assert exact_match("(Paris)", answer_after=False)(**batch) == [1] * 4
+
+
+def test_an_expression_that_spells_out_a_tag_sees_the_thought():
+    batch = {"completions": ["<think>Rome</think> Paris", "Paris"], "to": ["Paris"] * 2}
+    assert exact_match("</think>(.*)")(**batch) == [1, 0]
+
+
+def test_repetition_takes_the_thought_too():
+    completions = ["<think> a a </think> a", [said("a") | {"reasoning_content": "a a b"}]]
+    reward = reward_function(tg.RepetitionRate(n_gram=1, tokenize="none"))
+    assert reward(completions=completions) == pytest.approx([-2 / 5, -2 / 4])
 
 
 def test_markers_that_are_special_tokens_are_found_in_the_ids():
@@ -273,20 +294,50 @@ def test_markers_that_are_special_tokens_are_found_in_the_ids():
     ids = tokenizer(["<think><|answer|>cat</think> dog", "<think>dog</think> <|answer|>cat"]).input_ids
     texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
     batch = {"completions": texts, "completion_ids": ids, "to": ["cat"] * 2}
-    thinks = {"tokenizer": tokenizer, "answer_after": "</think>"}
-    assert recall(**thinks)(**batch) == [0, 1]
-    with pytest.warns(tg.ScoreWarning, match="`answer_after`"):
-        recall(tokenizer=tokenizer)(**batch)
-    for options, expected in ((thinks, [0, 1]), ({"tokenizer": tokenizer}, [0.5, 1])):
+    plain = {"tokenizer": tokenizer}
+    thinks = plain | {"answer_after": "</think>"}
+    assert recall(**thinks)(**batch) == recall(**plain)(**batch) == [0, 1]
+    assert recall(**plain, keep_eos=True)(**batch) == [0.5, 1], "the EOS is a word of both sides"
+    assert exact_match("(cat)", **plain)(**batch) == [0, 1]
+    for options, expected in ((thinks, [0, 1]), (plain, [0, 1]), (plain | {"answer_after": False}, [0.5, 1])):
         metric = tg.ROUGEScore(output="rouge1_precision", **options)
         reward = reward_function(metric, reference_column="to", extract=r"<\|answer\|>(.*)")
         assert pickle.loads(pickle.dumps(reward))(**batch) == expected
 
     # A tool call's message, with its own thought and EOS, comes first.
     conversation = [said("dog"), said("horse", "tool"), said("cat")]
-    assert recall(**thinks)(completions=[conversation], completion_ids=[ids[0] + ids[1]], to=["cat"]) == [1]
+    several = {"completions": [conversation], "completion_ids": [ids[0] + ids[1]], "to": ["cat"]}
+    assert recall(**thinks)(**several) == recall(**plain)(**several) == [1]
+    with pytest.raises(tg.ScoreError, match="hold several messages"):
+        recall(**plain, keep_eos=True)(**several)
+
+    # The template has opened a thought, which never ends. Only TRL's parsing shows that.
+    unfinished = {"completions": [[said("") | {"reasoning_content": "cat"}]], "to": ["cat"]}
+    for options in (plain, plain | {"keep_eos": True}):
+        assert recall(**options)(**unfinished, completion_ids=[tokenizer.encode("cat")[:-1]]) == [0]
     marker = tokenizer.convert_tokens_to_ids("</think>")
     assert recall(eos_id=2, answer_after=marker)(**batch | {"to": [tokenizer.encode("cat")] * 2}) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "<|channel>thought\n{}<channel|>{}",
+        "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{}<|return|>",
+        "[THINK]{}[/THINK]{}",
+    ],
+)
+def test_tags_that_trl_s_strings_have_lost(form):
+    tokenizer = toy().make_tokenizer()
+    tokenizer.add_tokens(["thought\n", "analysis", "assistant", "final"])
+    tokenizer.add_special_tokens({"additional_special_tokens": re.findall(r"<.*?>|\[.*?\]", form)})
+    ids = tokenizer([form.format("a cat", "dog"), form.format("a dog", "a cat")]).input_ids
+    texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
+    for extract in (None, "a (cat|dog)"):
+        assert exact_match(extract, tokenizer=tokenizer)(completions=texts, completion_ids=ids, to=["cat"] * 2) == [
+            0,
+            1,
+        ]
 
 
 def test_cider_with_a_table_equals_pycocoevalcap_in_any_batch():
@@ -320,8 +371,7 @@ def test_it_is_a_plain_callable_that_leaves_the_metric_alone():
         assert each.__name__ == "rouge1_recall"
         assert each(completions=["a"], to=["a"]) == [1.0]
     assert metric.compute() == 0.25
-    with pytest.warns(tg.ScoreWarning, match="letters outside a-z"):
-        reward(completions=["a"], to=["a καλή"])
+    assert reward(completions=["a"], to=["a καλή"]) == [0.5]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tgmetrics_gpu.text.answers import TAGS
+from tgmetrics_gpu.text.answers import CLOSING_TAGS, TAGS
 
 _QUESTION, _ANSWER = "Which", "Whatever"
 
@@ -31,7 +31,7 @@ class ChatFormat(NamedTuple):
     opens_every_turn: bool
     """Whether the marker's first token opens the user's turns too, as `<|im_start|>` does."""
     header_skips_thought: bool
-    """Whether the header is the generation prompt and then an empty thought, or the like."""
+    """Whether the header closes a thought, or the like, which the generation prompt leaves to the model."""
 
     def turns(self, ids: list[int], end_ids: frozenset[int]) -> Iterator[tuple[int, int]]:
         """For each turn of the assistant, from the last: where its marker starts, and where its answer does.
@@ -93,7 +93,10 @@ def chat_format(tokenizer: Any, template: str | None = None) -> ChatFormat | Non
     visible = [at for at in visible if at >= closed] or visible
     if not visible:
         return None
-    first, last = visible[0], visible[-1]
+    # Nor is a thought's tag, since what a turn has there depends on its thought.
+    first = visible[0]
+    before_tag = itertools.takewhile(lambda at: not tokenizer.decode(header[at:]).startswith(TAGS), visible[1:])
+    last = max(before_tag, default=first)
     ended = ids_after_question(opened + _ANSWER + footer_text)
     footer = ended[_shared(ended, with_answer) :]
     end = next((token for token in footer if not is_blank(token)), None)
@@ -101,8 +104,8 @@ def chat_format(tokenizer: Any, template: str | None = None) -> ChatFormat | Non
     header_length = max(at for at, token in enumerate(header) if not is_blank(token)) + 1 - first
     marker = header[first : last + 1]
     opens_every_turn = marker[0] in tokenizer.added_tokens_decoder and tokenizer.decode(marker[:1]) in before
-    beyond_prompt = tokenizer.decode(header[len(prompt) :]) if header[: len(prompt)] == prompt else ""
-    skips_thought = any(tag in beyond_prompt for tag in TAGS)
+    beyond_prompt = tokenizer.decode(header[len(shared) :])
+    skips_thought = any(tag in beyond_prompt for tag in CLOSING_TAGS)
     return ChatFormat(
         marker, prompt[first:], header[first:], header_length, footer, end, opens_every_turn, skips_thought
     )

@@ -6,6 +6,8 @@ from typing import Any
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.ops.search import Search
+from tgmetrics_gpu.text.texts import cut
 
 # After so many completions without any answer, the expression or function itself is suspected.
 _PATIENCE = 256
@@ -13,7 +15,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,/]+")
 
 
 class Extractor:
-    """Turns a completion's text into the prediction for a metric with this `reader`."""
+    """Finds the answer in a text, for a metric with this `reader`."""
 
     def __init__(self, extract: Any, reader: Reader | None) -> None:
         if isinstance(extract, str):
@@ -23,53 +25,18 @@ class Extractor:
                 raise ValueError(f"`extract` is not a valid regular expression: {error}.") from None
         if not (callable(extract) or (isinstance(extract, re.Pattern) and isinstance(extract.pattern, str))):
             raise TypeError(f"`extract` must be a regular expression or a function, got {_checks.show(extract)}.")
-        marker = None if reader is None else reader.answer_after
-        if isinstance(marker, int):
+        if reader is not None and type(reader.answer_after) is int:
             raise ValueError("`extract` works on text, but the metric's `answer_after` is a token id. Pass its text.")
-        self.extract, self.marker = extract, marker
-        self.tried, self.has_found = 0, False
-        self.tokenizer: Any = None if reader is None else reader.tokenizer
+        self.extract, self.tried, self.has_found = extract, 0, False
 
-        # Decoding drops special tokens, so those that the marker or the expression spells out must be kept.
-        added = getattr(self.tokenizer, "added_tokens_decoder", {})
-        special = {id: token.content for id, token in added.items() if token.special}
-        sought = (marker or "") + " " + (extract.pattern.replace("\\", "") if isinstance(extract, re.Pattern) else "")
-        self.dropped = {id for id, token in special.items() if token not in sought}
-        self.needs_special_tokens = bool(special) and (marker is not None or len(self.dropped) < len(special))
-
-    def decode(self, ids: Any) -> str:
-        """A completion's text, with the special tokens that are looked for."""
-        kept = [id for id in map(int, ids) if id not in self.dropped]
-        return self.tokenizer.decode(kept, clean_up_tokenization_spaces=False)
+    @property
+    def spelled(self) -> str:
+        """The expression without its escapes, which shows the tags and special tokens that it looks for."""
+        return self.extract.pattern.replace("\\", "") if isinstance(self.extract, re.Pattern) else ""
 
     def __call__(self, text: str) -> str:
-        if self.marker is None:
-            return self._find(text)
-        _, marker, after = text.rpartition(self.marker)
-        # The metric looks for the marker too, and counts the predictions that lack it.
-        return marker + self._find(after) if marker else ""
-
-    def in_reference(self, where: str, reference: Any) -> str:
-        """The answer in a reference, as in GSM8K's `#### 7`, or else all of it."""
-        if not isinstance(reference, str):
-            raise ScoreError(
-                f"`{where}` holds integers, which this metric reads as token ids, but `extract` works on text. "
-                "Write the references as strings."
-            )
-        # A part of a number, such as the 5 that `(\d+)` finds in 3.5, is another number.
-        return reference if _NUMBER.fullmatch(reference) else self.find(reference) or reference
-
-    def find(self, text: str) -> str:
-        """The answer, or the empty string."""
-        if isinstance(self.extract, re.Pattern):
-            match = _last_match(self.extract, text)
-            return "" if match is None else text[slice(*_answer_span(match))].strip()
-        if not isinstance(answer := self.extract(text), str | None):
-            raise TypeError(f"`extract` must return a string or None, got {_checks.show(answer)}.")
-        return answer or ""
-
-    def _find(self, text: str) -> str:
-        answer = self.find(text)
+        """The answer in a completion, or the empty string."""
+        answer = self._find(text)
         self.tried, self.has_found = self.tried + 1, self.has_found or bool(answer)
         if self.tried == _PATIENCE and not self.has_found:
             warn(
@@ -77,6 +44,25 @@ class Extractor:
                 "Try it on one of them."
             )
         return answer
+
+    def in_reference(self, where: str, reference: Any, search: Search) -> str:
+        """The answer in a reference, as in GSM8K's `#### 7`, or else all of it. `search` cuts its thought."""
+        if not isinstance(reference, str):
+            raise ScoreError(
+                f"`{where}` holds integers, which this metric reads as token ids, but `extract` works on text. "
+                "Write the references as strings."
+            )
+        (text,), _ = cut([reference], search)
+        # A part of a number, such as the 5 that `(\d+)` finds in 3.5, is another number.
+        return reference if _NUMBER.fullmatch(text.strip()) else self._find(text) or reference
+
+    def _find(self, text: str) -> str:
+        if isinstance(self.extract, re.Pattern):
+            match = _last_match(self.extract, text)
+            return "" if match is None else text[slice(*_answer_span(match))].strip()
+        if not isinstance(answer := self.extract(text), str | None):
+            raise TypeError(f"`extract` must return a string or None, got {_checks.show(answer)}.")
+        return answer or ""
 
 
 def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:

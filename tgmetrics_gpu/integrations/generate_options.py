@@ -12,6 +12,8 @@ from tgmetrics_gpu.integrations import models
 _FROM_ROWS = ("inputs", "input_ids", "inputs_embeds", "attention_mask", "position_ids", "labels")
 # In transformers 4, this is the `max_length` of a model whose configuration names none.
 _UNSET_MAX_LENGTH = 20
+# The room for a thought, where no limit is set.
+_THOUGHT_TOKENS = 4096
 
 
 class GenerateOptions:
@@ -48,13 +50,15 @@ class GenerateOptions:
         value = self._chosen(name)
         return getattr(self.model.generation_config, name, None) if value is None else value
 
-    def new_tokens(self, prompt_length: int, longest_reference: int) -> int:
+    def new_tokens(self, prompt_length: int, longest_reference: int, has_thought: bool) -> int:
         """How many tokens may follow a prompt. Unlike `generate`, this does not count the prompt's padding."""
         new, total = self._setting("max_new_tokens"), self._setting("max_length")
         if total == _UNSET_MAX_LENGTH and self.given.get("max_length") is None:
             total = None
         if new is None:
-            new = 2 * (longest_reference + 1) if total is None else total - prompt_length
+            new = (
+                2 * (longest_reference + 1) + _THOUGHT_TOKENS * has_thought if total is None else total - prompt_length
+            )
         return min(new, (self.positions or sys.maxsize) - prompt_length)
 
     def _search(self) -> dict[str, Any]:

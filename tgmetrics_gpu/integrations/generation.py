@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.core.flags import count_rows
-from tgmetrics_gpu.integrations import loaders, models
+from tgmetrics_gpu.integrations import loaders, models, thoughts
 from tgmetrics_gpu.integrations.chat import chat_format
 from tgmetrics_gpu.integrations.generate_options import GenerateOptions
 from tgmetrics_gpu.integrations.names import Named
@@ -30,6 +30,8 @@ class _Request(NamedTuple):
     example: Example
     new_tokens: int
     """The most that the model may write."""
+    opening: list[int]
+    """The prompt's last tokens, if they open a thought."""
 
 
 class Generator:
@@ -45,7 +47,7 @@ class Generator:
         tokenizers = [models.tokenizer_of(trainer), *(each.tokenizer for each in named)]
         self.tokenizer = next((each for each in tokenizers if each is not None), None)
         settings = [IdSettings.of(each.metric.scorer.reader) for each in named]
-        self.expects_thought = any(each.answer_after is not None for each in settings)
+        self.expects_thought = any(each.marker is not None for each in settings)
         # `SFTTrainer` may render its rows with a variant of the template, and a processor has a template of its own.
         template = getattr(trainer, "chat_template", None) or getattr(trainer.processing_class, "chat_template", None)
         self.chat = chat_format(self.tokenizer, template if isinstance(template, str) else None)
@@ -78,7 +80,11 @@ class Generator:
         examples = {at: row for at, row in enumerate(rows) if row is not None}
         options = self._options(any(example.is_turn for example in examples.values()))
         longest = max((len(example.reference) for example in examples.values()), default=0)
-        requests = [_Request(at, row, options.new_tokens(len(row.prompt), longest)) for at, row in examples.items()]
+        requests = []
+        for at, row in examples.items():
+            opening = thoughts.opening_ids(row.prompt, self.tokenizer)
+            new_tokens = options.new_tokens(len(row.prompt), longest, bool(opening) or self.expects_thought)
+            requests.append(_Request(at, row, new_tokens, opening))
         if full := sum(request.new_tokens <= 0 for request in requests):
             raise ScoreError(
                 f"In {count_rows(full)}, the prompt fills `generate`'s `max_length` or the model's positions, so the "
@@ -160,20 +166,21 @@ class Generator:
         written = (output if isinstance(output, Tensor) else output.sequences)[:, width:].tolist()
 
         group = len(written) // len(batch)
-        preds = [_until_stop(row[: batch[at // group].new_tokens], options) for at, row in enumerate(written)]
+        preds = [_until_stop(row, batch[at // group], options) for at, row in enumerate(written)]
         references = [Text(request.example.reference, request.example.is_ended) for request in batch]
         return Texts(preds, references, group, [request.row for request in batch])
 
 
-def _until_stop(ids: list[int], options: GenerateOptions) -> Text:
+def _until_stop(ids: list[int], request: _Request, options: GenerateOptions) -> Text:
     """One row of `generate`, without the padding after it stopped."""
+    ids = ids[: request.new_tokens]
     for at, token in enumerate(ids):
         if token in options.end_ids or token in options.stop_ids:
-            return Text(ids[: at + (token not in options.end_ids)], True)
+            return Text(ids[: at + (token not in options.end_ids)], True, request.opening)
     length = len(ids)
     while length and ids[length - 1] == options.pad_id:  # A stop string or a stopping criterion ended it.
         length -= 1
-    return Text(ids[:length], length < len(ids))
+    return Text(ids[:length], length < len(ids), request.opening)
 
 
 @contextlib.contextmanager

@@ -22,7 +22,7 @@ from tgmetrics_gpu.integrations import models, outputs
 from tgmetrics_gpu.integrations.deduplication import Deduplicator
 from tgmetrics_gpu.integrations.generation import Generator
 from tgmetrics_gpu.integrations.names import Named
-from tgmetrics_gpu.integrations.texts import Arguments, IdSettings, Texts, as_arguments, without_thoughts
+from tgmetrics_gpu.integrations.texts import Arguments, IdSettings, Texts, as_arguments
 from tgmetrics_gpu.integrations.trainer_checks import no_ids
 
 if TYPE_CHECKING:
@@ -191,7 +191,6 @@ class TrainerHooks:
         logits, ids = outputs.find_logits(predictions), outputs.find_ids(predictions)
         rows = {"sample_mask": None if unique is None else unique.view(len(unique), -1).any(1)}
         guesses = None if logits is None or preprocess is None else preprocess(predictions, labels)
-        generated = None if guesses is not None or ids is None else outputs.from_generated(ids, labels, batch, model)
         unlabelled = 0
 
         def arguments(named: Named, settings: IdSettings) -> Arguments:
@@ -201,12 +200,13 @@ class TrainerHooks:
                 return outputs.from_frames(frames, labels, batch, model) | rows
             if guesses is not None:
                 texts, unlabelled = outputs.from_teacher_forced(
-                    guesses, labels, batch, model, _like(labels, unique), settings
+                    guesses, labels, batch, model, _like(labels, unique), settings, named.tokenizer
                 )
-                return _from_texts(texts, labels.device, named, settings)
-            if generated is None:
+                return as_arguments(texts, settings, labels.device)
+            if ids is None:
                 raise no_ids(named.names[0], model)
-            return generated | rows | {"target": without_thoughts(labels, settings.answer_after, named.tokenizer)}
+            tokenizer = named.tokenizer if settings.cuts_known_formats else None
+            return outputs.from_generated(ids, labels, batch, model, tokenizer) | rows
 
         _update_with_ids(self.step_text_metrics, arguments)
         self.unlabelled += unlabelled
@@ -220,7 +220,7 @@ def _like(labels: Tensor, unique: Tensor | None) -> Tensor | None:
 
 
 def _from_texts(texts: Texts, device: torch.device, named: Named, settings: IdSettings) -> Arguments:
-    return as_arguments(texts, settings, named.tokenizer, device)
+    return as_arguments(texts, settings, device)
 
 
 def _update_with_ids(metrics: list[Named], arguments: Callable[[Named, IdSettings], Arguments]) -> None:

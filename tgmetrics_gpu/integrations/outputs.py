@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import ScoreError
-from tgmetrics_gpu.integrations import sequences
+from tgmetrics_gpu.integrations import sequences, thoughts
 from tgmetrics_gpu.integrations.models import base_model, is_causal_lm, is_encoder_decoder, virtual_tokens
 from tgmetrics_gpu.integrations.texts import Arguments, IdSettings, Text, Texts
 
@@ -112,8 +112,11 @@ def from_fused_head(output: Any, inputs: Mapping[str, Any], mask: Tensor | None)
     return {"log_probs": log_probs, "target": labels, "mask": counts}
 
 
-def from_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
-    """Sets `prompt_length`, since the output of `generate` begins with the prompt or the decoder's start token."""
+def from_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any, tokenizer: Any) -> Arguments:
+    """Sets `prompt_length`, since the output of `generate` begins with the prompt or the decoder's start token.
+
+    With a `tokenizer`, a prompt's last tag is left to the text if it opens a thought.
+    """
     group = max(len(ids) // max(len(labels), 1), 1)
     arguments = {"preds": ids, "target": labels, "num_return_sequences": group}
     if is_encoder_decoder(model):
@@ -125,7 +128,11 @@ def from_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model
     if prompts is None or not torch.equal(ids[::group, : prompts.shape[1]], prompts := prompts.to(ids)):
         return arguments
     check_prompts(inputs, model)
-    return {**arguments, "prompt_length": prompts.shape[1]}
+    length = prompts.shape[1]
+    if tokenizer is None or is_encoder_decoder(model):
+        return {**arguments, "prompt_length": length}
+    lengths = [length - len(thoughts.opening_ids(prompt, tokenizer)) for prompt in prompts.tolist()]
+    return {**arguments, "prompt_length": ids.new_tensor(lengths).repeat_interleave(group)}
 
 
 def from_frames(ids: Any, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
@@ -149,7 +156,13 @@ def from_frames(ids: Any, labels: Tensor, inputs: Mapping[str, Any], model: Any)
 
 
 def from_teacher_forced(
-    ids: Any, labels: Tensor, inputs: Mapping[str, Any], model: Any, unique: Tensor | None, settings: IdSettings
+    ids: Any,
+    labels: Tensor,
+    inputs: Mapping[str, Any],
+    model: Any,
+    unique: Tensor | None,
+    settings: IdSettings,
+    tokenizer: Any,
 ) -> tuple[Texts, int]:
     """For one predicted id per position, as from `argmax`. Returns the texts, and how many sequences had no label.
 
@@ -178,6 +191,10 @@ def from_teacher_forced(
             unlabelled += 1
             continue
         guesses = all_guesses[row, columns[counts] + extra - is_causal]
+        if settings.marker is not None or settings.cuts_known_formats:
+            # With the labels' own thought, the guesses are cut where the labels are, even if they miss its end.
+            start = thoughts.answer_start(target[counts].tolist(), settings.marker, tokenizer)
+            guesses[:start] = target[counts][:start]
         for side, tokens in ((texts.preds, guesses), (texts.references, target[counts])):
             side.append(Text(tokens[~np.isin(tokens, settings.eos)].tolist(), int(tokens[-1]) in settings.eos))
     return texts, unlabelled

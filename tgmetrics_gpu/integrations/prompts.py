@@ -87,8 +87,9 @@ class ExampleFinder(NamedTuple):
             prompt = ids[:marker] + chat.generation_prompt
             if start >= len(prompt):  # Labels that start later leave the answer's opening to the prompt.
                 prompt = ids[:start]
-            if chat.header_skips_thought and not self.expects_thought and answer > len(prompt):
-                prompt = ids[:answer]
+            has_header = ids[marker : marker + chat.header_length] == chat.header[: chat.header_length]
+            if chat.header_skips_thought and has_header and not self.expects_thought:
+                prompt = ids[: max(start, answer)]
             reference, is_ended = ids[max(start, answer) : min(end, stop)], min(end, stop) < len(ids)
             if chat.footer and reference[-len(chat.footer) :] == chat.footer:  # One of ordinary tokens.
                 reference, is_ended = reference[: -len(chat.footer)], True

@@ -10,8 +10,8 @@ from tgmetrics_gpu import _checks
 from tgmetrics_gpu.core.evaluate import score_each_row
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.integrations import reward_rows
+from tgmetrics_gpu.integrations.completions import Completion, CompletionReader
 from tgmetrics_gpu.integrations.extraction import Extractor
-from tgmetrics_gpu.text.answers import TAGS
 
 if TYPE_CHECKING:
     from tgmetrics_gpu.metrics.base import ScoreMetric
@@ -87,12 +87,23 @@ class _Reward:
     def __call__(
         self, *, completions: Sequence[Any], completion_ids: Sequence[Any] | None = None, **columns: Any
     ) -> list[float | None]:
-        metric, target = self.metric, self._references(columns, len(completions))
-        rewards: list[float | None] = [None] * len(completions)
+        metric, count = self.metric, len(completions)
+        reading = CompletionReader(metric.scorer.reader, self.extractor)
+        target = self._references(columns, count, reading)
+        rewards: list[float | None] = [None] * count
         if not target:
             return rewards
+        has_ids = completion_ids is not None and len(completion_ids) == count
         reference = next((found[0] for found in target.values() if found), None)
-        preds = self._predictions(list(target), completions, completion_ids, reference)
+        scores_ids = self.extractor is None and _scores_ids(metric.scorer.reader, reference, has_ids)
+        if scores_ids and not has_ids:
+            raise ValueError(
+                f"This reward scores ids, so `completion_ids` must have {count} rows, "
+                f"got {_checks.show(completion_ids)}."
+            )
+        ids, prompts = (_each_row(values, count) for values in (completion_ids, columns.get("prompts")))
+        rows = (Completion(f"completions[{row}]", completions[row], ids[row], prompts[row]) for row in target)
+        preds = list(map(reading.ids if scores_ids else reading.text, rows))
         values, scored = score_each_row(metric.scorer, preds, list(target.values()), metric.output, metric.device)
         assert isinstance(values, torch.Tensor)
         values = values if metric.scorer.higher_is_better else 0 - values  # Negating would give -0.0.
@@ -100,7 +111,7 @@ class _Reward:
             rewards[row] = value if has_reference else None
         return rewards
 
-    def _references(self, columns: Mapping[str, Any], count: int) -> dict[int, list[Any]]:
+    def _references(self, columns: Mapping[str, Any], count: int, reading: CompletionReader) -> dict[int, list[Any]]:
         """Those of each row that is to be scored."""
         if self.column is None:
             return {row: [] for row in range(count)}
@@ -120,68 +131,24 @@ class _Reward:
             where = f"{self.column}[{row}]"
             references = reward_rows.references(where, cell, scorer.reader)
             if references and self.extractor is not None:
-                references = [self.extractor.in_reference(where, reference) for reference in references]
+                references = [
+                    self.extractor.in_reference(where, one, reading.search_of_references) for one in references
+                ]
             if references or (references is not None and scorer.scores_empty_references):
                 target[row] = references
         return target
 
-    def _predictions(
-        self, rows: list[int], completions: Sequence[Any], all_ids: Sequence[Any] | None, reference: Any
-    ) -> list[Any]:
-        """The texts or ids of these rows. `reference` is any one of theirs, if they have one."""
-        reader, extractor = self.metric.scorer.reader, self.extractor
-        needs_ids = extractor is None and _needs_ids(reader, reference)
-        has_ids = all_ids is not None and len(all_ids) == len(completions)
-        if needs_ids and not has_ids:
-            raise ValueError(
-                f"This reward scores ids, so `completion_ids` must have {len(completions)} rows, "
-                f"got {_checks.show(all_ids)}."
-            )
-        if all_ids is not None and has_ids and (needs_ids or self._prefers_ids(completions, all_ids)):
-            ids = [_last_turn(all_ids[row], completions[row], reader) for row in rows]
-            return ids if extractor is None else [extractor(extractor.decode(row)) for row in ids]
-        texts = [_text(f"completions[{row}]", completions[row], reader) for row in rows]
-        return texts if extractor is None else list(map(extractor, texts))
 
-    def _prefers_ids(self, completions: Sequence[Any], all_ids: Sequence[Any]) -> bool:
-        """Whether the ids serve better than TRL's strings, which lack the special tokens."""
-        if self.extractor is not None:
-            return self.extractor.needs_special_tokens
-        if (reader := self.metric.scorer.reader) is None:
-            return False
-        if reader.tokenizer is None:
-            # A metric of the predictions alone counts ids, as TRL's repetition penalty does, unless it asks for words.
-            return self.column is None and not reader.needs_text
-        if reader.answer_after is not None:
-            return True
-        # The metric warns of a thought that is scored as the answer, but only if it sees the tags.
-        added: dict[str, int] = getattr(reader.tokenizer, "get_added_vocab", dict)()
-        tags = {added[tag] for tag in TAGS if tag in added}
-        return bool(tags) and any(
-            not tags.isdisjoint(ids) and not reward_rows.has_separate_thought(f"completions[{row}]", completion)
-            for row, (completion, ids) in enumerate(zip(completions, all_ids, strict=True))
-        )
+def _each_row(values: Sequence[Any] | None, count: int) -> Sequence[Any]:
+    return values if values is not None and len(values) == count else [None] * count
 
 
-def _needs_ids(reader: Reader | None, reference: Any) -> bool:
-    if isinstance(reference, list | tuple):
-        return True
-    if reader is None:
-        return False
-    # Only the ids show whether a completion ended or was cut off.
-    return (reader.keep_eos and reader.tokenizer is not None) or (
-        reference is None and isinstance(reader.answer_after, int)
-    )
-
-
-def _text(where: str, completion: Any, reader: Reader | None) -> str:
-    """A completion's text. If TRL has parsed the thought out, the marker that the metric looks for is put back."""
-    text, marker = reward_rows.content(where, completion), reader and reader.answer_after
-    return marker + text if isinstance(marker, str) and reward_rows.has_separate_thought(where, completion) else text
-
-
-def _last_turn(ids: Any, completion: Any, reader: Reader | None) -> Any:
-    """With tool calls, a completion's ids hold several messages, and the metric would stop at the first one's EOS."""
-    if reader is None or reader.answer_after is None or not isinstance(completion, list | tuple) or len(completion) < 2:
-        return ids
-    return ids[max((at + 1 for at in range(len(ids) - 1) if ids[at] in reader.eos), default=0) :]
+def _scores_ids(reader: Reader | None, reference: Any, has_ids: bool) -> bool:
+    """Whether the completions' ids are scored, and not their text. `reference` is any one of the batch's."""
+    if reader is None or isinstance(reference, list | tuple):
+        return isinstance(reference, list | tuple)
+    if reader.tokenizer is not None:
+        return reader.keep_eos  # Only the ids show whether a completion ended or was cut off.
+    # A metric of the predictions alone counts ids, as TRL's repetition penalty does, unless it asks for words.
+    counts_ids = has_ids and not (reader.needs_references or reader.needs_text)
+    return counts_ids or (reference is None and type(reader.answer_after) is int)

@@ -91,11 +91,10 @@ def content(where: str, value: Any) -> str:
     return found or ""
 
 
-def has_separate_thought(where: str, value: Any) -> bool:
-    """Whether a completion's thought has a field of its own, so that its content is the answer alone."""
-    return not isinstance(value, str) and any(
-        _last_answer(where, value).get(field) is not None for field in _THOUGHT_FIELDS
-    )
+def separate_thought(where: str, value: Any) -> str | None:
+    """A completion's thought, if it has a field of its own, so that the content is the answer alone."""
+    message = {} if isinstance(value, str) else _last_answer(where, value)
+    return next((message[field] for field in _THOUGHT_FIELDS if message.get(field) is not None), None)
 
 
 def _last_answer(where: str, value: Any) -> Mapping[str, Any]:

@@ -1,13 +1,13 @@
 """Rows of ids that were cut on the host, as the arguments of a text metric's `update`."""
 
-import bisect
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.integrations.sequences import padded
+from tgmetrics_gpu.integrations.thoughts import cuts_known_formats
 
 Arguments = dict[str, Any]
 
@@ -16,6 +16,8 @@ class Text(NamedTuple):
     ids: list[int]
     """Without the token that ends it."""
     is_ended: bool
+    opening: Sequence[int] = ()
+    """The last tokens of its prompt, if those open a thought."""
 
 
 class Texts(NamedTuple):
@@ -35,50 +37,27 @@ class IdSettings(NamedTuple):
     pad: tuple[int, ...] = ()
     keep_eos: bool = False
     is_ctc: bool = False
-    answer_after: str | int | None = None
+    marker: str | int | None = None
+    """Its `answer_after`, if that names one."""
+    cuts_known_formats: bool = False
 
     @classmethod
     def of(cls, reader: Reader | None) -> "IdSettings":
         if reader is None:
             return cls()
-        return cls(reader.eos, reader.pad, reader.keep_eos, bool(reader.blank), reader.answer_after)
+        marker = None if reader.answer_after is False else reader.answer_after
+        cuts_known = cuts_known_formats(reader) and reader.tokenizer is not None
+        return cls(reader.eos, reader.pad, reader.keep_eos, bool(reader.blank), marker, cuts_known)
 
 
-def as_arguments(texts: Texts, settings: IdSettings, tokenizer: Any, device: torch.device) -> Arguments:
-    """`tokenizer` is the metric's."""
-    references = texts.references
-    if settings.answer_after is not None:
-        references = [text._replace(ids=_answer(text.ids, settings.answer_after, tokenizer)) for text in references]
-    ending = list(settings.eos[:1]) if settings.keep_eos else []
-    preds, target = (
-        padded([text.ids + ending * text.is_ended for text in side], device) for side in (texts.preds, references)
-    )
-    masks = {"pred_mask": preds >= 0, "target_mask": target >= 0}
+def as_arguments(texts: Texts, settings: IdSettings, device: torch.device) -> Arguments:
+    def ids_of(text: Text) -> list[int]:
+        """With its opening tag, a thought that never ends is not taken for the answer."""
+        opening = text.opening if settings.cuts_known_formats else ()
+        return [*opening, *text.ids, *(settings.eos[:1] if settings.keep_eos and text.is_ended else ())]
+
+    preds, target = (padded(list(map(ids_of, side)), device) for side in (texts.preds, texts.references))
+    # A `prompt_length` tells the metric that no prompt is left, even in a text that begins like one.
+    layout = {"pred_mask": preds >= 0, "target_mask": target >= 0, "prompt_length": 0}
     ids = {} if texts.rows is None else {"sample_ids": torch.tensor(texts.rows, dtype=torch.int64, device=device)}
-    return {"preds": preds, "target": target, **masks, **ids, "num_return_sequences": texts.group}
-
-
-def without_thoughts(labels: Tensor, marker: str | int | None, tokenizer: Any) -> Tensor:
-    """`[B, L]` labels, each cut down to its answer if the metric has an `answer_after` marker."""
-    if marker is None or labels.ndim != 2:
-        return labels
-    return padded([_answer([id for id in row if id >= 0], marker, tokenizer) for row in labels.tolist()], labels.device)
-
-
-def _answer(ids: list[int], marker: str | int, tokenizer: Any) -> list[int]:
-    """What follows a reference's last marker, or all of it if there is none.
-
-    `answer_after` cuts only predictions, but the labels that train a reasoning model hold a thought too.
-    """
-    if isinstance(marker, int):
-        return ids[len(ids) - ids[::-1].index(marker) :] if marker in ids else ids
-
-    def text_before(end: int) -> str:
-        return tokenizer.decode(ids[:end], clean_up_tokenization_spaces=False)
-
-    if not (markers := text_before(len(ids)).count(marker)):
-        return ids
-    end = bisect.bisect_left(range(len(ids)), markers, key=lambda end: text_before(end).count(marker))
-    # One token may hold both the marker's end and the answer's start, as `>The` does.
-    start = text_before(end).rpartition(marker)[2].lstrip()
-    return (tokenizer.encode(start, add_special_tokens=False) if start else []) + ids[end:]
+    return {"preds": preds, "target": target, **layout, **ids, "num_return_sequences": texts.group}

@@ -1,0 +1,101 @@
+"""Turning what TRL hands to a reward into the predictions for its metric."""
+
+from typing import Any, NamedTuple
+
+from tgmetrics_gpu._warnings import ScoreError
+from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.integrations import reward_rows, thoughts
+from tgmetrics_gpu.integrations.extraction import Extractor
+from tgmetrics_gpu.ops.search import NO_SEARCH
+from tgmetrics_gpu.text.answers import OPENING_TAGS, TAGS
+from tgmetrics_gpu.text.texts import cut
+
+
+class Completion(NamedTuple):
+    where: str
+    value: Any
+    """A string, or messages. Its text lacks the special tokens."""
+    ids: Any
+    """None if they were not given."""
+    prompt: Any
+
+    @property
+    def has_several_messages(self) -> bool:
+        return isinstance(self.value, list | tuple) and len(self.value) > 1
+
+
+class CompletionReader:
+    """Reads one batch, for a metric with this `reader`."""
+
+    def __init__(self, reader: Reader | None, extractor: Extractor | None) -> None:
+        self.reader, self.extractor = reader, extractor
+        self.marker = reader.answer_after if reader and isinstance(reader.answer_after, str) else ""
+        spelled = extractor.spelled if extractor else ""
+        # An expression that spells out a thought's tag needs to see the thought.
+        self.cuts_known = thoughts.cuts_known_formats(reader) and not (spelled and any(tag in spelled for tag in TAGS))
+        cuts = self.marker or self.cuts_known
+        self.search, self.search_of_references = (
+            reader.search(side) if reader and cuts else NO_SEARCH for side in ("preds", "target")
+        )
+        self.special_ids: set[int] = set()
+        if reader and (vocabulary := reader.vocabulary()):
+            self.special_ids = set(vocabulary.tokenizer.special_ids())
+            self.search_of_ids, self.tag_ids = vocabulary.search_for(cuts, True, False)
+
+    def text(self, completion: Completion) -> str:
+        """A text in which the metric finds the answer, or sees that there is none."""
+        thought = reward_rows.separate_thought(completion.where, completion.value)
+        decoded = self._with_special_tokens(completion, thought is not None)
+        text = reward_rows.content(completion.where, completion.value) if decoded is None else decoded
+        if thought is None:
+            # A prompt of messages does not show whether the chat template has opened a thought.
+            is_opened = self.cuts_known and isinstance(completion.prompt, str)
+            text = thoughts.opening_tag(completion.prompt) + text if is_opened else text
+        elif decoded is None and self.marker:
+            text = self.marker + text
+        elif decoded is None and self.reader and not self.reader.needs_references:
+            text = f"{thought}\n{text}"
+        if decoded is None and self.extractor is None:
+            return text
+
+        (answer,), (has_no_answer,) = cut([text], self.search if decoded is None else self.search_of_ids)
+        if has_no_answer:
+            return "" if self.marker else OPENING_TAGS[0]
+        return self.marker + (self.extractor(answer) if self.extractor else answer)
+
+    def ids(self, completion: Completion) -> Any:
+        """Those in which the metric finds the answer."""
+        if (reader := self.reader) is None:
+            return completion.ids
+        has_marker = bool(self.marker) or type(reader.answer_after) is int
+        if not (reader.needs_references or has_marker):
+            return completion.ids
+        if completion.has_several_messages and not has_marker:
+            raise ScoreError(
+                f"The ids of `{completion.where}` hold several messages, and do not show where the last one's answer "
+                "begins. Pass the references as strings, and leave `keep_eos` off."
+            )
+        # The ids of a thought that the prompt has opened have no tag, if it never ends.
+        if self.cuts_known and self.special_ids and not cut([self.text(completion)], self.search)[0][0]:
+            return [id for id in completion.ids[-1:] if id in reader.eos]
+        return self._last_message(completion)
+
+    def _last_message(self, completion: Completion) -> list[int]:
+        """With tool calls, the ids hold several messages, each of which ends in an EOS."""
+        assert self.reader is not None
+        ids = list(map(int, completion.ids))
+        ends = [at for at, id in enumerate(ids[:-1], 1) if id in self.reader.eos]
+        return ids[ends[-1] :] if ends and completion.has_several_messages else ids
+
+    def _with_special_tokens(self, completion: Completion, is_parsed: bool) -> str | None:
+        """The text with those that are looked for. None if it has none, or only tags that TRL has parsed already."""
+        if self.reader is None or not self.special_ids or completion.ids is None:
+            return None
+        ids, tokenizer = self._last_message(completion), self.reader.tokenizer
+        found = self.special_ids.intersection(ids)
+        tags, spelled = found.intersection(self.tag_ids), self.extractor.spelled if self.extractor else ""
+        sought = {id for id in found if spelled and thoughts.decode([id], tokenizer) in spelled}
+        if not (sought or (tags and (self.marker or not is_parsed))):
+            return None
+        dropped = found - tags - sought
+        return thoughts.decode([id for id in ids if id not in dropped], tokenizer)

@@ -1,0 +1,46 @@
+"""What a metric cannot see of a thought by itself: whether the prompt has opened it, and at which token it ends."""
+
+import bisect
+from typing import Any
+
+from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.text.answers import CLOSING_TAGS, OPENING_TAGS
+
+# The most tokens that an opening tag and the white space after it can take.
+_TAG_TOKENS = 32
+
+
+def cuts_known_formats(reader: Reader | None) -> bool:
+    """Whether a metric cuts the thoughts in its texts by default, and not by a named marker."""
+    return reader is not None and reader.answer_after is None and reader.needs_references
+
+
+def opening_tag(prompt: str) -> str:
+    """The tag with which a prompt ends, if that opens a thought, or else the empty string."""
+    prompt = prompt.rstrip().removesuffix("<|message|>") if "<|channel|>" in prompt else prompt.rstrip()
+    return next((tag for tag in OPENING_TAGS if prompt.endswith(tag)), "")
+
+
+def opening_ids(prompt: list[int], tokenizer: Any) -> list[int]:
+    """The prompt's last tokens from such a tag on, or none."""
+    if tokenizer is None or not opening_tag(decode(prompt[-_TAG_TOKENS:], tokenizer)):
+        return []
+    endings = (prompt[-length:] for length in range(1, _TAG_TOKENS + 1))
+    return next(ending for ending in endings if opening_tag(decode(ending, tokenizer)))
+
+
+def answer_start(ids: list[int], marker: str | int | None, tokenizer: Any) -> int:
+    """How many tokens there are up to the end of the last marker, or by default of the last known closing tag."""
+    if isinstance(marker, int):
+        return len(ids) - ids[::-1].index(marker) if marker in ids else 0
+
+    def tags_before(end: int) -> int:
+        return sum(map(decode(ids[:end], tokenizer).count, CLOSING_TAGS if marker is None else [marker]))
+
+    tags = tags_before(len(ids))
+    return tags and bisect.bisect_left(range(len(ids)), tags, key=tags_before)
+
+
+def decode(ids: list[int], tokenizer: Any) -> str:
+    """With the special tokens, which tags often are."""
+    return tokenizer.decode(ids, skip_special_tokens=False)
