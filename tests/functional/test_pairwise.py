@@ -81,6 +81,8 @@ def test_an_empty_candidate_does_not_win(engine):
         if kind is not tg.CharErrorRate:
             assert scores.tolist() == wanted
             assert pairwise(metric, pool, [[""]]).flatten().tolist() == [4, 4, 4, 0], "a reference of silence"
+    metric = tg.WordErrorRate(eos_id=2, keep_eos=True, backend=engine.backend).to(engine.device)
+    assert pairwise(metric, [[[3, 4, 5, 2], [3, 4, 6, 2], [2]]])[0, :, 2].tolist() == [1, 1, 0]
 
 
 def test_wmt22_equals_fastchrf():

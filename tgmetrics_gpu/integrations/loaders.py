@@ -29,7 +29,7 @@ def rows(loader: Any) -> Iterator[Any]:
 
 def has_lost_rows(loader: Any, max_length: int | None, max_rows: int | None) -> bool:
     """Whether `SFTTrainer` has filtered out rows that `max_length` left without a label. Their table still has them."""
-    table = getattr(loader.dataset, "data", None)
+    table: Any = getattr(loader.dataset, "data", None)
     if max_length is None or "labels" not in getattr(table, "column_names", ()) or len(table) == len(loader.dataset):
         return False
     return any(row.as_py() == [IGNORED] * max_length for row in table["labels"][:max_rows])

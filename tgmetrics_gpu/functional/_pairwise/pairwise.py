@@ -116,5 +116,6 @@ def pairwise(
     if references is None and isinstance(scorer, ErrorRateScorer):
         # The rate against an empty text is the number of edits, which would make an empty candidate the best choice.
         lengths = (sides or pools.as_batch(reader).tokens())[-1].rows.lengths
-        scores.clamp_(max=torch.where(lengths.view(pools.sources, 1, -1) == 0, 1.0, torch.inf).to(scores))
+        is_empty = lengths.view(pools.sources, 1, -1) <= reader.keep_eos  # A kept EOS is no text.
+        scores.clamp_(max=torch.where(is_empty, 1.0, torch.inf).to(scores))
     return scores
