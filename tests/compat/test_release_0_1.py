@@ -48,6 +48,8 @@ def test_a_state_dict_loads(name):
     metric.persistent(True)
     # `torch.distributed.checkpoint` reads only the keys that the model to resume has.
     assert list(metric.state_dict()) == list(state)
+    if name == "squad":  # Its sums do not show whether any answer was a number.
+        metric = tg.SQuADScore(tokenize="squad")
     metric.load_state_dict(state)
     assert_goes_on(metric, name)
 
@@ -56,6 +58,8 @@ def test_a_state_dict_loads(name):
 def test_a_distributed_checkpoint_of_two_ranks_loads():
     model = release.holder()
     dcp.load({"model": model}, checkpoint_id=CURRENT / "checkpoint")
+    with pytest.raises(tg.ScoreError, match="earlier release"):
+        model.pop("squad").compute()
     for name, metric in model.items():
         assert_goes_on(metric, name)
 

@@ -58,7 +58,7 @@ def test_every_rank_gets_the_result_of_one_process(world, tmp_path):
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 def test_checkpoints_collectives_and_dtensors_on_two_ranks(tmp_path):
     """The checks are in `pair/`. This process saves for the two to resume, and resumes what they saved."""
-    from tests.metrics.pair.checkpoints import dcp, is_warned_of, loaded
+    from tests.metrics.pair.checkpoints import dcp, is_refused, loaded
     from tests.metrics.pair.common import KINDS, Model, total
 
     def run_rank(rank):
@@ -77,7 +77,7 @@ def test_checkpoints_collectives_and_dtensors_on_two_ranks(tmp_path):
         dcp.load({"model": (model := Model(kind))}, checkpoint_id=tmp_path / f"total-{kind}")
         assert model.feed([5, 6]).score() == total(kind)
         dcp.load({"model": model}, checkpoint_id=tmp_path / f"share-{kind}")
-        is_warned_of(model)
-        is_warned_of(loaded(kind, model.state_dict()))
+        is_refused(model)
+        is_refused(loaded(kind, model.state_dict()))
         with model.metric.sync_context():
-            is_warned_of(loaded(kind, model.state_dict()))
+            is_refused(loaded(kind, model.state_dict()))

@@ -49,7 +49,11 @@ _REFUSALS = {
         "{rows} had ids that do not come from the encoder's own tokenizer. Pass the `tokenizer` that made them, or "
         "pass strings."
     ),
-    bits.OUTDATED: "The loaded state was scored by an earlier release, in a way that has been corrected since.",
+    bits.OUTDATED: (
+        "The loaded state was saved by an earlier release, which scored its rows in a way that has been corrected "
+        "since. Score them again. To go on with the earlier word rule and with thoughts left in, load the same "
+        "checkpoint into a metric with `answer_after=False` and that rule as `tokenize`, such as '13a' for BLEU."
+    ),
 }
 _WARNINGS = {
     bits.NO_REFERENCE: "{rows} had no reference with any token, and did not count towards the corpus score.",

@@ -79,7 +79,8 @@ class ScoreMetric(ComputedMetric[ResultT]):
             cls.forward = ScoreMetric._forward_through_overrides  # type: ignore[method-assign,assignment]
 
     def extra_repr(self) -> str:
-        return "|".join(self.signature.split("|")[1:-1])
+        state = self._state  # The counts of its own rows would need a wait for the device.
+        return "|".join(self.scorer.signature(state.unit, state.computed_counts).split("|")[1:-1])
 
     # Scoring
 

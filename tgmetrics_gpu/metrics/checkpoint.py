@@ -1,7 +1,7 @@
 """A state as the two tensors of a state dict, and back.
 
 The last four counters of the saved sums are a label: the rank that saved them, the number of ranks, a fingerprint,
-and the digest of the settings if the key does not hold it. All four are 0 in a running state.
+and the digest of the settings and the revision. All four are 0 in a running state.
 """
 
 from typing import Any
@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu.core import Scorer
-from tgmetrics_gpu.kernels.constants import COUNTERS
+from tgmetrics_gpu.core import Scorer, releases
+from tgmetrics_gpu.core.scorer import _hash
+from tgmetrics_gpu.kernels.constants import COUNTERS, OUTDATED
 from tgmetrics_gpu.metrics.callers import caller
 from tgmetrics_gpu.metrics.loaded import TOTAL, UNKNOWN, Loaded, Share, fingerprint
 from tgmetrics_gpu.metrics.state import State
@@ -48,14 +49,13 @@ class _Resizable(Tensor):
         return self.clone().as_subclass(_Resizable)
 
 
-def save(state: State, share: Share, digest: int) -> tuple[Tensor, Tensor]:
-    """The labelled sums and the kept rows. `digest` is 0 if the key holds it."""
+def save(state: State, share: Share, digest: int, is_reset: bool = False) -> tuple[Tensor, Tensor]:
+    """The labelled sums and the kept rows."""
     sums, record = state.sums.clone(), state.one_record()
-    if share != UNKNOWN or digest:
-        # A resumed state keeps its fingerprint, so that rows which were loaded twice are still found after this save.
-        inherited = max(state.loaded.fingerprint, 0)
-        found = 0 if share == UNKNOWN else inherited or fingerprint(share, sums, [record])
-        sums[_LABEL] = torch.tensor([*share, found, digest], device="cpu")
+    # A resumed state keeps its fingerprint, so that rows which were loaded twice are still found after this save.
+    inherited = max(state.loaded.fingerprint, 0)
+    found = 0 if share == UNKNOWN else inherited or fingerprint(share, sums, [record], is_reset)
+    sums[_LABEL] = torch.tensor([*share, found, digest], device="cpu")
     return sums, record.as_subclass(_Resizable)
 
 
@@ -73,15 +73,18 @@ def parse(scorer: Scorer, sums: Any, records: Any) -> State:
     return State(scorer, sums, records)
 
 
-def load(scorer: Scorer, sums: Any, records: Any, digest: int, takes_total: bool) -> State:
+def load(scorer: Scorer, sums: Any, records: Any, takes_total: bool) -> State:
     """What `save` gave, or ValueError. All ranks but one leave out the total of all ranks, so that it counts once."""
     state = parse(scorer, sums, records).check()
     rank, ranks, found, saved_digest = state.sums[_LABEL].tolist()
-    if digest and saved_digest not in (0, digest):
+    is_earlier = saved_digest != int(scorer.digest(), 16)
+    if is_earlier and saved_digest not in (0, int(_hash(scorer.name, releases.settings_in_0_1(scorer.settings())), 16)):
         raise OtherSettingsError(f"The state was saved by a metric with other settings than {scorer.signature()}.")
     if rank >= max(ranks, 1) or ranks > 2**24:
         raise ValueError(f"The state is damaged: it comes from rank {rank} of {ranks}.")
     state.sums[_LABEL] = 0
+    if is_earlier and releases.is_outdated(scorer, state.counts(), lambda: state.all_sums(state.sums.device).tolist()):
+        state.sums[OUTDATED] = 1
     share, unit = Share(rank, ranks), state.unit_in_counts()
     found = found or fingerprint(share, state.sums, state.records)
     if share == TOTAL and not takes_total:

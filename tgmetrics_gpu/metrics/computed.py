@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._eager import outside_compile
-from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import Result, evaluate
 from tgmetrics_gpu.core.flags import count_rows
 from tgmetrics_gpu.core.samples import Samples, Work
@@ -98,9 +98,9 @@ class ComputedMetric(SyncedMetric, Generic[ResultT]):
     def _add_shards(self, work: Work, size: int) -> Tensor:
         return sync.sum_over_ranks(work, size, self.process_group, self._device)
 
-    def _warn_of_changes(self, is_miscounted: bool) -> None:
+    def _check_loaded(self, is_miscounted: bool) -> None:
         if is_miscounted:
-            warn(MISCOUNTED.format(name=self.scorer.name))
+            raise ScoreError(MISCOUNTED.format(name=self.scorer.name))
         if self.scorer.reader is not None:
             self.scorer.reader.vocabulary(thorough=True)  # Warns if the tokenizer changed unnoticed.
 
@@ -113,7 +113,8 @@ class ComputedMetric(SyncedMetric, Generic[ResultT]):
             return evaluate.add_kept(self.scorer, state.deferred_rows(), sums, rank, ranks)
 
         sums = state.sums + self._add_shards(work, len(state.sums)) if is_sharded else state.all_sums(self._device)
-        self._warn_of_changes(is_miscounted)
+        self._check_loaded(is_miscounted)
+        self._state.computed_counts = sums[:COUNTERS].tolist()
         return sums
 
     def _samples(self, method: str) -> Samples:
@@ -131,6 +132,7 @@ class ComputedMetric(SyncedMetric, Generic[ResultT]):
             )
         add_shards = self._add_shards if is_sharded else lambda work, size: work(0, 1)
         samples = Samples.of(self.scorer, deferred, self._device, add_shards)
-        self._warn_of_changes(is_miscounted)
+        self._check_loaded(is_miscounted)
+        self._state.computed_counts = (sums + samples.sums)[:COUNTERS].tolist()
         evaluate.report_sums(self.scorer, (sums + samples.sums).tolist(), needs_data=True)
         return samples

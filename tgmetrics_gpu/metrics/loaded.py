@@ -9,9 +9,10 @@ from torch import Tensor
 
 MISCOUNTED = (
     "The state that was loaded into {name} does not hold each rank's rows once: one rank's copy was loaded on "
-    "several, or another's on none. So this is not the score of all rows. To resume exactly, have every rank call "
+    "several, or another's on none. So there is no score of all rows. To resume exactly, have every rank call "
     "`state_dict()` inside `with metric.sync_context():`, or save and load its own state. Load the state of a single "
-    "process on rank 0 alone. To go on without the saved rows, call `reset()` on every rank after loading."
+    "process on rank 0 alone. To go on without the saved rows, or if the metric had none, call `reset()` on every "
+    "rank after loading."
 )
 
 
@@ -47,8 +48,9 @@ class Loaded(NamedTuple):
         return Loaded(UNKNOWN, self.fingerprint or other.fingerprint, self != Loaded() or other != Loaded())
 
 
-def fingerprint(share: Share, sums: Tensor, records: Sequence[Tensor]) -> int:
-    if sums.is_meta or not (any(map(len, records)) or sums.any()):
+def fingerprint(share: Share, sums: Tensor, records: Sequence[Tensor], is_reset: bool = True) -> int:
+    """0 if no rank has rows. One rank's empty state shows that only if `reset()` emptied it."""
+    if sums.is_meta or not (any(map(len, records)) or sums.any() or (share.ranks > 1 and not is_reset)):
         return 0
     digest = hashlib.sha256(repr(tuple(share)).encode())
     for part in (sums, *records):

@@ -1,5 +1,7 @@
 """A metric's running state."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -34,6 +36,8 @@ class State:
     """
 
     loaded = Loaded()  # For pickles that have none.
+    computed_counts: Sequence[int] = (0,) * COUNTERS
+    """How many rows of all ranks had each flag at the last `compute`."""
 
     def __init__(
         self, scorer: Scorer, sums: Tensor, records: list[Tensor], unit: str | None = None, loaded: Loaded = loaded
@@ -57,6 +61,7 @@ class State:
     def clear(self) -> None:
         self.sums.zero_()
         self.records, self.unit, self.loaded = [], None, Loaded()
+        self.computed_counts = State.computed_counts
 
     def add(self, rows: RowStatistics, on_cpu: bool) -> None:
         """Take in a batch on this state's device."""

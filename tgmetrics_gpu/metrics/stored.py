@@ -1,6 +1,7 @@
 """How a metric's state is shown to torchmetrics and PyTorch: as attributes, in state dicts and in pickles."""
 
 import functools
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -48,6 +49,7 @@ class StoredMetric(Metric):
     """The first member of this metric's compute group, if the collection may leave this one behind it."""
     _saves_total = False
     """True within `sync_context`, which in a single process has nothing to sync."""
+    _was_reset = False
 
     def _add_states(self) -> None:
         self._state = State.empty(self.scorer, self._device)
@@ -63,13 +65,13 @@ class StoredMetric(Metric):
     def signature(self) -> str:
         """The unit, every setting that changes the value, and the version. Report it with the score."""
         state = self._current_state()
-        return self.scorer.signature(state.unit, state.counts())
+        return self.scorer.signature(state.unit, list(map(operator.add, state.counts(), state.computed_counts)))
 
     @outside_compile
     def reset(self) -> None:
         self.unsync(self._is_synced)
         self._state.clear()
-        self.__dict__.update(_update_count=0, _forward_cache=None, _leader=None)
+        self.__dict__.update(_update_count=0, _forward_cache=None, _leader=None, _was_reset=True)
 
     # As attributes
 
@@ -165,8 +167,9 @@ class StoredMetric(Metric):
 
     @property
     def _label_digest(self) -> int:
-        """The digest of the settings, or 0 if the keys hold it."""
-        return 0 if self._names == self._saved_names else int(self._names[0].rpartition("_")[2], 16)
+        """0 for a metric that the first release pickled."""
+        is_old = self._names == self._saved_names != state_names(self.scorer.digest())
+        return 0 if is_old else int(self._names[0].rpartition("_")[2], 16)
 
     def _names_in(self, saved: Mapping[str, Any], prefix: str = "") -> tuple[str, str]:
         known = self._names, self._saved_names, state_names(self.scorer.digest())
@@ -174,13 +177,14 @@ class StoredMetric(Metric):
 
     def _from_saved(self, sums: Any, records: Any) -> State:
         takes_total = not self.sync_on_compute or own_share(self.process_group).rank == 0
-        return checkpoint.load(self.scorer, sums, records, self._label_digest, takes_total)
+        return checkpoint.load(self.scorer, sums, records, takes_total)
 
     def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:  # type: ignore[override]
         """Two tensors, once `persistent(True)` has been called: this rank's state, or all ranks' while synced."""
         destination = torch.nn.Module.state_dict(self, destination=destination, prefix=prefix, keep_vars=keep_vars)
         if self._persistent[self._names[0]]:
-            tensors = checkpoint.save(self._current_state(), self._share_to_save(), self._label_digest)
+            is_reset = self._was_reset and not self._update_count
+            tensors = checkpoint.save(self._current_state(), self._share_to_save(), self._label_digest, is_reset)
             destination.update(zip((prefix + name for name in self._saved_names), tensors, strict=True))
         return destination
 

@@ -7,7 +7,7 @@ from typing import Any
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from tgmetrics_gpu._eager import outside_compile
-from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.metrics import sync
 from tgmetrics_gpu.metrics.loaded import MISCOUNTED, UNKNOWN, miscounted, own_share
 from tgmetrics_gpu.metrics.state import State
@@ -76,7 +76,7 @@ class SyncedMetric(StoredMetric):
             call = sync.Call(sync.SYNC, self._site)
             combined, is_miscounted = self._gathered(self._current_state(), call, dist_sync_fn, process_group)
             if is_miscounted:
-                warn(MISCOUNTED.format(name=self.scorer.name))
+                raise ScoreError(MISCOUNTED.format(name=self.scorer.name))
             self._unsynced, self._state, self._is_synced = self._state, combined.to(self._device), True
 
     def unsync(self, should_unsync: bool = True) -> None:

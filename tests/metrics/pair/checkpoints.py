@@ -1,4 +1,4 @@
-"""Saving and resuming on two ranks gives the exact total, or a warning."""
+"""Saving and resuming on two ranks gives the exact total, or is refused."""
 
 import copy
 import functools
@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 import tgmetrics_gpu as tg
 from tests.helpers import ROOT, need, plain
 from tests.metrics.pair.common import (
+    EMPTY,
     FOLDER,
     KINDS,
     RANK,
@@ -43,8 +44,8 @@ def from_rank(rank, value):
     return values[0]
 
 
-def is_warned_of(model):
-    with pytest.warns(tg.ScoreWarning, match=r"does not hold each rank's rows once.*sync_context"):
+def is_refused(model):
+    with pytest.raises(tg.ScoreError, match=r"does not hold each rank's rows once.*sync_context"):
         model.metric.compute()
 
 
@@ -66,28 +67,53 @@ def each_rank_loads_its_own_state():
 
 
 @check
-def one_ranks_state_on_all_is_warned_of():
+def one_ranks_state_on_all_is_refused():
     for kind in KINDS:
         model = loaded(kind, from_rank(0, halfway(kind).state_dict()))
-        is_warned_of(model)
-        is_warned_of(loaded(kind, model.feed([5 + RANK]).state_dict()))
-        with pytest.warns(tg.ScoreWarning, match="each rank's rows once"), model.metric.sync_context():
+        is_refused(model)
+        is_refused(loaded(kind, model.feed([5 + RANK]).state_dict()))
+        with pytest.raises(tg.ScoreError, match="each rank's rows once"), model.metric.sync_context():
             pass
         model.metric.reset()
         assert model.feed(range(RANK, 7, 2)).score() == total(kind)
-    is_warned_of(from_rank(0, halfway("sums")))
+    is_refused(from_rank(0, halfway("sums")))
     state = halfway("sums").state_dict()
-    is_warned_of(Model() if RANK else loaded("sums", state))
+    is_refused(Model() if RANK else loaded("sums", state))
     local = loaded("sums", from_rank(0, state), sync_on_compute=False)
-    is_warned_of(local) if RANK else local.score()
-    finishes_exactly(loaded("sums", from_rank(0, Model().state_dict())).feed(range(RANK, 5, 2)))
+    is_refused(local) if RANK else local.score()
+
+
+@check
+def a_rank_without_data_is_refused_unless_it_was_reset():
+    model = Model("sums", [0][:RANK])
+    is_refused(loaded("sums", from_rank(0, model.state_dict())).feed([1]))
+    model.metric.reset()
+    resumed = loaded("sums", from_rank(0, model.state_dict()))
+    finishes_exactly(loaded("sums", from_rank(0, resumed.state_dict())).feed(range(RANK, 5, 2)))
+    model.metric.update(*[EMPTY, RIGHT][RANK])
+    is_refused(loaded("sums", from_rank(0, model.state_dict())))
+
+
+@check
+def an_outdated_state_on_one_rank_is_refused_on_all():
+    metric = tg.BLEUScore()
+    if RANK:
+        metric.load_state_dict(torch.load(ROOT / "tests/samples/release-0.1-outdated/state-dicts.pt")["bleu-chinese"])
+    with pytest.raises(tg.ScoreError, match="earlier release"):
+        metric.compute()
+    metric.persistent(True)
+    with metric.sync_context():
+        state = metric.state_dict()
+    metric.load_state_dict(state)
+    with pytest.raises(tg.ScoreError, match="earlier release"):
+        metric.compute()
 
 
 @check
 def state_of_the_release_or_of_one_process():
     for kind in KINDS:
         state = torch.load(FOLDER / f"plain-{kind}.pt", weights_only=True)
-        is_warned_of(loaded(kind, state))
+        is_refused(loaded(kind, state))
         finishes_exactly(Model(kind) if RANK else loaded(kind, state))
         finishes_exactly(loaded(kind, torch.load(FOLDER / f"synced-{kind}.pt", weights_only=True)))
         with pytest.MonkeyPatch.context() as patch:
@@ -131,7 +157,7 @@ def the_documented_way_resumes_exactly():
         assert loaded(kind, again).feed([6][RANK:]).score() == total(kind)
         dcp.load({"model": (model := Model(kind, [9]))}, checkpoint_id=FOLDER / f"total-{kind}")
         finishes_exactly(model)
-    is_warned_of(loaded("cider", state) if RANK else Model("cider", [5, 6]))
+    is_refused(loaded("cider", state) if RANK else Model("cider", [5, 6]))
 
 
 @check
@@ -146,13 +172,13 @@ def a_module_that_was_pickled_while_synced_resumes_exactly():
 
 
 @check
-def distributed_checkpoint_without_sync_loads_and_warns():
+def distributed_checkpoint_without_sync_loads_and_is_refused():
     for kind in KINDS:
         model, resumed = halfway(kind), Model(kind)
         dcp.save({"model": model}, checkpoint_id=FOLDER / f"share-{kind}")
         dcp.load({"model": resumed}, checkpoint_id=FOLDER / f"share-{kind}")
         assert resumed.weight.equal(from_rank(0, resumed.weight))
-        is_warned_of(resumed)
+        is_refused(resumed)
 
 
 @check
@@ -170,9 +196,9 @@ def a_right_row_on_one_rank_and_a_wrong_one_on_the_other():
         dcp.save({"model": saved}, checkpoint_id=FOLDER / "collection-total")
 
     dcp.load({"model": resumed}, checkpoint_id=FOLDER / "collection-share")
-    with pytest.warns(tg.ScoreWarning, match="each rank's rows once") as caught:
-        resumed.compute()
-    assert len(caught) == 3
+    for member in resumed.values():
+        with pytest.raises(tg.ScoreError, match="each rank's rows once"):
+            member.compute()
     for each in (resumed, saved):
         dcp.load({"model": each}, checkpoint_id=FOLDER / "collection-total")
         assert plain(each.compute()) == dict.fromkeys(saved, 0.5)
@@ -198,7 +224,7 @@ def get_and_set_model_state_dict():
                 set_model_state_dict(
                     wrap(resumed), {} if RANK and options.broadcast_from_rank0 else state, options=options
                 )
-                finishes_exactly(resumed) if is_synced or not options.broadcast_from_rank0 else is_warned_of(resumed)
+                finishes_exactly(resumed) if is_synced or not options.broadcast_from_rank0 else is_refused(resumed)
     model, options = halfway("sums"), StateDictOptions(full_state_dict=True)
     set_model_state_dict(model, torch.nn.Linear(2, 2).state_dict(), options=options)  # It has no metric state.
     finishes_exactly(model)
@@ -257,4 +283,4 @@ def lightning_checkpoints():
     for saves_total in (False, True):
         fit(Module(saves_total), 1).save_checkpoint(path := FOLDER / f"{saves_total}.ckpt")
         fit(module := Module(saves_total), 2, ckpt_path=path)
-        (finishes_exactly if saves_total else is_warned_of)(module.model)
+        (finishes_exactly if saves_total else is_refused)(module.model)

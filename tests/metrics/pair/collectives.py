@@ -100,3 +100,13 @@ def a_rank_without_data_gets_the_signature():
         assert "unit:words" in metric.signature
     metric.compute()
     assert "unit:words" in metric.signature
+
+
+@check
+def the_signature_names_the_word_rules_of_all_ranks():
+    metric, text = tg.BLEUScore(), ["It is sunny today.", "今天天气很好"][RANK]
+    metric.update([text], [text])
+    metric.compute()
+    assert "|tok:13a,zh|" in metric.signature
+    metric.reset()
+    assert "|tok:13a|" in metric.signature
