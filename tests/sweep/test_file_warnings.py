@@ -1,14 +1,11 @@
 """Files that look misread are refused, and those that deserve a second look get a warning."""
 
-import math
-
 import numpy as np
 import pytest
 import torch
 
-from tests.helpers import numbered, pad
+from tests.helpers import data_file, numbered, pad
 from tests.sweep.samples import REF, A, sacre_bleu, write, write_records
-from tests.text.scripts import SEGMENTED
 from tgmetrics_gpu import sweep
 
 PRED_IDS, REF_IDS = numbered(A, zip(REF, strict=True))
@@ -118,34 +115,25 @@ def test_markers_that_only_their_place_tells_from_text(text, leftover, command):
     assert f"some predictions hold {leftover!r}" in finished.err if leftover else not finished.err
 
 
-@pytest.mark.parametrize("words", [SEGMENTED["Chinese"], SEGMENTED["Japanese"], SEGMENTED["Thai"]], ids=range(3))
-def test_a_word_rule_that_takes_clauses_for_words(words, command):
-    references = write("r.txt", [*["OK"] * 99, words.replace(" ", "")])
-    arguments = write("x.txt", ["a"] * 100), write("y.txt", ["b"] * 100), "--ref", references, *QUIET
-    for options in (["--metrics=bleu,chrf,nist", "--out=saved"], ["--out=saved"], ["--tokenize=intl"]):
-        (line,) = command(*arguments, *options).err.splitlines()
-        assert "r.txt: 1 row had a reference in a script without spaces" in line
-        assert "--tokenize char" in line
-    for option in ("--metrics=chrf", "--tokenize=char"):
-        assert not command(*arguments, option).err
-    write("r.txt", [*["OK"] * 99, words])
-    assert not command(*arguments).err
-
-
-def test_thai_is_warned_of_until_the_rule_splits_it(command):
-    text = SEGMENTED["Thai"].replace(" ", "")
-    arguments = write("x.txt", [text[:-3]]), "--ref", write("r.txt", [text]), *QUIET
-    for options in ([], ["--metrics=rouge", "--tokenize=unicode"]):
-        assert "1 row had a reference in a script without spaces" in command(*arguments, *options).err
-    finished = command(*arguments, "--tokenize=char")
-    # Every n-gram matches, which leaves the brevity penalty.
-    assert finished.entries["x.txt"]["scores"] == {"bleu": pytest.approx(math.exp(1 - len(text) / (len(text) - 3)))}
+def test_each_direction_of_wmt22_gets_its_own_rule_and_no_warning(command):
+    # sacrebleu's BLEU and rouge_score's ROUGE-L, each under the rule that reads the row.
+    figures = {
+        "de-en": ("Online-A", 0.501527, 0.716205, "tok:13a|"),
+        "en-cs": ("Online-B", 0.459132, 0.664667, "tok:13a|"),
+        "en-ru": ("Online-B", 0.350278, 0.594175, "tok:13a|"),
+        "en-ja": ("Online-B", 0.419849, 0.575488, ",char|"),
+        "en-zh": ("Online-B", 0.799942, 0.852027, "zh"),
+    }
+    paths = [data_file(f"mt/wmt22.{pair}.{name}.jsonl") for pair, (name, *_) in figures.items()]
+    finished = command(*paths, *(f"--test-set={pair}" for pair in figures), "--metrics=bleu,rouge", *QUIET)
     assert not finished.err
+    for entry, (_, bleu, rouge, rule) in zip(finished.entries.values(), figures.values(), strict=True):
+        assert (entry["scores"]["bleu"], entry["scores"]["rougeL_fmeasure"]) == pytest.approx((bleu, rouge), abs=1e-6)
+        assert rule in entry["signatures"]["bleu"]
 
 
 def test_the_advice_for_rows_names_flags(command):
-    text, ids = write("x.txt", ["caf\u00e9 au lait"]), write_records("x.jsonl", [[5, 2, 6]])
-    assert "--tokenize unicode" in command(text, "--ref", text, "--metrics=rouge").err
+    ids = write_records("x.jsonl", [[5, 2, 6]])
     err = command(ids, "--ref", write_records("r.jsonl", [[5, 7, 2, 6]]), "--eos-id=2", "--pad-id=0").err
     assert "x.jsonl and 1 more: 1 row had real tokens after the EOS" in err
     assert "prompt_length" not in err

@@ -86,14 +86,27 @@ def test_the_rows_scores_never_overwrite_a_system(systems, command):
         assert list(command(systems, "--ref=ref.txt", "--per-row=run/rows.jsonl", *QUIET).entries) == ["run/x.jsonl"]
 
 
-def test_only_what_follows_the_marker_is_scored(command):
-    thoughts = [f"<think>{reference}</think>{text}" for text, reference in zip(A, REF, strict=True)]
-    arguments = write("x.txt", [*thoughts[:-1], f"<think>{REF[-1]}"]), "--ref=ref.txt", "--metrics=bleu,chrf", *QUIET
-    assert "Pass --answer-after" in command(*arguments).err
-    finished, answers = command(*arguments, "--answer-after=</think>"), [*A[:-1], ""]
+@pytest.mark.parametrize(
+    ("start", "end", "options"),
+    [
+        ("<think>", "</think>", []),
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>", []),
+        ("Hm.\t", "Answer:", ["--answer-after=Answer:"]),
+    ],
+)
+def test_only_what_follows_a_thought_is_scored(start, end, options, command):
+    thoughts = [f"{start}{reference}{end}{text}" for text, reference in zip(A, REF, strict=True)]
+    write("x.txt", [*thoughts[:-1], start + REF[-1]]), write("r.txt", (f"{start}{A[0]}{end}{text}" for text in REF))
+    finished, answers = command("x.txt", "--ref=r.txt", "--metrics=bleu,chrf", *QUIET, *options), [*A[:-1], ""]
     chrf = pytest.approx(need("sacrebleu").corpus_chrf(answers, [REF]).score / 100, abs=1e-6)
     assert finished.entries["x.txt"]["scores"] == {"bleu": sacre_bleu(answers), "chrf": chrf}
-    assert "x.txt: 1 row had no --answer-after marker" in finished.err
+    assert finished.err.count("x.txt: 1 row had a text that counted as empty") == 1
+
+
+def test_thoughts_are_kept_on_request(command):
+    texts = [f"<think>{reference}</think>{text}" for text, reference in zip(A, REF, strict=True)]
+    finished = command(write("x.txt", texts), "--ref=ref.txt", "--keep-thoughts", *QUIET)
+    assert (finished.entries["x.txt"]["scores"], finished.err) == ({"bleu": sacre_bleu(texts)}, "")
 
 
 @pytest.mark.parametrize("kind", FORMATS)

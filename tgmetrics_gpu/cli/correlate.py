@@ -4,6 +4,7 @@ import argparse
 
 from tgmetrics_gpu import analysis
 from tgmetrics_gpu._plotting import pyplot
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.analysis.rated import read_rated
 from tgmetrics_gpu.analysis.scoring import scorer_type
 from tgmetrics_gpu.cli.chosen_metrics import chosen_metrics
@@ -19,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     with printing_warnings("correlate"):
         try:
             results = _correlate(arguments)
-        except FileError as error:
+        except (FileError, ScoreError) as error:
             print_message("correlate", error)
             return 1
         except (ValueError, TypeError, LookupError, ImportError, OSError) as error:

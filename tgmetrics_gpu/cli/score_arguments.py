@@ -82,10 +82,17 @@ def add_score(commands: Any) -> None:
         "--tokenize",
         default=unset,
         metavar="RULE",
-        help="the word rule: 13a, intl, zh, char, none, rouge, ptb, squad or unicode (default: each metric's own)",
+        help="the word rule: 13a, intl, zh, char, none, rouge, ptb, squad or unicode "
+        "(default: each metric's own, or one that can read a row's references)",
     )
     add("--lowercase", action="store_true", default=unset, help="ignore case in every metric but bert_score")
-    add("--answer-after", default=unset, metavar="TEXT", help="score only what follows this marker, such as '</think>'")
+    add(
+        "--answer-after",
+        default=unset,
+        metavar="TEXT",
+        help="score only what follows this marker (default: what follows a thought, as after </think>)",
+    )
+    add("--keep-thoughts", dest="answer_after", action="store_false", default=unset, help="score whole texts")
 
     add = parser.add_argument_group("significance").add_argument
     add(

@@ -12,14 +12,17 @@ from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.core.evaluate import check_output, host_values
-from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION
+from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, Role
 from tgmetrics_gpu.functional import registry
 from tgmetrics_gpu.functional._perplexity import PerplexityScorer
 from tgmetrics_gpu.inputs import InputOptions
+from tgmetrics_gpu.inputs.layout import PREDS, TARGET
 from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
 from tgmetrics_gpu.sweep import row_warnings
+from tgmetrics_gpu.sweep.misreadings import AsScored
 from tgmetrics_gpu.sweep.source import checksum, digest_of
 from tgmetrics_gpu.sweep.store import MetricStats
+from tgmetrics_gpu.text import texts
 
 PERPLEXITY = "perplexity"
 
@@ -41,14 +44,22 @@ class SweepMetric:
         """Each score that is reported, and its place among the scorer's results."""
 
     @functools.cached_property
-    def identity(self) -> str | None:
-        """A hash of the settings and any model files, for cache keys. None if an option cannot be hashed."""
+    def identities(self) -> list[str]:
+        """Hashes of the settings and any model files, which key saved results: today's, then earlier releases'.
+
+        Empty if an option cannot be hashed.
+        """
+        today, earlier, reader = self.scorer.digest(), self.scorer.earlier_digests(), self.scorer.reader
+        if reader is not None and reader.blank:  # The first release took a CTC tokenizer's frames for text.
+            earlier = earlier[-1:]
+        # Earlier results are checked before they are reused, so today's need a key of their own.
+        digests = [digest_of(today) if today in earlier else today, *earlier]
         if self.scorer.opaque is None:
-            return self.scorer.digest()
+            return digests
         if (folder := self.scorer.opaque_folder(self.options)) is None:
-            return None
-        files = sorted(path for path in pathlib.Path(folder).iterdir() if path.is_file())
-        return digest_of(self.scorer.digest(), [(path.name, checksum(str(path))) for path in files])
+            return []
+        files = [(path.name, checksum(str(path))) for path in sorted(pathlib.Path(folder).iterdir()) if path.is_file()]
+        return [digest_of(digest, files) for digest in digests]
 
     @property
     def knows_padding(self) -> bool:
@@ -88,11 +99,16 @@ class SweepMetric:
         return {key: values[column] for key, column in self.columns.items() if values}
 
 
-def as_scored(metrics: Iterable[SweepMetric]) -> Callable[[str], str]:
-    """A function that gives what the first text metric scores of a string."""
-    options = next((metric.options for metric in metrics if metric.role == PREDICTION), {})
-    marker, normalize = options.get("answer_after"), options.get("normalize") or str
-    return lambda text: normalize(text.rpartition(marker)[2] if isinstance(marker, str) else text)
+def as_scored(metrics: Iterable[SweepMetric]) -> AsScored:
+    """How the first metric that has references, or else the first one, cuts and normalises strings."""
+    readers = [reader for metric in metrics if (reader := metric.scorer.reader)]
+
+    def scored(strings: list[str], role: Role) -> list[str]:
+        reader = max(readers, key=lambda reader: reader.needs_references)
+        answers, _ = texts.cut(strings, reader.search(PREDS.name if role == PREDICTION else TARGET.name))
+        return list(map(reader.normalizer or str, answers))
+
+    return scored
 
 
 def make_metrics(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tgmetrics_gpu._checks import show
-from tgmetrics_gpu.files.fields import PREDICTION, REFERENCE, is_id_field
+from tgmetrics_gpu.files.fields import PREDICTION, REFERENCE, Role, is_id_field
 from tgmetrics_gpu.files.tables import column_key
 from tgmetrics_gpu.sweep.source import Source
 from tgmetrics_gpu.sweep.sources import TextSource
@@ -36,6 +36,9 @@ _TOKENIZER_MARKER = re.compile(
 )
 MARKER_ADVICE = "Decode with `skip_special_tokens=True`, join subwords, and replace any other marker by a space."
 
+AsScored = Callable[[list[str], Role], list[str]]
+"""Gives what a metric scores of each prediction or reference."""
+
 
 class Head(NamedTuple):
     """The first rows of a file."""
@@ -47,8 +50,8 @@ class Head(NamedTuple):
     """Their strings that are not blank, as they are scored."""
 
     @classmethod
-    def of(cls, source: Source, rows: Sequence[Any], as_scored: Callable[[str], str]) -> "Head":
-        texts = (as_scored(text) for row in rows for text in row if isinstance(text, str))
+    def of(cls, source: Source, rows: Sequence[Any], as_scored: AsScored) -> "Head":
+        texts = as_scored([text for row in rows for text in row if isinstance(text, str)], source.role)
         return cls(source, rows, [text for text in texts if text.strip()])
 
     def mostly(self, test: Callable[[str], object]) -> bool:

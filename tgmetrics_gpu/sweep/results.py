@@ -36,7 +36,7 @@ class Results:
         self._row_error: Exception | None = None
 
     def _saved_for(self, name: str) -> Saved | None:
-        return self._saved if self._saved and self.metrics[name].identity else None
+        return self._saved if self._saved and self.metrics[name].identities else None
 
     def load_saved(self) -> dict[int, tuple[str, ...]]:
         """Load the saved results. Returns the names of the metrics that each unfinished system still needs."""

@@ -26,8 +26,8 @@ _AFTER_EOS = "had real tokens after the EOS, which were not scored. Cut any prom
 _OF_SYSTEM = {
     bits.PRED_CUT: "{rows} " + _AFTER_EOS,
     bits.NO_ANSWER: (
-        "{rows} had no --answer-after marker, and counted as empty. Generation may have stopped before the answer. "
-        "If the marker is a special token, keep it when you decode, or save ids and pass --tokenizer."
+        "{rows} had a text that counted as empty, because its thought never ends or it lacks the --answer-after "
+        "marker. Generation may have stopped too early. If the tag is a special token, keep it when you decode."
     ),
 }
 _OF_REFERENCES = {

@@ -1,7 +1,10 @@
 """Finding a system's saved results, and saving new ones."""
 
+import re
+
 import numpy as np
 
+from tgmetrics_gpu.sweep.earlier_releases import still_holds
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.scan import System
 from tgmetrics_gpu.sweep.source import digest_of
@@ -15,19 +18,32 @@ class Saved:
     def __init__(self, store: Store, plan: Plan) -> None:
         self.store, self.plan = store, plan
 
-    def _keys(self, system: System, name: str) -> tuple[str, dict[str, str]]:
+    def _keys(self, system: System, name: str, identity: str) -> tuple[str, dict[str, str]]:
         """The key of the corpus result, and of each other array of `MetricStats` that is asked for."""
         metric = self.plan.metrics[name]
         _, info, references, _ = system.inputs[metric.role]
-        contents = info.digest, references.digest, metric.identity
+        contents = info.digest, references.digest, identity
         parts = {"groups": system.groups.digest} if system.groups else {}
         parts |= {"per_row": ""} if self.plan.per_row else {}
         keys = {part: f"{name}-{part}-{digest_of(*contents, digest)[:32]}" for part, digest in parts.items()}
         return f"{name}-{digest_of(*contents, self.plan.resamples, self.plan.seed)[:32]}", keys
 
     def load(self, system: System, name: str) -> MetricStats | None:
-        """None unless all of it was saved. Raises UnreadableError."""
-        key, parts = self._keys(system, name)
+        """None unless all of it was saved, and is what this release would compute. Raises UnreadableError."""
+        metric = self.plan.metrics[name]
+        for identity in metric.identities:
+            if (stats := self._load(system, name, identity)) is None:
+                continue
+            if identity != metric.identities[0] and not still_holds(
+                metric, system.inputs[metric.role], self.plan.device
+            ):
+                return None
+            unit = re.search(r"\|unit:(\w+)", stats.signature)
+            return stats._replace(signature=metric.scorer.signature(unit and unit[1], stats.sums.tolist()))
+        return None
+
+    def _load(self, system: System, name: str, identity: str) -> MetricStats | None:
+        key, parts = self._keys(system, name, identity)
         found = shapes(self.plan, name, system.inputs[self.plan.metrics[name].role], system.groups)
         wanted = dict(zip(MetricStats._fields[1:], found, strict=True))
         stats = self.store.load(key, wanted["sums"], wanted["resampled"])
@@ -39,7 +55,7 @@ class Saved:
 
     def save(self, system: System, system_name: str, name: str, stats: MetricStats) -> None:
         """Raises OSError."""
-        key, parts = self._keys(system, name)
+        key, parts = self._keys(system, name, self.plan.metrics[name].identities[0])
         self.store.save(key, system_name, stats)
         for part, key in parts.items():
             self.store.save(key, system_name, MetricStats(stats.signature, getattr(stats, part), np.empty(0, np.int64)))

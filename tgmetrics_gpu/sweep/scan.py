@@ -1,7 +1,7 @@
 """The first pass over a sweep's files, which validates each system and pairs it with its references."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tgmetrics_gpu._checks import show
@@ -15,7 +15,7 @@ from tgmetrics_gpu.sweep.blank_lines import find_shifts
 from tgmetrics_gpu.sweep.file_warnings import FileWarning, find_file_warnings
 from tgmetrics_gpu.sweep.groups import Groups, find_groups
 from tgmetrics_gpu.sweep.in_memory import Data
-from tgmetrics_gpu.sweep.misreadings import Head, find_misreadings
+from tgmetrics_gpu.sweep.misreadings import AsScored, Head, find_misreadings
 from tgmetrics_gpu.sweep.names import natural_order
 from tgmetrics_gpu.sweep.record_source import FILTER, MIXED_FILTERS, RecordSource
 from tgmetrics_gpu.sweep.references import Limits, References, cut, head_span
@@ -90,7 +90,7 @@ def scan_references(given: Sequence[Given], options: ReadOptions) -> References 
 class Scanner:
     """It keeps one copy of what systems have in common, so that memory does not grow with their number."""
 
-    def __init__(self, options: ReadOptions, as_scored: Callable[[str], str]) -> None:
+    def __init__(self, options: ReadOptions, as_scored: AsScored) -> None:
         self.options, self.as_scored = options, as_scored
         self._common: dict[str, Any] = {}
 

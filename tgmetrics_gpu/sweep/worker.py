@@ -111,7 +111,9 @@ class Worker:
         units = {key: unit for _, found in reports for key, unit in found.items()}
 
         def stats(job_id: int, name: str) -> MetricStats:
-            signature = self.plan.metrics[name].scorer.signature(units.get((job_id, name)))
+            signature = self.plan.metrics[name].scorer.signature(
+                units.get((job_id, name)), sums[job_id, name][0].tolist()
+            )
             return MetricStats(signature, *(part.numpy() for part in sums[job_id, name]))
 
         return [errors.get(i) or {name: stats(i, name) for name in job.metrics} for i, job in enumerate(jobs)]
