@@ -115,9 +115,10 @@ def test_gold_that_is_no_string(form, folder):
     assert [entry.error or entry.scores["exact_match"] for entry in entries] == [0.75] * len(entries)
 
 
-def test_an_array_of_numbers_is_gold():
-    (entry,) = sweep.score({"x": ["42", "8"]}, reference_rows=np.array([42, 7]), metrics="wer")
-    assert entry.scores == {"wer": 0.5}
+def test_an_array_of_numbers_is_gold(folder):
+    for references in ({"reference_rows": np.array([42, 7])}, {"references": write("r.json", ["[42, 7]"])}):
+        assert sweep.score({"x": ["42", "8"]}, metrics="wer", **references)[0].scores == {"wer": 0.5}
+    assert sweep.score({"x": [[42, 8]]}, "r.json", metrics="wer")[0].scores == {"wer": 0.5}
 
 
 @pytest.mark.parametrize("gold", [True, {"text": "Who?", "answer": "I"}, {"target": {"target": "a"}}, {"other": "a"}])

@@ -113,7 +113,8 @@ class Scanner:
         references.check_rows(first.source, first.info)
         files = [(first.source, first.info), *references.files]
         _check_field(files)
-        misreadings = [(file.path, each) for file, info, *_ in (*files, *others) for each in info.misreadings]
+        every_file = [*files, *((other.source, other.info) for other in others)]
+        misreadings = [(file.path, each) for file, info in every_file for each in info.misreadings]
         if options.group_by == FILTER:
             misreadings = [pair for pair in misreadings if pair[1] != MIXED_FILTERS]
         if shared is not None and references.order is None:

@@ -10,8 +10,9 @@ import numpy as np
 
 from tgmetrics_gpu.files import FileError, fields, formats, read_lines
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, REFERENCE, Role
-from tgmetrics_gpu.files.json_records import JsonLines, parse_json
+from tgmetrics_gpu.files.json_records import JsonArray, JsonLines, parse_json
 from tgmetrics_gpu.files.lines import first_lines
+from tgmetrics_gpu.files.records import Records
 from tgmetrics_gpu.files.unread import HEAD_LINES, refuse_markup
 from tgmetrics_gpu.sweep import id_files
 from tgmetrics_gpu.sweep.record_source import RecordSource
@@ -88,6 +89,8 @@ def open_source(path: str, role: Role, field: str | None, encoding: str | None) 
         source: Source = TensorSource(path, role, field)
     elif is_json or formats.has_suffix(path, formats.TABLE_SUFFIXES) or formats.is_parquet(path):
         records = formats.open_records(path, encoding, is_json, [role.column_pattern(field)], role.option)
+        if role == REFERENCE and _is_list_of_numbers(records):
+            records = JsonArray(path, encoding, is_one_line=True)
         return RecordSource(records, role, field)
     elif _begins_with_record(path, role, field, encoding):
         return RecordSource(JsonLines(path, encoding), role, field)
@@ -96,6 +99,14 @@ def open_source(path: str, role: Role, field: str | None, encoding: str | None) 
     if role == LOG_PROBS:
         raise FileError(f"{path} has no fields. Perplexity needs records with a list of log-probabilities in each.")
     return source
+
+
+def _is_list_of_numbers(records: Records) -> bool:
+    """Whether it is a `.json` file of one list on one line. If the system has one row, `scan.py` takes it for ids."""
+    if not isinstance(records, JsonLines) or formats.has_suffix(records.name, formats.JSON_LINES_SUFFIXES):
+        return False
+    with contextlib.closing(records.read()) as values:
+        return [type(value) for _, value in itertools.islice(values, 2)] == [list]
 
 
 def _begins_with_record(path: str, role: Role, field: str | None, encoding: str | None) -> bool:
