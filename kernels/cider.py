@@ -9,7 +9,6 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import Rows, kernel, launch_options, new_scratch
-from tgmetrics_gpu.kernels.finish import finish_rows, open_rows, put_fixed, sum_columns
 from tgmetrics_gpu.kernels.hash_table import NO_OWNER, fill, find_owners, new_table
 from tgmetrics_gpu.kernels.hashing import count_ngrams, hash_ngrams
 from tgmetrics_gpu.kernels.key_table import look_up
@@ -130,27 +129,3 @@ def similarities(
         **launch_options(block // 64, 128, fuse=False),
     )
     return out
-
-
-@kernel
-def _finish_cider_kernel(
-    flags_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    rows: tl.int64,
-    size: tl.int32,
-    add: tl.int32,
-    similarities_ptr: tl.tensor,
-    ref_lengths_ptr: tl.tensor,
-    orders: tl.int32,
-    references: tl.int32,
-) -> None:
-    output = (flags_ptr, out_ptr, rows, size, add)
-    row, scored = open_rows(output)
-    total = sum_columns(similarities_ptr, row, scored, orders)[0]
-    count = sum_columns(ref_lengths_ptr, row, scored, references)[1] * orders
-    put_fixed(output, row, scored, 0, 1, (total + (count >> 1)) // tl.maximum(count, 1))
-
-
-def finish(flags: Tensor, similarities: Tensor, ref_lengths: Tensor, sums: Tensor | None) -> tuple:
-    sizes = similarities.shape[1], ref_lengths.shape[1]
-    return finish_rows(_finish_cider_kernel, flags, 2, sums, similarities, ref_lengths, *sizes)

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 import triton
+import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels import notice
+from tgmetrics_gpu.kernels import notice, structs
 
 Rows = tuple[Tensor, Tensor, Tensor, int]  # Packed rows: their tokens, starts and lengths, and a bound on those.
 MAX_SCRATCH = 2**25  # In int32s, for one launch, unless a single row needs more.
@@ -23,14 +24,20 @@ class Kernel:
     changes alignment, and sizes change at every training step. The binary is looked up here by that short
     key, in a fraction of the time that Triton takes to go through every argument.
 
-    The first argument is a tensor on the current device. Constants are passed by name.
+    Arguments may be structs, as `structs.py` describes. The first pointer is a tensor on the current device. Constants
+    come last, have names in capitals, and are passed by name.
     """
 
-    def __init__(self, function: Callable[..., None], aligned: tuple[str, ...] = ()) -> None:
+    def __init__(self, function: Callable[..., None], aligned: tuple[str, ...] = (), **annotations: Any) -> None:
+        """`aligned` names pointers as the entry point does. `annotations` replace those of the function."""
+        annotations = function.__annotations__ | annotations
+        if any(hasattr(kind, "_fields") or kind is tl.float64 for kind in annotations.values()):
+            function, pointers, self.flatten = structs.flatten(function, annotations)
+        else:
+            pointers, self.flatten = [name for name in annotations if name.endswith("_ptr")], lambda *args: args
         names = list(inspect.signature(function).parameters)
         self.constants = [name for name in names if name.isupper()]
-        self.pointers = [at for at, name in enumerate(names) if name.endswith("_ptr")]
-        self.aligned = [names.index(name) for name in aligned]
+        self.pointers, self.aligned = list(map(names.index, pointers)), list(map(names.index, aligned))
         self.jit = triton.jit(function, do_not_specialize=list({*names} - {*self.constants, *aligned}))
         self.ready: dict[tuple, tuple[Any, list[Any]]] = {}
 
@@ -38,10 +45,12 @@ class Kernel:
         return functools.partial(self._launch, grid)
 
     def _launch(self, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
-        if not args[0].is_cuda or interpreted():
+        args = self.flatten(*args)
+        first = args[self.pointers[0]]
+        if not first.is_cuda or interpreted():
             self.jit[grid](*args, **options)
             return
-        device = args[0].get_device()
+        device = first.get_device()
         kinds = [None if args[at] is None else args[at].dtype for at in self.pointers]
         key = (device, *kinds, *options.values(), *[args[at].data_ptr() % 16 for at in self.aligned])
         if (ready := self.ready.get(key)) is None:

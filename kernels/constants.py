@@ -17,8 +17,6 @@ MAX_WIDTH = 2**17
 LIMB_BITS = 29
 # CIDEr's weight is idf^2 with this many fraction bits. Two limbs hold it for any corpus of under e^32 rows.
 WEIGHT_BITS = 2 * LIMB_BITS - 10
-# NIST's length penalty is one half where the output has two thirds of the references' length: ln(0.5) / ln(1.5)^2.
-NIST_STEEPNESS = -4.216173616831698
 
 # The highest n-gram order. Time and state grow with it.
 MAX_ORDER = 1024
@@ -87,6 +85,8 @@ REFUSED_IF_MOST = (UNKNOWN_IN_TARGET, MASK_AS_TARGET, PROMPT_IN_TEXT, UNREADABLE
 RECORD_HEADER, RECORD_LABELS = 5, 3
 # Two more bits beside a kept row's flags. A group's references enter the corpus through its first row that counts.
 HAS_ID, LEADS_GROUP = COUNTERS, COUNTERS + 1
+# The higher bits of a row with a sample id are a hash of its references, or 0 if that is not known.
+REFERENCE_HASH_SHIFT = COUNTERS + 2
 
 # A real statistic is rounded to this many fraction bits, and split into its low bits and the rest.
 FRACTION_BITS, LOW_BITS = 32, 16
@@ -106,14 +106,6 @@ SHORTEST_MASK = 4
 # In place of a token's size in bytes: it is a special token, or the unknown token.
 SPECIAL_SIZE, UNKNOWN_SIZE = -1, -2
 
-# What a ROUGE key compares, if not n-grams of its order; and how ROUGE makes one score of several references.
-LCS, UNION = 0, -1
-BEST, AVG, POOLED, COCO = range(4)
-# BLEU's smoothing methods.
-EXP, NO_SMOOTHING, FLOOR, ADD_K = range(4)
-
-# The widest rows, and the most keys and highest order, that the fused kernel in `short.py` scores.
-SHORT_WIDTH, SHORT_KEYS = 128, 32
 # The tokens that one warp holds as bit-parallel words in `lcs.py`. Longer predictions are swept in strips.
 STRIP_WIDTH = 32 * 32
 

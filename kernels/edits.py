@@ -11,10 +11,6 @@ which is what enters the first word, 1 for none, and 3 for a fall.
 import triton
 import triton.language as tl
 
-from tgmetrics_gpu.kernels.bit_sets import below, match_bits, set_size
-from tgmetrics_gpu.kernels.masks import WORD, lane_value
-from tgmetrics_gpu.kernels.per_pair import in_lanes
-
 
 @triton.jit
 def advance(column: tl.tuple, equal: tl.tensor, carry: tl.tensor) -> tl.tuple:
@@ -29,26 +25,3 @@ def advance(column: tl.tuple, equal: tl.tensor, carry: tl.tensor) -> tl.tuple:
     carry_out = (not_up >> top) | ((down >> top) << 1)
     down, not_up = (down << 1) | (carry >> 1), (not_up << 1) | (carry & 1)
     return (down | (not_up & (vertical ^ ones)), vertical & (not_up ^ ones)), carry_out
-
-
-@triton.jit
-def short_values(
-    pred: tl.tensor, length: tl.tensor, ref: tl.tensor, ref_length: tl.tensor, order: tl.tensor
-) -> tl.tensor:
-    """Every lane works out the same column, which runs over the reference."""
-    BLOCK: tl.constexpr = pred.shape[0]
-    bits, zero = match_bits(pred, ref, ref_length + tl.zeros([BLOCK], tl.int32)), tl.zeros([1], tl.uint64)
-    low = tl.full([1], 0xFFFFFFFFFFFFFFFF, tl.uint64), zero
-    high = low
-    start = 0
-    while start < length:
-        at = start + tl.arange(0, WORD)
-        lower, upper = tl.gather(bits[0], at, 0), tl.gather(bits[1], at, 0)
-        lane = 0
-        while lane < tl.minimum(length - start, WORD):
-            low, carry = advance(low, lane_value(lower, lane), zero)
-            high = advance(high, lane_value(upper, lane), carry)[0]
-            lane += 1
-        start += WORD
-    rises, falls = below((low[0], high[0]), ref_length), below((low[1], high[1]), ref_length)
-    return in_lanes((length + tl.sum(set_size(rises, BLOCK) - set_size(falls, BLOCK), 0), ref_length, length))

@@ -1,8 +1,6 @@
-"""Each row's flags, from those of its prediction and its references. One program serves one row.
+"""Each row's flags, from those of its prediction and its references. Each lane serves one row."""
 
-Kernels that do this take a *selection*: the sample mask, its stride, how many rows each of its entries stands
-for, and the flags of a row that has a reference.
-"""
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -10,9 +8,11 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.common import kernel, launch_options
+from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.structs import Pointer
 
 _BAD_MASKS = tl.constexpr(1 << constants.BAD_MASKS)
+ROWS = tl.constexpr(32)
 _NO_REFERENCE = tl.constexpr(1 << constants.NO_REFERENCE)
 
 
@@ -41,41 +41,64 @@ def is_negative(mask: tl.tensor) -> tl.tensor:
     return negative
 
 
-@kernel
-def _flags_kernel(
-    out_ptr: tl.tensor,
-    pred_flags_ptr: tl.tensor,
-    ref_flags_ptr: tl.tensor,
-    ref_lengths_ptr: tl.tensor,
-    sample_mask_ptr: tl.tensor,
-    sample_mask_stride: tl.int64,
-    sample_mask_group: tl.int32,
-    scored_flags: tl.int32,
-    references: tl.int32,
-) -> None:
-    row = tl.program_id(0).to(tl.int64)
-    flags = tl.load(pred_flags_ptr + row).to(tl.int32)
-    present = 0
+class Selection(NamedTuple):
+    """Which rows of a batch are scored. Make it with `selection_of`."""
+
+    mask: Pointer
+    mask_stride: tl.int64
+    rows_per_entry: tl.int32
+    scored_flags: tl.int32
+    """The flags of a row that has a reference."""
+
+
+class TextFlags(NamedTuple):
+    """`ops.flags.TextFlags`, with its sizes. Make it with `text_flags_of`."""
+
+    preds: Pointer
+    refs: Pointer
+    ref_lengths: Pointer
+    selection: Selection
+    scores_empty: tl.int32
+    rows: tl.int64
+    references: tl.int32
+
+
+@triton.jit
+def merged_flags(flags: TextFlags, row: tl.tensor) -> tl.tensor:
+    """The flags of a block of rows, all of which exist."""
+    merged = tl.load(flags.preds + row).to(tl.int32)
+    present = tl.zeros(row.shape, tl.int32) + flags.scores_empty
     reference = 0
-    while reference < references:
-        flags |= tl.load(ref_flags_ptr + row * references + reference).to(tl.int32)
-        present += (tl.load(ref_lengths_ptr + row * references + reference) > 0).to(tl.int32)
+    while reference < flags.references:
+        merged |= tl.load(flags.refs + row * flags.references + reference).to(tl.int32)
+        present |= tl.load(flags.ref_lengths + row * flags.references + reference).to(tl.int32)
         reference += 1
-    selected, mask_flags = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
-    tl.store(out_ptr + row, row_flags(flags | mask_flags, present, scored_flags, selected))
+    selection = flags.selection
+    selected, mask_flags = is_selected(selection.mask, selection.mask_stride, selection.rows_per_entry, row)
+    return row_flags(merged | mask_flags, present, selection.scored_flags, selected)
 
 
-def selection_arguments(selection: tuple, rows: int) -> tuple:
-    """From `ops.flags.Selection`. Every field is unpacked, so that a new one fails here until the kernels know it."""
-    mask, _ids, _group, scored_flags = selection  # Rows with ids are deduplicated later, at `compute`.
-    if mask is None:
-        return None, 0, 1, scored_flags
-    return mask, mask.stride(0), rows // mask.shape[0], scored_flags
+@kernel
+def _flags_kernel(out_ptr: tl.tensor, flags: TextFlags) -> None:
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    tl.store(out_ptr + row, merged_flags(flags, tl.minimum(row, flags.rows - 1)), mask=row < flags.rows)
 
 
-def merge(pred_flags: Tensor, ref_flags: Tensor, ref_lengths: Tensor, selection: tuple) -> Tensor:
-    """`[B]` flags from the predictions' `[B]` and the references' `[B, R]`."""
-    out, (rows, references) = torch.empty_like(pred_flags), ref_lengths.shape
-    arguments = selection_arguments(selection, rows)
-    _flags_kernel[(rows,)](out, pred_flags, ref_flags, ref_lengths, *arguments, references, **launch_options(1))
+def selection_of(selection: Any, rows: int) -> Selection:
+    """From an `ops.flags.Selection`. Rows with ids are deduplicated later, at `compute`."""
+    if (mask := selection.mask) is None:
+        return Selection(None, 0, 1, selection.scored_flags)
+    return Selection(mask, mask.stride(0), rows // mask.shape[0], selection.scored_flags)
+
+
+def text_flags_of(flags: Any) -> TextFlags:
+    rows, references = flags.refs.shape
+    selection = selection_of(flags.selection, rows)
+    return TextFlags(flags.preds, flags.refs, flags.ref_lengths, selection, flags.scores_empty, rows, references)
+
+
+def merge(flags: Any) -> Tensor:
+    """`merge_flags`, as `ops/flags.py` defines it."""
+    out = torch.empty_like(flags.preds)
+    _flags_kernel[(ceil_div(len(out), ROWS.value),)](out, text_flags_of(flags), **launch_options(1))
     return out

@@ -1,17 +1,15 @@
 """BERTScore after the matching: each row's statistics from its tokens' best cosines, and scores from statistics."""
 
-import struct
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.common import kernel, launch_options
 from tgmetrics_gpu.kernels.cosine import Embeddings, is_token, text_span
-from tgmetrics_gpu.kernels.flags import is_negative, is_selected, row_flags, selection_arguments
-from tgmetrics_gpu.kernels.sums import join, quantize, split
+from tgmetrics_gpu.kernels.flags import is_negative, is_selected, row_flags, selection_of
+from tgmetrics_gpu.kernels.sums import quantize, split
 
 _LARGEST_F1, _BAD_MASKS = tl.constexpr(constants.LARGEST_F1), tl.constexpr(1 << constants.BAD_MASKS)
 _TOKENS, _ROWS = tl.constexpr(128), tl.constexpr(64)
@@ -120,50 +118,7 @@ def statistics(
     out = pred_best.new_empty(rows, dtype=torch.int64), pred_best.new_empty(rows, 7, dtype=torch.int64)
     _greedy_statistics_kernel[(rows,)](
         *(*out, pred_best, *preds[3:], preds[2], ref_best, *refs[3:], refs[2]),
-        *(*selection_arguments(selection, rows), references, rows // groups),
-        **launch_options(1, 128, fuse=False),
-    )
-    return out
-
-
-@kernel
-def _greedy_scores_kernel(
-    out_ptr: tl.tensor,
-    statistics_ptr: tl.tensor,
-    counts_ptr: tl.tensor,
-    rows: tl.int64,
-    stride_0: tl.int64,
-    stride_1: tl.int64,
-    counts_stride: tl.int64,
-    rescale: tl.int32,
-    precision_bits: tl.int64,
-    recall_bits: tl.int64,
-    f1_bits: tl.int64,
-) -> None:
-    """The baseline comes as the bits of three float64, since Triton would round a float argument to float32."""
-    row, result = tl.program_id(0).to(tl.int64) * _ROWS + tl.arange(0, _ROWS), tl.program_id(1)
-    live, own_ptr = row < rows, statistics_ptr + row * stride_0
-    count = tl.full([_ROWS], 1, tl.int64)
-    if counts_ptr is not None:
-        count = tl.load(counts_ptr + row * counts_stride, mask=live, other=0)
-    high_ptr, low_ptr = own_ptr + result * stride_1, own_ptr + (3 + result) * stride_1
-    value = join(tl.load(high_ptr, mask=live, other=0), tl.load(low_ptr, mask=live, other=0))
-    value /= tl.maximum(count, 1).to(tl.float64)
-    if rescale != 0:
-        bits = tl.where(result == 0, precision_bits, tl.where(result == 1, recall_bits, f1_bits))
-        base = bits.to(tl.int64).to(tl.float64, bitcast=True)
-        value = tl.where(count == 0, 0.0, (value - base) / (1 - base))
-    invalid = tl.load(own_ptr + 6 * stride_1, mask=live, other=0) > 0
-    tl.store(out_ptr + result * rows + row, tl.where(invalid, float("nan"), value.to(tl.float32)), mask=live)
-
-
-def scores(statistics: Tensor, counts: Tensor | None, baseline: tuple[float, ...] | None) -> Tensor:
-    """As `ops/greedy.py` defines it."""
-    rows, bits = statistics.shape[0], struct.unpack("3q", struct.pack("3d", *baseline or (0, 0, 0)))
-    out = statistics.new_empty(3, rows, dtype=torch.float32)
-    _greedy_scores_kernel[(ceil_div(rows, _ROWS.value), 3)](
-        *(out, statistics, counts, rows, *statistics.stride(), 0 if counts is None else counts.stride(0)),
-        *(int(baseline is not None), *bits),
+        *(*selection_of(selection, rows), references, rows // groups),
         **launch_options(1, 128, fuse=False),
     )
     return out

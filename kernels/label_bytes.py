@@ -1,7 +1,5 @@
 """Bits per byte: how many bytes of text each label stands for, and the formula."""
 
-import math
-
 import torch
 import triton
 import triton.language as tl
@@ -9,12 +7,10 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import ceil_div, kernel, launch_options
-from tgmetrics_gpu.kernels.formulas import launch_formula, program_rows
-from tgmetrics_gpu.kernels.sums import join
 
 _IGNORED, _SPECIAL_SIZE = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(constants.SPECIAL_SIZE)
-_OUTSIDE, _LN_2 = tl.constexpr(constants.OUTSIDE_LABEL), tl.constexpr(math.log(2))
 _BLOCK = 256
+_OUTSIDE = tl.constexpr(constants.OUTSIDE_LABEL)
 
 
 @triton.jit
@@ -83,19 +79,3 @@ def measure(selected: Tensor, labels: Tensor, mask: Tensor | None, shift: bool, 
         **launch_options(4, 128),
     )
     return out, sizes
-
-
-@kernel
-def _bits_per_byte_kernel(out_ptr: tl.tensor, statistics_ptr: tl.tensor, rows: tl.int64, stride: tl.int64) -> None:
-    row, live = program_rows(rows)
-    columns = (tl.load(statistics_ptr + row * stride, mask=live, other=0),)
-    for column in tl.static_range(1, 7):
-        columns = columns + (tl.load(statistics_ptr + row * stride + column, mask=live, other=0),)  # type: ignore[assignment]
-    high, low, _, infinite, nans, out_of_range, text_bytes = columns  # type: ignore[misc]
-    value = join(high, low) / tl.maximum(text_bytes, 1).to(tl.float64) / tl.full([], _LN_2, tl.float64)
-    value = tl.where(infinite > 0, float("inf"), value.to(tl.float32))
-    tl.store(out_ptr + row, tl.where((text_bytes == 0) | (nans + out_of_range > 0), float("nan"), value), mask=live)
-
-
-def bits_per_byte(statistics: Tensor) -> Tensor:
-    return launch_formula(_bits_per_byte_kernel, statistics, 1)

@@ -155,11 +155,8 @@ def _narrow_lcs_kernel(
         total = gain + _from_lane_below(total)
         summed += 1
     if EDITS:
-        counts = pred_length + ref_length - total, ref_length, pred_length
-        for nth in tl.static_range(3):
-            tl.store(out_ptr + 3 * pair + nth, counts[nth].to(tl.int64), mask=last)
-    else:
-        tl.store(out_ptr + pair, total.to(tl.int64), mask=last)
+        total = pred_length + ref_length - total
+    tl.store(out_ptr + pair, total.to(tl.int64), mask=last)
 
 
 @kernel
@@ -220,7 +217,7 @@ def narrow_lcs(preds: Rows, refs: Rows, *, usual_width: int, strips: bool, count
 
     Each pair gets enough lanes for `usual_width` tokens, which is at most STRIP. Longer predictions need `strips`.
     """
-    out = refs[2].new_empty(*refs[2].shape, 3) if count_edits else torch.empty_like(refs[2])
+    out = torch.empty_like(refs[2])
     pairs, lanes = refs[2].numel(), ceil_div(usual_width, WORD.value)
     carries = torch.empty(pairs, 2, refs[3], dtype=torch.uint8, device=out.device) if strips else None
     arguments = *preds[:3], *refs[:3], carries, out, pairs, out.shape[1], lanes, refs[3]

@@ -3,14 +3,10 @@
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.common import Rows, constants_on, kernel, launch_options, new_scratch
-from tgmetrics_gpu.kernels.finish import finish_rows, open_rows, put_column, put_fixed, sum_columns
-from tgmetrics_gpu.kernels.formulas import launch_formula, program_rows
+from tgmetrics_gpu.kernels.common import Rows, kernel, launch_options, new_scratch
 from tgmetrics_gpu.kernels.hash_match import SCRATCH_PER_TOKEN, match_reference, open_prediction
 from tgmetrics_gpu.kernels.hashing import count_ngrams, hash_ngrams
 from tgmetrics_gpu.kernels.key_table import look_up
-from tgmetrics_gpu.kernels.sums import join, ratio
 
 
 @kernel
@@ -76,74 +72,3 @@ def information(preds: Rows, refs: Rows, orders: int, weights: tuple, root: int,
         **launch_options(block // 64, 128),
     )
     return out
-
-
-@kernel
-def _finish_nist_kernel(
-    flags_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    rows: tl.int64,
-    size: tl.int32,
-    add: tl.int32,
-    information_ptr: tl.tensor,
-    lengths_ptr: tl.tensor,
-    ref_lengths_ptr: tl.tensor,
-    orders: tl.int32,
-    references: tl.int32,
-) -> None:
-    output = (flags_ptr, out_ptr, rows, size, add)
-    row, scored = open_rows(output)
-    length = tl.load(lengths_ptr + row, mask=scored, other=0)
-    nth = 0
-    while nth < orders:
-        put_fixed(output, row, scored, nth, orders, tl.load(information_ptr + row * orders + nth, mask=scored, other=0))
-        put_column(output, row, scored, 2 * orders + nth, tl.maximum(length - nth, 0))
-        nth += 1
-    ref_tokens, present = sum_columns(ref_lengths_ptr, row, scored, references)
-    put_column(output, row, scored, 3 * orders, length)
-    put_column(output, row, scored, 3 * orders + 1, ref_tokens)
-    put_column(output, row, scored, 3 * orders + 2, present)
-
-
-def finish(flags: Tensor, information: Tensor, lengths: Tensor, ref_lengths: Tensor, sums: Tensor | None) -> tuple:
-    orders, references = information.shape[1], ref_lengths.shape[1]
-    arguments = information, lengths, ref_lengths, orders, references
-    return finish_rows(_finish_nist_kernel, flags, 3 * orders + 3, sums, *arguments)
-
-
-@kernel
-def _nist_kernel(
-    out_ptr: tl.tensor,
-    statistics_ptr: tl.tensor,
-    rows: tl.int64,
-    stride: tl.int64,
-    steepness_ptr: tl.tensor,
-    count_ptr: tl.tensor,
-    is_summed: tl.int32,
-    orders: tl.int32,
-) -> None:
-    row, live = program_rows(rows)
-    statistics_ptr += row * stride
-    total = tl.zeros(row.shape, tl.float64)
-    nth = 0
-    while nth < orders:
-        high = tl.load(statistics_ptr + nth, mask=live, other=0)
-        low = tl.load(statistics_ptr + orders + nth, mask=live, other=0)
-        ngrams = tl.load(statistics_ptr + 2 * orders + nth, mask=live, other=0)
-        total += join(high, low) / tl.maximum(ngrams, 1).to(tl.float64)
-        nth += 1
-
-    length = tl.load(statistics_ptr + 3 * orders, mask=live, other=0)
-    ref_tokens = tl.load(statistics_ptr + 3 * orders + 1, mask=live, other=0)
-    references = tl.load(statistics_ptr + 3 * orders + 2, mask=live, other=0)
-    per_row = ratio(references, tl.load(count_ptr, mask=is_summed != 0, other=1))
-    share = tl.minimum(ratio(length.to(tl.float64) * per_row, ref_tokens), 1.0)
-    shortfall = tl.log(tl.where(share > 0, share, 1.0))
-    penalty = tl.where(share > 0, tl.exp(tl.load(steepness_ptr) * (shortfall * shortfall)), 0.0)
-    tl.store(out_ptr + row, (total * penalty).to(tl.float32), mask=live)
-
-
-def scores(statistics: Tensor, count: Tensor | None) -> Tensor:
-    steepness = constants_on(statistics.device, (constants.NIST_STEEPNESS,))
-    counts = (statistics, 0) if count is None else (count, 1)
-    return launch_formula(_nist_kernel, statistics, 1, steepness, *counts, statistics.shape[1] // 3 - 1)

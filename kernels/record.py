@@ -6,9 +6,11 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.common import Rows, ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.hashing import mix
 
 _HEADER, _LABELS = tl.constexpr(constants.RECORD_HEADER), tl.constexpr(constants.RECORD_LABELS)
 _HAS_ID, _LEADS_GROUP = tl.constexpr(constants.HAS_ID), tl.constexpr(constants.LEADS_GROUP)
+_HASH_SHIFT = tl.constexpr(constants.REFERENCE_HASH_SHIFT)
 _BLOCK = tl.constexpr(256)
 
 
@@ -127,3 +129,37 @@ def compact(rows: Rows, ends: Tensor, total: int) -> tuple[Tensor, Tensor]:
     tokens, starts = ends.new_empty(total), ends.new_empty(rows[1].shape)
     _compact_kernel[(ends.shape[0],)](*rows[:3], ends, tokens, starts, **launch_options(2))
     return tokens, starts
+
+
+@kernel
+def _mark_kernel(
+    tokens_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    references: tl.int32,
+    flags_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+) -> None:
+    row, total = tl.program_id(0).to(tl.int64), tl.full([], 0, tl.uint64)
+    text = row * references
+    while text < (row + 1) * references:
+        text_ptr, length = tokens_ptr + tl.load(starts_ptr + text), tl.load(lengths_ptr + text)
+        terms = tl.zeros([_BLOCK], tl.uint64)
+        base = 0
+        while base < length:
+            at = base + tl.arange(0, _BLOCK)
+            tokens = tl.load(text_ptr + at, mask=at < length, other=0).to(tl.uint64, bitcast=True)
+            terms += tl.where(at < length, mix(tokens + mix((at + 1).to(tl.uint64))), 0)
+            base += _BLOCK
+        total += mix(tl.sum(terms, 0))
+        text += 1
+    mark = ((total | 1) << (_HASH_SHIFT + 1) >> 1).to(tl.int64)
+    flags = tl.load(flags_ptr + row)
+    tl.store(out_ptr + row, tl.where(flags != 0, flags | mark, 0))
+
+
+def mark(refs: Rows, flags: Tensor) -> Tensor:
+    """`mark_references`, as `ops/record.py` defines it."""
+    out = flags.new_empty(flags.shape)
+    _mark_kernel[(len(flags),)](*refs[:3], refs[2].shape[1], flags, out, **launch_options(2))
+    return out

@@ -1,28 +1,11 @@
 """Repeated n-grams, as `ops/repetition.py` defines them. A program takes one prediction after another."""
 
-import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.bit_sets import match_bits, next_order
 from tgmetrics_gpu.kernels.common import Rows, kernel, launch_options, new_scratch
 from tgmetrics_gpu.kernels.hash_table import find_owners, inserts_per_warp, new_table
 from tgmetrics_gpu.kernels.hashing import count_ngrams
-from tgmetrics_gpu.kernels.per_pair import in_lanes, quantized_share
-
-
-@triton.jit
-def short_values(
-    pred: tl.tensor, length: tl.tensor, ref: tl.tensor, ref_length: tl.tensor, order: tl.tensor
-) -> tl.tensor:
-    position = tl.arange(0, pred.shape[0])
-    earlier = match_bits(pred, pred, tl.where(position < length, position, 0))
-    n = 1
-    while n < tl.minimum(order, length):
-        earlier = next_order(earlier, position)
-        n += 1
-    repeats = tl.sum(((earlier[0] | earlier[1]) != 0).to(tl.int32), 0)
-    return in_lanes((quantized_share(repeats, tl.maximum(length - order + 1, 0)),))
 
 
 @kernel
@@ -49,16 +32,16 @@ def _repetition_kernel(
             # Of equal n-grams, exactly one owns itself.
             repeats += ((find_owners(table, tokens_ptr, at, at < count, order, True) != at) & (at < count)).to(tl.int32)
             base += BLOCK
-        tl.store(out_ptr + row, quantized_share(tl.sum(repeats, 0), count))
+        tl.store(out_ptr + row, tl.sum(repeats, 0))
         tl.debug_barrier()  # The next row clears the table.
         row += tl.num_programs(0)
 
 
-def share(preds: Rows, *, order: int, block: int) -> Tensor:
-    """`[B, 1, 1]`."""
+def repeats(preds: Rows, *, order: int, block: int) -> Tensor:
+    """`[B]`."""
     (tokens, starts, lengths, width), rows = preds, preds[2].shape[0]
     scratch, programs = new_scratch(tokens, rows, 2 * width)
-    out, options = tokens.new_empty(rows, 1, 1), launch_options(block // inserts_per_warp(), 128)
+    out, options = tokens.new_empty(rows), launch_options(block // inserts_per_warp(), 128)
     _repetition_kernel[(programs,)](
         tokens, starts, lengths, scratch, out, rows, 2 * width, order, BLOCK=block, **options
     )

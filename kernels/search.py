@@ -32,7 +32,7 @@ def _matches(
     while i < length:
         byte, wanted = peek(bytes_ptr, at + i, size), tl.load(pattern_ptr + i)
         is_letter = ((byte | 0x20) >= 0x61) & ((byte | 0x20) <= 0x7A)
-        equal = equal & ((byte == wanted) | (is_letter & (wanted == _ANY_LETTER)))
+        equal = equal & ((byte == wanted) | (tl.where(is_letter, _ANY_LETTER, byte) == wanted))
         i += 1
     return equal
 
@@ -43,7 +43,7 @@ def search_row(bytes_ptr: tl.tensor, size: tl.tensor, search_ptr: tl.tensor, BLO
     header_ptr = search_ptr + 256 * (1 + _FILTER_BYTES)
     marks, needs_closing = tl.load(header_ptr).to(tl.int32), tl.load(header_ptr + 1).to(tl.int32)
     tl.debug_barrier()
-    possible = tl.load(search_ptr + tl.load(bytes_ptr, mask=size > 0, other=0).to(tl.int32))
+    possible = tl.load(search_ptr + tl.load(bytes_ptr).to(tl.int32))  # Even an empty text has room for a byte.
     opened = 0
     closed = 0
     flags = 0

@@ -1,35 +1,11 @@
 """Exact match and token F1, as `ops/squad.py` defines them. A program takes one prediction after another."""
 
-import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.bit_sets import match_bits, set_size
 from tgmetrics_gpu.kernels.common import Rows, kernel, launch_options, new_scratch
 from tgmetrics_gpu.kernels.hash_match import SCRATCH_PER_TOKEN, match_reference, open_prediction
 from tgmetrics_gpu.kernels.hash_table import inserts_per_warp
-from tgmetrics_gpu.kernels.per_pair import in_lanes, quantized_share
-
-_FRACTION_BITS = tl.constexpr(constants.FRACTION_BITS)
-
-
-@triton.jit
-def _values(equal: tl.tensor, hits: tl.tensor, both_lengths: tl.tensor) -> tl.tuple:
-    exact = equal.to(tl.int64) << _FRACTION_BITS
-    return exact, tl.maximum(quantized_share(2 * hits, both_lengths), exact)
-
-
-@triton.jit
-def short_values(
-    pred: tl.tensor, length: tl.tensor, ref: tl.tensor, ref_length: tl.tensor, order: tl.tensor
-) -> tl.tensor:
-    """A token is a hit if the reference has it more often than it stands earlier in the prediction."""
-    position = tl.arange(0, pred.shape[0])
-    earlier = set_size(match_bits(pred, pred, position), pred.shape[0])
-    in_ref = set_size(match_bits(pred, ref, tl.where(position < length, ref_length, 0)), pred.shape[0])
-    equal = (length == ref_length) & (tl.max((pred != ref).to(tl.int32), 0) == 0)
-    return in_lanes(_values(equal, tl.sum((earlier < in_ref).to(tl.int32), 0), length + ref_length))
 
 
 @kernel
@@ -64,9 +40,8 @@ def _squad_kernel(
                 ours = tl.load(tokens_ptr + at, mask=at < length, other=0)
                 equal = tl.max((ours != tl.load(text_ptr + at, mask=at < length, other=0)).to(tl.int32), 0) == 0
                 base += BLOCK
-            exact, f1 = _values(equal, hits, length + ref_length)
-            tl.store(out_ptr + 2 * pair, exact)
-            tl.store(out_ptr + 2 * pair + 1, f1)
+            tl.store(out_ptr + 2 * pair, equal.to(tl.int64))
+            tl.store(out_ptr + 2 * pair + 1, hits)
             pair += 1
         row += tl.num_programs(0)
 

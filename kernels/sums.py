@@ -22,20 +22,20 @@ def ratio(numerator: tl.tensor, denominator: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def nearest_integer(values: tl.tensor) -> tl.tensor:
+    """Of float64 values below 2^51, and the even one on a tie."""
+    return ((values + _ROUNDER) - _ROUNDER).to(tl.int64)
+
+
+@triton.jit
 def quantize(values: tl.tensor) -> tl.tensor:
-    """float64 values in fixed point, still as float64."""
-    return (values * _SCALE + _ROUNDER) - _ROUNDER
+    """float64 values in fixed point."""
+    return nearest_integer(values * _SCALE)
 
 
 @triton.jit
 def split(quantized: tl.tensor) -> tl.tuple:
     return quantized >> _LOW_BITS, quantized & _LOW_MASK
-
-
-@triton.jit
-def join(high: tl.tensor, low: tl.tensor) -> tl.tensor:
-    """The float64 value that the two parts of a fixed-point statistic, or their sums, stand for."""
-    return (high.to(tl.float64) * (_LOW_MASK + 1) + low.to(tl.float64)) * (1 / _SCALE)
 
 
 @triton.jit

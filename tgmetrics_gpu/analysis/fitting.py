@@ -11,10 +11,9 @@ from typing_extensions import Unpack
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._options import lists_options
 from tgmetrics_gpu.analysis.correlation import mean_ratings, scipy_module
-from tgmetrics_gpu.functional._q_score.scorer import QOptions, QScorer
+from tgmetrics_gpu.functional._q_score.scorer import QOptions, QScorer, answerability
 from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.kernels.constants import SCORED
-from tgmetrics_gpu.ops.q_score import answerability
 from tgmetrics_gpu.text import word_classes
 
 _MIN_ROWS = 5

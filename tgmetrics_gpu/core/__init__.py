@@ -2,9 +2,7 @@
 
 # ruff: noqa: F401
 from tgmetrics_gpu.core.evaluate import FunctionOptions, Reduction, ReductionOption, evaluate_function
-from tgmetrics_gpu.core.overlap import OverlapScorer
-from tgmetrics_gpu.core.per_pair import PairScorer
 from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.scorer import FusedScorer, Result, RowStatistics, Scorer, Scores, TextScorer, only_scored
+from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, Scores, TextScorer
 from tgmetrics_gpu.core.table import COCO_RULE, NgramTable, TableScorer
 from tgmetrics_gpu.core.weighing import WeighingScorer

@@ -12,9 +12,19 @@ from numpy import ndarray
 from torch import Tensor
 
 from tgmetrics_gpu import ops
+from tgmetrics_gpu.core.formulas import Totals
 from tgmetrics_gpu.core.kept_text import KeptText, Spans
 from tgmetrics_gpu.core.scorer import RowStatistics, Scorer
-from tgmetrics_gpu.kernels.constants import CONFLICTING_ID, COUNTERS, HAS_ID, LEADS_GROUP, RECORD_HEADER, SCORED
+from tgmetrics_gpu.kernels.constants import (
+    CONFLICTING_ID,
+    COUNTERS,
+    HAS_ID,
+    LEADS_GROUP,
+    OTHER_REFERENCES,
+    RECORD_HEADER,
+    REFERENCE_HASH_SHIFT,
+    SCORED,
+)
 from tgmetrics_gpu.ops.ngrams import mix
 from tgmetrics_gpu.ops.record import compact_pairs, join_record, row_table
 
@@ -70,9 +80,11 @@ class DeferredRows(NamedTuple):
             repeats, before = self._repeats(has_id, hashes)
             differs = hashes != hashes[before]
             if scorer.noise and self.text is None:
-                values = scorer.formula(self.statistics, torch.ones_like(flags).unsqueeze(1), per_sample=True)
+                values = scorer.scores(Totals.of_rows(self.statistics, flags), per_sample=True).T
                 differs = ((values - values[before]).abs() > scorer.noise * values.abs().clamp(min=1)).any(1)
-            flags = torch.where(repeats, differs.long() << CONFLICTING_ID, flags)
+            references = all_flags >> REFERENCE_HASH_SHIFT
+            is_other = (references != references[before]) & (references * references[before] != 0)
+            flags = torch.where(repeats, differs.long() << CONFLICTING_ID | is_other.long() << OTHER_REFERENCES, flags)
             if self.text is not None:
                 leading &= ~self._repeats(has_id & leading, hashes, whole_groups=True)[0]
         return flags, np.flatnonzero([] if self.text is None else leading.numpy())
@@ -146,7 +158,7 @@ def decode(records: Sequence[Tensor], columns: int, has_text: bool) -> DeferredR
         at = end
 
     table = np.concatenate(tables).reshape(-1, width)
-    if (table[:, _FLAGS] & ~(_ROW_FLAGS | 1 << HAS_ID | 1 << LEADS_GROUP)).any():
+    if (table[:, _FLAGS] < 0).any():
         raise ValueError("The metric's kept rows are damaged: a row has impossible flags.")
     if not has_text:
         return DeferredRows(torch.from_numpy(table), None)

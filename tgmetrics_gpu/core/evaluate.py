@@ -15,13 +15,14 @@ from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.deferred import DeferredRows, decode, record_as_is
 from tgmetrics_gpu.core.flags import refuse, report
-from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, only_scored
+from tgmetrics_gpu.core.formulas import Totals
+from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer
 from tgmetrics_gpu.core.weighing import WeighingScorer
 from tgmetrics_gpu.inputs import Options
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, PROMPT_IN_TEXT, SCORED
 from tgmetrics_gpu.ops.backends import capturing, resolve
 from tgmetrics_gpu.ops.rows import Pairs
-from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
+from tgmetrics_gpu.ops.sums import RowsOrNothing, only_scored, store_or_add
 
 Reduction = Literal["corpus", "none"]
 _REDUCTIONS = get_args(Reduction)
@@ -99,27 +100,14 @@ def sum_batch(scorer: Scorer, rows: RowStatistics) -> tuple[Tensor, Tensor]:
     return total(counted, only_scored(statistics, counted)), statistics
 
 
-def _formula_values(scorer: Scorer, sums: Tensor) -> Tensor:
-    return scorer.formula(sums[COUNTERS:], sums[SCORED, None], per_sample=False).float()
-
-
 def host_values(scorer: Scorer, sums: Tensor) -> Tensor:
-    """Apply the formula on the CPU, so that every rank gets bit-identical values."""
-    counts = sums.tolist()
-    if counts[SCORED] and (values := scorer.host_formula(counts[COUNTERS:], counts[SCORED])) is not None:
-        return torch.from_numpy(np.array(values, np.float32))
-    return _formula_values(scorer, sums)
-
-
-def _has_formula_kernel(scorer: Scorer, device: torch.device) -> bool:
-    return resolve(scorer.backend, device) == "triton" and scorer.has_fused_formula
+    """float32 `[results]` from sums on the CPU, with the same bits on every rank."""
+    return scorer.scores(Totals.of_sums(sums), per_sample=False).view(-1)
 
 
 def corpus_values(scorer: Scorer, sums: Tensor) -> Tensor:
-    """float32 `[results]` on the device of the sums, without a wait."""
-    if _has_formula_kernel(scorer, sums.device):
-        return scorer.fused_formula(sums[None, COUNTERS:], sums[SCORED, None]).view(-1)
-    return host_values(scorer, sums) if sums.is_cpu else _formula_values(scorer, sums)
+    """float32 `[results]` on the device of the sums, without a wait. NaN if there can be no right score."""
+    return scorer.scores(Totals.of_sums(sums), False, sums).view(-1)
 
 
 def kept_row_values(scorer: Scorer, rows: RowStatistics) -> Tensor:
@@ -132,9 +120,7 @@ def kept_row_values(scorer: Scorer, rows: RowStatistics) -> Tensor:
 
 def row_values(scorer: Scorer, flags: Tensor, statistics: Tensor, sums: Tensor | None = None) -> Tensor:
     """float32 `[results, B]`. All are NaN if the batch's `sums` show that there can be no right score."""
-    if scorer.has_fused_formula:
-        return scorer.fused_formula(statistics, None)
-    return scorer.formula(statistics, (flags & (1 << SCORED)).unsqueeze(1), per_sample=True).float().T.contiguous()
+    return scorer.scores(Totals.of_rows(statistics, flags), True, sums)
 
 
 def warn_if_batch_is_corpus(scorer: Scorer, rows: RowStatistics) -> None:
@@ -157,7 +143,7 @@ def report_sums(scorer: Scorer, counts: list[int], needs_data: bool) -> None:
     check_sums(scorer, counts)
     report(counts)
     if needs_data and not counts[SCORED]:
-        value = scorer.without_data
+        value = "0" if scorer.higher_is_better else "NaN"
         warn(f"There is no data to score, so {scorer.name} is {value}. Was `update()` called, with rows that count?")
 
 
@@ -182,9 +168,9 @@ def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: s
     sums, statistics = sum_batch(scorer, rows)
     readable = not (sums.is_meta or capturing(sums.device))
     if per_sample:
-        values = row_values(scorer, rows.flags, statistics)
+        values = row_values(scorer, rows.flags, statistics, None if readable else sums)
         warn_if_batch_is_corpus(scorer, rows)
-    elif readable and not _has_formula_kernel(scorer, sums.device):
+    elif readable and resolve(scorer.backend, sums.device) != "triton":
         return scorer.result(final_values(scorer, sums, sums.device), output)
     else:
         values = corpus_values(scorer, sums)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.inputs import masks
 from tgmetrics_gpu.kernels import constants as bits
+from tgmetrics_gpu.ops.flags import refusals
 
 _REFUSALS = {
     bits.BAD_MASKS: f"A mask held a negative number, or floats that are no mask of 0 and 1. {masks.ADVICE}",
@@ -86,13 +87,6 @@ _WARNINGS = {
 
 def count_rows(count: int) -> str:
     return f"{count:,} row{'' if count == 1 else 's'}"
-
-
-def refusals(counts: Sequence[int]) -> list[int]:
-    """The flags whose counters show that there can be no right score."""
-    rows = counts[bits.SCORED] + counts[bits.NO_REFERENCE]
-    in_any = [flag for flag in bits.REFUSED_IF_ANY if counts[flag]]
-    return in_any + [flag for flag in bits.REFUSED_IF_MOST if 2 * counts[flag] > rows]
 
 
 def refuse(counts: Sequence[int]) -> None:

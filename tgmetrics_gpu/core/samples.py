@@ -10,8 +10,10 @@ from torch import Tensor
 
 from tgmetrics_gpu.core import evaluate, resampling
 from tgmetrics_gpu.core.deferred import DeferredRows
-from tgmetrics_gpu.core.scorer import Scorer, only_scored
+from tgmetrics_gpu.core.formulas import Totals
+from tgmetrics_gpu.core.scorer import Scorer
 from tgmetrics_gpu.kernels.constants import CONFLICTING_ID, COUNTERS, SCORED
+from tgmetrics_gpu.ops.sums import only_scored
 
 Work = Callable[[int, int], Tensor]
 """Gives one shard's part of a sum, from its number and the number of shards."""
@@ -61,7 +63,7 @@ class Samples(NamedTuple):
 
     def row_values(self) -> Tensor:
         """float32 `[results, N]`."""
-        return self.scorer.formula(self.rows[:, 1:], self.rows[:, :1], per_sample=True).float().T.contiguous()
+        return self.scorer.scores(Totals.of_table(self.rows), per_sample=True)
 
     def _sums_by(self, groups: Tensor) -> Tensor:
         count = int(groups.max()) + 1 if len(groups) else 0
@@ -79,5 +81,5 @@ class Samples(NamedTuple):
         if not self.sums[SCORED]:
             return evaluate.host_values(self.scorer, self.sums).repeat(2, 1)
         sums = resampling.resampled_sums(self._sums_by(self.ids.unique(return_inverse=True)[1]), resamples, seed)
-        values = self.scorer.formula(sums[:, 1:], sums[:, :1], per_sample=False).float().numpy()
-        return torch.from_numpy(np.array([resampling.interval(column, confidence) for column in values.T], "f").T)
+        values = self.scorer.scores(Totals.of_table(sums), per_sample=False).numpy()
+        return torch.from_numpy(np.array([resampling.interval(column, confidence) for column in values], "f").T)

@@ -13,12 +13,13 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import declared, with_defaults
 from tgmetrics_gpu._version import __version__
 from tgmetrics_gpu.core import releases
+from tgmetrics_gpu.core.formulas import Formula, Totals, mean_of
 from tgmetrics_gpu.inputs import IDS, Batch, BatchOptions, InputOptions, Reader
 from tgmetrics_gpu.kernels.constants import COUNTERS
-from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.flags import Selection
 from tgmetrics_gpu.ops.rows import Pairs, Rows
-from tgmetrics_gpu.ops.sums import RowsOrNothing, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.rows import scores_of_one_row
+from tgmetrics_gpu.ops.sums import RowsOrNothing
 from tgmetrics_gpu.text.words import rows_by_rule
 
 Scores = dict[str, Tensor]
@@ -83,8 +84,6 @@ class Scorer(abc.ABC):
     """How far a model's rounding may move one row's value from batch to batch."""
     revision = 0
     """It rises when a release corrects this metric's values, so that what earlier ones stored is not used."""
-    without_data = "0"
-    """The score of no rows, as the warning about that shows it."""
     likely_unit = IDS
     """Whether the options suggest ids or words, for the signature before there is data."""
     opaque: object = None
@@ -123,39 +122,34 @@ class Scorer(abc.ABC):
     def score_rows(self, batch: Any) -> RowStatistics:
         if self.needs_corpus:
             flags, pairs = self.tokenized(batch)
-            return RowStatistics(flags, flags.new_empty(len(flags), 0), batch.selection, pairs)
-        flags, statistics = self.score(batch, None)
-        return RowStatistics(flags, statistics, batch.selection)
+            statistics = flags.new_empty(len(flags), 0)
+        else:
+            (flags, statistics), pairs = self.score(batch, None), None
+        if batch.selection.ids is not None and (refs := pairs.refs if pairs else self.references(batch)):
+            flags = ops.mark_references(self.backend, refs, flags)
+        return RowStatistics(flags, statistics, batch.selection, pairs)
+
+    def references(self, batch: Any) -> Rows | None:
+        """`[B, R]`: what rows with one sample id must have in common."""
+        return batch.references() if self.reader else None
 
     def tokenized(self, batch: Batch) -> tuple[Tensor, Pairs]:
         """The row flags and the tokens of a batch of text."""
-        return batch.flags(), batch.pairs
+        return ops.merge_flags(self.backend, batch.flags()), batch.pairs
 
-    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        """The `[..., results]` values of `[..., size]` statistics, each summed over `[..., 1]` rows.
+    def formula(self, per_sample: bool) -> Formula:
+        """By default, the mean of values in fixed point. Where lower is better, no rows would look perfect."""
+        return mean_of(len(self.keys) or 1, needs_samples=not (per_sample or self.higher_is_better))
 
-        By default, the mean of values in fixed point.
-        """
-        return fixed.join(sums) / rows.clamp(min=1)
-
-    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
-        """`formula` in one launch: float32 `[results, N]` from `[N, size]`.
-
-        `count` is the `[1]` number of rows that were summed, or None for each row's own statistics.
-        """
-        return ops.mean_scores(self.backend, statistics, self.size // 2, count)
-
-    @property
-    def has_fused_formula(self) -> bool:
-        """A scorer that replaces `formula` has one only if it replaces `fused_formula` too."""
-        return type(self).formula is Scorer.formula or type(self).fused_formula is not Scorer.fused_formula
-
-    def host_formula(self, sums: list[int], rows: int) -> list[float] | None:
-        """The corpus `formula` in plain Python, for a metric so quick that tensor operations would be most of its time.
-
-        `rows` is above 0.
-        """
-        return None
+    def scores(self, totals: Totals, per_sample: bool, counters: Tensor | None = None) -> Tensor:
+        """float32 `[results, N]`. All are NaN if the batch's `counters` show that there can be no right score."""
+        (step, settings), shape = self.formula(per_sample), (len(self.keys) or 1, totals.rows.shape[0])
+        backend = (
+            self.backend if self.backend != "triton" or counters is not None or not totals.rows.is_cpu else "torch"
+        )
+        if shape[1] == 1 and totals.rows.is_cpu and backend != "triton":
+            return scores_of_one_row(totals, settings, step, shape[0], counters)
+        return ops.row_scores(backend, totals, settings, step, shape, counters)
 
     def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
         """The statistics of `pairs`, given every sample's references. Only if `needs_corpus`."""
@@ -243,10 +237,6 @@ class TextScorer(Scorer):
     @abc.abstractmethod
     def own_settings(self) -> dict[str, Any]: ...
 
-    @abc.abstractmethod
-    def statistics(self, batch: Batch) -> Tensor:
-        """`[B, size]` int64. What it gives for a row with no reference is not used."""
-
     def settings(self) -> dict[str, Any]:
         return {**self.own_settings(), **self.reader.settings}
 
@@ -254,23 +244,3 @@ class TextScorer(Scorer):
         if self.reader.released_settings == self.reader.settings:
             return self.settings()  # Which a subclass may have added to.
         return {**self.own_settings(), **self.reader.released_settings}
-
-    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
-        flags = batch.flags()
-        statistics = self.statistics(batch)
-        if statistics.shape != (flags.shape[0], self.size) or statistics.dtype != torch.int64:
-            raise ValueError(
-                f"`{type(self).__name__}.statistics` must give int64 of shape {[len(flags), self.size]}, "
-                f"got {_checks.show(statistics)}. A value in fixed point takes two columns."
-            )
-        return store_or_add(flags, only_scored(statistics, flags).contiguous(), sums, self.backend)
-
-
-class FusedScorer(TextScorer):
-    """A text metric whose last kernel makes the statistics, and can add them straight to the sums."""
-
-    @abc.abstractmethod
-    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing: ...
-
-    def statistics(self, batch: Batch) -> Tensor:
-        return self.score_rows(batch).statistics

@@ -13,6 +13,7 @@ from tgmetrics_gpu.core.kept_text import KeptText, upload
 from tgmetrics_gpu.core.table import NgramTable, TableScorer
 from tgmetrics_gpu.inputs import Batch
 from tgmetrics_gpu.ops.count import Repeats
+from tgmetrics_gpu.ops.flags import TextFlags
 from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.record import compact_pairs
 from tgmetrics_gpu.ops.rows import Pairs
@@ -32,7 +33,7 @@ class WeighingScorer(TableScorer):
 
     @abc.abstractmethod
     def score_pairs(
-        self, pairs: Pairs, flags: Tensor, weights: KeyTable, tokens: int, sums: Tensor | None
+        self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
     ) -> RowsOrNothing:
         """`score`, by the weights of a corpus of so many tokens."""
 
@@ -53,9 +54,6 @@ class WeighingScorer(TableScorer):
         assert self.table is not None
         batch, weights = batch.without_waiting(), self.table.derived(self._frozen_weights, batch.device)
         return self.score_pairs(batch.pairs, batch.flags(), weights, self.table.tokens, sums)
-
-    def statistics(self, batch: Batch) -> Tensor:
-        return self.score(batch, None)[1]
 
     def tokenized(self, batch: Batch) -> tuple[Tensor, Pairs]:
         """Buffers for the worst case are far too large to keep, so a tokenizer's words take one wait."""
@@ -83,7 +81,9 @@ class WeighingScorer(TableScorer):
         weights, results = self._weights(repeats, len(corpus)), []
         for sides in padded:
             pairs = Pairs(*(spans.rows(tokens, [next(uploaded), next(uploaded)]) for spans in sides))
-            results.append(self.score_pairs(pairs, next(uploaded), weights, int(refs.lengths.sum()), sums))
+            results.append(
+                self.score_pairs(pairs, TextFlags.merged(next(uploaded)), weights, int(refs.lengths.sum()), sums)
+            )
         if len(groups) == 1 or sums is not None:
             return results[0]
         restore = torch.from_numpy(np.concatenate(groups).argsort()).to(tokens.device)

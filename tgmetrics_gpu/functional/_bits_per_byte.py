@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,11 +12,20 @@ from tgmetrics_gpu import ops
 from tgmetrics_gpu._options import lists_only_options
 from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.core import ReductionOption, evaluate_function
-from tgmetrics_gpu.functional._perplexity import PerplexityOptions, PerplexityScorer
+from tgmetrics_gpu.core.formulas import Formula, Totals
+from tgmetrics_gpu.functional._perplexity import TOKENS, PerplexityOptions, PerplexityScorer, loss_per_unit
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.ops.label_bytes import TokenSizes, bits_per_byte_formula
+from tgmetrics_gpu.ops.label_bytes import TokenSizes
+from tgmetrics_gpu.ops.rowwise.rows import scores_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Output,
+    Row,
+    nan_where,
+    read,
+    real,
+    write_score,
+)
 from tgmetrics_gpu.text.vocabulary import vocabulary_of
 
 # With a larger share of unknown tokens, the text that is left is no longer the one that was to be measured.
@@ -30,9 +39,23 @@ class BitsPerByteOptions(PerplexityOptions, total=False):
 class _Arguments(BitsPerByteOptions, LogitsOptions, BackendOptions, ReductionOption): ...
 
 
-class BitsPerByteScorer(PerplexityScorer):
-    """Statistics: those of perplexity, without special tokens; then the bytes, and the unknown tokens."""
+# Two statistics follow those of perplexity: the labels' bytes, and the labels that are the unknown token.
+BYTES, UNKNOWN = 6, 7
 
+
+class BitsSettings(NamedTuple):
+    nats_in_a_bit: float = math.log(2)
+    most_unknown: float = _MOST_UNKNOWN
+
+
+@scores_step
+def _formula(out: Output, row: Row, counts: Totals, settings: BitsSettings) -> None:
+    bits = loss_per_unit(counts.statistics, row, read(counts.statistics, row, BYTES)) / settings.nats_in_a_bit
+    unknown, known = real(read(counts.statistics, row, UNKNOWN)), real(read(counts.statistics, row, TOKENS))
+    write_score(out, 0, nan_where(unknown > (unknown + known) * settings.most_unknown, bits))
+
+
+class BitsPerByteScorer(PerplexityScorer):
     name, own_options, size = "bits_per_byte", BitsPerByteOptions, 8
     vocabularies = "logits or of `tokenizer`"
 
@@ -72,7 +95,7 @@ class BitsPerByteScorer(PerplexityScorer):
 
     def check(self, sums: Sequence[int]) -> None:
         super().check(sums)
-        unknown, labels = sums[7], sums[2] + sums[7]
+        unknown, labels = sums[UNKNOWN], sums[TOKENS] + sums[UNKNOWN]
         lost = f"{unknown:,} of the {labels:,} labels were the tokenizer's unknown token, whose bytes are lost."
         if unknown > _MOST_UNKNOWN * labels:
             raise ScoreError(
@@ -83,18 +106,11 @@ class BitsPerByteScorer(PerplexityScorer):
             warn(f"{lost} The score is that of the rest of the text.")
 
     def details(self, sums: Sequence[int]) -> dict[str, Any]:
-        return {**super().details(sums), "bytes": sums[6]}
+        return {**super().details(sums), "bytes": sums[BYTES]}
 
-    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        return bits_per_byte_formula(sums)
-
-    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
-        return ops.bits_per_byte_scores(self.backend, statistics)
-
-    def host_formula(self, sums: list[int], rows: int) -> list[float]:
-        if sums[4] or sums[5] or not sums[6]:
-            return [math.nan]
-        return [math.inf if sums[3] else fixed.join_on_host(sums[:2])[0] / sums[6] / math.log(2)]
+    def formula(self, per_sample: bool) -> Formula:
+        # One row's share of unknown labels refuses nothing. That of the corpus does.
+        return Formula(_formula, BitsSettings(most_unknown=1.0) if per_sample else BitsSettings())
 
 
 @lists_only_options

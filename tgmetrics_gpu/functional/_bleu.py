@@ -1,9 +1,8 @@
 """BLEU (Papineni et al. 2002), as sacrebleu computes it."""
 
-import math
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -11,14 +10,39 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, OverlapScorer, evaluate_function, register
-from tgmetrics_gpu.inputs import InputOptions, Reader, Texts
-from tgmetrics_gpu.kernels.constants import ADD_K, EXP, FLOOR, MAX_ORDER, NO_SMOOTHING
-from tgmetrics_gpu.ops.formulas import BleuFormula, bleu_formula, bleu_of_row
-from tgmetrics_gpu.ops.overlap import OverlapSpec
+from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
+from tgmetrics_gpu.core.formulas import Formula, Totals
+from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
+from tgmetrics_gpu.kernels.constants import MAX_ORDER
+from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Cube,
+    Matrix,
+    Output,
+    Real,
+    Row,
+    Step,
+    Vector,
+    exp,
+    log,
+    maximum,
+    minimum,
+    ngrams_in,
+    ratio,
+    read,
+    real,
+    where,
+    write,
+    write_score,
+    zero,
+)
+from tgmetrics_gpu.ops.sums import RowsOrNothing
 
+EXP, NO_SMOOTHING, FLOOR, ADD_K = range(4)
 # Each method's code, and its default `smooth_value` if it takes one.
 _SMOOTHING = {"exp": (EXP, None), "none": (NO_SMOOTHING, None), "floor": (FLOOR, 0.1), "add-k": (ADD_K, 1.0)}
+# The statistics: the prediction's length, the nearest reference's, the matches of each order, and its n-grams.
+LENGTH, REF_LENGTH, MATCHES = range(3)
 
 
 class BleuOptions(TypedDict, total=False):
@@ -50,10 +74,84 @@ def _check_weights(weights: Any, n_gram: int) -> tuple[float, ...]:
     return checked
 
 
-@register("bleu")
-class BleuScorer(OverlapScorer):
-    """Statistics: the prediction's length, the nearest reference's, then matches and n-grams by order."""
+class BleuCounts(NamedTuple):
+    lengths: Vector
+    ref_lengths: Matrix
+    references: int
+    matches: Cube
+    """`[B, 1, orders]`, clipped by all the references together."""
 
+
+class BleuSettings(NamedTuple):
+    orders: int = 3
+    weights: tuple[float, ...] = (0.4, 0.0, 0.3)
+    all_weights: float = 0.7
+    smoothing: int = EXP
+    smooth_value: float = 0.0
+    effective_order: int = 1
+
+
+@statistics_step
+def _statistics(out: Output, row: Row, counts: BleuCounts, settings: BleuSettings) -> None:
+    length, nearest = read(counts.lengths, row), zero(row)
+    for reference in range(counts.references):
+        other = read(counts.ref_lengths, row, reference)
+        distance, least = maximum(other - length, length - other), maximum(nearest - length, length - nearest)
+        is_nearer = (nearest == 0) | (distance < least) | ((distance == least) & (other < nearest))
+        nearest = where(is_nearer & (other > 0), other, nearest)
+    write(out, LENGTH, length)
+    write(out, REF_LENGTH, nearest)
+    for nth in range(settings.orders):
+        write(out, MATCHES + nth, read(counts.matches, row, 0, nth))
+        write(out, settings.orders + MATCHES + nth, ngrams_in(length, nth + 1))
+
+
+@Step
+def _smoothed(statistics: Matrix, row: Row, nth: int, last_stand_in: Real, settings: BleuSettings) -> tuple[Real, ...]:
+    """An order's matches and n-grams after smoothing, and the last value that stood in for 0 matches under EXP."""
+    matches = real(read(statistics, row, MATCHES + nth))
+    ngrams = real(read(statistics, row, settings.orders + MATCHES + nth))
+    stand_in = where(matches == 0, last_stand_in * 0.5, last_stand_in)
+    if settings.smoothing == EXP:
+        matches = where(matches == 0, stand_in, matches)
+    elif settings.smoothing == FLOOR:
+        matches = where(matches == 0, settings.smooth_value, matches)
+    elif settings.smoothing == ADD_K:
+        added = real(zero(row) + minimum(nth, 1)) * settings.smooth_value  # Unigrams get none.
+        matches, ngrams = matches + added, ngrams + added
+    return matches, ngrams, stand_in
+
+
+@Step
+def _log_brevity_penalty(statistics: Matrix, row: Row) -> Real:
+    return minimum(1 - ratio(read(statistics, row, REF_LENGTH), read(statistics, row, LENGTH)), 0.0)
+
+
+@Step
+def bleu_of(statistics: Matrix, row: Row, settings: BleuSettings) -> Real:
+    """The weighted geometric mean of the precisions, times the brevity penalty."""
+    log_mean, used_weight, stand_in = real(zero(row)), real(zero(row)), real(zero(row) + 1)
+    is_positive = read(statistics, row, MATCHES) > 0
+    for nth in range(settings.orders):
+        matches, ngrams, stand_in = _smoothed(statistics, row, nth, stand_in, settings)
+        weight, precision = real(zero(row)) + read(settings.weights, nth), ratio(matches, ngrams)
+        if settings.effective_order != 0:  # An order with no n-grams leaves its weight to the others.
+            weight = where(ngrams > 0, weight, 0.0)
+        is_positive = is_positive & ((precision > 0) | (weight == 0))
+        log_mean += weight * log(where(precision > 0, precision, 1.0))
+        used_weight += weight
+    if settings.effective_order != 0:
+        log_mean = ratio(log_mean * settings.all_weights, used_weight)
+    return where(is_positive & (used_weight > 0), exp(log_mean + _log_brevity_penalty(statistics, row)), 0.0)
+
+
+@scores_step
+def _formula(out: Output, row: Row, counts: Totals, settings: BleuSettings) -> None:
+    write_score(out, 0, bleu_of(counts.statistics, row, settings))
+
+
+@register("bleu")
+class BleuScorer(TextScorer):
     name, own_options = "bleu", BleuOptions
 
     def __init__(self, inputs: InputOptions, own: BleuOptions) -> None:
@@ -83,40 +181,35 @@ class BleuScorer(OverlapScorer):
         value = "" if self.smooth_value is None else f"[{self.smooth_value}]"
         return {**settings, "smooth": self.smooth_method + value, "eff": bool(self.effective_order)}
 
-    def make_spec(self) -> OverlapSpec:
-        return OverlapSpec.bleu(self.n_gram)
+    def step_settings(self, per_sample: bool) -> BleuSettings:
+        effective_order = per_sample if self.effective_order is None else self.effective_order
+        smoothing = _SMOOTHING[self.smooth_method][0], self.smooth_value or 0.0
+        return BleuSettings(self.n_gram, self.weights, sum(self.weights), *smoothing, int(effective_order))
+
+    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+        batch = batch.without_waiting()
+        matches = ops.match_ngrams(self.backend, pairs := batch.pairs, 1, self.n_gram, False)
+        counts = BleuCounts(pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1], matches)
+        return ops.row_statistics(
+            self.backend, counts, self.step_settings(False), _statistics, batch.flags(), self.size, sums
+        )
+
+    def formula(self, per_sample: bool) -> Formula:
+        return Formula(_formula, self.step_settings(per_sample))
 
     def details(self, sums: Sequence[int]) -> dict[str, Any]:
         """As sacrebleu reports them, so the precisions are smoothed."""
-        length, nearest, *counts = sums
-        precisions, halved = [], 1.0
-        for order, (matches, ngrams) in enumerate(zip(counts[: self.n_gram], counts[self.n_gram :], strict=True)):
-            extra = self.smooth_value or 0.0 if self.smooth_method == "add-k" and order else 0.0
-            found = matches + extra
-            if not found:
-                halved /= 2
-                found = {"exp": halved, "floor": self.smooth_value or 0.0}.get(self.smooth_method, 0.0)
-            precisions.append(found / (ngrams + extra) if counts[0] and ngrams + extra else 0.0)
+        length, nearest, precisions, stand_in = sums[LENGTH], sums[REF_LENGTH], [], 1.0
+        for nth in range(self.n_gram):
+            matches, ngrams, stand_in = _smoothed([sums], 0, nth, stand_in, self.step_settings(False))
+            precisions.append(ratio(matches, ngrams) if sums[MATCHES] else 0.0)
         return {
             "precisions": precisions,
-            "brevity_penalty": 1.0 if length >= nearest else math.exp(1 - nearest / length) if length else 0.0,
-            "length_ratio": length / nearest if nearest else 0.0,
+            "brevity_penalty": exp(_log_brevity_penalty([sums], 0)) if length or not nearest else 0.0,
+            "length_ratio": ratio(length, nearest),
             "pred_length": length,
             "target_length": nearest,
         }
-
-    def formula_for(self, per_sample: bool) -> BleuFormula:
-        effective_order = per_sample if self.effective_order is None else self.effective_order
-        return BleuFormula(self.weights, _SMOOTHING[self.smooth_method][0], self.smooth_value or 0.0, effective_order)
-
-    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        return bleu_formula(sums, self.formula_for(per_sample))
-
-    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
-        return ops.bleu_scores(self.backend, statistics, self.formula_for(count is None))
-
-    def host_formula(self, sums: list[int], rows: int) -> list[float]:
-        return [bleu_of_row(sums, *self.formula_for(False))]
 
 
 @lists_options

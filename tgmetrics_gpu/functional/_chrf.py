@@ -1,17 +1,39 @@
 """chrF and chrF++ (Popović 2015, 2017), as sacrebleu computes them."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, FusedScorer, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
+from tgmetrics_gpu.core.formulas import Formula, PairMatches, Totals, lengths_of_pair
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
-from tgmetrics_gpu.ops.chrf import Matches, chrf_formula
 from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Cube,
+    Int,
+    Matrix,
+    Output,
+    Real,
+    Row,
+    Step,
+    Vector,
+    f_score,
+    maximum,
+    minimum,
+    ngrams_in,
+    ratio,
+    read,
+    real,
+    where,
+    write,
+    write_score,
+    zero,
+)
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 from tgmetrics_gpu.text.words import WordRule
 
@@ -25,10 +47,127 @@ class ChrfOptions(TypedDict, total=False):
 class _Arguments(ChrfOptions, FunctionOptions): ...
 
 
-@register("chrf")
-class ChrfScorer(FusedScorer):
-    """Statistics, from each row's best reference: the matches, its n-grams, and the reference's, by order."""
+class _Matches(NamedTuple):
+    """Of characters, or of words."""
 
+    matches: Cube
+    lengths: Vector
+    ref_lengths: Matrix
+
+
+class ChrfCounts(NamedTuple):
+    chars: _Matches
+    words: _Matches
+    references: int
+
+
+class ChrfSettings(NamedTuple):
+    char_orders: int = 3
+    orders: int = 5
+    """Of characters and then of words."""
+    squared_beta: float = 4.0
+
+
+@Step
+def _ngrams(length: Int, ref_length: Int, order: int) -> tuple[Int, Int]:
+    """sacrebleu forgets the prediction's n-grams of an order that the reference is too short for."""
+    in_ref = ngrams_in(ref_length, order)
+    return where(in_ref > 0, ngrams_in(length, order), 0), in_ref
+
+
+@Step
+def _add_order(sums: tuple[Real, Real, Int], matches: Int, in_pred: Int, in_ref: Int) -> tuple[Real, Real, Int]:
+    """`sums` are of the precisions, of the recalls, and of the orders in which both texts have n-grams."""
+    precisions, recalls, orders = sums
+    return (
+        precisions + ratio(matches, in_pred),
+        recalls + ratio(matches, in_ref),
+        orders + minimum(minimum(in_pred, in_ref), 1),
+    )
+
+
+@Step
+def _no_orders(row: Row) -> tuple[Real, Real, Int]:
+    return real(zero(row)), real(zero(row)), zero(row)
+
+
+@Step
+def _chrf(sums: tuple[Real, Real, Int], settings: ChrfSettings) -> Real:
+    """The F-score of the mean precision and the mean recall."""
+    precisions, recalls, orders = sums
+    return f_score(ratio(precisions, orders), ratio(recalls, orders), settings.squared_beta)
+
+
+@Step
+def _order_counts(row: Row, counts: ChrfCounts, reference: Int, nth: int, settings: ChrfSettings) -> tuple[Int, ...]:
+    """The matches of the `nth` order, the prediction's n-grams and the reference's."""
+    if nth < settings.char_orders:
+        found = _unit_counts(row, counts.chars, reference, nth)
+    else:
+        found = _unit_counts(row, counts.words, reference, nth - settings.char_orders)
+    return found
+
+
+@Step
+def _unit_counts(row: Row, unit: _Matches, reference: Int, nth: int) -> tuple[Int, ...]:
+    in_pred, in_ref = _ngrams(read(unit.lengths, row), read(unit.ref_lengths, row, reference), nth + 1)
+    return read(unit.matches, row, reference, nth), in_pred, in_ref
+
+
+@statistics_step
+def _statistics(out: Output, row: Row, counts: ChrfCounts, settings: ChrfSettings) -> None:
+    """By order, with the best reference: the matches; then the prediction's n-grams; then the reference's."""
+    best, best_score = zero(row), real(zero(row) - 1)
+    if counts.references > 1:
+        for reference in range(counts.references):
+            sums = _no_orders(row)
+            for nth in range(settings.orders):
+                matches, in_pred, in_ref = _order_counts(row, counts, reference, nth, settings)
+                sums = _add_order(sums, matches, in_pred, in_ref)
+            # Scaled as in sacrebleu, so that the same reference wins where scores are all but tied.
+            score = where(read(counts.chars.ref_lengths, row, reference) > 0, _chrf(sums, settings) * 100, -1.0)
+            best, best_score = where(score > best_score, zero(row) + reference, best), maximum(score, best_score)
+    for order in range(settings.orders):
+        shared, pred_ngrams, ref_ngrams = _order_counts(row, counts, best, order, settings)
+        write(out, order, shared)
+        write(out, settings.orders + order, pred_ngrams)
+        write(out, 2 * settings.orders + order, ref_ngrams)
+
+
+@scores_step
+def _formula(out: Output, row: Row, counts: Totals, settings: ChrfSettings) -> None:
+    sums, statistics = _no_orders(row), counts.statistics
+    for nth in range(settings.orders):
+        in_pred, in_ref = read(statistics, row, settings.orders + nth), read(statistics, row, 2 * settings.orders + nth)
+        sums = _add_order(sums, read(statistics, row, nth), in_pred, in_ref)
+    write_score(out, 0, _chrf(sums, settings))
+
+
+class ChrfPairs(NamedTuple):
+    chars: PairMatches
+    words: PairMatches
+
+
+@Step
+def _add_pair_orders(sums: tuple[Real, Real, Int], row: Row, unit: PairMatches, orders: int) -> tuple[Real, Real, Int]:
+    length, ref_length = lengths_of_pair(unit, row)
+    for nth in range(orders):
+        in_pred, in_ref = _ngrams(length, ref_length, nth + 1)
+        sums = _add_order(sums, read(unit.matches, nth, row), in_pred, in_ref)
+    return sums
+
+
+@scores_step
+def pair_score(out: Output, row: Row, counts: ChrfPairs, settings: ChrfSettings) -> None:
+    """For a pair of a pool, whose statistics are never stored."""
+    sums = _add_pair_orders(_no_orders(row), row, counts.chars, settings.char_orders)
+    if settings.orders > settings.char_orders:
+        sums = _add_pair_orders(sums, row, counts.words, settings.orders - settings.char_orders)
+    write_score(out, 0, _chrf(sums, settings))
+
+
+@register("chrf")
+class ChrfScorer(TextScorer):
     name, own_options, splitting_options = "chrf", ChrfOptions, ("tokenize",)
 
     def __init__(self, inputs: InputOptions, own: ChrfOptions) -> None:
@@ -39,12 +178,13 @@ class ChrfScorer(FusedScorer):
         self.word_order = _checks.integer("n_word_order", own["n_word_order"], least=0, most=MAX_ORDER)
         self.beta = _checks.real("beta", own["beta"], positive=True, most=1e6)
         self.size = 3 * (self.char_order + self.word_order)
+        self.step_settings = ChrfSettings(self.char_order, self.char_order + self.word_order, self.beta**2)
 
     def own_settings(self) -> dict[str, Any]:
         return {"nc": self.char_order, "nw": self.word_order, "beta": self.beta}
 
-    def _matches(self, pairs: Pairs, orders: int) -> Matches:
-        return Matches(ops.match_ngrams(self.backend, pairs, 1, orders, True), pairs.preds.lengths, pairs.refs.lengths)
+    def _matches(self, pairs: Pairs, orders: int) -> _Matches:
+        return _Matches(ops.match_ngrams(self.backend, pairs, 1, orders, True), pairs.preds.lengths, pairs.refs.lengths)
 
     def words(self, batch: Batch) -> list[Rows]:
         """Each side's words, as chrF++ splits them."""
@@ -54,14 +194,12 @@ class ChrfScorer(FusedScorer):
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         batch = batch.without_waiting()
         chars = self._matches(batch.pairs, self.char_order)
-        words = self._matches(Pairs(*self.words(batch)), self.word_order) if self.word_order else None
-        return ops.finish_chrf(self.backend, batch.flags(), chars, words, self.beta, sums)
+        words = self._matches(Pairs(*self.words(batch)), self.word_order) if self.word_order else chars
+        counts = ChrfCounts(chars, words, batch.pairs.shape[1])
+        return ops.row_statistics(self.backend, counts, self.step_settings, _statistics, batch.flags(), self.size, sums)
 
-    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        return chrf_formula(sums, self.beta)
-
-    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
-        return ops.chrf_scores(self.backend, statistics, self.beta)
+    def formula(self, per_sample: bool) -> Formula:
+        return Formula(_formula, self.step_settings)
 
 
 @lists_options

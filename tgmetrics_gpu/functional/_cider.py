@@ -1,7 +1,7 @@
 """CIDEr and CIDEr-D (Vedantam et al. 2015), as pycocoevalcap computes them."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -10,12 +10,31 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core import COCO_RULE, FunctionOptions, NgramTable, WeighingScorer, evaluate_function, register
+from tgmetrics_gpu.core import (
+    COCO_RULE,
+    FunctionOptions,
+    NgramTable,
+    WeighingScorer,
+    evaluate_function,
+    register,
+)
 from tgmetrics_gpu.inputs import InputOptions, Texts
 from tgmetrics_gpu.kernels.constants import WEIGHT_BITS
 from tgmetrics_gpu.ops.cider import length_penalties
+from tgmetrics_gpu.ops.flags import TextFlags
 from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Matrix,
+    Output,
+    Row,
+    fixed_mean,
+    minimum,
+    read,
+    write_fixed,
+    zero,
+)
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 
@@ -29,10 +48,27 @@ class CiderOptions(TypedDict, total=False):
 class _Arguments(CiderOptions, FunctionOptions): ...
 
 
+class CiderCounts(NamedTuple):
+    similarities: Matrix
+    """For each order, in fixed point: the sum over the references of 10 times the cosine times the length penalty."""
+    orders: int
+    ref_lengths: Matrix
+    references: int
+
+
+@statistics_step
+def _statistics(out: Output, row: Row, counts: CiderCounts, settings: NoSettings) -> None:
+    """The score in fixed point: the mean over the orders and the references."""
+    total, present = zero(row), zero(row)
+    for nth in range(counts.orders):
+        total += read(counts.similarities, row, nth)
+    for reference in range(counts.references):
+        present += minimum(read(counts.ref_lengths, row, reference), 1)
+    write_fixed(out, 0, 1, fixed_mean(total, present * counts.orders))
+
+
 @register("cider")
 class CiderScorer(WeighingScorer):
-    """Statistics: the score, in fixed point."""
-
     name, own_options, size, by_document = "cider", CiderOptions, 2, True
 
     def __init__(self, inputs: InputOptions, own: CiderOptions) -> None:
@@ -60,12 +96,13 @@ class CiderScorer(WeighingScorer):
         return np.ceil(np.log(max(rows, 1) / counts) ** 2 * 2.0**WEIGHT_BITS).astype(np.int64)
 
     def score_pairs(
-        self, pairs: Pairs, flags: Tensor, weights: KeyTable, tokens: int, sums: Tensor | None
+        self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
     ) -> RowsOrNothing:
         is_cider_d = self.variant == "cider-d"
         penalties = length_penalties(self.sigma if is_cider_d else math.inf, pairs.device)
         similarities = ops.cider_similarities(self.backend, pairs, self.n_gram, weights, penalties, is_cider_d)
-        return ops.finish_cider(self.backend, flags, similarities, pairs.refs.lengths, sums)
+        counts = CiderCounts(similarities, self.n_gram, pairs.refs.lengths, pairs.shape[1])
+        return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, flags, self.size, sums)
 
 
 @lists_options

@@ -1,7 +1,7 @@
 """Word and character error rates, as jiwer computes them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,20 +9,73 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._options import lists_options
-from tgmetrics_gpu.core import FunctionOptions, PairScorer, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
+from tgmetrics_gpu.core.formulas import Formula, PairMatches, Totals, lengths_of_pair, samples_in
 from tgmetrics_gpu.core.scorer import NoOptions
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
-from tgmetrics_gpu.ops.edits import EDITS
-from tgmetrics_gpu.ops.formulas import rate_formula
+from tgmetrics_gpu.ops.rowwise.rows import NoSettings, scores_step, statistics_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Int,
+    Matrix,
+    Output,
+    Real,
+    Row,
+    Step,
+    Vector,
+    maximum,
+    nan_where,
+    ratio,
+    read,
+    write,
+    write_score,
+)
+from tgmetrics_gpu.ops.sums import RowsOrNothing
 from tgmetrics_gpu.text.rules import CHARACTER_RULES
 
+# The statistics.
+EDITS, REF_LENGTH, LENGTH = range(3)
 
-class ErrorRateScorer(PairScorer):
-    """Statistics: the edits, the reference's length, and the prediction's."""
 
+class EditCounts(NamedTuple):
+    edits: Matrix
+    lengths: Vector
+    ref_lengths: Matrix
+
+
+class RateSettings(NamedTuple):
+    needs_samples: int = 1
+    """Whether the rate of no samples is NaN, since 0 would be a perfect score."""
+
+
+@statistics_step
+def _statistics(out: Output, row: Row, counts: EditCounts, settings: NoSettings) -> None:
+    write(out, EDITS, read(counts.edits, row, 0))
+    write(out, REF_LENGTH, read(counts.ref_lengths, row, 0))
+    write(out, LENGTH, read(counts.lengths, row))
+
+
+@Step
+def _rate(edits: Int, ref_length: Int) -> Real:
+    """Where the references are empty, it is the number of edits."""
+    return ratio(edits, maximum(ref_length, 1))
+
+
+@scores_step
+def _formula(out: Output, row: Row, counts: Totals, settings: RateSettings) -> None:
+    rate = _rate(read(counts.statistics, row, EDITS), read(counts.statistics, row, REF_LENGTH))
+    write_score(out, 0, nan_where(samples_in(counts, row) < settings.needs_samples, rate))
+
+
+@scores_step
+def pair_score(out: Output, row: Row, counts: PairMatches, settings: NoSettings) -> None:
+    """For a pair of a pool, with its edits in the place of matches."""
+    _, ref_length = lengths_of_pair(counts, row)
+    write_score(out, 0, _rate(read(counts.matches, 0, row), ref_length))
+
+
+class ErrorRateScorer(TextScorer):
     default_rule: ClassVar[WordRule]
-    spec, size = EDITS, EDITS.size
-    higher_is_better = False
+    size, higher_is_better, scores_empty_references = 3, False, True
 
     def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
         super().__init__(Reader(inputs, self.default_rule))
@@ -36,18 +89,19 @@ class ErrorRateScorer(PairScorer):
             )
         return batch
 
-    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        return rate_formula(sums)
+    def own_settings(self) -> dict[str, Any]:
+        return {}
 
-    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
-        return ops.rate_scores(self.backend, statistics)
+    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+        batch = batch.without_waiting()
+        counts = EditCounts(ops.count_edits(self.backend, batch.pairs), *(side.lengths for side in batch.pairs))
+        return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(True), self.size, sums)
 
-    def host_formula(self, sums: list[int], rows: int) -> list[float]:
-        return [sums[0] / max(sums[1], 1)]
+    def formula(self, per_sample: bool) -> Formula:
+        return Formula(_formula, RateSettings(int(not per_sample)))
 
     def details(self, sums: Sequence[int]) -> dict[str, Any]:
-        edits, target_length, pred_length = map(int, sums)
-        return {"edits": edits, "pred_length": pred_length, "target_length": target_length}
+        return {"edits": sums[EDITS], "pred_length": sums[LENGTH], "target_length": sums[REF_LENGTH]}
 
 
 @register("wer")

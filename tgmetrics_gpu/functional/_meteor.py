@@ -2,17 +2,33 @@
 
 import os
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, FusedScorer, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.ops.alignment import Stages
-from tgmetrics_gpu.ops.meteor import MeteorFormula
+from tgmetrics_gpu.ops.rowwise.rows import statistics_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Cube,
+    Matrix,
+    Output,
+    Row,
+    Vector,
+    exp,
+    log,
+    maximum,
+    ratio,
+    read,
+    real,
+    to_fixed,
+    write_fixed,
+    zero,
+)
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 from tgmetrics_gpu.text import lexicon
 from tgmetrics_gpu.text.wordnet import find_wordnet
@@ -39,10 +55,40 @@ def _check_stages(stages: Any) -> tuple[str, ...]:
     return tuple(given)
 
 
-@register("meteor")
-class MeteorScorer(FusedScorer):
-    """Statistics: the score, in fixed point."""
+class MeteorCounts(NamedTuple):
+    aligned: Cube
+    """`[B, R, 2]`: the matches and the chunks."""
+    lengths: Vector
+    ref_lengths: Matrix
+    references: int
 
+
+class MeteorSettings(NamedTuple):
+    alpha: float = 0.9
+    gamma: float = 0.4
+    products: int = 2
+    rest_of_beta: float = 0.0
+    """A small whole beta is taken by so many `products`, which round alike on every device. Any other is here."""
+
+
+@statistics_step
+def _statistics(out: Output, row: Row, counts: MeteorCounts, settings: MeteorSettings) -> None:
+    """The score with the best reference, in fixed point."""
+    length, best = real(read(counts.lengths, row)), real(zero(row))
+    for reference in range(counts.references):
+        matches, chunks = read(counts.aligned, row, reference, 0), read(counts.aligned, row, reference, 1)
+        ref_length = real(read(counts.ref_lengths, row, reference))
+        f_mean = ratio(matches, ref_length * settings.alpha + length * (1 - settings.alpha))
+        fragmentation = ratio(maximum(chunks, 1), maximum(matches, 1))
+        power = exp(log(fragmentation) * settings.rest_of_beta)
+        for _ in range(settings.products):
+            power *= fragmentation
+        best = maximum(best, f_mean * (1 - power * settings.gamma))
+    write_fixed(out, 0, 1, to_fixed(best))
+
+
+@register("meteor")
+class MeteorScorer(TextScorer):
     name, own_options, size = "meteor", MeteorOptions, 2
 
     def __init__(self, inputs: InputOptions, own: MeteorOptions) -> None:
@@ -85,9 +131,11 @@ class MeteorScorer(FusedScorer):
 
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         batch = batch.without_waiting()
-        pairs, formula = batch.pairs, MeteorFormula(self.alpha, self.beta, self.gamma)
-        counts = ops.align(self.backend, pairs, self._stages(batch)), pairs.preds.lengths, pairs.refs.lengths
-        return ops.finish_meteor(self.backend, batch.flags(), *counts, formula, sums)
+        pairs, products = batch.pairs, int(self.beta) if self.beta in (1, 2, 3) else 0
+        aligned = ops.align(self.backend, pairs, self._stages(batch))
+        counts = MeteorCounts(aligned, pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1])
+        settings = MeteorSettings(self.alpha, self.gamma, products, self.beta - products)
+        return ops.row_statistics(self.backend, counts, settings, _statistics, batch.flags(), self.size, sums)
 
 
 @lists_options

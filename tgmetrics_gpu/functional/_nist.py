@@ -1,6 +1,7 @@
 """NIST (Doddington 2002), as mteval-v13a computes it."""
 
-from typing import Annotated, Any
+import math
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -9,11 +10,32 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core import FunctionOptions, NgramTable, WeighingScorer, evaluate_function, register
+from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
 from tgmetrics_gpu.inputs import InputOptions, Texts, WordRule
 from tgmetrics_gpu.kernels.constants import FRACTION_BITS
+from tgmetrics_gpu.ops.flags import TextFlags
 from tgmetrics_gpu.ops.key_table import KeyTable
-from tgmetrics_gpu.ops.nist import nist_formula
 from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Matrix,
+    Output,
+    Row,
+    Vector,
+    exp,
+    log,
+    minimum,
+    ngrams_in,
+    ratio,
+    read,
+    read_fixed,
+    real,
+    where,
+    write,
+    write_fixed,
+    write_score,
+    zero,
+)
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 
@@ -25,10 +47,54 @@ class NistOptions(TypedDict, total=False):
 class _Arguments(NistOptions, FunctionOptions): ...
 
 
+class NistCounts(NamedTuple):
+    information: Matrix
+    """For each order, in fixed point: that of the prediction's matches."""
+    lengths: Vector
+    ref_lengths: Matrix
+    references: int
+
+
+class NistSettings(NamedTuple):
+    orders: int = 2
+    steepness: float = math.log(0.5) / math.log(1.5) ** 2
+    """The length penalty is one half where the output has two thirds of the references' length."""
+
+
+# The statistics are each order's information in fixed point and its n-grams, and then these.
+LENGTH, REF_TOKENS, REFERENCES = range(3)
+
+
+@statistics_step
+def _statistics(out: Output, row: Row, counts: NistCounts, settings: NistSettings) -> None:
+    length, ref_tokens, present = read(counts.lengths, row), zero(row), zero(row)
+    for nth in range(settings.orders):
+        write_fixed(out, nth, settings.orders, read(counts.information, row, nth))
+        write(out, 2 * settings.orders + nth, ngrams_in(length, nth + 1))
+    for reference in range(counts.references):
+        ref_length = read(counts.ref_lengths, row, reference)
+        ref_tokens, present = ref_tokens + ref_length, present + minimum(ref_length, 1)
+    write(out, 3 * settings.orders + LENGTH, length)
+    write(out, 3 * settings.orders + REF_TOKENS, ref_tokens)
+    write(out, 3 * settings.orders + REFERENCES, present)
+
+
+@scores_step
+def _formula(out: Output, row: Row, counts: Totals, settings: NistSettings) -> None:
+    statistics, sizes, information = counts.statistics, 3 * settings.orders, real(zero(row))
+    for nth in range(settings.orders):
+        ngrams = read(statistics, row, 2 * settings.orders + nth)
+        information += ratio(read_fixed(statistics, row, nth, settings.orders), ngrams)
+    references_a_row = ratio(read(statistics, row, sizes + REFERENCES), samples_in(counts, row))
+    share = ratio(
+        real(read(statistics, row, sizes + LENGTH)) * references_a_row, read(statistics, row, sizes + REF_TOKENS)
+    )
+    shortfall = log(where(share > 0, minimum(share, 1.0), 1.0))
+    write_score(out, 0, where(share > 0, information * exp(shortfall * shortfall * settings.steepness), 0.0))
+
+
 @register("nist")
 class NistScorer(WeighingScorer):
-    """Statistics: each order's information and n-grams; the length; the references' tokens and number."""
-
     name, own_options, by_document = "nist", NistOptions, False
 
     def __init__(self, inputs: InputOptions, own: NistOptions) -> None:
@@ -44,17 +110,15 @@ class NistScorer(WeighingScorer):
         return np.rint(np.log2(counts.astype(np.float64)) * 2.0**FRACTION_BITS).astype(np.int64)
 
     def score_pairs(
-        self, pairs: Pairs, flags: Tensor, weights: KeyTable, tokens: int, sums: Tensor | None
+        self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
     ) -> RowsOrNothing:
         root = self.weights_of_counts(np.array([max(tokens, 1)]), 0).item()
         information = ops.nist_information(self.backend, pairs, self.n_gram, weights, root)
-        return ops.finish_nist(self.backend, flags, information, pairs.preds.lengths, pairs.refs.lengths, sums)
+        counts = NistCounts(information, pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1])
+        return ops.row_statistics(self.backend, counts, NistSettings(self.n_gram), _statistics, flags, self.size, sums)
 
-    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        return nist_formula(sums, rows)
-
-    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
-        return ops.nist_scores(self.backend, statistics, count)
+    def formula(self, per_sample: bool) -> Formula:
+        return Formula(_formula, NistSettings(self.n_gram))
 
 
 @lists_options

@@ -1,6 +1,5 @@
 """Perplexity: the exponential of the mean token loss."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -12,16 +11,36 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_only_options
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import ReductionOption, Scorer, evaluate_function
+from tgmetrics_gpu.core.formulas import Formula, Totals
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.log_probs import read_log_probs
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions, read_logits
 from tgmetrics_gpu.inputs.options import token_id
-from tgmetrics_gpu.ops import fixed
 from tgmetrics_gpu.ops.backends import backend_name, without_autocast
-from tgmetrics_gpu.ops.formulas import perplexity_formula
+from tgmetrics_gpu.ops.pack import RawRows
+from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.rowwise.rows import NoSettings, scores_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    INFINITY,
+    Int,
+    Matrix,
+    Output,
+    Real,
+    Row,
+    Step,
+    exp,
+    nan_where,
+    ratio,
+    read,
+    read_fixed,
+    where,
+    write_score,
+)
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 
-_LARGEST_LOG = math.log(torch.finfo(torch.float32).max)
+# The statistics: the loss in fixed point, in two columns, and then numbers of tokens: all that count; those with an
+# infinite loss; those whose logits have a NaN; and those whose label is outside the vocabulary.
+TOKENS, INFINITE, NOT_NUMBERS, OUTSIDE = range(2, 6)
 # Log-probabilities do not show the vocabulary's size, so only a negative label is outside it.
 _ANY_VOCABULARY = 2**31 - 1
 
@@ -34,13 +53,23 @@ class PerplexityOptions(TypedDict, total=False):
 class _Arguments(PerplexityOptions, LogitsOptions, BackendOptions, ReductionOption): ...
 
 
-class PerplexityScorer(Scorer):
-    """Statistics: the loss in fixed point; the tokens; those with an infinite loss, NaN logits, or a bad target."""
+@Step
+def loss_per_unit(statistics: Matrix, row: Row, units: Int) -> Real:
+    """The summed loss in nats over a number of tokens or bytes. NaN if there are none, or a token has no loss."""
+    loss = where(read(statistics, row, INFINITE) > 0, INFINITY, ratio(read_fixed(statistics, row, 0, 1), units))
+    return nan_where((units == 0) | (read(statistics, row, NOT_NUMBERS) + read(statistics, row, OUTSIDE) > 0), loss)
 
+
+@scores_step
+def _formula(out: Output, row: Row, counts: Totals, settings: NoSettings) -> None:
+    write_score(out, 0, exp(loss_per_unit(counts.statistics, row, read(counts.statistics, row, TOKENS))))
+
+
+class PerplexityScorer(Scorer):
     name, takes, higher_is_better = "perplexity", "logits", False
     own_options: ClassVar[type] = PerplexityOptions
     input_options, batch_options = BackendOptions, LogitsOptions
-    size, likely_unit, without_data, noise = 6, "tokens", "NaN", 0.05
+    size, likely_unit, noise = 6, "tokens", 0.05
     vocabularies = "logits"
     """What a label must be known to, as an error names it."""
 
@@ -86,8 +115,19 @@ class PerplexityScorer(Scorer):
         roll = int(batch.is_flat and shift)
         return ops.sum_losses(self.backend, losses, labels, sizes, vocabulary, roll, batch.are_log_probs, sums)
 
+    def references(self, batch: LogitsBatch) -> Rows | None:
+        """The labels that count."""
+        if not batch.has_target:
+            return None
+        labels = (
+            batch.labels.reshape(-1, 1)
+            if batch.is_flat
+            else self.select(batch, self.shift and not batch.are_log_probs)[0]
+        )
+        return ops.pack_rows(self.backend, RawRows(labels, (len(labels), 1), labels.shape[1]), 1).rows
+
     def check(self, sums: Sequence[int]) -> None:
-        not_numbers, outside = sums[4:6]
+        not_numbers, outside = sums[NOT_NUMBERS], sums[OUTSIDE]
         if outside:
             raise ScoreError(
                 f"{outside:,} of the labels in `target` were outside the vocabulary of the {self.vocabularies}, and "
@@ -102,20 +142,10 @@ class PerplexityScorer(Scorer):
 
     def details(self, sums: Sequence[int]) -> dict[str, Any]:
         """`loss` is the mean over the tokens, in nats."""
-        total = math.inf if sums[3] else fixed.join_on_host(list(sums[:2]))[0]
-        return {"loss": total / sums[2] if sums[2] else math.nan, "tokens": sums[2]}
+        return {"loss": loss_per_unit([sums], 0, sums[TOKENS]), "tokens": sums[TOKENS]}
 
-    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        return perplexity_formula(sums)
-
-    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
-        return ops.perplexity_scores(self.backend, statistics)
-
-    def host_formula(self, sums: list[int], rows: int) -> list[float]:
-        mean = fixed.join_on_host(sums[:2])[0] / sums[2]
-        if sums[4] or sums[5]:
-            return [math.nan]
-        return [math.inf if sums[3] or mean > _LARGEST_LOG else math.exp(mean)]
+    def formula(self, per_sample: bool) -> Formula:
+        return Formula(_formula, NoSettings())
 
 
 @lists_only_options

@@ -1,17 +1,27 @@
 """The share of repeated n-grams, which TRL's repetition penalty takes off a reward."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
-from tgmetrics_gpu import _checks
+from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, PairScorer, evaluate_function, register
-from tgmetrics_gpu.inputs import InputOptions, Reader, Texts
+from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
+from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
-from tgmetrics_gpu.ops.per_pair import PairSpec
-from tgmetrics_gpu.ops.repetition import REPETITION
+from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Output,
+    Row,
+    Vector,
+    fixed_share,
+    ngrams_in,
+    read,
+    write_fixed,
+)
+from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 
 class RepetitionOptions(TypedDict, total=False):
@@ -21,12 +31,22 @@ class RepetitionOptions(TypedDict, total=False):
 class _Arguments(RepetitionOptions, FunctionOptions): ...
 
 
-@register("repetition")
-class RepetitionScorer(PairScorer):
-    """Statistics: the share of repeats, in fixed point."""
+class RepetitionCounts(NamedTuple):
+    repeats: Vector
+    lengths: Vector
+    order: int
 
-    name, own_options, size = "repetition", RepetitionOptions, REPETITION.size
-    higher_is_better, needs_references = False, False
+
+@statistics_step
+def _statistics(out: Output, row: Row, counts: RepetitionCounts, settings: NoSettings) -> None:
+    """The share of repeats, in fixed point."""
+    write_fixed(out, 0, 1, fixed_share(read(counts.repeats, row), ngrams_in(read(counts.lengths, row), counts.order)))
+
+
+@register("repetition")
+class RepetitionScorer(TextScorer):
+    name, own_options, size = "repetition", RepetitionOptions, 2
+    higher_is_better, needs_references, scores_empty_references = False, False, True
 
     def __init__(self, inputs: InputOptions, own: RepetitionOptions) -> None:
         super().__init__(Reader(inputs, needs_references=False))
@@ -35,9 +55,11 @@ class RepetitionScorer(PairScorer):
     def own_settings(self) -> dict[str, Any]:
         return {"n_gram": self.n_gram}
 
-    @property
-    def spec(self) -> PairSpec:  # type: ignore[override]
-        return REPETITION._replace(order=self.n_gram)
+    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+        preds = (batch := batch.without_waiting()).tokens()[0].rows
+        repeats = ops.repeated_ngrams(self.backend, Pairs.of_one_side(preds), self.n_gram)
+        counts = RepetitionCounts(repeats, preds.lengths, self.n_gram)
+        return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(), self.size, sums)
 
 
 @lists_options

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, ClassVar, Literal, overload
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, overload
 
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
@@ -10,16 +10,44 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core import FunctionOptions, OverlapScorer, Result, Scores, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, Result, Scores, TextScorer, evaluate_function, register
+from tgmetrics_gpu.core.formulas import PairMatches, lengths_of_pair
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.options import token_ids
-from tgmetrics_gpu.kernels.constants import AVG, BEST, COCO, LCS, MAX_ORDER, POOLED, UNION
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.ops.overlap import OverlapSpec
+from tgmetrics_gpu.kernels.constants import MAX_ORDER
+from tgmetrics_gpu.ops.backends import resolve
 from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Cube,
+    Int,
+    Matrix,
+    Output,
+    Row,
+    Step,
+    Vector,
+    f_score,
+    fixed_mean,
+    from_fixed,
+    maximum,
+    minimum,
+    ngrams_in,
+    ratio,
+    read,
+    real,
+    to_fixed,
+    where,
+    write,
+    write_fixed,
+    write_score,
+    zero,
+)
 from tgmetrics_gpu.ops.sums import RowsOrNothing
 from tgmetrics_gpu.text import lexicon, sentences
 
+# What a key compares, if not n-grams of its order.
+LCS, UNION = 0, -1
+BEST, AVG, POOLED, COCO = range(4)
 _ACCUMULATE = {"best": BEST, "avg": AVG, "pooled": POOLED, "coco": COCO}
 _MANY_ROWS = 8
 _PARTS = ("precision", "recall", "fmeasure")
@@ -54,10 +82,132 @@ def _with_values(sides: list[Rows], found: Iterable[Any]) -> list[Rows]:
     return [rows._replace(tokens=each.values) for rows, each in zip(sides, found, strict=True)]
 
 
-@register("rouge")
-class RougeScorer(OverlapScorer):
-    """Statistics: each key's precision, recall and F in fixed point; for Lsum, whether each side has a break, and 1."""
+class _Sentences(NamedTuple):
+    """Each token's sentence number, and where each text's tokens begin among those."""
 
+    pred_numbers: Vector
+    pred_starts: Vector
+    ref_numbers: Vector
+    ref_starts: Matrix
+
+
+class RougeCounts(NamedTuple):
+    lengths: Vector
+    ref_lengths: Matrix
+    references: int
+    matches: Cube
+    lcs: Matrix
+    union: Matrix
+    sentences: _Sentences
+
+
+class RougeSettings(NamedTuple):
+    keys: int = 4
+    orders: tuple[int, ...] = (3, LCS, 2, UNION)
+    """Each key's n-gram order, or LCS or UNION."""
+    first_order: int = 2
+    """That of the first column of `matches`."""
+    accumulate: int = BEST
+    squared_beta: float = 1.44
+    has_sentences: int = 1
+
+
+@Step
+def _overlap(row: Row, counts: RougeCounts, reference: int, order: int, first_order: int) -> tuple[Int, ...]:
+    """What a prediction shares with a reference, and how much each of the two has."""
+    if order == LCS:
+        shared = read(counts.lcs, row, reference)
+    elif order == UNION:
+        shared = read(counts.union, row, reference)
+    else:
+        shared = read(counts.matches, row, reference, order - first_order)
+    length, ref_length = read(counts.lengths, row), read(counts.ref_lengths, row, reference)
+    return shared, ngrams_in(length, maximum(order, 1)), ngrams_in(ref_length, maximum(order, 1))
+
+
+@Step
+def _key_values(row: Row, counts: RougeCounts, order: int, settings: RougeSettings) -> tuple[Int, ...]:
+    """One key's precision, recall and F over all the references, in fixed point."""
+    precision, recall, best_f, present = real(zero(row)), real(zero(row)), real(zero(row)), zero(row)
+    precision_sum, recall_sum, f_sum = zero(row), zero(row), zero(row)
+    all_shared, all_in_pred, all_in_refs = zero(row), zero(row), zero(row)
+    for reference in range(counts.references):
+        shared, in_pred, in_ref = _overlap(row, counts, reference, order, settings.first_order)
+        own_precision, own_recall = ratio(shared, in_pred), ratio(shared, in_ref)
+        own_f = f_score(own_precision, own_recall, settings.squared_beta)
+        if settings.accumulate == BEST:
+            precision, recall = (
+                where(own_f > best_f, own_precision, precision),
+                where(own_f > best_f, own_recall, recall),
+            )
+            best_f = maximum(own_f, best_f)
+        elif settings.accumulate == COCO:
+            precision, recall = maximum(precision, own_precision), maximum(recall, own_recall)
+        else:
+            is_present = minimum(read(counts.ref_lengths, row, reference), 1)
+            present += is_present
+            precision_sum, recall_sum = precision_sum + to_fixed(own_precision), recall_sum + to_fixed(own_recall)
+            f_sum += to_fixed(own_f)
+            all_shared, all_in_refs = all_shared + shared, all_in_refs + in_ref
+            all_in_pred += in_pred * is_present
+    if settings.accumulate == POOLED:
+        precision, recall = ratio(all_shared, all_in_pred), ratio(all_shared, all_in_refs)
+    values = to_fixed(precision), to_fixed(recall), to_fixed(f_score(precision, recall, settings.squared_beta))
+    if settings.accumulate == AVG:
+        values = fixed_mean(precision_sum, present), fixed_mean(recall_sum, present), fixed_mean(f_sum, present)
+    return values
+
+
+@Step
+def _has_several(numbers: Vector, start: Int, length: Int) -> Int:
+    """1 if a text has more than one sentence."""
+    first, last = where(length > 0, start, 0), where(length > 0, start + length - 1, 0)
+    return where(read(numbers, first) != read(numbers, last), 1, zero(length))
+
+
+@statistics_step
+def _statistics(out: Output, row: Row, counts: RougeCounts, settings: RougeSettings) -> None:
+    """Each key's precision, recall and F in fixed point. For Lsum: whether each side has a sentence break, and 1."""
+    for key in range(settings.keys):
+        precision, recall, f = _key_values(row, counts, read(settings.orders, key), settings)
+        write_fixed(out, 3 * key, 3 * settings.keys, precision)
+        write_fixed(out, 3 * key + 1, 3 * settings.keys, recall)
+        write_fixed(out, 3 * key + 2, 3 * settings.keys, f)
+    if settings.has_sentences != 0:
+        texts, in_refs = counts.sentences, zero(row)
+        for reference in range(counts.references):
+            start, length = read(texts.ref_starts, row, reference), read(counts.ref_lengths, row, reference)
+            in_refs = maximum(in_refs, _has_several(texts.ref_numbers, start, length))
+        in_pred = _has_several(texts.pred_numbers, read(texts.pred_starts, row), read(counts.lengths, row))
+        write(out, 6 * settings.keys, in_pred)
+        write(out, 6 * settings.keys + 1, in_refs)
+        write(out, 6 * settings.keys + 2, zero(row) + 1)
+
+
+class RougePairSettings(NamedTuple):
+    order: int = 2
+    """1 for the LCS."""
+    part: int = 2
+    squared_beta: float = 1.44
+
+
+@scores_step
+def pair_score(out: Output, row: Row, counts: PairMatches, settings: RougePairSettings) -> None:
+    """One of `_PARTS` for a pair of a pool, rounded as a row's own is."""
+    length, ref_length = lengths_of_pair(counts, row)
+    shared = read(counts.matches, 0, row)
+    precision, recall = (
+        ratio(shared, ngrams_in(length, settings.order)),
+        ratio(shared, ngrams_in(ref_length, settings.order)),
+    )
+    value = f_score(precision, recall, settings.squared_beta)
+    if settings.part < 2:
+        value = where(zero(row) + settings.part == 0, precision, recall)
+    write_score(out, 0, from_fixed(to_fixed(value)))
+
+
+@register("rouge")
+class RougeScorer(TextScorer):
     name, own_options = "rouge", RougeOptions
     partial_results: ClassVar = {"_precision": "_fmeasure", "_recall": "_fmeasure"}
 
@@ -91,6 +241,9 @@ class RougeScorer(OverlapScorer):
         self.orders = {key: int(key[5:]) for key in self.rouge_keys if key[5:].isdigit()}
         self.keys = tuple(f"{key}_{part}" for key in self.rouge_keys for part in _PARTS)
         self.size = 2 * len(self.keys) + 3 * self.summary
+        orders = tuple(({"rougeL": LCS, "rougeLsum": UNION} | self.orders)[key] for key in self.rouge_keys)
+        first, accumulate = min(self.orders.values(), default=0), _ACCUMULATE[self.accumulate]
+        self._step_settings = RougeSettings(len(orders), orders, first, accumulate, self.beta**2, int(self.summary))
 
     @classmethod
     def options_for(cls, short_name: str) -> dict[str, Any] | None:
@@ -125,16 +278,30 @@ class RougeScorer(OverlapScorer):
         numbers = (ops.number_sentences(self.backend, split, self.sentence_split == "punctuation") for split in splits)
         return sides, _with_values(sides, numbers)
 
-    def make_spec(self) -> OverlapSpec:
-        orders = {"rougeL": LCS, "rougeLsum": UNION, **self.orders}
-        return OverlapSpec.rouge([orders[key] for key in self.rouge_keys], _ACCUMULATE[self.accumulate], self.beta)
+    def _counts(self, pairs: Pairs, sentences: Pairs | None) -> RougeCounts:
+        """A count that no key needs is never read, so a tensor of lengths stands in for it."""
+        backend, (preds, refs), has_lcs = self.backend, pairs, "rougeL" in self.rouge_keys
+        first, last = self._step_settings.first_order, max(self.orders.values(), default=0)
+        if last and has_lcs and resolve(backend, pairs.device) == "numba":
+            matches = ops.match_with_lcs(backend, pairs, first, last)
+            lcs = matches[..., -1]
+        else:
+            matches = ops.match_ngrams(backend, pairs, first, last, True) if last else refs.lengths.unsqueeze(2)
+            lcs = ops.lcs_lengths(backend, pairs) if has_lcs else refs.lengths
+        union, numbers = refs.lengths, [preds.lengths] * 2
+        if sentences is not None:
+            union = ops.union_hits(backend, pairs, sentences.preds.tokens, sentences.refs.tokens)
+            numbers = [side.tokens if len(side.tokens) else preds.lengths for side in sentences]
+        texts = _Sentences(numbers[0], preds.starts, numbers[1], refs.starts)
+        return RougeCounts(preds.lengths, refs.lengths, pairs.shape[1], matches, lcs, union, texts)
 
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
-        if not (self.use_stemmer or self.summary or self.separators):
-            return super().score(batch, sums)
         batch = batch.without_waiting()
-        tokens, numbers = (None if sides is None else Pairs(*sides) for sides in self.compared(batch))
-        return ops.score_tokens(self.backend, batch.tokens(), batch.selection, self.spec, sums, tokens, numbers)
+        tokens, numbers = self.compared(batch)
+        counts = self._counts(Pairs(*tokens), numbers and Pairs(*numbers))
+        return ops.row_statistics(
+            self.backend, counts, self._step_settings, _statistics, batch.flags(), self.size, sums
+        )
 
     def check(self, sums: Sequence[int]) -> None:
         if not self.summary:
@@ -151,15 +318,6 @@ class RougeScorer(OverlapScorer):
                 "rougeLsum never saw a sentence break, so it equals rougeL. Put a newline between sentences, "
                 "or pass `sentence_split='punctuation'` or `sentence_sep_ids`."
             )
-
-    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        return super().formula(sums[..., : 2 * len(self.keys)], rows, per_sample)
-
-    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
-        return ops.mean_scores(self.backend, statistics, len(self.keys), count)
-
-    def host_formula(self, sums: list[int], rows: int) -> list[float]:
-        return [total / rows for total in fixed.join_on_host(sums[: 2 * len(self.keys)])]
 
 
 @overload

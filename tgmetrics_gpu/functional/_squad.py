@@ -1,20 +1,37 @@
 """Exact match and token F1 (Rajpurkar et al. 2016, 2018), as the official SQuAD 2.0 script computes them."""
 
 from collections.abc import Mapping
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
-from tgmetrics_gpu import _checks
+from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import lists_options
-from tgmetrics_gpu.core import FunctionOptions, PairScorer, Result, Scores, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, Result, Scores, TextScorer, evaluate_function, register
 from tgmetrics_gpu.core.scorer import NoOptions
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.layout import Strings
 from tgmetrics_gpu.inputs.tensors import from_column
-from tgmetrics_gpu.ops.squad import SQUAD
+from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Cube,
+    Matrix,
+    Output,
+    Row,
+    Vector,
+    fixed_share,
+    maximum,
+    minimum,
+    read,
+    real,
+    to_fixed,
+    where,
+    write_fixed,
+    zero,
+)
+from tgmetrics_gpu.ops.sums import RowsOrNothing
 
 
 def _answer_texts(index: int, row: Any) -> Any:
@@ -26,12 +43,33 @@ def _answer_texts(index: int, row: Any) -> Any:
     return row["text"] if isinstance(row, Mapping) else row
 
 
-@register("squad")
-class SquadScorer(PairScorer):
-    """Statistics: the best exact match and the best F1, in fixed point."""
+class SquadCounts(NamedTuple):
+    matches: Cube
+    """`[B, R, 2]`: whether the two are equal, and the tokens that they share."""
+    lengths: Vector
+    ref_lengths: Matrix
+    references: int
 
+
+@statistics_step
+def _statistics(out: Output, row: Row, counts: SquadCounts, settings: NoSettings) -> None:
+    """The best exact match and the best F1, in fixed point."""
+    length, answers, equal, f1 = read(counts.lengths, row), zero(row), zero(row), zero(row)
+    for reference in range(counts.references):
+        ref_length = read(counts.ref_lengths, row, reference)
+        answers += minimum(ref_length, 1)
+        equal = maximum(equal, where(ref_length > 0, read(counts.matches, row, reference, 0), 0))
+        f1 = maximum(f1, fixed_share(2 * read(counts.matches, row, reference, 1), length + ref_length))
+    # A question without an answer is unanswerable, so that no answer is the right one.
+    exact_match = to_fixed(real(where(answers + length == 0, 1, equal)))
+    write_fixed(out, 0, 2, exact_match)
+    write_fixed(out, 1, 2, maximum(f1, exact_match))
+
+
+@register("squad")
+class SquadScorer(TextScorer):
     name, keys = "squad", ("exact_match", "f1")
-    spec, size = SQUAD, SQUAD.size
+    size, scores_empty_references = 4, True
 
     def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
         super().__init__(Reader(inputs, WordRule("squad", False, by_script=True), short_references=True))
@@ -42,6 +80,16 @@ class SquadScorer(PairScorer):
         if not isinstance(target, Tensor | Strings) and isinstance(rows := from_column(target), list | tuple):
             target = [row if type(row) is str else _answer_texts(index, row) for index, row in enumerate(rows)]
         return super().read(preds, target, options, default_device)
+
+    def own_settings(self) -> dict[str, Any]:
+        return {}
+
+    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+        pairs = (batch := batch.without_waiting()).pairs
+        counts = SquadCounts(
+            ops.match_answers(self.backend, pairs), pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1]
+        )
+        return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(True), self.size, sums)
 
 
 @overload

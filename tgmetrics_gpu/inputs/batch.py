@@ -12,9 +12,9 @@ from tgmetrics_gpu.inputs.layout import PREDS, TARGET, Strings
 from tgmetrics_gpu.inputs.units import WORDS
 from tgmetrics_gpu.ops.backends import Backend
 from tgmetrics_gpu.ops.decode import TokenBytes
-from tgmetrics_gpu.ops.flags import Selection
+from tgmetrics_gpu.ops.flags import Selection, TextFlags
 from tgmetrics_gpu.ops.pack import RawRows
-from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs
+from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows
 from tgmetrics_gpu.ops.search import Search
 from tgmetrics_gpu.ops.subwords import DecodedWords, fits_worst_case, with_answer
 from tgmetrics_gpu.ops.words import Choice, Split
@@ -83,10 +83,6 @@ class Batch:
     def _repeat(self, name: str) -> int:
         """References are repeated for each prediction that shares them."""
         return 1 if name == PREDS.name else self.selection.group
-
-    def bare_ids(self) -> list[RawRows] | None:
-        """The sides as they came, if their ids are what is compared."""
-        return None if self.unit == WORDS else list(self.sides.values())  # type: ignore[arg-type]
 
     def packed(self, name: str, repeat: int = 1) -> FlaggedRows:
         """The token ids of `preds` or `target`, without padding."""
@@ -180,8 +176,9 @@ class Batch:
         return [(self._words_of_ids(*side) or self._words_of_text(*side)).split for side in sides]  # type: ignore[misc]
 
     def _tokens_of(self, name: str) -> FlaggedRows:
-        if self.unit != WORDS:
-            return self.packed(name, self._repeat(name))
+        return self._words_of(name) if self.unit == WORDS else self.packed(name, self._repeat(name))
+
+    def _words_of(self, name: str) -> FlaggedRows:
         side = name, self._reader.with_chars
         if words := self._words_of_ids(*side):
             return FlaggedRows(words.rows, words.flags)
@@ -198,7 +195,17 @@ class Batch:
         preds, refs = self.tokens()
         return Pairs(preds.rows, refs.rows)
 
-    def flags(self) -> Tensor:
-        """`[B]`: each row's flags."""
-        preds, refs = self.tokens()
-        return ops.merge_flags(self._backend, preds.flags, refs.flags, refs.rows.lengths, self.selection)
+    def flags(self, scores_empty: bool = False) -> TextFlags:
+        """What the rows' flags are made of. Without references, every row is scored."""
+        preds, *others = self.tokens()
+        if not others:
+            return TextFlags.merged(preds.flags)._replace(selection=self.selection)
+        return TextFlags(preds.flags, others[0].flags, others[0].rows.lengths, self.selection, scores_empty)
+
+    def references(self) -> Rows | None:
+        """`[B, R]`: tokens that are equal for equal references, if there are any."""
+        if (raw := self.sides.get(TARGET.name)) is None:
+            return None
+        if isinstance(raw, RawRows) and self._vocabulary is None:
+            return self.packed(TARGET.name, self.selection.group).rows
+        return self.without_waiting()._words_of(TARGET.name).rows

@@ -14,7 +14,6 @@ from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.ngrams import HASH_BLOCKS, hash_block, sorted_by_order
 from tgmetrics_gpu.ops.rows import Pairs, zeros
-from tgmetrics_gpu.ops.sums import RowsOrNothing, no_rows, only_scored, probe_finish, store_or_add
 
 
 @functools.cache
@@ -79,23 +78,3 @@ def cider_similarities(pairs: Pairs, last: int, weights: KeyTable, penalties: Te
         norms = _square_root(pred_norm * _weighted_sum(2 * rank + 1, weight))
         sums.append(fixed.quantize(10 * (fixed.ratio(_weighted_sum(product, weight), norms) * penalty)).sum(1))
     return torch.stack(sums, 1)
-
-
-def cider_statistics(flags: Tensor, similarities: Tensor, ref_lengths: Tensor) -> Tensor:
-    mean = fixed.mean_of(similarities.sum(1), ref_lengths.count_nonzero(1) * similarities.shape[1])
-    return only_scored(fixed.split(mean.unsqueeze(1)), flags)
-
-
-def _finish_probe(_: None) -> probes.Cases:
-    rng = np.random.default_rng(0)
-    return probe_finish(2, 40, *map(torch.from_numpy, (rng.integers(0, 2**37, (40, 4)), rng.integers(0, 3, (40, 3)))))
-
-
-@primitive(
-    empty=lambda flags, *rest: None if len(flags) else no_rows(flags, 2, rest[-1]),
-    triton=launcher("cider.finish"),
-    probe=_finish_probe,
-)
-def finish_cider(flags: Tensor, similarities: Tensor, ref_lengths: Tensor, sums: Tensor | None) -> RowsOrNothing:
-    """Each row's score in fixed point: the mean of its `similarities` over the orders and the references."""
-    return store_or_add(flags, cider_statistics(flags, similarities, ref_lengths), sums)

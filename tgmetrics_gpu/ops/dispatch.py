@@ -58,7 +58,7 @@ class Primitive(Generic[_Arguments, _Result]):
         if (result := self.empty(*args)) is not None:
             return result
         first: Any = args[0]
-        device = getattr(first, "device", None) or first[0].device
+        device = device_of(first)
         # Loose pairs run kernels that loop over real lengths.
         if type(first) is Pairs and self.chunked and resolve(backend, device) == "triton" and not first.is_loose:
             return in_chunks(lambda chunk: self._run(backend, device, (chunk, *args[1:])), first)  # type: ignore[return-value]
@@ -124,6 +124,11 @@ class Primitive(Generic[_Arguments, _Result]):
             wrong_sums = isinstance(args[-1], torch.Tensor) and not agree(copies[-1], args[-1], 0)
             if wrong_sums or not agree(result, wanted, self.tolerance):
                 raise KernelError(f"It differs from its PyTorch twin at the specialisation {key}.")
+
+
+def device_of(value: Any) -> torch.device:
+    """That of a tensor, or of the first tensor in nested tuples."""
+    return getattr(value, "device", None) or device_of(value[0])
 
 
 def primitive(**parts: Any) -> Callable[[Callable[_Arguments, _Result]], Primitive[_Arguments, _Result]]:

@@ -1,19 +1,16 @@
 """Edit (Levenshtein) distance."""
 
-import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import STRIP_WIDTH
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.lcs import best_alignments, lcs
-from tgmetrics_gpu.ops.per_pair import PairSpec
 from tgmetrics_gpu.ops.rows import Pairs
 
 
-def _counts(pairs: Pairs, saved: Tensor | int) -> Tensor:
+def _distances(pairs: Pairs, saved: Tensor | int) -> Tensor:
     """`saved` is how many edits fewer are needed than to delete one text and insert the other."""
-    lengths, ref_lengths = torch.broadcast_tensors(pairs.preds.lengths.unsqueeze(1), pairs.refs.lengths)
-    return torch.stack([lengths + ref_lengths - saved, ref_lengths, lengths], 2)
+    return pairs.preds.lengths.unsqueeze(1) + pairs.refs.lengths - saved
 
 
 def _triton(pairs: Pairs) -> Tensor:
@@ -23,13 +20,10 @@ def _triton(pairs: Pairs) -> Tensor:
 
 
 @primitive(
-    empty=lambda pairs: _counts(pairs, 0) if pairs.blank else None,
+    empty=lambda pairs: _distances(pairs, 0) if pairs.blank else None,
     triton=_triton,
     probe=lambda _: lcs.probe((False, True)),
 )
 def count_edits(pairs: Pairs) -> Tensor:
-    """`[B, R, 3]`: the fewest substitutions, deletions and insertions; the reference's length; and the prediction's."""
-    return _counts(pairs, best_alignments(pairs, 1))  # A substitution saves one edit, and a match two.
-
-
-EDITS = PairSpec("edits", count_edits, 3, real=False)
+    """`[B, R]`: the fewest substitutions, deletions and insertions."""
+    return _distances(pairs, best_alignments(pairs, 1))  # A substitution saves one edit, and a match two.

@@ -24,23 +24,6 @@ def quantize(values: Tensor) -> Tensor:
     return (values * 2.0**FRACTION_BITS).round_().long()
 
 
-def mean_of(quantized: Tensor, count: Tensor) -> Tensor:
-    """A sum of `count` quantized values, divided by that count and rounded. 0 where it is 0."""
-    return (quantized + (count >> 1)) // count.clamp(min=1)
-
-
 def split(quantized: Tensor) -> Tensor:
     """`[..., K]` quantized values as `[..., 2K]` statistics."""
     return torch.cat([quantized >> LOW_BITS, quantized & (2**LOW_BITS - 1)], -1)
-
-
-def join(statistics: Tensor) -> Tensor:
-    """The `[..., K]` real values that `[..., 2K]` statistics, or sums of them, stand for."""
-    high, low = real(statistics).chunk(2, -1)
-    return (high * 2.0**LOW_BITS + low) * 2.0**-FRACTION_BITS
-
-
-def join_on_host(statistics: list[int]) -> list[float]:
-    half = len(statistics) // 2
-    parts = zip(statistics[:half], statistics[half:], strict=True)
-    return [(high * 2.0**LOW_BITS + low) * 2.0**-FRACTION_BITS for high, low in parts]

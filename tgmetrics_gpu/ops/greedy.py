@@ -12,8 +12,6 @@ from tgmetrics_gpu.ops.flags import Selection, probe_selection
 from tgmetrics_gpu.ops.rows import zeros
 from tgmetrics_gpu.ops.sums import only_scored
 
-Baseline = tuple[float, ...] | None
-
 
 def _flags(has_reference: Tensor, selection: Selection, *sides: Embeddings) -> Tensor:
     flags = torch.where(has_reference, selection.scored_flags, 1 << NO_REFERENCE)
@@ -102,33 +100,3 @@ def greedy_statistics(
     statistics = torch.cat([fixed.split(fixed.quantize(scores.clamp_(-LARGEST_F1, LARGEST_F1))), is_invalid], 1)
     flags = _flags(present.any(1), selection, preds, refs)
     return flags, only_scored(statistics, flags)
-
-
-def greedy_formula(sums: Tensor, rows: Tensor, baseline: Baseline) -> Tensor:
-    """Precision, recall and F1 from `[..., 7]` statistics, each summed over `[..., 1]` rows."""
-    values = fixed.join(sums[..., :6]) / rows.clamp(min=1)
-    if baseline is not None:
-        parts = zip(values.unbind(-1), baseline, strict=True)
-        values = torch.stack([(value - base) / (1 - base) for value, base in parts], -1).masked_fill(rows == 0, 0)
-    return values.masked_fill(sums[..., 6:] > 0, torch.nan)
-
-
-def _scores_probe(counted: bool) -> probes.Cases:
-    rng = np.random.default_rng(0)
-    statistics = torch.from_numpy(rng.integers(0, [2**16] * 6 + [2], (70, 7)))
-    rows = torch.from_numpy(rng.integers(0, 3, (70, 1))) if counted else None
-    return [(statistics, rows, None), (statistics.T.contiguous().T, rows, (0.83, -0.1, 0.0))]
-
-
-@primitive(
-    empty=lambda statistics, *_: None if len(statistics) else statistics.new_empty(3, 0, dtype=torch.float32),
-    triton=launcher("greedy.scores"),
-    key=lambda statistics, rows, baseline: rows is not None,
-    probe=_scores_probe,
-    sample_keys=[False, True],
-    tolerance=1e-6,
-)
-def greedy_scores(statistics: Tensor, rows: Tensor | None, baseline: Baseline) -> Tensor:
-    """`greedy_formula` as float32 `[3, N]`, from `[N, 7]` statistics. `rows` is `[N, 1]`, or None for one row each."""
-    rows = statistics.new_ones(1) if rows is None else rows
-    return greedy_formula(statistics, rows, baseline).float().T.contiguous()

@@ -1,6 +1,5 @@
 """Bits per byte: how many bytes of text each label stands for, and the formula."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +7,8 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import IGNORED_LABEL, OUTSIDE_LABEL, SPECIAL_SIZE, UNKNOWN_SIZE
-from tgmetrics_gpu.ops import fixed, probes
+from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
-from tgmetrics_gpu.ops.formulas import no_scores
 
 
 class TokenSizes(NamedTuple):
@@ -58,21 +56,3 @@ def measure_labels(
     sizes = table.sizes[starts.long(), selected * counted] * counted
     selected = torch.where(selected >= vocabulary, selected.clamp(min=OUTSIDE_LABEL), selected)
     return selected.masked_fill(sizes < 0, IGNORED_LABEL), sizes.masked_fill(sizes == SPECIAL_SIZE, 0).contiguous()
-
-
-def bits_per_byte_formula(sums: Tensor) -> Tensor:
-    """The statistics are those that `sum_losses` gives with sizes."""
-    _, infinite, nans, out_of_range, text_bytes, _ = sums[..., 2:].split(1, -1)
-    value = (fixed.join(sums[..., :2]) / text_bytes / math.log(2)).masked_fill(infinite > 0, torch.inf)
-    return value.masked_fill((text_bytes == 0) | (nans + out_of_range > 0), torch.nan)
-
-
-def _formula_probe(_: None) -> probes.Cases:
-    statistics = torch.from_numpy(np.random.default_rng(0).integers(0, [2**16, 2**16, 4, 2, 2, 2, 9, 2], (70, 8)))
-    statistics[:40, 3:6] = 0
-    return [(statistics,)]
-
-
-@primitive(empty=no_scores, triton=launcher("label_bytes.bits_per_byte"), probe=_formula_probe, tolerance=2e-7)
-def bits_per_byte_scores(statistics: Tensor) -> Tensor:
-    return bits_per_byte_formula(statistics).float().view(1, -1)

@@ -7,6 +7,7 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.constants import STRIP_WIDTH
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.ngrams import match_ngrams
 from tgmetrics_gpu.ops.rows import Pairs, zeros
 
 # Up to this width, several pairs in a warp, comparing every two tokens, cost less than a table for each pair.
@@ -67,3 +68,12 @@ def best_alignments(pairs: Pairs, unequal: int) -> Tensor:
 def lcs(pairs: Pairs) -> Tensor:
     """The LCS length `[B, R]` of each prediction with each of its references."""
     return best_alignments(pairs, 0)
+
+
+@primitive(
+    empty=lambda pairs, first, last: zeros(pairs.device, *pairs.shape, last - first + 2) if pairs.blank else None,
+    probe=lambda _: [(probes.random_pairs(70), 2, 3)],
+)
+def match_with_lcs(pairs: Pairs, first: int, last: int) -> Tensor:
+    """`match_ngrams` for each reference, with `lcs` as a last column. On the CPU, the two then hash the tokens once."""
+    return torch.cat([match_ngrams.twin(pairs, first, last, True), lcs.twin(pairs).unsqueeze(2)], 2)

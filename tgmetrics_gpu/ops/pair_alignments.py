@@ -22,17 +22,13 @@ def _key(pools: Pools, edits: bool) -> tuple[bool, bool]:
     return pools.candidates.width > STRIP_WIDTH, edits
 
 
-def _shaped(pools: Pools, values: Tensor, edits: bool) -> Tensor:
-    return (values[..., 0] if edits else values).int().view(pools.shape)
-
-
 def _triton(pools: Pools, edits: bool) -> Tensor:
     """The wavefront that keeps tokens in registers, at any width. The other would take 10 KB for each pair."""
     strips = _key(pools, edits)[0]
     check_pairs(pools.shape, 2 * pools.references.width * strips)  # The carries between strips.
     preds, refs = pools.as_pairs()
     options = {"usual_width": min(preds.width, STRIP_WIDTH), "strips": strips, "count_edits": edits}
-    return _shaped(pools, launcher("lcs.narrow_lcs")(preds[:4], refs[:4], **options), edits)
+    return launcher("lcs.narrow_lcs")(preds[:4], refs[:4], **options).int().view(pools.shape)
 
 
 def _probe(key: tuple[bool, bool]) -> probes.Cases:
@@ -43,4 +39,4 @@ def _probe(key: tuple[bool, bool]) -> probes.Cases:
 @primitive(empty=_empty, triton=_triton, key=_key, probe=_probe, sample_keys=[(False, False), (True, True)])
 def align_all_pairs(pools: Pools, edits: bool) -> Tensor:
     """int32 `[S, K, R]`: each candidate's LCS length with each reference or, with `edits`, its edit distance."""
-    return _shaped(pools, (count_edits if edits else lcs).run_twin(pools.as_pairs()), edits)
+    return (count_edits if edits else lcs).run_twin(pools.as_pairs()).int().view(pools.shape)

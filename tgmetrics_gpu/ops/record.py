@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import HAS_ID, LEADS_GROUP
+from tgmetrics_gpu.kernels.constants import HAS_ID, LEADS_GROUP, REFERENCE_HASH_SHIFT
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.ngrams import hash_rows, mix
 from tgmetrics_gpu.ops.rows import Pairs, Rows, zeros
 
 
@@ -86,3 +87,26 @@ def compact_pairs(backend: str, pairs: Pairs, read_back: Callable[[Tensor], Tens
         tokens, starts = compact_rows(backend, rows, side_ends, total[0])
         sides.append(rows._replace(tokens=tokens, starts=starts))
     return Pairs(*sides)
+
+
+def _mark_probe(_: None) -> probes.Cases:
+    return [(probes.random_pairs(300).refs, torch.tensor([65, 0, 2]))]
+
+
+@primitive(
+    empty=lambda refs, flags: None if len(refs.tokens) and len(flags) else flags,
+    triton=launcher("record.mark"),
+    probe=_mark_probe,
+)
+def mark_references(refs: Rows, flags: Tensor) -> Tensor:
+    """The `[B]` flags, with a hash of each row's `[B, R]` references in the bits from REFERENCE_HASH_SHIFT on.
+
+    The hash is not 0, and depends neither on the order of the references nor on absent ones. Flags of 0 stay 0.
+    """
+    if refs.lengths.is_cpu or refs.usual_width:  # Padding would take far more memory than the tokens.
+        by_reference = hash_rows(refs)
+    else:
+        position = torch.arange(refs.width, device=refs.device)
+        by_reference = mix((mix(refs.padded() + mix(position + 1)) * (position < refs.lengths.unsqueeze(2))).sum(2))
+    hashes = by_reference.sum(1) & (2 ** (63 - REFERENCE_HASH_SHIFT) - 1) | 1
+    return torch.where(flags != 0, flags | hashes << REFERENCE_HASH_SHIFT, 0)

@@ -149,6 +149,12 @@ class Pairs(NamedTuple):
     preds: Rows
     refs: Rows
 
+    @classmethod
+    def of_one_side(cls, preds: Rows) -> "Pairs":
+        """Each prediction as its own reference."""
+        bounds = None if preds.bounds is None else preds.bounds[:, None]
+        return cls(preds, preds._replace(starts=preds.starts[:, None], lengths=preds.lengths[:, None], bounds=bounds))
+
     @property
     def device(self) -> torch.device:
         return self.preds.tokens.device

@@ -4,11 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import FRACTION_BITS
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.ngrams import HASH_BLOCKS, hash_block, match_ngrams
-from tgmetrics_gpu.ops.per_pair import PairSpec, quantized_share
 from tgmetrics_gpu.ops.rows import Pairs
 
 
@@ -16,7 +14,7 @@ def _empty(pairs: Pairs) -> Tensor | None:
     if not pairs.blank:
         return None
     both_empty = pairs.preds.lengths.unsqueeze(1) + pairs.refs.lengths == 0
-    return (both_empty.long() << FRACTION_BITS).unsqueeze(2).repeat(1, 1, 2)
+    return torch.stack([both_empty, torch.zeros_like(both_empty)], 2).long()
 
 
 def _probe(block: int) -> probes.Cases:
@@ -35,13 +33,9 @@ def _probe(block: int) -> probes.Cases:
     sample_keys=HASH_BLOCKS,
 )
 def match_answers(pairs: Pairs) -> Tensor:
-    """`[B, R, 2]`, quantized: whether the two sequences are equal, and the F1 of their bags. 1 if both are empty."""
+    """`[B, R, 2]`: whether the two sequences are equal, and how many tokens their bags share."""
     (preds, refs), width = pairs, min(rows.width for rows in pairs)
     lengths, position = preds.lengths.unsqueeze(1), torch.arange(width, device=pairs.device)
     differs = (preds.padded()[:, None, :width] != refs.padded()[..., :width]) & (position < lengths.unsqueeze(2))
-    exact = ((lengths == refs.lengths) & ~differs.any(2)).long() << FRACTION_BITS
-    f1 = quantized_share(2 * match_ngrams.twin(pairs, 1, 1, True)[..., 0], lengths + refs.lengths)
-    return torch.stack([exact, f1.maximum(exact)], 2)
-
-
-SQUAD = PairSpec("squad", match_answers, 2, real=True)
+    equal = (lengths == refs.lengths) & ~differs.any(2)
+    return torch.stack([equal, match_ngrams.twin(pairs, 1, 1, True)[..., 0]], 2)

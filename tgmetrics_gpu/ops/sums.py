@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, NO_REFERENCE, SCORED
+from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
 from tgmetrics_gpu.ops import probes
 from tgmetrics_gpu.ops.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.rows import zeros
@@ -54,9 +54,3 @@ def no_rows(like: Tensor, size: int, sums: Tensor | None) -> RowsOrNothing:
 
 def only_scored(statistics: Tensor, flags: Tensor) -> Tensor:
     return statistics * (flags & (1 << SCORED)).unsqueeze(1)
-
-
-def probe_finish(size: int, rows: int, *arguments: object) -> probes.Cases:
-    """For a primitive that takes row flags, `arguments` and `sums`: a case without sums, and one with them."""
-    flags = np.random.default_rng(0).choice([0, 1 << SCORED, 1 << SCORED | 1 << IN_WORDS, 1 << NO_REFERENCE], rows)
-    return [(torch.from_numpy(flags), *arguments, sums) for sums in (None, torch.arange(COUNTERS + size))]

@@ -12,6 +12,7 @@ from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.core.evaluate import check_output, host_values
+from tgmetrics_gpu.core.formulas import Totals
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, Role
 from tgmetrics_gpu.functional import registry
 from tgmetrics_gpu.functional._perplexity import PerplexityScorer
@@ -90,7 +91,7 @@ class SweepMetric:
         resampled = torch.from_numpy(stats.resampled)
         values = host_values(self.scorer, torch.from_numpy(stats.sums))[None]
         if len(resampled):
-            values = torch.cat([values, self.scorer.formula(resampled[:, 1:], resampled[:, :1], False).float()])
+            values = torch.cat([values, self.scorer.scores(Totals.of_table(resampled), per_sample=False).T])
         return {key: values.numpy()[:, column].copy() for key, column in self.columns.items()}
 
     def group_scores(self, sums: np.ndarray) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """BERTScore's greedy matching (Zhang et al. 2020), from embeddings that are at hand."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, overload
+from typing import Annotated, Any, ClassVar, NamedTuple, overload
 
 import torch
 from torch import Tensor
@@ -13,11 +13,22 @@ from tgmetrics_gpu._options import Default, declared, lists_only_options
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import ReductionOption, Result, Scorer, Scores
 from tgmetrics_gpu.core.evaluate import evaluate
+from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs, read_embeddings
 from tgmetrics_gpu.inputs.options import SampleOptions
 from tgmetrics_gpu.ops.backends import backend_name, without_autocast
-from tgmetrics_gpu.ops.greedy import greedy_formula
+from tgmetrics_gpu.ops.rowwise.rows import scores_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Output,
+    Row,
+    nan_where,
+    ratio,
+    read,
+    read_fixed,
+    where,
+    write_score,
+)
 from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
 
@@ -31,6 +42,19 @@ class _EmbeddingOptions(TypedDict, total=False):
 
 
 class _Arguments(_EmbeddingOptions, SampleOptions, BackendOptions, ReductionOption): ...
+
+
+class Baseline(NamedTuple):
+    by_result: tuple[float, ...] = (0.83, -0.1, 0.0)
+
+
+@scores_step
+def _formula(out: Output, row: Row, counts: Totals, settings: Baseline) -> None:
+    """The means of precision, recall and F1, rescaled. A row that is left out scores 0 whatever the baseline."""
+    samples, is_invalid = samples_in(counts, row), read(counts.statistics, row, 6) > 0
+    for nth in range(3):
+        mean, baseline = ratio(read_fixed(counts.statistics, row, nth, 3), samples), read(settings.by_result, nth)
+        write_score(out, nth, nan_where(is_invalid, where(samples > 0, (mean - baseline) / (1 - baseline), 0.0)))
 
 
 class GreedyScorer(Scorer):
@@ -66,19 +90,8 @@ class GreedyScorer(Scorer):
                 "If the encoder overflows in float16, use `model_dtype=torch.bfloat16` or float32."
             )
 
-    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        if sums.is_cpu:
-            return greedy_formula(sums, rows, self.baseline)
-        scores = ops.greedy_scores(self.backend, sums.reshape(-1, self.size), rows.reshape(-1, 1), self.baseline)
-        return scores.T.view(*sums.shape[:-1], 3)
-
-    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
-        return ops.greedy_scores(self.backend, statistics, None if count is None else count[None], None)
-
-    @property
-    def has_fused_formula(self) -> bool:
-        # Rescaling applies to a row that scores 0, but not to one that is left out. Only `formula` can tell them apart.
-        return self.baseline is None
+    def formula(self, per_sample: bool) -> Formula:
+        return Formula(_formula, Baseline(self.baseline or (0.0, 0.0, 0.0)))
 
 
 def check_baseline(baseline: Any) -> tuple[float, ...]:

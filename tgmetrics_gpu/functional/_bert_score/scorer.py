@@ -15,7 +15,7 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import ScoreError
-from tgmetrics_gpu.core import FunctionOptions, Result, Scores, evaluate_function, only_scored, register
+from tgmetrics_gpu.core import FunctionOptions, Result, Scores, evaluate_function, register
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline
 from tgmetrics_gpu.functional._bert_score.encoder import Encoder
 from tgmetrics_gpu.functional._bert_score.encoder_defaults import MODELS
@@ -25,11 +25,11 @@ from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs
 from tgmetrics_gpu.kernels.constants import FOREIGN_IDS, NOT_LATIN, SCORED, TRUNCATED, UNREADABLE
 from tgmetrics_gpu.ops.cosine import Embeddings
-from tgmetrics_gpu.ops.flags import Selection
+from tgmetrics_gpu.ops.flags import Selection, TextFlags
 from tgmetrics_gpu.ops.ngrams import hash_rows
 from tgmetrics_gpu.ops.pack import RawRows
 from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows
-from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
+from tgmetrics_gpu.ops.sums import RowsOrNothing, only_scored, store_or_add
 
 # The most tokens whose embeddings are in memory at once, unless one row has more.
 _TOKENS_AT_ONCE = 2**16
@@ -190,7 +190,7 @@ class BertScorer(GreedyScorer):
     def tokenized(self, batch: Batch) -> tuple[Tensor, Pairs]:
         preds, refs = (self.encoder_ids(batch, name) for name in ("preds", "target"))
         refs = refs.repeat(batch.selection.group)
-        flags = ops.merge_flags(self.backend, preds.flags, refs.flags, refs.rows.lengths, batch.selection)
+        flags = ops.merge_flags(self.backend, TextFlags(preds.flags, refs.flags, refs.rows.lengths, batch.selection))
         return flags, Pairs(preds.rows, refs.rows)
 
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:

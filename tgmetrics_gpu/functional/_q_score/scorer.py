@@ -20,19 +20,43 @@ from tgmetrics_gpu.core import (
     Scores,
     TextScorer,
     evaluate_function,
-    only_scored,
     register,
 )
-from tgmetrics_gpu.functional._bleu import BleuScorer
+from tgmetrics_gpu.core.formulas import Formula, mean_of
+from tgmetrics_gpu.functional._bleu import BleuScorer, BleuSettings, bleu_of
 from tgmetrics_gpu.functional._meteor import MeteorScorer
 from tgmetrics_gpu.functional._q_score.answerability_script import coco_bleu, released_parts
 from tgmetrics_gpu.functional._q_score.classes_name import custom_classes_name
 from tgmetrics_gpu.functional._rouge import RougeScorer
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, batch_cache
 from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
-from tgmetrics_gpu.ops.flags import Selection
-from tgmetrics_gpu.ops.q_score import SIZE, QFormula, class_parts, q_formula
-from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
+from tgmetrics_gpu.kernels.constants import UNLISTED
+from tgmetrics_gpu.ops.flags import Selection, TextFlags
+from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.rowwise.rows import on_tensors, statistics_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Bool,
+    Cube,
+    Int,
+    Matrix,
+    Output,
+    Real,
+    Row,
+    Step,
+    f_score,
+    maximum,
+    minimum,
+    ratio,
+    read,
+    read_fixed,
+    real,
+    to_fixed,
+    where,
+    write,
+    write_fixed,
+    zero,
+)
+from tgmetrics_gpu.ops.sums import RowsOrNothing, only_scored, store_or_add
 from tgmetrics_gpu.text import lexicon, word_classes
 from tgmetrics_gpu.text.answers import CLOSING_TAGS
 from tgmetrics_gpu.text.tokenizers import listed_specials
@@ -95,6 +119,89 @@ def _base_scorer(base: str, released: bool, options: InputOptions, on_text: bool
     return BleuScorer.create({**options, "n_gram": int(base[-1]), "effective_order": True})
 
 
+class QCounts(NamedTuple):
+    classes: Cube
+    """`[B, R, 3 * _COLUMNS]`: the matches in each class, then the prediction's words, then the reference's."""
+    references: int
+    base: Matrix
+    """The base metric's statistics."""
+
+
+class QSettings(NamedTuple):
+    weights: tuple[float, ...] = (0.41, 0.36, 0.2, 0.03)
+    delta: float = 0.66
+    base_values: int = 0
+    """0 if the base is BLEU. Otherwise its score is the last of so many fixed-point values."""
+    bleu: BleuSettings = BleuSettings()
+
+
+_COLUMNS = UNLISTED + 1
+
+
+@Step
+def _class_scores(row: Row, counts: QCounts, reference: int, nth: int) -> tuple[Real, Real]:
+    """Precision and recall in one class of words. A class that is empty on both sides scores 1."""
+    matches = read(counts.classes, row, reference, nth)
+    in_pred, in_ref = (
+        read(counts.classes, row, reference, _COLUMNS + nth),
+        read(counts.classes, row, reference, 2 * _COLUMNS + nth),
+    )
+    return where(in_pred + in_ref == 0, 1.0, ratio(matches, in_pred)), where(
+        in_pred + in_ref == 0, 1.0, ratio(matches, in_ref)
+    )
+
+
+@Step
+def _both_have_words(row: Row, counts: QCounts, reference: int) -> Bool:
+    in_pred, in_ref = zero(row), zero(row)
+    for nth in range(UNLISTED):
+        in_pred += read(counts.classes, row, reference, _COLUMNS + nth)
+        in_ref += read(counts.classes, row, reference, 2 * _COLUMNS + nth)
+    return (in_pred > 0) & (in_ref > 0)
+
+
+@Step
+def _base_score(row: Row, statistics: Matrix, settings: QSettings) -> Real:
+    if settings.base_values == 0:
+        score = bleu_of(statistics, row, settings.bleu)
+    else:
+        score = read_fixed(statistics, row, settings.base_values - 1, settings.base_values)
+    return score
+
+
+@Step
+def _write_results(out: Output, answerable: Real, base: Real, unlisted: Int, delta: float) -> None:
+    """The statistics: the three results in fixed point, and whether an id had no class."""
+    write_fixed(out, 0, 3, to_fixed(answerable))
+    write_fixed(out, 1, 3, to_fixed(base))
+    write_fixed(out, 2, 3, to_fixed(answerable * delta + base * (1 - delta)))
+    write(out, 6, minimum(unlisted, 1))
+
+
+@statistics_step
+def _statistics(out: Output, row: Row, counts: QCounts, settings: QSettings) -> None:
+    """Answerability is the harmonic mean of the weighted precision and recall, with the best reference."""
+    answerable, unlisted = real(zero(row)), zero(row)
+    for reference in range(counts.references):
+        precision, recall = real(zero(row)), real(zero(row))
+        for nth in range(UNLISTED):
+            own_precision, own_recall = _class_scores(row, counts, reference, nth)
+            precision += own_precision * read(settings.weights, nth)
+            recall += own_recall * read(settings.weights, nth)
+        answerable = maximum(
+            answerable, where(_both_have_words(row, counts, reference), f_score(precision, recall, 1.0), 0.0)
+        )
+        for side in range(2):
+            unlisted += read(counts.classes, row, reference, (side + 1) * _COLUMNS + UNLISTED)
+    _write_results(out, answerable, _base_score(row, counts.base, settings), unlisted, settings.delta)
+
+
+def answerability(parts: Tensor, weights: Sequence[float]) -> Tensor:
+    """`[B]`, from each class's precision and recall as `[B, R, 2, 4]`, for weights that are being fitted."""
+    precision, recall = sum(part * weight for part, weight in zip(parts.unbind(3), weights, strict=True)).unbind(2)  # type: ignore[union-attr]
+    return on_tensors(f_score)(precision, recall, 1.0).amax(1)
+
+
 class _Batches(NamedTuple):
     """One batch, as the word classes and as the base metric read it."""
 
@@ -117,9 +224,7 @@ class Parts(NamedTuple):
 
 @register("q_score")
 class QScorer(Scorer):
-    """Statistics: the three results in fixed point, and whether an id had no class."""
-
-    name, own_options, size = "q_score", QOptions, SIZE
+    name, own_options, size = "q_score", QOptions, 7
     keys, other_metrics_results = ("answerability", "q_base", "q_score"), ("q_base",)
     reader: Reader
 
@@ -210,14 +315,19 @@ class QScorer(Scorer):
         sides = zip(splits, found[:2], found[2:] or (None, None), strict=True)
         return [ops.tag_words(self.backend, *side, self._lowercase).tokens for side in sides]
 
-    def _class_counts(self, batch: Batch) -> Tensor:
+    def _counts(self, batch: Batch, base: RowStatistics) -> QCounts:
         batch = batch.without_waiting()
         tagged = self._tagged_ids(batch) if self._tables else self._tagged_words(batch)
-        return ops.match_classes(self.backend, batch.pairs.with_tokens(*tagged))
+        classes = ops.match_classes(self.backend, batch.pairs.with_tokens(*tagged))
+        return QCounts(classes.flatten(2), classes.shape[1], base.statistics)
 
-    def _formula(self) -> QFormula:
-        bleu = self.base.formula_for(per_sample=True) if isinstance(self.base, BleuScorer) else None
-        return QFormula(self.weights, self.delta, bleu)
+    def _step_settings(self) -> QSettings:
+        if isinstance(self.base, BleuScorer):
+            return QSettings(self.weights, self.delta, 0, self.base.step_settings(per_sample=True))
+        return QSettings(self.weights, self.delta, self.base.size // 2)
+
+    def references(self, batch: _Batches) -> Rows | None:
+        return batch.for_base.references()
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> _Batches:
         with batch_cache():
@@ -227,33 +337,38 @@ class QScorer(Scorer):
         return _Batches(own, base, base.device, base.selection, base.unit)
 
     def parts(self, batches: _Batches) -> Parts:
-        batch, base = batches.for_classes, self.base.score_rows(batches.for_base)
-        if self.released and len(base.flags):
+        batch, base = batches.for_classes, RowStatistics(*self.base.score(batches.for_base, None), batches.selection)
+        row = torch.arange(len(base.flags), device=batches.device)
+        base_scores = on_tensors(_base_score)(row, base.statistics, self._step_settings())
+        if self.released and len(row):
+            if isinstance(self.base, BleuScorer):
+                length, nearest, matches, ngrams = base.statistics.split([1, 1, self.base.n_gram, self.base.n_gram], 1)
+                base_scores = coco_bleu(matches, ngrams, length, nearest)[:, 0]
             classes = released_parts(*batch.words, batch.selection.group, self.backend)  # type: ignore[call-arg,arg-type]
-            unlisted = torch.zeros_like(base.flags)
-        else:
-            classes, unlisted = class_parts(self._class_counts(batch))
-        if self.released and isinstance(self.base, BleuScorer):
-            length, nearest, matches, ngrams = base.statistics.split([1, 1, self.base.n_gram, self.base.n_gram], 1)
-            return Parts(base, coco_bleu(matches, ngrams, length, nearest)[:, 0], classes, unlisted)
-        return Parts(base, self._formula().base_scores(base.statistics), classes, unlisted)
+            return Parts(base, base_scores, classes, torch.zeros_like(row))
+        counts = self._counts(batch, base)
+        pair = row[:, None], counts, torch.arange(counts.references, device=row.device)
+        classes = torch.stack([torch.stack(on_tensors(_class_scores)(*pair, nth), 2) for nth in range(UNLISTED)], 3)
+        classes *= on_tensors(_both_have_words)(row[:, None].expand(-1, counts.references), *pair[1:])[..., None, None]
+        return Parts(base, base_scores, classes, counts.classes[..., UNLISTED::_COLUMNS].flatten(1).any(1))
 
     def score(self, batch: _Batches, sums: Tensor | None) -> RowsOrNothing:
         if self.released:
             base, base_scores, classes, unlisted = self.parts(batch)
-            statistics = self._formula().statistics(classes, base_scores, unlisted)
-            return store_or_add(base.flags, only_scored(statistics, base.flags), sums, self.backend)
-        counts, base = self._class_counts(batch.for_classes), self.base.score_rows(batch.for_base)
-        return ops.finish_q_score(self.backend, base.flags, counts, base.statistics, self._formula(), sums)
+            columns = base.flags.new_empty(self.size, len(base.flags))
+            on_tensors(_write_results)(
+                columns, answerability(classes, self.weights), base_scores, unlisted.long(), self.delta
+            )
+            return store_or_add(base.flags, only_scored(columns.T, base.flags).contiguous(), sums, self.backend)
+        base = RowStatistics(*self.base.score(batch.for_base, None), batch.selection)
+        counts, flags = self._counts(batch.for_classes, base), TextFlags.merged(base.flags)
+        return ops.row_statistics(self.backend, counts, self._step_settings(), _statistics, flags, self.size, sums)
 
     def check(self, sums: Sequence[int]) -> None:
         word_classes.check_all_listed(sums[-1])
 
-    def formula(self, sums: Tensor, rows: Tensor, per_sample: bool) -> Tensor:
-        return q_formula(sums, rows)
-
-    def fused_formula(self, statistics: Tensor, count: Tensor | None) -> Tensor:
-        return ops.q_scores(self.backend, statistics, count)
+    def formula(self, per_sample: bool) -> Formula:
+        return mean_of(len(self.keys), has_faults=True)
 
 
 @overload

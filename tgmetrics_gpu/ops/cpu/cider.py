@@ -8,7 +8,6 @@ from numpy import ndarray, uint64
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LIMB_BITS, WEIGHT_BITS
-from tgmetrics_gpu.ops.cider import cider_statistics
 from tgmetrics_gpu.ops.cpu.candidates import (
     list_unigrams,
     new_lists,
@@ -22,7 +21,6 @@ from tgmetrics_gpu.ops.cpu.key_table import table_arrays
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, subroutine
 from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.rows import Pairs
-from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
 _LOW_LIMB = (1 << LIMB_BITS) - 1
 _LIMB, _WEIGHT_UNIT, _SCALE = 2.0**LIMB_BITS, 2.0**-WEIGHT_BITS, 2.0**FRACTION_BITS
@@ -97,7 +95,3 @@ def cider_similarities(pairs: Pairs, last: int, weights: KeyTable, penalties: Te
     out, settings = np.zeros((pairs.shape[0], last), np.int64), (table_arrays(weights), penalties.numpy(), clip)
     for_rows(_similarity_loop, len(out), 4 * tokens_in(pairs), *map(arrays, pairs), *settings, out)
     return torch.from_numpy(out)
-
-
-def finish_cider(flags: Tensor, similarities: Tensor, ref_lengths: Tensor, sums: Tensor | None) -> RowsOrNothing:
-    return store_or_add(flags, cider_statistics(flags, similarities, ref_lengths), sums, "numba")

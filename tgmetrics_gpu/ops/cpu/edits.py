@@ -100,8 +100,7 @@ def _count_row(row: int, preds: tuple, refs: tuple, scratch: tuple, out: ndarray
         width, count = len(pred) - first - last, len(ref) - first - last
         shift = number_values(pred, first, width, table, numbers)
         look_up_values(ref, first, count, table, shift, numbers, width)
-        out[row, reference, 0] = _distance(numbers[:width], numbers[width : width + count], equal, carries)
-        out[row, reference, 1], out[row, reference, 2] = len(ref), len(pred)
+        out[row, reference] = _distance(numbers[:width], numbers[width : width + count], equal, carries)
 
 
 @compiled
@@ -115,6 +114,6 @@ def _edits_loop(begin: int, end: int, preds: tuple, refs: tuple, out: ndarray) -
 
 
 def count_edits(pairs: Pairs) -> Tensor:
-    out = np.empty((*pairs.shape, 3), np.int64)
+    out = np.empty(pairs.shape, np.int64)
     for_rows(_edits_loop, len(out), lcs_work(pairs), *map(arrays, pairs), out)
     return torch.from_numpy(out)

@@ -5,7 +5,6 @@ import torch
 from numpy import ndarray, uint64
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import LOW_BITS, SCORED
 from tgmetrics_gpu.ops.cpu.candidates import (
     list_unigrams,
     new_lists,
@@ -19,7 +18,6 @@ from tgmetrics_gpu.ops.cpu.key_table import table_arrays
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows
 from tgmetrics_gpu.ops.key_table import KeyTable
 from tgmetrics_gpu.ops.rows import Pairs
-from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
 
 
 @compiled
@@ -65,28 +63,3 @@ def nist_information(pairs: Pairs, last: int, weights: KeyTable, root: int) -> T
     out = np.zeros((pairs.shape[0], last), np.int64)
     for_rows(_information_loop, len(out), 3 * tokens_in(pairs), *map(arrays, pairs), table_arrays(weights), root, out)
     return torch.from_numpy(out)
-
-
-@compiled
-def _statistics_loop(
-    flags: ndarray, information: ndarray, lengths: ndarray, ref_lengths: ndarray, out: ndarray
-) -> None:
-    orders = information.shape[1]
-    for row in range(len(flags)):
-        if flags[row] & (1 << SCORED):
-            for order in range(orders):
-                out[row, order] = information[row, order] >> LOW_BITS
-                out[row, orders + order] = information[row, order] & (2**LOW_BITS - 1)
-                out[row, 2 * orders + order] = max(lengths[row] - order, 0)
-            out[row, 3 * orders] = lengths[row]
-            for reference in range(ref_lengths.shape[1]):
-                out[row, 3 * orders + 1] += ref_lengths[row, reference]
-                out[row, 3 * orders + 2] += ref_lengths[row, reference] != 0
-
-
-def finish_nist(
-    flags: Tensor, information: Tensor, lengths: Tensor, ref_lengths: Tensor, sums: Tensor | None
-) -> RowsOrNothing:
-    out = np.zeros((len(flags), 3 * information.shape[1] + 3), np.int64)
-    _statistics_loop(*(part.numpy() for part in (flags, information, lengths, ref_lengths)), out)
-    return store_or_add(flags, torch.from_numpy(out), sums, "numba")

@@ -5,6 +5,8 @@ import torch
 from numpy import ndarray, uint64
 from torch import Tensor
 
+from tgmetrics_gpu.kernels.constants import REFERENCE_HASH_SHIFT
+from tgmetrics_gpu.ops.cpu.hashing import extend
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled
 from tgmetrics_gpu.ops.rows import Rows
 
@@ -24,3 +26,23 @@ def compact_rows(rows: Rows, ends: Tensor, total: int) -> tuple[Tensor, Tensor]:
     out = np.empty(total, np.int64)
     _compact_loop(tokens, starts.reshape(-1), lengths.reshape(-1), out)
     return torch.from_numpy(out), torch.from_numpy(ends.numpy().reshape(lengths.shape) - lengths)
+
+
+@compiled
+def _mark_loop(refs: tuple, flags: ndarray, out: ndarray) -> None:
+    tokens, starts, lengths = refs
+    for row in range(len(flags)):
+        total = 0
+        for reference in range(lengths.shape[1]):
+            terms = 0
+            for at in range(lengths[row, reference]):
+                terms += extend(tokens[starts[row, reference] + at], extend(0, at + 1))
+            total += extend(0, terms)
+        mark = (total & (2 ** (63 - REFERENCE_HASH_SHIFT) - 1) | 1) << REFERENCE_HASH_SHIFT
+        out[row] = flags[row] | mark if flags[row] else 0
+
+
+def mark_references(refs: Rows, flags: Tensor) -> Tensor:
+    out = np.empty(len(flags), np.int64)
+    _mark_loop(arrays(refs), flags.numpy(), out)
+    return torch.from_numpy(out)

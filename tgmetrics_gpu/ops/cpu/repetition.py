@@ -7,7 +7,6 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import SEED
 from tgmetrics_gpu.ops.cpu.hashing import clear, extend, insert, longest_row, new_table
-from tgmetrics_gpu.ops.cpu.per_pair import quantized_share
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows
 from tgmetrics_gpu.ops.rows import Pairs
 
@@ -24,10 +23,10 @@ def _repetition_loop(begin: int, end: int, preds: tuple, order: int, out: ndarra
             for i in range(order):
                 key = extend(key, tokens[uint64(at + i)])
             _, distinct = insert(slots, keys, mask, key, distinct)
-        out[row] = quantized_share(count - distinct, count)
+        out[row] = count - distinct
 
 
-def repeated_share(pairs: Pairs, order: int) -> Tensor:
-    out, preds = np.empty((*pairs.shape, 1), np.int64), arrays(pairs.preds)
+def repeated_ngrams(pairs: Pairs, order: int) -> Tensor:
+    out, preds = np.empty(pairs.shape[0], np.int64), arrays(pairs.preds)
     for_rows(_repetition_loop, len(out), len(preds[0]), preds, order, out)
     return torch.from_numpy(out)

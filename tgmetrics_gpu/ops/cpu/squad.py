@@ -5,10 +5,8 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import FRACTION_BITS
 from tgmetrics_gpu.ops.cpu.hashing import longest_row, most_tokens, new_table
 from tgmetrics_gpu.ops.cpu.numbering import count_numbers, look_up_values, number_values
-from tgmetrics_gpu.ops.cpu.per_pair import quantized_share
 from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows
 from tgmetrics_gpu.ops.rows import Pairs
 
@@ -31,8 +29,7 @@ def _answers_loop(begin: int, end: int, preds: tuple, refs: tuple, out: ndarray)
             for at in range(size):
                 hits += min(in_pred[at + 1], in_ref[at + 1])
                 exact = exact and numbers[at] == numbers[size + at]
-            out[row, reference, 0] = exact << FRACTION_BITS
-            out[row, reference, 1] = max(quantized_share(2 * hits, size + count), exact << FRACTION_BITS)
+            out[row, reference, 0], out[row, reference, 1] = exact, hits
 
 
 def match_answers(pairs: Pairs) -> Tensor:

@@ -1,0 +1,1 @@
+"""Arithmetic on one row's counts, and sums over rows."""

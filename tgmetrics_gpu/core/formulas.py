@@ -1,0 +1,102 @@
+"""What a metric's formula is given, and the formula that most metrics share: the mean over the rows."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
+from tgmetrics_gpu.ops.rowwise.rows import scores_step
+from tgmetrics_gpu.ops.rowwise.steps import (
+    Int,
+    Matrix,
+    Output,
+    Row,
+    Step,
+    Vector,
+    maximum,
+    nan_where,
+    read,
+    read_fixed,
+    real,
+    where,
+    write_score,
+)
+
+
+class Totals(NamedTuple):
+    """Statistics, of which each row is one sample's own or the sum over some samples."""
+
+    statistics: Matrix
+    rows: Vector
+    rows_mask: int = -1
+    """The bits of `rows` that count the scored samples. So a sample's flags can stand for its count."""
+
+    @classmethod
+    def of_rows(cls, statistics: Tensor, flags: Tensor) -> "Totals":
+        return cls(statistics, flags, 1 << SCORED)
+
+    @classmethod
+    def of_sums(cls, sums: Tensor) -> "Totals":
+        """From the counters and statistics of one corpus."""
+        return cls(sums[None, COUNTERS:], sums[SCORED, None])
+
+    @classmethod
+    def of_table(cls, table: Tensor) -> "Totals":
+        """From rows of a number of samples and then their statistics."""
+        return cls(table[:, 1:], table[:, 0])
+
+
+class Formula(NamedTuple):
+    """A `scores_step` whose counts are `Totals`, and its settings."""
+
+    step: Step
+    settings: Any
+
+
+@Step
+def samples_in(totals: Totals, row: Row) -> Int:
+    return read(totals.rows, row) & totals.rows_mask
+
+
+class PairMatches(NamedTuple):
+    """For a step that scores every pair of a pool. Its rows are the pairs, in the order of `[S, K, R]`."""
+
+    matches: Matrix
+    """`[orders, pairs]`."""
+    lengths: Vector
+    """Of the S * K candidates."""
+    ref_lengths: Vector
+    """Of the S * R references."""
+    candidates: int
+    references: int
+
+
+@Step
+def lengths_of_pair(pairs: PairMatches, row: Row) -> tuple[Int, Int]:
+    candidate = row // pairs.references
+    reference = row + (candidate // pairs.candidates - candidate) * pairs.references
+    return read(pairs.lengths, candidate), read(pairs.ref_lengths, reference)
+
+
+class MeanSettings(NamedTuple):
+    results: int = 2
+    has_faults: int = 1
+    """Whether the statistic after the values counts faults, any of which makes the results NaN."""
+    needs_samples: int = 1
+    """Whether the mean of no samples is NaN. Otherwise it is 0."""
+
+
+@scores_step
+def _means(out: Output, row: Row, counts: Totals, settings: MeanSettings) -> None:
+    samples = samples_in(counts, row)
+    is_undefined = where(samples == 0, settings.needs_samples, 0) != 0
+    if settings.has_faults != 0:
+        is_undefined = is_undefined | (read(counts.statistics, row, 2 * settings.results) > 0)
+    for nth in range(settings.results):
+        mean = read_fixed(counts.statistics, row, nth, settings.results) / real(maximum(samples, 1))
+        write_score(out, nth, nan_where(is_undefined, mean))
+
+
+def mean_of(results: int, has_faults: bool = False, needs_samples: bool = False) -> Formula:
+    """For statistics that begin with each sample's results in fixed point."""
+    return Formula(_means, MeanSettings(results, int(has_faults), int(needs_samples)))

@@ -1,0 +1,1 @@
+"""Arithmetic on one row's counts, which a metric writes once and every back end runs."""
