@@ -20,7 +20,7 @@ import torch
 import tgmetrics_gpu as tg
 from benchmarks.limits_cases import CASES, Setup, peak_memory
 from benchmarks.limits_subjects import Subject
-from tgmetrics_gpu.ops.backends import BACKENDS
+from tgmetrics_gpu.ops.runtime.backends import BACKENDS
 
 _MIB = 2**20
 _SIZES = ("updates", "length", "rows", "references")

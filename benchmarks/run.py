@@ -15,7 +15,7 @@ import torch
 
 import tgmetrics_gpu as tg
 from benchmarks import contest, report
-from tgmetrics_gpu.ops.dispatch import backend_in_use
+from tgmetrics_gpu.ops.runtime.dispatch import backend_in_use
 
 SUITES = ("ids", "steps", "words", "overlap", "error_rates", "pairwise", "models", "sweep")
 _PACKAGES = "torch triton numba numpy torchmetrics sacrebleu bleuscore rouge-score rouge-score-rs pycocoevalcap"

@@ -50,10 +50,10 @@ NO_LETTER = -1
 ASCII_SCRIPT, OTHER_SCRIPT, HAN_SCRIPT, UNSPACED_SCRIPT = range(4)
 # A row is written without spaces if over 1/20 of its letters are, and else is not ASCII if over 1/12 are not.
 UNSPACED_SHARE, NON_ASCII_SHARE = 20, 12
-# The columns of a word rule's plan, which `ops/words.py` describes.
+# The columns of a word rule's plan, which `ops/words/split.py` describes.
 PLAN_TABLE, PLAN_FIRST_REWRITE, PLAN_STOP_REWRITE, PLAN_STRIPS_LEFT, PLAN_FALLBACK, PLAN_COLUMNS = range(6)
 
-# The roles of the marks that are looked for in a text, which `ops/search.py` describes.
+# The roles of the marks that are looked for in a text, which `ops/words/search.py` describes.
 ERASES, OPENS, CLOSES, BEGINS_PROMPT = range(4)
 # Another byte that is never part of UTF-8. In a mark it matches any ASCII letter.
 ANY_LETTER = 0xFE

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from tgmetrics_gpu.ops.backends import outdated_triton
+from tgmetrics_gpu.ops.runtime.backends import outdated_triton
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 OUTDATED_TRITON = outdated_triton()

@@ -143,7 +143,7 @@ def test_an_upgrade_replaces_the_compiled_code_that_it_outdates(tmp_path):
         return list(map(float, output.split()))
 
     assert after("ops/formulas.py", "", "") == [0.5, 1, 0]
-    assert after("kernels/lcs.py", "\n", " No loop can use this file.\n") == [0.5, 1, 1]
+    assert after("kernels/alignment/lcs.py", "\n", " No loop can use this file.\n") == [0.5, 1, 1]
     assert after("ops/formulas.py", "exp_smoothed /= 2", "exp_smoothed /= 8.0") == [0.25, 1, 0]
     assert after("kernels/constants.py", "LOW_BITS = 32,", "LOW_BITS = 30 + 1,") == [0.25, 2, 0]
 

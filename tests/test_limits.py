@@ -11,7 +11,8 @@ from benchmarks.limits_cases import CASES, Setup
 from benchmarks.limits_subjects import Subject
 from tests.functional import test_lsum
 from tests.helpers import need_wordnet
-from tgmetrics_gpu.ops import alignment, rows
+from tgmetrics_gpu.ops.alignment import stages as alignment
+from tgmetrics_gpu.ops.runtime import rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:rougeLsum (never )?saw")
 

@@ -10,7 +10,7 @@ import tgmetrics_gpu as tg
 from tests.cases import CASES
 from tests.helpers import plain
 from tgmetrics_gpu.cli import main
-from tgmetrics_gpu.ops import backends
+from tgmetrics_gpu.ops.runtime import backends
 
 triton = pytest.importorskip("triton", reason="Triton has no wheel for this platform")
 NEEDED = "The GPU kernels need Triton 3.4 or later (PyTorch 2.8 brings it), and this is Triton 3.2.0."

@@ -16,10 +16,10 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.common import Kernel, ceil_div, constants_on, interpreted, launch_options
-from tgmetrics_gpu.kernels.flags import ROWS, TextFlags, merged_flags, text_flags_of
-from tgmetrics_gpu.kernels.structs import Pointer, define
-from tgmetrics_gpu.kernels.sums import nearest_integer
+from tgmetrics_gpu.kernels.rowwise.flags import ROWS, TextFlags, merged_flags, text_flags_of
+from tgmetrics_gpu.kernels.rowwise.sums import nearest_integer
+from tgmetrics_gpu.kernels.runtime.launch import Kernel, ceil_div, constants_on, interpreted, launch_options
+from tgmetrics_gpu.kernels.runtime.structs import Pointer, define
 
 _COUNTERS, _SCORED, _NO_REFERENCE = map(tl.constexpr, (constants.COUNTERS, constants.SCORED, constants.NO_REFERENCE))
 _REFUSED_IF_ANY = tl.constexpr(sum(1 << flag for flag in constants.REFUSED_IF_ANY))

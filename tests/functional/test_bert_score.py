@@ -12,8 +12,8 @@ from tests.conftest import Engine
 from tests.helpers import need, pad, plain, python_without, succeeds
 from tests.ops import float_properties
 from tgmetrics_gpu.functional import bert_score, bert_score_baseline, bert_score_from_embeddings
-from tgmetrics_gpu.ops import cosine
-from tgmetrics_gpu.ops.probes import FLOATS
+from tgmetrics_gpu.ops.cosine import best as cosine
+from tgmetrics_gpu.ops.runtime.probes import FLOATS
 
 PREDS, REFS = ["the cat ran home .", "who ran", "cats"], ["the cats ran away", "who isn't running", "the cat"]
 

@@ -9,7 +9,7 @@ from tests.functional.test_text_corpora import REALSUMM, rouge_score
 from tests.helpers import corpus, pad, plain, random_rows
 from tests.text.test_tokenizers import new_tokenizer
 from tgmetrics_gpu.functional import rouge
-from tgmetrics_gpu.ops import union
+from tgmetrics_gpu.ops.alignment import union
 from tgmetrics_gpu.text import sentences
 
 KEYS = ("rouge2", "rougeL", "rougeLsum")

@@ -16,7 +16,8 @@ from tests.integrations.common import decode, run_example
 from tgmetrics_gpu.functional import pairwise, self_bleu
 from tgmetrics_gpu.functional._bert_score import pairs as bert_pairs
 from tgmetrics_gpu.functional._pairwise import plain as plain_route
-from tgmetrics_gpu.ops import cosine, pools
+from tgmetrics_gpu.ops.cosine import best as cosine
+from tgmetrics_gpu.ops.runtime import pools
 
 WMT = "mt/wmt22.de-en.Online-A.jsonl"
 CATS = [["the cat sat on the mat", "the cat is on the mat", "a dog sat on a rug"]]

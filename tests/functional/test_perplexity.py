@@ -10,7 +10,7 @@ import tgmetrics_gpu as tg
 from tests.helpers import ROOT, corpus, pretrained_model, pretrained_tokenizer
 from tests.ops import float_properties
 from tgmetrics_gpu.functional import perplexity
-from tgmetrics_gpu.ops.probes import FLOATS, copy_to
+from tgmetrics_gpu.ops.runtime.probes import FLOATS, copy_to
 
 every_dtype = pytest.mark.parametrize("dtype", FLOATS, ids=str)
 
@@ -161,7 +161,7 @@ def test_shift_is_required():
 def small_blocks(monkeypatch):
     """Seven tokens at a time, and a few hundred entries of the vocabulary."""
     for name, value in {"_BLOCK": {}, "_LARGE_BLOCK": 7 * 500, "_LEAST_VECTORS": 1, "_MOST_TOKENS": 7}.items():
-        monkeypatch.setattr(f"tgmetrics_gpu.ops.hidden.{name}", value)
+        monkeypatch.setattr(f"tgmetrics_gpu.ops.loss.hidden.{name}", value)
 
 
 @pytest.mark.parametrize("dtypes", [*itertools.product(FLOATS, repeat=2), (torch.float64, torch.float64)], ids=str)

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from tgmetrics_gpu.ops.probes import FLOATS
+from tgmetrics_gpu.ops.runtime.probes import FLOATS
 
 pytest.importorskip("triton", reason="Triton has no wheel for this platform")
 from benchmarks import counts
 from tests.kernels.checks.compiler import META, assert_no_spills, launches
-from tgmetrics_gpu.kernels.common import Kernel
-from tgmetrics_gpu.kernels.hidden import exceeds_tensor_memory
+from tgmetrics_gpu.kernels.loss.hidden import exceeds_tensor_memory
+from tgmetrics_gpu.kernels.runtime.launch import Kernel
 
 
 def empty(*shape, dtype=torch.int64):

@@ -14,7 +14,7 @@ import torch
 
 from tests.helpers import ROOT, need
 from tgmetrics_gpu.cli import main
-from tgmetrics_gpu.kernels import notice
+from tgmetrics_gpu.kernels.runtime import notice
 
 
 @pytest.fixture(autouse=True)
@@ -114,7 +114,7 @@ class _OnGpu(torch.Tensor):
 def test_triton_is_watched_when_it_compiles_and_not_when_it_loads(target, tmp_path, monkeypatch):
     triton = need("triton")
     from tests.kernels.checks.compiler import launches
-    from tgmetrics_gpu.kernels.common import Kernel, launch_options
+    from tgmetrics_gpu.kernels.runtime.launch import Kernel, launch_options
 
     def store_one(out_ptr):
         triton.language.store(out_ptr, 1)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from tgmetrics_gpu.ops.dispatch import Primitive
+from tgmetrics_gpu.ops.runtime.dispatch import Primitive
 
 pytest.importorskip("triton", reason="Triton has no wheel for this platform")
 from benchmarks.routes import META, ROUTES

@@ -5,15 +5,15 @@ import re
 
 import pytest
 import torch
+from tgmetrics_gpu.ops.short import score_short
 
 import tgmetrics_gpu as tg
 from tests.cases import CASES
 from tests.helpers import ROOT, python, succeeds
 from tests.kernels.checks.transfers import operations_without_transfers, read_backs
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.pack import PackRule, RawRows
-from tgmetrics_gpu.ops.short import score_short
+from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.runtime import probes
 
 triton = pytest.importorskip("triton", reason="Triton has no wheel for this platform")
 import triton.language as tl  # noqa: E402
@@ -29,8 +29,8 @@ from tests.kernels.checks.compiler import (  # noqa: E402
     launches,
     triton_primitives,
 )
-from tgmetrics_gpu.kernels.common import Kernel, launch_options  # noqa: E402
-from tgmetrics_gpu.kernels.sums import _add_up_kernel  # noqa: E402
+from tgmetrics_gpu.kernels.rowwise.sums import _add_up_kernel  # noqa: E402
+from tgmetrics_gpu.kernels.runtime.launch import Kernel, launch_options  # noqa: E402
 
 TRITON_PRIMITIVES = triton_primitives()
 

@@ -7,8 +7,8 @@ import torch
 
 from tgmetrics_gpu import Perplexity, ScoreError, ScoreWarning, ops
 from tgmetrics_gpu.functional import bert_score_from_embeddings
-from tgmetrics_gpu.ops.hidden import OutputLayer
-from tgmetrics_gpu.ops.probes import copy_to
+from tgmetrics_gpu.ops.loss.hidden import OutputLayer
+from tgmetrics_gpu.ops.runtime.probes import copy_to
 
 
 def check_losses(engine, dtype, vocabulary, layout="plain", length=4):

@@ -9,7 +9,7 @@ from tests import textbook
 from tests.ops.properties import make_rows, pairs_of, rows_of
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import LIST_LENGTH_BITS, TAG_BITS, UNLISTED
-from tgmetrics_gpu.ops.alignment import Stages
+from tgmetrics_gpu.ops.alignment.stages import Stages
 
 
 def by_pair(function, preds, refs):

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.ops.pools import Pools
-from tgmetrics_gpu.ops.probes import VOCABULARY
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.runtime.pools import Pools
+from tgmetrics_gpu.ops.runtime.probes import VOCABULARY
+from tgmetrics_gpu.ops.runtime.rows import Rows
 
 
 def random_texts(rng, sources, size, width, vocabulary):

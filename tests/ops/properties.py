@@ -8,10 +8,10 @@ import torch
 from tests import textbook
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import BAD_PROMPT_LENGTH, LIMB_BITS
-from tgmetrics_gpu.ops.key_table import KeyTable
-from tgmetrics_gpu.ops.pack import PackRule, RawRows
-from tgmetrics_gpu.ops.probes import plain
-from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
+from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.runtime.probes import plain
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 
 VOCABULARIES = {
     "one": [7],

@@ -9,7 +9,7 @@ import torchmetrics
 import tgmetrics_gpu as tg
 from tests.helpers import python, succeeds
 from tgmetrics_gpu.cli import main
-from tgmetrics_gpu.ops import backends, dispatch
+from tgmetrics_gpu.ops.runtime import backends, dispatch
 
 cpu = pytest.importorskip("tgmetrics_gpu.ops.cpu", reason="numba is not installed", exc_type=ImportError)
 SOUND_LCS = cpu.lcs

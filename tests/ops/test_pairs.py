@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from tests.ops import pair_properties as properties
-from tgmetrics_gpu.ops import pair_ngrams
-from tgmetrics_gpu.ops.dispatch import PRIMITIVES
+from tgmetrics_gpu.ops.ngrams import pools as pair_ngrams
+from tgmetrics_gpu.ops.runtime.dispatch import PRIMITIVES
 
 SMALL = [(1, 1), (1, 1, 1), (3, 5), (2, 3, 7), (2, 65), (1, 65, 64), (1, 2, 129)]
 

@@ -9,7 +9,7 @@ from tests.ops import per_pair_properties as properties
 from tests.ops.properties import VOCABULARIES, around, pairs_of
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH
-from tgmetrics_gpu.ops import rows
+from tgmetrics_gpu.ops.runtime import rows
 
 
 @pytest.mark.parametrize("vocabulary", VOCABULARIES)

@@ -9,9 +9,9 @@ from tests.ops import properties
 from tests.ops.properties import VOCABULARIES, around
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH, SEED
-from tgmetrics_gpu.ops import rows
-from tgmetrics_gpu.ops.ngrams import mix
-from tgmetrics_gpu.ops.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.ngrams.match import mix
+from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.runtime import rows
 
 every_vocabulary = pytest.mark.parametrize("vocabulary", VOCABULARIES)
 SORT_WIDTHS = [1, 2, 3, 5, *around(32, 128, 256, 512, 1024, 2048), 2304, 2305]

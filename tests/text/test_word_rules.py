@@ -10,7 +10,7 @@ import tgmetrics_gpu as tg
 from tests.text import word_properties
 from tests.text.word_properties import RULES, found_words, random_text, reference_words
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.ops.words import Choice, Text
+from tgmetrics_gpu.ops.words.split import Choice, Text
 from tgmetrics_gpu.text import lexicon, rules, texts
 from tgmetrics_gpu.text.words import word_ids
 

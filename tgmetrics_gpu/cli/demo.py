@@ -7,7 +7,7 @@ from torch import Tensor
 
 import tgmetrics_gpu as tg
 from tgmetrics_gpu.cli.devices import describe, open_device
-from tgmetrics_gpu.ops.dispatch import backend_in_use
+from tgmetrics_gpu.ops.runtime.dispatch import backend_in_use
 
 _PREDICTIONS = ("the cat sat on the mat", "it is sunny today so many people have a", "the cat was found under the bed")
 _REFERENCES = ("the cat is on the mat", "it is sunny today so many people have a picnic", "the cat was under the bed")

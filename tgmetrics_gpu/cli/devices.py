@@ -4,7 +4,7 @@ import torch
 
 from tgmetrics_gpu._devices import working_device
 from tgmetrics_gpu.cli.console import UsageError
-from tgmetrics_gpu.ops.backends import backend_name, load_backend
+from tgmetrics_gpu.ops.runtime.backends import backend_name, load_backend
 
 
 def open_device(name: str | None) -> torch.device:

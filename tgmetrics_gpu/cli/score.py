@@ -12,7 +12,7 @@ from tgmetrics_gpu.cli.console import print_message, print_results, printing_war
 from tgmetrics_gpu.cli.score_formats import FORMATS
 from tgmetrics_gpu.cli.score_launch import process_group
 from tgmetrics_gpu.cli.score_table import as_table
-from tgmetrics_gpu.kernels import notice
+from tgmetrics_gpu.kernels.runtime import notice
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.plotting import check_plot
 from tgmetrics_gpu.sweep.ranks import Ranks

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 import torch
 
 from tgmetrics_gpu.cli.devices import describe, open_device
-from tgmetrics_gpu.ops.backends import fastest, outdated_triton
-from tgmetrics_gpu.ops.dispatch import PRIMITIVES
+from tgmetrics_gpu.ops.runtime.backends import fastest, outdated_triton
+from tgmetrics_gpu.ops.runtime.dispatch import PRIMITIVES
 
 
 def _kernels(backend: str, device: torch.device) -> Iterator[tuple[str, str, Callable]]:

@@ -1,6 +1,6 @@
 """Rows that are deferred to `compute`: those with `sample_ids`, and those whose statistics need the whole corpus.
 
-A state keeps them in the records that `ops/record.py` describes.
+A state keeps them in the records that `ops/packing/record.py` describes.
 """
 
 from collections.abc import Sequence
@@ -25,8 +25,8 @@ from tgmetrics_gpu.kernels.constants import (
     REFERENCE_HASH_SHIFT,
     SCORED,
 )
-from tgmetrics_gpu.ops.ngrams import mix
-from tgmetrics_gpu.ops.record import compact_pairs, join_record, row_table
+from tgmetrics_gpu.ops.ngrams.match import mix
+from tgmetrics_gpu.ops.packing.record import compact_pairs, join_record, row_table
 
 _ROW_FLAGS = (1 << COUNTERS) - 1
 # Rows that release 0.1 kept lack the later flags, so those must not make a repeat look like another row.

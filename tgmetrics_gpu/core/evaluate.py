@@ -20,9 +20,9 @@ from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer
 from tgmetrics_gpu.core.weighing import WeighingScorer
 from tgmetrics_gpu.inputs import Options
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, PROMPT_IN_TEXT, SCORED
-from tgmetrics_gpu.ops.backends import capturing, resolve
-from tgmetrics_gpu.ops.rows import Pairs
-from tgmetrics_gpu.ops.sums import RowsOrNothing, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, only_scored, store_or_add
+from tgmetrics_gpu.ops.runtime.backends import capturing, resolve
+from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 Reduction = Literal["corpus", "none"]
 _REDUCTIONS = get_args(Reduction)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.inputs import masks
 from tgmetrics_gpu.kernels import constants as bits
-from tgmetrics_gpu.ops.flags import refusals
+from tgmetrics_gpu.ops.rowwise.flags import refusals
 
 _REFUSALS = {
     bits.BAD_MASKS: f"A mask held a negative number, or floats that are no mask of 0 and 1. {masks.ADVICE}",

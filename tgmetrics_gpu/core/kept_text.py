@@ -8,8 +8,8 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from tgmetrics_gpu.ops.ngrams import hash_rows
-from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.ngrams.match import hash_rows
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 
 # Kernels size every program's scratch for the widest row, so rows wider than this are scored apart.
 _WIDE = 2048

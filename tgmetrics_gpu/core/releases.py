@@ -7,7 +7,7 @@ import torch
 
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.kernels.constants import ASCII_SCRIPT, COUNTERS, IN_WORDS, SCORED, UNSPACED_SCRIPT
-from tgmetrics_gpu.ops.words import count_letters, script_of
+from tgmetrics_gpu.ops.words.split import count_letters, script_of
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.rules import BY_SCRIPT
 from tgmetrics_gpu.text.scripts import letter_scripts

@@ -13,7 +13,7 @@ from tgmetrics_gpu.core.deferred import DeferredRows
 from tgmetrics_gpu.core.formulas import Totals
 from tgmetrics_gpu.core.scorer import Scorer
 from tgmetrics_gpu.kernels.constants import CONFLICTING_ID, COUNTERS, SCORED
-from tgmetrics_gpu.ops.sums import only_scored
+from tgmetrics_gpu.ops.rowwise.sums import only_scored
 
 Work = Callable[[int, int], Tensor]
 """Gives one shard's part of a sum, from its number and the number of shards."""

@@ -16,10 +16,10 @@ from tgmetrics_gpu.core import releases
 from tgmetrics_gpu.core.formulas import Formula, Totals, mean_of
 from tgmetrics_gpu.inputs import IDS, Batch, BatchOptions, InputOptions, Reader
 from tgmetrics_gpu.kernels.constants import COUNTERS
-from tgmetrics_gpu.ops.flags import Selection
-from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.rowwise.flags import Selection
 from tgmetrics_gpu.ops.rowwise.rows import scores_of_one_row
-from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 from tgmetrics_gpu.text.words import rows_by_rule
 
 Scores = dict[str, Tensor]

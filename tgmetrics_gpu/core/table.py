@@ -18,10 +18,10 @@ from tgmetrics_gpu.core.flags import refuse, report
 from tgmetrics_gpu.core.scorer import TextScorer
 from tgmetrics_gpu.inputs import Array, InputOptions, Reader, Texts, WordRule, units
 from tgmetrics_gpu.kernels.constants import COUNTERS, EOS_WORD, MAX_ORDER, SCORED, SEED
-from tgmetrics_gpu.ops.count import NgramCounts
-from tgmetrics_gpu.ops.key_table import KeyTable
-from tgmetrics_gpu.ops.ngrams import mix
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.ngrams.corpus import NgramCounts
+from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
+from tgmetrics_gpu.ops.ngrams.match import mix
+from tgmetrics_gpu.ops.runtime.rows import Rows
 from tgmetrics_gpu.text.words import BY_SCRIPT_PREFIX, rows_by_rule
 
 _CPU = torch.device("cpu")

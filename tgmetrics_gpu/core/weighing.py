@@ -12,12 +12,12 @@ from tgmetrics_gpu import ops
 from tgmetrics_gpu.core.kept_text import KeptText, upload
 from tgmetrics_gpu.core.table import NgramTable, TableScorer
 from tgmetrics_gpu.inputs import Batch
-from tgmetrics_gpu.ops.count import Repeats
-from tgmetrics_gpu.ops.flags import TextFlags
-from tgmetrics_gpu.ops.key_table import KeyTable
-from tgmetrics_gpu.ops.record import compact_pairs
-from tgmetrics_gpu.ops.rows import Pairs
-from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.ops.ngrams.corpus import Repeats
+from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
+from tgmetrics_gpu.ops.packing.record import compact_pairs
+from tgmetrics_gpu.ops.rowwise.flags import TextFlags
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.runtime.rows import Pairs
 from tgmetrics_gpu.text import texts
 
 

@@ -16,7 +16,7 @@ from tgmetrics_gpu.core.formulas import Formula, Totals
 from tgmetrics_gpu.functional._perplexity import TOKENS, PerplexityOptions, PerplexityScorer, loss_per_unit
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions
-from tgmetrics_gpu.ops.label_bytes import TokenSizes
+from tgmetrics_gpu.ops.loss.label_bytes import TokenSizes
 from tgmetrics_gpu.ops.rowwise.rows import scores_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Output,

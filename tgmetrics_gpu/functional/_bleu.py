@@ -36,7 +36,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
 
 EXP, NO_SMOOTHING, FLOOR, ADD_K = range(4)
 # Each method's code, and its default `smooth_value` if it takes one.

@@ -11,7 +11,6 @@ from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, r
 from tgmetrics_gpu.core.formulas import Formula, PairMatches, Totals, lengths_of_pair
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
-from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Cube,
@@ -34,7 +33,8 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 from tgmetrics_gpu.text.words import WordRule
 
 

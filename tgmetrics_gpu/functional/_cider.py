@@ -20,10 +20,9 @@ from tgmetrics_gpu.core import (
 )
 from tgmetrics_gpu.inputs import InputOptions, Texts
 from tgmetrics_gpu.kernels.constants import WEIGHT_BITS
-from tgmetrics_gpu.ops.cider import length_penalties
-from tgmetrics_gpu.ops.flags import TextFlags
-from tgmetrics_gpu.ops.key_table import KeyTable
-from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
+from tgmetrics_gpu.ops.ngrams.weighted import length_penalties
+from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Matrix,
@@ -35,7 +34,8 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_fixed,
     zero,
 )
-from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
 class CiderOptions(TypedDict, total=False):

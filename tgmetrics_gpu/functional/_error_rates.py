@@ -29,7 +29,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write,
     write_score,
 )
-from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
 from tgmetrics_gpu.text.rules import CHARACTER_RULES
 
 # The statistics.

@@ -11,7 +11,7 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
-from tgmetrics_gpu.ops.alignment import Stages
+from tgmetrics_gpu.ops.alignment.stages import Stages
 from tgmetrics_gpu.ops.rowwise.rows import statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Cube,
@@ -29,7 +29,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_fixed,
     zero,
 )
-from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
 from tgmetrics_gpu.text import lexicon
 from tgmetrics_gpu.text.wordnet import find_wordnet
 

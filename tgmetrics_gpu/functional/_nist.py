@@ -13,9 +13,8 @@ from tgmetrics_gpu.core import FunctionOptions, NgramTable, WeighingScorer, eval
 from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
 from tgmetrics_gpu.inputs import InputOptions, Texts, WordRule
 from tgmetrics_gpu.kernels.constants import FRACTION_BITS
-from tgmetrics_gpu.ops.flags import TextFlags
-from tgmetrics_gpu.ops.key_table import KeyTable
-from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
+from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Matrix,
@@ -36,7 +35,8 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
 class NistOptions(TypedDict, total=False):

@@ -16,9 +16,7 @@ from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.log_probs import read_log_probs
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions, read_logits
 from tgmetrics_gpu.inputs.options import token_id
-from tgmetrics_gpu.ops.backends import backend_name, without_autocast
-from tgmetrics_gpu.ops.pack import RawRows
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.packing.pack import RawRows
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, scores_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     INFINITY,
@@ -36,7 +34,9 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     where,
     write_score,
 )
-from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.runtime.backends import backend_name, without_autocast
+from tgmetrics_gpu.ops.runtime.rows import Rows
 
 # The statistics: the loss in fixed point, in two columns, and then numbers of tokens: all that count; those with an
 # infinite loss; those whose logits have a NaN; and those whose label is outside the vocabulary.

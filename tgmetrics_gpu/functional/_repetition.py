@@ -10,7 +10,6 @@ from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
-from tgmetrics_gpu.ops.rows import Pairs
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Output,
@@ -21,7 +20,8 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     read,
     write_fixed,
 )
-from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
 class RepetitionOptions(TypedDict, total=False):

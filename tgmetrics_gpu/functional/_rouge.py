@@ -15,8 +15,6 @@ from tgmetrics_gpu.core.formulas import PairMatches, lengths_of_pair
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.options import token_ids
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
-from tgmetrics_gpu.ops.backends import resolve
-from tgmetrics_gpu.ops.rows import Pairs, Rows
 from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Cube,
@@ -42,7 +40,9 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.runtime.backends import resolve
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 from tgmetrics_gpu.text import lexicon, sentences
 
 # What a key compares, if not n-grams of its order.

@@ -10,14 +10,14 @@ from torch import Tensor
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.inputs.layout import PREDS, TARGET, Strings
 from tgmetrics_gpu.inputs.units import WORDS
-from tgmetrics_gpu.ops.backends import Backend
-from tgmetrics_gpu.ops.decode import TokenBytes
-from tgmetrics_gpu.ops.flags import Selection, TextFlags
-from tgmetrics_gpu.ops.pack import RawRows
-from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows
-from tgmetrics_gpu.ops.search import Search
-from tgmetrics_gpu.ops.subwords import DecodedWords, fits_worst_case, with_answer
-from tgmetrics_gpu.ops.words import Choice, Split
+from tgmetrics_gpu.ops.packing.pack import RawRows
+from tgmetrics_gpu.ops.rowwise.flags import Selection, TextFlags
+from tgmetrics_gpu.ops.runtime.backends import Backend
+from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Pairs, Rows
+from tgmetrics_gpu.ops.words.decode import TokenBytes
+from tgmetrics_gpu.ops.words.from_ids import DecodedWords, fits_worst_case, with_answer
+from tgmetrics_gpu.ops.words.search import Search
+from tgmetrics_gpu.ops.words.split import Choice, Split
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.normalizer import Normalizer
 from tgmetrics_gpu.text.texts import TextBatch

@@ -10,8 +10,8 @@ from tgmetrics_gpu import _checks
 from tgmetrics_gpu.inputs import layout
 from tgmetrics_gpu.inputs.samples import read_selection
 from tgmetrics_gpu.inputs.tensors import as_floats, as_tensor, find_device
-from tgmetrics_gpu.ops.cosine import Embeddings
-from tgmetrics_gpu.ops.flags import Selection
+from tgmetrics_gpu.ops.cosine.best import Embeddings
+from tgmetrics_gpu.ops.rowwise.flags import Selection
 
 
 class EmbeddingPairs(NamedTuple):

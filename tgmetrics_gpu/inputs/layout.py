@@ -13,7 +13,7 @@ from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.inputs.distributed import local_tensor
 from tgmetrics_gpu.inputs.tensors import as_tensor, from_column
 from tgmetrics_gpu.kernels.constants import PRED_CUT, TARGET_CUT, UNKNOWN_IN_TARGET
-from tgmetrics_gpu.ops.pack import RawRows
+from tgmetrics_gpu.ops.packing.pack import RawRows
 
 
 class Side(NamedTuple):

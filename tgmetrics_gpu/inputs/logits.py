@@ -13,8 +13,8 @@ from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu.inputs.options import Array, SampleOptions
 from tgmetrics_gpu.inputs.samples import read_selection
 from tgmetrics_gpu.inputs.tensors import as_floats, as_tensor, find_device
-from tgmetrics_gpu.ops.flags import Selection
-from tgmetrics_gpu.ops.hidden import OutputLayer
+from tgmetrics_gpu.ops.loss.hidden import OutputLayer
+from tgmetrics_gpu.ops.rowwise.flags import Selection
 
 
 class _MaskOptions(TypedDict, total=False):

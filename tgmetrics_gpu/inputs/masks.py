@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.inputs.distributed import local_tensor
-from tgmetrics_gpu.ops.backends import capturing
+from tgmetrics_gpu.ops.runtime.backends import capturing
 
 ADVICE = (
     "A mask is 1 where a position or row counts, and 0 elsewhere; it cannot weigh them. "

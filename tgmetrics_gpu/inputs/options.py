@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._options import Default
-from tgmetrics_gpu.ops.backends import Backend
+from tgmetrics_gpu.ops.runtime.backends import Backend
 from tgmetrics_gpu.text.rules import RuleName
 
 Floats = Tensor | np.ndarray

@@ -12,8 +12,8 @@ from tgmetrics_gpu.inputs.batch import Batch
 from tgmetrics_gpu.inputs.layout import PREDS, _as_list, _is_text
 from tgmetrics_gpu.inputs.reader import Reader
 from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
-from tgmetrics_gpu.ops.pack import RawRows
-from tgmetrics_gpu.ops.search import Search
+from tgmetrics_gpu.ops.packing.pack import RawRows
+from tgmetrics_gpu.ops.words.search import Search
 from tgmetrics_gpu.text.words import WordRule
 
 ARRAYS = (Tensor, np.ndarray)

@@ -17,11 +17,11 @@ from tgmetrics_gpu.inputs.samples import read_selection, without_prompt
 from tgmetrics_gpu.inputs.tensors import find_device
 from tgmetrics_gpu.inputs.units import IDS, WORDS
 from tgmetrics_gpu.kernels.constants import IN_WORDS, SCORED
-from tgmetrics_gpu.ops.backends import backend_name
-from tgmetrics_gpu.ops.flags import Selection
-from tgmetrics_gpu.ops.pack import NO_PROMPT, PackRule, RawRows
-from tgmetrics_gpu.ops.rows import check_width
-from tgmetrics_gpu.ops.search import NO_SEARCH, Search
+from tgmetrics_gpu.ops.packing.pack import NO_PROMPT, PackRule, RawRows
+from tgmetrics_gpu.ops.rowwise.flags import Selection
+from tgmetrics_gpu.ops.runtime.backends import backend_name
+from tgmetrics_gpu.ops.runtime.rows import check_width
+from tgmetrics_gpu.ops.words.search import NO_SEARCH, Search
 from tgmetrics_gpu.text import answers
 from tgmetrics_gpu.text.normalizer import Normalizer
 from tgmetrics_gpu.text.tokenizers import Tokenizer

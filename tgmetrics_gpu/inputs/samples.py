@@ -10,8 +10,8 @@ from torch import Tensor
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu.inputs.distributed import local_tensor
 from tgmetrics_gpu.inputs.tensors import as_tensor, from_column
-from tgmetrics_gpu.ops.flags import Selection
-from tgmetrics_gpu.ops.pack import RawRows
+from tgmetrics_gpu.ops.packing.pack import RawRows
+from tgmetrics_gpu.ops.rowwise.flags import Selection
 
 
 def read_selection(options: Mapping[str, Any], rows: int, group: int, device: torch.device) -> Selection:

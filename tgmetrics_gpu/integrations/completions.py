@@ -6,7 +6,7 @@ from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.integrations import reward_rows, thoughts
 from tgmetrics_gpu.integrations.extraction import Extractor
-from tgmetrics_gpu.ops.search import NO_SEARCH
+from tgmetrics_gpu.ops.words.search import NO_SEARCH
 from tgmetrics_gpu.text.answers import OPENING_TAGS, TAGS
 from tgmetrics_gpu.text.texts import cut
 

@@ -6,7 +6,7 @@ from typing import Any
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.inputs import Reader
-from tgmetrics_gpu.ops.search import Search
+from tgmetrics_gpu.ops.words.search import Search
 from tgmetrics_gpu.text.texts import cut
 
 # After so many completions without any answer, the expression or function itself is suspected.

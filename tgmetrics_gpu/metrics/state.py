@@ -11,8 +11,8 @@ from tgmetrics_gpu.core import RowStatistics, Scorer, deferred, evaluate
 from tgmetrics_gpu.inputs import IDS, WORDS
 from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, SCORED
 from tgmetrics_gpu.metrics.loaded import Loaded
-from tgmetrics_gpu.ops.backends import capturing
-from tgmetrics_gpu.ops.rows import Pairs
+from tgmetrics_gpu.ops.runtime.backends import capturing
+from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 # Part of the name of saved state. A release that changes the layout raises it, and reads the older ones.
 FORMAT_VERSION = 1

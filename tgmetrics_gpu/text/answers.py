@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tgmetrics_gpu.kernels.constants import ANY_LETTER, BEGINS_PROMPT, CLOSES, ERASES, OPENS
-from tgmetrics_gpu.ops.search import Mark, Search, search_of
+from tgmetrics_gpu.ops.words.search import Mark, Search, search_of
 
 # Each format's tag that opens a thought, and then those after which the answer begins.
 _FORMATS = (

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 from tgmetrics_gpu.kernels.constants import CASE_IGNORABLE, CASED, WHITE_SPACE
-from tgmetrics_gpu.ops.words import to_code_points, to_string
+from tgmetrics_gpu.ops.words.split import to_code_points, to_string
 
 CODE_POINTS = sys.maxunicode + 1
 _SIGMA, _FINAL_SIGMA, _DOTTED_I = 0x3A3, 0x3C2, 0x130

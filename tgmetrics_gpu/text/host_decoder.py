@@ -11,9 +11,9 @@ import torch
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.kernels.constants import ORDINARY
-from tgmetrics_gpu.ops.pack import PackRule, RawRows
-from tgmetrics_gpu.ops.rows import FlaggedRows
-from tgmetrics_gpu.ops.search import Search
+from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.runtime.rows import FlaggedRows
+from tgmetrics_gpu.ops.words.search import Search
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.tokenizers import Tokenizer
 

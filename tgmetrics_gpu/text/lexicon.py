@@ -10,9 +10,9 @@ from torch import Tensor
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import EOS_WORD, LAST_KEY, LIST_LENGTH_BITS
-from tgmetrics_gpu.ops.key_table import KeyTable
-from tgmetrics_gpu.ops.rows import Rows, zeros
-from tgmetrics_gpu.ops.words import Split
+from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
+from tgmetrics_gpu.ops.runtime.rows import Rows, zeros
+from tgmetrics_gpu.ops.words.split import Split
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.porter import stem
 from tgmetrics_gpu.text.wordnet import WordNet

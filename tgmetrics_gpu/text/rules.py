@@ -1,4 +1,4 @@
-"""The word rules. Each is written here once, and turned into the tables that `ops/words.py` describes."""
+"""The word rules. Each is written here once, and turned into the tables that `ops/words/split.py` describes."""
 
 import enum
 import functools
@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu.kernels import constants as c
-from tgmetrics_gpu.ops.probes import copy_to
-from tgmetrics_gpu.ops.words import RuleTables
+from tgmetrics_gpu.ops.runtime.probes import copy_to
+from tgmetrics_gpu.ops.words.split import RuleTables
 from tgmetrics_gpu.text.characters import CODE_POINTS, case_tables, ranges
 from tgmetrics_gpu.text.scripts import UNSPACED_LETTERS, letter_scripts
 

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import CLOSES, ERASED_BYTE, MAX_TEXT_BYTES
-from tgmetrics_gpu.ops.backends import capturing
-from tgmetrics_gpu.ops.decode import TokenBytes
-from tgmetrics_gpu.ops.rows import FlaggedRows
-from tgmetrics_gpu.ops.search import NO_SEARCH, Search, find_answers
-from tgmetrics_gpu.ops.words import Text
+from tgmetrics_gpu.ops.runtime.backends import capturing
+from tgmetrics_gpu.ops.runtime.rows import FlaggedRows
+from tgmetrics_gpu.ops.words.decode import TokenBytes
+from tgmetrics_gpu.ops.words.search import NO_SEARCH, Search, find_answers
+from tgmetrics_gpu.ops.words.split import Text
 
 _ERASED = bytes([ERASED_BYTE])
 _CPU = torch.device("cpu")

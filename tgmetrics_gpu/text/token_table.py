@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu.kernels.constants import ERASED_BYTE, ORDINARY
-from tgmetrics_gpu.ops.decode import TokenBytes
-from tgmetrics_gpu.ops.rows import Rows, running_sums
+from tgmetrics_gpu.ops.runtime.rows import Rows, running_sums
+from tgmetrics_gpu.ops.words.decode import TokenBytes
 from tgmetrics_gpu.text.texts import size_bounds
 from tgmetrics_gpu.text.tokenizers import Tokenizer
 

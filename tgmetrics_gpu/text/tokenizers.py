@@ -8,7 +8,7 @@ import numpy as np
 
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.kernels.constants import ORDINARY, SKIPPED, UNKNOWN
-from tgmetrics_gpu.ops.pack import NO_PROMPT
+from tgmetrics_gpu.ops.packing.pack import NO_PROMPT
 
 # transformers' classes with a `decode` of their own that a table can follow. Whisper's drops a prompt and timestamps,
 # Lasr's and Parakeet's merge CTC frames, and CodeGen's only takes one more option.

@@ -13,13 +13,13 @@ from torch import Tensor
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._warnings import BackendWarning, warn
 from tgmetrics_gpu.kernels.constants import ORDINARY, SKIPPED, SPECIAL_SIZE, UNKNOWN, UNKNOWN_SIZE
-from tgmetrics_gpu.ops.backends import capturing
-from tgmetrics_gpu.ops.decode import TokenBytes
-from tgmetrics_gpu.ops.label_bytes import TokenSizes
-from tgmetrics_gpu.ops.pack import NO_PROMPT, PackRule, RawRows
-from tgmetrics_gpu.ops.probes import copy_to
-from tgmetrics_gpu.ops.rows import FlaggedRows
-from tgmetrics_gpu.ops.search import NO_SEARCH, Search
+from tgmetrics_gpu.ops.loss.label_bytes import TokenSizes
+from tgmetrics_gpu.ops.packing.pack import NO_PROMPT, PackRule, RawRows
+from tgmetrics_gpu.ops.runtime.backends import capturing
+from tgmetrics_gpu.ops.runtime.probes import copy_to
+from tgmetrics_gpu.ops.runtime.rows import FlaggedRows
+from tgmetrics_gpu.ops.words.decode import TokenBytes
+from tgmetrics_gpu.ops.words.search import NO_SEARCH, Search
 from tgmetrics_gpu.text import answers, texts
 from tgmetrics_gpu.text.host_decoder import HostDecoder
 from tgmetrics_gpu.text.token_table import UnsupportedDecoderError, build_table, sample_rows, with_newlines

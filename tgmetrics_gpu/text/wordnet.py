@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu._checks import show
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.runtime.rows import Rows
 from tgmetrics_gpu.text.words import word_ids
 
 # Morphy's rules of detachment, by part of speech: an ending, and what takes its place.

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.kernels.constants import EOS_WORD, HAN_SCRIPT, MAX_WIDTH, SCORED, SCRIPT_FLAGS
-from tgmetrics_gpu.ops.rows import Rows, check_width, running_sums
-from tgmetrics_gpu.ops.words import Choice, RuleTables, Split, to_code_points, word_terms
+from tgmetrics_gpu.ops.runtime.rows import Rows, check_width, running_sums
+from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, to_code_points, word_terms
 from tgmetrics_gpu.text.rules import BY_SCRIPT, CHARACTER_RULES, RULES, RuleName, rule_tables
 from tgmetrics_gpu.text.texts import TextBatch
 

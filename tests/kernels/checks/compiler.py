@@ -14,8 +14,8 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
-from tgmetrics_gpu.ops.dispatch import PRIMITIVES
-from tgmetrics_gpu.ops.probes import copy_to
+from tgmetrics_gpu.ops.runtime.dispatch import PRIMITIVES
+from tgmetrics_gpu.ops.runtime.probes import copy_to
 
 META = torch.device("meta")
 TARGETS = {

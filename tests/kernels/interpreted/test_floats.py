@@ -3,7 +3,7 @@ import torch
 
 from tests.ops import float_properties
 from tgmetrics_gpu.functional import bert_score_from_embeddings
-from tgmetrics_gpu.ops.probes import FLOATS
+from tgmetrics_gpu.ops.runtime.probes import FLOATS
 
 pytestmark = [pytest.mark.parametrize("dtype", FLOATS, ids=str), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 

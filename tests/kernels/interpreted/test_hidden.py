@@ -9,8 +9,8 @@ from tests.kernels.checks.shortcuts import wrap
 from tests.ops import float_properties
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels import hidden as kernels
-from tgmetrics_gpu.ops.hidden import OutputLayer
-from tgmetrics_gpu.ops.probes import FLOATS
+from tgmetrics_gpu.ops.loss.hidden import OutputLayer
+from tgmetrics_gpu.ops.runtime.probes import FLOATS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

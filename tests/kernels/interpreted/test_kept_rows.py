@@ -13,7 +13,7 @@ import tgmetrics_gpu as tg
 from tests.cases import SUBWORDS, id_batch, subword_batch
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import HAS_ID, LEADS_GROUP
-from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 
 
 def test_a_record_has_the_stored_layout(engine):

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.ops import matching_properties as properties
-from tgmetrics_gpu.kernels import common, union
+from tgmetrics_gpu.kernels.alignment import union
+from tgmetrics_gpu.kernels.runtime import launch as common
 
 
 @pytest.mark.parametrize(("width", "vocabulary", "odds"), [(1, "one", 0), (33, "two", 0.1), (20, "huge", 0.3)])

@@ -2,7 +2,7 @@ import pytest
 
 from tests.ops import properties
 from tests.ops.properties import VOCABULARIES
-from tgmetrics_gpu.kernels import common
+from tgmetrics_gpu.kernels.runtime import launch as common
 
 # Each block's widest row, and the narrowest of the next. Past 2,048 keys go through a hash table.
 EDGES = [128, 129, 256, 257, 512, 513, 1024, 1025, 2048, 2049]

@@ -1,7 +1,7 @@
 """What the probes of the primitives for all pairs leave out."""
 
 from tests.ops import pair_properties as properties
-from tgmetrics_gpu.kernels import common
+from tgmetrics_gpu.kernels.runtime import launch as common
 
 
 def test_pools_whose_every_feature_is_shared_fill_their_words(engine):

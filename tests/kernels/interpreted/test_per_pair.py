@@ -2,7 +2,7 @@ import pytest
 
 from tests.ops import per_pair_properties as properties
 from tests.text.word_properties import check_rules_of_squad_and_cer
-from tgmetrics_gpu.kernels import common
+from tgmetrics_gpu.kernels.runtime import launch as common
 from tgmetrics_gpu.ops import short
 
 

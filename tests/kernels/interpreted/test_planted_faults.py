@@ -8,7 +8,9 @@ from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpreterBuilder
 
 from tests.ops import properties
-from tgmetrics_gpu.kernels import lcs, masks, sorted_keys
+from tgmetrics_gpu.kernels.alignment import bit_masks as masks
+from tgmetrics_gpu.kernels.alignment import lcs
+from tgmetrics_gpu.kernels.ngrams import sorted_keys
 
 
 @triton.jit

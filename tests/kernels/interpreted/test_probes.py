@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tgmetrics_gpu.ops.dispatch import PRIMITIVES
+from tgmetrics_gpu.ops.runtime.dispatch import PRIMITIVES
 
 PROBES = [(name, key) for name, primitive in PRIMITIVES.items() if primitive.triton for key in primitive.sample_keys]
 

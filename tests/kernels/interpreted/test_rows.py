@@ -10,7 +10,7 @@ from tests.ops import properties
 from tests.ops.overlap_properties import check_ctc
 from tests.ops.properties import VOCABULARIES, around
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.kernels import masks
+from tgmetrics_gpu.kernels.alignment import bit_masks as masks
 
 
 @pytest.mark.parametrize("width", [1, 5, *around(64, 128, 512), 1025])

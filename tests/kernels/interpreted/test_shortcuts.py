@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from tests.kernels.checks.shortcuts import shortcuts
-from tgmetrics_gpu.kernels.characters import larger
+from tgmetrics_gpu.kernels.words.characters import larger
 
 
 @triton.jit

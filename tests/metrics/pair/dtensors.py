@@ -17,7 +17,7 @@ from tests.metrics.pair.common import (
     check,
     sharded,
 )
-from tgmetrics_gpu.ops import dispatch
+from tgmetrics_gpu.ops.runtime import dispatch
 
 
 def tensors():

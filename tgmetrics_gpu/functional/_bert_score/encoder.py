@@ -18,8 +18,8 @@ from tgmetrics_gpu.functional._bert_score import encoder_defaults as defaults
 from tgmetrics_gpu.functional._bert_score import encoder_models as models
 from tgmetrics_gpu.functional._bert_score import encoder_tokens
 from tgmetrics_gpu.functional._bert_score.suitability import Suitability
-from tgmetrics_gpu.ops.backends import without_autocast
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.runtime.backends import without_autocast
+from tgmetrics_gpu.ops.runtime.rows import Rows
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 # A tokenizer may have a few tokens that its model lacks, such as <mask>. One with many more is another model's.

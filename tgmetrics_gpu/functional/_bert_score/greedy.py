@@ -17,7 +17,6 @@ from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs, read_embeddings
 from tgmetrics_gpu.inputs.options import SampleOptions
-from tgmetrics_gpu.ops.backends import backend_name, without_autocast
 from tgmetrics_gpu.ops.rowwise.rows import scores_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Output,
@@ -29,7 +28,8 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     where,
     write_score,
 )
-from tgmetrics_gpu.ops.sums import RowsOrNothing, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, store_or_add
+from tgmetrics_gpu.ops.runtime.backends import backend_name, without_autocast
 
 
 class _EmbeddingOptions(TypedDict, total=False):

@@ -12,12 +12,12 @@ from tgmetrics_gpu import ops
 from tgmetrics_gpu.core.evaluate import row_values
 from tgmetrics_gpu.functional._bert_score.scorer import BertScorer, Embedded
 from tgmetrics_gpu.inputs import Batch
-from tgmetrics_gpu.ops.backends import without_autocast
-from tgmetrics_gpu.ops.cosine import Embeddings, best_cosines_of_all_pairs, block_tokens
-from tgmetrics_gpu.ops.flags import Selection
-from tgmetrics_gpu.ops.ngrams import hash_rows
-from tgmetrics_gpu.ops.pools import Pools, check_memory, check_pairs
-from tgmetrics_gpu.ops.rows import FlaggedRows, Rows
+from tgmetrics_gpu.ops.cosine.best import Embeddings, best_cosines_of_all_pairs, block_tokens
+from tgmetrics_gpu.ops.ngrams.match import hash_rows
+from tgmetrics_gpu.ops.rowwise.flags import Selection
+from tgmetrics_gpu.ops.runtime.backends import without_autocast
+from tgmetrics_gpu.ops.runtime.pools import Pools, check_memory, check_pairs
+from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Rows
 
 # Sources are embedded together until they have about this many tokens.
 _CHUNK_TOKENS = 2**16

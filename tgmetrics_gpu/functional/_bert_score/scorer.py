@@ -24,12 +24,12 @@ from tgmetrics_gpu.functional._bert_score.suitability import is_mostly_not_latin
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs
 from tgmetrics_gpu.kernels.constants import FOREIGN_IDS, NOT_LATIN, SCORED, TRUNCATED, UNREADABLE
-from tgmetrics_gpu.ops.cosine import Embeddings
-from tgmetrics_gpu.ops.flags import Selection, TextFlags
-from tgmetrics_gpu.ops.ngrams import hash_rows
-from tgmetrics_gpu.ops.pack import RawRows
-from tgmetrics_gpu.ops.rows import FlaggedRows, Pairs, Rows
-from tgmetrics_gpu.ops.sums import RowsOrNothing, only_scored, store_or_add
+from tgmetrics_gpu.ops.cosine.best import Embeddings
+from tgmetrics_gpu.ops.ngrams.match import hash_rows
+from tgmetrics_gpu.ops.packing.pack import RawRows
+from tgmetrics_gpu.ops.rowwise.flags import Selection, TextFlags
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, only_scored, store_or_add
+from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Pairs, Rows
 
 # The most tokens whose embeddings are in memory at once, unless one row has more.
 _TOKENS_AT_ONCE = 2**16

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tgmetrics_gpu.functional._bert_score.encoder_tokens import Tokenize
-from tgmetrics_gpu.ops.pack import RawRows
+from tgmetrics_gpu.ops.packing.pack import RawRows
 
 # A text is judged by this many of its first characters.
 _SAMPLE = 500

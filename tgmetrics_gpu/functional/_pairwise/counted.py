@@ -18,11 +18,11 @@ from tgmetrics_gpu.functional._chrf import ChrfScorer
 from tgmetrics_gpu.functional._error_rates import ErrorRateScorer
 from tgmetrics_gpu.functional._rouge import RougeScorer
 from tgmetrics_gpu.inputs import Batch
-from tgmetrics_gpu.ops.backends import resolve
-from tgmetrics_gpu.ops.pools import Pools, check_pairs, in_slices
-from tgmetrics_gpu.ops.rows import FlaggedRows
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings
 from tgmetrics_gpu.ops.rowwise.steps import Step
+from tgmetrics_gpu.ops.runtime.backends import resolve
+from tgmetrics_gpu.ops.runtime.pools import Pools, check_pairs, in_slices
+from tgmetrics_gpu.ops.runtime.rows import FlaggedRows
 
 Scored = tuple[Tensor, Sequence[FlaggedRows]]
 

@@ -12,8 +12,8 @@ from tgmetrics_gpu.core.evaluate import check_sums
 from tgmetrics_gpu.core.flags import refuse, report
 from tgmetrics_gpu.inputs.pools import GivenPools
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, SCORED, TARGET_CUT
-from tgmetrics_gpu.ops.backends import capturing
-from tgmetrics_gpu.ops.rows import FlaggedRows
+from tgmetrics_gpu.ops.runtime.backends import capturing
+from tgmetrics_gpu.ops.runtime.rows import FlaggedRows
 
 
 def _is_readable(device: torch.device) -> bool:

@@ -21,7 +21,7 @@ from tgmetrics_gpu.functional._pairwise.scripts import has_mixed_rules, score_by
 from tgmetrics_gpu.functional._rouge import RougeScorer
 from tgmetrics_gpu.inputs import Array, Texts
 from tgmetrics_gpu.inputs.pools import read_pools
-from tgmetrics_gpu.ops.words import script_in
+from tgmetrics_gpu.ops.words.split import script_in
 
 # By exact type: a subclass may score in its own way.
 _ROUTES: dict[type, Callable[..., counted.Scored]] = {

@@ -12,7 +12,7 @@ from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.functional._pairwise.flags import report_pairs
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.inputs.pools import ARRAYS, GivenPools, Normalized, PoolSide
-from tgmetrics_gpu.ops.pools import check_pairs
+from tgmetrics_gpu.ops.runtime.pools import check_pairs
 from tgmetrics_gpu.text.normalizer import Normalizer
 
 # The most ids or characters in one batch of pairs, unless a single pair has more.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.inputs import WordRule
-from tgmetrics_gpu.ops.words import script_in
+from tgmetrics_gpu.ops.words.split import script_in
 
 
 def has_mixed_rules(rule: WordRule, flags: np.ndarray | None) -> bool:

@@ -15,8 +15,8 @@ from tgmetrics_gpu.functional._pairwise.flags import report_texts
 from tgmetrics_gpu.functional._pairwise.scripts import has_mixed_rules, score_by_script
 from tgmetrics_gpu.inputs import Array, Batch, InputOptions, Texts
 from tgmetrics_gpu.inputs.pools import BOTH, read_pools
-from tgmetrics_gpu.ops.pools import Pools
-from tgmetrics_gpu.ops.words import count_letters, script_of
+from tgmetrics_gpu.ops.runtime.pools import Pools
+from tgmetrics_gpu.ops.words.split import count_letters, script_of
 
 
 class _LayoutOptions(TypedDict, total=False):

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.ops import fixed
-from tgmetrics_gpu.ops.ngrams import key_in
-from tgmetrics_gpu.ops.rows import Pairs, Rows
+from tgmetrics_gpu.ops.ngrams.match import key_in
+from tgmetrics_gpu.ops.rowwise import fixed
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 from tgmetrics_gpu.text import lexicon, texts
 from tgmetrics_gpu.text import word_classes as wc
 from tgmetrics_gpu.text.word_classes import Trait, has

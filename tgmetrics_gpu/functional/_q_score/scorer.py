@@ -31,8 +31,7 @@ from tgmetrics_gpu.functional._rouge import RougeScorer
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, batch_cache
 from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
 from tgmetrics_gpu.kernels.constants import UNLISTED
-from tgmetrics_gpu.ops.flags import Selection, TextFlags
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.ops.rowwise.flags import Selection, TextFlags
 from tgmetrics_gpu.ops.rowwise.rows import on_tensors, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Bool,
@@ -56,7 +55,8 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_fixed,
     zero,
 )
-from tgmetrics_gpu.ops.sums import RowsOrNothing, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, only_scored, store_or_add
+from tgmetrics_gpu.ops.runtime.rows import Rows
 from tgmetrics_gpu.text import lexicon, word_classes
 from tgmetrics_gpu.text.answers import CLOSING_TAGS
 from tgmetrics_gpu.text.tokenizers import listed_specials

@@ -20,8 +20,8 @@ import torch
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
-from tgmetrics_gpu.kernels import notice
-from tgmetrics_gpu.ops.rows import Rows
+from tgmetrics_gpu.kernels.runtime import notice
+from tgmetrics_gpu.ops.runtime.rows import Rows
 
 # With less work than this (in tokens visited) for a thread, waking it costs more than it saves.
 _WORK_PER_THREAD = 40_000
@@ -37,7 +37,7 @@ def _source_digest() -> str:
     numba itself looks only at the loop's own file, and would go on using the old code of whatever the loop calls.
     """
     sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
-    kernels = [path.read_bytes() for path in sorted(Path(notice.__file__).parent.glob("*.py"))]
+    kernels = [path.read_bytes() for path in sorted(Path(notice.__file__).parents[1].rglob("*.py"))]
     sources += [source for source in kernels if b"\nimport triton" not in source]
     return hashlib.sha256(b"\0".join([numba.__version__.encode(), *sources])).hexdigest()[:16]
 

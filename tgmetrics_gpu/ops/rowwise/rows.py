@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import COUNTERS
-from tgmetrics_gpu.ops import probes
-from tgmetrics_gpu.ops.dispatch import device_of, launcher, primitive
-from tgmetrics_gpu.ops.flags import TextFlags, is_refused, merge_flags, probe_flags, refusals
+from tgmetrics_gpu.ops.rowwise.flags import TextFlags, is_refused, merge_flags, probe_flags, refusals
 from tgmetrics_gpu.ops.rowwise.steps import Step
-from tgmetrics_gpu.ops.sums import RowsOrNothing, no_rows, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, no_rows, only_scored, store_or_add
+from tgmetrics_gpu.ops.runtime import probes
+from tgmetrics_gpu.ops.runtime.dispatch import device_of, launcher, primitive
 
 # PyTorch works on so many rows at a time, which bounds its temporaries.
 _CHUNK_ROWS = 2**16

@@ -11,12 +11,12 @@ from numpy import ndarray
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import SCORED
-from tgmetrics_gpu.ops.cpu.flags import flags_array
+from tgmetrics_gpu.ops.cpu.rowwise.flags import flags_array
+from tgmetrics_gpu.ops.cpu.rowwise.sums import total_of
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, subroutine
-from tgmetrics_gpu.ops.cpu.sums import total_of
-from tgmetrics_gpu.ops.flags import TextFlags, refusals
+from tgmetrics_gpu.ops.rowwise.flags import TextFlags, refusals
 from tgmetrics_gpu.ops.rowwise.steps import Step, with_globals
-from tgmetrics_gpu.ops.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
 
 step: Any = None
 

@@ -1,0 +1,1 @@
+"""Aligning two texts: common subsequences, edits, and matching in stages."""

@@ -1,0 +1,1 @@
+"""Each token's best cosine with another text's tokens."""

@@ -1,0 +1,1 @@
+"""What all kernels share: launching, and structs of arguments."""

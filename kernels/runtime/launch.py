@@ -1,0 +1,142 @@
+"""What all kernels share."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.runtime import notice, structs
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
+
+MAX_SCRATCH = 2**25  # In int32s, for one launch, unless a single row needs more.
+
+
+class Rows(NamedTuple):
+    """Packed rows, as `ops/runtime/rows.py` defines them: row `i` is `tokens[starts[i] : starts[i] + lengths[i]]`."""
+
+    tokens: Pointer
+    starts: Pointer
+    lengths: Pointer
+    width: tl.int32
+    """No row is longer."""
+
+
+class Kernel:
+    """`triton.jit`, specialised on dtypes, compile-time constants and the alignment of the `aligned` pointers alone.
+
+    Triton would otherwise compile again whenever a size becomes 1 or a multiple of 16, or a pointer
+    changes alignment, and sizes change at every training step. The binary is looked up here by that short
+    key, in a fraction of the time that Triton takes to go through every argument.
+
+    Arguments may be structs, as `structs.py` describes. The first pointer is a tensor on the current device. Constants
+    come last, have names in capitals, and are passed by name.
+    """
+
+    def __init__(self, function: Callable[..., None], aligned: tuple[str, ...] = (), **annotations: Any) -> None:
+        """`aligned` names pointers as the entry point does. `annotations` replace those of the function."""
+        annotations = function.__annotations__ | annotations
+        if any(hasattr(kind, "_fields") or kind is tl.float64 for kind in annotations.values()):
+            function, pointers, self.flatten = structs.flatten(function, annotations)
+        else:
+            pointers, self.flatten = [name for name in annotations if name.endswith("_ptr")], lambda *args: args
+        names = list(inspect.signature(function).parameters)
+        self.constants = [name for name in names if name.isupper()]
+        self.pointers, self.aligned = list(map(names.index, pointers)), list(map(names.index, aligned))
+        self.jit = triton.jit(function, do_not_specialize=list({*names} - {*self.constants, *aligned}))
+        self.ready: dict[tuple, tuple[Any, list[Any]]] = {}
+
+    def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
+        return functools.partial(self._launch, grid)
+
+    def _launch(self, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
+        args = self.flatten(*args)
+        first = args[self.pointers[0]]
+        if not first.is_cuda or interpreted():
+            self.jit[grid](*args, **options)
+            return
+        device = first.get_device()
+        kinds = [None if args[at] is None else args[at].dtype for at in self.pointers]
+        key = (device, *kinds, *options.values(), *[args[at].data_ptr() % 16 for at in self.aligned])
+        if (ready := self.ready.get(key)) is None:
+            stamp = _cache_stamp()
+            with notice.compiling("Triton", lambda: _cache_stamp() != stamp):
+                compiled = self.jit.warmup(*args, grid=grid, **options)
+            ready = self.ready[key] = compiled, [options[name] for name in self.constants]
+        if is_nvidia():
+            stream = triton.runtime.driver.active.get_current_stream(device)
+            ready[0][(*grid, 1, 1)[:3]](*args, *ready[1], stream=stream)
+        else:  # AMD's back end also specialises on the size of each tensor's storage.
+            self.jit[grid](*args, **options)
+
+
+def _cache_stamp() -> int | None:
+    """Changes when Triton begins to compile, since it first makes a folder for the result."""
+    try:
+        return os.stat(triton.knobs.cache.dir).st_mtime_ns
+    except OSError:
+        return None
+
+
+def kernel(function: Callable[..., None] | None = None, aligned: tuple[str, ...] = ()) -> Any:
+    """The decorator that makes a `Kernel`."""
+    return functools.partial(Kernel, aligned=aligned) if function is None else Kernel(function, aligned)
+
+
+def ceil_div(a: int, b: int) -> int:
+    """Plain Python: `triton.cdiv` costs microseconds a call on the host."""
+    return -(-a // b)
+
+
+@functools.cache
+def constants_on(device: torch.device, numbers: tuple, dtype: torch.dtype = torch.float64) -> Tensor:
+    """Settings for a kernel to load, since Triton would pass a Python float as float32.
+
+    Never freed, so that updates upload nothing and CUDA graphs stay valid.
+    """
+    return torch.tensor(numbers, dtype=dtype, device=device)
+
+
+def new_scratch(like: Tensor, jobs: int, size: int) -> tuple[Tensor, int]:
+    """`size` int32s for each program, and the number of programs. If that is below `jobs`, each takes several."""
+    programs = min(jobs, max(MAX_SCRATCH // size, 1))
+    return like.new_empty(programs * size, dtype=torch.int32), programs
+
+
+@functools.cache
+def interpreted() -> bool:
+    """Triton decides this when it defines a kernel, so the first answer stands."""
+    return bool(triton.knobs.runtime.interpret)
+
+
+def refusal(device: torch.device) -> str | None:
+    """Why the kernels cannot work on the device, if they cannot."""
+    if device.type in ("cuda", "meta") or (device.type == "cpu" and interpreted()):
+        return None
+    return "it needs CUDA or ROCm tensors (or CPU tensors with TRITON_INTERPRET=1, for debugging)"
+
+
+@functools.cache
+def _backend_of(driver: Any) -> str:
+    return driver.get_current_target().backend
+
+
+def is_nvidia() -> bool:
+    return not interpreted() and _backend_of(triton.runtime.driver.active) == "cuda"
+
+
+def launch_options(warps: int, registers: int | None = None, fuse: bool = True) -> dict[str, Any]:
+    """`registers` is the limit for each thread. Without one, NVIDIA's assembler may spill to fit in more blocks.
+
+    Without `fuse`, each product is rounded before it is added, as on the CPU.
+    """
+    # Triton's default for fusion depends on its release, and some releases warn unless it is stated.
+    options = {"num_warps": warps, "enable_fp_fusion": fuse}
+    if registers and is_nvidia():
+        options["maxnreg"] = registers
+    return options

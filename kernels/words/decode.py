@@ -1,0 +1,233 @@
+"""Decoding rows of token ids to UTF-8 bytes. One program serves one row."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.runtime.launch import kernel, launch_options
+from tgmetrics_gpu.kernels.words.characters import larger, peek, read_utf8
+from tgmetrics_gpu.kernels.words.search import search_row
+
+_BLOCK, _WARPS = 256, 4
+_ERASED_BYTE = tl.constexpr(constants.ERASED_BYTE)
+_LESS, _BAR, _ZERO, _POINT, _GREATER = (tl.constexpr(byte) for byte in b"<|0.>")
+
+
+@triton.jit
+def _entries(tokens_ptr: tl.tensor, at: tl.tensor, length: tl.tensor, vocabulary: tl.tensor) -> tl.tensor:
+    """A row's first token has an entry of its own."""
+    return tl.load(tokens_ptr + at, mask=at < length, other=0) + tl.where(at == 0, vocabulary, 0)
+
+
+@kernel
+def _count_bytes_kernel(
+    tokens_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    costs_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    vocabulary: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    tokens_ptr += tl.load(starts_ptr + row)
+    length = tl.load(lengths_ptr + row).to(tl.int32)
+    column = tl.arange(0, 4)
+    costs = tl.zeros([BLOCK, 4], tl.int64)
+    base = 0
+    while base < length:
+        at = base + tl.arange(0, BLOCK)
+        entry_ptr = costs_ptr + 3 * _entries(tokens_ptr, at, length, vocabulary)
+        costs += tl.load(entry_ptr[:, None] + column, mask=(at < length)[:, None] & (column < 3), other=0)
+        base += BLOCK
+    tl.store(out_ptr + 3 * row + column, tl.sum(costs, 0), mask=column < 3)
+
+
+@triton.jit
+def _after_digits(bytes_ptr: tl.tensor, at: tl.tensor, size: tl.tensor, active: tl.tensor) -> tl.tensor:
+    step = active.to(tl.int32)
+    while tl.max(step, 0) > 0:
+        byte = peek(bytes_ptr, at, size)
+        step = tl.where((byte >= _ZERO) & (byte <= _ZERO + 9), step, 0)
+        at += step
+    return at
+
+
+@triton.jit
+def _erase_timestamps(bytes_ptr: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> None:
+    """Overwrite each `<|digits.digits|>`. Each lane looks for one that begins at its byte."""
+    base = 0
+    while base < size:
+        tl.debug_barrier()
+        at = base + tl.arange(0, BLOCK)
+        found = (peek(bytes_ptr, at, size) == _LESS) & (peek(bytes_ptr, at + 1, size) == _BAR)
+        point = _after_digits(bytes_ptr, at + 2, size, found)
+        found = found & (point > at + 2) & (peek(bytes_ptr, point, size) == _POINT)
+        bar = _after_digits(bytes_ptr, point + 1, size, found)
+        found = found & (bar > point + 1) & (peek(bytes_ptr, bar, size) == _BAR)
+        length = tl.where(found & (peek(bytes_ptr, bar + 1, size) == _GREATER), bar + 2 - at, 0)
+        longest = tl.max(length, 0)
+        tl.debug_barrier()
+        i = 0
+        while i < longest:
+            tl.store(bytes_ptr + at + i, _ERASED_BYTE, mask=i < length)
+            i += 1
+        base += BLOCK
+
+
+@triton.jit
+def write_bytes(
+    tokens_ptr: tl.tensor, length: tl.tensor, table: tl.tuple, out_ptr: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tensor:
+    """Write one row's bytes, and return their number."""
+    bytes_ptr, places_ptr, vocabulary, erases_timestamps = table
+    written = 0
+    base = 0
+    while base < length:
+        at = base + tl.arange(0, BLOCK)
+        entry = _entries(tokens_ptr, at, length, vocabulary)
+        source = tl.load(places_ptr + entry, mask=at < length, other=0)
+        size = tl.load(places_ptr + entry + 1, mask=at < length, other=0) - source
+        target = written + tl.cumsum(size, 0) - size
+        longest = tl.max(size, 0)
+        i = 0
+        while i < longest:
+            # Several loads are in flight at once, and most tokens need no more.
+            loaded = (tl.load(bytes_ptr + source + i, mask=size > i, other=0),)
+            for k in tl.static_range(1, 8):
+                loaded = loaded + (tl.load(bytes_ptr + source + i + k, mask=size > i + k, other=0),)  # type: ignore[assignment]
+            for k in tl.static_range(8):
+                tl.store(out_ptr + target + i + k, loaded[k], mask=size > i + k)
+            i += 8
+        written += tl.sum(size, 0)
+        base += BLOCK
+    if erases_timestamps != 0:
+        _erase_timestamps(out_ptr, written, BLOCK)
+    return written
+
+
+@kernel
+def _decode_kernel(
+    tokens_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    bytes_ptr: tl.tensor,
+    places_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    search_ptr: tl.tensor,
+    flags_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    out_flags_ptr: tl.tensor,
+    vocabulary: tl.int32,
+    erases_timestamps: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    tokens_ptr += tl.load(starts_ptr + row)
+    out_ptr += tl.load(offsets_ptr + row)
+    length = tl.load(lengths_ptr + row).to(tl.int32)
+    table = (bytes_ptr, places_ptr, vocabulary, erases_timestamps)
+    size = write_bytes(tokens_ptr, length, table, out_ptr, BLOCK)
+    tl.store(out_flags_ptr + row, tl.load(flags_ptr + row) | search_row(out_ptr, size, search_ptr, BLOCK)[0])
+    tl.store(out_ptr + size, 0)
+
+
+@triton.jit
+def _fallback_byte(tokens_ptr: tl.tensor, at: tl.tensor, length: tl.tensor, fallback_ptr: tl.tensor) -> tl.tensor:
+    """The byte of each byte token, and -1 for any other token or outside the row."""
+    return tl.load(fallback_ptr + peek(tokens_ptr, at, length), mask=(at >= 0) & (at < length), other=-1)
+
+
+@triton.jit
+def _propagate(bad: tl.tensor, ends_run: tl.tensor, carry: tl.tensor) -> tl.tuple:
+    """Which lanes are `bad` or follow a bad one of their run, and whether the last lane does."""
+    lane = tl.arange(0, bad.shape[0])
+    # The latest event decides, and its lowest bit says which kind it was.
+    latest = tl.associative_scan(tl.where(bad, 2 * lane + 3, tl.where(ends_run, 2 * lane + 2, carry)), 0, larger)
+    return (latest & 1) != 0, tl.max(latest, 0) & 1
+
+
+@triton.jit
+def replace_in_row(
+    tokens_ptr: tl.tensor, length: tl.tensor, fallback_ptr: tl.tensor, replacement: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    """Put `replacement` for all of each run of byte tokens that is not UTF-8, and end with a barrier.
+
+    A pass from the left replaces each run from its first invalid byte on, and one from the right does the rest.
+    """
+    carry = 0
+    any_bad = 0
+    base = 0
+    while base < length:
+        at = base + tl.arange(0, BLOCK)
+        window = (_fallback_byte(tokens_ptr, at - 3, length, fallback_ptr),)
+        for step in tl.static_range(1, 7):
+            window = window + (_fallback_byte(tokens_ptr, at + step - 3, length, fallback_ptr),)  # type: ignore[assignment]
+        byte = window[3]  # type: ignore[misc]
+        code, inside = read_utf8(window, 0)
+        bad, carry = _propagate((byte >= 0) & (code < 0) & (inside == 0), byte < 0, carry)
+        any_bad |= tl.max(bad.to(tl.int32), 0)
+        tl.debug_barrier()
+        tl.store(tokens_ptr + at, replacement, mask=bad)
+        tl.debug_barrier()
+        base += BLOCK
+
+    carry = 0
+    stop = length * any_bad
+    while stop > 0:
+        back = stop - 1 - tl.arange(0, BLOCK)
+        replaced = peek(tokens_ptr, back, length) == replacement
+        in_bad_run, carry = _propagate(replaced, _fallback_byte(tokens_ptr, back, length, fallback_ptr) < 0, carry)
+        tl.debug_barrier()
+        tl.store(tokens_ptr + back, replacement, mask=in_bad_run)
+        stop -= BLOCK
+    tl.debug_barrier()
+
+
+@kernel
+def _replace_kernel(
+    tokens_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    fallback_ptr: tl.tensor,
+    replacement: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    start, length = tl.load(starts_ptr + row), tl.load(lengths_ptr + row).to(tl.int32)
+    base = 0
+    while base < length:
+        at = base + tl.arange(0, BLOCK)
+        tl.store(out_ptr + start + at, peek(tokens_ptr + start, at, length), mask=at < length)
+        base += BLOCK
+    tl.debug_barrier()
+    replace_in_row(out_ptr + start, length, fallback_ptr, replacement, BLOCK)
+
+
+def replace_invalid_bytes(rows: tuple, table: tuple) -> Tensor:
+    """The rows' tokens after `replace_in_row`. This and the launchers below take the arguments in `ops/words/decode.py`."""
+    (tokens, starts, lengths, *_), (_data, _places, _costs, fallback, replacement, *_) = rows, table
+    out, options = torch.empty_like(tokens), launch_options(_WARPS, 128)
+    _replace_kernel[(lengths.numel(),)](tokens, out, starts, lengths, fallback, replacement, BLOCK=_BLOCK, **options)
+    return out
+
+
+def count_bytes(rows: tuple, table: tuple) -> Tensor:
+    """The sums of each row's `costs`, which has an entry for each id and then one for each id as a first token."""
+    _data, _places, costs, *_ = table
+    out = torch.empty(rows[2].numel(), 3, dtype=torch.int64, device=costs.device)
+    _count_bytes_kernel[(len(out),)](*rows[:3], costs, out, len(costs) // 2, BLOCK=_BLOCK, **launch_options(_WARPS))
+    return out
+
+
+def decode(rows: tuple, table: tuple, offsets: Tensor, total: int, search: Tensor, flags: Tensor) -> tuple:
+    """Each row's bytes at its offset, followed by a zero; and its flags."""
+    data, places, _costs, _fallback, _replacement, _longest, erases_timestamps, _strips = table
+    out, options = torch.empty(total, dtype=torch.uint8, device=data.device), launch_options(_WARPS)
+    out_flags = torch.empty_like(flags)
+    arguments = *rows[:3], data, places, offsets, search, flags, out, out_flags
+    _decode_kernel[(flags.numel(),)](*arguments, len(places) // 2, int(erases_timestamps), BLOCK=_BLOCK, **options)
+    return out, out_flags

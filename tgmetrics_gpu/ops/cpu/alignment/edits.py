@@ -1,0 +1,119 @@
+"""Bit-parallel edit distance on the CPU. `kernels/alignment/edits.py` describes the method."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray, uint64
+from torch import Tensor
+
+from tgmetrics_gpu.ops.cpu.alignment.lcs import lcs_work
+from tgmetrics_gpu.ops.cpu.ngrams.hashing import longest_row, most_tokens, new_table
+from tgmetrics_gpu.ops.cpu.ngrams.numbering import look_up_values, number_values
+from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline, subroutine
+from tgmetrics_gpu.ops.runtime.rows import Pairs
+
+_ZERO, _ONE, _TOP, _ONES = map(uint64, (0, 1, 63, 2**64 - 1))
+# The prediction is swept in strips of two words, whose steps overlap in the processor's pipeline.
+_STRIP, _WORDS = 128, uint64(2)
+FIRST_COLUMN = _ONES, _ZERO
+
+
+@inline
+def advance(column: tuple, equal: Any, carry: Any) -> tuple[tuple, Any]:
+    """One word of the table's column after one more token, and the carry into the next word. All are uint64."""
+    rises, falls = column
+    vertical, seeds = equal | falls, equal | carry >> _ONE
+    horizontal = (((seeds & rises) + rises) ^ rises) | seeds
+    down, not_up = rises & horizontal, (horizontal | rises) & ~falls
+    carry_out = not_up >> _TOP | down >> _TOP << _ONE
+    down, not_up = down << _ONE | carry >> _ONE, not_up << _ONE | carry & _ONE
+    return (down | not_up & ~vertical, vertical & ~not_up), carry_out
+
+
+@inline
+def _count_bits(bits: Any) -> int:
+    """LLVM knows this loop, and replaces it with one instruction."""
+    count = 0
+    while bits:
+        bits &= bits - _ONE
+        count += 1
+    return count
+
+
+@inline
+def rise(column: tuple, size: int) -> int:
+    """How much the distance grows over the first `size` tokens of a word, where that is at least 1."""
+    used = _ONES >> uint64(64 - min(size, 64))
+    return _count_bits(column[0] & used) - _count_bits(column[1] & used)
+
+
+@subroutine
+def _sweep(equal: ndarray, strip: int, text: ndarray, carries: ndarray) -> int:
+    """How much the distance to the whole text grows over a strip of the prediction."""
+    low = high = FIRST_COLUMN
+    if strip <= 64:  # Then it is the last, and hands no carries on.
+        for at in range(len(text)):
+            low, _ = advance(low, equal[_WORDS * text[at]], uint64(carries[at]))
+        return rise(low, strip)
+    for at in range(len(text)):
+        low, carry = advance(low, equal[_WORDS * text[at]], uint64(carries[at]))
+        high, carries[at] = advance(high, equal[_WORDS * text[at] + _ONE], carry)
+    return rise(low, 64) + rise(high, strip - 64)
+
+
+@subroutine
+def _distance(pred: ndarray, text: ndarray, equal: ndarray, carries: ndarray) -> int:
+    """Both sides are numbered tokens. `equal` has `_WORDS` zeros for each number, and is left so."""
+    distance = len(text)
+    for at in range(len(text)):
+        carries[at] = 0
+    for base in range(0, len(pred), _STRIP):
+        strip = min(_STRIP, len(pred) - base)
+        for i in range(strip):
+            equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] |= _ONE << uint64(i & 63)
+        distance += _sweep(equal, strip, text, carries)
+        for i in range(strip):
+            equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] = 0
+    return distance
+
+
+@subroutine
+def _common_ends(pred: ndarray, ref: ndarray) -> tuple[int, int]:
+    """How many tokens the two share at their start, and then at their end. Those need no edit."""
+    first, last, most = 0, 0, min(len(pred), len(ref))
+    while first < most and pred[uint64(first)] == ref[uint64(first)]:
+        first += 1
+    while first + last < most and pred[uint64(len(pred) - 1 - last)] == ref[uint64(len(ref) - 1 - last)]:
+        last += 1
+    return first, last
+
+
+@subroutine
+def _count_row(row: int, preds: tuple, refs: tuple, scratch: tuple, out: ndarray) -> None:
+    (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
+    table, numbers, equal, carries = scratch
+    pred = pred_tokens[pred_starts[row] :][: pred_lengths[row]]
+    for reference in range(ref_lengths.shape[1]):
+        ref = ref_tokens[ref_starts[row, reference] :][: ref_lengths[row, reference]]
+        first, last = _common_ends(pred, ref)
+        width, count = len(pred) - first - last, len(ref) - first - last
+        shift = number_values(pred, first, width, table, numbers)
+        look_up_values(ref, first, count, table, shift, numbers, width)
+        out[row, reference] = _distance(numbers[:width], numbers[width : width + count], equal, carries)
+
+
+@compiled
+def _edits_loop(begin: int, end: int, preds: tuple, refs: tuple, out: ndarray) -> None:
+    longest, most = longest_row(preds[2], begin, end), most_tokens(refs[2], begin, end)
+    equal = np.empty((longest + 1) * (_STRIP // 64), uint64)  # For each number, its places in the strip as bits.
+    equal[:] = 0
+    scratch = new_table(longest), np.empty(longest + most, np.uint32), equal, np.empty(most, np.uint8)
+    for row in range(begin, end):
+        _count_row(row, preds, refs, scratch, out)
+
+
+def count_edits(pairs: Pairs) -> Tensor:
+    out = np.empty(pairs.shape, np.int64)
+    for_rows(_edits_loop, len(out), lcs_work(pairs), *map(arrays, pairs), out)
+    return torch.from_numpy(out)

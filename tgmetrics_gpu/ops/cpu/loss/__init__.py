@@ -1,0 +1,1 @@
+"""Each token's loss from logits or hidden states, and the labels that count."""

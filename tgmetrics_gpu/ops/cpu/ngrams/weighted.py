@@ -1,0 +1,97 @@
+"""CIDEr's statistics on the CPU."""
+
+import math
+
+import numpy as np
+import torch
+from numpy import ndarray, uint64
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LIMB_BITS, WEIGHT_BITS
+from tgmetrics_gpu.ops.cpu.ngrams.candidates import (
+    list_unigrams,
+    new_lists,
+    next_order,
+    number_ngrams,
+    tokens_in,
+    weigh_ngrams,
+)
+from tgmetrics_gpu.ops.cpu.ngrams.hashing import new_table
+from tgmetrics_gpu.ops.cpu.ngrams.key_table import table_arrays
+from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, subroutine
+from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
+from tgmetrics_gpu.ops.runtime.rows import Pairs
+
+_LOW_LIMB = (1 << LIMB_BITS) - 1
+_LIMB, _WEIGHT_UNIT, _SCALE = 2.0**LIMB_BITS, 2.0**-WEIGHT_BITS, 2.0**FRACTION_BITS
+
+
+@subroutine
+def _weighted_sums(
+    numbers: ndarray, first: int, stop: int, unlisted: int, by_number: tuple, default: int, clip: bool
+) -> tuple[float, float]:
+    """A text's squared norm, and its product with the prediction. Counts its listed n-grams in `seen`.
+
+    Each `unlisted` n-gram occurs once in the row, and has the default weight.
+    """
+    weight, in_pred, seen = by_number
+    norm_high, norm_low, high, low = unlisted * (default >> LIMB_BITS), unlisted * (default & _LOW_LIMB), 0, 0
+    for i in range(first, stop):
+        number = numbers[uint64(i)]
+        rank, other = seen[number], in_pred[number]
+        seen[number] = rank + 1
+        weight_high, weight_low = weight[number] >> LIMB_BITS, weight[number] & _LOW_LIMB
+        # The first n odd numbers sum to n^2. Over v occurrences, the product sums to min(other, v) * v or other * v.
+        product = 2 * rank + 1 if clip & (rank < other) else other
+        norm_high, norm_low = norm_high + (2 * rank + 1) * weight_high, norm_low + (2 * rank + 1) * weight_low
+        high, low = high + product * weight_high, low + product * weight_low
+    return (norm_high * _LIMB + norm_low) * _WEIGHT_UNIT, (high * _LIMB + low) * _WEIGHT_UNIT
+
+
+@compiled
+def _similarity_loop(
+    begin: int, end: int, preds: tuple, refs: tuple, weights: tuple, penalties: ndarray, clip: bool, out: ndarray
+) -> None:
+    lists, bounds, lengths = new_lists(preds, refs, begin, end)
+    room, default = len(lists[0]) + 1, weights[4]
+    table, numbers, chosen = new_table(room), np.empty(room, np.uint32), np.empty(room, np.uint32)
+    # For each distinct n-gram: a weight, a flag, and its counts in the prediction, in this text and in the row.
+    weight, flag = np.empty(room, np.int64), np.empty(room, np.int64)
+    in_pred, seen, in_row = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
+
+    for row in range(begin, end):
+        texts = list_unigrams(preds, refs, row, -1, lists, bounds, lengths)
+        for order in range(out.shape[1]):
+            if bounds[1] == 0 or bounds[1] == bounds[texts]:
+                break  # Nothing longer can match.
+            distinct = number_ngrams(lists, bounds[texts], table, numbers, weight)
+            for number in range(distinct + 1):
+                flag[number], in_pred[number], seen[number], in_row[number] = weight[number] != default, 0, 0, 0
+            weigh_ngrams(weights, table[1], distinct, flag, chosen, weight)
+
+            pred_norm = 0.0
+            for text in range(texts):
+                first, stop = bounds[text], bounds[text + 1]
+                unlisted = lengths[text] - order - (stop - first)
+                by_number = weight, in_pred, seen if text else in_pred
+                norm, product = _weighted_sums(numbers, first, stop, unlisted, by_number, default, clip)
+                for i in range(first, stop):
+                    seen[numbers[uint64(i)]] = 0
+                    in_row[numbers[uint64(i)]] += 1
+                if text == 0:
+                    pred_norm = norm
+                elif product:
+                    penalty = penalties[min(abs(lengths[text] - lengths[0]), len(penalties) - 1)]
+                    similarity = 10 * (product / math.sqrt(pred_norm * norm) * penalty)
+                    out[row, order] += np.int64(np.rint(similarity * _SCALE))
+
+            if order + 1 < out.shape[1]:
+                for number in range(distinct + 1):
+                    flag[number] = (in_row[number] > 1) | (weight[number] != default)
+                next_order(lists, bounds, texts, numbers, flag, weight)
+
+
+def cider_similarities(pairs: Pairs, last: int, weights: KeyTable, penalties: Tensor, clip: bool) -> Tensor:
+    out, settings = np.zeros((pairs.shape[0], last), np.int64), (table_arrays(weights), penalties.numpy(), clip)
+    for_rows(_similarity_loop, len(out), 4 * tokens_in(pairs), *map(arrays, pairs), *settings, out)
+    return torch.from_numpy(out)

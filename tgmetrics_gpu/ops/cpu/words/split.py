@@ -1,0 +1,332 @@
+"""Finding and hashing words on the CPU, in the steps that `ops/words/split.py` lists."""
+
+import weakref
+
+import numpy as np
+import torch
+from numpy import ndarray, uint64
+
+from tgmetrics_gpu.kernels import constants as c
+from tgmetrics_gpu.ops.cpu.ngrams.hashing import extend
+from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
+from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, Text, script_in, word_terms
+
+_SPACE, _INSIDE = ord(" "), c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
+_CLASS_AND_START = (c.CLASSES - 1) << c.CLASS_SHIFT | c.STARTS_WORD
+_NO_SPANS = _NO_FLAGS = np.empty(0, np.int64)
+_ONE_PASS_COLUMN, _SPACE_COLUMN = 3 * 128, 3 * 128 + 1
+_arrays: dict[int, tuple] = {}
+_script_in = inline(script_in)
+# What each ASCII character adds to a word's id, at each of the first places.
+_TABLED_PLACES = 16
+_ASCII_TERMS = word_terms(*map(torch.from_numpy, np.divmod(np.arange(128 * _TABLED_PLACES), 128)[::-1])).numpy()
+
+
+@subroutine
+def _read_utf8(data: ndarray, at: int, surrogates: bool) -> tuple[int, int]:
+    """The code point that a byte above 127 begins, and how many bytes it takes. A zero byte follows the text."""
+    lead = np.int64(data[at])
+    if lead < 0xC2 or lead > 0xF4:
+        return 0xFFFD, 1
+    size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
+    low = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
+    high = 0x8F if lead == 0xF4 else 0x9F if lead == 0xED and not surrogates else 0xBF
+    code = lead & (0x7F >> size)
+    for i in range(1, size):
+        if not low <= data[at + i] <= high:
+            return 0xFFFD, i
+        code, low, high = code << 6 | data[at + i] & 63, 0x80, 0xBF
+    return code, size  # type: ignore[return-value]
+
+
+@subroutine
+def _next_is_cased(chars: ndarray, at: int, size: int, step: int) -> bool:
+    at += step
+    while 0 <= at < size and chars[at] & c.CASE_IGNORABLE:
+        at += step
+    return 0 <= at < size and chars[at] & c.CASED != 0
+
+
+@subroutine
+def _decode(data: ndarray, surrogates: bool, table: ndarray, lowercase: bool, chars: ndarray, seen: ndarray) -> int:
+    """Fill `chars`, and return their number. `seen` records their code points' low bytes."""
+    size = at = 0
+    sigmas = False
+    while at < len(data) - 1:
+        code, taken = np.int64(data[uint64(at)]), 1
+        if code >= 0x80:
+            if code == c.ERASED_BYTE:
+                at += 1
+                continue
+            code, taken = _read_utf8(data, at, surrogates)
+            sigmas |= code == 0x3A3
+            if lowercase and code == 0x130:
+                chars[size], code = table[code], 0x307  # type: ignore[assignment]
+                seen[chars[size] & 255] = True
+                size += 1
+        chars[uint64(size)] = char = table[uint64(code)]
+        seen[uint64(char & 255)] = True
+        size += 1
+        at += taken
+    if sigmas and lowercase:
+        seen[0xC2] = seen[0xC3] = True
+        for at in range(size):
+            if chars[at] & c.CODE_POINT == 0x3A3:
+                chars[at] += 0x20 - (_next_is_cased(chars, at, size, -1) and not _next_is_cased(chars, at, size, 1))
+    return size
+
+
+@inline
+def _is_in_word(char: int) -> bool:
+    return char >> c.CLASS_SHIFT == c.LETTER or char >> c.CLASS_SHIFT == c.DIGIT
+
+
+@inline
+def _is_kept_in_number(flags: int, previous: int, following: int) -> bool:
+    if following >> c.CLASS_SHIFT != c.DIGIT:
+        return False
+    is_sign = flags & c.UNLESS_BEFORE_NUMBER != 0 and not _is_in_word(previous)
+    return is_sign or (flags & c.UNLESS_BETWEEN_DIGITS != 0 and previous >> c.CLASS_SHIFT == c.DIGIT)
+
+
+@subroutine
+def _rewrite(chars: ndarray, size: int, line: ndarray, seen: ndarray) -> int:
+    length, flags = line[0], line[1]
+    at = out = previous = 0
+    while at < size:
+        found = 0
+        while found < length and at + found < size and chars[uint64(at + found)] == line[uint64(2 + found)]:
+            found += 1
+        if (
+            found == length
+            and not (flags & c.AT_WORD_START and _is_in_word(previous))
+            and not (flags & c.AT_WORD_END and at + length < size and _is_in_word(chars[at + length]))
+            and not (at + length < size and _is_kept_in_number(flags, previous, chars[at + length]))
+        ):
+            previous = chars[at + length - 1]
+            for char in line[2 + c.REWRITE_LENGTH :][:length]:
+                if char != c.DELETED:
+                    chars[out], seen[char & 255] = char, True
+                    out += 1
+            at += length
+        else:
+            chars[uint64(out)] = previous = chars[uint64(at)]
+            out += 1
+            at += 1
+    return out
+
+
+@inline
+def _term(char: int, place: int) -> int:
+    code = char & c.CODE_POINT
+    if code < 128 and place < _TABLED_PLACES:
+        return _ASCII_TERMS[uint64(128 * place + code)]
+    return extend(c.SEED, (place << 32) + code)
+
+
+@subroutine
+def _always_acts(actions: ndarray, own: int, action: int) -> bool:
+    """Whether a class has this action in every context."""
+    differences = 0
+    for before in range(c.CLASSES):
+        for at in range(3 * c.CLASSES):
+            differences |= actions[uint64((before * c.CLASSES + own) * 3 * c.CLASSES + at)] ^ action
+    return differences == 0
+
+
+@inline
+def _is_plain_letter(char: int) -> bool:
+    return char & _CLASS_AND_START == c.LETTER << c.CLASS_SHIFT
+
+
+@subroutine
+def _find_words(chars: ndarray, at: int, stop: int, actions: ndarray, space: int, found: tuple, first: int) -> int:
+    """List the words of `chars[at:stop]` from `first` on, and return their number.
+
+    `space` is the space's character if letters always join and it is always dropped, and otherwise DELETED.
+    """
+    words, spans = found
+    chars[stop], word = 0, first - 1
+    total = begin = place = last_action = 0
+    before = previous = c.EDGE
+    while at < stop:
+        char = chars[uint64(at)]
+        own = char >> c.CLASS_SHIFT
+        before = before if own == previous else previous
+        place = (place & 1) + 1 if own == previous else 0
+        context = (before * c.CLASSES + own) * c.CLASSES + (chars[uint64(at + 1)] >> c.CLASS_SHIFT)
+        action = np.int64(actions[uint64(context * 3 + place)])
+        action = c.KEEP | c.JOIN_RIGHT if char & c.STARTS_WORD else action  # type: ignore[assignment]
+
+        if action & c.KEEP:
+            if not (last_action & c.JOIN_RIGHT and action & c.JOIN_LEFT):
+                word, begin, total = word + 1, at, 0
+            total += _term(char, at - begin)
+            # Most text is letters and single spaces, which need no context.
+            is_plain = own == c.LETTER and space != c.DELETED
+            while True:
+                while is_plain and _is_plain_letter(chars[uint64(at + 1)]):
+                    at += 1
+                    total += _term(chars[uint64(at)], at - begin)
+                words[uint64(word)] = total
+                if len(spans):
+                    spans[uint64(2 * word)], spans[uint64(2 * word + 1)] = begin, at + 1
+                if not (is_plain and chars[uint64(at + 1)] == space and _is_plain_letter(chars[uint64(at + 2)])):
+                    break
+                word, begin, total, at = word + 1, at + 2, 0, at + 1
+        at, previous, last_action = at + 1, own, action  # type: ignore[assignment]
+    return word + 1 - first
+
+
+@subroutine
+def _fill_ascii_table(characters: ndarray, actions: ndarray, by_byte: ndarray) -> bool:
+    """For each ASCII byte: its code point in the rule, all bits if it joins both ways, and 1 if it is kept.
+
+    Returns whether that is all there is to know: each is dropped, alone or inside a word, whatever its context.
+    """
+    checked = 0
+    for byte in range(128):
+        own = characters[byte] >> c.CLASS_SHIFT
+        action = actions[uint64(own * 3 * c.CLASSES)]
+        if action not in (0, c.KEEP, _INSIDE) or not (checked >> own & 1 or _always_acts(actions, own, action)):
+            return False
+        checked |= 1 << own
+        by_byte[byte], by_byte[128 + byte] = characters[byte] & 127, -int(action == _INSIDE)
+        by_byte[256 + byte] = action & c.KEEP
+    return True
+
+
+@subroutine
+def _split_ascii(data: ndarray, at: int, stop: int, tables: tuple, strip_left: bool, words: ndarray) -> int:
+    """All steps in one pass, in which no branch depends on where a word ends. For a rule without rewrites.
+
+    Returns the number of words, or -1 if the text is not ASCII.
+    """
+    (characters, by_byte), word, all_bits = tables, at, 0
+    for i in range(at, stop):
+        all_bits |= data[uint64(i)]
+    if all_bits >= 0x80:
+        return -1
+    first = at
+    while at < stop and characters[data[stop - 1]] & c.WHITE_SPACE:
+        stop -= 1
+    while strip_left and at < stop and characters[data[at]] & c.WHITE_SPACE:
+        at += 1
+
+    total = place = inside = 0
+    for i in range(at, stop):
+        byte = np.int64(data[uint64(i)])
+        joins, inside = inside & by_byte[uint64(128 + byte)], by_byte[uint64(128 + byte)]
+        place = (place + 1) & joins
+        total = (total & joins) + _term(by_byte[uint64(byte)] & 127, place)
+        # A dropped character writes to the next word's position, or to the free one after the last.
+        words[uint64(word + joins)] = total
+        word += by_byte[uint64(256 + byte)] + joins
+    return word - first
+
+
+@subroutine
+def _script_of(data: ndarray, at: int, stop: int, letters: ndarray) -> int:
+    """The script of all these bytes, as `ops.words.split.script_of` gives it."""
+    in_ascii = all_bits = 0
+    for i in range(at, stop):
+        all_bits |= data[uint64(i)]
+    if all_bits < 0x80:
+        return c.ASCII_SCRIPT
+    other = han = unspaced = 0
+    while at < stop:
+        code, taken = np.int64(data[uint64(at)]), 1
+        if code < 0x80:
+            in_ascii += letters[uint64(code)] == c.ASCII_SCRIPT
+        else:
+            code, taken = _read_utf8(data, at, False)
+            script = letters[uint64(code)]
+            other += script == c.OTHER_SCRIPT
+            han += script == c.HAN_SCRIPT
+            unspaced += script == c.UNSPACED_SCRIPT
+        at += taken
+    total = in_ascii + other + han + unspaced
+    if (han + unspaced) * c.UNSPACED_SHARE > total:
+        return c.UNSPACED_SCRIPT if unspaced else c.HAN_SCRIPT
+    return c.OTHER_SCRIPT if (total - in_ascii) * c.NON_ASCII_SHARE > total else c.ASCII_SCRIPT
+
+
+@compiled
+def _shortcuts(characters: ndarray, actions: ndarray) -> ndarray:
+    """For each rule: what `_fill_ascii_table` writes; whether it suffices; and the `space` of `_find_words`."""
+    found = np.zeros((len(characters), _SPACE_COLUMN + 1), np.int64)
+    for rule in range(len(characters)):
+        own, space = actions[rule], characters[rule, _SPACE]
+        found[rule, _ONE_PASS_COLUMN] = _fill_ascii_table(characters[rule], own, found[rule])
+        is_plain = _always_acts(own, c.LETTER, _INSIDE) and _always_acts(own, space >> c.CLASS_SHIFT, 0)
+        found[rule, _SPACE_COLUMN] = space if is_plain else c.DELETED
+    return found
+
+
+@subroutine
+def _split_text(text: tuple, tables: tuple, lowercase: bool, plan: ndarray, buffers: tuple) -> int:
+    """Write one text's words by one plan, and return their number."""
+    (data, first, stop, surrogates), (words, spans, chars, seen) = text, buffers
+    all_characters, all_actions, rewrites, all_shortcuts = tables
+    rule, strips_left = plan[c.PLAN_TABLE], plan[c.PLAN_STRIPS_LEFT] != 0
+    characters, shortcuts = all_characters[rule], all_shortcuts[rule]
+    if shortcuts[_ONE_PASS_COLUMN] and not len(spans) and plan[c.PLAN_FIRST_REWRITE] == plan[c.PLAN_STOP_REWRITE]:
+        count = _split_ascii(data, first, stop - 1, (characters, shortcuts), strips_left, words)
+        if count >= 0:
+            return count
+    seen[:], chars[stop - 1] = 0, 0
+    start, size = first, _decode(data[first:stop], surrogates, characters, lowercase, chars[first:], seen)
+    while size and chars[start + size - 1] & c.WHITE_SPACE:
+        size -= 1
+    while strips_left and size and chars[start] & c.WHITE_SPACE:
+        start, size = start + 1, size - 1
+
+    for line in range(plan[c.PLAN_FIRST_REWRITE], plan[c.PLAN_STOP_REWRITE]):
+        possible = True
+        for i in range(rewrites[line, 0]):
+            possible &= seen[uint64(rewrites[line, 2 + i] & 255)] != 0
+        if possible:
+            size = _rewrite(chars[start:], size, rewrites[line], seen)
+    return _find_words(chars, start, start + size, all_actions[rule], shortcuts[_SPACE_COLUMN], (words, spans), first)
+
+
+@compiled
+def _split_loop(begin: int, end: int, text: tuple, rule: tuple, choice: tuple, out: tuple, spans: ndarray) -> None:
+    (data, offsets, surrogates), (tables, plans, letters, lowercase) = text, rule
+    (together, follows), (words, lengths, flags, chars) = choice, out
+    buffers = words, spans, chars, np.empty(256, np.uint8)
+    for first in range(begin * together, end * together, together):
+        script = c.ASCII_SCRIPT
+        if len(letters) and len(follows):
+            script = _script_in(follows[first // (len(lengths) // len(follows))])
+        elif len(letters):
+            script = _script_of(data, offsets[first], offsets[first + together], letters)
+        for row in range(first, first + together):
+            own, plan, count = (data, offsets[row], offsets[row + 1], surrogates), script, 0
+            while plan >= 0 and not count:
+                count = _split_text(own, tables, lowercase, plans[plan], buffers)
+                plan = plans[plan, c.PLAN_FALLBACK]
+            lengths[row], flags[row] = count, (script > 0) << (c.SCRIPT_FLAGS + script)
+
+
+def _as_arrays(rule: RuleTables) -> tuple:
+    """Remembered while the tables live, since converting them takes longer than splitting a sentence."""
+    if (key := id(rule.plans)) not in _arrays:
+        characters, actions = rule.characters.numpy(), rule.actions.flatten(1).numpy()
+        tables = characters, actions, rule.rewrites.numpy(), _shortcuts(characters, actions)
+        # The array of a tensor keeps that alive, so `plans` is copied.
+        _arrays[key] = tables, rule.plans.numpy().copy(), rule.letters.numpy(), rule.lowercase
+        weakref.finalize(rule.plans, _arrays.pop, key, None)
+    return _arrays[key]
+
+
+def split_words(text: Text, rule: RuleTables, choice: Choice, with_chars: bool) -> Split:
+    data, offsets = text.data.numpy(), text.offsets.numpy()
+    total, texts = len(data), len(offsets) - 1
+    out = np.empty(total, np.int64), np.empty(texts, np.int64), np.empty(texts, np.int64), np.empty(total, np.int32)
+    spans = np.empty(2 * total, np.int64) if with_chars else _NO_SPANS
+    chosen = (choice.together, _NO_FLAGS) if choice.follows is None else (1, choice.follows.numpy().copy())
+    arguments = (data, offsets, text.surrogates), _as_arrays(rule), chosen, out, spans
+    for_rows(_split_loop, texts // chosen[0], total, *arguments)
+    starts, words, lengths, flags, chars = map(torch.from_numpy, (offsets[:-1], *out))
+    return Split(starts, words, lengths, flags, chars, torch.from_numpy(spans.reshape(-1, 2)) if with_chars else None)

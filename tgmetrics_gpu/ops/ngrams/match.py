@@ -1,0 +1,130 @@
+"""N-gram matching by hashing and sorting."""
+
+import bisect
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.kernels.constants import LAST_KEY, MULTIPLIERS, SEED, SHIFTS
+from tgmetrics_gpu.ops.runtime import probes
+from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows, running_sums, zeros
+
+# How many keys Triton sorts in registers. The list is short, as each entry is a compilation.
+_SORT_BLOCKS = (32, 128, 256, 512, 1024, 2048)
+HASH_BLOCKS = (128, 512)
+
+
+def mix(x: Tensor) -> Tensor:
+    """Scramble int64 values one-to-one. PyTorch has no unsigned shift, so sign bits are masked off."""
+    for step, shift in enumerate(SHIFTS):
+        x = x ^ ((x >> shift) & ((1 << (64 - shift)) - 1))
+        if step < len(MULTIPLIERS):
+            x *= MULTIPLIERS[step] - 2**64
+    return x
+
+
+def key_in(row: Tensor, tokens: Tensor) -> Tensor:
+    """A hash of (row, token). The token is mixed first, as a one-letter word's id is itself a small number mixed."""
+    return mix(mix(tokens + SEED) + row)
+
+
+def keys_by_order(tokens: Tensor, last: int) -> Iterator[tuple[int, Tensor]]:
+    """For each order, the key at every position. Keys of n-grams that run past a row's end are meaningless."""
+    keys = torch.full_like(tokens, SEED)
+    for order in range(1, last + 1):
+        keys = mix(keys + tokens.roll(1 - order, -1))
+        yield order, keys
+
+
+class SortedKeys(NamedTuple):
+    """The n-gram hashes of one order, sorted within each row."""
+
+    keys: Tensor
+    """`[B, R, width]`, with `R` of 1 for predictions."""
+    size: Tensor
+    """`[B, R, 1]`: the n-grams in each row, which sort first."""
+
+    def ranks(self) -> tuple[Tensor, Tensor]:
+        """Which occurrence of its n-gram each key is, and whether it is an n-gram at all."""
+        index = torch.arange(self.keys.shape[-1], device=self.keys.device)
+        return index - torch.searchsorted(self.keys, self.keys), index < self.size
+
+    def occurrences(self, keys: Tensor) -> Tensor:
+        """How often each of `keys`, `[B, R, any]`, occurs in its row."""
+        keys = keys.contiguous()
+        stop = torch.searchsorted(self.keys, keys, right=True).minimum(self.size)
+        return stop - torch.searchsorted(self.keys, keys).minimum(stop)
+
+
+def sorted_by_order(rows: Rows, first: int, last: int) -> Iterator[SortedKeys]:
+    tokens = rows.padded().view(len(rows.lengths), -1, rows.width)
+    position = torch.arange(rows.width, device=tokens.device)
+    for order, keys in keys_by_order(tokens, last):
+        if order >= first:
+            count = (rows.lengths.view(len(tokens), -1, 1) - order + 1).clamp_(min=0)
+            yield SortedKeys(torch.where(position < count, keys, LAST_KEY).sort().values, count)
+
+
+def hash_block(sides: Iterable[Rows], *_: object) -> int:
+    """How many n-grams a kernel puts through a hash table at once."""
+    return HASH_BLOCKS[max(rows.usual_width or rows.width for rows in sides) > 256]
+
+
+def _match_key(pairs: Pairs, *_: object) -> tuple[str, int]:
+    width = max(pairs.preds.width, pairs.refs.width)
+    if pairs.is_loose or width > _SORT_BLOCKS[-1]:
+        return "hash", hash_block(pairs)
+    return "sort", _SORT_BLOCKS[bisect.bisect_left(_SORT_BLOCKS, width)]
+
+
+def _no_matches(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor | None:
+    if not pairs.blank and first <= min(pairs.preds.width, pairs.refs.width):
+        return None
+    return zeros(pairs.device, pairs.shape[0], pairs.shape[1] if per_reference else 1, last - first + 1)
+
+
+def _match_on_triton(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
+    (method, block), orders = _match_key(pairs), last - first + 1
+    match = launcher("ngrams.hash_match.match" if method == "hash" else "ngrams.match")
+    return match(pairs.preds[:4], pairs.refs[:4], first=first, orders=orders, per_reference=per_reference, block=block)
+
+
+def _match_probe(key: tuple[str, int]) -> probes.Cases:
+    method, block = key
+    pairs = probes.random_pairs(block + 30 * (method == "hash"))
+    if method == "hash":
+        pairs = Pairs(*(rows._replace(usual_width=block) for rows in pairs))
+    return [(pairs, 1, 2, False), (pairs, 4, 4, True)]
+
+
+@primitive(
+    empty=_no_matches,
+    triton=_match_on_triton,
+    key=_match_key,
+    probe=_match_probe,
+    sample_keys=[*(("sort", block) for block in _SORT_BLOCKS), *(("hash", block) for block in HASH_BLOCKS)],
+)
+def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
+    """Clipped matches for the orders from `first` to `last`.
+
+    Returns `[B, R, orders]`; or, unless `per_reference`, `[B, 1, orders]` with each n-gram clipped by
+    its largest count in any reference.
+    """
+    matches = []
+    for pred, ref in zip(*(sorted_by_order(rows, first, last) for rows in pairs), strict=True):
+        rank, valid = pred.ranks()
+        hit = valid & (rank < ref.occurrences(pred.keys.expand(-1, pairs.shape[1], -1)))
+        matches.append((hit if per_reference else hit.any(1, keepdim=True)).sum(-1))
+    return torch.stack(matches, -1)
+
+
+def hash_rows(rows: Rows) -> Tensor:
+    """A hash of each row's tokens, 0 for none. Reads the lengths back."""
+    rows = rows.compact()
+    starts, lengths = rows.starts.flatten(), rows.lengths.flatten()
+    position = torch.arange(len(rows.tokens), device=starts.device) - starts.repeat_interleave(lengths)
+    running = running_sums(mix(rows.tokens + mix(position + 1)))
+    return mix(running[starts + lengths] - running[starts]).view_as(rows.lengths)

@@ -1,0 +1,241 @@
+"""Packing raw ids into rows."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgmetrics_gpu.kernels import constants as c
+from tgmetrics_gpu.ops.runtime import probes
+from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Rows, last_where, running_sums, zeros
+from tgmetrics_gpu.ops.words.search import NO_SEARCH, PROBE_SEARCHES, Search
+
+NO_PROMPT = (-1, -1)
+
+
+class PackRule(NamedTuple):
+    """Masks apply first, then the merging of repeats, the EOS cut and the drops. Negative ids are always dropped."""
+
+    eos: tuple[int, ...] = ()
+    drop: tuple[int, ...] = ()
+    keep_eos: bool = False
+    """Keep the EOS that ends the row, even if it is also an id to drop. No other EOS is ever kept."""
+    leading_eos_ends: bool = False
+    """Otherwise only an EOS that follows a kept token ends the row."""
+    late_flag: int = 0
+    """The flags of a row in which real tokens follow the EOS."""
+    unknown_flag: int = 0
+    """The flags of a row in which an UNKNOWN id comes before the EOS."""
+    merge_repeats: bool = False
+    """Leave out an id that equals the last unmasked one, as CTC does."""
+    prompt: tuple[int, int] = NO_PROMPT
+    """If the first id that is not dropped is `prompt[0]`, drop all before `prompt[1]`. Only with `token_status`."""
+    answer_after: int | None = None
+    """Keep only what follows the last kept id that equals this, if there is one. Not with `token_status`."""
+    needs_marker: bool = False
+    """Whether a row without `answer_after` is empty, and flagged NO_ANSWER."""
+    search: Search = NO_SEARCH
+    """For the row's text, once it is decoded."""
+
+
+class RawRows(NamedTuple):
+    """The user's ids, `[G, L]` or `[G, R, L]` with any strides or flat with `offsets`; and how to pack them."""
+
+    ids: Tensor
+    shape: tuple[int, ...]
+    """The shape that the packed rows get: `[G]` or `[G, R]`."""
+    width: int
+    mask: Tensor | None = None
+    """Shaped like `ids`. Zero where a position does not count."""
+    skip: Tensor | None = None
+    """Leading columns to leave out, for each row or each equal group of rows: contiguous int64."""
+    offsets: Tensor | None = None
+    bounds: np.ndarray | None = None
+    token_status: Tensor | None = None
+    """uint8: each id's status, as in `kernels/constants.py`. Only ORDINARY ids are kept; past its end is UNKNOWN."""
+    rule: PackRule = PackRule()
+
+    @property
+    def device(self) -> torch.device:
+        return self.ids.device
+
+    @property
+    def key(self) -> tuple:
+        """The dtypes on which every kernel that reads raw rows is specialised. None for an absent tensor."""
+        parts = self.ids, self.mask, self.skip, self.offsets, self.token_status
+        return tuple([None if part is None else part.dtype for part in parts])
+
+    def with_rule(self, rule: PackRule, token_status: Tensor | None) -> "RawRows":
+        return tuple.__new__(RawRows, (*self[:-2], token_status, rule))  # `_replace` takes several times as long.
+
+    def skip_of_each_row(self) -> Tensor | None:
+        return None if self.skip is None else self.skip.repeat_interleave(math.prod(self.shape) // len(self.skip))
+
+    def packed(self, tokens: Tensor, *per_row: Tensor) -> FlaggedRows:
+        """The result of packing, from the flat tokens and each row's start, length and flags."""
+        starts, lengths, flags = (part.view(self.shape) for part in per_row)
+        return FlaggedRows(Rows(tokens, starts, lengths, self.width, self.bounds), flags)
+
+    def kernel_source(self) -> tuple:
+        """The kernel arguments (a *source* in `kernels/packing/pack.py`). A new field fails here until the kernels know it."""
+        ids, shape, width, mask, skip, offsets, _bounds, status, rule = self
+        tensors = ids, mask, skip, offsets, status, rule_table(rule, ids.device)
+        texts_per_row, strides = shape[-1] if len(shape) > 1 else 1, _strides(ids)
+        mask_strides = strides if mask is None else _strides(mask)
+        rows_per_skip = 1 if skip is None else math.prod(shape) // skip.shape[0]
+        status_size = 0 if status is None else status.shape[0]
+        return *tensors, texts_per_row, width, *strides, *mask_strides, rows_per_skip, status_size
+
+
+def _strides(rows: Tensor) -> tuple[int, ...]:
+    """The strides between rows, between a row's texts, and between columns."""
+    strides = rows.stride()
+    return strides if len(strides) == 3 else (strides[0], 0, strides[1]) if len(strides) == 2 else (0, 0, *strides)
+
+
+@functools.cache
+def rule_table(rule: PackRule, device: torch.device) -> Tensor:
+    """The rule as kernels read it. Never freed, so that updates upload nothing and CUDA graphs stay valid."""
+    eos, drop, keep_eos, leading_eos_ends, late_flag, unknown_flag, merge_repeats, prompt, marker, needed, _ = rule
+    header = len(eos), len(drop), keep_eos, leading_eos_ends, late_flag, unknown_flag, merge_repeats, *prompt
+    answer = needed, marker is not None, marker or 0
+    return torch.tensor((*header, *answer, *eos, *drop), dtype=torch.int64, device=device)
+
+
+def is_among(ids: Tensor, specials: tuple[int, ...]) -> Tensor:
+    # `torch.isin` reads back when there are many specials.
+    found = torch.zeros_like(ids, dtype=torch.bool)
+    for special in specials:
+        found |= ids == special
+    return found
+
+
+def _empty(raw: RawRows, repeat: int) -> FlaggedRows | None:
+    if raw.ids.numel():
+        return None
+    flags = nothing = zeros(raw.device, *raw.shape)
+    if raw.skip is not None and nothing.numel():
+        flags = (raw.skip_of_each_row() != 0) * (1 << c.BAD_PROMPT_LENGTH)  # type: ignore[assignment]
+    if raw.rule.needs_marker:
+        flags = flags | 1 << c.NO_ANSWER
+    return raw._replace(width=0).packed(zeros(raw.device, 0), nothing, nothing, flags).repeat(repeat)
+
+
+def _block(width: int) -> int:
+    return 64 if width <= 128 else 512
+
+
+def _triton(raw: RawRows, repeat: int) -> FlaggedRows:
+    source, block = raw.kernel_source(), _block(raw.width)
+    tokens, starts, lengths, flags = launcher("packing.pack.pack")(source, shape=raw.shape, repeat=repeat, block=block)
+    bounds = None if raw.bounds is None else raw.bounds.repeat(repeat, 0)
+    return FlaggedRows(Rows(tokens, starts, lengths, raw.width, bounds), flags)
+
+
+def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarray, variant: bool) -> RawRows:
+    """At least four rows with this `RawRows.key`, drawn from `choices`. 2 is an EOS and 0 is padding.
+
+    The `variant` turns on every switch of the rule. Its prompts run from 7 to 8, and its answers follow a 5.
+    """
+    ids_dtype, mask_dtype, skip_dtype, offsets_dtype, status_dtype = key
+    rng, rows = np.random.default_rng([width, len(shape)]), math.prod(shape)
+    values = rng.choice(choices, (rows, width))
+    values[1, :2], values[1, -3], values[2, ::3], values[2, 1::5], values[3, width // 2] = 2, 2, -100, 0, 2
+    values[0, :9] = 0, 0, 7, 5, 8, 5, 5, 0, 5
+    ids = torch.from_numpy(values).to(ids_dtype).view(*shape, width)
+    flags, prompt = (1 << c.PRED_CUT, 1 << c.UNKNOWN_IN_TARGET), (7, 8) if variant else NO_PROMPT
+    marker = 5 if variant and not status_dtype else None
+    answer = marker, marker is not None and len(shape) == 1, PROBE_SEARCHES[variant]
+    rule = PackRule((2, 9), (0,), variant, variant, *flags, variant, prompt, *answer)
+    raw = RawRows(ids, shape, width, probes.random_mask(rng, ids.shape, mask_dtype), rule=rule)
+    if skip_dtype:
+        raw = raw._replace(skip=torch.tensor([1, 0, 3, width + 1]).repeat(rows)[:rows])
+    if status_dtype:
+        status = torch.full((int(choices[choices < 2**20].max()),), c.ORDINARY, dtype=torch.uint8)
+        status[[1, 3, 6]] = status.new_tensor([c.SKIPPED, c.UNKNOWN, c.SKIPPED])
+        raw = raw._replace(token_status=status)
+    if offsets_dtype:
+        offsets = (torch.arange(rows + 1) * width).clamp_(max=(rows - 1) * width - 3)
+        mask = None if raw.mask is None else raw.mask.flatten()[: offsets[-1]]
+        raw = raw._replace(ids=ids.flatten()[: offsets[-1]], mask=mask, offsets=offsets)
+    return raw
+
+
+def _probe(key: tuple) -> probes.Cases:
+    width, choices = 128 if key[0] == 64 else 1100, np.r_[1, 3:60, probes.VOCABULARY[5:]]
+    cases = ((3, 2), False), ((3, 2), True), ((4,), True)
+    return [(probe_rows(key[1], shape, width, choices, variant), 1 + variant) for shape, variant in cases]
+
+
+PLAIN_IDS = (torch.int64, None, None, None, None)
+MASKED_IDS = (torch.int32, torch.bool, torch.int64, None, None)
+RAGGED_IDS = (torch.int64, torch.int64, torch.int64, torch.int64, None)
+TOKENIZER_IDS = (*PLAIN_IDS[:4], torch.uint8)
+
+
+@primitive(
+    empty=_empty,
+    triton=_triton,
+    key=lambda raw, repeat: (_block(raw.width), raw.key),
+    probe=_probe,
+    sample_keys=[(block, key) for block in (64, 512) for key in (PLAIN_IDS, MASKED_IDS, RAGGED_IDS, TOKENIZER_IDS)],
+)
+def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
+    """Each row's kept tokens and its flags, `repeat` times. A `skip` outside its row or a negative mask is flagged."""
+    ids, rule = raw.ids.to(torch.int64).flatten(), raw.rule
+    position = torch.arange(ids.numel(), device=ids.device)
+    if raw.offsets is None:
+        offsets = torch.arange(0, ids.numel() + 1, raw.ids.shape[-1], device=ids.device)
+        row = position // raw.ids.shape[-1]
+    else:
+        offsets = raw.offsets
+        row = torch.searchsorted(offsets, position, right=True) - 1
+    start = offsets[row]
+
+    def count(selected: Tensor) -> tuple[Tensor, Tensor]:
+        """How many selected positions come earlier in the same row, and how many each row has."""
+        running = running_sums(selected)
+        return running[:-1] - running[start], running[offsets].diff()
+
+    live = torch.ones_like(ids, dtype=torch.bool) if raw.mask is None else raw.mask.flatten().bool()
+    if (skip := raw.skip_of_each_row()) is not None:
+        live = live & (position - start >= skip[row])
+    if rule.merge_repeats:
+        previous = last_where(torch.nn.functional.pad(live, (1, -1))) - 1
+        live = live & ((previous < start) | (ids[previous.clamp(min=0)] != ids))
+    eos = live & is_among(ids, rule.eos)
+    real = live & ~eos & ~is_among(ids, rule.drop)
+    if raw.ids.dtype.is_signed:
+        real &= ids >= 0
+    if raw.token_status is not None and rule.prompt[0] >= 0:
+        opens, closes = real & (ids == rule.prompt[0]) & (count(real)[0] == 0), real & (ids == rule.prompt[1])
+        real &= (count(opens)[1][row] == 0) | closes | (count(closes)[0] > 0)
+    if raw.token_status is not None:
+        listed = real & (ids >= 0) & (ids < len(raw.token_status))
+        status = raw.token_status[ids * listed] * listed + (real & (ids >= len(raw.token_status))) * c.UNKNOWN
+        real = status == c.ORDINARY
+
+    ends = eos if rule.leading_eos_ends else eos & (count(real)[0] > 0)
+    ended = count(ends)[0] > 0
+    keep = (real | ends if rule.keep_eos else real) & ~ended
+    if rule.answer_after is not None:
+        earlier, markers = count(keep & (ids == rule.answer_after))
+        keep &= earlier == markers.clamp(min=int(rule.needs_marker))[row]
+    before, lengths = count(keep)
+
+    # What is not kept lands in one spare position at the end.
+    tokens = ids.new_zeros(ids.numel() + 1).scatter_(0, torch.where(keep, start + before, ids.numel()), ids)
+    flags = (count(real & ended)[1] > 0) * rule.late_flag
+    if raw.token_status is not None:
+        flags |= (count((status == c.UNKNOWN) & ~ended)[1] > 0) * rule.unknown_flag
+    if rule.needs_marker:
+        flags |= (markers == 0) * (1 << c.NO_ANSWER)
+    if skip is not None:
+        flags |= ((skip < 0) | (skip > offsets.diff())) * (1 << c.BAD_PROMPT_LENGTH)
+    if raw.mask is not None and raw.mask.dtype.is_signed:
+        flags |= (count(raw.mask.flatten() < 0)[1] > 0) * (1 << c.BAD_MASKS)
+    return raw.packed(tokens[:-1], offsets[:-1], lengths, flags).repeat(repeat)

@@ -1,0 +1,1 @@
+"""What all families share: rows, launching, dispatch and probes."""
