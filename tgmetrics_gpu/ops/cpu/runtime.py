@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -130,5 +130,13 @@ def for_rows(loop: Callable[..., None], rows: int, work: int, *args: Any) -> Non
             future.result()
 
 
-def arrays(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return rows.tokens.numpy(), rows.starts.numpy(), rows.lengths.numpy()
+class RowArrays(NamedTuple):
+    """`Rows` as the loops take them: row `i` is `tokens[starts[i] : starts[i] + lengths[i]]`."""
+
+    tokens: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+
+
+def arrays(rows: Rows) -> RowArrays:
+    return RowArrays(rows.tokens.numpy(), rows.starts.numpy(), rows.lengths.numpy())
