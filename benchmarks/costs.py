@@ -17,9 +17,10 @@ from typing import Any
 import torch
 
 import tgmetrics_gpu as tg
-from benchmarks import contest, corpora, ids, report
+from benchmarks import contest, ids, report
 from benchmarks.run import machine
 from benchmarks.workloads import WORKLOADS, id_batch, text_batch
+from tests import made_up
 
 Row = dict[str, Any]
 _FIRST_CALLS = ("BLEU on ids", "ROUGE on ids", "CIDEr on ids", "BLEU on strings", "Perplexity")
@@ -108,7 +109,7 @@ def added_tokens(device: torch.device, quick: bool) -> Iterator[Row]:
     batch = [side % 300 for side in id_batch(32, device, 32)]
     counts, repeats, calls = (0, 6400), 1 if quick else 400, []
     for count in counts:
-        tokenizer = corpora.train_tokenizer("byte-level", corpora.made_up_text(50)[0], 400)
+        tokenizer = made_up.train_tokenizer("byte-level", made_up.made_up_text(50)[0], 400)
         tokenizer.add_special_tokens([f"<{index}>" for index in range(count)])
         metric = tg.BLEUScore(tokenizer=tokenizer, pad_id=0, eos_id=1).to(device)
         # Many updates are timed as one, since a median would hide work that is done only now and then.

@@ -2,68 +2,17 @@
 
 import argparse
 import json
-import random
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import torch
 import triton
 
 from benchmarks import report
-from benchmarks.routes import ROUTES, Route
-from benchmarks.workloads import WORKLOADS
 from tests.kernels.checks.compiler import TARGETS, Launch, launch_probes, launches, triton_primitives
-from tests.kernels.checks.transfers import operations_without_transfers, read_backs
-
-Row = dict[str, Any]
-META = torch.device("meta")
-
-
-def _python_calls(step: Callable[[], None]) -> int:
-    """Of the package's own functions."""
-    files = []
-    sys.setprofile(lambda frame, event, _: files.append(frame.f_code.co_filename) if event == "call" else None)
-    try:
-        step()
-    finally:
-        sys.setprofile(None)
-    return sum("tgmetrics_gpu" in Path(file).parts for file in files)
-
-
-def count(step: Callable[[], Any]) -> Row:
-    """What a step on meta tensors asks of the device. It raises if the step would upload, or wait unforeseen."""
-    with launches(), read_backs():
-        step()  # Constants go to the device once.
-        calls = _python_calls(step)
-    with launches() as seen, read_backs() as waits:
-        operations = [operation for operation in operations_without_transfers(step) if not operation.is_view]
-    allocations = [operation for operation in operations if not operation._schema.is_mutable]
-    return {
-        "Triton launches": len(seen),
-        "PyTorch operations": sum("empty" not in str(operation) for operation in operations),
-        "waits": len(waits),
-        "allocations": len(allocations),
-        "Python calls": calls,
-    }
-
-
-def count_calls(route: Route, *batch: Any, **options: Any) -> dict[str, Row]:
-    settings = {**route.options(), "backend": "triton"}
-    metric = route.metric(**settings)
-    return {
-        "`update`": count(lambda: metric.update(*batch, **options)),
-        "a call": count(lambda: metric(*batch, **options)),
-        "a call for each row": count(lambda: metric(*batch, reduction="none", **options)),
-        "the function": count(lambda: route.function(*batch, **settings, **options)),
-        "the function for each row": count(lambda: route.function(*batch, reduction="none", **settings, **options)),
-    }
-
-
-def events(counted: Row) -> int:
-    return counted["Triton launches"] + counted["PyTorch operations"] + counted["waits"]
+from tests.kernels.checks.events import Row, count_calls, events, run_changing_steps
+from tests.routes import ROUTES
 
 
 def updates() -> Iterator[Row]:
@@ -73,23 +22,10 @@ def updates() -> Iterator[Row]:
         yield {"events": name, **{call: events(calls[call]) for call in list(calls)[:4]}, **own}
 
 
-def run_changing_steps(name: str, steps: int) -> None:
-    """Batches of 1 to 64 rows and 1 to 1,024 columns, at any alignment."""
-    rng, metric = random.Random(0), WORKLOADS[name].make(backend="triton")
-    for _ in range(steps):
-        rows, widths = rng.randint(1, 64), [rng.randint(1, 2 ** rng.randint(4, 10)) for _ in range(2)]
-        batch = [
-            torch.empty(rows, 1 + w, dtype=torch.int64, device=META)[:, rng.randint(0, 1) :][:, :w] for w in widths
-        ]
-        if name == "Perplexity":
-            batch[0] = torch.empty(rows, widths[1], 50_257, device=META)
-        metric.update(*batch)
-
-
 def compilations() -> Iterator[Row]:
-    for name in ("BLEU on ids", "ROUGE on ids", "CIDEr on ids, with a table", "Perplexity"):
+    for name in ("BLEU on ids", "ROUGE on ids", "CIDEr with a table on ids", "Perplexity"):
         with launches("sm_90") as seen:
-            run_changing_steps(name, 1000)
+            run_changing_steps(ROUTES[f"{name}, 32x128"], 1000)
         yield {"1,000 changing steps": name, "compilations": len({launch.compiled.hash for launch in seen})}
 
 

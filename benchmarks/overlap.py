@@ -12,7 +12,7 @@ import tgmetrics_gpu as tg
 from benchmarks import corpora
 from benchmarks.contest import OURS, Contest
 from benchmarks.ids import Call, ours
-from benchmarks.nltk_wordnet import nltk_wordnet
+from tests.nltk_wordnet import nltk_wordnet
 from tgmetrics_gpu.text import lexicon, porter, word_classes
 
 Texts = tuple[list[str], list[list[str]]]

@@ -14,6 +14,7 @@ from benchmarks import corpora, ids
 from benchmarks.contest import OURS, Contest
 from benchmarks.ids import Call
 from benchmarks.words import after_decoding
+from tests import made_up
 from tgmetrics_gpu.integrations import reward_function
 
 COPY = "a copy of the logits"
@@ -48,7 +49,7 @@ def _with_tokenizer(device: torch.device, steps: int) -> Iterator[Contest]:
     if importlib.util.find_spec("transformers") is None:
         print("skipped: updates with a tokenizer, because transformers is not installed")
         return
-    preds, refs = corpora.made_up_text(2000, references=1)
+    preds, refs = made_up.made_up_text(2000, references=1)
     texts = preds, [ref for (ref,) in refs]
     tokenizer = corpora.subword_tokenizer(texts[1], real=False)[1]
     pred_ids, ref_ids = (tokenizer(side[:32], padding=True, return_tensors="pt").input_ids for side in texts)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 
 import tgmetrics_gpu as tg
-from benchmarks import corpora, ids
+from benchmarks import ids
+from tests import made_up
 
 ON_IDS = {"pad_id": ids.PAD, "eos_id": ids.EOS}
 
@@ -18,7 +19,7 @@ def id_batch(rows: int, device: torch.device, width: int = 32) -> tuple[Any, Any
 
 
 def text_batch(rows: int, device: torch.device) -> tuple[Any, Any]:
-    return corpora.made_up_text(rows)
+    return made_up.made_up_text(rows)
 
 
 def logit_batch(rows: int, device: torch.device) -> tuple[Any, Any]:

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from benchmarks.corpora import train_tokenizer
 from tests.helpers import bert_tokenizer, need, need_wordnet, pad, pad_references, random_rows
+from tests.made_up import train_tokenizer
 
 
 def id_batch(rng, rows):

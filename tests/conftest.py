@@ -1,15 +1,19 @@
 import gc
 import importlib.util
 import os
+from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 import torch
 
+from tests import interpreter_process
 from tgmetrics_gpu.ops.runtime.backends import outdated_triton
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-OUTDATED_TRITON = outdated_triton()
+NO_KERNELS = outdated_triton() if importlib.util.find_spec("triton") else "Triton has no wheel for this platform"
+INTERPRETED_FOLDER = Path(__file__).parent / "kernels" / "interpreted"
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Each worker has a core. More threads would only spin against each other, in its subprocesses too.
@@ -26,41 +30,68 @@ if not torch.cuda.is_available():
 # By default the collector walks the million objects of the imported libraries again and again.
 gc.set_threshold(50_000)
 
-# Triton reads the variable when it defines a kernel, so these tests need a process of their own.
-collect_ignore = [] if INTERPRETED else ["kernels/interpreted"]
-
 
 class Engine(NamedTuple):
     backend: str
     device: str
 
 
-_needs_kernels = [
-    pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="triton is not installed"),
-    pytest.mark.skipif(bool(OUTDATED_TRITON), reason=str(OUTDATED_TRITON)),
-]
+INTERPRETER = Engine("triton", "cpu")
+_needs_kernels = pytest.mark.skipif(bool(NO_KERNELS), reason=str(NO_KERNELS))
+
+
+@pytest.fixture
+def interpreter():
+    """Triton's interpreter, with checks of every access to memory."""
+    from tests.kernels.checks.interpreter import checked_memory
+    from tests.kernels.checks.shortcuts import shortcuts
+
+    # It computes with NumPy, which warns of the infinities in lanes that a kernel then discards.
+    with shortcuts(), checked_memory(), np.errstate(all="ignore"):
+        yield INTERPRETER
 
 
 @pytest.fixture(
     params=[
         pytest.param(Engine("torch", "cpu"), id="torch"),
         pytest.param(Engine("numba", "cpu"), id="numba"),
-        pytest.param(Engine("triton", "cuda"), id="triton-cuda", marks=[pytest.mark.gpu, *_needs_kernels]),
+        pytest.param(INTERPRETER, id="interpreter", marks=_needs_kernels),
+        pytest.param(Engine("triton", "cuda"), id="triton-cuda", marks=[pytest.mark.gpu, _needs_kernels]),
         pytest.param(Engine("torch", "cuda"), id="torch-cuda", marks=pytest.mark.gpu),
     ]
 )
 def engine(request):
-    """Each back end, with a device that it runs on."""
-    return request.param
+    """Each back end, with a device that it runs on. The interpreter is slow, so a test asks for it by a marker."""
+    return request.getfixturevalue("interpreter") if request.param is INTERPRETER else request.param
 
 
+def pytest_configure(config):
+    if interpreter_process.CONNECTION in os.environ:
+        config.pluginmanager.register(interpreter_process.Server())
+
+
+def _has_interpreter_as_engine(item):
+    return hasattr(item, "callspec") and item.callspec.params.get("engine") is INTERPRETER
+
+
+def _needs_interpreter(item):
+    return _has_interpreter_as_engine(item) or INTERPRETED_FOLDER in item.path.parents
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    # The longest tests go first, so that no worker is left alone with them at the end.
-    items.sort(key=lambda item: item.path.name != "test_triton.py")
-    for marker, wanted in (("gpu", torch.cuda.is_available()), ("large", "large" in config.option.markexpr)):
+    items[:] = [
+        item for item in items if item.get_closest_marker("interpreted") or not _has_interpreter_as_engine(item)
+    ]
+    asked_for = {marker: marker in config.option.markexpr for marker in ("large", "other_targets")}
+    for marker, wanted in {"gpu": torch.cuda.is_available(), **asked_for}.items():
         if not wanted:
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
             items[:] = [item for item in items if not item.get_closest_marker(marker)]
+    if not INTERPRETED:
+        # They go first and together, so that one worker takes them all and starts the only second process.
+        stand_ins = interpreter_process.stand_ins(config, list(filter(_needs_interpreter, items)))
+        items[:] = stand_ins + [item for item in items if not _needs_interpreter(item)]
 
 
 def pytest_report_header():

@@ -1,8 +1,11 @@
 """The reference tools, given rows of ids."""
 
+import functools
+
 import numpy as np
 
-from tests.helpers import need
+from tests.helpers import need, need_wordnet
+from tests.nltk_wordnet import nltk_wordnet
 
 PARTS = ("precision", "recall", "fmeasure")
 
@@ -32,9 +35,7 @@ def bleu(preds, refs, per_sample=False, n_gram=4, effective_order=None, **option
 
 
 def rouge(preds, refs, keys=("rouge1", "rouge2", "rougeL")):
-    scorer = need("rouge_score.rouge_scorer").RougeScorer(list(keys))
-    scores = [scorer.score_multi(spelled(row), pred) for pred, row in zip(spelled(preds), refs, strict=True)]
-    return {f"{key}_{part}": [getattr(score[key], part) for score in scores] for key in keys for part in PARTS}
+    return rouge_score(spelled(preds), list(map(spelled, refs)), keys)
 
 
 def _coco(scorer, preds, refs):
@@ -48,3 +49,17 @@ def cider(preds, refs, sigma=6.0):
 
 def coco_rouge(preds, refs):
     return _coco(need("pycocoevalcap.rouge.rouge").Rouge(), preds, refs)
+
+
+def rouge_score(preds, refs, keys=("rouge1", "rouge2", "rougeL"), **options):
+    """This one is given strings."""
+    scorer = need("rouge_score.rouge_scorer").RougeScorer(list(keys), **options)
+    scores = [scorer.score_multi(row, pred) for pred, row in zip(preds, refs, strict=True)]
+    return {f"{key}_{part}": [getattr(score[key], part) for score in scores] for key in keys for part in PARTS}
+
+
+def meteor(preds, refs, split=str.split, **options):
+    """`split` gives the words of a text or of a row of ids."""
+    need_wordnet()
+    score = functools.partial(need("nltk.translate.meteor_score").meteor_score, wordnet=nltk_wordnet(), **options)
+    return [score(list(map(split, row)), split(pred)) for pred, row in zip(preds, refs, strict=True)]

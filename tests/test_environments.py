@@ -17,10 +17,10 @@ import torch
 import torch.distributed as dist
 
 import tgmetrics_gpu as tg
-from benchmarks.limits_cases import short_samples
-from benchmarks.limits_subjects import SUBJECTS, Trial
 from tests.cases import tiny_encoder
 from tests.helpers import ROOT, need, need_wordnet, plain, python, python_without, succeeds
+from tests.limits.cases import short_samples
+from tests.limits.subjects import SUBJECTS, Trial
 from tgmetrics_gpu._devices import collective_device, working_device
 from tgmetrics_gpu.ops.cpu import runtime
 from tgmetrics_gpu.text import lexicon, porter, word_classes
@@ -122,12 +122,16 @@ def test_a_full_disk_only_keeps_code_from_being_cached(new_loop, tmp_path, monke
 
 TWO_LOOPS = """
 import torch
-from tgmetrics_gpu.ops.cpu import formulas
-from tgmetrics_gpu.ops.formulas import EXP, BleuFormula
+from tgmetrics_gpu.core.formulas import Totals, mean_of
+from tgmetrics_gpu.functional import _bleu
+from tgmetrics_gpu.ops.cpu.rowwise import rows
+
+def score(statistics, step, settings):
+    return rows.row_scores(Totals(torch.tensor([statistics]), torch.tensor([1])), settings, step, (1, 1), None).item()
+
 # Of two words, one matches, and the bigram does not.
-bleu = formulas.bleu_scores(torch.tensor([[2, 2, 1, 0, 2, 1]]), BleuFormula((0.5, 0.5), EXP, 0.0, False))
-mean = formulas.mean_scores(torch.tensor([[0, 2**32]]), 1, None)
-print(bleu.item(), mean.item(), formulas._bleu_loop.stats.cache_hits.total())
+bleu = score([2, 2, 1, 0, 2, 1], _bleu._formula, _bleu.BleuSettings(2, (0.5, 0.5), smoothing=_bleu.EXP))
+print(bleu, score([1, 0], *mean_of(1)), rows._loop_for(rows._scores_loop, _bleu._formula).stats.cache_hits.total())
 """
 
 
@@ -139,13 +143,13 @@ def test_an_upgrade_replaces_the_compiled_code_that_it_outdates(tmp_path):
         assert old in source
         (package / name).write_text(source.replace(old, new, 1))
         output = succeeds(python("-c", TWO_LOOPS, env={"NUMBA_CACHE_DIR": str(tmp_path / "cache")}, cwd=tmp_path))
-        assert len(list((tmp_path / "cache").rglob("*.nb[ic]"))) == 4  # An index and the code of each loop.
-        return list(map(float, output.split()))
+        return [*map(float, output.split()), len(list((tmp_path / "cache").rglob("*.nb[ic]")))]
 
-    assert after("ops/formulas.py", "", "") == [0.5, 1, 0]
-    assert after("kernels/alignment/lcs.py", "\n", " No loop can use this file.\n") == [0.5, 1, 1]
-    assert after("ops/formulas.py", "exp_smoothed /= 2", "exp_smoothed /= 8.0") == [0.25, 1, 0]
-    assert after("kernels/constants.py", "LOW_BITS = 32,", "LOW_BITS = 30 + 1,") == [0.25, 2, 0]
+    # There are four files: an index and the code of each loop.
+    assert after("functional/_bleu.py", "", "") == [0.5, 1, 0, 4]
+    assert after("kernels/alignment/lcs.py", "\n", " No loop can use this file.\n") == [0.5, 1, 1, 4]
+    assert after("functional/_bleu.py", "last_stand_in * 0.5", "last_stand_in * 0.125")[:3] == [0.25, 1, 0]
+    assert after("kernels/constants.py", "LOW_BITS = 32,", "LOW_BITS = 30 + 1,") == [0.25, 0.5, 0, 4]
 
 
 @pytest.fixture
@@ -215,8 +219,8 @@ def test_no_metric_reaches_for_the_network(trials, tmp_path, monkeypatch):
 
 WITHOUT_EXTRAS = """
 import json, pathlib, sys, torch, tgmetrics_gpu as tg
-from benchmarks.limits_cases import short_samples
-from benchmarks.limits_subjects import SUBJECTS, Trial, has_class
+from tests.limits.cases import short_samples
+from tests.limits.subjects import SUBJECTS, Trial, has_class
 from tgmetrics_gpu import analysis, sweep
 
 for subject in SUBJECTS:

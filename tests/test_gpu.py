@@ -7,10 +7,9 @@ import torch
 import torch.distributed as dist
 
 import tgmetrics_gpu as tg
-from benchmarks.routes import ROUTES
-from benchmarks.workloads import id_batch
 from tests.cases import CASES
 from tests.helpers import plain
+from tests.routes import ROUTES
 
 pytestmark = pytest.mark.gpu
 NEVER_WAIT = [case for case in CASES if case.read_backs == 0 or case.name in ("bleu-subwords", "chrf++")]
@@ -88,10 +87,16 @@ def test_nccl_from_a_metric_on_the_cpu(case, tmp_path):
         dist.destroy_process_group()
 
 
+def id_batch(rows, width):
+    """Each prediction is its reference with about a quarter of the ids changed."""
+    target, noise = torch.randint(2, 500, (2, rows, width), generator=torch.Generator().manual_seed(0)).cuda()
+    return torch.where(noise % 4 == 0, noise, target), target
+
+
 @pytest.mark.parametrize("make", [tg.BLEUScore, tg.ROUGEScore])
 def test_long_rows_in_a_cuda_graph(make):
     metric, wanted = (make(pad_id=0, eos_id=1) for _ in range(2))
-    preds, target = id_batch(8, torch.device("cuda"), 700)
+    preds, target = id_batch(8, 700)
     metric.update(preds, target)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         metric.update(preds, target)
@@ -116,7 +121,7 @@ def test_update_in_a_compiled_step(case):
 
 
 def test_kernels_run_on_the_current_stream():
-    metric, (preds, target) = tg.BLEUScore(pad_id=0, eos_id=1).cuda(), id_batch(32, torch.device("cuda"))
+    metric, (preds, target) = tg.BLEUScore(pad_id=0, eos_id=1).cuda(), id_batch(32, 32)
     wanted, late = metric(preds, target).item(), torch.zeros_like(preds)
     metric.reset()
     torch.cuda.synchronize()

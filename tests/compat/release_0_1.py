@@ -324,7 +324,7 @@ def _write(path, content):
 def _write_models():
     import transformers
 
-    from benchmarks.corpora import train_tokenizer
+    from tests.made_up import train_tokenizer
 
     texts = [*PREDS, *sum(REFS, [])]  # noqa: RUF017
     train_tokenizer("byte-level", texts, 290).save("tokenizer.json", pretty=False)

@@ -1,5 +1,4 @@
 import io
-import json
 import os
 import pickle
 import random
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 
 import tgmetrics_gpu as tg
+from tests.core.table_files import rewrite
 from tests.helpers import pad_references, random_rows
 from tgmetrics_gpu.core import table_file
 from tgmetrics_gpu.functional import cider
@@ -19,14 +19,6 @@ PREDS, REFS = random_rows(random.Random(0), 12, longest=5)
 def saved(tmp_path):
     tg.NgramTable.fit(REFS).save(tmp_path / "table")
     return tmp_path / "table"
-
-
-def rewrite(path, header=(), **columns):
-    with np.load(path, allow_pickle=False) as archive:
-        arrays = dict(archive)
-    text = json.dumps(json.loads(arrays["header"].tobytes()) | dict(header))
-    with open(path, "wb") as file:
-        np.savez(file, **arrays | columns | {"header": np.frombuffer(text.encode(), np.uint8)})
 
 
 def test_round_trip(saved):

@@ -5,12 +5,11 @@ import csv
 import pytest
 import torch
 
+from tests.functional.corpora import PREDS, REFS
 from tests.helpers import corpus, data_file, need, pretrained_tokenizer, records
 from tgmetrics_gpu.functional import bert_score
 from tgmetrics_gpu.functional._bert_score import encoder_defaults
 
-PREDS = ["the cat sat on the mat", "It is sunny today so many people have a", "the cat was found under the bed"]
-REFS = ["the cat is on the mat", "It is sunny today so many people have a picnic", "the cat was under the bed"]
 pytestmark = pytest.mark.filterwarnings("ignore:Per-sample bertscore:tgmetrics_gpu.ScoreWarning")
 
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from benchmarks.corpora import train_tokenizer
 from tests.helpers import need, pad, pretrained_tokenizer
+from tests.made_up import train_tokenizer
 
 TEXTS = ["naïve 日本語 🙂", "Größe, déjà vu!", "Привет, мир", "日本", "a"]
 LATIN = ["Größe, déjà vu!", "The café is open.", "ä", "x y z"]
@@ -65,6 +65,7 @@ def test_the_bytes_are_those_of_the_text(name, texts):
     assert counted_bytes(tokenizer, torch.tensor([id for row in rows for id in row])) == size(texts)
 
 
+@pytest.mark.interpreted
 def test_causal_rows_as_collators_make_them(engine):
     tokenizer = like_llama()
     rows = [[*encode(tokenizer, text), 2] for text in TEXTS]
@@ -82,6 +83,7 @@ def test_causal_rows_as_collators_make_them(engine):
     assert count(labels) == size([" is open."])
 
 
+@pytest.mark.interpreted
 def test_logits_hidden_states_and_log_probs_agree_with_a_hand_calculation(engine):
     tokenizer, generator = like_llama(), torch.Generator().manual_seed(0)
     labels = pad([[*encode(tokenizer, text), 2] for text in TEXTS], -100)
@@ -119,6 +121,7 @@ def test_a_few_unknown_tokens_are_left_out_and_many_are_refused():
         counted_bytes(tokenizer, torch.tensor([tokenizer.encode("to 日本")]))
 
 
+@pytest.mark.interpreted
 def test_a_label_that_the_tokenizer_lacks_raises(engine):
     metric = tg.BitsPerByte(tokenizer=like_llama(), shift=False, backend=engine.backend)
     assert metric(torch.zeros(1, 2, 900, device=engine.device), [[9, 800]]).isnan()

@@ -5,9 +5,7 @@ import torch
 
 import tgmetrics_gpu as tg
 from tests import peers
-from tests.functional.test_bert_models import PREDS, REFS
-from tests.functional.test_corpora import WMT, word_ids
-from tests.functional.test_text_corpora import encoded, published_cases
+from tests.functional.corpora import PREDS, REFS, WMT, encoded, published_cases, word_ids
 from tests.helpers import corpus, need, numbered, pretrained_tokenizer, random_rows
 from tests.text.word_properties import random_text
 from tgmetrics_gpu.functional import chrf, nist

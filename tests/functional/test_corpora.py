@@ -1,22 +1,15 @@
 """Real system outputs, as word ids, against published figures and the reference tools."""
 
-import functools
 from statistics import fmean
 
 import pytest
 
 import tgmetrics_gpu as tg
 from tests import peers
-from tests.helpers import corpus, need, numbered, pad, pad_references
+from tests.functional.corpora import WMT, word_ids
+from tests.helpers import corpus, numbered, pad, pad_references
 
-WMT = ["de-en.Online-A", "de-en.JDExploreAcademy", "de-en.LT22", "en-zh.Online-B", "en-zh.DLUT"]
 FILES = [f"mt/wmt22.{name}.jsonl" for name in WMT] + ["summarization/squality.bart.jsonl"]
-
-
-@functools.cache
-def word_ids(name):
-    rule = need("sacrebleu").BLEU(tokenize="zh" if "en-zh" in name else "13a").tokenizer
-    return numbered(*corpus(name), lambda text: rule(text.rstrip()).split())
 
 
 def in_batches(metric, preds, refs, device="cpu", size=128):

@@ -28,6 +28,7 @@ def batch(engine):
     return [part.to(engine.device) for part in (logits, labels, log_probs)]
 
 
+@pytest.mark.interpreted
 def test_it_equals_perplexity_from_logits(batch, engine):
     logits, labels, log_probs = batch
     wanted = tg.functional.perplexity(logits, labels, shift=True, backend=engine.backend).item()
@@ -115,6 +116,7 @@ def test_a_stand_in_for_minus_infinity_is_infinite(engine, stand_in):
         (-1.0, -1, "not `ignore_index`"),
     ],
 )
+@pytest.mark.interpreted
 def test_bad_values_raise_from_compute(engine, value, label, message, ids):
     metric = tg.Perplexity(shift=False, backend=engine.backend)
     with torch.device(engine.device):
@@ -152,6 +154,7 @@ def test_a_bad_batch_is_refused_and_loses_nothing(arguments, options, message):
     assert metric.compute().item() == pytest.approx(math.e)
 
 
+@pytest.mark.interpreted
 def test_a_mask_in_the_place_of_the_target_is_refused(engine):
     log_probs, ids = -torch.ones(3, 4, device=engine.device), [[1, 1, 0, 0], [1, 2, 0, 0], [1, 0, -100, -100]]
     assert from_log_probs(log_probs, ids, backend=engine.backend) == pytest.approx(math.e)

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from tests.functional.test_text_corpora import REALSUMM, rouge_score
+from tests.functional.corpora import REALSUMM, new_tokenizer
 from tests.helpers import corpus, pad, plain, random_rows
-from tests.text.test_tokenizers import new_tokenizer
+from tests.peers import rouge_score
 from tgmetrics_gpu.functional import rouge
 from tgmetrics_gpu.ops.alignment import union
 from tgmetrics_gpu.text import sentences
@@ -130,3 +130,14 @@ def test_a_reference_of_separators_alone_counts_and_scores_0(engine):
     options = {"rouge_keys": "rougeLsum", "sentence_sep_ids": 3, "output": "rougeLsum_recall"}
     with torch.device(engine.device):
         assert rouge([[4, 3, 5], [4]], [[5, 3, 4], [3, 3]], backend=engine.backend, **options) == 0.5
+
+
+def test_sentences_around_a_machine_word(engine):
+    rng = random.Random(0)
+
+    def text(*sizes):
+        return "\n".join(" ".join(rng.choices("abcdefghijklmnopqrst", k=size)) for size in sizes)
+
+    preds, refs = [text(70, 1, 9), text(130), text(3)], [[text(63, 64), text(65)], [text(129, 2, 128)], [text(200)]]
+    with torch.device(engine.device):
+        check(preds, refs, backend=engine.backend)

@@ -7,24 +7,18 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from benchmarks.nltk_wordnet import nltk_wordnet
-from tests.functional.test_bert_models import PREDS, REFS
-from tests.functional.test_text_corpora import qgeval_misses
+from tests import peers
+from tests.functional.corpora import PREDS, REFS, qgeval_misses
 from tests.helpers import corpus, ids_of, need, need_wordnet, random_rows, synonym_ids
+from tests.nltk_wordnet import nltk_wordnet
 from tgmetrics_gpu.functional import meteor
 from tgmetrics_gpu.text import wordnet
-
-
-def by_nltk(preds, refs, split=str.split, **options):
-    need_wordnet()
-    score = functools.partial(need("nltk.translate.meteor_score").meteor_score, wordnet=nltk_wordnet(), **options)
-    return [score(list(map(split, row)), split(pred)) for pred, row in zip(preds, refs, strict=True)]
 
 
 @pytest.mark.parametrize("name", ["captions/coco-val2014.fakecap.jsonl", "mt/wmt22.de-en.Online-A.jsonl"])
 def test_equals_nltk_on_real_text(name):
     batch, split = corpus(name), need("sacrebleu").BLEU().tokenizer
-    wanted = by_nltk(*batch, lambda text: split(text.lower()).split())
+    wanted = peers.meteor(*batch, lambda text: split(text.lower()).split())
     assert meteor(*batch, reduction="none").tolist() == pytest.approx(wanted, abs=1e-6)
 
 
@@ -64,7 +58,7 @@ def test_equals_nltk_on_words_that_compete(engine, settings):
         return " ".join(rng.choices(words, k=rng.randint(shortest, rng.choice([4, 30]))))
 
     preds, refs = [text(0) for _ in range(300)], [[text(1) for _ in range(rng.randint(1, 3))] for _ in range(300)]
-    wanted = by_nltk(preds, refs, **settings)
+    wanted = peers.meteor(preds, refs, **settings)
     with torch.device(engine.device):
         assert meteor(preds, refs, reduction="none", backend=engine.backend, **settings).tolist() == pytest.approx(
             wanted, abs=1e-6
@@ -75,7 +69,7 @@ def test_ids_have_the_exact_stage_alone(engine):
     preds, refs = random_rows(random.Random(0), 100)
     with torch.device(engine.device):
         ours = meteor(preds, refs, pad_id=0, reduction="none", backend=engine.backend)
-    assert ours.tolist() == pytest.approx(by_nltk(preds, refs, lambda row: [f"x{id}" for id in row]), abs=1e-6)
+    assert ours.tolist() == pytest.approx(peers.meteor(preds, refs, lambda row: [f"x{id}" for id in row]), abs=1e-6)
     assert "|stages:exact|" in tg.METEORScore(pad_id=0).signature
     with pytest.raises(ValueError, match="The stage 'stem' needs text"):
         meteor(preds, refs, stages=("exact", "stem"))

@@ -55,6 +55,7 @@ def alone(metric, candidates, references=None):
     return scores.view(len(candidates), len(candidates[0]), -1)
 
 
+@pytest.mark.interpreted
 def test_worked_values(engine):
     metrics = (kind(backend=engine.backend).to(engine.device) for kind in (tg.CHRFScore, tg.BLEUScore))
     chrf, bleu = (pairwise(metric, CATS)[0] for metric in metrics)
@@ -67,6 +68,7 @@ def test_worked_values(engine):
     np.testing.assert_allclose(100 * diversity.cpu(), [[42.7287, 37.9918, 16.2334]], atol=1e-4)
 
 
+@pytest.mark.interpreted
 def test_an_empty_candidate_does_not_win(engine):
     class OwnUpdate(tg.WordErrorRate):
         def update(self, preds, target):

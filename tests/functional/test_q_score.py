@@ -5,9 +5,8 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from tests.functional.test_text_corpora import qgeval_misses
+from tests.functional.corpora import new_tokenizer, qgeval_misses
 from tests.helpers import need_wordnet, pad, plain, records
-from tests.text.test_tokenizers import new_tokenizer
 from tgmetrics_gpu.functional import bleu, meteor, q_score, rouge
 from tgmetrics_gpu.text.word_classes import STOP_WORDS
 
@@ -22,6 +21,7 @@ def harmonic(precision, recall):
     return pytest.approx(2 * precision * recall / (precision + recall))
 
 
+@pytest.mark.interpreted
 def test_the_paper_variant_by_hand(engine):
     # Entity and question word match; the content word does not; function words are on one side only.
     with torch.device(engine.device):
@@ -59,6 +59,7 @@ def test_each_base_is_that_metric():
     ("pair", "wanted"),
     [(PAIR, 0.633576), ((["dogs"], ["cats"]), 0.63), ((["who is it ?"],) * 2, 0.93), (([""], ["a"]), 0)],
 )
+@pytest.mark.interpreted
 def test_the_released_variants_worked_examples(engine, pair, wanted):
     with torch.device(engine.device):
         ours = q_score(*pair, variant="released", base="bleu1", backend=engine.backend)
@@ -89,6 +90,7 @@ def test_q_bleu1_agrees_with_people_better_than_bleu1(name):
     assert ours >= plain_bleu + 0.2
 
 
+@pytest.mark.interpreted
 def test_token_classes_for_ids(engine):
     # Who 1, directed 2, Titanic 3, ? 4, was 5, the 6, director 7, of 8.
     classes, batch = [-1, 2, 1, 0, -1, 3, 3, 1, 3], (pad([[1, 2, 3, 4]], 0, engine.device), [[1, 5, 6, 7, 8, 3, 4]])

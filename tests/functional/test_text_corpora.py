@@ -1,43 +1,27 @@
 """Real text, as strings and as subword ids, against published figures and the reference tools."""
 
 import functools
-import json
 from statistics import fmean
 
 import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from benchmarks.corpora import for_transformers, train_tokenizer
 from tests import peers
-from tests.functional.test_corpora import WMT
+from tests.functional.corpora import REALSUMM, WMT, encoded, published_cases, qgeval_misses
 from tests.helpers import (
     corpus,
-    data_file,
     need,
     numbered,
     pad,
-    pad_references,
     pretrained_model,
     pretrained_tokenizer,
-    records,
 )
+from tests.made_up import for_transformers, train_tokenizer
+from tests.peers import rouge_score
 from tgmetrics_gpu.functional import bleu, cider, rouge
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*unknown token:tgmetrics_gpu.ScoreWarning")
-REALSUMM = ["ptr_generator_pointer_gen_cov", "semsim", "t5_11B", "two_stage_rl"]
-QGEVAL = [
-    "BART-base_finetune",
-    "FlanT5-xl_fewshot",
-    "GPT-3.5-turbo_zeroshot",
-    "GPT-4-1106-preview_fewshot",
-    "T5-large_finetune",
-    "reference",
-]
-
-
-def encoded(tokenizer, preds, refs):
-    return pad(tokenizer(preds).input_ids, -100), pad_references([tokenizer(row).input_ids for row in refs], -100)
 
 
 def decoder(tokenizer):
@@ -48,15 +32,6 @@ def decoder(tokenizer):
     return decode
 
 
-def published_cases(system, metric):
-    """Predictions, references and the published figure: against all references, and against each."""
-    preds, refs = corpus(f"mt/wmt22.{system}.jsonl")
-    figures = json.loads(data_file("mt/published.json").read_text())[f"wmt22.{system}.jsonl"]["published"]
-    yield preds, refs, figures[f"{metric}-all"] / 100
-    for slot, letter in enumerate("AB" if system.startswith("de") else "BA"):
-        yield preds, [[row[slot]] for row in refs], figures[f"{metric}-{letter}"] / 100
-
-
 @pytest.mark.parametrize("system", WMT)
 def test_published_bleu_from_strings_and_gpt2_ids(system):
     gpt2, rule = pretrained_tokenizer("openai-community/gpt2"), "zh" if "en-zh" in system else "13a"
@@ -65,12 +40,6 @@ def test_published_bleu_from_strings_and_gpt2_ids(system):
         assert bleu(*encoded(gpt2, preds, refs), tokenizer=gpt2, tokenize=rule).item() == pytest.approx(
             published, abs=1e-6
         )
-
-
-def rouge_score(preds, refs, keys=("rouge1", "rouge2", "rougeL"), **options):
-    scorer = need("rouge_score.rouge_scorer").RougeScorer(list(keys), **options)
-    scores = [scorer.score_multi(row, pred) for pred, row in zip(preds, refs, strict=True)]
-    return {f"{key}_{part}": [getattr(score[key], part) for score in scores] for key in keys for part in peers.PARTS}
 
 
 @pytest.mark.parametrize(
@@ -115,16 +84,6 @@ def test_rouge_equals_rouge_score(name, use_stemmer):
     ours = rouge(*batch, use_stemmer=use_stemmer, reduction="none")
     for key, wanted in rouge_score(*batch, use_stemmer=use_stemmer).items():
         assert ours[key].tolist() == pytest.approx(wanted, abs=1e-6)
-
-
-def qgeval_misses(field, score):
-    """The ids of the items whose published value, of four decimals, `score` does not give."""
-    items = [item for system in QGEVAL for item in records(f"questions/qgeval-squad.{system}.jsonl")]
-    ours = score([item["hypothesis"] for item in items], [item["references"] for item in items]).tolist()
-    assert len(items) == 600
-    return [
-        item["id"] for item, value in zip(items, ours, strict=True) if abs(value - item["published"][field]) > 5.1e-5
-    ]
 
 
 def test_qgevals_published_rouge_l():

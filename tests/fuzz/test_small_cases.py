@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from tests.core.test_table import rewrite
+from tests.core.table_files import rewrite
 from tests.fuzz.samples import IDS, SYNONYMS, id_bytes, look_up, read_ids, wordnet_files, zipped
 from tests.helpers import need
 from tgmetrics_gpu import sweep

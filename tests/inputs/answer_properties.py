@@ -8,9 +8,9 @@ import warnings
 import torch
 
 import tgmetrics_gpu as tg
-from benchmarks.corpora import for_transformers, train_tokenizer
 from tests import textbook
 from tests.helpers import pad, plain
+from tests.made_up import for_transformers, train_tokenizer
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.kernels.constants import EOS_WORD, NO_ANSWER
 

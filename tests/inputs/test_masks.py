@@ -67,6 +67,7 @@ SCORES = {
 
 @pytest.mark.filterwarnings("ignore::tgmetrics_gpu.ScoreWarning")
 @pytest.mark.parametrize("score", SCORES.values(), ids=SCORES)
+@pytest.mark.interpreted
 def test_an_additive_mask_of_integers_is_refused(engine, score):
     mask = MASK.to(engine.device)
     wanted = plain(score(mask.bool(), engine.backend))

@@ -1,13 +1,44 @@
 import pytest
 
-from tests.conftest import OUTDATED_TRITON
+from tests.conftest import NO_KERNELS
+from tests.kernels.checks.transfers import read_backs
+from tgmetrics_gpu.ops.runtime.dispatch import Primitive
 
 
 class _Skipped(pytest.Module):
     def collect(self):
-        pytest.skip(OUTDATED_TRITON)
+        pytest.skip(NO_KERNELS)
 
 
 def pytest_pycollect_makemodule(module_path, parent):
-    """With too old a Triton these files cannot even be imported. `tests/test_old_triton.py` covers that case."""
-    return _Skipped.from_parent(parent, path=module_path) if OUTDATED_TRITON else None
+    """Without a recent Triton these files cannot even be imported. `tests/test_old_triton.py` covers an old one."""
+    return _Skipped.from_parent(parent, path=module_path) if NO_KERNELS else None
+
+
+@pytest.fixture
+def sizes_read():
+    with read_backs() as uses:
+        yield uses
+
+
+@pytest.fixture
+def probed_binaries(monkeypatch, sizes_read):
+    """Afterwards, compares the binaries of each primitive that ran with those of the probe for its key."""
+    from tests.kernels.checks.compiler import launch_probes, launches
+
+    run, found = Primitive._run, {}
+
+    def watched(self, backend, device, args):
+        with launches() as seen:
+            result = run(self, backend, device, args)
+        if seen:
+            found.setdefault((self.name, self.key(*args)), set()).update(launch.binary for launch in seen)
+        return result
+
+    monkeypatch.setattr(Primitive, "_run", watched)
+    yield
+    assert found
+    for (name, key), binaries in found.items():
+        with launches() as seen:
+            launch_probes(name, [key])
+        assert binaries <= {launch.binary for launch in seen}, (name, key)

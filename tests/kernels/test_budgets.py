@@ -4,24 +4,12 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-
-pytest.importorskip("triton", reason="Triton has no wheel for this platform")
-from benchmarks import counts, workloads
-from benchmarks.routes import META, ROUTES
 from tests.helpers import need_wordnet
 from tests.kernels.checks.compiler import launches
+from tests.kernels.checks.events import count, count_calls, empty, events
 from tests.kernels.checks.transfers import read_backs
+from tests.routes import META, ROUTES, as_in_training
 from tgmetrics_gpu.text import texts
-
-
-def as_in_training(route, preds, target):
-    """Every option of a batch that keeps no rows, with masks of several dtypes."""
-    rows = torch.empty(len(preds), dtype=torch.int64, device=META)
-    if route.takes_logits:
-        return (preds.bfloat16(), target.int()), {"attention_mask": target, "sample_mask": rows > 0}
-    target = target[::4, None].expand(-1, 1 if route.metric in (tg.WordErrorRate, tg.CharErrorRate) else 2, -1)
-    options = {"pred_mask": preds, "target_mask": target > 0, "sample_mask": rows[::4], "prompt_length": rows}
-    return (preds.int(), target), {**options, "num_return_sequences": 4}
 
 
 @pytest.mark.parametrize("extras", [False, True], ids=["plain", "every-option"])
@@ -31,8 +19,8 @@ def test_events_are_within_the_budget(name, extras):
     if route.metric is tg.METEORScore:
         need_wordnet()
     batch, options = as_in_training(route, *route.batch()) if extras else (route.batch(), {})
-    for call, counted in counts.count_calls(route, *batch, **options).items():
-        assert 0 < counts.events(counted) <= route.budget[call != "`update`"], call
+    for call, counted in count_calls(route, *batch, **options).items():
+        assert 0 < events(counted) <= route.budget[call != "`update`"], call
         assert counted["waits"] == route.waits, call
 
 
@@ -44,7 +32,7 @@ def test_finding_the_answer_adds_no_event(name):
     options = route.options()
     cutting = route._replace(options=lambda: options | {"answer_after": "</think>" if "tokenizer" in options else 9})
     found, wanted = (
-        [(counts.events(counted), counted["waits"]) for counted in counts.count_calls(each, *route.batch()).values()]
+        [(events(counted), counted["waits"]) for counted in count_calls(each, *route.batch()).values()]
         for each in (cutting, route)
     )
     assert found == wanted
@@ -53,8 +41,8 @@ def test_finding_the_answer_adds_no_event(name):
 @pytest.mark.parametrize("shift", [False, True])
 def test_flat_logits_are_within_the_budget(shift):
     route = ROUTES["Perplexity, 32x128"]._replace(options=lambda: {"shift": shift})
-    for call, counted in counts.count_calls(route, *(part[0] for part in route.batch())).items():
-        assert counts.events(counted) <= route.budget[call != "`update`"], call
+    for call, counted in count_calls(route, *(part[0] for part in route.batch())).items():
+        assert events(counted) <= route.budget[call != "`update`"], call
 
 
 @pytest.mark.parametrize(("name", "most"), [("Perplexity, 32x128", 2), ("Bits per byte, 32x128", 3)])
@@ -62,18 +50,8 @@ def test_log_probs_take_launches_alone(name, most):
     route = ROUTES[name]
     metric, labels = route.metric(backend="triton", **route.options()), route.batch()[1]
     log_probs = torch.empty(labels.shape, device=META)
-    found = counts.count(lambda: metric.update_from_log_probs(log_probs, labels, mask=labels))
-    assert counts.events(found) == found["Triton launches"] == most
-
-
-@pytest.mark.parametrize("name", ["BLEU on ids", "ROUGE on ids"])
-def test_short_rows_take_one_launch_and_allocate_nothing(name):
-    preds, target = workloads.id_batch(32, META, 128)
-    masks = {"pred_mask": preds > 0, "target_mask": target[:8] > 0, "sample_mask": preds[:, 0] > 0}
-    for batch, options in ((target, {}), (target[:8], {**masks, "prompt_length": 9, "num_return_sequences": 4})):
-        metric = workloads.WORKLOADS[name].make(backend="triton")
-        found = counts.count(lambda: metric.update(preds, batch, **options))  # noqa: B023
-        assert (found["Triton launches"], found["PyTorch operations"], found["allocations"]) == (1, 0, 0)
+    found = count(lambda: metric.update_from_log_probs(log_probs, labels, mask=labels))
+    assert events(found) == found["Triton launches"] == most
 
 
 @pytest.mark.parametrize(("shape", "waits"), [((256, 128), 0), ((257, 128), 1), ((1, 1024), 0), ((1, 1025), 1)])
@@ -106,3 +84,19 @@ def test_a_capture_that_would_look_for_new_words_is_refused(monkeypatch, name):
     monkeypatch.setattr(texts, "capturing", lambda device: True)
     with launches(), pytest.raises(RuntimeError, match="needs no stems or word classes"):
         ROUTES[name].metric(backend="triton", **ROUTES[name].options()).update(*ROUTES[name].batch())
+
+
+@pytest.mark.parametrize("name", ["BLEU on ids, 32x128", "ROUGE on ids, 32x128"])
+def test_bare_ids_take_launches_alone(name):
+    route = ROUTES[name]
+    for batch, options in ((route.batch(), {}), as_in_training(route, *route.batch())):
+        found = count_calls(route, *batch, **options)["`update`"]
+        assert events(found) == found["Triton launches"]
+
+
+@pytest.mark.parametrize(("name", "more"), [("BLEU on ids, 32x128", 1), ("Perplexity, 32x128", 2)])
+def test_the_launches_that_sample_ids_add(name, more):
+    route, ids = ROUTES[name], empty(32)
+    metric = route.metric(backend="triton", **route.options())
+    without = count(lambda: metric.update(*route.batch()))["Triton launches"]
+    assert count(lambda: metric.update(*route.batch(), sample_ids=ids))["Triton launches"] <= without + more + 1

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-pytest.importorskip("triton", reason="Triton has no wheel for this platform")
-from tests.kernels.checks.compiler import TARGETS, keys_to_compile, launch_probes, launches
+from tests.kernels.checks.compiler import TARGETS, launch_probes, launches
+from tests.kernels.checks.targets import for_target
 
 NVIDIA = [target for target in TARGETS if target.startswith("sm_")]
 
@@ -18,18 +18,7 @@ def basic_blocks(launch):
     ]
 
 
-@pytest.mark.parametrize("target", NVIDIA)
-def test_short_rows_meet_no_barrier(target):
-    """So no length, order or number of references can add one."""
-    with launches(target) as seen:
-        launch_probes("score_short", keys_to_compile("score_short", target))
-    for launch in seen:
-        opcodes = [opcode for block in basic_blocks(launch) for opcode in block]
-        assert any(opcode.startswith("shfl") for opcode in opcodes)
-        assert not [opcode for opcode in opcodes if re.match(r"bar(rier)?\.(?!warp)", opcode)], launch.constants
-
-
-@pytest.mark.parametrize(("target", "strips"), [("sm_90", False), *((target, True) for target in NVIDIA)])
+@pytest.mark.parametrize(("target", "strips"), [("sm_90", False), *(for_target(target, True) for target in NVIDIA)])
 def test_the_lcs_of_1024_tokens_takes_under_50000_instructions(target, strips):
     """The wavefront is one block of 32 steps, and 1,024 tokens take 1,055 steps.
 

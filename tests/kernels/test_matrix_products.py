@@ -8,17 +8,12 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from tgmetrics_gpu.ops.runtime.probes import FLOATS
-
-pytest.importorskip("triton", reason="Triton has no wheel for this platform")
-from benchmarks import counts
 from tests.kernels.checks.compiler import META, assert_no_spills, launches
+from tests.kernels.checks.events import count, empty, events
+from tests.kernels.checks.targets import for_target
 from tgmetrics_gpu.kernels.loss.hidden import exceeds_tensor_memory
 from tgmetrics_gpu.kernels.runtime.launch import Kernel
-
-
-def empty(*shape, dtype=torch.int64):
-    return torch.empty(shape, dtype=dtype, device=META)
+from tgmetrics_gpu.ops.runtime.probes import FLOATS
 
 
 def assert_tensor_cores(seen, name):
@@ -43,7 +38,7 @@ def test_bert_score_takes_seven_events_and_its_wait(dtype, length):
     for options, baseline, reduction in itertools.product(({}, extras), (None, (0.8, 0.8, 0.8)), ("corpus", "none")):
         options = {**options, "baseline": baseline, "reduction": reduction, "num_return_sequences": 2}
         call = functools.partial(tg.functional.bert_score_from_embeddings, preds, target, backend="triton", **options)
-        assert counts.events(counts.count(call)) <= (7 if baseline and reduction == "none" else 6)
+        assert events(count(call)) <= (7 if baseline and reduction == "none" else 6)
 
 
 @pytest.mark.parametrize("size", [768, 1024])
@@ -66,7 +61,7 @@ def update_from_hidden(dtypes, tokens):
 @pytest.mark.parametrize("dtypes", list(itertools.product(FLOATS, repeat=2)), ids=str)
 def test_hidden_states_take_four_launches_and_two_more_for_each_further_slice(dtypes):
     for tokens, slices in ((8, 1), (2**15, 1), (2**17, 4)):
-        counted = counts.count(update_from_hidden(dtypes, tokens))
+        counted = count(update_from_hidden(dtypes, tokens))
         assert (counted["Triton launches"], counted["PyTorch operations"]) == (2 + 2 * slices, 0)
 
 
@@ -86,12 +81,12 @@ def test_hidden_states_need_at_most_128_mib_at_once(monkeypatch):
 @pytest.mark.parametrize(
     ("target", "dtypes"),
     [
-        ("sm_90", (torch.bfloat16, torch.bfloat16)),
-        ("sm_90", (torch.bfloat16, torch.float32)),
-        ("sm_90", (torch.float32, torch.bfloat16)),
-        ("sm_80", (torch.float16, torch.float32)),
-        ("sm_100", (torch.float32, torch.float32)),
-        ("gfx942", (torch.float32, torch.float16)),
+        for_target("sm_90", (torch.bfloat16, torch.bfloat16)),
+        for_target("sm_90", (torch.bfloat16, torch.float32)),
+        for_target("sm_90", (torch.float32, torch.bfloat16)),
+        for_target("sm_80", (torch.float16, torch.float32)),
+        for_target("sm_100", (torch.float32, torch.float32)),
+        for_target("gfx942", (torch.float32, torch.float16)),
     ],
     ids=str,
 )

@@ -6,13 +6,10 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-
-pytest.importorskip("triton", reason="Triton has no wheel for this platform")
-from benchmarks import counts
-from benchmarks.routes import META
 from tests.cases import SUBWORDS
 from tests.kernels.checks.compiler import launches
-from tests.kernels.test_specialisations import calls, empty, sizes_read  # noqa: F401
+from tests.kernels.checks.events import count, empty, events
+from tests.routes import META
 
 IDS = {"pad_id": 0, "eos_id": 2}
 KEEPING_EOS = {**SUBWORDS, "keep_eos": True}
@@ -28,28 +25,28 @@ METRICS = {
 ROUTES = [(name, SUBWORDS) for name in METRICS] + [(name, IDS) for name in list(METRICS)[:4]]
 
 
-def events(function, size, separate):
+def events_of(function, size, separate):
     """With a mask and prompts of their own. A real call ends with one more, a wait for the counts of its warnings."""
     candidates, options = empty(4, size, 128), {"prompt_length": empty(4)}
     options["pred_mask"] = candidates > 0
     arguments = (candidates, empty(4, size // 2, 99))[: 1 + separate]
-    return counts.events(counts.count(lambda: function(*arguments, **options))) + 1
+    return events(count(lambda: function(*arguments, **options))) + 1
 
 
 @pytest.mark.parametrize("separate", [False, True])
 @pytest.mark.parametrize(("name", "options"), [*ROUTES, ("bleu", KEEPING_EOS), ("wer", KEEPING_EOS)])
 def test_events_are_few_and_do_not_grow_with_the_candidates(name, options, separate):
     function = functools.partial(tg.functional.pairwise, METRICS[name](backend="triton", **options))
-    assert events(function, 4, separate) == events(function, 1024, separate) <= 40
+    assert events_of(function, 4, separate) == events_of(function, 1024, separate) <= 40
 
 
 @pytest.mark.parametrize("options", [IDS, SUBWORDS])
 def test_events_of_self_bleu(options):
     function = functools.partial(tg.functional.self_bleu, backend="triton", **options)
-    assert events(function, 4, False) == events(function, 1024, False) <= 40
+    assert events_of(function, 4, False) == events_of(function, 1024, False) <= 40
 
 
-@pytest.mark.usefixtures("calls")
+@pytest.mark.usefixtures("probed_binaries")
 def test_the_probes_run_every_binary_that_a_call_runs():
     for name, options in ROUTES:
         for width in (9, 1025):

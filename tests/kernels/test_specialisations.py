@@ -7,43 +7,14 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from tgmetrics_gpu.ops.runtime.dispatch import Primitive
-
-pytest.importorskip("triton", reason="Triton has no wheel for this platform")
-from benchmarks.routes import META, ROUTES
 from tests.cases import CASES
-from tests.kernels.checks.compiler import launch_probes, launches
-from tests.kernels.test_triton import sizes_read  # noqa: F401
+from tests.kernels.checks.events import empty
+from tests.routes import META, ROUTES
 
 WIDTHS = (1, 32, 33, 128, 129, 256, 257, 513, 1024, 1025, 2048, 2049, 4096, 4097, 8192, 8193, 20_000)
 
 
-@pytest.fixture
-def calls(monkeypatch):
-    """Afterwards, compares the binaries of each primitive that ran with those of the probe for its key."""
-    run, found = Primitive._run, {}
-
-    def watched(self, backend, device, args):
-        with launches() as seen:
-            result = run(self, backend, device, args)
-        if seen:
-            found.setdefault((self.name, self.key(*args)), set()).update(launch.binary for launch in seen)
-        return result
-
-    monkeypatch.setattr(Primitive, "_run", watched)
-    yield
-    assert found
-    for (name, key), binaries in found.items():
-        with launches() as seen:
-            launch_probes(name, [key])
-        assert binaries <= {launch.binary for launch in seen}, (name, key)
-
-
-pytestmark = pytest.mark.usefixtures("calls")
-
-
-def empty(*shape, dtype=torch.int64):
-    return torch.empty(shape, dtype=dtype, device=META)
+pytestmark = pytest.mark.usefixtures("probed_binaries")
 
 
 @pytest.mark.parametrize("name", ["bleu", "rouge", "cider-table", "bleu-subwords", "chrf++", "lsum", "meteor", "q-ids"])

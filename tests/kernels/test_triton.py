@@ -1,26 +1,18 @@
-"""The three checks that stand in for a GPU: interpretation, compilation, and no transfers."""
+"""Two of the checks that stand in for a GPU: compilation, and no transfers. The third is in `interpreted/`."""
 
 import random
 import re
 
 import pytest
 import torch
-from tgmetrics_gpu.ops.short import score_short
+import triton
+import triton.language as tl
+from triton.compiler import CompiledKernel
 
 import tgmetrics_gpu as tg
 from tests.cases import CASES
-from tests.helpers import ROOT, python, succeeds
-from tests.kernels.checks.transfers import operations_without_transfers, read_backs
-from tgmetrics_gpu import ops
-from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
-from tgmetrics_gpu.ops.runtime import probes
-
-triton = pytest.importorskip("triton", reason="Triton has no wheel for this platform")
-import triton.language as tl  # noqa: E402
-from triton.compiler import CompiledKernel  # noqa: E402
-
-from benchmarks import counts  # noqa: E402
-from tests.kernels.checks.compiler import (  # noqa: E402
+from tests.helpers import ROOT
+from tests.kernels.checks.compiler import (
     META,
     TARGETS,
     assert_no_spills,
@@ -29,22 +21,21 @@ from tests.kernels.checks.compiler import (  # noqa: E402
     launches,
     triton_primitives,
 )
-from tgmetrics_gpu.kernels.rowwise.sums import _add_up_kernel  # noqa: E402
-from tgmetrics_gpu.kernels.runtime.launch import Kernel, launch_options  # noqa: E402
+from tests.kernels.checks.events import run_changing_steps
+from tests.kernels.checks.targets import for_target
+from tests.kernels.checks.transfers import operations_without_transfers
+from tests.routes import ROUTES
+from tgmetrics_gpu import ops
+from tgmetrics_gpu.kernels.rowwise.sums import _add_up_kernel
+from tgmetrics_gpu.kernels.runtime.launch import Kernel, launch_options
+from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.runtime import probes
 
 TRITON_PRIMITIVES = triton_primitives()
+pytestmark = pytest.mark.usefixtures("sizes_read")
 
 
-@pytest.mark.parametrize("half", [0, 1])
-def test_interpreted(half):
-    """Files share a process, since each new one spends a quarter of a minute on imports."""
-    paths = sorted((ROOT / "tests/kernels/interpreted").glob("test_*.py"))[half::2]
-    output = succeeds(python("-m", "pytest", "-q", "-p", "no:cacheprovider", *paths, env={"TRITON_INTERPRET": "1"}))
-    assert "passed" in output
-    assert "skipped" not in output
-
-
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", map(for_target, TARGETS))
 @pytest.mark.parametrize("name", TRITON_PRIMITIVES)
 def test_compiles_without_spills(name, target):
     with launches(target) as seen:
@@ -52,7 +43,7 @@ def test_compiles_without_spills(name, target):
     assert_no_spills(seen)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", map(for_target, TARGETS))
 def test_packing_compiles_for_every_dtype(target):
     with launches(target) as seen:
         for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "uint64"):
@@ -62,7 +53,7 @@ def test_packing_compiles_for_every_dtype(target):
 
 
 @pytest.mark.parametrize("dtype", probes.FLOATS, ids=str)
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", map(for_target, TARGETS))
 def test_tensor_cores_and_wide_loads(target, dtype):
     logits, vectors = (torch.empty(2, 9, size, dtype=dtype, device=META) for size in (50_257, 768))
     labels = torch.empty(2, 9, dtype=torch.int64, device=META)
@@ -97,7 +88,7 @@ def test_the_probes_launch_every_kernel():
     with launches() as seen:
         for name in TRITON_PRIMITIVES:
             launch_probes(name)
-    sources = "".join(path.read_text() for path in (ROOT / "kernels").glob("*.py"))
+    sources = "".join(path.read_text() for path in (ROOT / "kernels").rglob("*.py"))
     assert len({launch.name for launch in seen}) == len(re.findall(r"def _\w+_kernel\(", sources))
 
 
@@ -117,7 +108,7 @@ def _retyping_kernel(values_ptr, size):
     tl.store(values_ptr, total)
 
 
-@pytest.mark.parametrize(("target", "block"), [("sm_90", 2**13), ("gfx942", 2**14)])
+@pytest.mark.parametrize(("target", "block"), [for_target("sm_90", 2**13), for_target("gfx942", 2**14)])
 def test_a_planted_spill_is_found(target, block):
     with launches(target) as seen:
         _hoarding_kernel[(1,)](torch.empty(block, dtype=torch.int64, device=META), 9, block, **launch_options(1))
@@ -128,12 +119,6 @@ def test_a_planted_spill_is_found(target, block):
 def test_a_planted_fault_that_only_the_compiler_sees_is_found():
     with launches("sm_90"), pytest.raises(triton.CompilationError, match="total"):
         _retyping_kernel[(1,)](torch.empty(9, dtype=torch.int64, device=META), 9, **launch_options(1))
-
-
-@pytest.fixture(autouse=True)
-def sizes_read():
-    with read_backs() as uses:
-        yield uses
 
 
 def on_meta(case, backend, extras):
@@ -180,13 +165,13 @@ def test_updates_transfer_nothing(case, backend, extras, sizes_read):
     ],
 )
 def test_a_planted_transfer_is_found(monkeypatch, fault, error):
-    step, sound = on_meta(CASES[0], "triton", True), score_short.triton
+    step, sound = on_meta(CASES[0], "triton", True), ops.row_statistics.triton
 
-    def faulty(preds, *rest):
-        fault(preds.skip)
-        return sound(preds, *rest)
+    def faulty(counts, *rest):
+        fault(counts.lengths)
+        return sound(counts, *rest)
 
-    monkeypatch.setattr(score_short, "triton", faulty)
+    monkeypatch.setattr(ops.row_statistics, "triton", faulty)
     with launches(), pytest.raises((AssertionError, RuntimeError), match=error):
         operations_without_transfers(step)
 
@@ -207,13 +192,13 @@ def test_the_work_on_the_host_does_not_grow_with_the_rows(case):
 @pytest.mark.parametrize(("name", "most"), [("BLEU on ids", 12), ("ROUGE on ids", 12), ("Perplexity", 3)])
 def test_changing_shapes_need_few_specialisations(name, most):
     with launches() as seen:
-        counts.run_changing_steps(name, 300)
+        run_changing_steps(ROUTES[f"{name}, 32x128"], 300)
     assert len({(launch.name, str(launch.constants), launch.types) for launch in seen}) <= most
 
 
 def test_sizes_and_alignment_cause_no_compilation():
     with launches("sm_90") as seen:
-        counts.run_changing_steps("Perplexity", 50)
+        run_changing_steps(ROUTES["Perplexity, 32x128"], 50)
     assert len({id(launch.compiled) for launch in seen}) == 3
 
 

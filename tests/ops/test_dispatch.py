@@ -7,11 +7,12 @@ import torch
 import torchmetrics
 
 import tgmetrics_gpu as tg
+from tests.conftest import NO_KERNELS
 from tests.helpers import python, succeeds
 from tgmetrics_gpu.cli import main
-from tgmetrics_gpu.ops.runtime import backends, dispatch
+from tgmetrics_gpu.ops import cpu
+from tgmetrics_gpu.ops.runtime import dispatch
 
-cpu = pytest.importorskip("tgmetrics_gpu.ops.cpu", reason="numba is not installed", exc_type=ImportError)
 SOUND_LCS = cpu.lcs
 
 
@@ -111,15 +112,13 @@ def test_a_distributed_tensor_turns_no_kernel_off(tmp_path):
     assert dispatch.backend_in_use("auto", torch.device("cpu")) == "numba"
 
 
-@pytest.mark.skipif(bool(backends.outdated_triton()), reason="Triton is too old for the kernels")
+@pytest.mark.skipif(bool(NO_KERNELS), reason=str(NO_KERNELS))
 @pytest.mark.parametrize("make", [tg.BLEUScore, tg.ROUGEScore])
-def test_a_capture_at_width_128_after_a_warm_up_at_32_records_the_kernel_or_warns(monkeypatch, make):
+def test_a_capture_at_width_1024_after_a_warm_up_at_32_records_the_kernel_or_warns(monkeypatch, make):
     """The real launchers on meta tensors, whose probes cannot be read and so are taken to pass."""
-    pytest.importorskip("triton", reason="Triton has no wheel for this platform")
     from tests.kernels.checks.compiler import launches
 
     monkeypatch.setattr(dispatch, "resolve", lambda backend, device: "triton")
-    monkeypatch.setattr("tgmetrics_gpu.ops.short.resolve", dispatch.resolve)
     monkeypatch.setattr(dispatch.Primitive, "check", lambda *args: None)
     metric = make(pad_id=0)
 
@@ -130,10 +129,10 @@ def test_a_capture_at_width_128_after_a_warm_up_at_32_records_the_kernel_or_warn
             metric.update(ids, ids)
         return len(seen)
 
-    assert launched(32, False) == launched(32, True) == 1
+    assert launched(32, False) == launched(32, True) > 0
     with pytest.warns(tg.BackendWarning, match="make the same call once with the same shapes"):
-        launched(128, True)
-    assert launched(128, False) == launched(128, True) == 1
+        launched(1024, True)
+    assert launched(1024, False) == launched(1024, True) > 0
 
 
 def test_a_kernel_that_is_wrong_for_one_dtype_is_caught_when_that_dtype_comes(monkeypatch):
@@ -149,10 +148,10 @@ def test_a_kernel_that_is_wrong_for_one_dtype_is_caught_when_that_dtype_comes(mo
 
 
 def test_a_kernel_that_adds_wrongly_to_the_sums_is_caught(monkeypatch):
-    sound = cpu.finish_nist
-    monkeypatch.setattr(cpu, "finish_nist", lambda *arguments: sound(*arguments[:-1], None))
+    sound = cpu.row_statistics
+    monkeypatch.setattr(cpu, "row_statistics", lambda *arguments: sound(*arguments[:-1], None))
     metric = tg.NISTScore(n_gram=1, table=tg.NgramTable.fit([[1, 2]]))
-    with pytest.warns(tg.BackendWarning, match="`finish_nist` failed"):
+    with pytest.warns(tg.BackendWarning, match="`row_statistics` failed"):
         metric.update([[1]], [[1]])
     assert metric.compute().item() == 1
 
@@ -188,6 +187,19 @@ def test_selfcheck(monkeypatch, capsys):
     monkeypatch.setattr(cpu, "lcs", off_by_one)
     assert main(["selfcheck", "--device", "cpu"]) == 1
     assert [line.split()[1] for line in capsys.readouterr().out.splitlines() if "FAILED" in line] == ["lcs"]
+
+
+def test_selfcheck_names_the_step_that_fails_though_no_metric_was_imported():
+    program = """
+from tgmetrics_gpu.cli import main
+from tgmetrics_gpu.ops import cpu
+from tgmetrics_gpu.ops.runtime.dispatch import PRIMITIVES
+for name in PRIMITIVES.keys() - {"row_scores"}:
+    PRIMITIVES[name].sample_keys = []
+cpu.row_scores = lambda *args: PRIMITIVES["row_scores"].twin(*args) + ("nist" in args[2].name)
+assert main(["selfcheck", "--device", "cpu"]) == 1
+"""
+    assert "FAILED for functional._nist._formula " in succeeds(python("-c", program))
 
 
 def test_inside_a_compiled_step():

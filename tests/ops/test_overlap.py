@@ -1,12 +1,9 @@
-"""The kernels that finish BLEU and ROUGE, and the one that scores short rows from start to finish."""
-
-import random
+"""BLEU's and ROUGE's statistics, from padded ids to the sums."""
 
 import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from tests.cases import CASES
 from tests.helpers import plain
 from tests.ops.overlap_properties import ODD_BATCHES, check_every_option, check_odd_batch, check_overlap
 from tests.ops.properties import around
@@ -48,13 +45,3 @@ def test_odd_batches_meet_one_gate(engine, change):
 @pytest.mark.parametrize(("width", "family"), [(16, None), (130, None), (16, "byte-level")])
 def test_no_route_passes_over_an_option(engine, width, family):
     check_every_option(engine, width, family and small_tokenizer(family))
-
-
-@pytest.mark.parametrize("case", [case for case in CASES if case.name in ("bleu", "rouge", "perplexity")], ids=str)
-def test_the_formula_on_the_host_is_the_formula(case):
-    for seed, options in enumerate([{}, case.other] * 5):
-        metric = case.make(**options)
-        metric.update(*case.batch(random.Random(seed), 400))
-        sums = next(iter(metric.metric_state.values()))
-        wanted = metric.scorer.formula(sums[32:], sums[:1], per_sample=False).tolist()
-        assert metric.scorer.host_formula(sums[32:].tolist(), int(sums[0])) == pytest.approx(wanted, rel=1e-14)

@@ -44,5 +44,4 @@ def test_autocast_rounds_no_count(engine):
 
 @pytest.mark.parametrize("name", ["match_all_pairs", "match_others", "align_all_pairs", "pair_f_scores"])
 def test_each_has_a_numba_version(name):
-    pytest.importorskip("numba")
     assert PRIMITIVES[name].kernel("numba", torch.device("cpu")) is not None

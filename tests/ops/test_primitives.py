@@ -109,7 +109,6 @@ def test_pieces_change_nothing(engine, monkeypatch):
 
 
 def test_threads_change_nothing():
-    pytest.importorskip("numba")
     generator = torch.Generator().manual_seed(0)
     preds, refs = (torch.randint(50, (3001, 60), generator=generator).tolist() for _ in range(2))
     pairs = properties.pairs_of(preds, [[ref] for ref in refs], "cpu")

@@ -8,6 +8,7 @@ from tests.helpers import corpus, need
 from tests.sweep.samples import REF, SYSTEMS, A, sentences, spoiled, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
 from tgmetrics_gpu.core import resampling
+from tgmetrics_gpu.core.formulas import Totals
 from tgmetrics_gpu.functional import registry
 
 KEYS = {"bleu": "BLEU", "chrf": "chrF2"}
@@ -63,8 +64,8 @@ def p_values_of_samples(names, rows, pairs, share_swapped):
     for _ in range(pairs):
         sample = both[:, rng.choice(both.shape[1], rows, replace=False)]
         sample = torch.where(torch.from_numpy(rng.random((rows, 1)) < share_swapped), sample.flip(0), sample)
-        values = scorer.formula((counts @ sample).long(), torch.tensor([rows]), False)
-        found.append(resampling.p_value(*values[..., 0].numpy(), rows))
+        totals = (Totals(sums.long(), torch.full((len(sums),), rows)) for sums in counts @ sample)
+        found.append(resampling.p_value(*(scorer.scores(each, False)[0].numpy() for each in totals), rows))
     return np.array(found)
 
 

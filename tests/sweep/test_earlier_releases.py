@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import tgmetrics_gpu as tg
-from benchmarks import corpora
+from tests import made_up
 from tests.cases import tiny_encoder
 from tests.compat import release_0_1 as release
 from tests.helpers import need
@@ -74,7 +74,7 @@ def test_log_probabilities(value, reused, after_upgrade):
 )
 def test_ids_are_judged_by_their_text(texts, references, reused, after_upgrade):
     need("transformers")
-    tokenizer = corpora.for_transformers(corpora.train_tokenizer("byte-level", REF, 280))
+    tokenizer = made_up.for_transformers(made_up.train_tokenizer("byte-level", REF, 280))
     tokenizer.add_special_tokens({"additional_special_tokens": ["<think>", "</think>"]})
     preds, target = (tokenizer(side, padding=True, return_tensors="np").input_ids for side in (texts, references))
     assert after_upgrade(preds, reference_rows=target, tokenizer=tokenizer).reused == reused

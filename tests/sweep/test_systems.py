@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import corpora
+from tests import made_up
 from tests.helpers import need, numbered, pad
 from tests.sweep.samples import REF, REFERENCES, SYSTEMS, A, sacre_bleu, sentences, spoiled, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
@@ -130,7 +130,7 @@ def test_ids_in_dicts_ragged_lists_and_records(folder):
 
 def test_ids_with_their_tokenizer_are_scored_as_words(command):
     need("transformers")
-    tokenizer = corpora.for_transformers(corpora.train_tokenizer("byte-level", REF, 280))
+    tokenizer = made_up.for_transformers(made_up.train_tokenizer("byte-level", REF, 280))
     tokenizer.save_pretrained("tokenizer")
     save_ids("a.npy", tokenizer(A, padding=True, return_tensors="pt").input_ids)
     finished = command("a.npy", "a.txt", "--ref=ref.txt", "--tokenizer=tokenizer", "--format=json")
@@ -209,7 +209,7 @@ def test_references_with_no_word_give_an_error_and_not_0(folder):
 
 def test_references_that_the_tokenizer_cannot_spell_are_refused(folder):
     need("transformers")
-    tokenizer = corpora.for_transformers(corpora.train_tokenizer("byte-level", REF, 280))
+    tokenizer = made_up.for_transformers(made_up.train_tokenizer("byte-level", REF, 280))
     ids = tokenizer(REF).input_ids
     references = [[*row, len(tokenizer) + 5] for row in ids]
     (entry,) = sweep.score({"x": A}, reference_rows=references, tokenizer=tokenizer, metrics=["bleu", "chrf"])

@@ -135,7 +135,7 @@ def test_a_new_language_of_a_multilingual_tokenizer_is_seen(builder):
 
 
 def test_a_new_decoder_is_seen():
-    tokenizer = need("benchmarks.corpora").train_tokenizer("wordpiece", ["the ferry left"], 30)
+    tokenizer = need("tests.made_up").train_tokenizer("wordpiece", ["the ferry left"], 30)
     ids = [[tokenizer.token_to_id(token) for token in ("f", "##e")]]
     assert bleu(ids, ["fe"], tokenizer=tokenizer, n_gram=1).item() == 1
     tokenizer.decoder = None

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from benchmarks.corpora import FAMILIES, for_transformers, train_tokenizer
 from tests.helpers import need, pad, plain, pretrained_tokenizer
+from tests.made_up import FAMILIES, for_transformers, train_tokenizer
 from tests.text import word_properties
 from tests.text.word_properties import small_tokenizer
 from tgmetrics_gpu.functional import bleu, cider, rouge

@@ -9,8 +9,8 @@ import random
 import re
 from pathlib import Path
 
-from benchmarks.corpora import train_tokenizer
 from tests.helpers import need
+from tests.made_up import train_tokenizer
 
 TEXTS = ["The cat sat on a mat.", "It isn't 1,000 miles away!", "Un caf\u00e9, \u4e2d\u6587 \u03a3 ok?", "we will meet"]
 SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]", "<mask>", "<|endoftext|>"]

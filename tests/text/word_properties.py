@@ -10,9 +10,9 @@ import torch
 from torchmetrics.functional.text.squad import _normalize_text
 
 import tgmetrics_gpu as tg
-from benchmarks.corpora import for_transformers, train_tokenizer
 from tests import textbook
 from tests.helpers import need, pad
+from tests.made_up import for_transformers, train_tokenizer
 from tgmetrics_gpu.inputs import Reader
 
 RULES = ["13a", "intl", "zh", "char", "none", "rouge", "unicode"]

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 
 import torch
 
+import tgmetrics_gpu.functional  # noqa: F401 (Each metric adds its steps to the sample keys.)
 from tgmetrics_gpu.cli.devices import describe, open_device
 from tgmetrics_gpu.ops.runtime.backends import fastest, outdated_triton
-from tgmetrics_gpu.ops.runtime.dispatch import PRIMITIVES
+from tgmetrics_gpu.ops.runtime.dispatch import PRIMITIVES, Primitive
 
 
 def _kernels(backend: str, device: torch.device) -> Iterator[tuple[str, str, Callable]]:
@@ -17,6 +18,15 @@ def _kernels(backend: str, device: torch.device) -> Iterator[tuple[str, str, Cal
             yield backend, name, kernel
         if device.type != "cpu":
             yield "torch", name, primitive.run_twin
+
+
+def _first_failure(primitive: Primitive, kernel: Callable, device: torch.device) -> str | None:
+    for key in primitive.sample_keys:
+        try:
+            primitive.check(kernel, device, key)
+        except Exception as error:
+            return f"FAILED{'' if key is None else f' for {key}'}  {type(error).__name__}: {error}"
+    return None
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -34,14 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     failures = 0
     for owner, name, kernel in kernels:
-        try:
-            for key in PRIMITIVES[name].sample_keys:
-                PRIMITIVES[name].check(kernel, device, key)
-            outcome = "ok"
-        except Exception as error:
-            failures += 1
-            outcome = f"FAILED  {type(error).__name__}: {error}"
-        print(f"  {owner:<7} {name:<21} {outcome}", flush=True)
+        failure = _first_failure(PRIMITIVES[name], kernel, device)
+        failures += failure is not None
+        print(f"  {owner:<7} {name:<21} {failure or 'ok'}", flush=True)
     if failures:
         print(f"{failures} of {len(kernels)} checks failed. `backend='auto'` uses PyTorch in place of a failed kernel.")
     else:

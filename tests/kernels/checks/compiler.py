@@ -14,6 +14,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
+import tgmetrics_gpu.functional  # noqa: F401 (Each metric adds its steps to the sample keys.)
 from tgmetrics_gpu.ops.runtime.dispatch import PRIMITIVES
 from tgmetrics_gpu.ops.runtime.probes import copy_to
 
@@ -115,6 +116,8 @@ def keys_to_compile(name, target):
         return keys
     if name == "match_ngrams":  # The middle sizes of the sort are left out.
         return keys[:2] + keys[5:]
+    if name in ("row_statistics", "row_scores"):  # Each key is another step, with code of its own.
+        return keys
     return keys if target == "gfx942" or len(keys) == 1 else [keys[0], keys[-1]]
 
 

@@ -54,7 +54,8 @@ def read_backs():
         if not counts.is_meta:
             return real(counts)
         uses.append(counts.shape)
-        answer = [[50_000, 60, 20]] * len(counts) if counts.ndim == 2 else [0] * len(counts)
+        # For each side: its bytes in all, and the most bytes, word starts and unspaced letters of a text.
+        answer = [[50_000, 60, 20, 5]] * len(counts) if counts.ndim == 2 else [0] * len(counts)
         return torch.tensor(answer, device="cpu")
 
     with mock.patch.object(texts, "read_back", read_back):

@@ -3,7 +3,6 @@ import pytest
 from tests.ops import per_pair_properties as properties
 from tests.text.word_properties import check_rules_of_squad_and_cer
 from tgmetrics_gpu.kernels.runtime import launch as common
-from tgmetrics_gpu.ops import short
 
 
 @pytest.mark.parametrize(("width", "vocabulary"), [(1, "one"), (33, "huge"), (65, "two")])
@@ -20,9 +19,7 @@ def test_short_rows(engine):
     properties.check_metrics(engine, 7, "two", rows=3)
 
 
-def test_rows_that_are_packed_first(engine, monkeypatch):
-    """With scratch so short that a program takes several rows."""
-    monkeypatch.setattr(short, "SHORT_WIDTH", 0)
+def test_programs_take_several_rows_if_scratch_is_short(engine, monkeypatch):
     monkeypatch.setattr(common, "MAX_SCRATCH", 40)
     properties.check_metrics(engine, 7, "two", rows=3)
 

@@ -3,9 +3,10 @@
 import pytest
 import torch
 
+from tests.kernels.checks.compiler import triton_primitives
 from tgmetrics_gpu.ops.runtime.dispatch import PRIMITIVES
 
-PROBES = [(name, key) for name, primitive in PRIMITIVES.items() if primitive.triton for key in primitive.sample_keys]
+PROBES = [(name, key) for name in triton_primitives() for key in PRIMITIVES[name].sample_keys]
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -7,9 +7,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import tgmetrics_gpu as tg
-from benchmarks.corpora import FAMILIES
 from tests.cases import SUBWORDS
 from tests.helpers import corpus, need, need_wordnet, pad, pad_references, plain, pretrained_tokenizer
+from tests.made_up import FAMILIES
 from tests.ops import properties
 from tests.ops.overlap_properties import check_every_option
 from tests.text import word_properties

@@ -1,8 +1,8 @@
 import pytest
 
 import tgmetrics_gpu as tg
-from benchmarks.corpora import FAMILIES
 from tests.helpers import pretrained_tokenizer
+from tests.made_up import FAMILIES
 from tests.text import word_properties
 from tests.text.default_words import check_default_words
 from tests.text.word_properties import RULES, found_words, reference_words, small_tokenizer

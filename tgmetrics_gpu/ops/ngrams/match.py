@@ -88,7 +88,7 @@ def _no_matches(pairs: Pairs, first: int, last: int, per_reference: bool) -> Ten
 
 def _match_on_triton(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
     (method, block), orders = _match_key(pairs), last - first + 1
-    match = launcher("ngrams.hash_match.match" if method == "hash" else "ngrams.match")
+    match = launcher("ngrams.hash_match.match" if method == "hash" else "ngrams.match.match")
     return match(pairs.preds[:4], pairs.refs[:4], first=first, orders=orders, per_reference=per_reference, block=block)
 
 

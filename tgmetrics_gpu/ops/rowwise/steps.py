@@ -108,6 +108,9 @@ class Step:
     def __call__(self, *args: Any) -> Any:
         return self.function(*args)
 
+    def __repr__(self) -> str:
+        return f"{self.function.__module__}.{self.function.__name__}".removeprefix("tgmetrics_gpu.")
+
     @property
     def name(self) -> str:
         """Unique among steps."""

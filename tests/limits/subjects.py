@@ -1,4 +1,4 @@
-"""The metrics that `benchmarks.limits` tries: how each takes its rows, and what it should give for them."""
+"""The metrics that are tried on extreme inputs: how each takes its rows, and what it should give for them."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 import tgmetrics_gpu as tg
-from benchmarks import limits_expected as expected
-from benchmarks.limits_expected import BOOST, BREAK, VOCABULARY, Row, Sample, Samples, word
+from tests.limits import expected
+from tests.limits.expected import BOOST, BREAK, VOCABULARY, Row, Sample, Samples, word
 from tgmetrics_gpu import functional
 
 # A word of the prediction, and one of the reference that is a synonym of no other here. The first has over a hundred.

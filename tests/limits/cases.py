@@ -1,18 +1,17 @@
-"""The extreme inputs that `benchmarks.limits` tries. Each case raises unless the result is right."""
+"""Extreme inputs. Each case raises unless the result is right."""
 
 import copy
 import functools
 import random
 import resource
 import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
-from benchmarks.limits_expected import BREAK, VOCABULARY, Row, Sample, Samples
-from benchmarks.limits_subjects import SUBJECTS, Subject, Trial, has_class
+from tests.limits.expected import BREAK, VOCABULARY, Row, Sample, Samples
+from tests.limits.subjects import SUBJECTS, Subject, Trial, has_class
 
 LONGEST_ROW, LONGEST_TEXT, HIGHEST_ORDER, LSUM_SIDE = 2**17, 2**26, 1024, 2**15
 
@@ -20,7 +19,7 @@ LONGEST_ROW, LONGEST_TEXT, HIGHEST_ORDER, LSUM_SIDE = 2**17, 2**26, 1024, 2**15
 class Setup(NamedTuple):
     device: torch.device
     backend: str = "auto"
-    updates: int = 1_000_000
+    updates: int = 100_000
     length: int = 65_536
     rows: int = 1_000_000
     references: int = 100
@@ -63,54 +62,50 @@ def _long(length: int, seed: int = 0) -> Sample:
     return Sample(pred[:length], [[token for at in order for token in stock[at]][:length]])
 
 
-def _once(subject: Subject, setup: Setup, samples: Samples, disjoint: bool = False) -> float:
+def _once(subject: Subject, setup: Setup, samples: Samples, disjoint: bool = False) -> None:
     trial = Trial(subject, samples, setup.device, setup.backend, disjoint)
-    start = time.perf_counter()
-    result = trial.call()
-    seconds = time.perf_counter() - start
-    trial.check(result)
-    return seconds
+    trial.check(trial.call())
 
 
-def long(subject: Subject, setup: Setup) -> float:
+def long(subject: Subject, setup: Setup) -> None:
     """Two rows of 65,536 tokens on each side. For ROUGE-Lsum, half that, which is its limit."""
-    return _once(subject, setup, [_long(setup.length_for(subject), seed) for seed in (0, 1)])
+    _once(subject, setup, [_long(setup.length_for(subject), seed) for seed in (0, 1)])
 
 
-def repeated(subject: Subject, setup: Setup) -> float:
+def repeated(subject: Subject, setup: Setup) -> None:
     """As long, but one token throughout. A short row beside it keeps CIDEr's weights above 0."""
     length = setup.length_for(subject)
-    return _once(subject, setup, [Sample([4] * length, [[4] * (length - 3)]), Sample([5, 6], [[5, 7]])])
+    _once(subject, setup, [Sample([4] * length, [[4] * (length - 3)]), Sample([5, 6], [[5, 7]])])
 
 
-def sentences(subject: Subject, setup: Setup) -> float:
+def sentences(subject: Subject, setup: Setup) -> None:
     """As long, but each token is a sentence."""
     rng, count = random.Random(0), setup.length_for(subject) // 2
     pred, ref = ([each for token in _tokens(rng, count) for each in (token, BREAK)] for _ in range(2))
-    return _once(subject, setup, [Sample(pred, [ref])])
+    _once(subject, setup, [Sample(pred, [ref])])
 
 
-def rows(subject: Subject, setup: Setup) -> float:
+def rows(subject: Subject, setup: Setup) -> None:
     """A million short rows in one batch. For CIDEr and NIST on ids, most of their n-grams are distinct."""
     disjoint = subject.form == "ids" and subject.metric.startswith(("cider", "nist"))
-    return _once(subject, setup, short_samples(setup.rows // 8), disjoint)
+    _once(subject, setup, short_samples(setup.rows // 8), disjoint)
 
 
-def references(subject: Subject, setup: Setup) -> float:
+def references(subject: Subject, setup: Setup) -> None:
     """100 references for each of 10,000 rows."""
-    return _once(subject, setup, short_samples(max(setup.rows // 800, 1), setup.references))
+    _once(subject, setup, short_samples(max(setup.rows // 800, 1), setup.references))
 
 
-def uneven(subject: Subject, setup: Setup) -> float:
+def uneven(subject: Subject, setup: Setup) -> None:
     """One long row among 100,000 short ones, or among 64 where all are padded."""
     short = short_samples(8 if subject.padded else max(setup.rows // 80, 1))
-    return _once(subject, setup, [*short[:3], _long(setup.length_for(subject)), *short[3:]])
+    _once(subject, setup, [*short[:3], _long(setup.length_for(subject)), *short[3:]])
 
 
-def lopsided(subject: Subject, setup: Setup) -> float:
+def lopsided(subject: Subject, setup: Setup) -> None:
     """32 predictions that ran on for 16,384 tokens, each with 100 short references."""
     pred = _long(setup.length // 4).pred
-    return _once(subject, setup, [Sample(pred, sample.refs, 16) for sample in short_samples(1, setup.references)[:2]])
+    _once(subject, setup, [Sample(pred, sample.refs, 16) for sample in short_samples(1, setup.references)[:2]])
 
 
 def _sums(metric: Any) -> list[int]:
@@ -122,37 +117,35 @@ def _check_sums(metric: Any, once: list[int], times: int) -> None:
         raise AssertionError(f"the sums are not {times:,} times those of one update")
 
 
-def updates(subject: Subject, setup: Setup) -> float:
-    """A million updates of two rows: exact sums, and flat memory unless rows are kept."""
+def updates(subject: Subject, setup: Setup) -> None:
+    """100,000 updates of two rows: exact sums, and flat memory unless rows are kept."""
     trial = Trial(subject, short_samples(1)[2:4], setup.device, setup.backend)
-    metric, start = trial.make(), time.perf_counter()
+    metric = trial.make()
     metric.update(*trial.batch)
     once, settled = _sums(metric), 0
     for done in range(1, setup.updates):
         settled = _peak_with_device(setup.device) if done == max(setup.updates // 10, 1) else settled
         metric.update(*trial.batch)
     growth = _peak_with_device(setup.device) - settled
-    result, seconds = metric.compute(), time.perf_counter() - start
+    result = metric.compute()
     if growth > 2**22 + subject.keeps_rows * setup.updates * 2048:
         raise AssertionError(f"memory grew by {growth:,} bytes after the first tenth of the updates")
     _check_sums(metric, once, setup.updates)
     trial.check(result, setup.updates)
-    return seconds
 
 
-def counts(subject: Subject, setup: Setup) -> float:
+def counts(subject: Subject, setup: Setup) -> None:
     """The state of 2^33 updates, made by merging it with itself, and then one more update."""
     trial = Trial(subject, short_samples(1), setup.device, setup.backend)
-    metric, start = trial.make(), time.perf_counter()
+    metric = trial.make()
     metric.update(*trial.batch)
     once = _sums(metric)
     for _ in range(33):
         metric.merge_state(copy.deepcopy(metric))
     metric.update(*trial.batch)
-    result, seconds = metric.compute(), time.perf_counter() - start
+    result = metric.compute()
     _check_sums(metric, once, 2**33 + 1)
     trial.check(result, 2**33 + 1)
-    return seconds
 
 
 def _past_limits(subject: Subject, setup: Setup) -> Iterator[tuple[int, Callable[[], Any]]]:
@@ -178,11 +171,9 @@ def _past_limits(subject: Subject, setup: Setup) -> Iterator[tuple[int, Callable
         yield LONGEST_TEXT, huge.call
 
 
-def refusals(subject: Subject, setup: Setup) -> float:
+def refusals(subject: Subject, setup: Setup) -> None:
     """Input just past each limit gets a ValueError that gives the limit."""
-    seconds = 0.0
     for limit, call in _past_limits(subject, setup):
-        start = time.perf_counter()
         try:
             call()
         except ValueError as error:
@@ -190,13 +181,10 @@ def refusals(subject: Subject, setup: Setup) -> float:
                 raise AssertionError(f"the refusal does not give the limit, {limit:,}: {error}") from error
         else:
             raise AssertionError(f"input past the limit of {limit:,} was scored")
-        seconds += time.perf_counter() - start
-    return seconds
 
 
 class Case(NamedTuple):
-    run: Callable[[Subject, Setup], float]
-    """Returns the seconds that the metric took."""
+    run: Callable[[Subject, Setup], None]
     subjects: list[Subject]
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 import tgmetrics_gpu as tg
-from benchmarks import corpora
+from tests import made_up
 
 META = torch.device("meta")
 
@@ -34,7 +34,7 @@ class Route(NamedTuple):
 @functools.cache
 def _with_tokenizer(family: str) -> dict[str, Any]:
     """Its longest token has 128 bytes, as GPT-2's does."""
-    tokenizer = corpora.train_tokenizer(family, corpora.made_up_text(50)[0], 400)
+    tokenizer = made_up.train_tokenizer(family, made_up.made_up_text(50)[0], 400)
     tokenizer.add_tokens(["=" * (128 - (family == "wordpiece"))])  # WordPiece puts a space before it.
     return {"tokenizer": tokenizer, "pad_id": 0, "eos_id": 2}
 
@@ -50,17 +50,17 @@ def _ctc() -> dict[str, Any]:
 @functools.cache
 def _with_table(family: str | None = None) -> dict[str, Any]:
     """A table of ids, or of words beside a tokenizer of this family."""
-    references = corpora.made_up_text(50)[1] if family else [[3, 4, 5, 3, 4], [3, 4, 6]]
+    references = made_up.made_up_text(50)[1] if family else [[3, 4, 5, 3, 4], [3, 4, 6]]
     table = tg.NgramTable.fit(references, n_gram=5, backend="torch")
     return {**(_with_tokenizer(family) if family else _bare()), "table": table}
 
 
 ROUTES = {}
 for name, *calls in (("BLEU", tg.BLEUScore, tg.functional.bleu), ("ROUGE", tg.ROUGEScore, tg.functional.rouge)):
-    ROUTES[f"{name} on ids, 32x128"] = Route(*calls, _bare, (32, 128), (1, 3))
+    ROUTES[f"{name} on ids, 32x128"] = Route(*calls, _bare, (32, 128), (5, 7))
     ROUTES[f"{name} on ids, 256x1024"] = Route(*calls, _bare, (256, 1024), (5, 7))
-    ROUTES[f"{name} on CTC frames, 32x128"] = Route(*calls, _ctc, (32, 128), (1, 3))
-    for family in corpora.FAMILIES:
+    ROUTES[f"{name} on CTC frames, 32x128"] = Route(*calls, _ctc, (32, 128), (5, 7))
+    for family in made_up.FAMILIES:
         options = functools.partial(_with_tokenizer, family)
         ROUTES[f"{name} with a {family} tokenizer, 32x128"] = Route(*calls, options, (32, 128), (6, 7))
 
@@ -98,8 +98,8 @@ _add("ROUGE-Lsum", _ROUGE, "on ids", 8, (256, 16_384), rouge_keys="rougeLsum", s
 _add("ROUGE-1, 2, L and Lsum", _ROUGE, "with a tokenizer", 10, rouge_keys=_ALL_KEYS)
 _add("ROUGE-Lsum by separators", _ROUGE, "with a tokenizer", 10, (32, 1024), rouge_keys="rougeLsum", sentence_sep_ids=3)
 _add("Stemmed ROUGE", _ROUGE, "with a tokenizer", 12, waits=1, use_stemmer=True)
-_add("chrF", _CHRF, "with a tokenizer", 7)
-_add("chrF++", _CHRF, "with a tokenizer", 10, n_word_order=2)
+_add("chrF", _CHRF, "with a tokenizer", 6)
+_add("chrF++", _CHRF, "with a tokenizer", 9, n_word_order=2)
 _add("METEOR", _METEOR, "on ids", 5, (256, 1024))
 _add("METEOR", _METEOR, "with a tokenizer", 14, waits=1)
 _add("Q-BLEU", _Q_SCORE, "with a tokenizer", 16, waits=1)
@@ -118,3 +118,13 @@ ROUTES["Bits per byte, 32x128"] = Route(
     (32, 128),
     (4, 6),
 )
+
+
+def as_in_training(route, preds, target):
+    """Every option of a batch that keeps no rows, with masks of several dtypes."""
+    rows = torch.empty(len(preds), dtype=torch.int64, device=META)
+    if route.takes_logits:
+        return (preds.bfloat16(), target.int()), {"attention_mask": target, "sample_mask": rows > 0}
+    target = target[::4, None].expand(-1, 1 if route.metric in (tg.WordErrorRate, tg.CharErrorRate) else 2, -1)
+    options = {"pred_mask": preds, "target_mask": target > 0, "sample_mask": rows[::4], "prompt_length": rows}
+    return (preds.int(), target), {**options, "num_return_sequences": 4}
