@@ -55,68 +55,66 @@ def _with_table(family: str | None = None) -> dict[str, Any]:
     return {**(_with_tokenizer(family) if family else _bare()), "table": table}
 
 
-ROUTES = {}
-for name, *calls in (("BLEU", tg.BLEUScore, tg.functional.bleu), ("ROUGE", tg.ROUGEScore, tg.functional.rouge)):
-    ROUTES[f"{name} on ids, 32x128"] = Route(*calls, _bare, (32, 128), (5, 7))
-    ROUTES[f"{name} on ids, 256x1024"] = Route(*calls, _bare, (256, 1024), (5, 7))
-    ROUTES[f"{name} on CTC frames, 32x128"] = Route(*calls, _ctc, (32, 128), (5, 7))
-    for family in made_up.FAMILIES:
-        options = functools.partial(_with_tokenizer, family)
-        ROUTES[f"{name} with a {family} tokenizer, 32x128"] = Route(*calls, options, (32, 128), (6, 7))
-
-
-def _like_bleu(name: str, metric: type, function: Callable, *inputs: str) -> None:
-    for each in (*inputs, "with a byte-level tokenizer, 32x128"):
-        ROUTES[f"{name} {each}"] = ROUTES[f"BLEU {each}"]._replace(metric=metric, function=function)
+def _words(family: str = "byte-level") -> Callable[[], dict[str, Any]]:
+    return functools.partial(_with_tokenizer, family)
 
 
 def _repetition(preds: Any, _target: Any, **options: Any) -> Any:
     return tg.functional.repetition(preds, **options)
 
 
-_ON_IDS = "on ids, 32x128", "on ids, 256x1024"
-_like_bleu("WER", tg.WordErrorRate, tg.functional.wer, *_ON_IDS, "on CTC frames, 32x128")
-_like_bleu("CER", tg.CharErrorRate, tg.functional.cer)  # On bare ids it is WER.
-_like_bleu("SQuAD", tg.SQuADScore, tg.functional.squad, *_ON_IDS)
-_like_bleu("Repetition", tg.RepetitionRate, _repetition, *_ON_IDS)
+ROUTES: dict[str, Route] = {}
+_SHORT, _LONG = (32, 128), (256, 1024)
 
 
 def _add(
-    name: str, calls: tuple, inputs: str, budget: int, shape: tuple = (32, 128), waits: int = 0, **own: Any
+    name: str, calls: tuple, given: Callable, budget: int, shape: tuple = _SHORT, waits: int = 0, **own: Any
 ) -> None:
     """A call may take two events more than an `update`."""
-    given = _bare if inputs == "on ids" else functools.partial(_with_tokenizer, "byte-level")
     route = Route(calls[0], calls[1], lambda: given() | own, shape, (budget, budget + 2), waits)
-    ROUTES[f"{name} {inputs}, {shape[0]}x{shape[1]}"] = route
+    ROUTES[f"{name}, {shape[0]}x{shape[1]}"] = route
 
 
-_ROUGE, _METEOR = (tg.ROUGEScore, tg.functional.rouge), (tg.METEORScore, tg.functional.meteor)
-_CHRF, _Q_SCORE = (tg.CHRFScore, tg.functional.chrf), (tg.QScore, tg.functional.q_score)
+_BLEU, _ROUGE = (tg.BLEUScore, tg.functional.bleu), (tg.ROUGEScore, tg.functional.rouge)
+for name, calls, budget in (
+    ("BLEU", _BLEU, 4),
+    ("ROUGE", _ROUGE, 5),
+    ("WER", (tg.WordErrorRate, tg.functional.wer), 4),
+    ("SQuAD", (tg.SQuADScore, tg.functional.squad), 4),
+    ("Repetition", (tg.RepetitionRate, _repetition), 3),
+):
+    _add(f"{name} on ids", calls, _bare, budget)
+    _add(f"{name} on ids", calls, _bare, budget, _LONG)
+    if name in ("BLEU", "ROUGE", "WER"):
+        _add(f"{name} on CTC frames", calls, _ctc, budget)
+    for family in made_up.FAMILIES if name in ("BLEU", "ROUGE") else ["byte-level"]:
+        _add(f"{name} with a {family} tokenizer", calls, _words(family), budget)
+_add("CER with a byte-level tokenizer", (tg.CharErrorRate, tg.functional.cer), _words(), 4)  # On bare ids it is WER.
+
+_METEOR, _CHRF = (tg.METEORScore, tg.functional.meteor), (tg.CHRFScore, tg.functional.chrf)
 _ALL_KEYS = ("rouge1", "rouge2", "rougeL", "rougeLsum")
-_add("ROUGE-1, 2, L and Lsum", _ROUGE, "on ids", 8, rouge_keys=_ALL_KEYS, sentence_sep_ids=3)
-_add("ROUGE-Lsum", _ROUGE, "on ids", 8, (256, 16_384), rouge_keys="rougeLsum", sentence_sep_ids=3)
-_add("ROUGE-1, 2, L and Lsum", _ROUGE, "with a tokenizer", 10, rouge_keys=_ALL_KEYS)
-_add("ROUGE-Lsum by separators", _ROUGE, "with a tokenizer", 10, (32, 1024), rouge_keys="rougeLsum", sentence_sep_ids=3)
-_add("Stemmed ROUGE", _ROUGE, "with a tokenizer", 12, waits=1, use_stemmer=True)
-_add("chrF", _CHRF, "with a tokenizer", 6)
-_add("chrF++", _CHRF, "with a tokenizer", 9, n_word_order=2)
-_add("METEOR", _METEOR, "on ids", 5, (256, 1024))
-_add("METEOR", _METEOR, "with a tokenizer", 14, waits=1)
-_add("Q-BLEU", _Q_SCORE, "with a tokenizer", 16, waits=1)
-for name, *calls in (("CIDEr", tg.CIDErScore, tg.functional.cider), ("NIST", tg.NISTScore, tg.functional.nist)):
-    ROUTES[f"{name} with a table on ids, 32x128"] = Route(*calls, _with_table, (32, 128), (5, 7))
-    ROUTES[f"{name} with a table on ids, 256x1024"] = Route(*calls, _with_table, (256, 1024), (5, 7))
-    options = functools.partial(_with_table, "byte-level")
-    ROUTES[f"{name} with a table and a tokenizer, 32x128"] = Route(*calls, options, (32, 128), (5, 7))
-ROUTES["Perplexity, 32x128"] = Route(
-    tg.Perplexity, tg.functional.perplexity, lambda: {"shift": True}, (32, 128), (4, 6)
-)
-ROUTES["Bits per byte, 32x128"] = Route(
-    tg.BitsPerByte,
-    tg.functional.bits_per_byte,
-    lambda: {"shift": True, "tokenizer": _with_tokenizer("byte-level")["tokenizer"]},
-    (32, 128),
-    (4, 6),
+_BY_SEPARATORS = {"rouge_keys": "rougeLsum", "sentence_sep_ids": 3}
+_add("ROUGE-1, 2, L and Lsum on ids", _ROUGE, _bare, 8, rouge_keys=_ALL_KEYS, sentence_sep_ids=3)
+_add("ROUGE-Lsum on ids", _ROUGE, _bare, 6, (256, 16_384), **_BY_SEPARATORS)
+_add("ROUGE-1, 2, L and Lsum with a tokenizer", _ROUGE, _words(), 8, rouge_keys=_ALL_KEYS)
+_add("ROUGE-Lsum by separators with a tokenizer", _ROUGE, _words(), 6, (32, 1024), **_BY_SEPARATORS)
+_add("Stemmed ROUGE with a tokenizer", _ROUGE, _words(), 8, waits=1, use_stemmer=True)
+_add("chrF with a tokenizer", _CHRF, _words(), 4)
+_add("chrF++ with a tokenizer", _CHRF, _words(), 9, n_word_order=2)
+_add("METEOR on ids", _METEOR, _bare, 4, _LONG)
+_add("METEOR with a tokenizer", _METEOR, _words(), 8, waits=1)
+_add("Q-BLEU with a tokenizer", (tg.QScore, tg.functional.q_score), _words(), 13, waits=1)
+for name, calls in (("CIDEr", (tg.CIDErScore, tg.functional.cider)), ("NIST", (tg.NISTScore, tg.functional.nist))):
+    _add(f"{name} with a table on ids", calls, _with_table, 4)
+    _add(f"{name} with a table on ids", calls, _with_table, 4, _LONG)
+    _add(f"{name} with a table and a tokenizer", calls, functools.partial(_with_table, "byte-level"), 4)
+_add("Perplexity", (tg.Perplexity, tg.functional.perplexity), dict, 3, shift=True)
+_add(
+    "Bits per byte",
+    (tg.BitsPerByte, tg.functional.bits_per_byte),
+    lambda: {"tokenizer": _with_tokenizer("byte-level")["tokenizer"]},
+    4,
+    shift=True,
 )
 
 

@@ -94,9 +94,9 @@ def test_bare_ids_take_launches_alone(name):
         assert events(found) == found["Triton launches"]
 
 
-@pytest.mark.parametrize(("name", "more"), [("BLEU on ids, 32x128", 1), ("Perplexity, 32x128", 2)])
+@pytest.mark.parametrize(("name", "more"), [("BLEU on ids, 32x128", 2), ("Perplexity, 32x128", 4)])
 def test_the_launches_that_sample_ids_add(name, more):
     route, ids = ROUTES[name], empty(32)
     metric = route.metric(backend="triton", **route.options())
-    without = count(lambda: metric.update(*route.batch()))["Triton launches"]
-    assert count(lambda: metric.update(*route.batch(), sample_ids=ids))["Triton launches"] <= without + more + 1
+    found = count(lambda: metric.update(*route.batch(), sample_ids=ids))
+    assert events(found) == found["Triton launches"] <= route.budget[0] + more
