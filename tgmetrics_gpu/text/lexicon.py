@@ -46,7 +46,7 @@ class _Known(NamedTuple):
         is_old = ids.new_ones(len(table.keys) + len(ids), dtype=torch.bool).index_fill_(0, places, False)
         keys, values = (
             ids.new_empty(len(is_old)).masked_scatter_(is_old, old).index_copy_(0, places, new.to(ids.device))
-            for old, new in ((table.keys, ids), (table.values, values))
+            for old, new in ((table.keys, ids), (table.numbers, values))
         )
         return _Known(KeyTable.of(keys, values, _UNKNOWN), lists)
 

@@ -8,15 +8,16 @@ from torch import Tensor
 
 class KeyTable(NamedTuple):
     keys: Tensor
-    values: Tensor
+    numbers: Tensor
+    """The integer of each key."""
     buckets: Tensor
     """Where the keys with each value of the top `bucket_bits` bits begin: int32 `[2^bucket_bits + 1]`."""
     bucket_bits: int
     default: int
-    """The value of a key that is not in `keys`."""
+    """The number of a key that is not in `keys`."""
 
     @classmethod
-    def of(cls, keys: Tensor, values: Tensor, default: int) -> "KeyTable":
+    def of(cls, keys: Tensor, numbers: Tensor, default: int) -> "KeyTable":
         """Index sorted, distinct `keys`. Hashes are uniform, so most buckets hold one key or none."""
         bits = min(keys.numel().bit_length() + 1, 30)
         top_bits, half = keys >> (64 - bits), 1 << (bits - 1)
@@ -24,13 +25,13 @@ class KeyTable(NamedTuple):
             buckets = torch.bincount(top_bits + (half + 1), minlength=2 * half + 1).cumsum(0, dtype=torch.int32)
         else:  # `bincount` would wait for the device.
             buckets = torch.searchsorted(top_bits, torch.arange(-half, half + 1, device=keys.device), out_int32=True)
-        return cls(keys, values, buckets, bits, default)
+        return cls(keys, numbers, buckets, bits, default)
 
     def to(self, device: torch.device) -> "KeyTable":
-        return KeyTable(self.keys.to(device), self.values.to(device), self.buckets.to(device), *self[3:])
+        return self._replace(keys=self.keys.to(device), numbers=self.numbers.to(device), buckets=self.buckets.to(device))
 
     def look_up(self, keys: Tensor) -> Tensor:
         if not self.keys.numel():
             return torch.full_like(keys, self.default)
         at = torch.searchsorted(self.keys, keys).clamp_(max=self.keys.numel() - 1)
-        return torch.where(self.keys[at] == keys, self.values[at], self.default)
+        return torch.where(self.keys[at] == keys, self.numbers[at], self.default)
