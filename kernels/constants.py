@@ -35,8 +35,10 @@ EDGE, LETTER, DIGIT = range(3)
 # The bits of a rule's action on a character. Two kept neighbours are in one word if both join.
 KEEP, JOIN_LEFT, JOIN_RIGHT = 1, 2, 4
 
-# A rewrite is a row of a table: its length, its flags, the pattern, and a replacement padded with DELETED.
-REWRITE_LENGTH = 9
+# A rewrite is a row of a table: its pattern's length, its flags, the pattern, and a replacement padded with DELETED.
+LONGEST_PATTERN = 9
+REWRITE_LENGTH, REWRITE_FLAGS, REWRITE_PATTERN = range(3)
+REWRITE_REPLACEMENT, REWRITE_COLUMNS = REWRITE_PATTERN + LONGEST_PATTERN, REWRITE_PATTERN + 2 * LONGEST_PATTERN
 AT_WORD_START, AT_WORD_END, SHORTENS = 1, 2, 4
 # With these flags, a match is left alone if a digit follows it, and a digit or else no part of a word precedes it.
 UNLESS_BETWEEN_DIGITS, UNLESS_BEFORE_NUMBER = 8, 16
@@ -57,8 +59,6 @@ PLAN_TABLE, PLAN_FIRST_REWRITE, PLAN_STOP_REWRITE, PLAN_STRIPS_LEFT, PLAN_FALLBA
 ERASES, OPENS, CLOSES, BEGINS_PROMPT = range(4)
 # Another byte that is never part of UTF-8. In a mark it matches any ASCII letter.
 ANY_LETTER = 0xFE
-# How many of a mark's first bytes rule out most places before it is compared.
-FILTER_BYTES = 3
 
 # The most bytes in one text. A position and a class must fit in 31 bits.
 MAX_TEXT_BYTES = 2**26

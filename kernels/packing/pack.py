@@ -1,25 +1,82 @@
 """Row packing: apply masks, merge CTC frames, cut at EOS and before the answer, drop special ids, and close the gaps.
 
-Every kernel that reads a user's ids does so through `select_tokens`, so an input option is implemented once.
-Those kernels take the ids as a *source*: the arguments that `_pack_kernel` lists from `ids_ptr` to `status_size`.
-`ops/packing/pack.py` builds them, and describes the table at `rule_ptr`.
+Every kernel that reads a user's ids does so through `pack_row`, so an input option is implemented once.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.kernels.runtime.launch import kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
 from tgmetrics_gpu.kernels.words.characters import larger
 
-_ORDINARY, _UNKNOWN = tl.constexpr(constants.ORDINARY), tl.constexpr(constants.UNKNOWN)
-_BAD_PROMPT_LENGTH, _NO_ANSWER = tl.constexpr(1 << constants.BAD_PROMPT_LENGTH), tl.constexpr(1 << constants.NO_ANSWER)
-_BAD_MASKS = tl.constexpr(1 << constants.BAD_MASKS)
-NOT_FOUND = tl.constexpr(2**30)  # A column past the end of any row.
+_ORDINARY, _UNKNOWN = tl.constexpr(c.ORDINARY), tl.constexpr(c.UNKNOWN)
+_BAD_PROMPT_LENGTH, _BAD_MASKS = tl.constexpr(1 << c.BAD_PROMPT_LENGTH), tl.constexpr(1 << c.BAD_MASKS)
+_NO_ANSWER = tl.constexpr(1 << c.NO_ANSWER)
+_NOT_FOUND = tl.constexpr(2**30)  # A column past the end of any row.
+
+
+class Strided(NamedTuple):
+    """Ids or their mask, as `[sets of texts, texts, columns]`."""
+
+    data: Pointer
+    set_stride: tl.int64
+    text_stride: tl.int64
+    column_stride: tl.int64
+
+
+class FlatRule(NamedTuple):
+    """As in `ops/packing/pack.py`."""
+
+    specials: Pointer
+    eos_count: tl.int32
+    drop_count: tl.int32
+    keep_eos: tl.int32
+    leading_eos_ends: tl.int32
+    late_flag: tl.int32
+    unknown_flag: tl.int32
+    merge_repeats: tl.int32
+    prompt_start: tl.int64
+    prompt_end: tl.int64
+    answer_after: tl.int64
+    needs_marker: tl.int32
+
+
+class RawRows(NamedTuple):
+    """`ops.packing.pack.RawRows`, with its sizes. Make it with `raw_rows_of`."""
+
+    ids: Strided
+    mask: Strided
+    offsets: Pointer
+    width: tl.int32
+    skip: Pointer
+    rows_per_skip: tl.int32
+    token_status: Pointer
+    status_size: tl.int32
+    rule: FlatRule
+
+
+class Copies(NamedTuple):
+    """Each set of `texts` references is listed `repeat` times, once for each prediction that shares it."""
+
+    texts: tl.int32
+    repeat: tl.int32
+
+
+class Packed(NamedTuple):
+    """The tokens of packed rows, and the start, length and flags of each copy of a row."""
+
+    tokens: Pointer
+    starts: Pointer
+    lengths: Pointer
+    flags: Pointer
+    copies: Copies
 
 
 @triton.jit
@@ -34,114 +91,44 @@ def is_among(ids: tl.tensor, specials_ptr: tl.tensor, count: tl.tensor) -> tl.te
 
 @triton.jit
 def _first(selected: tl.tensor, column: tl.tensor) -> tl.tensor:
-    return tl.min(tl.where(selected, column, NOT_FOUND), 0)
+    return tl.min(tl.where(selected, column, _NOT_FOUND), 0)
 
 
 @triton.jit
-def row_extent(source: tl.tuple, row: tl.tensor) -> tl.tuple:
+def row_extent(raw: RawRows, row: tl.tensor) -> tl.tuple:
     """Where a row starts among all rows laid end to end, and its number of ids."""
-    offsets_ptr, width = source[3], source[7]
-    if offsets_ptr is None:
-        start, size = row * width, width
+    if raw.offsets is None:
+        start, size = row * raw.width, raw.width
     else:
-        start = tl.load(offsets_ptr + row)
-        size = (tl.load(offsets_ptr + row + 1) - start).to(tl.int32)
+        start = tl.load(raw.offsets + row)
+        size = (tl.load(raw.offsets + row + 1) - start).to(tl.int32)
     return start, size
 
 
 @triton.jit
-def _read_ids(source: tl.tuple, row: tl.tensor, column: tl.tensor) -> tl.tuple:
-    """A row's ids at these columns; whether each is live: inside the row, and neither skipped nor masked; and flags."""
-    ids_ptr, mask_ptr, skip_ptr, offsets_ptr, _status_ptr, _rule_ptr, texts, _width = source[:8]
-    ids_strides, mask_strides, skip_group = source[8:11], source[11:14], source[14]
-    start, size = row_extent(source, row)
-    live, at = (column >= 0) & (column < size), column.to(tl.int64)
-    if offsets_ptr is not None:
+def _load(tensor: Strided, row: tl.tensor, texts: tl.tensor, at: tl.tensor, live: tl.tensor) -> tl.tensor:
+    first = row.to(tl.int32) // texts * tensor.set_stride + row.to(tl.int32) % texts * tensor.text_stride
+    return tl.load(tensor.data + first + at * tensor.column_stride, mask=live, other=0)
+
+
+@triton.jit
+def _read_ids(raw: RawRows, row: tl.tensor, texts: tl.tensor, column: tl.tensor) -> tl.tuple:
+    """A row's ids at these columns; whether each is live (inside the row, neither skipped nor masked); and flags."""
+    start, size = row_extent(raw, row)
+    inside, at = (column >= 0) & (column < size), column.to(tl.int64)
+    if raw.offsets is not None:
         at += start
-    inside, flags = live, tl.full([], 0, tl.int32)
-    if skip_ptr is not None:
-        live = live & (column >= tl.load(skip_ptr + row // skip_group))
-    outer, inner = row.to(tl.int32) // texts, row.to(tl.int32) % texts
-    raw = tl.load(ids_ptr + outer * ids_strides[0] + inner * ids_strides[1] + at * ids_strides[2], mask=live, other=0)
-    if mask_ptr is not None:
-        mask_at = outer * mask_strides[0] + inner * mask_strides[1] + at * mask_strides[2]
-        mask = tl.load(mask_ptr + mask_at, mask=inside, other=0)
+    live, flags = inside, tl.full([], 0, tl.int32)
+    if raw.skip is not None:
+        skip = tl.load(raw.skip + row // raw.rows_per_skip)
+        live, flags = live & (column >= skip), tl.where((skip < 0) | (skip > size), _BAD_PROMPT_LENGTH, 0)
+    ids = _load(raw.ids, row, texts, at, live)
+    if raw.mask.data is not None:
+        mask = _load(raw.mask, row, texts, at, inside)
         live = live & (mask != 0)
         if mask.dtype.is_int_signed():
-            flags = tl.max(tl.where(mask < 0, _BAD_MASKS, 0), 0)
-    return raw, live, flags
-
-
-@triton.jit
-def new_scan() -> tl.tuple:
-    """What `select_tokens` carries from one block of a row to the next.
-
-    That is the number of tokens kept, and how many of them go up to the last marker of an answer; and three columns:
-    of the EOS, of the last live id, and of the first id after the prompt, which is -1 until that is known.
-    """
-    zero = tl.full([], 0, tl.int32)
-    return zero, zero, zero + NOT_FOUND, zero - 1, zero - 1
-
-
-@triton.jit
-def select_tokens(source: tl.tuple, row: tl.tensor, column: tl.tensor, scan: tl.tuple) -> tl.tuple:
-    """Decide which of up to 512 columns of a row are kept, given the `scan` of the columns before them.
-
-    Returns the ids, whether each is kept, its position in the packed row, the new scan, and row flags.
-    """
-    skip_ptr, status_ptr, rule_ptr, skip_group, status_size = source[2], source[4], source[5], source[14], source[15]
-    eos_count, drop_count = tl.load(rule_ptr).to(tl.int32), tl.load(rule_ptr + 1).to(tl.int32)
-    keep_eos, leading_eos_ends = tl.load(rule_ptr + 2).to(tl.int32), tl.load(rule_ptr + 3).to(tl.int32)
-    late_flag, unknown_flag = tl.load(rule_ptr + 4).to(tl.int32), tl.load(rule_ptr + 5).to(tl.int32)
-    merge_repeats, specials_ptr = tl.load(rule_ptr + 6), rule_ptr + 12
-    length, answer, end, last_live, begin = scan
-
-    raw, live, flags = _read_ids(source, row, column)
-    if skip_ptr is not None:
-        skip = tl.load(skip_ptr + row // skip_group)
-        flags |= tl.where((skip < 0) | (skip > row_extent(source, row)[1]), _BAD_PROMPT_LENGTH, 0)
-    if merge_repeats != 0:
-        follows_live = _read_ids(source, row, column - 1)[1]
-        previous = tl.associative_scan(tl.where(follows_live, column - 1, last_live), 0, larger)
-        last_live = tl.max(previous, 0)
-        live = live & ((previous < 0) | (_read_ids(source, row, previous)[0] != raw))
-
-    ids = raw.to(tl.int64)
-    eos = live & is_among(ids, specials_ptr, eos_count)
-    real = live & (eos == 0) & (is_among(ids, specials_ptr + eos_count, drop_count) == 0)
-    if raw.dtype.is_int_signed():
-        real = real & (ids >= 0)
-    unknown = tl.zeros(ids.shape, tl.int1)
-    if status_ptr is not None:
-        prompt_start, prompt_end = tl.load(rule_ptr + 7), tl.load(rule_ptr + 8)
-        if prompt_start >= 0:
-            first = _first(real, column)
-            opens = _first(real & (ids == prompt_start), column) == first
-            begin = tl.where((begin < 0) & (first != NOT_FOUND), tl.where(opens, NOT_FOUND, 0), begin)
-            begin = tl.minimum(begin, _first(real & (ids == prompt_end), column))
-            real = real & (column >= begin)
-        status = tl.load(status_ptr + ids, mask=real & (ids >= 0) & (ids < status_size), other=0)
-        real, unknown = status == _ORDINARY, (status == _UNKNOWN) | (real & (ids >= status_size))
-
-    place = length + tl.cumsum(real.to(tl.int32), 0) - real.to(tl.int32)
-    ends = eos & (place + leading_eos_ends > 0)
-    end = tl.minimum(end, _first(ends, column))
-    keep = (real | ends) & (column < end + keep_eos)
-    if status_ptr is None:
-        if tl.load(rule_ptr + 10) != 0:
-            answer = tl.max(tl.where(keep & (ids == tl.load(rule_ptr + 11)), place + 1, answer), 0)
-    # One reduction gives three counts of ten bits: kept tokens, real ones after the EOS, and unknown ones before it.
-    late, unknown = real & (column > end), unknown & (column < end)
-    counts = tl.sum(keep.to(tl.int32) + (late.to(tl.int32) << 10) + (unknown.to(tl.int32) << 20), 0)
-    flags |= tl.where(((counts >> 10) & 1023) > 0, late_flag, 0) | tl.where(counts >> 20 > 0, unknown_flag, 0)
-    return ids, keep, place, (length + (counts & 1023), answer, end, last_live, begin), flags
-
-
-@triton.jit
-def before_answer(source: tl.tuple, length: tl.tensor, answer: tl.tensor) -> tl.tuple:
-    """From the scan of a whole row: how many of its kept tokens are no part of the answer, and row flags."""
-    is_missing = (tl.load(source[5] + 9) != 0) & (answer == 0)
-    return tl.where(is_missing, length, answer), tl.where(is_missing, _NO_ANSWER, 0)
+            flags |= tl.max(tl.where(mask < 0, _BAD_MASKS, 0), 0)
+    return ids, live, flags
 
 
 @triton.jit
@@ -157,91 +144,116 @@ def _move_to_front(tokens_ptr: tl.tensor, first: tl.tensor, length: tl.tensor, B
 
 
 @triton.jit
-def pack_row(source: tl.tuple, row: tl.tensor, tokens_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
-    """Write a row's kept tokens. Returns their number, its flags, and 1 if the last token is a kept EOS."""
-    size = row_extent(source, row)[1]
-    length, answer, end, last_live, begin = new_scan()
-    flags = 0
+def pack_row(raw: RawRows, row: tl.tensor, texts: tl.tensor, out_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+    """Write a row's kept tokens. Returns their number, the row's flags, and 1 if the last token is a kept EOS."""
+    rule, zero = raw.rule, tl.full([], 0, tl.int32)
+    _, size = row_extent(raw, row)
+    length, before_answer, flags = zero, zero, zero
+    # The columns of the EOS, of the last live id so far, and of the first id after the prompt (-1 until known).
+    end, last_live, begin = zero + _NOT_FOUND, zero - 1, zero - 1
     base = 0
     while (base < size) | (base == 0):  # A row of no ids can still have a flag.
         column = base + tl.arange(0, BLOCK)
-        ids, keep, place, scan, found = select_tokens(source, row, column, (length, answer, end, last_live, begin))
-        length, answer, end, last_live, begin = scan
-        tl.store(tokens_ptr + place, ids, mask=keep)
-        flags |= found
+        given, live, read_flags = _read_ids(raw, row, texts, column)
+        if rule.merge_repeats != 0:
+            _ids, follows_live, _flags = _read_ids(raw, row, texts, column - 1)
+            previous = tl.associative_scan(tl.where(follows_live, column - 1, last_live), 0, larger)
+            previous_ids, _live, _flags = _read_ids(raw, row, texts, previous)
+            live, last_live = live & ((previous < 0) | (previous_ids != given)), tl.max(previous, 0)
+
+        ids = given.to(tl.int64)
+        eos = live & is_among(ids, rule.specials, rule.eos_count)
+        real = live & (eos == 0) & (is_among(ids, rule.specials + rule.eos_count, rule.drop_count) == 0)
+        if given.dtype.is_int_signed():
+            real = real & (ids >= 0)
+        unknown = tl.zeros([BLOCK], tl.int1)
+        if raw.token_status is not None:
+            if rule.prompt_start >= 0:
+                first = _first(real, column)
+                opens = _first(real & (ids == rule.prompt_start), column) == first
+                begin = tl.where((begin < 0) & (first != _NOT_FOUND), tl.where(opens, _NOT_FOUND, 0), begin)
+                begin = tl.minimum(begin, _first(real & (ids == rule.prompt_end), column))
+                real = real & (column >= begin)
+            status = tl.load(raw.token_status + ids, mask=real & (ids >= 0) & (ids < raw.status_size), other=0)
+            real, unknown = status == _ORDINARY, (status == _UNKNOWN) | (real & (ids >= raw.status_size))
+
+        place = length + tl.cumsum(real.to(tl.int32), 0) - real.to(tl.int32)
+        ends = eos & (place + rule.leading_eos_ends > 0)
+        end = tl.minimum(end, _first(ends, column))
+        keep = (real | ends) & (column < end + rule.keep_eos)
+        tl.store(out_ptr + place, ids, mask=keep)
+        if raw.token_status is None:
+            if rule.answer_after >= 0:
+                before_answer = tl.max(tl.where(keep & (ids == rule.answer_after), place + 1, before_answer), 0)
+
+        # One sum gives three counts of ten bits: kept tokens, real ones after the EOS, and unknown ones before it.
+        tl.static_assert(BLOCK < 1024)
+        late, unknown = real & (column > end), unknown & (column < end)
+        counts = tl.sum(keep.to(tl.int32) + (late.to(tl.int32) << 10) + (unknown.to(tl.int32) << 20), 0)
+        length += counts & 1023
+        flags |= read_flags | tl.where(((counts >> 10) & 1023) > 0, rule.late_flag, 0)
+        flags |= tl.where(counts >> 20 > 0, rule.unknown_flag, 0)
         base += BLOCK
-    if source[4] is None:
-        cut, answer_flags = before_answer(source, length, answer)
-        length, flags = length - cut, flags | answer_flags
-        _move_to_front(tokens_ptr, cut, tl.where(cut > 0, length, 0), BLOCK)
-    return length, flags, tl.where(end != NOT_FOUND, tl.load(source[5] + 2).to(tl.int32), 0)
+
+    if raw.token_status is None:
+        no_answer = (rule.needs_marker != 0) & (before_answer == 0)
+        length, flags = tl.where(no_answer, 0, length - before_answer), flags | tl.where(no_answer, _NO_ANSWER, 0)
+        _move_to_front(out_ptr, before_answer, tl.where(before_answer > 0, length, 0), BLOCK)
+    return length, flags, tl.where(end != _NOT_FOUND, rule.keep_eos, 0)
 
 
 @triton.jit
-def copy_index(row: tl.tensor, texts: tl.tensor, repeat: tl.tensor, copy: tl.tensor) -> tl.tensor:
-    """Where a copy of a row stands, if each set of `texts` rows is repeated for `repeat` predictions that share it."""
-    return (row // texts * repeat + copy) * texts + row % texts
+def copy_index(row: tl.tensor, copies: Copies, copy: tl.tensor) -> tl.tensor:
+    """Where one copy of a row is listed."""
+    return (row // copies.texts * copies.repeat + copy) * copies.texts + row % copies.texts
 
 
 @triton.jit
-def write_copies(out_ptr: tl.tensor, row: tl.tensor, texts: tl.tensor, repeat: tl.tensor, value: tl.tensor) -> None:
+def write_copies(out_ptr: tl.tensor, row: tl.tensor, copies: Copies, value: tl.tensor) -> None:
     copy = 0
-    while copy < repeat:
-        tl.store(out_ptr + copy_index(row, texts, repeat, copy), value)
+    while copy < copies.repeat:
+        tl.store(out_ptr + copy_index(row, copies, copy), value)
         copy += 1
 
 
 @triton.jit
-def write_row_info(out: tl.tuple, row: tl.tensor, texts: tl.tensor, repeat: tl.tensor, values: tl.tuple) -> None:
-    """Store the start, length and flags of each copy of a row."""
-    for part in tl.static_range(3):
-        write_copies(out[part], row, texts, repeat, values[part])
+def list_row(out: Packed, row: tl.tensor, start: tl.tensor, length: tl.tensor, flags: tl.tensor) -> None:
+    write_copies(out.starts, row, out.copies, start)
+    write_copies(out.lengths, row, out.copies, length)
+    write_copies(out.flags, row, out.copies, flags)
 
 
 @kernel
-def _pack_kernel(
-    ids_ptr: tl.tensor,
-    mask_ptr: tl.tensor,
-    skip_ptr: tl.tensor,
-    offsets_ptr: tl.tensor,
-    status_ptr: tl.tensor,
-    rule_ptr: tl.tensor,
-    texts: tl.int32,
-    width: tl.int32,
-    ids_stride_0: tl.int64,
-    ids_stride_1: tl.int64,
-    ids_stride_2: tl.int64,
-    mask_stride_0: tl.int64,
-    mask_stride_1: tl.int64,
-    mask_stride_2: tl.int64,
-    skip_group: tl.int32,
-    status_size: tl.int32,
-    tokens_ptr: tl.tensor,
-    starts_ptr: tl.tensor,
-    lengths_ptr: tl.tensor,
-    flags_ptr: tl.tensor,
-    repeat: tl.int32,
-    BLOCK: tl.constexpr,
-) -> None:
-    source = (ids_ptr, mask_ptr, skip_ptr, offsets_ptr, status_ptr, rule_ptr, texts, width)
-    source += (ids_stride_0, ids_stride_1, ids_stride_2, mask_stride_0, mask_stride_1, mask_stride_2)  # type: ignore[assignment]
-    source += (skip_group, status_size)  # type: ignore[assignment]
+def _pack_kernel(raw: RawRows, out: Packed, BLOCK: tl.constexpr) -> None:
     row = tl.program_id(0).to(tl.int64)
-    start = row_extent(source, row)[0]
-    length, flags, _ = pack_row(source, row, tokens_ptr + start, BLOCK)
-    write_row_info((starts_ptr, lengths_ptr, flags_ptr), row, texts, repeat, (start, length, flags))
+    start, _size = row_extent(raw, row)
+    length, flags, _kept_eos = pack_row(raw, row, out.copies.texts, out.tokens + start, BLOCK)
+    list_row(out, row, start, length, flags)
 
 
-def row_outputs(tokens: Tensor, shape: tuple[int, ...], repeat: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Empty starts, lengths and flags for `write_row_info`."""
-    shape = (shape[0] * repeat, *shape[1:])
-    return tokens.new_empty(shape), tokens.new_empty(shape), tokens.new_empty(shape)
+def _strided(tensor: Tensor | None) -> Strided:
+    """From `[sets, texts, columns]`, `[sets, columns]`, or flat ids that have offsets."""
+    *outer, column_stride = (0,) if tensor is None else tensor.stride()
+    set_stride, text_stride, *_ = *outer, 0, 0
+    return Strided(tensor, set_stride, text_stride, column_stride)
 
 
-def pack(source: tuple, *, shape: tuple[int, ...], repeat: int, block: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The flat tokens, and the start, length and flags of each row of `shape`, repeated along its first dimension."""
-    tokens = source[0].new_empty(source[0].numel(), dtype=torch.int64)
-    out = row_outputs(tokens, shape, repeat)
+def raw_rows_of(raw: Any) -> RawRows:
+    ids, mask, skip, status = _strided(raw.ids), _strided(raw.mask), raw.skip, raw.token_status
+    rows_per_skip = 1 if skip is None else math.prod(raw.shape) // skip.shape[0]
+    status_size = 0 if status is None else status.shape[0]
+    return RawRows(ids, mask, raw.offsets, raw.width, skip, rows_per_skip, status, status_size, raw.flat_rule)
+
+
+def new_packed(tokens: Tensor, shape: tuple[int, ...], repeat: int) -> Packed:
+    """Room to list rows of this shape, `repeat` times along its first dimension."""
+    shape, copies = (shape[0] * repeat, *shape[1:]), Copies(math.prod(shape[1:]), repeat)
+    return Packed(tokens, tokens.new_empty(shape), tokens.new_empty(shape), tokens.new_empty(shape), copies)
+
+
+def pack(raw: Any, repeat: int, block: int) -> Packed:
+    """`pack_rows`, as `ops/packing/pack.py` defines it."""
+    out = new_packed(raw.ids.new_empty(raw.ids.numel(), dtype=torch.int64), raw.shape, repeat)
     options = launch_options(1 if block <= 64 else 4, 128)
-    _pack_kernel[(math.prod(shape),)](*source, tokens, *out, repeat, BLOCK=block, **options)
-    return tokens, *out
+    _pack_kernel[(math.prod(raw.shape),)](raw_rows_of(raw), out, BLOCK=block, **options)
+    return out

@@ -1,34 +1,48 @@
 """From a text's UTF-8 bytes to the characters that a word rule sees: decoding, lower case and rewrites.
 
-These run inside `words.py`'s kernel, a block at a time, on the text's own part of a buffer in memory.
+These run inside the kernels that find words, a block at a time, on the text's own part of a buffer.
 Each ends with a barrier, so that the next sees what it wrote.
 """
 
 import triton
 import triton.language as tl
 
-from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels import constants as c
 
-CODE_POINT = tl.constexpr(constants.CODE_POINT)
-CLASS_SHIFT = tl.constexpr(constants.CLASS_SHIFT)
-_WHITE_SPACE = tl.constexpr(constants.WHITE_SPACE)
-_CASED = tl.constexpr(constants.CASED)
-_CASE_IGNORABLE = tl.constexpr(constants.CASE_IGNORABLE)
-_LETTER, _DIGIT = tl.constexpr(constants.LETTER), tl.constexpr(constants.DIGIT)
-_REWRITE_LENGTH = tl.constexpr(constants.REWRITE_LENGTH)
-_AT_WORD_START = tl.constexpr(constants.AT_WORD_START)
-_AT_WORD_END = tl.constexpr(constants.AT_WORD_END)
-_UNLESS_BETWEEN_DIGITS = tl.constexpr(constants.UNLESS_BETWEEN_DIGITS)
-_UNLESS_BEFORE_NUMBER = tl.constexpr(constants.UNLESS_BEFORE_NUMBER)
-_SHORTENS = tl.constexpr(constants.SHORTENS)
-_DELETED = tl.constexpr(constants.DELETED)
-_ERASED_BYTE = tl.constexpr(constants.ERASED_BYTE)
+CODE_POINT, CLASS_SHIFT = tl.constexpr(c.CODE_POINT), tl.constexpr(c.CLASS_SHIFT)
+WHITE_SPACE, ERASED_BYTE = tl.constexpr(c.WHITE_SPACE), tl.constexpr(c.ERASED_BYTE)
+_CASED, _CASE_IGNORABLE = tl.constexpr(c.CASED), tl.constexpr(c.CASE_IGNORABLE)
+_LETTER, _DIGIT = tl.constexpr(c.LETTER), tl.constexpr(c.DIGIT)
+_LENGTH, _FLAGS = tl.constexpr(c.REWRITE_LENGTH), tl.constexpr(c.REWRITE_FLAGS)
+_PATTERN, _REPLACEMENT = tl.constexpr(c.REWRITE_PATTERN), tl.constexpr(c.REWRITE_REPLACEMENT)
+_AT_WORD_START, _AT_WORD_END = tl.constexpr(c.AT_WORD_START), tl.constexpr(c.AT_WORD_END)
+_UNLESS_BETWEEN_DIGITS, _UNLESS_BEFORE_NUMBER = map(tl.constexpr, (c.UNLESS_BETWEEN_DIGITS, c.UNLESS_BEFORE_NUMBER))
+_SHORTENS, _DELETED = tl.constexpr(c.SHORTENS), tl.constexpr(c.DELETED)
 
 
 @triton.jit
 def peek(values_ptr: tl.tensor, at: tl.tensor, size: tl.tensor) -> tl.tensor:
     """The values at `at`, and 0 outside the text. As a character, 0 has the class of an edge."""
     return tl.load(values_ptr + at, mask=(at >= 0) & (at < size), other=0).to(tl.int32)
+
+
+@triton.jit
+def peek_many(values_ptr: tl.tensor, at: tl.tensor, size: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
+    """`peek` at so many consecutive places."""
+    window = (peek(values_ptr, at, size),)
+    for step in tl.static_range(1, COUNT):
+        window = window + (peek(values_ptr, at + step, size),)  # type: ignore[assignment]
+    return window
+
+
+@triton.jit
+def is_ascii_letter(code: tl.tensor) -> tl.tensor:
+    return ((code | 0x20) >= 0x61) & ((code | 0x20) <= 0x7A)
+
+
+@triton.jit
+def is_ascii_digit(code: tl.tensor) -> tl.tensor:
+    return (code >= 0x30) & (code <= 0x39)
 
 
 @triton.jit
@@ -88,20 +102,19 @@ def decode(
     base = 0
     while base < size:
         at = base + tl.arange(0, BLOCK)
-        window = (peek(bytes_ptr, at - 3, size),)
-        for step in tl.static_range(1, 7):
-            window = window + (peek(bytes_ptr, at + step - 3, size),)  # type: ignore[assignment]
+        window = peek_many(bytes_ptr, at - 3, size, 7)
+        _back_3, _back_2, previous, byte, _next_1, _next_2, _next_3 = window
         code, inside = read_utf8(window, surrogates)
         code = tl.where(code < 0, 0xFFFD, code)
 
         # U+0130 alone becomes two characters in lower case. Its second byte stands for the dot.
-        dot = (window[2] * lowercase == 0xC4) & (window[3] == 0xB0)  # type: ignore[misc]
-        live = (at < size) & (dot | (inside == 0)) & (window[3] != _ERASED_BYTE)  # type: ignore[misc]
+        dot = (previous * lowercase == 0xC4) & (byte == 0xB0)
+        live = (at < size) & (dot | (inside == 0)) & (byte != ERASED_BYTE)
         char = tl.load(table_ptr + tl.where(dot, 0x307, code), mask=live, other=0)
         after = count + tl.cumsum(live.to(tl.int32), 0)
         tl.store(chars_ptr + after - 1, char, mask=live)
 
-        not_space = live & ((char & _WHITE_SPACE) == 0)
+        not_space = live & ((char & WHITE_SPACE) == 0)
         first = tl.where(not_space, tl.minimum(first, after - 1), first)
         stop = tl.where(not_space, after, stop)
         sigmas = tl.where((char & CODE_POINT) == 0x3A3, lowercase, sigmas)
@@ -146,16 +159,16 @@ def _is_in_word(char: tl.tensor) -> tl.tensor:
 @triton.jit
 def rewrite(chars_ptr: tl.tensor, size: tl.tensor, line_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
     """Apply one row of the table of rewrites, and return the new size."""
-    length, flags = tl.load(line_ptr), tl.load(line_ptr + 1)
+    length, flags = tl.load(line_ptr + _LENGTH), tl.load(line_ptr + _FLAGS)
     any_hit = 0
     base = 0
     while base < size:
         at = base + tl.arange(0, BLOCK)
-        hit = (peek(chars_ptr, at, size) == tl.load(line_ptr + 2)).to(tl.int32)
+        hit = (peek(chars_ptr, at, size) == tl.load(line_ptr + _PATTERN)).to(tl.int32)
         if tl.max(hit, 0) > 0:
             i = 1
             while i < length:
-                hit &= (peek(chars_ptr, at + i, size) == tl.load(line_ptr + 2 + i)).to(tl.int32)
+                hit &= (peek(chars_ptr, at + i, size) == tl.load(line_ptr + _PATTERN + i)).to(tl.int32)
                 i += 1
             previous, following = peek(chars_ptr, at - 1, size), peek(chars_ptr, at + length, size)
             violated = tl.where((previous >> CLASS_SHIFT) == _DIGIT, _UNLESS_BETWEEN_DIGITS, 0)
@@ -168,7 +181,7 @@ def rewrite(chars_ptr: tl.tensor, size: tl.tensor, line_ptr: tl.tensor, BLOCK: t
             tl.debug_barrier()
             k = 0
             while k < length:
-                tl.store(chars_ptr + at + k, tl.load(line_ptr + 2 + _REWRITE_LENGTH + k), mask=found)
+                tl.store(chars_ptr + at + k, tl.load(line_ptr + _REPLACEMENT + k), mask=found)
                 k += 1
             tl.debug_barrier()
         base += BLOCK

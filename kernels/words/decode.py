@@ -1,18 +1,35 @@
 """Decoding rows of token ids to UTF-8 bytes. One program serves one row."""
 
+from typing import Any, NamedTuple
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.runtime.launch import kernel, launch_options
-from tgmetrics_gpu.kernels.words.characters import larger, peek, read_utf8
-from tgmetrics_gpu.kernels.words.search import search_row
+from tgmetrics_gpu.kernels.runtime.launch import Rows, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
+from tgmetrics_gpu.kernels.words.characters import is_ascii_digit, larger, peek, read_utf8
+from tgmetrics_gpu.kernels.words.search import SearchTables, erase, search_row, search_tables
 
 _BLOCK, _WARPS = 256, 4
-_ERASED_BYTE = tl.constexpr(constants.ERASED_BYTE)
-_LESS, _BAR, _ZERO, _POINT, _GREATER = (tl.constexpr(byte) for byte in b"<|0.>")
+_LESS, _BAR, _POINT, _GREATER = map(tl.constexpr, b"<|.>")
+
+
+class TokenBytes(NamedTuple):
+    """The fields of `ops.words.decode.TokenBytes` that `write_bytes` needs."""
+
+    data: Pointer
+    places: Pointer
+    vocabulary: tl.int32
+    erases_timestamps: tl.int32
+
+
+class ByteFallback(NamedTuple):
+    """The fields of `ops.words.decode.TokenBytes` that `replace_in_row` needs."""
+
+    fallback_bytes: Pointer
+    replacement: tl.int32
 
 
 @triton.jit
@@ -23,17 +40,10 @@ def _entries(tokens_ptr: tl.tensor, at: tl.tensor, length: tl.tensor, vocabulary
 
 @kernel
 def _count_bytes_kernel(
-    tokens_ptr: tl.tensor,
-    starts_ptr: tl.tensor,
-    lengths_ptr: tl.tensor,
-    costs_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    vocabulary: tl.int32,
-    BLOCK: tl.constexpr,
+    rows: Rows, costs_ptr: tl.tensor, vocabulary: tl.int32, out_ptr: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
-    tokens_ptr += tl.load(starts_ptr + row)
-    length = tl.load(lengths_ptr + row).to(tl.int32)
+    tokens_ptr, length = rows.tokens + tl.load(rows.starts + row), tl.load(rows.lengths + row).to(tl.int32)
     column = tl.arange(0, 4)
     costs = tl.zeros([BLOCK, 4], tl.int64)
     base = 0
@@ -49,8 +59,7 @@ def _count_bytes_kernel(
 def _after_digits(bytes_ptr: tl.tensor, at: tl.tensor, size: tl.tensor, active: tl.tensor) -> tl.tensor:
     step = active.to(tl.int32)
     while tl.max(step, 0) > 0:
-        byte = peek(bytes_ptr, at, size)
-        step = tl.where((byte >= _ZERO) & (byte <= _ZERO + 9), step, 0)
+        step = tl.where(is_ascii_digit(peek(bytes_ptr, at, size)), step, 0)
         at += step
     return at
 
@@ -58,9 +67,9 @@ def _after_digits(bytes_ptr: tl.tensor, at: tl.tensor, size: tl.tensor, active: 
 @triton.jit
 def _erase_timestamps(bytes_ptr: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> None:
     """Overwrite each `<|digits.digits|>`. Each lane looks for one that begins at its byte."""
+    tl.debug_barrier()
     base = 0
     while base < size:
-        tl.debug_barrier()
         at = base + tl.arange(0, BLOCK)
         found = (peek(bytes_ptr, at, size) == _LESS) & (peek(bytes_ptr, at + 1, size) == _BAR)
         point = _after_digits(bytes_ptr, at + 2, size, found)
@@ -68,69 +77,57 @@ def _erase_timestamps(bytes_ptr: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr
         bar = _after_digits(bytes_ptr, point + 1, size, found)
         found = found & (bar > point + 1) & (peek(bytes_ptr, bar, size) == _BAR)
         length = tl.where(found & (peek(bytes_ptr, bar + 1, size) == _GREATER), bar + 2 - at, 0)
-        longest = tl.max(length, 0)
-        tl.debug_barrier()
-        i = 0
-        while i < longest:
-            tl.store(bytes_ptr + at + i, _ERASED_BYTE, mask=i < length)
-            i += 1
+        erase(bytes_ptr, at, length)
         base += BLOCK
 
 
 @triton.jit
 def write_bytes(
-    tokens_ptr: tl.tensor, length: tl.tensor, table: tl.tuple, out_ptr: tl.tensor, BLOCK: tl.constexpr
+    tokens_ptr: tl.tensor, length: tl.tensor, table: TokenBytes, out_ptr: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
     """Write one row's bytes, and return their number."""
-    bytes_ptr, places_ptr, vocabulary, erases_timestamps = table
     written = 0
     base = 0
     while base < length:
         at = base + tl.arange(0, BLOCK)
-        entry = _entries(tokens_ptr, at, length, vocabulary)
-        source = tl.load(places_ptr + entry, mask=at < length, other=0)
-        size = tl.load(places_ptr + entry + 1, mask=at < length, other=0) - source
+        entry = _entries(tokens_ptr, at, length, table.vocabulary)
+        source = tl.load(table.places + entry, mask=at < length, other=0)
+        size = tl.load(table.places + entry + 1, mask=at < length, other=0) - source
         target = written + tl.cumsum(size, 0) - size
         longest = tl.max(size, 0)
         i = 0
         while i < longest:
             # Several loads are in flight at once, and most tokens need no more.
-            loaded = (tl.load(bytes_ptr + source + i, mask=size > i, other=0),)
+            loaded = (tl.load(table.data + source + i, mask=size > i, other=0),)
             for k in tl.static_range(1, 8):
-                loaded = loaded + (tl.load(bytes_ptr + source + i + k, mask=size > i + k, other=0),)  # type: ignore[assignment]
+                loaded = loaded + (tl.load(table.data + source + i + k, mask=size > i + k, other=0),)  # type: ignore[assignment]
             for k in tl.static_range(8):
                 tl.store(out_ptr + target + i + k, loaded[k], mask=size > i + k)
             i += 8
         written += tl.sum(size, 0)
         base += BLOCK
-    if erases_timestamps != 0:
+    if table.erases_timestamps != 0:
         _erase_timestamps(out_ptr, written, BLOCK)
     return written
 
 
 @kernel
 def _decode_kernel(
-    tokens_ptr: tl.tensor,
-    starts_ptr: tl.tensor,
-    lengths_ptr: tl.tensor,
-    bytes_ptr: tl.tensor,
-    places_ptr: tl.tensor,
-    offsets_ptr: tl.tensor,
-    search_ptr: tl.tensor,
+    rows: Rows,
     flags_ptr: tl.tensor,
+    table: TokenBytes,
+    search: SearchTables,
+    offsets_ptr: tl.tensor,
     out_ptr: tl.tensor,
     out_flags_ptr: tl.tensor,
-    vocabulary: tl.int32,
-    erases_timestamps: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
-    tokens_ptr += tl.load(starts_ptr + row)
+    tokens_ptr, length = rows.tokens + tl.load(rows.starts + row), tl.load(rows.lengths + row).to(tl.int32)
     out_ptr += tl.load(offsets_ptr + row)
-    length = tl.load(lengths_ptr + row).to(tl.int32)
-    table = (bytes_ptr, places_ptr, vocabulary, erases_timestamps)
     size = write_bytes(tokens_ptr, length, table, out_ptr, BLOCK)
-    tl.store(out_flags_ptr + row, tl.load(flags_ptr + row) | search_row(out_ptr, size, search_ptr, BLOCK)[0])
+    search_flags, _no_answer = search_row(out_ptr, size, search, BLOCK)
+    tl.store(out_flags_ptr + row, tl.load(flags_ptr + row) | search_flags)
     tl.store(out_ptr + size, 0)
 
 
@@ -150,13 +147,12 @@ def _propagate(bad: tl.tensor, ends_run: tl.tensor, carry: tl.tensor) -> tl.tupl
 
 
 @triton.jit
-def replace_in_row(
-    tokens_ptr: tl.tensor, length: tl.tensor, fallback_ptr: tl.tensor, replacement: tl.tensor, BLOCK: tl.constexpr
-) -> None:
-    """Put `replacement` for all of each run of byte tokens that is not UTF-8, and end with a barrier.
+def replace_in_row(tokens_ptr: tl.tensor, length: tl.tensor, table: ByteFallback, BLOCK: tl.constexpr) -> None:
+    """Where a run of byte tokens is not UTF-8, replace all its tokens with U+FFFD. It ends with a barrier.
 
     A pass from the left replaces each run from its first invalid byte on, and one from the right does the rest.
     """
+    fallback_ptr, replacement = table.fallback_bytes, table.replacement
     carry = 0
     any_bad = 0
     base = 0
@@ -165,7 +161,7 @@ def replace_in_row(
         window = (_fallback_byte(tokens_ptr, at - 3, length, fallback_ptr),)
         for step in tl.static_range(1, 7):
             window = window + (_fallback_byte(tokens_ptr, at + step - 3, length, fallback_ptr),)  # type: ignore[assignment]
-        byte = window[3]  # type: ignore[misc]
+        _back_3, _back_2, _back_1, byte, _next_1, _next_2, _next_3 = window  # type: ignore[misc]
         code, inside = read_utf8(window, 0)
         bad, carry = _propagate((byte >= 0) & (code < 0) & (inside == 0), byte < 0, carry)
         any_bad |= tl.max(bad.to(tl.int32), 0)
@@ -187,47 +183,35 @@ def replace_in_row(
 
 
 @kernel
-def _replace_kernel(
-    tokens_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    starts_ptr: tl.tensor,
-    lengths_ptr: tl.tensor,
-    fallback_ptr: tl.tensor,
-    replacement: tl.int32,
-    BLOCK: tl.constexpr,
-) -> None:
+def _replace_kernel(rows: Rows, table: ByteFallback, out_ptr: tl.tensor, BLOCK: tl.constexpr) -> None:
     row = tl.program_id(0).to(tl.int64)
-    start, length = tl.load(starts_ptr + row), tl.load(lengths_ptr + row).to(tl.int32)
+    start, length = tl.load(rows.starts + row), tl.load(rows.lengths + row).to(tl.int32)
     base = 0
     while base < length:
         at = base + tl.arange(0, BLOCK)
-        tl.store(out_ptr + start + at, peek(tokens_ptr + start, at, length), mask=at < length)
+        tl.store(out_ptr + start + at, peek(rows.tokens + start, at, length), mask=at < length)
         base += BLOCK
     tl.debug_barrier()
-    replace_in_row(out_ptr + start, length, fallback_ptr, replacement, BLOCK)
+    replace_in_row(out_ptr + start, length, table, BLOCK)
 
 
-def replace_invalid_bytes(rows: tuple, table: tuple) -> Tensor:
-    """The rows' tokens after `replace_in_row`. This and the launchers below take the arguments in `ops/words/decode.py`."""
-    (tokens, starts, lengths, *_), (_data, _places, _costs, fallback, replacement, *_) = rows, table
-    out, options = torch.empty_like(tokens), launch_options(_WARPS, 128)
-    _replace_kernel[(lengths.numel(),)](tokens, out, starts, lengths, fallback, replacement, BLOCK=_BLOCK, **options)
+# The launchers of the primitives in `ops/words/decode.py`, with the same arguments.
+
+
+def replace_invalid_bytes(rows: Rows, table: Any) -> Rows:
+    out = torch.empty_like(rows.tokens)
+    _replace_kernel[(rows.lengths.numel(),)](rows, table, out, BLOCK=_BLOCK, **launch_options(_WARPS, 128))
+    return rows._replace(tokens=out)
+
+
+def count_bytes(rows: Rows, table: Any) -> Tensor:
+    out = rows.lengths.new_empty(rows.lengths.numel(), 3)
+    _count_bytes_kernel[(len(out),)](rows, table.costs, table.vocabulary, out, BLOCK=_BLOCK, **launch_options(_WARPS))
     return out
 
 
-def count_bytes(rows: tuple, table: tuple) -> Tensor:
-    """The sums of each row's `costs`, which has an entry for each id and then one for each id as a first token."""
-    _data, _places, costs, *_ = table
-    out = torch.empty(rows[2].numel(), 3, dtype=torch.int64, device=costs.device)
-    _count_bytes_kernel[(len(out),)](*rows[:3], costs, out, len(costs) // 2, BLOCK=_BLOCK, **launch_options(_WARPS))
+def decode_ids(rows: Rows, table: Any, offsets: Tensor, total: int, search: Any, flags: Tensor) -> tuple[Tensor, ...]:
+    out, tables = (table.data.new_empty(total), torch.empty_like(flags)), search_tables(search, flags.device)
+    options = launch_options(_WARPS, 128)
+    _decode_kernel[(flags.numel(),)](rows, flags, table, tables, offsets, *out, BLOCK=_BLOCK, **options)
     return out
-
-
-def decode(rows: tuple, table: tuple, offsets: Tensor, total: int, search: Tensor, flags: Tensor) -> tuple:
-    """Each row's bytes at its offset, followed by a zero; and its flags."""
-    data, places, _costs, _fallback, _replacement, _longest, erases_timestamps, _strips = table
-    out, options = torch.empty(total, dtype=torch.uint8, device=data.device), launch_options(_WARPS)
-    out_flags = torch.empty_like(flags)
-    arguments = *rows[:3], data, places, offsets, search, flags, out, out_flags
-    _decode_kernel[(flags.numel(),)](*arguments, len(places) // 2, int(erases_timestamps), BLOCK=_BLOCK, **options)
-    return out, out_flags

@@ -6,26 +6,25 @@ These run inside the kernels that find words.
 import triton
 import triton.language as tl
 
-from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.words.characters import code_point_at, peek
+from tgmetrics_gpu.kernels import constants as c
+from tgmetrics_gpu.kernels.words.characters import code_point_at, peek_many
 
-_ASCII, _OTHER = tl.constexpr(constants.ASCII_SCRIPT), tl.constexpr(constants.OTHER_SCRIPT)
-_HAN, _UNSPACED = tl.constexpr(constants.HAN_SCRIPT), tl.constexpr(constants.UNSPACED_SCRIPT)
-_UNSPACED_SHARE, _NON_ASCII_SHARE = tl.constexpr(constants.UNSPACED_SHARE), tl.constexpr(constants.NON_ASCII_SHARE)
-_NO_LETTER, _SCRIPT_FLAGS = tl.constexpr(constants.NO_LETTER), tl.constexpr(constants.SCRIPT_FLAGS)
+_ASCII, _OTHER = tl.constexpr(c.ASCII_SCRIPT), tl.constexpr(c.OTHER_SCRIPT)
+_HAN, _UNSPACED = tl.constexpr(c.HAN_SCRIPT), tl.constexpr(c.UNSPACED_SCRIPT)
+_UNSPACED_SHARE, _NON_ASCII_SHARE = tl.constexpr(c.UNSPACED_SHARE), tl.constexpr(c.NON_ASCII_SHARE)
+_NO_LETTER, _SCRIPT_FLAGS = tl.constexpr(c.NO_LETTER), tl.constexpr(c.SCRIPT_FLAGS)
 
 
 @triton.jit
 def count_letters(bytes_ptr: tl.tensor, size: tl.tensor, letters_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
-    """Two int64s with a count in each half: ASCII and other spaced letters; Han and other unspaced ones."""
+    """The letters of scripts that are written with spaces, and of those without.
+
+    Each result holds two counts, which halves the reductions: ASCII or Han in its low 32 bits, and the others above.
+    """
     spaced, unspaced = tl.zeros([BLOCK], tl.int64), tl.zeros([BLOCK], tl.int64)
     base = 0
     while base < size:
-        at = base + tl.arange(0, BLOCK)
-        window = (peek(bytes_ptr, at, size),)
-        for step in tl.static_range(1, 4):
-            window = window + (peek(bytes_ptr, at + step, size),)  # type: ignore[assignment]
-        code = code_point_at(window, 0)
+        code = code_point_at(peek_many(bytes_ptr, base + tl.arange(0, BLOCK), size, 4), 0)
         script = tl.load(letters_ptr + code, mask=code >= 0, other=_NO_LETTER)
         spaced += (script == _ASCII).to(tl.int64) + ((script == _OTHER).to(tl.int64) << 32)
         unspaced += (script == _HAN).to(tl.int64) + ((script == _UNSPACED).to(tl.int64) << 32)

@@ -1,25 +1,68 @@
-"""Cutting a row's decoded bytes down to its answer. This runs inside the kernels that decode.
+"""Cutting a row's decoded bytes down to its answer, as `ops/words/search.py` defines it.
 
-`ops/words/search.py` defines the search. Its table of int64s holds, in order:
-
-- Filters of 256 entries, in which each mark has a bit: one for a text's first byte, and one for each of the first
-  FILTER_BYTES bytes at a place. A mark can stand at a place only if all the filters have its bit.
-- The number of marks, and whether a closing mark is needed.
-- Five numbers for each mark: its role, `at_start`, where its bytes are, and the lengths of its text and its prefix.
-- Each mark's text and prefix.
+This runs inside the kernels that decode.
 """
 
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
 import triton
 import triton.language as tl
 
-from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.words.characters import peek
+from tgmetrics_gpu.kernels import constants as c
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
+from tgmetrics_gpu.kernels.words.characters import ERASED_BYTE, is_ascii_letter, peek
 
-_ERASED_BYTE, _ANY_LETTER = tl.constexpr(constants.ERASED_BYTE), tl.constexpr(constants.ANY_LETTER)
-_ERASES, _OPENS, _CLOSES = map(tl.constexpr, (constants.ERASES, constants.OPENS, constants.CLOSES))
-_BEGINS_PROMPT, _FILTER_BYTES = tl.constexpr(constants.BEGINS_PROMPT), tl.constexpr(constants.FILTER_BYTES)
-_NO_ANSWER, _PROMPT_IN_TEXT = tl.constexpr(1 << constants.NO_ANSWER), tl.constexpr(1 << constants.PROMPT_IN_TEXT)
-_ENTRY = tl.constexpr(5)
+_ERASES, _OPENS, _CLOSES, _BEGINS_PROMPT = map(tl.constexpr, (c.ERASES, c.OPENS, c.CLOSES, c.BEGINS_PROMPT))
+_NO_ANSWER, _PROMPT_IN_TEXT = tl.constexpr(1 << c.NO_ANSWER), tl.constexpr(1 << c.PROMPT_IN_TEXT)
+_ANY_LETTER = tl.constexpr(c.ANY_LETTER)
+_FILTER_BYTES = tl.constexpr(3)  # How many of a mark's first bytes rule out most places before it is compared.
+# The columns of `SearchTables.marks`.
+_ROLE, _AT_START, _FIRST_BYTE, _LENGTH, _PREFIX_LENGTH, _COLUMNS = map(tl.constexpr, range(6))
+
+
+class SearchTables(NamedTuple):
+    filters: Pointer
+    """Lines of 256 bit masks, with a bit for each mark that a byte allows.
+
+    The first line is for a text's first byte, and the others are for the first bytes at the mark's own place.
+    """
+    marks: Pointer
+    mark_bytes: Pointer
+    """Each mark's text and then its prefix."""
+    mark_count: tl.int32
+    needs_closing: tl.int32
+
+
+@functools.cache
+def search_tables(search: Any, device: torch.device) -> SearchTables:
+    """From an `ops.words.search.Search`. Never freed, so that updates upload nothing and CUDA graphs stay valid."""
+    filters, marks, mark_bytes = np.zeros((1 + _FILTER_BYTES.value, 256), np.int64), [], b""
+    for nth, mark in enumerate(search.marks):
+        known = mark.text.removesuffix(bytes([c.ANY_LETTER]))
+        for line, wanted in zip(
+            filters, [mark.beginning, *(known[at:] for at in range(len(filters) - 1))], strict=True
+        ):
+            line[wanted[0] if wanted else slice(None)] |= 1 << nth
+        marks += [mark.role, mark.at_start, len(mark_bytes), len(mark.text), len(mark.prefix)]
+        mark_bytes += mark.text + mark.prefix
+    numbers = torch.tensor([*filters.flatten().tolist(), *marks, *mark_bytes], dtype=torch.int64, device=device)
+    tables = numbers.split([filters.size, len(marks), len(mark_bytes)])
+    return SearchTables._make([*tables, len(search.marks), search.needs_closing])
+
+
+@triton.jit
+def erase(bytes_ptr: tl.tensor, at: tl.tensor, length: tl.tensor) -> None:
+    """Each lane erases `length` bytes from `at` on, between two barriers."""
+    longest = tl.max(length, 0)
+    tl.debug_barrier()
+    i = 0
+    while i < longest:
+        tl.store(bytes_ptr + at + i, ERASED_BYTE, mask=i < length)
+        i += 1
+    tl.debug_barrier()
 
 
 @triton.jit
@@ -31,61 +74,61 @@ def _matches(
     i = 0
     while i < length:
         byte, wanted = peek(bytes_ptr, at + i, size), tl.load(pattern_ptr + i)
-        is_letter = ((byte | 0x20) >= 0x61) & ((byte | 0x20) <= 0x7A)
-        equal = equal & ((byte == wanted) | (tl.where(is_letter, _ANY_LETTER, byte) == wanted))
+        equal = equal & tl.where(wanted == _ANY_LETTER, is_ascii_letter(byte), byte == wanted)
         i += 1
     return equal
 
 
 @triton.jit
-def search_row(bytes_ptr: tl.tensor, size: tl.tensor, search_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+def search_row(bytes_ptr: tl.tensor, size: tl.tensor, search: SearchTables, BLOCK: tl.constexpr) -> tl.tuple:
     """Erase all but the answer. Returns the row's flags, and 1 if it has no answer. It ends with a barrier."""
-    header_ptr = search_ptr + 256 * (1 + _FILTER_BYTES)
-    marks, needs_closing = tl.load(header_ptr).to(tl.int32), tl.load(header_ptr + 1).to(tl.int32)
     tl.debug_barrier()
-    possible = tl.load(search_ptr + tl.load(bytes_ptr).to(tl.int32))  # Even an empty text has room for a byte.
+    sought = tl.load(search.filters + tl.load(bytes_ptr).to(tl.int32))  # Even an empty text has room for a byte.
     opened = 0
     closed = 0
     flags = 0
-    base = 0
-    while base < tl.where(possible != 0, size, 0):
-        at = base + tl.arange(0, BLOCK)
-        candidates = tl.where(at < size, possible, 0)
-        for step in tl.static_range(_FILTER_BYTES):
-            candidates &= tl.load(search_ptr + 256 * (1 + step) + peek(bytes_ptr, at + step, size))
-        highest = tl.max(candidates, 0)
-        nth = marks
-        while highest != 0:
-            nth -= 1
-            if (highest >> nth) != 0:
-                entry_ptr = header_ptr + 2 + _ENTRY * nth
-                role, length = tl.load(entry_ptr), tl.load(entry_ptr + 3).to(tl.int32)
-                text_ptr = header_ptr + 2 + _ENTRY * marks + tl.load(entry_ptr + 2)
-                found = ((candidates >> nth) != 0) & (at * tl.load(entry_ptr + 1) == 0)
-                found = found & _matches(bytes_ptr, size, at, text_ptr, length)
-                found = found & _matches(bytes_ptr, size, at * 0, text_ptr + length, tl.load(entry_ptr + 4))
-                end = tl.max(tl.where(found, at + length, 0), 0)
-                opened = tl.maximum(opened, tl.where(role == _OPENS, end, 0))
-                closed = tl.maximum(closed, tl.where(role == _CLOSES, end, 0))
-                flags |= tl.where((role == _BEGINS_PROMPT) & (end > 0), _PROMPT_IN_TEXT, 0)
-                if (role == _ERASES) & (end > 0):
-                    tl.debug_barrier()
-                    k = 0
-                    while k < length:
-                        tl.store(bytes_ptr + at + k, _ERASED_BYTE, mask=found)
-                        k += 1
-                    tl.debug_barrier()
-                candidates -= (candidates >> nth) << nth
-                highest = tl.max(candidates, 0)
-        base += BLOCK
+    # The first pass only reads, since erasing could spoil another mark. A second erases the marks that it has noted.
+    erasing = 0
+    while sought != 0:
+        to_erase = sought * 0
+        base = 0
+        while base < size:
+            at = base + tl.arange(0, BLOCK)
+            candidates = tl.where(at < size, sought, 0)
+            for step in tl.static_range(_FILTER_BYTES):
+                candidates &= tl.load(search.filters + 256 * (1 + step) + peek(bytes_ptr, at + step, size))
+            highest = tl.max(candidates, 0)
+            nth = search.mark_count
+            while highest != 0:
+                nth -= 1
+                if (highest >> nth) != 0:
+                    mark_ptr = search.marks + nth * _COLUMNS
+                    role, length = tl.load(mark_ptr + _ROLE), tl.load(mark_ptr + _LENGTH).to(tl.int32)
+                    text_ptr = search.mark_bytes + tl.load(mark_ptr + _FIRST_BYTE)
+                    found = ((candidates >> nth) != 0) & (at * tl.load(mark_ptr + _AT_START) == 0)
+                    found &= _matches(bytes_ptr, size, at, text_ptr, length)
+                    found &= _matches(bytes_ptr, size, at * 0, text_ptr + length, tl.load(mark_ptr + _PREFIX_LENGTH))
+                    end = tl.max(tl.where(found, at + length, 0), 0)
+                    opened = tl.maximum(opened, tl.where(role == _OPENS, end, 0))
+                    closed = tl.maximum(closed, tl.where(role == _CLOSES, end, 0))
+                    flags |= tl.where((role == _BEGINS_PROMPT) & (end > 0), _PROMPT_IN_TEXT, 0)
+                    if erasing != 0:
+                        erase(bytes_ptr, at, tl.where(found, length, 0))
+                    else:
+                        to_erase |= ((role == _ERASES) & (end > 0)).to(tl.int64) << nth
+                    candidates -= (candidates >> nth) << nth
+                    highest = tl.max(candidates, 0)
+            base += BLOCK
+        sought = to_erase
+        erasing += 1
 
     tl.debug_barrier()
-    no_answer = ((opened > closed) | (closed < needs_closing)).to(tl.int32)
+    no_answer = ((opened > closed) | (closed < search.needs_closing)).to(tl.int32)
     cut = tl.where(no_answer != 0, size, closed)
     base = 0
     while base < cut:
         at = base + tl.arange(0, BLOCK)
-        tl.store(bytes_ptr + at, _ERASED_BYTE, mask=at < cut)
+        tl.store(bytes_ptr + at, ERASED_BYTE, mask=at < cut)
         base += BLOCK
     tl.debug_barrier()
     return flags | no_answer * _NO_ANSWER, no_answer

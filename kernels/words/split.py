@@ -1,27 +1,68 @@
 """Finding and hashing words. One program serves the texts that choose their word rule together."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.kernels.ngrams.hashing import word_term
 from tgmetrics_gpu.kernels.runtime.launch import kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
 from tgmetrics_gpu.kernels.words.characters import CLASS_SHIFT, CODE_POINT, decode, larger, lower_sigmas, peek, rewrite
 from tgmetrics_gpu.kernels.words.scripts import count_letters, script_flag, script_in, script_of
 
-_CLASSES = tl.constexpr(constants.CLASSES)
-_STARTS_WORD = tl.constexpr(constants.STARTS_WORD)
-_KEEP = tl.constexpr(constants.KEEP)
-_JOIN_LEFT, _JOIN_RIGHT = tl.constexpr(constants.JOIN_LEFT), tl.constexpr(constants.JOIN_RIGHT)
-_CODE_POINTS, _ACTIONS = tl.constexpr(0x110000), tl.constexpr(3 * constants.CLASSES**3)
-_TABLE, _STRIPS_LEFT = tl.constexpr(constants.PLAN_TABLE), tl.constexpr(constants.PLAN_STRIPS_LEFT)
-_FIRST_REWRITE, _STOP_REWRITE = tl.constexpr(constants.PLAN_FIRST_REWRITE), tl.constexpr(constants.PLAN_STOP_REWRITE)
-_FALLBACK, _PLAN_COLUMNS = tl.constexpr(constants.PLAN_FALLBACK), tl.constexpr(constants.PLAN_COLUMNS)
-_LINE = tl.constexpr(2 + 2 * constants.REWRITE_LENGTH)
+_CLASSES, _STARTS_WORD, _KEEP = tl.constexpr(c.CLASSES), tl.constexpr(c.STARTS_WORD), tl.constexpr(c.KEEP)
+_JOIN_LEFT, _JOIN_RIGHT = tl.constexpr(c.JOIN_LEFT), tl.constexpr(c.JOIN_RIGHT)
+_CODE_POINTS, _ACTIONS = tl.constexpr(0x110000), tl.constexpr(3 * c.CLASSES**3)
+_TABLE, _STRIPS_LEFT = tl.constexpr(c.PLAN_TABLE), tl.constexpr(c.PLAN_STRIPS_LEFT)
+_FIRST_REWRITE, _STOP_REWRITE = tl.constexpr(c.PLAN_FIRST_REWRITE), tl.constexpr(c.PLAN_STOP_REWRITE)
+_FALLBACK, _PLAN_COLUMNS = tl.constexpr(c.PLAN_FALLBACK), tl.constexpr(c.PLAN_COLUMNS)
+_REWRITE_COLUMNS = tl.constexpr(c.REWRITE_COLUMNS)
+
+
+class RuleTables(NamedTuple):
+    """As in `ops/words/split.py`."""
+
+    characters: Pointer
+    actions: Pointer
+    rewrites: Pointer
+    plans: Pointer
+    letters: Pointer
+    lowercase: tl.int32
+
+
+class Choice(NamedTuple):
+    """Whose letters choose each text's rule. Make it with `choice_of`."""
+
+    counts_letters: tl.int32
+    together: tl.int32
+    follows: Pointer
+    follows_stride: tl.int64
+    texts_per_flag: tl.int32
+    """0 unless the flags at `follows` have made the choice."""
+
+
+class Buffers(NamedTuple):
+    """The steps from bytes to word ids. A text has the same offset in each. `spans` has two columns, or is None."""
+
+    data: Pointer
+    chars: Pointer
+    actions: Pointer
+    words: Pointer
+    spans: Pointer
+
+
+class Split(NamedTuple):
+    """For the kernels that read an `ops.words.split.Split` with spans."""
+
+    starts: Pointer
+    words: Pointer
+    lengths: Pointer
+    chars: Pointer
+    spans: Pointer
 
 
 @triton.jit
@@ -54,15 +95,10 @@ def _joined(left: tl.tensor, right: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _hash_words(
-    chars_ptr: tl.tensor,
-    actions_ptr: tl.tensor,
-    size: tl.tensor,
-    words_ptr: tl.tensor,
-    spans_ptr: tl.tensor,
-    origin: tl.tensor,
-    BLOCK: tl.constexpr,
+    buffers: Buffers, start: tl.tensor, origin: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
-    """Write the words' ids, and return their number. Any spans count from `origin` places before `chars_ptr`."""
+    """Write the ids of the words in the characters from `origin` on, beginning at `start`. Returns their number."""
+    chars_ptr, actions_ptr = buffers.chars + origin, buffers.actions + origin
     lane = tl.arange(0, BLOCK)
     open_sum = tl.full([], 0, tl.int64)  # Of the word that the last block left unfinished.
     begin = 0
@@ -82,10 +118,11 @@ def _hash_words(
         sums = running - earlier + tl.where(begins < base, open_sum, 0)
 
         after = count + tl.cumsum(closes.to(tl.int32), 0)
-        tl.store(words_ptr + after - 1, sums, mask=closes)
-        if spans_ptr is not None:
-            tl.store(spans_ptr + 2 * (after - 1), origin + begins, mask=closes)
-            tl.store(spans_ptr + 2 * (after - 1) + 1, origin + at + 1, mask=closes)
+        tl.store(buffers.words + start + after - 1, sums, mask=closes)
+        if buffers.spans is not None:
+            span_ptr = buffers.spans + 2 * start + 2 * (after - 1)
+            tl.store(span_ptr, origin + begins, mask=closes)
+            tl.store(span_ptr + 1, origin + at + 1, mask=closes)
         open_sum = tl.sum(tl.where(lane == BLOCK - 1, sums, 0), 0)
         begin = tl.max(begins, 0)
         count = tl.max(after, 0)
@@ -95,115 +132,91 @@ def _hash_words(
 
 @triton.jit
 def find_words(
-    bytes_ptr: tl.tensor,
+    buffers: Buffers,
     start: tl.tensor,
     byte_count: tl.tensor,
     surrogates: tl.tensor,
-    rule: tl.tuple,
+    rule: RuleTables,
     script: tl.tensor,
-    buffers: tl.tuple,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
-    """Write the word ids of the text at `start`, its offset in every buffer. Returns their number."""
-    characters_ptr, action_table_ptr, rewrites_ptr, plans_ptr, lowercase = rule
-    chars_ptr, actions_ptr, words_ptr, spans_ptr = buffers
-    if spans_ptr is not None:
-        spans_ptr += 2 * start
+    """Write the word ids of the text at `start`, and return their number."""
     count = 0
     plan = tl.where(byte_count > 0, script, -1)
     while plan >= 0:
-        plan_ptr = plans_ptr + plan * _PLAN_COLUMNS
+        plan_ptr = rule.plans + plan * _PLAN_COLUMNS
         table, strips_left = tl.load(plan_ptr + _TABLE), tl.load(plan_ptr + _STRIPS_LEFT)
-        table_ptr = characters_ptr + table * _CODE_POINTS
+        table_ptr, chars_ptr = rule.characters + table * _CODE_POINTS, buffers.chars
         first, stop, sigmas = decode(
-            bytes_ptr + start, byte_count, table_ptr, chars_ptr + start, surrogates, lowercase, BLOCK
+            buffers.data + start, byte_count, table_ptr, chars_ptr + start, surrogates, rule.lowercase, BLOCK
         )
         origin, size = start + first * strips_left, stop - first * strips_left
         if sigmas != 0:
             lower_sigmas(chars_ptr + origin, size, BLOCK)
         line = tl.load(plan_ptr + _FIRST_REWRITE)
         while line < tl.load(plan_ptr + _STOP_REWRITE):
-            size = rewrite(chars_ptr + origin, size, rewrites_ptr + line * _LINE, BLOCK)
+            size = rewrite(chars_ptr + origin, size, rule.rewrites + line * _REWRITE_COLUMNS, BLOCK)
             line += 1
-        _write_actions(chars_ptr + origin, size, action_table_ptr + table * _ACTIONS, actions_ptr + origin, BLOCK)
-        count = _hash_words(chars_ptr + origin, actions_ptr + origin, size, words_ptr + start, spans_ptr, origin, BLOCK)
+        _write_actions(chars_ptr + origin, size, rule.actions + table * _ACTIONS, buffers.actions + origin, BLOCK)
+        count = _hash_words(buffers, start, origin, size, BLOCK)
         plan = tl.where(count == 0, tl.load(plan_ptr + _FALLBACK), -1)
     return count
 
 
 @triton.jit
-def choose_script(choice: tl.tuple, text: tl.tensor, spaced: tl.tensor, unspaced: tl.tensor) -> tl.tensor:
+def choose_script(choice: Choice, text: tl.tensor, spaced: tl.tensor, unspaced: tl.tensor) -> tl.tensor:
     """The script of the flags that the text follows, if there are any, and else of the counted letters."""
-    follows_ptr, follows_stride, follows_group = choice
     script = script_of(spaced, unspaced)
-    if follows_group > 0:
-        script = script_in(tl.load(follows_ptr + text // follows_group * follows_stride))
+    if choice.texts_per_flag > 0:
+        script = script_in(tl.load(choice.follows + text // choice.texts_per_flag * choice.follows_stride))
     return script
 
 
 @kernel
 def _words_kernel(
-    bytes_ptr: tl.tensor,
+    buffers: Buffers,
     offsets_ptr: tl.tensor,
     surrogates: tl.int32,
-    characters_ptr: tl.tensor,
-    action_table_ptr: tl.tensor,
-    rewrites_ptr: tl.tensor,
-    plans_ptr: tl.tensor,
-    lowercase: tl.int32,
-    letters_ptr: tl.tensor,
-    counts_letters: tl.int32,
-    together: tl.int32,
-    follows_ptr: tl.tensor,
-    follows_stride: tl.int64,
-    follows_group: tl.int32,
-    chars_ptr: tl.tensor,
-    actions_ptr: tl.tensor,
-    words_ptr: tl.tensor,
-    spans_ptr: tl.tensor,
+    rule: RuleTables,
+    choice: Choice,
     lengths_ptr: tl.tensor,
     flags_ptr: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    text = tl.program_id(0).to(tl.int64) * together
-    stop, first_byte = text + together, tl.load(offsets_ptr + text)
-    all_bytes = (tl.load(offsets_ptr + stop) - first_byte).to(tl.int32)
-    spaced, unspaced = count_letters(bytes_ptr + first_byte, all_bytes * counts_letters, letters_ptr, BLOCK)
-    script = choose_script((follows_ptr, follows_stride, follows_group), text, spaced, unspaced)
-    rule = (characters_ptr, action_table_ptr, rewrites_ptr, plans_ptr, lowercase)
-    buffers = (chars_ptr, actions_ptr, words_ptr, spans_ptr)
+    text = tl.program_id(0).to(tl.int64) * choice.together
+    stop, first_byte = text + choice.together, tl.load(offsets_ptr + text)
+    counted_bytes = (tl.load(offsets_ptr + stop) - first_byte).to(tl.int32) * choice.counts_letters
+    spaced, unspaced = count_letters(buffers.data + first_byte, counted_bytes, rule.letters, BLOCK)
+    script = choose_script(choice, text, spaced, unspaced)
     while text < stop:
         start = tl.load(offsets_ptr + text)
         byte_count = (tl.load(offsets_ptr + text + 1) - start - 1).to(tl.int32)
-        tl.store(lengths_ptr + text, find_words(bytes_ptr, start, byte_count, surrogates, rule, script, buffers, BLOCK))
+        tl.store(lengths_ptr + text, find_words(buffers, start, byte_count, surrogates, rule, script, BLOCK))
         tl.store(flags_ptr + text, script_flag(script))
         text += 1
 
 
-def rule_arguments(rule: Any, choice: Any, texts: int, stand_in: Tensor) -> tuple[tuple, int]:
-    """From `RuleTables` and a `Choice` of `ops/words/split.py`: the kernel's arguments, and its number of programs.
-
-    `stand_in` is any int64 tensor. It takes the place of absent flags, so that one binary serves all.
-    """
-    has_choice, follows = rule.letters.shape[0] > 0, choice.follows
-    counts_letters = has_choice and follows is None
-    together = choice.together if counts_letters else 1
-    followed = (follows, follows.stride(0), texts // len(follows)) if has_choice and not counts_letters else None
-    tables = rule.characters, rule.actions, rule.rewrites, rule.plans, int(rule.lowercase), rule.letters
-    return (*tables, int(counts_letters), together, *(followed or (stand_in, 0, 0))), texts // together
+def choice_of(choice: Any, rule: Any, texts: int, stand_in: Tensor) -> Choice:
+    """From an `ops.words.split.Choice`. Any int64 `stand_in` replaces absent flags, so that one binary serves all."""
+    if not rule.letters.shape[0]:
+        return Choice(False, 1, stand_in, 0, 0)
+    if choice.follows is None:
+        return Choice(True, choice.together, stand_in, 0, 0)
+    return Choice(False, 1, choice.follows, choice.follows.stride(0), texts // choice.follows.shape[0])
 
 
-def split(text: tuple[Tensor, Tensor, bool], rule: Any, choice: Any, with_chars: bool) -> tuple[Tensor | None, ...]:
-    """`split_words`, as `ops/words/split.py` defines it. Returns the fields of a `Split`."""
-    data, offsets, surrogates = text
+def split(text: Any, rule: Any, choice: Any, with_chars: bool) -> tuple[Tensor | None, ...]:
+    """`split_words`, as `ops/words/split.py` defines it. Returns the fields of its `Split`."""
+    data, offsets, texts = text.data, text.offsets, text.offsets.shape[0] - 1
     chars = (torch.zeros_like if with_chars else torch.empty_like)(data, dtype=torch.int32)
-    actions, words = torch.empty_like(data), torch.empty_like(data, dtype=torch.int64)
-    spans = words.new_empty(len(data), 2) if with_chars else None
-    lengths, flags = words.new_empty(len(offsets) - 1), words.new_empty(len(offsets) - 1)
-    arguments, programs = rule_arguments(rule, choice, len(lengths), offsets)
-    _words_kernel[(programs,)](
-        *(data, offsets, int(surrogates), *arguments, chars, actions, words, spans, lengths, flags),
-        BLOCK=256,
-        **launch_options(4, 128),
+    words, lengths, flags = (
+        torch.empty_like(data, dtype=torch.int64),
+        offsets.new_empty(texts),
+        offsets.new_empty(texts),
     )
-    return offsets[:-1], words, lengths, flags, chars, spans
+    buffers = Buffers(data, chars, torch.empty_like(data), words, words.new_empty(len(data), 2) if with_chars else None)
+    choice = choice_of(choice, rule, texts, offsets)
+    _words_kernel[(texts // choice.together,)](
+        buffers, offsets, text.surrogates, rule, choice, lengths, flags, BLOCK=256, **launch_options(4, 128)
+    )
+    return offsets[:-1], words, lengths, flags, chars, buffers.spans

@@ -12,6 +12,12 @@ CODE_POINTS = sys.maxunicode + 1
 _SIGMA, _FINAL_SIGMA, _DOTTED_I = 0x3A3, 0x3C2, 0x130
 
 
+@functools.cache
+def _assigned_blocks() -> list[tuple[int, str]]:
+    """The planes that hold characters, as each one's first code point and its text. The rest is unused or private."""
+    return [(first, to_string(np.arange(first, stop))) for first, stop in ((0, 0x40000), (0xE0000, 0xE1000))]
+
+
 @functools.lru_cache(maxsize=32)
 def ranges(character_class: str) -> tuple[slice, ...]:
     """The code points in a class of the `regex` package, whose Unicode release sacrebleu follows too."""
@@ -19,8 +25,9 @@ def ranges(character_class: str) -> tuple[slice, ...]:
 
     # Only the syntax of version 1 has intersections, and only that of version 0 takes punctuation literally.
     version = regex.V1 if "]&&[" in character_class else regex.V0
-    everything = to_string(np.arange(CODE_POINTS))
-    return tuple(slice(*found.span()) for found in regex.finditer(f"[{character_class}]+", everything, version))
+    pattern = regex.compile(f"[{character_class}]+", version)
+    runs = ((first, run) for first, text in _assigned_blocks() for run in pattern.finditer(text))
+    return tuple(slice(first + run.start(), first + run.end()) for first, run in runs)
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import torch
 
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.runtime.probes import copy_to
-from tgmetrics_gpu.ops.words.split import RuleTables
+from tgmetrics_gpu.ops.words.split import RuleTables, rewrite_row
 from tgmetrics_gpu.text.characters import CODE_POINTS, case_tables, ranges
 from tgmetrics_gpu.text.scripts import UNSPACED_LETTERS, letter_scripts
 
@@ -235,15 +235,14 @@ def _encode_rewrite(rewrite: Rewrite, characters: np.ndarray) -> list[int]:
     find, put = ([int(characters[ord(char)]) for char in text] for text in (rewrite.find, rewrite.put.replace("|", "")))
     if "|" in rewrite.put:
         put[rewrite.put.index("|")] |= c.STARTS_WORD
-    flags = rewrite.where | c.SHORTENS * (len(put) < len(find))
-    filled = (chars + [c.DELETED] * (c.REWRITE_LENGTH - len(chars)) for chars in (find, put))
-    return [len(find), flags, *itertools.chain(*filled)]
+    return rewrite_row(find, put, rewrite.where)
 
 
-def _actions(rule: Rule) -> np.ndarray:
+@functools.cache
+def _actions(act: Callable[[Context], int]) -> np.ndarray:
     actions = np.zeros((c.CLASSES, c.CLASSES, c.CLASSES, 3), np.uint8)
     for before, own, after, place in itertools.product(Kind, Kind, Kind, range(3)):
-        actions[before, own, after, place] = rule.act(Context(before, own, after, place))
+        actions[before, own, after, place] = act(Context(before, own, after, place))
     # Unused classes act like EDGE, so that the table shows which actions do not depend on the context.
     actions[len(Kind) :] = actions[Kind.EDGE]
     actions[:, :, len(Kind) :] = actions[:, :, Kind.EDGE, None]
@@ -267,8 +266,9 @@ def compile_rules(by_script: Sequence[Rule], lowercase: bool) -> RuleTables:
         at, fallback = distinct.index(rule), planned.index(RULES[rule.fallback]) if rule.fallback else -1
         return [at, stops[at], stops[at + 1], rule.strip_left, fallback]
 
-    rewrites = np.array(lines, np.int32).reshape(-1, 2 + 2 * c.REWRITE_LENGTH)
-    arrays = characters, np.stack(list(map(_actions, distinct))), rewrites, np.array(list(map(plan, planned)), np.int32)
+    rewrites = np.array(lines, np.int32).reshape(-1, c.REWRITE_COLUMNS)
+    actions = np.stack([_actions(rule.act) for rule in distinct])
+    arrays = characters, actions, rewrites, np.array(list(map(plan, planned)), np.int32)
     letters = letter_scripts() if len(by_script) > 1 else torch.empty(0, dtype=torch.int8, device=_CPU)
     fallbacks = len({rule.fallback for rule in distinct} - {None})
     return RuleTables._make([*map(torch.from_numpy, arrays), letters, lowercase, fallbacks])

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,13 +33,41 @@ class PackRule(NamedTuple):
     merge_repeats: bool = False
     """Leave out an id that equals the last unmasked one, as CTC does."""
     prompt: tuple[int, int] = NO_PROMPT
-    """If the first id that is not dropped is `prompt[0]`, drop all before `prompt[1]`. Only with `token_status`."""
+    """If a row begins with the first of these ids, drop everything before the second. Only with `token_status`."""
     answer_after: int | None = None
     """Keep only what follows the last kept id that equals this, if there is one. Not with `token_status`."""
     needs_marker: bool = False
     """Whether a row without `answer_after` is empty, and flagged NO_ANSWER."""
     search: Search = NO_SEARCH
     """For the row's text, once it is decoded."""
+
+
+class FlatRule(NamedTuple):
+    """A `PackRule` as kernels and compiled loops take it."""
+
+    specials: Any
+    """The EOS ids and then the ids to drop, as an int64 tensor or array."""
+    eos_count: int
+    drop_count: int
+    keep_eos: bool
+    leading_eos_ends: bool
+    late_flag: int
+    unknown_flag: int
+    merge_repeats: bool
+    prompt_start: int
+    prompt_end: int
+    answer_after: int
+    """-1 for none."""
+    needs_marker: bool
+
+
+@functools.cache
+def flat_rule(rule: PackRule, device: torch.device) -> FlatRule:
+    """Never freed, so that updates upload nothing and CUDA graphs stay valid."""
+    eos, drop, keep_eos, leading_eos_ends, late_flag, unknown_flag, merges, (start, end), marker, needed, _ = rule
+    specials = torch.tensor(eos + drop, dtype=torch.int64, device=device)
+    switches = keep_eos, leading_eos_ends, late_flag, unknown_flag, merges
+    return FlatRule(specials, len(eos), len(drop), *switches, start, end, -1 if marker is None else marker, needed)
 
 
 class RawRows(NamedTuple):
@@ -69,6 +97,10 @@ class RawRows(NamedTuple):
         parts = self.ids, self.mask, self.skip, self.offsets, self.token_status
         return tuple([None if part is None else part.dtype for part in parts])
 
+    @property
+    def flat_rule(self) -> FlatRule:
+        return flat_rule(self.rule, self.ids.device)
+
     def with_rule(self, rule: PackRule, token_status: Tensor | None) -> "RawRows":
         return tuple.__new__(RawRows, (*self[:-2], token_status, rule))  # `_replace` takes several times as long.
 
@@ -79,31 +111,6 @@ class RawRows(NamedTuple):
         """The result of packing, from the flat tokens and each row's start, length and flags."""
         starts, lengths, flags = (part.view(self.shape) for part in per_row)
         return FlaggedRows(Rows(tokens, starts, lengths, self.width, self.bounds), flags)
-
-    def kernel_source(self) -> tuple:
-        """The kernel arguments (a *source* in `kernels/packing/pack.py`). A new field fails here until the kernels know it."""
-        ids, shape, width, mask, skip, offsets, _bounds, status, rule = self
-        tensors = ids, mask, skip, offsets, status, rule_table(rule, ids.device)
-        texts_per_row, strides = shape[-1] if len(shape) > 1 else 1, _strides(ids)
-        mask_strides = strides if mask is None else _strides(mask)
-        rows_per_skip = 1 if skip is None else math.prod(shape) // skip.shape[0]
-        status_size = 0 if status is None else status.shape[0]
-        return *tensors, texts_per_row, width, *strides, *mask_strides, rows_per_skip, status_size
-
-
-def _strides(rows: Tensor) -> tuple[int, ...]:
-    """The strides between rows, between a row's texts, and between columns."""
-    strides = rows.stride()
-    return strides if len(strides) == 3 else (strides[0], 0, strides[1]) if len(strides) == 2 else (0, 0, *strides)
-
-
-@functools.cache
-def rule_table(rule: PackRule, device: torch.device) -> Tensor:
-    """The rule as kernels read it. Never freed, so that updates upload nothing and CUDA graphs stay valid."""
-    eos, drop, keep_eos, leading_eos_ends, late_flag, unknown_flag, merge_repeats, prompt, marker, needed, _ = rule
-    header = len(eos), len(drop), keep_eos, leading_eos_ends, late_flag, unknown_flag, merge_repeats, *prompt
-    answer = needed, marker is not None, marker or 0
-    return torch.tensor((*header, *answer, *eos, *drop), dtype=torch.int64, device=device)
 
 
 def is_among(ids: Tensor, specials: tuple[int, ...]) -> Tensor:
@@ -130,10 +137,9 @@ def _block(width: int) -> int:
 
 
 def _triton(raw: RawRows, repeat: int) -> FlaggedRows:
-    source, block = raw.kernel_source(), _block(raw.width)
-    tokens, starts, lengths, flags = launcher("packing.pack.pack")(source, shape=raw.shape, repeat=repeat, block=block)
+    out = launcher("packing.pack.pack")(raw, repeat, _block(raw.width))
     bounds = None if raw.bounds is None else raw.bounds.repeat(repeat, 0)
-    return FlaggedRows(Rows(tokens, starts, lengths, raw.width, bounds), flags)
+    return FlaggedRows(Rows(out.tokens, out.starts, out.lengths, raw.width, bounds), out.flags)
 
 
 def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarray, variant: bool) -> RawRows:
@@ -166,15 +172,16 @@ def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarr
 
 
 def _probe(key: tuple) -> probes.Cases:
-    width, choices = 128 if key[0] == 64 else 1100, np.r_[1, 3:60, probes.VOCABULARY[5:]]
+    block, dtypes = key
+    width, choices = 128 if block == 64 else 1100, np.r_[1, 3:60, probes.VOCABULARY[5:]]
     cases = ((3, 2), False), ((3, 2), True), ((4,), True)
-    return [(probe_rows(key[1], shape, width, choices, variant), 1 + variant) for shape, variant in cases]
+    return [(probe_rows(dtypes, shape, width, choices, variant), 1 + variant) for shape, variant in cases]
 
 
 PLAIN_IDS = (torch.int64, None, None, None, None)
 MASKED_IDS = (torch.int32, torch.bool, torch.int64, None, None)
 RAGGED_IDS = (torch.int64, torch.int64, torch.int64, torch.int64, None)
-TOKENIZER_IDS = (*PLAIN_IDS[:4], torch.uint8)
+TOKENIZER_IDS = (torch.int64, None, None, None, torch.uint8)
 
 
 @primitive(
@@ -196,10 +203,13 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
         row = torch.searchsorted(offsets, position, right=True) - 1
     start = offsets[row]
 
-    def count(selected: Tensor) -> tuple[Tensor, Tensor]:
-        """How many selected positions come earlier in the same row, and how many each row has."""
+    def earlier(selected: Tensor) -> Tensor:
+        """For each position, how many selected ones come before it in its row."""
         running = running_sums(selected)
-        return running[:-1] - running[start], running[offsets].diff()
+        return running[:-1] - running[start]
+
+    def per_row(selected: Tensor) -> Tensor:
+        return running_sums(selected)[offsets].diff()
 
     live = torch.ones_like(ids, dtype=torch.bool) if raw.mask is None else raw.mask.flatten().bool()
     if (skip := raw.skip_of_each_row()) is not None:
@@ -211,31 +221,31 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     real = live & ~eos & ~is_among(ids, rule.drop)
     if raw.ids.dtype.is_signed:
         real &= ids >= 0
-    if raw.token_status is not None and rule.prompt[0] >= 0:
-        opens, closes = real & (ids == rule.prompt[0]) & (count(real)[0] == 0), real & (ids == rule.prompt[1])
-        real &= (count(opens)[1][row] == 0) | closes | (count(closes)[0] > 0)
+    if raw.token_status is not None and rule.prompt != NO_PROMPT:
+        prompt_start, prompt_end = rule.prompt
+        opens, closes = real & (ids == prompt_start) & (earlier(real) == 0), real & (ids == prompt_end)
+        real &= (per_row(opens)[row] == 0) | closes | (earlier(closes) > 0)
     if raw.token_status is not None:
         listed = real & (ids >= 0) & (ids < len(raw.token_status))
         status = raw.token_status[ids * listed] * listed + (real & (ids >= len(raw.token_status))) * c.UNKNOWN
         real = status == c.ORDINARY
 
-    ends = eos if rule.leading_eos_ends else eos & (count(real)[0] > 0)
-    ended = count(ends)[0] > 0
+    ends = eos if rule.leading_eos_ends else eos & (earlier(real) > 0)
+    ended = earlier(ends) > 0
     keep = (real | ends if rule.keep_eos else real) & ~ended
     if rule.answer_after is not None:
-        earlier, markers = count(keep & (ids == rule.answer_after))
-        keep &= earlier == markers.clamp(min=int(rule.needs_marker))[row]
-    before, lengths = count(keep)
+        markers = per_row(is_marker := keep & (ids == rule.answer_after))
+        keep &= earlier(is_marker) == markers.clamp(min=int(rule.needs_marker))[row]
 
     # What is not kept lands in one spare position at the end.
-    tokens = ids.new_zeros(ids.numel() + 1).scatter_(0, torch.where(keep, start + before, ids.numel()), ids)
-    flags = (count(real & ended)[1] > 0) * rule.late_flag
+    tokens = ids.new_zeros(ids.numel() + 1).scatter_(0, torch.where(keep, start + earlier(keep), ids.numel()), ids)
+    flags = (per_row(real & ended) > 0) * rule.late_flag
     if raw.token_status is not None:
-        flags |= (count((status == c.UNKNOWN) & ~ended)[1] > 0) * rule.unknown_flag
+        flags |= (per_row((status == c.UNKNOWN) & ~ended) > 0) * rule.unknown_flag
     if rule.needs_marker:
         flags |= (markers == 0) * (1 << c.NO_ANSWER)
     if skip is not None:
         flags |= ((skip < 0) | (skip > offsets.diff())) * (1 << c.BAD_PROMPT_LENGTH)
     if raw.mask is not None and raw.mask.dtype.is_signed:
-        flags |= (count(raw.mask.flatten() < 0)[1] > 0) * (1 << c.BAD_MASKS)
-    return raw.packed(tokens[:-1], offsets[:-1], lengths, flags).repeat(repeat)
+        flags |= (per_row(raw.mask.flatten() < 0) > 0) * (1 << c.BAD_MASKS)
+    return raw.packed(tokens[:-1], offsets[:-1], per_row(keep), flags).repeat(repeat)

@@ -80,7 +80,7 @@ def compact_rows(rows: Rows, ends: Tensor, total: int) -> tuple[Tensor, Tensor]:
 
 
 def compact_pairs(backend: str, pairs: Pairs, read_back: Callable[[Tensor], Tensor] = Tensor.cpu) -> Pairs:
-    """The same rows without gaps, of which there must be one. `read_back` fetches both sides' sizes together."""
+    """The same rows without gaps. There must be a row. `read_back` fetches both sides' sizes together."""
     ends = [rows.lengths.flatten().cumsum(0) for rows in pairs]
     totals, sides = read_back(torch.stack([side[-1:] for side in ends])).tolist(), []
     for rows, side_ends, total in zip(pairs, ends, totals, strict=True):

@@ -13,7 +13,7 @@ from tgmetrics_gpu.kernels.constants import ERASED_BYTE, NO_ANSWER
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.runtime.rows import Rows, last_where, locate, running_sums, zeros
-from tgmetrics_gpu.ops.words.search import PROBE_SEARCHES, Search, search_table, search_texts
+from tgmetrics_gpu.ops.words.search import PROBE_SEARCHES, Search, search_texts
 from tgmetrics_gpu.ops.words.split import PROBE_BYTES, read_utf8
 
 
@@ -35,6 +35,10 @@ class TokenBytes(NamedTuple):
     """Whether text such as `<|1.50|>` is erased, as Whisper's is. Each of its bytes becomes ERASED_BYTE."""
     strips: bool = False
     """Whether white space at a text's ends does not count. It stays in the bytes, for their reader to skip."""
+
+    @property
+    def vocabulary(self) -> int:
+        return self.costs.shape[0] // 2
 
 
 def probe_table(byte_fallback: bool) -> TokenBytes:
@@ -59,7 +63,7 @@ def _probe(_: None) -> probes.Cases:
 
 @primitive(
     empty=lambda rows, table: rows if table.fallback_bytes is None or not len(rows.tokens) else None,
-    triton=lambda rows, table: rows._replace(tokens=launcher("words.decode.replace_invalid_bytes")(rows, table)),
+    triton=launcher("words.decode.replace_invalid_bytes"),
     probe=_probe,
 )
 def replace_invalid_bytes(rows: Rows, table: TokenBytes) -> Rows:
@@ -80,7 +84,7 @@ def replace_invalid_bytes(rows: Rows, table: TokenBytes) -> Rows:
 def _entries(rows: Rows, table: TokenBytes) -> tuple[Tensor, Tensor, Tensor]:
     """For each position of `rows.tokens`: its row, its entry in the table, and whether it holds a token."""
     row, column, live = locate(rows)
-    return row, (rows.tokens + (column == 0) * (len(table.costs) // 2)) * live, live
+    return row, (rows.tokens + (column == 0) * table.vocabulary) * live, live
 
 
 @primitive(
@@ -117,13 +121,7 @@ def _no_bytes(
     return None if len(rows.tokens) else (table.data.new_zeros(total), flags | search.needs_closing << NO_ANSWER)
 
 
-def _triton(
-    rows: Rows, table: TokenBytes, offsets: Tensor, total: int, search: Search, flags: Tensor
-) -> tuple[Tensor, Tensor]:
-    return launcher("words.decode.decode")(rows, table, offsets, total, search_table(search, rows.device), flags)
-
-
-@primitive(empty=_no_bytes, triton=_triton, probe=_decode_probe)
+@primitive(empty=_no_bytes, triton=launcher("words.decode.decode_ids"), probe=_decode_probe)
 def decode_ids(
     rows: Rows, table: TokenBytes, offsets: Tensor, total: int, search: Search, flags: Tensor
 ) -> tuple[Tensor, Tensor]:

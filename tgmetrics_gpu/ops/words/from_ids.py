@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import EOS_WORD, MAX_WIDTH, NO_ANSWER
-from tgmetrics_gpu.ops.packing.pack import MASKED_IDS, TOKENIZER_IDS, RawRows, is_among, pack_rows, probe_rows
+from tgmetrics_gpu.ops.packing.pack import TOKENIZER_IDS, RawRows, is_among, pack_rows, probe_rows
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.backends import resolve
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Rows, running_sums
 from tgmetrics_gpu.ops.words.decode import TokenBytes, count_bytes, decode_ids, probe_table, replace_invalid_bytes
-from tgmetrics_gpu.ops.words.search import search_table
 from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, Text, probe_choice, probe_rule, split_words
 
 # The most bytes that a batch's ids may stand for in the worst case. Each takes 14 bytes of scratch, or 30 with spans.
@@ -55,27 +54,28 @@ def _triton(
     raw: RawRows, table: TokenBytes, rule: RuleTables, choice: Choice, repeat: int, with_chars: bool
 ) -> DecodedWords:
     # No rule makes more words than bytes, and an EOS takes a token's place.
-    capacity, launch = raw.width * table.longest, launcher("words.from_ids.words_of_ids")
-    arguments = raw.kernel_source(), table, search_table(raw.rule.search, raw.device), rule, choice, repeat, with_chars
-    words, starts, lengths, flags, split = launch(*arguments, shape=raw.shape, capacity=capacity)
-    return DecodedWords(Rows(words, starts, lengths, capacity, usual_width=raw.width), flags, split and Split(*split))
+    capacity = raw.width * table.longest
+    out, split = launcher("words.from_ids.words_of_ids")(raw, table, rule, choice, repeat, with_chars, capacity)
+    rows = Rows(out.tokens, out.starts, out.lengths, capacity, usual_width=raw.width)
+    return DecodedWords(rows, out.flags, split and Split(*split))
 
 
 def _probe(key: tuple) -> probes.Cases:
-    choices, table = np.r_[1, 3:9, 10:40, 20:29], probe_table(key[1])
-    short, long = probe_rows(key[0], (3, 2), 9, choices, False), probe_rows(key[0], (3, 2), 270, choices, True)
+    dtypes, byte_fallback, with_chars = key
+    choices, table = np.r_[1, 3:9, 10:40, 20:29], probe_table(byte_fallback)
+    short, long = probe_rows(dtypes, (3, 2), 9, choices, False), probe_rows(dtypes, (3, 2), 270, choices, True)
     cases = (short, False, Choice(), 1), (short, True, probe_choice(6), 1), (long, True, Choice(2), 2)
-    return [(raw, table, probe_rule(on), choice, repeat, key[2]) for raw, on, choice, repeat in cases]
+    return [(raw, table, probe_rule(on), choice, repeat, with_chars) for raw, on, choice, repeat in cases]
 
 
 @primitive(
     triton=_triton,
-    key=lambda raw, table, *rest: (raw.key, table.fallback_bytes is not None, rest[-1]),
+    key=lambda raw, table, rule, choice, repeat, with_chars: (raw.key, table.fallback_bytes is not None, with_chars),
     probe=_probe,
     sample_keys=[
         (TOKENIZER_IDS, False, False),
         (TOKENIZER_IDS, True, False),
-        ((*MASKED_IDS[:4], torch.uint8), True, True),
+        ((torch.int32, torch.bool, torch.int64, None, torch.uint8), True, True),
     ],
 )
 def words_of_ids(

@@ -1,4 +1,4 @@
-"""chrF++'s words: those between white space, with one punctuation mark split off."""
+"""Splitting one punctuation mark off each word, as chrF++ does."""
 
 import numpy as np
 import torch
@@ -28,17 +28,17 @@ def _probe(_: None) -> probes.Cases:
     return [(split, Rows(words, starts.view(2, 2), lengths.view(2, 2), 280).repeat(times), times) for times in (1, 2)]
 
 
-def _triton(split: Split, like: Rows, repeat: int) -> Rows:
-    tokens, starts, lengths = launcher("words.punctuation.split_marks")(split, like.lengths, repeat)
-    return like._replace(tokens=tokens, starts=starts, lengths=lengths)
-
-
 def shaped_like(like: Rows, repeat: int, tokens: Tensor, starts: Tensor, lengths: Tensor) -> Rows:
     shape = -1, *like.lengths.shape[1:]
-    return Rows(*Rows(tokens, starts.view(shape), lengths.view(shape), 0).repeat(repeat)[:3], *like[3:])
+    rows = Rows(tokens, starts.view(shape), lengths.view(shape), 0).repeat(repeat)
+    return Rows(tokens, rows.starts, rows.lengths, like.width, like.bounds, like.usual_width)
 
 
-@primitive(empty=lambda split, like, _: None if len(split.words) else like, triton=_triton, probe=_probe)
+@primitive(
+    empty=lambda split, like, _: None if len(split.words) else like,
+    triton=launcher("words.punctuation.split_punctuation"),
+    probe=_probe,
+)
 def split_punctuation(split: Split, like: Rows, repeat: int) -> Rows:
     """Split one punctuation mark off the end, or else the start, of each word of two or more characters.
 

@@ -4,7 +4,7 @@ A search is a set of *marks*, each a run of bytes with a role:
 
 - CLOSES: all up to the end of the last such mark is cut.
 - OPENS: a text in which no closing mark follows this has no answer. It becomes empty, and is flagged NO_ANSWER.
-- ERASES: the mark itself is removed. No such mark may overlap itself or another.
+- ERASES: the mark itself is removed. Two marks of this role must not be able to overlap.
 - BEGINS_PROMPT: the text is flagged PROMPT_IN_TEXT.
 
 The primitives that decode take a `Search`, so that it costs no launch of its own.
@@ -25,6 +25,7 @@ from tgmetrics_gpu.ops.runtime.rows import last_where, running_sums
 
 _ANY_LETTER, _ERASED = bytes([c.ANY_LETTER]), bytes([c.ERASED_BYTE])
 _MAX_MARKS = 63  # The kernel gives each a bit of an int64.
+_MANY_TEXTS = 64  # From here on, numpy looks at the first bytes more quickly than a loop does.
 
 
 class Mark(NamedTuple):
@@ -42,20 +43,35 @@ class Mark(NamedTuple):
         return (self.text if self.at_start else self.prefix).removesuffix(_ANY_LETTER)
 
 
+class _Scanner(NamedTuple):
+    """Finds the marks that have one first byte. `re` is many times quicker if it knows that byte."""
+
+    first: int
+    shared: set[int]
+    """The bytes that all these marks have. Most texts lack one of them, and need no scan."""
+    rest: re.Pattern[bytes]
+    """At each place, it captures the rest of the longest mark."""
+
+    @classmethod
+    def of(cls, first: int, texts: list[bytes]) -> "_Scanner":
+        rests = b"|".join(re.escape(text[1:]) for text in sorted(texts, reverse=True))
+        return cls(first, set(texts[0]).intersection(*texts), re.compile(b"\\x%02x(?=(%s))" % (first, rests)))
+
+
 class Search:
     """Get one from `search_of`. Equal searches are then one object, which is quick to use as a key."""
 
     def __init__(self, marks: tuple[Mark, ...], needs_closing: bool) -> None:
         if len(marks) > _MAX_MARKS:
             raise ValueError(f"A search takes up to {_MAX_MARKS} marks, got {len(marks)}.")
-        self.marks = tuple(sorted(marks))  # Those that erase come first: the kernel goes backwards, and does them last.
+        self.marks = tuple(sorted(marks))
         self.needs_closing = needs_closing
         """Whether a text without any closing mark has no answer."""
         self.beginnings = tuple({mark.beginning for mark in marks} - {b""})
-        longest_first = sorted((mark.text for mark in marks if not mark.beginning), reverse=True)
-        # An expression whose alternatives all begin alike is many times quicker, and most texts lack that byte.
-        anywhere = itertools.groupby(longest_first, lambda text: text[0])
-        self.by_first_byte = [(first, re.compile(b"|".join(map(re.escape, texts)))) for first, texts in anywhere]
+        self.can_begin = np.isin(np.arange(256), [beginning[0] for beginning in self.beginnings])
+        """For each byte, whether it is the first of one of the `beginnings`."""
+        anywhere = itertools.groupby(sorted(mark.text for mark in marks if not mark.beginning), lambda text: text[0])
+        self.scanners = [_Scanner.of(first, list(texts)) for first, texts in anywhere]
 
 
 @functools.cache
@@ -78,22 +94,6 @@ PROBE_SEARCHES = (
 
 
 @functools.cache
-def search_table(search: Search, device: torch.device) -> Tensor:
-    """The search as `kernels/words/search.py` reads it. Never freed."""
-    filters = np.zeros((1 + c.FILTER_BYTES, 256), np.int64)
-    entries: list[int] = []
-    texts = b""
-    for nth, mark in enumerate(search.marks):
-        known = mark.text.removesuffix(_ANY_LETTER)
-        for line, wanted in zip(filters, [mark.beginning, *(known[at:] for at in range(c.FILTER_BYTES))], strict=True):
-            line[wanted[0] if wanted else slice(None)] |= 1 << nth
-        entries += mark.role, mark.at_start, len(texts), len(mark.text), len(mark.prefix)
-        texts += mark.text + mark.prefix
-    numbers = [*filters.flatten().tolist(), len(search.marks), search.needs_closing, *entries, *texts]
-    return torch.tensor(numbers, dtype=torch.int64, device=device)
-
-
-@functools.cache
 def _as_tensor(pattern: bytes, device: torch.device) -> Tensor:
     return torch.tensor(list(pattern), dtype=torch.uint8, device=device)
 
@@ -103,17 +103,17 @@ def _equals(windows: Tensor, pattern: bytes) -> Tensor:
     wanted, windows = _as_tensor(pattern, windows.device), windows[:, : len(pattern)]
     equal = windows == wanted
     if c.ANY_LETTER in pattern:
-        equal |= (wanted == c.ANY_LETTER) & ((windows | 0x20) - ord("a") < 26)
+        equal = torch.where(wanted == c.ANY_LETTER, (windows | 0x20) - ord("a") < 26, equal)
     return equal.all(1)
 
 
 def search_texts(data: Tensor, offsets: Tensor, search: Search) -> tuple[Tensor, Tensor]:
-    """The bytes of the texts at `offsets`, with ERASED_BYTE for all that is cut, and each text's flags. No wait."""
+    """The PyTorch version: the bytes of the texts, with ERASED_BYTE for all that is cut, and each text's flags."""
     longest = max((len(part) for mark in search.marks for part in (mark.text, mark.prefix)), default=1)
     windows = torch.nn.functional.pad(data, (0, longest - 1)).unfold(0, longest, 1)
     position = torch.arange(len(data), device=data.device)
     row, starts, stops = torch.searchsorted(offsets, position, right=True) - 1, offsets[:-1], offsets[1:] - 1
-    present = torch.bincount(data, minlength=256).tolist() if data.is_cpu else None  # On the CPU, looking is free.
+    present = torch.bincount(data, minlength=256).tolist() if data.is_cpu else None  # Only the CPU needs no sync.
 
     # For each role: whether a mark ends with each byte.
     ends, erased = data.new_zeros(4, len(data), dtype=torch.bool), torch.zeros_like(data, dtype=torch.bool)
@@ -153,22 +153,33 @@ def find_answers(data: bytearray, offsets: np.ndarray, search: Search) -> tuple[
 
     It works on the host, and overwrites the marks that erase.
     """
-    present = {text for first, each in search.by_first_byte if first in data for text in each.findall(data)}
-    edges: list[int] = offsets.tolist()
-    begins_with = data.startswith
-    has_beginning = any([begins_with(search.beginnings, start) for start in edges])  # noqa: C419
+    present: set[bytes] = set()
+    for first, shared, rest in search.scanners:
+        if first in data and all(map(data.__contains__, shared)):
+            present.update(bytes([first]) + found for found in set(rest.findall(data)))
+    starts = offsets
+    if len(offsets) > _MANY_TEXTS:
+        starts = offsets[:-1][search.can_begin.take(np.frombuffer(data, np.uint8).take(offsets[:-1]))]
+    has_beginning = False
+    for start in starts.tolist():
+        has_beginning |= data.startswith(search.beginnings, start)
     if not (present or has_beginning or search.needs_closing):
         return None
-    marks = [mark for mark in search.marks if (has_beginning if mark.beginning else mark.text in present)]
+
+    def may_occur(mark: Mark) -> bool:
+        return has_beginning if mark.beginning else any(text.startswith(mark.text) for text in present)
+
+    marks = list(filter(may_occur, search.marks))
     sought = [mark for mark in marks if mark.role != c.ERASES]
     answers, flags = [], []
-    for start, following in itertools.pairwise(edges):
+    for start, following in itertools.pairwise(offsets.tolist()):
         ends = [start] * 4
         for mark in sought:
             ends[mark.role] = max(ends[mark.role], _last_end(data, start, following, mark))
         no_answer = ends[c.OPENS] > ends[c.CLOSES] or (search.needs_closing and ends[c.CLOSES] == start)
         answers.append(following - 1 if no_answer else ends[c.CLOSES])
         flags.append(no_answer << c.NO_ANSWER | (ends[c.BEGINS_PROMPT] > start) << c.PROMPT_IN_TEXT)
-    for mark in marks[: len(marks) - len(sought)]:
-        data[:] = data.replace(mark.text, _ERASED * len(mark.text))
+    for mark in marks:
+        if mark.role == c.ERASES:
+            data[:] = data.replace(mark.text, _ERASED * len(mark.text))
     return answers, flags

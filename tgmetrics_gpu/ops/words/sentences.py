@@ -58,11 +58,11 @@ def _separators_probe(_: None) -> probes.Cases:
 
 @primitive(
     empty=lambda rows, *_: None if len(rows.tokens) and rows.lengths.numel() else (rows, rows),
-    triton=lambda rows, *rest: with_numbers(rows, *launcher("words.sentences.drop_separators")(rows[:3], *rest)),
+    triton=launcher("words.sentences.drop_separators"),
     probe=_separators_probe,
 )
 def drop_separators(rows: Rows, separators: tuple[int, ...], repeat: int) -> tuple[Rows, Rows]:
-    """The rows without the ids that end their sentences, and the same rows of how many such ids came before each token.
+    """The rows without the ids that end their sentences; and, laid out alike, the number of each token's sentence.
 
     Each row stands `repeat` times along the first dimension. Otherwise they are in order, and share no tokens.
     """

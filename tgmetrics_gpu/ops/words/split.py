@@ -68,16 +68,16 @@ class RuleTables(NamedTuple):
     """int8: each code point's script, or NO_LETTER. Empty if one plan serves all text."""
     lowercase: bool
     fallbacks: int
-    """The most that can follow each other."""
+    """The longest chain of fallbacks."""
 
 
 class Choice(NamedTuple):
     """Whose letters choose each text's rule."""
 
     together: int = 1
-    """So many consecutive texts choose together, by all their letters."""
+    """This many consecutive texts share a rule, which is chosen by all their letters."""
     follows: Tensor | None = None
-    """Or else the choice has been made: 1-D row flags with any stride, each for an equal run of texts."""
+    """Or else row flags that name the scripts: 1-D with any stride, each for an equal run of texts."""
 
 
 def script_of(counts: Tensor) -> Tensor:
@@ -103,7 +103,7 @@ class Split(NamedTuple):
     flags: Tensor
     """Each text's row flags: the bit of the script that chose its rule, if there was a choice."""
     chars: Tensor
-    """What lies between texts is undefined, but with `spans` the position before a text holds no character of one."""
+    """The texts' characters. What lies between texts is undefined, but with `spans` a non-character precedes each."""
     spans: Tensor | None
     """On request, for each position in `words`, where its characters begin and end in `chars`."""
 
@@ -133,6 +133,19 @@ class WordValues(NamedTuple):
 
     def tolist(self) -> list:
         return Rows(self.values, self.split.starts, self.split.lengths + 1, 0).tolist()
+
+
+def rewrite_row(pattern: list[int], replacement: list[int], flags: int) -> list[int]:
+    """A row of `RuleTables.rewrites`, from characters as `RuleTables.characters` has them."""
+    pattern_columns, replacement_columns = (
+        chars + [c.DELETED] * (c.LONGEST_PATTERN - len(chars)) for chars in (pattern, replacement)
+    )
+    return [
+        len(pattern),
+        flags | c.SHORTENS * (len(replacement) < len(pattern)),
+        *pattern_columns,
+        *replacement_columns,
+    ]
 
 
 def word_terms(code_points: Tensor, places: Tensor) -> Tensor:
@@ -224,8 +237,8 @@ def _rewrite(chars: Tensor, line: Tensor, applies: Tensor) -> Tensor:
 
     Its length is not read back from the device, so the loops run for the longest possible.
     """
-    length, flags = line[:2]
-    pattern, replacement = line[2:].view(2, -1)
+    length, flags = line[c.REWRITE_LENGTH], line[c.REWRITE_FLAGS]
+    pattern, replacement = line[c.REWRITE_PATTERN : c.REWRITE_REPLACEMENT], line[c.REWRITE_REPLACEMENT :]
     hit = chars == pattern[0]
     if chars.is_cpu and not (hit.any() and applies.any()):
         return chars
@@ -234,13 +247,13 @@ def _rewrite(chars: Tensor, line: Tensor, applies: Tensor) -> Tensor:
     hit &= applies[_text_of_each(chars, len(applies))] & ~(in_word.roll(1) & (flags & c.AT_WORD_START != 0))
     in_number = digit.roll(1) & (flags & c.UNLESS_BETWEEN_DIGITS != 0)
     hit &= ~(digit.roll(-1) & (in_number | (~in_word.roll(1) & (flags & c.UNLESS_BEFORE_NUMBER != 0))))
-    for step in range(1, c.REWRITE_LENGTH + 1):
+    for step in range(1, c.LONGEST_PATTERN + 1):
         hit &= ~(in_word.roll(-step) & ((flags & c.AT_WORD_END != 0) & (length == step)))
-        if step < c.REWRITE_LENGTH:
+        if step < c.LONGEST_PATTERN:
             hit &= (chars.roll(-step) == pattern[step]) | (length <= step)
     if chars.is_cpu and not hit.any():
         return chars
-    for step in range(c.REWRITE_LENGTH):
+    for step in range(c.LONGEST_PATTERN):
         chars = torch.where(hit.roll(step) & (length > step), replacement[step], chars)
     return _compact(chars, chars != c.DELETED)
 
@@ -258,7 +271,7 @@ PROBE_BYTES += [b"\xed\xa0\x80", b"\xe4\xb8", b"\xf0\x9f\x98", b"\x80", b"\xc0",
 
 
 def probe_rule(lowercase: bool) -> RuleTables:
-    """Made-up rules with random actions: in lower case two, of which the scripts choose; and else one."""
+    """Made-up rules with random actions. With `lowercase` there are two, and the script chooses between them."""
     rng = np.random.default_rng(0)
     points = np.arange(0x110000, dtype=np.int32)
     characters = points | (points % 5 + 1) << c.CLASS_SHIFT
@@ -272,22 +285,23 @@ def probe_rule(lowercase: bool) -> RuleTables:
         actions[0, :, characters[ord("a")] >> c.CLASS_SHIFT] = 0
 
     a, b, d, x, y, point = characters[list(b"abdxy.")]
-    rewrites = np.full((3, 2 + 2 * c.REWRITE_LENGTH), c.DELETED, np.int32)
-    rewrites[:2, :5] = [[3, c.SHORTENS, a, b, x], [2, c.AT_WORD_START | c.AT_WORD_END, y, b, c.DELETED]]
-    rewrites[2, :3] = 1, c.UNLESS_BETWEEN_DIGITS if lowercase else c.UNLESS_BEFORE_NUMBER, b
-    rewrites[:, 2 + c.REWRITE_LENGTH :][:, :2] = [[y, c.DELETED], [y, b | c.STARTS_WORD], [d, c.DELETED]]
+    rewrites = [
+        rewrite_row([a, b, x], [y], 0),
+        rewrite_row([y, b], [y, b | c.STARTS_WORD], c.AT_WORD_START | c.AT_WORD_END),
+        rewrite_row([b], [d], c.UNLESS_BETWEEN_DIGITS if lowercase else c.UNLESS_BEFORE_NUMBER),
+    ]
     other = np.where(points == ord("e"), point, characters)
     letters = np.full(len(points) * lowercase, c.NO_LETTER, np.int8)
     plans = [[0, 0, 3, 0, -1]]
     if lowercase:
         letters[[ord("a"), ord("d"), 0x3A3, 0x4E2D, 0x1F600]] = 0, 0, 1, 2, 3
         plans = [[0, 0, 3, 1, 4], [1, 1, 3, 0, -1], [0, 0, 0, 0, -1], [1, 0, 1, 1, 4], [1, 2, 3, 0, -1]]
-    tables = np.stack([characters, other]), actions, rewrites, np.array(plans, np.int32), letters
+    tables = np.stack([characters, other]), actions, np.array(rewrites, np.int32), np.array(plans, np.int32), letters
     return RuleTables._make([*map(torch.from_numpy, tables), lowercase, int(lowercase)])
 
 
 def probe_choice(texts: int) -> Choice:
-    """One that has been made, for each two of so many texts."""
+    """Flags that name each script in turn, one for every two texts."""
     return Choice(follows=((torch.arange(texts) // 2 % 4 > 0) << (c.SCRIPT_FLAGS + torch.arange(texts) // 2 % 4))[::2])
 
 
@@ -316,7 +330,13 @@ def _scripts(text: Text, rule: RuleTables, choice: Choice) -> Tensor:
     return script_of(counts).repeat_interleave(choice.together)
 
 
-@primitive(empty=_empty, triton=_triton, key=lambda *args: args[-1], probe=_probe, sample_keys=[False, True])
+@primitive(
+    empty=_empty,
+    triton=_triton,
+    key=lambda text, rule, choice, with_chars: with_chars,
+    probe=_probe,
+    sample_keys=[False, True],
+)
 def split_words(text: Text, rule: RuleTables, choice: Choice, with_chars: bool) -> Split:
     """Each text's word ids. `with_chars` asks for the words' spans too."""
     scripts = _scripts(text, rule, choice)

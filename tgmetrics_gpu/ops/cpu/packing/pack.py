@@ -1,7 +1,8 @@
 """Row packing on the CPU."""
 
+import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,11 +11,21 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import BAD_MASKS, BAD_PROMPT_LENGTH, NO_ANSWER, ORDINARY, SKIPPED, UNKNOWN
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
-from tgmetrics_gpu.ops.packing.pack import RawRows, rule_table
+from tgmetrics_gpu.ops.packing.pack import FlatRule, PackRule, RawRows, flat_rule
 from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Rows
 
 _NO_MASK, _NO_SKIP, _NO_STATUS = np.empty(0, np.bool_), np.empty(0, np.int64), np.empty(0, np.uint8)
 _BLOCK, _FEW_SPECIALS = 32, 8
+
+
+class RawArrays(NamedTuple):
+    """`RawRows`, flat and always with offsets. What is absent is empty."""
+
+    ids: ndarray
+    mask: ndarray
+    skip: ndarray
+    offsets: ndarray
+    token_status: ndarray
 
 
 @inline
@@ -66,9 +77,9 @@ def _copy_blocks(ids: ndarray, at: int, stop: int, specials: ndarray, tokens: nd
 
 
 @subroutine
-def _copy_plain(source: tuple, at: int, stop: int, special_bits: Any, tokens: ndarray, out: int) -> int:
-    """Copy ids up to the first that may need more than that, and return their number."""
-    ids, mask, _, _, token_status = source
+def _copy_plain(raw: RawArrays, at: int, stop: int, special_bits: Any, tokens: ndarray, out: int) -> int:
+    """Copy ids up to the first that may be special, masked or not ordinary, and return their number."""
+    ids, mask, token_status = raw.ids, raw.mask, raw.token_status
     for i in range(stop - at):
         token = ids[uint64(at + i)]
         if token < 0 or _may_be_special(special_bits, token) or (len(mask) and not mask[uint64(at + i)]):
@@ -80,10 +91,10 @@ def _copy_plain(source: tuple, at: int, stop: int, special_bits: Any, tokens: nd
 
 
 @compiled
-def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, outputs: tuple) -> None:
-    (ids, mask, skip, offsets, token_status), (tokens, lengths, flags) = source, outputs
-    eos_count, _, keep_eos, leading_eos_ends, late_flag, unknown_flag = rule[:6]
-    (merge_repeats, prompt_start, prompt_end), specials = rule[6:9], rule[12:]
+def _pack_loop(
+    begin: int, end: int, raw: RawArrays, rule: FlatRule, min_id: int, tokens: ndarray, lengths: ndarray, flags: ndarray
+) -> None:
+    (ids, mask, skip, offsets, token_status), specials, merge_repeats = raw, rule.specials, rule.merge_repeats
     # One bit for each value of an id's low six bits rules out most ids without a search.
     special_bits = uint64(0)
     for special in specials:
@@ -95,7 +106,7 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, 
         skipped = skip[row // (len(lengths) // len(skip))] if len(skip) else 0
         first, out, ended = start + min(max(skipped, 0), stop - start), start, False
         row_flags = (first != start + skipped) << BAD_PROMPT_LENGTH
-        previous, expects_prompt, in_prompt = -1, prompt_start >= 0, False
+        previous, expects_prompt, in_prompt = -1, rule.prompt_start >= 0, False
         at = first - 1
         while at + 1 < stop:
             at += 1
@@ -108,26 +119,27 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, 
                 continue
             if _may_be_special(special_bits, token):
                 which = index_of(specials, token)
-                if which < eos_count and not ended and (leading_eos_ends or out > start):
+                if which < rule.eos_count and not ended and (rule.leading_eos_ends or out > start):
                     ended = True
                     tokens[out] = token
-                    out += keep_eos
+                    out += rule.keep_eos
                 if which < len(specials):
                     at = _end_of_run(ids, at, stop)
                     continue
             if len(token_status):
                 if expects_prompt or in_prompt:
-                    expects_prompt, in_prompt = False, (in_prompt or token == prompt_start) and token != prompt_end
+                    expects_prompt = False
+                    in_prompt = (in_prompt or token == rule.prompt_start) and token != rule.prompt_end
                     if in_prompt:
                         continue
                 status = UNKNOWN if token >= 0 else SKIPPED
                 if 0 <= token < len(token_status):
                     status = token_status[uint64(token)]
                 if status != ORDINARY:
-                    row_flags |= unknown_flag * (status == UNKNOWN and not ended)
+                    row_flags |= rule.unknown_flag * (status == UNKNOWN and not ended)
                     continue
             if ended:
-                row_flags |= late_flag
+                row_flags |= rule.late_flag
                 break
             tokens[uint64(out)] = token
             out += 1
@@ -135,24 +147,29 @@ def _pack_loop(begin: int, end: int, source: tuple, rule: ndarray, min_id: int, 
                 copied = _copy_blocks(ids, at + 1, stop, specials, tokens, out)
                 at, out = at + copied, out + copied
             if not merge_repeats:
-                copied = _copy_plain(source, at + 1, stop, special_bits, tokens, out)
+                copied = _copy_plain(raw, at + 1, stop, special_bits, tokens, out)
                 at, out = at + copied, out + copied
         lengths[row], flags[row] = out - start, row_flags
 
 
 @compiled
-def _keep_answers(marker: int, needs_marker: bool, starts: ndarray, outputs: tuple) -> None:
-    tokens, lengths, flags = outputs
+def _keep_answers(rule: FlatRule, starts: ndarray, tokens: ndarray, lengths: ndarray, flags: ndarray) -> None:
     for row in range(len(lengths)):
         start = starts[row]
         first = stop = start + lengths[row]
-        while first > start and tokens[first - 1] != marker:
+        while first > start and tokens[first - 1] != rule.answer_after:
             first -= 1
-        no_answer = needs_marker and first == start
+        no_answer = rule.needs_marker and first == start
         flags[row] |= no_answer << NO_ANSWER
         lengths[row] = 0 if no_answer else stop - first
         for i in range(lengths[row]):
             tokens[start + i] = tokens[first + i]
+
+
+@functools.cache
+def _rule_with_array(rule: PackRule) -> FlatRule:
+    flat = flat_rule(rule, torch.device("cpu"))
+    return flat._replace(specials=flat.specials.numpy())
 
 
 def _flat(tensor: Tensor, dtype: type) -> ndarray:
@@ -165,12 +182,12 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     edges = np.arange(0, len(ids) + 1, width) if offsets is None else offsets.numpy()
     flat_mask = _NO_MASK if mask is None else _flat(mask, np.bool_)
     skips, statuses = _NO_SKIP if skip is None else skip.numpy(), _NO_STATUS if status is None else status.numpy()
-    source = ids, flat_mask, skips, edges, statuses
-    tokens, lengths, flags = outputs = np.empty_like(ids), np.empty(rows, np.int64), np.empty(rows, np.int64)
+    raw_arrays, flat = RawArrays(ids, flat_mask, skips, edges, statuses), _rule_with_array(rule)
+    tokens, lengths, flags = np.empty_like(ids), np.empty(rows, np.int64), np.empty(rows, np.int64)
     min_id = 0 if given.dtype.is_signed else -(2**63)
-    for_rows(_pack_loop, rows, len(ids) // 4, source, rule_table(rule, given.device).numpy(), min_id, outputs)
+    for_rows(_pack_loop, rows, len(ids) // 4, raw_arrays, flat, min_id, tokens, lengths, flags)
     if rule.answer_after is not None:
-        _keep_answers(rule.answer_after, rule.needs_marker, edges, outputs)
+        _keep_answers(flat, edges, tokens, lengths, flags)
     if mask is not None and mask.dtype.is_signed:
         flags[edges.searchsorted(np.flatnonzero(mask.numpy() < 0), "right") - 1] |= 1 << BAD_MASKS
     starts, sizes, row_flags = (torch.from_numpy(part.reshape(shape)) for part in (edges[:-1], lengths, flags))

@@ -1,4 +1,4 @@
-"""Closing the gaps between rows on the CPU."""
+"""Closing the gaps between rows, and hashing references, on the CPU."""
 
 import numpy as np
 import torch
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import REFERENCE_HASH_SHIFT
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import extend
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled
+from tgmetrics_gpu.ops.cpu.runtime import RowArrays, arrays, compiled
 from tgmetrics_gpu.ops.runtime.rows import Rows
 
 
@@ -29,7 +29,7 @@ def compact_rows(rows: Rows, ends: Tensor, total: int) -> tuple[Tensor, Tensor]:
 
 
 @compiled
-def _mark_loop(refs: tuple, flags: ndarray, out: ndarray) -> None:
+def _mark_loop(refs: RowArrays, flags: ndarray, out: ndarray) -> None:
     tokens, starts, lengths = refs
     for row in range(len(flags)):
         total = 0

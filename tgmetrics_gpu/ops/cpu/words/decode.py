@@ -6,7 +6,7 @@ from numpy import ndarray, uint64
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import ERASED_BYTE
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline
+from tgmetrics_gpu.ops.cpu.runtime import RowArrays, arrays, compiled, for_rows, inline
 from tgmetrics_gpu.ops.runtime.rows import Rows
 from tgmetrics_gpu.ops.words.decode import TokenBytes
 from tgmetrics_gpu.ops.words.search import Search, find_answers
@@ -15,7 +15,7 @@ _COPY_BYTES = 16
 
 
 @compiled
-def _count_loop(begin: int, end: int, rows: tuple, costs: ndarray, out: ndarray) -> None:
+def _count_loop(begin: int, end: int, rows: RowArrays, costs: ndarray, out: ndarray) -> None:
     tokens, starts, lengths = rows
     for row in range(begin, end):
         size = word_starts = wide = 0
@@ -28,7 +28,7 @@ def _count_loop(begin: int, end: int, rows: tuple, costs: ndarray, out: ndarray)
 
 @compiled
 def _decode_loop(
-    begin: int, end: int, rows: tuple, data: ndarray, places: ndarray, offsets: ndarray, out: ndarray
+    begin: int, end: int, rows: RowArrays, data: ndarray, places: ndarray, offsets: ndarray, out: ndarray
 ) -> None:
     tokens, starts, lengths = rows
     for row in range(begin, end):
@@ -67,13 +67,14 @@ def _erase_timestamps(data: ndarray) -> None:
                     data[at : bar + 2] = ERASED_BYTE
 
 
-def _flat(rows: Rows) -> tuple[ndarray, ...]:
-    return tuple(array.reshape(-1) for array in arrays(rows))
+def flat_arrays(rows: Rows) -> RowArrays:
+    tokens, starts, lengths = arrays(rows)
+    return RowArrays(tokens, starts.reshape(-1), lengths.reshape(-1))
 
 
 def count_bytes(rows: Rows, table: TokenBytes) -> Tensor:
     out = np.empty((rows.lengths.numel(), 3), np.int64)
-    for_rows(_count_loop, len(out), len(rows.tokens) // 8, _flat(rows), table.costs.numpy(), out)
+    for_rows(_count_loop, len(out), len(rows.tokens) // 8, flat_arrays(rows), table.costs.numpy(), out)
     return torch.from_numpy(out)
 
 
@@ -82,7 +83,7 @@ def decode_ids(
 ) -> tuple[Tensor, Tensor]:
     out = np.frombuffer(data := bytearray(total), np.uint8)
     tables = table.data.numpy(), table.places.numpy(), offsets.numpy()
-    for_rows(_decode_loop, rows.lengths.numel(), total // 4, _flat(rows), *tables, out)
+    for_rows(_decode_loop, rows.lengths.numel(), total // 4, flat_arrays(rows), *tables, out)
     if table.erases_timestamps:
         _erase_timestamps(out)
     if found := find_answers(data, offsets.numpy(), search):

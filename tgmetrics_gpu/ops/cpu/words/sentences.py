@@ -6,7 +6,8 @@ from numpy import ndarray, uint64
 
 from tgmetrics_gpu.kernels.constants import CLOSERS, CODE_POINT, STOPS, WHITE_SPACE, WIDE_STOPS
 from tgmetrics_gpu.ops.cpu.packing.pack import index_of
-from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
+from tgmetrics_gpu.ops.cpu.runtime import RowArrays, compiled, for_rows, inline, subroutine
+from tgmetrics_gpu.ops.cpu.words.split import SplitArrays, split_arrays
 from tgmetrics_gpu.ops.runtime.rows import Rows
 from tgmetrics_gpu.ops.words.sentences import with_numbers
 from tgmetrics_gpu.ops.words.split import Split, WordValues
@@ -38,8 +39,8 @@ def _next_newline(chars: ndarray, at: int, stop: int) -> int:
 
 
 @compiled
-def _number_loop(begin: int, end: int, split: tuple, punctuation: bool, out: ndarray) -> None:
-    starts, lengths, chars, spans = split
+def _number_loop(begin: int, end: int, split: SplitArrays, punctuation: bool, out: ndarray) -> None:
+    starts, _, lengths, chars, spans = split
     for text in range(begin, end):
         word, after, count = starts[text], starts[text] + lengths[text], 0
         at, last = (spans[word, 0], spans[after - 1, 0]) if lengths[text] > 1 else (0, 0)
@@ -54,16 +55,14 @@ def _number_loop(begin: int, end: int, split: tuple, punctuation: bool, out: nda
 
 
 def number_sentences(split: Split, punctuation: bool) -> WordValues:
-    assert split.spans is not None
     out = np.empty(len(split.words), np.int64)
-    parts = tuple([part.numpy() for part in (split.starts, split.lengths, split.chars, split.spans)])
-    for_rows(_number_loop, len(parts[0]), len(out) // 2, parts, punctuation, out)
+    for_rows(_number_loop, len(split.starts), len(out) // 2, split_arrays(split), punctuation, out)
     return WordValues(torch.from_numpy(out), split)
 
 
 @compiled
-def _drop_loop(begin: int, end: int, rows: tuple, separators: ndarray, out: tuple) -> None:
-    (tokens, starts, lengths), (kept, kept_lengths, numbers) = rows, out
+def _drop_loop(begin: int, end: int, rows: RowArrays, separators: ndarray, out: RowArrays, numbers: ndarray) -> None:
+    (tokens, starts, lengths), (kept, _, kept_lengths) = rows, out
     for row in range(begin, end):
         start, dropped = starts[row], 0
         for at in range(start, start + lengths[row]):
@@ -78,6 +77,9 @@ def drop_separators(rows: Rows, separators: tuple[int, ...], repeat: int) -> tup
     tokens = rows.tokens.numpy()
     starts, lengths = (np.ascontiguousarray(part.numpy()[::repeat]) for part in (rows.starts, rows.lengths))
     kept, kept_lengths, numbers = np.empty_like(tokens), np.empty_like(lengths), np.empty_like(tokens)
-    once, out = (tokens, starts.ravel(), lengths.ravel()), (kept, kept_lengths.ravel(), numbers)
-    for_rows(_drop_loop, lengths.size, len(tokens), once, np.array(separators, np.int64), out)
+    once, out = (
+        RowArrays(tokens, starts.ravel(), lengths.ravel()),
+        RowArrays(kept, starts.ravel(), kept_lengths.ravel()),
+    )
+    for_rows(_drop_loop, lengths.size, len(tokens), once, np.array(separators, np.int64), out, numbers)
     return with_numbers(rows, *map(torch.from_numpy, (kept, kept_lengths.repeat(repeat, 0), numbers)))

@@ -1,6 +1,7 @@
 """Finding and hashing words on the CPU, in the steps that `ops/words/split.py` lists."""
 
 import weakref
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,13 +14,44 @@ from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, Text, scrip
 
 _SPACE, _INSIDE = ord(" "), c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
 _CLASS_AND_START = (c.CLASSES - 1) << c.CLASS_SHIFT | c.STARTS_WORD
-_NO_SPANS = _NO_FLAGS = np.empty(0, np.int64)
-_ONE_PASS_COLUMN, _SPACE_COLUMN = 3 * 128, 3 * 128 + 1
-_arrays: dict[int, tuple] = {}
+_NO_SPANS, _NO_FLAGS = np.empty((0, 2), np.int64), np.empty(0, np.int64)
+# The columns of a rule's shortcuts. Three runs of 128 give each ASCII byte's code point in the rule, all bits if it
+# joins its neighbours, and 1 if it is kept. Then come whether those suffice, and the `space` of `_find_words`.
+_CODE, _JOINS, _KEPT, _ONE_PASS_COLUMN, _SPACE_COLUMN = 0, 128, 256, 384, 385
 _script_in = inline(script_in)
 # What each ASCII character adds to a word's id, at each of the first places.
 _TABLED_PLACES = 16
 _ASCII_TERMS = word_terms(*map(torch.from_numpy, np.divmod(np.arange(128 * _TABLED_PLACES), 128)[::-1])).numpy()
+
+
+class RuleArrays(NamedTuple):
+    """`RuleTables`, with each rule's actions flat and with what `_shortcuts` finds."""
+
+    characters: ndarray
+    actions: ndarray
+    rewrites: ndarray
+    plans: ndarray
+    letters: ndarray
+    shortcuts: ndarray
+    lowercase: bool
+
+
+class SplitArrays(NamedTuple):
+    """A `Split`. If it has no spans, they are empty."""
+
+    starts: ndarray
+    words: ndarray
+    lengths: ndarray
+    chars: ndarray
+    spans: ndarray
+
+
+_arrays: dict[int, RuleArrays] = {}
+
+
+def split_arrays(split: Split) -> SplitArrays:
+    spans = _NO_SPANS if split.spans is None else split.spans.numpy()
+    return SplitArrays(split.starts.numpy(), split.words.numpy(), split.lengths.numpy(), split.chars.numpy(), spans)
 
 
 @subroutine
@@ -91,11 +123,12 @@ def _is_kept_in_number(flags: int, previous: int, following: int) -> bool:
 
 @subroutine
 def _rewrite(chars: ndarray, size: int, line: ndarray, seen: ndarray) -> int:
-    length, flags = line[0], line[1]
+    length, flags = line[c.REWRITE_LENGTH], line[c.REWRITE_FLAGS]
+    pattern, replacement = line[c.REWRITE_PATTERN :], line[c.REWRITE_REPLACEMENT :][:length]
     at = out = previous = 0
     while at < size:
         found = 0
-        while found < length and at + found < size and chars[uint64(at + found)] == line[uint64(2 + found)]:
+        while found < length and at + found < size and chars[uint64(at + found)] == pattern[uint64(found)]:
             found += 1
         if (
             found == length
@@ -104,7 +137,7 @@ def _rewrite(chars: ndarray, size: int, line: ndarray, seen: ndarray) -> int:
             and not (at + length < size and _is_kept_in_number(flags, previous, chars[at + length]))
         ):
             previous = chars[at + length - 1]
-            for char in line[2 + c.REWRITE_LENGTH :][:length]:
+            for char in replacement:
                 if char != c.DELETED:
                     chars[out], seen[char & 255] = char, True
                     out += 1
@@ -117,7 +150,7 @@ def _rewrite(chars: ndarray, size: int, line: ndarray, seen: ndarray) -> int:
 
 
 @inline
-def _term(char: int, place: int) -> int:
+def word_term(char: int, place: int) -> int:
     code = char & c.CODE_POINT
     if code < 128 and place < _TABLED_PLACES:
         return _ASCII_TERMS[uint64(128 * place + code)]
@@ -140,12 +173,12 @@ def _is_plain_letter(char: int) -> bool:
 
 
 @subroutine
-def _find_words(chars: ndarray, at: int, stop: int, actions: ndarray, space: int, found: tuple, first: int) -> int:
+def _find_words(out: SplitArrays, at: int, stop: int, actions: ndarray, space: int, first: int) -> int:
     """List the words of `chars[at:stop]` from `first` on, and return their number.
 
     `space` is the space's character if letters always join and it is always dropped, and otherwise DELETED.
     """
-    words, spans = found
+    words, chars, spans = out.words, out.chars, out.spans
     chars[stop], word = 0, first - 1
     total = begin = place = last_action = 0
     before = previous = c.EDGE
@@ -161,16 +194,16 @@ def _find_words(chars: ndarray, at: int, stop: int, actions: ndarray, space: int
         if action & c.KEEP:
             if not (last_action & c.JOIN_RIGHT and action & c.JOIN_LEFT):
                 word, begin, total = word + 1, at, 0
-            total += _term(char, at - begin)
+            total += word_term(char, at - begin)
             # Most text is letters and single spaces, which need no context.
             is_plain = own == c.LETTER and space != c.DELETED
             while True:
                 while is_plain and _is_plain_letter(chars[uint64(at + 1)]):
                     at += 1
-                    total += _term(chars[uint64(at)], at - begin)
+                    total += word_term(chars[uint64(at)], at - begin)
                 words[uint64(word)] = total
                 if len(spans):
-                    spans[uint64(2 * word)], spans[uint64(2 * word + 1)] = begin, at + 1
+                    spans[uint64(word), 0], spans[uint64(word), 1] = begin, at + 1
                 if not (is_plain and chars[uint64(at + 1)] == space and _is_plain_letter(chars[uint64(at + 2)])):
                     break
                 word, begin, total, at = word + 1, at + 2, 0, at + 1
@@ -180,10 +213,7 @@ def _find_words(chars: ndarray, at: int, stop: int, actions: ndarray, space: int
 
 @subroutine
 def _fill_ascii_table(characters: ndarray, actions: ndarray, by_byte: ndarray) -> bool:
-    """For each ASCII byte: its code point in the rule, all bits if it joins both ways, and 1 if it is kept.
-
-    Returns whether that is all there is to know: each is dropped, alone or inside a word, whatever its context.
-    """
+    """Write a rule's shortcuts for ASCII. Returns whether they suffice: no byte's action depends on its context."""
     checked = 0
     for byte in range(128):
         own = characters[byte] >> c.CLASS_SHIFT
@@ -191,23 +221,25 @@ def _fill_ascii_table(characters: ndarray, actions: ndarray, by_byte: ndarray) -
         if action not in (0, c.KEEP, _INSIDE) or not (checked >> own & 1 or _always_acts(actions, own, action)):
             return False
         checked |= 1 << own
-        by_byte[byte], by_byte[128 + byte] = characters[byte] & 127, -int(action == _INSIDE)
-        by_byte[256 + byte] = action & c.KEEP
+        by_byte[_CODE + byte], by_byte[_JOINS + byte] = characters[byte] & 127, -int(action == _INSIDE)
+        by_byte[_KEPT + byte] = action & c.KEEP
     return True
 
 
-@subroutine
-def _split_ascii(data: ndarray, at: int, stop: int, tables: tuple, strip_left: bool, words: ndarray) -> int:
-    """All steps in one pass, in which no branch depends on where a word ends. For a rule without rewrites.
-
-    Returns the number of words, or -1 if the text is not ASCII.
-    """
-    (characters, by_byte), word, all_bits = tables, at, 0
+@inline
+def _is_ascii(data: ndarray, at: int, stop: int) -> bool:
+    all_bits = 0
     for i in range(at, stop):
         all_bits |= data[uint64(i)]
-    if all_bits >= 0x80:
-        return -1
-    first = at
+    return all_bits < 0x80
+
+
+@subroutine
+def _split_ascii(
+    data: ndarray, at: int, stop: int, characters: ndarray, by_byte: ndarray, strip_left: bool, words: ndarray
+) -> int:
+    """All steps in one pass, in which no branch depends on where a word ends. The rule has no rewrites."""
+    first = word = at
     while at < stop and characters[data[stop - 1]] & c.WHITE_SPACE:
         stop -= 1
     while strip_left and at < stop and characters[data[at]] & c.WHITE_SPACE:
@@ -216,24 +248,21 @@ def _split_ascii(data: ndarray, at: int, stop: int, tables: tuple, strip_left: b
     total = place = inside = 0
     for i in range(at, stop):
         byte = np.int64(data[uint64(i)])
-        joins, inside = inside & by_byte[uint64(128 + byte)], by_byte[uint64(128 + byte)]
+        joins, inside = inside & by_byte[uint64(_JOINS + byte)], by_byte[uint64(_JOINS + byte)]
         place = (place + 1) & joins
-        total = (total & joins) + _term(by_byte[uint64(byte)] & 127, place)
+        total = (total & joins) + word_term(by_byte[uint64(_CODE + byte)] & 127, place)
         # A dropped character writes to the next word's position, or to the free one after the last.
         words[uint64(word + joins)] = total
-        word += by_byte[uint64(256 + byte)] + joins
+        word += by_byte[uint64(_KEPT + byte)] + joins
     return word - first
 
 
 @subroutine
 def _script_of(data: ndarray, at: int, stop: int, letters: ndarray) -> int:
     """The script of all these bytes, as `ops.words.split.script_of` gives it."""
-    in_ascii = all_bits = 0
-    for i in range(at, stop):
-        all_bits |= data[uint64(i)]
-    if all_bits < 0x80:
+    if _is_ascii(data, at, stop):
         return c.ASCII_SCRIPT
-    other = han = unspaced = 0
+    in_ascii = other = han = unspaced = 0
     while at < stop:
         code, taken = np.int64(data[uint64(at)]), 1
         if code < 0x80:
@@ -253,7 +282,7 @@ def _script_of(data: ndarray, at: int, stop: int, letters: ndarray) -> int:
 
 @compiled
 def _shortcuts(characters: ndarray, actions: ndarray) -> ndarray:
-    """For each rule: what `_fill_ascii_table` writes; whether it suffices; and the `space` of `_find_words`."""
+    """For each rule, the columns that the top of this file lists."""
     found = np.zeros((len(characters), _SPACE_COLUMN + 1), np.int64)
     for rule in range(len(characters)):
         own, space = actions[rule], characters[rule, _SPACE]
@@ -264,18 +293,18 @@ def _shortcuts(characters: ndarray, actions: ndarray) -> ndarray:
 
 
 @subroutine
-def _split_text(text: tuple, tables: tuple, lowercase: bool, plan: ndarray, buffers: tuple) -> int:
-    """Write one text's words by one plan, and return their number."""
-    (data, first, stop, surrogates), (words, spans, chars, seen) = text, buffers
-    all_characters, all_actions, rewrites, all_shortcuts = tables
-    rule, strips_left = plan[c.PLAN_TABLE], plan[c.PLAN_STRIPS_LEFT] != 0
-    characters, shortcuts = all_characters[rule], all_shortcuts[rule]
-    if shortcuts[_ONE_PASS_COLUMN] and not len(spans) and plan[c.PLAN_FIRST_REWRITE] == plan[c.PLAN_STOP_REWRITE]:
-        count = _split_ascii(data, first, stop - 1, (characters, shortcuts), strips_left, words)
-        if count >= 0:
-            return count
+def _split_text(
+    data: ndarray, row: int, surrogates: bool, rule: RuleArrays, plan: ndarray, out: SplitArrays, seen: ndarray
+) -> int:
+    """Write one text's words by one plan, and return their number. `seen` is scratch for `_decode`."""
+    first, stop, chars, rewrites = out.starts[row], out.starts[row + 1], out.chars, rule.rewrites
+    table, strips_left = plan[c.PLAN_TABLE], plan[c.PLAN_STRIPS_LEFT] != 0
+    characters, shortcuts = rule.characters[table], rule.shortcuts[table]
+    has_rewrites = plan[c.PLAN_FIRST_REWRITE] < plan[c.PLAN_STOP_REWRITE]
+    if shortcuts[_ONE_PASS_COLUMN] and not (len(out.spans) or has_rewrites) and _is_ascii(data, first, stop):
+        return _split_ascii(data, first, stop - 1, characters, shortcuts, strips_left, out.words)
     seen[:], chars[stop - 1] = 0, 0
-    start, size = first, _decode(data[first:stop], surrogates, characters, lowercase, chars[first:], seen)
+    start, size = first, _decode(data[first:stop], surrogates, characters, rule.lowercase, chars[first:], seen)
     while size and chars[start + size - 1] & c.WHITE_SPACE:
         size -= 1
     while strips_left and size and chars[start] & c.WHITE_SPACE:
@@ -283,39 +312,48 @@ def _split_text(text: tuple, tables: tuple, lowercase: bool, plan: ndarray, buff
 
     for line in range(plan[c.PLAN_FIRST_REWRITE], plan[c.PLAN_STOP_REWRITE]):
         possible = True
-        for i in range(rewrites[line, 0]):
-            possible &= seen[uint64(rewrites[line, 2 + i] & 255)] != 0
+        for i in range(rewrites[line, c.REWRITE_LENGTH]):
+            possible &= seen[uint64(rewrites[line, c.REWRITE_PATTERN + i] & 255)] != 0
         if possible:
             size = _rewrite(chars[start:], size, rewrites[line], seen)
-    return _find_words(chars, start, start + size, all_actions[rule], shortcuts[_SPACE_COLUMN], (words, spans), first)
+    return _find_words(out, start, start + size, rule.actions[table], shortcuts[_SPACE_COLUMN], first)
 
 
 @compiled
-def _split_loop(begin: int, end: int, text: tuple, rule: tuple, choice: tuple, out: tuple, spans: ndarray) -> None:
-    (data, offsets, surrogates), (tables, plans, letters, lowercase) = text, rule
-    (together, follows), (words, lengths, flags, chars) = choice, out
-    buffers = words, spans, chars, np.empty(256, np.uint8)
+def _split_loop(
+    begin: int,
+    end: int,
+    data: ndarray,
+    surrogates: bool,
+    rule: RuleArrays,
+    together: int,
+    follows: ndarray,
+    out: SplitArrays,
+    flags: ndarray,
+) -> None:
+    """`out.starts` are the texts' offsets, with one more for the end of the last."""
+    seen = np.empty(256, np.uint8)
     for first in range(begin * together, end * together, together):
         script = c.ASCII_SCRIPT
-        if len(letters) and len(follows):
-            script = _script_in(follows[first // (len(lengths) // len(follows))])
-        elif len(letters):
-            script = _script_of(data, offsets[first], offsets[first + together], letters)
+        if len(rule.letters) and len(follows):
+            script = _script_in(follows[first // (len(flags) // len(follows))])
+        elif len(rule.letters):
+            script = _script_of(data, out.starts[first], out.starts[first + together], rule.letters)
         for row in range(first, first + together):
-            own, plan, count = (data, offsets[row], offsets[row + 1], surrogates), script, 0
+            plan, count = script, 0
             while plan >= 0 and not count:
-                count = _split_text(own, tables, lowercase, plans[plan], buffers)
-                plan = plans[plan, c.PLAN_FALLBACK]
-            lengths[row], flags[row] = count, (script > 0) << (c.SCRIPT_FLAGS + script)
+                count = _split_text(data, row, surrogates, rule, rule.plans[plan], out, seen)
+                plan = rule.plans[plan, c.PLAN_FALLBACK]
+            out.lengths[row], flags[row] = count, (script > 0) << (c.SCRIPT_FLAGS + script)
 
 
-def _as_arrays(rule: RuleTables) -> tuple:
+def _as_arrays(rule: RuleTables) -> RuleArrays:
     """Remembered while the tables live, since converting them takes longer than splitting a sentence."""
     if (key := id(rule.plans)) not in _arrays:
         characters, actions = rule.characters.numpy(), rule.actions.flatten(1).numpy()
-        tables = characters, actions, rule.rewrites.numpy(), _shortcuts(characters, actions)
         # The array of a tensor keeps that alive, so `plans` is copied.
-        _arrays[key] = tables, rule.plans.numpy().copy(), rule.letters.numpy(), rule.lowercase
+        tables = characters, actions, rule.rewrites.numpy(), rule.plans.numpy().copy(), rule.letters.numpy()
+        _arrays[key] = RuleArrays(*tables, _shortcuts(characters, actions), rule.lowercase)
         weakref.finalize(rule.plans, _arrays.pop, key, None)
     return _arrays[key]
 
@@ -323,10 +361,11 @@ def _as_arrays(rule: RuleTables) -> tuple:
 def split_words(text: Text, rule: RuleTables, choice: Choice, with_chars: bool) -> Split:
     data, offsets = text.data.numpy(), text.offsets.numpy()
     total, texts = len(data), len(offsets) - 1
-    out = np.empty(total, np.int64), np.empty(texts, np.int64), np.empty(texts, np.int64), np.empty(total, np.int32)
-    spans = np.empty(2 * total, np.int64) if with_chars else _NO_SPANS
-    chosen = (choice.together, _NO_FLAGS) if choice.follows is None else (1, choice.follows.numpy().copy())
-    arguments = (data, offsets, text.surrogates), _as_arrays(rule), chosen, out, spans
-    for_rows(_split_loop, texts // chosen[0], total, *arguments)
-    starts, words, lengths, flags, chars = map(torch.from_numpy, (offsets[:-1], *out))
-    return Split(starts, words, lengths, flags, chars, torch.from_numpy(spans.reshape(-1, 2)) if with_chars else None)
+    words, chars = np.empty(total, np.int64), np.empty(total, np.int32)
+    lengths, flags = np.empty(texts, np.int64), np.empty(texts, np.int64)
+    out = SplitArrays(offsets, words, lengths, chars, np.empty((total, 2), np.int64) if with_chars else _NO_SPANS)
+    together, follows = (choice.together, _NO_FLAGS) if choice.follows is None else (1, choice.follows.numpy().copy())
+    arguments = data, text.surrogates, _as_arrays(rule), together, follows, out, flags
+    for_rows(_split_loop, texts // together, total, *arguments)
+    tensors = map(torch.from_numpy, (offsets[:-1], words, lengths, flags, chars))
+    return Split._make([*tensors, torch.from_numpy(out.spans) if with_chars else None])
