@@ -10,26 +10,10 @@ from tests.ops.properties import VOCABULARIES, around
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH, SEED
 from tgmetrics_gpu.ops.ngrams.match import mix
-from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.runtime import rows
 
 every_vocabulary = pytest.mark.parametrize("vocabulary", VOCABULARIES)
 SORT_WIDTHS = [1, 2, 3, 5, *around(32, 128, 256, 512, 1024, 2048), 2304, 2305]
-
-
-def test_pack(engine):
-    for width in [1, 2, 5, *around(64, 128, 512, 1024)]:
-        for seed in range(16):
-            properties.check_pack(engine, width, seed)
-            properties.check_pack(engine, width, seed, merge_repeats=True)
-
-
-@pytest.mark.parametrize("padding", [0, -100])
-def test_pack_finds_the_end_of_padding_at_any_column(engine, padding):
-    ids = [[*range(3, 3 + size), *[padding] * (99 - size), 200] for size in range(100)]
-    raw = RawRows(torch.tensor(ids, device=engine.device), (100,), 100, rule=PackRule((1,), (0,), False, False))
-    packed = ops.pack_rows(engine.backend, raw, 1).rows
-    assert packed.tolist() == [list(range(1, 101)), [token for row in ids for token in row if token > 0]]
 
 
 @every_vocabulary

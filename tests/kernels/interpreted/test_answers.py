@@ -4,6 +4,7 @@ import pytest
 
 from tests.inputs import answer_properties
 from tests.inputs.answer_properties import thinking_tokenizer
+from tests.ops.words.checks import check_search, check_search_across_blocks
 
 
 @pytest.mark.parametrize("width", [20, 1100], ids=["fused", "in-blocks"])
@@ -22,3 +23,12 @@ def test_thoughts(engine, kind):
 
 def test_formats_with_wrappers_and_prefixes(engine):
     answer_properties.check_formats(engine, ["gpt-oss", "gpt-oss without special tokens"], True)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_marks(engine, seed):
+    check_search(engine, seed, 8)
+
+
+def test_marks_across_the_edge_of_a_block(engine):
+    check_search_across_blocks(engine)

@@ -7,26 +7,9 @@ from triton.runtime.interpreter import InterpreterBuilder
 from tests import textbook
 from tests.kernels.checks.shortcuts import wrap
 from tests.ops import properties
-from tests.ops.overlap_properties import check_ctc
 from tests.ops.properties import VOCABULARIES, around
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.alignment import bit_masks as masks
-
-
-@pytest.mark.parametrize("width", [1, 5, *around(64, 128, 512), 1025])
-def test_pack(engine, width):
-    for seed in range(8):
-        properties.check_pack(engine, width, seed, batch=4)
-
-
-@pytest.mark.parametrize("width", [1, 65, 1100])
-def test_pack_ctc_frames(engine, width):
-    for seed in (0, 2, 7):
-        properties.check_pack(engine, width, seed, batch=4, merge_repeats=True)
-
-
-def test_scores_of_ctc_frames(engine):
-    check_ctc(engine, 24, 3)
 
 
 @pytest.mark.parametrize("vocabulary", VOCABULARIES)

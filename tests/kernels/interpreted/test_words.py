@@ -35,4 +35,4 @@ def test_whisper_drops_prompts_and_timestamps(engine):
 
 @pytest.mark.parametrize("metric_type", [tg.BLEUScore, tg.SQuADScore], ids=["bleu", "squad"])
 def test_the_default_rule_follows_the_references(engine, metric_type):
-    check_default_words(engine, metric_type, 4, 8, ("strings", "ids without a wait"))
+    check_default_words(engine, metric_type, 4, 9, ("strings", "ids without a wait"))
