@@ -93,8 +93,6 @@ FRACTION_BITS, LOW_BITS = 32, 16
 # A larger token loss counts as infinite. It comes from a stand-in for minus infinity: the log-probability -9999 that
 # servers write in JSON, or a logit that was masked with -1e4 or less.
 LARGEST_LOSS = 2.0**13
-# BERTScore's F1 has no bound where precision is near minus recall. It is cut off here, which keeps the sums in range.
-LARGEST_F1 = 1e6
 # The label of a token that does not count towards perplexity.
 IGNORED_LABEL = -1
 # Two labels past any vocabulary: for one that the vocabulary lacks, and for a position whose mask is negative.

@@ -5,7 +5,7 @@ vectors over one text: where it rises, and where it falls. The first column rise
 advances it, word by word. The *carry* between two words is the horizontal difference at their border: 0 for a rise,
 which is what enters the first word, 1 for none, and 3 for a fall.
 
-`lcs.py` has the wavefronts that take these steps for long rows.
+`lcs.py` has the kernel that takes these steps.
 """
 
 import triton

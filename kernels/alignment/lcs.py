@@ -8,10 +8,12 @@ Each lane owns one 32-bit word. Lane j runs j tokens behind lane 0, so the carry
 earlier. A program is one warp, so carries pass by shuffles.
 
 Narrow predictions share a program, and keep their tokens in registers. A wide one has a program to itself, and looks
-its match masks up: see `masks.py`. One with more words than it has lanes is swept in strips, which hand on one carry
-for each reference token: memory is linear in the length. Edit distance keeps its tokens in registers at any width,
-since its longer step would make the wide kernel take half a minute to compile.
+its match masks up: see `bit_masks.py`. One with more words than it has lanes is swept in strips, which hand on one
+carry for each reference token, so memory is linear in the length. Edit distance keeps its tokens in registers at any
+width, since its longer step would make the wide kernel take half a minute to compile.
 """
+
+from typing import Any
 
 import torch
 import triton
@@ -43,19 +45,21 @@ def _advance(column: tl.tensor, equal: tl.tensor, carry: tl.tensor) -> tl.tuple:
 @triton.jit
 def _step(column: tl.tuple, equal: tl.tensor, carry: tl.tensor, active: tl.tensor, EDITS: tl.constexpr) -> tl.tuple:
     """A lane that is not `active` has no token at this step, and must have no `equal` bits. Its word stays as it is."""
+    rises, falls = column
     if EDITS:
         after, carry = edits.advance(column, equal, carry)
-        column = tl.where(active, after[0], column[0]), tl.where(active, after[1], column[1])
+        new_rises, new_falls = after
+        rises, falls = tl.where(active, new_rises, rises), tl.where(active, new_falls, falls)
     else:
-        word, carry = _advance(column[0], equal, carry)
-        column = word, column[1]
-    return column, carry
+        rises, carry = _advance(rises, equal, carry)
+    return (rises, falls), carry
 
 
 @triton.jit
 def _gain(column: tl.tuple, size: tl.tensor) -> tl.tensor:
     """What the first `size` tokens of a last column's word add to the LCS, or take off the sum of both lengths."""
-    return count_bits((column[0] ^ 0xFFFFFFFF) & low_bits(size)) + count_bits(column[1] & low_bits(size))
+    rises, falls = column
+    return count_bits((rises ^ 0xFFFFFFFF) & low_bits(size)) + count_bits(falls & low_bits(size))
 
 
 @triton.jit
@@ -84,18 +88,13 @@ def _low_halves(tokens: tl.tuple) -> tl.tuple:
 
 @kernel
 def _narrow_lcs_kernel(
-    pred_ptr: tl.tensor,
-    pred_starts_ptr: tl.tensor,
-    pred_lengths_ptr: tl.tensor,
-    ref_ptr: tl.tensor,
-    ref_starts_ptr: tl.tensor,
-    ref_lengths_ptr: tl.tensor,
+    preds: Rows,
+    refs: Rows,
     carries_ptr: tl.tensor,
     out_ptr: tl.tensor,
     pairs: tl.int64,
     references: tl.int32,
     lanes: tl.int32,
-    ref_width: tl.int32,
     EDITS: tl.constexpr,
 ) -> None:
     thread = tl.arange(0, WORD)
@@ -104,10 +103,10 @@ def _narrow_lcs_kernel(
     pair = tl.program_id(0).to(tl.int64) * pairs_per_program + thread // lanes
     live = (thread // lanes < pairs_per_program) & (pair < pairs)
     last = live & (lane == lanes - 1)
-    pred_ptr += tl.load(pred_starts_ptr + pair // references, mask=live, other=0)
-    ref_ptr += tl.load(ref_starts_ptr + pair, mask=live, other=0)
-    pred_length = tl.load(pred_lengths_ptr + pair // references, mask=live, other=0).to(tl.int32)
-    ref_length = tl.load(ref_lengths_ptr + pair, mask=live, other=0).to(tl.int32)
+    pred_ptr = preds.tokens + tl.load(preds.starts + pair // references, mask=live, other=0)
+    ref_ptr = refs.tokens + tl.load(refs.starts + pair, mask=live, other=0)
+    pred_length = tl.load(preds.lengths + pair // references, mask=live, other=0).to(tl.int32)
+    ref_length = tl.load(refs.lengths + pair, mask=live, other=0).to(tl.int32)
     steps = tl.max(ref_length, 0) + lanes - 1
     strips = tl.cdiv(tl.max(pred_length, 0), lanes * WORD)
 
@@ -129,7 +128,7 @@ def _narrow_lcs_kernel(
             following = tl.load(ref_ptr + at + 1, mask=(at >= -1) & (at + 1 < ref_length), other=0)
             carry = tl.where(lane > 0, _from_lane_below(carry), 0)
             if carries_ptr is not None:
-                below_ptr = carries_ptr + (pair * 2 + (strip + 1) % 2) * ref_width
+                below_ptr = carries_ptr + (pair * 2 + (strip + 1) % 2) * refs.width
                 carry |= tl.load(below_ptr + at, mask=active & (lane == 0) & (offset > 0), other=0)
 
             # Word hashes need all 64 bits. A vocabulary's ids do not, which saves half of the comparisons.
@@ -140,7 +139,7 @@ def _narrow_lcs_kernel(
             column, carry = _step(column, tl.where(active, equal, 0), carry, active, EDITS)
 
             if carries_ptr is not None:
-                above_ptr = carries_ptr + (pair * 2 + strip % 2) * ref_width
+                above_ptr = carries_ptr + (pair * 2 + strip % 2) * refs.width
                 tl.store(above_ptr + at, carry.to(tl.uint8), mask=active & last)
             token = following
             at += 1
@@ -161,12 +160,8 @@ def _narrow_lcs_kernel(
 
 @kernel
 def _lcs_kernel(
-    pred_ptr: tl.tensor,
-    pred_starts_ptr: tl.tensor,
-    pred_lengths_ptr: tl.tensor,
-    ref_ptr: tl.tensor,
-    ref_starts_ptr: tl.tensor,
-    ref_lengths_ptr: tl.tensor,
+    preds: Rows,
+    refs: Rows,
     scratch_ptr: tl.tensor,
     carries_ptr: tl.tensor,
     out_ptr: tl.tensor,
@@ -175,17 +170,17 @@ def _lcs_kernel(
     carries_size: tl.int32,
 ) -> None:
     pair, lane = tl.program_id(0).to(tl.int64), tl.arange(0, WORD)
-    pred_ptr += tl.load(pred_starts_ptr + pair // references)
-    pred_length = tl.load(pred_lengths_ptr + pair // references).to(tl.int32)
-    ref_ptr += tl.load(ref_starts_ptr + pair)
-    ref_length = tl.load(ref_lengths_ptr + pair).to(tl.int32)
-    steps = ref_length + WORD - 1
+    pred_ptr = preds.tokens + tl.load(preds.starts + pair // references)
+    pred_length = tl.load(preds.lengths + pair // references).to(tl.int32)
+    ref_ptr = refs.tokens + tl.load(refs.starts + pair)
+    ref_length = tl.load(refs.lengths + pair).to(tl.int32)
+    table_ptr, steps = scratch_ptr + pair * scratch_size, ref_length + WORD - 1
 
     common = tl.zeros([WORD], tl.int32)
     start = 0
     while (start < pred_length) & (ref_length > 0):
         size = tl.minimum(pred_length - start, STRIP)
-        table, queue = build_table(scratch_ptr + pair * scratch_size, pred_ptr + start, size, ref_ptr, ref_length)
+        text, codes, delayed = build_table(table_ptr, pred_ptr + start, size, ref_ptr, ref_length)
         column = tl.full([WORD], 0xFFFFFFFF, tl.uint32)
         carry = tl.zeros([WORD], tl.uint32)
         common = tl.zeros([WORD], tl.int32)
@@ -199,7 +194,7 @@ def _lcs_kernel(
                 stored = tl.where(start > 0, tl.cdiv(steps, WORD), 0)
                 entering = tl.load(row_ptr + here, mask=here < stored, other=0) >> 31
                 entering |= tl.load(row_ptr + here + 1, mask=here + 1 < stored, other=0) << 1
-            masks, queue = next_masks(table, queue, step)
+            masks, codes, delayed = next_masks(table_ptr, text, codes, delayed, step)
             for at in tl.static_range(WORD):
                 carry = tl.where(lane > 0, _from_lane_below(carry), (entering >> at) & 1)
                 column, carry = _advance(column, masks[at], carry)
@@ -212,25 +207,25 @@ def _lcs_kernel(
     tl.store(out_ptr + pair + 0 * lane, common.to(tl.int64), mask=lane == WORD - 1)
 
 
-def narrow_lcs(preds: Rows, refs: Rows, *, usual_width: int, strips: bool, count_edits: bool = False) -> Tensor:
+def narrow_lcs(preds: Any, refs: Any, *, usual_width: int, strips: bool, count_edits: bool = False) -> Tensor:
     """`lcs` as `ops/alignment/lcs.py` defines it, or else `count_edits` as `ops/alignment/edits.py` does.
 
     Each pair gets enough lanes for `usual_width` tokens, which is at most STRIP. Longer predictions need `strips`.
     """
-    out = torch.empty_like(refs[2])
-    pairs, lanes = refs[2].numel(), ceil_div(usual_width, WORD.value)
-    carries = torch.empty(pairs, 2, refs[3], dtype=torch.uint8, device=out.device) if strips else None
-    arguments = *preds[:3], *refs[:3], carries, out, pairs, out.shape[1], lanes, refs[3]
-    _narrow_lcs_kernel[(ceil_div(pairs, WORD.value // lanes),)](*arguments, EDITS=count_edits, **launch_options(1))
+    out = torch.empty_like(refs.lengths)
+    pairs, lanes = out.numel(), ceil_div(usual_width, WORD.value)
+    carries = out.new_empty(pairs, 2, refs.width, dtype=torch.uint8) if strips else None
+    launch = _narrow_lcs_kernel[(ceil_div(pairs, WORD.value // lanes),)]
+    launch(preds, refs, carries, out, pairs, out.shape[1], lanes, EDITS=count_edits, **launch_options(1))
     return out
 
 
-def lcs(preds: Rows, refs: Rows, *, strips: bool) -> Tensor:
-    """The same, with a program for each pair. Predictions of over STRIP tokens need `strips`."""
-    out = torch.empty_like(refs[2])
-    pairs, carries_size = out.numel(), ceil_div(refs[3], WORD.value) + 1
-    scratch = empty_scratch(pairs, refs[3], out.device)
-    carries = torch.empty(pairs, carries_size, dtype=torch.uint32, device=out.device) if strips else None
-    arguments = *preds[:3], *refs[:3], scratch, carries, out, out.shape[1], scratch.shape[1], carries_size
-    _lcs_kernel[(pairs,)](*arguments, **launch_options(1, 255))
+def lcs(preds: Any, refs: Any, *, strips: bool) -> Tensor:
+    """`lcs` with a program for each pair. Predictions of over STRIP tokens need `strips`."""
+    out = torch.empty_like(refs.lengths)
+    pairs, carries_size = out.numel(), ceil_div(refs.width, WORD.value) + 1
+    scratch = empty_scratch(pairs, refs.width, out.device)
+    carries = out.new_empty(pairs, carries_size, dtype=torch.uint32) if strips else None
+    sizes = out.shape[1], scratch.shape[1], carries_size
+    _lcs_kernel[(pairs,)](preds, refs, scratch, carries, out, *sizes, **launch_options(1, 255))
     return out

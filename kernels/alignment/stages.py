@@ -1,12 +1,11 @@
-"""METEOR's alignment, as `ops/alignment/stages.py` defines it. One program serves one pair at a time.
+"""Matching tokens in stages, as `ops/alignment/stages.py` defines it. One program serves one pair at a time.
 
 At each stage the reference's unmatched columns are sorted into *stacks*, one for each distinct token, with the
 rightmost on top. The prediction's unmatched tokens pop them from the right, a block at a time. Synonyms compete for the
 stacks, so they pop one token at a time.
-
-The stacks are a tuple: the hash table of their tokens; by owner, the place above each one's top, and its bottom; and
-the columns, stack after stack.
 """
+
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -15,10 +14,40 @@ from torch import Tensor
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.ngrams.hash_table import NO_OWNER, fill, find_owners, new_table
 from tgmetrics_gpu.kernels.runtime.launch import Rows, kernel, launch_options, new_scratch
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _BLOCK = tl.constexpr(64)
 _NO_PARTNER = tl.constexpr(-2)  # Not -1, which would seem to stand next to column 0.
 _LENGTH_BITS, _LENGTH = tl.constexpr(constants.LIST_LENGTH_BITS), tl.constexpr(2**constants.LIST_LENGTH_BITS - 1)
+
+
+class _Tokens(NamedTuple):
+    preds: Pointer
+    refs: Pointer
+
+
+class _Synonyms(NamedTuple):
+    places: Pointer
+    lists: Pointer
+
+
+class _Stages(NamedTuple):
+    """`ops.alignment.stages.Stages`. A stage that is absent has stand-in pointers, so that one binary serves all."""
+
+    first: _Tokens
+    second: _Tokens
+    equal_stages: tl.int32
+    synonyms: _Synonyms
+    has_synonyms: tl.int32
+
+
+class _Stacks(NamedTuple):
+    table: tl.tuple
+    """The hash table of the reference's tokens. A token's owner there is the number of its stack."""
+    tops: Pointer
+    """For each stack, the place in `columns` just above its top."""
+    bottoms: Pointer
+    columns: Pointer
 
 
 @triton.jit
@@ -34,7 +63,7 @@ def _move_tops(tops_ptr: tl.tensor, owner: tl.tensor, step: tl.tensor) -> tl.ten
 
 
 @triton.jit
-def _make_stacks(ref_ptr: tl.tensor, length: tl.tensor, owners_ptr: tl.tensor) -> tl.tuple:
+def _make_stacks(ref_ptr: tl.tensor, length: tl.tensor, owners_ptr: tl.tensor) -> _Stacks:
     """`owners_ptr` has NO_OWNER for each matched column, and is followed by 6 * `length` free places."""
     tops_ptr, bottoms_ptr, columns_ptr = owners_ptr + length, owners_ptr + 2 * length, owners_ptr + 3 * length
     fill(tops_ptr, length, 0, _BLOCK)
@@ -68,26 +97,26 @@ def _make_stacks(ref_ptr: tl.tensor, length: tl.tensor, owners_ptr: tl.tensor) -
         tl.store(columns_ptr + _move_tops(tops_ptr, owner, 1), at, mask=owner != NO_OWNER)
         base += _BLOCK
     tl.debug_barrier()
-    return table, tops_ptr, bottoms_ptr, columns_ptr
+    return _Stacks(table, tops_ptr, bottoms_ptr, columns_ptr)
 
 
 @triton.jit
-def _column_under(stacks: tl.tuple, owner: tl.tensor, top: tl.tensor) -> tl.tensor:
-    _table, _tops_ptr, bottoms_ptr, columns_ptr = stacks
-    found = (owner != NO_OWNER) & (top > tl.load(bottoms_ptr + owner, mask=owner != NO_OWNER, other=0))
-    return tl.load(columns_ptr + top - 1, mask=found, other=_NO_PARTNER)
+def _column_under(stacks: _Stacks, owner: tl.tensor, top: tl.tensor) -> tl.tensor:
+    """The column just under `top` in each lane's stack, or _NO_PARTNER if the stack is used up."""
+    found = (owner != NO_OWNER) & (top > tl.load(stacks.bottoms + owner, mask=owner != NO_OWNER, other=0))
+    return tl.load(stacks.columns + top - 1, mask=found, other=_NO_PARTNER)
 
 
 @triton.jit
 def _match_equal(
-    stacks: tl.tuple, pred_ptr: tl.tensor, length: tl.tensor, partners_ptr: tl.tensor, owners_ptr: tl.tensor
+    stacks: _Stacks, pred_ptr: tl.tensor, length: tl.tensor, partners_ptr: tl.tensor, owners_ptr: tl.tensor
 ) -> None:
     end = length
     while end > 0:
         at = end - 1 - tl.arange(0, _BLOCK)
         free = tl.load(partners_ptr + at, mask=at >= 0, other=0) == _NO_PARTNER
-        owner = find_owners(stacks[0], pred_ptr, at, free, 1, False)
-        column = _column_under(stacks, owner, _move_tops(stacks[1], owner, -1))
+        owner = find_owners(stacks.table, pred_ptr, at, free, 1, False)
+        column = _column_under(stacks, owner, _move_tops(stacks.tops, owner, -1))
         tl.store(partners_ptr + at, column, mask=column >= 0)
         tl.store(owners_ptr + column, NO_OWNER, mask=column >= 0)
         end -= _BLOCK
@@ -95,25 +124,23 @@ def _match_equal(
 
 
 @triton.jit
-def _match_synonyms(
-    stacks: tl.tuple, synonyms_ptr: tl.tensor, lists_ptr: tl.tensor, length: tl.tensor, partners_ptr: tl.tensor
-) -> None:
+def _match_synonyms(stacks: _Stacks, synonyms: _Synonyms, length: tl.tensor, partners_ptr: tl.tensor) -> None:
     at = length - 1
     while at >= 0:
-        place = tl.load(synonyms_ptr + at)
+        place = tl.load(synonyms.places + at)
         size = tl.where(tl.load(partners_ptr + at) == _NO_PARTNER, place & _LENGTH, 0).to(tl.int32)
-        best = tl.full([], -1, tl.int64)  # The rightmost column on offer, above its stack's owner.
+        best = tl.full([], -1, tl.int64)  # The rightmost free column in the high half, and its stack in the low half.
         base = 0
         while base < size:
             nth = base + tl.arange(0, _BLOCK)
-            owner = find_owners(stacks[0], lists_ptr + (place >> _LENGTH_BITS), nth, nth < size, 1, False)
-            column = _column_under(stacks, owner, tl.load(stacks[1] + owner, mask=owner != NO_OWNER, other=0))
+            owner = find_owners(stacks.table, synonyms.lists + (place >> _LENGTH_BITS), nth, nth < size, 1, False)
+            column = _column_under(stacks, owner, tl.load(stacks.tops + owner, mask=owner != NO_OWNER, other=0))
             best = tl.maximum(best, tl.max((column.to(tl.int64) << 32) + owner, 0))
             base += _BLOCK
         if best >= 0:
             tl.debug_barrier()
             tl.store(partners_ptr + at, (best >> 32).to(tl.int32))
-            tl.atomic_add(stacks[1] + best.to(tl.int32), -1, sem="relaxed")
+            tl.atomic_add(stacks.tops + best.to(tl.int32), -1, sem="relaxed")
             tl.debug_barrier()
         at -= 1
 
@@ -134,18 +161,9 @@ def _count_chunks(partners_ptr: tl.tensor, length: tl.tensor) -> tl.tuple:
 
 @kernel
 def _align_kernel(
-    pred_starts_ptr: tl.tensor,
-    pred_lengths_ptr: tl.tensor,
-    ref_starts_ptr: tl.tensor,
-    ref_lengths_ptr: tl.tensor,
-    first_pred_ptr: tl.tensor,
-    first_ref_ptr: tl.tensor,
-    second_pred_ptr: tl.tensor,
-    second_ref_ptr: tl.tensor,
-    equal_stages: tl.int32,
-    synonyms_ptr: tl.tensor,
-    lists_ptr: tl.tensor,
-    has_synonyms: tl.int32,
+    preds: Rows,
+    refs: Rows,
+    stages: _Stages,
     scratch_ptr: tl.tensor,
     scratch_size: tl.int32,
     out_ptr: tl.tensor,
@@ -155,23 +173,24 @@ def _align_kernel(
     pair = tl.program_id(0).to(tl.int64)
     partners_ptr = scratch_ptr + pair * scratch_size
     while pair < pairs:
-        start, ref_start = tl.load(pred_starts_ptr + pair // references), tl.load(ref_starts_ptr + pair)
-        ref_length = tl.load(ref_lengths_ptr + pair).to(tl.int32)
-        length = tl.where(ref_length > 0, tl.load(pred_lengths_ptr + pair // references), 0).to(tl.int32)
+        start, ref_start = tl.load(preds.starts + pair // references), tl.load(refs.starts + pair)
+        ref_length = tl.load(refs.lengths + pair).to(tl.int32)
+        length = tl.where(ref_length > 0, tl.load(preds.lengths + pair // references), 0).to(tl.int32)
         owners_ptr = partners_ptr + length
         fill(partners_ptr, length, _NO_PARTNER, _BLOCK)
         fill(owners_ptr, ref_length, 0, _BLOCK)
-        last = tl.maximum(equal_stages - 1, 0)
+        last = tl.maximum(stages.equal_stages - 1, 0)
         stage = 0
         while (stage <= last) & (length > 0):
-            pred_ptr, ref_ptr = first_pred_ptr, first_ref_ptr
+            pred_ptr, ref_ptr = stages.first.preds, stages.first.refs
             if stage > 0:
-                pred_ptr, ref_ptr = second_pred_ptr, second_ref_ptr
+                pred_ptr, ref_ptr = stages.second.preds, stages.second.refs
             stacks = _make_stacks(ref_ptr + ref_start, ref_length, owners_ptr)
-            if stage < equal_stages:
+            if stage < stages.equal_stages:
                 _match_equal(stacks, pred_ptr + start, length, partners_ptr, owners_ptr)
-            if (stage == last) & (has_synonyms != 0):
-                _match_synonyms(stacks, synonyms_ptr + start, lists_ptr, length, partners_ptr)
+            if (stage == last) & (stages.has_synonyms != 0):
+                synonyms = _Synonyms(stages.synonyms.places + start, stages.synonyms.lists)
+                _match_synonyms(stacks, synonyms, length, partners_ptr)
             stage += 1
         matches, chunks = _count_chunks(partners_ptr, length)
         tl.store(out_ptr + 2 * pair, matches)
@@ -180,14 +199,13 @@ def _align_kernel(
         pair += tl.num_programs(0)
 
 
-def align(preds: Rows, refs: Rows, equal: tuple, synonyms: tuple[Tensor, Tensor] | None) -> Tensor:
-    (rows, references), tokens = refs[2].shape, (preds[0], refs[0])
-    out, size = refs[2].new_empty(rows, references, 2), preds[3] + 7 * refs[3]
+def align(pairs: Any, stages: Any) -> Tensor:
+    (preds, refs), (rows, references) = pairs, pairs.shape
+    out, size = refs.lengths.new_empty(rows, references, 2), preds.width + 7 * refs.width
     scratch, programs = new_scratch(out, rows * references, size)
-    first, second = (*equal, tokens, tokens)[:2]  # The tokens stand in for what no stage reads.
-    _align_kernel[(programs,)](
-        *(*preds[1:3], *refs[1:3], *first, *second, len(equal), *(synonyms or tokens), int(synonyms is not None)),
-        *(scratch, size, out, rows * references, references),
-        **launch_options(2, 128),
-    )
+    own = _Tokens(preds.tokens, refs.tokens)
+    first, second, *_ = *stages.equal, own, own
+    given = _Stages(first, second, len(stages.equal), stages.synonyms or _Synonyms(*own), stages.synonyms is not None)
+    launch = _align_kernel[(programs,)]
+    launch(preds, refs, given, scratch, size, out, rows * references, references, **launch_options(2, 128))
     return out

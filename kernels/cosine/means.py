@@ -1,124 +1,100 @@
-"""BERTScore after the matching: each row's statistics from its tokens' best cosines, and scores from statistics."""
+"""The weighted means of each text's best cosines. One program serves one row.
 
-import torch
+It then runs a metric's step on the row's means, which saves a launch. `rowwise/rows.py` binds the name `step`.
+"""
+
+from typing import Any, NamedTuple
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.cosine.best import Embeddings, is_token, text_span
-from tgmetrics_gpu.kernels.rowwise.flags import is_negative, is_selected, row_flags, selection_of
-from tgmetrics_gpu.kernels.rowwise.sums import quantize, split
-from tgmetrics_gpu.kernels.runtime.launch import kernel, launch_options
+from tgmetrics_gpu.kernels.cosine.best import is_token, text_span
+from tgmetrics_gpu.kernels.rowwise.flags import Selection, is_negative, row_flags, selection_of
+from tgmetrics_gpu.kernels.rowwise.rows import kernel_for, step_argument, step_output
+from tgmetrics_gpu.kernels.rowwise.sums import Destination, new_destination, ratio
+from tgmetrics_gpu.kernels.runtime.launch import launch_options
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
-_LARGEST_F1, _BAD_MASKS = tl.constexpr(constants.LARGEST_F1), tl.constexpr(1 << constants.BAD_MASKS)
-_TOKENS, _ROWS = tl.constexpr(128), tl.constexpr(64)
+_BAD_MASKS, _TOKENS = tl.constexpr(1 << constants.BAD_MASKS), tl.constexpr(128)
+step: Any = None
+
+
+class _WeightedTexts(NamedTuple):
+    """What the means need of `ops.cosine.best.Embeddings`."""
+
+    mask: Pointer
+    weights: Pointer
+    starts: Pointer
+    lengths: Pointer
+    width: tl.int32
 
 
 @triton.jit
-def _ratio(numerator: tl.tensor, denominator: tl.tensor) -> tl.tensor:
-    return tl.where(denominator == 0, 0.0, numerator / denominator)
-
-
-@triton.jit
-def _is_finite(values: tl.tensor) -> tl.tensor:
-    return tl.abs(values) < float("inf")
-
-
-@triton.jit
-def _weighted_mean(
-    best_ptr: tl.tensor, mask_ptr: tl.tensor, weights_ptr: tl.tensor, start: tl.tensor, length: tl.tensor
-) -> tl.tuple:
-    """The mean over one text's tokens; 1 or 0 for whether it is invalid, and for whether it has any; and flags."""
+def _weighted_mean(best_ptr: tl.tensor, texts: _WeightedTexts, text: tl.tensor) -> tl.tuple:
+    """The mean over one text's tokens, or NaN; whether it has any token; and its flags."""
+    start, length = text_span(texts, text)
     products, weights = tl.zeros([_TOKENS], tl.float64), tl.zeros([_TOKENS], tl.float64)
-    negative, tokens = tl.zeros([_TOKENS], tl.int32), tl.zeros([_TOKENS], tl.int32)
-    flags = tl.zeros([_TOKENS], tl.int32)
+    tokens, flags = tl.zeros([_TOKENS], tl.int32), tl.zeros([_TOKENS], tl.int32)
     base = 0
     while base < length:
         at = base + tl.arange(0, _TOKENS)
-        live = is_token(mask_ptr, start, at, length)
-        if mask_ptr is not None:
-            flags |= tl.where(is_negative(tl.load(mask_ptr + start + at, mask=live, other=0)), _BAD_MASKS, 0)
-        if weights_ptr is None:
+        live = is_token(texts, start, at, length)
+        if texts.mask is not None:
+            flags |= tl.where(is_negative(tl.load(texts.mask + start + at, mask=live, other=0)), _BAD_MASKS, 0)
+        if texts.weights is None:
             weight = live.to(tl.float64)
         else:
-            given = tl.load(weights_ptr + start + at, mask=live, other=0)
+            given = tl.load(texts.weights + start + at, mask=live, other=0)
             if given.dtype != tl.float64:
                 given = given.to(tl.float32)
-            weight = given.to(tl.float64)
+            weight = tl.where(given < 0, float("nan"), given.to(tl.float64))
         best = tl.load(best_ptr + at, mask=live, other=0.0)
         products += tl.where(best == float("-inf"), 0.0, best).to(tl.float64) * weight
         weights += weight
-        negative |= (weight < 0).to(tl.int32)
         tokens |= live.to(tl.int32)
         base += _TOKENS
-    weighted = tl.sum(products, 0)
-    invalid = tl.where(_is_finite(weighted), tl.max(negative, 0), 1)
-    return _ratio(weighted, tl.sum(weights, 0)), invalid, tl.max(tokens, 0), tl.max(flags, 0)
+    total = tl.sum(products, 0)
+    mean = tl.where(tl.abs(total) < float("inf"), ratio(total, tl.sum(weights, 0)), float("nan"))
+    return mean, tl.max(tokens, 0) > 0, tl.max(flags, 0)
 
 
-@kernel
-def _greedy_statistics_kernel(
-    flags_ptr: tl.tensor,
-    statistics_ptr: tl.tensor,
+def _means_kernel(
+    to: Destination,
     pred_best_ptr: tl.tensor,
-    pred_mask_ptr: tl.tensor,
-    pred_weights_ptr: tl.tensor,
-    pred_starts_ptr: tl.tensor,
-    pred_lengths_ptr: tl.tensor,
-    pred_width: tl.int32,
     ref_best_ptr: tl.tensor,
-    ref_mask_ptr: tl.tensor,
-    ref_weights_ptr: tl.tensor,
-    ref_starts_ptr: tl.tensor,
-    ref_lengths_ptr: tl.tensor,
-    ref_width: tl.int32,
-    sample_mask_ptr: tl.tensor,
-    sample_mask_stride: tl.int64,
-    sample_mask_group: tl.int32,
-    scored_flags: tl.int32,
-    references: tl.int32,
+    preds: _WeightedTexts,
+    refs: _WeightedTexts,
+    selection: Selection,
     group: tl.int32,
+    counts: tl.tuple,
+    settings: tl.tuple,
 ) -> None:
-    """One program serves one row. Lanes 0 to 2 of `best` hold its precision, recall and F1."""
-    row, lane = tl.program_id(0).to(tl.int64), tl.arange(0, 4)
-    pred_start, pred_length = text_span(pred_starts_ptr, pred_lengths_ptr, pred_width, row)
-    best = tl.full([4], float("-inf"), tl.float64)
-    flags, invalid, present, reference = 0, 0, 0, 0
-    while reference < references:
-        pair, ref = row * references + reference, row // group * references + reference
-        ref_start, ref_length = text_span(ref_starts_ptr, ref_lengths_ptr, ref_width, ref)
-        precision, bad_pred, _has_pred, pred_flags = _weighted_mean(
-            pred_best_ptr + pair * pred_width, pred_mask_ptr, pred_weights_ptr, pred_start, pred_length
-        )
-        recall, bad_ref, has_ref, ref_flags = _weighted_mean(
-            ref_best_ptr + pair * ref_width, ref_mask_ptr, ref_weights_ptr, ref_start, ref_length
-        )
-        f1 = _ratio(2 * precision * recall, precision + recall)
-        scores = tl.where(lane == 0, precision, tl.where(lane == 1, recall, f1))
-        best = tl.where((has_ref != 0) & ((scores > best) | (scores != scores)), scores, best)
-        invalid |= (bad_pred | bad_ref) & has_ref
+    row = tl.program_id(0).to(tl.int64)
+    flags, present, reference = 0, 0, 0
+    while reference < counts.references:
+        pair, ref = row * counts.references + reference, row // group * counts.references + reference
+        pred_mean, _has_pred, pred_flags = _weighted_mean(pred_best_ptr + pair * preds.width, preds, row)
+        ref_mean, has_ref, ref_flags = _weighted_mean(ref_best_ptr + pair * refs.width, refs, ref)
+        tl.store(counts.preds.first + pair, pred_mean)
+        tl.store(counts.refs.first + pair, tl.where(has_ref, ref_mean, float("-inf")))
         flags |= pred_flags | ref_flags
-        present += has_ref
+        present += has_ref.to(tl.int32)
         reference += 1
-
-    selected, mask_flags = is_selected(sample_mask_ptr, sample_mask_stride, sample_mask_group, row)
-    best = tl.minimum(tl.maximum(tl.where(_is_finite(best), best, 0.0), -_LARGEST_F1), _LARGEST_F1)
-    high, low = split(quantize(best).to(tl.int64) * selected)
-    tl.store(flags_ptr + row, row_flags(flags | mask_flags, present, scored_flags, selected))
-    tl.store(statistics_ptr + row * 7 + lane, high, mask=lane < 3)
-    tl.store(statistics_ptr + row * 7 + 3 + lane, tl.where(lane < 3, low, invalid * selected))
+    tl.debug_barrier()
+    rows = row + tl.zeros([1], tl.int64)  # A step works on a block of rows.
+    merged = row_flags(selection, row, flags, present > 0) + tl.zeros([1], tl.int32)
+    step(step_output(to, rows, rows >= 0, merged), rows, counts, settings)
 
 
 def statistics(
-    pred_best: Tensor, ref_best: Tensor, preds: Embeddings, refs: Embeddings, selection: tuple
-) -> tuple[Tensor, Tensor]:
-    """As `ops/cosine/means.py` defines it."""
-    rows, (groups, references) = pred_best.shape[0], refs[1]
-    out = pred_best.new_empty(rows, dtype=torch.int64), pred_best.new_empty(rows, 7, dtype=torch.int64)
-    _greedy_statistics_kernel[(rows,)](
-        *(*out, pred_best, *preds[3:], preds[2], ref_best, *refs[3:], refs[2]),
-        *(*selection_of(selection, rows), references, rows // groups),
-        **launch_options(1, 128, fuse=False),
-    )
-    return out
+    best: Any, pairs: Any, settings: Any, own_step: Any, size: int, sums: Tensor | None, means: Any
+) -> tuple:
+    """`statistics_of_means`, as `ops/cosine/means.py` defines it. The kernel fills the empty `means`."""
+    (preds, refs, selection), rows = pairs, len(best.preds)
+    to, result = new_destination(best.preds, rows, size, sums)
+    inputs = best.preds, best.refs, preds, refs, selection_of(selection, rows), rows // refs.shape[0]
+    arguments = step_argument(means, preds.device), step_argument(settings, preds.device)
+    kernel_for(_means_kernel, own_step)[(rows,)](to, *inputs, *arguments, **launch_options(1, 128, fuse=False))
+    return result

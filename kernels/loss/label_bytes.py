@@ -1,4 +1,6 @@
-"""Bits per byte: how many bytes of text each label stands for, and the formula."""
+"""How many bytes of text each label stands for."""
+
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -6,28 +8,33 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.loss.labels import Strided, load_at, strided
 from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _IGNORED, _SPECIAL_SIZE = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(constants.SPECIAL_SIZE)
-_BLOCK = 256
-_OUTSIDE = tl.constexpr(constants.OUTSIDE_LABEL)
+_OUTSIDE, _BLOCK = tl.constexpr(constants.OUTSIDE_LABEL), tl.constexpr(256)
+
+
+class _TokenSizes(NamedTuple):
+    """`ops.loss.label_bytes.TokenSizes`."""
+
+    sizes: Pointer
+    vocabulary: tl.int32
+    adds_bos: tl.int32
 
 
 @triton.jit
-def _look_back(
-    labels: tl.tuple, mask_ptr: tl.tensor, mask_strides: tl.tuple, table: tl.tuple, place: tl.tuple
+def _text_starts_after(
+    labels: Strided, mask: Strided, table: _TokenSizes, row: tl.tensor, column: tl.tensor, live: tl.tensor
 ) -> tl.tuple:
-    """Whether a text starts after this place, and whether the place has a negative label."""
-    labels_ptr, labels_stride_0, labels_stride_1 = labels
-    table_ptr, vocabulary = table
-    row, column, live = place
+    """Whether a text starts after this column, and whether the column has a negative label."""
     inside = live & (column >= 0)
-    label = tl.load(labels_ptr + row * labels_stride_0 + column * labels_stride_1, mask=inside, other=0).to(tl.int64)
-    listed = inside & (label >= 0) & (label < vocabulary)
-    separates = (column < 0) | (tl.load(table_ptr + label, mask=listed, other=0) == _SPECIAL_SIZE)
-    if mask_ptr is not None:
-        at = row * mask_strides[0] + column * mask_strides[1]
-        separates = separates | (tl.load(mask_ptr + at, mask=inside, other=0) == 0)
+    label = load_at(labels, row, column, inside).to(tl.int64)
+    listed = inside & (label >= 0) & (label < table.vocabulary)
+    separates = (column < 0) | (tl.load(table.sizes + label, mask=listed, other=0) == _SPECIAL_SIZE)
+    if mask.first is not None:
+        separates = separates | (load_at(mask, row, column, inside) == 0)
     return separates, label < 0
 
 
@@ -36,46 +43,31 @@ def _measure_kernel(
     out_ptr: tl.tensor,
     sizes_ptr: tl.tensor,
     selected_ptr: tl.tensor,
-    labels_ptr: tl.tensor,
-    mask_ptr: tl.tensor,
-    table_ptr: tl.tensor,
-    labels_stride_0: tl.int64,
-    labels_stride_1: tl.int64,
-    mask_stride_0: tl.int64,
-    mask_stride_1: tl.int64,
+    labels: Strided,
+    mask: Strided,
+    table: _TokenSizes,
     tokens: tl.int64,
     length: tl.int64,
-    vocabulary: tl.int32,
     shift: tl.int32,
-    adds_bos: tl.int32,
-    BLOCK: tl.constexpr,
 ) -> None:
-    token = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    token = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK)
     row, before = token // length, token % length + shift - 1
     label = tl.load(selected_ptr + token, mask=token < tokens, other=_IGNORED)
-    counted = (label != _IGNORED) & (label < vocabulary)
-    labels, table = (labels_ptr, labels_stride_0, labels_stride_1), (table_ptr, vocabulary)
-    mask_strides = (mask_stride_0, mask_stride_1)
-    starts, is_ignored = _look_back(labels, mask_ptr, mask_strides, table, (row, before, counted))
-    if adds_bos != 0:
-        starts = starts | (
-            is_ignored & _look_back(labels, mask_ptr, mask_strides, table, (row, before - 1, counted))[0]
-        )
-    size = tl.load(table_ptr + tl.where(starts, vocabulary, 0) + label, mask=counted, other=0)
-    label = tl.where((label >= vocabulary) & (label < _OUTSIDE), _OUTSIDE, label)
+    counted = (label != _IGNORED) & (label < table.vocabulary)
+    starts, may_follow_bos = _text_starts_after(labels, mask, table, row, before, counted)
+    if table.adds_bos != 0:
+        starts_earlier, _is_negative = _text_starts_after(labels, mask, table, row, before - 1, counted)
+        starts = starts | (may_follow_bos & starts_earlier)
+    size = tl.load(table.sizes + tl.where(starts, table.vocabulary, 0) + label, mask=counted, other=0)
+    label = tl.where((label >= table.vocabulary) & (label < _OUTSIDE), _OUTSIDE, label)
     tl.store(out_ptr + token, tl.where(size < 0, _IGNORED, label), mask=token < tokens)
     tl.store(sizes_ptr + token, tl.where(size == _SPECIAL_SIZE, 0, size), mask=token < tokens)
 
 
-def measure(selected: Tensor, labels: Tensor, mask: Tensor | None, shift: bool, table: tuple) -> tuple[Tensor, Tensor]:
+def measure(selected: Tensor, labels: Tensor, mask: Tensor | None, shift: bool, table: Any) -> tuple[Tensor, Tensor]:
     """As `ops/loss/label_bytes.py` defines it. `labels` and `mask` may have any strides."""
     out, sizes = selected.new_empty(selected.shape), selected.new_empty(selected.shape, dtype=torch.int32)
-    token_sizes, adds_bos = table
-    _measure_kernel[(ceil_div(out.numel(), _BLOCK),)](
-        *(out, sizes, selected, labels, mask, token_sizes),
-        *(*labels.stride(), *((0, 0) if mask is None else mask.stride())),
-        *(out.numel(), out.shape[1], token_sizes.shape[1], int(shift), int(adds_bos)),
-        BLOCK=_BLOCK,
-        **launch_options(4, 128),
-    )
+    inputs = selected, strided(labels), strided(mask), _TokenSizes(table.sizes, table.sizes.shape[1], table.adds_bos)
+    launch = _measure_kernel[(ceil_div(out.numel(), _BLOCK.value),)]
+    launch(out, sizes, *inputs, out.numel(), out.shape[1], shift, **launch_options(4, 128))
     return out, sizes

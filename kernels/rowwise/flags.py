@@ -12,24 +12,8 @@ from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_option
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _BAD_MASKS = tl.constexpr(1 << constants.BAD_MASKS)
-ROWS = tl.constexpr(32)
 _NO_REFERENCE = tl.constexpr(1 << constants.NO_REFERENCE)
-
-
-@triton.jit
-def is_selected(sample_mask_ptr: tl.tensor, stride: tl.tensor, group: tl.tensor, row: tl.tensor) -> tl.tuple:
-    """0 if the sample mask leaves the row out, else 1; and the row's flags for that mask."""
-    selected, flags = tl.full([], 1, tl.int32), tl.full([], 0, tl.int32)
-    if sample_mask_ptr is not None:
-        mask = tl.load(sample_mask_ptr + row // group * stride)
-        selected, flags = (mask != 0).to(tl.int32), tl.where(is_negative(mask), _BAD_MASKS, 0)
-    return selected, flags
-
-
-@triton.jit
-def row_flags(text_flags: tl.tensor, references: tl.tensor, scored_flags: tl.tensor, selected: tl.tensor) -> tl.tensor:
-    """`text_flags` are those of all the row's texts together, and `references` counts those that have a token."""
-    return (text_flags | tl.where(references > 0, scored_flags, _NO_REFERENCE)) * selected
+ROWS = tl.constexpr(32)
 
 
 @triton.jit
@@ -64,6 +48,16 @@ class TextFlags(NamedTuple):
 
 
 @triton.jit
+def row_flags(selection: Selection, row: tl.tensor, text_flags: tl.tensor, has_reference: tl.tensor) -> tl.tensor:
+    """`text_flags` are those of all the row's texts together. A row that the sample mask leaves out gets 0."""
+    flags = text_flags | tl.where(has_reference, selection.scored_flags, _NO_REFERENCE)
+    if selection.mask is not None:
+        mask = tl.load(selection.mask + row // selection.rows_per_entry * selection.mask_stride)
+        flags = tl.where(mask != 0, flags | tl.where(is_negative(mask), _BAD_MASKS, 0), 0)
+    return flags
+
+
+@triton.jit
 def merged_flags(flags: TextFlags, row: tl.tensor) -> tl.tensor:
     """The flags of a block of rows, all of which exist."""
     merged = tl.load(flags.preds + row).to(tl.int32)
@@ -73,9 +67,7 @@ def merged_flags(flags: TextFlags, row: tl.tensor) -> tl.tensor:
         merged |= tl.load(flags.refs + row * flags.references + reference).to(tl.int32)
         present |= tl.load(flags.ref_lengths + row * flags.references + reference).to(tl.int32)
         reference += 1
-    selection = flags.selection
-    selected, mask_flags = is_selected(selection.mask, selection.mask_stride, selection.rows_per_entry, row)
-    return row_flags(merged | mask_flags, present, selection.scored_flags, selected)
+    return row_flags(flags.selection, row, merged, present > 0)
 
 
 @kernel

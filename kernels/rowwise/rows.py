@@ -7,7 +7,6 @@ import ast
 import functools
 import inspect
 import types
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +16,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.rowwise.flags import ROWS, TextFlags, merged_flags, text_flags_of
-from tgmetrics_gpu.kernels.rowwise.sums import nearest_integer
+from tgmetrics_gpu.kernels.rowwise.sums import Destination, nearest_integer, new_destination, put_flags, put_statistic
 from tgmetrics_gpu.kernels.runtime.launch import Kernel, ceil_div, constants_on, interpreted, launch_options
 from tgmetrics_gpu.kernels.runtime.structs import Pointer, define
 
@@ -37,11 +36,9 @@ class _Values(NamedTuple):
 
 
 class _Statistics(NamedTuple):
-    """Where a block of rows' statistics go: to `[B, size]`, or with `add` to the sums of a metric."""
+    """Where a block of rows' statistics go."""
 
-    out: Pointer
-    size: tl.int32
-    add: tl.int32
+    destination: Destination
     row: tl.tensor
     live: tl.tensor
     scored: tl.tensor
@@ -64,11 +61,14 @@ def read(values: _Values, i: tl.tensor, j: tl.tensor = 0, k: tl.tensor = 0) -> t
 
 @triton.jit
 def write(to: _Statistics, column: tl.tensor, value: tl.tensor) -> None:
-    kept = tl.where(to.scored, value, 0).to(tl.int64)
-    if to.add != 0:
-        tl.atomic_add(to.out + _COUNTERS + column, tl.sum(kept, 0), sem="relaxed")
-    else:
-        tl.store(to.out + to.row * to.size + column, kept, mask=to.live)
+    put_statistic(to.destination, to.row, to.live, column, tl.where(to.scored, value, 0))
+
+
+@triton.jit
+def step_output(to: Destination, row: tl.tensor, live: tl.tensor, flags: tl.tensor) -> _Statistics:
+    """Put a block of rows' flags, and return the `out` to which a step writes their statistics."""
+    put_flags(to, row, live, flags)
+    return _Statistics(to, row, live, ((flags >> _SCORED) & 1) != 0)
 
 
 @triton.jit
@@ -124,27 +124,11 @@ _OPERATIONS = {
 }
 
 
-def _statistics_kernel(
-    flags_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    size: tl.int32,
-    add: tl.int32,
-    flags: TextFlags,
-    counts: tl.tuple,
-    settings: tl.tuple,
-) -> None:
-    """With `add`, both outputs are a metric's sums."""
+def _statistics_kernel(to: Destination, flags: TextFlags, counts: tl.tuple, settings: tl.tuple) -> None:
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     live = row < flags.rows
     row = tl.minimum(row, flags.rows - 1)  # Spare lanes repeat the last row, so that no load needs a mask.
-    row_flags = tl.where(live, merged_flags(flags, row), 0)
-    if add != 0:
-        bit = tl.arange(0, _COUNTERS)
-        found = tl.sum((row_flags[None, :] >> bit[:, None]) & 1, 1).to(tl.int64)
-        tl.atomic_add(flags_ptr + bit, found, mask=found != 0, sem="relaxed")
-    else:
-        tl.store(flags_ptr + row, row_flags, mask=live)
-    step(_Statistics(out_ptr, size, add, row, live, ((row_flags >> _SCORED) & 1) != 0), row, counts, settings)
+    step(step_output(to, row, live, tl.where(live, merged_flags(flags, row), 0)), row, counts, settings)
 
 
 def _scores_kernel(
@@ -196,39 +180,34 @@ def _struct_type(kind: Any) -> Any:
 
 
 @functools.cache
-def _kernel_for(template: Callable[..., None], own_step: Any) -> Kernel:
-    function = types.FunctionType(template.__code__, globals() | {"step": _compiled(own_step)})
+def kernel_for(template: Any, own_step: Any) -> Kernel:
+    """The kernel `template`, with its global name `step` bound to this step."""
+    function = types.FunctionType(template.__code__, template.__globals__ | {"step": _compiled(own_step)})
     function.__annotations__ = template.__annotations__
     given = own_step.function.__annotations__
     return Kernel(function, counts=_struct_type(given["counts"]), settings=_struct_type(given["settings"]))
 
 
-def _argument(value: Any, device: torch.device) -> Any:
+def step_argument(value: Any, device: torch.device) -> Any:
     """Counts or settings, with a `_Values` in the place of each tensor and each tuple of numbers."""
     if isinstance(value, Tensor):
         return _Values(value, *(*value.stride(), 0, 0)[:3])
     if type(value) is tuple:
         return _Values(constants_on(device, value, torch.int64 if type(value[0]) is int else torch.float64), 1, 0, 0)
-    return value._make([_argument(each, device) for each in value]) if isinstance(value, tuple) else value
+    return value._make([step_argument(each, device) for each in value]) if isinstance(value, tuple) else value
 
 
-_settings_argument = functools.lru_cache(256, typed=True)(_argument)
+_settings_argument = functools.lru_cache(256, typed=True)(step_argument)
 
 
 def statistics(counts: Any, settings: Any, own_step: Any, flags: Any, size: int, sums: Tensor | None) -> tuple:
     """`row_statistics`, as `ops/rowwise/rows.py` defines it."""
     rows, device = len(flags.preds), flags.preds.device
-    out = (flags.preds.new_empty(rows), flags.preds.new_empty(rows, size)) if sums is None else (sums, sums)
-    arguments = (
-        size,
-        sums is not None,
-        text_flags_of(flags),
-        _argument(counts, device),
-        _settings_argument(settings, device),
-    )
-    launch = _kernel_for(_statistics_kernel, own_step)[(ceil_div(rows, ROWS.value),)]
-    launch(*out, *arguments, **launch_options(1, 255, fuse=False))
-    return out if sums is None else ()
+    to, result = new_destination(flags.preds, rows, size, sums)
+    launch = kernel_for(_statistics_kernel, own_step)[(ceil_div(rows, ROWS.value),)]
+    arguments = step_argument(counts, device), _settings_argument(settings, device)
+    launch(to, text_flags_of(flags), *arguments, **launch_options(1, 255, fuse=False))
+    return result
 
 
 def scores(
@@ -238,7 +217,7 @@ def scores(
     out = torch.empty(shape, dtype=torch.float32, device=device)
     # Without counters, any int64 tensor stands in for them, so that one binary serves both.
     given = (constants_on(device, (0,), torch.int64), 0) if counters is None else (counters, 1)
-    launch = _kernel_for(_scores_kernel, own_step)[(ceil_div(shape[1], ROWS.value),)]
-    arguments = _argument(counts, device), _settings_argument(settings, device)
+    launch = kernel_for(_scores_kernel, own_step)[(ceil_div(shape[1], ROWS.value),)]
+    arguments = step_argument(counts, device), _settings_argument(settings, device)
     launch(out, shape[1], *given, *arguments, **launch_options(1, 255, fuse=False))
     return out

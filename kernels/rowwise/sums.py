@@ -1,5 +1,7 @@
 """Fixed-point rounding, and adding rows of statistics to a metric's sums."""
 
+from typing import NamedTuple
+
 import torch
 import triton
 import triton.language as tl
@@ -7,6 +9,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _COUNTERS = tl.constexpr(constants.COUNTERS)
 _SCALE, _LOW_BITS = tl.constexpr(2.0**constants.FRACTION_BITS), tl.constexpr(constants.LOW_BITS)
@@ -35,16 +38,46 @@ def quantize(values: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def split(quantized: tl.tensor) -> tl.tuple:
+    """The high and the low bits, which are summed as two statistics."""
     return quantized >> _LOW_BITS, quantized & _LOW_MASK
 
 
+class Destination(NamedTuple):
+    """Where a kernel puts its rows: in `[B]` flags and `[B, size]` statistics or, with `add`, in a metric's sums."""
+
+    flags: Pointer
+    statistics: Pointer
+    size: tl.int32
+    add: tl.int32
+
+
+def new_destination(like: Tensor, rows: int, size: int, sums: Tensor | None) -> tuple[Destination, tuple]:
+    """Also what the launcher returns: the flags and statistics, or nothing if they are added to `sums`."""
+    if sums is not None:
+        return Destination(sums, sums, size, True), ()
+    out = like.new_empty(rows, dtype=torch.int64), like.new_empty(rows, size, dtype=torch.int64)
+    return Destination(*out, size, False), out
+
+
 @triton.jit
-def put(out_ptr: tl.tensor, values: tl.tensor, live: tl.tensor, add: tl.tensor) -> None:
-    """Store the `live` values or, with `add`, add them to what is there."""
-    if add != 0:
-        tl.atomic_add(out_ptr, values.to(tl.int64), mask=live & (values != 0), sem="relaxed")
+def put_flags(to: Destination, row: tl.tensor, live: tl.tensor, flags: tl.tensor) -> None:
+    """For a block of rows. Those that are not `live` must have flags of 0."""
+    if to.add != 0:
+        bit = tl.arange(0, _COUNTERS)
+        found = tl.sum((flags[None, :] >> bit[:, None]) & 1, 1).to(tl.int64)
+        tl.atomic_add(to.flags + bit, found, mask=found != 0, sem="relaxed")
     else:
-        tl.store(out_ptr, values.to(tl.int64), mask=live)
+        tl.store(to.flags + row, flags, mask=live)
+
+
+@triton.jit
+def put_statistic(to: Destination, row: tl.tensor, live: tl.tensor, column: tl.tensor, value: tl.tensor) -> None:
+    """For a block of rows. Those that are not `live` must have the value 0."""
+    if to.add != 0:
+        total = tl.sum(value.to(tl.int64), 0)
+        tl.atomic_add(to.statistics + _COUNTERS + column, total, mask=total != 0, sem="relaxed")
+    else:
+        tl.store(to.statistics + row * to.size + column, value.to(tl.int64), mask=live)
 
 
 @kernel
@@ -80,23 +113,11 @@ def _add_up_kernel(
     tl.atomic_add(sums_ptr + column, total, mask=total * add != 0, sem="relaxed")
 
 
-def statistics_outputs(like: Tensor, rows: int, size: int, sums: Tensor | None) -> tuple[tuple[Tensor, Tensor], tuple]:
-    """Where a kernel puts flags and statistics, and what its launcher returns: those two, or nothing given `sums`."""
-    if sums is not None:
-        return (sums, sums), ()
-    out = like.new_empty(rows, dtype=torch.int64), like.new_empty(rows, size, dtype=torch.int64)
-    return out, out
-
-
 def add_up(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
     """How many of the `[B]` flags have each bit, then the sum of `[B, size]` statistics. Also added to any `sums`."""
     rows, size = statistics.shape
     total = flags.new_empty(constants.COUNTERS + size)
-    _add_up_kernel[(ceil_div(constants.COUNTERS + size, 4),)](
-        *(total, total if sums is None else sums, flags, statistics, rows, size),
-        *(flags.stride(0), *statistics.stride(), int(sums is not None)),
-        ROWS=256,
-        COLUMNS=4,
-        **launch_options(4, 128),
-    )
+    target, strides = total if sums is None else sums, (flags.stride(0), *statistics.stride())
+    arguments = total, target, flags, statistics, rows, size, *strides, int(sums is not None)
+    _add_up_kernel[(ceil_div(len(total), 4),)](*arguments, ROWS=256, COLUMNS=4, **launch_options(4, 128))
     return total

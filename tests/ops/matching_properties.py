@@ -9,7 +9,7 @@ from tests import textbook
 from tests.ops.properties import make_rows, pairs_of, rows_of
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import LIST_LENGTH_BITS, TAG_BITS, UNLISTED
-from tgmetrics_gpu.ops.alignment.stages import Stages
+from tgmetrics_gpu.ops.alignment.stages import Stages, Synonyms, Tokens
 
 
 def by_pair(function, preds, refs):
@@ -45,8 +45,8 @@ def check_align(engine, width, vocabulary, batch=4, usual_width=None):
     tokens = pairs.preds.tokens.tolist()
     accepted = {token: rng.choices([*tokens, 0], k=rng.choice([0, 2, 9, 70])) for token in sorted(set(tokens))}
     lists = rows_of([accepted[token] for token in tokens], [-1], engine.device)
-    exact, stems = (tuple(rows.tokens & bits for rows in pairs) for bits in (-1, -2))
-    synonyms = lists.starts << LIST_LENGTH_BITS | lists.lengths, lists.tokens
+    exact, stems = (Tokens._make(rows.tokens & bits for rows in pairs) for bits in (-1, -2))
+    synonyms = Synonyms(lists.starts << LIST_LENGTH_BITS | lists.lengths, lists.tokens)
     equal, same_stem = (lambda a, b: a == b), (lambda a, b: a & -2 == b & -2)
     for stages, rules in [
         (Stages((exact,), None), [equal]),

@@ -11,7 +11,7 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
-from tgmetrics_gpu.ops.alignment.stages import Stages
+from tgmetrics_gpu.ops.alignment.stages import Stages, Synonyms, Tokens
 from tgmetrics_gpu.ops.rowwise.rows import statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Cube,
@@ -116,7 +116,7 @@ class MeteorScorer(TextScorer):
         return {**settings, "wordnet": find_wordnet(self.wordnet).version} if "synonym" in self.stages else settings
 
     def _stages(self, batch: Batch) -> Stages:
-        tokens = batch.pairs.preds.tokens, batch.pairs.refs.tokens
+        tokens = Tokens(batch.pairs.preds.tokens, batch.pairs.refs.tokens)
         if batch.unit != WORDS or self.stages == ("exact",):
             return Stages((tokens,), None)
         splits, stems = batch.splits(), "stem" in self.stages
@@ -126,8 +126,8 @@ class MeteorScorer(TextScorer):
         found = lexicon.look_up(self.backend, requests)
         equal = [tokens] if "exact" in self.stages else []
         if stems:
-            equal.append((found[0].values, found[1].values))
-        return Stages(tuple(equal), found[-1] if "synonym" in self.stages else None)
+            equal.append(Tokens(found[0].values, found[1].values))
+        return Stages(tuple(equal), Synonyms(*found[-1]) if "synonym" in self.stages else None)
 
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         batch = batch.without_waiting()

@@ -1,7 +1,7 @@
 """The gate for ready token embeddings."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,14 +10,7 @@ from tgmetrics_gpu import _checks
 from tgmetrics_gpu.inputs import layout
 from tgmetrics_gpu.inputs.samples import read_selection
 from tgmetrics_gpu.inputs.tensors import as_floats, as_tensor, find_device
-from tgmetrics_gpu.ops.cosine.best import Embeddings
-from tgmetrics_gpu.ops.rowwise.flags import Selection
-
-
-class EmbeddingPairs(NamedTuple):
-    preds: Embeddings
-    refs: Embeddings
-    selection: Selection
+from tgmetrics_gpu.ops.cosine.best import EmbeddingPairs, Embeddings
 
 
 def read_embeddings(preds: Any, target: Any, options: Mapping[str, Any], device: torch.device) -> EmbeddingPairs:

@@ -12,7 +12,7 @@ from tgmetrics_gpu.ops.alignment.pools import align_all_pairs
 from tgmetrics_gpu.ops.alignment.stages import align
 from tgmetrics_gpu.ops.alignment.union import union_hits
 from tgmetrics_gpu.ops.cosine.best import best_cosines
-from tgmetrics_gpu.ops.cosine.means import greedy_statistics
+from tgmetrics_gpu.ops.cosine.means import statistics_of_means
 from tgmetrics_gpu.ops.loss.hidden import hidden_losses
 from tgmetrics_gpu.ops.loss.label_bytes import measure_labels
 from tgmetrics_gpu.ops.loss.labels import select_labels, sum_losses

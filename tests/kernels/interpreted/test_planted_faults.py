@@ -74,7 +74,7 @@ _load_uncoded = masks._load_uncoded
 @triton.jit
 def _one_round_only(side, at, hashing):
     tokens, uncoded, slot_ptr = _load_uncoded(side, at, hashing)
-    return tokens, tl.where(hashing[2] == 0, uncoded, False), slot_ptr
+    return tokens, tl.where(hashing.number == 0, uncoded, False), slot_ptr
 
 
 def test_an_lcs_that_forgets_tokens_whose_hashes_collide_is_found(engine, monkeypatch):

@@ -15,21 +15,36 @@ from tgmetrics_gpu.core import ReductionOption, Result, Scorer, Scores
 from tgmetrics_gpu.core.evaluate import evaluate
 from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
-from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs, read_embeddings
+from tgmetrics_gpu.inputs.embeddings import read_embeddings
 from tgmetrics_gpu.inputs.options import SampleOptions
-from tgmetrics_gpu.ops.rowwise.rows import scores_step
+from tgmetrics_gpu.ops.cosine.best import BestCosines, EmbeddingPairs
+from tgmetrics_gpu.ops.cosine.means import MeanCosines, means_step
+from tgmetrics_gpu.ops.rowwise.rows import NoSettings, scores_step
 from tgmetrics_gpu.ops.rowwise.steps import (
+    INFINITY,
     Output,
     Row,
+    f_score,
+    minimum,
     nan_where,
     ratio,
     read,
     read_fixed,
+    real,
+    to_fixed,
     where,
+    write,
+    write_fixed,
     write_score,
+    zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
 from tgmetrics_gpu.ops.runtime.backends import backend_name, without_autocast
+
+# The statistics: precision, recall and F1 in fixed point, in six columns; and whether a value was not finite.
+_INVALID, _SIZE = 6, 7
+# F1 has no bound where precision is near minus recall. It is cut off here, which keeps the sums in range.
+_LARGEST_F1 = 1e6
 
 
 class _EmbeddingOptions(TypedDict, total=False):
@@ -44,6 +59,24 @@ class _EmbeddingOptions(TypedDict, total=False):
 class _Arguments(_EmbeddingOptions, SampleOptions, BackendOptions, ReductionOption): ...
 
 
+@means_step(_SIZE)
+def _statistics(out: Output, row: Row, counts: MeanCosines, settings: NoSettings) -> None:
+    """Precision, recall and F1 each take their own best reference."""
+    lowest, invalid = real(zero(row)) - _LARGEST_F1, zero(row)
+    best_precision, best_recall, best_f1 = lowest, lowest, lowest
+    for reference in range(counts.references):
+        precision, recall = read(counts.preds, row, reference), read(counts.refs, row, reference)
+        present, f1 = recall != -INFINITY, f_score(precision, recall, 1.0)
+        invalid = where(present & (f1 != f1), 1, invalid)  # Only NaN differs from itself.
+        best_precision = where(present & (precision > best_precision), precision, best_precision)
+        best_recall = where(recall > best_recall, recall, best_recall)
+        best_f1 = where(present & (f1 > best_f1), f1, best_f1)
+    write_fixed(out, 0, 3, to_fixed(best_precision))
+    write_fixed(out, 1, 3, to_fixed(best_recall))
+    write_fixed(out, 2, 3, to_fixed(minimum(best_f1, _LARGEST_F1)))
+    write(out, _INVALID, invalid)
+
+
 class Baseline(NamedTuple):
     by_result: tuple[float, ...] = (0.83, -0.1, 0.0)
 
@@ -51,7 +84,7 @@ class Baseline(NamedTuple):
 @scores_step
 def _formula(out: Output, row: Row, counts: Totals, settings: Baseline) -> None:
     """The means of precision, recall and F1, rescaled. A row that is left out scores 0 whatever the baseline."""
-    samples, is_invalid = samples_in(counts, row), read(counts.statistics, row, 6) > 0
+    samples, is_invalid = samples_in(counts, row), read(counts.statistics, row, _INVALID) > 0
     for nth in range(3):
         mean, baseline = ratio(read_fixed(counts.statistics, row, nth, 3), samples), read(settings.by_result, nth)
         write_score(out, nth, nan_where(is_invalid, where(samples > 0, (mean - baseline) / (1 - baseline), 0.0)))
@@ -60,7 +93,7 @@ def _formula(out: Output, row: Row, counts: Totals, settings: Baseline) -> None:
 class GreedyScorer(Scorer):
     """Statistics: precision, recall and F1 in fixed point, before rescaling; and whether a value was not finite."""
 
-    name, takes, size, likely_unit, noise = "bertscore", "embeddings", 7, "embeddings", 0.01
+    name, takes, size, likely_unit, noise = "bertscore", "embeddings", _SIZE, "embeddings", 0.01
     keys = ("bertscore_precision", "bertscore_recall", "bertscore_f1")
     partial_results: ClassVar = {"_precision": "_f1", "_recall": "_f1"}
 
@@ -70,23 +103,24 @@ class GreedyScorer(Scorer):
     def settings(self) -> dict[str, Any]:
         return {"baseline": self.baseline or False}
 
-    def match(self, pairs: EmbeddingPairs) -> tuple[Tensor, Tensor]:
-        """Match each token to its most similar one on the other side. Returns the rows' flags and statistics."""
-        preds, refs, selection = pairs
-        with without_autocast(preds.device):
-            pred_best, ref_best = ops.best_cosines(self.backend, preds, refs)
-        return ops.greedy_statistics(self.backend, pred_best, ref_best, preds, refs, selection)
+    def match(self, pairs: EmbeddingPairs, sums: Tensor | None = None) -> RowsOrNothing:
+        """Match each token to its most similar one on the other side, and score the rows."""
+        with without_autocast(pairs.preds.device):
+            return self.from_cosines(ops.best_cosines(self.backend, pairs.preds, pairs.refs), pairs, sums)
+
+    def from_cosines(self, best: BestCosines, pairs: EmbeddingPairs, sums: Tensor | None = None) -> RowsOrNothing:
+        return ops.statistics_of_means(self.backend, best, pairs, NoSettings(), _statistics, _SIZE, sums)
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
         return read_embeddings(preds, target, options, default_device)
 
     def score(self, batch: Any, sums: Tensor | None) -> RowsOrNothing:
-        return store_or_add(*self.match(batch), sums, self.backend)
+        return self.match(batch, sums)
 
     def check(self, sums: Sequence[int]) -> None:
-        if sums[6]:
+        if rows := sums[_INVALID]:
             raise ScoreError(
-                f"{sums[6]:,} rows had an embedding that is NaN or infinite, or such a weight or a negative one. "
+                f"{rows:,} rows had an embedding that is NaN or infinite, or such a weight or a negative one. "
                 "If the encoder overflows in float16, use `model_dtype=torch.bfloat16` or float32."
             )
 

@@ -8,11 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu import ops
 from tgmetrics_gpu.core.evaluate import row_values
 from tgmetrics_gpu.functional._bert_score.scorer import BertScorer, Embedded
 from tgmetrics_gpu.inputs import Batch
-from tgmetrics_gpu.ops.cosine.best import Embeddings, best_cosines_of_all_pairs, block_tokens
+from tgmetrics_gpu.ops.cosine.best import (
+    BestCosines,
+    EmbeddingPairs,
+    Embeddings,
+    best_cosines_of_all_pairs,
+    block_tokens,
+)
 from tgmetrics_gpu.ops.ngrams.match import hash_rows
 from tgmetrics_gpu.ops.rowwise.flags import Selection
 from tgmetrics_gpu.ops.runtime.backends import without_autocast
@@ -71,12 +76,12 @@ def _blocks(scorer: BertScorer, pool: Embedded, side: slice) -> Iterator[tuple[T
         start += len(index)
 
 
-def _match(scorer: BertScorer, preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
+def _match(scorer: BertScorer, preds: Embeddings, refs: Embeddings) -> tuple[Tensor, ...]:
     """The flags and statistics of each of `[K]` texts against each of `[R]`, with a row for each pair."""
     (height,), (breadth,) = preds.shape, refs.shape
     with without_autocast(preds.device):
         best = best_cosines_of_all_pairs(scorer.backend, preds, refs)
-    pred_best, ref_best = (side.flatten(0, 1).unsqueeze(1) for side in best)
+    best = BestCosines._make(side.flatten(0, 1).unsqueeze(1) for side in best)
     preds = preds.rearranged(lambda spans: spans.repeat_interleave(breadth))
     refs = refs.rearranged(lambda spans: spans.repeat(height).unsqueeze(1))
-    return ops.greedy_statistics(scorer.backend, pred_best, ref_best, preds, refs, Selection())
+    return scorer.from_cosines(best, EmbeddingPairs(preds, refs, Selection()))

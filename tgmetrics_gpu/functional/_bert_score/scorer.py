@@ -22,9 +22,8 @@ from tgmetrics_gpu.functional._bert_score.encoder_defaults import MODELS
 from tgmetrics_gpu.functional._bert_score.greedy import GreedyScorer
 from tgmetrics_gpu.functional._bert_score.suitability import is_mostly_not_latin
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
-from tgmetrics_gpu.inputs.embeddings import EmbeddingPairs
 from tgmetrics_gpu.kernels.constants import FOREIGN_IDS, NOT_LATIN, SCORED, TRUNCATED, UNREADABLE
-from tgmetrics_gpu.ops.cosine.best import Embeddings
+from tgmetrics_gpu.ops.cosine.best import EmbeddingPairs, Embeddings
 from tgmetrics_gpu.ops.ngrams.match import hash_rows
 from tgmetrics_gpu.ops.packing.pack import RawRows
 from tgmetrics_gpu.ops.rowwise.flags import Selection, TextFlags

@@ -15,8 +15,8 @@ def _distances(pairs: Pairs, saved: Tensor | int) -> Tensor:
 
 def _triton(pairs: Pairs) -> Tensor:
     """One binary, with strips, serves every width."""
-    (preds, refs), width = pairs, min(pairs.preds.usual_width or pairs.preds.width, STRIP_WIDTH)
-    return launcher("alignment.lcs.narrow_lcs")(preds[:4], refs[:4], usual_width=width, strips=True, count_edits=True)
+    width = min(pairs.preds.usual_width or pairs.preds.width, STRIP_WIDTH)
+    return launcher("alignment.lcs.narrow_lcs")(*pairs, usual_width=width, strips=True, count_edits=True)
 
 
 @primitive(

@@ -1,4 +1,4 @@
-"""Longest common subsequence. Edit distance shares its table and its wavefront."""
+"""Longest common subsequence. Edit distance shares its PyTorch version and one of its kernels."""
 
 import numpy as np
 import torch
@@ -21,12 +21,10 @@ def _key(pairs: Pairs) -> tuple[bool, bool]:
 
 
 def _triton(pairs: Pairs) -> Tensor:
-    (preds, refs), (tables, strips) = pairs, _key(pairs)
+    (tables, strips), width = _key(pairs), pairs.preds.usual_width or pairs.preds.width
     if tables:
-        return launcher("alignment.lcs.lcs")(preds[:4], refs[:4], strips=strips)
-    return launcher("alignment.lcs.narrow_lcs")(
-        preds[:4], refs[:4], usual_width=preds.usual_width or preds.width, strips=strips
-    )
+        return launcher("alignment.lcs.lcs")(*pairs, strips=strips)
+    return launcher("alignment.lcs.narrow_lcs")(*pairs, usual_width=width, strips=strips)
 
 
 def _probe(key: tuple[bool, bool]) -> probes.Cases:
@@ -41,7 +39,7 @@ def _probe(key: tuple[bool, bool]) -> probes.Cases:
 
 
 def best_alignments(pairs: Pairs, unequal: int) -> Tensor:
-    """`[B, R]`: the most that an alignment in order can earn, at `unequal` for two tokens and 1 more for equal ones.
+    """`[B, R]`: the best score of an alignment in order. Two aligned tokens score `unequal`, and 1 more if equal.
 
     Keeps one row of the dynamic-programming table for every pair, and steps through the narrower side's columns.
     """

@@ -23,12 +23,12 @@ def _key(pools: Pools, edits: bool) -> tuple[bool, bool]:
 
 
 def _triton(pools: Pools, edits: bool) -> Tensor:
-    """The wavefront that keeps tokens in registers, at any width. The other would take 10 KB for each pair."""
-    strips = _key(pools, edits)[0]
+    """The kernel that keeps tokens in registers, at any width. The one with tables would take 10 KB for each pair."""
+    strips, _ = _key(pools, edits)
     check_pairs(pools.shape, 2 * pools.references.width * strips)  # The carries between strips.
     preds, refs = pools.as_pairs()
     options = {"usual_width": min(preds.width, STRIP_WIDTH), "strips": strips, "count_edits": edits}
-    return launcher("alignment.lcs.narrow_lcs")(preds[:4], refs[:4], **options).int().view(pools.shape)
+    return launcher("alignment.lcs.narrow_lcs")(preds, refs, **options).int().view(pools.shape)
 
 
 def _probe(key: tuple[bool, bool]) -> probes.Cases:

@@ -1,4 +1,4 @@
-"""METEOR's alignment, as nltk makes it."""
+"""Matching tokens one to one, in stages. This is the alignment that nltk makes for METEOR."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,30 +17,40 @@ from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows, in_chunks, zeros
 _SYNONYMS_AT_ONCE = 2**20
 
 
+class Tokens(NamedTuple):
+    """What one stage compares, such as stems. Each is laid out like its side's token buffer."""
+
+    preds: Tensor
+    refs: Tensor
+
+
+class Synonyms(NamedTuple):
+    places: Tensor
+    """For each prediction token, where its list is: `start << LIST_LENGTH_BITS | length`."""
+    lists: Tensor
+
+
 class Stages(NamedTuple):
-    """METEOR's matching stages: exact, stem and synonym. Each matches only tokens that are still unmatched."""
+    """Each stage matches only tokens that are still unmatched."""
 
-    equal: tuple[tuple[Tensor, Tensor], ...]
-    """Up to two stages that match equal tokens. Each has its own token buffers for predictions and references."""
-    synonyms: tuple[Tensor, Tensor] | None
-    """The last stage, on the references' tokens of the one before: each prediction token's list, and all lists.
-
-    The first is laid out like the tokens, and holds `start << LIST_LENGTH_BITS | length`.
-    """
+    equal: tuple[Tokens, ...]
+    """Up to two stages that match equal tokens."""
+    synonyms: Synonyms | None
+    """The last stage. It looks for the synonyms among the reference tokens of the stage before."""
 
 
 def _probe(_: None) -> probes.Cases:
     rng = np.random.default_rng(40)
     pairs = Pairs(probes.random_rows(rng, [70, 0, 9], 8), probes.random_rows(rng, [[69, 5], [2, 0], [0, 40]], 8))
-    equal = tuple((pairs.preds.tokens & bits, pairs.refs.tokens & bits) for bits in (-1, ~256))
+    equal = tuple(Tokens(pairs.preds.tokens & bits, pairs.refs.tokens & bits) for bits in (-1, ~256))
     lists = probes.random_rows(rng, [*rng.integers(0, 9, len(pairs.preds.tokens) - 1), 70], 8)
-    synonyms = lists.starts << LIST_LENGTH_BITS | lists.lengths, lists.tokens
+    synonyms = Synonyms(lists.starts << LIST_LENGTH_BITS | lists.lengths, lists.tokens)
     return [(pairs, Stages(*each)) for each in ((equal, synonyms), ((), synonyms), (equal[:1], None))]
 
 
 @primitive(
     empty=lambda pairs, _: zeros(pairs.device, *pairs.shape, 2) if pairs.blank else None,
-    triton=lambda pairs, stages: launcher("alignment.stages.align")(pairs.preds[:4], pairs.refs[:4], *stages),
+    triton=launcher("alignment.stages.align"),
     probe=_probe,
     chunked=False,
 )
@@ -64,19 +74,17 @@ def _align(pairs: Pairs, stages: Stages) -> Tensor:
     """For pairs of one reference each. Only synonyms read anything back."""
     equal, synonyms = stages
 
-    def by_pair(tokens: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        """Both sides as `[B, width]`, right to left."""
-        preds, refs = (rows.padded().flip(-1) for rows in pairs.with_tokens(*tokens))
-        return preds, refs.flatten(0, 1)
+    def by_pair(rows: Rows, tokens: Tensor) -> Tensor:
+        """`[B, width]`, right to left."""
+        return rows._replace(tokens=tokens).padded().flip(-1).view(-1, rows.width)
 
     pred_free, ref_free = (
-        torch.arange(rows.width, 0, -1, device=pairs.device) <= rows.lengths.unsqueeze(-1) for rows in pairs
+        torch.arange(rows.width, 0, -1, device=pairs.device) <= rows.lengths.view(-1, 1) for rows in pairs
     )
-    ref_free = ref_free.flatten(0, 1)
     partner = torch.full_like(pred_free, -2, dtype=torch.int64)
-    ref_tokens = by_pair((pairs.preds.tokens, pairs.refs.tokens))[1] if not equal else None
+    ref_tokens = None if equal else by_pair(pairs.refs, pairs.refs.tokens)
     for tokens in equal:
-        pred_tokens, ref_tokens = by_pair(tokens)
+        pred_tokens, ref_tokens = map(by_pair, pairs, tokens)
         found = _pair_equal(pred_tokens, pred_free, ref_tokens, ref_free)
         partner, pred_free = partner.maximum(found), pred_free & (found < 0)
         taken = torch.zeros_like(ref_tokens).scatter_add_(1, found.clamp(min=0), (found >= 0).long())
@@ -84,8 +92,8 @@ def _align(pairs: Pairs, stages: Stages) -> Tensor:
     if synonyms is not None and ref_tokens is not None:
         pair, column = (pred_free & ref_free.any(1, keepdim=True)).nonzero().unbind(1)
         if len(pair):
-            places = by_pair((synonyms[0], pairs.refs.tokens))[0][pair, column]
-            accepted = Rows(synonyms[1], places >> LIST_LENGTH_BITS, places & (2**LIST_LENGTH_BITS - 1), 0)
+            places = by_pair(pairs.preds, synonyms.places)[pair, column]
+            accepted = Rows(synonyms.lists, places >> LIST_LENGTH_BITS, places & (2**LIST_LENGTH_BITS - 1), 0)
             partner[pair, column] = _pair_synonyms(pair, accepted, ref_tokens, ref_free)
 
     matches = (partner >= 0).sum(1)
@@ -108,24 +116,24 @@ def _pair_synonyms(pair: Tensor, accepted: Rows, refs: Tensor, ref_free: Tensor)
 
     `pair` is the index of each query's (prediction, reference) pair, and `accepted` has its synonyms.
     """
-    # A pool is the free occurrences of one token in one reference. It is used up from the front.
+    # A queue is the free occurrences of one token in one reference. It is used up from the front.
     ref_pair, ref_column = ref_free.nonzero().unbind(1)
     ref_tokens = refs[ref_pair, ref_column]
     keys, order = key_in(ref_pair, ref_tokens).sort(stable=True)
-    pools, sizes = keys.unique_consecutive(return_counts=True)
+    queues, sizes = keys.unique_consecutive(return_counts=True)
     ends = sizes.cumsum(0)
     front, stop, columns = (part.cpu().numpy().data for part in (ends - sizes, ends, ref_column[order]))
 
     # Each match depends on those before it, so the host takes them one by one.
     result = torch.full_like(pair, -2, device="cpu")
-    partner, last_query, last_pool = result.numpy().data, -1, -1
-    for query, pool in _candidates(pair, _filter_rows(accepted, ref_tokens), pools):
-        if front[pool] == stop[pool] or (query == last_query and partner[query] <= columns[front[pool]]):
+    partner, last_query, last_queue = result.numpy().data, -1, -1
+    for query, queue in _candidates(pair, _filter_rows(accepted, ref_tokens), queues):
+        if front[queue] == stop[queue] or (query == last_query and partner[query] <= columns[front[queue]]):
             continue
         if query == last_query:
-            front[last_pool] -= 1
-        partner[query], last_query, last_pool = columns[front[pool]], query, pool
-        front[pool] += 1
+            front[last_queue] -= 1
+        partner[query], last_query, last_queue = columns[front[queue]], query, queue
+        front[queue] += 1
     return result.to(pair.device)
 
 
@@ -137,13 +145,13 @@ def _filter_rows(rows: Rows, tokens: Tensor) -> Rows:
     return Rows(rows.tokens[kept], counts.before[rows.starts], lengths, int(lengths.max()))
 
 
-def _candidates(pair: Tensor, accepted: Rows, pools: Tensor) -> Iterator[tuple[int, int]]:
-    """Each query in order, with each pool that holds one of its synonyms."""
+def _candidates(pair: Tensor, accepted: Rows, queues: Tensor) -> Iterator[tuple[int, int]]:
+    """Each query in order, with each queue that holds one of its synonyms."""
     step = max(_SYNONYMS_AT_ONCE // max(accepted.width, 1), 1)
     for start in range(0, len(pair), step):
         chunk = accepted.span(start, start + step).compact()
         query = torch.repeat_interleave(chunk.lengths) + start
         wanted = key_in(pair[query], chunk.tokens)
-        pool = torch.searchsorted(pools, wanted).clamp_(max=len(pools) - 1)
-        possible = pools[pool] == wanted
-        yield from zip(query[possible].tolist(), pool[possible].tolist(), strict=True)
+        queue = torch.searchsorted(queues, wanted).clamp_(max=len(queues) - 1)
+        possible = queues[queue] == wanted
+        yield from zip(query[possible].tolist(), queue[possible].tolist(), strict=True)

@@ -1,4 +1,4 @@
-"""ROUGE-Lsum's union of longest common subsequences."""
+"""The union of sentences' longest common subsequences, which ROUGE-Lsum counts."""
 
 import numpy as np
 import torch
@@ -35,14 +35,7 @@ def _probe(_: None) -> probes.Cases:
     return cases
 
 
-@primitive(
-    empty=_empty,
-    triton=lambda pairs, *sentences: launcher("alignment.union.union_hits")(
-        pairs.preds[:4], pairs.refs[:4], *sentences
-    ),
-    probe=_probe,
-    chunked=False,
-)
+@primitive(empty=_empty, triton=launcher("alignment.union.union_hits"), probe=_probe, chunked=False)
 def union_hits(pairs: Pairs, pred_sentences: Tensor, ref_sentences: Tensor) -> Tensor:
     """`[B, R]`: the reference's tokens that lie on an LCS of their sentence with any of the prediction's.
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu.ops.rowwise.flags import Selection
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.backends import resolve
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
@@ -64,6 +65,19 @@ class Embeddings(NamedTuple):
         return probes.dtype_of(self.mask), self.starts is not None
 
 
+class EmbeddingPairs(NamedTuple):
+    preds: Embeddings
+    refs: Embeddings
+    selection: Selection
+
+
+class BestCosines(NamedTuple):
+    """Each token's best cosine with the other text of each pair: float32 `[B, R, L]` and `[B, R, L']`."""
+
+    preds: Tensor
+    refs: Tensor
+
+
 def probe_texts(
     rng: np.random.Generator, vectors: Tensor, shape: tuple[int, ...], width: int, layout: tuple
 ) -> Embeddings:
@@ -84,11 +98,11 @@ def _unit_vectors(vectors: Tensor, index: Tensor) -> Tensor:
     return block.div_(torch.linalg.vector_norm(block, dim=-1, keepdim=True).clamp_(min=1e-30))
 
 
-def _empty(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, ...] | None:
+def _empty(preds: Embeddings, refs: Embeddings) -> BestCosines | None:
     if len(preds.vectors) and len(refs.vectors) and preds.width and refs.width:
         return None
     shapes = ((*preds.shape, refs.shape[1], side.width) for side in (preds, refs))
-    return tuple(preds.vectors.new_full(shape, -torch.inf, dtype=torch.float32) for shape in shapes)
+    return BestCosines._make(preds.vectors.new_full(shape, -torch.inf, dtype=torch.float32) for shape in shapes)
 
 
 def _is_long(preds: Embeddings, refs: Embeddings) -> bool:
@@ -105,14 +119,14 @@ def lacks_tensor_cores(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
 
 
-def _triton(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
+def _triton(preds: Embeddings, refs: Embeddings) -> BestCosines:
     if lacks_tensor_cores(preds.device) or preds.vectors.dtype == torch.float64:
         return best_cosines.twin(preds, refs)
     # Vectors off a 16-byte boundary would run another binary than the probe's, and a slower one.
     preds, refs = (
         side._replace(vectors=side.vectors.clone()) if side.vectors.data_ptr() % 16 else side for side in (preds, refs)
     )
-    return launcher("cosine.best.best_cosines")(preds, refs, long=_is_long(preds, refs))
+    return BestCosines(*launcher("cosine.best.best_cosines")(preds, refs, long=_is_long(preds, refs)))
 
 
 def _probe(key: tuple) -> probes.Cases:
@@ -137,11 +151,11 @@ _LAYOUTS = (torch.int64, False), (None, True)
     sample_keys=[(*sizes, layout, layout) for sizes in _SIZES for layout in _LAYOUTS],
     tolerance=1e-5,
 )
-def best_cosines(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
+def best_cosines(preds: Embeddings, refs: Embeddings) -> BestCosines:
     """Each token's best cosine with the other text, for each of the `[B, R]` pairs of a prediction and a reference.
 
-    Returns float32 `[B, R, L]` and `[B, R, L']`. An entry is -inf if it is no token or the other text is empty,
-    and NaN if its own vector is not finite. A zero vector has cosine 0. Both sides have one dtype.
+    An entry is -inf if it is no token or the other text is empty, and NaN if its own vector is not finite.
+    A zero vector has cosine 0. Both sides have one dtype.
     """
     (batch,), (groups, references) = preds.shape, refs.shape
     pred_index, pred_live = (part.repeat_interleave(references, 0) for part in preds.places())
@@ -160,7 +174,7 @@ def best_cosines(preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
                 cosines.masked_fill_(~(pred_live[pred_tile].unsqueeze(2) & ref_live[ref_tile].unsqueeze(1)), -torch.inf)
                 rows[pred_tile] = rows[pred_tile].maximum(cosines.amax(2))
                 columns[ref_tile] = columns[ref_tile].maximum(cosines.amax(1))
-    return rows.view(batch, references, -1), columns.view(batch, references, -1)
+    return BestCosines(rows.view(batch, references, -1), columns.view(batch, references, -1))
 
 
 def block_tokens(backend: str, device: torch.device) -> int:
@@ -168,7 +182,7 @@ def block_tokens(backend: str, device: torch.device) -> int:
     return 2**14 if resolve(backend, device) == "triton" else math.isqrt(_BLOCK)
 
 
-def best_cosines_of_all_pairs(backend: str, preds: Embeddings, refs: Embeddings) -> tuple[Tensor, Tensor]:
+def best_cosines_of_all_pairs(backend: str, preds: Embeddings, refs: Embeddings) -> BestCosines:
     """`best_cosines` of `[K]` predictions that share `[R]` references, all with `starts` and some width.
 
     PyTorch makes one product of all the tokens, where the twin would copy and normalise both texts for each pair.
@@ -180,7 +194,7 @@ def best_cosines_of_all_pairs(backend: str, preds: Embeddings, refs: Embeddings)
     cosines = _unit_vectors(preds.vectors, pred_index.flatten()) @ _unit_vectors(refs.vectors, ref_index.flatten()).T
     cosines.masked_fill_(~pred_live.view(-1, 1), -torch.inf).masked_fill_(~ref_live.view(1, -1), -torch.inf)
     cosines = cosines.view(*pred_live.shape, *ref_live.shape)
-    return cosines.amax(3).mT.contiguous(), cosines.amax(1)
+    return BestCosines(cosines.amax(3).mT.contiguous(), cosines.amax(1))
 
 
 def _used_columns(live: Tensor) -> int:

@@ -1,17 +1,32 @@
-"""BERTScore after the matching: each row's statistics from its tokens' best cosines, and scores from statistics."""
+"""The weighted means of each text's best cosines, and a metric's statistics from those."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import BAD_MASKS, LARGEST_F1, NO_REFERENCE
-from tgmetrics_gpu.ops.cosine.best import Embeddings, probe_texts
+from tgmetrics_gpu.kernels.constants import BAD_MASKS, COUNTERS, NO_REFERENCE
+from tgmetrics_gpu.ops.cosine.best import BestCosines, EmbeddingPairs, Embeddings, probe_texts
 from tgmetrics_gpu.ops.rowwise import fixed
 from tgmetrics_gpu.ops.rowwise.flags import Selection, probe_selection
-from tgmetrics_gpu.ops.rowwise.sums import only_scored
+from tgmetrics_gpu.ops.rowwise.rows import statistics_in_torch
+from tgmetrics_gpu.ops.rowwise.steps import Step
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, store_or_add
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.runtime.rows import zeros
+
+
+class MeanCosines(NamedTuple):
+    """A mean is NaN if a token's cosine or weight is not finite, or if a weight is negative."""
+
+    preds: Tensor
+    """float64 `[B, R]`: the mean over the prediction's tokens of their best cosines with each reference."""
+    refs: Tensor
+    """The same over each reference's tokens, or -inf for a reference that has none."""
+    references: int
 
 
 def _flags(has_reference: Tensor, selection: Selection, *sides: Embeddings) -> Tensor:
@@ -25,79 +40,84 @@ def _flags(has_reference: Tensor, selection: Selection, *sides: Embeddings) -> T
 
 
 def _empty(
-    pred_best: Tensor, ref_best: Tensor, preds: Embeddings, refs: Embeddings, selection: Selection
-) -> tuple[Tensor, Tensor] | None:
-    if not ref_best.numel():
-        statistics = zeros(ref_best.device, len(ref_best), 7)
-        return _flags(statistics[:, 0].bool(), selection), statistics
-    return None if preds.width else greedy_statistics.twin(pred_best, ref_best, preds, refs, selection)
+    best: BestCosines, pairs: EmbeddingPairs, settings: Any, step: Step, size: int, sums: Tensor | None
+) -> RowsOrNothing | None:
+    if not best.refs.numel():
+        statistics = zeros(best.refs.device, len(best.refs), size)
+        return store_or_add(_flags(statistics[:, 0].bool(), pairs.selection), statistics, sums)
+    return None if pairs.preds.width else statistics_of_means.twin(best, pairs, settings, step, size, sums)
 
 
-def _key(pred_best: Tensor, ref_best: Tensor, preds: Embeddings, refs: Embeddings, selection: Selection) -> tuple:
-    sides = ((side.layout(), probes.dtype_of(side.weights)) for side in (preds, refs))
-    return *sides, probes.dtype_of(selection.mask)
+def _triton(best: BestCosines, *rest: Any) -> RowsOrNothing:
+    rows, references, _ = best.preds.shape
+    means = (best.preds.new_empty(rows, references, dtype=torch.float64) for _ in best)
+    return launcher("cosine.means.statistics")(best, *rest, MeanCosines(*means, references))  # type: ignore[call-arg]
+
+
+def _key(best: BestCosines, pairs: EmbeddingPairs, settings: Any, step: Step, size: int, _: Tensor | None) -> tuple:
+    sides = tuple((side.layout(), probes.dtype_of(side.weights)) for side in (pairs.preds, pairs.refs))
+    return step, size, sides, probes.dtype_of(pairs.selection.mask)
 
 
 def _probe(key: tuple) -> probes.Cases:
     """Cosines and weights have few bits, so that their sums are exact in any order."""
-    rng, sides, cosines = np.random.default_rng(0), [], []
-    for (layout, weight_dtype), shape, width in zip(key[:2], [(8,), (4, 2)], (270, 9), strict=True):
+    (step, size, kinds, mask_dtype), rng, sides, cosines = key, np.random.default_rng(0), [], []
+    for (layout, weight_dtype), shape, width in zip(kinds, [(8,), (4, 2)], (270, 9), strict=True):
         side = probe_texts(rng, torch.zeros(8 * width, 1), shape, width, layout)
         if weight_dtype is not None:
             side = side._replace(weights=torch.from_numpy(rng.integers(0, 9, 8 * width)).to(weight_dtype))
         sides.append(side)
         cosines.append(torch.from_numpy(rng.integers(-200, 1025, (8, 2, width)) / 1024).float())
-    cosines[0][4, 0, 0], cosines[1][5] = torch.nan, -torch.inf
-    if (weights := sides[1].weights) is not None and weights.dtype.is_signed:
-        weights[-9:] = -1
-    return [(*cosines, *sides, probe_selection(key[2], 4))]
+    (preds, refs), best = sides, BestCosines(*cosines)
+    best.preds[4, 0, 0], best.refs[5] = torch.nan, -torch.inf
+    if refs.weights is not None and refs.weights.dtype.is_signed:
+        refs.weights[-9:] = -1
+    pairs = EmbeddingPairs(preds, refs, probe_selection(mask_dtype, 4))
+    settings = step.function.__annotations__["settings"]()
+    return [(best, pairs, settings, step, size, sums) for sums in (None, torch.arange(COUNTERS + size))]
 
 
-def _weighted_mean(best: Tensor, texts: Embeddings) -> tuple[Tensor, Tensor, Tensor]:
-    """For each `[B, R]` pair: the mean over one text's tokens, whether it is invalid, and whether it has any."""
+def _weighted_mean(best: Tensor, texts: Embeddings) -> tuple[Tensor, Tensor]:
+    """For each `[B, R]` pair: the mean over one text's tokens, or NaN; and whether it has any token."""
     index, live = texts.places()
     if texts.weights is None:
         weights = fixed.real(live)
     else:
         weights = texts.weights if texts.weights.is_floating_point() else texts.weights.float()
         weights = fixed.real(weights[index]).masked_fill_(~live, 0)
+        weights.masked_fill_(weights < 0, torch.nan)
     if len(texts.shape) == 1:
         weights, live = weights.unsqueeze(1), live.unsqueeze(1)
     elif len(live) != len(best):
         weights, live = (part.repeat_interleave(len(best) // len(part), 0) for part in (weights, live))
-    weighted = (fixed.real(best.masked_fill(~live | best.isneginf(), 0)) * weights).sum(2)
-    mean = fixed.ratio(weighted, weights.sum(2).expand_as(weighted))
-    return mean, ~weighted.isfinite() | (weights < 0).any(2), live.any(2)
+    total = (fixed.real(best.masked_fill(~live | best.isneginf(), 0)) * weights).sum(2)
+    mean = fixed.ratio(total, weights.sum(2).expand_as(total))
+    return mean.masked_fill_(~total.isfinite(), torch.nan), live.any(2)
 
 
-_PLAIN, _WEIGHTED, _ENCODED = (
-    ((None, False), None),
-    ((torch.int64, False), torch.float32),
-    ((None, True), torch.float32),
-)
+@primitive(empty=_empty, triton=_triton, key=_key, probe=_probe, sample_keys=[])
+def statistics_of_means(
+    best: BestCosines, pairs: EmbeddingPairs, settings: Any, step: Step, size: int, sums: Tensor | None
+) -> RowsOrNothing:
+    """As `row_statistics`, for a step whose counts are the `MeanCosines` of the contiguous `best`.
 
-
-@primitive(
-    empty=_empty,
-    triton=launcher("cosine.means.statistics"),
-    key=_key,
-    probe=_probe,
-    sample_keys=[(_PLAIN, _PLAIN, None), (_WEIGHTED, _WEIGHTED, torch.bool), (_ENCODED, _ENCODED, None)],
-)
-def greedy_statistics(
-    pred_best: Tensor, ref_best: Tensor, preds: Embeddings, refs: Embeddings, selection: Selection
-) -> tuple[Tensor, Tensor]:
-    """`[B]` flags and `[B, 7]` statistics, from the contiguous results of `best_cosines`, in which -inf counts as 0.
-
-    The statistics are precision, recall and F1 in fixed point, each of its own best reference; and whether the row
-    is invalid: a token's cosine or weight is not finite, or its weight is negative. A reference with no token is
-    absent. A row that is not scored has statistics of 0.
+    A cosine of -inf counts as 0. A row is scored if any of its references has a token.
     """
-    precision, bad_pred, _ = _weighted_mean(pred_best, preds)
-    recall, bad_ref, present = _weighted_mean(ref_best, refs)
-    scores = torch.stack([precision, recall, fixed.ratio(2 * precision * recall, precision + recall)], 2)
-    scores = scores.masked_fill(~present.unsqueeze(2), -torch.inf).amax(1).nan_to_num(0, 0, 0)
-    is_invalid = ((bad_pred | bad_ref) & present).any(1, keepdim=True)
-    statistics = torch.cat([fixed.split(fixed.quantize(scores.clamp_(-LARGEST_F1, LARGEST_F1))), is_invalid], 1)
-    flags = _flags(present.any(1), selection, preds, refs)
-    return flags, only_scored(statistics, flags)
+    pred_means, _ = _weighted_mean(best.preds, pairs.preds)
+    ref_means, present = _weighted_mean(best.refs, pairs.refs)
+    means = MeanCosines(pred_means, ref_means.masked_fill_(~present, -torch.inf), present.shape[1])
+    flags = _flags(present.any(1), pairs.selection, pairs.preds, pairs.refs)
+    return statistics_in_torch(means, settings, step, flags, size, sums)
+
+
+def means_step(size: int) -> Callable[[Callable[..., None]], Step]:
+    """Decorates a step that writes `size` statistics for `statistics_of_means`, which `tgmetrics selfcheck` checks."""
+    plain, padded, packed = ((None, False), None), ((torch.int64, False), torch.float32), ((None, True), torch.float32)
+
+    def decorate(function: Callable[..., None]) -> Step:
+        step = Step(function)
+        for side, mask_dtype in ((plain, None), (padded, torch.bool), (packed, None)):
+            statistics_of_means.sample_keys.append((step, size, (side, side), mask_dtype))  # type: ignore[attr-defined]
+        return step
+
+    return decorate

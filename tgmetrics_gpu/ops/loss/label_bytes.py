@@ -1,4 +1,4 @@
-"""Bits per byte: how many bytes of text each label stands for, and the formula."""
+"""How many bytes of text each label stands for."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Perplexity's two passes over the labels: choosing those that count, and summing each row's losses."""
+"""Two passes over the labels: choosing those that count, and summing each row's losses."""
 
 from typing import Any
 
@@ -84,7 +84,7 @@ def _sum_probe(has_sizes: bool) -> probes.Cases:
         sizes = torch.from_numpy(rng.integers(UNKNOWN_SIZE, 9, labels.shape, np.int32)) if has_sizes else None
         return values, labels, sizes, *arguments
 
-    cases = case(values, chosen, 10, 1, False), case(*short, 3, 0, False), case(log_probs, with_mask, 10, 0, True)
+    cases = case(values, with_mask, 10, 1, False), case(*short, 3, 0, False), case(log_probs, with_mask, 10, 0, True)
     return [(*case, sums) for case in cases for sums in (None, torch.arange(COUNTERS + 6 + 2 * has_sizes))]
 
 

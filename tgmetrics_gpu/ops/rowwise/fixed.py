@@ -1,8 +1,4 @@
-"""Real values as integers, whose sums are exact in any order.
-
-A value is rounded to 32 fraction bits and stored as two integers: the lowest 16 of those bits, and all higher bits.
-Each has room for 10^12 values of up to 100.
-"""
+"""Real values and fixed point for whole tensors in PyTorch. `steps.py` describes the format, and has it for steps."""
 
 import torch
 from torch import Tensor

@@ -54,11 +54,11 @@ class TextFlags(NamedTuple):
     preds: Tensor
     """`[B]`."""
     refs: Tensor
-    """`[B, R]`, like the next."""
+    """`[B, R]`, like `ref_lengths`."""
     ref_lengths: Tensor
     selection: Selection
     scores_empty: bool = False
-    """Whether a row whose references are all empty is scored, as a silent clip is."""
+    """Whether a row whose references are all empty is scored, as error rates score a clip of silence."""
 
     @classmethod
     def merged(cls, flags: Tensor) -> "TextFlags":

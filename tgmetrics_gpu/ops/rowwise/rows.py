@@ -37,7 +37,9 @@ def _real(value: Any) -> Any:
 
 
 def _read(values: Any, *index: Any) -> Any:
-    return values[index].long() if isinstance(values, Tensor) else values[index[0]]
+    if not isinstance(values, Tensor):
+        return values[index[0]]
+    return values[index] if values.is_floating_point() else values[index].long()
 
 
 _TORCH_OPERATIONS = {
@@ -119,7 +121,13 @@ def row_statistics(
 
     The statistics of a row that is not scored are 0.
     """
-    row_flags = merge_flags.twin(flags)
+    return statistics_in_torch(counts, settings, step, merge_flags.twin(flags), size, sums)
+
+
+def statistics_in_torch(
+    counts: Any, settings: Any, step: Step, row_flags: Tensor, size: int, sums: Tensor | None
+) -> RowsOrNothing:
+    """`row_statistics` for `[B]` flags that are complete already."""
     statistics = _run_in_torch(step, counts, settings, row_flags.new_empty(size, len(row_flags))).T.contiguous()
     return store_or_add(row_flags, only_scored(statistics, row_flags), sums)
 

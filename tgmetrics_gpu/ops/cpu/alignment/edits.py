@@ -1,16 +1,16 @@
 """Bit-parallel edit distance on the CPU. `kernels/alignment/edits.py` describes the method."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy import ndarray, uint64
 from torch import Tensor
 
-from tgmetrics_gpu.ops.cpu.alignment.lcs import lcs_work
+from tgmetrics_gpu.ops.cpu.alignment.lcs import lcs_work, new_masks
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import longest_row, most_tokens, new_table
 from tgmetrics_gpu.ops.cpu.ngrams.numbering import look_up_values, number_values
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline, subroutine
+from tgmetrics_gpu.ops.cpu.runtime import RowArrays, arrays, compiled, for_rows, inline, subroutine
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 _ZERO, _ONE, _TOP, _ONES = map(uint64, (0, 1, 63, 2**64 - 1))
@@ -43,9 +43,9 @@ def _count_bits(bits: Any) -> int:
 
 @inline
 def rise(column: tuple, size: int) -> int:
-    """How much the distance grows over the first `size` tokens of a word, where that is at least 1."""
-    used = _ONES >> uint64(64 - min(size, 64))
-    return _count_bits(column[0] & used) - _count_bits(column[1] & used)
+    """How much the distance grows over the first `size` tokens of a word. `size` is at least 1."""
+    (rises, falls), used = column, _ONES >> uint64(64 - min(size, 64))
+    return _count_bits(rises & used) - _count_bits(falls & used)
 
 
 @subroutine
@@ -89,13 +89,19 @@ def _common_ends(pred: ndarray, ref: ndarray) -> tuple[int, int]:
     return first, last
 
 
+class _EditScratch(NamedTuple):
+    table: tuple
+    numbers: ndarray
+    equal: ndarray
+    carries: ndarray
+
+
 @subroutine
-def _count_row(row: int, preds: tuple, refs: tuple, scratch: tuple, out: ndarray) -> None:
-    (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
+def _count_row(row: int, preds: RowArrays, refs: RowArrays, scratch: _EditScratch, out: ndarray) -> None:
     table, numbers, equal, carries = scratch
-    pred = pred_tokens[pred_starts[row] :][: pred_lengths[row]]
-    for reference in range(ref_lengths.shape[1]):
-        ref = ref_tokens[ref_starts[row, reference] :][: ref_lengths[row, reference]]
+    pred = preds.tokens[preds.starts[row] :][: preds.lengths[row]]
+    for reference in range(refs.lengths.shape[1]):
+        ref = refs.tokens[refs.starts[row, reference] :][: refs.lengths[row, reference]]
         first, last = _common_ends(pred, ref)
         width, count = len(pred) - first - last, len(ref) - first - last
         shift = number_values(pred, first, width, table, numbers)
@@ -104,11 +110,10 @@ def _count_row(row: int, preds: tuple, refs: tuple, scratch: tuple, out: ndarray
 
 
 @compiled
-def _edits_loop(begin: int, end: int, preds: tuple, refs: tuple, out: ndarray) -> None:
-    longest, most = longest_row(preds[2], begin, end), most_tokens(refs[2], begin, end)
-    equal = np.empty((longest + 1) * (_STRIP // 64), uint64)  # For each number, its places in the strip as bits.
-    equal[:] = 0
-    scratch = new_table(longest), np.empty(longest + most, np.uint32), equal, np.empty(most, np.uint8)
+def _edits_loop(begin: int, end: int, preds: RowArrays, refs: RowArrays, out: ndarray) -> None:
+    longest, most = longest_row(preds.lengths, begin, end), most_tokens(refs.lengths, begin, end)
+    table, numbers = new_table(longest), np.empty(longest + most, np.uint32)
+    scratch = _EditScratch(table, numbers, new_masks(longest, _STRIP // 64), np.empty(most, np.uint8))
     for row in range(begin, end):
         _count_row(row, preds, refs, scratch, out)
 

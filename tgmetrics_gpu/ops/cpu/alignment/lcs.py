@@ -1,6 +1,6 @@
 """Bit-parallel longest common subsequence on the CPU. `kernels/alignment/lcs.py` describes the method."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import longest_row, most_tokens, new_table
 from tgmetrics_gpu.ops.cpu.ngrams.numbering import look_up_values, number_values
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline, subroutine
+from tgmetrics_gpu.ops.cpu.runtime import RowArrays, arrays, compiled, for_rows, inline, subroutine
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 _ONES = uint64(2**64 - 1)
@@ -39,6 +39,14 @@ def advance(column: Any, equal: Any, carry: bool) -> tuple[Any, bool]:
     return total | (column & ~equal), overflow
 
 
+@inline
+def new_masks(longest: int, words: int) -> ndarray:
+    """Zeroed match masks of so many `words` for each number. `np.zeros` would take longer to compile."""
+    equal = np.empty((longest + 1) * words, uint64)
+    equal[:] = 0
+    return equal
+
+
 @subroutine
 def _sweep_word(equal: ndarray, text: ndarray, carries: ndarray, size: int) -> None:
     column = _ONES
@@ -57,19 +65,28 @@ def _sweep_strip(equal: ndarray, text: ndarray, carries: ndarray, size: int) -> 
         column_3, carries[at] = advance(column_3, equal[first + uint64(3)], carry)
 
 
+class LcsScratch(NamedTuple):
+    pred: ndarray
+    """The numbers of the prediction's tokens that the reference has too."""
+    text: ndarray
+    """The same for the reference."""
+    equal: ndarray
+    """For each number, its places in the strip as bits. All 0 between strips."""
+    carries: ndarray
+    is_shared: ndarray
+
+
 @inline
-def new_scratch(longest: int, most: int) -> tuple:
+def new_scratch(longest: int, most: int) -> LcsScratch:
     """For `common_length`, with the most tokens of a prediction and of a reference."""
-    equal = np.empty((longest + 1) * (_STRIP // 64), uint64)  # For each number, its places in the strip as bits.
-    equal[:] = 0
-    sides = np.empty(longest, np.uint32), np.empty(most, np.uint32)
-    return sides, equal, np.empty(most, np.uint8), np.empty(longest + 1, np.uint8)
+    pred, text, equal = np.empty(longest, np.uint32), np.empty(most, np.uint32), new_masks(longest, _STRIP // 64)
+    return LcsScratch(pred, text, equal, np.empty(most, np.uint8), np.empty(longest + 1, np.uint8))
 
 
 @subroutine
-def common_length(numbers: ndarray, width: int, start: int, count: int, scratch: tuple) -> int:
+def common_length(numbers: ndarray, width: int, start: int, count: int, scratch: LcsScratch) -> int:
     """The LCS of the prediction's `width` numbers, which come first, and a reference's `count` from `start` on."""
-    (pred, text), equal, carries, is_shared = scratch
+    pred, text, equal, carries, is_shared = scratch
     # A token that the other side lacks changes nothing, so it is left out.
     length = size = common = 0
     for number in range(width + 1):
@@ -98,16 +115,15 @@ def common_length(numbers: ndarray, width: int, start: int, count: int, scratch:
 
 
 @compiled
-def _lcs_loop(begin: int, end: int, preds: tuple, refs: tuple, out: ndarray) -> None:
-    (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
-    longest, most = longest_row(pred_lengths, begin, end), most_tokens(ref_lengths, begin, end)
+def _lcs_loop(begin: int, end: int, preds: RowArrays, refs: RowArrays, out: ndarray) -> None:
+    longest, most = longest_row(preds.lengths, begin, end), most_tokens(refs.lengths, begin, end)
     table, numbers, scratch = new_table(longest), np.empty(longest + most, np.uint32), new_scratch(longest, most)
     for row in range(begin, end):
-        width = pred_lengths[row]
-        shift = number_values(pred_tokens, pred_starts[row], width, table, numbers)
-        for reference in range(ref_lengths.shape[1]):
-            count = ref_lengths[row, reference]
-            look_up_values(ref_tokens, ref_starts[row, reference], count, table, shift, numbers, width)
+        width = preds.lengths[row]
+        shift = number_values(preds.tokens, preds.starts[row], width, table, numbers)
+        for reference in range(refs.lengths.shape[1]):
+            count = refs.lengths[row, reference]
+            look_up_values(refs.tokens, refs.starts[row, reference], count, table, shift, numbers, width)
             out[row, reference] = common_length(numbers, width, width, count, scratch)
 
 

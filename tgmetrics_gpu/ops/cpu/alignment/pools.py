@@ -12,7 +12,7 @@ from torch import Tensor
 from tgmetrics_gpu.ops.cpu.alignment import edits
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import longest_row, most_tokens, new_table
 from tgmetrics_gpu.ops.cpu.ngrams.numbering import look_up_values, number_values
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, subroutine
+from tgmetrics_gpu.ops.cpu.runtime import RowArrays, arrays, compiled, for_rows, subroutine
 from tgmetrics_gpu.ops.runtime.pools import Pools
 
 _LANES, _WORD = 64, 64
@@ -57,7 +57,7 @@ def _flip_masks(equal: ndarray, numbers: ndarray, sizes: ndarray) -> None:
 
 @subroutine
 def _add_words(rises: ndarray, falls: ndarray, sizes: ndarray, count_edits: bool, totals: ndarray) -> None:
-    """Add what each lane's word of the last column gives."""
+    """Add each lane's word of the last column to its edit distance or its LCS length."""
     for lane in range(len(sizes)):
         if sizes[lane]:
             rise = edits.rise((rises[lane], falls[lane]), sizes[lane])
@@ -65,9 +65,8 @@ def _add_words(rises: ndarray, falls: ndarray, sizes: ndarray, count_edits: bool
 
 
 @compiled
-def _alignments_loop(begin: int, end: int, preds: tuple, refs: tuple, count_edits: bool, out: ndarray) -> None:
-    (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
-    (sources, candidates, references), most = out.shape, most_tokens(pred_lengths, 0, len(out))
+def _alignments_loop(begin: int, end: int, preds: RowArrays, refs: RowArrays, count_edits: bool, out: ndarray) -> None:
+    (sources, candidates, references), most = out.shape, most_tokens(preds.lengths, 0, len(out))
     breadth = min(references, _LANES)
     # The tokens of one word of each lane, end to end; and then the numbers of those, and of a candidate's.
     strip, numbers = np.empty(breadth * _WORD, np.int64), np.empty(breadth * _WORD + most, np.uint32)
@@ -77,24 +76,24 @@ def _alignments_loop(begin: int, end: int, preds: tuple, refs: tuple, count_edit
     for job in range(begin, end):
         block, pool = divmod(job, sources)
         first, lanes = block * _LANES, min(references - block * _LANES, _LANES)
-        sizes, longest = all_sizes[:lanes], longest_row(ref_lengths[pool], first, first + lanes)
+        sizes, longest = all_sizes[:lanes], longest_row(refs.lengths[pool], first, first + lanes)
         carries = all_carries[: most * lanes * (longest > _WORD)]  # None are handed on if one word holds each lane.
         carries[:] = 0
         for candidate in range(candidates):
-            out[pool, candidate, first : first + lanes] = pred_lengths[pool, candidate] * count_edits
+            out[pool, candidate, first : first + lanes] = preds.lengths[pool, candidate] * count_edits
 
         for base in range(0, longest, _WORD):
             size = done = 0
             for lane in range(lanes):
-                sizes[lane] = max(min(ref_lengths[pool, first + lane] - base, _WORD), 0)
+                sizes[lane] = max(min(refs.lengths[pool, first + lane] - base, _WORD), 0)
                 for at in range(sizes[lane]):
-                    strip[size + at] = ref_tokens[ref_starts[pool, first + lane] + base + at]
+                    strip[size + at] = refs.tokens[refs.starts[pool, first + lane] + base + at]
                 size += sizes[lane]
             shift = number_values(strip, 0, size, table, numbers)
             _flip_masks(equal, numbers, sizes)
             for candidate in range(candidates):
-                length = pred_lengths[pool, candidate]
-                look_up_values(pred_tokens, pred_starts[pool, candidate], length, table, shift, numbers, size)
+                length = preds.lengths[pool, candidate]
+                look_up_values(preds.tokens, preds.starts[pool, candidate], length, table, shift, numbers, size)
                 text, own_carries = numbers[size : size + length], carries[done * lanes :]
                 for lane in range(lanes):
                     rises[lane], falls[lane] = edits.FIRST_COLUMN

@@ -1,4 +1,6 @@
-"""METEOR's alignment on the CPU. A reference's unmatched tokens form a linked list for each value, last first."""
+"""Matching tokens in stages on the CPU. A reference's free columns form a linked list for each token, last first."""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,20 +10,24 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.constants import LIST_LENGTH_BITS, SEED
 from tgmetrics_gpu.ops.alignment.stages import Stages
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import clear, extend, find, insert, new_table
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows
+from tgmetrics_gpu.ops.cpu.runtime import RowArrays, arrays, compiled, for_rows
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 _NONE = -2  # Not -1, which would seem to stand next to column 0.
+
+
+class _Stage(NamedTuple):
+    preds: ndarray
+    """The token to look for or, if there are `lists`, the place of a list of such tokens. Empty for no stage."""
+    lists: ndarray
+    refs: ndarray
 
 
 @compiled
 def _pair_stage(
     pred: ndarray, lists: ndarray, ref: ndarray, partner: ndarray, free: ndarray, left: int, scratch: tuple
 ) -> int:
-    """Match the tokens that are still free, and return how many the reference has `left`.
-
-    A value of `pred` is the token to look for. If there are `lists`, it gives a list of such tokens.
-    """
+    """Match one pair's tokens that are still free, and return how many the reference has `left`."""
     # For each distinct token its last free column, and for each column the one before.
     slots, table, last, before = scratch
     mask, distinct = clear(slots, left), 0
@@ -48,15 +54,16 @@ def _pair_stage(
 
 
 @compiled
-def _align_loop(begin: int, end: int, preds: tuple, refs: tuple, stages: tuple, out: ndarray) -> None:
-    (_, pred_starts, pred_lengths), (_, ref_starts, ref_lengths) = preds, refs
-    width = ref_lengths[begin:end].max()
+def _align_loop(
+    begin: int, end: int, preds: RowArrays, refs: RowArrays, stages: tuple[_Stage, ...], out: ndarray
+) -> None:
+    width = refs.lengths[begin:end].max()
     scratch = (*new_table(width), np.empty(width + 1, np.int64), np.empty(width, np.int64))
-    partner, free = np.empty(pred_lengths[begin:end].max(), np.int64), np.empty(width, np.bool_)
+    partner, free = np.empty(preds.lengths[begin:end].max(), np.int64), np.empty(width, np.bool_)
     for row in range(begin, end):
-        start, length = pred_starts[row], pred_lengths[row]
-        for reference in range(ref_lengths.shape[1]):
-            first, size = ref_starts[row, reference], ref_lengths[row, reference]
+        start, length = preds.starts[row], preds.lengths[row]
+        for reference in range(refs.lengths.shape[1]):
+            first, size = refs.starts[row, reference], refs.lengths[row, reference]
             partner[:length], free[:size], left = _NONE, True, size
             for pred, lists, ref in stages:
                 if left and len(pred):
@@ -70,10 +77,11 @@ def _align_loop(begin: int, end: int, preds: tuple, refs: tuple, stages: tuple, 
 
 def align(pairs: Pairs, stages: Stages) -> Tensor:
     out, nothing = np.empty((*pairs.shape, 2), np.int64), np.empty(0, np.int64)
-    given = [(pred.numpy(), nothing, ref.numpy()) for pred, ref in stages.equal]
-    if stages.synonyms is not None and len(stages.synonyms[1]):
-        places, lists = stages.synonyms
-        given.append((places.numpy(), lists.numpy(), given[-1][2] if given else pairs.refs.tokens.numpy()))
-    padded = (*given, *[(nothing,) * 3] * (3 - len(given)))  # Always three stages, so that one compilation serves.
+    given = [_Stage(tokens.preds.numpy(), nothing, tokens.refs.numpy()) for tokens in stages.equal]
+    if (synonyms := stages.synonyms) is not None and len(synonyms.lists):
+        refs = given[-1].refs if given else pairs.refs.tokens.numpy()
+        given.append(_Stage(synonyms.places.numpy(), synonyms.lists.numpy(), refs))
+    # Always three stages, so that one compilation serves.
+    padded = (*given, *[_Stage(nothing, nothing, nothing)] * (3 - len(given)))
     for_rows(_align_loop, len(out), 2 * int(pairs.refs.lengths.sum()), *map(arrays, pairs), padded, out)
     return torch.from_numpy(out)

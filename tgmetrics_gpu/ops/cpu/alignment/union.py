@@ -1,4 +1,4 @@
-"""ROUGE-Lsum's union of longest common subsequences on the CPU, with a bit for each cell of the table."""
+"""The union of sentences' longest common subsequences on the CPU, with a bit for each cell of the table."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ from numba.cpython.unsafe.numbers import leading_zeros
 from numpy import ndarray, uint64
 from torch import Tensor
 
-from tgmetrics_gpu.ops.cpu.alignment.lcs import advance
+from tgmetrics_gpu.ops.cpu.alignment.lcs import advance, new_masks
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import longest_row, most_tokens, new_table
 from tgmetrics_gpu.ops.cpu.ngrams.numbering import count_numbers, look_up_values, number_values
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, subroutine
+from tgmetrics_gpu.ops.cpu.runtime import RowArrays, arrays, compiled, for_rows, subroutine
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 _ONE, _TOP, _ONES = uint64(1), uint64(2**63), uint64(2**64 - 1)
@@ -37,7 +37,7 @@ def _set_bits(strip: ndarray, equal: ndarray) -> None:
 
 @subroutine
 def _sweep(pred: ndarray, ends: ndarray, equal: ndarray, carries: ndarray, columns: ndarray) -> None:
-    """One strip of 64 reference tokens against every sentence of the prediction, by `kernels/alignment/lcs.py`'s method.
+    """Advance one strip of 64 reference tokens through every sentence of the prediction.
 
     A bit of `columns[j]` is set if its reference token adds nothing to the LCS with j's sentence, up to j.
     """
@@ -97,24 +97,30 @@ def _sentence_hits(pred: ndarray, ends: ndarray, ref: ndarray, unused: ndarray, 
 
 
 @compiled
-def _union_loop(begin: int, end: int, preds: tuple, refs: tuple, sentences: tuple, out: ndarray) -> None:
-    (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
-    longest, most = longest_row(pred_lengths, begin, end), most_tokens(ref_lengths, begin, end)
+def _union_loop(
+    begin: int,
+    end: int,
+    preds: RowArrays,
+    refs: RowArrays,
+    pred_sentences: ndarray,
+    ref_sentences: ndarray,
+    out: ndarray,
+) -> None:
+    longest, most = longest_row(preds.lengths, begin, end), most_tokens(refs.lengths, begin, end)
     table, pred, ref = new_table(longest), np.empty(longest, np.uint32), np.empty(most, np.uint32)
     pred_ends, ref_ends = np.empty(longest + 2, np.int64), np.empty(most + 2, np.int64)
     unused, cursors = np.empty(longest + 1, np.uint32), np.empty(longest, np.int64)
-    equal, carries, columns = np.empty(longest + 1, uint64), np.empty(longest, np.uint8), np.empty(longest, uint64)
-    equal[:] = 0
+    equal, carries, columns = new_masks(longest, 1), np.empty(longest, np.uint8), np.empty(longest, uint64)
     for row in range(begin, end):
-        width, start = pred_lengths[row], pred_starts[row]
-        shift = number_values(pred_tokens, start, width, table, pred)
-        ends = pred_ends[: _sentence_ends(sentences[0], start, width, pred_ends) + 1]
-        for reference in range(ref_lengths.shape[1]):
-            length, start, hits = ref_lengths[row, reference], ref_starts[row, reference], 0
+        width, start = preds.lengths[row], preds.starts[row]
+        shift = number_values(preds.tokens, start, width, table, pred)
+        ends = pred_ends[: _sentence_ends(pred_sentences, start, width, pred_ends) + 1]
+        for reference in range(refs.lengths.shape[1]):
+            length, start, hits = refs.lengths[row, reference], refs.starts[row, reference], 0
             if length:
-                look_up_values(ref_tokens, start, length, table, shift, ref, 0)
+                look_up_values(refs.tokens, start, length, table, shift, ref, 0)
                 count_numbers(pred, 0, width, width, unused)
-            for sentence in range(_sentence_ends(sentences[1], start, length, ref_ends)):
+            for sentence in range(_sentence_ends(ref_sentences, start, length, ref_ends)):
                 tokens = ref[ref_ends[sentence] : ref_ends[sentence + 1]]
                 strips = (len(tokens) + 63) >> 6
                 if strips * width > len(columns):
@@ -126,5 +132,5 @@ def _union_loop(begin: int, end: int, preds: tuple, refs: tuple, sentences: tupl
 def union_hits(pairs: Pairs, pred_sentences: Tensor, ref_sentences: Tensor) -> Tensor:
     out = np.empty(pairs.shape, np.int64)
     work = pairs.shape.numel() * pairs.preds.width * pairs.refs.width // 16
-    for_rows(_union_loop, len(out), work, *map(arrays, pairs), (pred_sentences.numpy(), ref_sentences.numpy()), out)
+    for_rows(_union_loop, len(out), work, *map(arrays, pairs), pred_sentences.numpy(), ref_sentences.numpy(), out)
     return torch.from_numpy(out)

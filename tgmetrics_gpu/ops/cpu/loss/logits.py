@@ -6,6 +6,7 @@ and the exponential is a polynomial.
 
 import functools
 import math
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -89,16 +90,23 @@ def _log_sum_of_exps(row: ndarray, peak: float) -> float:
     return math.log(total)
 
 
+class _Logits(NamedTuple):
+    """`[B, T, vocabulary]` logits as a flat array of their bits."""
+
+    bits: ndarray
+    row_stride: int
+    column_stride: int
+    vocabulary: int
+
+
 @compiled
-def _loss_loop(
-    begin: int, end: int, bits: ndarray, strides: tuple, vocabulary: int, target: ndarray, out: ndarray
-) -> None:
+def _loss_loop(begin: int, end: int, logits: _Logits, target: ndarray, out: ndarray) -> None:
     for token in range(begin, end):
         b, t = divmod(token, target.shape[1])
-        if not 0 <= target[b, t] < vocabulary:
+        if not 0 <= target[b, t] < logits.vocabulary:
             continue
-        start = b * strides[0] + t * strides[1]
-        row = bits[start : start + vocabulary]
+        start = b * logits.row_stride + t * logits.column_stride
+        row = logits.bits[start : start + logits.vocabulary]
         least, most = _extremes(row)
         if _has_nan_or_plus_inf(least, most) or most < -_INFINITY:
             out[b, t] = np.nan
@@ -115,8 +123,8 @@ def token_losses(logits: Tensor, target: Tensor) -> Tensor:
     span = 1 + sum((size - 1) * stride for size, stride in zip(logits.shape, logits.stride(), strict=True))
     bits = logits.as_strided((span,), (1,)).view(torch.int32 if logits.dtype == torch.float32 else torch.int16)
     out = np.zeros(target.shape, float32)
-    shape = logits.stride()[:2], logits.shape[2]
-    for_rows(_loss_loop, out.size, logits.numel() // 16, bits.numpy(), *shape, target.numpy(), out)
+    given = _Logits(bits.numpy(), logits.stride(0), logits.stride(1), logits.shape[2])
+    for_rows(_loss_loop, out.size, logits.numel() // 16, given, target.numpy(), out)
     return torch.from_numpy(out)
 
 
