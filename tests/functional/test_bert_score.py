@@ -8,12 +8,9 @@ import torch
 
 import tgmetrics_gpu as tg
 from tests.cases import SUBWORDS, subword_batch, text_batch, tiny_encoder
-from tests.conftest import Engine
 from tests.helpers import need, pad, plain, python_without, succeeds
-from tests.ops import float_properties
+from tests.ops.cosine import checks
 from tgmetrics_gpu.functional import bert_score, bert_score_baseline, bert_score_from_embeddings
-from tgmetrics_gpu.ops.cosine import best as cosine
-from tgmetrics_gpu.ops.runtime.probes import FLOATS
 
 PREDS, REFS = ["the cat ran home .", "who ran", "cats"], ["the cats ran away", "who isn't running", "the cat"]
 
@@ -26,18 +23,6 @@ def same(first, second):
     torch.testing.assert_close(first, second, rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-def test_matching_against_float64(engine, dtype):
-    for sizes in [(1, 1, 3), (63, 65, 160), (64, 64, 160), (129, 300, 160), (257, 129, 128), (20, 9, 65)]:
-        float_properties.check_greedy(engine, dtype, *sizes)
-
-
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-def test_shared_references_with_every_option(engine, dtype):
-    for length in (9, 130):
-        float_properties.check_shared_references(engine, dtype, length)
-
-
 def test_embeddings_without_tokens(engine):
     some = torch.ones(2, 3, 4, device=engine.device)
     options = {"baseline": (0.5, 0.5, 0.5), "reduction": "none", "output": "bertscore_f1", "backend": engine.backend}
@@ -46,12 +31,6 @@ def test_embeddings_without_tokens(engine):
     for target in (some[:, :0], some[:, None][:, :0]):
         with pytest.warns(tg.ScoreWarning, match="2 rows"):
             assert bert_score_from_embeddings(some, target, **options).tolist() == [0, 0]
-
-
-def test_the_twins_blocks_change_nothing(monkeypatch):
-    monkeypatch.setattr(cosine, "_SIDE", 8)
-    monkeypatch.setattr(cosine, "_BLOCK", 500)
-    float_properties.check_greedy(Engine("torch", "cpu"), torch.float32, 20, 17, 8, batch=5)
 
 
 def test_embeddings_by_hand():
@@ -91,7 +70,7 @@ def test_equals_the_definition_at_each_layer(layers):
                 for text in texts
             )
         weights = [torch.tensor([0, *[1] * (len(side) - 2), 0]) for side in (pred, ref)]
-        same(found.double(), float_properties.greedy_in_float64(pred, weights[0], [ref], [weights[1]]))
+        same(found.double(), checks.greedy_in_float64(pred, weights[0], [ref], [weights[1]]))
 
 
 def test_every_form_of_input_gives_the_same_scores():

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import tgmetrics_gpu as tg
 from tests.helpers import ROOT, corpus, pretrained_model, pretrained_tokenizer
-from tests.ops import float_properties
+from tests.ops.loss import checks
 from tgmetrics_gpu.functional import perplexity
 from tgmetrics_gpu.ops.runtime.probes import FLOATS, copy_to
 
@@ -24,18 +24,6 @@ def by_cross_entropy(logits, labels):
     return torch.nn.functional.cross_entropy(logits.double().flatten(0, -2), labels.flatten()).exp().item()
 
 
-@every_dtype
-@pytest.mark.parametrize("layout", ["plain", "sliced", "transposed"])
-def test_token_losses_against_float64(engine, dtype, layout):
-    for vocabulary in (1, 2, 7, 8, 9, 2047, 2048, 4097, 50_257):
-        float_properties.check_losses(engine, dtype, vocabulary, layout, length=13)
-
-
-@every_dtype
-def test_odd_logits(engine, dtype):
-    float_properties.check_odd_logits(engine, dtype)
-
-
 def test_probabilities_that_are_sure_of_each_label_are_refused():
     labels = torch.arange(12).view(3, 4)
     with pytest.raises(tg.ScoreError, match="3 rows had logits that are probabilities"):
@@ -46,21 +34,21 @@ def test_probabilities_that_are_sure_of_each_label_are_refused():
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.float64], ids=str)
 def test_probabilities_are_refused_and_logits_are_not(engine, dtype):
     for vocabulary in (3, 50, 4097, 262_144):
-        float_properties.check_probabilities(engine, dtype, vocabulary)
-        float_properties.check_ordinary_logits(engine, dtype, min(vocabulary + 1, 4097))
+        checks.check_probabilities(engine, dtype, vocabulary)
+        checks.check_ordinary_logits(engine, dtype, min(vocabulary + 1, 4097))
 
 
 def test_only_the_rows_of_probabilities_are_counted(engine):
     logits, labels = random_batch(3, 6, 5)
     logits[1] = logits[1].softmax(1)
-    assert float_properties.rows_of_probabilities(engine, logits, labels) == 1
+    assert checks.rows_of_probabilities(engine, logits, labels) == 1
 
 
 @pytest.mark.parametrize("shape", [(5000, 1), (5000, 2), (5000, 3), (2000, 2, 2), (50, 100, 2)])
 def test_a_few_logits_that_add_up_to_1_by_chance_are_scored(engine, shape):
     logits = torch.rand(shape, generator=torch.Generator().manual_seed(0))
     assert ((logits.sum(-1) - 1).abs() < 0.01).any()
-    assert float_properties.rows_of_probabilities(engine, logits, torch.zeros(shape[:-1], dtype=torch.int64)) == 0
+    assert checks.rows_of_probabilities(engine, logits, torch.zeros(shape[:-1], dtype=torch.int64)) == 0
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (2, 3, 1)])
@@ -164,16 +152,10 @@ def small_blocks(monkeypatch):
         monkeypatch.setattr(f"tgmetrics_gpu.ops.loss.hidden.{name}", value)
 
 
-@pytest.mark.parametrize("dtypes", [*itertools.product(FLOATS, repeat=2), (torch.float64, torch.float64)], ids=str)
-def test_losses_from_hidden_states_against_float64(engine, dtypes):
-    for sizes in [(6, 1, 3), (258, 1025, 72), (40, 3001, 768), (20, 1100, 4096)]:
-        float_properties.check_hidden_losses(engine, dtypes, *sizes, softcaps=(None, 30.0, 1e5))
-
-
 @every_dtype
 @pytest.mark.usefixtures("small_blocks")
 def test_odd_hidden_states(engine, dtype):
-    float_properties.check_odd_hidden_states(engine, dtype, 1300)
+    checks.check_odd_hidden_states(engine, dtype, 1300)
 
 
 class _Reads(TorchDispatchMode):
@@ -210,7 +192,7 @@ def test_the_weight_is_read_once_in_bounded_memory(dtypes, device, tokens, vocab
 
 
 def test_hidden_states_and_weights_of_any_layout(engine):
-    hidden, labels, weight, bias = copy_to(engine.device, float_properties.hidden_batch(FLOATS[1:], 10, 200, 16))
+    hidden, labels, weight, bias = copy_to(engine.device, checks.hidden_batch(FLOATS[1:], 10, 200, 16))
     wanted = by_cross_entropy(hidden.double() @ weight.double().T + bias.double(), labels)
     for states, matrix in itertools.product((hidden, hidden.mT.contiguous().mT), (weight, weight.T.contiguous().T)):
         metric = tg.Perplexity(shift=False, backend=engine.backend)

@@ -1,6 +1,5 @@
 """The primitives for all pairs against the textbook. The Triton interpreter runs these too."""
 
-import itertools
 import random
 from collections import Counter
 
@@ -79,21 +78,3 @@ def check_others(engine, shape, width, vocabulary, last=3):
             most |= ngrams(other, nth + 1)
         wanted[source, at, nth] = (ngrams(texts[source][at], nth + 1) & most).total()
     assert ops.match_others(engine.backend, pools.candidates, last).tolist() == wanted.tolist()
-
-
-def distance(first, second, substitution):
-    line = list(range(len(second) + 1))
-    for token in first:
-        options = (
-            min(above + 1, corner + substitution * (token != other))
-            for corner, above, other in zip(line, line[1:], second, strict=False)
-        )
-        line = list(itertools.accumulate(options, lambda left, best: min(left + 1, best), initial=line[0] + 1))
-    return line[-1]
-
-
-def check_alignments(engine, shape, width, vocabulary, ref_width=None):
-    pools, *sides = random_case(engine, shape, width, vocabulary, ref_width)
-    common, edits = (ops.align_all_pairs(engine.backend, pools, edits).tolist() for edits in (False, True))
-    assert common == each_pair(lambda a, b: (len(a) + len(b) - distance(a, b, 2)) // 2, *sides)
-    assert edits == each_pair(lambda a, b: distance(a, b, 1), *sides)

@@ -8,26 +8,7 @@ import torch
 import tgmetrics_gpu as tg
 from tests import textbook
 from tests.helpers import pad, pad_references
-from tests.ops.properties import make_rows, pairs_of
-from tgmetrics_gpu import ops
-
-
-def check_edits_of(engine, preds, refs, usual_width=None):
-    found = ops.count_edits(engine.backend, pairs_of(preds, refs, engine.device, usual_width))
-    rows = zip(preds, refs, strict=True)
-    assert found.tolist() == [[[textbook.edits(pred, ref), len(ref), len(pred)] for ref in row] for pred, row in rows]
-
-
-def check_edits(engine, width, vocabulary, batch=4, ref_width=None, usual_width=None):
-    check_edits_of(engine, *make_rows(width, vocabulary, batch, ref_width), usual_width)
-
-
-def check_carries_of_edits(engine, width, border, usual_width=None):
-    """The references follow the prediction across a `border` between strips, where each kind of carry then occurs."""
-    rng = random.Random(border)
-    pred = rng.choices(range(30), k=width)
-    near = [token for token in pred[border - 20 : border + 20] if rng.random() < 0.9]
-    check_edits_of(engine, [pred], [[[99, *near[:17], 98, *near[17:]], near[::-1]]], usual_width)
+from tests.ops.properties import make_rows
 
 
 def _with_junk(rows, width, rng):

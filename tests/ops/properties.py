@@ -141,9 +141,3 @@ def check_count(engine, width, vocabulary):
     wanted = sorted((textbook.key(gram), documents[gram], occurrences[gram]) for gram in documents)
     counts = ops.count_ngrams(engine.backend, pairs_of(preds, refs, engine.device).refs, 3)
     assert list(zip(*plain(counts), strict=True)) == wanted
-
-
-def check_lcs(engine, width, vocabulary, batch=6, ref_width=None, usual_width=None):
-    preds, refs = make_rows(width, vocabulary, batch, ref_width)
-    wanted = [[textbook.lcs(pred, ref) for ref in row] for pred, row in zip(preds, refs, strict=True)]
-    assert ops.lcs_lengths(engine.backend, pairs_of(preds, refs, engine.device, usual_width)).tolist() == wanted

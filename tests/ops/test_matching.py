@@ -9,22 +9,6 @@ every_vocabulary = pytest.mark.parametrize("vocabulary", VOCABULARIES)
 
 
 @every_vocabulary
-def test_union_hits(engine, vocabulary):
-    for odds in (0, 0.03, 0.3):
-        for width in (1, 2, *around(32, 64)):
-            properties.check_union(engine, width, vocabulary, odds)
-    properties.check_union(engine, 30, vocabulary, 0.002, batch=2, ref_width=2100)
-    properties.check_union(engine, 70, vocabulary, 0.05, usual_width=16)
-
-
-@every_vocabulary
-def test_align(engine, vocabulary):
-    for width in (1, 2, 9, *around(64), 130):
-        properties.check_align(engine, width, vocabulary)
-    properties.check_align(engine, 40, vocabulary, usual_width=16)
-
-
-@every_vocabulary
 def test_match_classes(engine, vocabulary):
     for width in (1, 9, *around(128), 300):
         properties.check_classes(engine, width, vocabulary)

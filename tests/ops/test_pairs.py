@@ -22,16 +22,6 @@ def test_ngram_matches(engine, vocabulary):
     properties.check_others(engine, (2, 20), 9, vocabulary, last=4)
 
 
-@pytest.mark.parametrize("vocabulary", [2, 40])
-def test_alignments(engine, vocabulary):
-    for shape in SMALL:
-        properties.check_alignments(engine, shape, 3, vocabulary)
-    for width, ref_width in [(70, 63), (9, 64), (70, 65), (9, 128), (20, 129), (1025, 9)]:
-        properties.check_alignments(engine, (2, 3, 2), width, vocabulary, ref_width)
-    properties.check_alignments(engine, (1, 1, 66), 12, vocabulary, ref_width=140)
-    properties.check_alignments(engine, (1, 2), 200, vocabulary)
-
-
 def test_the_twins_blocks_change_nothing(engine, monkeypatch):
     monkeypatch.setattr(pair_ngrams, "_BLOCK", 50)
     properties.check_matches(engine._replace(backend="torch"), (2, 4, 3), 30, 5)

@@ -28,7 +28,6 @@ def test_rows_whose_width_is_a_loose_bound(engine, vocabulary):
         properties.check_match(engine, width, vocabulary, batch=4, usual_width=usual)
         properties.check_cider(engine, width, vocabulary, batch=2, orders=2, usual_width=usual)
         properties.check_nist(engine, width, vocabulary, batch=2, orders=2, usual_width=usual)
-        properties.check_lcs(engine, width, vocabulary, batch=4, ref_width=min(width, 60), usual_width=usual)
 
 
 @pytest.mark.parametrize("orders", [(2, 2), (3, 9), (12, 12), (40, 41)])
@@ -55,22 +54,6 @@ def test_count_ngrams(engine, vocabulary):
         properties.check_count(engine, width, vocabulary)
 
 
-@every_vocabulary
-def test_lcs(engine, vocabulary):
-    for width in [1, 2, *around(32, 64, 96, 128, 192, 256)]:
-        properties.check_lcs(engine, width, vocabulary, batch=4)
-    for width in around(512, 1024, 4096, 8192):
-        properties.check_lcs(engine, width, vocabulary, batch=2, ref_width=25)
-    properties.check_lcs(engine, 20, vocabulary, batch=3, ref_width=3000)
-
-
-def test_lcs_carries_cross_every_strip(engine):
-    # Distinct tokens, in blocks that the reference visits in another order: the LCS is the longest run.
-    pred = list(range(17_000))
-    ref = pred[16_300:16_500] + pred[8_000:8_400] + pred[100:300] + pred[16_383:16_390]
-    assert ops.lcs_lengths(engine.backend, properties.pairs_of([pred], [[ref]], engine.device)).tolist() == [[407]]
-
-
 def test_the_longest_rows(engine):
     if engine == ("torch", "cpu"):
         width = 2**16
@@ -89,7 +72,6 @@ def test_pieces_change_nothing(engine, monkeypatch):
     properties.check_match(engine, 200, "wide", batch=12)
     properties.check_cider(engine, 200, "wide", batch=12)
     properties.check_nist(engine, 200, "wide", batch=12)
-    properties.check_lcs(engine, 200, "wide", batch=12)
 
 
 def test_threads_change_nothing():

@@ -8,6 +8,7 @@ from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpreterBuilder
 
 from tests.ops import properties
+from tests.ops.alignment.checks import check_lcs
 from tgmetrics_gpu.kernels.alignment import bit_masks as masks
 from tgmetrics_gpu.kernels.alignment import lcs
 from tgmetrics_gpu.kernels.ngrams import sorted_keys
@@ -63,9 +64,9 @@ def _low_halves_only(tokens, token):
 
 def test_an_lcs_that_compares_32_bits_is_found(engine, monkeypatch):
     monkeypatch.setattr(lcs, "equal_bits", _low_halves_only)
-    properties.check_lcs(engine, 20, "wide", batch=2)
+    check_lcs(engine, 20, "wide", batch=2)
     with pytest.raises(AssertionError):
-        properties.check_lcs(engine, 20, "huge", batch=2)
+        check_lcs(engine, 20, "huge", batch=2)
 
 
 _load_uncoded = masks._load_uncoded
@@ -81,13 +82,13 @@ def test_an_lcs_that_forgets_tokens_whose_hashes_collide_is_found(engine, monkey
     monkeypatch.setattr(masks, "_SLOT_BITS", tl.constexpr(4))
     monkeypatch.setattr(masks, "_load_uncoded", _one_round_only)
     with pytest.raises(AssertionError):
-        properties.check_lcs(engine, 300, "wide", batch=1, ref_width=20)
+        check_lcs(engine, 300, "wide", batch=1, ref_width=20)
 
 
 def test_a_table_that_is_filled_without_barriers_is_found(engine, monkeypatch):
     monkeypatch.setattr(InterpreterBuilder, "create_barrier", lambda self, *rest: None)
     with pytest.raises(InterpreterError, match="no barrier"):
-        properties.check_lcs(engine, 300, "wide", batch=1, ref_width=20)
+        check_lcs(engine, 300, "wide", batch=1, ref_width=20)
 
 
 def test_padding_that_sorts_first_is_found(engine, monkeypatch):

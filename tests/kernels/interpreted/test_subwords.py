@@ -11,6 +11,7 @@ from tests.cases import SUBWORDS
 from tests.helpers import corpus, need, need_wordnet, pad, pad_references, plain, pretrained_tokenizer
 from tests.made_up import FAMILIES
 from tests.ops import properties
+from tests.ops.alignment.checks import check_lcs
 from tests.ops.overlap_properties import check_every_option
 from tests.text import word_properties
 from tests.text.word_properties import small_tokenizer
@@ -81,7 +82,7 @@ def test_a_row_of_far_more_words_than_tokens(engine):
 def test_rows_whose_width_is_a_loose_bound(engine, vocabulary):
     for width, usual in ((1, 1), (140, 16), (520, 300)):
         properties.check_match(engine, width, vocabulary, batch=3, orders=(1, 2), usual_width=usual)
-    properties.check_lcs(engine, 70, vocabulary, batch=3, ref_width=12, usual_width=16)
+    check_lcs(engine, 70, vocabulary, batch=3, ref_width=12, usual_width=16)
 
 
 def test_no_option_is_passed_over(engine):

@@ -6,33 +6,51 @@ import torch
 from triton.runtime.interpreter import InterpreterBuilder
 
 from tests.kernels.checks.shortcuts import wrap
-from tests.ops import float_properties
+from tests.ops.loss import checks
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.kernels import hidden as kernels
+from tgmetrics_gpu.kernels.loss import hidden as kernels
 from tgmetrics_gpu.ops.loss.hidden import OutputLayer
 from tgmetrics_gpu.ops.runtime.probes import FLOATS
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+@pytest.mark.parametrize("layout", ["plain", "sliced", "transposed"])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_token_losses(engine, dtype, layout):
+    for vocabulary in (1, 3, 8, 17, 2049, 4103):
+        checks.check_losses(engine, dtype, vocabulary, layout)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_odd_logits(engine, dtype):
+    checks.check_odd_logits(engine, dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_probabilities(engine, dtype):
+    if dtype == torch.float32:
+        checks.check_ordinary_logits(engine, dtype, 5)
+    else:
+        checks.check_probabilities(engine, dtype, 3 if dtype == torch.float16 else 517)
 
 
 @pytest.mark.parametrize("dtypes", list(itertools.product(FLOATS, repeat=2)), ids=str)
 def test_losses_against_float64(engine, dtypes):
-    float_properties.check_hidden_losses(engine, dtypes, 12, 130, 40)
+    checks.check_hidden_losses(engine, dtypes, 12, 130, 40)
 
 
 def test_long_vectors_and_a_wide_softcap(engine):
-    float_properties.check_hidden_losses(engine, (torch.float16, torch.float16), 6, 50, 600, softcaps=[1e5])
+    checks.check_hidden_losses(engine, (torch.float16, torch.float16), 6, 50, 600, softcaps=[1e5])
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_odd_hidden_states(engine, dtype, monkeypatch):
     monkeypatch.setattr(kernels, "_MOST_PARTIALS", 12)
-    float_properties.check_odd_hidden_states(engine, dtype, 257)
+    checks.check_odd_hidden_states(engine, dtype, 257)
 
 
 def test_slices_of_the_vocabulary_add_up(engine, monkeypatch):
     monkeypatch.setattr(kernels, "_MOST_PARTIALS", 2 * 130)
-    float_properties.check_hidden_losses(engine, (torch.bfloat16, torch.bfloat16), 130, 600, 8, softcaps=[None])
+    checks.check_hidden_losses(engine, (torch.bfloat16, torch.bfloat16), 130, 600, 8, softcaps=[None])
 
 
 def test_all_tokens_pass_a_few_tiles_of_the_weight_before_the_next_are_read(engine):
