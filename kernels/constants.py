@@ -117,3 +117,4 @@ STOPS, CLOSERS, WIDE_STOPS = ".!?", "\"')]\u2019\u201d", "\u3002\uff01\uff1f"
 # An id past the end of the user's table is UNLISTED, and BY_RULE is the user's answer for a word left to the rule.
 ENTITY, CONTENT, QUESTION, FUNCTION, UNLISTED = range(5)
 DROPPED, BY_RULE, TAG_BITS = -1, -2, 3
+TAG = 2**TAG_BITS - 1

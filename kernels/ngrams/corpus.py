@@ -8,13 +8,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.ngrams.hashing import count_ngrams, hash_ngrams, mix
+from tgmetrics_gpu.kernels.ngrams.hashing import combine, hash_ngrams, ngrams_of
 from tgmetrics_gpu.kernels.runtime.launch import Rows, kernel, launch_options
 
 
 @triton.jit
 def claim_slots(keys_ptr: tl.tensor, size: tl.tensor, key: tl.tensor, live: tl.tensor, spread: tl.tensor) -> tl.tuple:
-    """The slot of each `live` key, and whether this lane put the key there. `spread` scatters the other lanes."""
+    """The slot of each `live` key, and whether this lane put the key there. Idle lanes go to slot `spread`."""
     pending = live & (key != 0)
     slot = tl.where(pending, key & 0x7FFFFFFFFFFFFFFF, spread) % size
     is_new = tl.zeros(key.shape, tl.int1)
@@ -29,9 +29,7 @@ def claim_slots(keys_ptr: tl.tensor, size: tl.tensor, key: tl.tensor, live: tl.t
 
 @kernel
 def _repeats_kernel(
-    tokens_ptr: tl.tensor,
-    starts_ptr: tl.tensor,
-    lengths_ptr: tl.tensor,
+    texts: Rows,
     documents_ptr: tl.tensor,
     keys_ptr: tl.tensor,
     counts_ptr: tl.tensor,
@@ -39,29 +37,28 @@ def _repeats_kernel(
     by_document: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:
-    text, order = tl.program_id(0).to(tl.int64), tl.program_id(1) + 1
-    tokens_ptr += tl.load(starts_ptr + text)
-    count = count_ngrams(lengths_ptr, text, order)
+    text = tl.program_id(0).to(tl.int64)
+    ngrams = ngrams_of(texts, text, tl.program_id(1) + 1)
     base = 0
-    while base < count:
+    while base < ngrams.size:
         at = base + tl.arange(0, BLOCK)
-        key, counted, spread = hash_ngrams(tokens_ptr, at, at < count, order), at < count, text * BLOCK + at
+        counted, spread = at < ngrams.size, text * BLOCK + at
+        key = hash_ngrams(ngrams.tokens, at, counted, ngrams.order)
         if by_document != 0:
             # A second table holds a hash of each pair of an n-gram and a document that has it.
-            pair = mix((key + tl.load(documents_ptr + text)).to(tl.uint64, bitcast=True)).to(tl.int64, bitcast=True)
-            counted = claim_slots(keys_ptr + size + 1, size, tl.where(pair != 0, pair, 1), counted, spread)[1]
-        tl.atomic_add(counts_ptr + claim_slots(keys_ptr, size, key, counted, spread)[0], 1, mask=counted, sem="relaxed")
+            pair = combine(key, tl.load(documents_ptr + text))
+            _pair_slot, counted = claim_slots(keys_ptr + size + 1, size, tl.where(pair != 0, pair, 1), counted, spread)
+        slot, _is_new = claim_slots(keys_ptr, size, key, counted, spread)
+        tl.atomic_add(counts_ptr + slot, 1, mask=counted, sem="relaxed")
         base += BLOCK
 
 
 def count(
-    texts: Rows, documents: Tensor, orders: int, by_document: bool, *, ngrams: int, block: int
+    texts: Rows, documents: Tensor, last: int, by_document: bool, ngrams: int, block: int
 ) -> tuple[Tensor, Tensor]:
     """The table's keys and their int32 counts, which are 0 in free slots. The texts have at most `ngrams` n-grams."""
-    size = 2 * max(ngrams, 1)
+    size, options = 2 * max(ngrams, 1), launch_options(block // 64, 128)
     keys = documents.new_zeros((1 + by_document) * size + 1)
     counts = documents.new_zeros(size + 1, dtype=torch.int32)
-    _repeats_kernel[(documents.shape[0], orders)](
-        *(*texts[:3], documents, keys, counts, size, int(by_document)), BLOCK=block, **launch_options(block // 64, 128)
-    )
+    _repeats_kernel[(len(documents), last)](texts, documents, keys, counts, size, by_document, BLOCK=block, **options)
     return keys[: size + 1], counts

@@ -1,16 +1,26 @@
 """A hash table of one text's n-grams, in a program's own scratch memory. Its cost follows the text's real length.
 
 It maps each distinct n-gram to an *owner*: the position in the text that claimed the n-gram's slot first. Kernels keep
-counts by owner, so which position that is changes no result. A table is a tuple: its slots, their number, and the text.
+counts by owner, so which position that is changes no result.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from tgmetrics_gpu.kernels.ngrams.hashing import hash_ngrams
 from tgmetrics_gpu.kernels.runtime.launch import is_nvidia
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 NO_OWNER = tl.constexpr(-1)
+
+
+class HashTable(NamedTuple):
+    slots: Pointer
+    """Each holds an owner, or NO_OWNER."""
+    size: tl.tensor
+    text: Pointer
 
 
 def inserts_per_warp() -> int:
@@ -33,17 +43,17 @@ def fill(values_ptr: tl.tensor, size: tl.tensor, value: tl.tensor, BLOCK: tl.con
 @triton.jit
 def new_table(
     slots_ptr: tl.tensor, room: tl.tensor, text_ptr: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr
-) -> tl.tuple:
-    """An empty table for `count` n-grams of a text, in `room` slots, which must be more. Ends with a barrier."""
+) -> HashTable:
+    """An empty table for `count` n-grams of a text, in at most `room` > `count` slots. Ends with a barrier."""
     size = tl.minimum(8 * count + 1, room)  # A sparse table keeps searches short.
     fill(slots_ptr, size, NO_OWNER, BLOCK)
     tl.debug_barrier()
-    return slots_ptr, size, text_ptr
+    return HashTable(slots_ptr, size, text_ptr)
 
 
 @triton.jit
 def find_owners(
-    table: tl.tuple, tokens_ptr: tl.tensor, at: tl.tensor, live: tl.tensor, order: tl.tensor, INSERT: tl.constexpr
+    table: HashTable, tokens_ptr: tl.tensor, at: tl.tensor, live: tl.tensor, order: tl.tensor, INSERT: tl.constexpr
 ) -> tl.tensor:
     """The owner of the n-gram at each `live` position, or NO_OWNER. With `INSERT`, the tokens are the table's text."""
     slots_ptr, size, text_ptr = table
@@ -72,7 +82,7 @@ def find_owners(
 
 @triton.jit
 def count_by_owner(
-    table: tl.tuple,
+    table: HashTable,
     tokens_ptr: tl.tensor,
     count: tl.tensor,
     order: tl.tensor,

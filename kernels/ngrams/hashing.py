@@ -1,9 +1,13 @@
 """N-gram keys, and the mixer behind them and behind word ids. `constants.py` defines both."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
 from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.runtime.launch import Rows
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 SEED = tl.constexpr(constants.SEED)
 _MULTIPLIER_0, _MULTIPLIER_1 = map(tl.constexpr, constants.MULTIPLIERS)
@@ -30,8 +34,23 @@ def hash_ngrams(tokens_ptr: tl.tensor, at: tl.tensor, live: tl.tensor, order: tl
 
 
 @triton.jit
-def count_ngrams(lengths_ptr: tl.tensor, row: tl.tensor, order: tl.tensor) -> tl.tensor:
-    return tl.maximum(tl.load(lengths_ptr + row) - order + 1, 0).to(tl.int32)
+def combine(key: tl.tensor, number: tl.tensor) -> tl.tensor:
+    """An int64 hash of a key and an integer."""
+    return mix((key + number).to(tl.uint64, bitcast=True)).to(tl.int64, bitcast=True)
+
+
+class Ngrams(NamedTuple):
+    """A text's n-grams of one order. One begins at each of the first `size` tokens."""
+
+    tokens: Pointer
+    size: tl.tensor
+    order: tl.tensor
+
+
+@triton.jit
+def ngrams_of(rows: Rows, row: tl.tensor, order: tl.tensor) -> Ngrams:
+    size = tl.maximum(tl.load(rows.lengths + row) - order + 1, 0).to(tl.int32)
+    return Ngrams(rows.tokens + tl.load(rows.starts + row), size, tl.cast(order, tl.int32))
 
 
 @triton.jit

@@ -2,16 +2,14 @@
 
 1. Each text puts its features into one hash table that all programs share. A feature gets a *column* of its pool and
    order once it is known to be shared: by two candidates or, with separate references, by both sides.
-2. Each text sets the bits of its columns.
-3. A pair's matches are the set bits in the AND of its two texts' words.
+2. Each text gets a bit mask, in 32-bit *words*, with the bits of its columns set.
+3. A pair's matches are the set bits in the AND of its two texts' masks.
 
-Nothing is read back. A pool has no more columns of one order than tokens, so its words go where its tokens' offset
-says, and only those in use are touched.
-
-A *job* is one text and one order.
+Nothing is read back. A pool has no more columns of one order than tokens, so the offset of its tokens gives a place for
+its words, and only those in use are touched. A *job* is one text and one order.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -21,71 +19,70 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.alignment.bit_masks import count_bits
 from tgmetrics_gpu.kernels.ngrams.corpus import claim_slots
 from tgmetrics_gpu.kernels.ngrams.hash_table import fill, find_owners, new_table
-from tgmetrics_gpu.kernels.ngrams.hashing import count_ngrams, hash_ngrams, mix
+from tgmetrics_gpu.kernels.ngrams.hashing import combine, hash_ngrams, ngrams_of
 from tgmetrics_gpu.kernels.runtime.launch import MAX_SCRATCH, Rows, ceil_div, kernel, launch_options, new_scratch
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
-# A slot's state has a bit for each of the two holders that make its feature shared, and above those its column.
+# The two low bits of a slot's state are set by the two texts that make its feature shared. Its column is above them.
 _SHARED = tl.constexpr(3)
 _BLOCK, _TILE = tl.constexpr(64), tl.constexpr(64)
 _SCRATCH_PER_TOKEN = tl.constexpr(3)  # A count for each owner, and two slots.
 
 
+class _Shape(NamedTuple):
+    pools: tl.int32
+    preds: tl.int32
+    refs: tl.int32
+    """The separate references of a pool, or 0 if the candidates are their own."""
+    first_order: tl.int32
+    orders: tl.int32
+
+
 class _Features(NamedTuple):
-    spans: Tensor
+    spans: Pointer
     """For each job: where its n-grams begin in `slots`, and their number."""
-    slots: Tensor
-    """For each order and each position of both sides: the slot of the feature that begins there."""
-    states: Tensor
+    slots: Pointer
+    """For each order, and each of the `positions` of both sides: the slot of the feature that begins there."""
+    positions: tl.int64
+    ref_offset: tl.int64
+    """The position of the references' first token."""
+    keys: Pointer
+    """The shared hash table, of `size` slots."""
+    states: Pointer
     """For each slot."""
-    columns: Tensor
+    size: tl.int64
+    columns: Pointer
     """For each pool and order: its number of columns."""
 
 
-@triton.jit
-def _combined(key: tl.tensor, number: tl.tensor) -> tl.tensor:
-    return mix((key + number).to(tl.uint64, bitcast=True)).to(tl.int64, bitcast=True)
+class _Masks(NamedTuple):
+    bits: Pointer
+    """`[orders, words, texts of a pool]`."""
+    words: tl.int64
+    starts: Pointer
+    """The `[S, starts_per_pool]` starts of one side's texts. Shifted by `shift`, a pool's first places its words."""
+    starts_per_pool: tl.int32
+    shift: tl.int32
 
 
 @kernel
-def _features_kernel(
-    pred_ptr: tl.tensor,
-    pred_starts_ptr: tl.tensor,
-    pred_lengths_ptr: tl.tensor,
-    preds: tl.int32,
-    ref_ptr: tl.tensor,
-    ref_starts_ptr: tl.tensor,
-    ref_lengths_ptr: tl.tensor,
-    refs: tl.int32,
-    first: tl.int32,
-    orders: tl.int32,
-    spans_ptr: tl.tensor,
-    slots_ptr: tl.tensor,
-    states_ptr: tl.tensor,
-    columns_ptr: tl.tensor,
-    ref_offset: tl.int64,
-    positions: tl.int64,
-    keys_ptr: tl.tensor,
-    size: tl.int64,
-    scratch_ptr: tl.tensor,
-    width: tl.int32,
-    jobs: tl.int64,
-) -> None:
-    """Fills `_Features`. Without references, `refs` is 0."""
-    job = tl.program_id(0).to(tl.int64)
+def _features_kernel(preds: Rows, refs: Rows, shape: _Shape, features: _Features, scratch_ptr: tl.tensor) -> None:
+    job, width = tl.program_id(0).to(tl.int64), tl.maximum(preds.width, refs.width)
+    texts = shape.preds + shape.refs
     scratch_ptr += job * _SCRATCH_PER_TOKEN * width
-    while job < jobs:
-        text, nth = job // orders, (job % orders).to(tl.int32)
-        pool, index, order = text // (preds + refs), text % (preds + refs), first + nth
-        side, group = (index >= preds).to(tl.int32), pool * orders + nth
-        text_ptr, starts_ptr, lengths_ptr, row = pred_ptr, pred_starts_ptr, pred_lengths_ptr, pool * preds + index
-        if side != 0:
-            text_ptr, starts_ptr, lengths_ptr = ref_ptr, ref_starts_ptr, ref_lengths_ptr
-            row = pool * refs + index - preds
-        start, count = tl.load(starts_ptr + row), count_ngrams(lengths_ptr, row, order)
-        text_ptr += start
-        start += nth * positions + side * ref_offset
-        tl.store(spans_ptr + 2 * job, start)
-        tl.store(spans_ptr + 2 * job + 1, count)
+    while job < shape.pools.to(tl.int64) * texts * shape.orders:
+        text, nth = job // shape.orders, (job % shape.orders).to(tl.int32)
+        pool, index = text // texts, text % texts
+        is_ref, group = (index >= shape.preds).to(tl.int32), pool * shape.orders + nth
+        tokens_ptr, starts_ptr, lengths_ptr, row = preds.tokens, preds.starts, preds.lengths, pool * shape.preds + index
+        if is_ref != 0:
+            tokens_ptr, starts_ptr, lengths_ptr = refs.tokens, refs.starts, refs.lengths
+            row = pool * shape.refs + index - shape.preds
+        side = Rows(tokens_ptr, starts_ptr, lengths_ptr, width)
+        text_ptr, count, order = ngrams_of(side, row, shape.first_order + nth)
+        start = tl.load(starts_ptr + row) + nth * features.positions + is_ref * features.ref_offset
+        tl.store(features.spans + 2 * job, start)
+        tl.store(features.spans + 2 * job + 1, count)
 
         fill(scratch_ptr, count, 0, _BLOCK)
         table = new_table(scratch_ptr + count, 2 * width, text_ptr, count, _BLOCK)
@@ -96,94 +93,69 @@ def _features_kernel(
             # Which occurrence of an n-gram gets which rank changes no text's set of features.
             owner = find_owners(table, text_ptr, at, live, order, True)
             rank = tl.atomic_add(scratch_ptr + owner, 1, mask=live, sem="relaxed")
-            key = _combined(_combined(hash_ngrams(text_ptr, at, live, order), rank), group)
-            slot, is_new = claim_slots(keys_ptr, size, tl.where(key != 0, key, 1), live, job * _BLOCK + at)
-            holder = tl.where(refs > 0, 1 + side, 2 - is_new.to(tl.int32))
-            before = tl.atomic_or(states_ptr + slot, holder, mask=live, sem="relaxed")
+            key = combine(combine(hash_ngrams(text_ptr, at, live, order), rank), group)
+            key = tl.where(key != 0, key, 1)
+            slot, is_new = claim_slots(features.keys, features.size, key, live, job * _BLOCK + at)
+            holder = tl.where(shape.refs > 0, 1 + is_ref, 2 - is_new.to(tl.int32))
+            before = tl.atomic_or(features.states + slot, holder, mask=live, sem="relaxed")
             completes = live & (before + holder == _SHARED)
-            column = tl.atomic_add(columns_ptr + group + 0 * at, 1, mask=completes, sem="relaxed")
-            tl.atomic_or(states_ptr + slot, column << 2, mask=completes, sem="relaxed")
-            tl.store(slots_ptr + start + at, slot.to(tl.int32), mask=live)
+            column = tl.atomic_add(features.columns + group + 0 * at, 1, mask=completes, sem="relaxed")
+            tl.atomic_or(features.states + slot, column << 2, mask=completes, sem="relaxed")
+            tl.store(features.slots + start + at, slot.to(tl.int32), mask=live)
             base += _BLOCK
         tl.debug_barrier()
         job += tl.num_programs(0)
 
 
 @triton.jit
-def _load_columns(slots_ptr: tl.tensor, states_ptr: tl.tensor, at: tl.tensor, count: tl.tensor) -> tl.tuple:
-    """The columns of a text's features, and which of those have one."""
-    slot = tl.load(slots_ptr + at, mask=at < count, other=0)
-    state = tl.load(states_ptr + slot, mask=at < count, other=0)
+def _load_columns(features: _Features, start: tl.tensor, at: tl.tensor, count: tl.tensor) -> tl.tuple:
+    """The columns of a job's features, and which of those have one."""
+    slot = tl.load(features.slots + start + at, mask=at < count, other=0)
+    state = tl.load(features.states + slot, mask=at < count, other=0)
     return state >> 2, (state & _SHARED) == _SHARED
 
 
 @triton.jit
-def _find_words(layout: tl.tuple, pool: tl.tensor, nth: tl.tensor, orders: tl.tensor) -> tl.tuple:
-    """The first word of a pool and order among all words, and how many it uses."""
-    columns_ptr, starts_ptr, texts, shift, words = layout
-    first_word = nth * words + (tl.load(starts_ptr + pool * texts) >> shift) + pool
-    return first_word, tl.cdiv(tl.load(columns_ptr + pool * orders + nth), 32)
+def _find_words(shape: _Shape, features: _Features, masks: _Masks, pool: tl.tensor, nth: tl.tensor) -> tl.tuple:
+    """Where the words of a pool and order begin, and how many each text uses."""
+    first_word = nth * masks.words + (tl.load(masks.starts + pool * masks.starts_per_pool) >> masks.shift) + pool
+    used = tl.cdiv(tl.load(features.columns + pool * shape.orders + nth), 32)
+    return masks.bits + first_word * (shape.preds + shape.refs), used
 
 
 @kernel
-def _set_bits_kernel(
-    spans_ptr: tl.tensor,
-    slots_ptr: tl.tensor,
-    states_ptr: tl.tensor,
-    columns_ptr: tl.tensor,
-    texts: tl.int32,
-    orders: tl.int32,
-    layout_starts_ptr: tl.tensor,
-    layout_texts: tl.int32,
-    shift: tl.int32,
-    words: tl.int64,
-    bits_ptr: tl.tensor,
-) -> None:
-    """One program serves one job. `bits` is `[orders * words, texts]`, for pools of so many `texts`."""
-    job = tl.program_id(0).to(tl.int64)
-    layout, text = (columns_ptr, layout_starts_ptr, layout_texts, shift, words), job // orders
-    first_word, used = _find_words(layout, text // texts, job % orders, orders)
-    bits_ptr += first_word * texts + text % texts
+def _set_bits_kernel(shape: _Shape, features: _Features, masks: _Masks) -> None:
+    """One program serves one job."""
+    job, texts = tl.program_id(0).to(tl.int64), shape.preds + shape.refs
+    text = job // shape.orders
+    bits_ptr, used = _find_words(shape, features, masks, text // texts, job % shape.orders)
+    bits_ptr += text % texts
     base = 0
     while base < used:
         word = base + tl.arange(0, _BLOCK)
         tl.store(bits_ptr + word.to(tl.int64) * texts, 0, mask=word < used)
         base += _BLOCK
     tl.debug_barrier()
-    slots_ptr += tl.load(spans_ptr + 2 * job)
-    count = tl.load(spans_ptr + 2 * job + 1)
+    start, count = tl.load(features.spans + 2 * job), tl.load(features.spans + 2 * job + 1)
     base = 0
     while base < count:
-        column, shared = _load_columns(slots_ptr, states_ptr, base + tl.arange(0, _BLOCK), count)
+        column, shared = _load_columns(features, start, base + tl.arange(0, _BLOCK), count)
         tl.atomic_or(bits_ptr + (column >> 5).to(tl.int64) * texts, 1 << (column & 31), mask=shared, sem="relaxed")
         base += _BLOCK
 
 
 @kernel
 def _common_bits_kernel(
-    out_ptr: tl.tensor,
-    pred_lengths_ptr: tl.tensor,
-    sources: tl.int32,
-    preds: tl.int32,
-    refs: tl.int32,
-    first: tl.int32,
-    orders: tl.int32,
-    columns_ptr: tl.tensor,
-    layout_starts_ptr: tl.tensor,
-    layout_texts: tl.int32,
-    shift: tl.int32,
-    words: tl.int64,
-    bits_ptr: tl.tensor,
+    shape: _Shape, features: _Features, masks: _Masks, pred_lengths_ptr: tl.tensor, out_ptr: tl.tensor
 ) -> None:
     """One program serves one tile of a pool's pairs, for one order."""
-    breadth, texts = tl.where(refs > 0, refs, preds), preds + refs
+    preds, breadth, texts = shape.preds, tl.where(shape.refs > 0, shape.refs, shape.preds), shape.preds + shape.refs
     down, across = tl.cdiv(preds, _TILE), tl.cdiv(breadth, _TILE)
     tile, nth = tl.program_id(0), tl.program_id(1).to(tl.int64)
     pool = (tile // across // down).to(tl.int64)
     row = tile // across % down * _TILE + tl.arange(0, _TILE)[:, None]
     column = tile % across * _TILE + tl.arange(0, _TILE)[None, :]
-    first_word, used = _find_words((columns_ptr, layout_starts_ptr, layout_texts, shift, words), pool, nth, orders)
-    bits_ptr += first_word * texts
+    bits_ptr, used = _find_words(shape, features, masks, pool, nth)
     matches = tl.zeros([_TILE, _TILE], tl.int32)
     while used > 0:
         in_pred = tl.load(bits_ptr + row, mask=row < preds, other=0)
@@ -192,82 +164,73 @@ def _common_bits_kernel(
         bits_ptr += texts
         used -= 1
     # A text matches itself in the features that have no column, too.
-    length = tl.load(pred_lengths_ptr + pool * preds + row, mask=row < preds, other=0)
-    matches = tl.where((refs == 0) & (row == column), tl.maximum(length - first - nth + 1, 0).to(tl.int32), matches)
-    out_ptr += (nth * sources + pool) * preds * breadth
+    ngrams = tl.load(pred_lengths_ptr + pool * preds + row, mask=row < preds, other=0) - shape.first_order - nth + 1
+    matches = tl.where((shape.refs == 0) & (row == column), tl.maximum(ngrams, 0).to(tl.int32), matches)
+    out_ptr += (nth * shape.pools + pool) * preds * breadth
     tl.store(out_ptr + row * breadth + column, matches, mask=(row < preds) & (column < breadth))
 
 
 @kernel
-def _count_shared_kernel(spans_ptr: tl.tensor, slots_ptr: tl.tensor, states_ptr: tl.tensor, out_ptr: tl.tensor) -> None:
+def _count_shared_kernel(features: _Features, out_ptr: tl.tensor) -> None:
     """One program serves one job."""
     job, hits = tl.program_id(0).to(tl.int64), tl.zeros([_BLOCK], tl.int32)
-    slots_ptr += tl.load(spans_ptr + 2 * job)
-    count = tl.load(spans_ptr + 2 * job + 1)
+    start, count = tl.load(features.spans + 2 * job), tl.load(features.spans + 2 * job + 1)
     base = 0
     while base < count:
-        hits += _load_columns(slots_ptr, states_ptr, base + tl.arange(0, _BLOCK), count)[1].to(tl.int32)
+        _column, shared = _load_columns(features, start, base + tl.arange(0, _BLOCK), count)
+        hits += shared.to(tl.int32)
         base += _BLOCK
     tl.store(out_ptr + job, tl.sum(hits, 0))
 
 
-def _table_size(sides: list[Rows], orders: int) -> int:
+def _table_size(pools: Any, orders: int) -> int:
     """Twice the most features that there can be, and so an even number."""
-    return 2 * orders * sum(min(len(tokens), lengths.numel() * width) for tokens, _, lengths, width in sides)
+    return 2 * orders * sum(min(len(rows.tokens), rows.lengths.numel() * rows.width) for rows in pools.sides)
 
 
-def _word_layout(sides: list[Rows]) -> tuple[Tensor, int, int, int]:
-    """The starts that place a pool's words, its texts among those, the shift from tokens to words, and all words.
-
-    A shared feature takes a token of each side, or two of the only one.
-    """
-    tokens, starts, _, _ = min(sides, key=lambda side: len(side[0]))
-    shift = 5 if len(sides) == 2 else 6
-    return starts, starts.shape[1], shift, (len(tokens) >> shift) + len(starts)
+def _mask_layout(pools: Any) -> _Masks:
+    """All but the bits. A shared feature takes a token of each side, or two tokens if there is only one side."""
+    side, shift = min(pools.sides, key=lambda rows: len(rows.tokens)), 5 if pools.separate else 6
+    return _Masks(None, (len(side.tokens) >> shift) + len(side.starts), side.starts, side.starts.shape[1], shift)
 
 
-def scratch_bytes(sides: list[Rows], orders: int, *, with_bits: bool) -> int:
-    """The most that `match_pairs` takes beside its result or, without `with_bits`, `match_others`."""
-    texts, positions = sum(side[2].shape[1] for side in sides), sum(len(side[0]) for side in sides)
-    words, spans = _word_layout(sides)[3] * texts * with_bits, 4 * len(sides[0][2]) * texts
-    return 12 * _table_size(sides, orders) + 4 * (orders * (positions + words + spans) + MAX_SCRATCH)
+def scratch_bytes(pools: Any, orders: int, *, with_masks: bool) -> int:
+    """The most that `match_all_pairs` takes beside its result or, unless `with_masks`, that `match_others` takes."""
+    texts = sum(rows.lengths.shape[1] for rows in pools.sides)
+    positions = sum(len(rows.tokens) for rows in pools.sides)
+    words, spans = _mask_layout(pools).words * texts * with_masks, 4 * pools.shape[0] * texts
+    return 12 * _table_size(pools, orders) + 4 * (orders * (positions + words + spans) + MAX_SCRATCH)
 
 
-def _find_features(sides: list[Rows], first: int, orders: int) -> _Features:
-    tokens, sources, width = sides[0][0], len(sides[0][2]), max(side[3] for side in sides)
-    size, positions = _table_size(sides, orders), sum(len(side[0]) for side in sides)
-    jobs = sum(side[2].numel() for side in sides) * orders
+def _find_features(pools: Any, first: int, last: int) -> tuple[_Shape, _Features]:
+    (sources, preds, refs), orders, tokens = pools.shape, last - first + 1, pools.candidates.tokens
+    shape, size = _Shape(sources, preds, refs if pools.separate else 0, first, orders), _table_size(pools, orders)
+    jobs, positions = sources * (preds + shape.refs) * orders, sum(len(rows.tokens) for rows in pools.sides)
     # One allocation, so that one launch clears all three.
     keys, states, columns = tokens.new_zeros(size + size // 2 + sources * orders).tensor_split([size, size + size // 2])
-    slots = tokens.new_empty(orders, positions, dtype=torch.int32)
-    features = _Features(tokens.new_empty(jobs, 2), slots, states.view(torch.int32), columns.view(torch.int32))
-    scratch, programs = new_scratch(tokens, jobs, _SCRATCH_PER_TOKEN.value * width)
-    # Without references, the candidates stand in with no texts: one compilation serves both.
-    texts = *sides[0][:3], sides[0][2].shape[1], *sides[-1][:3], _separate_texts(sides)
-    arguments = *texts, first, orders, *features, len(tokens), positions, keys, size, scratch, width, jobs
-    _features_kernel[(programs,)](*arguments, **launch_options(1, 128))
-    return features
+    states, columns = states.view(torch.int32), columns.view(torch.int32)
+    spans, slots = tokens.new_empty(jobs, 2), tokens.new_empty(orders, positions, dtype=torch.int32)
+    features = _Features(spans, slots, positions, len(tokens), keys, states, size, columns)
+    scratch, programs = new_scratch(tokens, jobs, _SCRATCH_PER_TOKEN.value * max(rows.width for rows in pools.sides))
+    _features_kernel[(programs,)](
+        pools.candidates, pools.references, shape, features, scratch, **launch_options(1, 128)
+    )
+    return shape, features
 
 
-def _separate_texts(sides: list[Rows]) -> int:
-    return sides[1][2].shape[1] if len(sides) == 2 else 0
-
-
-def match_pairs(sides: list[Rows], first: int, orders: int) -> Tensor:
-    """int32 `[orders, S, K, R]` clipped matches. `sides` are `[S, K]` candidates, and any `[S, R]` references."""
-    features, layout, lengths = _find_features(sides, first, orders), _word_layout(sides), sides[0][2]
-    (sources, preds), refs = lengths.shape, _separate_texts(sides)
-    bits = features.slots.new_empty(orders, layout[3], preds + refs)
-    _set_bits_kernel[(len(features.spans),)](*features, preds + refs, orders, *layout, bits, **launch_options(1, 128))
-    out = bits.new_empty(orders, sources, preds, refs or preds)
-    tiles = ceil_div(preds, _TILE.value) * ceil_div(refs or preds, _TILE.value)
-    arguments = out, lengths, sources, preds, refs, first, orders, features.columns, *layout, bits
-    _common_bits_kernel[(sources * tiles, orders)](*arguments, **launch_options(8, 128))
+def match_all_pairs(pools: Any, first: int, last: int) -> Tensor:
+    (shape, features), masks = _find_features(pools, first, last), _mask_layout(pools)
+    masks = masks._replace(bits=features.slots.new_empty(shape.orders, masks.words, shape.preds + shape.refs))
+    _set_bits_kernel[(len(features.spans),)](shape, features, masks, **launch_options(1, 128))
+    out = masks.bits.new_empty(shape.orders, *pools.shape)
+    tiles = shape.pools * ceil_div(shape.preds, _TILE.value) * ceil_div(shape.refs or shape.preds, _TILE.value)
+    lengths = pools.candidates.lengths
+    _common_bits_kernel[(tiles, shape.orders)](shape, features, masks, lengths, out, **launch_options(8, 128))
     return out
 
 
-def match_others(texts: Rows, orders: int) -> Tensor:
-    """`[S, K, orders]`: how many of each text's features another text of its pool has."""
-    features, out = _find_features([texts], 1, orders), texts[0].new_empty(*texts[2].shape, orders)
-    _count_shared_kernel[(out.numel(),)](*features[:3], out, **launch_options(1, 128))
+def match_others(pools: Any, last: int) -> Tensor:
+    shape, features = _find_features(pools, 1, last)
+    out = features.spans.new_empty(shape.pools, shape.preds, last)
+    _count_shared_kernel[(out.numel(),)](features, out, **launch_options(1, 128))
     return out

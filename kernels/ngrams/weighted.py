@@ -1,131 +1,105 @@
-"""CIDEr's weighted cosines of n-gram counts, by hash tables in memory.
+"""`weighted_cosines`, as `ops/ngrams/weighted.py` defines it, with a hash table for each of the two texts."""
 
-A *job* is one prediction and one order, and a program takes one job after another.
-"""
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.ngrams.hash_table import NO_OWNER, fill, find_owners, new_table
-from tgmetrics_gpu.kernels.ngrams.hashing import count_ngrams, hash_ngrams
-from tgmetrics_gpu.kernels.ngrams.key_table import look_up
+from tgmetrics_gpu.kernels.ngrams.hash_match import Jobs, new_jobs, open_job
+from tgmetrics_gpu.kernels.ngrams.hash_table import NO_OWNER, HashTable, fill, find_owners, new_table
+from tgmetrics_gpu.kernels.ngrams.hashing import Ngrams, hash_ngrams, ngrams_of
+from tgmetrics_gpu.kernels.ngrams.key_table import KeyTable, look_up
 from tgmetrics_gpu.kernels.rowwise.sums import quantize, ratio
-from tgmetrics_gpu.kernels.runtime.launch import Rows, kernel, launch_options, new_scratch
+from tgmetrics_gpu.kernels.runtime.launch import kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _LIMB_BITS, _LIMB = tl.constexpr(constants.LIMB_BITS), tl.constexpr(2**constants.LIMB_BITS)
 _WEIGHT_UNIT = tl.constexpr(2.0**-constants.WEIGHT_BITS)
 _SCRATCH_PER_TOKEN = tl.constexpr(3)  # A count for each owner, then the slots.
 
 
+class _Scaling(NamedTuple):
+    """`ops.ngrams.weighted.Scaling`, with its size."""
+
+    by_gap: Pointer
+    widest_gap: tl.int32
+    overall: tl.int32
+
+
 @triton.jit
-def _empty_table(
-    scratch_ptr: tl.tensor, width: tl.tensor, text_ptr: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr
-) -> tl.tuple:
+def _empty_table(scratch_ptr: tl.tensor, width: tl.tensor, text: Ngrams, BLOCK: tl.constexpr) -> HashTable:
     tl.debug_barrier()  # The scratch's last table may still be in use.
-    fill(scratch_ptr, count, 0, BLOCK)
-    return new_table(scratch_ptr + count, 2 * width, text_ptr, count, BLOCK)
+    fill(scratch_ptr, text.size, 0, BLOCK)
+    return new_table(scratch_ptr + text.size, 2 * width, text.tokens, text.size, BLOCK)
 
 
 @triton.jit
-def _insert(counts_ptr: tl.tensor, table: tl.tuple, at: tl.tensor, live: tl.tensor, order: tl.tensor) -> tl.tensor:
-    """Count the table's own n-grams, and return each one's *rank*: how often it had been counted before."""
-    owner = find_owners(table, table[2], at, live, order, True)
-    return tl.where(live, tl.atomic_add(counts_ptr + owner, 1, mask=live, sem="relaxed"), 0)
+def _insert(table: HashTable, counts_ptr: tl.tensor, text: Ngrams, at: tl.tensor, weights: KeyTable) -> tl.tuple:
+    """Count the n-grams at these positions. Returns each one's *rank* (its count before that), and its weight."""
+    live = at < text.size
+    owner = find_owners(table, text.tokens, at, live, text.order, True)
+    rank = tl.where(live, tl.atomic_add(counts_ptr + owner, 1, mask=live, sem="relaxed"), 0)
+    return rank, look_up(weights, hash_ngrams(text.tokens, at, live, text.order), live)
 
 
 @triton.jit
-def _add_limbs(sums: tl.tuple, factor: tl.tensor, weight: tl.tensor) -> tl.tuple:
-    return sums[0] + tl.sum(factor * (weight >> _LIMB_BITS), 0), sums[1] + tl.sum(factor * (weight & (_LIMB - 1)), 0)
+def _add_limbs(high: tl.tensor, low: tl.tensor, factor: tl.tensor, weight: tl.tensor) -> tl.tuple:
+    return high + tl.sum(factor * (weight >> _LIMB_BITS), 0), low + tl.sum(factor * (weight & (_LIMB - 1)), 0)
 
 
 @triton.jit
-def _join_limbs(sums: tl.tuple) -> tl.tensor:
-    return (sums[0].to(tl.float64) * _LIMB + sums[1].to(tl.float64)) * _WEIGHT_UNIT
+def _join_limbs(high: tl.tensor, low: tl.tensor) -> tl.tensor:
+    return (high.to(tl.float64) * _LIMB + low.to(tl.float64)) * _WEIGHT_UNIT
 
 
 @kernel
-def _similarity_kernel(
-    pred_ptr: tl.tensor,
-    pred_starts_ptr: tl.tensor,
-    pred_lengths_ptr: tl.tensor,
-    pred_width: tl.int32,
-    ref_ptr: tl.tensor,
-    ref_starts_ptr: tl.tensor,
-    ref_lengths_ptr: tl.tensor,
-    ref_width: tl.int32,
-    keys_ptr: tl.tensor,
-    values_ptr: tl.tensor,
-    buckets_ptr: tl.tensor,
-    bucket_bits: tl.int32,
-    default_weight: tl.int64,
-    penalties_ptr: tl.tensor,
-    widest_gap: tl.int32,
-    scratch_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    jobs: tl.int64,
-    references: tl.int32,
-    orders: tl.int32,
-    clip: tl.int32,
-    BLOCK: tl.constexpr,
+def _weighted_cosines_kernel(
+    jobs: Jobs, weights: KeyTable, scaling: _Scaling, clip: tl.int32, out_ptr: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
-    weights = (keys_ptr, values_ptr, buckets_ptr, bucket_bits, default_weight)
     job, zero = tl.program_id(0).to(tl.int64), tl.zeros([], tl.int64)
-    in_pred_ptr = scratch_ptr + job * _SCRATCH_PER_TOKEN * (pred_width + ref_width)
-    in_ref_ptr = in_pred_ptr + _SCRATCH_PER_TOKEN * pred_width
-    while job < jobs:
-        row, order = job // orders, (job % orders + 1).to(tl.int32)
-        count = count_ngrams(pred_lengths_ptr, row, order)
-        pred = _empty_table(in_pred_ptr, pred_width, pred_ptr + tl.load(pred_starts_ptr + row), count, BLOCK)
+    while job < jobs.total:
+        row, pred, in_pred_ptr = open_job(jobs, job)
+        in_ref_ptr = in_pred_ptr + _SCRATCH_PER_TOKEN * jobs.preds.width
+        pred_table = _empty_table(in_pred_ptr, jobs.preds.width, pred, BLOCK)
         pred_high, pred_low = zero, zero
         base = 0
-        while base < count:
-            at = base + tl.arange(0, BLOCK)
-            weight = look_up(weights, hash_ngrams(pred[2], at, at < count, order), at < count)
-            rank = _insert(in_pred_ptr, pred, at, at < count, order)
+        while base < pred.size:
+            rank, weight = _insert(pred_table, in_pred_ptr, pred, base + tl.arange(0, BLOCK), weights)
             # The first n odd numbers sum to n^2.
-            pred_high, pred_low = _add_limbs((pred_high, pred_low), 2 * rank + 1, weight)
+            pred_high, pred_low = _add_limbs(pred_high, pred_low, 2 * rank + 1, weight)
             base += BLOCK
-        pred_norm = _join_limbs((pred_high, pred_low))
+        pred_norm = _join_limbs(pred_high, pred_low)
 
         total = zero
-        pair = row * references
-        while pair < (row + 1) * references:
-            ref_count = count_ngrams(ref_lengths_ptr, pair, order)
-            if (count > 0) & (ref_count > 0):
-                ref = _empty_table(in_ref_ptr, ref_width, ref_ptr + tl.load(ref_starts_ptr + pair), ref_count, BLOCK)
+        pair = row * jobs.references
+        while pair < (row + 1) * jobs.references:
+            ref = ngrams_of(jobs.refs, pair, pred.order)
+            if (pred.size > 0) & (ref.size > 0):
+                ref_table = _empty_table(in_ref_ptr, jobs.refs.width, ref, BLOCK)
                 ref_high, ref_low, high, low = zero, zero, zero, zero
                 base = 0
-                while base < ref_count:
+                while base < ref.size:
                     at = base + tl.arange(0, BLOCK)
-                    owner = find_owners(pred, ref[2], at, at < ref_count, order, False)
+                    owner = find_owners(pred_table, ref.tokens, at, at < ref.size, ref.order, False)
                     in_pred = tl.load(in_pred_ptr + owner, mask=owner != NO_OWNER, other=0)
-                    rank = _insert(in_ref_ptr, ref, at, at < ref_count, order)
-                    weight = look_up(weights, hash_ngrams(ref[2], at, at < ref_count, order), at < ref_count)
-                    ref_high, ref_low = _add_limbs((ref_high, ref_low), 2 * rank + 1, weight)
+                    rank, weight = _insert(ref_table, in_ref_ptr, ref, at, weights)
+                    ref_high, ref_low = _add_limbs(ref_high, ref_low, 2 * rank + 1, weight)
                     # Over an n-gram's v occurrences this sums to min(in_pred, v) * v, or unclipped to in_pred * v.
-                    high, low = _add_limbs((high, low), tl.where(rank < in_pred * clip, 2 * rank + 1, in_pred), weight)
+                    high, low = _add_limbs(high, low, tl.where(rank < in_pred * clip, 2 * rank + 1, in_pred), weight)
                     base += BLOCK
-                cosine = ratio(_join_limbs((high, low)), tl.sqrt(pred_norm * _join_limbs((ref_high, ref_low))))
-                penalty = tl.load(penalties_ptr + tl.minimum(tl.abs(ref_count - count), widest_gap))
-                total += quantize(10 * (cosine * penalty)).to(tl.int64)
+                cosine = ratio(_join_limbs(high, low), tl.sqrt(pred_norm * _join_limbs(ref_high, ref_low)))
+                factor = tl.load(scaling.by_gap + tl.minimum(tl.abs(ref.size - pred.size), scaling.widest_gap))
+                total += quantize(scaling.overall * (cosine * factor)).to(tl.int64)
             pair += 1
         tl.store(out_ptr + job, total)
         job += tl.num_programs(0)
 
 
-def similarities(
-    preds: Rows, refs: Rows, orders: int, weights: tuple, penalties: Tensor, clip: bool, *, block: int
-) -> Tensor:
-    """`[B, orders]` in fixed point, summed over the references. `weights` are the fields of a `KeyTable`."""
-    rows, references = refs[2].shape
-    scratch, programs = new_scratch(preds[0], rows * orders, _SCRATCH_PER_TOKEN.value * (preds[3] + refs[3]))
-    out = preds[0].new_empty(rows, orders)
-    _similarity_kernel[(programs,)](
-        *(*preds, *refs, *weights, penalties, penalties.shape[0] - 1),
-        *(scratch, out, rows * orders, references, orders, int(clip)),
-        BLOCK=block,
-        **launch_options(block // 64, 128, fuse=False),
-    )
+def weighted_cosines(pairs: Any, last: int, weights: KeyTable, scaling: Any, clip: bool, *, block: int) -> Tensor:
+    jobs, grid = new_jobs(pairs, 1, last, _SCRATCH_PER_TOKEN.value * (pairs.preds.width + pairs.refs.width))
+    out, options = pairs.preds.tokens.new_empty(pairs.shape[0], last), launch_options(block // 64, 128, fuse=False)
+    sized = _Scaling(scaling.by_gap, scaling.by_gap.shape[0] - 1, scaling.overall)
+    _weighted_cosines_kernel[grid](jobs, weights, sized, clip, out, BLOCK=block, **options)
     return out

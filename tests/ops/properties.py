@@ -9,6 +9,7 @@ from tests import textbook
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import LIMB_BITS
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
+from tgmetrics_gpu.ops.ngrams.weighted import Scaling
 from tgmetrics_gpu.ops.runtime.probes import plain
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 
@@ -97,7 +98,7 @@ def check_cider(engine, width, vocabulary, batch=6, orders=4, usual_width=None):
             [sum(similarity(pred, ref, order, clip) for ref in row) for order in range(1, orders + 1)]
             for pred, row in zip(preds, refs, strict=True)
         ]
-        assert ops.cider_similarities(engine.backend, pairs, orders, table, on_device, clip).tolist() == wanted
+        assert ops.weighted_cosines(engine.backend, pairs, orders, table, Scaling(on_device, 10), clip).tolist() == wanted
 
 
 def check_nist(engine, width, vocabulary, batch=6, orders=4, usual_width=None):
@@ -111,7 +112,7 @@ def check_nist(engine, width, vocabulary, batch=6, orders=4, usual_width=None):
         for pred, row in zip(preds, refs, strict=True)
     ]
     pairs = pairs_of(preds, refs, engine.device, usual_width)
-    assert ops.nist_information(engine.backend, pairs, orders, table, root).tolist() == wanted
+    assert ops.match_information(engine.backend, pairs, orders, table, root).tolist() == wanted
 
 
 def check_repeats(engine, width, vocabulary, batch=6, orders=3):

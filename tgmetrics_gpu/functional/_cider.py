@@ -1,9 +1,11 @@
 """CIDEr and CIDEr-D (Vedantam et al. 2015), as pycocoevalcap computes them."""
 
+import functools
 import math
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
@@ -19,9 +21,9 @@ from tgmetrics_gpu.core import (
     register,
 )
 from tgmetrics_gpu.inputs import InputOptions, Texts
-from tgmetrics_gpu.kernels.constants import WEIGHT_BITS
+from tgmetrics_gpu.kernels.constants import MAX_WIDTH, WEIGHT_BITS
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
-from tgmetrics_gpu.ops.ngrams.weighted import length_penalties
+from tgmetrics_gpu.ops.ngrams.weighted import Scaling
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
@@ -46,6 +48,17 @@ class CiderOptions(TypedDict, total=False):
 
 
 class _Arguments(CiderOptions, FunctionOptions): ...
+
+
+@functools.cache
+def _length_penalties(sigma: float, device: torch.device) -> Tensor:
+    """CIDEr-D's penalty for each difference in length, up to one that rounds to 0. Just 1 for an infinite `sigma`.
+
+    Computed on the CPU, so that every device has the same numbers. Never freed, so that CUDA graphs stay valid.
+    """
+    widest = 0 if math.isinf(sigma) else math.ceil(min(8 * sigma, MAX_WIDTH))
+    gap = torch.arange(widest + 1, dtype=torch.float64, device="cpu") / sigma
+    return (-0.5 * gap * gap).exp().to(device, torch.float32 if device.type == "mps" else torch.float64)
 
 
 class CiderCounts(NamedTuple):
@@ -99,8 +112,8 @@ class CiderScorer(WeighingScorer):
         self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
     ) -> RowsOrNothing:
         is_cider_d = self.variant == "cider-d"
-        penalties = length_penalties(self.sigma if is_cider_d else math.inf, pairs.device)
-        similarities = ops.cider_similarities(self.backend, pairs, self.n_gram, weights, penalties, is_cider_d)
+        scaling = Scaling(_length_penalties(self.sigma if is_cider_d else math.inf, pairs.device), overall=10)
+        similarities = ops.weighted_cosines(self.backend, pairs, self.n_gram, weights, scaling, is_cider_d)
         counts = CiderCounts(similarities, self.n_gram, pairs.refs.lengths, pairs.shape[1])
         return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, flags, self.size, sums)
 

@@ -113,7 +113,7 @@ class NistScorer(WeighingScorer):
         self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
     ) -> RowsOrNothing:
         root = self.weights_of_counts(np.array([max(tokens, 1)]), 0).item()
-        information = ops.nist_information(self.backend, pairs, self.n_gram, weights, root)
+        information = ops.match_information(self.backend, pairs, self.n_gram, weights, root)
         counts = NistCounts(information, pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1])
         return ops.row_statistics(self.backend, counts, NistSettings(self.n_gram), _statistics, flags, self.size, sums)
 

@@ -45,7 +45,7 @@ def _answer_texts(index: int, row: Any) -> Any:
 
 class SquadCounts(NamedTuple):
     matches: Cube
-    """`[B, R, 2]`: whether the two are equal, and the tokens that they share."""
+    """`[B, R, 2]`: the tokens that the two share, and whether they are equal and not empty."""
     lengths: Vector
     ref_lengths: Matrix
     references: int
@@ -58,8 +58,8 @@ def _statistics(out: Output, row: Row, counts: SquadCounts, settings: NoSettings
     for reference in range(counts.references):
         ref_length = read(counts.ref_lengths, row, reference)
         answers += minimum(ref_length, 1)
-        equal = maximum(equal, where(ref_length > 0, read(counts.matches, row, reference, 0), 0))
-        f1 = maximum(f1, fixed_share(2 * read(counts.matches, row, reference, 1), length + ref_length))
+        equal = maximum(equal, read(counts.matches, row, reference, 1))
+        f1 = maximum(f1, fixed_share(2 * read(counts.matches, row, reference, 0), length + ref_length))
     # A question without an answer is unanswerable, so that no answer is the right one.
     exact_match = to_fixed(real(where(answers + length == 0, 1, equal)))
     write_fixed(out, 0, 2, exact_match)
@@ -87,7 +87,7 @@ class SquadScorer(TextScorer):
     def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         pairs = (batch := batch.without_waiting()).pairs
         counts = SquadCounts(
-            ops.match_answers(self.backend, pairs), pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1]
+            ops.match_with_equality(self.backend, pairs), pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1]
         )
         return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(True), self.size, sums)
 

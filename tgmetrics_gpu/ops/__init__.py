@@ -17,19 +17,19 @@ from tgmetrics_gpu.ops.loss.hidden import hidden_losses
 from tgmetrics_gpu.ops.loss.label_bytes import measure_labels
 from tgmetrics_gpu.ops.loss.labels import select_labels, sum_losses
 from tgmetrics_gpu.ops.loss.logits import token_losses
-from tgmetrics_gpu.ops.ngrams.bags import match_answers
-from tgmetrics_gpu.ops.ngrams.classes import match_classes, tag_ids, tag_words
+from tgmetrics_gpu.ops.ngrams.classes import match_classes
 from tgmetrics_gpu.ops.ngrams.corpus import count_ngrams, count_repeats
-from tgmetrics_gpu.ops.ngrams.information import nist_information
-from tgmetrics_gpu.ops.ngrams.match import match_ngrams
+from tgmetrics_gpu.ops.ngrams.information import match_information
+from tgmetrics_gpu.ops.ngrams.match import match_ngrams, match_with_equality
 from tgmetrics_gpu.ops.ngrams.pools import match_all_pairs, match_others
-from tgmetrics_gpu.ops.ngrams.weighted import cider_similarities
+from tgmetrics_gpu.ops.ngrams.weighted import weighted_cosines
 from tgmetrics_gpu.ops.ngrams.within import repeated_ngrams
 from tgmetrics_gpu.ops.packing.pack import pack_rows
 from tgmetrics_gpu.ops.packing.record import compact_rows, mark_references, write_record
 from tgmetrics_gpu.ops.rowwise.flags import merge_flags
 from tgmetrics_gpu.ops.rowwise.rows import row_scores, row_statistics
 from tgmetrics_gpu.ops.rowwise.sums import add_up
+from tgmetrics_gpu.ops.words.classes import tag_ids, tag_words
 from tgmetrics_gpu.ops.words.decode import count_bytes, decode_ids, replace_invalid_bytes
 from tgmetrics_gpu.ops.words.from_ids import words_of_ids
 from tgmetrics_gpu.ops.words.lexicon import look_up_words

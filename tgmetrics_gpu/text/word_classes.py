@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._checks import is_integer, show
-from tgmetrics_gpu.kernels.constants import BY_RULE, CONTENT, DROPPED, ENTITY, FUNCTION, QUESTION, TAG_BITS
-from tgmetrics_gpu.ops.ngrams.classes import TAG
+from tgmetrics_gpu.kernels.constants import BY_RULE, CONTENT, DROPPED, ENTITY, FUNCTION, QUESTION, TAG, TAG_BITS
 from tgmetrics_gpu.text.lexicon import Lexicon
 from tgmetrics_gpu.text.words import word_ids
 

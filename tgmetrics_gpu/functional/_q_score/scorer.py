@@ -312,7 +312,8 @@ class QScorer(Scorer):
         splits, lexicons = batch.splits(), (word_classes.ENGLISH_RULE, self._tagger)
         requests = [(each, split) for each in lexicons if each is not None for split in splits]
         found = [side.values for side in lexicon.look_up(self.backend, requests)]
-        sides = zip(splits, found[:2], found[2:] or (None, None), strict=True)
+        words = [Rows(split.words, split.starts, split.lengths, 0) for split in splits]
+        sides = zip(words, found[:2], found[2:] or (None, None), strict=True)
         return [ops.tag_words(self.backend, *side, self._lowercase).tokens for side in sides]
 
     def _counts(self, batch: Batch, base: RowStatistics) -> QCounts:

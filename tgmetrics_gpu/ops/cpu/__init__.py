@@ -8,20 +8,19 @@ from tgmetrics_gpu.ops.cpu.alignment.pools import align_all_pairs
 from tgmetrics_gpu.ops.cpu.alignment.stages import align
 from tgmetrics_gpu.ops.cpu.alignment.union import union_hits
 from tgmetrics_gpu.ops.cpu.loss.logits import hidden_losses, token_losses
-from tgmetrics_gpu.ops.cpu.ngrams.bags import match_answers
-from tgmetrics_gpu.ops.cpu.ngrams.classes import match_classes, tag_words
-from tgmetrics_gpu.ops.cpu.ngrams.corpus import count_ngrams
-from tgmetrics_gpu.ops.cpu.ngrams.corpus_repeats import count_repeats
-from tgmetrics_gpu.ops.cpu.ngrams.information import nist_information
-from tgmetrics_gpu.ops.cpu.ngrams.match import match_ngrams, match_with_lcs
+from tgmetrics_gpu.ops.cpu.ngrams.classes import match_classes
+from tgmetrics_gpu.ops.cpu.ngrams.corpus import count_ngrams, count_repeats
+from tgmetrics_gpu.ops.cpu.ngrams.information import match_information
+from tgmetrics_gpu.ops.cpu.ngrams.match import match_ngrams, match_with_equality, match_with_lcs
 from tgmetrics_gpu.ops.cpu.ngrams.pools import match_all_pairs, match_others
-from tgmetrics_gpu.ops.cpu.ngrams.weighted import cider_similarities
+from tgmetrics_gpu.ops.cpu.ngrams.weighted import weighted_cosines
 from tgmetrics_gpu.ops.cpu.ngrams.within import repeated_ngrams
 from tgmetrics_gpu.ops.cpu.packing.pack import pack_rows
 from tgmetrics_gpu.ops.cpu.packing.record import compact_rows, mark_references
 from tgmetrics_gpu.ops.cpu.rowwise.flags import merge_flags
 from tgmetrics_gpu.ops.cpu.rowwise.rows import row_scores, row_statistics
 from tgmetrics_gpu.ops.cpu.rowwise.sums import add_up
+from tgmetrics_gpu.ops.cpu.words.classes import tag_words
 from tgmetrics_gpu.ops.cpu.words.decode import count_bytes, decode_ids
 from tgmetrics_gpu.ops.cpu.words.lexicon import look_up_words
 from tgmetrics_gpu.ops.cpu.words.punctuation import split_punctuation

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import SEED
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
-from tgmetrics_gpu.ops.ngrams.match import HASH_BLOCKS, hash_block, keys_by_order
+from tgmetrics_gpu.ops.ngrams.match import HASH_BLOCKS, hash_block, list_ngrams
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows, zeros
@@ -28,19 +28,20 @@ class NgramCounts(NamedTuple):
         return Repeats(self.keys[repeated], counts[repeated], True)
 
 
+def total_ngrams(lengths: np.ndarray, last: int) -> int:
+    """How many n-grams texts of these lengths have, over the orders from 1 to `last`."""
+    orders = np.minimum(lengths, last)
+    return int((orders * lengths - orders * (orders - 1) // 2).sum())
+
+
 def _empty(refs: Rows, last: int) -> NgramCounts | None:
     return None if refs.width and refs.lengths.numel() else NgramCounts(*zeros(refs.device, 3, 0))
 
 
 def _count(texts: Rows, documents: Tensor, last: int) -> NgramCounts:
-    texts = texts.compact()
-    text = torch.repeat_interleave(texts.lengths.flatten(), output_size=texts.tokens.numel())
-    left = (texts.starts + texts.lengths).flatten()[text] - torch.arange(len(text), device=text.device)
-    document = documents[text]
-    found = [(keys[left >= order], document[left >= order]) for order, keys in keys_by_order(texts.tokens, last)]
-
-    keys, by_key = torch.cat([keys for keys, _ in found]).sort(stable=True)
-    document = torch.cat([document for _, document in found])[by_key]
+    keys, text = map(torch.cat, zip(*list_ngrams(texts, 1, last), strict=True))
+    keys, by_key = keys.sort(stable=True)
+    document = documents[text[by_key]]
     distinct, run, occurrences = keys.unique_consecutive(return_inverse=True, return_counts=True)
     fresh = torch.ones_like(keys)
     fresh[1:] = (keys[1:] != keys[:-1]) | (document[1:] != document[:-1])
@@ -59,7 +60,7 @@ class Repeats(NamedTuple):
     keys: Tensor
     counts: Tensor
     is_sorted: bool = False
-    """If not, they lie in any order among entries with lower counts."""
+    """If not, they are in any order, and among them are entries with a count of 0 or 1."""
 
     def sorted(self) -> "Repeats":
         """The repeated n-grams alone, by key. May read their number back."""
@@ -70,7 +71,8 @@ class Repeats(NamedTuple):
         return Repeats(keys, self.counts[repeated[order]], True)
 
     def tolist(self) -> list:
-        return [column.tolist() for column in self.sorted()[:2]]
+        repeats = self.sorted()
+        return [repeats.keys.tolist(), repeats.counts.tolist()]
 
 
 def _no_repeats(texts: Rows, *_: object) -> Repeats | None:
@@ -80,16 +82,14 @@ def _no_repeats(texts: Rows, *_: object) -> Repeats | None:
 def _repeats_on_triton(texts: Rows, documents: Tensor, last: int, by_document: bool) -> Repeats:
     assert texts.bounds is not None
     last = min(last, texts.width)
-    orders = np.minimum(texts.bounds, last)
-    ngrams = int((orders * texts.bounds - orders * (orders - 1) // 2).sum())
-    count = launcher("ngrams.corpus.count")
-    return Repeats(*count(texts[:4], documents, last, by_document, ngrams=ngrams, block=hash_block([texts])))
+    ngrams = total_ngrams(texts.bounds, last)
+    return Repeats(*launcher("ngrams.corpus.count")(texts, documents, last, by_document, ngrams, hash_block([texts])))
 
 
 def _repeats_probe(block: int) -> probes.Cases:
     lengths = [block + 30, 3, 0, 40, 1, 70]
     texts = probes.random_rows(np.random.default_rng(0), lengths, 2)._replace(bounds=np.array(lengths))
-    # The first has the key 0. A 0 after it would give a bigram that key too.
+    # The token -SEED has the key 0. It is followed by a 5, since a 0 would give that bigram the key 0 too.
     texts.tokens[1:-1:50], texts.tokens[2::50] = -SEED, 5
     return [(texts, torch.tensor([0, 0, 1, 2, 2, 7]), 3, by_document) for by_document in (False, True)]
 

@@ -2,8 +2,9 @@
 
 import bisect
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows, running_sums, zeros
 
 # How many keys Triton sorts in registers. The list is short, as each entry is a compilation.
 _SORT_BLOCKS = (32, 128, 256, 512, 1024, 2048)
+# How many n-grams Triton puts through a hash table at once.
 HASH_BLOCKS = (128, 512)
 
 
@@ -39,6 +41,17 @@ def keys_by_order(tokens: Tensor, last: int) -> Iterator[tuple[int, Tensor]]:
         yield order, keys
 
 
+def list_ngrams(rows: Rows, first: int, last: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each order: every n-gram's key, and the flat index of its text. Reads sizes back."""
+    rows = rows.compact()
+    text = torch.repeat_interleave(rows.lengths.flatten(), output_size=len(rows.tokens))
+    room = (rows.starts + rows.lengths).flatten()[text] - torch.arange(len(text), device=text.device)
+    for order, keys in keys_by_order(rows.tokens, last):
+        if order >= first:
+            fits = room >= order
+            yield keys[fits], text[fits]
+
+
 class SortedKeys(NamedTuple):
     """The n-gram hashes of one order, sorted within each row."""
 
@@ -58,6 +71,11 @@ class SortedKeys(NamedTuple):
         stop = torch.searchsorted(self.keys, keys, right=True).minimum(self.size)
         return stop - torch.searchsorted(self.keys, keys).minimum(stop)
 
+    def hits(self, refs: "SortedKeys") -> Tensor:
+        """`[B, R, width]`: whether each of a prediction's n-grams is a clipped match with each reference."""
+        rank, valid = self.ranks()
+        return valid & (rank < refs.occurrences(self.keys.expand(-1, refs.keys.shape[1], -1)))
+
 
 def sorted_by_order(rows: Rows, first: int, last: int) -> Iterator[SortedKeys]:
     tokens = rows.padded().view(len(rows.lengths), -1, rows.width)
@@ -69,8 +87,18 @@ def sorted_by_order(rows: Rows, first: int, last: int) -> Iterator[SortedKeys]:
 
 
 def hash_block(sides: Iterable[Rows], *_: object) -> int:
-    """How many n-grams a kernel puts through a hash table at once."""
+    """Which of `HASH_BLOCKS` suits these rows."""
     return HASH_BLOCKS[max(rows.usual_width or rows.width for rows in sides) > 256]
+
+
+def hash_kernel(path: str) -> dict[str, Any]:
+    """The `triton`, `key` and `sample_keys` of a primitive whose launcher takes its arguments and a `hash_block`."""
+    launch = launcher(path)
+    return {
+        "triton": lambda pairs, *settings: launch(pairs, *settings, block=hash_block(pairs)),
+        "key": hash_block,
+        "sample_keys": HASH_BLOCKS,
+    }
 
 
 def _match_key(pairs: Pairs, *_: object) -> tuple[str, int]:
@@ -87,9 +115,9 @@ def _no_matches(pairs: Pairs, first: int, last: int, per_reference: bool) -> Ten
 
 
 def _match_on_triton(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
-    (method, block), orders = _match_key(pairs), last - first + 1
+    method, block = _match_key(pairs)
     match = launcher("ngrams.hash_match.match" if method == "hash" else "ngrams.match.match")
-    return match(pairs.preds[:4], pairs.refs[:4], first=first, orders=orders, per_reference=per_reference, block=block)
+    return match(pairs, first, last, per_reference, block=block)
 
 
 def _match_probe(key: tuple[str, int]) -> probes.Cases:
@@ -115,10 +143,32 @@ def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Te
     """
     matches = []
     for pred, ref in zip(*(sorted_by_order(rows, first, last) for rows in pairs), strict=True):
-        rank, valid = pred.ranks()
-        hit = valid & (rank < ref.occurrences(pred.keys.expand(-1, pairs.shape[1], -1)))
+        hit = pred.hits(ref)
         matches.append((hit if per_reference else hit.any(1, keepdim=True)).sum(-1))
     return torch.stack(matches, -1)
+
+
+def _equality_probe(block: int) -> probes.Cases:
+    """Each prediction's references: itself, its tokens moved along by one, a part of it, and nothing."""
+    preds = probes.random_rows(np.random.default_rng(0), [block + 30, 0, 3, 9], 3)._replace(usual_width=block)
+    starts = (preds.starts.unsqueeze(1) - torch.tensor([0, 1, 0, 0])).clamp(min=0)
+    lengths = preds.lengths.unsqueeze(1) * torch.tensor([2, 2, 1, 0]) // 2
+    return [(Pairs(preds, preds._replace(starts=starts, lengths=lengths)),)]
+
+
+@primitive(
+    empty=lambda pairs: zeros(pairs.device, *pairs.shape, 2) if pairs.blank else None,
+    probe=_equality_probe,
+    **hash_kernel("ngrams.hash_match.match_with_equality"),
+)
+def match_with_equality(pairs: Pairs) -> Tensor:
+    """`[B, R, 2]`: the clipped matches of single tokens, and whether the two texts are equal and not empty."""
+    (preds, refs), width = pairs, min(rows.width for rows in pairs)
+    lengths, position = preds.lengths.unsqueeze(1), torch.arange(width, device=pairs.device)
+    in_both = position < lengths.minimum(refs.lengths).unsqueeze(2)
+    agrees = in_both & (preds.padded()[:, None, :width] == refs.padded()[..., :width])
+    equal = agrees.sum(2) == lengths.maximum(refs.lengths).clamp_(min=1)
+    return torch.stack([match_ngrams.twin(pairs, 1, 1, True)[..., 0], equal], 2)
 
 
 def hash_rows(rows: Rows) -> Tensor:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.ops.ngrams.match import key_in, keys_by_order
+from tgmetrics_gpu.ops.ngrams.match import key_in, list_ngrams
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.backends import without_autocast
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
@@ -33,17 +33,11 @@ class _Features(NamedTuple):
 
 def _shared_features(rows: Rows, first: int, last: int) -> Iterator[_Features]:
     """For each order, from `[S, T]` texts."""
-    tokens, starts, lengths = rows.compact()[:3]
-    text_of = torch.repeat_interleave(lengths.flatten())
-    room = (starts + lengths).flatten()[text_of] - torch.arange(len(tokens), device=tokens.device)
-    for order, keys in keys_by_order(tokens, last):
-        if order < first:
-            continue
-        texts, keys = text_of[room >= order], keys[room >= order]
+    for keys, texts in list_ngrams(rows, first, last):
         in_text, by_text = key_in(texts, keys).sort()
         ranks = torch.arange(len(keys), device=keys.device) - torch.searchsorted(in_text, in_text)
         texts, features = texts[by_text], key_in(ranks, keys[by_text])
-        pools = texts // lengths.shape[1]
+        pools = texts // rows.lengths.shape[1]
         _, numbers, holders = key_in(pools, features).unique(return_inverse=True, return_counts=True)
         shared = holders[numbers] > 1
         pools = pools[shared]
@@ -52,9 +46,8 @@ def _shared_features(rows: Rows, first: int, last: int) -> Iterator[_Features]:
 
 
 def _on_triton(pools: Pools, first: int, last: int) -> Tensor:
-    sides = [rows[:4] for rows in pools.sides]
-    check_memory(pools.shape, launcher("ngrams.pools.scratch_bytes")(sides, last - first + 1, with_bits=True))
-    return launcher("ngrams.pools.match_pairs")(sides, first, last - first + 1)
+    check_memory(pools.shape, launcher("ngrams.pools.scratch_bytes")(pools, last - first + 1, with_masks=True))
+    return launcher("ngrams.pools.match_all_pairs")(pools, first, last)
 
 
 def _probe(_: None) -> probes.Cases:
@@ -90,8 +83,8 @@ def match_all_pairs(pools: Pools, first: int, last: int) -> Tensor:
 
 
 def _others_on_triton(texts: Rows, last: int) -> Tensor:
-    check_memory(texts.lengths.shape, launcher("ngrams.pools.scratch_bytes")([texts[:4]], last, with_bits=False))
-    return launcher("ngrams.pools.match_others")(texts[:4], last)
+    check_memory(texts.lengths.shape, launcher("ngrams.pools.scratch_bytes")(Pools(texts), last, with_masks=False))
+    return launcher("ngrams.pools.match_others")(Pools(texts), last)
 
 
 @primitive(

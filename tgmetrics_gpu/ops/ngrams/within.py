@@ -2,14 +2,10 @@
 
 from torch import Tensor
 
-from tgmetrics_gpu.ops.ngrams.match import HASH_BLOCKS, hash_block, sorted_by_order
+from tgmetrics_gpu.ops.ngrams.match import hash_kernel, sorted_by_order
 from tgmetrics_gpu.ops.runtime import probes
-from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.runtime.dispatch import primitive
 from tgmetrics_gpu.ops.runtime.rows import Pairs, zeros
-
-
-def _triton(pairs: Pairs, order: int) -> Tensor:
-    return launcher("ngrams.within.repeats")(pairs.preds[:4], order=order, block=hash_block(pairs))
 
 
 def _probe(block: int) -> probes.Cases:
@@ -19,10 +15,8 @@ def _probe(block: int) -> probes.Cases:
 
 @primitive(
     empty=lambda pairs, _: zeros(pairs.device, pairs.shape[0]) if pairs.blank else None,
-    triton=_triton,
-    key=hash_block,
     probe=_probe,
-    sample_keys=HASH_BLOCKS,
+    **hash_kernel("ngrams.within.repeated_ngrams"),
 )
 def repeated_ngrams(pairs: Pairs, order: int) -> Tensor:
     """`[B]`: how many of a prediction's n-grams repeat an earlier one. The references are not read."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 
-# The most that one call may take for its result and counts; and again for GPU scratch, or a pool's embeddings.
+# The most that one call may take for its result and counts. GPU scratch and a pool's embeddings have the same limit.
 MAX_BYTES = 2**32
 # About the most pairs that PyTorch applies a formula to at once, since each of its steps makes a float64 copy.
 _SLICE_PAIRS = 2**16
@@ -39,6 +39,10 @@ def in_slices(score: Callable[[slice], Tensor], shape: Sequence[int]) -> Tensor:
     return torch.cat([score(slice(at, at + step)) for at in range(0, candidates, step)], 1)
 
 
+def _reshaped(rows: Rows, *shape: int) -> Rows:
+    return Rows(rows.tokens, rows.starts.view(shape), rows.lengths.view(shape), rows.width)
+
+
 class Pools(NamedTuple):
     """For each of S sources, its K candidates and its R references. A side's rows are in order, and share no tokens."""
 
@@ -50,10 +54,7 @@ class Pools(NamedTuple):
     @classmethod
     def of(cls, sides: Sequence[Rows], sources: int) -> "Pools":
         """From one or two sides that hold the texts of each source in turn."""
-        shape = sources, -1
-        return cls(
-            *(Rows(rows.tokens, rows.starts.view(shape), rows.lengths.view(shape), rows.width) for rows in sides)
-        )
+        return cls(*(_reshaped(rows, sources, -1) for rows in sides))
 
     @property
     def references(self) -> Rows:
@@ -85,15 +86,14 @@ class Pools(NamedTuple):
         """`[S, T]`: each pool's candidates, and then any separate references."""
         if self.separate is None:
             return self.candidates
-        (tokens, starts, lengths, width), refs = self.candidates[:4], self.separate
-        starts, lengths = torch.cat([starts, refs.starts + len(tokens)], 1), torch.cat([lengths, refs.lengths], 1)
-        return Rows(torch.cat([tokens, refs.tokens]), starts, lengths, max(width, refs.width))
+        preds, refs = self.candidates, self.separate
+        starts = torch.cat([preds.starts, refs.starts + len(preds.tokens)], 1)
+        tokens, lengths = torch.cat([preds.tokens, refs.tokens]), torch.cat([preds.lengths, refs.lengths], 1)
+        return Rows(tokens, starts, lengths, max(preds.width, refs.width))
 
     def as_pairs(self) -> Pairs:
         """`[S * K]` predictions, each with the R references of its source. No tokens are copied."""
-        tokens, starts, lengths, width = self.candidates[:4]
-        refs = Rows(*self.references[:4]).repeat(self.shape[1])
-        return Pairs(Rows(tokens, starts.flatten(), lengths.flatten(), width), refs)
+        return Pairs(_reshaped(self.candidates, -1), self.references.repeat(self.shape[1]))
 
 
 def random_pools(candidates: int, width: int, references: int | None = None) -> Pools:

@@ -58,7 +58,8 @@ def _align_loop(
     begin: int, end: int, preds: RowArrays, refs: RowArrays, stages: tuple[_Stage, ...], out: ndarray
 ) -> None:
     width = refs.lengths[begin:end].max()
-    scratch = (*new_table(width), np.empty(width + 1, np.int64), np.empty(width, np.int64))
+    slots, keys = new_table(width)
+    scratch = slots, keys, np.empty(width + 1, np.int64), np.empty(width, np.int64)
     partner, free = np.empty(preds.lengths[begin:end].max(), np.int64), np.empty(width, np.bool_)
     for row in range(begin, end):
         start, length = preds.starts[row], preds.lengths[row]

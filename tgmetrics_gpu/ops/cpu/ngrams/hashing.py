@@ -3,12 +3,12 @@
 Indices are unsigned here, which spares numba's test for negative ones at every access.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray, uint64
 
-from tgmetrics_gpu.kernels.constants import MULTIPLIERS, SHIFTS
+from tgmetrics_gpu.kernels.constants import MULTIPLIERS, SEED, SHIFTS
 from tgmetrics_gpu.ops.cpu.runtime import inline
 
 _MULTIPLIER_0, _MULTIPLIER_1 = map(uint64, MULTIPLIERS)
@@ -26,6 +26,14 @@ def extend(key: Any, token: Any) -> Any:
 
 
 @inline
+def ngram_key(tokens: ndarray, start: int, order: int) -> Any:
+    key = np.int64(SEED)
+    for offset in range(order):
+        key = extend(key, tokens[uint64(start + offset)])
+    return key
+
+
+@inline
 def table_size(entries: int) -> int:
     """A power of two. Sparse tables are faster: a collision is a mispredicted branch."""
     size = 64
@@ -34,10 +42,16 @@ def table_size(entries: int) -> int:
     return size
 
 
+class HashTable(NamedTuple):
+    slots: ndarray
+    """Each holds a key's number, or 0."""
+    keys: ndarray
+    """The key that has each number."""
+
+
 @inline
-def new_table(entries: int) -> tuple[ndarray, ndarray]:
-    """The slots, which hold a key's number or 0, and the key that has each number."""
-    return np.empty(table_size(entries), np.uint32), np.empty(entries + 2, np.int64)
+def new_table(entries: int) -> HashTable:
+    return HashTable(np.empty(table_size(entries), np.uint32), np.empty(entries + 2, np.int64))
 
 
 @inline

@@ -1,4 +1,4 @@
-"""NIST's statistics on the CPU."""
+"""The information in a prediction's matching n-grams, on the CPU."""
 
 import numpy as np
 import torch
@@ -14,16 +14,18 @@ from tgmetrics_gpu.ops.cpu.ngrams.candidates import (
     weigh_ngrams,
 )
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import new_table
-from tgmetrics_gpu.ops.cpu.ngrams.key_table import table_arrays
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows
+from tgmetrics_gpu.ops.cpu.ngrams.key_table import KeyArrays, table_arrays
+from tgmetrics_gpu.ops.cpu.runtime import RowArrays, arrays, compiled, for_rows
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
 @compiled
-def _information_loop(begin: int, end: int, preds: tuple, refs: tuple, weights: tuple, root: int, out: ndarray) -> None:
-    lists, bounds, lengths = new_lists(preds, refs, begin, end)
-    room, default = len(lists[0]) + 1, weights[4]
+def _information_loop(
+    begin: int, end: int, preds: RowArrays, refs: RowArrays, weights: KeyArrays, root: int, out: ndarray
+) -> None:
+    lists = new_lists(preds, refs, begin, end)
+    room, bounds, default = len(lists.keys) + 1, lists.bounds, weights.default
     table, numbers, chosen = new_table(room), np.empty(room, np.uint32), np.empty(room, np.uint32)
     # For each distinct n-gram: its prefix's weight and its own, and whether that needs looking up.
     prefix, weight, wanted = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
@@ -31,7 +33,7 @@ def _information_loop(begin: int, end: int, preds: tuple, refs: tuple, weights: 
     in_pred, seen, hits = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
 
     for row in range(begin, end):
-        texts = list_unigrams(preds, refs, row, root, lists, bounds, lengths)
+        texts = list_unigrams(preds, refs, row, root, lists)
         for order in range(out.shape[1]):
             if bounds[1] == 0 or bounds[1] == bounds[texts]:
                 break  # Nothing longer can match.
@@ -50,16 +52,16 @@ def _information_loop(begin: int, end: int, preds: tuple, refs: tuple, weights: 
 
             for number in range(distinct + 1):
                 wanted[number] = (hits[number] > 0) & ((order == 0) | (prefix[number] != default))
-            weigh_ngrams(weights, table[1], distinct, wanted, chosen, weight)
+            weigh_ngrams(weights, table.keys, distinct, wanted, chosen, weight)
             information = 0
             for number in range(1, distinct + 1):
                 information += hits[number] * (prefix[number] - weight[number])
             out[row, order] = information
             if order + 1 < out.shape[1]:
-                next_order(lists, bounds, texts, numbers, hits, weight)
+                next_order(lists, texts, numbers, hits, weight)
 
 
-def nist_information(pairs: Pairs, last: int, weights: KeyTable, root: int) -> Tensor:
+def match_information(pairs: Pairs, last: int, weights: KeyTable, root: int) -> Tensor:
     out = np.zeros((pairs.shape[0], last), np.int64)
     for_rows(_information_loop, len(out), 3 * tokens_in(pairs), *map(arrays, pairs), table_arrays(weights), root, out)
     return torch.from_numpy(out)

@@ -8,7 +8,7 @@ from torch import Tensor
 from tgmetrics_gpu.ops.cpu.alignment.lcs import common_length, lcs_work, new_scratch
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import longest_row, most_tokens, new_table
 from tgmetrics_gpu.ops.cpu.ngrams.numbering import count_numbers, look_up_values, number_values
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, subroutine
+from tgmetrics_gpu.ops.cpu.runtime import RowArrays, arrays, compiled, for_rows, subroutine
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
@@ -32,10 +32,21 @@ def _next_order(numbers: ndarray, at: int, size: int, clipped: ndarray, keys: nd
 
 @compiled
 def _match_loop(
-    begin: int, end: int, preds: tuple, refs: tuple, settings: tuple, out: ndarray, lcs: ndarray | None
+    begin: int,
+    end: int,
+    preds: RowArrays,
+    refs: RowArrays,
+    first: int,
+    last: int,
+    per_reference: bool,
+    out: ndarray,
+    lcs: ndarray | None,
+    equal: ndarray | None,
 ) -> None:
-    """With `lcs`, its last column gets the LCS, from the same numbers. numba compiles those steps only then."""
-    first, last, per_reference = settings
+    """The last column of `lcs` gets the LCS, and that of `equal` whether the texts are equal.
+
+    numba compiles those steps only if the argument is not None.
+    """
     (pred_tokens, pred_starts, pred_lengths), (ref_tokens, ref_starts, ref_lengths) = preds, refs
     longest = longest_row(pred_lengths, begin, end)
     most = longest + most_tokens(ref_lengths, begin, end)
@@ -53,7 +64,8 @@ def _match_loop(
         for reference in range(len(ref_sizes)):
             ref_sizes[reference] = ref_lengths[row, reference]
             total += ref_sizes[reference]
-        follows[:total] = 1
+        for at in range(total if last > 1 else 0):
+            follows[uint64(at)] = 1
 
         for order in range(1, last + 1):
             if size == 0:
@@ -61,7 +73,8 @@ def _match_loop(
             start = pred_starts[row] if order == 1 else 0
             shift = number_values(pred_tokens if order == 1 else keys, start, size, table, numbers)
             count_numbers(numbers, 0, size, size, in_pred)
-            best[: size + 1] = 0
+            for n in range(size + 1):
+                best[n] = 0
 
             stop = pred_lengths[row]
             for reference in range(len(ref_sizes)):
@@ -73,6 +86,11 @@ def _match_loop(
                 if lcs is not None:  # noqa: SIM102
                     if order == 1:
                         lcs[row, reference, -1] = common_length(numbers, size, at, count, scratch)
+                if equal is not None:
+                    same = 0
+                    while count == size and same < size and numbers[same] == numbers[at + same]:
+                        same += 1
+                    equal[row, reference, -1] = same == size
                 count_numbers(numbers, at, count, size, seen)
                 hits = 0
                 for n in range(size + 1):
@@ -88,14 +106,20 @@ def _match_loop(
 
 
 def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
-    batch, references = pairs.shape
+    (batch, references), preds, refs = pairs.shape, arrays(pairs.preds), arrays(pairs.refs)
     out = np.zeros((batch, references if per_reference else 1, last - first + 1), np.int64)
-    preds, refs = map(arrays, pairs)
-    for_rows(_match_loop, batch, len(preds[0]) + len(refs[0]), preds, refs, (first, last, per_reference), out, None)
+    work = len(preds.tokens) + len(refs.tokens)
+    for_rows(_match_loop, batch, work, preds, refs, first, last, per_reference, out, None, None)
+    return torch.from_numpy(out)
+
+
+def match_with_equality(pairs: Pairs) -> Tensor:
+    out, preds, refs = np.zeros((*pairs.shape, 2), np.int64), arrays(pairs.preds), arrays(pairs.refs)
+    for_rows(_match_loop, len(out), len(preds.tokens) + len(refs.tokens), preds, refs, 1, 1, True, out, None, out)
     return torch.from_numpy(out)
 
 
 def match_with_lcs(pairs: Pairs, first: int, last: int) -> Tensor:
     out = np.zeros((*pairs.shape, last - first + 2), np.int64)
-    for_rows(_match_loop, len(out), lcs_work(pairs), *map(arrays, pairs), (first, last, True), out, out)
+    for_rows(_match_loop, len(out), lcs_work(pairs), *map(arrays, pairs), first, last, True, out, out, None)
     return torch.from_numpy(out)

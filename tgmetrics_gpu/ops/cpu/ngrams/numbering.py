@@ -1,7 +1,7 @@
 """Replacing tokens, or any int64 values, by small numbers that can index arrays.
 
-A value's number is the place, counted from 1, where it first occurs in the prediction; or 0 if it does not. The table
-is that of `hashing.new_table`. Values are compared themselves, so one multiplication is enough to choose a slot.
+A value's number is the place, counted from 1, where it first occurs in the prediction; or 0 if it does not.
+The table compares the values themselves, so one multiplication is enough to choose a slot.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 from numpy import ndarray, uint64
 
-from tgmetrics_gpu.ops.cpu.ngrams.hashing import clear
+from tgmetrics_gpu.ops.cpu.ngrams.hashing import HashTable, clear
 from tgmetrics_gpu.ops.cpu.runtime import inline, subroutine
 
 _GOLDEN = uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio.
@@ -27,7 +27,7 @@ def _find(slots: ndarray, keys: ndarray, shift: Any, value: Any) -> Any:
 
 
 @subroutine
-def number_values(values: ndarray, start: int, size: int, table: tuple, numbers: ndarray) -> Any:
+def number_values(values: ndarray, start: int, size: int, table: HashTable, numbers: ndarray) -> Any:
     """Refill `table` with `size` values, and list their numbers. Returns the `shift` for `look_up_values`."""
     slots, keys = table
     shift = leading_zeros(clear(slots, size))
@@ -40,7 +40,9 @@ def number_values(values: ndarray, start: int, size: int, table: tuple, numbers:
 
 
 @subroutine
-def look_up_values(values: ndarray, start: int, size: int, table: tuple, shift: Any, numbers: ndarray, at: int) -> None:
+def look_up_values(
+    values: ndarray, start: int, size: int, table: HashTable, shift: Any, numbers: ndarray, at: int
+) -> None:
     """List the numbers of `size` values, from `numbers[at]` on."""
     slots, keys = table
     for i in range(size):

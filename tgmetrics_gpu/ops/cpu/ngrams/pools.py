@@ -3,14 +3,15 @@
 A *job* is one pool and one order. Its memory is linear in the pool's tokens.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy import ndarray, uint64
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import SEED
-from tgmetrics_gpu.ops.cpu.ngrams.hashing import clear, extend, insert, most_tokens, new_table
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, inline, subroutine
+from tgmetrics_gpu.ops.cpu.ngrams.hashing import HashTable, clear, insert, most_tokens, new_table, ngram_key
+from tgmetrics_gpu.ops.cpu.runtime import RowArrays, arrays, compiled, for_rows, inline, subroutine
 from tgmetrics_gpu.ops.runtime.pools import Pools
 from tgmetrics_gpu.ops.runtime.rows import Rows
 
@@ -18,34 +19,38 @@ from tgmetrics_gpu.ops.runtime.rows import Rows
 _LANES = 64
 
 
+class PoolFeatures(NamedTuple):
+    """The shared features of a pool's texts, which are its candidates and then any separate references."""
+
+    columns: ndarray
+    """Those of text `t` are `columns[ends[t] : ends[t + 1]]`."""
+    ends: ndarray
+    table: HashTable
+    scratch: ndarray
+
+
 @inline
-def _new_scratch(tokens: int, texts: int) -> tuple:
-    """For `_list_features`, with the most tokens of a pool."""
-    by_number = np.empty((5, tokens + 1), np.uint32)
-    return np.empty(tokens, np.uint32), np.empty(texts + 1, np.int64), new_table(tokens), by_number
+def _new_features(tokens: int, texts: int) -> PoolFeatures:
+    """With room for a pool of so many tokens."""
+    scratch = np.empty((5, tokens + 1), np.uint32)
+    return PoolFeatures(np.empty(tokens, np.uint32), np.empty(texts + 1, np.int64), new_table(tokens), scratch)
 
 
 @subroutine
-def _list_features(preds: tuple, refs: tuple, pool: int, order: int, scratch: tuple) -> int:
-    """List the columns of each text's shared features, and return how many columns there are.
-
-    The texts are the candidates and then any references. The list of text `t` is `features[ends[t] : ends[t + 1]]`.
-    """
-    features, ends, (slots, keys), by_number = scratch
+def _list_features(preds: RowArrays, refs: RowArrays, pool: int, order: int, out: PoolFeatures) -> int:
+    """Fill `out`, and return how many columns there are."""
+    features, ends, (slots, keys), scratch = out
     # For each n-gram: the last text that had it, its first feature, and the latest one in that text.
     # For each feature: that of the n-gram's next occurrence, and how many texts have it.
-    last_text, head, latest, following, holders = by_number[0], by_number[1], by_number[2], by_number[3], by_number[4]
-    mask, candidates = clear(slots, len(features)), preds[2].shape[1]
+    last_text, head, latest, following, holders = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    mask, candidates = clear(slots, len(features)), preds.lengths.shape[1]
     ngrams = count = size = ends[0] = 0
     for text in range(len(ends) - 1):
         tokens, starts, lengths = preds if text < candidates else refs
         index = text if text < candidates else text - candidates
         for at in range(starts[pool, index], starts[pool, index] + lengths[pool, index] - order + 1):
-            key = np.int64(SEED)
-            for offset in range(order):
-                key = extend(key, tokens[uint64(at + offset)])
             known = ngrams
-            ngram, ngrams = insert(slots, keys, mask, key, ngrams)
+            ngram, ngrams = insert(slots, keys, mask, ngram_key(tokens, at, order), ngrams)
             is_repeat = ngrams == known and last_text[ngram] == text
             feature = following[latest[ngram]] if is_repeat else head[ngram] if ngrams == known else np.uint32(0)
             if not feature:
@@ -61,6 +66,7 @@ def _list_features(preds: tuple, refs: tuple, pool: int, order: int, scratch: tu
             size += 1
         ends[text + 1] = size
 
+    # Give each shared feature a column, which `following` now holds, and drop the others.
     columns = size = start = 0
     for feature_index in range(1, count + 1):
         following[feature_index] = columns
@@ -91,15 +97,17 @@ def _count_common(features: ndarray, start: int, stop: int, has: ndarray, recent
 
 
 @compiled
-def _pairs_loop(begin: int, end: int, preds: tuple, refs: tuple, separate: bool, first: int, out: ndarray) -> None:
+def _pairs_loop(
+    begin: int, end: int, preds: RowArrays, refs: RowArrays, separate: bool, first: int, out: ndarray
+) -> None:
     orders, sources, candidates, references = out.shape
-    tokens = most_tokens(preds[2], 0, sources) + separate * most_tokens(refs[2], 0, sources)
-    scratch, offset = _new_scratch(tokens, candidates + separate * references), separate * candidates
-    features, ends = scratch[:2]
+    tokens = most_tokens(preds.lengths, 0, sources) + separate * most_tokens(refs.lengths, 0, sources)
+    listed, offset = _new_features(tokens, candidates + separate * references), separate * candidates
+    features, ends = listed.columns, listed.ends
     recent, total = np.empty(_LANES, np.uint8), np.empty(_LANES, np.int32)
     for job in range(begin, end):
         pool, nth = divmod(job, orders)
-        has = np.zeros(_list_features(preds, refs, pool, first + nth, scratch) * _LANES, np.uint8)
+        has = np.zeros(_list_features(preds, refs, pool, first + nth, listed) * _LANES, np.uint8)
         for base in range(0, references, _LANES):
             lanes = min(_LANES, references - base)
             for lane in range(lanes):
@@ -114,7 +122,7 @@ def _pairs_loop(begin: int, end: int, preds: tuple, refs: tuple, separate: bool,
                     has[features[at] * _LANES + lane] = 0
         if not separate:  # A text matches itself in the features that were dropped, too.
             for candidate in range(candidates):
-                out[nth, pool, candidate, candidate] = max(preds[2][pool, candidate] - first - nth + 1, 0)
+                out[nth, pool, candidate, candidate] = max(preds.lengths[pool, candidate] - first - nth + 1, 0)
 
 
 def match_all_pairs(pools: Pools, first: int, last: int) -> Tensor:
@@ -125,14 +133,14 @@ def match_all_pairs(pools: Pools, first: int, last: int) -> Tensor:
 
 
 @compiled
-def _others_loop(begin: int, end: int, texts: tuple, out: ndarray) -> None:
+def _others_loop(begin: int, end: int, texts: RowArrays, out: ndarray) -> None:
     sources, count, orders = out.shape
-    scratch = _new_scratch(most_tokens(texts[2], 0, sources), count)
+    listed = _new_features(most_tokens(texts.lengths, 0, sources), count)
     for job in range(begin, end):
         pool, nth = divmod(job, orders)
-        _list_features(texts, texts, pool, 1 + nth, scratch)
+        _list_features(texts, texts, pool, 1 + nth, listed)
         for text in range(count):
-            out[pool, text, nth] = scratch[1][text + 1] - scratch[1][text]
+            out[pool, text, nth] = listed.ends[text + 1] - listed.ends[text]
 
 
 def match_others(texts: Rows, last: int) -> Tensor:

@@ -1,6 +1,7 @@
-"""CIDEr's statistics on the CPU."""
+"""Cosines between weighted counts of n-grams, on the CPU."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,24 +18,42 @@ from tgmetrics_gpu.ops.cpu.ngrams.candidates import (
     weigh_ngrams,
 )
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import new_table
-from tgmetrics_gpu.ops.cpu.ngrams.key_table import table_arrays
-from tgmetrics_gpu.ops.cpu.runtime import arrays, compiled, for_rows, subroutine
+from tgmetrics_gpu.ops.cpu.ngrams.key_table import KeyArrays, table_arrays
+from tgmetrics_gpu.ops.cpu.runtime import RowArrays, arrays, compiled, for_rows, subroutine
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
+from tgmetrics_gpu.ops.ngrams.weighted import Scaling
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 _LOW_LIMB = (1 << LIMB_BITS) - 1
 _LIMB, _WEIGHT_UNIT, _SCALE = 2.0**LIMB_BITS, 2.0**-WEIGHT_BITS, 2.0**FRACTION_BITS
 
 
+class CosineSettings(NamedTuple):
+    """The fields of `Scaling`, and whether to clip."""
+
+    by_gap: ndarray
+    overall: int
+    clip: bool
+
+
+class CosineCounts(NamedTuple):
+    """For each distinct n-gram."""
+
+    weight: ndarray
+    in_pred: ndarray
+    seen: ndarray
+    """Its count so far in the text that is being summed."""
+
+
 @subroutine
 def _weighted_sums(
-    numbers: ndarray, first: int, stop: int, unlisted: int, by_number: tuple, default: int, clip: bool
+    numbers: ndarray, first: int, stop: int, unlisted: int, counts: CosineCounts, default: int, clip: bool
 ) -> tuple[float, float]:
     """A text's squared norm, and its product with the prediction. Counts its listed n-grams in `seen`.
 
     Each `unlisted` n-gram occurs once in the row, and has the default weight.
     """
-    weight, in_pred, seen = by_number
+    weight, in_pred, seen = counts
     norm_high, norm_low, high, low = unlisted * (default >> LIMB_BITS), unlisted * (default & _LOW_LIMB), 0, 0
     for i in range(first, stop):
         number = numbers[uint64(i)]
@@ -49,49 +68,50 @@ def _weighted_sums(
 
 
 @compiled
-def _similarity_loop(
-    begin: int, end: int, preds: tuple, refs: tuple, weights: tuple, penalties: ndarray, clip: bool, out: ndarray
+def _cosines_loop(
+    begin: int, end: int, preds: RowArrays, refs: RowArrays, weights: KeyArrays, settings: CosineSettings, out: ndarray
 ) -> None:
-    lists, bounds, lengths = new_lists(preds, refs, begin, end)
-    room, default = len(lists[0]) + 1, weights[4]
+    (by_gap, overall, clip), lists = settings, new_lists(preds, refs, begin, end)
+    room, bounds, lengths, default = len(lists.keys) + 1, lists.bounds, lists.lengths, weights.default
     table, numbers, chosen = new_table(room), np.empty(room, np.uint32), np.empty(room, np.uint32)
     # For each distinct n-gram: a weight, a flag, and its counts in the prediction, in this text and in the row.
     weight, flag = np.empty(room, np.int64), np.empty(room, np.int64)
     in_pred, seen, in_row = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
 
     for row in range(begin, end):
-        texts = list_unigrams(preds, refs, row, -1, lists, bounds, lengths)
+        texts = list_unigrams(preds, refs, row, -1, lists)
         for order in range(out.shape[1]):
             if bounds[1] == 0 or bounds[1] == bounds[texts]:
                 break  # Nothing longer can match.
             distinct = number_ngrams(lists, bounds[texts], table, numbers, weight)
             for number in range(distinct + 1):
                 flag[number], in_pred[number], seen[number], in_row[number] = weight[number] != default, 0, 0, 0
-            weigh_ngrams(weights, table[1], distinct, flag, chosen, weight)
+            weigh_ngrams(weights, table.keys, distinct, flag, chosen, weight)
 
             pred_norm = 0.0
             for text in range(texts):
                 first, stop = bounds[text], bounds[text + 1]
                 unlisted = lengths[text] - order - (stop - first)
-                by_number = weight, in_pred, seen if text else in_pred
-                norm, product = _weighted_sums(numbers, first, stop, unlisted, by_number, default, clip)
+                counts = CosineCounts(weight, in_pred, seen if text else in_pred)
+                norm, product = _weighted_sums(numbers, first, stop, unlisted, counts, default, clip)
                 for i in range(first, stop):
                     seen[numbers[uint64(i)]] = 0
                     in_row[numbers[uint64(i)]] += 1
                 if text == 0:
                     pred_norm = norm
                 elif product:
-                    penalty = penalties[min(abs(lengths[text] - lengths[0]), len(penalties) - 1)]
-                    similarity = 10 * (product / math.sqrt(pred_norm * norm) * penalty)
+                    factor = by_gap[min(abs(lengths[text] - lengths[0]), len(by_gap) - 1)]
+                    similarity = overall * (product / math.sqrt(pred_norm * norm) * factor)
                     out[row, order] += np.int64(np.rint(similarity * _SCALE))
 
             if order + 1 < out.shape[1]:
                 for number in range(distinct + 1):
                     flag[number] = (in_row[number] > 1) | (weight[number] != default)
-                next_order(lists, bounds, texts, numbers, flag, weight)
+                next_order(lists, texts, numbers, flag, weight)
 
 
-def cider_similarities(pairs: Pairs, last: int, weights: KeyTable, penalties: Tensor, clip: bool) -> Tensor:
-    out, settings = np.zeros((pairs.shape[0], last), np.int64), (table_arrays(weights), penalties.numpy(), clip)
-    for_rows(_similarity_loop, len(out), 4 * tokens_in(pairs), *map(arrays, pairs), *settings, out)
+def weighted_cosines(pairs: Pairs, last: int, weights: KeyTable, scaling: Scaling, clip: bool) -> Tensor:
+    out = np.zeros((pairs.shape[0], last), np.int64)
+    settings = CosineSettings(scaling.by_gap.numpy(), scaling.overall, clip)
+    for_rows(_cosines_loop, len(out), 4 * tokens_in(pairs), *map(arrays, pairs), table_arrays(weights), settings, out)
     return torch.from_numpy(out)
