@@ -1,12 +1,10 @@
-"""The primitives for all pairs against the textbook. The Triton interpreter runs these too."""
+"""Seeded pools of texts, for the tests of the primitives for all pairs."""
 
 import random
-from collections import Counter
 
 import numpy as np
 import torch
 
-from tgmetrics_gpu import ops
 from tgmetrics_gpu.ops.runtime.pools import Pools
 from tgmetrics_gpu.ops.runtime.probes import VOCABULARY
 from tgmetrics_gpu.ops.runtime.rows import Rows
@@ -46,35 +44,3 @@ def random_case(engine, shape, width, vocabulary, ref_width=None):
 
 def each_pair(score, candidates, references):
     return [[[score(a, b) for b in refs] for a in preds] for preds, refs in zip(candidates, references, strict=True)]
-
-
-def ngrams(text, order):
-    return Counter(tuple(text[at : at + order]) for at in range(len(text) - order + 1))
-
-
-def check_matches(engine, shape, width, vocabulary, first=1, last=3):
-    pools, *sides = random_case(engine, shape, width, vocabulary)
-    found = ops.match_all_pairs(engine.backend, pools, first, last)
-    assert found.dtype == torch.int32
-    for order, matches in zip(range(first, last + 1), found.tolist(), strict=True):
-        counted = ([[ngrams(text, order) for text in pool] for pool in side] for side in sides)
-        assert matches == each_pair(lambda a, b: (a & b).total(), *counted)
-
-
-def check_equal_texts(engine, width):
-    """Pools of two equal texts have the most shared features that there can be."""
-    text = list(range(width))
-    pairs, singles = (as_rows([[text] * size] * 2, engine.device) for size in (2, 1))
-    for pools in (Pools(pairs), Pools(singles, pairs)):
-        assert ops.match_all_pairs(engine.backend, pools, 1, 1).unique().tolist() == [width]
-
-
-def check_others(engine, shape, width, vocabulary, last=3):
-    pools, texts, _ = random_case(engine, shape, width, vocabulary)
-    wanted = np.zeros((*shape, last), int)
-    for source, at, nth in np.ndindex(wanted.shape):
-        most = Counter()
-        for other in texts[source][:at] + texts[source][at + 1 :]:
-            most |= ngrams(other, nth + 1)
-        wanted[source, at, nth] = (ngrams(texts[source][at], nth + 1) & most).total()
-    assert ops.match_others(engine.backend, pools.candidates, last).tolist() == wanted.tolist()

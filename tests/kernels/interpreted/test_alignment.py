@@ -107,3 +107,8 @@ def test_programs_take_several_pairs_if_scratch_is_short(engine, monkeypatch):
     monkeypatch.setattr(union, "MAX_SCRATCH", 250)
     checks.check_union(engine, 6, "two", 0.3, batch=3, usual_width=4)
     checks.check_align(engine, 5, "two", batch=3, usual_width=4)
+
+
+@pytest.mark.parametrize("vocabulary", VOCABULARIES)
+def test_lcs_of_rows_whose_width_is_a_loose_bound(engine, vocabulary):
+    checks.check_lcs(engine, 70, vocabulary, batch=3, ref_width=12, usual_width=16)

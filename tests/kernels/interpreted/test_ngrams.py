@@ -1,29 +1,29 @@
 import pytest
 
-from tests.ops import properties
+from tests.ops.ngrams import checks
 from tests.ops.properties import VOCABULARIES
-from tgmetrics_gpu.kernels.runtime import launch as common
+from tgmetrics_gpu.kernels.runtime import launch
 
 # Each block's widest row, and the narrowest of the next. Past 2,048 keys go through a hash table.
 EDGES = [128, 129, 256, 257, 512, 513, 1024, 1025, 2048, 2049]
 every_weighing = pytest.mark.parametrize(
-    "check", [properties.check_cider, properties.check_nist, properties.check_repeats]
+    "check", [checks.check_cosines, checks.check_information, checks.check_repeats]
 )
 
 
 @pytest.mark.parametrize("vocabulary", VOCABULARIES)
 @pytest.mark.parametrize("width", [1, 32, 33])
 def test_short_rows(engine, width, vocabulary):
-    properties.check_match(engine, width, vocabulary, batch=3, orders=(1, 2))
+    checks.check_match(engine, width, vocabulary, batch=3, orders=(1, 2))
 
 
 def test_high_orders(engine):
-    properties.check_match(engine, 20, "two", batch=2, orders=(4, 6))
+    checks.check_match(engine, 20, "two", batch=2, orders=(4, 6))
 
 
 @pytest.mark.parametrize("width", EDGES)
 def test_block_edges(engine, width):
-    properties.check_match(engine, width, "huge", batch=1, orders=(2, 2))
+    checks.check_match(engine, width, "huge", batch=1, orders=(2, 2))
 
 
 @every_weighing
@@ -33,7 +33,37 @@ def test_weighing(engine, check, width, vocabulary):
 
 
 def test_programs_that_take_several_rows(engine, monkeypatch):
-    monkeypatch.setattr(common, "MAX_SCRATCH", 400)
-    properties.check_match(engine, 20, "two", batch=3, orders=(2, 3), usual_width=20)
-    properties.check_cider(engine, 20, "two", batch=3, orders=3, usual_width=20)
-    properties.check_nist(engine, 20, "two", batch=3, orders=3, usual_width=20)
+    monkeypatch.setattr(launch, "MAX_SCRATCH", 400)
+    checks.check_match(engine, 20, "two", batch=3, orders=(2, 3), usual_width=20)
+    checks.check_cosines(engine, 20, "two", batch=3, orders=3, usual_width=20)
+    checks.check_information(engine, 20, "two", batch=3, orders=3, usual_width=20)
+
+
+def test_pools_whose_every_feature_is_shared_fill_their_words(engine):
+    checks.check_equal_texts(engine, 65)
+
+
+def test_programs_take_several_texts_if_scratch_is_short(engine, monkeypatch):
+    monkeypatch.setattr(launch, "MAX_SCRATCH", 60)
+    checks.check_all_pairs(engine, (2, 2, 2), 9, 2, last=2)
+    checks.check_others(engine, (2, 3), 9, 2, last=1)
+
+
+def test_programs_take_several_pairs_if_scratch_is_short(engine, monkeypatch):
+    monkeypatch.setattr(launch, "MAX_SCRATCH", 100)
+    checks.check_classes(engine, 9, "wide", batch=3, usual_width=4)
+
+
+def test_classes(engine):
+    checks.check_classes(engine, 129, "wide", batch=3)
+
+
+@pytest.mark.parametrize(("width", "vocabulary"), [(1, "one"), (9, "huge"), (130, "two")])
+def test_equality(engine, width, vocabulary):
+    checks.check_equality(engine, width, vocabulary, batch=3)
+
+
+@pytest.mark.parametrize("vocabulary", VOCABULARIES)
+def test_rows_whose_width_is_a_loose_bound(engine, vocabulary):
+    for width, usual in ((1, 1), (140, 16), (520, 300)):
+        checks.check_match(engine, width, vocabulary, batch=3, orders=(1, 2), usual_width=usual)

@@ -7,8 +7,8 @@ import triton.language as tl
 from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpreterBuilder
 
-from tests.ops import properties
 from tests.ops.alignment.checks import check_lcs
+from tests.ops.ngrams.checks import check_match
 from tgmetrics_gpu.kernels.alignment import bit_masks as masks
 from tgmetrics_gpu.kernels.alignment import lcs
 from tgmetrics_gpu.kernels.ngrams import sorted_keys
@@ -94,4 +94,4 @@ def test_a_table_that_is_filled_without_barriers_is_found(engine, monkeypatch):
 def test_padding_that_sorts_first_is_found(engine, monkeypatch):
     monkeypatch.setattr(sorted_keys, "_LAST_KEY", tl.constexpr(-(2**62)))
     with pytest.raises(AssertionError):
-        properties.check_match(engine, 20, "wide", batch=2, orders=(1, 1))
+        check_match(engine, 20, "wide", batch=2, orders=(1, 1))

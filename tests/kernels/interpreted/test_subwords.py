@@ -10,8 +10,6 @@ import tgmetrics_gpu as tg
 from tests.cases import SUBWORDS
 from tests.helpers import corpus, need, need_wordnet, pad, pad_references, plain, pretrained_tokenizer
 from tests.made_up import FAMILIES
-from tests.ops import properties
-from tests.ops.alignment.checks import check_lcs
 from tests.ops.overlap_properties import check_every_option
 from tests.text import word_properties
 from tests.text.word_properties import small_tokenizer
@@ -76,13 +74,6 @@ def test_byte_runs_across_the_edge_of_a_block(engine):
 
 def test_a_row_of_far_more_words_than_tokens(engine):
     word_properties.check_degenerate_rows(engine, 6)
-
-
-@pytest.mark.parametrize("vocabulary", properties.VOCABULARIES)
-def test_rows_whose_width_is_a_loose_bound(engine, vocabulary):
-    for width, usual in ((1, 1), (140, 16), (520, 300)):
-        properties.check_match(engine, width, vocabulary, batch=3, orders=(1, 2), usual_width=usual)
-    check_lcs(engine, 70, vocabulary, batch=3, ref_width=12, usual_width=16)
 
 
 def test_no_option_is_passed_over(engine):
