@@ -69,7 +69,7 @@ def test_hidden_states_need_at_most_128_mib_at_once(monkeypatch):
     sizes, run = [], Kernel._launch
 
     def watched(self, grid, *args, **options):
-        sizes.extend(arg.nbytes for arg in args if torch.is_tensor(arg) and arg.dtype == torch.float32)
+        sizes.extend(arg.nbytes for arg in self.flatten(*args) if torch.is_tensor(arg) and arg.dtype == torch.float32)
         run(self, grid, *args, **options)
 
     monkeypatch.setattr(Kernel, "_launch", watched)
