@@ -101,6 +101,11 @@ def test_docstrings():
             outcome = doctest.testmod(importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)))
             assert not outcome.failed
             tried += outcome.attempted
+    # The public classes name a package as their module, where `doctest` looks once they have been loaded.
+    for package in (tg, tg.integrations):
+        assert all(getattr(package, name) for name in package.__all__)
+        failed, attempted = doctest.testmod(package)
+        assert attempted > 0 == failed
     assert tried > 10
 
 

@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tgmetrics_gpu import compat as compat  # Serves the module paths of earlier releases.
 from tgmetrics_gpu._version import __version__
 from tgmetrics_gpu._warnings import BackendWarning, ScoreError, ScoreWarning
+from tgmetrics_gpu.stored import old_names as _old_names
 
 if TYPE_CHECKING:
     from tgmetrics_gpu import analysis, functional, integrations, sweep
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         ROUGEScore,
         SQuADScore,
         WordErrorRate,
+        synced,
     )
 
 __all__ = [
@@ -53,14 +54,17 @@ __all__ = [
     "functional",
     "integrations",
     "sweep",
+    "synced",
 ]
+
+_old_names.install()
 
 
 def __getattr__(name: str) -> Any:
     # Names load on first use: torchmetrics takes seconds to import, and brings optional packages with it.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name.islower():
+    if name in ("analysis", "functional", "integrations", "sweep"):
         return importlib.import_module(f"{__name__}.{name}")
     module = "core.table" if name == "NgramTable" else "metrics"
     globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)

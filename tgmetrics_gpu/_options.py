@@ -69,3 +69,17 @@ def lists_only_options(function: _Function) -> _Function:
     signature = inspect.signature(lists_options(function))
     function.__signature__ = signature.replace(parameters=list(signature.parameters.values())[:-1])  # type: ignore[attr-defined]
     return function
+
+
+def hides_options(*names: str) -> Callable[[_Function], _Function]:
+    """Take the shared options that a metric refuses out of the signature that `lists_options` made."""
+
+    def hide(function: _Function) -> _Function:
+        signature = inspect.signature(function)
+        shown = [parameter for name, parameter in signature.parameters.items() if name not in names]
+        function.__signature__ = signature.replace(parameters=shown)  # type: ignore[attr-defined]
+        for name in names:
+            del function.__annotations__[name]
+        return function
+
+    return hide

@@ -17,6 +17,7 @@ from tests.functional.tiny_encoders import ARCHITECTURES, write_encoder
 from tests.helpers import need
 from tgmetrics_gpu.functional import bert_score
 from tgmetrics_gpu.functional._bert_score.encoder_defaults import LAYERS, tuned_layer
+from tgmetrics_gpu.stored.states import earlier_digests
 
 WANTED = {name: torch.tensor(scores) for name, scores in json.loads(SAMPLE.read_text()).items()}
 pytestmark = [
@@ -202,7 +203,7 @@ def test_the_advice_for_an_unknown_model_can_be_followed(folder):
 def test_state_keeps_the_name_that_the_first_release_gave_it(folder, name, digest):
     """That release put a space before BART's texts, and had lower limits for XLM and DeBERTa."""
     metric = tg.BERTScore(model_name_or_path=folder(name), num_layers=2, idf=REFS[:1] + PREDS[::4])
-    assert metric.scorer.digest(released=True) == digest != metric.scorer.digest()
+    assert earlier_digests(metric.scorer)[0] == digest != metric.scorer.digest()
 
 
 # Commit 24f34b8 gives these models today's scores of PREDS, but for a literal <mask>. None is split by sentencepiece,

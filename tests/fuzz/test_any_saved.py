@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import tgmetrics_gpu as tg
 from tests import peers
-from tests.compat.test_compatibility import fed
 from tests.fuzz.strategies import damaged, more, or_refused, places
 from tests.helpers import ROOT, plain
+from tests.stored.first_release import fed
 from tgmetrics_gpu.kernels.constants import COUNTERS
 from tgmetrics_gpu.sweep.store import MetricStats, Store, UnreadableError
 

@@ -415,7 +415,6 @@ def test_wrong_batches(batch, error, message):
 
 
 def test_docstrings():
-    for module in (integrations.reward, integrations.trainer):
-        outcome = doctest.testmod(module)
-        assert outcome.attempted
-        assert not outcome.failed
+    outcome = doctest.testmod(integrations)
+    assert outcome.attempted >= 5
+    assert not outcome.failed

@@ -101,7 +101,7 @@ def test_masked_rows_are_absent_and_a_row_without_a_reference_is_in_no_group():
 
 def test_a_repeated_id_with_other_contents_stands_once():
     with pytest.warns(tg.ScoreWarning, match="other contents"):
-        assert unigrams(sample_ids=[1, 0, 1, 0]).per_sample()[0].tolist() == [0, 1]
+        assert unigrams(target=["a b"] * 4, sample_ids=[1, 0, 1, 0]).per_sample()[0].tolist() == [0, 1]
 
 
 def test_groups_are_scored_by_the_table_of_the_whole_corpus(wmt):

@@ -10,9 +10,9 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 import tgmetrics_gpu as tg
-from tests.compat.released_pickles import TEXTS
-from tests.compat.test_compatibility import SAMPLES, STORED, fed
 from tests.helpers import need, plain
+from tests.stored.first_release import SAMPLES, STORED, TEXTS, fed
+from tgmetrics_gpu.metrics import distributed_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 
@@ -78,3 +78,12 @@ def test_a_setting_that_the_keys_lack_is_checked_by_the_label(tmp_path):
     with pytest.raises(ValueError, match="other settings"):
         other.metric.merge_state(saved.metric.state_dict())
     assert not other.metric.update_count
+
+
+def test_a_pytorch_whose_internals_have_changed_is_refused_by_name(tmp_path, monkeypatch):
+    assert distributed_checkpoint._has_known_internals()
+    monkeypatch.setattr(distributed_checkpoint, "_has_known_internals", lambda: False)
+    model = holding(tg.BLEUScore())
+    assert len(model.state_dict()) == 4
+    with pytest.raises(RuntimeError, match="cannot load a metric's state"):
+        dcp.save({"model": model}, checkpoint_id=tmp_path)

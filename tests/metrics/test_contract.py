@@ -111,6 +111,11 @@ def test_a_call_for_each_row_equals_the_function_and_updates(case, batch, option
     assert (plain(metric.compute()), metric.update_count) == (plain(updated.compute()), 1)
 
 
+def empty(case):
+    """Where lower is better, 0 would look perfect."""
+    return case.empty if case.metric.higher_is_better else float("nan")
+
+
 def test_no_data_warns(case, batch):
     metric = fed(case, batch)
     metric.reset()
@@ -120,7 +125,7 @@ def test_no_data_warns(case, batch):
     for source in (metric.compute, case.make().compute, lambda: case.call(*part(batch, []))):
         with pytest.warns(tg.ScoreWarning, match="no data"):
             values = [value.item() for value in tensors(source())]
-        assert values == pytest.approx([case.empty] * len(values), nan_ok=True)
+        assert values == pytest.approx([empty(case)] * len(values), nan_ok=True)
     assert all(value.shape == (0,) for value in tensors(case.call(*part(batch, []), reduction="none")))
 
 
@@ -179,14 +184,15 @@ def test_nothing_is_behind_the_score_of_no_data(case):
             metric.interval(),
         )
     assert (details["rows"], ids.shape, tensors(scores)[0].shape, groups) == (0, (0,), (0,), {})
-    assert [tensors(end)[0].item() for end in ends] == pytest.approx([case.empty] * 2, nan_ok=True)
+    assert [tensors(end)[0].item() for end in ends] == pytest.approx([empty(case)] * 2, nan_ok=True)
 
 
 def test_which_of_two_rows_with_one_id_counts_does_not_depend_on_order(case, batch):
     results = []
     for order in (list(range(ROWS)), list(reversed(range(ROWS)))):
+        preds, target = part(batch[:1], order), part(batch[1:], [at - at % 2 for at in order])
         with pytest.warns(tg.ScoreWarning, match="other contents"):
-            results.append(plain(case.call(*part(batch, order), sample_ids=[at // 2 for at in order])))
+            results.append(plain(case.call(*preds, *target, sample_ids=[at // 2 for at in order])))
     assert results[0] == case.close_to(results[1])
 
 

@@ -12,6 +12,7 @@ import tgmetrics_gpu as tg
 from tests.cases import SUBWORDS
 
 IDS = torch.arange(4, 16).view(6, 2)
+LAGGING_GROUPS = tuple(map(int, torchmetrics.__version__.split(".")[:2])) < (1, 9)
 COLLECTIONS = [torchmetrics.MetricCollection, tg.MetricCollection]
 
 
@@ -71,9 +72,10 @@ def test_other_wrappers_keep_rows_together():
 
 @pytest.mark.parametrize("kind", COLLECTIONS)
 @pytest.mark.parametrize("sample_ids", [None, [0]])
+@pytest.mark.skipif(LAGGING_GROUPS, reason="this torchmetrics updates a group's members only when they are read")
 def test_every_member_of_a_compute_group_has_the_signature_of_its_rows(kind, sample_ids):
     members = {"a": bleu(), "b": bleu()}
-    collection = kind(members)
+    collection = kind(members, compute_groups=[["a", "b"]])
     for text, unit in [("a b", "words"), ("a b", "words"), ([1, 2], "ids"), ("a b", "words")]:
         collection.reset()
         collection.update([text], [text], sample_ids=sample_ids)
@@ -86,8 +88,9 @@ def test_every_member_of_a_compute_group_has_the_signature_of_its_rows(kind, sam
 
 
 @pytest.mark.parametrize("kind", COLLECTIONS)
-def test_a_checkpoint_of_a_compute_group_holds_every_members_rows(kind):
-    collection, resumed = (kind({"a": bleu(), "b": bleu()}) for _ in range(2))
+@pytest.mark.parametrize("groups", [True] if LAGGING_GROUPS else [True, [["a", "b"]]])
+def test_a_checkpoint_of_a_compute_group_holds_every_members_rows(kind, groups):
+    collection, resumed = (kind({"a": bleu(), "b": bleu()}, compute_groups=groups) for _ in range(2))
     collection.persistent(True)
     for pred in (1, 2, 2, 2):
         collection.update([[pred]], [[1]])
@@ -105,3 +108,10 @@ def test_the_signature_follows_a_state_that_is_set_or_synced():
     assert metric.signature == source.signature
     with metric.sync_context():
         assert metric.signature == source.signature
+
+
+def test_a_running_window_survives_copies():
+    running = Running(bleu(), window=2)
+    for pred in (1, 1, 2):
+        running.update([[pred]], [[1]], sample_ids=[pred])
+    assert [each.compute().item() for each in (running.clone(), pickle.loads(pickle.dumps(running)))] == [0.5, 0.5]

@@ -9,11 +9,12 @@ import pytest
 import tgmetrics_gpu as tg
 from tests import made_up
 from tests.cases import tiny_encoder
-from tests.compat import release_0_1 as release
 from tests.helpers import need
+from tests.stored import release_0_1 as release
 from tests.sweep.samples import REF, A, rows_of, save
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.core import Scorer
+from tgmetrics_gpu.stored.states import earlier_digests
 from tgmetrics_gpu.sweep import row_warnings
 
 SAMPLES = release.CURRENT.parent
@@ -50,9 +51,8 @@ def after_upgrade(folder, monkeypatch):
 
     def run(system, **options):
         with monkeypatch.context() as patch:
-            digest = Scorer.digest
-            patch.setattr(Scorer, "digest", lambda self, released=False: digest(self, released=True))
-            patch.setattr(Scorer, "earlier_digests", lambda self: [])
+            patch.setattr(Scorer, "digest", lambda scorer: earlier_digests(scorer)[0])
+            patch.setattr("tgmetrics_gpu.sweep.metrics.reusable_digests", lambda scorer: [])
             patch.setattr(row_warnings, "check", lambda *_: None)
             sweep.score({"x": system}, out="saved", resamples=2, **options)
         assert list(folder.glob("saved/*.npz"))

@@ -12,7 +12,6 @@ from typing_extensions import Self, TypedDict
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import declared, with_defaults
 from tgmetrics_gpu._version import __version__
-from tgmetrics_gpu.core import releases
 from tgmetrics_gpu.core.formulas import Formula, Totals, mean_of
 from tgmetrics_gpu.inputs import IDS, Batch, BatchOptions, InputOptions, Reader
 from tgmetrics_gpu.kernels.constants import COUNTERS
@@ -24,6 +23,8 @@ from tgmetrics_gpu.text.words import rows_by_rule
 
 Scores = dict[str, Tensor]
 Result = Tensor | Scores
+# Like a scorer's `revision`, for how every metric reads text.
+_READER_REVISION = 1
 
 
 class RowStatistics(NamedTuple):
@@ -179,24 +180,10 @@ class Scorer(abc.ABC):
             return values[0 if output is None else self.keys.index(output)]
         return dict(zip(self.keys, values.unbind(), strict=True))
 
-    def digest(self, released: bool = False) -> str:
-        """A hash of the settings and the revision, without the version or the back end.
-
-        With `released`, it is the first release's hash of these options, which names their saved state.
-        """
-        if released:
-            return _hash(self.name, releases.settings_in_0_1(self.released_settings()))
-        revisions = {"revision": (self.revision, releases.READER_REVISION)} if self.reader or self.revision else {}
-        return _hash(self.name, self.settings() | revisions)
-
-    def earlier_digests(self) -> list[str]:
-        """The digests of these options in earlier releases, if their results still hold for rows that `is_plain`."""
-        digests = self.digest(released=True), _hash(self.name, releases.settings_in_0_1(self.settings()))
-        return [] if self.revision else list(dict.fromkeys(digests))
-
-    def is_plain(self, predictions: list[str], references: list[list[str]]) -> bool:
-        """Whether earlier releases read these rows as this one does."""
-        return self.reader is None or releases.are_read_alike(self.reader, self.settings(), predictions, references)
+    def digest(self) -> str:
+        """A hash of the settings and the revision, without the version or the back end."""
+        revision = {"revision": revision_of(self)} if self.reader or self.revision else {}
+        return hash_settings(self.name, self.settings() | revision)
 
     def settings_in(self, unit: str) -> dict[str, Any]:
         """The settings that apply to one unit."""
@@ -212,7 +199,12 @@ class Scorer(abc.ABC):
         return _describe(self.name, {"unit": unit, **settings, "version": __version__})
 
 
-def _hash(name: str, settings: dict[str, Any]) -> str:
+def revision_of(scorer: Scorer) -> tuple[int, int]:
+    """It changes when a release corrects the metric's values: in the scorer itself, or in how text is read."""
+    return scorer.revision, _READER_REVISION if scorer.reader else 0
+
+
+def hash_settings(name: str, settings: dict[str, Any]) -> str:
     return hashlib.sha256(_describe(name, settings).encode()).hexdigest()[:12]
 
 

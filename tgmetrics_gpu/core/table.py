@@ -43,9 +43,12 @@ class NgramTable:
         dropped: The EOS and ignored ids that were left out of a table of ids.
 
     Example:
+        >>> import torch
         >>> NgramTable.fit(torch.tensor([[5, 6, 7], [5, 8, 0]]), n_gram=2, pad_id=0)
         NgramTable(unit='ids', n_gram=2, rows=2, ngrams=7)
     """
+
+    __module__ = "tgmetrics_gpu"  # Pickles name it there, so that it can move.
 
     def __init__(
         self,

@@ -65,9 +65,6 @@ class BitsPerByteScorer(PerplexityScorer):
         self._tokenizer_digest = vocabulary_of(self.tokenizer).digest
         self._token_sizes(torch.device("cpu"))
 
-    def __deepcopy__(self, memo: dict) -> "BitsPerByteScorer":
-        return self  # It never changes, and a copy of the tokenizer would need a new table.
-
     def _token_sizes(self, device: torch.device) -> TokenSizes:
         if (sizes := vocabulary_of(self.tokenizer).token_sizes(device)) is None:
             raise ValueError(

@@ -6,7 +6,7 @@ from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu._options import Default, hides_options, lists_options
 from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
 from tgmetrics_gpu.core.formulas import Formula, PairMatches, Totals, lengths_of_pair
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
@@ -202,6 +202,7 @@ class ChrfScorer(TextScorer):
         return Formula(_formula, self.step_settings)
 
 
+@hides_options("tokenize", "keep_eos")
 @lists_options
 def chrf(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """chrF from 0 to 1, equal to sacrebleu's divided by 100. White space is left out.

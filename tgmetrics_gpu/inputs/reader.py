@@ -24,7 +24,6 @@ from tgmetrics_gpu.ops.runtime.rows import check_width
 from tgmetrics_gpu.ops.words.search import NO_SEARCH, Search
 from tgmetrics_gpu.text import answers
 from tgmetrics_gpu.text.normalizer import Normalizer
-from tgmetrics_gpu.text.tokenizers import Tokenizer
 from tgmetrics_gpu.text.vocabulary import Vocabulary, vocabulary_of
 from tgmetrics_gpu.text.words import WordRule
 
@@ -126,9 +125,6 @@ class Reader:
         )
         return always | {name: value for name, value in given.items() if value}
 
-    def __deepcopy__(self, memo: dict) -> "Reader":
-        return self  # It never changes, and a copy of the tokenizer would need a new table.
-
     @property
     def opaque(self) -> object:
         """A function among the options, which `settings` cannot describe in full."""
@@ -139,13 +135,6 @@ class Reader:
         """Whether the options suggest ids or words, before there is data."""
         has_ids = self.needs_ids or self.padding_stated or self.eos or self.blank or type(self.answer_after) is int
         return IDS if has_ids and not self.needs_text else WORDS
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Fill in what older pickles lack, or have under another name."""
-        blank = None if state["tokenizer"] is None else Tokenizer(state["tokenizer"]).ctc_blank_id
-        older = {"with_chars": state.pop("spelled", False), "released_settings": state["settings"]}
-        older |= {"answer_after": None, "normalizer": None}
-        self.__dict__.update(older | {"blank": () if blank is None else (blank,)} | state)
 
     def vocabulary(self, thorough: bool = False) -> Vocabulary | None:
         return None if self.tokenizer is None else vocabulary_of(self.tokenizer, thorough)

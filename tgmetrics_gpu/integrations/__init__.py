@@ -5,5 +5,10 @@ Importing this loads no optional package. So torchmetrics, which would bring tra
 
 from tgmetrics_gpu.integrations.reward import reward_function
 from tgmetrics_gpu.integrations.trainer import TrainerMetrics
+from tgmetrics_gpu.stored import old_names
 
 __all__ = ["TrainerMetrics", "reward_function"]
+
+# Pickles name them here, so that they can move.
+TrainerMetrics.__module__ = reward_function.__module__ = __name__
+old_names.install()

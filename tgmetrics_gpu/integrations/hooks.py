@@ -250,6 +250,6 @@ def _recording_fused_outputs(model: torch.nn.Module, has_fused_head: bool) -> It
 
 def copy_that_syncs(metric: "ScoreMetric") -> "ScoreMetric":
     """A copy that syncs over all ranks. It shares the scorer, which may hold a table or a model."""
-    copied = copy.deepcopy(metric, {id(metric.scorer): metric.scorer, id(metric.process_group): None})
+    copied = copy.deepcopy(metric, {id(metric.process_group): None})
     copied.sync_on_compute = copied._to_sync = True
     return copied

@@ -1,5 +1,6 @@
 """A metric as a reward for TRL's trainers."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -72,17 +73,20 @@ def reward_function(
             "Put the references in a column of another name, such as 'reference'."
         )
     extractor = None if extract is None else Extractor(extract, scorer.reader)
-    return _Reward(metric, reference_column if scorer.needs_references else None, name, extractor)
+    return Reward(metric, reference_column if scorer.needs_references else None, name, extractor)
 
 
-class _Reward:
+class Reward:
     """A plain callable class: TRL would take an `nn.Module` for a reward model, and a closure cannot be pickled."""
-
-    # What an older pickle lacks.
-    extractor: Extractor | None = None
 
     def __init__(self, metric: "ScoreMetric", column: str | None, name: str, extractor: Extractor | None) -> None:
         self.metric, self.column, self.__name__, self.extractor = metric, column, name, extractor
+
+    def __reduce__(self) -> tuple:
+        """A pickle holds only the call of `reward_function` that makes it."""
+        options: Any = {"reference_column": self.column, "name": self.__name__}
+        extract = self.extractor and self.extractor.extract
+        return functools.partial(reward_function, extract=extract, **options), (self.metric,)
 
     def __call__(
         self, *, completions: Sequence[Any], completion_ids: Sequence[Any] | None = None, **columns: Any

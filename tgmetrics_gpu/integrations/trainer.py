@@ -38,7 +38,6 @@ class TrainerMetrics:
         ('bleu', 'rougeL_fmeasure')
     """
 
-    # What an older pickle lacks.
     _generate: dict[str, Any] | None = None
     _max_rows: int | None = None
 
@@ -57,6 +56,12 @@ class TrainerMetrics:
             self._max_rows = _checks.integer("max_rows", max_rows, least=1)
             if generate is None:
                 raise ValueError("`max_rows` limits the rows that `generate` answers. Pass that too, or neither.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_named": list(map(tuple, self._named))}  # A pickle names no internal class.
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _named=[Named(*each) for each in attributes["_named"]])
 
     @property
     def names(self) -> tuple[str, ...]:

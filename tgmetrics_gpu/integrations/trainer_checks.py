@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._overrides import overrides
 from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.integrations import loaders, models, outputs
 from tgmetrics_gpu.integrations.deduplication import Deduplicator
@@ -119,10 +120,8 @@ def _check_logits_metric(trainer: Any, named: Named) -> None:
 
 
 def _check_text_metric(trainer: Any, named: Named, generates: bool) -> None:
-    from tgmetrics_gpu.metrics.base import is_library_method
-
     (metric, (name, *_)), scorer = named, named.metric.scorer
-    if scorer.takes != "text" and is_library_method(type(metric).update):
+    if scorer.takes != "text" and not overrides(metric, "update"):
         raise ValueError(f"{name} takes {scorer.takes}, which a trainer does not give. Use `BERTScore`.")
     is_ctc, has_guesses = IdSettings.of(scorer.reader).is_ctc, trainer.preprocess_logits_for_metrics is not None
     if is_ctc and generates:
@@ -135,7 +134,7 @@ def _check_text_metric(trainer: Any, named: Named, generates: bool) -> None:
             )
         if not has_guesses:
             raise no_ids(name, trainer.model)
-    if (reader := scorer.reader) is None or not is_library_method(type(metric).update):
+    if (reader := scorer.reader) is None or overrides(metric, "update"):
         return
     ids = torch.zeros(1, 1, dtype=torch.int64)
     try:

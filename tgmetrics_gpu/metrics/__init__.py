@@ -1,5 +1,6 @@
 """Each metric as a `torchmetrics.Metric`."""
 
+from tgmetrics_gpu.metrics.base import synced
 from tgmetrics_gpu.metrics.classes import (
     BERTScore,
     BLEUScore,
@@ -16,6 +17,7 @@ from tgmetrics_gpu.metrics.classes import (
 )
 from tgmetrics_gpu.metrics.collection import MetricCollection
 from tgmetrics_gpu.metrics.perplexity import BitsPerByte, Perplexity
+from tgmetrics_gpu.stored import old_names
 
 __all__ = [
     "BERTScore",
@@ -33,4 +35,9 @@ __all__ = [
     "RepetitionRate",
     "SQuADScore",
     "WordErrorRate",
+    "synced",
 ]
+
+for _name in __all__:
+    globals()[_name].__module__ = "tgmetrics_gpu"  # Pickles name the classes there, so that they can move.
+old_names.install()

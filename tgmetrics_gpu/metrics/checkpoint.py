@@ -4,91 +4,104 @@ The last four counters of the saved sums are a label: the rank that saved them, 
 and the digest of the settings and the revision. All four are 0 in a running state.
 """
 
+import functools
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu import _checks
-from tgmetrics_gpu.core import Scorer, releases
-from tgmetrics_gpu.core.scorer import _hash
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.kernels.constants import COUNTERS, OUTDATED
-from tgmetrics_gpu.metrics.callers import caller
-from tgmetrics_gpu.metrics.loaded import TOTAL, UNKNOWN, Loaded, Share, fingerprint
+from tgmetrics_gpu.metrics.origin import TOTAL, UNKNOWN, Origin, Share
 from tgmetrics_gpu.metrics.state import State
+from tgmetrics_gpu.stored.states import earlier_digests, is_outdated
 
+# Part of the keys. A release that changes the layout raises it, and reads the older ones.
+FORMAT_VERSION = 1
 _LABEL = slice(COUNTERS - 4, COUNTERS)
 
 
 class OtherSettingsError(ValueError):
-    """The state has the right key, but its label names other settings."""
+    """The state has the right keys, but its label names other settings."""
 
 
-class _Resizable(Tensor):
-    """Kept rows, which take the saved length when `torch.distributed.checkpoint` loads into them.
-
-    That loads in place, and fails the whole checkpoint over one tensor of another size. It has no hook that tells a
-    tensor the saved size, so this reads it from the function that is about to compare the two. In all else it is a
-    plain tensor, and is pickled as one.
-    """
-
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
-    def size(self, *args: Any, **kwargs: Any) -> Any:
-        frame = caller()
-        if frame.f_code.co_name == "create_default_local_load_plan" and "md" in frame.f_locals:
-            saved = frame.f_locals["md"].size
-            if saved != self.shape:
-                self.set_(self.new_zeros(saved))  # type: ignore[call-overload]
-        return super().size(*args, **kwargs)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.as_subclass(Tensor).__reduce_ex__(protocol)
-
-    def __deepcopy__(self, memo: dict) -> Tensor:
-        return self.clone().as_subclass(_Resizable)
+def state_names(digest: str) -> tuple[str, str]:
+    """The names of the sums and of the kept rows, for the digest of a metric's settings."""
+    return f"sums_v{FORMAT_VERSION}_{digest}", f"kept_v{FORMAT_VERSION}_{digest}"
 
 
-def save(state: State, share: Share, digest: int, is_reset: bool = False) -> tuple[Tensor, Tensor]:
-    """The labelled sums and the kept rows."""
-    sums, record = state.sums.clone(), state.one_record()
-    # A resumed state keeps its fingerprint, so that rows which were loaded twice are still found after this save.
-    inherited = max(state.loaded.fingerprint, 0)
-    found = 0 if share == UNKNOWN else inherited or fingerprint(share, sums, [record], is_reset)
-    sums[_LABEL] = torch.tensor([*share, found, digest], device="cpu")
-    return sums, record.as_subclass(_Resizable)
-
-
-def parse(scorer: Scorer, sums: Any, records: Any) -> State:
-    """A state from its sums, and one record or a list of them. Only types and shapes are checked."""
-    records = [records.clone()] if isinstance(records, Tensor) else records
-    if not (isinstance(records, list) and all(isinstance(part, Tensor) for part in [sums, *records])):
-        raise ValueError(f"The state must be a tensor and a list of them, got {_checks.show((sums, records))}.")
-    records, shape = [record for record in records if record.numel()], [COUNTERS + scorer.size]
-    if list(sums.shape) != shape or any(part.dtype != torch.int64 for part in [sums, *records]):
-        raise ValueError(
-            f"The state must be int64, with sums of shape {shape}, got "
-            f"{_checks.show(sums)}. Casting a checkpoint's tensors to floats loses a metric's counts."
-        )
-    return State(scorer, sums, records)
-
-
-def load(scorer: Scorer, sums: Any, records: Any, takes_total: bool) -> State:
-    """What `save` gave, or ValueError. All ranks but one leave out the total of all ranks, so that it counts once."""
-    state = parse(scorer, sums, records).check()
-    rank, ranks, found, saved_digest = state.sums[_LABEL].tolist()
-    is_earlier = saved_digest != int(scorer.digest(), 16)
-    if is_earlier and saved_digest not in (0, int(_hash(scorer.name, releases.settings_in_0_1(scorer.settings())), 16)):
-        raise OtherSettingsError(f"The state was saved by a metric with other settings than {scorer.signature()}.")
-    if rank >= max(ranks, 1) or ranks > 2**24:
-        raise ValueError(f"The state is damaged: it comes from rank {rank} of {ranks}.")
-    state.sums[_LABEL] = 0
-    if is_earlier and releases.is_outdated(scorer, state.counts(), lambda: state.all_sums(state.sums.device).tolist()):
+def mark_if_outdated(state: State) -> None:
+    """For the state of an earlier release: have `compute` refuse it if today's code would score its rows otherwise."""
+    if is_outdated(state.scorer, state.counts(), lambda: state.all_sums(state.sums.device).tolist()):
         state.sums[OUTDATED] = 1
-    share, unit = Share(rank, ranks), state.unit_in_counts()
-    found = found or fingerprint(share, state.sums, state.records)
+
+
+def resumed(state: State, share: Share, fingerprint: int, takes_total: bool) -> State:
+    """This rank's state after it has loaded that one. Only one rank takes a total, so that its rows count once."""
+    state.unit, fingerprint = state.unit_in_counts(), fingerprint or state.fingerprint(share)
     if share == TOTAL and not takes_total:
-        state.clear()
-        found = -found
-    state.unit, state.loaded = unit, Loaded(share, found)
+        state, fingerprint = State(state.scorer, torch.zeros_like(state.sums), (), state.unit), -fingerprint
+    state.origin, state.is_reset = Origin(share, fingerprint), not fingerprint
     return state
+
+
+class Checkpoints:
+    """Writes and reads the saved states of metrics with one scorer's settings."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer, self.digest = scorer, scorer.digest()
+
+    @functools.cached_property
+    def _earlier_digests(self) -> list[str]:
+        return earlier_digests(self.scorer)
+
+    @property
+    def keys(self) -> tuple[str, str]:
+        """They stay the first release's, since `torch.distributed.checkpoint` loads only the keys that a model has."""
+        return state_names(self._earlier_digests[0])
+
+    def save(self, state: State, share: Share) -> tuple[Tensor, Tensor]:
+        """The labelled sums and the kept rows."""
+        saved = State(self.scorer, state.sums, [state.one_record()])
+        # A resumed state keeps its fingerprint, so that rows which were loaded twice are still found after this save.
+        inherited = max(state.origin.fingerprint, 0)
+        fingerprint = 0 if share == UNKNOWN else inherited or saved.fingerprint(share, not state.is_reset)
+        saved.sums[_LABEL] = torch.tensor([*share, fingerprint, int(self.digest, 16)], device="cpu")
+        return saved.sums, saved.records[0]
+
+    def find(self, saved: Mapping[str, Any], prefix: str = "") -> list[str]:
+        """The two keys of this metric's state in a state dict or a `metric_state`, or none."""
+        candidates = (state_names(digest) for digest in (self.digest, *self._earlier_digests))
+        return next(([prefix + name for name in names] for names in candidates if prefix + names[0] in saved), [])
+
+    def load(self, saved: Mapping[str, Any], keys: list[str], takes_total: bool) -> State:
+        """The state under the keys that `find` gave, or ValueError."""
+        sums, records = map(saved.get, keys)
+        state = State.parse(self.scorer, sums, records).check()
+        rank, ranks, fingerprint, label = state.sums[_LABEL].tolist()
+        # A `metric_state` has no label, nor have most states of earlier releases.
+        digest = f"{label:012x}" if label else keys[0].rpartition("_")[2]
+        if digest not in (self.digest, *self._earlier_digests):
+            raise OtherSettingsError(
+                f"The state was saved by a metric with other settings than {self.scorer.signature()}."
+            )
+        if rank >= max(ranks, 1) or ranks > 2**24:
+            raise ValueError(f"The state is damaged: it comes from rank {rank} of {ranks}.")
+        state.sums[_LABEL] = 0
+        if digest != self.digest:
+            mark_if_outdated(state)
+        is_running = isinstance(records, list) and not label
+        return state if is_running else resumed(state, Share(rank, ranks), fingerprint, takes_total)
+
+    def report_unloaded(self, keys: Iterable[str], prefix: str, errors: list[str]) -> None:
+        """Explain each of a state dict's remaining keys that is some metric's state."""
+        for key in keys:
+            found = re.fullmatch(re.escape(prefix) + r"sums_v(\d+)_[0-9a-f]+", key)
+            if found and int(found[1]) > FORMAT_VERSION:
+                errors.append(f"{key} was saved by a newer release of tgmetrics-gpu. Upgrade to load it.")
+            elif found:
+                signature = self.scorer.signature()
+                warn(f"{key} was saved by a metric with other settings than {signature}, and is not loaded.")

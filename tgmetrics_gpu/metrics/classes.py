@@ -5,7 +5,7 @@ from typing import Any, overload
 from torch import Tensor
 from typing_extensions import Unpack
 
-from tgmetrics_gpu._options import lists_options
+from tgmetrics_gpu._options import hides_options, lists_options
 from tgmetrics_gpu.core import Scores
 from tgmetrics_gpu.functional._bert_score.plot import plot_pair
 from tgmetrics_gpu.functional._bert_score.scorer import BertOptions, BertScorer
@@ -19,7 +19,7 @@ from tgmetrics_gpu.functional._q_score.scorer import QOptions, QScorer
 from tgmetrics_gpu.functional._repetition import RepetitionOptions, RepetitionScorer
 from tgmetrics_gpu.functional._rouge import RougeOptions, RougeScorer
 from tgmetrics_gpu.functional._squad import SquadScorer
-from tgmetrics_gpu.metrics.computed import ResultT
+from tgmetrics_gpu.metrics.base import ResultT
 from tgmetrics_gpu.metrics.text_metric import ReferenceFreeMetric, TextMetric, TextMetricOptions
 
 
@@ -144,6 +144,7 @@ class CHRFScore(TextMetric[Tensor]):
     scorer_type = ChrfScorer
     plot_upper_bound = 1.0
 
+    @hides_options("tokenize", "keep_eos")
     @lists_options
     def __init__(self, **options: Unpack[_ChrfArguments]) -> None:
         super().__init__(options)
@@ -165,6 +166,7 @@ class QScore(TextMetric[ResultT]):
     def __init__(self: "QScore[Scores]", *, output: None = None, **options: Unpack[_QArguments]) -> None: ...
     @overload
     def __init__(self: "QScore[Tensor]", *, output: str, **options: Unpack[_QArguments]) -> None: ...
+    @hides_options("keep_eos")
     @lists_options
     def __init__(self, *, output: str | None = None, **options: Unpack[_QArguments]) -> None:
         super().__init__(options, output)
@@ -187,6 +189,7 @@ class BERTScore(TextMetric[ResultT]):
     def __init__(self: "BERTScore[Scores]", *, output: None = None, **options: Unpack[_BertArguments]) -> None: ...
     @overload
     def __init__(self: "BERTScore[Tensor]", *, output: str, **options: Unpack[_BertArguments]) -> None: ...
+    @hides_options("tokenize", "keep_eos")
     @lists_options
     def __init__(self, *, output: str | None = None, **options: Unpack[_BertArguments]) -> None:
         super().__init__(options, output)

@@ -7,9 +7,8 @@ import torchmetrics
 from torchmetrics.metric import CompositionalMetric
 
 from tgmetrics_gpu._eager import outside_compile
+from tgmetrics_gpu._overrides import overrides
 from tgmetrics_gpu.inputs import batch_cache
-from tgmetrics_gpu.metrics.base import ScoreMetric
-from tgmetrics_gpu.metrics.computed import is_library_method
 
 
 def _taken_by(metric: Any, kwargs: dict[str, Any]) -> list[str]:
@@ -35,10 +34,8 @@ class MetricCollection(torchmetrics.MetricCollection):
         for name in kwargs.keys() - {name for member in members for name in _taken_by(member, kwargs)}:
             value = f"={kwargs[name]!r}" if name == "reduction" else ""
             raise TypeError(f"No metric in the collection takes `{name}{value}`.")
-        # Any other member might edit the batch before the next one reads it.
-        read_only = all(isinstance(each, ScoreMetric) for each in members) and all(
-            is_library_method(method) for each in members for method in (each.update, each.forward)
-        )
+        # Any method but the library's own might edit the batch before the next member reads it.
+        read_only = not any(overrides(member, "update", "forward") for member in members)
         return batch_cache() if read_only else contextlib.nullcontext()
 
     @outside_compile

@@ -8,6 +8,7 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import lists_only_options, lists_options
+from tgmetrics_gpu._overrides import built_in
 from tgmetrics_gpu.core import Reduction
 from tgmetrics_gpu.functional._bits_per_byte import BitsPerByteOptions, BitsPerByteScorer
 from tgmetrics_gpu.functional._perplexity import PerplexityOptions, PerplexityScorer
@@ -15,8 +16,8 @@ from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.distributed import gathered, is_sharded
 from tgmetrics_gpu.inputs.log_probs import LogProbsOptions
 from tgmetrics_gpu.inputs.logits import LogitsOptions, read_logits, read_output_layer
-from tgmetrics_gpu.metrics import sync
 from tgmetrics_gpu.metrics.base import MetricOptions, ScoreMetric
+from tgmetrics_gpu.metrics.collectives import WEIGHT, Call, Ranks
 
 
 class _PerplexityArguments(PerplexityOptions, BackendOptions, MetricOptions): ...
@@ -30,12 +31,14 @@ class LossMetric(ScoreMetric[Tensor]):
 
     scorer: PerplexityScorer
 
+    @built_in
     @outside_compile
     @lists_only_options
     def update(self, preds: Floats, target: Array, **options: Unpack[LogitsOptions]) -> None:
         """Add `[B, T, V]` or `[N, V]` logits, which are read once and not copied."""
         self._read_and_update(preds, target, options)
 
+    @built_in
     @outside_compile
     @lists_only_options
     def forward(
@@ -102,7 +105,7 @@ class LossMetric(ScoreMetric[Tensor]):
             return
         group = dist.group.WORLD if self.process_group is None else self.process_group
         if dist.get_rank(group) >= 0 and set(mesh.mesh.flatten().tolist()) == set(dist.get_process_group_ranks(group)):
-            sync.agree(self._state, sync.Call(sync.WEIGHT, self._site), None, group)
+            Ranks(group).agree(self._state, Call(WEIGHT))
 
 
 class Perplexity(LossMetric):

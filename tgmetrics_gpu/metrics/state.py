@@ -1,26 +1,21 @@
 """A metric's running state."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu import ops
+from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.core import RowStatistics, Scorer, deferred, evaluate
 from tgmetrics_gpu.inputs import IDS, WORDS
 from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, SCORED
-from tgmetrics_gpu.metrics.loaded import Loaded
+from tgmetrics_gpu.metrics.origin import Origin, Share, hash_of
 from tgmetrics_gpu.ops.runtime.backends import capturing
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
-# Part of the name of saved state. A release that changes the layout raises it, and reads the older ones.
-FORMAT_VERSION = 1
-
-
-def state_names(digest: str) -> tuple[str, str]:
-    """The names of the sums and of the kept rows, for the digest of a metric's settings."""
-    return f"sums_v{FORMAT_VERSION}_{digest}", f"kept_v{FORMAT_VERSION}_{digest}"
+_NO_ROWS = (0,) * COUNTERS
 
 
 def _is_mostly_absent(text: Pairs | None) -> bool:
@@ -30,41 +25,89 @@ def _is_mostly_absent(text: Pairs | None) -> bool:
 
 
 class State:
-    """The int64 sums of most rows, and records of those that are deferred to `compute`.
+    """The rows that a metric has seen: most as int64 sums, and the rest as records that `compute` adds up.
 
-    The sums change in place, so that a CUDA graph that recorded an update stays valid.
+    A row is kept in a record if it has a sample id, or if its score depends on the whole corpus. The sums change in
+    place, so that a CUDA graph that recorded an update stays valid.
     """
 
-    loaded = Loaded()  # For pickles that have none.
-    computed_counts: Sequence[int] = (0,) * COUNTERS
-    """How many rows of all ranks had each flag at the last `compute`."""
-
-    def __init__(
-        self, scorer: Scorer, sums: Tensor, records: list[Tensor], unit: str | None = None, loaded: Loaded = loaded
-    ) -> None:
-        self.scorer, self.records, self.unit, self.loaded = scorer, list(records), unit, loaded
+    def __init__(self, scorer: Scorer, sums: Tensor, records: Sequence[Tensor] = (), unit: str | None = None) -> None:
+        self.scorer, self.records, self.unit = scorer, list(records), unit
         # A tensor made under inference mode could not be updated outside it.
         with torch.inference_mode(False):
             self.sums = sums.clone()
+        self.origin = Origin()
+        self.is_reset = False
+        """Whether `reset()` was the last thing done. All ranks do that together, so the others are then empty too."""
+        self.computed_counts: Sequence[int] = _NO_ROWS
+        """How many rows of all ranks had each flag at the last `compute`."""
 
     @classmethod
     def empty(cls, scorer: Scorer, device: torch.device) -> "State":
-        return cls(scorer, torch.zeros(COUNTERS + scorer.size, dtype=torch.int64, device=device), [])
+        return cls(scorer, torch.zeros(COUNTERS + scorer.size, dtype=torch.int64, device=device))
+
+    @classmethod
+    def parse(cls, scorer: Scorer, sums: Any, records: Any) -> "State":
+        """From a user's sums, and one record or a list of them. Only types and shapes are checked."""
+        records = [records.clone()] if isinstance(records, Tensor) else records
+        if not (isinstance(records, list) and all(isinstance(part, Tensor) for part in [sums, *records])):
+            raise ValueError(f"The state must be a tensor and a list of them, got {_checks.show((sums, records))}.")
+        records, shape = [record for record in records if record.numel()], [COUNTERS + scorer.size]
+        if list(sums.shape) != shape or any(part.dtype != torch.int64 for part in [sums, *records]):
+            raise ValueError(
+                f"The state must be int64, with sums of shape {shape}, got "
+                f"{_checks.show(sums)}. Casting a checkpoint's tensors to floats loses a metric's counts."
+            )
+        return cls(scorer, sums, records)
+
+    def check(self) -> "State":
+        """Raise if a loaded or merged state is damaged. Call it before changing anything."""
+        if any(part.is_meta for part in (self.sums, *self.records)):
+            raise ValueError("The state is on the meta device, where it has no values.")
+        if (self.sums[:COUNTERS] < 0).any():
+            raise ValueError("The state is damaged: it counts fewer than 0 rows.")
+        self.deferred_rows()
+        return self
+
+    def as_dict(self) -> dict[str, Any]:
+        """Only tensors and built-in types, for pickles."""
+        rows = {"sums": self.sums, "records": self.records, "unit": self.unit}
+        return rows | {"origin": self.origin.numbers(), "is_reset": self.is_reset}
+
+    @classmethod
+    def from_dict(cls, scorer: Scorer, values: Mapping[str, Any]) -> "State":
+        state = cls(scorer, values["sums"], values["records"], values["unit"])
+        state.origin, state.is_reset = Origin.of(values["origin"]), values["is_reset"]
+        return state
+
+    # Changes
 
     def to(self, device: torch.device) -> "State":
         if device == self.sums.device:
             return self
-        if self.sums.is_meta:
-            return State.empty(self.scorer, device)
-        return State(self.scorer, self.sums.to(device), self.records, self.unit, self.loaded)
+        moved = State.empty(self.scorer, device)
+        if not self.sums.is_meta:
+            moved.replace(self)
+        return moved
+
+    def replace(self, other: "State") -> None:
+        """Take all that another state holds, but keep the memory of the sums."""
+        self.sums.copy_(other.sums)
+        self.records, self.unit, self.origin = list(other.records), other.unit, other.origin
+        self.is_reset, self.computed_counts = other.is_reset, other.computed_counts
 
     def clear(self) -> None:
         self.sums.zero_()
-        self.records, self.unit, self.loaded = [], None, Loaded()
-        self.computed_counts = State.computed_counts
+        self.records, self.unit, self.origin = [], None, Origin()
+        self.is_reset, self.computed_counts = True, _NO_ROWS
+
+    def merge(self, other: "State") -> None:
+        self.unit, self.is_reset = self.unit or other.unit or other.unit_in_counts(), False
+        self.sums.add_(other.sums.to(self.sums.device))
+        self.records += other.records
 
     def add(self, rows: RowStatistics, on_cpu: bool) -> None:
-        """Take in a batch on this state's device."""
+        """Take in a batch on this state's device. With `on_cpu`, rows that are kept move to the host."""
         if not evaluate.is_deferred(self.scorer, rows):
             ops.add_up(self.scorer.backend, rows.flags, rows.statistics, self.sums)
             return
@@ -85,28 +128,47 @@ class State:
                 record = deferred.encode(kept, backend)
         self.records.append(record)
 
-    def merge(self, other: "State") -> None:
-        self.unit = self.unit or other.unit or other.unit_in_counts()
-        self.sums.add_(other.sums.to(self.sums.device))
-        self.records += other.records
+    def add_and_score(self, rows: RowStatistics, per_row: bool, on_cpu: bool) -> Tensor:
+        """`add`, and return the batch's `[results]` or `[results, B]` values. An error leaves the state as it was."""
+        scorer = self.scorer
+        if per_row:
+            evaluate.warn_if_batch_is_corpus(scorer, rows)
+        if evaluate.is_deferred(scorer, rows):
+            if per_row:
+                values = evaluate.kept_row_values(scorer, rows)
+            else:
+                values = evaluate.corpus_values(scorer, evaluate.sum_batch(scorer, rows)[0])
+            self.add(rows, on_cpu)
+            return values
+        # One launch both sums the batch and adds it to the state, so a failure after it must be undone.
+        sums = ops.add_up(scorer.backend, rows.flags, rows.statistics, self.sums)
+        try:
+            if per_row:
+                return evaluate.row_values(scorer, rows.flags, rows.statistics, sums)
+            return evaluate.corpus_values(scorer, sums)
+        except BaseException:
+            self.sums.sub_(sums)
+            raise
+
+    # Questions. They all wait for the device.
+
+    def has_rows(self) -> bool:
+        return not self.sums.is_meta and (any(map(len, self.records)) or bool(self.sums.any()))
+
+    def fingerprint(self, share: Share, others_may_have_rows: bool = False) -> int:
+        """The `Origin.fingerprint` of this state if it is saved as that share."""
+        if self.has_rows() or (others_may_have_rows and share.ranks > 1 and not self.sums.is_meta):
+            return hash_of(share, [self.sums, *self.records])
+        return 0
 
     def deferred_rows(self) -> deferred.DeferredRows:
         needs_corpus = self.scorer.needs_corpus
         return deferred.decode(self.records, 0 if needs_corpus else self.scorer.size, needs_corpus)
 
-    def check(self) -> "State":
-        """Raise if a loaded or merged state is damaged. Call it before changing anything."""
-        if any(part.is_meta for part in (self.sums, *self.records)):
-            raise ValueError("The state is on the meta device, where it has no values.")
-        if (self.sums[:COUNTERS] < 0).any():
-            raise ValueError("The state is damaged: it counts fewer than 0 rows.")
-        self.deferred_rows()
-        return self
-
     def counts(self) -> list[int]:
-        """How many rows have each flag, with the kept ones. It waits for the device."""
+        """How many rows have each flag, the kept ones included."""
         if self.sums.is_meta or any(record.is_meta for record in self.records):
-            return [0] * COUNTERS
+            return list(_NO_ROWS)
         counts = self.sums[:COUNTERS].cpu().numpy()
         if self.records:
             flags, rows = np.unique(self.deferred_rows().flags.numpy(), return_counts=True)
@@ -121,7 +183,7 @@ class State:
         return WORDS if counts[IN_WORDS] else IDS if counts[SCORED] else None
 
     def one_record(self) -> Tensor:
-        """The deferred rows on the CPU, without their padding."""
+        """The kept rows on the CPU, without their padding."""
         if not self.records:
             return torch.empty(0, dtype=torch.int64, device="cpu")
         return deferred.encode(self.deferred_rows(), self.scorer.backend)

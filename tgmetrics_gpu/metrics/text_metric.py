@@ -6,10 +6,10 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import lists_only_options
+from tgmetrics_gpu._overrides import built_in
 from tgmetrics_gpu.core import Reduction
 from tgmetrics_gpu.inputs import BatchOptions, InputOptions, Texts
-from tgmetrics_gpu.metrics.base import MetricOptions, ScoreMetric
-from tgmetrics_gpu.metrics.computed import ResultT
+from tgmetrics_gpu.metrics.base import MetricOptions, ResultT, ScoreMetric
 
 
 class TextMetricOptions(InputOptions, MetricOptions):
@@ -17,6 +17,7 @@ class TextMetricOptions(InputOptions, MetricOptions):
 
 
 class TextMetric(ScoreMetric[ResultT]):
+    @built_in
     @outside_compile
     @lists_only_options
     def update(self, preds: Texts, target: Texts, **options: Unpack[BatchOptions]) -> None:
@@ -34,6 +35,7 @@ class TextMetric(ScoreMetric[ResultT]):
         """
         self._read_and_update(preds, target, options)
 
+    @built_in
     @outside_compile
     @lists_only_options
     def forward(
@@ -52,12 +54,14 @@ class TextMetric(ScoreMetric[ResultT]):
 class ReferenceFreeMetric(TextMetric[ResultT]):
     """A metric of the predictions alone. It ignores `target` and `target_mask`, which a collection passes to all."""
 
+    @built_in
     @outside_compile
     @lists_only_options
     def update(self, preds: Texts, target: Texts | None = None, **options: Unpack[BatchOptions]) -> None:
         """Add a batch, as `TextMetric.update` describes."""
         self._read_and_update(preds, None, options)
 
+    @built_in
     @outside_compile
     @lists_only_options
     def forward(

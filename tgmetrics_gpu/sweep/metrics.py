@@ -19,6 +19,7 @@ from tgmetrics_gpu.functional._perplexity import PerplexityScorer
 from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.inputs.layout import PREDS, TARGET
 from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
+from tgmetrics_gpu.stored.sweep_results import reusable_digests
 from tgmetrics_gpu.sweep import row_warnings
 from tgmetrics_gpu.sweep.misreadings import AsScored
 from tgmetrics_gpu.sweep.source import checksum, digest_of
@@ -50,9 +51,7 @@ class SweepMetric:
 
         Empty if an option cannot be hashed.
         """
-        today, earlier, reader = self.scorer.digest(), self.scorer.earlier_digests(), self.scorer.reader
-        if reader is not None and reader.blank:  # The first release took a CTC tokenizer's frames for text.
-            earlier = earlier[-1:]
+        today, earlier = self.scorer.digest(), reusable_digests(self.scorer)
         # Earlier results are checked before they are reused, so today's need a key of their own.
         digests = [digest_of(today) if today in earlier else today, *earlier]
         if self.scorer.opaque is None:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -76,12 +76,6 @@ class Lexicon:
 
     def __len__(self) -> int:
         return max((len(known.table.keys) for known in self._known.values()), default=0)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_known": {}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        Lexicon.__init__(self, state["_describe"], state["_limit"], state.get("_eos_value", EOS_WORD))
 
     def _known_on(self, device: torch.device) -> _Known:
         return self._known.get(device) or self._known.setdefault(device, _Known.nothing(device))

@@ -100,7 +100,7 @@ def check_all_listed(unlisted_rows: int) -> None:
 
 
 def _ask(tagger: Callable[[str], Any], words: list[str]) -> Tensor:
-    """The class that `tagger` gives each word. Pickles refer to this function by its name."""
+    """The class that `tagger` gives each word."""
     return _integers([class_number(tagger(word), word) for word in words])
 
 

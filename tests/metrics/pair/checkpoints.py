@@ -30,7 +30,7 @@ from tests.metrics.pair.common import (
     sharded,
     total,
 )
-from tgmetrics_gpu.metrics.loaded import UNKNOWN
+from tgmetrics_gpu.metrics.origin import UNKNOWN
 
 
 def loaded(kind, state, **options):
@@ -87,7 +87,11 @@ def one_ranks_state_on_all_is_refused():
 def a_rank_without_data_is_refused_unless_it_was_reset():
     model = Model("sums", [0][:RANK])
     is_refused(loaded("sums", from_rank(0, model.state_dict())).feed([1]))
+    is_refused(from_rank(0, model))
+    unused = from_rank(0, bleu())  # A pickle of a metric that was never used passes on only its options.
+    assert unused(*RIGHT).item() == unused.compute().item() == 1
     model.metric.reset()
+    finishes_exactly(from_rank(0, copy.deepcopy(model)).feed(range(RANK, 5, 2)))
     resumed = loaded("sums", from_rank(0, model.state_dict()))
     finishes_exactly(loaded("sums", from_rank(0, resumed.state_dict())).feed(range(RANK, 5, 2)))
     model.metric.update(*[EMPTY, RIGHT][RANK])
@@ -117,7 +121,7 @@ def state_of_the_release_or_of_one_process():
         finishes_exactly(Model(kind) if RANK else loaded(kind, state))
         finishes_exactly(loaded(kind, torch.load(FOLDER / f"synced-{kind}.pt", weights_only=True)))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("tgmetrics_gpu.metrics.stored.own_share", lambda group: UNKNOWN)
+            patch.setattr("tgmetrics_gpu.metrics.base.own_share", lambda group: UNKNOWN)
             unlabelled = halfway(kind).state_dict()
         finishes_exactly(loaded(kind, unlabelled))
 
@@ -143,16 +147,15 @@ def shares_are_merged_by_hand():
 
 @check
 def the_documented_way_resumes_exactly():
-    synced = documented("synced")["synced"]
     for kind in KINDS:
         model = halfway(kind)
-        with synced(model):
+        with tg.synced(model):
             state = model.state_dict()
             dcp.save({"model": model}, checkpoint_id=FOLDER / f"total-{kind}")
         finishes_exactly(model)
         model = loaded(kind, from_rank(0, state))
         finishes_exactly(loaded(kind, model.state_dict()))
-        with synced(model.feed([5][RANK:])):
+        with tg.synced(model.feed([5][RANK:])):
             again = model.state_dict()
         assert loaded(kind, again).feed([6][RANK:]).score() == total(kind)
         dcp.load({"model": (model := Model(kind, [9]))}, checkpoint_id=FOLDER / f"total-{kind}")
@@ -189,10 +192,10 @@ def a_right_row_on_one_rank_and_a_wrong_one_on_the_other():
         return collection
 
     saved, resumed = model(), model()
-    for _ in range(2):  # From the second update on, "bleu" and "same" are a compute group.
+    for _ in range(2):
         saved.update(*[RIGHT, WRONG][RANK])
     dcp.save({"model": saved}, checkpoint_id=FOLDER / "collection-share")
-    with documented("synced")["synced"](saved):
+    with tg.synced(saved):
         dcp.save({"model": saved}, checkpoint_id=FOLDER / "collection-total")
 
     dcp.load({"model": resumed}, checkpoint_id=FOLDER / "collection-share")
@@ -249,7 +252,7 @@ def pytorchs_recipe_for_a_sharded_model():
 @check
 def lightning_checkpoints():
     lightning, hook = need("lightning.pytorch"), documented("on_save_checkpoint")
-    hook |= documented("synced")
+    hook["tg"] = tg
 
     class Module(lightning.LightningModule):
         def __init__(self, saves_total):

@@ -34,13 +34,6 @@ def collectives_that_do_not_belong_together_raise():
             metric.sync() if RANK else metric.compute()
         assert metric.compute().item() == 0.5
 
-    first, second = bleu(), bleu()
-    first.update(*RIGHT), second.update(*WRONG)
-    for metric in (second, first) if RANK else (first, second):
-        with pytest.raises(ValueError, match="several metrics with the settings"):
-            metric.compute()
-    assert (first.compute().item(), second.compute().item()) == (1, 0)
-
 
 @check
 def ranks_that_rightly_differ_raise_nothing():

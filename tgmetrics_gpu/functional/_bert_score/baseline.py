@@ -8,7 +8,7 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._eager import outside_compile
-from tgmetrics_gpu._options import lists_options
+from tgmetrics_gpu._options import hides_options, lists_options
 from tgmetrics_gpu.core.evaluate import evaluate
 from tgmetrics_gpu.functional._bert_score.baseline_files import write_baseline
 from tgmetrics_gpu.functional._bert_score.scorer import BertOptions, BertScorer
@@ -19,6 +19,7 @@ class _Arguments(BertOptions, InputOptions): ...
 
 
 @outside_compile
+@hides_options("tokenize", "keep_eos")
 @lists_options
 def bert_score_baseline(
     texts: Sequence[str],

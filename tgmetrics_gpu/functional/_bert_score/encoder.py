@@ -117,14 +117,6 @@ class Encoder:
     def suitability(self) -> Suitability:
         return Suitability(self.tokenizer, self._tokenize)
 
-    def __deepcopy__(self, memo: dict) -> "Encoder":
-        return self
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if "_tokenize" not in state:  # A pickle from the first release
-            self._tokenize = encoder_tokens.like_bert_score(self.tokenizer, self._model()[0].config)
-
     def as_first_released(self, max_length: int | None) -> "Encoder":
         """A copy that splits and cuts texts as the first release did. The names of saved state depend on both."""
         released, model = copy.copy(self), self._model()[0]

@@ -13,13 +13,13 @@ from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu._options import Default, hides_options, lists_options
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import FunctionOptions, Result, Scores, evaluate_function, register
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline
 from tgmetrics_gpu.functional._bert_score.encoder import Encoder
 from tgmetrics_gpu.functional._bert_score.encoder_defaults import MODELS
-from tgmetrics_gpu.functional._bert_score.greedy import GreedyScorer
+from tgmetrics_gpu.functional._bert_score.greedy import GreedyScorer, check_baseline
 from tgmetrics_gpu.functional._bert_score.suitability import is_mostly_not_latin
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import FOREIGN_IDS, NOT_LATIN, SCORED, TRUNCATED, UNREADABLE
@@ -43,7 +43,7 @@ class BertOptions(TypedDict, total=False):
     lang: Annotated[str | None, Default(None)]
     num_layers: Annotated[int | None, Default(None)]
     idf: Annotated[Any, Default(False)]
-    rescale_with_baseline: Annotated[bool, Default(False)]
+    rescale_with_baseline: Annotated[bool | tuple[float, ...], Default(False)]
     baseline_path: Annotated[str | os.PathLike[str] | None, Default(None)]
     batch_size: Annotated[int, Default(64)]
     max_length: Annotated[int | None, Default(None)]
@@ -88,14 +88,16 @@ class BertScorer(GreedyScorer):
             raise TypeError(f"`lang` must be a language code such as 'en', got {_checks.show(lang)}.")
         self.batch_size = _checks.integer("batch_size", own["batch_size"], least=1)
         self.verbose = _checks.flag("verbose", own["verbose"])
-        rescale = _checks.flag("rescale_with_baseline", own["rescale_with_baseline"])
-        rescale |= own["baseline_path"] is not None
         lang = lang.lower()
         lang = lang if lang in MODELS else lang.replace("_", "-").partition("-")[0]
         self.encoder = encoder = Encoder(
             source, own["model"], model_tokenizer, lang, own["num_layers"], own["max_length"], own["model_dtype"]
         )
-        baseline = find_baseline(own["baseline_path"], lang, encoder.name, encoder.layers) if rescale else None
+        rescale, path, baseline = own["rescale_with_baseline"], own["baseline_path"], None
+        if isinstance(rescale, tuple) and path is None:
+            baseline = check_baseline(rescale)
+        elif _checks.flag("rescale_with_baseline", rescale) or path is not None:
+            baseline = find_baseline(path, lang, encoder.name, encoder.layers)
         super().__init__(baseline, options.get("backend"))
         self.opaque = encoder.held or (encoder if model_tokenizer is not None or os.path.isdir(source or "") else None)
 
@@ -107,7 +109,10 @@ class BertScorer(GreedyScorer):
         weights[encoder.unweighted] = 0
         released = encoder.as_first_released(own["max_length"])
         self._released = released.settings()
-        if not isinstance(idf, bool | np.bool_):
+        if isinstance(idf, Tensor) and idf.is_floating_point() and idf.shape == weights.shape:
+            weights = idf.detach().to(weights, copy=True)
+            self._idf = self._released["idf"] = _digest(weights)
+        elif not isinstance(idf, bool | np.bool_):
             batch = self.reader.read_references(idf, None, _CPU, name="idf")
             refs, released_refs = (self._encode(each, batch, "idf").rows.to(_CPU) for each in (encoder, released))
             weights = _idf_weights(encoder, refs)
@@ -306,6 +311,7 @@ def _with_encoders_ids(options: InputOptions, encoder: Encoder) -> InputOptions:
 def bert_score(preds: Texts, target: Texts, *, output: None = None, **options: Unpack[_Arguments]) -> Scores: ...
 @overload
 def bert_score(preds: Texts, target: Texts, *, output: str, **options: Unpack[_Arguments]) -> Tensor: ...
+@hides_options("tokenize", "keep_eos")
 @lists_options
 def bert_score(preds: Texts, target: Texts, *, output: str | None = None, **options: Unpack[_Arguments]) -> Result:
     """BERTScore precision, recall and F1. With several references, each takes its own best.
@@ -319,8 +325,10 @@ def bert_score(preds: Texts, target: Texts, *, output: str | None = None, **opti
         lang: The language, which picks the default model and the baseline. Without it or a model, English is
             assumed, and references that are mostly not in Latin letters are refused.
         num_layers: The layer whose output is compared; 0 is the embeddings. By default, bert_score's.
-        idf: Weigh tokens by rarity: True to fit that on `target`, or the texts to fit it on.
-        rescale_with_baseline: Map the score of random pairs to 0.
+        idf: Weigh tokens by rarity: True to fit that on `target`, the texts to fit it on, or a float tensor with
+            the weight of each id.
+        rescale_with_baseline: Map the score of random pairs to 0: True for the built-in baseline, or the tuple that
+            `bert_score_baseline` returns.
         baseline_path: Rescale by this file in bert_score's format. `bert_score_baseline` writes one.
         batch_size: The most texts that the encoder takes at once.
         max_length: Texts are cut to this many tokens, with a warning. By default, the encoder's limit.

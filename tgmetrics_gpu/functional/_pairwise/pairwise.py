@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._eager import outside_compile
+from tgmetrics_gpu._overrides import overrides
 from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.functional._bert_score.pairs import bert_score_pairs
 from tgmetrics_gpu.functional._bert_score.scorer import BertScorer
@@ -58,8 +59,7 @@ def _check_metric(metric: Any) -> tuple[Scorer, str | None]:
 
 def _fast_route(metric: Any) -> Callable[..., counted.Scored] | None:
     """None if the metric has none, or if a user has replaced a method that scores."""
-    modules = (getattr(getattr(metric, name), "__module__", "") for name in ("update", "forward", "compute"))
-    is_replaced = not all(module.startswith("tgmetrics_gpu.") for module in modules)
+    is_replaced = overrides(metric, "update", "forward", "compute")
     return None if is_replaced or (metric.output or "").startswith("rougeLsum") else _ROUTES.get(type(metric.scorer))
 
 

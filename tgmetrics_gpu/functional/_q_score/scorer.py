@@ -11,7 +11,7 @@ from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu._options import Default, lists_options
+from tgmetrics_gpu._options import Default, hides_options, lists_options
 from tgmetrics_gpu.core import (
     FunctionOptions,
     Result,
@@ -376,6 +376,7 @@ class QScorer(Scorer):
 def q_score(preds: Texts, target: Texts, *, output: None = None, **options: Unpack[_Arguments]) -> Scores: ...
 @overload
 def q_score(preds: Texts, target: Texts, *, output: str, **options: Unpack[_Arguments]) -> Tensor: ...
+@hides_options("keep_eos")
 @lists_options
 def q_score(preds: Texts, target: Texts, *, output: str | None = None, **options: Unpack[_Arguments]) -> Result:
     """How well generated questions keep what is needed to answer them: `delta * answerability + (1 - delta) * base`.

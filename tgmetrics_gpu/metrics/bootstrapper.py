@@ -1,8 +1,11 @@
 """Refusing the batches that torchmetrics' `BootStrapper` would resample wrongly.
 
-It indexes the first dimension of each tensor that it is given, and passes anything else on as it is.
+It indexes the first dimension of each tensor that it is given, and passes anything else on as it is. A batch does not
+show that, and the wrapper tells its metrics nothing, so a metric looks at who is copying it.
 """
 
+import sys
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,12 +13,12 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu.core import Scorer
-from tgmetrics_gpu.metrics.callers import module_of, stack
 
 
 def is_copying() -> bool:
     """Whether a `BootStrapper` is making the copies of a metric that it will feed."""
-    return any(module_of(frame) == "torchmetrics.wrappers.bootstrapping" for frame in stack())
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return "torchmetrics.wrappers.bootstrapping" in callers
 
 
 def _fault(scorer: Scorer, preds: Any, target: Any, options: Mapping[str, Any]) -> str | None:

@@ -1,12 +1,13 @@
 """State that today's code would score differently opens, and is refused until `reset()`."""
 
 import json
+import pickle
 
 import pytest
 import torch
 
 import tgmetrics_gpu as tg
-from tests.compat.release_0_1 import FIRST_REFS, OUTDATED_METRICS, SAMPLES, THOUGHTS, go_on
+from tests.stored.release_0_1 import FIRST_REFS, OUTDATED_METRICS, SAMPLES, THOUGHTS, go_on
 
 OUTDATED = [("release-0.1-outdated", name) for name in OUTDATED_METRICS if name != "cer-spaced-chinese"]
 OUTDATED.append(("24f34b8-outdated", "bleu-chinese"))
@@ -58,3 +59,19 @@ def test_todays_state_is_not_taken_for_that_of_another_word_rule():
     named.update(*OUTDATED_METRICS["bleu-chinese"][1])
     with pytest.warns(tg.ScoreWarning, match="other settings"), pytest.raises(RuntimeError, match="Unexpected key"):
         default.load_state_dict(named.state_dict())
+
+
+@pytest.mark.parametrize(("folder", "name"), [each for each in OUTDATED if each[1] != "squad-numbers"])
+def test_a_pickle_opens_as_a_default_metric_and_is_refused_until_reset(folder, name):
+    metric = pickle.loads((SAMPLES / folder / "pickles" / f"{name}.pkl").read_bytes())
+    assert_refused(metric)
+    assert_refused(pickle.loads(pickle.dumps(metric)))
+    metric.reset()
+    assert metric.signature == OUTDATED_METRICS[name][0]().signature
+    assert metric.scorer.digest() == OUTDATED_METRICS[name][0]().scorer.digest()
+
+
+def test_a_pickle_of_squad_with_rows_goes_on_under_the_official_rule():
+    metric = pickle.loads((SAMPLES / "release-0.1-outdated" / "pickles" / "squad-numbers.pkl").read_bytes())
+    assert "|tok:squad|" in metric.signature
+    assert metric.compute()["exact_match"] == 1  # It takes -12 and 1.2 for 12.

@@ -11,9 +11,6 @@ from torchmetrics.wrappers import MetricTracker, MinMaxMetric, Running
 import tgmetrics_gpu as tg
 from tests.kernels.checks.transfers import operations_without_transfers
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.core import TextScorer
-from tgmetrics_gpu.inputs import Reader
-from tgmetrics_gpu.metrics.text_metric import TextMetric
 
 RIGHT, WRONG = ([[1, 2]], [[1, 2]]), ([[3, 4]], [[1, 2]])
 
@@ -45,6 +42,7 @@ def test_an_error_in_forward_keeps_the_state_and_the_sync():
 def test_forward_does_not_copy_the_rows_kept_so_far():
     metric = rouge(backend="torch", pad_id=0).to("meta")
     ids = torch.empty(3, 4, dtype=torch.int64, device="meta")
+    metric(ids, ids)  # The first call uploads constants.
     work = [operations_without_transfers(lambda: metric(ids, ids, sample_ids=ids[:, 0])) for _ in range(5)]
     assert work[1] == work[4]
 
@@ -96,10 +94,10 @@ def test_state_is_named_by_the_settings_alone(monkeypatch):
         assert not set(other.metric_state) & set(names)
 
 
-def test_metrics_that_share_a_state_in_a_collection_add_each_batch_once():
+def test_metrics_with_equal_states_in_a_collection_stay_apart_and_add_each_batch_once():
     both = MetricCollection({"f": rouge(), "p": tg.ROUGEScore(rouge_keys="rouge1", output="rouge1_precision")})
     both.update(*RIGHT)
-    assert len(both.compute_groups) == 1
+    assert len(both.compute_groups) == 2
     both(*WRONG)
     assert {name: value.item() for name, value in both.compute().items()} == {"f": 0.5, "p": 0.5}
 
@@ -221,88 +219,13 @@ def test_a_damaged_state_is_refused_and_nothing_is_lost(damage, message):
         assert metric.compute().item() == 0.75
 
 
-class Lower(tg.ROUGEScore):
-    def update(self, preds, target, **options):
-        super().update([text.lower() for text in preds], target, **options)
-
-
-class Percent(tg.Perplexity):
-    def compute(self):
-        return 100 * super().compute()
-
-
-@pytest.mark.parametrize("keeps_rows", [False, True])
-def test_calling_a_subclass_runs_its_own_update(keeps_rows):
-    metric = Lower(output="rouge1_recall", lowercase=False, tokenize="none")
-    address = metric._state.sums.data_ptr()
-    steps = [metric(["A B"], [ref], sample_ids=[at] if keeps_rows else None) for at, ref in enumerate(["a b", "a c"])]
-    with pytest.raises(ValueError, match="rows"):
-        metric(["A", "B"], ["a"])
-    assert (*map(float, steps), metric.compute().item(), metric.update_count) == (1, 0.5, 0.75, 2)
-    assert metric._state.sums.data_ptr() == address
-    assert copy.deepcopy(metric)(["C"], ["c"]).item() == 1
-
-
-def test_calling_a_subclass_runs_its_own_compute():
-    metric, labels = Percent(shift=False), torch.zeros(1, 3, dtype=torch.int64)
-    steps = [metric(torch.zeros(1, 3, size), labels).item() for size in (2, 8)]
-    assert [*steps, metric.compute().item()] == pytest.approx([200, 800, 400])
-
-
-@pytest.mark.parametrize("columns", [1, 3])
+@pytest.mark.parametrize("columns", [2, 4])
 def test_statistics_of_the_wrong_size_are_refused(engine, columns):
     wrong = torch.ones(1, columns, dtype=torch.int64, device=engine.device)
 
-    class OwnScorer(TextScorer):
-        name, size, own_settings = "own", 2, dict
-
-        def __init__(self, inputs, own):
-            super().__init__(Reader(inputs))
-
-        def statistics(self, batch):
-            return wrong
-
-    class OwnMetric(TextMetric):
-        scorer_type = OwnScorer
-
-    metric = OwnMetric({"backend": engine.backend}).to(engine.device)
-    with pytest.raises(ValueError, match=r"must give int64 of shape \[1, 2\]"):
-        metric.update([[1]], [[1]])
+    metric = tg.WordErrorRate().to(engine.device)
     with pytest.raises(ValueError, match="do not fit"):
         ops.add_up(engine.backend, wrong[:, 0], wrong, metric._state.sums)
-
-
-def test_a_call_for_each_row_runs_a_subclass_s_own_update():
-    metric = Lower(output="rouge1_recall", lowercase=False, tokenize="none")
-    assert metric(["A B", "C"], ["a c", "c"], reduction="none").tolist() == [0.5, 1]
-    metric.update(["D"], ["e"])
-    assert (metric.compute().item(), metric.update_count) == (0.5, 2)
-    with pytest.raises(ValueError, match="Percent has its own `compute`"):
-        Percent(shift=False)(torch.zeros(1, 3, 2), [[0, 0, 0]], reduction="none")
-
-
-@pytest.mark.parametrize("parts", [[], [slice(1)], [slice(2), slice(2)]], ids=["skipped", "dropped", "repeated"])
-def test_values_that_would_not_line_up_with_the_rows_are_refused(parts):
-    class Choosy(tg.BLEUScore):
-        def update(self, preds, target):
-            for part in parts:
-                super().update(preds[part], target[part])
-
-    metric = Choosy()
-    with pytest.raises(ValueError, match="has no value for each row"):
-        metric([[1], [2]], [[1], [2]], reduction="none")
-    assert metric.update_count == 0
-
-
-def test_a_subclass_keeps_a_reduction_argument_of_its_own():
-    class Own(tg.BLEUScore):
-        def update(self, preds, target, reduction=None):
-            self.seen = reduction
-            super().update(preds, target)
-
-    metric = Own(n_gram=1)
-    for reduction in ("sum", "none"):
-        assert (metric([[1], [2]], [[1], [3]], reduction=reduction).item(), metric.seen) == (0.5, reduction)
 
 
 @pytest.mark.parametrize("reduction", ["corpus", "none"])
@@ -310,8 +233,7 @@ def test_a_call_that_fails_in_its_formula_loses_nothing(monkeypatch, reduction):
     metric = rouge()
     metric.update(*RIGHT)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        for formula in ("formula", "fused_formula", "host_formula"):
-            patch.setattr(metric.scorer, formula, lambda *_, **__: 1 / 0)
+        patch.setattr(metric.scorer, "formula", lambda *_, **__: 1 / 0)
         metric(*WRONG, reduction=reduction)
     with pytest.raises(ValueError, match="`reduction` must be one of 'corpus', 'none'"):
         metric(*WRONG, reduction="mean")
@@ -327,3 +249,11 @@ def test_a_call_for_each_row_leaves_warnings_to_compute_and_runs_no_collective()
     assert not calls
     with pytest.warns(tg.ScoreWarning, match="1 row had no reference"):
         assert metric.compute().item() == 1
+
+
+def test_repr_reads_nothing_from_the_device(monkeypatch):
+    metric = tg.BLEUScore()
+    metric.update(["a"], ["a"], sample_ids=[0])
+    for name in ("cpu", "tolist", "item", "numpy"):
+        monkeypatch.setattr(torch.Tensor, name, None)
+    assert repr(metric) == "BLEUScore(unit:words|n_gram:4|smooth:exp|eff:no|tok:13a|case:mixed)"

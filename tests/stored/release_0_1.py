@@ -2,9 +2,10 @@
 
 This script writes the samples with whichever code it imports, so it uses nothing else from `tests`:
 
-    PYTHONPATH=<commit 09e873b> python tests/compat/release_0_1.py current tests/samples/release-0.1
-    PYTHONPATH=<commit 09e873b> python tests/compat/release_0_1.py outdated tests/samples/release-0.1-outdated
-    PYTHONPATH=<commit 24f34b8> python tests/compat/release_0_1.py earliest tests/samples/24f34b8-outdated
+    PYTHONPATH=<commit 09e873b> python tests/stored/release_0_1.py current tests/samples/release-0.1
+    PYTHONPATH=<commit 09e873b> python tests/stored/release_0_1.py outdated tests/samples/release-0.1-outdated
+    PYTHONPATH=<commit 24f34b8> python tests/stored/release_0_1.py earliest tests/samples/24f34b8-outdated
+    PYTHONPATH=<release 0.2.0> python tests/stored/release_0_1.py pickles tests/samples/pickles-v2
 
 The `current` samples hold scores that are still right. The others hold scores that later defaults give differently.
 In each folder, `results.json` has the values that the writing code got.
@@ -162,6 +163,7 @@ METRICS = {
 }
 # One of each class.
 CHECKPOINTED = [name for name in METRICS if "-" not in name and name != "collection"]
+PICKLED_SINCE_0_2 = [*CHECKPOINTED, "collection", "cider-table-normalize", "rouge-answer-tokenizer"]
 
 ANSWERS = [f"Let me see. <answer>{text.splitlines()[0]}</answer>" for text in PREDS]
 REWARDS = {
@@ -385,6 +387,16 @@ def _write_metrics(metrics):
     return shown
 
 
+def _write_rewards(names):
+    shown = {}
+    for name in names:
+        make, options, completions = REWARDS[name]
+        reward = tg.integrations.reward_function(make(), reference_column="answer", **options)
+        _write(f"pickles/reward-{name}.pkl", dumps(reward))
+        shown[name] = {"name": reward.__name__, "values": call_reward(reward, completions)}
+    return shown
+
+
 def _write_checkpoint(rank, store):
     """Two ranks with half of the rows each save their synced state."""
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
@@ -403,11 +415,7 @@ def write_current():
     shown = {"metrics": _write_metrics({name: (make, BATCHES[batch]()) for name, (make, batch) in METRICS.items()})}
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.spawn(_write_checkpoint, (Path(folder, "store"),), nprocs=2)
-    shown["rewards"] = {}
-    for name, (make, options, completions) in REWARDS.items():
-        reward = tg.integrations.reward_function(make(), reference_column="answer", **options)
-        _write(f"pickles/reward-{name}.pkl", dumps(reward))
-        shown["rewards"][name] = {"name": reward.__name__, "values": call_reward(reward, completions)}
+    shown["rewards"] = _write_rewards(REWARDS)
     shown["sweeps"] = {name: run_sweep(arguments, f"saved/{name}")[1] for name, arguments in SWEEPS.items()}
     return shown
 
@@ -431,9 +439,18 @@ def write_earliest():
     return _write_outdated(["bleu-chinese"], ["bleu-chinese"])
 
 
+def write_pickles():
+    """One pickle of each public class, and rewards, in the format that began with release 0.2.0."""
+    metrics = {name: (METRICS[name][0], BATCHES[METRICS[name][1]]()) for name in PICKLED_SINCE_0_2}
+    shown = {"metrics": _write_metrics(metrics), "rewards": _write_rewards(["wer", "extract"])}
+    Path("state-dicts.pt").unlink()
+    _write("pickles/table.pkl", dumps(table("words")))
+    _write("pickles/trainer-metrics.pkl", dumps(tg.integrations.TrainerMetrics({"b": tg.BLEUScore()}, generate={})))
+    return shown
+
+
 if __name__ == "__main__":
     print(f"Writing with {Path(tg.__file__).parent}")
     Path(sys.argv[2]).mkdir()
     os.chdir(sys.argv[2])
-    write = {"current": write_current, "outdated": write_outdated, "earliest": write_earliest}[sys.argv[1]]
-    _write("results.json", [json.dumps(write(), indent=1)])
+    _write("results.json", [json.dumps(globals()[f"write_{sys.argv[1]}"](), indent=1)])

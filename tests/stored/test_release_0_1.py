@@ -9,9 +9,9 @@ import torch
 import torch.distributed.checkpoint as dcp
 
 import tgmetrics_gpu as tg
-from tests.compat import release_0_1 as release
-from tests.compat.release_0_1 import BATCHES, CURRENT, METRICS, REWARDS, SWEEPS, TABLES, go_on
 from tests.helpers import need, need_wordnet, plain
+from tests.stored import release_0_1 as release
+from tests.stored.release_0_1 import BATCHES, CURRENT, METRICS, REWARDS, SWEEPS, TABLES, go_on
 
 RESULTS = json.loads((CURRENT / "results.json").read_text())
 
@@ -99,6 +99,9 @@ def test_a_sweep_reuses_the_saved_results(name, tmp_path, monkeypatch):
     before = {path: path.read_bytes() for path in out.iterdir()}
     monkeypatch.chdir(CURRENT)
     entries, shown = release.run_sweep(SWEEPS[name], out)
-    assert all(entry.reused for entry in entries)
-    assert {path: path.read_bytes() for path in out.iterdir()} == before
+    after = {path: path.read_bytes() for path in out.iterdir()}
+    # SQuAD's default rule has changed, so that one metric is scored again.
+    assert [path.name.partition("-")[0] for path in after.keys() - before.keys()] == ["squad"] * (name == "text")
+    assert before.items() <= after.items()
+    assert all(entry.reused for entry in entries) or name == "text"
     assert shown == pytest.approx(RESULTS["sweeps"][name])

@@ -1,6 +1,6 @@
-"""Metrics that a release pickled with state, and what that release got from them afterwards.
+"""Metrics that the first release pickled or saved with state, and what it got from them afterwards.
 
-`python -m tests.compat.released_pickles FOLDER` writes the samples with whichever release it imports.
+`python -m tests.stored.first_release FOLDER` writes the samples with whichever release it imports.
 """
 
 import io
@@ -13,7 +13,7 @@ import torch
 
 import tgmetrics_gpu as tg
 from tests.cases import SUBWORDS, tiny_encoder
-from tests.helpers import plain
+from tests.helpers import ROOT, plain
 
 TEXTS = (
     ["Who sat on the mat?\nThe cat.", "It is sunny"],
@@ -40,6 +40,27 @@ PICKLED = {
     "bertscore": (lambda: tg.BERTScore(**tiny_encoder()), TEXTS),
     "bertscore-idf": (lambda: tg.BERTScore(idf=True, **tiny_encoder()), TEXTS),
 }
+SAMPLES = ROOT / "tests" / "samples"
+STORED = {
+    "bleu": (lambda: tg.BLEUScore(pad_id=0, eos_id=2), IDS),
+    "rouge": (lambda: tg.ROUGEScore(rouge_keys=("rouge2", "rougeLsum")), TEXTS),
+    "cider": (tg.CIDErScore, TEXTS),
+    "cider-table": (lambda: tg.CIDErScore(table=tg.NgramTable.fit(TEXTS[1])), TEXTS),
+    "nist": (tg.NISTScore, IDS),
+    "meteor": (lambda: tg.METEORScore(stages="exact"), TEXTS),
+    "chrf": (tg.CHRFScore, TEXTS),
+    "q_score": (tg.QScore, TEXTS),
+    "perplexity": (lambda: tg.Perplexity(shift=True), LOGITS),
+}
+
+
+def fed(name):
+    """With sums, and with kept rows."""
+    make, batch = STORED[name]
+    metric = make()
+    metric.update(*batch)
+    metric.update(*batch, sample_ids=[7, 8])
+    return metric
 
 
 def dumps(value):

@@ -1,0 +1,1 @@
+"""Opening what earlier releases stored. Nothing else in the library knows about them."""
