@@ -8,6 +8,7 @@ from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
 from tgmetrics_gpu.ops.rowwise.rows import scores_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Int,
+    Int32Matrix,
     Matrix,
     Output,
     Row,
@@ -61,7 +62,7 @@ def samples_in(totals: Totals, row: Row) -> Int:
 class PairMatches(NamedTuple):
     """For a step that scores every pair of a pool. Its rows are the pairs, in the order of `[S, K, R]`."""
 
-    matches: Matrix
+    matches: Int32Matrix
     """`[orders, pairs]`."""
     lengths: Vector
     """Of the S * K candidates."""

@@ -87,8 +87,9 @@ def _probe_arguments(step: Step) -> tuple[Any, Any, int]:
             return 3
         if hasattr(kind, "_fields"):
             return kind._make(map(random, kind.__annotations__.values()))
-        shape = (_PROBE_ROWS,) * get_args(kind)[1]
-        return torch.from_numpy(rng.integers(1, 9, shape) * (rng.random(shape) < 0.7))
+        _, dimensions, dtype = get_args(kind)
+        shape = (_PROBE_ROWS,) * dimensions
+        return torch.from_numpy(rng.integers(1, 9, shape) * (rng.random(shape) < 0.7)).to(dtype)
 
     counts, settings = random(step.function.__annotations__["counts"]), step.function.__annotations__["settings"]()
     step(written := collections.defaultdict(int), 0, _as_lists(counts), settings)

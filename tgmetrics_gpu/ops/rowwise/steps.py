@@ -22,7 +22,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from torch import Tensor
+from torch import Tensor, int32, int64
 
 from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LOW_BITS
 
@@ -32,8 +32,9 @@ Int = Real = Bool = Any
 """A row's int64, float64 or truth value."""
 Output = Any
 """What `write` or `write_score` writes to."""
-# The integer tensors that a step reads, by their number of dimensions.
-Vector, Matrix, Cube = Annotated[Tensor, 1], Annotated[Tensor, 2], Annotated[Tensor, 3]
+# The tensors that a step reads, by their number of dimensions and their dtype. A step is checked on that dtype.
+Vector, Matrix, Cube = Annotated[Tensor, 1, int64], Annotated[Tensor, 2, int64], Annotated[Tensor, 3, int64]
+Int32Matrix = Annotated[Tensor, 2, int32]
 
 INFINITY = math.inf
 _SCALE, _LOW_SIZE = 2**FRACTION_BITS, 2**LOW_BITS
