@@ -62,7 +62,9 @@ def test_stems_and_sentences_equal_rouge_scores(engine, pairs):
     tool = need("rouge_score.rouge_scorer").RougeScorer(keys, use_stemmer=True)
     wanted = [tool.score(ref, pred) for pred, ref in zip(*pairs, strict=True)]
     with torch.device(engine.device):
-        found = tg.functional.rouge(*pairs, rouge_keys=keys, use_stemmer=True, reduction="none", backend=engine.backend)
+        found = tg.functional.rouge(
+            *pairs, rouge_keys=keys, tokenize="rouge", use_stemmer=True, reduction="none", backend=engine.backend
+        )
     for key in keys:
         for part in PARTS:
             assert found[f"{key}_{part}"].tolist() == pytest.approx(

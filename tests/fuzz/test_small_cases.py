@@ -43,6 +43,8 @@ def test_one_zero_byte_does_not_make_a_text_utf_16(tmp_path, encoding):
 
 def test_wide_text_that_is_too_short_to_tell_is_refused_with_the_cure(tmp_path):
     (tmp_path / "file").write_bytes("a b\n".encode("utf-16-be"))
+    assert list(read_lines(tmp_path / "file")) == ["a b"], "its line end shows the byte order"
+    (tmp_path / "file").write_bytes("a b".encode("utf-16-be"))
     with pytest.raises(FileError, match="line 1: a zero byte.*--encoding"):
         list(read_lines(tmp_path / "file"))
     assert list(read_lines(tmp_path / "file", "utf-16-be")) == ["a b"]

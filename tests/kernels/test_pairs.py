@@ -37,7 +37,9 @@ def events_of(function, size, separate):
 @pytest.mark.parametrize(("name", "options"), [*ROUTES, ("bleu", KEEPING_EOS), ("wer", KEEPING_EOS)])
 def test_events_are_few_and_do_not_grow_with_the_candidates(name, options, separate):
     function = functools.partial(tg.functional.pairwise, METRICS[name](backend="triton", **options))
-    assert events_of(function, 4, separate) == events_of(function, 1024, separate) <= 40
+    # A row without an answer keeps no EOS, and finding those rows takes three operations on each side.
+    most = 40 + 6 * (options is KEEPING_EOS and separate)
+    assert events_of(function, 4, separate) == events_of(function, 1024, separate) <= most
 
 
 @pytest.mark.parametrize("options", [IDS, SUBWORDS])

@@ -89,7 +89,9 @@ def test_a_broken_pipe_leaves_the_exit_status_alone():
     os.close(reader)
     with open(writer) as broken:
         command = [sys.executable, "-EBc", program]
-        finished = subprocess.run(command, cwd=ROOT / "kernels", stdout=subprocess.PIPE, stderr=broken, timeout=120)
+        finished = subprocess.run(
+            command, cwd=ROOT / "kernels/runtime", stdout=subprocess.PIPE, stderr=broken, timeout=120
+        )
     assert (finished.returncode, finished.stdout.strip()) == (0, b"scored")
 
 
@@ -116,7 +118,7 @@ def test_triton_is_watched_when_it_compiles_and_not_when_it_loads(target, tmp_pa
     from tests.kernels.checks.compiler import launches
     from tgmetrics_gpu.kernels.runtime.launch import Kernel, launch_options
 
-    def store_one(out_ptr):
+    def store_one(out_ptr: triton.language.tensor):
         triton.language.store(out_ptr, 1)
 
     def launch():
