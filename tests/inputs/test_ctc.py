@@ -8,7 +8,7 @@ import torch
 
 import tgmetrics_gpu as tg
 from tests.helpers import need, pad, plain, pretrained_tokenizer
-from tests.ops.overlap_properties import check_ctc
+from tests.ops.rowwise.checks import check_ctc
 from tgmetrics_gpu.functional import bleu, rouge
 
 RIGHT, WRONG = "WE WILL MEET AT THE GREEN DOOR", "WE WIL MET AT THE GREN DOR"

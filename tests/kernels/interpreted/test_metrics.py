@@ -6,7 +6,7 @@ import torch
 import tgmetrics_gpu as tg
 from tests.cases import CASES
 from tests.helpers import plain
-from tests.ops.overlap_properties import ODD_BATCHES, check_every_option, check_odd_batch, check_overlap
+from tests.ops.rowwise.checks import ODD_BATCHES, check_every_option, check_odd_batch, check_overlap
 
 # Between them, these launch every kernel in each way that a metric does.
 NAMES = ("bleu", "rouge", "cider", "bleu-subwords", "rouge-stems", "chrf++", "q-ids", "perplexity", "bertscore")

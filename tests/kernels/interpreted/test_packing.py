@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.ops.overlap_properties import check_ctc
 from tests.ops.packing.checks import check_pack
 from tests.ops.properties import around
+from tests.ops.rowwise.checks import check_ctc
 
 
 @pytest.mark.parametrize("width", [1, 5, *around(64, 128, 512), 1025])

@@ -10,7 +10,7 @@ import tgmetrics_gpu as tg
 from tests.cases import SUBWORDS
 from tests.helpers import corpus, need, need_wordnet, pad, pad_references, plain, pretrained_tokenizer
 from tests.made_up import FAMILIES
-from tests.ops.overlap_properties import check_every_option
+from tests.ops.rowwise.checks import check_every_option
 from tests.text import word_properties
 from tests.text.word_properties import small_tokenizer
 from tgmetrics_gpu.text import texts

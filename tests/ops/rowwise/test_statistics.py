@@ -5,8 +5,8 @@ import torch
 
 import tgmetrics_gpu as tg
 from tests.helpers import plain
-from tests.ops.overlap_properties import ODD_BATCHES, check_every_option, check_odd_batch, check_overlap
 from tests.ops.properties import around
+from tests.ops.rowwise.checks import ODD_BATCHES, check_every_option, check_odd_batch, check_overlap
 from tests.text.word_properties import small_tokenizer
 from tgmetrics_gpu import ops
 
