@@ -6,7 +6,14 @@ import torch
 import tgmetrics_gpu as tg
 from tests.cases import CASES
 from tests.helpers import plain
-from tests.ops.rowwise.checks import ODD_BATCHES, check_every_option, check_odd_batch, check_overlap
+from tests.ops.rowwise.checks import (
+    ODD_BATCHES,
+    check_against_textbook,
+    check_every_option,
+    check_odd_batch,
+    check_overlap,
+)
+from tgmetrics_gpu.kernels.runtime import launch
 
 # Between them, these launch every kernel in each way that a metric does.
 NAMES = ("bleu", "rouge", "cider", "bleu-subwords", "rouge-stems", "chrf++", "q-ids", "perplexity", "bertscore")
@@ -60,3 +67,12 @@ def test_odd_batches_meet_one_gate(engine, change):
 @pytest.mark.parametrize("width", [16, 130])
 def test_no_option_is_passed_over(engine, width):
     check_every_option(engine, width)
+
+
+def test_against_the_textbook(engine):
+    check_against_textbook(engine, 7, "two", rows=3)
+
+
+def test_programs_take_several_rows_if_scratch_is_short(engine, monkeypatch):
+    monkeypatch.setattr(launch, "MAX_SCRATCH", 40)
+    check_against_textbook(engine, 7, "two", rows=3)

@@ -3,9 +3,16 @@ import pytest
 import tgmetrics_gpu as tg
 from tests.helpers import pretrained_tokenizer
 from tests.made_up import FAMILIES
+from tests.ops.words.checks import check_separators
 from tests.text import word_properties
 from tests.text.default_words import check_default_words
-from tests.text.word_properties import RULES, found_words, reference_words, small_tokenizer
+from tests.text.word_properties import (
+    RULES,
+    check_rules_of_squad_and_cer,
+    found_words,
+    reference_words,
+    small_tokenizer,
+)
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -36,3 +43,11 @@ def test_whisper_drops_prompts_and_timestamps(engine):
 @pytest.mark.parametrize("metric_type", [tg.BLEUScore, tg.SQuADScore], ids=["bleu", "squad"])
 def test_the_default_rule_follows_the_references(engine, metric_type):
     check_default_words(engine, metric_type, 4, 9, ("strings", "ids without a wait"))
+
+
+def test_the_rules_of_squad_and_cer(engine):
+    check_rules_of_squad_and_cer(engine, 3, 30)
+
+
+def test_separators(engine):
+    check_separators(engine, 257, 2)

@@ -1,4 +1,4 @@
-"""BLEU's and ROUGE's statistics, from padded ids to the sums."""
+"""Statistics, from padded ids to the sums."""
 
 import pytest
 import torch
@@ -6,9 +6,16 @@ import torch
 import tgmetrics_gpu as tg
 from tests.helpers import plain
 from tests.ops.properties import around
-from tests.ops.rowwise.checks import ODD_BATCHES, check_every_option, check_odd_batch, check_overlap
+from tests.ops.rowwise.checks import (
+    ODD_BATCHES,
+    check_against_textbook,
+    check_every_option,
+    check_odd_batch,
+    check_overlap,
+)
 from tests.text.word_properties import small_tokenizer
 from tgmetrics_gpu import ops
+from tgmetrics_gpu.ops.runtime import rows
 
 
 @pytest.mark.parametrize("width", [1, 2, *around(32, 64, 128), 300])
@@ -45,3 +52,14 @@ def test_odd_batches_meet_one_gate(engine, change):
 @pytest.mark.parametrize(("width", "family"), [(16, None), (130, None), (16, "byte-level")])
 def test_no_route_passes_over_an_option(engine, width, family):
     check_every_option(engine, width, family and small_tokenizer(family))
+
+
+@pytest.mark.parametrize("vocabulary", ["one", "two", "wide"])
+def test_against_the_textbook(engine, vocabulary):
+    for width in (1, 5, 65, 128, 129):
+        check_against_textbook(engine, width, vocabulary, rows=6 if width < 65 else 3)
+
+
+def test_pieces_change_nothing(engine, monkeypatch):
+    monkeypatch.setattr(rows, "CHUNK_POSITIONS", 256)
+    check_against_textbook(engine, 140, "two", rows=4)

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.ops import matching_properties as properties
 from tests.ops.properties import around
+from tests.ops.words.checks import check_separators
 
 
 @pytest.mark.parametrize("repeat", [1, 3])
 def test_drop_separators(engine, repeat):
     for width in (1, 9, *around(256)):
-        properties.check_separators(engine, width, repeat)
+        check_separators(engine, width, repeat)
