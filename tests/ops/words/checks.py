@@ -1,4 +1,4 @@
-"""Seeded comparisons of the search for an answer with a plain reading of its definition, on any back end."""
+"""Seeded comparisons of the search for an answer, and of `drop_separators`, with their definitions."""
 
 import itertools
 import random
