@@ -204,6 +204,15 @@ def _repeats_loop(
 
 
 @compiled
+def _collect_repeats(parts: CorpusParts, sizes: ndarray) -> ndarray:
+    """The repeated keys, and below them their counts."""
+    out = np.empty((2, sizes.sum()), np.int64)
+    _collect(parts.keys, parts.bounds, sizes, out[0])
+    _collect(parts.documents, parts.bounds, sizes, out[1])
+    return out
+
+
+@compiled
 def _next_order(
     ngrams: CorpusNgrams, size: int, tails: ndarray, follows: ndarray, parts: CorpusParts, repeats: ndarray
 ) -> int:
@@ -236,9 +245,7 @@ def count_repeats(texts: Rows, documents: Tensor, last: int, by_document: bool) 
         parts = _deal(ngrams, size, room, keys_per_part=8192, most_bits=9)
         sizes = np.empty(2**parts.bits, np.int64)
         for_rows(_repeats_loop, len(sizes), size, parts, by_document, repeats, sizes)
-        by_order.append(np.empty((2, sizes.sum()), np.int64))
-        for column, joined in zip(room, by_order[-1], strict=True):
-            _collect(column, parts.bounds, sizes, joined)
+        by_order.append(_collect_repeats(parts, sizes))
         if len(by_order) <= last:
             size = _next_order(ngrams, size, tails, follows, parts, repeats)
 

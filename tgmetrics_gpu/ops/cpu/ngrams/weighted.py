@@ -28,14 +28,6 @@ _LOW_LIMB = (1 << LIMB_BITS) - 1
 _LIMB, _WEIGHT_UNIT, _SCALE = 2.0**LIMB_BITS, 2.0**-WEIGHT_BITS, 2.0**FRACTION_BITS
 
 
-class CosineSettings(NamedTuple):
-    """The fields of `Scaling`, and whether to clip."""
-
-    by_gap: ndarray
-    overall: int
-    clip: bool
-
-
 class CosineCounts(NamedTuple):
     """For each distinct n-gram."""
 
@@ -69,9 +61,17 @@ def _weighted_sums(
 
 @compiled
 def _cosines_loop(
-    begin: int, end: int, preds: RowArrays, refs: RowArrays, weights: KeyArrays, settings: CosineSettings, out: ndarray
+    begin: int,
+    end: int,
+    preds: RowArrays,
+    refs: RowArrays,
+    weights: KeyArrays,
+    by_gap: ndarray,
+    overall: int,
+    clip: bool,
+    out: ndarray,
 ) -> None:
-    (by_gap, overall, clip), lists = settings, new_lists(preds, refs, begin, end)
+    lists = new_lists(preds, refs, begin, end)
     room, bounds, lengths, default = len(lists.keys) + 1, lists.bounds, lists.lengths, weights.default
     table, numbers, chosen = new_table(room), np.empty(room, np.uint32), np.empty(room, np.uint32)
     # For each distinct n-gram: a weight, a flag, and its counts in the prediction, in this text and in the row.
@@ -112,6 +112,6 @@ def _cosines_loop(
 
 def weighted_cosines(pairs: Pairs, last: int, weights: KeyTable, scaling: Scaling, clip: bool) -> Tensor:
     out = np.zeros((pairs.shape[0], last), np.int64)
-    settings = CosineSettings(scaling.by_gap.numpy(), scaling.overall, clip)
-    for_rows(_cosines_loop, len(out), 4 * tokens_in(pairs), *map(arrays, pairs), table_arrays(weights), settings, out)
+    settings = table_arrays(weights), scaling.by_gap.numpy(), scaling.overall, clip
+    for_rows(_cosines_loop, len(out), 4 * tokens_in(pairs), *map(arrays, pairs), *settings, out)
     return torch.from_numpy(out)
