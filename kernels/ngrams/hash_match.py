@@ -1,7 +1,7 @@
 """N-gram matching by a hash table in memory, for long rows and for those whose lengths the host does not know.
 
 A sort in registers must be sized for the longest row that could occur. This takes time in proportion to each row's
-real length. Other kernels match in the same way, and then sum up the counts differently.
+real length. The kernels in `classes.py` and `weighted.py` share these steps, and sum the counts differently.
 """
 
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""`weighted_cosines`, as `ops/ngrams/weighted.py` defines it, with a hash table for each of the two texts."""
+"""Matching n-grams that have weights, by hash tables in memory. `ops/ngrams/weighted.py` defines the results."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.ngrams.hash_match import Jobs, new_jobs, open_job
+from tgmetrics_gpu.kernels.ngrams.hash_match import Jobs, match_reference, new_jobs, open_job, open_prediction
 from tgmetrics_gpu.kernels.ngrams.hash_table import NO_OWNER, HashTable, fill, find_owners, new_table
 from tgmetrics_gpu.kernels.ngrams.hashing import Ngrams, hash_ngrams, ngrams_of
 from tgmetrics_gpu.kernels.ngrams.key_table import KeyTable, look_up
@@ -102,4 +102,38 @@ def weighted_cosines(pairs: Any, last: int, weights: KeyTable, scaling: Any, cli
     out, options = pairs.preds.tokens.new_empty(pairs.shape[0], last), launch_options(block // 64, 128, fuse=False)
     sized = _Scaling(scaling.by_gap, scaling.by_gap.shape[0] - 1, scaling.overall)
     _weighted_cosines_kernel[grid](jobs, weights, sized, clip, out, BLOCK=block, **options)
+    return out
+
+
+@kernel
+def _information_kernel(jobs: Jobs, weights: KeyTable, root: tl.int64, out_ptr: tl.tensor, BLOCK: tl.constexpr) -> None:
+    """The hash matcher, and then a weight for each match."""
+    job = tl.program_id(0).to(tl.int64)
+    while job < jobs.total:
+        pred = open_prediction(jobs, job, BLOCK)
+        tokens_ptr, size, order = pred.ngrams
+        pair = pred.row * jobs.references
+        while pair < (pred.row + 1) * jobs.references:
+            ref = ngrams_of(jobs.refs, pair, order)
+            if ref.size > 0:
+                match_reference(pred, ref, 0, BLOCK)
+            pair += 1
+
+        information = tl.zeros([BLOCK], tl.int64)
+        base = 0
+        while base < size:
+            at = base + tl.arange(0, BLOCK)
+            hits = tl.load(pred.hits + at, mask=at < size, other=0)
+            prefix = look_up(weights, hash_ngrams(tokens_ptr, at, hits > 0, order - 1), tl.minimum(hits, order - 1) > 0)
+            own = look_up(weights, hash_ngrams(tokens_ptr, at, hits > 0, order), hits > 0)
+            information += hits * (tl.where(order > 1, prefix, root) - own)
+            base += BLOCK
+        tl.store(out_ptr + job, tl.sum(information, 0))
+        tl.debug_barrier()  # The next job overwrites the counts.
+        job += tl.num_programs(0)
+
+
+def match_information(pairs: Any, last: int, weights: KeyTable, root: int, *, block: int) -> Tensor:
+    (jobs, grid), out = new_jobs(pairs, 1, last), pairs.preds.tokens.new_empty(pairs.shape[0], last)
+    _information_kernel[grid](jobs, weights, root, out, BLOCK=block, **launch_options(block // 64, 128))
     return out

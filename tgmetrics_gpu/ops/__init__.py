@@ -19,10 +19,9 @@ from tgmetrics_gpu.ops.loss.labels import select_labels, sum_losses
 from tgmetrics_gpu.ops.loss.logits import token_losses
 from tgmetrics_gpu.ops.ngrams.classes import match_classes
 from tgmetrics_gpu.ops.ngrams.corpus import count_ngrams, count_repeats
-from tgmetrics_gpu.ops.ngrams.information import match_information
 from tgmetrics_gpu.ops.ngrams.match import match_ngrams, match_with_equality
 from tgmetrics_gpu.ops.ngrams.pools import match_all_pairs, match_others
-from tgmetrics_gpu.ops.ngrams.weighted import weighted_cosines
+from tgmetrics_gpu.ops.ngrams.weighted import match_information, weighted_cosines
 from tgmetrics_gpu.ops.ngrams.within import repeated_ngrams
 from tgmetrics_gpu.ops.packing.pack import pack_rows
 from tgmetrics_gpu.ops.packing.record import compact_rows, mark_references, write_record

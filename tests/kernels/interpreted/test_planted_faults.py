@@ -11,7 +11,7 @@ from tests.ops.alignment.checks import check_lcs
 from tests.ops.ngrams.checks import check_match
 from tgmetrics_gpu.kernels.alignment import bit_masks as masks
 from tgmetrics_gpu.kernels.alignment import lcs
-from tgmetrics_gpu.kernels.ngrams import sorted_keys
+from tgmetrics_gpu.kernels.ngrams import match
 
 
 @triton.jit
@@ -92,6 +92,6 @@ def test_a_table_that_is_filled_without_barriers_is_found(engine, monkeypatch):
 
 
 def test_padding_that_sorts_first_is_found(engine, monkeypatch):
-    monkeypatch.setattr(sorted_keys, "_LAST_KEY", tl.constexpr(-(2**62)))
+    monkeypatch.setattr(match, "_LAST_KEY", tl.constexpr(-(2**62)))
     with pytest.raises(AssertionError):
         check_match(engine, 20, "wide", batch=2, orders=(1, 1))

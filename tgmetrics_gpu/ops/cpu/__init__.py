@@ -10,10 +10,9 @@ from tgmetrics_gpu.ops.cpu.alignment.union import union_hits
 from tgmetrics_gpu.ops.cpu.loss.logits import hidden_losses, token_losses
 from tgmetrics_gpu.ops.cpu.ngrams.classes import match_classes
 from tgmetrics_gpu.ops.cpu.ngrams.corpus import count_ngrams, count_repeats
-from tgmetrics_gpu.ops.cpu.ngrams.information import match_information
 from tgmetrics_gpu.ops.cpu.ngrams.match import match_ngrams, match_with_equality, match_with_lcs
 from tgmetrics_gpu.ops.cpu.ngrams.pools import match_all_pairs, match_others
-from tgmetrics_gpu.ops.cpu.ngrams.weighted import weighted_cosines
+from tgmetrics_gpu.ops.cpu.ngrams.weighted import match_information, weighted_cosines
 from tgmetrics_gpu.ops.cpu.ngrams.within import repeated_ngrams
 from tgmetrics_gpu.ops.cpu.packing.pack import pack_rows
 from tgmetrics_gpu.ops.cpu.packing.record import compact_rows, mark_references

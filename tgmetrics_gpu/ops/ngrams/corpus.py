@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import SEED
-from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
 from tgmetrics_gpu.ops.ngrams.match import HASH_BLOCKS, hash_block, list_ngrams
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
-from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows, zeros
+from tgmetrics_gpu.ops.runtime.rows import Rows, zeros
 
 
 class NgramCounts(NamedTuple):
@@ -107,10 +106,3 @@ def count_repeats(texts: Rows, documents: Tensor, last: int, by_document: bool) 
     The `[T]` texts must have `bounds`. `documents` numbers each text's document, in ascending order.
     """
     return _count(texts, documents, last).repeats(by_document)
-
-
-def probe_weights(block: int, most: int) -> tuple[Pairs, KeyTable]:
-    """Pairs for a kernel with this `hash_block`, and weights below `most` for their references' repeated n-grams."""
-    pairs = Pairs(*(rows._replace(usual_width=block) for rows in probes.random_pairs(block + 30)))
-    keys = count_ngrams.twin(pairs.refs, 3).repeats(False).keys
-    return pairs, KeyTable.of(keys, torch.from_numpy(np.random.default_rng(0).integers(0, most, len(keys))), most)

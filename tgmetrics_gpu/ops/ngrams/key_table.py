@@ -28,7 +28,8 @@ class KeyTable(NamedTuple):
         return cls(keys, numbers, buckets, bits, default)
 
     def to(self, device: torch.device) -> "KeyTable":
-        return self._replace(keys=self.keys.to(device), numbers=self.numbers.to(device), buckets=self.buckets.to(device))
+        keys, numbers, buckets = (part.to(device) for part in (self.keys, self.numbers, self.buckets))
+        return KeyTable(keys, numbers, buckets, self.bucket_bits, self.default)
 
     def look_up(self, keys: Tensor) -> Tensor:
         if not self.keys.numel():

@@ -1,4 +1,4 @@
-"""Cosines between weighted counts of n-grams, as CIDEr compares texts."""
+"""Matching n-grams that have weights: cosines, as in CIDEr, and the information in matches, as in NIST."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import LIMB_BITS, WEIGHT_BITS
-from tgmetrics_gpu.ops.ngrams.corpus import probe_weights
+from tgmetrics_gpu.kernels.constants import LAST_KEY, LIMB_BITS, WEIGHT_BITS
+from tgmetrics_gpu.ops.ngrams.corpus import count_ngrams
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
-from tgmetrics_gpu.ops.ngrams.match import hash_kernel, sorted_by_order
+from tgmetrics_gpu.ops.ngrams.match import SortedKeys, hash_kernel, keys_by_order, sorted_by_order
 from tgmetrics_gpu.ops.rowwise import fixed
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import primitive
@@ -35,17 +35,23 @@ def _square_root(values: Tensor) -> Tensor:
     return torch.from_numpy(np.sqrt(values.numpy())) if values.is_cpu else values.sqrt()
 
 
-def _probe(block: int) -> probes.Cases:
-    (pairs, weights), by_gap = probe_weights(block, 4**LIMB_BITS - 1), 1 / torch.arange(1, 400, dtype=torch.float64)
+def _no_matches(pairs: Pairs, last: int, *_: object) -> Tensor | None:
+    return zeros(pairs.device, pairs.shape[0], last) if pairs.blank else None
+
+
+def _probe_weights(block: int, most: int) -> tuple[Pairs, KeyTable]:
+    """Pairs for a kernel with this `hash_block`, and weights below `most` for their references' repeated n-grams."""
+    pairs = Pairs(*(rows._replace(usual_width=block) for rows in probes.random_pairs(block + 30)))
+    keys = count_ngrams.twin(pairs.refs, 3).repeats(False).keys
+    return pairs, KeyTable.of(keys, torch.from_numpy(np.random.default_rng(0).integers(0, most, len(keys))), most)
+
+
+def _cosines_probe(block: int) -> probes.Cases:
+    (pairs, weights), by_gap = _probe_weights(block, 4**LIMB_BITS - 1), 1 / torch.arange(1, 400, dtype=torch.float64)
     return [(pairs, 3, weights, Scaling(by_gap, 10), True), (pairs, 1, weights, Scaling(by_gap[:9], 3), False)]
 
 
-@primitive(
-    empty=lambda pairs, last, *_: zeros(pairs.device, pairs.shape[0], last) if pairs.blank else None,
-    probe=_probe,
-    chunked=False,
-    **hash_kernel("ngrams.weighted.weighted_cosines"),
-)
+@primitive(empty=_no_matches, probe=_cosines_probe, chunked=False, **hash_kernel("ngrams.weighted.weighted_cosines"))
 def weighted_cosines(pairs: Pairs, last: int, weights: KeyTable, scaling: Scaling, clip: bool) -> Tensor:
     """`[B, orders]` up to `last`: the sum over the references of the scaled cosine, in fixed point.
 
@@ -67,3 +73,30 @@ def weighted_cosines(pairs: Pairs, last: int, weights: KeyTable, scaling: Scalin
         cosine = fixed.ratio(_weighted_sum(product, weight), norms)
         sums.append(fixed.quantize(scaling.overall * (cosine * factor)).sum(1))
     return torch.stack(sums, 1)
+
+
+def _information_probe(block: int) -> probes.Cases:
+    pairs, weights = _probe_weights(block, 2**37)
+    return [(pairs, 4, weights, 2**38)]
+
+
+@primitive(
+    empty=_no_matches, probe=_information_probe, chunked=False, **hash_kernel("ngrams.weighted.match_information")
+)
+def match_information(pairs: Pairs, last: int, weights: KeyTable, root: int) -> Tensor:
+    """`[B, orders]` up to `last`: the summed information of the matches of `match_ngrams` against all references.
+
+    An n-gram's information is the weight of its prefix (all but its last token) less its own weight. The empty prefix
+    weighs `root`. If a prefix has the default weight, then the n-gram must have it too.
+    """
+    tokens = pairs.preds.padded().unsqueeze(1)
+    position = torch.arange(pairs.preds.width, device=pairs.device)
+    prefix_weights, sums = torch.full_like(tokens, root), []
+    for (order, keys), ref in zip(keys_by_order(tokens, last), sorted_by_order(pairs.refs, 1, last), strict=True):
+        size = (pairs.preds.lengths.view(-1, 1, 1) - order + 1).clamp_(min=0)
+        in_order, origin = torch.where(position < size, keys, LAST_KEY).sort()
+        hit = SortedKeys(in_order, size).hits(ref).any(1, keepdim=True)
+        own_weights = weights.look_up(keys)
+        sums.append(((prefix_weights - own_weights).gather(2, origin) * hit).sum(2))
+        prefix_weights = own_weights
+    return torch.cat(sums, 1)

@@ -12,7 +12,6 @@ from tgmetrics_gpu.kernels.constants import SEED
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import HashTable, clear, extend, insert, most_tokens
 from tgmetrics_gpu.ops.cpu.ngrams.key_table import KeyArrays, look_up_chosen
 from tgmetrics_gpu.ops.cpu.runtime import RowArrays, inline, subroutine
-from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
 class NgramLists(NamedTuple):
@@ -28,11 +27,6 @@ class NgramLists(NamedTuple):
     """The list of text `t` lies between `bounds[t]` and `bounds[t + 1]`."""
     lengths: ndarray
     """Each text's tokens."""
-
-
-def tokens_in(pairs: Pairs) -> int:
-    """The sum of the lengths. The token buffers may be far longer."""
-    return int(pairs.preds.lengths.numpy().sum() + pairs.refs.lengths.numpy().sum())
 
 
 @inline
