@@ -32,10 +32,11 @@ from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.runtime import probes
 
 TRITON_PRIMITIVES = triton_primitives()
+EACH_TARGET = [for_target(target) for target in TARGETS]
 pytestmark = pytest.mark.usefixtures("sizes_read")
 
 
-@pytest.mark.parametrize("target", map(for_target, TARGETS))
+@pytest.mark.parametrize("target", EACH_TARGET)
 @pytest.mark.parametrize("name", TRITON_PRIMITIVES)
 def test_compiles_without_spills(name, target):
     with launches(target) as seen:
@@ -43,7 +44,7 @@ def test_compiles_without_spills(name, target):
     assert_no_spills(seen)
 
 
-@pytest.mark.parametrize("target", map(for_target, TARGETS))
+@pytest.mark.parametrize("target", EACH_TARGET)
 def test_packing_compiles_for_every_dtype(target):
     with launches(target) as seen:
         for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "uint64"):
@@ -53,7 +54,7 @@ def test_packing_compiles_for_every_dtype(target):
 
 
 @pytest.mark.parametrize("dtype", probes.FLOATS, ids=str)
-@pytest.mark.parametrize("target", map(for_target, TARGETS))
+@pytest.mark.parametrize("target", EACH_TARGET)
 def test_tensor_cores_and_wide_loads(target, dtype):
     logits, vectors = (torch.empty(2, 9, size, dtype=dtype, device=META) for size in (50_257, 768))
     labels = torch.empty(2, 9, dtype=torch.int64, device=META)
@@ -79,6 +80,8 @@ def test_embeddings_and_hidden_states_transfer_nothing(backend):
         )
         metric.update_from_hidden(vectors, vectors[0], labels, bias=vectors[0, :, 0], softcap=30.0)
 
+    with launches():
+        step()  # Constants go to the device once.
     with launches() as seen:
         assert operations_without_transfers(step)
     assert bool(seen) == (backend == "triton")
