@@ -1,43 +1,36 @@
 """Looking up words in a table. One program serves one text."""
 
+from typing import Any
+
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.ngrams.key_table import look_up
-from tgmetrics_gpu.kernels.runtime.launch import kernel, launch_options
+from tgmetrics_gpu.kernels.ngrams.key_table import KeyTable, look_up
+from tgmetrics_gpu.kernels.runtime.launch import Rows, kernel, launch_options
+
+_BLOCK = tl.constexpr(128)
 
 
 @kernel
 def _lexicon_kernel(
-    starts_ptr: tl.tensor,
-    words_ptr: tl.tensor,
-    lengths_ptr: tl.tensor,
-    keys_ptr: tl.tensor,
-    values_ptr: tl.tensor,
-    buckets_ptr: tl.tensor,
-    bucket_bits: tl.int32,
-    default: tl.int64,
-    eos_value: tl.int64,
-    unknown_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    BLOCK: tl.constexpr,
+    words: Rows, table: KeyTable, eos_value: tl.int64, unknown_ptr: tl.tensor, out_ptr: tl.tensor
 ) -> None:
-    text, table = tl.program_id(0), (keys_ptr, values_ptr, buckets_ptr, bucket_bits, default)
-    start, length = tl.load(starts_ptr + text), tl.load(lengths_ptr + text).to(tl.int32)
-    unknown = tl.zeros([BLOCK], tl.int32)
+    text = tl.program_id(0)
+    start, length = tl.load(words.starts + text), tl.load(words.lengths + text).to(tl.int32)
+    unknown = tl.zeros([_BLOCK], tl.int32)
     base = 0
     while base <= length:
-        at = base + tl.arange(0, BLOCK)
-        values = look_up(table, tl.load(words_ptr + start + at, mask=at < length, other=0), at < length)
-        unknown += ((at < length) & (values == default)).to(tl.int32)
+        at = base + tl.arange(0, _BLOCK)
+        values = look_up(table, tl.load(words.tokens + start + at, mask=at < length, other=0), at < length)
+        unknown += ((at < length) & (values == table.default)).to(tl.int32)
         tl.store(out_ptr + start + at, tl.where(at < length, values, eos_value), mask=at <= length)
-        base += BLOCK
+        base += _BLOCK
     tl.store(unknown_ptr + text, tl.sum(unknown, 0))
 
 
-def look_up_words(texts: tuple[Tensor, Tensor, Tensor], table: tuple, eos_value: int, unknown: Tensor) -> Tensor:
-    """`look_up_words`, as `ops/words/lexicon.py` defines it. `texts` are a split's starts, words and lengths."""
-    out = torch.empty_like(texts[1])
-    _lexicon_kernel[(unknown.shape[0],)](*texts, *table, eos_value, unknown, out, BLOCK=128, **launch_options(4, 128))
+def look_up_words(split: Any, table: KeyTable, eos_value: int, unknown: Tensor) -> Tensor:
+    """`look_up_words`, as `ops/words/lexicon.py` defines it."""
+    words, out = Rows(split.words, split.starts, split.lengths, 0), torch.empty_like(split.words)
+    _lexicon_kernel[(unknown.shape[0],)](words, table, eos_value, unknown, out, **launch_options(4, 128))
     return out

@@ -63,7 +63,7 @@ def test_ill_formed_bytes_decode_as_in_python(engine):
 def test_the_bound_that_sizes_kernels_holds(engine, rule):
     rng = random.Random(1)
     strings = [random_text(rng, 8) for _ in range(3000)]
-    bounds = texts.from_strings("preds", strings, (3000,), torch.device("meta")).limits[1]
+    bounds = texts.from_strings("preds", strings, (3000,), torch.device("meta")).limits[texts.WORD_STARTS]
     assert (np.array(list(map(len, found_words(engine, strings, tokenize=rule)))) <= bounds).all()
 
 

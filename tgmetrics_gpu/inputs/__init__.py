@@ -1,4 +1,4 @@
-"""The one gate: it checks all that users pass, and decides padding, EOS and masks."""
+"""Checking everything that users pass, and deciding how padding, EOS and masks apply."""
 
 # ruff: noqa: F401
 from tgmetrics_gpu.inputs.batch import Batch

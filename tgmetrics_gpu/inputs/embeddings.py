@@ -1,4 +1,4 @@
-"""The gate for ready token embeddings."""
+"""Checking token embeddings that the user has computed."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -11,7 +11,7 @@ from torch import Tensor
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.inputs.distributed import local_tensor
-from tgmetrics_gpu.inputs.tensors import as_tensor, from_column
+from tgmetrics_gpu.inputs.tensors import ARRAYS, SEQUENCES, as_tensor, from_column
 from tgmetrics_gpu.kernels.constants import PRED_CUT, TARGET_CUT, UNKNOWN_IN_TARGET
 from tgmetrics_gpu.ops.packing.pack import RawRows
 
@@ -32,9 +32,6 @@ PREDS = Side("preds", "pred_mask", False, f"`[B, L]` {_FORMS}", 1 << PRED_CUT, 0
 TARGET = Side(
     "target", "target_mask", True, f"`[B, L]` or `[B, R, L]` {_FORMS}", 1 << TARGET_CUT, 1 << UNKNOWN_IN_TARGET
 )
-
-_ARRAYS = (Tensor, np.ndarray)
-_SEQUENCES = (list, tuple)
 
 
 class Strings(NamedTuple):
@@ -64,7 +61,7 @@ class FlatTexts(NamedTuple):
         return spread
 
 
-def _as_list(name: str, value: Any) -> Any:
+def as_list(name: str, value: Any) -> Any:
     """Unwrap columns, distributed tensors, and the containers that hold rows of unequal length."""
     if not isinstance(value, Tensor):
         return from_column(value)
@@ -73,12 +70,12 @@ def _as_list(name: str, value: Any) -> Any:
     return list(value.unbind()) if value.is_nested else value
 
 
-def _is_text(value: Any) -> bool:
+def is_text(value: Any) -> bool:
     """Whether the value is one text, and not a list of them."""
-    if isinstance(value, _ARRAYS):
+    if isinstance(value, ARRAYS):
         return value.ndim == 1
-    if isinstance(value, _SEQUENCES):
-        return not value or not (isinstance(value[0], (*_SEQUENCES, str, bytes)) or getattr(value[0], "ndim", 0) > 0)
+    if isinstance(value, SEQUENCES):
+        return not value or not (isinstance(value[0], (*SEQUENCES, str, bytes)) or getattr(value[0], "ndim", 0) > 0)
     return isinstance(value, range | str)
 
 
@@ -88,7 +85,7 @@ def is_missing(value: Any) -> bool:
 
 def _wrong_row(side: Side, name: str, index: int, row: Any) -> TypeError:
     wanted = "a string or a row of token ids" + (", or a list of those" if side.nested else "")
-    parts = row if isinstance(row, _SEQUENCES) else [row]
+    parts = row if isinstance(row, SEQUENCES) else [row]
     hint = ""
     if any(isinstance(part, bytes | bytearray) for part in parts):
         hint = " Decode bytes first."
@@ -98,7 +95,7 @@ def _wrong_row(side: Side, name: str, index: int, row: Any) -> TypeError:
         hint = ' For a missing text, pass "" or [].'
     elif len(parts) == 1 and isinstance(parts[0], str):
         hint = " Take the string out of its list."
-    elif any(isinstance(part, str) or (isinstance(part, _SEQUENCES) and str in map(type, part)) for part in parts):
+    elif any(isinstance(part, str) or (isinstance(part, SEQUENCES) and str in map(type, part)) for part in parts):
         hint = " Join words with spaces, and pass `tokenize='none'`."
     elif index == 0 and np.isscalar(row):
         hint = f" For a single row, pass `[{name}]`."
@@ -120,13 +117,13 @@ def _plain_strings(side: Side, rows: list | tuple) -> FlatTexts | None:
 def _flatten(side: Side, name: str, rows: list | tuple) -> FlatTexts:
     texts, counts, padded = [], [], False
     for index, row in enumerate(rows):
-        row = row if type(row) is list else _as_list(name, row)
-        if _is_text(row) and not (isinstance(row, _SEQUENCES) and row and row[0] is None):
+        row = row if type(row) is list else as_list(name, row)
+        if is_text(row) and not (isinstance(row, SEQUENCES) and row and row[0] is None):
             texts.append(row)
             counts.append(1)
             continue
-        stacked = isinstance(row, _ARRAYS) and row.ndim == 2
-        if not (side.nested and (stacked or (isinstance(row, _SEQUENCES) and all(map(_is_text, row))))):
+        stacked = isinstance(row, ARRAYS) and row.ndim == 2
+        if not (side.nested and (stacked or (isinstance(row, SEQUENCES) and all(map(is_text, row))))):
             raise _wrong_row(side, name, index, row)
         texts.extend(row)
         counts.append(len(row))
@@ -135,7 +132,7 @@ def _flatten(side: Side, name: str, rows: list | tuple) -> FlatTexts:
 
 
 def _join(name: str, texts: list[Any], device: torch.device, is_mask: bool) -> Tensor:
-    if not any(isinstance(text, _ARRAYS) for text in texts):
+    if not any(isinstance(text, ARRAYS) for text in texts):
         return as_tensor(name, list(itertools.chain.from_iterable(texts)), device, is_mask=is_mask)
     if all(isinstance(text, np.ndarray) for text in texts) and len({text.dtype for text in texts}) == 1:
         return as_tensor(name, np.concatenate(texts), device, is_mask=is_mask)
@@ -173,7 +170,7 @@ def _ragged_rows(side: Side, flat: FlatTexts, mask: Any, device: torch.device) -
     sizes = _sizes(side, flat)
     ids = _join(side.name, flat.texts, device, False)
     if mask is not None:
-        if not (isinstance(mask, _SEQUENCES) or (isinstance(mask, _ARRAYS) and mask.ndim)):
+        if not (isinstance(mask, SEQUENCES) or (isinstance(mask, ARRAYS) and mask.ndim)):
             raise TypeError(f"`{side.mask_name}` must be laid out like `{side.name}`, got {show(mask)}.")
         flat_mask = _flatten(side, side.mask_name, list(mask))
         if not np.array_equal(mask_sizes := _sizes(side, flat_mask), sizes):
@@ -187,7 +184,7 @@ def _ragged_rows(side: Side, flat: FlatTexts, mask: Any, device: torch.device) -
 
 
 def _dense_rows(side: Side, value: Any, mask: Any, device: torch.device) -> RawRows:
-    if not isinstance(value, _ARRAYS):
+    if not isinstance(value, ARRAYS):
         hint = " Pass its `sequences`." if hasattr(value, "sequences") else ""
         if isinstance(value, Mapping):
             hint = (
@@ -219,9 +216,9 @@ def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[
     """The rows, and whether they are ids that may be padded."""
     if isinstance(value, Strings) and mask is None:
         return value, False
-    value = value if type(value) is list else _as_list(side.name, value)
-    mask = None if mask is None else _as_list(side.mask_name, mask)
-    if not isinstance(value, _SEQUENCES):
+    value = value if type(value) is list else as_list(side.name, value)
+    mask = None if mask is None else as_list(side.mask_name, mask)
+    if not isinstance(value, SEQUENCES):
         raw = _dense_rows(side, value, mask, device)
         return raw, raw.ids.numel() > 0
     if flat := _plain_strings(side, value):
@@ -232,7 +229,7 @@ def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[
     raw = _ragged_rows(side, flat, mask, device)
     # Arrays of one length are most likely the rows of a padded batch.
     same_length = len(flat.texts) > 1 and all(
-        isinstance(text, _ARRAYS) and len(text) == raw.width for text in flat.texts
+        isinstance(text, ARRAYS) and len(text) == raw.width for text in flat.texts
     )
     return raw, (flat.padded or same_length) and raw.width > 0
 

@@ -1,4 +1,4 @@
-"""The gate for token log-probabilities: tensors from a fused loss, or the ragged lists of an inference engine."""
+"""Checking token log-probabilities: tensors from a fused loss, or the ragged lists of an inference engine."""
 
 import numbers
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The gate for perplexity: checking a language model's outputs against its labels."""
+"""Checking a language model's outputs against its labels."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple

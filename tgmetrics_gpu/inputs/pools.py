@@ -1,4 +1,4 @@
-"""The gate for pools: for each of S sources, K candidates and R references. `Reader` then checks the texts."""
+"""Checking pools: for each of S sources, K candidates and R references. `Reader` then checks the texts."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -9,14 +9,13 @@ from torch import Tensor
 
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.inputs.batch import Batch
-from tgmetrics_gpu.inputs.layout import PREDS, _as_list, _is_text
+from tgmetrics_gpu.inputs.layout import PREDS, as_list, is_text
 from tgmetrics_gpu.inputs.reader import Reader
-from tgmetrics_gpu.inputs.tensors import as_tensor, find_device
+from tgmetrics_gpu.inputs.tensors import ARRAYS, as_tensor, find_device
 from tgmetrics_gpu.ops.packing.pack import RawRows
 from tgmetrics_gpu.ops.words.search import Search
 from tgmetrics_gpu.text.words import WordRule
 
-ARRAYS = (Tensor, np.ndarray)
 # The only side of a batch whose candidates are their own references.
 BOTH = "candidates"
 
@@ -76,7 +75,7 @@ class GivenPools(NamedTuple):
         if references is None:
             target = torch.empty(sources, 0, dtype=torch.int64, device=device)
         else:
-            target, options["target_mask"] = map(references.by_source, references[:2])
+            target, options["target_mask"] = map(references.by_source, (references.texts, references.mask))
         checked = reader.read(preds, target, options, device)._checked
         checked = checked._replace(selection=checked.selection._replace(group=1), cache={})
         if references is None:
@@ -101,8 +100,8 @@ def _cuts_candidates(reader: Reader, prompt_length: Any) -> bool:
 
 def _check_pool(name: str, source: int, pool: Any) -> None:
     holds_texts = pool.ndim == 2 if isinstance(pool, ARRAYS) else isinstance(pool, list | tuple)
-    if not holds_texts or (len(pool) and _is_text(pool) and isinstance(pool[0], int | np.integer)):
-        hint = f" For a single source, pass `[{name}]`." if _is_text(pool) else ""
+    if not holds_texts or (len(pool) and is_text(pool) and isinstance(pool[0], int | np.integer)):
+        hint = f" For a single source, pass `[{name}]`." if is_text(pool) else ""
         if hint and name == "references":
             hint += " For one reference a source, pass `[[text] for text in references]`."
         raise TypeError(f"`{name}[{source}]` must hold a source's rows or strings, got {show(pool)}.{hint}")
@@ -110,7 +109,7 @@ def _check_pool(name: str, source: int, pool: Any) -> None:
 
 def _flatten(name: str, value: Any) -> tuple[Any, tuple[int, int], bool]:
     """All texts in order; the sources and the texts of each; and whether rows came stacked, and so may be padded."""
-    value = _as_list(name, value)
+    value = as_list(name, value)
     if isinstance(value, ARRAYS) and value.ndim == 3:
         sources, size, width = value.shape
         return value.reshape(sources * size, width), (sources, size), sources * size * width > 0
@@ -124,7 +123,7 @@ def _flatten(name: str, value: Any) -> tuple[Any, tuple[int, int], bool]:
             f"got {show(value)}.{hint}"
         )
 
-    pools = [_as_list(name, pool) for pool in value]
+    pools = [as_list(name, pool) for pool in value]
     for source, pool in enumerate(pools):
         _check_pool(name, source, pool)
         if len(pool) != len(pools[0]):
@@ -134,7 +133,7 @@ def _flatten(name: str, value: Any) -> tuple[Any, tuple[int, int], bool]:
             )
     texts, size = list(itertools.chain.from_iterable(pools)), len(pools[0]) if pools else 0
     for at, text in enumerate(texts):
-        if type(text) is not str and not _is_text(text):
+        if type(text) is not str and not is_text(text):
             raise TypeError(
                 f"`{name}[{at // size}][{at % size}]` must be one string or one row of token ids, got {show(text)}. "
                 'For a missing text, pass "" or [].'
@@ -165,7 +164,7 @@ def _checked_mask(name: str, mask: Any) -> Any:
 
 
 def _read_prompt_length(value: Any, sources: int, size: int) -> Any:
-    value = _as_list("prompt_length", value)
+    value = as_list("prompt_length", value)
     if isinstance(value, list | tuple | range):
         value = as_tensor("prompt_length", value, torch.device("cpu")).numpy()
     if not isinstance(value, ARRAYS) or not value.ndim:
@@ -207,5 +206,6 @@ def read_pools(
                 "`references[i]` holds the references of all of `candidates[i]`."
             )
     prompt_length = _read_prompt_length(prompt_length, sources, first.size)
-    device = find_device(*first[:2], *(second or ())[:2], prompt_length) or default_device
+    given = [part for side in (first, second) if side for part in (side.texts, side.mask)]
+    device = find_device(*given, prompt_length) or default_device
     return GivenPools(sources, first, second, prompt_length, device)

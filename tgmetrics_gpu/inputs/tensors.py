@@ -14,15 +14,15 @@ from tgmetrics_gpu.inputs.distributed import local_tensor
 
 _INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
-_SEQUENCES = (list, tuple)
+ARRAYS, SEQUENCES = (Tensor, np.ndarray), (list, tuple)
 
 
 def _first_item(value: Any) -> Any:
-    """A list's first item that is not an empty list. Any other value is its own."""
-    if not isinstance(value, _SEQUENCES):
+    """A list's first item that is not an empty list. Any other value is returned as it is."""
+    if not isinstance(value, SEQUENCES):
         return value
     for item in value:
-        if not isinstance(item, _SEQUENCES) or item:
+        if not isinstance(item, SEQUENCES) or item:
             return item
     return None
 

@@ -112,7 +112,7 @@ class Rule(NamedTuple):
     deleted: str = ""
     """A class of characters without case that vanish before the rewrites, so that their neighbours meet."""
     spared: tuple[tuple[str, int], ...] = ()
-    """Those of them that stay in some places, each with the flag of a rewrite that says where."""
+    """The `deleted` characters that stay in some places, each with the rewrite flag that says where."""
     fallback: str | None = None
     """The rule for a text in which this one finds no word."""
 
@@ -204,7 +204,8 @@ def _kinds(rule: Rule) -> np.ndarray:
     for character_class, kind in rule.classes.items():
         for members in ranges(character_class):
             kinds[members] = kind
-    kinds[case_tables()[1] & c.WHITE_SPACE != 0] = Kind.GAP
+    _, flags = case_tables()
+    kinds[flags & c.WHITE_SPACE != 0] = Kind.GAP
     return kinds
 
 
@@ -215,10 +216,11 @@ def _characters(kinds: np.ndarray, lowercase: bool) -> np.ndarray:
 
 
 def _deletions(rule: Rule, characters: np.ndarray) -> list[Rewrite]:
-    """Rewrites that delete the rule's characters. Each is a pass over the text, so `characters` is changed to need few.
+    """The rewrites that remove the rule's `deleted` characters.
 
-    Those with equal flags become one character. The flags stay, since they decide the lower case of a sigma beside it.
-    A spared character first becomes one of the others where it is not spared, while all its neighbours are still there.
+    Each rewrite is a pass over the text, so `characters` is changed to map all those with equal flags to one character.
+    The flags must stay, since they decide the lower case of a sigma beside them. Where a `spared` character is not
+    spared, an earlier rewrite turns it into `!`, while its neighbours are still there to be looked at.
     """
     spared = dict(rule.spared)
     by_flags: dict[int, str] = {}
@@ -227,8 +229,8 @@ def _deletions(rule: Rule, characters: np.ndarray) -> list[Rewrite]:
             if char not in spared:
                 same_flags = by_flags.setdefault(characters[ord(char)] & ~c.CODE_POINT, char)
                 characters[ord(char)] = characters[ord(same_flags)]
-    doomed = [Rewrite(char, "!", where) for char, where in rule.spared]
-    return doomed + [Rewrite(char, "") for char in by_flags.values()]
+    unless_spared = [Rewrite(char, "!", where) for char, where in rule.spared]
+    return unless_spared + [Rewrite(char, "") for char in by_flags.values()]
 
 
 def _encode_rewrite(rewrite: Rewrite, characters: np.ndarray) -> list[int]:

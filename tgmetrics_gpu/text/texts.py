@@ -18,6 +18,8 @@ from tgmetrics_gpu.ops.words.split import Text
 
 _ERASED = bytes([ERASED_BYTE])
 _CPU = torch.device("cpu")
+# The columns of `size_bounds`.
+BYTES, WORD_STARTS, UNSPACED = range(3)
 
 
 class TextBatch(NamedTuple):
@@ -25,7 +27,7 @@ class TextBatch(NamedTuple):
     text: Text
     shape: tuple[int, ...]
     limits: np.ndarray | None
-    """Off the CPU, to size kernels: the three counts of `size_bounds` for each text, or their maxima."""
+    """The counts of `size_bounds` as `[3, texts]`, or their maxima as `[3]`. They size kernels, so the CPU has none."""
     cache: dict
     """Its words, by word rule."""
     flags: Tensor | None = None
@@ -38,7 +40,7 @@ class TextBatch(NamedTuple):
     @property
     def may_be_unspaced(self) -> bool:
         """False if no text can hold a letter of a script without spaces."""
-        return self.limits is None or bool(self.limits[2].any())
+        return self.limits is None or bool(self.limits[UNSPACED].any())
 
     def shaped(self, per_text: Tensor) -> Tensor:
         """A flat tensor with a value for each text, in `shape`."""
@@ -110,21 +112,19 @@ def cut(strings: list[str], search: Search) -> tuple[list[str], list[int]]:
     data, offsets = _encode("", strings)
     if (found := find_answers(data, offsets, search)) is None:
         return strings, [0] * len(strings)
-    return [answer.decode("utf-8", "surrogatepass") for answer in _answers(data, offsets, found[0])], found[1]
+    return [answer.decode("utf-8", "surrogatepass") for answer in _answers(data, offsets, found.starts)], found.flags
 
 
 def _cut_and_normalize(
     strings: list[str], search: Search, normalize: Callable[[str], str]
 ) -> tuple[list[str], list[int]]:
     """A thought is cut first, since `normalize` may spoil its tags. A named marker is first sought in the result."""
-    markers = [mark.text.decode() for mark in search.marks if mark.role == CLOSES]
-    normalized = list(map(normalize, strings)) if len(markers) == 1 else [""] * len(strings)
-    keeps_marker = [len(markers) == 1 and markers[0] in text for text in normalized]
-    chosen = [
-        after if keeps else before for before, after, keeps in zip(strings, normalized, keeps_marker, strict=True)
-    ]
-    answers, flags = cut(chosen, search)
-    return [answer if keeps else normalize(answer) for answer, keeps in zip(answers, keeps_marker, strict=True)], flags
+    closing = [mark.text.decode() for mark in search.marks if mark.role == CLOSES]
+    has_marker = {}
+    if len(closing) == 1:
+        has_marker = {at: text for at, text in enumerate(map(normalize, strings)) if closing[0] in text}
+    answers, flags = cut([has_marker.get(at, text) for at, text in enumerate(strings)], search)
+    return [answer if at in has_marker else normalize(answer) for at, answer in enumerate(answers)], flags
 
 
 def from_strings(
@@ -135,13 +135,13 @@ def from_strings(
     search: Search = NO_SEARCH,
     normalize: Callable[[str], str] | None = None,
 ) -> TextBatch:
-    """`strings` has one for each place in `shape`. Only their answers are kept, so that no thought is uploaded."""
+    """`strings` are in the order of `shape`. Only their answers are kept, so that no thought is uploaded."""
     flags: list[int] = []
     if normalize is not None:
         strings, flags = _cut_and_normalize(strings, search, normalize)
     encoded, offsets = _encode(name, strings)
     if normalize is None and (found := find_answers(encoded, offsets, search)):
-        answers, flags = _answers(encoded, offsets, found[0]), found[1]
+        answers, flags = _answers(encoded, offsets, found.starts), found.flags
         encoded, offsets = bytearray(b"\0").join([*answers, b""]), _offsets(answers)
     data = np.frombuffer(encoded, np.uint8)
     text, limits = Text(torch.from_numpy(data), torch.from_numpy(offsets), True), None
@@ -169,14 +169,14 @@ def from_ids(sides: dict[str, tuple[FlaggedRows, Search]], table: TokenBytes, ba
     bounds = counts[0].new_zeros(len(counts), 1 + max(map(len, counts)), 3)
     for at, count in enumerate(counts):
         torch.add(count, 1, out=bounds[at, 1 : 1 + len(count)])
-    ends = bounds[..., 0].cumsum(1)
+    ends = bounds[..., BYTES].cumsum(1)
     summary = read_back(torch.cat([ends[:, -1:], bounds.amax(1)], 1)).tolist()
 
     decoded = {}
     for at, (name, ((rows, flags), search)) in enumerate(sides.items()):
         (total, *most), offsets = summary[at], ends[at, : 1 + len(counts[at])]
         most_counts = (np.array(most) - 1).clip(0)
-        _check_size(name, most_counts[0])
+        _check_size(name, most_counts[BYTES])
         data, flags = ops.decode_ids(backend, rows, table, offsets, total, search, flags)
         text = Text(data, offsets, False)
         limits = None if text.data.is_cpu else most_counts

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu.kernels.constants import ERASED_BYTE, ORDINARY
+from tgmetrics_gpu.ops.packing.pack import NO_PROMPT
 from tgmetrics_gpu.ops.runtime.rows import Rows, running_sums
 from tgmetrics_gpu.ops.words.decode import TokenBytes
 from tgmetrics_gpu.text.texts import size_bounds
@@ -103,10 +104,10 @@ def build_table(tokenizer: Tokenizer, tokens: dict[int, str], size: int) -> tupl
     data, places = np.frombuffer(bytearray().join(entries), np.uint8), np.r_[0, sizes.cumsum()].astype(np.int32)
     contents = data.tobytes() + places.tobytes()
     data[data == ERASED_BYTE] = 0xFE  # That is never part of UTF-8 either, so it gives the same U+FFFD.
-    columns = [torch.from_numpy(column) for column in (data, places, size_bounds(data, places).astype(np.int32, "C"))]
+    tables = map(torch.from_numpy, (data, places, size_bounds(data, places).astype(np.int32, "C")))
     fallback_bytes = None if fallback is None else torch.from_numpy(fallback)
     cleanups = tokenizer.is_whisper, tokenizer.is_wav2vec2
-    return TokenBytes(columns[0], columns[1], columns[2], fallback_bytes, size, int(sizes.max()), *cleanups), contents
+    return TokenBytes._make([*tables, fallback_bytes, size, int(sizes.max()), *cleanups]), contents
 
 
 def with_newlines(table: TokenBytes, ids: tuple[int, ...]) -> TokenBytes:
@@ -130,7 +131,7 @@ def sample_rows(token_status: np.ndarray, table: TokenBytes, prompt: tuple[int, 
     pools = [ids, np.flatnonzero(token_status != ORDINARY).tolist() or ids]
     if table.fallback_bytes is not None:
         pools += [np.flatnonzero(table.fallback_bytes.numpy() >= 0).tolist() or ids] * 2
-    if prompt[0] >= 0:
+    if prompt != NO_PROMPT:
         pools.append(list(prompt))
     rows += [[rng.choice(rng.choice(pools)) for _ in range(rng.randint(1, 5))] for _ in range(300)]
     # After a token of no bytes, a decoder may treat the next one as the first.

@@ -154,7 +154,7 @@ class Vocabulary:
         backend: str,
         run_search: bool = True,
     ) -> dict[str, texts.TextBatch]:
-        """Each side is its ids as they came, and as packed with `token_status`. `newline_ids` become newlines.
+        """Each side has its raw ids, and their rows as packed with `token_status`. `newline_ids` become newlines.
 
         Without `run_search`, the search of each side's rule is left to the caller.
         """
@@ -165,13 +165,14 @@ class Vocabulary:
                 name: self._host.decode(name, *side, literal[name], searches[name], backend)
                 for name, side in sides.items()
             }
-        table = self.table(next(iter(sides.values()))[0].device, newline_ids)
+        first, _ = next(iter(sides.values()))
+        table = self.table(first.device, newline_ids)
         assert table is not None
-        mended = {
+        valid = {
             name: (FlaggedRows(ops.replace_invalid_bytes(backend, rows, table), flags), searches[name])
             for name, (_, (rows, flags)) in sides.items()
         }
-        return texts.from_ids(mended, table, backend)
+        return texts.from_ids(valid, table, backend)
 
     def _literal_texts(self, search: Search, newline_ids: tuple[int, ...]) -> dict[int, str]:
         """The text of the ids that are not left to `decode`."""

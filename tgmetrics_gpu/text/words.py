@@ -1,6 +1,5 @@
 """A metric's word rule, and the rows of word ids that it makes of a text."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, get_args
 
@@ -12,8 +11,9 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.kernels.constants import EOS_WORD, HAN_SCRIPT, MAX_WIDTH, SCORED, SCRIPT_FLAGS
 from tgmetrics_gpu.ops.runtime.rows import Rows, check_width, running_sums
 from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, to_code_points, word_terms
+from tgmetrics_gpu.text.normalizer import SAMPLE_START, function_name
 from tgmetrics_gpu.text.rules import BY_SCRIPT, CHARACTER_RULES, RULES, RuleName, rule_tables
-from tgmetrics_gpu.text.texts import TextBatch
+from tgmetrics_gpu.text.texts import BYTES, WORD_STARTS, TextBatch
 
 _NAMES = get_args(RuleName)
 BY_SCRIPT_PREFIX = "auto-"
@@ -21,8 +21,9 @@ BY_SCRIPT_PREFIX = "auto-"
 _EACH_TEXT = Choice()
 
 # A callable rule's name includes a hash of its words for this text. Changing it would rename saved state.
-_SAMPLE = "The U.S. cats' e-mail isn't $1,000.50 (running)!  \u00c9t\u00e9\t\u4e2d\u6587\u3002\nA_b &amp; 3-4"
-_SAMPLE += " camelCase \u0e20\u0e32\u0e29\u0e32\u0e44\u0e17\u0e22 \u306b\u307b\u3093 \ud55c\uad6d\uc5b4\ub97c"
+_SAMPLE = (
+    SAMPLE_START + " camelCase \u0e20\u0e32\u0e29\u0e32\u0e44\u0e17\u0e22 \u306b\u307b\u3093 \ud55c\uad6d\uc5b4\ub97c"
+)
 
 
 def _encode_words(words: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
@@ -37,7 +38,8 @@ def _encode_words(words: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
 
 def word_ids(words: Sequence[str]) -> Tensor:
     """The ids that the kernels give these words, in any process."""
-    return _encode_words(words)[0]
+    ids, _points, _spans = _encode_words(words)
+    return ids
 
 
 def rows_by_rule(name: str, counts: Sequence[int]) -> dict[str, int]:
@@ -85,9 +87,7 @@ class WordRule(NamedTuple):
     def name(self) -> str:
         if isinstance(self.tokenize, str):
             return BY_SCRIPT_PREFIX * self.by_script + self.tokenize
-        function = getattr(self.tokenize, "func", self.tokenize)
-        label = getattr(function, "__name__", type(function).__name__)
-        return f"{label}()[{hashlib.sha256(ascii(self.call(_SAMPLE)).encode()).hexdigest()[:8]}]"
+        return function_name(self.tokenize, self.call(_SAMPLE))
 
     def call(self, text: str) -> list[str]:
         assert callable(self.tokenize)
@@ -131,7 +131,7 @@ class WordRule(NamedTuple):
             with_chars: Keep the words' characters, for stems and the like.
             keep_eos: End rows with EOS_WORD.
             choice: Whose letters choose each text's rule.
-            may_be_unspaced: False if those letters are known to be of no script without spaces. It narrows the rows.
+            may_be_unspaced: False if no letter can be of a script without spaces, which allows narrower rows.
         """
         options = backend, with_chars, keep_eos, choice, may_be_unspaced
         if callable(self.tokenize) or choice.follows is not None:
@@ -150,7 +150,7 @@ class WordRule(NamedTuple):
             )
             if texts.limits is not None:
                 rules = self.rules if may_be_unspaced else self.rules[:HAN_SCRIPT]
-                limits = texts.limits[0 if any(RULES[name].splits_letters for name in rules) else 1]
+                limits = texts.limits[BYTES if any(RULES[name].splits_letters for name in rules) else WORD_STARTS]
         else:
             split = self._split_on_host(texts)
         if limits is None or limits.max(initial=0) >= MAX_WIDTH:

@@ -11,7 +11,8 @@ from torch import Tensor
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.functional._pairwise.flags import report_pairs
 from tgmetrics_gpu.inputs import Reader
-from tgmetrics_gpu.inputs.pools import ARRAYS, GivenPools, Normalized, PoolSide
+from tgmetrics_gpu.inputs.pools import GivenPools, Normalized, PoolSide
+from tgmetrics_gpu.inputs.tensors import ARRAYS
 from tgmetrics_gpu.ops.runtime.pools import check_pairs
 from tgmetrics_gpu.text.normalizer import Normalizer
 

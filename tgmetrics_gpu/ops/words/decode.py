@@ -24,7 +24,7 @@ class TokenBytes(NamedTuple):
     places: Tensor
     """Entry `e` is `data[places[e] : places[e + 1]]`. int32."""
     costs: Tensor
-    """int32 `[2 * V, 3]`, for `count_bytes` to add up: what `text.texts.size_bounds` gives, the size first."""
+    """int32 `[2 * V, 3]`, for `count_bytes` to add up: the columns of `text.texts.size_bounds`."""
     fallback_bytes: Tensor | None
     """In a vocabulary with byte fallback: each id's byte, or -1. int32."""
     replacement: int

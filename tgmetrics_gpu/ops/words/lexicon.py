@@ -1,4 +1,4 @@
-"""Looking up a split's words in a table of those that are known, such as their stems."""
+"""Looking up a value for each word, such as the id of its stem, in a table of known words."""
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ def _probe(_: None) -> probes.Cases:
 
 @primitive(
     empty=lambda split, *_: None if len(split.lengths) else WordValues(split.words, split),
-    triton=lambda split, *rest: WordValues(launcher("words.lexicon.look_up_words")(split[:3], *rest), split),
+    triton=lambda split, *rest: WordValues(launcher("words.lexicon.look_up_words")(split, *rest), split),
     probe=_probe,
 )
 def look_up_words(split: Split, table: KeyTable, eos_value: int, unknown: Tensor) -> WordValues:

@@ -138,6 +138,12 @@ def search_texts(data: Tensor, offsets: Tensor, search: Search) -> tuple[Tensor,
     return data.masked_fill(erased, c.ERASED_BYTE), flags
 
 
+class Answers(NamedTuple):
+    starts: list[int]
+    """Where each text's answer begins."""
+    flags: list[int]
+
+
 def _last_end(data: bytearray, start: int, stop: int, mark: Mark) -> int:
     """Where the mark's last occurrence in one text ends, or else the text's start."""
     if not data.startswith(mark.beginning, start):
@@ -148,11 +154,8 @@ def _last_end(data: bytearray, start: int, stop: int, mark: Mark) -> int:
     return end if mark.text[-1] != c.ANY_LETTER or chr(data[end - 1]) in string.ascii_letters else start
 
 
-def find_answers(data: bytearray, offsets: np.ndarray, search: Search) -> tuple[list[int], list[int]] | None:
-    """Where each text's answer begins, and its flags; or None if all texts stay whole and have no flag.
-
-    It works on the host, and overwrites the marks that erase.
-    """
+def find_answers(data: bytearray, offsets: np.ndarray, search: Search) -> Answers | None:
+    """The host's version, which overwrites the marks that erase. None if all texts stay whole and have no flag."""
     present: set[bytes] = set()
     for first, shared, rest in search.scanners:
         if first in data and all(map(data.__contains__, shared)):
@@ -182,4 +185,4 @@ def find_answers(data: bytearray, offsets: np.ndarray, search: Search) -> tuple[
     for mark in marks:
         if mark.role == c.ERASES:
             data[:] = data.replace(mark.text, _ERASED * len(mark.text))
-    return answers, flags
+    return Answers(answers, flags)

@@ -11,6 +11,7 @@ row takes one by the letters of its references (`script_of`). The rule is applie
 6. If that gives no word and the rule has a fallback, start again with the fallback.
 """
 
+import string
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -65,7 +66,7 @@ class RuleTables(NamedTuple):
     left, and the row to fall back to, or -1.
     """
     letters: Tensor
-    """int8: each code point's script, or NO_LETTER. Empty if one plan serves all text."""
+    """int8: each code point's script (ASCII_SCRIPT for a-z and A-Z), or NO_LETTER. Empty if one plan serves all."""
     lowercase: bool
     fallbacks: int
     """The longest chain of fallbacks."""
@@ -84,7 +85,9 @@ def script_of(counts: Tensor) -> Tensor:
     """The script of texts whose `[..., 4]` letters of each script are counted."""
     letters, unspaced = counts.sum(-1), counts[..., c.HAN_SCRIPT] + counts[..., c.UNSPACED_SCRIPT]
     spaced = ((letters - counts[..., c.ASCII_SCRIPT]) * c.NON_ASCII_SHARE > letters) * c.OTHER_SCRIPT
-    return torch.where(unspaced * c.UNSPACED_SHARE > letters, c.HAN_SCRIPT + (counts[..., -1] > 0), spaced)
+    return torch.where(
+        unspaced * c.UNSPACED_SHARE > letters, c.HAN_SCRIPT + (counts[..., c.UNSPACED_SCRIPT] > 0), spaced
+    )
 
 
 def script_in(flags: Any) -> Any:
@@ -294,7 +297,8 @@ def probe_rule(lowercase: bool) -> RuleTables:
     letters = np.full(len(points) * lowercase, c.NO_LETTER, np.int8)
     plans = [[0, 0, 3, 0, -1]]
     if lowercase:
-        letters[[ord("a"), ord("d"), 0x3A3, 0x4E2D, 0x1F600]] = 0, 0, 1, 2, 3
+        letters[list(string.ascii_letters.encode())] = c.ASCII_SCRIPT
+        letters[[0x3A3, 0x4E2D, 0x1F600]] = c.OTHER_SCRIPT, c.HAN_SCRIPT, c.UNSPACED_SCRIPT
         plans = [[0, 0, 3, 1, 4], [1, 1, 3, 0, -1], [0, 0, 0, 0, -1], [1, 0, 1, 1, 4], [1, 2, 3, 0, -1]]
     tables = np.stack([characters, other]), actions, np.array(rewrites, np.int32), np.array(plans, np.int32), letters
     return RuleTables._make([*map(torch.from_numpy, tables), lowercase, int(lowercase)])

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,16 +16,6 @@ from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Rows
 
 _NO_MASK, _NO_SKIP, _NO_STATUS = np.empty(0, np.bool_), np.empty(0, np.int64), np.empty(0, np.uint8)
 _BLOCK, _FEW_SPECIALS = 32, 8
-
-
-class RawArrays(NamedTuple):
-    """`RawRows`, flat and always with offsets. What is absent is empty."""
-
-    ids: ndarray
-    mask: ndarray
-    skip: ndarray
-    offsets: ndarray
-    token_status: ndarray
 
 
 @inline
@@ -77,9 +67,10 @@ def _copy_blocks(ids: ndarray, at: int, stop: int, specials: ndarray, tokens: nd
 
 
 @subroutine
-def _copy_plain(raw: RawArrays, at: int, stop: int, special_bits: Any, tokens: ndarray, out: int) -> int:
+def _copy_plain(
+    ids: ndarray, mask: ndarray, token_status: ndarray, at: int, stop: int, special_bits: Any, tokens: ndarray, out: int
+) -> int:
     """Copy ids up to the first that may be special, masked or not ordinary, and return their number."""
-    ids, mask, token_status = raw.ids, raw.mask, raw.token_status
     for i in range(stop - at):
         token = ids[uint64(at + i)]
         if token < 0 or _may_be_special(special_bits, token) or (len(mask) and not mask[uint64(at + i)]):
@@ -91,9 +82,9 @@ def _copy_plain(raw: RawArrays, at: int, stop: int, special_bits: Any, tokens: n
 
 
 @compiled
-def _pack_loop(
-    begin: int, end: int, raw: RawArrays, rule: FlatRule, min_id: int, tokens: ndarray, lengths: ndarray, flags: ndarray
-) -> None:
+def _pack_loop(begin: int, end: int, raw: tuple, rule_fields: tuple, min_id: int, outputs: tuple) -> None:
+    """The ids are flat, and an absent array is empty. numba takes a plain tuple sooner than a named one."""
+    rule, (tokens, lengths, flags) = FlatRule(*rule_fields), outputs
     (ids, mask, skip, offsets, token_status), specials, merge_repeats = raw, rule.specials, rule.merge_repeats
     # One bit for each value of an id's low six bits rules out most ids without a search.
     special_bits = uint64(0)
@@ -147,19 +138,21 @@ def _pack_loop(
                 copied = _copy_blocks(ids, at + 1, stop, specials, tokens, out)
                 at, out = at + copied, out + copied
             if not merge_repeats:
-                copied = _copy_plain(raw, at + 1, stop, special_bits, tokens, out)
+                copied = _copy_plain(ids, mask, token_status, at + 1, stop, special_bits, tokens, out)
                 at, out = at + copied, out + copied
         lengths[row], flags[row] = out - start, row_flags
 
 
 @compiled
-def _keep_answers(rule: FlatRule, starts: ndarray, tokens: ndarray, lengths: ndarray, flags: ndarray) -> None:
+def _keep_answers(
+    marker: int, needs_marker: bool, starts: ndarray, tokens: ndarray, lengths: ndarray, flags: ndarray
+) -> None:
     for row in range(len(lengths)):
         start = starts[row]
         first = stop = start + lengths[row]
-        while first > start and tokens[first - 1] != rule.answer_after:
+        while first > start and tokens[first - 1] != marker:
             first -= 1
-        no_answer = rule.needs_marker and first == start
+        no_answer = needs_marker and first == start
         flags[row] |= no_answer << NO_ANSWER
         lengths[row] = 0 if no_answer else stop - first
         for i in range(lengths[row]):
@@ -167,9 +160,9 @@ def _keep_answers(rule: FlatRule, starts: ndarray, tokens: ndarray, lengths: nda
 
 
 @functools.cache
-def _rule_with_array(rule: PackRule) -> FlatRule:
+def _rule_fields(rule: PackRule) -> tuple:
     flat = flat_rule(rule, torch.device("cpu"))
-    return flat._replace(specials=flat.specials.numpy())
+    return tuple(flat._replace(specials=flat.specials.numpy()))
 
 
 def _flat(tensor: Tensor, dtype: type) -> ndarray:
@@ -182,12 +175,12 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     edges = np.arange(0, len(ids) + 1, width) if offsets is None else offsets.numpy()
     flat_mask = _NO_MASK if mask is None else _flat(mask, np.bool_)
     skips, statuses = _NO_SKIP if skip is None else skip.numpy(), _NO_STATUS if status is None else status.numpy()
-    raw_arrays, flat = RawArrays(ids, flat_mask, skips, edges, statuses), _rule_with_array(rule)
+    fields = (ids, flat_mask, skips, edges, statuses), _rule_fields(rule)
     tokens, lengths, flags = np.empty_like(ids), np.empty(rows, np.int64), np.empty(rows, np.int64)
     min_id = 0 if given.dtype.is_signed else -(2**63)
-    for_rows(_pack_loop, rows, len(ids) // 4, raw_arrays, flat, min_id, tokens, lengths, flags)
+    for_rows(_pack_loop, rows, len(ids) // 4, *fields, min_id, (tokens, lengths, flags))
     if rule.answer_after is not None:
-        _keep_answers(flat, edges, tokens, lengths, flags)
+        _keep_answers(rule.answer_after, rule.needs_marker, edges, tokens, lengths, flags)
     if mask is not None and mask.dtype.is_signed:
         flags[edges.searchsorted(np.flatnonzero(mask.numpy() < 0), "right") - 1] |= 1 << BAD_MASKS
     starts, sizes, row_flags = (torch.from_numpy(part.reshape(shape)) for part in (edges[:-1], lengths, flags))

@@ -67,14 +67,14 @@ def _erase_timestamps(data: ndarray) -> None:
                     data[at : bar + 2] = ERASED_BYTE
 
 
-def flat_arrays(rows: Rows) -> RowArrays:
+def _flat(rows: Rows) -> RowArrays:
     tokens, starts, lengths = arrays(rows)
     return RowArrays(tokens, starts.reshape(-1), lengths.reshape(-1))
 
 
 def count_bytes(rows: Rows, table: TokenBytes) -> Tensor:
     out = np.empty((rows.lengths.numel(), 3), np.int64)
-    for_rows(_count_loop, len(out), len(rows.tokens) // 8, flat_arrays(rows), table.costs.numpy(), out)
+    for_rows(_count_loop, len(out), len(rows.tokens) // 8, _flat(rows), table.costs.numpy(), out)
     return torch.from_numpy(out)
 
 
@@ -83,12 +83,11 @@ def decode_ids(
 ) -> tuple[Tensor, Tensor]:
     out = np.frombuffer(data := bytearray(total), np.uint8)
     tables = table.data.numpy(), table.places.numpy(), offsets.numpy()
-    for_rows(_decode_loop, rows.lengths.numel(), total // 4, flat_arrays(rows), *tables, out)
+    for_rows(_decode_loop, rows.lengths.numel(), total // 4, _flat(rows), *tables, out)
     if table.erases_timestamps:
         _erase_timestamps(out)
     if found := find_answers(data, offsets.numpy(), search):
-        answers, found_flags = found
-        for start, answer in zip(offsets.tolist(), answers, strict=False):
+        for start, answer in zip(offsets.tolist(), found.starts, strict=False):
             out[start:answer] = ERASED_BYTE
-        flags = flags | torch.from_numpy(np.array(found_flags)).view(flags.shape)
+        flags = flags | torch.from_numpy(np.array(found.flags)).view(flags.shape)
     return torch.from_numpy(out), flags

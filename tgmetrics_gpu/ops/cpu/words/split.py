@@ -46,7 +46,7 @@ class SplitArrays(NamedTuple):
     spans: ndarray
 
 
-_arrays: dict[int, RuleArrays] = {}
+_arrays: dict[int, tuple] = {}
 
 
 def split_arrays(split: Split) -> SplitArrays:
@@ -173,12 +173,14 @@ def _is_plain_letter(char: int) -> bool:
 
 
 @subroutine
-def _find_words(out: SplitArrays, at: int, stop: int, actions: ndarray, space: int, first: int) -> int:
+def _find_words(
+    words: ndarray, chars: ndarray, spans: ndarray, at: int, stop: int, actions: ndarray, space: int, first: int
+) -> int:
     """List the words of `chars[at:stop]` from `first` on, and return their number.
 
     `space` is the space's character if letters always join and it is always dropped, and otherwise DELETED.
+    The arrays come one by one, since the loop is a tenth slower if they come in a tuple.
     """
-    words, chars, spans = out.words, out.chars, out.spans
     chars[stop], word = 0, first - 1
     total = begin = place = last_action = 0
     before = previous = c.EDGE
@@ -262,12 +264,17 @@ def _script_of(data: ndarray, at: int, stop: int, letters: ndarray) -> int:
     """The script of all these bytes, as `ops.words.split.script_of` gives it."""
     if _is_ascii(data, at, stop):
         return c.ASCII_SCRIPT
-    in_ascii = other = han = unspaced = 0
+    # This loop runs on vectors, and settles it for text with a few accents or curly quotes.
+    in_ascii = others_at_most = 0
+    for i in range(at, stop):
+        in_ascii += np.uint8((data[uint64(i)] | 0x20) - ord("a")) < 26  # type: ignore[assignment]
+        others_at_most += data[uint64(i)] >= 0xC0
+    if others_at_most * max(c.UNSPACED_SHARE, c.NON_ASCII_SHARE) <= in_ascii:
+        return c.ASCII_SCRIPT
+    other = han = unspaced = 0
     while at < stop:
-        code, taken = np.int64(data[uint64(at)]), 1
-        if code < 0x80:
-            in_ascii += letters[uint64(code)] == c.ASCII_SCRIPT
-        else:
+        taken = 1
+        if data[uint64(at)] >= 0xC0:
             code, taken = _read_utf8(data, at, False)
             script = letters[uint64(code)]
             other += script == c.OTHER_SCRIPT
@@ -292,7 +299,7 @@ def _shortcuts(characters: ndarray, actions: ndarray) -> ndarray:
     return found
 
 
-@subroutine
+@inline
 def _split_text(
     data: ndarray, row: int, surrogates: bool, rule: RuleArrays, plan: ndarray, out: SplitArrays, seen: ndarray
 ) -> int:
@@ -316,23 +323,17 @@ def _split_text(
             possible &= seen[uint64(rewrites[line, c.REWRITE_PATTERN + i] & 255)] != 0
         if possible:
             size = _rewrite(chars[start:], size, rewrites[line], seen)
-    return _find_words(out, start, start + size, rule.actions[table], shortcuts[_SPACE_COLUMN], first)
+    return _find_words(
+        out.words, chars, out.spans, start, start + size, rule.actions[table], shortcuts[_SPACE_COLUMN], first
+    )
 
 
-@compiled
-def _split_loop(
-    begin: int,
-    end: int,
-    data: ndarray,
-    surrogates: bool,
-    rule: RuleArrays,
-    together: int,
-    follows: ndarray,
-    out: SplitArrays,
-    flags: ndarray,
+@subroutine
+def _split_texts(
+    begin: int, end: int, text: tuple, rule: RuleArrays, choice: tuple, out: SplitArrays, seen: ndarray
 ) -> None:
     """`out.starts` are the texts' offsets, with one more for the end of the last."""
-    seen = np.empty(256, np.uint8)
+    (data, surrogates), (together, follows, flags) = text, choice
     for first in range(begin * together, end * together, together):
         script = c.ASCII_SCRIPT
         if len(rule.letters) and len(follows):
@@ -347,13 +348,19 @@ def _split_loop(
             out.lengths[row], flags[row] = count, (script > 0) << (c.SCRIPT_FLAGS + script)
 
 
-def _as_arrays(rule: RuleTables) -> RuleArrays:
+@compiled
+def _split_loop(begin: int, end: int, text: tuple, rule: tuple, choice: tuple, out: tuple) -> None:
+    """The fields get their names only here, since numba takes a plain tuple from Python a microsecond sooner."""
+    _split_texts(begin, end, text, RuleArrays(*rule), choice, SplitArrays(*out), np.empty(256, np.uint8))
+
+
+def _rule_fields(rule: RuleTables) -> tuple:
     """Remembered while the tables live, since converting them takes longer than splitting a sentence."""
     if (key := id(rule.plans)) not in _arrays:
         characters, actions = rule.characters.numpy(), rule.actions.flatten(1).numpy()
         # The array of a tensor keeps that alive, so `plans` is copied.
         tables = characters, actions, rule.rewrites.numpy(), rule.plans.numpy().copy(), rule.letters.numpy()
-        _arrays[key] = RuleArrays(*tables, _shortcuts(characters, actions), rule.lowercase)
+        _arrays[key] = *tables, _shortcuts(characters, actions), rule.lowercase
         weakref.finalize(rule.plans, _arrays.pop, key, None)
     return _arrays[key]
 
@@ -363,9 +370,11 @@ def split_words(text: Text, rule: RuleTables, choice: Choice, with_chars: bool) 
     total, texts = len(data), len(offsets) - 1
     words, chars = np.empty(total, np.int64), np.empty(total, np.int32)
     lengths, flags = np.empty(texts, np.int64), np.empty(texts, np.int64)
-    out = SplitArrays(offsets, words, lengths, chars, np.empty((total, 2), np.int64) if with_chars else _NO_SPANS)
+    spans = np.empty((total, 2), np.int64) if with_chars else _NO_SPANS
     together, follows = (choice.together, _NO_FLAGS) if choice.follows is None else (1, choice.follows.numpy().copy())
-    arguments = data, text.surrogates, _as_arrays(rule), together, follows, out, flags
-    for_rows(_split_loop, texts // together, total, *arguments)
-    tensors = map(torch.from_numpy, (offsets[:-1], words, lengths, flags, chars))
-    return Split._make([*tensors, torch.from_numpy(out.spans) if with_chars else None])
+    arguments = (data, text.surrogates), _rule_fields(rule), (together, follows, flags)
+    for_rows(_split_loop, texts // together, total, *arguments, (offsets, words, lengths, chars, spans))
+    return Split(
+        *map(torch.from_numpy, (offsets[:-1], words, lengths, flags, chars)),  # type: ignore[call-arg]
+        torch.from_numpy(spans) if with_chars else None,
+    )
