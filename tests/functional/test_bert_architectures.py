@@ -16,7 +16,7 @@ from tests.functional.bert_score_reference import PREDS, REFS, SAMPLE, reference
 from tests.functional.tiny_encoders import ARCHITECTURES, write_encoder
 from tests.helpers import need
 from tgmetrics_gpu.functional import bert_score
-from tgmetrics_gpu.functional._bert_score.encoder_defaults import LAYERS, tuned_layer
+from tgmetrics_gpu.functional._bert_score.encoders.defaults import LAYERS, tuned_layer
 from tgmetrics_gpu.stored.states import earlier_digests
 
 WANTED = {name: torch.tensor(scores) for name, scores in json.loads(SAMPLE.read_text()).items()}

@@ -8,7 +8,7 @@ import torch
 from tests.functional.corpora import PREDS, REFS
 from tests.helpers import corpus, data_file, need, pretrained_tokenizer, records
 from tgmetrics_gpu.functional import bert_score
-from tgmetrics_gpu.functional._bert_score import encoder_defaults
+from tgmetrics_gpu.functional._bert_score.encoders import defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore:Per-sample bertscore:tgmetrics_gpu.ScoreWarning")
 
@@ -48,10 +48,10 @@ def test_equals_bert_score_at_any_batch_size_and_order(name, rows, options):
 
 
 def test_built_in_figures_are_bert_scores():
-    for (lang, model, layer), baseline in encoder_defaults.BASELINES.items():
+    for (lang, model, layer), baseline in defaults.BASELINES.items():
         with data_file(f"bertscore/rescale_baseline/{lang}/{model}.tsv").open() as lines:
             assert tuple(map(float, list(csv.reader(lines))[layer + 1][1:])) == baseline
-    assert need("bert_score.utils").model2layers == encoder_defaults.LAYERS
+    assert need("bert_score.utils").model2layers == defaults.LAYERS
 
 
 @pytest.mark.large

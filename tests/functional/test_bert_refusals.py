@@ -8,7 +8,7 @@ import torch
 import tgmetrics_gpu as tg
 from tests.helpers import corpus, need, pretrained_tokenizer
 from tgmetrics_gpu.functional import bert_score
-from tgmetrics_gpu.functional._bert_score import encoder_defaults
+from tgmetrics_gpu.functional._bert_score.encoders import defaults
 
 BERT, ROBERTA, T5 = "distilbert/distilbert-base-uncased", "FacebookAI/roberta-base", "google-t5/t5-small"
 GPT2 = "openai-community/gpt2"
@@ -56,7 +56,7 @@ def test_a_few_unknown_tokens_or_rows_are_scored():
 def test_english_is_assumed_only_for_latin_letters(monkeypatch, tmp_path):
     model, tokenizer, _ = encoder(ROBERTA).values()
     model.save_pretrained(tmp_path), tokenizer.save_pretrained(tmp_path)
-    monkeypatch.setitem(encoder_defaults.MODELS, "en", str(tmp_path))
+    monkeypatch.setitem(defaults.MODELS, "en", str(tmp_path))
     russian = references("en-ru")[:5]
     for texts in (russian, references("en-zh")[:5], THAI, tokenizer(russian).input_ids):
         with pytest.raises(tg.ScoreError, match="mostly not in Latin letters.*`lang`"):

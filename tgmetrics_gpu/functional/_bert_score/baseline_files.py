@@ -5,7 +5,7 @@ import os
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files import replacing
 from tgmetrics_gpu.files.tables import Table, to_number
-from tgmetrics_gpu.functional._bert_score.encoder_defaults import BASELINES
+from tgmetrics_gpu.functional._bert_score.encoders.defaults import BASELINES
 from tgmetrics_gpu.functional._bert_score.greedy import check_baseline
 
 _COLUMNS = ("layer", "p", "r", "f")

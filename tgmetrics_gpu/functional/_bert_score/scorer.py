@@ -17,10 +17,10 @@ from tgmetrics_gpu._options import Default, hides_options, lists_options
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import FunctionOptions, Result, Scores, evaluate_function, register
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline
-from tgmetrics_gpu.functional._bert_score.encoder import Encoder
-from tgmetrics_gpu.functional._bert_score.encoder_defaults import MODELS
+from tgmetrics_gpu.functional._bert_score.encoders.defaults import MODELS
+from tgmetrics_gpu.functional._bert_score.encoders.encoder import Encoder
+from tgmetrics_gpu.functional._bert_score.encoders.suitability import is_mostly_not_latin
 from tgmetrics_gpu.functional._bert_score.greedy import GreedyScorer, check_baseline
-from tgmetrics_gpu.functional._bert_score.suitability import is_mostly_not_latin
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import FOREIGN_IDS, NOT_LATIN, SCORED, TRUNCATED, UNREADABLE
 from tgmetrics_gpu.ops.cosine.best import EmbeddingPairs, Embeddings

@@ -14,10 +14,8 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import ScoreError
-from tgmetrics_gpu.functional._bert_score import encoder_defaults as defaults
-from tgmetrics_gpu.functional._bert_score import encoder_models as models
-from tgmetrics_gpu.functional._bert_score import encoder_tokens
-from tgmetrics_gpu.functional._bert_score.suitability import Suitability
+from tgmetrics_gpu.functional._bert_score.encoders import defaults, models, tokens
+from tgmetrics_gpu.functional._bert_score.encoders.suitability import Suitability
 from tgmetrics_gpu.ops.runtime.backends import without_autocast
 from tgmetrics_gpu.ops.runtime.rows import Rows
 
@@ -77,7 +75,7 @@ class Encoder:
         tokenizer = self.tokenizer
         if not (callable(tokenizer) and hasattr(tokenizer, "model_max_length")):
             raise TypeError(f"`model_tokenizer` must be a transformers tokenizer, got {_checks.show(tokenizer)}.")
-        if (specials := encoder_tokens.special_tokens(tokenizer)) is None:
+        if (specials := tokens.special_tokens(tokenizer)) is None:
             raise ValueError(
                 f"The tokenizer of {self.name!r} has no vocabulary. Pass a whole one as `model_tokenizer`."
             )
@@ -89,7 +87,7 @@ class Encoder:
                 "so it is not that model's. The tokenizer that your ids come from goes in `tokenizer`."
             )
         self.unweighted = [id for id in (tokenizer.cls_token_id, tokenizer.sep_token_id) if self._has_embedding(id)]
-        self._tokenize = encoder_tokens.like_bert_score(tokenizer, config)
+        self._tokenize = tokens.like_bert_score(tokenizer, config)
 
         limit = models.most_positions(self._model()[0])
         wanted = min(tokenizer.model_max_length, limit) if max_length is None else max_length
@@ -120,7 +118,7 @@ class Encoder:
     def as_first_released(self, max_length: int | None) -> "Encoder":
         """A copy that splits and cuts texts as the first release did. The names of saved state depend on both."""
         released, model = copy.copy(self), self._model()[0]
-        released._tokenize = encoder_tokens.like_first_release(self.tokenizer)
+        released._tokenize = tokens.like_first_release(self.tokenizer)
         if max_length is None and (positions := getattr(model.config, "max_position_embeddings", -1)) > 0:
             offset = getattr(getattr(model, "embeddings", None), "padding_idx", None)
             released.max_length = min(self.max_length, positions - (0 if offset is None else offset + 1))
@@ -128,7 +126,7 @@ class Encoder:
 
     def embeds_as_first_released(self) -> bool:
         """Whether a text within the limit gets the vectors that the first release gave it."""
-        same_tokens = encoder_tokens.splits_as_first_released(self.tokenizer, self._tokenize) and not self._keeps_end
+        same_tokens = tokens.splits_as_first_released(self.tokenizer, self._tokenize) and not self._keeps_end
         return same_tokens and models.runs_as_first_released(self._model()[0], self.layers)
 
     def _model(self) -> tuple[Any, bool]:
@@ -160,8 +158,8 @@ class Encoder:
             (lengths.cumsum() - lengths).reshape(shape),
             lengths.reshape(shape),
         )
-        tokens, starts, sizes = map(torch.from_numpy, parts)
-        return Rows(tokens, starts, sizes, int(lengths.max(initial=0))).to(device)
+        ids, starts, sizes = map(torch.from_numpy, parts)
+        return Rows(ids, starts, sizes, int(lengths.max(initial=0))).to(device)
 
     @property
     def _keeps_end(self) -> bool:

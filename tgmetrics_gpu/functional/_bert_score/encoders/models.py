@@ -54,7 +54,7 @@ def _has_relative_keys(config: Any) -> bool:
 
 def _model_class(config: Any) -> Any:
     if config.model_type == "bert" and _has_relative_keys(config) and not _transformers().__version__.startswith("4."):
-        from tgmetrics_gpu.functional._bert_score.relative_bert import RelativeBert
+        from tgmetrics_gpu.functional._bert_score.encoders.relative_bert import RelativeBert
 
         return RelativeBert
     return _transformers().AutoModel

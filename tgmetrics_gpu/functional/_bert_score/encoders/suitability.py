@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tgmetrics_gpu.functional._bert_score.encoder_tokens import Tokenize
+from tgmetrics_gpu.functional._bert_score.encoders.tokens import Tokenize
 from tgmetrics_gpu.ops.packing.pack import RawRows
 
 # A text is judged by this many of its first characters.
