@@ -155,8 +155,8 @@ def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarr
     ids = torch.from_numpy(values).to(ids_dtype).view(*shape, width)
     flags, prompt = (1 << c.PRED_CUT, 1 << c.UNKNOWN_IN_TARGET), (7, 8) if variant else NO_PROMPT
     marker = 5 if variant and not status_dtype else None
-    answer = marker, marker is not None and len(shape) == 1, PROBE_SEARCHES[variant]
-    rule = PackRule((2, 9), (0,), variant, variant, *flags, variant, prompt, *answer)
+    needs_marker, search = marker is not None and len(shape) == 1, PROBE_SEARCHES[variant]
+    rule = PackRule((2, 9), (0,), variant, variant, *flags, variant, prompt, marker, needs_marker, search)
     raw = RawRows(ids, shape, width, probes.random_mask(rng, ids.shape, mask_dtype), rule=rule)
     if skip_dtype:
         raw = raw._replace(skip=torch.tensor([1, 0, 3, width + 1]).repeat(rows)[:rows])
