@@ -57,7 +57,8 @@ def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
         }
         yield Contest(work, f"{name}, one reference", dict(entries))
     entries = {
-        OURS: partial(ours, tg.SQuADScore(output="f1").to(device), preds, refs),
+        # The default rule keeps numbers apart that the SQuAD script would confuse.
+        OURS: partial(ours, tg.SQuADScore(output="f1", tokenize="squad").to(device), preds, refs),
         "torchmetrics' squad": partial(_torchmetrics_squad, preds, refs),
     }
     yield Contest("SQuAD", name, dict(entries), tolerance=1e-5)  # torchmetrics adds rows up in float32.

@@ -100,9 +100,12 @@ def _contest(work: str, size: str, ours: Scores, peer: str, make_peer: Callable[
 
 
 def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
+    rouge_l = tg.ROUGEScore(
+        output="rougeL_fmeasure", tokenize="rouge"
+    )  # Like the peer, it drops letters outside ASCII.
     works = {
         "All pairs of chrF": (tg.CHRFScore(), "fastchrf", fastchrf_chrf),
-        "All pairs of ROUGE-L": (tg.ROUGEScore(output="rougeL_fmeasure"), "rapidfuzz", rapidfuzz_rouge_l),
+        "All pairs of ROUGE-L": (rouge_l, "rapidfuzz", rapidfuzz_rouge_l),
         "All pairs of WER": (tg.WordErrorRate(), "rapidfuzz", rapidfuzz_wer),
     }
     sources, size = (2, 4) if quick else (4, 256)

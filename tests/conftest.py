@@ -1,10 +1,10 @@
 import gc
 import importlib.util
 import os
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pytest
 import torch
 
@@ -46,8 +46,8 @@ def interpreter():
     from tests.kernels.checks.interpreter import checked_memory
     from tests.kernels.checks.shortcuts import shortcuts
 
-    # It computes with NumPy, which warns of the infinities in lanes that a kernel then discards.
-    with shortcuts(), checked_memory(), np.errstate(all="ignore"):
+    # It computes with NumPy, which warns of the infinities and NaNs in lanes that a kernel then discards.
+    with shortcuts(), checked_memory(), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         yield INTERPRETER
 
 

@@ -130,8 +130,9 @@ def score(statistics, step, settings):
     return rows.row_scores(Totals(torch.tensor([statistics]), torch.tensor([1])), settings, step, (1, 1), None).item()
 
 # Of two words, one matches, and the bigram does not.
-bleu = score([2, 2, 1, 0, 2, 1], _bleu._formula, _bleu.BleuSettings(2, (0.5, 0.5), smoothing=_bleu.EXP))
-print(bleu, score([1, 0], *mean_of(1)), rows._loop_for(rows._scores_loop, _bleu._formula).stats.cache_hits.total())
+bleu = score([2, 2, 1, 0, 2, 1], _bleu._formula, _bleu.BleuSettings(2, (0.5, 0.5), 1.0, _bleu.EXP))
+loop = rows._loop_for(rows._scores_loop, _bleu._formula)
+print(bleu, score([0, 2**32], *mean_of(1)), loop.stats.cache_hits.total())
 """
 
 
@@ -149,7 +150,7 @@ def test_an_upgrade_replaces_the_compiled_code_that_it_outdates(tmp_path):
     assert after("functional/_bleu.py", "", "") == [0.5, 1, 0, 4]
     assert after("kernels/alignment/lcs.py", "\n", " No loop can use this file.\n") == [0.5, 1, 1, 4]
     assert after("functional/_bleu.py", "last_stand_in * 0.5", "last_stand_in * 0.125")[:3] == [0.25, 1, 0]
-    assert after("kernels/constants.py", "LOW_BITS = 32,", "LOW_BITS = 30 + 1,") == [0.25, 0.5, 0, 4]
+    assert after("kernels/constants.py", "LOW_BITS = 32,", "LOW_BITS = 30 + 1,") == [0.25, 2, 0, 4]
 
 
 @pytest.fixture

@@ -93,8 +93,9 @@ class _Reads(TorchFunctionMode):
 
 @pytest.mark.parametrize("reduction", ["corpus", "none"])
 def test_a_function_reads_back_once(engine, reduction):
+    """With two rows, since the formula for one row of CPU tensors runs in plain Python."""
     tokenizer = small_tokenizer("metaspace")
-    ids, options = pad([tokenizer.encode("do not")]), {"tokenizer": tokenizer, "backend": "triton"}
+    ids, options = pad([tokenizer.encode("do not")] * 2), {"tokenizer": tokenizer, "backend": "triton"}
     tg.BLEUScore(**options)
     with _Reads() as reads:
         tg.functional.bleu(ids, ids, reduction=reduction, **options)
