@@ -97,4 +97,4 @@ def test_a_planted_breach_is_found(source, found):
 
 def test_the_tests_mirror_the_source():
     folders = set(LEVELS) - {"helpers", "__init__", "__main__"}
-    assert [folder for folder in folders if not list((ROOT / "tests" / folder).glob("test_*.py"))] == []
+    assert [folder for folder in folders if not list((ROOT / "tests" / folder).rglob("test_*.py"))] == []
