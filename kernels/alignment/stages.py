@@ -204,7 +204,7 @@ def align(pairs: Any, stages: Any) -> Tensor:
     out, size = refs.lengths.new_empty(rows, references, 2), preds.width + 7 * refs.width
     scratch, programs = new_scratch(out, rows * references, size)
     own = _Tokens(preds.tokens, refs.tokens)
-    first, second, *_ = *stages.equal, own, own
+    first, second = [*stages.equal, own, own][:2]
     given = _Stages(first, second, len(stages.equal), stages.synonyms or _Synonyms(*own), stages.synonyms is not None)
     launch = _align_kernel[(programs,)]
     launch(preds, refs, given, scratch, size, out, rows * references, references, **launch_options(2, 128))

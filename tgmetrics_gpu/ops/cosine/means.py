@@ -50,8 +50,8 @@ def _empty(
 
 def _triton(best: BestCosines, *rest: Any) -> RowsOrNothing:
     rows, references, _ = best.preds.shape
-    means = (best.preds.new_empty(rows, references, dtype=torch.float64) for _ in best)
-    return launcher("cosine.means.statistics")(best, *rest, MeanCosines(*means, references))  # type: ignore[call-arg]
+    pred_means, ref_means = (side.new_empty(rows, references, dtype=torch.float64) for side in best)
+    return launcher("cosine.means.statistics")(best, *rest, MeanCosines(pred_means, ref_means, references))
 
 
 def _key(best: BestCosines, pairs: EmbeddingPairs, settings: Any, step: Step, size: int, _: Tensor | None) -> tuple:

@@ -158,8 +158,8 @@ class Encoder:
             (lengths.cumsum() - lengths).reshape(shape),
             lengths.reshape(shape),
         )
-        ids, starts, sizes = map(torch.from_numpy, parts)
-        return Rows(ids, starts, sizes, int(lengths.max(initial=0))).to(device)
+        flat, starts, sizes = map(torch.from_numpy, parts)
+        return Rows(flat, starts, sizes, int(lengths.max(initial=0))).to(device)
 
     @property
     def _keeps_end(self) -> bool:
