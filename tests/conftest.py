@@ -47,7 +47,8 @@ def interpreter():
     from tests.kernels.checks.shortcuts import shortcuts
 
     # It computes with NumPy, which warns of the infinities and NaNs in lanes that a kernel then discards.
-    with shortcuts(), checked_memory(), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    with shortcuts(), checked_memory(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
         yield INTERPRETER
 
 

@@ -7,7 +7,7 @@ from triton.runtime.interpreter import InterpreterBuilder
 from tests import textbook
 from tests.kernels.checks.shortcuts import wrap
 from tests.ops.alignment import checks
-from tests.ops.properties import VOCABULARIES, around, pairs_of
+from tests.ops.random_rows import VOCABULARIES, around, pairs_of
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.alignment import bit_masks, union
 from tgmetrics_gpu.kernels.runtime import launch

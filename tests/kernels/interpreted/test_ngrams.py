@@ -1,7 +1,7 @@
 import pytest
 
 from tests.ops.ngrams import checks
-from tests.ops.properties import VOCABULARIES
+from tests.ops.random_rows import VOCABULARIES
 from tgmetrics_gpu.kernels.runtime import launch
 
 # Each block's widest row, and the narrowest of the next. Past 2,048 keys go through a hash table.

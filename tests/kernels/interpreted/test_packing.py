@@ -3,7 +3,7 @@
 import pytest
 
 from tests.ops.packing.checks import check_pack
-from tests.ops.properties import around
+from tests.ops.random_rows import around
 from tests.ops.rowwise.checks import check_ctc
 
 

@@ -4,8 +4,8 @@ import itertools
 import random
 
 from tests import textbook
-from tests.ops.pair_properties import each_pair, random_case
-from tests.ops.properties import make_rows, pairs_of, rows_of
+from tests.ops.random_pools import each_pair, random_case
+from tests.ops.random_rows import make_rows, pairs_of, rows_of
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import LIST_LENGTH_BITS
 from tgmetrics_gpu.ops.alignment.stages import Stages, Synonyms, Tokens

@@ -4,7 +4,7 @@ import pytest
 
 from tests.helpers import need
 from tests.ops.alignment import checks
-from tests.ops.properties import VOCABULARIES, around, pairs_of
+from tests.ops.random_rows import VOCABULARIES, around, pairs_of
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH
 

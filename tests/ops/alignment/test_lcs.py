@@ -1,7 +1,7 @@
 import pytest
 
 from tests.ops.alignment import checks
-from tests.ops.properties import VOCABULARIES, around, pairs_of
+from tests.ops.random_rows import VOCABULARIES, around, pairs_of
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.ops.runtime import rows
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.ops.alignment import checks
-from tests.ops.properties import VOCABULARIES, around
+from tests.ops.random_rows import VOCABULARIES, around
 
 
 @pytest.mark.parametrize("vocabulary", VOCABULARIES)

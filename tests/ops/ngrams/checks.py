@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from tests import textbook
-from tests.ops.pair_properties import as_rows, each_pair, random_case
-from tests.ops.properties import make_rows, pairs_of, rows_of
+from tests.ops.random_pools import as_rows, each_pair, random_case
+from tests.ops.random_rows import make_rows, pairs_of, rows_of
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import LIMB_BITS, TAG_BITS, UNLISTED
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.ops.ngrams import checks
-from tests.ops.properties import VOCABULARIES, around
+from tests.ops.random_rows import VOCABULARIES, around
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import SEED
 from tgmetrics_gpu.ops.ngrams.match import mix

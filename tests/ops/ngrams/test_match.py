@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.ops.ngrams import checks
-from tests.ops.properties import VOCABULARIES, around, pairs_of
+from tests.ops.random_rows import VOCABULARIES, around, pairs_of
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH
 from tgmetrics_gpu.ops.runtime import rows

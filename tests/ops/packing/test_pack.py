@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.ops.packing.checks import check_pack
-from tests.ops.properties import around
+from tests.ops.random_rows import around
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
 

@@ -8,7 +8,7 @@ import torch
 import tgmetrics_gpu as tg
 from tests import textbook
 from tests.helpers import pad, pad_references, plain
-from tests.ops.properties import make_rows
+from tests.ops.random_rows import make_rows
 from tgmetrics_gpu._options import declared
 from tgmetrics_gpu.core.evaluate import total
 from tgmetrics_gpu.inputs import BatchOptions, Options

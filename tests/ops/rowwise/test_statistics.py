@@ -5,7 +5,7 @@ import torch
 
 import tgmetrics_gpu as tg
 from tests.helpers import plain
-from tests.ops.properties import around
+from tests.ops.random_rows import around
 from tests.ops.rowwise.checks import (
     ODD_BATCHES,
     check_against_textbook,

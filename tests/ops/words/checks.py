@@ -6,7 +6,7 @@ import string
 
 import torch
 
-from tests.ops.properties import make_rows, rows_of
+from tests.ops.random_rows import make_rows, rows_of
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.runtime.rows import Rows, running_sums

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.ops.properties import around
+from tests.ops.random_rows import around
 from tests.ops.words.checks import check_separators
 
 
