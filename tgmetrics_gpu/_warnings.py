@@ -5,6 +5,7 @@ import warnings
 from types import FrameType
 
 _LIBRARIES = ("tgmetrics_gpu", "torchmetrics", "torch", "contextlib")
+_given: set[tuple[str, str, int]] = set()
 
 
 class ScoreError(ValueError):
@@ -23,10 +24,29 @@ class SweepWarning(UserWarning):
     """A saved result could not be read or written, or systems or their rows could not be compared."""
 
 
-def warn(message: str, category: type[Warning] = ScoreWarning) -> None:
-    """Warn at the line of the user's program that led here."""
+def _wants_repeats(message: str, category: type[Warning]) -> bool:
+    """Whether the first of the user's filters that fits asks for something else than one warning for each place."""
+    fitting = (
+        action
+        for action, text, kind, *_ in warnings.filters
+        if issubclass(category, kind) and (text is None or text.match(message))
+    )
+    return next(fitting, "default") not in ("default", "module", "once")
+
+
+def warn(message: str, category: type[Warning] = ScoreWarning, subject: str | None = None) -> None:
+    """Warn at the line of the user's program that led here.
+
+    Args:
+        subject: Names a warning that a loop can give again with other numbers. Python would take each text for a new
+            warning, and it forgets those that it has shown whenever any library changes the filters.
+    """
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame, level = frame.f_back, level + 1
+    if subject and frame and not _wants_repeats(message, category):
+        if (key := (subject, frame.f_code.co_filename, frame.f_lineno)) in _given:
+            return
+        _given.add(key)
     warnings.warn(message, category, stacklevel=level)

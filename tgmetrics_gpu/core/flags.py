@@ -105,4 +105,4 @@ def report(counts: Sequence[int], *expected: int) -> None:
     """Warn about what the counters show, but for the `expected` flags. Call `refuse` first."""
     for flag, message in _WARNINGS.items():
         if (count := counts[flag]) and flag not in expected:
-            warn(message.format(rows=count_rows(count)))
+            warn(message.format(rows=count_rows(count)), subject=message)

@@ -14,6 +14,7 @@ from tgmetrics_gpu.inputs.distributed import local_tensor
 from tgmetrics_gpu.inputs.tensors import ARRAYS, SEQUENCES, as_tensor, from_column
 from tgmetrics_gpu.kernels.constants import PRED_CUT, TARGET_CUT, UNKNOWN_IN_TARGET
 from tgmetrics_gpu.ops.packing.pack import RawRows
+from tgmetrics_gpu.text.scripts import has_unspaced_letters
 
 
 class Side(NamedTuple):
@@ -243,7 +244,10 @@ def warn_of_word_lists(preds: RawRows | Strings, refs: RawRows | Strings) -> Non
     """nltk takes a reference as a list of words. Here that would be many references of one word."""
     if not (isinstance(preds, Strings) and isinstance(refs, Strings) and refs.shape[1] > 2):
         return
-    if not any(" " in text for text in refs.strings) and all(" " in text for text in preds.strings[:8]):
+    if any(" " in text for text in refs.strings) or not all(" " in text for text in preds.strings[:8]):
+        return
+    # In a script such as Chinese, a whole sentence has no space either.
+    if not has_unspaced_letters("".join(refs.strings)):
         warn("Every reference in `target` is a single word. If those are the words of one text, join them with spaces.")
 
 

@@ -32,3 +32,9 @@ def letter_scripts() -> Tensor:
         scripts[members][scripts[members] != c.NO_LETTER] = c.HAN_SCRIPT
     scripts[:128][scripts[:128] != c.NO_LETTER] = c.ASCII_SCRIPT
     return torch.from_numpy(scripts)
+
+
+def has_unspaced_letters(text: str) -> bool:
+    import regex
+
+    return regex.search(f"(?V1)[{UNSPACED_LETTERS}]", text) is not None
