@@ -29,7 +29,7 @@ from tgmetrics_gpu.inputs.groups import number_groups, read_labels
 from tgmetrics_gpu.inputs.masks import convert_without_wait
 from tgmetrics_gpu.kernels.constants import BAD_MASKS, COUNTERS, NO_REFERENCE, SCORED
 from tgmetrics_gpu.metrics import bootstrapper, collectives, distributed_checkpoint, pickled
-from tgmetrics_gpu.metrics.checkpoint import Checkpoints, OtherSettingsError, state_names
+from tgmetrics_gpu.metrics.checkpoint import LABEL, Checkpoints, OtherSettingsError
 from tgmetrics_gpu.metrics.collectives import Call, Ranks
 from tgmetrics_gpu.metrics.origin import TOTAL, UNKNOWN, check_each_row_once, own_share
 from tgmetrics_gpu.metrics.state import State
@@ -109,7 +109,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         self._state = State.empty(self.scorer, self._device)
         self._unsynced: State | None = None
         """This rank's own state, while `_state` is that of all ranks."""
-        self._names = state_names(self._checkpoints.digest)
+        self._names = self._checkpoints.wrapper_names
         self.add_state(self._names[0], self._state.sums.clone(), "sum")
         self.add_state(self._names[1], [], "cat")
 
@@ -479,7 +479,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         return self._get_state(name) if name.startswith(("sums_v", "kept_v")) else super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__dict__.get("_names", ()):
+        if name.startswith(("sums_v", "kept_v")) and name in (*self._names, *self._checkpoints.names):
             self._set_state(name, value)
         else:
             super().__setattr__(name, value)
@@ -487,15 +487,17 @@ class ScoreMetric(Metric, Generic[ResultT]):
     @outside_compile
     def _get_state(self, name: str) -> Any:
         # `get_model_state_dict` looks up each key of the state dict as an attribute.
-        if name not in self._names and name not in self._checkpoints.keys:
+        if name not in (*self._names, *self._checkpoints.names, *self._checkpoints.keys):
             return super().__getattr__(name)
-        return self._state.sums.clone() if name.startswith("sums") else _unlike_any_other(self._state.records)
+        if name.startswith("kept"):
+            return _unlike_any_other(self._state.records)
+        return self._checkpoints.sums_under(name, self._state)
 
     @outside_compile
     def _set_state(self, name: str, value: Any) -> None:
-        if name == self._names[0]:
+        if name.startswith("sums"):
             self._move(State.parse(self.scorer, value, []).sums.device)
-            self._state.sums.copy_(value)
+            self._state.sums.copy_(value)[LABEL].zero_()
         else:
             self._state.records = [value] if isinstance(value, Tensor) else list(value)
             self._state.unit = self._state.unit_in_counts()
@@ -503,7 +505,9 @@ class ScoreMetric(Metric, Generic[ResultT]):
     @property
     def metric_state(self) -> dict[str, Any]:
         """A copy of the sums and of the list of kept rows, and any states that a subclass has added."""
-        return super().metric_state | {self._names[1]: list(self._state.records)}
+        own = self._state.sums.clone(), list(self._state.records)
+        with self._added_states_only():
+            return dict(zip(self._checkpoints.names, own, strict=True)) | super().metric_state
 
     def __hash__(self) -> int:
         return id(self)
@@ -551,7 +555,11 @@ class ScoreMetric(Metric, Generic[ResultT]):
 
     def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
         """torchmetrics' `Running` adds its window of states this way."""
-        self._state.merge(State.parse(self.scorer, *(incoming_state[name] for name in self._names)).check())
+        try:
+            self._state.merge(self._checkpoints.load_from_wrapper(incoming_state, self._names))
+        except ValueError:
+            self.reset()  # `Running` would take the part of its window that was added for rows of the next batch.
+            raise
         with self._added_states_only():
             super()._reduce_states(incoming_state)
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core import Scorer
+from tgmetrics_gpu.core.flags import refuse
 from tgmetrics_gpu.kernels.constants import COUNTERS, OUTDATED
 from tgmetrics_gpu.metrics.origin import TOTAL, UNKNOWN, Origin, Share
 from tgmetrics_gpu.metrics.state import State
@@ -21,7 +22,7 @@ from tgmetrics_gpu.stored.states import earlier_digests, is_outdated
 
 # Part of the keys. A release that changes the layout raises it, and reads the older ones.
 FORMAT_VERSION = 1
-_LABEL = slice(COUNTERS - 4, COUNTERS)
+LABEL = slice(COUNTERS - 4, COUNTERS)
 
 
 class OtherSettingsError(ValueError):
@@ -63,13 +64,47 @@ class Checkpoints:
         """They stay the first release's, since `torch.distributed.checkpoint` loads only the keys that a model has."""
         return state_names(self._earlier_digests[0])
 
+    @property
+    def names(self) -> tuple[str, str]:
+        """The keys of a `metric_state`."""
+        return state_names(self.digest)
+
+    @property
+    def wrapper_names(self) -> tuple[str, str]:
+        """Wrappers such as `Running` save copies of the state under these names, so they stay release 0.1's."""
+        return state_names(self._earlier_digests[-1])
+
+    @property
+    def _stamp(self) -> int:
+        """Part of the digest. A wrapper may add it up over the ranks, so it is short, and its multiples count too."""
+        return int(self.digest[:8], 16) + 1
+
+    def sums_under(self, name: str, state: State) -> Tensor:
+        """A copy of the sums. Under an earlier release's name, a stamp in their label tells them from its sums."""
+        sums = state.sums.clone()
+        if name not in self.names:
+            sums[LABEL].fill_(self._stamp)
+        return sums
+
+    def load_from_wrapper(self, held: Mapping[str, Any], names: tuple[str, str]) -> State:
+        """The state that a wrapper holds under these names, or ValueError."""
+        state = State.parse(self.scorer, *(held[name] for name in names)).check()
+        if stamp := int(state.sums[LABEL][0]):
+            state.sums[LABEL] = 0
+        elif names[0] not in self.names:
+            mark_if_outdated(state)
+            refuse([count * (flag == OUTDATED) for flag, count in enumerate(state.counts())])
+        if stamp % self._stamp:
+            raise OtherSettingsError("The wrapper loaded the state of a metric with other settings. Call `reset()`.")
+        return state
+
     def save(self, state: State, share: Share) -> tuple[Tensor, Tensor]:
         """The labelled sums and the kept rows."""
         saved = State(self.scorer, state.sums, [state.one_record()])
         # A resumed state keeps its fingerprint, so that rows which were loaded twice are still found after this save.
         inherited = max(state.origin.fingerprint, 0)
         fingerprint = 0 if share == UNKNOWN else inherited or saved.fingerprint(share, not state.is_reset)
-        saved.sums[_LABEL] = torch.tensor([*share, fingerprint, int(self.digest, 16)], device="cpu")
+        saved.sums[LABEL] = torch.tensor([*share, fingerprint, int(self.digest, 16)], device="cpu")
         return saved.sums, saved.records[0]
 
     def find(self, saved: Mapping[str, Any], prefix: str = "") -> list[str]:
@@ -81,7 +116,7 @@ class Checkpoints:
         """The state under the keys that `find` gave, or ValueError."""
         sums, records = map(saved.get, keys)
         state = State.parse(self.scorer, sums, records).check()
-        rank, ranks, fingerprint, label = state.sums[_LABEL].tolist()
+        rank, ranks, fingerprint, label = state.sums[LABEL].tolist()
         # A `metric_state` has no label, nor have most states of earlier releases.
         digest = f"{label:012x}" if label else keys[0].rpartition("_")[2]
         if digest not in (self.digest, *self._earlier_digests):
@@ -90,7 +125,7 @@ class Checkpoints:
             )
         if rank >= max(ranks, 1) or ranks > 2**24:
             raise ValueError(f"The state is damaged: it comes from rank {rank} of {ranks}.")
-        state.sums[_LABEL] = 0
+        state.sums[LABEL] = 0
         if digest != self.digest:
             mark_if_outdated(state)
         is_running = isinstance(records, list) and not label
