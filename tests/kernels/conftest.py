@@ -11,7 +11,7 @@ class _Skipped(pytest.Module):
 
 
 def pytest_pycollect_makemodule(module_path, parent):
-    """Without a recent Triton these files cannot even be imported. `tests/ops/runtime/test_old_triton.py` covers an old one."""
+    """Without a recent Triton these files cannot even be imported."""
     return _Skipped.from_parent(parent, path=module_path) if NO_KERNELS else None
 
 
