@@ -12,6 +12,7 @@ import torch
 import tgmetrics_gpu as tg
 from tests.helpers import bert_tokenizer, need, need_wordnet, pad, pad_references, random_rows
 from tests.made_up import train_tokenizer
+from tgmetrics_gpu.core import evaluate_function
 
 
 def id_batch(rng, rows):
@@ -35,6 +36,12 @@ def text_batch(rng, rows):
     return [" ".join(words[id] for id in pred) for pred in preds], [
         [" ".join(words[id] for id in ref) for ref in row] for row in refs
     ]
+
+
+def answer_batch(rng, rows):
+    answers = ["5", "$5.00", "-5", "(b)", "B", "5, or 6"]
+    preds = [rng.choice(["", "So the answer is ", "#### "]) + rng.choice(answers) for _ in range(rows)]
+    return preds, [rng.sample(answers, rng.randint(1, 2)) for _ in range(rows)]
 
 
 def subword_batch(rng, rows):
@@ -131,11 +138,31 @@ class Case:
         return self.metric(**{**self.slow_options(), **self.options, **options})
 
     def call(self, *batch, **options):
-        batch = batch if self.metric.scorer_type.needs_references else batch[:1]
+        batch = batch if self.metric is not tg.RepetitionRate else batch[:1]
         return self.function(*batch, **{**self.slow_options(), **self.options, **options})
 
     def close_to(self, result):
         return pytest.approx(result, rel=self.tolerance, abs=0)
+
+
+@tg.text_metric
+class NgramOverlap:
+    """A user's own metric, with a count, a real value and every primitive."""
+
+    n: int = 2
+    sums = ("matches", "total", "closeness")
+
+    def statistics(self, pairs):
+        total = (pairs.target_lengths - self.n + 1).clamp(min=0).sum(1)
+        closeness = pairs.lcs().amax(1).double() / (1 + pairs.pred_lengths + pairs.edits().sum(1))
+        return {"matches": pairs.ngram_matches(self.n).sum(1), "total": total, "closeness": closeness}
+
+    def score(self, matches, total, closeness):
+        return (matches + closeness) / (total + 1)
+
+
+def ngram_overlap(preds, target, **options):
+    return evaluate_function(ngram_overlap, NgramOverlap.scorer_type, preds, target, options)
 
 
 _IDS = {"pad_id": 0, "eos_id": 2}
@@ -273,5 +300,15 @@ CASES = [
         read_backs=None,
     ),
     Case("squad", tg.SQuADScore, tg.functional.squad, _IDS, {"ignore_ids": 4}),
+    Case(
+        "answer-match",
+        tg.AnswerMatch,
+        tg.functional.answer_match,
+        {},
+        {"extract": "(.*),"},
+        answer_batch,
+        read_backs=None,
+    ),
+    Case("own", NgramOverlap, ngram_overlap, _IDS, {"n": 1}),
     Case("repetition", tg.RepetitionRate, tg.functional.repetition, {**_IDS, "n_gram": 2}, {"n_gram": 1}),
 ]

@@ -12,16 +12,23 @@ import pytest
 import tgmetrics_gpu as tg
 from tests.cases import CASES, tiny_encoder
 from tests.helpers import ROOT, need, python
+from tgmetrics_gpu.inputs import BatchOptions
 from tgmetrics_gpu.text import rules
 
 INPUT_OPTIONS = {"pad_id", "eos_id", "keep_eos", "ignore_ids", "tokenizer", "tokenize", "lowercase", "backend"}
 BATCH_OPTIONS = {"pred_mask", "target_mask", "prompt_length", "num_return_sequences", "sample_mask", "sample_ids"}
 REFUSED = {
+    **dict.fromkeys(["AnswerMatch", "answer_match"], ("tokenize", "lowercase", "keep_eos")),
     **dict.fromkeys(["CHRFScore", "chrf", "BERTScore", "bert_score", "bert_score_baseline"], ("tokenize", "keep_eos")),
     **dict.fromkeys(["QScore", "q_score"], ("keep_eos",)),
 }
 TEXT_METRICS = sorted(
-    {(case.metric, case.function) for case in CASES if case.metric.scorer_type.takes == "text"}, key=str
+    {
+        (case.metric, case.function)
+        for case in CASES
+        if case.metric.scorer_type.options.batch is BatchOptions and case.name != "own"
+    },
+    key=str,
 )
 
 
@@ -41,7 +48,7 @@ def test_a_class_and_its_function_show_the_same_options(metric, function):
     assert {"process_group"} <= own.keys()
     assert {*BATCH_OPTIONS, "reduction"} <= of_function.keys()
     assert INPUT_OPTIONS - own.keys() == INPUT_OPTIONS - of_function.keys() == {*REFUSED.get(metric.__name__, ())}
-    sides = ("preds", "target") if metric.scorer_type.needs_references else ("preds",)
+    sides = ("preds", "target") if metric is not tg.RepetitionRate else ("preds",)
     assert of_function.keys() - own.keys() == {*sides, "reduction", *BATCH_OPTIONS}
     assert [name for name in own.keys() & of_function.keys() if own[name] != of_function[name]] == []
     assert inspect.signature(metric.forward).parameters.keys() == {

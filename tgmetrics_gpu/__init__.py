@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tgmetrics_gpu import analysis, functional, integrations, sweep
     from tgmetrics_gpu.core.table import NgramTable
     from tgmetrics_gpu.metrics import (
+        AnswerMatch,
         BERTScore,
         BitsPerByte,
         BLEUScore,
@@ -27,9 +28,11 @@ if TYPE_CHECKING:
         SQuADScore,
         WordErrorRate,
         synced,
+        text_metric,
     )
 
 __all__ = [
+    "AnswerMatch",
     "BERTScore",
     "BLEUScore",
     "BackendWarning",
@@ -55,6 +58,7 @@ __all__ = [
     "integrations",
     "sweep",
     "synced",
+    "text_metric",
 ]
 
 _old_names.install()

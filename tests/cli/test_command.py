@@ -10,9 +10,8 @@ import pytest
 import tgmetrics_gpu as tg
 from tests.helpers import corpus, data_file, need, python, python_without, succeeds
 from tests.sweep.samples import REF, REFERENCES, SYSTEMS, A, sacre_bleu, write
-from tgmetrics_gpu import sweep
+from tgmetrics_gpu import _registry, sweep
 from tgmetrics_gpu.cli.arguments import METRICS
-from tgmetrics_gpu.functional import registry
 
 
 @pytest.mark.parametrize("pair", ["de-en", "en-zh"])
@@ -30,7 +29,7 @@ def test_wmt22_gets_its_published_scores(pair, command):
 
 
 @pytest.mark.filterwarnings("ignore::tgmetrics_gpu.ScoreWarning")
-@pytest.mark.parametrize("name", [name for name in registry.SCORERS if name != "bert_score"])
+@pytest.mark.parametrize("name", [name for name in _registry.METRICS if name != "bert_score"])
 def test_each_metric_in_batches_equals_its_function_on_the_whole(name, folder):
     options = {"stages": ["exact", "stem"]} if name == "meteor" else {}
     files = {"wer": ["ref.txt"], "cer": ["ref.txt"], "repetition": []}.get(name, list(REFERENCES))
@@ -157,7 +156,7 @@ def test_help_is_complete_and_loads_nothing_heavy():
     )
     *text, modules = succeeds(python("-c", program, "score", "--help")).splitlines()
     assert not {"torch", "numpy"} & set(modules.split())
-    assert set(METRICS) == set(registry.SCORERS)
+    assert set(METRICS) == set(_registry.METRICS)
     options = "--ref --metrics --set --tokenize --lowercase --tokenizer --device --baseline --out --plot --format"
     assert set(options.split()) <= set(" ".join(text).split())
 

@@ -8,9 +8,7 @@ import torch
 
 import tgmetrics_gpu as tg
 from tests import peers
-from tgmetrics_gpu.core import TextScorer, deferred, evaluate, kept_text
-from tgmetrics_gpu.inputs import Reader
-from tgmetrics_gpu.metrics.text_metric import TextMetric
+from tgmetrics_gpu.core import deferred, evaluate, kept_text
 
 both_metrics = pytest.mark.parametrize("make", [tg.CIDErScore, tg.NISTScore])
 
@@ -81,33 +79,3 @@ def test_saved_rows_are_read_back_as_they_were():
     found = [[side.tolist()[1] for side in rows.text.pairs(np.array([row]))] for row in range(len(counts))]
     preds, *target = rows_with(counts)
     assert sorted(found) == sorted([pred, np.ravel(refs).tolist()] for pred, refs in zip(preds, target, strict=True))
-
-
-class NoveltyScorer(TextScorer):
-    """A user's own metric that needs the corpus: the tokens of a prediction that no reference of any row has."""
-
-    name, size, needs_corpus, frozen_by = "novelty", 2, True, "nothing"
-
-    def __init__(self, inputs, own):
-        super().__init__(Reader(inputs))
-
-    def own_settings(self):
-        return {}
-
-    def statistics(self, batch):
-        raise NotImplementedError
-
-    def corpus_statistics(self, pairs, corpus):
-        novel = pairs.preds.marks(~torch.isin(pairs.preds.tokens, corpus.tokens)).per_row()
-        return torch.stack([novel << 16, novel * 0], 1)
-
-
-class Novelty(TextMetric):
-    scorer_type = NoveltyScorer
-
-
-def test_a_users_own_scorer_gets_rows_and_corpus_without_gaps():
-    metric = Novelty({})
-    assert metric([[1, 2], [3]], [[[1], [4], [5]], [[6]]]).item() == 1
-    metric.update([[7, 8, 4]], [[2]])
-    assert metric.compute().item() == 1  # 3, 7 and 8, in three rows.

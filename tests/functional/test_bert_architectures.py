@@ -15,6 +15,7 @@ from tests.cases import tiny_encoder
 from tests.functional.bert_score_reference import PREDS, REFS, SAMPLE, reference_scores, settings
 from tests.functional.tiny_encoders import ARCHITECTURES, write_encoder
 from tests.helpers import need
+from tgmetrics_gpu.core.signature import scorer_digest
 from tgmetrics_gpu.functional import bert_score
 from tgmetrics_gpu.functional._bert_score.encoders.defaults import LAYERS, tuned_layer
 from tgmetrics_gpu.stored.states import earlier_digests
@@ -203,7 +204,7 @@ def test_the_advice_for_an_unknown_model_can_be_followed(folder):
 def test_state_keeps_the_name_that_the_first_release_gave_it(folder, name, digest):
     """That release put a space before BART's texts, and had lower limits for XLM and DeBERTa."""
     metric = tg.BERTScore(model_name_or_path=folder(name), num_layers=2, idf=REFS[:1] + PREDS[::4])
-    assert earlier_digests(metric.scorer)[0] == digest != metric.scorer.digest()
+    assert earlier_digests(metric.scorer)[0] == digest != scorer_digest(metric.scorer)
 
 
 # Commit 24f34b8 gives these models today's scores of PREDS, but for a literal <mask>. None is split by sentencepiece,

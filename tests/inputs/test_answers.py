@@ -127,7 +127,9 @@ def test_rows_of_no_ids_have_no_marker(preds):
         assert bleu(preds, [[4], [5]], answer_after=3, pad_id=0).item() == 0
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.metric.scorer_type.takes == "text"], ids=str)
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case.metric not in (tg.Perplexity, tg.BitsPerByte)], ids=str
+)
 def test_every_metric(case):
     preds, target = case.batch(random.Random(0), 12)
     if isinstance(preds, list):

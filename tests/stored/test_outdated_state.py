@@ -8,6 +8,7 @@ import torch
 
 import tgmetrics_gpu as tg
 from tests.stored.release_0_1 import FIRST_REFS, OUTDATED_METRICS, SAMPLES, THOUGHTS, go_on
+from tgmetrics_gpu.core.signature import scorer_digest
 
 OUTDATED = [("release-0.1-outdated", name) for name in OUTDATED_METRICS if name != "cer-spaced-chinese"]
 OUTDATED.append(("24f34b8-outdated", "bleu-chinese"))
@@ -68,7 +69,7 @@ def test_a_pickle_opens_as_a_default_metric_and_is_refused_until_reset(folder, n
     assert_refused(pickle.loads(pickle.dumps(metric)))
     metric.reset()
     assert metric.signature == OUTDATED_METRICS[name][0]().signature
-    assert metric.scorer.digest() == OUTDATED_METRICS[name][0]().scorer.digest()
+    assert scorer_digest(metric.scorer) == scorer_digest(OUTDATED_METRICS[name][0]().scorer)
 
 
 def test_a_pickle_of_squad_with_rows_goes_on_under_the_official_rule():

@@ -11,6 +11,7 @@ import tgmetrics_gpu as tg
 from tests.helpers import need, need_wordnet, plain, python, succeeds
 from tests.stored import release_0_1 as release
 from tests.stored.release_0_1 import BATCHES, CURRENT, METRICS, PICKLED_SINCE_0_2, PREDS, REFS, REWARDS, SAMPLES, go_on
+from tgmetrics_gpu.core.signature import scorer_digest
 from tgmetrics_gpu.stored import old_names
 
 FOLDER = SAMPLES / "pickles-v2"
@@ -78,7 +79,7 @@ def test_an_old_pickle_needs_none_of_todays_internals(name):
     metric = Unpickler(sample(name, CURRENT), only_bags=True).load()
     assert_goes_on(metric, name, CURRENT)
     if name not in ("collection", "squad"):
-        assert metric.scorer.digest() == METRICS[name][0]().scorer.digest()
+        assert scorer_digest(metric.scorer) == scorer_digest(METRICS[name][0]().scorer)
 
 
 @pytest.mark.parametrize(

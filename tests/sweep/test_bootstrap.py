@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+import tgmetrics_gpu as tg
 from tests.helpers import corpus, need
 from tests.sweep.samples import REF, SYSTEMS, A, sentences, spoiled, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
 from tgmetrics_gpu.core import resampling
 from tgmetrics_gpu.core.formulas import Totals
-from tgmetrics_gpu.functional import registry
+from tgmetrics_gpu.core.scorer import apply_formula, score_rows
 
 KEYS = {"bleu": "BLEU", "chrf": "chrF2"}
 
@@ -57,15 +58,15 @@ def test_several_blocks_agree_with_sacrebleu_within_resampling_error(folder, mon
 
 def p_values_of_samples(names, rows, pairs, share_swapped):
     """BLEU's p-values for samples of two WMT22 systems' rows, of which a share has changed sides."""
-    scorer, rng, found = registry.make_scorer("bleu"), np.random.default_rng(0), []
-    batches = (scorer.read(*corpus(f"mt/wmt22.de-en.{name}.jsonl"), {}, torch.device("cpu")) for name in names)
-    both = torch.stack([scorer.score_rows(batch).statistics for batch in batches]).double()
+    scorer, rng, found = tg.BLEUScore().scorer, np.random.default_rng(0), []
+    batches = (scorer.reader.read(*corpus(f"mt/wmt22.de-en.{name}.jsonl"), {}, torch.device("cpu")) for name in names)
+    both = torch.stack([score_rows(scorer, batch).statistics for batch in batches]).double()
     counts = torch.cat([torch.ones(1, rows), resampling.Draws(rows, 1000, 12345).counts(0, rows)]).double()
     for _ in range(pairs):
         sample = both[:, rng.choice(both.shape[1], rows, replace=False)]
         sample = torch.where(torch.from_numpy(rng.random((rows, 1)) < share_swapped), sample.flip(0), sample)
         totals = (Totals(sums.long(), torch.full((len(sums),), rows)) for sums in counts @ sample)
-        found.append(resampling.p_value(*(scorer.scores(each, False)[0].numpy() for each in totals), rows))
+        found.append(resampling.p_value(*(apply_formula(scorer, each, False)[0].numpy() for each in totals), rows))
     return np.array(found)
 
 

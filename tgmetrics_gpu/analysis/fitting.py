@@ -11,6 +11,7 @@ from typing_extensions import Unpack
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._options import lists_options
 from tgmetrics_gpu.analysis.correlation import mean_ratings, scipy_module
+from tgmetrics_gpu.core.scorer import make_scorer
 from tgmetrics_gpu.functional._q_score.scorer import QOptions, QScorer, answerability
 from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.kernels.constants import SCORED
@@ -85,8 +86,11 @@ def fit_q_score(
         seed: The random seed of that split.
         **options: Those of `QScore`, such as `base` and `variant`.
     """
-    scorer = QScorer.create(options, fit_q_score)
-    parts, means = scorer.parts(scorer.read(preds, target, {}, torch.get_default_device())), mean_ratings(ratings)
+    scorer = make_scorer(QScorer, options, fit_q_score)
+    parts, means = (
+        scorer.parts(scorer.reader.read(preds, target, {}, torch.get_default_device())),
+        mean_ratings(ratings),
+    )
     word_classes.check_all_listed(int(parts.unlisted.sum()))
     if len(means) != len(parts.classes):
         raise ValueError(f"`ratings` must have an entry for each of {len(parts.classes)} rows, got {len(means)}.")

@@ -6,30 +6,37 @@ from typing import Any
 import numpy as np
 import torch
 
+from tgmetrics_gpu import _registry
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.core.evaluate import score_each_row
 from tgmetrics_gpu.core.flags import count_rows
-from tgmetrics_gpu.functional import registry
+from tgmetrics_gpu.core.scorer import make_scorer
 
 Metrics = Sequence[str] | Mapping[str, Any]
+_Q_BASES = ("bleu1", "bleu2", "bleu3", "bleu4", "rougeL", "meteor")
+# In lower case, each with the metric and the options that it stands for.
+_SHORT_NAMES: dict[str, tuple[str, dict[str, Any]]] = {
+    **{name: (name, {}) for name in _registry.METRICS},
+    **{f"bleu{n}": ("bleu", {"n_gram": n}) for n in range(1, 10)},
+    **{f"rouge{kind}".lower(): ("rouge", {"rouge_keys": f"rouge{kind}"}) for kind in [*range(1, 10), "L", "Lsum"]},
+    **{f"q{mark}{base}".lower(): ("q_score", {"base": base}) for mark in "_-" for base in _Q_BASES},
+    "qscore": ("q_score", {}),
+    "bertscore": ("bert_score", {}),
+}
 
 
-def _expand(name: str) -> tuple[str, dict[str, Any]]:
-    """A function's name and options from a short name, such as `bleu1`, `rougeL` or `q_bleu1`."""
+def scorer_by_name(name: str, options: Mapping[str, Any]) -> Scorer:
+    """From a metric's name, or a short one such as `bleu1`, `rougeL` or `q_bleu1`."""
     if not isinstance(name, str):
         raise TypeError(
             f"A list of `metrics` must hold names, got {show(name)}. Pass a dict, such as {{'mine': metric}}."
         )
-    for function, scorer in registry.SCORERS.items():
-        if (options := {} if name == function else scorer.options_for(name)) is not None:
-            return function, options
-    names = ", ".join(registry.SCORERS)
-    raise ValueError(f"A metric must be one of {names}, or such as bleu1, rougeL or q_bleu1, got {name!r}.")
-
-
-def scorer_type(name: str) -> type[Scorer]:
-    return registry.SCORERS[_expand(name)[0]]
+    if name.lower() not in _SHORT_NAMES:
+        names = ", ".join(_registry.METRICS)
+        raise ValueError(f"A metric must be one of {names}, or such as bleu1, rougeL or q_bleu1, got {name!r}.")
+    metric, implied = _SHORT_NAMES[name.lower()]
+    return make_scorer(_registry.scorer_type(metric), {**implied, **options})
 
 
 def _by_scorer(scorer: Scorer, output: str | None, preds: Any, target: Any) -> Any:
@@ -43,9 +50,8 @@ def _by_scorer(scorer: Scorer, output: str | None, preds: Any, target: Any) -> A
 
 def _result(name: str, metric: Any, preds: Any, target: Any) -> Any:
     """One metric's per-row scores, or a dict of them if it has several results."""
-    if isinstance(metric, Mapping):
-        function, options = _expand(name)
-        return _by_scorer(registry.make_scorer(function, **{**options, **metric}), None, preds, target)
+    if isinstance(metric, Mapping | Scorer):
+        return _by_scorer(metric if isinstance(metric, Scorer) else scorer_by_name(name, metric), None, preds, target)
     if isinstance(getattr(metric, "scorer", None), Scorer):
         return _by_scorer(metric.scorer, metric.output, preds, target)
     if callable(metric):
@@ -71,9 +77,9 @@ def sample_scores(preds: Any, target: Any, metrics: Metrics) -> dict[str, np.nda
         if not isinstance(result, Mapping):
             scores[name] = result
             continue
-        shown = {key: value for key, value in result.items() if registry.is_compared(key)}
+        shown = {key: value for key, value in result.items() if _registry.is_compared(key)}
         for key, value in shown.items():
-            label = name if len(shown) == 1 or key in registry.SCORERS else key
+            label = name if len(shown) == 1 or key in _registry.METRICS else key
             scores[f"{name}.{key}" if label in scores else label] = value
     arrays = {name: torch.as_tensor(values).detach().cpu().double().numpy() for name, values in scores.items()}
     for name, values in arrays.items():

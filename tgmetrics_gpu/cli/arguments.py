@@ -2,14 +2,10 @@
 
 import argparse
 import json
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-# The registry's names, read from the source that fills it, since importing that would load torch.
-_SOURCES = sorted((Path(__file__).parents[1] / "functional").rglob("*.py"))
-METRICS = [name for path in _SOURCES for name in re.findall(r'@register\("(\w+)"', path.read_text(encoding="utf-8"))]
+from tgmetrics_gpu._registry import METRICS
 
 AddArgument = Callable[..., Any]
 """The `add_argument` of a parser, or of one of its groups."""

@@ -6,7 +6,7 @@ from tgmetrics_gpu import analysis
 from tgmetrics_gpu._plotting import pyplot
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.analysis.rated import read_rated
-from tgmetrics_gpu.analysis.scoring import scorer_type
+from tgmetrics_gpu.analysis.scoring import scorer_by_name
 from tgmetrics_gpu.cli.chosen_metrics import chosen_metrics
 from tgmetrics_gpu.cli.console import UsageError, print_message, print_results, printing_warnings
 from tgmetrics_gpu.cli.correlate_arguments import DEFAULT_METRICS
@@ -40,7 +40,8 @@ def _correlate(arguments: argparse.Namespace) -> dict[str, analysis.Correlation]
     metrics = chosen_metrics(arguments, DEFAULT_METRICS)
     if arguments.plot is not None:
         check_plot(arguments.plot)
-    with_references = [scorer for scorer in map(scorer_type, metrics) if scorer.needs_references]
+    scorers = {name: scorer_by_name(name, options) for name, options in metrics.items()}
+    with_references = [scorer.reader for scorer in scorers.values() if scorer.reader.needs_references]
     items = read_rated(
         arguments.file,
         arguments.human,
@@ -48,9 +49,9 @@ def _correlate(arguments: argparse.Namespace) -> dict[str, analysis.Correlation]
         arguments.ref_field,
         arguments.encoding,
         needs_references=bool(with_references),
-        allows_empty=all(scorer.scores_empty_references for scorer in with_references),
+        allows_empty=all(reader.scores_empty_references for reader in with_references),
     )
     preds, refs, ratings = map(list, zip(*items, strict=True))
     with open_device(arguments.device):
-        scores = analysis.sample_scores(preds, refs, metrics)
+        scores = analysis.sample_scores(preds, refs, scorers)
     return analysis.correlate(scores, ratings, resamples=arguments.resamples, seed=arguments.seed)

@@ -6,9 +6,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from tgmetrics_gpu import _registry
 from tgmetrics_gpu._printing import table_lines
 from tgmetrics_gpu.analysis.correlation import METHODS, Correlation
-from tgmetrics_gpu.functional import registry
 
 
 def as_json(results: Mapping[str, Correlation]) -> str:
@@ -41,7 +41,7 @@ def as_table(results: Mapping[str, Correlation]) -> str:
     rows = [[name, f"{result.rows:,}", *cells(result)] for name, result in results.items()]
     lines = table_lines(header, rows, colalign=["left"] + ["right"] * (len(header) - 1))
     lines += (f"{name}: {result.problem}." for name, result in results.items() if result.problem)
-    if lower := [name for name in results if not registry.higher_is_better(name)]:
+    if lower := [name for name in results if not _registry.higher_is_better(name)]:
         lines.append(
             f"Lower is better for {', '.join(lower)}, so agreement with the ratings shows as a negative value."
         )

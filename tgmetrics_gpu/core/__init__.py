@@ -1,8 +1,7 @@
-"""The engine that all metrics share: the scorer, evaluation, deferred rows, row flags, tables and the registry."""
+"""The engine that all metrics share: the scorer, evaluation, deferred rows, row flags and tables."""
 
 # ruff: noqa: F401
 from tgmetrics_gpu.core.evaluate import FunctionOptions, Reduction, ReductionOption, evaluate_function
-from tgmetrics_gpu.core.registry import register
-from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, Scores, TextScorer
-from tgmetrics_gpu.core.table import COCO_RULE, NgramTable, TableScorer
+from tgmetrics_gpu.core.scorer import OptionTypes, Result, RowStatistics, Scorer, Scores, make_scorer
+from tgmetrics_gpu.core.table import COCO_RULE, NgramTable
 from tgmetrics_gpu.core.weighing import WeighingScorer

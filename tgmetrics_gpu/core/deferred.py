@@ -14,7 +14,7 @@ from torch import Tensor
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.core.formulas import Totals
 from tgmetrics_gpu.core.kept_text import KeptText, Spans
-from tgmetrics_gpu.core.scorer import RowStatistics, Scorer
+from tgmetrics_gpu.core.scorer import RowStatistics, Scorer, apply_formula
 from tgmetrics_gpu.kernels.constants import (
     CONFLICTING_ID,
     COUNTERS,
@@ -79,9 +79,9 @@ class DeferredRows(NamedTuple):
             hashes = self._hashes()
             repeats, before = self._repeats(has_id, hashes)
             differs = hashes != hashes[before]
-            if scorer.noise and self.text is None:
-                values = scorer.scores(Totals.of_rows(self.statistics, flags), per_sample=True).T
-                differs = ((values - values[before]).abs() > scorer.noise * values.abs().clamp(min=1)).any(1)
+            if scorer.reader.rounding and self.text is None:
+                values = apply_formula(scorer, Totals.of_rows(self.statistics, flags), per_sample=True).T
+                differs = ((values - values[before]).abs() > scorer.reader.rounding * values.abs().clamp(min=1)).any(1)
             references = all_flags >> REFERENCE_HASH_SHIFT
             is_other = (references != references[before]) & (references * references[before] != 0)
             flags = torch.where(repeats, differs.long() << CONFLICTING_ID | is_other.long() << OTHER_REFERENCES, flags)

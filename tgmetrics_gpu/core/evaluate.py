@@ -16,13 +16,11 @@ from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.deferred import DeferredRows, decode, record_as_is
 from tgmetrics_gpu.core.flags import refuse, report
 from tgmetrics_gpu.core.formulas import Totals
-from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer
-from tgmetrics_gpu.core.weighing import WeighingScorer
+from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, apply_formula, as_result, make_scorer, score_rows
 from tgmetrics_gpu.inputs import Options
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, PROMPT_IN_TEXT, SCORED
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, only_scored
 from tgmetrics_gpu.ops.runtime.backends import capturing, resolve
-from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 Reduction = Literal["corpus", "none"]
 _REDUCTIONS = get_args(Reduction)
@@ -47,7 +45,7 @@ def total(flags: Tensor, statistics: Tensor, backend: str = "torch") -> Tensor:
 
 def is_deferred(scorer: Scorer, batch: Any) -> bool:
     """Whether the rows of a batch can only be summed together with all the others."""
-    return scorer.needs_corpus or batch.selection.ids is not None
+    return scorer.corpus is not None or batch.selection.ids is not None
 
 
 def score_by_corpus(
@@ -59,16 +57,12 @@ def score_by_corpus(
     sums: Tensor | None,
     device: torch.device,
 ) -> RowsOrNothing:
-    """`Scorer.score` for some kept `rows`, by the references of those in `corpus`. `flags` are those of all rows."""
+    """`Scorer.statistics` for some kept `rows`, by the references of those in `corpus`. `flags` are all rows'."""
     _, text, source = deferred
     assert text is not None
     assert source is not None
-    if isinstance(scorer, WeighingScorer):
-        return scorer.score_kept(text, source.to(device), corpus, rows, flags.numpy(), sums)
-    pairs = Pairs(*(side.compact() for side in text.pairs(rows))).to(device)
-    statistics = scorer.corpus_statistics(pairs, text.pairs(corpus).refs.compact().to(device))
-    flags = flags[torch.from_numpy(rows)].to(device)
-    return store_or_add(flags, only_scored(statistics, flags), sums)
+    assert scorer.corpus is not None
+    return scorer.corpus.score_kept(text, source.to(device), corpus, rows, flags.numpy(), sums)
 
 
 def add_kept(scorer: Scorer, deferred: DeferredRows, sums: Tensor, shard: int = 0, shards: int = 1) -> Tensor:
@@ -87,7 +81,7 @@ def add_kept(scorer: Scorer, deferred: DeferredRows, sums: Tensor, shard: int = 
 def sum_batch(scorer: Scorer, rows: RowStatistics) -> tuple[Tensor, Tensor]:
     """A batch's sums, and every row's own statistics, as if there were no other batch."""
     flags, statistics = rows.flags, rows.statistics
-    if scorer.needs_corpus:
+    if scorer.corpus:
         deferred = decode([record_as_is(rows, scorer.backend)], 0, True)
         counted, corpus = deferred.deduplicated(scorer)
         every_row = np.arange(len(flags))
@@ -102,17 +96,17 @@ def sum_batch(scorer: Scorer, rows: RowStatistics) -> tuple[Tensor, Tensor]:
 
 def host_values(scorer: Scorer, sums: Tensor) -> Tensor:
     """float32 `[results]` from sums on the CPU, with the same bits on every rank."""
-    return scorer.scores(Totals.of_sums(sums), per_sample=False).view(-1)
+    return apply_formula(scorer, Totals.of_sums(sums), per_sample=False).view(-1)
 
 
 def corpus_values(scorer: Scorer, sums: Tensor) -> Tensor:
     """float32 `[results]` on the device of the sums, without a wait. NaN if there can be no right score."""
-    return scorer.scores(Totals.of_sums(sums), False, sums).view(-1)
+    return apply_formula(scorer, Totals.of_sums(sums), False, sums).view(-1)
 
 
 def kept_row_values(scorer: Scorer, rows: RowStatistics) -> Tensor:
     """`row_values` of a batch that `is_deferred`."""
-    if scorer.needs_corpus:
+    if scorer.corpus:
         sums, statistics = sum_batch(scorer, rows)
         return row_values(scorer, rows.flags, statistics, sums)
     return row_values(scorer, rows.flags, rows.statistics, total(rows.flags, rows.statistics, scorer.backend))
@@ -120,22 +114,21 @@ def kept_row_values(scorer: Scorer, rows: RowStatistics) -> Tensor:
 
 def row_values(scorer: Scorer, flags: Tensor, statistics: Tensor, sums: Tensor | None = None) -> Tensor:
     """float32 `[results, B]`. All are NaN if the batch's `sums` show that there can be no right score."""
-    return scorer.scores(Totals.of_rows(statistics, flags), True, sums)
+    return apply_formula(scorer, Totals.of_rows(statistics, flags), True, sums)
 
 
 def warn_if_batch_is_corpus(scorer: Scorer, rows: RowStatistics) -> None:
-    if scorer.needs_corpus and len(rows.flags):
+    if scorer.corpus and len(rows.flags):
         warn(
             f"Per-sample {scorer.name} depends on the other rows of the batch. "
-            f"For stable rewards, pass {scorer.frozen_by}."
+            f"For stable rewards, pass {scorer.corpus.frozen_by}."
         )
 
 
 def check_sums(scorer: Scorer, counts: list[int]) -> None:
     """Raise ScoreError if the sums show that there can be no right score."""
     refuse(counts)
-    scorer.check_flags(counts)
-    scorer.check(counts[COUNTERS:])
+    scorer.check(counts[COUNTERS:], counts[:COUNTERS])
 
 
 def report_sums(scorer: Scorer, counts: list[int], needs_data: bool) -> None:
@@ -164,19 +157,19 @@ def check_output(scorer: Scorer, output: str | None) -> str | None:
 def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: str, output: str | None = None) -> Any:
     """Score one batch, and wait for the device once to report its warnings."""
     per_sample, output = is_per_sample(reduction), check_output(scorer, output)
-    rows = scorer.score_rows(scorer.read(preds, target, options, torch.get_default_device()))
+    rows = score_rows(scorer, scorer.reader.read(preds, target, options, torch.get_default_device()))
     sums, statistics = sum_batch(scorer, rows)
     readable = not (sums.is_meta or capturing(sums.device))
     if per_sample:
         values = row_values(scorer, rows.flags, statistics, None if readable else sums)
         warn_if_batch_is_corpus(scorer, rows)
     elif readable and resolve(scorer.backend, sums.device) != "triton":
-        return scorer.result(final_values(scorer, sums, sums.device), output)
+        return as_result(scorer, final_values(scorer, sums, sums.device), output)
     else:
         values = corpus_values(scorer, sums)
     if readable:
         report_sums(scorer, sums.tolist(), needs_data=not per_sample)
-    return scorer.result(values, output)
+    return as_result(scorer, values, output)
 
 
 @outside_compile
@@ -185,8 +178,8 @@ def evaluate_function(
 ) -> Any:
     """The body of a metric's `function`. `options` are all its keywords but `output`."""
     reduction = options.pop("reduction", "corpus")
-    batch = {name: options.pop(name) for name in options.keys() & declared(scorer_type.batch_options)}
-    return evaluate(scorer_type.create(options, function), preds, target, batch, reduction, output)
+    batch = {name: options.pop(name) for name in options.keys() & declared(scorer_type.options.batch)}
+    return evaluate(make_scorer(scorer_type, options, function), preds, target, batch, reduction, output)
 
 
 @outside_compile
@@ -197,7 +190,7 @@ def score_each_row(
 
     It warns neither of rows that had none, nor that the batch is taken for the whole corpus.
     """
-    rows = scorer.score_rows(scorer.read(preds, target, {}, default_device))
+    rows = score_rows(scorer, scorer.reader.read(preds, target, {}, default_device))
     sums, statistics = sum_batch(scorer, rows)
     counts = sums.tolist()
     counts[PROMPT_IN_TEXT] = 0  # These are completions alone. A policy may well begin one as a prompt begins.
@@ -205,4 +198,4 @@ def score_each_row(
     report(counts, NO_REFERENCE)
     values, size = row_values(scorer, rows.flags, statistics), rows.flags.shape[0]
     scored = [True] * size if counts[SCORED] == size else (rows.flags & (1 << SCORED)).bool().tolist()
-    return scorer.result(values, output), scored
+    return as_result(scorer, values, output), scored

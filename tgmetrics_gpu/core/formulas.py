@@ -1,11 +1,12 @@
 """What a metric's formula is given, and the formula that most metrics share: the mean over the rows."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
+from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
-from tgmetrics_gpu.ops.rowwise.rows import scores_step
+from tgmetrics_gpu.ops.rowwise.rows import scores_of_one_row, scores_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Int,
     Int32Matrix,
@@ -47,11 +48,24 @@ class Totals(NamedTuple):
         return cls(table[:, 1:], table[:, 0])
 
 
+class AnyFormula(Protocol):
+    def apply(self, backend: str, totals: Totals, results: int, counters: Tensor | None) -> Tensor:
+        """float32 `[results, N]`. All are NaN if the batch's `counters` show that there can be no right score."""
+
+
 class Formula(NamedTuple):
     """A `scores_step` whose counts are `Totals`, and its settings."""
 
     step: Step
     settings: Any
+
+    def apply(self, backend: str, totals: Totals, results: int, counters: Tensor | None) -> Tensor:
+        rows, is_on_cpu = totals.rows.shape[0], totals.rows.is_cpu
+        if backend == "triton" and is_on_cpu and counters is None:
+            backend = "torch"  # These sums were brought to the host, to get the same bits on every rank.
+        if rows == 1 and is_on_cpu and backend != "triton":
+            return scores_of_one_row(totals, self.settings, self.step, results, counters)
+        return ops.row_scores(backend, totals, self.settings, self.step, (results, rows), counters)
 
 
 @Step

@@ -11,7 +11,7 @@ from torch import Tensor
 from tgmetrics_gpu.core import evaluate, resampling
 from tgmetrics_gpu.core.deferred import DeferredRows
 from tgmetrics_gpu.core.formulas import Totals
-from tgmetrics_gpu.core.scorer import Scorer
+from tgmetrics_gpu.core.scorer import Scorer, apply_formula
 from tgmetrics_gpu.kernels.constants import CONFLICTING_ID, COUNTERS, SCORED
 from tgmetrics_gpu.ops.rowwise.sums import only_scored
 
@@ -63,7 +63,7 @@ class Samples(NamedTuple):
 
     def row_values(self) -> Tensor:
         """float32 `[results, N]`."""
-        return self.scorer.scores(Totals.of_table(self.rows), per_sample=True)
+        return apply_formula(self.scorer, Totals.of_table(self.rows), per_sample=True)
 
     def _sums_by(self, groups: Tensor) -> Tensor:
         count = int(groups.max()) + 1 if len(groups) else 0
@@ -81,5 +81,5 @@ class Samples(NamedTuple):
         if not self.sums[SCORED]:
             return evaluate.host_values(self.scorer, self.sums).repeat(2, 1)
         sums = resampling.resampled_sums(self._sums_by(self.ids.unique(return_inverse=True)[1]), resamples, seed)
-        values = self.scorer.scores(Totals.of_table(sums), per_sample=False).numpy()
+        values = apply_formula(self.scorer, Totals.of_table(sums), per_sample=False).numpy()
         return torch.from_numpy(np.array([resampling.interval(column, confidence) for column in values], "f").T)

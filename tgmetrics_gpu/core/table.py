@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,18 +11,16 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._eager import outside_compile
-from tgmetrics_gpu._options import declared, lists_options
-from tgmetrics_gpu._warnings import ScoreError
+from tgmetrics_gpu._options import lists_options
 from tgmetrics_gpu.core import table_file
 from tgmetrics_gpu.core.flags import refuse, report
-from tgmetrics_gpu.core.scorer import TextScorer
 from tgmetrics_gpu.inputs import Array, InputOptions, Reader, Texts, WordRule, units
 from tgmetrics_gpu.kernels.constants import COUNTERS, EOS_WORD, MAX_ORDER, SCORED, SEED
 from tgmetrics_gpu.ops.ngrams.corpus import NgramCounts
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
 from tgmetrics_gpu.ops.ngrams.match import mix
 from tgmetrics_gpu.ops.runtime.rows import Rows
-from tgmetrics_gpu.text.words import BY_SCRIPT_PREFIX, rows_by_rule
+from tgmetrics_gpu.text.words import rows_by_rule
 
 _CPU = torch.device("cpu")
 COCO_RULE = WordRule("ptb", True, by_script=True)
@@ -152,41 +150,7 @@ class NgramTable:
         return self
 
 
-class TableScorer(TextScorer):
-    """A metric that weighs n-grams by a corpus: a `table`, or else the references of all its rows."""
-
-    frozen_by = "`table=NgramTable.fit(references, ...)`"
-
-    def __init__(self, inputs: InputOptions, default_rule: WordRule, n_gram: int, table: NgramTable | None) -> None:
-        if table is not None and not isinstance(table, NgramTable):
-            raise TypeError(
-                f"`table` must be an NgramTable, from `NgramTable.fit` or `NgramTable.load`, got {_checks.show(table)}."
-            )
-        super().__init__(Reader(inputs, default_rule, None if table is None else table.unit))
-        self.n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
-        self.table, self.needs_corpus = table, table is None
-        if table is not None:
-            _check_table(table, self.n_gram, self.reader)
-
-    def check_flags(self, counts: Sequence[int]) -> None:
-        if self.table is None or BY_SCRIPT_PREFIX in self.table.unit:
-            return
-        (rule, in_table), *others = rows_by_rule(self.reader.rule.name, counts).items()
-        if sum(rows for _, rows in others) > in_table:
-            raise ScoreError(
-                f"Most references are in a script without spaces, but `table` holds words by the rule {rule!r}, which "
-                "takes whole clauses of those for words. Fit it again without `tokenize`, or name one rule for both."
-            )
-
-    def frozen_options(self, target: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-        inputs = {name: value for name, value in options.items() if name in declared(InputOptions)}
-        has_text = isinstance(target, list) and any(isinstance(text, str) for row in target for text in row)
-        if self.reader.needs_text or has_text:
-            inputs["tokenize"] = self.reader.rule
-        return {"table": NgramTable.fit(target, n_gram=self.n_gram, **inputs)}
-
-
-def _check_table(table: NgramTable, n_gram: int, reader: Reader) -> None:
+def check_table(table: NgramTable, n_gram: int, reader: Reader) -> None:
     """Whether a metric with these settings can use the table."""
     if table.n_gram < n_gram:
         raise ValueError(

@@ -1,17 +1,22 @@
 """What CIDEr and NIST share: they weigh each n-gram by its count in a corpus, in which most occur once."""
 
 import abc
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
 
-from tgmetrics_gpu import ops
+from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._options import declared
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core.kept_text import KeptText, upload
-from tgmetrics_gpu.core.table import NgramTable, TableScorer
-from tgmetrics_gpu.inputs import Batch
+from tgmetrics_gpu.core.scorer import Corpus, Scorer
+from tgmetrics_gpu.core.table import NgramTable, check_table
+from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, WordRule
+from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.ngrams.corpus import Repeats
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
 from tgmetrics_gpu.ops.packing.record import compact_pairs
@@ -19,12 +24,29 @@ from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 from tgmetrics_gpu.text import texts
+from tgmetrics_gpu.text.words import BY_SCRIPT_PREFIX, rows_by_rule
 
 
-class WeighingScorer(TableScorer):
-    shards_rows = True
+class WeighingScorer(Scorer[Reader], Corpus):
+    """The corpus is a `table`, or else the references of all the metric's rows."""
+
+    frozen_by = "`table=NgramTable.fit(references, ...)`"
     by_document: ClassVar[bool]
     """Whether an n-gram's count is that of the rows that have it, and not of its occurrences."""
+
+    def __init__(self, inputs: InputOptions, default_rule: WordRule, n_gram: int, table: NgramTable | None) -> None:
+        if table is not None and not isinstance(table, NgramTable):
+            raise TypeError(
+                f"`table` must be an NgramTable, from `NgramTable.fit` or `NgramTable.load`, got {_checks.show(table)}."
+            )
+        super().__init__(Reader(inputs, default_rule, None if table is None else table.unit))
+        self.n_gram, self.table = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER), table
+        if table is not None:
+            check_table(table, self.n_gram, self.reader)
+
+    @property
+    def corpus(self) -> Corpus | None:
+        return self if self.table is None else None
 
     @staticmethod
     @abc.abstractmethod
@@ -35,7 +57,7 @@ class WeighingScorer(TableScorer):
     def score_pairs(
         self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
     ) -> RowsOrNothing:
-        """`score`, by the weights of a corpus of so many tokens."""
+        """`statistics`, by the weights of a corpus of so many tokens."""
 
     def check_corpus(self, rows: int) -> None:
         """Warn if a corpus of so many rows is of no use."""
@@ -50,23 +72,36 @@ class WeighingScorer(TableScorer):
     def _frozen_weights(cls, table: NgramTable) -> KeyTable:
         return cls._weights(table.counts.repeats(cls.by_document), table.rows)
 
-    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         assert self.table is not None
         batch, weights = batch.without_waiting(), self.table.derived(self._frozen_weights, batch.device)
         return self.score_pairs(batch.pairs, batch.flags(), weights, self.table.tokens, sums)
 
-    def tokenized(self, batch: Batch) -> tuple[Tensor, Pairs]:
+    def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
+        if self.table is None or BY_SCRIPT_PREFIX in self.table.unit:
+            return
+        (rule, in_table), *others = rows_by_rule(self.reader.rule.name, counters).items()
+        if sum(rows for _, rows in others) > in_table:
+            raise ScoreError(
+                f"Most references are in a script without spaces, but `table` holds words by the rule {rule!r}, which "
+                "takes whole clauses of those for words. Fit it again without `tokenize`, or name one rule for both."
+            )
+
+    def frozen_options(self, target: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+        inputs = {name: value for name, value in options.items() if name in declared(InputOptions)}
+        has_text = isinstance(target, list) and any(isinstance(text, str) for row in target for text in row)
+        if self.reader.needs_text or has_text:
+            inputs["tokenize"] = self.reader.rule
+        return {"table": NgramTable.fit(target, n_gram=self.n_gram, **inputs)}
+
+    def rows_to_keep(self, batch: Batch) -> tuple[Tensor, Pairs]:
         """Buffers for the worst case are far too large to keep, so a tokenizer's words take one wait."""
-        flags, pairs = super().tokenized(batch.without_waiting())
+        flags, pairs = self.reader.flagged_pairs(batch.without_waiting())
         return flags, compact_pairs(self.backend, pairs, texts.read_back) if pairs.is_loose else pairs
 
     def score_kept(
         self, text: KeptText, tokens: Tensor, corpus: ndarray, rows: ndarray, flags: ndarray, sums: Tensor | None
     ) -> RowsOrNothing:
-        """`score` for some kept `rows`, by the references of those in `corpus`.
-
-        `tokens` is the buffer of both sides, on the device that does the work. `flags` are those of all rows.
-        """
         self.check_corpus(len(corpus))
         (refs, documents), groups = text.references(corpus), text.groups(rows) or [rows]
         padded = [text.padded(group) for group in groups]

@@ -1,6 +1,6 @@
 """Each metric as a function of one batch. Functions keep no state and run no collective."""
 
-from tgmetrics_gpu.core import registry as registry  # Filled by the imports below.
+from tgmetrics_gpu.functional._answer_match import answer_match
 from tgmetrics_gpu.functional._bert_score.baseline import bert_score_baseline
 from tgmetrics_gpu.functional._bert_score.greedy import bert_score_from_embeddings
 from tgmetrics_gpu.functional._bert_score.scorer import bert_score
@@ -20,6 +20,7 @@ from tgmetrics_gpu.functional._rouge import rouge
 from tgmetrics_gpu.functional._squad import squad
 
 __all__ = [
+    "answer_match",
     "bert_score",
     "bert_score_baseline",
     "bert_score_from_embeddings",

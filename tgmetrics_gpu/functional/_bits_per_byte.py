@@ -13,7 +13,13 @@ from tgmetrics_gpu._options import lists_only_options
 from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.core import ReductionOption, evaluate_function
 from tgmetrics_gpu.core.formulas import Formula, Totals
-from tgmetrics_gpu.functional._perplexity import TOKENS, PerplexityOptions, PerplexityScorer, loss_per_unit
+from tgmetrics_gpu.functional._perplexity import (
+    TOKENS,
+    LogitsReader,
+    PerplexityOptions,
+    PerplexityScorer,
+    loss_per_unit,
+)
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions
 from tgmetrics_gpu.ops.loss.label_bytes import TokenSizes
@@ -55,14 +61,13 @@ def _formula(out: Output, row: Row, counts: Totals, settings: BitsSettings) -> N
     write_score(out, 0, nan_where(unknown > (unknown + known) * settings.most_unknown, bits))
 
 
-class BitsPerByteScorer(PerplexityScorer):
-    name, own_options, size = "bits_per_byte", BitsPerByteOptions, 8
-    vocabularies = "logits or of `tokenizer`"
+class _BytesReader(LogitsReader):
+    """It also measures each label's bytes."""
 
     def __init__(self, inputs: BackendOptions, own: BitsPerByteOptions) -> None:
         super().__init__(inputs, own)
         self.tokenizer = own["tokenizer"]
-        self._tokenizer_digest = vocabulary_of(self.tokenizer).digest
+        self.settings["tokenizer"] = vocabulary_of(self.tokenizer).digest
         self._token_sizes(torch.device("cpu"))
 
     def _token_sizes(self, device: torch.device) -> TokenSizes:
@@ -73,9 +78,6 @@ class BitsPerByteScorer(PerplexityScorer):
                 "by the bytes of your text."
             )
         return sizes
-
-    def settings(self) -> dict[str, Any]:
-        return {**super().settings(), "tokenizer": self._tokenizer_digest}
 
     def read_log_probs(
         self, log_probs: Any, target: Any, options: Mapping[str, Any], default_device: torch.device
@@ -90,8 +92,14 @@ class BitsPerByteScorer(PerplexityScorer):
         padding = None if batch.are_log_probs else batch.attention_mask
         return ops.measure_labels(self.backend, selected, batch.labels, padding, shift, self._token_sizes(batch.device))
 
-    def check(self, sums: Sequence[int]) -> None:
-        super().check(sums)
+
+class BitsPerByteScorer(PerplexityScorer):
+    name, size, reader_type = "bits_per_byte", 8, _BytesReader
+    options = PerplexityScorer.options._replace(own=BitsPerByteOptions)
+    vocabularies = "logits or of `tokenizer`"
+
+    def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
+        super().check(sums, counters)
         unknown, labels = sums[UNKNOWN], sums[TOKENS] + sums[UNKNOWN]
         lost = f"{unknown:,} of the {labels:,} labels were the tokenizer's unknown token, whose bytes are lost."
         if unknown > _MOST_UNKNOWN * labels:

@@ -1,6 +1,5 @@
 """BLEU (Papineni et al. 2002), as sacrebleu computes it."""
 
-import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -10,8 +9,9 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, Scorer, evaluate_function
 from tgmetrics_gpu.core.formulas import Formula, Totals
+from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
@@ -150,9 +150,8 @@ def _formula(out: Output, row: Row, counts: Totals, settings: BleuSettings) -> N
     write_score(out, 0, bleu_of(counts.statistics, row, settings))
 
 
-@register("bleu")
-class BleuScorer(TextScorer):
-    name, own_options = "bleu", BleuOptions
+class BleuScorer(Scorer[Reader]):
+    name, options = "bleu", OptionTypes(BleuOptions)
 
     def __init__(self, inputs: InputOptions, own: BleuOptions) -> None:
         super().__init__(Reader(inputs))
@@ -170,11 +169,7 @@ class BleuScorer(TextScorer):
         self.effective_order = None if effective_order is None else _checks.flag("effective_order", effective_order)
         self.size = 2 + 2 * self.n_gram
 
-    @classmethod
-    def options_for(cls, short_name: str) -> dict[str, Any] | None:
-        return {"n_gram": int(found[1])} if (found := re.fullmatch(r"bleu([1-9])", short_name)) else None
-
-    def own_settings(self) -> dict[str, Any]:
+    def settings(self, unit: str | None = None) -> dict[str, Any]:
         settings: dict[str, Any] = {"n_gram": self.n_gram}
         if self.weights != _check_weights(None, self.n_gram):
             settings["weights"] = self.weights
@@ -186,7 +181,7 @@ class BleuScorer(TextScorer):
         smoothing = _SMOOTHING[self.smooth_method][0], self.smooth_value or 0.0
         return BleuSettings(self.n_gram, self.weights, sum(self.weights), *smoothing, int(effective_order))
 
-    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         batch = batch.without_waiting()
         matches = ops.match_ngrams(self.backend, pairs := batch.pairs, 1, self.n_gram, False)
         counts = BleuCounts(pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1], matches)

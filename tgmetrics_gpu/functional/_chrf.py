@@ -7,8 +7,9 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, hides_options, lists_options
-from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, Scorer, evaluate_function
 from tgmetrics_gpu.core.formulas import Formula, PairMatches, Totals, lengths_of_pair
+from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
@@ -166,9 +167,8 @@ def pair_score(out: Output, row: Row, counts: ChrfPairs, settings: ChrfSettings)
     write_score(out, 0, _chrf(sums, settings))
 
 
-@register("chrf")
-class ChrfScorer(TextScorer):
-    name, own_options, splitting_options = "chrf", ChrfOptions, ("tokenize",)
+class ChrfScorer(Scorer[Reader]):
+    name, options = "chrf", OptionTypes(ChrfOptions)
 
     def __init__(self, inputs: InputOptions, own: ChrfOptions) -> None:
         if inputs.get("tokenize") not in (None, "char") or inputs.get("keep_eos"):
@@ -180,7 +180,7 @@ class ChrfScorer(TextScorer):
         self.size = 3 * (self.char_order + self.word_order)
         self.step_settings = ChrfSettings(self.char_order, self.char_order + self.word_order, self.beta**2)
 
-    def own_settings(self) -> dict[str, Any]:
+    def settings(self, unit: str | None = None) -> dict[str, Any]:
         return {"nc": self.char_order, "nw": self.word_order, "beta": self.beta}
 
     def _matches(self, pairs: Pairs, orders: int) -> _Matches:
@@ -191,7 +191,7 @@ class ChrfScorer(TextScorer):
         sides = zip(batch.splits("none"), batch.tokens(), (1, batch.selection.group), strict=False)
         return [ops.split_punctuation(self.backend, split, chars.rows, repeat) for split, chars, repeat in sides]
 
-    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         batch = batch.without_waiting()
         chars = self._matches(batch.pairs, self.char_order)
         words = self._matches(Pairs(*self.words(batch)), self.word_order) if self.word_order else chars

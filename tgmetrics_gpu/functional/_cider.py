@@ -18,8 +18,8 @@ from tgmetrics_gpu.core import (
     NgramTable,
     WeighingScorer,
     evaluate_function,
-    register,
 )
+from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.inputs import InputOptions, Texts
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH, WEIGHT_BITS
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
@@ -80,9 +80,8 @@ def _statistics(out: Output, row: Row, counts: CiderCounts, settings: NoSettings
     write_fixed(out, 0, 1, fixed_mean(total, present * counts.orders))
 
 
-@register("cider")
 class CiderScorer(WeighingScorer):
-    name, own_options, size, by_document = "cider", CiderOptions, 2, True
+    name, options, size, by_document = "cider", OptionTypes(CiderOptions), 2, True
 
     def __init__(self, inputs: InputOptions, own: CiderOptions) -> None:
         self.variant = _checks.choice("variant", own["variant"], ("cider-d", "cider"))
@@ -91,7 +90,7 @@ class CiderScorer(WeighingScorer):
         if self.table is not None:
             self.check_corpus(self.table.rows)
 
-    def own_settings(self) -> dict[str, Any]:
+    def settings(self, unit: str | None = None) -> dict[str, Any]:
         sigma = {"sigma": self.sigma} if self.variant == "cider-d" else {}
         table = "references" if self.table is None else self.table.digest
         return {"variant": self.variant, "n_gram": self.n_gram, **sigma, "table": table}

@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._options import lists_options
-from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, Scorer, evaluate_function
 from tgmetrics_gpu.core.formulas import Formula, PairMatches, Totals, lengths_of_pair, samples_in
 from tgmetrics_gpu.core.scorer import NoOptions
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
@@ -73,29 +73,30 @@ def pair_score(out: Output, row: Row, counts: PairMatches, settings: NoSettings)
     write_score(out, 0, _rate(read(counts.matches, 0, row), ref_length))
 
 
-class ErrorRateScorer(TextScorer):
-    default_rule: ClassVar[WordRule]
-    size, higher_is_better, scores_empty_references = 3, False, True
-
-    def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
-        super().__init__(Reader(inputs, self.default_rule))
+class _OneReferenceReader(Reader):
+    scores_empty_references = True
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
         batch = super().read(preds, target, options, default_device)
         if (references := batch.sides["target"].shape[1]) > 1:
             raise ValueError(
-                f"{self.name} takes one reference for each prediction, but `target` has up to {references} in a row. "
+                f"An error rate takes one reference for each prediction, but `target` has up to {references} in a row. "
                 "Pass one of them, such as the first. If they are the words of one text, join them with spaces."
             )
         return batch
 
-    def own_settings(self) -> dict[str, Any]:
-        return {}
 
-    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+class ErrorRateScorer(Scorer[Reader]):
+    default_rule: ClassVar[WordRule]
+    size, higher_is_better = 3, False
+
+    def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
+        super().__init__(_OneReferenceReader(inputs, self.default_rule))
+
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         batch = batch.without_waiting()
         counts = EditCounts(ops.count_edits(self.backend, batch.pairs), *(side.lengths for side in batch.pairs))
-        return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(True), self.size, sums)
+        return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(), self.size, sums)
 
     def formula(self, per_sample: bool) -> Formula:
         return Formula(_formula, RateSettings(int(not per_sample)))
@@ -104,14 +105,12 @@ class ErrorRateScorer(TextScorer):
         return {"edits": sums[EDITS], "pred_length": sums[LENGTH], "target_length": sums[REF_LENGTH]}
 
 
-@register("wer")
 class WordErrorScorer(ErrorRateScorer):
     name, default_rule = "wer", WordRule("none", False, by_script=True)
 
 
-@register("cer")
 class CharErrorScorer(ErrorRateScorer):
-    name, default_rule, splitting_options = "cer", WordRule("char+space", False, by_script=True), ("tokenize",)
+    name, default_rule = "cer", WordRule("char+space", False, by_script=True)
 
     def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
         super().__init__(inputs, own)

@@ -9,7 +9,8 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, Scorer, evaluate_function
+from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.ops.alignment.stages import Stages, Synonyms, Tokens
 from tgmetrics_gpu.ops.rowwise.rows import statistics_step
@@ -87,9 +88,8 @@ def _statistics(out: Output, row: Row, counts: MeteorCounts, settings: MeteorSet
     write_fixed(out, 0, 1, to_fixed(best))
 
 
-@register("meteor")
-class MeteorScorer(TextScorer):
-    name, own_options, size = "meteor", MeteorOptions, 2
+class MeteorScorer(Scorer[Reader]):
+    name, options, size = "meteor", OptionTypes(MeteorOptions), 2
 
     def __init__(self, inputs: InputOptions, own: MeteorOptions) -> None:
         stages, wordnet = own["stages"], own["wordnet"]
@@ -102,18 +102,14 @@ class MeteorScorer(TextScorer):
         super().__init__(
             Reader(inputs, WordRule("13a", True, by_script=True), needs_text=needs_text, with_chars=with_chars)
         )
-        if self.likely_unit == WORDS or wordnet is not None:
-            self.settings_in(WORDS)  # So that what is missing is reported now.
+        if self.reader.likely_unit == WORDS or wordnet is not None:
+            self.settings(WORDS)  # So that what is missing is reported now.
 
-    def own_settings(self) -> dict[str, Any]:
-        folder = {} if self.wordnet is None else {"wordnet": find_wordnet(self.wordnet).version}
-        return {"alpha": self.alpha, "beta": self.beta, "gamma": self.gamma, "stages": self.stages, **folder}
-
-    def settings_in(self, unit: str) -> dict[str, Any]:
-        settings = super().settings_in(unit)
-        if unit != WORDS:
-            return {**settings, "stages": "exact"}
-        return {**settings, "wordnet": find_wordnet(self.wordnet).version} if "synonym" in self.stages else settings
+    def settings(self, unit: str | None = None) -> dict[str, Any]:
+        stages = self.stages if unit in (None, WORDS) else "exact"
+        has_wordnet = self.wordnet is not None or (unit == WORDS and "synonym" in self.stages)
+        wordnet = {"wordnet": find_wordnet(self.wordnet).version} if has_wordnet else {}
+        return {"alpha": self.alpha, "beta": self.beta, "gamma": self.gamma, "stages": stages, **wordnet}
 
     def _stages(self, batch: Batch) -> Stages:
         tokens = Tokens(batch.pairs.preds.tokens, batch.pairs.refs.tokens)
@@ -129,7 +125,7 @@ class MeteorScorer(TextScorer):
             equal.append(Tokens(found[0].values, found[1].values))
         return Stages(tuple(equal), Synonyms(*found[-1]) if "synonym" in self.stages else None)
 
-    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         batch = batch.without_waiting()
         pairs, products = batch.pairs, int(self.beta) if self.beta in (1, 2, 3) else 0
         aligned = ops.align(self.backend, pairs, self._stages(batch))

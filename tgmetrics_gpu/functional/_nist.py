@@ -9,8 +9,9 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, NgramTable, WeighingScorer, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, NgramTable, WeighingScorer, evaluate_function
 from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
+from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.inputs import InputOptions, Texts, WordRule
 from tgmetrics_gpu.kernels.constants import FRACTION_BITS
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
@@ -93,15 +94,14 @@ def _formula(out: Output, row: Row, counts: Totals, settings: NistSettings) -> N
     write_score(out, 0, where(share > 0, information * exp(shortfall * shortfall * settings.steepness), 0.0))
 
 
-@register("nist")
 class NistScorer(WeighingScorer):
-    name, own_options, by_document = "nist", NistOptions, False
+    name, options, by_document = "nist", OptionTypes(NistOptions), False
 
     def __init__(self, inputs: InputOptions, own: NistOptions) -> None:
         super().__init__(inputs, WordRule("13a", False, by_script=True), own["n_gram"], own["table"])
         self.size = 3 * self.n_gram + 3
 
-    def own_settings(self) -> dict[str, Any]:
+    def settings(self, unit: str | None = None) -> dict[str, Any]:
         return {"n_gram": self.n_gram, "table": "references" if self.table is None else self.table.digest}
 
     @staticmethod

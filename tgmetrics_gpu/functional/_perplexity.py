@@ -10,9 +10,9 @@ from typing_extensions import Required, TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_only_options
 from tgmetrics_gpu._warnings import ScoreError
-from tgmetrics_gpu.core import ReductionOption, Scorer, evaluate_function
+from tgmetrics_gpu.core import OptionTypes, ReductionOption, Scorer, evaluate_function
 from tgmetrics_gpu.core.formulas import Formula, Totals
-from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
+from tgmetrics_gpu.inputs import Array, BackendOptions, BaseReader, Floats
 from tgmetrics_gpu.inputs.log_probs import read_log_probs
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions, read_logits
 from tgmetrics_gpu.inputs.options import token_id
@@ -35,7 +35,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
 )
 from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
-from tgmetrics_gpu.ops.runtime.backends import backend_name, without_autocast
+from tgmetrics_gpu.ops.runtime.backends import without_autocast
 from tgmetrics_gpu.ops.runtime.rows import Rows
 
 # The statistics: the loss in fixed point, in two columns, and then numbers of tokens: all that count; those with an
@@ -65,21 +65,14 @@ def _formula(out: Output, row: Row, counts: Totals, settings: NoSettings) -> Non
     write_score(out, 0, exp(loss_per_unit(counts.statistics, row, read(counts.statistics, row, TOKENS))))
 
 
-class PerplexityScorer(Scorer):
-    name, takes, higher_is_better = "perplexity", "logits", False
-    own_options: ClassVar[type] = PerplexityOptions
-    input_options, batch_options = BackendOptions, LogitsOptions
-    size, likely_unit, noise = 6, "tokens", 0.05
-    vocabularies = "logits"
-    """What a label must be known to, as an error names it."""
+class LogitsReader(BaseReader):
+    takes, likely_unit, rounding = "logits", "tokens", 0.05
 
     def __init__(self, inputs: BackendOptions, own: PerplexityOptions) -> None:
+        super().__init__(inputs.get("backend"))
         self.shift = _checks.flag("shift", own["shift"])
         self.ignore_index = None if own["ignore_index"] is None else token_id("ignore_index", own["ignore_index"])
-        self.backend = backend_name(inputs.get("backend"))
-
-    def settings(self) -> dict[str, Any]:
-        return {"shift": self.shift, "ignore_index": self.ignore_index}
+        self.settings = {"shift": self.shift, "ignore_index": self.ignore_index}
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> LogitsBatch:
         return read_logits("preds", preds, target, options, default_device)
@@ -96,6 +89,25 @@ class PerplexityScorer(Scorer):
         masks = batch.attention_mask, batch.sample_mask
         return ops.select_labels(self.backend, batch.labels, *masks, shift, ignore_index), None
 
+    def references(self, batch: LogitsBatch) -> Rows | None:
+        """The labels that count."""
+        if not batch.has_target:
+            return None
+        shift = self.shift and not batch.are_log_probs
+        labels = batch.labels.reshape(-1, 1) if batch.is_flat else self.select(batch, shift)[0]
+        return ops.pack_rows(self.backend, RawRows(labels, (len(labels), 1), labels.shape[1]), 1).rows
+
+
+class PerplexityScorer(Scorer[LogitsReader]):
+    name, size, higher_is_better = "perplexity", 6, False
+    options = OptionTypes(PerplexityOptions, BackendOptions, LogitsOptions)
+    reader_type: ClassVar[type[LogitsReader]] = LogitsReader
+    vocabularies = "logits"
+    """What a label must be known to, as an error names it."""
+
+    def __init__(self, inputs: BackendOptions, own: PerplexityOptions) -> None:
+        super().__init__(self.reader_type(inputs, own))
+
     def _losses(self, batch: LogitsBatch, labels: Tensor) -> tuple[Tensor, int]:
         """Each token's loss or log-probability, and the size of the vocabulary."""
         if batch.are_log_probs:
@@ -105,9 +117,9 @@ class PerplexityScorer(Scorer):
         with without_autocast(batch.device):
             return ops.hidden_losses(self.backend, batch.outputs, labels, layer), len(layer.weight)
 
-    def score(self, batch: LogitsBatch, sums: Tensor | None) -> RowsOrNothing:
-        shift = self.shift and not batch.are_log_probs
-        labels, sizes = self.select(batch, shift)
+    def statistics(self, batch: LogitsBatch, sums: Tensor | None) -> RowsOrNothing:
+        shift = self.reader.shift and not batch.are_log_probs
+        labels, sizes = self.reader.select(batch, shift)
         losses, vocabulary = self._losses(batch, labels)
         if batch.is_flat:
             losses, labels, sizes = losses.view(-1, 1), labels.view(-1, 1), None if sizes is None else sizes.view(-1, 1)
@@ -115,24 +127,13 @@ class PerplexityScorer(Scorer):
         roll = int(batch.is_flat and shift)
         return ops.sum_losses(self.backend, losses, labels, sizes, vocabulary, roll, batch.are_log_probs, sums)
 
-    def references(self, batch: LogitsBatch) -> Rows | None:
-        """The labels that count."""
-        if not batch.has_target:
-            return None
-        labels = (
-            batch.labels.reshape(-1, 1)
-            if batch.is_flat
-            else self.select(batch, self.shift and not batch.are_log_probs)[0]
-        )
-        return ops.pack_rows(self.backend, RawRows(labels, (len(labels), 1), labels.shape[1]), 1).rows
-
-    def check(self, sums: Sequence[int]) -> None:
+    def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
         not_numbers, outside = sums[NOT_NUMBERS], sums[OUTSIDE]
         if outside:
             raise ScoreError(
                 f"{outside:,} of the labels in `target` were outside the vocabulary of the {self.vocabularies}, and "
-                f"were not `ignore_index` ({self.ignore_index}). Check that both come from one tokenizer, and call "
-                "`reset()`."
+                f"were not `ignore_index` ({self.reader.ignore_index}). Check that both come from one tokenizer, "
+                "and call `reset()`."
             )
         if not_numbers:
             raise ScoreError(

@@ -7,7 +7,8 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, TextScorer, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, Scorer, evaluate_function
+from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
@@ -43,19 +44,22 @@ def _statistics(out: Output, row: Row, counts: RepetitionCounts, settings: NoSet
     write_fixed(out, 0, 1, fixed_share(read(counts.repeats, row), ngrams_in(read(counts.lengths, row), counts.order)))
 
 
-@register("repetition")
-class RepetitionScorer(TextScorer):
-    name, own_options, size = "repetition", RepetitionOptions, 2
-    higher_is_better, needs_references, scores_empty_references = False, False, True
+class _PredictionsReader(Reader):
+    needs_references, scores_empty_references = False, True
+
+
+class RepetitionScorer(Scorer[Reader]):
+    name, options, size = "repetition", OptionTypes(RepetitionOptions), 2
+    higher_is_better = False
 
     def __init__(self, inputs: InputOptions, own: RepetitionOptions) -> None:
-        super().__init__(Reader(inputs, needs_references=False))
+        super().__init__(_PredictionsReader(inputs))
         self.n_gram = _checks.integer("n_gram", own["n_gram"], least=1, most=MAX_ORDER)
 
-    def own_settings(self) -> dict[str, Any]:
+    def settings(self, unit: str | None = None) -> dict[str, Any]:
         return {"n_gram": self.n_gram}
 
-    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         preds = (batch := batch.without_waiting()).tokens()[0].rows
         repeats = ops.repeated_ngrams(self.backend, Pairs.of_one_side(preds), self.n_gram)
         counts = RepetitionCounts(repeats, preds.lengths, self.n_gram)

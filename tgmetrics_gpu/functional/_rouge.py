@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, overload
+from typing import Annotated, Any, Literal, NamedTuple, overload
 
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
@@ -10,8 +10,9 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core import FunctionOptions, Result, Scores, TextScorer, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, Result, Scorer, Scores, evaluate_function
 from tgmetrics_gpu.core.formulas import PairMatches, lengths_of_pair
+from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.options import token_ids
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
@@ -206,10 +207,8 @@ def pair_score(out: Output, row: Row, counts: PairMatches, settings: RougePairSe
     write_score(out, 0, from_fixed(to_fixed(value)))
 
 
-@register("rouge")
-class RougeScorer(TextScorer):
-    name, own_options = "rouge", RougeOptions
-    partial_results: ClassVar = {"_precision": "_fmeasure", "_recall": "_fmeasure"}
+class RougeScorer(Scorer[Reader]):
+    name, options = "rouge", OptionTypes(RougeOptions)
 
     def __init__(self, inputs: InputOptions, own: RougeOptions) -> None:
         self.rouge_keys = _check_keys(own["rouge_keys"])
@@ -245,12 +244,7 @@ class RougeScorer(TextScorer):
         first, accumulate = min(self.orders.values(), default=0), _ACCUMULATE[self.accumulate]
         self._step_settings = RougeSettings(len(orders), orders, first, accumulate, self.beta**2, int(self.summary))
 
-    @classmethod
-    def options_for(cls, short_name: str) -> dict[str, Any] | None:
-        found = re.fullmatch(r"(?i)rouge([1-9]|L|Lsum)", short_name)
-        return {"rouge_keys": f"rouge{found[1].capitalize()}"} if found else None
-
-    def own_settings(self) -> dict[str, Any]:
+    def settings(self, unit: str | None = None) -> dict[str, Any]:
         given = {"stem": self.use_stemmer, "split": self.summary and self.sentence_split, "sep": self.separators}
         optional = {name: value for name, value in given.items() if value}
         return {"keys": self.rouge_keys, "beta": self.beta, "accumulate": self.accumulate, **optional}
@@ -295,7 +289,7 @@ class RougeScorer(TextScorer):
         texts = _Sentences(numbers[0], preds.starts, numbers[1], refs.starts)
         return RougeCounts(preds.lengths, refs.lengths, pairs.shape[1], matches, lcs, union, texts)
 
-    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         batch = batch.without_waiting()
         tokens, numbers = self.compared(batch)
         counts = self._counts(Pairs(*tokens), numbers and Pairs(*numbers))
@@ -303,7 +297,7 @@ class RougeScorer(TextScorer):
             self.backend, counts, self._step_settings, _statistics, batch.flags(), self.size, sums
         )
 
-    def check(self, sums: Sequence[int]) -> None:
+    def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
         if not self.summary:
             return
         in_preds, in_refs, rows = sums[-3:]

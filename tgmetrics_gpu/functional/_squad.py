@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import lists_options
-from tgmetrics_gpu.core import FunctionOptions, Result, Scores, TextScorer, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, Result, Scorer, Scores, evaluate_function
 from tgmetrics_gpu.core.scorer import NoOptions
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.layout import Strings
@@ -66,30 +66,29 @@ def _statistics(out: Output, row: Row, counts: SquadCounts, settings: NoSettings
     write_fixed(out, 1, 2, maximum(f1, exact_match))
 
 
-@register("squad")
-class SquadScorer(TextScorer):
-    name, keys = "squad", ("exact_match", "f1")
-    size, scores_empty_references = 4, True
-
-    def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
-        super().__init__(Reader(inputs, WordRule("squad", False, by_script=True), short_references=True))
-        # Release 0.1 took -12 for 12, and `A` for no answer. Its sums do not show whether any row had such an answer.
-        self.revision = int(self.reader.rule.by_script)
+class _AnswersReader(Reader):
+    takes_answers = scores_empty_references = True
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
         if not isinstance(target, Tensor | Strings) and isinstance(rows := from_column(target), list | tuple):
             target = [row if type(row) is str else _answer_texts(index, row) for index, row in enumerate(rows)]
         return super().read(preds, target, options, default_device)
 
-    def own_settings(self) -> dict[str, Any]:
-        return {}
 
-    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+class SquadScorer(Scorer[Reader]):
+    name, keys, size = "squad", ("exact_match", "f1"), 4
+
+    def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
+        super().__init__(_AnswersReader(inputs, WordRule("squad", False, by_script=True)))
+        # Release 0.1 took -12 for 12, and `A` for no answer. Its sums do not show whether any row had such an answer.
+        self.revision = int(self.reader.rule.by_script)
+
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
         pairs = (batch := batch.without_waiting()).pairs
         counts = SquadCounts(
             ops.match_with_equality(self.backend, pairs), pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1]
         )
-        return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(True), self.size, sums)
+        return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(), self.size, sums)
 
 
 @overload

@@ -43,6 +43,7 @@ class _Settings(Protocol):
     rule: WordRule
     with_chars: bool
     keep_eos: bool
+    scores_empty_references: bool
     newline_ids: tuple[int, ...]
     normalizer: Normalizer | None
 
@@ -96,6 +97,22 @@ class Batch:
         if (key := (self.device, self._reader.search(name), self._reader.normalizer)) not in raw.cache:
             raw.cache[key] = texts.from_strings(name, raw.strings, raw.shape, *key)
         return raw.cache[key]
+
+    def strings(self) -> tuple[list[str], list[list[str]]]:
+        """Each prediction, and each one's references, on the host. Absent references are left out."""
+        if self._vocabulary is None and any(
+            isinstance(raw, RawRows) and raw.ids.numel() for raw in self.sides.values()
+        ):
+            raise ValueError(
+                "This metric reads text, but the batch holds bare ids. Pass their `tokenizer`, or strings."
+            )
+        preds, refs = (
+            [(text.lower() if self.rule.lowercase else text).strip() for text in self.text(name).strings()]
+            for name in (PREDS.name, TARGET.name)
+        )
+        width = self.sides[TARGET.name].shape[1]
+        starts = (row // self.selection.group * width for row in range(len(preds)))
+        return preds, [list(filter(None, refs[start : start + width])) for start in starts]
 
     def _decode(self) -> dict[str, TextBatch]:
         """All sides of ids together, so that their sizes are read back once."""
@@ -195,11 +212,12 @@ class Batch:
         preds, refs = self.tokens()
         return Pairs(preds.rows, refs.rows)
 
-    def flags(self, scores_empty: bool = False) -> TextFlags:
+    def flags(self) -> TextFlags:
         """What the rows' flags are made of. Without references, every row is scored."""
         preds, *others = self.tokens()
         if not others:
             return TextFlags.merged(preds.flags)._replace(selection=self.selection)
+        scores_empty = self._reader.scores_empty_references
         return TextFlags(preds.flags, others[0].flags, others[0].rows.lengths, self.selection, scores_empty)
 
     def references(self) -> Rows | None:

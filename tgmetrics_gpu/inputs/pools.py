@@ -76,7 +76,7 @@ class GivenPools(NamedTuple):
             target = torch.empty(sources, 0, dtype=torch.int64, device=device)
         else:
             target, options["target_mask"] = map(references.by_source, (references.texts, references.mask))
-        checked = reader.read(preds, target, options, device)._checked
+        checked = reader.check(preds, target, options, device)
         checked = checked._replace(selection=checked.selection._replace(group=1), cache={})
         if references is None:
             reader, checked = _CandidateReader(reader), checked._replace(sides={BOTH: checked.sides[PREDS.name]})

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from tgmetrics_gpu import _checks
+from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import UNSET, declared
 from tgmetrics_gpu.inputs import layout, units
+from tgmetrics_gpu.inputs.base import BaseReader
 from tgmetrics_gpu.inputs.batch import Batch, Checked
 from tgmetrics_gpu.inputs.cache import active_cache, cached
 from tgmetrics_gpu.inputs.layout import PREDS, TARGET, Side, Strings
@@ -19,8 +21,7 @@ from tgmetrics_gpu.inputs.units import IDS, WORDS
 from tgmetrics_gpu.kernels.constants import IN_WORDS, SCORED
 from tgmetrics_gpu.ops.packing.pack import NO_PROMPT, PackRule, RawRows
 from tgmetrics_gpu.ops.rowwise.flags import Selection
-from tgmetrics_gpu.ops.runtime.backends import backend_name
-from tgmetrics_gpu.ops.runtime.rows import check_width
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows, check_width
 from tgmetrics_gpu.ops.words.search import NO_SEARCH, Search
 from tgmetrics_gpu.text import answers
 from tgmetrics_gpu.text.normalizer import Normalizer
@@ -28,12 +29,12 @@ from tgmetrics_gpu.text.vocabulary import Vocabulary, vocabulary_of
 from tgmetrics_gpu.text.words import WordRule
 
 # Readers that differ in these alone can share a checked batch. The tokenizer is compared by identity.
-_WORD_SETTINGS = ("rule", "with_chars", "settings", "released_settings", "needs_text", "tokenizer")
+_WORD_SETTINGS = ("rule", "with_chars", "settings", "first_release_settings", "needs_text", "tokenizer")
 _pack_rule = functools.cache(PackRule)  # Finding one is quicker than making one.
 _search_in_strings = functools.cache(answers.search_for)
 
 
-class Reader:
+class Reader(BaseReader):
     """One metric's input options, by which it checks and parses each batch.
 
     Args:
@@ -43,11 +44,11 @@ class Reader:
         with_chars: Whether the metric looks at the characters of words.
         bare_ids_too: Whether bare ids may stand beside strings, for a metric that can make ids of those.
         newline_ids: A tokenizer's ids that are to be decoded as a newline.
-        needs_references: False for a metric of the predictions alone, whose batches have no other side.
-        short_references: Whether it is usual for references to be single words, as answers are.
     """
 
-    needs_references, short_references = True, False
+    takes, revision = "text", 1
+    takes_answers = False
+    """Whether the references are short answers. Single words are then usual, and numbers and dicts are read too."""
 
     def __init__(
         self,
@@ -58,14 +59,11 @@ class Reader:
         with_chars: bool = False,
         bare_ids_too: bool = False,
         newline_ids: tuple[int, ...] = (),
-        needs_references: bool = True,
-        short_references: bool = False,
     ) -> None:
         _checks.known_options(options, declared(InputOptions))
         options = {name: value for name, value in options.items() if value is not UNSET}  # type: ignore[assignment]
-        self.backend = backend_name(options.get("backend"))
+        super().__init__(options.get("backend"))
         self.with_chars, self.bare_ids_too = with_chars, bare_ids_too
-        self.needs_references, self.short_references = needs_references, short_references
         self.normalizer = None if (normalize := options.get("normalize")) is None else Normalizer(normalize)
         self.rule = units.choose_rule(options, default_rule, table_unit, self.normalizer)
         self.needs_text = needs_text or units.asks_for_words(options, table_unit)
@@ -97,7 +95,9 @@ class Reader:
         self.settings = self._describe(vocabulary and vocabulary.digest, self.eos, self.blank)
         # The first release took no notice of a CTC tokenizer.
         released = (self.eos, self.blank) if "ctc_blank_id" in options and self.blank else (released_eos, ())
-        self.released_settings = self._describe(vocabulary and vocabulary.released_digest, *released)
+        self.first_release_settings = self._describe(vocabulary and vocabulary.released_digest, *released)
+        has_ids = self.needs_ids or self.padding_stated or self.eos or self.blank or type(self.answer_after) is int
+        self.likely_unit = IDS if has_ids and not self.needs_text else WORDS
 
     def _check_marker(self, marker: str | int, vocabulary: Vocabulary | None) -> None:
         if isinstance(marker, int) and self.needs_text:
@@ -125,33 +125,38 @@ class Reader:
         )
         return always | {name: value for name, value in given.items() if value}
 
-    @property
-    def opaque(self) -> object:
-        """A function among the options, which `settings` cannot describe in full."""
-        return self.rule.tokenize if callable(self.rule.tokenize) else self.normalizer
-
-    @property
-    def likely_unit(self) -> str:
-        """Whether the options suggest ids or words, before there is data."""
-        has_ids = self.needs_ids or self.padding_stated or self.eos or self.blank or type(self.answer_after) is int
-        return IDS if has_ids and not self.needs_text else WORDS
-
     def vocabulary(self, thorough: bool = False) -> Vocabulary | None:
         return None if self.tokenizer is None else vocabulary_of(self.tokenizer, thorough)
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
-        """Check a batch. Lists and arrays go to the device of the tensors among the arguments, if there are any."""
+        return Batch(self, self.check(preds, target, options, default_device))
+
+    def flagged_pairs(self, batch: Batch) -> tuple[Tensor, Pairs]:
+        """The flags and the tokens of a batch's rows."""
+        return ops.merge_flags(self.backend, batch.flags()), batch.pairs
+
+    def references(self, batch: Any) -> Rows | None:
+        return batch.references()
+
+    def check(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Checked:
+        """Lists and arrays go to the device of the tensors among the arguments, if there are any."""
         if active_cache.get() is None:
-            return Batch(self, self._check(preds, target, options, default_device))
+            return self._check(preds, target, options, default_device)
         given = {
             name: value for name, value in options.items() if value is not None or name not in declared(BatchOptions)
         }
         # The key has every attribute but the word settings, so that a new option is part of it automatically.
         settings = [item for item in vars(self).items() if item[0] not in _WORD_SETTINGS]
-        key = (*settings, self.settings.get("after"), bool(self.needs_text), default_device, *given)
+        key = (
+            *settings,
+            self.settings.get("after"),
+            bool(self.needs_text),
+            self.needs_references,
+            default_device,
+            *given,
+        )
         arguments = preds, target, *given.values()
-        checked = cached(key, (self.tokenizer, *arguments), self._check, preds, target, options, default_device)
-        return Batch(self, checked)
+        return cached(key, (self.tokenizer, *arguments), self._check, preds, target, options, default_device)
 
     def read_references(self, target: Any, mask: Any, default_device: torch.device, name: str = TARGET.name) -> Batch:
         """A batch of references alone."""
@@ -172,7 +177,7 @@ class Reader:
         if self.needs_references:
             refs[TARGET] = self._find(TARGET, target, options.get("target_mask"), device)
             layout.check_counts(raw_preds.shape[0], refs[TARGET].shape, group)
-            if not self.short_references:
+            if not self.takes_answers:
                 layout.warn_of_word_lists(raw_preds, refs[TARGET])
         elif raw_preds.shape[0] % group:
             raise ValueError(f"`preds` has {raw_preds.shape[0]} rows, no multiple of `num_return_sequences={group}`.")

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.inputs.extraction import Extractor
 from tgmetrics_gpu.integrations import reward_rows, thoughts
-from tgmetrics_gpu.integrations.extraction import Extractor
 from tgmetrics_gpu.ops.words.search import NO_SEARCH
-from tgmetrics_gpu.text.answers import OPENING_TAGS, TAGS
+from tgmetrics_gpu.text.answers import OPENING_TAGS
 from tgmetrics_gpu.text.texts import cut
 
 
@@ -30,9 +30,7 @@ class CompletionReader:
     def __init__(self, reader: Reader | None, extractor: Extractor | None) -> None:
         self.reader, self.extractor = reader, extractor
         self.marker = reader.answer_after if reader and isinstance(reader.answer_after, str) else ""
-        spelled = extractor.spelled if extractor else ""
-        # An expression that spells out a thought's tag needs to see the thought.
-        self.cuts_known = thoughts.cuts_known_formats(reader) and not (spelled and any(tag in spelled for tag in TAGS))
+        self.cuts_known = thoughts.cuts_known_formats(reader) and not (extractor and extractor.looks_at_thoughts)
         cuts = self.marker or self.cuts_known
         self.search, self.search_of_references = (
             reader.search(side) if reader and cuts else NO_SEARCH for side in ("preds", "target")

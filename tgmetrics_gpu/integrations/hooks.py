@@ -180,7 +180,7 @@ class TrainerHooks:
             )
         mask = outputs.counted_positions(batch, labels, self.trainer.model, _like(labels, unique))
         for each in self.logit_metrics:
-            target, shift = outputs.with_starts(labels, batch, each.tokenizer), each.metric.scorer.settings()["shift"]
+            target, shift = outputs.with_starts(labels, batch, each.tokenizer), each.metric.scorer.reader.shift
             if labels.shape == getattr(batch.get("labels"), "shape", None):  # A subclass may have cut both sides.
                 outputs.check_labels(batch, labels, self.trainer.model, shift)
             each.metric.update(**outputs.from_logits(logits, target, mask, self.trainer.model, shift))

@@ -17,13 +17,12 @@ class Named(NamedTuple):
 
     @property
     def takes_logits(self) -> bool:
-        return self.metric.scorer.takes == "logits"
+        return self.metric.scorer.reader.takes == "logits"
 
     @property
     def tokenizer(self) -> Any:
         """The metric's, if it has one."""
-        scorer = self.metric.scorer
-        return getattr(scorer if self.takes_logits else scorer.reader, "tokenizer", None)
+        return self.metric.scorer.reader.tokenizer
 
 
 def name_results(metrics: Any) -> list[Named]:

@@ -10,9 +10,9 @@ import torch
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu.core.evaluate import score_each_row
 from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.inputs.extraction import Extractor
 from tgmetrics_gpu.integrations import reward_rows
 from tgmetrics_gpu.integrations.completions import Completion, CompletionReader
-from tgmetrics_gpu.integrations.extraction import Extractor
 
 if TYPE_CHECKING:
     from tgmetrics_gpu.metrics.base import ScoreMetric
@@ -48,7 +48,7 @@ def reward_function(
     """
     from tgmetrics_gpu.metrics.base import ScoreMetric
 
-    if not isinstance(metric, ScoreMetric) or metric.scorer.takes != "text":
+    if not isinstance(metric, ScoreMetric) or metric.scorer.reader.takes != "text":
         raise TypeError(f"`metric` must be a text metric, such as `tg.BLEUScore()`, got {_checks.show(metric)}.")
     scorer = metric.scorer
     if scorer.keys and metric.output is None:
@@ -56,12 +56,12 @@ def reward_function(
             f"A reward is one number, but `metric` gives {', '.join(scorer.keys)}. "
             f"Pick one when you make it, such as with `output={scorer.keys[-1]!r}`."
         )
-    if scorer.needs_corpus:
+    if scorer.corpus:
         raise ValueError(
             f"`metric` would take the statistics of {scorer.name} from each batch, which repeats a few prompts. "
-            f"To freeze them, pass {scorer.frozen_by}."
+            f"To freeze them, pass {scorer.corpus.frozen_by}."
         )
-    if reference_column is None and scorer.needs_references:
+    if reference_column is None and scorer.reader.needs_references:
         raise TypeError(f"{scorer.name} needs references. Name the data set's column of them as `reference_column`.")
     name = (metric.output or scorer.name) if name is None else name
     for option, value in (("reference_column", reference_column), ("name", name)):
@@ -73,7 +73,7 @@ def reward_function(
             "Put the references in a column of another name, such as 'reference'."
         )
     extractor = None if extract is None else Extractor(extract, scorer.reader)
-    return Reward(metric, reference_column if scorer.needs_references else None, name, extractor)
+    return Reward(metric, reference_column if scorer.reader.needs_references else None, name, extractor)
 
 
 class Reward:
@@ -138,7 +138,7 @@ class Reward:
                 references = [
                     self.extractor.in_reference(where, one, reading.search_of_references) for one in references
                 ]
-            if references or (references is not None and scorer.scores_empty_references):
+            if references or (references is not None and scorer.reader.scores_empty_references):
                 target[row] = references
         return target
 

@@ -52,7 +52,7 @@ def _spellings(number: Any, reader: Reader | None) -> list[str]:
     """A column with any fraction or gap holds floats, so as a short answer 42.0 may be written either way."""
     if not isinstance(number, float | np.floating):
         return [str(number)]
-    trims = "-0" if reader is not None and reader.short_references else "-"
+    trims = "-0" if reader is not None and reader.takes_answers else "-"
     return list(dict.fromkeys(np.format_float_positional(number, trim=trim) for trim in trims))  # type: ignore[arg-type]
 
 

@@ -92,7 +92,7 @@ def _check_sets(trainer: Any, named: list[Named]) -> None:
             batch = loader.collate_fn(rows) if rows else {}
             for each in named:
                 if each.takes_logits:
-                    outputs.check_labels(batch, batch.get("labels"), model, each.metric.scorer.settings()["shift"])
+                    outputs.check_labels(batch, batch.get("labels"), model, each.metric.scorer.reader.shift)
                 elif getattr(args, "predict_with_generate", False):
                     outputs.check_prompts(batch, model)
 
@@ -115,14 +115,14 @@ def _check_logits_metric(trainer: Any, named: Named) -> None:
     if models.is_ctc(trainer.model):
         raise ValueError(f"{name} needs a logit for each label, but those of {kind} are for frames. Leave it out.")
     is_aligned = models.is_encoder_decoder(trainer.model) or models.is_masked_lm(trainer.model)
-    if is_aligned and named.metric.scorer.settings()["shift"]:
+    if is_aligned and named.metric.scorer.reader.shift:
         raise ScoreError(f"{name} has `shift=True`, but each logit of {kind} is for its own label. Pass `shift=False`.")
 
 
 def _check_text_metric(trainer: Any, named: Named, generates: bool) -> None:
     (metric, (name, *_)), scorer = named, named.metric.scorer
-    if scorer.takes != "text" and not overrides(metric, "update"):
-        raise ValueError(f"{name} takes {scorer.takes}, which a trainer does not give. Use `BERTScore`.")
+    if scorer.reader.takes != "text" and not overrides(metric, "update"):
+        raise ValueError(f"{name} takes {scorer.reader.takes}, which a trainer does not give. Use `BERTScore`.")
     is_ctc, has_guesses = IdSettings.of(scorer.reader).is_ctc, trainer.preprocess_logits_for_metrics is not None
     if is_ctc and generates:
         raise ValueError(f"{name} has `ctc_blank_id`, which would merge repeated tokens. Pass `ctc_blank_id=None`.")
@@ -134,14 +134,14 @@ def _check_text_metric(trainer: Any, named: Named, generates: bool) -> None:
             )
         if not has_guesses:
             raise no_ids(name, trainer.model)
-    if (reader := scorer.reader) is None or overrides(metric, "update"):
+    if (reader := scorer.reader).takes != "text" or overrides(metric, "update"):
         return
     ids = torch.zeros(1, 1, dtype=torch.int64)
     try:
-        reader.read(ids, ids, {"pred_mask": ids == 0, "target_mask": ids == 0}, ids.device)
+        reader.check(ids, ids, {"pred_mask": ids == 0, "target_mask": ids == 0}, ids.device)
     except (TypeError, ValueError) as error:
         raise ValueError(f"A trainer gives token ids, which {name} cannot score: {error}") from None
-    if reader.tokenizer is not None or is_ctc or not scorer.needs_references or not models.tokenizer_of(trainer):
+    if reader.tokenizer is not None or is_ctc or not scorer.reader.needs_references or not models.tokenizer_of(trainer):
         return
     # Other metrics of subword ids are in use, but only where the user's options ask for them.
     may_take_ids = scorer.name not in ("wer", "cer", "squad")

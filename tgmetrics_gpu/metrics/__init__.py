@@ -2,6 +2,7 @@
 
 from tgmetrics_gpu.metrics.base import synced
 from tgmetrics_gpu.metrics.classes import (
+    AnswerMatch,
     BERTScore,
     BLEUScore,
     CharErrorRate,
@@ -16,10 +17,12 @@ from tgmetrics_gpu.metrics.classes import (
     WordErrorRate,
 )
 from tgmetrics_gpu.metrics.collection import MetricCollection
+from tgmetrics_gpu.metrics.decorator import text_metric
 from tgmetrics_gpu.metrics.perplexity import BitsPerByte, Perplexity
 from tgmetrics_gpu.stored import old_names
 
 __all__ = [
+    "AnswerMatch",
     "BERTScore",
     "BLEUScore",
     "BitsPerByte",
@@ -36,6 +39,7 @@ __all__ = [
     "SQuADScore",
     "WordErrorRate",
     "synced",
+    "text_metric",
 ]
 
 for _name in __all__:

@@ -25,6 +25,8 @@ from tgmetrics_gpu._overrides import built_in, overrides
 from tgmetrics_gpu.core import Reduction, Result, Scorer, evaluate
 from tgmetrics_gpu.core.flags import count_rows
 from tgmetrics_gpu.core.samples import Samples, Work
+from tgmetrics_gpu.core.scorer import as_result, make_scorer, score_rows
+from tgmetrics_gpu.core.signature import signature_of
 from tgmetrics_gpu.inputs.groups import number_groups, read_labels
 from tgmetrics_gpu.inputs.masks import convert_without_wait
 from tgmetrics_gpu.kernels.constants import BAD_MASKS, COUNTERS, NO_REFERENCE, SCORED
@@ -97,13 +99,13 @@ class ScoreMetric(Metric, Generic[ResultT]):
     @outside_compile
     def __init__(self, options: Any, output: str | None = None) -> None:
         """`options` are the scorer's own, its input options, and those of `torchmetrics.Metric`."""
-        for name in options.keys() & declared(self.scorer_type.batch_options):
+        for name in options.keys() & declared(self.scorer_type.options.batch):
             raise TypeError(f"`{name}` comes with each batch: pass it to `update`, not to the constructor.")
         super().__init__(**{name: options.pop(name) for name in options.keys() & declared(MetricOptions)})
         if options.get("tokenizer") is not None:
             vocabulary_of(options["tokenizer"], thorough=True)
         self._options = {name: _snapshot(value) for name, value in options.items() if value is not UNSET}
-        self.scorer = self.scorer_type.create(self._options, type(self))
+        self.scorer = make_scorer(self.scorer_type, self._options, type(self))
         self.output = evaluate.check_output(self.scorer, output)
         self._checkpoints = Checkpoints(self.scorer)
         self._state = State.empty(self.scorer, self._device)
@@ -125,11 +127,11 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def signature(self) -> str:
         """The unit, every setting that changes the value, and the version. Report it with the score."""
         state = self._state
-        return self.scorer.signature(state.unit, list(map(operator.add, state.counts(), state.computed_counts)))
+        return signature_of(self.scorer, state.unit, list(map(operator.add, state.counts(), state.computed_counts)))
 
     def extra_repr(self) -> str:
         # Unlike `signature`, this reads no counters from the device, which would wait for it.
-        return "|".join(self.scorer.signature(self._state.unit, self._state.computed_counts).split("|")[1:-1])
+        return "|".join(signature_of(self.scorer, self._state.unit, self._state.computed_counts).split("|")[1:-1])
 
     # Adding batches
 
@@ -145,30 +147,30 @@ class ScoreMetric(Metric, Generic[ResultT]):
 
     def _read_and_update(self, preds: Any, target: Any, options: Any) -> None:
         bad_mask = self._prepare(preds, target, options)
-        self._update(self.scorer.read(preds, target, options, self._default_device()), bad_mask)
+        self._update(self.scorer.reader.read(preds, target, options, self._default_device()), bad_mask)
 
     def _update(self, batch: Any, bad_mask: Tensor | None) -> None:
         state = self._state_for(batch)
         if self._step_rows is not None:
             self._step_rows.append(self._add_and_score(state, batch, True, bad_mask))
         elif evaluate.is_deferred(self.scorer, batch):
-            state.add(self.scorer.score_rows(batch), self.compute_on_cpu)
+            state.add(score_rows(self.scorer, batch), self.compute_on_cpu)
         else:
-            self.scorer.score(batch, state.sums)
+            self.scorer.statistics(batch, state.sums)
         self._commit(state, batch, bad_mask)
 
     def _read_and_forward(self, preds: Any, target: Any, options: Any, reduction: Reduction) -> Any:
         self._count_step(reduction)
         bad_mask = self._prepare(preds, target, options)
-        batch = self.scorer.read(preds, target, options, self._default_device())
+        batch = self.scorer.reader.read(preds, target, options, self._default_device())
         per_row, state = evaluate.is_per_sample(reduction), self._state_for(batch)
-        value = self.scorer.result(self._add_and_score(state, batch, per_row, bad_mask), self.output)
+        value = as_result(self.scorer, self._add_and_score(state, batch, per_row, bad_mask), self.output)
         self._commit(state, batch, bad_mask)
         self.__dict__["_forward_cache"] = value  # Lightning logs this.
         return value
 
     def _add_and_score(self, state: State, batch: Any, per_row: bool, bad_mask: Tensor | None) -> Tensor:
-        rows = self.scorer.score_rows(batch)
+        rows = score_rows(self.scorer, batch)
         if self.dist_sync_on_step and not per_row and self.distributed_available_fn():
             step = State.empty(self.scorer, device := rows.flags.device)
             step.add(rows, False)
@@ -264,7 +266,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         return self._plot(val, ax)
 
     def _result(self, values: Tensor) -> Any:
-        return self.scorer.result(values.to(self._device), self.output)
+        return as_result(self.scorer, values.to(self._device), self.output)
 
     def _all_sums(self) -> Tensor:
         """The sums of all rows, on the CPU."""
@@ -328,14 +330,14 @@ class ScoreMetric(Metric, Generic[ResultT]):
         if self._must_sync():
             state = self._combine(state, self._step_call(not state.has_rows()) if self._in_step else Call(kind))
             self._state.unit = state.unit  # For the signature of a rank without data.
-            if scorer.needs_corpus and (scorer.shards_rows or scorer.costly) and not self.dist_sync_fn:
+            if scorer.corpus and not self.dist_sync_fn:
                 sum_shards = functools.partial(self._ranks().sum_shards, default_device=self._device)
         elif state.origin.fingerprint:
             # A score of one rank's rows is meant only on that rank, or in a single process that was told not to sync.
             own = own_share(self.process_group)
             if state.origin.share != own and (self.sync_on_compute or own != UNKNOWN):
                 check_each_row_once(scorer.name, [state.origin])
-        if scorer.reader is not None:
+        if scorer.reader.takes == "text":
             scorer.reader.vocabulary(thorough=True)  # Warns if the tokenizer changed unnoticed.
         return state, sum_shards if state.records else None
 
@@ -467,7 +469,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
                 f"The `update` of {type(self).__name__} scored {scored} rows, so `reduction='none'` has no value for "
                 "each row that it was given. To leave rows out, have it pass `sample_mask`."
             )
-        return self.scorer.result(torch.cat(rows, 1), self.output)
+        return as_result(self.scorer, torch.cat(rows, 1), self.output)
 
     # The state as torchmetrics sees it: the attributes `sums_v1_<digest>` and `kept_v1_<digest>`. Reading or setting
     # one copies it, since wrappers hold on to what they read, and the real state changes in place.
@@ -648,7 +650,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def _unpack(self) -> None:
         packed = self.__dict__[_PACKED]
         options = pickled.options_in(packed)
-        scorer = self.__dict__.get("scorer") or self.scorer_type.create(options, type(self))
+        scorer = self.__dict__.get("scorer") or make_scorer(self.scorer_type, options, type(self))
         syncs = self.sync_on_compute and self.process_group is None
         is_in_use = self.update_called or self._persistent[self._names[0]]
         state, unsynced = pickled.states_in(packed, scorer, syncs, is_in_use)

@@ -26,7 +26,7 @@ def _fault(scorer: Scorer, preds: Any, target: Any, options: Mapping[str, Any]) 
         return "draws some rows twice, and `sample_ids` would count them once. Drop repeats with `sample_mask` instead"
     if options.get("num_return_sequences", 1) != 1:
         return "would part the predictions from their references. Repeat `target`, in place of `num_return_sequences`"
-    if scorer.takes == "logits" and getattr(preds, "ndim", 0) == 2 and scorer.settings().get("shift"):
+    if scorer.reader.takes == "logits" and getattr(preds, "ndim", 0) == 2 and scorer.reader.shift:
         return "would reorder the tokens of `[N, V]` logits before they are shifted. Pass `[B, T, V]` logits"
     arguments = {"preds": preds, "target": target, **options}
     # Without a tensor `BootStrapper` itself raises, so such a batch comes from a subclass that resamples lists.

@@ -15,6 +15,7 @@ from torch import Tensor
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.core.flags import refuse
+from tgmetrics_gpu.core.signature import scorer_digest, signature_of
 from tgmetrics_gpu.kernels.constants import COUNTERS, OUTDATED
 from tgmetrics_gpu.metrics.origin import TOTAL, UNKNOWN, Origin, Share
 from tgmetrics_gpu.metrics.state import State
@@ -53,7 +54,7 @@ class Checkpoints:
     """Writes and reads the saved states of metrics with one scorer's settings."""
 
     def __init__(self, scorer: Scorer) -> None:
-        self.scorer, self.digest = scorer, scorer.digest()
+        self.scorer, self.digest = scorer, scorer_digest(scorer)
 
     @functools.cached_property
     def _earlier_digests(self) -> list[str]:
@@ -121,7 +122,7 @@ class Checkpoints:
         digest = f"{label:012x}" if label else keys[0].rpartition("_")[2]
         if digest not in (self.digest, *self._earlier_digests):
             raise OtherSettingsError(
-                f"The state was saved by a metric with other settings than {self.scorer.signature()}."
+                f"The state was saved by a metric with other settings than {signature_of(self.scorer)}."
             )
         if rank >= max(ranks, 1) or ranks > 2**24:
             raise ValueError(f"The state is damaged: it comes from rank {rank} of {ranks}.")
@@ -138,5 +139,5 @@ class Checkpoints:
             if found and int(found[1]) > FORMAT_VERSION:
                 errors.append(f"{key} was saved by a newer release of tgmetrics-gpu. Upgrade to load it.")
             elif found:
-                signature = self.scorer.signature()
+                signature = signature_of(self.scorer)
                 warn(f"{key} was saved by a metric with other settings than {signature}, and is not loaded.")

@@ -7,6 +7,7 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu._options import hides_options, lists_options
 from tgmetrics_gpu.core import Scores
+from tgmetrics_gpu.functional._answer_match import AnswerOptions, AnswerScorer
 from tgmetrics_gpu.functional._bert_score.plot import plot_pair
 from tgmetrics_gpu.functional._bert_score.scorer import BertOptions, BertScorer
 from tgmetrics_gpu.functional._bleu import BleuOptions, BleuScorer
@@ -20,7 +21,7 @@ from tgmetrics_gpu.functional._repetition import RepetitionOptions, RepetitionSc
 from tgmetrics_gpu.functional._rouge import RougeOptions, RougeScorer
 from tgmetrics_gpu.functional._squad import SquadScorer
 from tgmetrics_gpu.metrics.base import ResultT
-from tgmetrics_gpu.metrics.text_metric import ReferenceFreeMetric, TextMetric, TextMetricOptions
+from tgmetrics_gpu.metrics.text_base import ReferenceFreeMetric, TextMetric, TextMetricOptions
 
 
 class _BleuArguments(BleuOptions, TextMetricOptions): ...
@@ -247,6 +248,28 @@ class SQuADScore(TextMetric[ResultT]):
     @lists_options
     def __init__(self, *, output: str | None = None, **options: Unpack[TextMetricOptions]) -> None:
         super().__init__(options, output)
+
+
+class _AnswerArguments(AnswerOptions, TextMetricOptions): ...
+
+
+class AnswerMatch(TextMetric[Tensor]):
+    """The share of responses whose final answer is right, for maths and multiple choice.
+
+    `functional.answer_match` describes its options.
+
+    Example:
+        >>> AnswerMatch()(["<think>A or B?</think>The answer is (b).", "1/2", "-18"], ["B", 0.5, 18], reduction="none")
+        tensor([1., 1., 0.])
+    """
+
+    scorer_type = AnswerScorer
+    plot_upper_bound = 1.0
+
+    @hides_options("tokenize", "lowercase", "keep_eos")
+    @lists_options
+    def __init__(self, **options: Unpack[_AnswerArguments]) -> None:
+        super().__init__(options)
 
 
 class _RepetitionArguments(RepetitionOptions, TextMetricOptions): ...

@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tgmetrics_gpu._devices import collective_device
+from tgmetrics_gpu.core.signature import scorer_digest, signature_of
 from tgmetrics_gpu.metrics.origin import Origin, check_each_row_once
 from tgmetrics_gpu.metrics.state import State
 
@@ -75,13 +76,13 @@ class Ranks(NamedTuple):
     def agree(self, state: State, call: Call, record_size: int = 0) -> list[_Header]:
         """Exchange headers, and raise on every rank unless all make the same call with the same settings."""
         scorer = state.scorer
-        own = _Header(int(scorer.digest(), 16), record_size, call, state.origin)
+        own = _Header(int(scorer_digest(scorer), 16), record_size, call, state.origin)
         gathered = self._gather(torch.tensor(own.numbers(), device="cpu"), state)
         headers = list(map(_Header.of, torch.stack(gathered).tolist()))
         for rank, other in enumerate(headers):
             if other.digest != own.digest:
                 raise ValueError(
-                    f"This rank computes {scorer.signature()}, but rank {rank} computes another metric or has "
+                    f"This rank computes {signature_of(scorer)}, but rank {rank} computes another metric or has "
                     "other settings. Make each metric alike on all ranks, and call `compute()` in the same order."
                 )
             if (kind := other.call.kind) != call.kind:

@@ -97,7 +97,7 @@ class LossMetric(ScoreMetric[Tensor]):
             mask: Shaped alike; true where a token counts. With neither this nor `target`, every position counts.
         """
         bad_mask = self._prepare(log_probs, target, options)  # type: ignore[arg-type]
-        self._update(self.scorer.read_log_probs(log_probs, target, options, self._default_device()), bad_mask)
+        self._update(self.scorer.reader.read_log_probs(log_probs, target, options, self._default_device()), bad_mask)
 
     def _check_all_ranks_gather(self, mesh: Any) -> None:
         """Raise on every rank if one has run out of batches and is in `compute`, where the gather would hang."""

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core.scorer import Scorer, revision_of
+from tgmetrics_gpu.core.scorer import Scorer
+from tgmetrics_gpu.core.signature import revision_of, scorer_digest, signature_of
 from tgmetrics_gpu.kernels.constants import OUTDATED
 from tgmetrics_gpu.metrics import checkpoint
 from tgmetrics_gpu.metrics.origin import TOTAL, UNKNOWN, Origin, Share, own_share
@@ -23,7 +24,7 @@ def pack(options: Mapping[str, Any], state: State, unsynced: State | None) -> di
     return {
         "version": VERSION,
         "options": options,
-        "digest": state.scorer.digest(),
+        "digest": scorer_digest(state.scorer),
         "revision": revision_of(state.scorer),
         "share": tuple(own_share(None)),
         "state": state.as_dict(),
@@ -65,8 +66,8 @@ def _check_scorer(packed: Mapping[str, Any], scorer: Scorer, states: list[State]
     elif packed["revision"] != revision_of(scorer):
         for state in states:
             state.sums[OUTDATED] += state.has_rows()
-    elif packed["digest"] != scorer.digest() and states[0].has_rows():
+    elif packed["digest"] != scorer_digest(scorer) and states[0].has_rows():
         warn(
             f"A tokenizer or a file among the options of {scorer.name} has changed since the metric was made. "
-            f"It keeps its rows, and goes on as {scorer.signature()}."
+            f"It keeps its rows, and goes on as {signature_of(scorer)}."
         )

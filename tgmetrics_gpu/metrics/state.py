@@ -162,7 +162,7 @@ class State:
         return 0
 
     def deferred_rows(self) -> deferred.DeferredRows:
-        needs_corpus = self.scorer.needs_corpus
+        needs_corpus = self.scorer.corpus is not None
         return deferred.decode(self.records, 0 if needs_corpus else self.scorer.size, needs_corpus)
 
     def counts(self) -> list[int]:
@@ -177,7 +177,7 @@ class State:
 
     def unit_in_counts(self) -> str | None:
         """Infer `ids` or `words` from the row flags, for a loaded or merged state."""
-        if self.scorer.likely_unit not in (IDS, WORDS):
+        if self.scorer.reader.likely_unit not in (IDS, WORDS):
             return None
         counts = self.counts()
         return WORDS if counts[IN_WORDS] else IDS if counts[SCORED] else None
@@ -192,5 +192,5 @@ class State:
         """The sums of all rows, on the CPU. Rows that need the corpus are scored on `device`."""
         if not self.records:
             return self.sums.cpu()
-        sums = self.sums.to(device if self.scorer.needs_corpus else "cpu", copy=True)
+        sums = self.sums.to(device if self.scorer.corpus else "cpu", copy=True)
         return evaluate.add_kept(self.scorer, self.deferred_rows(), sums).cpu()

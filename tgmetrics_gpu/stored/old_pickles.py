@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from tgmetrics_gpu.core import Scorer
+from tgmetrics_gpu.core.signature import signature_of
 from tgmetrics_gpu.stored.states import earlier_digests
 
 VERSION = 0
@@ -73,7 +74,7 @@ def convert(old: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 def check_rebuilt(scorer: Scorer, stored_digest: str) -> None:
     """Raise unless the new scorer has the settings that the old one had."""
     if stored_digest not in earlier_digests(scorer):
-        raise ValueError(f"This pickle has other settings than the {scorer.signature()} made from it. {_ADVICE}")
+        raise ValueError(f"This pickle has other settings than the {signature_of(scorer)} made from it. {_ADVICE}")
 
 
 def _state(state: Any) -> dict[str, Any]:

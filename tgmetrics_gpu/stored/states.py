@@ -6,7 +6,8 @@ They had one word rule for all scripts, and cut a thought only from predictions,
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tgmetrics_gpu.core.scorer import Scorer, hash_settings
+from tgmetrics_gpu.core.scorer import Scorer
+from tgmetrics_gpu.core.signature import all_settings, hash_settings
 from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, SCORED
 from tgmetrics_gpu.text.words import BY_SCRIPT_PREFIX
 
@@ -16,8 +17,12 @@ _LOST_LETTERS, _UNSPACED, _PRED_REASONING, _TARGET_REASONING, _MARKER_IN_TARGET 
 
 def earlier_digests(scorer: Scorer) -> list[str]:
     """The first release's digest of the scorer's options, and then release 0.1's if that differs."""
-    settings = scorer.released_settings(), scorer.settings()
+    settings = _first_release_settings(scorer), all_settings(scorer)
     return list(dict.fromkeys(hash_settings(scorer.name, _as_described_then(each)) for each in settings))
+
+
+def _first_release_settings(scorer: Scorer) -> dict[str, Any]:
+    return scorer.settings() | (scorer.reader.first_release_settings or scorer.reader.settings)
 
 
 def _as_described_then(settings: dict[str, Any]) -> dict[str, Any]:
@@ -35,7 +40,7 @@ def is_outdated(scorer: Scorer, counts: Sequence[int], sum_rows: Callable[[], li
     """
     if scorer.revision and (counts[IN_WORDS] if scorer.name == "squad" else any(counts)):
         return True
-    settings = scorer.settings()
+    settings = all_settings(scorer)
     rule, marker = settings.get("tok", ""), settings.get("after")
     is_default = rule.startswith(BY_SCRIPT_PREFIX)
     if (is_default or "unicode" in (rule, settings.get("words"))) and (counts[_LOST_LETTERS] or counts[_UNSPACED]):

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu.core import Scorer
+from tgmetrics_gpu.core.signature import all_settings
 from tgmetrics_gpu.kernels.constants import ASCII_SCRIPT, LARGEST_LOSS, REFUSED_IF_ANY, REFUSED_IF_MOST, UNSPACED_SCRIPT
 from tgmetrics_gpu.ops.words.split import count_letters, script_of
 from tgmetrics_gpu.stored.states import earlier_digests
@@ -20,22 +21,22 @@ _REFUSED = sum(1 << flag for flag in (*REFUSED_IF_ANY, *REFUSED_IF_MOST))
 def reusable_digests(scorer: Scorer) -> list[str]:
     """The digests under which earlier releases saved results that may still hold."""
     digests = [] if scorer.revision else earlier_digests(scorer)
-    is_ctc = scorer.reader is not None and scorer.reader.blank
+    is_ctc = scorer.reader.takes == "text" and scorer.reader.blank
     return digests[-1:] if is_ctc else digests  # The first release took a CTC tokenizer's frames for text.
 
 
 def log_probs_hold(scorer: Any, rows: list[Any], device: torch.device) -> bool:
     """Whether they score as they did. A server's -9999 counted as a number, and now stands for minus infinity."""
-    return not (scorer.read_log_probs(rows, None, {}, device).outputs <= -LARGEST_LOSS).any()
+    return not (scorer.reader.read_log_probs(rows, None, {}, device).outputs <= -LARGEST_LOSS).any()
 
 
 def texts_hold(scorer: Any, preds: Any, target: Any, is_text: bool, device: torch.device) -> bool:
     """Whether a batch of texts or of ids scores as it did."""
     # Ids can hold a prompt, and an encoder can be unable to read a text. Neither was refused.
-    if (not is_text or scorer.costly) and (
-        scorer.tokenized(scorer.read(preds, target, {}, device))[0] & _REFUSED
-    ).any():
-        return False
+    if not is_text or scorer.reader.runs_model:
+        flags, _ = scorer.reader.flagged_pairs(scorer.reader.read(preds, target, {}, device))
+        if (flags & _REFUSED).any():
+            return False
     target, tokenizer = [[]] * len(preds) if target is None else target, scorer.reader.tokenizer
     if is_text:
         return _have_same_words(scorer, preds, [[text or "" for text in row] for row in target])
@@ -60,7 +61,7 @@ def texts_hold(scorer: Any, preds: Any, target: Any, is_text: bool, device: torc
 
 def _have_same_words(scorer: Any, predictions: list[str], references: list[list[str]]) -> bool:
     """Whether earlier releases found the same words in these rows."""
-    reader, settings = scorer.reader, scorer.settings()
+    reader, settings = scorer.reader, all_settings(scorer)
     all_references = [text for row in references for text in row]
     sides = {"target": all_references} | ({} if isinstance(reader.answer_after, str) else {"preds": predictions})
     if any(texts.cut(strings, reader.search(name))[0] != strings for name, strings in sides.items()):

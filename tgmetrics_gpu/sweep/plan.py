@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu.core.signature import scorer_digest
 from tgmetrics_gpu.sweep.in_memory import Data, plain_rows
 from tgmetrics_gpu.sweep.metrics import SweepMetric
 from tgmetrics_gpu.sweep.ranks import Ranks
@@ -34,7 +35,7 @@ class Plan(NamedTuple):
 
     def check_same_on_all_ranks(self, ranks: Ranks) -> None:
         """Raise ValueError unless every setting but the device is the same on all ranks."""
-        metrics: Any = [metric.scorer.digest() for metric in self.metrics.values()]
+        metrics: Any = [scorer_digest(metric.scorer) for metric in self.metrics.values()]
         settings = digest_of(self._replace(metrics=metrics)[:-2], self.per_row is None)
         if others := [rank for rank, other in enumerate(ranks.gather(settings)) if other != settings]:
             raise ValueError(f"Rank {others[0]} has other files or settings than rank {ranks.rank}. Start all alike.")
@@ -44,7 +45,7 @@ def choose_limits(device: torch.device, metrics: Sequence[SweepMetric], batch_si
     limits = CPU_LIMITS if device.type == "cpu" else GPU_LIMITS
     if batch_size is not None:
         return limits._replace(batch_rows=_checks.integer("batch_size", batch_size, least=1))
-    if any(metric.scorer.costly for metric in metrics):
+    if any(metric.scorer.reader.runs_model for metric in metrics):
         return limits._replace(batch_rows=_MODEL_BATCH_ROWS)
     return limits
 

@@ -92,7 +92,7 @@ def _panel(title: str, key: str, entries: dict[str, Entry]) -> _Panel:
 
 def _panels(entries: Sequence[Entry], test_sets: Sequence[str]) -> list[list[_Panel]]:
     """One row with a panel for each score. With test sets, a row for each score, whose last panel is the mean."""
-    titles = {key: key if higher_is_better(key) else f"{key} (lower is better)" for key in main_keys(entries)}
+    titles = {key: key if higher_is_better(key, entries) else f"{key} (lower is better)" for key in main_keys(entries)}
     if not (found := checkpoints(entries, test_sets)):
         scored = {entry.system: entry for entry in entries if entry.scores}
         return [[_panel(title, key, scored) for key, title in titles.items()]]
@@ -104,6 +104,7 @@ def _panels(entries: Sequence[Entry], test_sets: Sequence[str]) -> list[list[_Pa
         each.name: Entry(
             each.name,
             {key: mean for key in titles if (mean := each.mean(key)) is not None},
+            lower_is_better=tuple(key for key in titles if not higher_is_better(key, entries)),
             is_baseline=all(entry and entry.is_baseline for entry in each.entries.values()),
         )
         for each in found
@@ -138,7 +139,10 @@ def _draw_ranking(names: list[str], grid: list[list[_Panel]]) -> Figure:
     # The first score ranks them, by its mean if there are test sets.
     _, key, entries = next(panel for panel in reversed(grid[0]) if panel.key == grid[0][0].key)
     order = [
-        name for _, name in ranked(names, key, lambda name: entries[name].scores[key] if name in entries else None)
+        name
+        for _, name in ranked(
+            names, key, lambda name: entries[name].scores[key] if name in entries else None, entries.values()
+        )
     ]
     baselines = _baselines(grid)
     shown = [name for place, name in enumerate(order) if place < _MAX_RANKED or name in baselines]

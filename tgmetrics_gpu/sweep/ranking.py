@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from tgmetrics_gpu.functional import registry
+from tgmetrics_gpu import _registry
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.metrics import PERPLEXITY
 
@@ -14,16 +14,20 @@ T = TypeVar("T")
 def main_keys(entries: Iterable[Entry]) -> list[str]:
     """The scores that tables and plots show: precision and recall are omitted where there is an F-score."""
     whole_first = sorted(entries, key=lambda entry: -len(entry.scores))  # These have the metrics in their order.
-    return registry.main_results(dict.fromkeys(key for entry in whole_first for key in entry.scores))
+    return _registry.main_results(dict.fromkeys(key for entry in whole_first for key in entry.scores))
 
 
-def higher_is_better(key: str) -> bool:
-    return key != PERPLEXITY and registry.higher_is_better(key)
+def higher_is_better(key: str, entries: Iterable[Entry] = ()) -> bool:
+    """The `entries` know that of a metric which is not the library's, or was given another name."""
+    is_lower = key == PERPLEXITY or any(key in entry.lower_is_better for entry in entries)
+    return not is_lower and _registry.higher_is_better(key)
 
 
-def ranked(items: Iterable[T], key: str, value_of: Callable[[T], float | None]) -> list[tuple[int | None, T]]:
+def ranked(
+    items: Iterable[T], key: str, value_of: Callable[[T], float | None], entries: Iterable[Entry] = ()
+) -> list[tuple[int | None, T]]:
     """The items with their places, best first. Equal values share a place, and items with no value come last."""
-    sign = -1 if higher_is_better(key) else 1
+    sign = -1 if higher_is_better(key, entries) else 1
     pairs = [(value_of(item), item) for item in items]
     valued = sorted((pair for pair in pairs if pair[0] is not None), key=lambda pair: sign * (pair[0] or 0))
     places: dict[float | None, int] = {}

@@ -42,7 +42,7 @@ class Results:
         """Load the saved results. Returns the names of the metrics that each unfinished system still needs."""
         for name in self.metrics:
             if self._saved and not self._saved_for(name):
-                warn(f"{name} is not saved, because one of its options is a function or an object.", SweepWarning)
+                warn(f"{name} is not saved, because it depends on a function or an object of yours.", SweepWarning)
         pending = {}
         for index in self.systems:
             if missing := tuple(name for name in self.metrics if not self._load_one(index, name)):
@@ -144,6 +144,8 @@ class Results:
         entry, columns = self.entries[index], self._values[index]
         entry.signatures = {name: entry.signatures[name] for name in self.metrics if name in entry.signatures}
         entry.scores = {key: float(columns[key][0]) for key in keys}
+        lower = (metric for metric in self.metrics.values() if not metric.scorer.higher_is_better)
+        entry.lower_is_better = tuple(key for metric in lower for key in metric.columns)
         for label, scores in entry.groups.items():
             entry.groups[label] = {key: scores[key] for key in keys if key in scores}
         if self.plan.resamples:

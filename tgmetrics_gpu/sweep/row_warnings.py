@@ -45,9 +45,9 @@ def check(scorer: Scorer, sums: list[int]) -> None:
         raise ScoreError(_REFUSALS[flag].format(rows=count_rows(sums[flag])))
     flags.refuse(sums)
     try:
-        scorer.check(sums[bits.COUNTERS :])
+        scorer.check(sums[bits.COUNTERS :], sums[: bits.COUNTERS])
     except ValueError as error:
-        raise ScoreError(_NOT_LOG_PROBS if scorer.takes == "logits" else error) from None
+        raise ScoreError(_NOT_LOG_PROBS if scorer.reader.takes == "logits" else error) from None
     flags.report(sums, *_OF_SYSTEM, *_OF_REFERENCES)
 
 

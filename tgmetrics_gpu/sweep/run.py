@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -40,7 +40,7 @@ def score(
     *,
     reference_rows: Any = None,
     test_sets: Mapping[str, Path | Iterable[Path]] | None = None,
-    metrics: str | Sequence[str] | Mapping[str, Mapping[str, Any]] = "bleu",
+    metrics: Any = "bleu",
     baseline: Path | Iterable[Path] | None = None,
     intervals: bool = False,
     out: Path | None = None,
@@ -70,6 +70,7 @@ def score(
         test_sets: Each test set's name and its files of references, which are `()` if the records hold their own.
             A system belongs to the set whose name stands in its path.
         metrics: Names of text metrics or `perplexity`, or a dict of each one's options: `{"chrf": {"beta": 1}}`.
+            A text metric's class or object may stand for a name, as may one of your own: `{"recall": Recall(n=3)}`.
         baseline: The system that the others are compared with, by paired bootstrap resampling. With test sets, a
             checkpoint or any of its files, or a list with a system for each set.
         intervals: Give confidence intervals even without a baseline.
@@ -115,7 +116,7 @@ def score(
             checks.choose_limits(default_device, chosen, batch_size),
             knows_padding=all(metric.knows_padding for metric in chosen),
             needs_references=any(metric.needs_references for metric in chosen),
-            scores_empty_references=any(metric.scorer.scores_empty_references for metric in chosen),
+            scores_empty_references=any(metric.scorer.reader.scores_empty_references for metric in chosen),
         )
         return Plan(
             checks.check_systems(systems),

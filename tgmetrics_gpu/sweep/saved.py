@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from tgmetrics_gpu.core.signature import signature_of
 from tgmetrics_gpu.sweep.earlier_releases import still_holds
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.scan import System
@@ -39,7 +40,7 @@ class Saved:
             ):
                 return None
             unit = re.search(r"\|unit:(\w+)", stats.signature)
-            return stats._replace(signature=metric.scorer.signature(unit and unit[1], stats.sums.tolist()))
+            return stats._replace(signature=signature_of(metric.scorer, unit and unit[1], stats.sums.tolist()))
         return None
 
     def _load(self, system: System, name: str, identity: str) -> MetricStats | None:

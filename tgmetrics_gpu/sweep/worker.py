@@ -12,6 +12,8 @@ from torch import Tensor
 from tgmetrics_gpu._warnings import ScoreWarning
 from tgmetrics_gpu.core import Scorer, resampling
 from tgmetrics_gpu.core.evaluate import row_values, total
+from tgmetrics_gpu.core.scorer import score_rows
+from tgmetrics_gpu.core.signature import signature_of
 from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.files.fields import LOG_PROBS
 from tgmetrics_gpu.inputs import layout
@@ -111,8 +113,8 @@ class Worker:
         units = {key: unit for _, found in reports for key, unit in found.items()}
 
         def stats(job_id: int, name: str) -> MetricStats:
-            signature = self.plan.metrics[name].scorer.signature(
-                units.get((job_id, name)), sums[job_id, name][0].tolist()
+            signature = signature_of(
+                self.plan.metrics[name].scorer, units.get((job_id, name)), sums[job_id, name][0].tolist()
             )
             return MetricStats(signature, *(part.numpy() for part in sums[job_id, name]))
 
@@ -184,10 +186,12 @@ class Worker:
             for name in job.metrics:
                 scorer: Any = self._scorer(name)
                 if job.source.role == LOG_PROBS:
-                    checked = scorer.read_log_probs(rows, None, {}, self.device)
+                    checked = scorer.reader.read_log_probs(rows, None, {}, self.device)
                 else:
-                    checked = scorer.read(preds if scorer.needs_references else rows, part.target, {}, self.device)
-                flags, statistics = (each.to(self.device) for each in scorer.score_rows(checked)[:2])
+                    checked = scorer.reader.read(
+                        preds if scorer.reader.needs_references else rows, part.target, {}, self.device
+                    )
+                flags, statistics = (each.to(self.device) for each in score_rows(scorer, checked)[:2])
                 self._add(state.sums[job_id, name], scorer, flags, statistics, part, job.groups)
                 if checked.unit is not None:
                     state.units[job_id, name] = checked.unit

@@ -11,6 +11,7 @@ from tests.helpers import pad, pad_references, plain
 from tests.ops.random_rows import make_rows
 from tgmetrics_gpu._options import declared
 from tgmetrics_gpu.core.evaluate import total
+from tgmetrics_gpu.core.scorer import score_rows
 from tgmetrics_gpu.inputs import BatchOptions, Options
 
 CPU = torch.device("cpu")
@@ -58,7 +59,9 @@ def check_overlap(engine, width, seed, rows=6, slots=3, masked=False):
     there = {name: value.to(engine.device) for name, value in batch.items()}
     ours.to(engine.device).update(**there, **options)
     found, wanted = (
-        metric.scorer.score_rows(metric.scorer.read(given.pop("preds"), given.pop("target"), {**given, **options}, CPU))
+        score_rows(
+            metric.scorer, metric.scorer.reader.read(given.pop("preds"), given.pop("target"), {**given, **options}, CPU)
+        )
         for metric, given in ((ours, there), (twin, batch))
     )
     assert found.flags.tolist() == wanted.flags.tolist()

@@ -10,6 +10,7 @@ from tgmetrics_gpu import _checks
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import hides_options, lists_options
 from tgmetrics_gpu.core.evaluate import evaluate
+from tgmetrics_gpu.core.scorer import make_scorer
 from tgmetrics_gpu.functional._bert_score.baseline_files import write_baseline
 from tgmetrics_gpu.functional._bert_score.scorer import BertOptions, BertScorer
 from tgmetrics_gpu.inputs import InputOptions
@@ -50,7 +51,7 @@ def bert_score_baseline(
     first = rng.integers(len(distinct), size=_checks.integer("pairs", pairs, least=1))
     second = (first + rng.integers(1, len(distinct), pairs)) % len(distinct)
 
-    scorer = BertScorer.create(options, bert_score_baseline)
+    scorer = make_scorer(BertScorer, options, bert_score_baseline)
     scores = evaluate(scorer, [distinct[at] for at in first], [distinct[at] for at in second], {}, "corpus")
     baseline = tuple(score.item() for score in scores.values())
     if path is not None:

@@ -1,7 +1,7 @@
 """BERTScore's greedy matching (Zhang et al. 2020), from embeddings that are at hand."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, NamedTuple, overload
+from typing import Annotated, Any, NamedTuple, overload
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import ReductionOption, Result, Scorer, Scores
 from tgmetrics_gpu.core.evaluate import evaluate
 from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
-from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
+from tgmetrics_gpu.inputs import Array, BackendOptions, BaseReader, Floats
 from tgmetrics_gpu.inputs.embeddings import read_embeddings
 from tgmetrics_gpu.inputs.options import SampleOptions
 from tgmetrics_gpu.ops.cosine.best import BestCosines, EmbeddingPairs
@@ -39,7 +39,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     zero,
 )
 from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
-from tgmetrics_gpu.ops.runtime.backends import backend_name, without_autocast
+from tgmetrics_gpu.ops.runtime.backends import without_autocast
 
 # The statistics: precision, recall and F1 in fixed point, in six columns; and whether a value was not finite.
 _INVALID, _SIZE = 6, 7
@@ -90,17 +90,23 @@ def _formula(out: Output, row: Row, counts: Totals, settings: Baseline) -> None:
         write_score(out, nth, nan_where(is_invalid, where(samples > 0, (mean - baseline) / (1 - baseline), 0.0)))
 
 
+class EmbeddingsReader(BaseReader):
+    takes, likely_unit, rounding = "embeddings", "embeddings", 0.01
+
+    def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
+        return read_embeddings(preds, target, options, default_device)
+
+
 class GreedyScorer(Scorer):
     """Statistics: precision, recall and F1 in fixed point, before rescaling; and whether a value was not finite."""
 
-    name, takes, size, likely_unit, noise = "bertscore", "embeddings", _SIZE, "embeddings", 0.01
-    keys = ("bertscore_precision", "bertscore_recall", "bertscore_f1")
-    partial_results: ClassVar = {"_precision": "_f1", "_recall": "_f1"}
+    name, size, keys = "bertscore", _SIZE, ("bertscore_precision", "bertscore_recall", "bertscore_f1")
 
-    def __init__(self, baseline: tuple[float, ...] | None, backend: str | None) -> None:
-        self.baseline, self.backend = baseline, backend_name(backend)
+    def __init__(self, reader: BaseReader, baseline: tuple[float, ...] | None) -> None:
+        super().__init__(reader)
+        self.baseline = baseline
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, unit: str | None = None) -> dict[str, Any]:
         return {"baseline": self.baseline or False}
 
     def match(self, pairs: EmbeddingPairs, sums: Tensor | None = None) -> RowsOrNothing:
@@ -111,13 +117,10 @@ class GreedyScorer(Scorer):
     def from_cosines(self, best: BestCosines, pairs: EmbeddingPairs, sums: Tensor | None = None) -> RowsOrNothing:
         return ops.statistics_of_means(self.backend, best, pairs, NoSettings(), _statistics, _SIZE, sums)
 
-    def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
-        return read_embeddings(preds, target, options, default_device)
-
-    def score(self, batch: Any, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: Any, sums: Tensor | None) -> RowsOrNothing:
         return self.match(batch, sums)
 
-    def check(self, sums: Sequence[int]) -> None:
+    def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
         if rows := sums[_INVALID]:
             raise ScoreError(
                 f"{rows:,} rows had an embedding that is NaN or infinite, or such a weight or a negative one. "
@@ -171,5 +174,6 @@ def bert_score_from_embeddings(
     """
     _checks.known_options(options, declared(_Arguments), bert_score_from_embeddings)
     baseline, reduction = options.pop("baseline", None), options.pop("reduction", "corpus")
-    scorer = GreedyScorer(None if baseline is None else check_baseline(baseline), options.pop("backend", None))
+    reader = EmbeddingsReader(options.pop("backend", None))
+    scorer = GreedyScorer(reader, None if baseline is None else check_baseline(baseline))
     return evaluate(scorer, preds, target, options, reduction, output)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.core.evaluate import row_values
+from tgmetrics_gpu.core.scorer import as_result
 from tgmetrics_gpu.functional._bert_score.scorer import BertScorer, Embedded
 from tgmetrics_gpu.inputs import Batch
 from tgmetrics_gpu.ops.cosine.best import (
@@ -35,17 +36,17 @@ def bert_score_pairs(
 ) -> tuple[Tensor, Sequence[FlaggedRows]]:
     """The `[S, K, R]` scores, and each side's tokens with their flags."""
     check_pairs(shape, 4)
-    sides, device = [scorer.encoder_ids(batch, name) for name in batch.sides], scorer.encoder.device_for(batch.device)
+    sides, device = [scorer.reader.encode(batch, name) for name in batch.sides], scorer.encoder.device_for(batch.device)
     texts = Pools.of([side.rows.to(device) for side in sides], shape[0]).joined()
     out, sums = torch.zeros(shape, dtype=torch.float32, device=device), texts.lengths.new_zeros(scorer.size)
     for source, pool in _embed_pools(scorer, texts, shape):
         candidates, references = (_blocks(scorer, pool, side) for side in (slice(shape[1]), slice(-shape[2], None)))
         for (rows, preds), (columns, refs) in itertools.product(candidates, references):
             flags, statistics = _match(scorer, preds, refs)
-            values: Any = scorer.result(row_values(scorer, flags, statistics), output)
+            values: Any = as_result(scorer, row_values(scorer, flags, statistics), output)
             out[source, rows.unsqueeze(1), columns] = values.view(len(rows), -1)
             sums += statistics.sum(0)
-    scorer.check(sums.tolist())
+    scorer.check(sums.tolist(), ())
     return out.to(batch.device), sides
 
 

@@ -12,23 +12,23 @@ import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
-from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu import _checks
 from tgmetrics_gpu._options import Default, hides_options, lists_options
 from tgmetrics_gpu._warnings import ScoreError
-from tgmetrics_gpu.core import FunctionOptions, Result, Scores, evaluate_function, register
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Result, Scores, evaluate_function
+from tgmetrics_gpu.core.kept_text import KeptText
+from tgmetrics_gpu.core.scorer import Corpus
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline
 from tgmetrics_gpu.functional._bert_score.encoders.defaults import MODELS
 from tgmetrics_gpu.functional._bert_score.encoders.encoder import Encoder
-from tgmetrics_gpu.functional._bert_score.encoders.suitability import is_mostly_not_latin
 from tgmetrics_gpu.functional._bert_score.greedy import GreedyScorer, check_baseline
-from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
-from tgmetrics_gpu.kernels.constants import FOREIGN_IDS, NOT_LATIN, SCORED, TRUNCATED, UNREADABLE
+from tgmetrics_gpu.functional._bert_score.reader import EncoderReader
+from tgmetrics_gpu.inputs import Batch, InputOptions, Texts
 from tgmetrics_gpu.ops.cosine.best import EmbeddingPairs, Embeddings
 from tgmetrics_gpu.ops.ngrams.match import hash_rows
-from tgmetrics_gpu.ops.packing.pack import RawRows
-from tgmetrics_gpu.ops.rowwise.flags import Selection, TextFlags
+from tgmetrics_gpu.ops.rowwise.flags import Selection
 from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, only_scored, store_or_add
-from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Pairs, Rows
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 
 # The most tokens whose embeddings are in memory at once, unless one row has more.
 _TOKENS_AT_ONCE = 2**16
@@ -65,15 +65,10 @@ class Embedded(NamedTuple):
     """Each text's number of vectors, with those of special tokens. 0 for an empty text."""
 
 
-@register("bert_score")
-class BertScorer(GreedyScorer):
-    takes, own_options, splitting_options = "text", BertOptions, ("tokenize", "lowercase")
-    costly, frozen_by = True, "`idf=references`, the texts of the whole data set"
-    reader: Reader
-    _released: Mapping[str, Any] = {}
-    """The encoder's settings and `idf` as the first release had them."""
-    _assumes_english = False
-    """Whether the English encoder was taken only because neither a language nor a model was named."""
+class BertScorer(GreedyScorer, Corpus):
+    options = OptionTypes(BertOptions)
+    frozen_by = "`idf=references`, the texts of the whole data set"
+    reader: EncoderReader
 
     def __init__(self, options: InputOptions, own: BertOptions) -> None:
         source, model_tokenizer, lang, idf = own["model_name_or_path"], own["model_tokenizer"], own["lang"], own["idf"]
@@ -82,7 +77,7 @@ class BertScorer(GreedyScorer):
                 raise ValueError(
                     f"BERTScore takes no `{name}`, since its encoder's tokenizer makes the tokens. Leave it out."
                 )
-        self._assumes_english = lang is None and source is None and own["model"] is None
+        assumes_english = lang is None and source is None and own["model"] is None
         lang = "en" if lang is None else lang
         if not isinstance(lang, str):
             raise TypeError(f"`lang` must be a language code such as 'en', got {_checks.show(lang)}.")
@@ -98,123 +93,72 @@ class BertScorer(GreedyScorer):
             baseline = check_baseline(rescale)
         elif _checks.flag("rescale_with_baseline", rescale) or path is not None:
             baseline = find_baseline(path, lang, encoder.name, encoder.layers)
-        super().__init__(baseline, options.get("backend"))
-        self.opaque = encoder.held or (encoder if model_tokenizer is not None or os.path.isdir(source or "") else None)
-
-        self.reader = Reader(_with_encoders_ids(options, encoder), bare_ids_too=True)
-        self.opaque = self.opaque if self.reader.opaque is None else self.reader.opaque
-        self.needs_corpus = idf is True or idf is np.True_
-        self._idf: Any = self.needs_corpus and "references"
+        super().__init__(EncoderReader(options, encoder, assumes_english), baseline)
+        self._idf: Any = (idf is True or idf is np.True_) and "references"
         weights = torch.ones(encoder.vocabulary, device=_CPU)
         weights[encoder.unweighted] = 0
         released = encoder.as_first_released(own["max_length"])
-        self._released = released.settings()
+        then = self.reader.first_release_settings
+        then.update(released.settings())
         if isinstance(idf, Tensor) and idf.is_floating_point() and idf.shape == weights.shape:
             weights = idf.detach().to(weights, copy=True)
-            self._idf = self._released["idf"] = _digest(weights)
+            self._idf = then["idf"] = _digest(weights)
         elif not isinstance(idf, bool | np.bool_):
             batch = self.reader.read_references(idf, None, _CPU, name="idf")
-            refs, released_refs = (self._encode(each, batch, "idf").rows.to(_CPU) for each in (encoder, released))
+            refs, released_refs = (self.reader.encode(batch, "idf", each).rows.to(_CPU) for each in (encoder, released))
             weights = _idf_weights(encoder, refs)
             if not weights[refs.compact().tokens].any():
                 raise ScoreError(f"{_NO_IDF} Pass {self.frozen_by}.")
-            self._idf, self._released["idf"] = _digest(weights), _digest(_idf_weights(released, released_refs))
+            self._idf, then["idf"] = _digest(weights), _digest(_idf_weights(released, released_refs))
         self._weights = {_CPU: weights}
 
     @functools.cached_property
-    def revision(self) -> int:
+    def revision(self) -> int:  # type: ignore[override]
         """1 if results that an earlier release stored under these settings may be wrong."""
-        same_limit = self._released.get("max_length") in (None, self.encoder.max_length)
+        same_limit = self.reader.first_release_settings.get("max_length") in (None, self.encoder.max_length)
         return int(not (same_limit and self.encoder.embeds_as_first_released()))
 
-    def settings(self) -> dict[str, Any]:
-        return self._settings(self.reader.settings)
+    @property
+    def corpus(self) -> Corpus | None:
+        return self if self._idf == "references" else None
 
-    def released_settings(self) -> dict[str, Any]:
-        return {**self._settings(self.reader.released_settings), **self._released}
-
-    def _settings(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        inputs = {name: value for name, value in inputs.items() if name != "tok"}
-        return {**self.encoder.settings(), "idf": self._idf, **super().settings(), **inputs}
-
-    @classmethod
-    def options_for(cls, short_name: str) -> dict[str, Any] | None:
-        return {} if short_name == cls.name else None
+    def settings(self, unit: str | None = None) -> dict[str, Any]:
+        return {**self.encoder.settings(), "idf": self._idf, **super().settings()}
 
     def frozen_options(self, target: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         return {"idf": target}
 
-    def opaque_folder(self, options: Mapping[str, Any]) -> Any:
-        is_loaded = any(options.get(name) is not None for name in ("model", "model_tokenizer", "normalize"))
-        return None if is_loaded else options.get("model_name_or_path")
+    def rows_to_keep(self, batch: Batch) -> tuple[Tensor, Pairs]:
+        return self.reader.flagged_pairs(batch)
 
-    def _encode(self, encoder: Encoder, batch: Batch, name: str) -> FlaggedRows:
-        """A side as the encoder's ids, cut to its limit."""
-        flags: Tensor | None
-        given: Any = batch.sides[name]
-        are_bare_ids = isinstance(given, RawRows) and self.reader.tokenizer is None
-        if are_bare_ids:
-            rows, flags = batch.packed(name)
-            rows = rows.compact()
-        else:
-            text = batch.text(name)
-            given = [string.lower() for string in text.strings()] if self.reader.rule.lowercase else text.strings()
-            rows, flags = encoder.encode(given, text.shape, batch.device), text.flags
-        found = (rows.lengths > encoder.room) * (1 << TRUNCATED)
-        fitted = encoder.fit(rows, name, are_bare_ids)
-        # The references show the language, since an untrained model writes in any script.
-        shows_language = name == list(batch.sides)[-1]
-        if name != "idf" and (are_bare_ids or shows_language):
-            found |= self._unsuitable(rows, given, shows_language)
-        return FlaggedRows(fitted, found if flags is None else flags | found)
-
-    def _unsuitable(self, rows: Rows, given: list[str] | RawRows, shows_language: bool) -> Tensor:
-        """The flags of texts that the encoder cannot score. `rows` were made from the `given` strings or bare ids."""
-        tests, tokens, flags = self.encoder.suitability, rows.tokens.tolist(), []
-        are_t5s = tests.end_as_t5s(given) if isinstance(given, RawRows) else None
-        for at, (start, length) in enumerate(torch.stack([rows.starts, rows.lengths], -1).view(-1, 2).tolist()):
-            ids = tokens[start : start + length]
-            found = (are_t5s is not None and (are_t5s[at] or tests.are_foreign(ids))) << FOREIGN_IDS
-            if shows_language and not found:
-                text = given[at] if isinstance(given, list) else tests.decode(ids)
-                found |= tests.is_unreadable(ids, text) << UNREADABLE
-                found |= (self._assumes_english and is_mostly_not_latin(text)) << NOT_LATIN
-            flags.append(found)
-        return rows.lengths.new_tensor(flags).view_as(rows.lengths)
-
-    def encoder_ids(self, batch: Batch, name: str) -> FlaggedRows:
-        return self._encode(self.encoder, batch, name)
-
-    def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
-        batch = self.reader.read(preds, target, options, default_device)
-        # Strings and ids both become the encoder's tokens, so they may be mixed.
-        batch.unit, batch.selection = None, batch.selection._replace(scored_flags=1 << SCORED)
-        return batch
-
-    def tokenized(self, batch: Batch) -> tuple[Tensor, Pairs]:
-        preds, refs = (self.encoder_ids(batch, name) for name in ("preds", "target"))
-        refs = refs.repeat(batch.selection.group)
-        flags = ops.merge_flags(self.backend, TextFlags(preds.flags, refs.flags, refs.rows.lengths, batch.selection))
-        return flags, Pairs(preds.rows, refs.rows)
-
-    def score(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
-        flags, (preds, refs) = self.tokenized(batch)
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+        flags, (preds, refs) = self.reader.flagged_pairs(batch)
         # Rows that `sample_mask` leaves out get an empty prediction, so that they are not embedded.
         pairs = Pairs(preds._replace(lengths=preds.lengths * (flags != 0)), refs)
         return store_or_add(flags, only_scored(self._statistics(pairs, self._weights), flags), sums, self.backend)
 
-    def corpus_statistics(self, pairs: Pairs, corpus: Rows) -> Tensor:
-        refs = corpus.to(_CPU).compact()
+    def score_kept(
+        self,
+        text: KeptText,
+        tokens: Tensor,
+        corpus: np.ndarray,
+        rows: np.ndarray,
+        flags: np.ndarray,
+        sums: Tensor | None,
+    ) -> RowsOrNothing:
+        refs = text.pairs(corpus).refs.compact().to(_CPU)
         weights = _idf_weights(self.encoder, refs)
         if not weights[refs.tokens].any():
             weights.fill_(torch.nan)  # So a call on one row gives NaN and keeps it, and `check` raises.
-        return self._statistics(pairs, {_CPU: weights})
+        pairs = Pairs(*(side.compact() for side in text.pairs(rows))).to(tokens.device)
+        own_flags = torch.from_numpy(flags[rows]).to(tokens.device)
+        return store_or_add(own_flags, only_scored(self._statistics(pairs, {_CPU: weights}), own_flags), sums)
 
-    def check(self, sums: Sequence[int]) -> None:
+    def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
         try:
-            super().check(sums)
+            super().check(sums, counters)
         except ScoreError as error:
-            if self.needs_corpus:
+            if self.corpus:
                 raise ScoreError(f"{_NO_IDF} Pass {self.frozen_by}. If the references differ: {error}") from None
             raise
 
@@ -294,17 +238,6 @@ def _plan_chunks(hashes: np.ndarray, lengths: np.ndarray) -> tuple[list[np.ndarr
     new_refs = np.r_[True, shared[1:] != shared[:-1]]
     sizes = (lengths[rows, 0] + lengths[rows, 1:].sum(1) * new_refs).cumsum()
     return np.split(rows, np.flatnonzero(np.diff(sizes // _TOKENS_AT_ONCE)) + 1), int(sizes[-1])
-
-
-def _with_encoders_ids(options: InputOptions, encoder: Encoder) -> InputOptions:
-    """Bare ids are the encoder's own. Its special tokens are dropped here, and put back around what is left."""
-    if options.get("tokenizer") is not None:
-        return options
-    given = Reader({"ignore_ids": options.get("ignore_ids")}).ignore
-    supplied = InputOptions(pad_id=encoder.tokenizer.pad_token_id, eos_id=encoder.tokenizer.eos_token_id)
-    if supplied["pad_id"] is None and supplied["eos_id"] is None:
-        supplied = InputOptions()
-    return {**supplied, **options, "ignore_ids": {*given, *encoder.prefix, *encoder.suffix}}
 
 
 @overload

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.core.formulas import PairMatches, Totals
+from tgmetrics_gpu.core.scorer import apply_formula
 from tgmetrics_gpu.functional import _chrf, _error_rates, _rouge
 from tgmetrics_gpu.functional._bleu import BleuScorer
 from tgmetrics_gpu.functional._chrf import ChrfScorer
@@ -50,7 +51,7 @@ def bleu_of_counts(scorer: BleuScorer, matches: Tensor, lengths: Tensor, ref_len
     shape = matches.shape[:-1]
     statistics = torch.cat([part.expand(*shape, -1) for part in (lengths, ref_lengths, matches, ngrams)], -1)
     statistics = statistics.view(-1, scorer.size)
-    return scorer.scores(Totals(statistics, statistics[:, 0]), per_sample=True).view(shape)
+    return apply_formula(scorer, Totals(statistics, statistics[:, 0]), per_sample=True).view(shape)
 
 
 def bleu_pairs(scorer: BleuScorer, batch: Batch, shape: tuple[int, ...], output: None) -> Scored:

@@ -21,7 +21,7 @@ def _is_readable(device: torch.device) -> bool:
 
 
 def _report(scorer: Scorer, pools: GivenPools, counts: list[int], empty_references: int) -> None:
-    if pools.references is not None and empty_references and not scorer.scores_empty_references:
+    if pools.references is not None and empty_references and not scorer.reader.scores_empty_references:
         warn(f"{empty_references:,} of the `references` had no token. Every candidate scores 0 against those.")
     # Where the candidates are their own references, PRED_CUT warns of the same rows as TARGET_CUT.
     report(counts, NO_REFERENCE, *[TARGET_CUT] * (pools.references is None))

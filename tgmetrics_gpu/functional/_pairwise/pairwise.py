@@ -38,21 +38,21 @@ _ROUTES: dict[type, Callable[..., counted.Scored]] = {
 def _check_metric(metric: Any) -> tuple[Scorer, str | None]:
     """Its scorer, and the name of its one result."""
     scorer = getattr(metric, "scorer", None)
-    if not isinstance(scorer, Scorer) or scorer.takes != "text":
+    if not isinstance(scorer, Scorer) or scorer.reader.takes != "text":
         raise TypeError(
             f"`metric` must be a text metric's object, such as `tg.CHRFScore()`, got {_checks.show(metric)}."
         )
-    if not scorer.needs_references:
+    if not scorer.reader.needs_references:
         raise TypeError(f"{scorer.name} takes no references, so has no pairs. Call it with `reduction='none'`.")
     if scorer.keys and metric.output is None:
         raise ValueError(
             f"A pair has one score, but `metric` gives {', '.join(scorer.keys)}. "
             f"Pick one when you make it, such as with `output={scorer.keys[-1]!r}`."
         )
-    if scorer.needs_corpus:
+    if scorer.corpus:
         raise ValueError(
             f"`metric` would take the statistics of {scorer.name} from each pair alone. "
-            f"To freeze them, pass {scorer.frozen_by}."
+            f"To freeze them, pass {scorer.corpus.frozen_by}."
         )
     return scorer, metric.output
 

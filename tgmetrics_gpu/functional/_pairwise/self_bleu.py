@@ -9,6 +9,7 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import Default, declared, lists_options
+from tgmetrics_gpu.core.scorer import make_scorer
 from tgmetrics_gpu.functional._bleu import BleuOptions, BleuScorer
 from tgmetrics_gpu.functional._pairwise.counted import bleu_of_counts
 from tgmetrics_gpu.functional._pairwise.flags import report_texts
@@ -60,7 +61,7 @@ def self_bleu(candidates: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """
     settings: dict[str, Any] = dict(options)
     layout = {name: settings.pop(name, None) for name in declared(_LayoutOptions)}
-    scorer = BleuScorer.create(settings, self_bleu)
+    scorer = make_scorer(BleuScorer, settings, self_bleu)
     pools = read_pools(scorer.reader, candidates, None, torch.get_default_device(), **layout)
     if not all(pools.shape):
         return torch.zeros(pools.shape[:2], dtype=torch.float32, device=pools.device)

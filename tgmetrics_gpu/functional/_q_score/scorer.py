@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, get_args, overload
 
@@ -18,11 +17,11 @@ from tgmetrics_gpu.core import (
     RowStatistics,
     Scorer,
     Scores,
-    TextScorer,
     evaluate_function,
-    register,
+    make_scorer,
 )
 from tgmetrics_gpu.core.formulas import Formula, mean_of
+from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.functional._bleu import BleuScorer, BleuSettings, bleu_of
 from tgmetrics_gpu.functional._meteor import MeteorScorer
 from tgmetrics_gpu.functional._q_score.answerability_script import coco_bleu, released_parts
@@ -56,7 +55,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     zero,
 )
 from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, only_scored, store_or_add
-from tgmetrics_gpu.ops.runtime.rows import Rows
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 from tgmetrics_gpu.text import lexicon, word_classes
 from tgmetrics_gpu.text.answers import CLOSING_TAGS
 from tgmetrics_gpu.text.tokenizers import listed_specials
@@ -107,16 +106,25 @@ def _marker_id(reader: Reader) -> int | None:
     return added[marker] if isinstance(marker, str) else marker
 
 
-def _base_scorer(base: str, released: bool, options: InputOptions, on_text: bool) -> TextScorer:
+def _base_scorer(base: str, released: bool, options: InputOptions, on_text: bool) -> Scorer[Reader]:
     if (on_text or options.get("tokenizer") is not None) and options.get("lowercase") is None:
         options = {**options, "lowercase": True}
     if base == "meteor":
-        return MeteorScorer.create(options)
+        return make_scorer(MeteorScorer, options)
     options = {**options, "tokenize": "ptb"} if released else options
     if base == "rougeL":
         as_in_coco = {"beta": 1.2, "accumulate": "coco"} if released else {}
-        return RougeScorer.create({**options, "rouge_keys": base, **as_in_coco})
-    return BleuScorer.create({**options, "n_gram": int(base[-1]), "effective_order": True})
+        return make_scorer(RougeScorer, {**options, "rouge_keys": base, **as_in_coco})
+    return make_scorer(BleuScorer, {**options, "n_gram": int(base[-1]), "effective_order": True})
+
+
+def _options_for_ids(options: InputOptions) -> InputOptions:
+    """A table's classes belong to ids, also where a tokenizer gives the base its words."""
+    given = Reader(options)
+    ignored = {*given.ignore, *listed_specials(options.get("tokenizer"))}
+    padding = InputOptions(pad_id=next(iter(given.pad), None)) if given.padding_stated else InputOptions()
+    ids = InputOptions(eos_id=given.eos, ignore_ids=ignored, answer_after=_marker_id(given), backend=given.backend)
+    return {**padding, **ids}
 
 
 class QCounts(NamedTuple):
@@ -212,6 +220,27 @@ class _Batches(NamedTuple):
     unit: str | None
 
 
+class _QReader(Reader):
+    """It reads a batch for the word classes, and has the base metric's reader read it too."""
+
+    def __init__(self, options: InputOptions, base: Reader, needs_text: str | None = None) -> None:
+        super().__init__(options, needs_text=needs_text, with_chars=needs_text is not None)
+        self.base, self.likely_unit = base, base.likely_unit
+        self.settings, self.first_release_settings = base.settings, dict(base.first_release_settings)
+
+    def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
+        with batch_cache():
+            own = super().read(preds, target, options, default_device)
+            base = self.base.read(preds, target, options, default_device)
+        return _Batches(own, base, base.device, base.selection, base.unit)
+
+    def flagged_pairs(self, batch: Any) -> tuple[Tensor, Pairs]:
+        return self.base.flagged_pairs(batch.for_base)
+
+    def references(self, batch: _Batches) -> Rows | None:
+        return batch.for_base.references()
+
+
 class Parts(NamedTuple):
     """What a batch's scores are mixed from."""
 
@@ -222,11 +251,9 @@ class Parts(NamedTuple):
     """The rows that have an id past the end of `token_classes`."""
 
 
-@register("q_score")
-class QScorer(Scorer):
-    name, own_options, size = "q_score", QOptions, 7
-    keys, other_metrics_results = ("answerability", "q_base", "q_score"), ("q_base",)
-    reader: Reader
+class QScorer(Scorer[Reader]):
+    name, options, size = "q_score", OptionTypes(QOptions), 7
+    keys = ("answerability", "q_base", "q_score")
 
     def __init__(self, options: InputOptions, own: QOptions) -> None:
         self.base_name = base = _checks.choice("base", own["base"], get_args(_Base))
@@ -249,25 +276,18 @@ class QScorer(Scorer):
         self._lowercase = options.get("lowercase") is None or bool(options["lowercase"])
         rule = "none" if self.released else options.get("tokenize") or "unicode"
         cased: InputOptions = {**options, "lowercase": False, "tokenize": rule}
-        if token_classes is None or isinstance(token_classes, Mapping) or callable(token_classes):
-            self.reader = Reader(cased, needs_text="The Q-score without `token_classes` for ids", with_chars=True)
-            if token_classes is not None:
-                self._tagger = word_classes.custom_classes(token_classes)
-                self.opaque = token_classes
+        on_text = token_classes is None or isinstance(token_classes, Mapping) or callable(token_classes)
+        self.base = _base_scorer(base, self.released, options, on_text)
+        if on_text:
+            super().__init__(_QReader(cased, self.base.reader, "The Q-score without `token_classes` for ids"))
         else:
-            self._set_table(token_classes, options)
-        self.base = _base_scorer(base, self.released, options, on_text=not self._tables)
-        self.opaque = self.base.opaque if self.opaque is None else self.opaque
-        self.likely_unit, self.backend = self.base.likely_unit, self.base.backend
+            self._set_table(token_classes)
+            super().__init__(_QReader(_options_for_ids(options), self.base.reader))
+        if on_text and token_classes is not None:
+            self._tagger, self._custom_classes = word_classes.custom_classes(token_classes), token_classes
+            self.reader.first_release_settings["classes"] = "custom"
 
-    @classmethod
-    def options_for(cls, short_name: str) -> dict[str, Any] | None:
-        if short_name == "qscore":
-            return {}
-        found = re.fullmatch(r"(?i)q[_-](bleu[1-4]|rougeL|meteor)", short_name)
-        return {"base": found[1].lower().replace("rougel", "rougeL")} if found else None
-
-    def _set_table(self, token_classes: Any, options: InputOptions) -> None:
+    def _set_table(self, token_classes: Any) -> None:
         table = as_tensor("token_classes", token_classes, find_device(token_classes) or _CPU).long().to(_CPU, copy=True)
         in_range = (table >= word_classes.DROPPED) & (table <= word_classes.FUNCTION)
         if table.ndim != 1 or not len(table) or not in_range.all():
@@ -276,28 +296,15 @@ class QScorer(Scorer):
                 f"got {_checks.show(token_classes)}."
             )
         self._tables[_CPU], self._classes_name = table, hashlib.sha256(table.numpy().tobytes()).hexdigest()[:8]
-        # Classes belong to ids, also where a tokenizer gives the base its words.
-        given = Reader(options)
-        ignored = {*given.ignore, *listed_specials(options.get("tokenizer"))}
-        padding = InputOptions(pad_id=next(iter(given.pad), None)) if given.padding_stated else InputOptions()
-        ids = InputOptions(eos_id=given.eos, ignore_ids=ignored, answer_after=_marker_id(given), backend=given.backend)
-        self.reader = Reader({**padding, **ids})
 
     @functools.cached_property
     def _classes_name(self) -> str:
         """Found on demand, since the function has no use for it. A table of ids sets its own."""
-        return "english" if self._tagger is None else custom_classes_name(self.opaque)  # type: ignore[arg-type]
+        return "english" if self._tagger is None else custom_classes_name(self._custom_classes)
 
-    def _own_settings(self, classes: str) -> dict[str, Any]:
+    def settings(self, unit: str | None = None) -> dict[str, Any]:
         own = {"variant": self.variant, "base": self.base_name, "weights": self.weights, "delta": self.delta}
-        return {**own, "classes": classes, "words": self.reader.rule._replace(by_script=False).name}
-
-    def settings(self) -> dict[str, Any]:
-        return self._own_settings(self._classes_name) | self.base.reader.settings
-
-    def released_settings(self) -> dict[str, Any]:
-        classes = self._classes_name if self._tagger is None else "custom"
-        return self._own_settings(classes) | self.base.reader.released_settings
+        return {**own, "classes": self._classes_name, "words": self.reader.rule._replace(by_script=False).name}
 
     def _tagged_ids(self, batch: Batch) -> list[Tensor]:
         if batch.unit == WORDS:
@@ -327,18 +334,11 @@ class QScorer(Scorer):
             return QSettings(self.weights, self.delta, 0, self.base.step_settings(per_sample=True))
         return QSettings(self.weights, self.delta, self.base.size // 2)
 
-    def references(self, batch: _Batches) -> Rows | None:
-        return batch.for_base.references()
-
-    def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> _Batches:
-        with batch_cache():
-            own, base = (
-                reader.read(preds, target, options, default_device) for reader in (self.reader, self.base.reader)
-            )
-        return _Batches(own, base, base.device, base.selection, base.unit)
-
     def parts(self, batches: _Batches) -> Parts:
-        batch, base = batches.for_classes, RowStatistics(*self.base.score(batches.for_base, None), batches.selection)
+        batch, base = (
+            batches.for_classes,
+            RowStatistics(*self.base.statistics(batches.for_base, None), batches.selection),
+        )
         row = torch.arange(len(base.flags), device=batches.device)
         base_scores = on_tensors(_base_score)(row, base.statistics, self._step_settings())
         if self.released and len(row):
@@ -353,7 +353,7 @@ class QScorer(Scorer):
         classes *= on_tensors(_both_have_words)(row[:, None].expand(-1, counts.references), *pair[1:])[..., None, None]
         return Parts(base, base_scores, classes, counts.classes[..., UNLISTED::_COLUMNS].flatten(1).any(1))
 
-    def score(self, batch: _Batches, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: _Batches, sums: Tensor | None) -> RowsOrNothing:
         if self.released:
             base, base_scores, classes, unlisted = self.parts(batch)
             columns = base.flags.new_empty(self.size, len(base.flags))
@@ -361,11 +361,11 @@ class QScorer(Scorer):
                 columns, answerability(classes, self.weights), base_scores, unlisted.long(), self.delta
             )
             return store_or_add(base.flags, only_scored(columns.T, base.flags).contiguous(), sums, self.backend)
-        base = RowStatistics(*self.base.score(batch.for_base, None), batch.selection)
+        base = RowStatistics(*self.base.statistics(batch.for_base, None), batch.selection)
         counts, flags = self._counts(batch.for_classes, base), TextFlags.merged(base.flags)
         return ops.row_statistics(self.backend, counts, self._step_settings(), _statistics, flags, self.size, sums)
 
-    def check(self, sums: Sequence[int]) -> None:
+    def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
         word_classes.check_all_listed(sums[-1])
 
     def formula(self, per_sample: bool) -> Formula:

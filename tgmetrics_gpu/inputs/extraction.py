@@ -1,12 +1,13 @@
-"""A reward's `extract`: finding the answer in a completion's text."""
+"""The option `extract`: finding the answer in a text."""
 
 import re
 from typing import Any
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import ScoreError, warn
-from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.inputs.reader import Reader
 from tgmetrics_gpu.ops.words.search import Search
+from tgmetrics_gpu.text.answers import TAGS
 from tgmetrics_gpu.text.texts import cut
 
 # After so many completions without any answer, the expression or function itself is suspected.
@@ -33,6 +34,11 @@ class Extractor:
     def spelled(self) -> str:
         """The expression without its escapes, which shows the tags and special tokens that it looks for."""
         return self.extract.pattern.replace("\\", "") if isinstance(self.extract, re.Pattern) else ""
+
+    @property
+    def looks_at_thoughts(self) -> bool:
+        """An expression that spells out a thought's tag needs to see the thought."""
+        return any(tag in self.spelled for tag in TAGS)
 
     def __call__(self, text: str) -> str:
         """The answer in a completion, or the empty string."""

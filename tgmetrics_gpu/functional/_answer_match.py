@@ -1,0 +1,201 @@
+"""Answer match: whether the final answer of a response is the right one, for maths and multiple choice."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+from typing_extensions import TypedDict, Unpack
+
+from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._options import Default, hides_options, lists_options
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Scorer, evaluate_function
+from tgmetrics_gpu.core.signature import describe_option
+from tgmetrics_gpu.files.gold import gold_texts
+from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
+from tgmetrics_gpu.inputs.extraction import Extractor
+from tgmetrics_gpu.inputs.tensors import from_column
+from tgmetrics_gpu.kernels.constants import SCORED
+from tgmetrics_gpu.ops.rowwise import fixed
+from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, store_or_add
+from tgmetrics_gpu.ops.words.search import NO_SEARCH
+
+
+class AnswerOptions(TypedDict, total=False):
+    extract: Annotated[str | re.Pattern[str] | Callable[[str], str | None] | None, Default(None)]
+    equivalent: Annotated[Callable[[str, str], Any] | None, Default(None)]
+
+
+class _Arguments(AnswerOptions, FunctionOptions): ...
+
+
+# Finding the answer. Greedy `.*` makes each expression find the last occurrence.
+_LAST_TAGGED = re.compile(r".*<answer>(.*)", re.IGNORECASE | re.DOTALL)
+_UP_TO_LAST_CLOSING_TAG = re.compile(r"(.*)</answer>", re.IGNORECASE | re.DOTALL)
+_LAST_MARKED = re.compile(r"(?s:.*)(?:####|answer\**[:\uff1a]|answer is\b)[\s*:]*(.*)", re.IGNORECASE)
+_BRACES = re.compile(r"\\boxed\s*\{|\\[{}]|[{}]")
+
+
+def _last_boxed(text: str) -> tuple[int, int] | None:
+    r"""The span within the last `\boxed{...}` whose braces are balanced."""
+    last, opened = None, []
+    for brace in _BRACES.finditer(text, first) if (first := text.find("\\boxed")) >= 0 else ():
+        if brace[0] == "}" and opened:
+            start, is_box = opened.pop()
+            last = max(last or (0, 0), (start, brace.start())) if is_box else last
+        elif brace[0] not in ("}", "\\{", "\\}"):
+            opened.append((brace.end(), brace[0] != "{"))
+    return last
+
+
+def _last_tagged(text: str) -> tuple[int, int] | None:
+    closed = _UP_TO_LAST_CLOSING_TAG.match(text)
+    return tagged.span(1) if closed and (tagged := _LAST_TAGGED.match(closed[1])) else None
+
+
+def final_answer(text: str) -> str:
+    """What is boxed, tagged or marked last, or else the whole text."""
+    marked = _LAST_MARKED.match(text)
+    spans = [span for span in (_last_boxed(text), _last_tagged(text), marked and marked.span(1)) if span]
+    start, end = max(spans, default=(0, len(text)))
+    # A marked line ends with a box or a tag that it stands in.
+    return text[start : min([end, *(stop for _, stop in spans if stop > start)])]
+
+
+# Comparing answers
+_LATEX_LAYOUT = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\{(,)\}|\\([$%])|\\[][()!,;]")
+_AROUND = " \t\r\n\u00a0\u3000*$`'\"\u2018\u2019\u201c\u201d\u00ab\u00bb"
+_BRACKETS = "()[]{}\uff08\uff09\u3010\u3011"
+_PERIODS = ".\u3002"
+_CURRENCY = "$\u00a2\u00a3\u00a5\u20ac\u20b9\u20a9\u20bd"
+_DECIMAL = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
+_NUMBER = re.compile(
+    rf"(?P<sign>(?<![A-Za-z\d])[-+])?[{_CURRENCY}]?(?:"
+    rf"\\[dt]?frac\s*(?:\{{\s*(-?{_DECIMAL})\s*\}}|(\d))\s*(?:\{{\s*(-?{_DECIMAL})\s*\}}|(\d))"
+    rf"|({_DECIMAL})(?: ?/ ?(-?{_DECIMAL}))?)"
+)
+_ONLY_A_NUMBER = re.compile(rf"[{_CURRENCY}]? ?{_NUMBER.pattern} ?[%{_CURRENCY}]?")
+# With one of these, the digits are not the answer's value.
+_IRRATIONAL = re.compile(r"\\sqrt|\\pi\b|[\u221a\u03c0]")
+# Python refuses to convert longer runs of digits, which take quadratic time.
+_MOST_DIGITS = 4000
+# Before a single letter or a symbol, `a` is an option or a variable.
+_ARTICLE = re.compile(r"(?<!\S)(?:(?:the|an)\s+(?=\S)|a\s+(?=\w\w))")
+_FINAL_PUNCTUATION = ".,;:!?\u3002\uff0c\uff01\uff1f"
+
+
+def _bare(answer: str) -> str:
+    """Without the layout, quotes, brackets and final period around it."""
+    text = unicodedata.normalize("NFC", answer).replace("\u2212", "-")
+    text = _LATEX_LAYOUT.sub(lambda found: found[found.lastindex] if found.lastindex else "", text)
+    text = text.lstrip(_AROUND).rstrip(_AROUND + _PERIODS)
+    inner = text.lstrip(_AROUND + _BRACKETS).rstrip(_AROUND + _BRACKETS + _PERIODS)
+    # Those of `f(x) + g(x)` or of an interval such as `[0, 1)` are part of the answer.
+    is_interval = "," in inner and any(map(str.isdigit, inner)) and not _ONLY_A_NUMBER.fullmatch(inner)
+    return text if is_interval or any(bracket in inner for bracket in _BRACKETS) else inner
+
+
+def _only_number(answer: str) -> Fraction | None:
+    """Its value, if the answer holds exactly one number."""
+    found = _NUMBER.search(answer)
+    if not found or _NUMBER.search(answer, found.end()) or _IRRATIONAL.search(answer) or len(found[0]) > _MOST_DIGITS:
+        return None
+    numerator, denominator, *_ = *(Fraction(part.replace(",", "")) for part in found.groups()[1:] if part), 1
+    return None if denominator == 0 else numerator / denominator * (-1 if found["sign"] == "-" else 1)
+
+
+def _words(answer: str) -> list[str]:
+    return [word.rstrip(_FINAL_PUNCTUATION) or word for word in _ARTICLE.sub("", answer.casefold()).split()]
+
+
+@functools.lru_cache(1024)  # The completions of one prompt share their gold answer.
+def _gold_value(gold: str) -> Fraction | None:
+    return _only_number(gold) if _ONLY_A_NUMBER.fullmatch(gold) else None
+
+
+def _are_equal(answer: str, gold: str) -> bool:
+    value = _gold_value(gold)
+    return _words(answer) == _words(gold) if value is None else _only_number(answer) == value
+
+
+class _GoldReader(Reader):
+    """References may be numbers, or a data set's dicts."""
+
+    takes_answers = True
+
+    def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
+        rows = from_column(target)
+        if hasattr(rows, "tolist") and (rows.ndim == 1 or self.tokenizer is None):
+            rows = rows.tolist()
+        if isinstance(rows, list | tuple):
+            target = [row if type(row) is str else self._golds(row) for row in rows]
+        return super().read(preds, target, options, default_device)
+
+    def _golds(self, row: Any) -> Any:
+        """With a tokenizer, a list of integers holds token ids."""
+        plain = row.tolist() if hasattr(row, "tolist") else list(row) if isinstance(row, tuple) else row
+        is_list = isinstance(plain, list) and plain
+        holds_ids = is_list and self.tokenizer is not None and not isinstance(plain[0], str | float | Mapping)
+        return row if holds_ids else gold_texts(plain)
+
+
+class AnswerScorer(Scorer[Reader]):
+    name, options, size = "answer_match", OptionTypes(AnswerOptions), 2
+
+    def __init__(self, inputs: InputOptions, own: AnswerOptions) -> None:
+        for name in filter(inputs.get, ("tokenize", "lowercase", "keep_eos")):
+            raise ValueError(f"Answer match compares whole answers in any case, and takes no `{name}`. Leave it out.")
+        self.equivalent = own["equivalent"]
+        if not (self.equivalent is None or callable(self.equivalent)):
+            raise TypeError(f"`equivalent` must be a function of two answers, got {_checks.show(self.equivalent)}.")
+        self.extractor = None if own["extract"] is None else Extractor(own["extract"], None)
+        if self.extractor and self.extractor.looks_at_thoughts and inputs.get("answer_after") is None:
+            inputs = {**inputs, "answer_after": False}
+        super().__init__(_GoldReader(inputs, WordRule("none", False), needs_text="Answer match"))
+        del self.reader.settings["tok"], self.reader.settings["case"]
+
+    def settings(self, unit: str | None = None) -> dict[str, Any]:
+        given = {"extract": self.extractor and self.extractor.extract, "equivalent": self.equivalent}
+        return {name: describe_option(value) for name, value in given.items() if value is not None}
+
+    def _gold(self, reference: str) -> str:
+        found = self.extractor.in_reference("target", reference, NO_SEARCH) if self.extractor else reference
+        return _bare(final_answer(reference) if found == reference else found)
+
+    def _is_right(self, prediction: str, references: list[str]) -> bool:
+        answer, are_equal = _bare((self.extractor or final_answer)(prediction)), self.equivalent or _are_equal
+        return bool(answer) and any(are_equal(answer, gold) for gold in map(self._gold, references) if gold)
+
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+        flags = ops.merge_flags(self.backend, batch.flags())
+        rows = zip(flags.tolist(), *batch.strings(), strict=True)
+        right = [bool(flag >> SCORED & 1) and self._is_right(*texts) for flag, *texts in rows]
+        values = fixed.real(flags.new_tensor(right))[:, None]
+        return store_or_add(flags, fixed.split(fixed.quantize(values)), sums, self.backend)
+
+
+@hides_options("tokenize", "lowercase", "keep_eos")
+@lists_options
+def answer_match(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
+    r"""The share of responses whose final answer is right. Numbers are compared by value. It works on the host.
+
+    Args:
+        preds: Strings, or ids with `tokenizer`. After any thought, the answer is the last of `\boxed{...}`,
+            `<answer>...</answer>`, and the rest of a line after `####`, `Answer:` or `answer is`; or else all the text.
+        target: One or several references for each prediction: texts, whose answer is found in the same way; numbers;
+            or dicts with `target`, `text` or `answer`.
+        extract: A regular expression or a function that finds the answer instead, as in `reward_function`.
+        equivalent: `equivalent(answer, gold)` says whether two strings are the same answer, in place of the
+            comparison of numbers and words.
+        reduction: `corpus` for the mean, or `none` for `[B]` scores of 0 or 1.
+        **options: The input options but `tokenize`, `lowercase` and `keep_eos`, and those of `update`.
+
+    Example:
+        >>> answer_match(["So the answer is $5,600.00.", r"\boxed{-18}"], [5600, "#### 18"], reduction="none")
+        tensor([1., 0.])
+    """
+    return evaluate_function(answer_match, AnswerScorer, preds, target, options)
