@@ -93,7 +93,7 @@ def test_collections_and_rewards():
 
 
 def test_sweeps(tmp_path):
-    systems = {"short": PREDS, "long": [row[0] for row in TARGET]}
+    systems = {"short": PREDS, "long": [f"{row[0]} z" for row in TARGET]}
     metrics = {"bleu": {}, NgramRecall: {"n": 1}, "bigrams": NgramRecall(), "gap": LengthGap(output="mean_gap")}
     for _ in range(2):
         with pytest.warns(UserWarning, match="is not saved"):

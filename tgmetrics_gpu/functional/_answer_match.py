@@ -18,6 +18,7 @@ from tgmetrics_gpu.core.signature import describe_option
 from tgmetrics_gpu.files.gold import gold_texts
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.extraction import Extractor
+from tgmetrics_gpu.inputs.layout import Strings
 from tgmetrics_gpu.inputs.tensors import from_column
 from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.ops.rowwise import fixed
@@ -131,7 +132,7 @@ class _GoldReader(Reader):
         rows = from_column(target)
         if hasattr(rows, "tolist") and (rows.ndim == 1 or self.tokenizer is None):
             rows = rows.tolist()
-        if isinstance(rows, list | tuple):
+        if isinstance(rows, list | tuple) and not isinstance(rows, Strings):
             target = [row if type(row) is str else self._golds(row) for row in rows]
         return super().read(preds, target, options, default_device)
 

@@ -27,16 +27,16 @@ class Completion(NamedTuple):
 class CompletionReader:
     """Reads one batch, for a metric with this `reader`."""
 
-    def __init__(self, reader: Reader | None, extractor: Extractor | None) -> None:
+    def __init__(self, reader: Reader, extractor: Extractor | None) -> None:
         self.reader, self.extractor = reader, extractor
-        self.marker = reader.answer_after if reader and isinstance(reader.answer_after, str) else ""
+        self.marker = reader.answer_after if isinstance(reader.answer_after, str) else ""
         self.cuts_known = thoughts.cuts_known_formats(reader) and not (extractor and extractor.looks_at_thoughts)
         cuts = self.marker or self.cuts_known
         self.search, self.search_of_references = (
-            reader.search(side) if reader and cuts else NO_SEARCH for side in ("preds", "target")
+            reader.search(side) if cuts else NO_SEARCH for side in ("preds", "target")
         )
         self.special_ids: set[int] = set()
-        if reader and (vocabulary := reader.vocabulary()):
+        if vocabulary := reader.vocabulary():
             self.special_ids = set(vocabulary.tokenizer.special_ids())
             self.search_of_ids, self.tag_ids = vocabulary.search_for(cuts, True, False)
 
@@ -51,7 +51,7 @@ class CompletionReader:
             text = thoughts.opening_tag(completion.prompt) + text if is_opened else text
         elif decoded is None and self.marker:
             text = self.marker + text
-        elif decoded is None and self.reader and not self.reader.needs_references:
+        elif decoded is None and not self.reader.needs_references:
             text = f"{thought}\n{text}"
         if decoded is None and self.extractor is None:
             return text
@@ -63,8 +63,7 @@ class CompletionReader:
 
     def ids(self, completion: Completion) -> Any:
         """Those in which the metric finds the answer."""
-        if (reader := self.reader) is None:
-            return completion.ids
+        reader = self.reader
         has_marker = bool(self.marker) or type(reader.answer_after) is int
         if not (reader.needs_references or has_marker):
             return completion.ids
@@ -80,14 +79,13 @@ class CompletionReader:
 
     def _last_message(self, completion: Completion) -> list[int]:
         """With tool calls, the ids hold several messages, each of which ends in an EOS."""
-        assert self.reader is not None
         ids = list(map(int, completion.ids))
         ends = [at for at, id in enumerate(ids[:-1], 1) if id in self.reader.eos]
         return ids[ends[-1] :] if ends and completion.has_several_messages else ids
 
     def _with_special_tokens(self, completion: Completion, is_parsed: bool) -> str | None:
         """The text with those that are looked for. None if it has none, or only tags that TRL has parsed already."""
-        if self.reader is None or not self.special_ids or completion.ids is None:
+        if not self.special_ids or completion.ids is None:
             return None
         ids, tokenizer = self._last_message(completion), self.reader.tokenizer
         found = self.special_ids.intersection(ids)

@@ -147,10 +147,10 @@ def _each_row(values: Sequence[Any] | None, count: int) -> Sequence[Any]:
     return values if values is not None and len(values) == count else [None] * count
 
 
-def _scores_ids(reader: Reader | None, reference: Any, has_ids: bool) -> bool:
+def _scores_ids(reader: Reader, reference: Any, has_ids: bool) -> bool:
     """Whether the completions' ids are scored, and not their text. `reference` is any one of the batch's."""
-    if reader is None or isinstance(reference, list | tuple):
-        return isinstance(reference, list | tuple)
+    if isinstance(reference, list | tuple):
+        return True
     if reader.tokenizer is not None:
         return reader.keep_eos  # Only the ids show whether a completion ended or was cut off.
     # A metric of the predictions alone counts ids, as TRL's repetition penalty does, unless it asks for words.

@@ -18,7 +18,7 @@ _ANSWER_FIELDS = ("target", "text", "answer")
 _MOST_NUMBERS = 10
 
 
-def references(where: str, cell: Any, reader: Reader | None, in_dict: bool = False) -> list[Any] | None:
+def references(where: str, cell: Any, reader: Reader, in_dict: bool = False) -> list[Any] | None:
     """The references in one cell, each a string or a list of ids. Empty ones are left out. None if it has no value.
 
     Args:
@@ -48,15 +48,15 @@ def references(where: str, cell: Any, reader: Reader | None, in_dict: bool = Fal
     return None if all(part is None for part in parts) else [found for part in parts for found in part or ()]
 
 
-def _spellings(number: Any, reader: Reader | None) -> list[str]:
+def _spellings(number: Any, reader: Reader) -> list[str]:
     """A column with any fraction or gap holds floats, so as a short answer 42.0 may be written either way."""
     if not isinstance(number, float | np.floating):
         return [str(number)]
-    trims = "-0" if reader is not None and reader.takes_answers else "-"
+    trims = "-0" if reader.takes_answers else "-"
     return list(dict.fromkeys(np.format_float_positional(number, trim=trim) for trim in trims))  # type: ignore[arg-type]
 
 
-def _from_dict(where: str, cell: Mapping[str, Any], reader: Reader | None) -> list[Any] | None:
+def _from_dict(where: str, cell: Mapping[str, Any], reader: Reader) -> list[Any] | None:
     names = [name for name in _ANSWER_FIELDS if name in cell]
     if not names:
         raise TypeError(f"`{where}` must have 'target', 'text', 'answer' or a message's 'role', got {list(cell)}.")
@@ -67,9 +67,9 @@ def _from_dict(where: str, cell: Mapping[str, Any], reader: Reader | None) -> li
     return found[0] if found else None
 
 
-def _are_ids(where: str, integers: Any, reader: Reader | None) -> bool:
+def _are_ids(where: str, integers: Any, reader: Reader) -> bool:
     """Whether a list of integers is one reference's token ids, and not several numbers that are answers."""
-    if reader is None or reader.eos or reader.tokenizer is not None:
+    if reader.eos or reader.tokenizer is not None:
         return True
     if reader.pad or reader.needs_ids or type(reader.answer_after) is int or len(integers) > _MOST_NUMBERS:
         raise ScoreError(

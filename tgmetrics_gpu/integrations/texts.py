@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.inputs import BaseReader, Reader
 from tgmetrics_gpu.integrations.sequences import padded
 from tgmetrics_gpu.integrations.thoughts import cuts_known_formats
 
@@ -42,8 +42,8 @@ class IdSettings(NamedTuple):
     cuts_known_formats: bool = False
 
     @classmethod
-    def of(cls, reader: Reader | None) -> "IdSettings":
-        if reader is None:
+    def of(cls, reader: BaseReader) -> "IdSettings":
+        if not isinstance(reader, Reader):
             return cls()
         marker = None if reader.answer_after is False else reader.answer_after
         cuts_known = cuts_known_formats(reader) and reader.tokenizer is not None

@@ -10,9 +10,9 @@ from tgmetrics_gpu.text.answers import CLOSING_TAGS, OPENING_TAGS
 _TAG_TOKENS = 32
 
 
-def cuts_known_formats(reader: Reader | None) -> bool:
+def cuts_known_formats(reader: Reader) -> bool:
     """Whether a metric cuts the thoughts in its texts by default, and not by a named marker."""
-    return reader is not None and reader.answer_after is None and reader.needs_references
+    return reader.answer_after is None and reader.needs_references
 
 
 def opening_tag(prompt: str) -> str:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.functional._bert_score.encoders.encoder import Encoder
-from tgmetrics_gpu.functional._bert_score.greedy import EmbeddingsReader
 from tgmetrics_gpu.functional._bert_score.encoders.suitability import is_mostly_not_latin
+from tgmetrics_gpu.functional._bert_score.greedy import EmbeddingsReader
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader
 from tgmetrics_gpu.kernels.constants import FOREIGN_IDS, NOT_LATIN, SCORED, TRUNCATED, UNREADABLE
 from tgmetrics_gpu.ops.packing.pack import RawRows

@@ -97,7 +97,6 @@ def pairwise(
     """
     scorer, output = _check_metric(metric)
     reader = scorer.reader
-    assert reader is not None
     device = cast(torch.device, metric.device)
     device = torch.get_default_device() if device.type == "meta" else device
     layout = {"pred_mask": pred_mask, "target_mask": target_mask, "prompt_length": prompt_length}

@@ -28,12 +28,16 @@ from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LOW_BITS
 
 Row = Any
 """The index of the row that a step works on."""
-Int = Real = Bool = Any
+Int = Any
+Real = Any
+Bool = Any
 """A row's int64, float64 or truth value."""
 Output = Any
 """What `write` or `write_score` writes to."""
 # The tensors that a step reads, by their number of dimensions and their dtype. A step is checked on that dtype.
-Vector, Matrix, Cube = Annotated[Tensor, 1, int64], Annotated[Tensor, 2, int64], Annotated[Tensor, 3, int64]
+Vector = Annotated[Tensor, 1, int64]
+Matrix = Annotated[Tensor, 2, int64]
+Cube = Annotated[Tensor, 3, int64]
 Int32Matrix = Annotated[Tensor, 2, int32]
 
 INFINITY = math.inf
