@@ -66,7 +66,7 @@ def _both_routes(engine, ids, **options):
     """The predictions' words and flags: with their sizes read back, and without."""
     reader = Reader({"backend": engine.backend, "tokenize": "none", **options})
     batch = reader.read(ids, ["a"] * len(ids), {}, ids.device)
-    return [each.tokens()[0] for each in (batch, batch.without_waiting())]
+    return [each.tokens()[0] for each in (batch, batch.with_loose_widths())]
 
 
 def check_marker_in_text(engine, tokenizer, marker, rows, longest):

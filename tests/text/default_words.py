@@ -84,7 +84,7 @@ def check_default_words(engine, metric_type, count, longest, forms=("strings", "
         reader = metric_type(backend=engine.backend, **options).scorer.reader
         sides = (preds, refs) if form == "strings" else ids
         batch = reader.read(*sides, {"num_return_sequences": 2}, torch.device(engine.device))
-        found = (batch.without_waiting() if form == "ids without a wait" else batch).tokens()
+        found = (batch.with_loose_widths() if form == "ids without a wait" else batch).tokens()
         for (rows, _), wanted in zip(found, (wanted_preds, wanted_refs), strict=True):
             assert rows.lengths.flatten().tolist() == list(map(len, wanted)), form
             assert rows.compact().tokens.tolist() == [textbook.word_id(word) for row in wanted for word in row], form

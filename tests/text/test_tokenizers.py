@@ -71,7 +71,7 @@ def test_tokens_added_later_are_seen():
 
 def test_words_without_a_wait(engine):
     for family in FAMILIES:
-        word_properties.check_words_without_waiting(engine, small_tokenizer(family), 300, 20)
+        word_properties.check_words_with_loose_widths(engine, small_tokenizer(family), 300, 20)
     word_properties.check_byte_runs(engine)
     word_properties.check_degenerate_rows(engine, 128)
 

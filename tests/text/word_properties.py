@@ -125,7 +125,7 @@ def check_decode(engine, tokenizer, count, longest, rows=None):
     assert found_words(engine, ids, **options) == [reference_words("13a", text, False) for text in decoded]
 
 
-def check_words_without_waiting(engine, tokenizer, count, longest, rows=None):
+def check_words_with_loose_widths(engine, tokenizer, count, longest, rows=None):
     rng, size = random.Random(longest), len(tokenizer)
     rows = rows or [random_ids(rng, tokenizer, longest, size) for _ in range(count)]
     decoded = decode_each(tokenizer, rows)
@@ -133,7 +133,7 @@ def check_words_without_waiting(engine, tokenizer, count, longest, rows=None):
         pad(rows, -100, engine.device),
         Reader({"tokenizer": tokenizer, "eos_id": None, "backend": engine.backend}),
     )
-    found = reader.read(ids, ["a"] * len(rows), {}, ids.device).without_waiting().tokens()[0].rows
+    found = reader.read(ids, ["a"] * len(rows), {}, ids.device).with_loose_widths().tokens()[0].rows
     wanted = [reference_words("13a", text, False) for text in decoded]
     assert found.tolist() == [list(map(len, wanted)), [textbook.word_id(word) for row in wanted for word in row]]
     assert bool(found.usual_width) == (engine.backend == "triton")
@@ -150,7 +150,7 @@ def check_byte_runs(engine):
         [*han, word, stray, *run],
         [word] * 254 + han[:2] + [word],
     ]
-    check_words_without_waiting(engine, tokenizer, 0, 0, rows)
+    check_words_with_loose_widths(engine, tokenizer, 0, 0, rows)
 
 
 def check_degenerate_rows(engine, tokens):
@@ -176,7 +176,7 @@ def check_whisper(engine, tokenizer, count):
     rows = [marks[:1] * (at % 2) + row for at, row in enumerate(rows)]
     rows += [words[4] * 84 + spelled * 2 + words[4], marks[:1] + words[4] * 600 + marks[1:2] + words[1]]
     check_decode(engine, tokenizer, 0, 0, rows)
-    check_words_without_waiting(engine, tokenizer, 0, 0, rows[:-1])
+    check_words_with_loose_widths(engine, tokenizer, 0, 0, rows[:-1])
 
 
 def check_rules_of_squad_and_cer(engine, count, longest):

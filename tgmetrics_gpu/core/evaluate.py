@@ -19,7 +19,7 @@ from tgmetrics_gpu.core.formulas import Totals
 from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, apply_formula, as_result, make_scorer, score_rows
 from tgmetrics_gpu.inputs import Options
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, PROMPT_IN_TEXT, SCORED
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, only_scored
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored
 from tgmetrics_gpu.ops.runtime.backends import capturing, resolve
 
 Reduction = Literal["corpus", "none"]
@@ -56,7 +56,7 @@ def score_by_corpus(
     flags: Tensor,
     sums: Tensor | None,
     device: torch.device,
-) -> RowsOrNothing:
+) -> RowsUnlessSummed:
     """`Scorer.statistics` for some kept `rows`, by the references of those in `corpus`. `flags` are all rows'."""
     _, text, source = deferred
     assert text is not None

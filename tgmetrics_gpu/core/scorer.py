@@ -14,7 +14,7 @@ from tgmetrics_gpu.core.formulas import AnyFormula, Totals, mean_of
 from tgmetrics_gpu.core.kept_text import KeptText
 from tgmetrics_gpu.inputs import BaseReader, Batch, BatchOptions, InputOptions
 from tgmetrics_gpu.ops.rowwise.flags import Selection
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 Scores = dict[str, Tensor]
@@ -51,7 +51,7 @@ class Corpus(abc.ABC):
     @abc.abstractmethod
     def score_kept(
         self, text: KeptText, tokens: Tensor, corpus: ndarray, rows: ndarray, flags: ndarray, sums: Tensor | None
-    ) -> RowsOrNothing:
+    ) -> RowsUnlessSummed:
         """`Scorer.statistics` for some kept `rows`, by the references of those in `corpus`.
 
         `tokens` is the buffer of both sides, on the device that does the work. `flags` are those of all rows.
@@ -91,7 +91,7 @@ class Scorer(abc.ABC, Generic[_ReaderT]):
         return {}
 
     @abc.abstractmethod
-    def statistics(self, batch: Any, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: Any, sums: Tensor | None) -> RowsUnlessSummed:
         """Return the flags and statistics of each row of a batch, or add them to `sums` if that is given."""
 
     def formula(self, per_sample: bool) -> AnyFormula:

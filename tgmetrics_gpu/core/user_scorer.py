@@ -15,7 +15,7 @@ from tgmetrics_gpu.inputs import Batch, InputOptions, Reader
 from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LOW_BITS, MAX_ORDER
 from tgmetrics_gpu.ops.rowwise import fixed
 from tgmetrics_gpu.ops.rowwise.flags import is_refused
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored, store_or_add
 
 # Each of the user's sums takes four int64 statistics, so that it is exact in any order of rows: the whole part, the
 # fraction in fixed point (two), and the number of rows whose value was NaN or past `_LARGEST`.
@@ -77,8 +77,8 @@ class UserScorer(Scorer[Reader]):
         own = {name: describe_option(value) for name, value in self._own.items()}
         return {f"own_{name}" if name in self.reader.settings else name: value for name, value in own.items()}
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
-        batch = batch.without_waiting()
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+        batch = batch.with_loose_widths()
         flags = ops.merge_flags(self.backend, batch.flags())
         if not len(flags):
             return store_or_add(flags, flags.new_zeros(0, self.size), sums, self.backend)

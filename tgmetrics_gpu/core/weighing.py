@@ -21,7 +21,7 @@ from tgmetrics_gpu.ops.ngrams.corpus import Repeats
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
 from tgmetrics_gpu.ops.packing.record import compact_pairs
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.words import BY_SCRIPT_PREFIX, rows_by_rule
@@ -56,7 +56,7 @@ class WeighingScorer(Scorer[Reader], Corpus):
     @abc.abstractmethod
     def score_pairs(
         self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
-    ) -> RowsOrNothing:
+    ) -> RowsUnlessSummed:
         """`statistics`, by the weights of a corpus of so many tokens."""
 
     def check_corpus(self, rows: int) -> None:
@@ -72,9 +72,9 @@ class WeighingScorer(Scorer[Reader], Corpus):
     def _frozen_weights(cls, table: NgramTable) -> KeyTable:
         return cls._weights(table.counts.repeats(cls.by_document), table.rows)
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
         assert self.table is not None
-        batch, weights = batch.without_waiting(), self.table.derived(self._frozen_weights, batch.device)
+        batch, weights = batch.with_loose_widths(), self.table.derived(self._frozen_weights, batch.device)
         return self.score_pairs(batch.pairs, batch.flags(), weights, self.table.tokens, sums)
 
     def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
@@ -96,12 +96,12 @@ class WeighingScorer(Scorer[Reader], Corpus):
 
     def rows_to_keep(self, batch: Batch) -> tuple[Tensor, Pairs]:
         """Buffers for the worst case are far too large to keep, so a tokenizer's words take one wait."""
-        flags, pairs = self.reader.flagged_pairs(batch.without_waiting())
+        flags, pairs = self.reader.flagged_pairs(batch.with_loose_widths())
         return flags, compact_pairs(self.backend, pairs, texts.read_back) if pairs.is_loose else pairs
 
     def score_kept(
         self, text: KeptText, tokens: Tensor, corpus: ndarray, rows: ndarray, flags: ndarray, sums: Tensor | None
-    ) -> RowsOrNothing:
+    ) -> RowsUnlessSummed:
         self.check_corpus(len(corpus))
         (refs, documents), groups = text.references(corpus), text.groups(rows) or [rows]
         padded = [text.padded(group) for group in groups]

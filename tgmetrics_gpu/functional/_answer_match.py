@@ -22,7 +22,7 @@ from tgmetrics_gpu.inputs.layout import Strings
 from tgmetrics_gpu.inputs.tensors import from_column
 from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.ops.rowwise import fixed
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, store_or_add
 from tgmetrics_gpu.ops.words.search import NO_SEARCH
 
 
@@ -171,7 +171,7 @@ class AnswerScorer(Scorer[Reader]):
         answer, are_equal = _bare((self.extractor or final_answer)(prediction)), self.equivalent or _are_equal
         return bool(answer) and any(are_equal(answer, gold) for gold in map(self._gold, references) if gold)
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
         flags = ops.merge_flags(self.backend, batch.flags())
         rows = zip(flags.tolist(), *batch.strings(), strict=True)
         right = [bool(flag >> SCORED & 1) and self._is_right(*texts) for flag, *texts in rows]

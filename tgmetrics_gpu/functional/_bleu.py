@@ -36,7 +36,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 
 EXP, NO_SMOOTHING, FLOOR, ADD_K = range(4)
 # Each method's code, and its default `smooth_value` if it takes one.
@@ -181,8 +181,8 @@ class BleuScorer(Scorer[Reader]):
         smoothing = _SMOOTHING[self.smooth_method][0], self.smooth_value or 0.0
         return BleuSettings(self.n_gram, self.weights, sum(self.weights), *smoothing, int(effective_order))
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
-        batch = batch.without_waiting()
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+        batch = batch.with_loose_widths()
         matches = ops.match_ngrams(self.backend, pairs := batch.pairs, 1, self.n_gram, False)
         counts = BleuCounts(pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1], matches)
         return ops.row_statistics(

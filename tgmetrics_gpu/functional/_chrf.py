@@ -34,7 +34,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 from tgmetrics_gpu.text.words import WordRule
 
@@ -191,8 +191,8 @@ class ChrfScorer(Scorer[Reader]):
         sides = zip(batch.splits("none"), batch.tokens(), (1, batch.selection.group), strict=False)
         return [ops.split_punctuation(self.backend, split, chars.rows, repeat) for split, chars, repeat in sides]
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
-        batch = batch.without_waiting()
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+        batch = batch.with_loose_widths()
         chars = self._matches(batch.pairs, self.char_order)
         words = self._matches(Pairs(*self.words(batch)), self.word_order) if self.word_order else chars
         counts = ChrfCounts(chars, words, batch.pairs.shape[1])

@@ -36,7 +36,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_fixed,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
@@ -109,7 +109,7 @@ class CiderScorer(WeighingScorer):
 
     def score_pairs(
         self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
-    ) -> RowsOrNothing:
+    ) -> RowsUnlessSummed:
         is_cider_d = self.variant == "cider-d"
         scaling = Scaling(_length_penalties(self.sigma if is_cider_d else math.inf, pairs.device), overall=10)
         similarities = ops.weighted_cosines(self.backend, pairs, self.n_gram, weights, scaling, is_cider_d)

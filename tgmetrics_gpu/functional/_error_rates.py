@@ -29,7 +29,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write,
     write_score,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.text.rules import CHARACTER_RULES
 
 # The statistics.
@@ -93,8 +93,8 @@ class ErrorRateScorer(Scorer[Reader]):
     def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
         super().__init__(_OneReferenceReader(inputs, self.default_rule))
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
-        batch = batch.without_waiting()
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+        batch = batch.with_loose_widths()
         counts = EditCounts(ops.count_edits(self.backend, batch.pairs), *(side.lengths for side in batch.pairs))
         return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(), self.size, sums)
 

@@ -30,7 +30,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_fixed,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.text import lexicon
 from tgmetrics_gpu.text.wordnet import find_wordnet
 
@@ -125,8 +125,8 @@ class MeteorScorer(Scorer[Reader]):
             equal.append(Tokens(found[0].values, found[1].values))
         return Stages(tuple(equal), Synonyms(*found[-1]) if "synonym" in self.stages else None)
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
-        batch = batch.without_waiting()
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+        batch = batch.with_loose_widths()
         pairs, products = batch.pairs, int(self.beta) if self.beta in (1, 2, 3) else 0
         aligned = ops.align(self.backend, pairs, self._stages(batch))
         counts = MeteorCounts(aligned, pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1])

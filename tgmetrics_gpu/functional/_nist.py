@@ -36,7 +36,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
@@ -111,7 +111,7 @@ class NistScorer(WeighingScorer):
 
     def score_pairs(
         self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
-    ) -> RowsOrNothing:
+    ) -> RowsUnlessSummed:
         root = self.weights_of_counts(np.array([max(tokens, 1)]), 0).item()
         information = ops.match_information(self.backend, pairs, self.n_gram, weights, root)
         counts = NistCounts(information, pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1])

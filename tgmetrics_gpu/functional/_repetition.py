@@ -21,7 +21,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     read,
     write_fixed,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
@@ -59,8 +59,8 @@ class RepetitionScorer(Scorer[Reader]):
     def settings(self, unit: str | None = None) -> dict[str, Any]:
         return {"n_gram": self.n_gram}
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
-        preds = (batch := batch.without_waiting()).tokens()[0].rows
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+        preds = (batch := batch.with_loose_widths()).tokens()[0].rows
         repeats = ops.repeated_ngrams(self.backend, Pairs.of_one_side(preds), self.n_gram)
         counts = RepetitionCounts(repeats, preds.lengths, self.n_gram)
         return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(), self.size, sums)

@@ -41,7 +41,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.backends import resolve
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 from tgmetrics_gpu.text import lexicon, sentences
@@ -289,8 +289,8 @@ class RougeScorer(Scorer[Reader]):
         texts = _Sentences(numbers[0], preds.starts, numbers[1], refs.starts)
         return RougeCounts(preds.lengths, refs.lengths, pairs.shape[1], matches, lcs, union, texts)
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
-        batch = batch.without_waiting()
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+        batch = batch.with_loose_widths()
         tokens, numbers = self.compared(batch)
         counts = self._counts(Pairs(*tokens), numbers and Pairs(*numbers))
         return ops.row_statistics(

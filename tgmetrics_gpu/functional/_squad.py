@@ -31,7 +31,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_fixed,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 
 
 def _answer_texts(index: int, row: Any) -> Any:
@@ -83,8 +83,8 @@ class SquadScorer(Scorer[Reader]):
         # Release 0.1 took -12 for 12, and `A` for no answer. Its sums do not show whether any row had such an answer.
         self.revision = int(self.reader.rule.by_script)
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
-        pairs = (batch := batch.without_waiting()).pairs
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+        pairs = (batch := batch.with_loose_widths()).pairs
         counts = SquadCounts(
             ops.match_with_equality(self.backend, pairs), pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1]
         )

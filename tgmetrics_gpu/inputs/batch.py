@@ -64,7 +64,7 @@ class Batch:
         self._tokens: list[FlaggedRows] = []
         self._table: TokenBytes | None = None  # Set if ids go straight to words, in buffers for the worst case.
 
-    def without_waiting(self) -> "Batch":
+    def with_loose_widths(self) -> "Batch":
         """The same batch, but its rows of words may have loose widths, if that avoids a device sync."""
         if self._vocabulary is None or self._table or callable(self.rule.tokenize) or self._reader.normalizer:
             return self
@@ -203,7 +203,7 @@ class Batch:
         return FlaggedRows(rows, _merged(text.shaped(split.flags), text.flags)).repeat(self._repeat(name))
 
     def tokens(self) -> list[FlaggedRows]:
-        """Each side's ids or words. Decoding ids waits for the device once, but see `without_waiting`."""
+        """Each side's ids or words. Decoding ids waits for the device once, but see `with_loose_widths`."""
         self._tokens = self._tokens or list(map(self._tokens_of, self.sides))
         return self._tokens
 
@@ -226,4 +226,4 @@ class Batch:
             return None
         if isinstance(raw, RawRows) and self._vocabulary is None:
             return self.packed(TARGET.name, self.selection.group).rows
-        return self.without_waiting()._words_of(TARGET.name).rows
+        return self.with_loose_widths()._words_of(TARGET.name).rows

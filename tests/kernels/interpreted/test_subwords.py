@@ -65,7 +65,7 @@ def test_rouge_of_wmt22_is_rouge_scores(engine, wmt22, monkeypatch):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_words_of_random_ids_equal_those_of_decode(engine, family):
-    word_properties.check_words_without_waiting(engine, small_tokenizer(family), 6, 12)
+    word_properties.check_words_with_loose_widths(engine, small_tokenizer(family), 6, 12)
 
 
 def test_byte_runs_across_the_edge_of_a_block(engine):

@@ -27,7 +27,7 @@ from tgmetrics_gpu.inputs import Batch, InputOptions, Texts
 from tgmetrics_gpu.ops.cosine.best import EmbeddingPairs, Embeddings
 from tgmetrics_gpu.ops.ngrams.match import hash_rows
 from tgmetrics_gpu.ops.rowwise.flags import Selection
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored, store_or_add
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 
 # The most tokens whose embeddings are in memory at once, unless one row has more.
@@ -131,7 +131,7 @@ class BertScorer(GreedyScorer, Corpus):
     def rows_to_keep(self, batch: Batch) -> tuple[Tensor, Pairs]:
         return self.reader.flagged_pairs(batch)
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
         flags, (preds, refs) = self.reader.flagged_pairs(batch)
         # Rows that `sample_mask` leaves out get an empty prediction, so that they are not embedded.
         pairs = Pairs(preds._replace(lengths=preds.lengths * (flags != 0)), refs)
@@ -145,7 +145,7 @@ class BertScorer(GreedyScorer, Corpus):
         rows: np.ndarray,
         flags: np.ndarray,
         sums: Tensor | None,
-    ) -> RowsOrNothing:
+    ) -> RowsUnlessSummed:
         refs = text.pairs(corpus).refs.compact().to(_CPU)
         weights = _idf_weights(self.encoder, refs)
         if not weights[refs.tokens].any():

@@ -54,7 +54,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_fixed,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored, store_or_add
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 from tgmetrics_gpu.text import lexicon, word_classes
 from tgmetrics_gpu.text.answers import CLOSING_TAGS
@@ -324,7 +324,7 @@ class QScorer(Scorer[Reader]):
         return [ops.tag_words(self.backend, *side, self._lowercase).tokens for side in sides]
 
     def _counts(self, batch: Batch, base: RowStatistics) -> QCounts:
-        batch = batch.without_waiting()
+        batch = batch.with_loose_widths()
         tagged = self._tagged_ids(batch) if self._tables else self._tagged_words(batch)
         classes = ops.match_classes(self.backend, batch.pairs.with_tokens(*tagged))
         return QCounts(classes.flatten(2), classes.shape[1], base.statistics)
@@ -353,7 +353,7 @@ class QScorer(Scorer[Reader]):
         classes *= on_tensors(_both_have_words)(row[:, None].expand(-1, counts.references), *pair[1:])[..., None, None]
         return Parts(base, base_scores, classes, counts.classes[..., UNLISTED::_COLUMNS].flatten(1).any(1))
 
-    def statistics(self, batch: _Batches, sums: Tensor | None) -> RowsOrNothing:
+    def statistics(self, batch: _Batches, sums: Tensor | None) -> RowsUnlessSummed:
         if self.released:
             base, base_scores, classes, unlisted = self.parts(batch)
             columns = base.flags.new_empty(self.size, len(base.flags))

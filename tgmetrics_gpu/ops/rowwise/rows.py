@@ -17,7 +17,7 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.constants import COUNTERS
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags, is_refused, merge_flags, probe_flags, refusals
 from tgmetrics_gpu.ops.rowwise.steps import Step
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing, no_rows, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, no_rows, only_scored, store_or_add
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import device_of, launcher, primitive
 
@@ -117,7 +117,7 @@ def _statistics_probe(key: tuple) -> probes.Cases:
 )
 def row_statistics(
     counts: Any, settings: Any, step: Step, flags: TextFlags, size: int, sums: Tensor | None
-) -> RowsOrNothing:
+) -> RowsUnlessSummed:
     """Each row's flags, as `merge_flags` gives them, and the `size` statistics that the step writes.
 
     The statistics of a row that is not scored are 0.
@@ -127,7 +127,7 @@ def row_statistics(
 
 def statistics_in_torch(
     counts: Any, settings: Any, step: Step, row_flags: Tensor, size: int, sums: Tensor | None
-) -> RowsOrNothing:
+) -> RowsUnlessSummed:
     """`row_statistics` for `[B]` flags that are complete already."""
     statistics = _run_in_torch(step, counts, settings, row_flags.new_empty(size, len(row_flags))).T.contiguous()
     return store_or_add(row_flags, only_scored(statistics, row_flags), sums)

@@ -16,7 +16,7 @@ from tgmetrics_gpu.ops.cpu.rowwise.sums import total_of
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, subroutine
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags, refusals
 from tgmetrics_gpu.ops.rowwise.steps import Step, with_globals
-from tgmetrics_gpu.ops.rowwise.sums import RowsOrNothing
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 
 step: Any = None
 
@@ -87,7 +87,7 @@ _settings_argument = functools.lru_cache(256, typed=True)(_argument)
 
 def row_statistics(
     counts: Any, settings: Any, own_step: Step, flags: TextFlags, size: int, sums: Tensor | None
-) -> RowsOrNothing:
+) -> RowsUnlessSummed:
     row_flags = flags_array(flags)
     out = np.zeros((len(row_flags), size), np.int64)
     _loop_for(_statistics_loop, own_step)(row_flags, _argument(counts), _settings_argument(settings), out)
