@@ -46,7 +46,7 @@ def tensors(result):
 def test_every_class_has_a_case(case):
     exported = {getattr(tg, name) for name in tg.__all__}
     assert {value for value in exported if isinstance(value, type) and issubclass(value, Metric)} == {
-        other.metric for other in CASES
+        other.metric for other in CASES if other.name != "own"
     }
 
 
