@@ -12,6 +12,7 @@ from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_option
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _BAD_MASKS = tl.constexpr(1 << constants.BAD_MASKS)
+_NO_ANSWER = tl.constexpr(1 << constants.NO_ANSWER)
 _NO_REFERENCE = tl.constexpr(1 << constants.NO_REFERENCE)
 ROWS = tl.constexpr(32)
 
@@ -60,14 +61,14 @@ def row_flags(selection: Selection, row: tl.tensor, text_flags: tl.tensor, has_r
 @triton.jit
 def merged_flags(flags: TextFlags, row: tl.tensor) -> tl.tensor:
     """The flags of a block of rows, all of which exist."""
-    merged = tl.load(flags.preds + row).to(tl.int32)
-    present = tl.zeros(row.shape, tl.int32) + flags.scores_empty
+    of_refs, present = tl.zeros(row.shape, tl.int32), tl.zeros(row.shape, tl.int32)
     reference = 0
     while reference < flags.references:
-        merged |= tl.load(flags.refs + row * flags.references + reference).to(tl.int32)
+        of_refs |= tl.load(flags.refs + row * flags.references + reference).to(tl.int32)
         present |= tl.load(flags.ref_lengths + row * flags.references + reference).to(tl.int32)
         reference += 1
-    return row_flags(flags.selection, row, merged, present > 0)
+    present |= tl.where((of_refs & _NO_ANSWER) == 0, flags.scores_empty, 0)
+    return row_flags(flags.selection, row, tl.load(flags.preds + row).to(tl.int32) | of_refs, present > 0)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Exact match and F1 against the official SQuAD script's functions, which torchmetrics carries."""
 
+import functools
 import random
 
 import pytest
@@ -107,3 +108,24 @@ def test_a_row_without_the_answers_text_is_refused():
 def test_other_metrics_say_how_to_take_the_answers_column():
     with pytest.raises(TypeError, match=r'row\["text"\] for row in target'):
         tg.functional.rouge(["a"], [{"text": ["a"], "answer_start": [0]}])
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_numbers_stay_whole_in_scripts_without_spaces(backend):
+    preds, target = (
+        ["-5\u5ea6", "\u662f-5\u5ea6", "3/5\u7c73", "5.3\u7c73", "3.5 \u7c73\u3002"],
+        ["5\u5ea6", "\u662f5\u5ea6", *["3.5\u7c73"] * 3],
+    )
+    found = tg.functional.squad(preds, target, reduction="none", backend=backend)
+    assert found["exact_match"].tolist() == [0, 0, 0, 0, 1]
+    assert found["f1"].tolist() == pytest.approx([1 / 2, 2 / 3, 1 / 2, 1 / 2, 1])
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+@pytest.mark.parametrize("make", [functools.partial(tg.SQuADScore, output="f1"), tg.WordErrorRate])
+def test_a_reference_whose_thought_never_ends_does_not_reward_silence(make, backend):
+    reward = tg.integrations.reward_function(make(backend=backend), reference_column="gold")
+    with pytest.warns(tg.ScoreWarning, match="no answer"):
+        found = reward(completions=["", "Paris", ""], gold=["<think>cut off"] * 2 + [""])
+    assert found[:2] == [None, None]
+    assert found[2] is not None

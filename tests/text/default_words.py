@@ -45,7 +45,9 @@ def words(rule, text):
     if rule.startswith("squad"):
         return _squad_words(text.lower(), rule != "squad") or words("unicode answers", text)
     if rule == "unicode answers":
-        return words("unicode", text) or text.lower().split()
+        spaced = f"[[\\p{{L}}\\p{{M}}\\p{{N}}]--[[{UNSPACED}]&&[\\p{{L}}\\p{{M}}]]]"
+        word = rf"(?:(?<!{spaced}|-)-(?=\d))?{spaced}+(?:(?<=\d)[./]\d{spaced}*)*"
+        return regex.findall(rf"(?V1){word}|[\p{{L}}\p{{M}}]", text.lower()) or text.lower().split()
     return reference_words(rule, text, rule in ("rouge", "unicode"))
 
 

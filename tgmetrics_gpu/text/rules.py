@@ -98,6 +98,17 @@ def _treebank(at: Context) -> int:
     return _ALONE if at.own == Kind.SLASH else _DROP
 
 
+def _whole_numbers(at: Context) -> int:
+    """A minus that begins a number stays, and so does a point or a slash between digits."""
+    if at.own not in (Kind.POINT, Kind.HYPHEN):
+        return _by_class(at)
+    if at.place or at.after != Kind.DIGIT:
+        return _DROP
+    if at.own == Kind.POINT:
+        return _INSIDE if at.before == Kind.DIGIT else _DROP
+    return _DROP if at.before in (Kind.LETTER, Kind.DIGIT) else _OPENS
+
+
 class Rule(NamedTuple):
     others: Kind
     classes: dict[str, Kind]
@@ -136,7 +147,7 @@ _ARTICLES = tuple(Rewrite(article, " ", c.AT_WORD_START | c.AT_WORD_END) for art
 _IN_NUMBERS = ("-", c.UNLESS_BEFORE_NUMBER), (".", c.UNLESS_BETWEEN_DIGITS), ("/", c.UNLESS_BETWEEN_DIGITS)
 _SQUAD = Rule(Kind.SYMBOL, {r"\p{L}\p{N}": Kind.LETTER}, rewrites=_ARTICLES, lowercase=True, deleted=_PUNCTUATION)
 _SQUAD_WITH_NUMBERS = _SQUAD._replace(
-    classes={**_SQUAD.classes, r"\p{Nd}": Kind.DIGIT}, spared=_IN_NUMBERS, fallback="unicode+symbols"
+    classes={**_SQUAD.classes, r"\p{Nd}": Kind.DIGIT}, spared=_IN_NUMBERS, fallback="unicode+numbers"
 )
 _UNICODE = Rule(
     Kind.GAP,
@@ -185,7 +196,11 @@ RULES = {
     "none+unspaced": Rule(Kind.LETTER, {UNSPACED_LETTERS: Kind.ALONE}),
     "squad+numbers": _SQUAD_WITH_NUMBERS,
     "squad+numbers+unicode": _SQUAD_WITH_NUMBERS._replace(deleted=_PUNCTUATION + r"\p{P}"),
-    "unicode+symbols": _UNICODE._replace(fallback="none"),
+    "unicode+numbers": _UNICODE._replace(
+        classes={**_UNICODE.classes, r"\p{Nd}": Kind.DIGIT, "./": Kind.POINT, r"\-": Kind.HYPHEN},
+        act=_whole_numbers,
+        fallback="none",
+    ),
 }
 # For each reference tool's rule, the defaults that take its place: for rows of ASCII letters; of other letters that
 # are written with spaces; of Han; and of any other script without spaces.
@@ -195,7 +210,7 @@ BY_SCRIPT = {
     "ptb": ("ptb", "ptb", "unicode", "unicode"),
     "none": ("none", "none", "none+unspaced", "none+unspaced"),
     "char+space": ("char+space", "char+space", "char", "char"),
-    "squad": ("squad+numbers", "squad+numbers+unicode", "unicode+symbols", "unicode+symbols"),
+    "squad": ("squad+numbers", "squad+numbers+unicode", "unicode+numbers", "unicode+numbers"),
 }
 
 

@@ -12,6 +12,7 @@ from tgmetrics_gpu.kernels.constants import (
     BAD_MASKS,
     COUNTERS,
     IN_WORDS,
+    NO_ANSWER,
     NO_REFERENCE,
     REFUSED_IF_ANY,
     REFUSED_IF_MOST,
@@ -58,7 +59,10 @@ class TextFlags(NamedTuple):
     ref_lengths: Tensor
     selection: Selection
     scores_empty: bool = False
-    """Whether a row whose references are all empty is scored, as error rates score a clip of silence."""
+    """Whether a row whose references are all empty is scored, as error rates score a clip of silence.
+
+    It never is if one of them is empty because its thought does not end.
+    """
 
     @classmethod
     def merged(cls, flags: Tensor) -> "TextFlags":
@@ -68,7 +72,7 @@ class TextFlags(NamedTuple):
 
 def probe_flags(rows: int, mask_dtype: torch.dtype | None, scores_empty: bool) -> TextFlags:
     rng = np.random.default_rng(0)
-    preds, refs = (rng.integers(0, 4, shape) << rng.choice([2, 5, 8, 20], shape) for shape in (rows, (rows, 3)))
+    preds, refs = (rng.integers(0, 4, shape) << rng.choice([2, 5, NO_ANSWER, 20], shape) for shape in (rows, (rows, 3)))
     tensors = map(torch.from_numpy, (preds, refs, rng.integers(0, 2, (rows, 3)) * 5))
     return TextFlags._make([*tensors, probe_selection(mask_dtype, rows // 2), scores_empty])
 
@@ -86,7 +90,7 @@ def merge_flags(flags: TextFlags) -> Tensor:
     if of_refs.shape[1] > 1:  # PyTorch has no reduction by OR, so each bit takes its maximum.
         bits = 1 << torch.arange(COUNTERS, device=of_refs.device)
         of_refs = (of_refs.unsqueeze(2) & bits).amax(1).sum(1, keepdim=True)
-    is_scored = flags.ref_lengths.any(1) | flags.scores_empty
+    is_scored = flags.ref_lengths.any(1) | (of_refs[:, 0] & (1 << NO_ANSWER) == 0) & flags.scores_empty
     merged = flags.preds | of_refs[:, 0] | torch.where(is_scored, selection.scored_flags, 1 << NO_REFERENCE)
     return selection.apply(merged)
 

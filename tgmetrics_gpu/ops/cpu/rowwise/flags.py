@@ -5,7 +5,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import NO_REFERENCE
+from tgmetrics_gpu.kernels.constants import NO_ANSWER, NO_REFERENCE
 from tgmetrics_gpu.ops.cpu.runtime import compiled
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 
@@ -15,11 +15,12 @@ def _flags_loop(
     preds: ndarray, refs: ndarray, ref_lengths: ndarray, scored_flags: int, scores_empty: bool, out: ndarray
 ) -> None:
     for row in range(len(out)):
-        flags, is_scored = preds[row], scores_empty
+        of_refs, is_scored = 0, False
         for reference in range(refs.shape[1]):
-            flags |= refs[row, reference]
+            of_refs |= refs[row, reference]
             is_scored |= ref_lengths[row, reference] > 0
-        out[row] = flags | (scored_flags if is_scored else 1 << NO_REFERENCE)
+        is_scored |= scores_empty and not of_refs >> NO_ANSWER & 1
+        out[row] = preds[row] | of_refs | (scored_flags if is_scored else 1 << NO_REFERENCE)
 
 
 def flags_array(flags: TextFlags) -> ndarray:
