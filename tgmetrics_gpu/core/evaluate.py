@@ -20,10 +20,13 @@ from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, apply_formu
 from tgmetrics_gpu.inputs import Options
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, PROMPT_IN_TEXT, SCORED
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored
-from tgmetrics_gpu.ops.runtime.backends import capturing, resolve
+from tgmetrics_gpu.ops.runtime.backends import backend_name, capturing, resolve
 
 Reduction = Literal["corpus", "none"]
 _REDUCTIONS = get_args(Reduction)
+_PLAIN = {bool, int, float, str, type(None)}
+_MOST_KEPT = 256
+_kept_scorers: dict[tuple, Scorer] = {}
 
 
 class ReductionOption(TypedDict, total=False):
@@ -172,6 +175,18 @@ def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: s
     return as_result(scorer, values, output)
 
 
+def _scorer_for(function: Callable, scorer_type: type[Scorer], options: dict[str, Any]) -> Scorer:
+    """Making a scorer takes a fifth of a small call, so those with plain options and no model are kept."""
+    if not all(type(value) in _PLAIN for value in options.values()):
+        return make_scorer(scorer_type, options, function)
+    key = scorer_type, backend_name(options.get("backend")), repr(options)
+    if (scorer := _kept_scorers.get(key)) is None:
+        scorer = make_scorer(scorer_type, options, function)
+        if not scorer.reader.runs_model and len(_kept_scorers) < _MOST_KEPT:
+            _kept_scorers[key] = scorer
+    return scorer
+
+
 @outside_compile
 def evaluate_function(
     function: Callable, scorer_type: type[Scorer], preds: Any, target: Any, options: Any, output: str | None = None
@@ -179,7 +194,7 @@ def evaluate_function(
     """The body of a metric's `function`. `options` are all its keywords but `output`."""
     reduction = options.pop("reduction", "corpus")
     batch = {name: options.pop(name) for name in options.keys() & declared(scorer_type.options.batch)}
-    return evaluate(make_scorer(scorer_type, options, function), preds, target, batch, reduction, output)
+    return evaluate(_scorer_for(function, scorer_type, options), preds, target, batch, reduction, output)
 
 
 @outside_compile

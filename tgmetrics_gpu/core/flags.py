@@ -76,6 +76,10 @@ _WARNINGS = {
         "{rows} of `target` had the tokenizer's unknown token, or an id past its vocabulary, so part of a "
         "reference was lost. Pass the references as strings, and check that the ids come from this tokenizer."
     ),
+    bits.PROMPT_IN_TEXT: (
+        "{rows} had a text that begins as the tokenizer's chat template begins a prompt. If that is a prompt and not "
+        "what the model wrote, pass `prompt_length`."
+    ),
     bits.TRUNCATED: "{rows} had a text past the encoder's `max_length`, which was truncated.",
     bits.NO_ANSWER: (
         "{rows} had a text that counted as empty, because it has no answer: its thought never ends, or it lacks the "

@@ -151,10 +151,13 @@ class Batch:
         side = TARGET.name, self._reader.with_chars
         if words := self._words_of_ids(*side):
             return Choice(follows=words.flags[:, 0])
-        return Choice(follows=self._words_of_text(*side).split.flags[:: self.sides[TARGET.name].shape[1]])
+        flags, references = self._words_of_text(*side).split.flags, self.sides[TARGET.name].shape[1]
+        return Choice(follows=flags if references == 1 else flags[::references])
 
     def _may_be_unspaced(self, name: str) -> bool:
         """Whether the texts that choose this side's rule may be, as far as the host knows."""
+        if self.device.type == "cpu":
+            return True  # It only sizes the buffers of a GPU.
         name = TARGET.name if TARGET.name in self.sides and not self._pooled else name
         return (self._table is not None and isinstance(self.sides[name], RawRows)) or self.text(name).may_be_unspaced
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import COUNTERS
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags, is_refused, merge_flags, probe_flags, refusals
-from tgmetrics_gpu.ops.rowwise.steps import Step
+from tgmetrics_gpu.ops.rowwise.steps import OPERATIONS, Step
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, no_rows, only_scored, store_or_add
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import device_of, launcher, primitive
@@ -70,6 +70,13 @@ def _run_in_torch(step: Step, counts: Any, settings: Any, out: Tensor) -> Tensor
         part = out[:, start : start + _CHUNK_ROWS]
         on_tensors(step)(part, torch.arange(start, start + part.shape[1], device=out.device), counts, settings)
     return out
+
+
+@functools.cache
+def _in_python(step: Step) -> Callable[..., Any]:
+    """The step with direct calls, which is quicker than calling it as it is."""
+    builtins = {"real": float, "minimum": min, "maximum": max}
+    return step.rebuilt({operation.__name__: operation for operation in OPERATIONS} | builtins, _in_python)
 
 
 def _as_lists(counts: Any) -> Any:
@@ -163,7 +170,7 @@ def scores_of_one_row(counts: Any, settings: Any, step: Step, results: int, coun
     """`row_scores` in plain Python. It compiles nothing, and gives every rank the same bits."""
     scores = [torch.nan] * results
     if counters is None or not refusals(counters.tolist()):
-        step(scores, 0, _as_lists(counts), settings)
+        _in_python(step)(scores, 0, _as_lists(counts), settings)
     return torch.from_numpy(np.frombuffer(array.array("f", scores), np.float32).reshape(results, 1))
 
 
