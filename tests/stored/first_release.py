@@ -82,7 +82,8 @@ def loads(data):
 def go_on(metric, batch):
     """What a metric shows as it is, and then with its rows paired the other way round."""
     shown = {"signature": metric.signature.rpartition("|")[0], "updates": metric.update_count}
-    shown["state"] = [name for name in metric.metric_state if not name.startswith("with_")]
+    metric.persistent(True)
+    shown["state"] = [name for name in metric.state_dict() if not name.startswith("with_")]
     shown["stored"] = plain(metric.compute())
     shown["step"] = plain(metric(batch[0], batch[1][::-1]))
     metric.update(*batch, sample_ids=[7, 9] if batch is IDS else [7, 8])

@@ -53,3 +53,11 @@ def test_todays_window_is_taken_neither_for_the_releases_nor_for_that_of_another
     named.load_state_dict(fed("bleu-chinese").state_dict())
     with pytest.raises(ValueError, match="other settings"):
         named.compute()
+
+
+def test_new_rows_of_an_unpickled_metric_are_not_taken_for_the_releases():
+    metric, merged = pickle.loads((FOLDER.parent / "release-0.1/pickles/bleu.pkl").read_bytes()), tg.BLEUScore()
+    metric.reset()
+    metric.update(["Yes"], ["No"])  # In a state of the release, such sums are a sign of Chinese clauses.
+    merged.merge_state(metric.metric_state)
+    assert merged.compute().item() == 0
