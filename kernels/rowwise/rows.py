@@ -194,7 +194,7 @@ def step_argument(value: Any, device: torch.device) -> Any:
         return _Values(value, *(*value.stride(), 0, 0)[:3])
     if type(value) is tuple:
         return _Values(constants_on(device, value, torch.int64 if type(value[0]) is int else torch.float64), 1, 0, 0)
-    return value._make([step_argument(each, device) for each in value]) if isinstance(value, tuple) else value
+    return value._make([step_argument(each, device) for each in value]) if isinstance(value, tuple) else value  # type: ignore[attr-defined]
 
 
 _settings_argument = functools.lru_cache(256, typed=True)(step_argument)

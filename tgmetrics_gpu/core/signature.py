@@ -27,7 +27,7 @@ def signature_of(scorer: Scorer, unit: str | None = None, counts: Sequence[int] 
     settings = all_settings(scorer, unit)
     if "tok" in settings:
         rows = rows_by_rule(settings["tok"], counts)
-        settings["tok"] = tuple(rule for rule in rows if rows[rule]) or next(iter(rows))
+        settings["tok"] = tuple(rule for rule in rows if rows[rule]) or tuple(rows)[:1]
     return _describe(scorer.name, {"unit": unit, **settings, "version": __version__})
 
 

@@ -43,7 +43,8 @@ _BRACES = re.compile(r"\\boxed\s*\{|\\[{}]|[{}]")
 
 def _last_boxed(text: str) -> tuple[int, int] | None:
     r"""The span within the last `\boxed{...}` whose braces are balanced."""
-    last, opened = None, []
+    last: tuple[int, int] | None = None
+    opened: list[tuple[int, bool]] = []
     for brace in _BRACES.finditer(text, first) if (first := text.find("\\boxed")) >= 0 else ():
         if brace[0] == "}" and opened:
             start, is_box = opened.pop()
@@ -173,8 +174,9 @@ class AnswerScorer(Scorer[Reader]):
 
     def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
         flags = ops.merge_flags(self.backend, batch.flags())
-        rows = zip(flags.tolist(), *batch.strings(), strict=True)
-        right = [bool(flag >> SCORED & 1) and self._is_right(*texts) for flag, *texts in rows]
+        preds, references = batch.strings()
+        rows = zip(flags.tolist(), preds, references, strict=True)
+        right = [bool(flag >> SCORED & 1) and self._is_right(pred, refs) for flag, pred, refs in rows]
         values = fixed.real(flags.new_tensor(right))[:, None]
         return store_or_add(flags, fixed.split(fixed.quantize(values)), sums, self.backend)
 

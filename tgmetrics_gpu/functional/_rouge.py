@@ -292,7 +292,7 @@ class RougeScorer(Scorer[Reader]):
     def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
         batch = batch.with_loose_widths()
         tokens, numbers = self.compared(batch)
-        counts = self._counts(Pairs(*tokens), numbers and Pairs(*numbers))
+        counts = self._counts(Pairs(*tokens), Pairs(*numbers) if numbers else None)
         return ops.row_statistics(
             self.backend, counts, self._step_settings, _statistics, batch.flags(), self.size, sums
         )

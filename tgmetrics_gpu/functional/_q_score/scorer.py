@@ -251,7 +251,7 @@ class Parts(NamedTuple):
     """The rows that have an id past the end of `token_classes`."""
 
 
-class QScorer(Scorer[Reader]):
+class QScorer(Scorer[_QReader]):
     name, options, size = "q_score", OptionTypes(QOptions), 7
     keys = ("answerability", "q_base", "q_score")
 
@@ -334,10 +334,14 @@ class QScorer(Scorer[Reader]):
             return QSettings(self.weights, self.delta, 0, self.base.step_settings(per_sample=True))
         return QSettings(self.weights, self.delta, self.base.size // 2)
 
+    def _base_rows(self, batches: _Batches) -> RowStatistics:
+        flags, statistics = self.base.statistics(batches.for_base, None)
+        return RowStatistics(flags, statistics, batches.selection)
+
     def parts(self, batches: _Batches) -> Parts:
         batch, base = (
             batches.for_classes,
-            RowStatistics(*self.base.statistics(batches.for_base, None), batches.selection),
+            self._base_rows(batches),
         )
         row = torch.arange(len(base.flags), device=batches.device)
         base_scores = on_tensors(_base_score)(row, base.statistics, self._step_settings())
@@ -361,7 +365,7 @@ class QScorer(Scorer[Reader]):
                 columns, answerability(classes, self.weights), base_scores, unlisted.long(), self.delta
             )
             return store_or_add(base.flags, only_scored(columns.T, base.flags).contiguous(), sums, self.backend)
-        base = RowStatistics(*self.base.statistics(batch.for_base, None), batch.selection)
+        base = self._base_rows(batch)
         counts, flags = self._counts(batch.for_classes, base), TextFlags.merged(base.flags)
         return ops.row_statistics(self.backend, counts, self._step_settings(), _statistics, flags, self.size, sums)
 

@@ -5,7 +5,6 @@ one of numbers and tuples of numbers, each with a default, on which the step is 
 """
 
 import array
-import collections
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
@@ -99,7 +98,8 @@ def _probe_arguments(step: Step) -> tuple[Any, Any, int]:
         return torch.from_numpy(rng.integers(1, 9, shape) * (rng.random(shape) < 0.7)).to(dtype)
 
     counts, settings = random(step.function.__annotations__["counts"]), step.function.__annotations__["settings"]()
-    step(written := collections.defaultdict(int), 0, _as_lists(counts), settings)
+    written: dict[int, Any] = {}
+    step(written, 0, _as_lists(counts), settings)
     return counts, settings, len(written)
 
 

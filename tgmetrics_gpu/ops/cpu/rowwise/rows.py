@@ -79,7 +79,7 @@ def _argument(value: Any) -> Any:
         return np.ascontiguousarray(value.numpy())  # Each layout would be compiled for.
     if type(value) is tuple:
         return np.array(value)
-    return value._make([_argument(each) for each in value]) if isinstance(value, tuple) else value
+    return value._make(map(_argument, value)) if hasattr(value, "_make") else value
 
 
 _settings_argument = functools.lru_cache(256, typed=True)(_argument)
