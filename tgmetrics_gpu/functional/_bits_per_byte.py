@@ -24,14 +24,7 @@ from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions
 from tgmetrics_gpu.ops.loss.label_bytes import TokenSizes
 from tgmetrics_gpu.ops.rowwise.rows import scores_step
-from tgmetrics_gpu.ops.rowwise.steps import (
-    Output,
-    Row,
-    nan_where,
-    read,
-    real,
-    write_score,
-)
+from tgmetrics_gpu.ops.rowwise.steps import Output, Row, nan_where, read, real, write_score
 from tgmetrics_gpu.text.vocabulary import vocabulary_of
 
 # With a larger share of unknown tokens, the text that is left is no longer the one that was to be measured.

@@ -7,9 +7,8 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, hides_options, lists_options
-from tgmetrics_gpu.core import FunctionOptions, Scorer, evaluate_function
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Scorer, evaluate_function
 from tgmetrics_gpu.core.formulas import Formula, PairMatches, Totals, lengths_of_pair
-from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step

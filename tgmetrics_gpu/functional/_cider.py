@@ -12,30 +12,14 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core import (
-    COCO_RULE,
-    FunctionOptions,
-    NgramTable,
-    WeighingScorer,
-    evaluate_function,
-)
-from tgmetrics_gpu.core.scorer import OptionTypes
+from tgmetrics_gpu.core import COCO_RULE, FunctionOptions, NgramTable, OptionTypes, WeighingScorer, evaluate_function
 from tgmetrics_gpu.inputs import InputOptions, Texts
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH, WEIGHT_BITS
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
 from tgmetrics_gpu.ops.ngrams.weighted import Scaling
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
-from tgmetrics_gpu.ops.rowwise.steps import (
-    Matrix,
-    Output,
-    Row,
-    fixed_mean,
-    minimum,
-    read,
-    write_fixed,
-    zero,
-)
+from tgmetrics_gpu.ops.rowwise.steps import Matrix, Output, Row, fixed_mean, minimum, read, write_fixed, zero
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 

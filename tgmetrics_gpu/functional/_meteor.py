@@ -9,8 +9,7 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, Scorer, evaluate_function
-from tgmetrics_gpu.core.scorer import OptionTypes
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Scorer, evaluate_function
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.ops.alignment.stages import Stages, Synonyms, Tokens
 from tgmetrics_gpu.ops.rowwise.rows import statistics_step

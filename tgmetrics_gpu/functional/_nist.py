@@ -9,9 +9,8 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, NgramTable, WeighingScorer, evaluate_function
+from tgmetrics_gpu.core import FunctionOptions, NgramTable, OptionTypes, WeighingScorer, evaluate_function
 from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
-from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.inputs import InputOptions, Texts, WordRule
 from tgmetrics_gpu.kernels.constants import FRACTION_BITS
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable

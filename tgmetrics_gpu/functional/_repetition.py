@@ -7,20 +7,11 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, Scorer, evaluate_function
-from tgmetrics_gpu.core.scorer import OptionTypes
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Scorer, evaluate_function
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
-from tgmetrics_gpu.ops.rowwise.steps import (
-    Output,
-    Row,
-    Vector,
-    fixed_share,
-    ngrams_in,
-    read,
-    write_fixed,
-)
+from tgmetrics_gpu.ops.rowwise.steps import Output, Row, Vector, fixed_share, ngrams_in, read, write_fixed
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 

@@ -10,9 +10,8 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core import FunctionOptions, Result, Scorer, Scores, evaluate_function
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Result, Scorer, Scores, evaluate_function
 from tgmetrics_gpu.core.formulas import PairMatches, lengths_of_pair
-from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.options import token_ids
 from tgmetrics_gpu.kernels.constants import MAX_ORDER

@@ -13,6 +13,7 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, hides_options, lists_options
 from tgmetrics_gpu.core import (
     FunctionOptions,
+    OptionTypes,
     Result,
     RowStatistics,
     Scorer,
@@ -21,7 +22,6 @@ from tgmetrics_gpu.core import (
     make_scorer,
 )
 from tgmetrics_gpu.core.formulas import Formula, mean_of
-from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.functional._bleu import BleuScorer, BleuSettings, bleu_of
 from tgmetrics_gpu.functional._meteor import MeteorScorer
 from tgmetrics_gpu.functional._q_score.answerability_script import coco_bleu, released_parts
