@@ -17,9 +17,9 @@ import tgmetrics_gpu as tg
 from benchmarks import contest, report
 from tgmetrics_gpu.ops.runtime.dispatch import backend_in_use
 
-SUITES = ("ids", "steps", "words", "overlap", "error_rates", "pairwise", "models", "sweep")
+SUITES = ("ids", "steps", "words", "overlap", "error_rates", "answers", "pairwise", "models", "sweep")
 _PACKAGES = "torch triton numba numpy torchmetrics sacrebleu bleuscore rouge-score rouge-score-rs pycocoevalcap"
-_PACKAGES += " transformers tokenizers nltk bert-score fastchrf jiwer rapidfuzz trl"
+_PACKAGES += " transformers tokenizers nltk bert-score fastchrf jiwer rapidfuzz trl math-verify"
 
 
 def machine(device: torch.device) -> dict[str, Any]:

@@ -55,17 +55,19 @@ def _last_boxed(text: str) -> tuple[int, int] | None:
 
 
 def _last_tagged(text: str) -> tuple[int, int] | None:
-    closed = _UP_TO_LAST_CLOSING_TAG.match(text)
+    closed = _UP_TO_LAST_CLOSING_TAG.match(text) if "</" in text else None
     return tagged.span(1) if closed and (tagged := _LAST_TAGGED.match(closed[1])) else None
 
 
 def final_answer(text: str) -> str:
     """What is boxed, tagged or marked last, or else the whole text."""
-    marked = _LAST_MARKED.match(text)
-    spans = [span for span in (_last_boxed(text), _last_tagged(text), marked and marked.span(1)) if span]
+    spans = [span for span in (_last_boxed(text), _last_tagged(text)) if span]
     start, end = max(spans, default=(0, len(text)))
-    # A marked line ends with a box or a tag that it stands in.
-    return text[start : min([end, *(stop for _, stop in spans if stop > start)])]
+    if marked := _LAST_MARKED.match(text, start):
+        start, end = marked.span(1)
+        # A marked line ends with a box or a tag that it stands in.
+        end = min([end, *(stop for _, stop in spans if stop >= start)])
+    return text[start:end]
 
 
 # Comparing answers
@@ -98,7 +100,7 @@ def _bare(answer: str) -> str:
     inner = text.lstrip(_AROUND + _BRACKETS).rstrip(_AROUND + _BRACKETS + _PERIODS)
     # Those of `f(x) + g(x)` or of an interval such as `[0, 1)` are part of the answer.
     is_interval = "," in inner and any(map(str.isdigit, inner)) and not _ONLY_A_NUMBER.fullmatch(inner)
-    return text if is_interval or any(bracket in inner for bracket in _BRACKETS) else inner
+    return text if is_interval or not {*_BRACKETS}.isdisjoint(inner) else inner
 
 
 def _only_number(answer: str) -> Fraction | None:
@@ -106,8 +108,11 @@ def _only_number(answer: str) -> Fraction | None:
     found = _NUMBER.search(answer)
     if not found or _NUMBER.search(answer, found.end()) or _IRRATIONAL.search(answer) or len(found[0]) > _MOST_DIGITS:
         return None
-    numerator, denominator, *_ = *(Fraction(part.replace(",", "")) for part in found.groups()[1:] if part), 1
-    return None if denominator == 0 else numerator / denominator * (-1 if found["sign"] == "-" else 1)
+    value, *denominator = [Fraction(part.replace(",", "")) for part in found.groups()[1:] if part]
+    if denominator == [0]:
+        return None
+    value = value / denominator[0] if denominator else value
+    return -value if found["sign"] == "-" else value
 
 
 def _words(answer: str) -> list[str]:
