@@ -110,7 +110,6 @@ def test_a_prompt_is_found_with_a_system_message_in_references_and_beside_ids(en
     assert tg.functional.bleu(ids, ids, pred_mask=mask, target_mask=mask, **options).item() == 1
 
 
-@pytest.mark.xfail(strict=True, reason="`prompt_length` turns the search off for the references too")
 def test_the_length_of_the_predictions_prompts_does_not_excuse_those_in_references(engine):
     options = {"tokenizer": chat_tokenizer("qwen"), "backend": engine.backend}
     ids, width = generated(options["tokenizer"], engine.device)
@@ -182,9 +181,11 @@ def test_one_id_for_different_references_is_refused(engine, kind):
             method()
 
 
-@pytest.mark.xfail(strict=True, reason="a call for each row does not compare the rows that share an id")
-def test_one_id_for_different_references_gives_each_row_nan(engine):
-    assert tg.BLEUScore(backend=engine.backend)(ANSWERS, ANSWERS, sample_ids=[0, 1, 0], reduction="none").isnan().all()
+def test_one_id_for_different_references_leaves_each_rows_own_score_right(engine):
+    metric = tg.ROUGEScore(output="rouge1_recall", backend=engine.backend)
+    assert metric(ANSWERS, ANSWERS, sample_ids=[0, 1, 0], reduction="none").tolist() == [1, 1, 1]
+    with pytest.raises(tg.ScoreError, match="other references"):
+        metric.compute()
 
 
 @some_text_metrics

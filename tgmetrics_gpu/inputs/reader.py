@@ -223,21 +223,21 @@ class Reader(BaseReader):
                 raw = Strings([""] * torch.Size(raw.shape).numel(), raw.shape, {})
             elif isinstance(raw, RawRows):
                 check_width(side.name, raw.width, "tokens")
-                raw = self._with_rule(side, raw, has_prompt, vocabulary)
+                raw = self._with_rule(side, raw, has_prompt and side is PREDS, vocabulary)
             sides[side.name] = raw
         if unit == WORDS:
             selection = Selection(selection.mask, selection.ids, selection.group, 1 << SCORED | 1 << IN_WORDS)
         return Checked(sides, selection, unit, device, vocabulary, {})
 
-    def _with_rule(self, side: Side, raw: RawRows, has_prompt: bool, vocabulary: Vocabulary | None) -> RawRows:
+    def _with_rule(self, side: Side, raw: RawRows, has_prompt_length: bool, vocabulary: Vocabulary | None) -> RawRows:
         # A mask or a prompt length says where the text begins, so an EOS there is no start token or padding.
-        leading_eos_ends = raw.mask is not None or (has_prompt and side is PREDS)
+        leading_eos_ends = raw.mask is not None or has_prompt_length
         blank, marker = self.blank if side is PREDS else (), self.answer_after
         marker_ids: tuple[int, ...] = (marker,) if type(marker) is int else ()
         answer = (marker, side is PREDS) if marker_ids else (None, False)
         status, prompt, search = None, NO_PROMPT, NO_SEARCH
         if vocabulary is not None:
-            search, marker_ids = vocabulary.search_for(self._text_marker, side is PREDS, not has_prompt)
+            search, marker_ids = vocabulary.search_for(self._text_marker, side is PREDS, not has_prompt_length)
             prompt, status = vocabulary.prompt, vocabulary.token_status(raw.device, self.newline_ids + marker_ids)
         ignore = tuple(id for id in self.ignore if id not in marker_ids) if marker_ids else self.ignore
         switches = self.keep_eos, leading_eos_ends, side.late_flag, side.unknown_flag, bool(blank)
