@@ -14,7 +14,7 @@ def _bound_device(group: Any) -> torch.device | None:
 
 
 def working_device(device: str | torch.device | None, option: str) -> torch.device:
-    """The device with its index, once a value has been read from it. By default a GPU, if there is one.
+    """The device with its index, after checking that it works. By default a GPU, if there is one.
 
     With no index, that is the GPU that the default process group is bound to, or else the current one.
     `option` is how an error spells the choice, such as `--device {}`.
@@ -31,7 +31,10 @@ def working_device(device: str | torch.device | None, option: str) -> torch.devi
 
 
 def collective_device(group: Any, default_device: torch.device) -> torch.device:
-    """The group decides, since a rank that has seen no data does not know where the others' state is."""
+    """The device on which ranks exchange tensors.
+
+    The group's back end decides it, since a rank that has seen no data does not know where the others' state is.
+    """
     if not (dist.is_available() and dist.is_initialized()):
         return default_device
     kinds = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]

@@ -10,7 +10,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _break_graph(context: Any) -> None:
-    """Under `fullgraph=True`, this message is the error's."""
+    """Break the compiled graph. Under `fullgraph=True`, PyTorch raises an error with this message instead."""
     context.graph_break(
         "tgmetrics-gpu's metrics run outside the compiled graph, which `fullgraph=True` forbids. Return the ids or "
         "logits from the compiled function and call the metric after it, or leave `fullgraph=True` out."

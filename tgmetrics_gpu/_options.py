@@ -65,7 +65,7 @@ def lists_options(function: _Function) -> _Function:
 
 
 def lists_only_options(function: _Function) -> _Function:
-    """The same without `**options` at the end. torchmetrics passes every keyword to an `update` that has that."""
+    """`lists_options`, but it hides `**options`: torchmetrics passes every keyword to an `update` that shows it."""
     signature = inspect.signature(lists_options(function))
     function.__signature__ = signature.replace(parameters=list(signature.parameters.values())[:-1])  # type: ignore[attr-defined]
     return function

@@ -9,7 +9,7 @@ from tgmetrics_gpu import _checks
 
 class Listed(NamedTuple):
     module: str
-    """Within `functional`."""
+    """The scorer's module, relative to `functional`."""
     scorer: str
     own_splitting: tuple[str, ...] = ()
     """Input options that a sweep does not pass on, because this metric splits text in its own way."""
@@ -50,5 +50,5 @@ def is_compared(key: str) -> bool:
 
 
 def higher_is_better(key: str) -> bool:
-    """Of a result by its key. Every metric for which lower is better has one result, which bears its name."""
+    """For the result with this key. Each metric for which lower is better has one result, named after the metric."""
     return key not in METRICS or scorer_type(key).higher_is_better

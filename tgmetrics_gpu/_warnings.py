@@ -25,7 +25,7 @@ class SweepWarning(UserWarning):
 
 
 def _wants_repeats(message: str, category: type[Warning]) -> bool:
-    """Whether the first of the user's filters that fits asks for something else than one warning for each place."""
+    """Whether the user's warning filters ask for anything but Python's default of one warning per line of code."""
     fitting = (
         action
         for action, text, kind, *_ in warnings.filters

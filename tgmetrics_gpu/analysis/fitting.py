@@ -94,7 +94,7 @@ def fit_q_score(
     word_classes.check_all_listed(int(parts.unlisted.sum()))
     if len(means) != len(parts.classes):
         raise ValueError(f"`ratings` must have an entry for each of {len(parts.classes)} rows, got {len(means)}.")
-    usable = ~np.isnan(means) & (parts.base.flags.cpu().numpy() & (1 << SCORED) != 0)
+    usable = ~np.isnan(means) & (parts.flags.cpu().numpy() & (1 << SCORED) != 0)
     train, test = _split(means, usable, held_out, seed)
     classes, base = parts.classes.cpu(), parts.base_scores.double().cpu().numpy()
 

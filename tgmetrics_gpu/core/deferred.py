@@ -1,4 +1,4 @@
-"""Rows that are deferred to `compute`: those with `sample_ids`, and those whose statistics need the whole corpus.
+"""Kept rows, whose summing is deferred to `compute`: rows with `sample_ids`, and rows that need the whole corpus.
 
 A state keeps them in the records that `ops/packing/record.py` describes.
 """
@@ -29,7 +29,7 @@ from tgmetrics_gpu.ops.ngrams.match import mix
 from tgmetrics_gpu.ops.packing.record import compact_pairs, join_record, row_table
 
 _ROW_FLAGS = (1 << COUNTERS) - 1
-# Rows that release 0.1 kept lack the later flags, so those must not make a repeat look like another row.
+# The flags that release 0.1 had. Only these are compared, so that a row saved by it equals the same row scored today.
 _COMPARED_FLAGS = (1 << 18) - 1
 _ID, _GROUP_INDEX, _FLAGS, _STATISTICS = range(4)
 
@@ -38,9 +38,9 @@ class DeferredRows(NamedTuple):
     table: Tensor
     """`[N, 3 + size]`: the sample id, the row's index in its group, the flags, the statistics."""
     text: KeptText | None
-    """With text, the table is on the CPU."""
+    """The rows' tokens, if their statistics need the whole corpus. `table` is then on the CPU."""
     source: Tensor | None = None
-    """The records that the rows were read from, on their own device. They are both of the text's buffers."""
+    """The records that the rows were read from, on their original device. The spans in `text` index this too."""
 
     @classmethod
     def of(cls, rows: RowStatistics) -> "DeferredRows":
@@ -69,7 +69,7 @@ class DeferredRows(NamedTuple):
         return rows[np.lexsort((table[rows, _GROUP_INDEX], table[rows, _ID]))]
 
     def deduplicated(self, scorer: Scorer) -> tuple[Tensor, ndarray]:
-        """The flags with repeated samples cleared; and with text, the rows whose references make up the corpus.
+        """The flags, cleared for repeated samples; and, if there is text, the rows whose references form the corpus.
 
         Of rows that share an id, the one with the least hash counts, so their order cannot matter.
         """
@@ -108,7 +108,7 @@ class DeferredRows(NamedTuple):
 
 
 def record_as_is(rows: RowStatistics, backend: str) -> Tensor:
-    """A batch's record on its own device, with all its padding. It takes one launch, and no wait."""
+    """A batch's record on its own device, with all its padding. It takes one launch, and no device sync."""
     return ops.write_record(backend, rows.flags, rows.statistics, rows.selection.ids, rows.selection.group, rows.text)
 
 
@@ -126,7 +126,7 @@ def encode(deferred: DeferredRows, backend: str) -> Tensor:
 
 
 def _joined(records: Sequence[Tensor]) -> Tensor:
-    """The records end to end, in one step for each device. They stay on their device if all share it."""
+    """The records concatenated. The result stays on their device if they share one, and is on the CPU otherwise."""
     by_device: dict[torch.device, list[Tensor]] = {}
     for record in records:
         if record.ndim != 1:
@@ -139,7 +139,7 @@ def _joined(records: Sequence[Tensor]) -> Tensor:
 
 
 def decode(records: Sequence[Tensor], columns: int, has_text: bool) -> DeferredRows:
-    """All the records' rows, after one wait for their device. Raises ValueError if they are damaged."""
+    """All the records' rows, after one device sync. Raises ValueError if they are damaged."""
     source = _joined(records)
     data, width = source.cpu().numpy(), _STATISTICS + columns
     tables, layouts, at = [data[:0]], [], 0
@@ -169,7 +169,10 @@ def decode(records: Sequence[Tensor], columns: int, has_text: bool) -> DeferredR
 
 
 def _read_spans(data: ndarray, sides: ndarray) -> Spans:
-    """Where one side's texts lie in `data`. `sides` has that side's place, texts and tokens for each record."""
+    """Where the predictions, or the references, lie in `data`.
+
+    `sides` has a row for each record: the offset of that side, its number of texts, and its number of tokens.
+    """
     starts, lengths = (
         np.concatenate(
             [data[:0], *(data[at + part * texts : at + (part + 1) * texts] for at, texts, _ in sides.tolist())]

@@ -25,8 +25,8 @@ from tgmetrics_gpu.ops.runtime.backends import backend_name, capturing, resolve
 Reduction = Literal["corpus", "none"]
 _REDUCTIONS = get_args(Reduction)
 _PLAIN = {bool, int, float, str, type(None)}
-_MOST_KEPT = 256
-_kept_scorers: dict[tuple, Scorer] = {}
+_MAX_CACHED = 256
+_cached_scorers: dict[tuple, Scorer] = {}
 
 
 class ReductionOption(TypedDict, total=False):
@@ -60,7 +60,7 @@ def score_by_corpus(
     sums: Tensor | None,
     device: torch.device,
 ) -> RowsUnlessSummed:
-    """`Scorer.statistics` for some kept `rows`, by the references of those in `corpus`. `flags` are all rows'."""
+    """Call `Corpus.score_kept` on the deferred rows, with their tokens on `device`."""
     _, text, source = deferred
     assert text is not None
     assert source is not None
@@ -69,9 +69,9 @@ def score_by_corpus(
 
 
 def add_kept(scorer: Scorer, deferred: DeferredRows, sums: Tensor, shard: int = 0, shards: int = 1) -> Tensor:
-    """Add kept rows to `sums`, each sample once, and return those.
+    """Add the kept rows to `sums`, each sample id once, and return `sums`.
 
-    Rows that need the corpus are scored on the device of `sums`, and only if they are in this of several equal shards.
+    Rows that need the corpus are split into `shards` equal parts. Only part `shard` is scored, on the device of `sums`.
     """
     flags, corpus = deferred.deduplicated(scorer)
     if deferred.text is None:
@@ -103,7 +103,7 @@ def host_values(scorer: Scorer, sums: Tensor) -> Tensor:
 
 
 def corpus_values(scorer: Scorer, sums: Tensor) -> Tensor:
-    """float32 `[results]` on the device of the sums, without a wait. NaN if there can be no right score."""
+    """float32 `[results]` on the device of the sums, without a device sync. NaN if there can be no right score."""
     return apply_formula(scorer, Totals.of_sums(sums), False, sums).view(-1)
 
 
@@ -176,14 +176,14 @@ def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: s
 
 
 def _scorer_for(function: Callable, scorer_type: type[Scorer], options: dict[str, Any]) -> Scorer:
-    """Making a scorer takes a fifth of a small call, so those with plain options and no model are kept."""
+    """Making a scorer takes a fifth of a small call's time, so scorers with plain options and no model are cached."""
     if not all(type(value) in _PLAIN for value in options.values()):
         return make_scorer(scorer_type, options, function)
     key = scorer_type, backend_name(options.get("backend")), repr(options)
-    if (scorer := _kept_scorers.get(key)) is None:
+    if (scorer := _cached_scorers.get(key)) is None:
         scorer = make_scorer(scorer_type, options, function)
-        if not scorer.reader.runs_model and len(_kept_scorers) < _MOST_KEPT:
-            _kept_scorers[key] = scorer
+        if not scorer.reader.runs_model and len(_cached_scorers) < _MAX_CACHED:
+            _cached_scorers[key] = scorer
     return scorer
 
 
@@ -203,12 +203,12 @@ def score_each_row(
 ) -> tuple[Result, list[bool]]:
     """The result of `reduction="none"`, and whether each row had a reference.
 
-    It warns neither of rows that had none, nor that the batch is taken for the whole corpus.
+    It gives no warning about rows without a reference, or about the batch serving as the whole corpus.
     """
     rows = score_rows(scorer, scorer.reader.read(preds, target, {}, default_device))
     sums, statistics = sum_batch(scorer, rows)
     counts = sums.tolist()
-    counts[PROMPT_IN_TEXT] = 0  # These are completions alone. A policy may well begin one as a prompt begins.
+    counts[PROMPT_IN_TEXT] = 0  # These texts are known to be completions, even if one begins like a prompt.
     check_sums(scorer, counts)
     report(counts, NO_REFERENCE)
     values, size = row_values(scorer, rows.flags, statistics), rows.flags.shape[0]

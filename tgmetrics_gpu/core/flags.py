@@ -101,12 +101,12 @@ def refuse(counts: Sequence[int]) -> None:
             "on other ranks or in a merged state. Pass strings everywhere, ids everywhere, or a `tokenizer`."
         )
     for flag in refusals(counts):
-        message = _REFUSALS[flag].format(count=f"{counts[flag]:,}", rows=count_rows(counts[flag]))
+        message = _REFUSALS[flag].format(rows=count_rows(counts[flag]))
         raise ScoreError(f"{message} A metric that has counted these needs a `reset()`.")
 
 
 def report(counts: Sequence[int], *expected: int) -> None:
-    """Warn about what the counters show, but for the `expected` flags. Call `refuse` first."""
+    """Warn about each flag that some row has, except the `expected` ones. Call `refuse` first."""
     for flag, message in _WARNINGS.items():
         if (count := counts[flag]) and flag not in expected:
             warn(message.format(rows=count_rows(count)), subject=message)

@@ -26,12 +26,12 @@ from tgmetrics_gpu.ops.rowwise.steps import (
 
 
 class Totals(NamedTuple):
-    """Statistics, of which each row is one sample's own or the sum over some samples."""
+    """A formula's input. Each row of `statistics` belongs to one sample, or is the sum over several samples."""
 
     statistics: Matrix
     rows: Vector
     rows_mask: int = -1
-    """The bits of `rows` that count the scored samples. So a sample's flags can stand for its count."""
+    """`rows & rows_mask` counts each row's scored samples. With the SCORED bit as the mask, `rows` can be flags."""
 
     @classmethod
     def of_rows(cls, statistics: Tensor, flags: Tensor) -> "Totals":
@@ -44,7 +44,7 @@ class Totals(NamedTuple):
 
     @classmethod
     def of_table(cls, table: Tensor) -> "Totals":
-        """From rows of a number of samples and then their statistics."""
+        """From a table whose first column counts the samples, and whose other columns are their statistics."""
         return cls(table[:, 1:], table[:, 0])
 
 
@@ -54,7 +54,7 @@ class AnyFormula(Protocol):
 
 
 class Formula(NamedTuple):
-    """A `scores_step` whose counts are `Totals`, and its settings."""
+    """A `scores_step` that turns `Totals` into scores, with its settings."""
 
     step: Step
     settings: Any
@@ -96,7 +96,7 @@ def lengths_of_pair(pairs: PairMatches, row: Row) -> tuple[Int, Int]:
 class MeanSettings(NamedTuple):
     results: int = 2
     has_faults: int = 1
-    """Whether the statistic after the values counts faults, any of which makes the results NaN."""
+    """Whether one more statistic follows the values and counts invalid rows. Any such row makes the results NaN."""
     needs_samples: int = 1
     """Whether the mean of no samples is NaN. Otherwise it is 0."""
 
@@ -113,5 +113,5 @@ def _means(out: Output, row: Row, counts: Totals, settings: MeanSettings) -> Non
 
 
 def mean_of(results: int, has_faults: bool = False, needs_samples: bool = False) -> Formula:
-    """For statistics that begin with each sample's results in fixed point."""
+    """The mean over the samples, for statistics that begin with each sample's `results` values in fixed point."""
     return Formula(_means, MeanSettings(results, int(has_faults), int(needs_samples)))

@@ -1,4 +1,4 @@
-"""The texts of kept rows, each with as many references as it has. Time and memory follow the tokens."""
+"""The tokens of kept rows. References are not padded, so time and memory grow only with the number of tokens."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Spans(NamedTuple):
         return Spans(self.starts[index], self.lengths[index])
 
     def rows(self, tokens: Tensor, uploaded: Sequence[Tensor] = ()) -> Rows:
-        """`uploaded` are both arrays on the device of `tokens`, unless that is the CPU."""
+        """These texts as `Rows`. If `tokens` is not on the CPU, pass `starts` and `lengths` there as `uploaded`."""
         starts, lengths = uploaded or map(torch.from_numpy, self)
         return Rows(tokens, starts, lengths, int(self.lengths.max(initial=0)), self.lengths)
 
@@ -47,7 +47,7 @@ class KeptText(NamedTuple):
     firsts: ndarray
     """The index of each row's first reference."""
     counts: ndarray
-    """Each row's references, up to the last that is present. At least 1."""
+    """Each row's number of references, up to the last one that is not empty. At least 1."""
 
     @classmethod
     def of(cls, tokens: tuple[Tensor, Tensor], preds: Spans, refs: Spans, slots: ndarray) -> "KeptText":
@@ -84,7 +84,7 @@ class KeptText(NamedTuple):
         return self.refs.take((self.firsts[rows] + counts - counts.cumsum())[owners] + np.arange(len(owners))), owners
 
     def groups(self, rows: ndarray) -> list[ndarray]:
-        """The rows in few groups, in none of which padding more than doubles the references."""
+        """Split the rows into a few groups, so that padding a group at most doubles its number of references."""
         if max(self.preds.lengths.max(initial=0), self.refs.lengths.max(initial=0)) <= _WIDE:
             return list(self._by_references(rows))
         wide = np.maximum(self.preds.lengths, np.maximum.reduceat(self.refs.lengths, self.firsts))[rows] > _WIDE

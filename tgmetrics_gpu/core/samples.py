@@ -1,4 +1,4 @@
-"""What is behind a score: the statistics of each kept row, and the scores of rows, groups and resamples."""
+"""`per_sample`, `by_group` and `interval`: the scores of rows, groups and resamples, from the kept rows."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from tgmetrics_gpu.kernels.constants import CONFLICTING_ID, COUNTERS, SCORED
 from tgmetrics_gpu.ops.rowwise.sums import only_scored
 
 Work = Callable[[int, int], Tensor]
-"""Gives one shard's part of a sum, from its number and the number of shards."""
+"""`work(shard, shards)` returns one shard's part of a sum."""
 
 
 def _score_by_corpus(
@@ -56,7 +56,7 @@ class Samples(NamedTuple):
             statistics = only_scored(deferred.statistics, flags)
         else:
             flags, statistics = _score_by_corpus(scorer, deferred, device, add_shards)
-        # A repeated row has no flag left, or only the one that says that it differed.
+        # Leave out repeated rows, which have no flag left but CONFLICTING_ID.
         order = torch.from_numpy(deferred.by_id(np.flatnonzero(flags.numpy() & ~(1 << CONFLICTING_ID))))
         rows = torch.column_stack([flags >> SCORED & 1, statistics])[order]
         return cls(scorer, deferred.ids[order], rows, evaluate.total(flags, statistics))

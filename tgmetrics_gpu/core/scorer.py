@@ -38,11 +38,11 @@ class Corpus(abc.ABC):
     """For statistics that depend on the references of all rows, such as idf. Rows are then kept until `compute`."""
 
     frozen_by: str
-    """The argument that freezes those statistics. Messages quote it."""
+    """The argument that fixes the corpus in advance, such as `table=`. Messages quote it."""
 
     @abc.abstractmethod
     def frozen_options(self, target: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-        """What to add to the metric's `options` to freeze the statistics of these references."""
+        """The options to add to the metric's `options`, so that its corpus is fixed to the references in `target`."""
 
     @abc.abstractmethod
     def rows_to_keep(self, batch: Batch) -> tuple[Tensor, Pairs]:
@@ -52,7 +52,7 @@ class Corpus(abc.ABC):
     def score_kept(
         self, text: KeptText, tokens: Tensor, corpus: ndarray, rows: ndarray, flags: ndarray, sums: Tensor | None
     ) -> RowsUnlessSummed:
-        """`Scorer.statistics` for some kept `rows`, by the references of those in `corpus`.
+        """`Scorer.statistics` for the kept rows with the indices `rows`. Those in `corpus` supply the corpus.
 
         `tokens` is the buffer of both sides, on the device that does the work. `flags` are those of all rows.
         """
@@ -61,7 +61,7 @@ class Corpus(abc.ABC):
 class Scorer(abc.ABC, Generic[_ReaderT]):
     """A metric with its settings. It has no state: functions and classes share it.
 
-    A subclass's constructor takes the input options that were given, and then all of its own.
+    A subclass's constructor takes two dicts: the input options that the user gave, and its own with their defaults.
     """
 
     name: ClassVar[str]
@@ -84,9 +84,9 @@ class Scorer(abc.ABC, Generic[_ReaderT]):
         return None
 
     def settings(self, unit: str | None = None) -> dict[str, Any]:
-        """Its own settings that change the value: all of them, or those that apply to ids or to words.
+        """The metric's own settings that change its value. With `unit`, only those that apply to ids, or to words.
 
-        Stored keys hash these, so leave a new option out at its default.
+        The keys of stored state hash these, so leave a new option out while it has its default value.
         """
         return {}
 
@@ -95,7 +95,7 @@ class Scorer(abc.ABC, Generic[_ReaderT]):
         """Return the flags and statistics of each row of a batch, or add them to `sums` if that is given."""
 
     def formula(self, per_sample: bool) -> AnyFormula:
-        """By default, the mean of values in fixed point. Where lower is better, no rows would look perfect."""
+        """By default, the mean of the rows' values. With no rows it is 0, or NaN if 0 would be a perfect score."""
         return mean_of(len(self.keys) or 1, needs_samples=not (per_sample or self.higher_is_better))
 
     def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
@@ -107,7 +107,7 @@ class Scorer(abc.ABC, Generic[_ReaderT]):
 
 
 def make_scorer(scorer_type: type[_ScorerT], options: Mapping[str, Any], caller: Callable | None = None) -> _ScorerT:
-    """From the metric's own options and its input options. An error lists those of `caller` too."""
+    """From the metric's own options and its input options. An error for an unknown one lists `caller`'s too."""
     own, shared = declared(scorer_type.options.own), declared(scorer_type.options.inputs)
     _checks.known_options(options, own | shared, caller)
     inputs = {name: value for name, value in options.items() if name in shared}

@@ -16,13 +16,13 @@ from tgmetrics_gpu.text.words import rows_by_rule
 
 
 def all_settings(scorer: Scorer, unit: str | None = None) -> dict[str, Any]:
-    """The scorer's and its reader's: all of them, or those that apply to one unit."""
+    """The settings of the scorer and its reader. With `unit`, only those that apply to ids, or to words."""
     settings = scorer.settings(unit) | scorer.reader.settings
     return {key: value for key, value in settings.items() if unit != IDS or key not in ("tok", "case")}
 
 
 def signature_of(scorer: Scorer, unit: str | None = None, counts: Sequence[int] = (0,) * COUNTERS) -> str:
-    """It names the word rules that the rows with these counters took; before there are any, the usual one."""
+    """The settings as text. It names the word rules that `counts` show were used, or the usual rule if none was."""
     unit = unit or scorer.reader.likely_unit
     settings = all_settings(scorer, unit)
     if "tok" in settings:

@@ -1,4 +1,4 @@
-"""A corpus's n-gram statistics, frozen."""
+"""`NgramTable`: the n-gram counts of a fixed corpus, for CIDEr and NIST."""
 
 import functools
 import hashlib
@@ -151,7 +151,7 @@ class NgramTable:
 
 
 def check_table(table: NgramTable, n_gram: int, reader: Reader) -> None:
-    """Whether a metric with these settings can use the table."""
+    """Raise unless a metric with these settings can use the table."""
     if table.n_gram < n_gram:
         raise ValueError(
             f"`table` counts n-grams up to order {table.n_gram}, but `n_gram` is {n_gram}. "

@@ -55,7 +55,7 @@ def _formula(out: Output, row: Row, counts: Totals, settings: BitsSettings) -> N
 
 
 class _BytesReader(LogitsReader):
-    """It also measures each label's bytes."""
+    """A `LogitsReader` that also counts each label's bytes."""
 
     def __init__(self, inputs: BackendOptions, own: BitsPerByteOptions) -> None:
         super().__init__(inputs, own)
@@ -107,7 +107,7 @@ class BitsPerByteScorer(PerplexityScorer):
         return {**super().details(sums), "bytes": sums[BYTES]}
 
     def formula(self, per_sample: bool) -> Formula:
-        # One row's share of unknown labels refuses nothing. That of the corpus does.
+        # The limit on unknown labels applies to the whole corpus, and not to a single row.
         return Formula(_formula, BitsSettings(most_unknown=1.0) if per_sample else BitsSettings())
 
 

@@ -40,7 +40,7 @@ from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 EXP, NO_SMOOTHING, FLOOR, ADD_K = range(4)
 # Each method's code, and its default `smooth_value` if it takes one.
 _SMOOTHING = {"exp": (EXP, None), "none": (NO_SMOOTHING, None), "floor": (FLOOR, 0.1), "add-k": (ADD_K, 1.0)}
-# The statistics: the prediction's length, the nearest reference's, the matches of each order, and its n-grams.
+# The statistics: the prediction's length, the nearest reference's, each order's matches, and each order's n-grams.
 LENGTH, REF_LENGTH, MATCHES = range(3)
 
 

@@ -48,7 +48,7 @@ class _Arguments(ChrfOptions, FunctionOptions): ...
 
 
 class _Matches(NamedTuple):
-    """Of characters, or of words."""
+    """The n-gram matches and the lengths, in characters or in words."""
 
     matches: Cube
     lengths: Vector
@@ -64,13 +64,13 @@ class ChrfCounts(NamedTuple):
 class ChrfSettings(NamedTuple):
     char_orders: int = 3
     orders: int = 5
-    """Of characters and then of words."""
+    """The number of all orders: first those of characters, then those of words."""
     squared_beta: float = 4.0
 
 
 @Step
 def _ngrams(length: Int, ref_length: Int, order: int) -> tuple[Int, Int]:
-    """sacrebleu forgets the prediction's n-grams of an order that the reference is too short for."""
+    """The prediction's and the reference's n-grams. As in sacrebleu, both are 0 if the reference is too short."""
     in_ref = ngrams_in(ref_length, order)
     return where(in_ref > 0, ngrams_in(length, order), 0), in_ref
 
@@ -159,7 +159,7 @@ def _add_pair_orders(sums: tuple[Real, Real, Int], row: Row, unit: PairMatches, 
 
 @scores_step
 def pair_score(out: Output, row: Row, counts: ChrfPairs, settings: ChrfSettings) -> None:
-    """For a pair of a pool, whose statistics are never stored."""
+    """For `pairwise`: the score of one pair straight from its matches, without storing its statistics."""
     sums = _add_pair_orders(_no_orders(row), row, counts.chars, settings.char_orders)
     if settings.orders > settings.char_orders:
         sums = _add_pair_orders(sums, row, counts.words, settings.orders - settings.char_orders)

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict, Unpack
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.core import COCO_RULE, FunctionOptions, NgramTable, OptionTypes, WeighingScorer, evaluate_function
+from tgmetrics_gpu.core import COCO_RULE, FunctionOptions, NgramTable, NgramWeightScorer, OptionTypes, evaluate_function
 from tgmetrics_gpu.inputs import InputOptions, Texts
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH, WEIGHT_BITS
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
@@ -64,7 +64,7 @@ def _statistics(out: Output, row: Row, counts: CiderCounts, settings: NoSettings
     write_fixed(out, 0, 1, fixed_mean(total, present * counts.orders))
 
 
-class CiderScorer(WeighingScorer):
+class CiderScorer(NgramWeightScorer):
     name, options, size, by_document = "cider", OptionTypes(CiderOptions), 2, True
 
     def __init__(self, inputs: InputOptions, own: CiderOptions) -> None:

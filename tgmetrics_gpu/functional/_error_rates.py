@@ -68,7 +68,7 @@ def _formula(out: Output, row: Row, counts: Totals, settings: RateSettings) -> N
 
 @scores_step
 def pair_score(out: Output, row: Row, counts: PairMatches, settings: NoSettings) -> None:
-    """For a pair of a pool, with its edits in the place of matches."""
+    """For `pairwise`: the rate of one pair. `counts.matches` holds the edits."""
     _, ref_length = lengths_of_pair(counts, row)
     write_score(out, 0, _rate(read(counts.matches, 0, row), ref_length))
 

@@ -68,7 +68,7 @@ class MeteorSettings(NamedTuple):
     gamma: float = 0.4
     products: int = 2
     rest_of_beta: float = 0.0
-    """A small whole beta is taken by so many `products`, which round alike on every device. Any other is here."""
+    """`beta` is `products + rest_of_beta`. A beta of 1, 2 or 3 uses multiplication, which all devices round alike."""
 
 
 @statistics_step

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, NgramTable, OptionTypes, WeighingScorer, evaluate_function
+from tgmetrics_gpu.core import FunctionOptions, NgramTable, NgramWeightScorer, OptionTypes, evaluate_function
 from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
 from tgmetrics_gpu.inputs import InputOptions, Texts, WordRule
 from tgmetrics_gpu.kernels.constants import FRACTION_BITS
@@ -49,7 +49,7 @@ class _Arguments(NistOptions, FunctionOptions): ...
 
 class NistCounts(NamedTuple):
     information: Matrix
-    """For each order, in fixed point: that of the prediction's matches."""
+    """For each order, in fixed point: the summed information of the prediction's matched n-grams."""
     lengths: Vector
     ref_lengths: Matrix
     references: int
@@ -85,15 +85,15 @@ def _formula(out: Output, row: Row, counts: Totals, settings: NistSettings) -> N
     for nth in range(settings.orders):
         ngrams = read(statistics, row, 2 * settings.orders + nth)
         information += ratio(read_fixed(statistics, row, nth, settings.orders), ngrams)
-    references_a_row = ratio(read(statistics, row, sizes + REFERENCES), samples_in(counts, row))
+    references_per_row = ratio(read(statistics, row, sizes + REFERENCES), samples_in(counts, row))
     share = ratio(
-        real(read(statistics, row, sizes + LENGTH)) * references_a_row, read(statistics, row, sizes + REF_TOKENS)
+        real(read(statistics, row, sizes + LENGTH)) * references_per_row, read(statistics, row, sizes + REF_TOKENS)
     )
     shortfall = log(where(share > 0, minimum(share, 1.0), 1.0))
     write_score(out, 0, where(share > 0, information * exp(shortfall * shortfall * settings.steepness), 0.0))
 
 
-class NistScorer(WeighingScorer):
+class NistScorer(NgramWeightScorer):
     name, options, by_document = "nist", OptionTypes(NistOptions), False
 
     def __init__(self, inputs: InputOptions, own: NistOptions) -> None:

@@ -103,7 +103,7 @@ class PerplexityScorer(Scorer[LogitsReader]):
     options = OptionTypes(PerplexityOptions, BackendOptions, LogitsOptions)
     reader_type: ClassVar[type[LogitsReader]] = LogitsReader
     vocabularies = "logits"
-    """What a label must be known to, as an error names it."""
+    """Whose vocabulary a label must be in, for the error message."""
 
     def __init__(self, inputs: BackendOptions, own: PerplexityOptions) -> None:
         super().__init__(self.reader_type(inputs, own))

@@ -45,7 +45,7 @@ from tgmetrics_gpu.ops.runtime.backends import resolve
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 from tgmetrics_gpu.text import lexicon, sentences
 
-# What a key compares, if not n-grams of its order.
+# These stand in for the n-gram order of rougeL and of rougeLsum.
 LCS, UNION = 0, -1
 BEST, AVG, POOLED, COCO = range(4)
 _ACCUMULATE = {"best": BEST, "avg": AVG, "pooled": POOLED, "coco": COCO}
@@ -106,7 +106,7 @@ class RougeSettings(NamedTuple):
     orders: tuple[int, ...] = (3, LCS, 2, UNION)
     """Each key's n-gram order, or LCS or UNION."""
     first_order: int = 2
-    """That of the first column of `matches`."""
+    """The n-gram order of the first column of `RougeCounts.matches`."""
     accumulate: int = BEST
     squared_beta: float = 1.44
     has_sentences: int = 1
@@ -136,10 +136,8 @@ def _key_values(row: Row, counts: RougeCounts, order: int, settings: RougeSettin
         own_precision, own_recall = ratio(shared, in_pred), ratio(shared, in_ref)
         own_f = f_score(own_precision, own_recall, settings.squared_beta)
         if settings.accumulate == BEST:
-            precision, recall = (
-                where(own_f > best_f, own_precision, precision),
-                where(own_f > best_f, own_recall, recall),
-            )
+            precision = where(own_f > best_f, own_precision, precision)
+            recall = where(own_f > best_f, own_recall, recall)
             best_f = maximum(own_f, best_f)
         elif settings.accumulate == COCO:
             precision, recall = maximum(precision, own_precision), maximum(recall, own_recall)
@@ -167,7 +165,11 @@ def _has_several(numbers: Vector, start: Int, length: Int) -> Int:
 
 @statistics_step
 def _statistics(out: Output, row: Row, counts: RougeCounts, settings: RougeSettings) -> None:
-    """Each key's precision, recall and F in fixed point. For Lsum: whether each side has a sentence break, and 1."""
+    """Each key's precision, recall and F in fixed point.
+
+    With rougeLsum, three more: whether the prediction has a sentence break, whether a reference has one, and 1 to count
+    the row.
+    """
     for key in range(settings.keys):
         precision, recall, f = _key_values(row, counts, read(settings.orders, key), settings)
         write_fixed(out, 3 * key, 3 * settings.keys, precision)
@@ -193,13 +195,11 @@ class RougePairSettings(NamedTuple):
 
 @scores_step
 def pair_score(out: Output, row: Row, counts: PairMatches, settings: RougePairSettings) -> None:
-    """One of `_PARTS` for a pair of a pool, rounded as a row's own is."""
+    """For `pairwise`: one pair's precision, recall or F, rounded to fixed point as a row's score is."""
     length, ref_length = lengths_of_pair(counts, row)
     shared = read(counts.matches, 0, row)
-    precision, recall = (
-        ratio(shared, ngrams_in(length, settings.order)),
-        ratio(shared, ngrams_in(ref_length, settings.order)),
-    )
+    precision = ratio(shared, ngrams_in(length, settings.order))
+    recall = ratio(shared, ngrams_in(ref_length, settings.order))
     value = f_score(precision, recall, settings.squared_beta)
     if settings.part < 2:
         value = where(zero(row) + settings.part == 0, precision, recall)
@@ -221,17 +221,8 @@ class RougeScorer(Scorer[Reader]):
         needs_text = "`use_stemmer=True`" if self.use_stemmer else None
         if self.summary and (not self.separators or self.sentence_split != "newline"):
             needs_text = "`sentence_split='punctuation'`" if self.separators else "rougeLsum without `sentence_sep_ids`"
-        with_chars = self.use_stemmer or self.summary
-        super().__init__(
-            Reader(
-                inputs,
-                WordRule("rouge", True, by_script=True),
-                None,
-                needs_text,
-                with_chars,
-                newline_ids=self.separators,
-            )
-        )
+        rule, with_chars = WordRule("rouge", True, by_script=True), self.use_stemmer or self.summary
+        super().__init__(Reader(inputs, rule, None, needs_text, with_chars, newline_ids=self.separators))
         if lost := {*self.separators} & {*self.reader.pad, *self.reader.eos, *self.reader.ignore}:
             raise ValueError(
                 f"`sentence_sep_ids` has {sorted(lost)}, which `pad_id`, `eos_id` or `ignore_ids` would remove."

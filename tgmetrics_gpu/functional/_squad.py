@@ -60,7 +60,7 @@ def _statistics(out: Output, row: Row, counts: SquadCounts, settings: NoSettings
         answers += minimum(ref_length, 1)
         equal = maximum(equal, read(counts.matches, row, reference, 1))
         f1 = maximum(f1, fixed_share(2 * read(counts.matches, row, reference, 0), length + ref_length))
-    # A question without an answer is unanswerable, so that no answer is the right one.
+    # A question without a reference answer is unanswerable, so an empty prediction is right.
     exact_match = to_fixed(real(where(answers + length == 0, 1, equal)))
     write_fixed(out, 0, 2, exact_match)
     write_fixed(out, 1, 2, maximum(f1, exact_match))
@@ -80,7 +80,7 @@ class SquadScorer(Scorer[Reader]):
 
     def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
         super().__init__(_AnswersReader(inputs, WordRule("squad", False, by_script=True)))
-        # Release 0.1 took -12 for 12, and `A` for no answer. Its sums do not show whether any row had such an answer.
+        # Release 0.1 read -12 as 12, and `A` as no answer. Its sums do not show whether any row had such an answer.
         self.revision = int(self.reader.rule.by_script)
 
     def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:

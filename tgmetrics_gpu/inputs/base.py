@@ -13,30 +13,30 @@ class BaseReader:
     takes: str
     """The kind of input: `text`, `logits` or `embeddings`."""
     likely_unit: str
-    """What the options suggest that the rows are made of, for the signature before there is data."""
+    """The unit, such as `ids` or `words`, that the options suggest. The signature shows it until there is data."""
     tokenizer: Any = None
     needs_references = True
     """False for a metric of the predictions alone. It is read with `target=None`, and ignores any other."""
     scores_empty_references = False
-    """Whether a row whose references are all empty is scored, as a silent clip is. Otherwise it is left out."""
+    """Whether a row whose references are all empty is scored, as error rates score silence, or is left out."""
     runs_model = False
-    """Whether scoring the input is so slow that even a few rows are worth sharing among the ranks."""
+    """Whether scoring runs a model. That is slow, so a sweep spreads even a few rows over the ranks."""
     rounding = 0.0
     """How far a model's rounding may move one row's value from batch to batch."""
     revision = 0
-    """Like a scorer's, for how this kind of input is read."""
+    """It rises when a release corrects how this kind of input is read. See `Scorer.revision`."""
 
     def __init__(self, backend: str | None) -> None:
         self.backend = backend_name(backend)
         self.settings: dict[str, Any] = {}
         """The input options that change the value."""
         self.first_release_settings: dict[str, Any] = {}
-        """Any of the metric's settings that the first release described otherwise. Stored keys hash those."""
+        """The metric's settings as the first release described them, where that differs. Stored keys hash these."""
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Any:
         """Check one batch. The result has a `device`, a `selection` and a `unit`."""
         raise NotImplementedError
 
     def references(self, batch: Any) -> Rows | None:
-        """`[B, R]`: what rows with one sample id must have in common, if that can be told."""
+        """The `[B, R]` references, to check that rows with one sample id share them. None if there is no such check."""
         return None

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import Tensor
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.inputs.layout import PREDS, TARGET, Strings
@@ -39,6 +38,8 @@ class Checked(NamedTuple):
 
 
 class _Settings(Protocol):
+    """What a batch needs of its `Reader`, which this module cannot import."""
+
     backend: Backend
     rule: WordRule
     with_chars: bool
@@ -48,10 +49,6 @@ class _Settings(Protocol):
     normalizer: Normalizer | None
 
     def search(self, name: str) -> Search: ...
-
-
-def _merged(flags: Tensor, more: Tensor | None) -> Tensor:
-    return flags if more is None else flags | more
 
 
 class Batch:
@@ -65,7 +62,10 @@ class Batch:
         self._table: TokenBytes | None = None  # Set if ids go straight to words, in buffers for the worst case.
 
     def with_loose_widths(self) -> "Batch":
-        """The same batch, but its rows of words may have loose widths, if that avoids a device sync."""
+        """The same batch, but it may decode ids into buffers sized for the worst case, which avoids a device sync.
+
+        The `width` of its rows is then only a loose upper bound.
+        """
         if self._vocabulary is None or self._table or callable(self.rule.tokenize) or self._reader.normalizer:
             return self
         ids = [raw for raw in self.sides.values() if isinstance(raw, RawRows)]
@@ -155,7 +155,7 @@ class Batch:
         return Choice(follows=flags if references == 1 else flags[::references])
 
     def _may_be_unspaced(self, name: str) -> bool:
-        """Whether the texts that choose this side's rule may be, as far as the host knows."""
+        """False if the host knows that the texts that choose this side's rule are all in scripts with spaces."""
         if self.device.type == "cpu":
             return True  # It only sizes the buffers of a GPU.
         name = TARGET.name if TARGET.name in self.sides and not self._pooled else name
@@ -176,7 +176,7 @@ class Batch:
         return self._words[key]
 
     def _words_of_ids(self, name: str, with_chars: bool, tokenize: str | None = None) -> DecodedWords | None:
-        """None for a side that has to be made text first."""
+        """Words straight from ids, without a device sync. None for a side that must go through `text` first."""
         raw, table = self.sides[name], self._table
         if table is None or not isinstance(raw, RawRows):
             return None
@@ -187,7 +187,7 @@ class Batch:
 
     @property
     def words(self) -> list[Words]:
-        """Each side's words with close widths, before references are repeated. Empty for bare ids."""
+        """Each side's words with tight widths, before references are repeated. Empty for bare ids."""
         return [self._words_of_text(name, self._reader.with_chars) for name in self.sides if self.unit == WORDS]
 
     def splits(self, tokenize: str | None = None) -> list[Split]:
@@ -203,7 +203,8 @@ class Batch:
         if words := self._words_of_ids(*side):
             return FlaggedRows(words.rows, words.flags)
         (rows, split), text = self._words_of_text(*side), self.text(name)
-        return FlaggedRows(rows, _merged(text.shaped(split.flags), text.flags)).repeat(self._repeat(name))
+        flags = text.shaped(split.flags)
+        return FlaggedRows(rows, flags if text.flags is None else flags | text.flags).repeat(self._repeat(name))
 
     def tokens(self) -> list[FlaggedRows]:
         """Each side's ids or words. Decoding ids waits for the device once, but see `with_loose_widths`."""
@@ -216,7 +217,7 @@ class Batch:
         return Pairs(preds.rows, refs.rows)
 
     def flags(self) -> TextFlags:
-        """What the rows' flags are made of. Without references, every row is scored."""
+        """Each side's flags, which a primitive merges into row flags. Without references, every row is scored."""
         preds, *others = self.tokens()
         if not others:
             return TextFlags.merged(preds.flags)._replace(selection=self.selection)

@@ -10,7 +10,7 @@ from tgmetrics_gpu.ops.words.search import Search
 from tgmetrics_gpu.text.answers import TAGS
 from tgmetrics_gpu.text.texts import cut
 
-# After so many completions without any answer, the expression or function itself is suspected.
+# If this many completions at the start have no answer, warn that `extract` itself may be wrong.
 _PATIENCE = 256
 _NUMBER = re.compile(r"[-+]?[\d.,/]+")
 
@@ -88,6 +88,6 @@ def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
 
 
 def _answer_span(match: re.Match[str]) -> tuple[int, int]:
-    """That of the first group that took part in the match, or of all the match if the expression has no group."""
+    """The span of the first group that took part in the match, or of the whole match if there are no groups."""
     spans = map(match.span, range(1, match.re.groups + 1) or [0])
     return next((span for span in spans if span[0] >= 0), (match.start(), match.start()))

@@ -21,7 +21,7 @@ def read_labels(labels: Any) -> Sequence[Any] | Mapping[int, Any]:
             "The index of `labels` is not 0, 1, 2 and so on, so a sample id could mean a position or an index. "
             "Pass `labels.tolist()` for positions, or `labels.to_dict()` for the index."
         )
-    values = labels if isinstance(labels, Tensor) else from_column(labels)
+    values = from_column(labels)
     if isinstance(values, Tensor | ndarray) and values.ndim == 1:
         return list(values) if getattr(values.dtype, "kind", "") in ("M", "m") else values.tolist()
     if not isinstance(values, list | tuple | range):

@@ -11,23 +11,30 @@ from torch import Tensor
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.inputs.distributed import local_tensor
-from tgmetrics_gpu.inputs.tensors import ARRAYS, SEQUENCES, as_tensor, from_column
+from tgmetrics_gpu.inputs.tensors import ARRAYS, SEQUENCES, as_mask_of, as_tensor, from_column
 from tgmetrics_gpu.kernels.constants import PRED_CUT, TARGET_CUT, UNKNOWN_IN_TARGET
 from tgmetrics_gpu.ops.packing.pack import RawRows
 from tgmetrics_gpu.text.scripts import has_unspaced_letters
 
 
 class Side(NamedTuple):
+    """One of a batch's two arguments: `preds` or `target`."""
+
     name: str
     mask_name: str
     nested: bool
     """Whether a row may hold several texts."""
     forms: str
+    """The forms that the argument may take, for error messages."""
     late_flag: int
     """The row flag for tokens after the EOS. `unknown_flag` is the one for unknown tokens."""
     unknown_flag: int
 
 
+UNSTATED_PADDING = (
+    "`{name}` holds ids whose padding is not stated, and counted padding inflates scores. "
+    "Pass `pad_id` (None if there is no padding), `tokenizer` or `{mask_name}`."
+)
 _FORMS = "token ids, or a list of B rows or strings"
 PREDS = Side("preds", "pred_mask", False, f"`[B, L]` {_FORMS}", 1 << PRED_CUT, 0)
 TARGET = Side(
@@ -104,7 +111,7 @@ def _wrong_row(side: Side, name: str, index: int, row: Any) -> TypeError:
 
 
 def _plain_strings(side: Side, rows: list | tuple) -> FlatTexts | None:
-    """The usual lists of strings, which need no look at each row."""
+    """A fast path for a list of strings, or of lists of strings. None for anything else."""
     kinds = set(map(type, rows))
     if kinds == {str}:
         return FlatTexts(list(rows), None, False)
@@ -187,19 +194,15 @@ def _ragged_rows(side: Side, flat: FlatTexts, mask: Any, device: torch.device) -
 def _dense_rows(side: Side, value: Any, mask: Any, device: torch.device) -> RawRows:
     if not isinstance(value, ARRAYS):
         hint = " Pass its `sequences`." if hasattr(value, "sequences") else ""
-        if isinstance(value, Mapping):
-            hint = (
-                " Pass its `input_ids`." if "input_ids" in value else hint or " Pass a list, in the other side's order."
-            )
-        hint = f" For a single text, pass `[{side.name}]`." if isinstance(value, str) else hint
+        if isinstance(value, str):
+            hint = f" For a single text, pass `[{side.name}]`."
+        elif isinstance(value, Mapping) and "input_ids" in value:
+            hint = " Pass its `input_ids`."
+        elif isinstance(value, Mapping):
+            hint = hint or " Pass a list, in the other side's order."
         raise TypeError(f"`{side.name}` must be {side.forms}, got {show(value)}.{hint}")
     ids = as_tensor(side.name, value, device)
-    if mask is not None:
-        mask = as_tensor(side.mask_name, mask, device, is_mask=True)
-        if mask.shape != ids.shape:
-            raise ValueError(
-                f"`{side.mask_name}` must have the shape of `{side.name}`, {list(ids.shape)}, got {list(mask.shape)}."
-            )
+    mask = as_mask_of(side.mask_name, mask, side.name, ids)
     if ids.shape == (0,):
         ids, mask = ids.view(0, 0), None
     *rows, width = ids.shape or [0]

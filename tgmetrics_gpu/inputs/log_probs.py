@@ -68,7 +68,7 @@ def _row_values(row: Any, labels: Tensor | None, device: torch.device) -> tuple[
 
 def _rows_like(name: str, value: Any, lengths: list[int], device: torch.device) -> list[Tensor]:
     """`target` or `mask`, whose rows must be as long as those of `log_probs`. Lists stay on the host."""
-    rows = value if isinstance(value, Tensor) else from_column(value)
+    rows = from_column(value)
     if not isinstance(rows, Tensor | np.ndarray | list | tuple) or not getattr(rows, "ndim", 1):
         raise TypeError(f"`{name}` must be shaped like `log_probs`, got {show(value)}.")
     if len(rows) != len(lengths):
@@ -122,11 +122,11 @@ def read_log_probs(
     """`[B, T]` or `[N]` log-probabilities, or a list of rows. `target` and `mask`, if given, are shaped alike."""
     known_options(options, declared(LogProbsOptions))
     device = find_device(log_probs, target, *options.values()) or default_device
-    mask, rows = options.get("mask"), log_probs if isinstance(log_probs, Tensor) else from_column(log_probs)
+    mask, rows = options.get("mask"), from_column(log_probs)
     if str(getattr(target, "dtype", None)).endswith("bool"):
         raise TypeError(f"`target` must hold the labels' token ids, got {show(target)}. Pass a mask as `mask=`.")
     if isinstance(rows, list | tuple):
-        rows = [row if isinstance(row, Tensor) else from_column(row) for row in rows]
+        rows = list(map(from_column, rows))
         if not any(map(_is_row, rows)):
             one_row = [None if side is None else [side] for side in (target, mask)]
             values, labels, mask = _read_lists([rows], one_row[0], one_row[1], device)

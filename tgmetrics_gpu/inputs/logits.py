@@ -12,7 +12,7 @@ from tgmetrics_gpu._checks import known_options, real, show
 from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu.inputs.options import Array, SampleOptions
 from tgmetrics_gpu.inputs.samples import read_selection
-from tgmetrics_gpu.inputs.tensors import as_floats, as_tensor, find_device
+from tgmetrics_gpu.inputs.tensors import as_floats, as_mask_of, as_tensor, find_device
 from tgmetrics_gpu.ops.loss.hidden import OutputLayer
 from tgmetrics_gpu.ops.rowwise.flags import Selection
 
@@ -79,13 +79,7 @@ def read_logits(
             f"`target` must have a label for each position of `{name}`, {list(outputs.shape[:-1])}, "
             f"got {list(labels.shape)}.{hint}"
         )
-    mask = options.get("attention_mask")
-    if mask is not None:
-        mask = as_tensor("attention_mask", mask, device, is_mask=True)
-        if mask.shape != labels.shape:
-            raise ValueError(
-                f"`attention_mask` must have the shape of `target`, {list(labels.shape)}, got {list(mask.shape)}."
-            )
+    mask = as_mask_of("attention_mask", options.get("attention_mask"), "target", labels)
     return as_batch(outputs, labels, mask, options)
 
 

@@ -22,7 +22,8 @@ def _is_bad(name: str, mask: Tensor, is_batch: bool) -> Tensor:
     # `(1 - mask) * -1e9`, the usual additive mask, is -0.0 throughout if nothing is masked.
     # Beside a 1, a -0.0 is a zero like any other, as `round()` gives.
     ones = mask == 1
-    # It may also be 0.0 throughout. As `pred_mask` that would score 0; as any other mask it leaves no row to score.
+    # An additive mask may also be 0.0 throughout. That is refused only for `pred_mask`, where it would give a score
+    # of 0. Any other mask of zeros leaves no row to score.
     suspect_zeros = mask.signbit() | (name == "pred_mask" and is_batch)
     return (~ones & ((mask != 0) | (suspect_zeros & ~ones.any()))).any()
 

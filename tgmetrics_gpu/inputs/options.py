@@ -72,7 +72,7 @@ class Options(InputOptions, BatchOptions):
 
 
 def token_id(name: str, value: object, *, least: int = -(2**63)) -> int:
-    """One id, as the int64 with its bit pattern."""
+    """One id, as an int64. An unsigned id of 2^63 or more keeps its bit pattern."""
     if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
         value = value.item()
     number = _checks.integer(name, value, least=least)

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.inputs.batch import Batch
-from tgmetrics_gpu.inputs.layout import PREDS, as_list, is_text
+from tgmetrics_gpu.inputs.layout import PREDS, UNSTATED_PADDING, as_list, is_text
 from tgmetrics_gpu.inputs.reader import Reader
 from tgmetrics_gpu.inputs.tensors import ARRAYS, as_tensor, find_device
 from tgmetrics_gpu.ops.packing.pack import RawRows
 from tgmetrics_gpu.ops.words.search import Search
 from tgmetrics_gpu.text.words import WordRule
 
-# The only side of a batch whose candidates are their own references.
+# The name of a batch's only side, if its candidates are also its references.
 BOTH = "candidates"
 
 
@@ -41,7 +41,7 @@ class Normalized(str):
 
 
 class _CandidateReader(Reader):
-    """A copy of a reader that cuts strings to their answers under any name."""
+    """A copy of a reader that cuts the thoughts off every side's strings as it does for `preds`."""
 
     def __init__(self, reader: Reader) -> None:
         vars(self).update(vars(reader))
@@ -56,7 +56,7 @@ class GivenPools(NamedTuple):
     sources: int
     candidates: PoolSide
     references: PoolSide | None
-    """None if they are the candidates, after those have lost their prompts, thoughts and CTC repeats."""
+    """None if the candidates serve as references, without their prompts, thoughts and CTC repeats."""
     prompt_length: Any
     """None, one number, or a flat array with one for each source or each candidate."""
     device: torch.device
@@ -83,7 +83,7 @@ class GivenPools(NamedTuple):
         return Batch(reader, checked, rule, pooled=True)
 
     def candidates_as_references(self, reader: Reader) -> PoolSide:
-        """What counts of each candidate, in a form that can be passed as `target`."""
+        """The scored part of each candidate, in a form that can be passed as `target`."""
         if not _cuts_candidates(reader, self.prompt_length):
             return self.candidates
         batch, size = self.as_batch(reader), self.candidates.size
@@ -108,7 +108,7 @@ def _check_pool(name: str, source: int, pool: Any) -> None:
 
 
 def _flatten(name: str, value: Any) -> tuple[Any, tuple[int, int], bool]:
-    """All texts in order; the sources and the texts of each; and whether rows came stacked, and so may be padded."""
+    """All texts in order; the shape `(sources, texts per source)`; and whether rows came stacked, so may be padded."""
     value = as_list(name, value)
     if isinstance(value, ARRAYS) and value.ndim == 3:
         sources, size, width = value.shape
@@ -144,10 +144,7 @@ def _flatten(name: str, value: Any) -> tuple[Any, tuple[int, int], bool]:
 def _read_side(name: str, value: Any, mask_name: str, mask: Any, knows_padding: bool) -> tuple[int, PoolSide]:
     texts, shape, stacked = _flatten(name, value)
     if mask is None and stacked and not knows_padding:
-        raise ValueError(
-            f"`{name}` holds ids whose padding is not stated, and counted padding inflates scores. "
-            f"Pass `pad_id` (None if there is no padding), `tokenizer` or `{mask_name}`."
-        )
+        raise ValueError(UNSTATED_PADDING.format(name=name, mask_name=mask_name))
     if mask is not None:
         mask, mask_shape, _ = _flatten(mask_name, mask)
         if mask_shape != shape:
@@ -157,7 +154,7 @@ def _read_side(name: str, value: Any, mask_name: str, mask: Any, knows_padding: 
 
 
 def _checked_mask(name: str, mask: Any) -> Any:
-    """A metric's call would put off checking floats on a GPU until `compute`, which never comes here."""
+    """Check a float mask now. A metric would leave that to `compute` on a GPU, and `pairwise` never calls that."""
     if isinstance(mask, list):
         return [_checked_mask(name, row) if isinstance(row, Tensor) else row for row in mask]
     return as_tensor(name, mask, mask.device, is_mask=True) if isinstance(mask, Tensor) else mask

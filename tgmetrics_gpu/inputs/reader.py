@@ -1,4 +1,4 @@
-"""The gate for text metrics: every batch is checked here, and its EOS policy decided."""
+"""The reader of text metrics: it checks each batch, and decides how padding and EOS tokens are treated."""
 
 import functools
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ from tgmetrics_gpu.text.words import WordRule
 
 # Readers that differ in these alone can share a checked batch. The tokenizer is compared by identity.
 _WORD_SETTINGS = ("rule", "with_chars", "settings", "first_release_settings", "needs_text", "tokenizer")
-_pack_rule = functools.cache(PackRule)  # Finding one is quicker than making one.
+_pack_rule = functools.cache(PackRule)  # A look-up is quicker than making a new rule.
 _search_in_strings = functools.cache(answers.search_for)
 
 
@@ -39,10 +39,10 @@ class Reader(BaseReader):
 
     Args:
         default_rule: The metric's own word rule.
-        table_unit: The unit of the table that it scores by.
-        needs_text: What in the metric cannot work on bare ids, if anything.
+        table_unit: The `unit` of the metric's `NgramTable`, if it has one.
+        needs_text: The name of what cannot work on bare ids (ids without a tokenizer), if anything. Errors quote it.
         with_chars: Whether the metric looks at the characters of words.
-        bare_ids_too: Whether bare ids may stand beside strings, for a metric that can make ids of those.
+        bare_ids_too: Whether one side may be bare ids and the other strings, for a metric that tokenizes strings.
         newline_ids: A tokenizer's ids that are to be decoded as a newline.
     """
 
@@ -102,13 +102,9 @@ class Reader(BaseReader):
     def _check_marker(self, marker: str | int, vocabulary: Vocabulary | None) -> None:
         if isinstance(marker, int) and self.needs_text:
             raise TypeError(f"{self.needs_text} needs text, so `answer_after` must be a string, got {marker}.")
-        ids = (
-            (marker,)
-            if isinstance(marker, int)
-            else vocabulary.search_for(marker, True, False)[1]
-            if vocabulary
-            else ()
-        )
+        ids: tuple[int, ...] = (marker,) if isinstance(marker, int) else ()
+        if isinstance(marker, str) and vocabulary:
+            _, ids = vocabulary.search_for(marker, True, False)
         for id in set(ids) & {*self.eos, *self.pad, *self.blank}:
             raise ValueError(
                 f"`answer_after` is {marker!r}, but the id {id} is an EOS, padding or the CTC blank, so no answer can "
@@ -120,9 +116,8 @@ class Reader(BaseReader):
         given = {"tokenizer": tokenizer, "pad": self.pad, "eos": eos, "keep_eos": self.keep_eos, "ignore": self.ignore}
         always = {"tok": self.rule.name, "case": "lc" if self.rule.lowercase else "mixed"}
         given |= {"ctc": blank, "normalize": self.normalizer and self.normalizer.name}
-        given["after"] = (
-            "no" if self.answer_after is False else self.answer_after is not None and repr(self.answer_after)
-        )
+        if self.answer_after is not None:
+            given["after"] = "no" if self.answer_after is False else repr(self.answer_after)
         return always | {name: value for name, value in given.items() if value}
 
     def vocabulary(self, thorough: bool = False) -> Vocabulary | None:
@@ -146,17 +141,10 @@ class Reader(BaseReader):
             name: value for name, value in options.items() if value is not None or name not in declared(BatchOptions)
         }
         # The key has every attribute but the word settings, so that a new option is part of it automatically.
-        settings = [item for item in vars(self).items() if item[0] not in _WORD_SETTINGS]
-        key = (
-            *settings,
-            self.settings.get("after"),
-            bool(self.needs_text),
-            self.needs_references,
-            default_device,
-            *given,
-        )
-        arguments = preds, target, *given.values()
-        return cached(key, (self.tokenizer, *arguments), self._check, preds, target, options, default_device)
+        settings: list[Any] = [item for item in vars(self).items() if item[0] not in _WORD_SETTINGS]
+        settings += [self.settings.get("after"), bool(self.needs_text), self.needs_references, default_device]
+        arguments = self.tokenizer, preds, target, *given.values()
+        return cached((*settings, *given), arguments, self._check, preds, target, options, default_device)
 
     def read_references(self, target: Any, mask: Any, default_device: torch.device, name: str = TARGET.name) -> Batch:
         """A batch of references alone."""
@@ -191,10 +179,7 @@ class Reader(BaseReader):
     def _find(self, side: Side, value: Any, mask: Any, device: torch.device) -> RawRows | Strings:
         raw, padded = cached((side, device), (value, mask), layout.find_rows, side, value, mask, device)
         if padded and mask is None and not self.padding_stated and not (self.blank and side is PREDS):
-            raise ValueError(
-                f"`{side.name}` holds ids whose padding is not stated, and counted padding inflates scores. "
-                f"Pass `pad_id` (None if there is no padding), `tokenizer` or `{side.mask_name}`."
-            )
+            raise ValueError(layout.UNSTATED_PADDING.format(name=side.name, mask_name=side.mask_name))
         return raw
 
     def _choose_unit(self, raws: dict[Side, RawRows | Strings]) -> str | None:
@@ -247,12 +232,10 @@ class Reader(BaseReader):
 
     @property
     def _text_marker(self) -> str | bool:
-        """`answer_after` as `answers.search_for` takes it. A metric without references takes a thought for text."""
-        return (
-            self.answer_after
-            if isinstance(self.answer_after, str)
-            else self.answer_after is None and self.needs_references
-        )
+        """`answer_after` as `answers.search_for` takes it. By default, a metric without references keeps thoughts."""
+        if isinstance(self.answer_after, str):
+            return self.answer_after
+        return self.answer_after is None and self.needs_references
 
     def search(self, name: str) -> Search:
         """What cuts the strings of `preds`, or of the references, down to their answers."""

@@ -123,6 +123,14 @@ def as_tensor(name: str, value: Any, device: torch.device, *, is_mask: bool = Fa
     return torch.from_numpy(np.require(value, native, ["C", "W", "A", "E"]).view(native)).to(device)
 
 
+def as_mask_of(name: str, mask: Any, ids_name: str, ids: Tensor) -> Tensor | None:
+    """An optional mask, which must have the shape of `ids`. The names are those of the two arguments."""
+    mask = None if mask is None else as_tensor(name, mask, ids.device, is_mask=True)
+    if mask is not None and mask.shape != ids.shape:
+        raise ValueError(f"`{name}` must have the shape of `{ids_name}`, {list(ids.shape)}, got {list(mask.shape)}.")
+    return mask
+
+
 def as_floats(name: str, value: Any, device: torch.device) -> Tensor:
     """Logits, embeddings or weights, cut off from autograd."""
     if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.itemsize <= 8:

@@ -45,7 +45,7 @@ def choose_rule(
 
 
 def asks_for_words(options: InputOptions, table_unit: str | None) -> str | None:
-    """The first of the options that makes no sense on bare ids."""
+    """The first given option that cannot work on bare ids, as an error names it. None if there is none."""
     reasons = {
         "`tokenizer`": options.get("tokenizer") is not None,
         "`tokenize`": options.get("tokenize") is not None,

@@ -58,13 +58,13 @@ class MetricOptions(TypedDict, total=False):
 
 
 def _snapshot(option: Any) -> Any:
-    """An option as it is now, so that a pickle still has this value after the user has changed or used up theirs."""
+    """A copy of a mutable option or an iterator, so that a pickle has the value that the metric was made with."""
     if isinstance(option, Iterator | KeysView | ValuesView):
         return list(option)
     return copy.copy(option) if type(option) in (list, dict, set) else option
 
 
-def _unlike_any_other(records: list[Tensor]) -> list[Tensor]:
+def _never_grouped(records: list[Tensor]) -> list[Tensor]:
     """The list in a type of its own, which keeps a collection from putting this metric in a compute group.
 
     A collection groups metrics whose states have the same names, types and values after one batch, and then updates
@@ -90,7 +90,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
     _saves_total = False
     """True within `sync_context` in a single process, which has nothing to sync."""
     _steps = 0
-    """The calls under `dist_sync_on_step` since the last collective. All but the latest had their batch refused."""
+    """The calls under `dist_sync_on_step` since the last collective. All but the latest raised an error."""
     _in_step = False
     """Whether a call is running a subclass's own `update` and `compute` on one batch."""
     _step_rows: list[Tensor] | None = None
@@ -136,11 +136,11 @@ class ScoreMetric(Metric, Generic[ResultT]):
     # Adding batches
 
     def _default_device(self) -> torch.device:
-        """For a batch that holds no tensor."""
+        """The device for a batch that holds no tensor, such as lists of strings."""
         return torch.get_default_device() if self._device.type == "meta" else self._device
 
     def _prepare(self, preds: Any, target: Any, options: dict[str, Any]) -> Tensor | None:
-        """Convert a batch's masks. Returns whether one is bad, as a tensor, if only the device knows that."""
+        """Turn float masks on an accelerator into booleans. If there are any, a 0-d tensor tells if one is invalid."""
         if self._in_bootstrapper:
             bootstrapper.check_batch(self.scorer, preds, target, options)
         return convert_without_wait(options) if options else None
@@ -314,7 +314,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
             self.__dict__["_steps"] = self._steps + 1
 
     def _step_call(self, is_empty: bool) -> Call:
-        """An empty batch may stand in for one that was just refused, so it may belong to the step before."""
+        """This rank's step number. An empty batch may replace a refused one, and so belong to the step before."""
         step = max(self._steps, 1)
         return Call(collectives.STEP, step - is_empty, step)
 
@@ -333,7 +333,8 @@ class ScoreMetric(Metric, Generic[ResultT]):
             if scorer.corpus and not self.dist_sync_fn:
                 sum_shards = functools.partial(self._ranks().sum_shards, default_device=self._device)
         elif state.origin.fingerprint:
-            # A score of one rank's rows is meant only on that rank, or in a single process that was told not to sync.
+            # The state was loaded from a checkpoint, and may hold only one rank's rows. Scoring those alone is right
+            # only on that same rank, or in a single process with `sync_on_compute=False`.
             own = own_share(self.process_group)
             if state.origin.share != own and (self.sync_on_compute or own != UNKNOWN):
                 check_each_row_once(scorer.name, [state.origin])
@@ -444,7 +445,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         self.__dict__.update(_state=step, _to_sync=self.dist_sync_on_step, _step_rows=rows, _in_step=True)
         try:
             self.update(*args, **options)
-            value = self.compute() if rows is None else self._joined(rows, (*args, options.get("preds"))[0])
+            value = self.compute() if rows is None else self._row_results(rows, (*args, options.get("preds"))[0])
             if starts_empty:  # Not every kind of state can be merged, so the batch goes through `update` again.
                 self._set_states(added)
                 self._state.clear()
@@ -461,7 +462,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         self.__dict__["_forward_cache"] = value
         return value
 
-    def _joined(self, rows: list[Tensor], preds: Any) -> Any:
+    def _row_results(self, rows: list[Tensor], preds: Any) -> Any:
         """The values that a subclass's `update` collected, if they line up with the rows that it was given."""
         scored = sum(values.shape[1] for values in rows)
         if not rows or (isinstance(preds, Sized) and not isinstance(preds, str | Mapping) and scored != len(preds)):
@@ -492,7 +493,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         if name not in (*self._names, *self._checkpoints.names, *self._checkpoints.keys):
             return super().__getattr__(name)
         if name.startswith("kept"):
-            return _unlike_any_other(self._state.records)
+            return _never_grouped(self._state.records)
         return self._checkpoints.sums_under(name, self._state)
 
     @outside_compile
@@ -633,9 +634,8 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def __getstate__(self) -> dict[str, Any]:
         packed = pickled.pack(self._options, self._state, self._unsynced)
         dropped = (*_UNPACKED, "_saves_total", "_steps", "_in_step", "_step_rows")
-        return {name: value for name, value in super().__getstate__().items() if name not in dropped} | {
-            _PACKED: packed
-        }
+        attributes = {name: value for name, value in super().__getstate__().items() if name not in dropped}
+        return attributes | {_PACKED: packed}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         if _PACKED not in attributes:

@@ -1,7 +1,7 @@
 """Refusing the batches that torchmetrics' `BootStrapper` would resample wrongly.
 
-It indexes the first dimension of each tensor that it is given, and passes anything else on as it is. A batch does not
-show that, and the wrapper tells its metrics nothing, so a metric looks at who is copying it.
+It indexes the first dimension of each tensor that it is given, and passes anything else on as it is. The wrapper does
+not tell its metrics that they are wrapped, so a metric looks at the call stack when it is copied.
 """
 
 import sys

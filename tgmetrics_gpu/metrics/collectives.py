@@ -35,7 +35,7 @@ class Call(NamedTuple):
     kind: int
     earliest_step: int = 0
     latest_step: int = 0
-    """For a STEP: the range that its number may lie in, counted from the last collective.
+    """For a STEP: the step's number since the last collective lies between `earliest_step` and `latest_step`.
 
     It is above 1 if this rank's earlier batches were refused, which kept it out of their collectives.
     """

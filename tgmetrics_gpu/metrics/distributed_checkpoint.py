@@ -1,6 +1,6 @@
-"""Two things that `torch.distributed.checkpoint` has no hook for. Both look at the function that is calling.
+"""Workarounds for `torch.distributed.checkpoint`, which has no hook for state that changes size or is no buffer.
 
-They rely on PyTorch's internals, so `check_pytorch` raises if those have changed.
+They inspect the calling function in PyTorch's internals, so `check_pytorch` raises if those have changed.
 """
 
 import functools

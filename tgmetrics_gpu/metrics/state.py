@@ -150,13 +150,13 @@ class State:
             self.sums.sub_(sums)
             raise
 
-    # Questions. They all wait for the device.
+    # Reading the state. These methods wait for the device.
 
     def has_rows(self) -> bool:
         return not self.sums.is_meta and (any(map(len, self.records)) or bool(self.sums.any()))
 
     def fingerprint(self, share: Share, others_may_have_rows: bool = False) -> int:
-        """The `Origin.fingerprint` of this state if it is saved as that share."""
+        """The `Origin.fingerprint` that this state gets when it is saved as `share`."""
         if self.has_rows() or (others_may_have_rows and share.ranks > 1 and not self.sums.is_meta):
             return hash_of(share, [self.sums, *self.records])
         return 0

@@ -43,7 +43,7 @@ class TextMetric(ScoreMetric[ResultT]):
     ) -> ResultT:
         """`update`, and return this rank's score for this batch; with `reduction="none"`, `[B]` scores of its rows.
 
-        What only the values show is reported by `compute`, so that this need not wait for the device.
+        Warnings and errors that depend on the tensors' values come from `compute`, to avoid a device sync here.
         """
         return self._read_and_forward(preds, target, options, reduction)
 

@@ -1,4 +1,4 @@
-"""Decoding by the tokenizer's own `decode`, on the host, where no table can stand for it.
+"""Decoding by the tokenizer's own `decode`, on the host, if a table of each id's bytes cannot replace it.
 
 Nothing is assumed of the vocabulary. `decode` gets every id that the input options leave, special ones too.
 """
@@ -17,7 +17,7 @@ from tgmetrics_gpu.ops.words.search import Search
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.tokenizers import Tokenizer
 
-# No vocabulary is as large. `decode` may know more ids than the tokenizer's length says, as FSMT's does.
+# More ids than any vocabulary has. `decode` may know more ids than the tokenizer's length says, as FSMT's does.
 _MAX_IDS = 2**21
 
 

@@ -1,4 +1,4 @@
-"""What the host computes for each word, such as its stem, kept on the device so that only new words go to the host."""
+"""A cache on the device for what the host computes for each word, such as its stem. Only new words go to the host."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -62,7 +62,7 @@ def _distinct(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Lexicon:
-    """An int64, or a list of them, for each word. Past `limit` words on a device, it starts again."""
+    """Caches an int64, or a list of them, for each word. A device's cache is emptied when it passes `limit` words."""
 
     def __init__(
         self, describe: Callable[[list[str]], Tensor | Rows], limit: int = 2**19, eos_value: int = EOS_WORD
@@ -81,7 +81,7 @@ class Lexicon:
         return self._known.get(device) or self._known.setdefault(device, _Known.nothing(device))
 
     def _learn(self, split: Split) -> _Known:
-        """What is known, with every word of the split in it."""
+        """Add the split's new words to the cache, and return it."""
         device, positions = split.words.device, split.rows().slots()
         ids, index = (torch.from_numpy(part).to(device) for part in _distinct(split.words[positions].cpu().numpy()))
         known = self._known_on(device)
@@ -100,7 +100,7 @@ class Lexicon:
 
 
 def look_up(backend: str, requests: Sequence[tuple[Lexicon, Split]]) -> list[Found]:
-    """The words of each split, which must have its characters, in its lexicon. With no new word this waits once."""
+    """Look up each split's words, which need their characters. If no word is new, this takes one device sync."""
     if not requests:
         return []
     sizes = [len(split.lengths) for _, split in requests]

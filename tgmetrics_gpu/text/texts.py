@@ -47,7 +47,7 @@ class TextBatch(NamedTuple):
         return per_text if len(self.shape) == 1 else per_text.view(*self.shape)
 
     def with_flags(self, flags: Tensor | None) -> "TextBatch":
-        """With these row flags besides its own."""
+        """A copy with these row flags added to its own."""
         return self if flags is None else self._replace(flags=flags if self.flags is None else flags | self.flags)
 
     def strings(self) -> list[str]:
@@ -118,7 +118,10 @@ def cut(strings: list[str], search: Search) -> tuple[list[str], list[int]]:
 def _cut_and_normalize(
     strings: list[str], search: Search, normalize: Callable[[str], str]
 ) -> tuple[list[str], list[int]]:
-    """A thought is cut first, since `normalize` may spoil its tags. A named marker is first sought in the result."""
+    """A thought is cut first, since `normalize` may spoil its tags.
+
+    But a marker that the user named is first looked for in the normalized text.
+    """
     closing = [mark.text.decode() for mark in search.marks if mark.role == CLOSES]
     has_marker = {}
     if len(closing) == 1:

@@ -22,7 +22,7 @@ _IDS_PAST_THE_END = 8
 
 
 class UnsupportedDecoderError(Exception):
-    """A table of bytes cannot stand for this tokenizer's `decode`."""
+    """A table of bytes cannot replace this tokenizer's `decode`."""
 
 
 def _decoder_steps(tokenizer: Tokenizer) -> list[str]:

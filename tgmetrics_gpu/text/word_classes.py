@@ -74,7 +74,7 @@ def _traits(words: list[str]) -> Tensor:
 
 
 def _by_rule(words: list[str]) -> Tensor:
-    """What `ops.tag_words` takes as `ruled`."""
+    """For `ops.tag_words`: each word's lower-case id, its class as a first word, and its class elsewhere, in bits."""
     traits, lower_case = _traits(words), word_ids([word.lower() for word in words])
     return (lower_case << TAG_BITS | classify(traits, True) & TAG) << TAG_BITS | classify(traits, False) & TAG
 

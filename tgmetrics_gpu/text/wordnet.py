@@ -53,7 +53,7 @@ def _read_whole(folder: Any, name: str) -> bytes:
 
 
 def _gather(values: np.ndarray, bounds: np.ndarray, rows: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, ...]:
-    """These rows end to end, where row `i` is `values[bounds[i] : bounds[i + 1]]`; and each value's row's owner."""
+    """These rows end to end, where row `i` is `values[bounds[i] : bounds[i + 1]]`; and `owners`, for each value."""
     starts, sizes = bounds[rows], bounds[rows + 1] - bounds[rows]
     return values[np.repeat(starts - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum())], np.repeat(owners, sizes)
 

@@ -1,4 +1,4 @@
-"""BERTScore's greedy matching (Zhang et al. 2020), from embeddings that are at hand."""
+"""BERTScore's greedy matching (Zhang et al. 2020), on token embeddings that are already computed."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, overload

@@ -17,13 +17,13 @@ def plot_pair(scorer: BertScorer, prediction: str, reference: str, device: torch
         raise TypeError(f"`prediction` and `reference` must be strings, got {_checks.show((prediction, reference))}.")
     encoder = scorer.encoder
     rows = encoder.encode([prediction, reference], (2,), encoder.device_for(device))
-    lengths, most = rows.lengths.tolist(), min(_MOST_PLOTTED, encoder.room)
+    lengths, most = rows.lengths.tolist(), min(_MOST_PLOTTED, encoder.max_tokens)
     if not all(0 < length <= most for length in lengths):
         raise ValueError(
             f"Each text must have from 1 to {most} tokens to be plotted, got {lengths[0]} and {lengths[1]}."
         )
-    vectors, ids, starts = encoder.embed(encoder.fit(rows, "prediction` or `reference"), 2, lambda tokens: None)
-    spans = [slice(start, start + length + encoder.specials) for start, length in zip(starts, lengths, strict=True)]
+    vectors, ids, starts = encoder.embed(encoder.truncate(rows, "prediction` or `reference"), 2, lambda tokens: None)
+    spans = [slice(start, start + length + encoder.num_specials) for start, length in zip(starts, lengths, strict=True)]
     down, across = (torch.nn.functional.normalize(vectors[span].float(), dim=1) for span in spans)
     cosines = (down @ across.T).cpu().numpy()
     labels = [[literal(encoder.tokenizer.decode([id]).strip()) for id in ids[span].tolist()] for span in spans]

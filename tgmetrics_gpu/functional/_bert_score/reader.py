@@ -52,21 +52,21 @@ class EncoderReader(Reader):
             text = batch.text(name)
             given = [string.lower() for string in text.strings()] if self.rule.lowercase else text.strings()
             rows, flags = encoder.encode(given, text.shape, batch.device), text.flags
-        found = (rows.lengths > encoder.room) * (1 << TRUNCATED)
-        fitted = encoder.fit(rows, name, are_bare_ids)
-        # The references show the language, since an untrained model writes in any script.
+        found = (rows.lengths > encoder.max_tokens) * (1 << TRUNCATED)
+        truncated = encoder.truncate(rows, name, are_bare_ids)
+        # The language is judged by the references, since an untrained model may write in any script.
         shows_language = name == list(batch.sides)[-1]
         if name != "idf" and (are_bare_ids or shows_language):
             found |= self._unsuitable(rows, given, shows_language)
-        return FlaggedRows(fitted, found if flags is None else flags | found)
+        return FlaggedRows(truncated, found if flags is None else flags | found)
 
     def _unsuitable(self, rows: Rows, given: list[str] | RawRows, shows_language: bool) -> Tensor:
         """The flags of texts that the encoder cannot score. `rows` were made from the `given` strings or bare ids."""
         tests, tokens, flags = self.encoder.suitability, rows.tokens.tolist(), []
-        are_t5s = tests.end_as_t5s(given) if isinstance(given, RawRows) else None
+        have_t5_eos = tests.have_t5_eos(given) if isinstance(given, RawRows) else None
         for at, (start, length) in enumerate(torch.stack([rows.starts, rows.lengths], -1).view(-1, 2).tolist()):
             ids = tokens[start : start + length]
-            found = (are_t5s is not None and (are_t5s[at] or tests.are_foreign(ids))) << FOREIGN_IDS
+            found = (have_t5_eos is not None and (have_t5_eos[at] or tests.are_foreign(ids))) << FOREIGN_IDS
             if shows_language and not found:
                 text = given[at] if isinstance(given, list) else tests.decode(ids)
                 found |= tests.is_unreadable(ids, text) << UNREADABLE

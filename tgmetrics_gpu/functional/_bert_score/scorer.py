@@ -59,7 +59,7 @@ class Embedded(NamedTuple):
 
     vectors: Tensor
     weights: Tensor
-    """Of each vector."""
+    """The weight of each vector, such as its token's idf."""
     starts: np.ndarray
     sizes: np.ndarray
     """Each text's number of vectors, with those of special tokens. 0 for an empty text."""
@@ -182,7 +182,10 @@ class BertScorer(GreedyScorer, Corpus):
     def embed(
         self, texts: Rows, hashes: np.ndarray, lengths: np.ndarray, advance: Callable, weights: dict | None = None
     ) -> Embedded:
-        """Embed each distinct text once. One must have a token. `weights` are each id's by device, if not its own."""
+        """Embed each distinct text once. At least one text must have a token.
+
+        `weights` maps a device to the weight of each id there. By default they are the scorer's own.
+        """
         weights, present = weights or self._weights, lengths > 0
         if texts.device not in weights:
             weights[texts.device] = weights[_CPU].to(texts.device)
@@ -191,7 +194,7 @@ class BertScorer(GreedyScorer, Corpus):
         vectors, ids, begins = self.encoder.embed(flat.select(np.flatnonzero(present)[first]), self.batch_size, advance)
         starts = np.zeros_like(lengths)
         starts[present] = begins[inverse]
-        return Embedded(vectors, weights[texts.device][ids], starts, (lengths + self.encoder.specials) * present)
+        return Embedded(vectors, weights[texts.device][ids], starts, (lengths + self.encoder.num_specials) * present)
 
     def _score_chunk(self, embedded: Embedded) -> Tensor:
         (vectors, token_weights, starts, sizes), sides = embedded, []

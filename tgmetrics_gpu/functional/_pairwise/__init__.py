@@ -1,1 +1,1 @@
-"""All pairs of a pool of texts: `pairwise` with its routes, and `self_bleu`."""
+"""`pairwise` and `self_bleu`, which compare all texts of a pool: the candidates and references of one source."""

@@ -1,4 +1,4 @@
-"""The routes of the metrics that count matches. Each text is decoded and split once.
+"""Fast routes of `pairwise`, for the metrics that count matches. Each text is decoded and split once.
 
 A route returns the `[S, K, R]` scores, and each side's tokens with their flags.
 """
@@ -74,9 +74,8 @@ def chrf_pairs(scorer: ChrfScorer, batch: Batch, shape: tuple[int, ...], output:
     if scorer.word_order:
         pools = Pools.of(scorer.words(batch), shape[0])
         words = _by_pair(pools, ops.match_all_pairs(backend, pools, 1, scorer.word_order))
-    return _score_pairs(
-        backend, _chrf.pair_score, _chrf.ChrfPairs(chars, words), scorer.step_settings, shape
-    ), batch.tokens()
+    counts = _chrf.ChrfPairs(chars, words)
+    return _score_pairs(backend, _chrf.pair_score, counts, scorer.step_settings, shape), batch.tokens()
 
 
 def rouge_pairs(scorer: RougeScorer, batch: Batch, shape: tuple[int, ...], output: str) -> Scored:

@@ -1,4 +1,4 @@
-"""The route that any metric can take: each pair is one row of a batch."""
+"""The route of `pairwise` that works for any metric: each pair is one row of a batch."""
 
 import copy
 import math
@@ -34,7 +34,7 @@ def _take(values: Any, index: np.ndarray) -> Any:
 
 
 def _as_lists_if_unpadded(pools: GivenPools, reader: Reader, side: PoolSide) -> PoolSide:
-    """A batch may repeat one row, and the reader takes a list of arrays that all have one length for padded."""
+    """Turn unpadded arrays into lists. A batch may repeat one row, and arrays of one length would look padded."""
     texts = side.texts
     if reader.padding_stated or side.mask is not None or isinstance(texts, ARRAYS):
         return side
@@ -44,7 +44,7 @@ def _as_lists_if_unpadded(pools: GivenPools, reader: Reader, side: PoolSide) -> 
 
 
 def _fresh_copy(metric: Any, device: torch.device) -> Any:
-    """Without state, and with a `normalize` that passes over `Normalized` texts. Any model is shared."""
+    """A copy of the metric without state, whose `normalize` skips `Normalized` texts. Any model is shared."""
     scorer, group = copy.copy(metric.scorer), metric.process_group
     if (normalize := scorer.reader.normalizer) is not None:
         scorer.reader = copy.copy(scorer.reader)

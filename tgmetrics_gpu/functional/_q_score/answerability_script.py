@@ -61,10 +61,8 @@ def released_parts(preds: Words, refs: Words, group: int, backend: str) -> Tenso
         pairs = Pairs(pred, ref.repeat(group))
         matches = ops.match_ngrams(backend, pairs, 1, 1, True)
         length, ref_length = pred.lengths[:, None, None], pairs.refs.lengths[..., None]
-        forward, backward = (
-            coco_bleu(matches, length, length, ref_length),
-            coco_bleu(matches, ref_length, ref_length, length),
-        )
+        forward = coco_bleu(matches, length, length, ref_length)
+        backward = coco_bleu(matches, ref_length, ref_length, length)
         both_empty = ~pred_had[:, None] & ~ref_had.repeat_interleave(group, 0)
         scores.append(fixed.ratio(2 * forward * backward, forward + backward).masked_fill_(both_empty[..., None], 1))
     present = (preds.rows.lengths[:, None] > 0) & (refs.rows.lengths.repeat_interleave(group, 0) > 0)

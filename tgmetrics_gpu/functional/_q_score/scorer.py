@@ -11,16 +11,7 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, hides_options, lists_options
-from tgmetrics_gpu.core import (
-    FunctionOptions,
-    OptionTypes,
-    Result,
-    RowStatistics,
-    Scorer,
-    Scores,
-    evaluate_function,
-    make_scorer,
-)
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Result, Scorer, Scores, evaluate_function, make_scorer
 from tgmetrics_gpu.core.formulas import Formula, mean_of
 from tgmetrics_gpu.functional._bleu import BleuScorer, BleuSettings, bleu_of
 from tgmetrics_gpu.functional._meteor import MeteorScorer
@@ -119,7 +110,7 @@ def _base_scorer(base: str, released: bool, options: InputOptions, on_text: bool
 
 
 def _options_for_ids(options: InputOptions) -> InputOptions:
-    """A table's classes belong to ids, also where a tokenizer gives the base its words."""
+    """Options that read bare ids. A table of classes is indexed by id, even if the base metric has a tokenizer."""
     given = Reader(options)
     ignored = {*given.ignore, *listed_specials(options.get("tokenizer"))}
     padding = InputOptions(pad_id=next(iter(given.pad), None)) if given.padding_stated else InputOptions()
@@ -139,7 +130,7 @@ class QSettings(NamedTuple):
     weights: tuple[float, ...] = (0.41, 0.36, 0.2, 0.03)
     delta: float = 0.66
     base_values: int = 0
-    """0 if the base is BLEU. Otherwise its score is the last of so many fixed-point values."""
+    """0 if the base is BLEU. Otherwise, the number of its fixed-point values, of which the last is its score."""
     bleu: BleuSettings = BleuSettings()
 
 
@@ -150,13 +141,10 @@ _COLUMNS = UNLISTED + 1
 def _class_scores(row: Row, counts: QCounts, reference: int, nth: int) -> tuple[Real, Real]:
     """Precision and recall in one class of words. A class that is empty on both sides scores 1."""
     matches = read(counts.classes, row, reference, nth)
-    in_pred, in_ref = (
-        read(counts.classes, row, reference, _COLUMNS + nth),
-        read(counts.classes, row, reference, 2 * _COLUMNS + nth),
-    )
-    return where(in_pred + in_ref == 0, 1.0, ratio(matches, in_pred)), where(
-        in_pred + in_ref == 0, 1.0, ratio(matches, in_ref)
-    )
+    in_pred = read(counts.classes, row, reference, _COLUMNS + nth)
+    in_ref = read(counts.classes, row, reference, 2 * _COLUMNS + nth)
+    is_empty = in_pred + in_ref == 0
+    return where(is_empty, 1.0, ratio(matches, in_pred)), where(is_empty, 1.0, ratio(matches, in_ref))
 
 
 @Step
@@ -244,9 +232,10 @@ class _QReader(Reader):
 class Parts(NamedTuple):
     """What a batch's scores are mixed from."""
 
-    base: RowStatistics
+    flags: Tensor
     base_scores: Tensor
     classes: Tensor
+    """`[B, R, 2, 4]`: the precision and the recall in each class of words."""
     unlisted: Tensor
     """The rows that have an id past the end of `token_classes`."""
 
@@ -299,7 +288,7 @@ class QScorer(Scorer[_QReader]):
 
     @functools.cached_property
     def _classes_name(self) -> str:
-        """Found on demand, since the function has no use for it. A table of ids sets its own."""
+        """The classes' name in signatures. It is lazy, since `q_score()` needs none. `_set_table` overwrites it."""
         return "english" if self._tagger is None else custom_classes_name(self._custom_classes)
 
     def settings(self, unit: str | None = None) -> dict[str, Any]:
@@ -323,51 +312,42 @@ class QScorer(Scorer[_QReader]):
         sides = zip(words, found[:2], found[2:] or (None, None), strict=True)
         return [ops.tag_words(self.backend, *side, self._lowercase).tokens for side in sides]
 
-    def _counts(self, batch: Batch, base: RowStatistics) -> QCounts:
+    def _counts(self, batch: Batch, base_statistics: Tensor) -> QCounts:
         batch = batch.with_loose_widths()
         tagged = self._tagged_ids(batch) if self._tables else self._tagged_words(batch)
         classes = ops.match_classes(self.backend, batch.pairs.with_tokens(*tagged))
-        return QCounts(classes.flatten(2), classes.shape[1], base.statistics)
+        return QCounts(classes.flatten(2), classes.shape[1], base_statistics)
 
     def _step_settings(self) -> QSettings:
         if isinstance(self.base, BleuScorer):
             return QSettings(self.weights, self.delta, 0, self.base.step_settings(per_sample=True))
         return QSettings(self.weights, self.delta, self.base.size // 2)
 
-    def _base_rows(self, batches: _Batches) -> RowStatistics:
-        flags, statistics = self.base.statistics(batches.for_base, None)
-        return RowStatistics(flags, statistics, batches.selection)
-
     def parts(self, batches: _Batches) -> Parts:
-        batch, base = (
-            batches.for_classes,
-            self._base_rows(batches),
-        )
-        row = torch.arange(len(base.flags), device=batches.device)
-        base_scores = on_tensors(_base_score)(row, base.statistics, self._step_settings())
+        flags, statistics = self.base.statistics(batches.for_base, None)
+        batch, row = batches.for_classes, torch.arange(len(flags), device=batches.device)
+        base_scores = on_tensors(_base_score)(row, statistics, self._step_settings())
         if self.released and len(row):
             if isinstance(self.base, BleuScorer):
-                length, nearest, matches, ngrams = base.statistics.split([1, 1, self.base.n_gram, self.base.n_gram], 1)
+                length, nearest, matches, ngrams = statistics.split([1, 1, self.base.n_gram, self.base.n_gram], 1)
                 base_scores = coco_bleu(matches, ngrams, length, nearest)[:, 0]
             classes = released_parts(*batch.words, batch.selection.group, self.backend)  # type: ignore[call-arg,arg-type]
-            return Parts(base, base_scores, classes, torch.zeros_like(row))
-        counts = self._counts(batch, base)
+            return Parts(flags, base_scores, classes, torch.zeros_like(row))
+        counts = self._counts(batch, statistics)
         pair = row[:, None], counts, torch.arange(counts.references, device=row.device)
         classes = torch.stack([torch.stack(on_tensors(_class_scores)(*pair, nth), 2) for nth in range(UNLISTED)], 3)
         classes *= on_tensors(_both_have_words)(row[:, None].expand(-1, counts.references), *pair[1:])[..., None, None]
-        return Parts(base, base_scores, classes, counts.classes[..., UNLISTED::_COLUMNS].flatten(1).any(1))
+        return Parts(flags, base_scores, classes, counts.classes[..., UNLISTED::_COLUMNS].flatten(1).any(1))
 
     def statistics(self, batch: _Batches, sums: Tensor | None) -> RowsUnlessSummed:
         if self.released:
-            base, base_scores, classes, unlisted = self.parts(batch)
-            columns = base.flags.new_empty(self.size, len(base.flags))
-            on_tensors(_write_results)(
-                columns, answerability(classes, self.weights), base_scores, unlisted.long(), self.delta
-            )
-            return store_or_add(base.flags, only_scored(columns.T, base.flags).contiguous(), sums, self.backend)
-        base = self._base_rows(batch)
-        counts, flags = self._counts(batch.for_classes, base), TextFlags.merged(base.flags)
-        return ops.row_statistics(self.backend, counts, self._step_settings(), _statistics, flags, self.size, sums)
+            flags, base_scores, classes, unlisted = self.parts(batch)
+            columns, answerable = flags.new_empty(self.size, len(flags)), answerability(classes, self.weights)
+            on_tensors(_write_results)(columns, answerable, base_scores, unlisted.long(), self.delta)
+            return store_or_add(flags, only_scored(columns.T, flags).contiguous(), sums, self.backend)
+        flags, statistics = self.base.statistics(batch.for_base, None)
+        counts, merged = self._counts(batch.for_classes, statistics), TextFlags.merged(flags)
+        return ops.row_statistics(self.backend, counts, self._step_settings(), _statistics, merged, self.size, sums)
 
     def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
         word_classes.check_all_listed(sums[-1])

@@ -38,7 +38,10 @@ def _file_times(folder: str) -> tuple[tuple[str, int], ...]:
 
 
 class Encoder:
-    """No `nn.Module`, so that the model stays out of a parent's `state_dict`, `parameters`, `train()` and DDP."""
+    """A model with its tokenizer.
+
+    It is not an `nn.Module`, so that the model stays out of a parent's `state_dict`, `parameters`, `train()` and DDP.
+    """
 
     def __init__(
         self, name: Any, model: Any, tokenizer: Any, lang: str, layers: int | None, max_length: int | None, dtype: Any
@@ -46,7 +49,7 @@ class Encoder:
         if not (name is None or isinstance(name, str | os.PathLike)):
             raise TypeError(f"`model_name_or_path` must be a name or a folder, got {_checks.show(name)}. Try `model`.")
         user_model: Any = None if model is None else models.encoder_of(model)
-        self.held = user_model  # The user's model, if they gave one.
+        self.user_model = user_model
         if name is None:
             name = defaults.MODELS.get(lang, defaults.MULTILINGUAL) if model is None else user_model.config.name_or_path
         source, self.dtype = os.fspath(name), _check_dtype(dtype)
@@ -91,18 +94,18 @@ class Encoder:
 
         limit = models.most_positions(self._model()[0])
         wanted = min(tokenizer.model_max_length, limit) if max_length is None else max_length
-        self.max_length = _checks.integer("max_length", wanted, least=self.specials + 1, most=limit)
+        self.max_length = _checks.integer("max_length", wanted, least=self.num_specials + 1, most=limit)
 
     def _has_embedding(self, id: int | None) -> bool:
         return id is not None and id < self.vocabulary
 
     @property
-    def room(self) -> int:
-        """The most tokens of a text itself."""
-        return self.max_length - self.specials
+    def max_tokens(self) -> int:
+        """The most tokens that a text may have, without the special tokens around it."""
+        return self.max_length - self.num_specials
 
     @property
-    def specials(self) -> int:
+    def num_specials(self) -> int:
         """How many special tokens stand around each text."""
         return len(self.prefix) + len(self.suffix)
 
@@ -130,10 +133,10 @@ class Encoder:
         return same_tokens and models.runs_as_first_released(self._model()[0], self.layers)
 
     def _model(self) -> tuple[Any, bool]:
-        if self.held is None and self._loaded[1]:
+        if self.user_model is None and self._loaded[1]:
             return self._loaded
-        # Anew each time: a user's model may have changed, and a whole one gets hooks that cannot be pickled.
-        return models.first_layers(self._loaded[0] if self.held is None else self.held, self.layers)
+        # Not cached: a user's model may have changed, and a model that is not cut gets hooks that cannot be pickled.
+        return models.first_layers(self._loaded[0] if self.user_model is None else self.user_model, self.layers)
 
     def settings(self) -> dict[str, Any]:
         settings = {"model": self.name, "layers": self.layers, "max_length": self.max_length}
@@ -141,7 +144,7 @@ class Encoder:
 
     def device_for(self, inputs: torch.device) -> torch.device:
         """A model that was loaded here follows the inputs. A user's stays where it is."""
-        return inputs if self.held is None else models.device_of(self.held)
+        return inputs if self.user_model is None else models.device_of(self.user_model)
 
     def encode(self, strings: list[str], shape: tuple[int, ...], device: torch.device) -> Rows:
         """The strings' ids, without special tokens."""
@@ -150,7 +153,7 @@ class Encoder:
         distinct = [text for text in dict.fromkeys(texts) if text]
         ids = dict(zip(distinct, self._tokenize(distinct) if distinct else [], strict=True))
         # One token more than fits shows that a text is too long.
-        kept = slice(-self.room - 1, None) if self._keeps_end else slice(self.room + 1)
+        kept = slice(-self.max_tokens - 1, None) if self._keeps_end else slice(self.max_tokens + 1)
         rows = [ids.get(text, [])[kept] for text in texts]
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         parts = (
@@ -165,11 +168,11 @@ class Encoder:
     def _keeps_end(self) -> bool:
         return getattr(self.tokenizer, "truncation_side", "right") == "left"
 
-    def fit(self, rows: Rows, name: str, are_bare_ids: bool = False) -> Rows:
-        """The rows cut to `room` tokens. Raises if one of those has no embedding; `name` is the rows' argument."""
-        lengths = rows.lengths.clamp(max=self.room)
+    def truncate(self, rows: Rows, name: str, are_bare_ids: bool = False) -> Rows:
+        """The rows cut to `max_tokens`. Raises if a kept token has no embedding. Errors call the rows `name`."""
+        lengths = rows.lengths.clamp(max=self.max_tokens)
         starts = rows.starts + (rows.lengths - lengths) if self._keeps_end else rows.starts
-        rows = Rows(rows.tokens, starts, lengths, min(rows.width, self.room))
+        rows = Rows(rows.tokens, starts, lengths, min(rows.width, self.max_tokens))
         if not len(rows.tokens) or 0 <= int(rows.tokens.min()) <= int(rows.tokens.max()) < self.vocabulary:
             return rows
         rows = rows.compact()  # The tokens that were cut off do no harm.
@@ -196,19 +199,19 @@ class Encoder:
         for place, specials in ((column, self.prefix), (beyond, self.suffix)):
             for at, special in enumerate(specials):
                 ids = ids.masked_fill(place == at, special)
-        return ids, rows.lengths + self.specials
+        return ids, rows.lengths + self.num_specials
 
     def embed(self, rows: Rows, batch_size: int, advance: Callable[[int], Any]) -> tuple[Tensor, Tensor, np.ndarray]:
         """Embed flat rows that have tokens. Returns vectors end to end, the id of each, and where each row begins."""
         device, bounds = rows.tokens.device, rows.known_bounds()
         assert bounds is not None
         model, is_cut = self._model()
-        if self.held is None and next(model.parameters()).device != device:
+        if self.user_model is None and next(model.parameters()).device != device:
             with torch.inference_mode(False):
                 model.to(device)
-        autocast = self.held is not None and self.dtype in (torch.float16, torch.bfloat16)
+        autocast = self.user_model is not None and self.dtype in (torch.float16, torch.bfloat16)
         vectors, all_ids, starts, total = [], [], np.empty(len(bounds), np.int64), 0
-        for batch in _by_length(bounds, batch_size, models.most_padded(model.config) - self.specials, device):
+        for batch in _by_length(bounds, batch_size, models.most_padded(model.config) - self.num_specials, device):
             ids, lengths = self.with_special_tokens(rows.select(batch))
             mask = torch.arange(ids.shape[1], device=device) < lengths.unsqueeze(1)
             models.choose_attention(model, ids.shape[1])
@@ -226,9 +229,10 @@ class Encoder:
 
 
 def _by_length(lengths: np.ndarray, batch_size: int, most_padded: int, device: torch.device) -> Iterator[np.ndarray]:
-    """Longest first, so that a lack of memory shows at once. A batch that is big enough ends where padding grows.
+    """Batches of row indices, longest first, so that a lack of memory shows at once.
 
-    A text of more than `most_padded` tokens goes only with others of its length.
+    Once a batch has enough tokens to keep the device busy, it takes only rows within 10% of its longest.
+    A text of more than `most_padded` tokens is batched only with others of its length.
     """
     order, enough = np.argsort(-lengths, kind="stable"), 512 if device.type == "cpu" else 8192
     while len(order):

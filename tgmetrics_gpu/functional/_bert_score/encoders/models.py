@@ -140,7 +140,10 @@ def most_padded(config: Any) -> int:
 
 
 def runs_as_first_released(encoder: Any, layers: int) -> bool:
-    """That release padded for all models, lost relative positions, and left out the final norm at layer 0."""
+    """Whether the first release got the same vectors from this encoder.
+
+    That release padded batches for all models, lost relative positions, and left out the final norm at layer 0.
+    """
     has_final_norm = any(hasattr(encoder, name) for name in ("final_layer_norm", "final_norm", "layer_norm", "ln_f"))
     config = encoder.config
     sees_padding = config.model_type in (*_SEE_PADDING, "big_bird")

@@ -1,4 +1,4 @@
-"""Whether an encoder suits its input. To one that cannot read them, all texts look alike and score high."""
+"""Whether an encoder suits its input. Texts that it cannot read all look alike to it, and so score high."""
 
 import math
 import re
@@ -63,14 +63,15 @@ class Suitability:
         return 5 * (_count_non_ascii(letters) - _count_non_ascii(kept)) > len(letters)
 
     def are_foreign(self, ids: list[int]) -> bool:
-        """Whether unused ids are four times as frequent as in random ids, or BERT's special tokens surround the rest.
+        """Whether the ids seem to come from another tokenizer.
 
+        They do if unused ids are four times as frequent as in random ids, or BERT's special tokens surround the rest.
         The frequent tokens of most vocabularies have low ids, and that is where an encoder's unused ones are.
         """
         unused = sum(id in self.unused for id in ids)
         return unused * self.size > 4 * len(self.unused) * len(ids) or ids[:1] + ids[-1:] == _BERT_FRAME
 
-    def end_as_t5s(self, raw: RawRows) -> list[bool]:
+    def have_t5_eos(self, raw: RawRows) -> list[bool]:
         """For each text as it was given, whether it ends in T5's EOS, 1, which RoBERTa and its like take for padding.
 
         Real padding runs to the end of rows of one length. T5's EOS is followed by its own padding, 0, or by nothing.

@@ -76,9 +76,10 @@ class SentencePieceTokens:
         text = " ".join(text.split()).replace("``", '"').replace("''", '"')
         if not self.tokenizer.init_kwargs.get("keep_accents"):
             text = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
-        return [part for piece in self._pieces(text.lower() if lowercase else text) for part in self._off_comma(piece)]
+        pieces = self._pieces(text.lower() if lowercase else text)
+        return [part for piece in pieces for part in self._split_comma(piece)]
 
-    def _off_comma(self, piece: str) -> list[str]:
+    def _split_comma(self, piece: str) -> list[str]:
         """ALBERT and XLNet split a piece such as `19,` again, with the comma by itself."""
         if not (piece.endswith(",") and piece[-2:-1].isdigit()):
             return [piece]
@@ -130,7 +131,7 @@ def _gets_space(tokenizer: Any, config: Any) -> bool:
 
 
 def like_bert_score(tokenizer: Any, config: Any) -> Tokenize:
-    """What gives the ids of stripped texts, without special tokens around them. `config` is the model's."""
+    """A function from stripped texts to their ids, without special tokens around them. `config` is the model's."""
     classes, is_fast = _classes(tokenizer), getattr(tokenizer, "is_fast", False)
     if is_fast and classes & _SENTENCEPIECE and not tokenizer.init_kwargs.get("split_by_punct"):
         return SentencePieceTokens(tokenizer, bool(classes & _ALBERT_LIKE))
@@ -149,13 +150,16 @@ def like_bert_score(tokenizer: Any, config: Any) -> Tokenize:
 
 
 def like_first_release(tokenizer: Any) -> Tokenize:
-    """A space for every byte-level tokenizer. Only to recognise the idf weights of state that was saved then."""
+    """The first release's tokens: it put a space before the text for every byte-level tokenizer.
+
+    This serves only to recognise state that was saved by that release.
+    """
     decoder = getattr(getattr(tokenizer, "backend_tokenizer", None), "decoder", None)
     return PlainTokens(tokenizer, " " * (type(decoder).__name__ == "ByteLevel"))
 
 
 def splits_as_first_released(tokenizer: Any, tokenize: Tokenize) -> bool:
-    """The probe has what was split otherwise then: a first word, a decomposed accent, and a final sigma."""
+    """Whether the first release made the same tokens. They can differ at a first word, an accent or a final sigma."""
     if isinstance(tokenize, SentencePieceTokens) or "BlenderbotTokenizer" in _classes(tokenizer):
         return False
     probe = ["Rain cafe\u0301 \u039f\u03a3"]

@@ -1,4 +1,4 @@
-"""What CIDEr and NIST share: they weigh each n-gram by its count in a corpus, in which most occur once."""
+"""What CIDEr and NIST share: they weigh each n-gram by how often it occurs in a corpus."""
 
 import abc
 from collections.abc import Mapping, Sequence
@@ -27,12 +27,12 @@ from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.words import BY_SCRIPT_PREFIX, rows_by_rule
 
 
-class WeighingScorer(Scorer[Reader], Corpus):
+class NgramWeightScorer(Scorer[Reader], Corpus):
     """The corpus is a `table`, or else the references of all the metric's rows."""
 
     frozen_by = "`table=NgramTable.fit(references, ...)`"
     by_document: ClassVar[bool]
-    """Whether an n-gram's count is that of the rows that have it, and not of its occurrences."""
+    """True to count the rows that contain an n-gram (its document frequency); False to count its occurrences."""
 
     def __init__(self, inputs: InputOptions, default_rule: WordRule, n_gram: int, table: NgramTable | None) -> None:
         if table is not None and not isinstance(table, NgramTable):
@@ -51,20 +51,20 @@ class WeighingScorer(Scorer[Reader], Corpus):
     @staticmethod
     @abc.abstractmethod
     def weights_of_counts(counts: ndarray, rows: int) -> ndarray:
-        """int64 weights in a corpus of so many rows. They come from the host, so that every device has the same."""
+        """The int64 weight for each count, in a corpus of `rows` rows. Made on the host, so that all devices agree."""
 
     @abc.abstractmethod
     def score_pairs(
         self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
     ) -> RowsUnlessSummed:
-        """`statistics`, by the weights of a corpus of so many tokens."""
+        """`Scorer.statistics` with the given n-gram weights. `tokens` is the size of the corpus."""
 
     def check_corpus(self, rows: int) -> None:
-        """Warn if a corpus of so many rows is of no use."""
+        """Warn if a corpus of `rows` rows is too small to be useful."""
 
     @classmethod
     def _weights(cls, repeats: Repeats, rows: int) -> KeyTable:
-        """An n-gram that the corpus lacks weighs as one that it has once, so most need no entry."""
+        """Only repeated n-grams get an entry. The default serves those that occur once, or not at all."""
         weights = cls.weights_of_counts(np.append(1, repeats.counts.cpu().numpy()), rows)
         return KeyTable.of(repeats.keys, torch.from_numpy(weights[1:]).to(repeats.keys.device), int(weights[0]))
 
@@ -95,7 +95,7 @@ class WeighingScorer(Scorer[Reader], Corpus):
         return {"table": NgramTable.fit(target, n_gram=self.n_gram, **inputs)}
 
     def rows_to_keep(self, batch: Batch) -> tuple[Tensor, Pairs]:
-        """Buffers for the worst case are far too large to keep, so a tokenizer's words take one wait."""
+        """Words decoded from ids lie in buffers sized for the worst case. Compacting those takes one device sync."""
         flags, pairs = self.reader.flagged_pairs(batch.with_loose_widths())
         return flags, compact_pairs(self.backend, pairs, texts.read_back) if pairs.is_loose else pairs
 
