@@ -127,11 +127,17 @@ def test_a_completion_may_begin_as_a_prompt_does(engine, template):
     assert reward(completions=completions, completion_ids=ids.tolist(), answer=ANSWERS) == [1, 1, 1]
 
 
-@pytest.mark.parametrize("text", ["system\nof a down", "users like it", "user interface"])
+@pytest.mark.parametrize("text", ["system of a down", "users like it", "user interface"])
 def test_an_answer_that_shares_a_word_with_the_template_is_scored(text):
     tokenizer = chat_tokenizer("qwen")
     texts = [text, *ANSWERS[:1]]
     assert tg.functional.wer(tokenizer(texts).input_ids, texts, tokenizer=tokenizer).item() == 0
+
+
+def test_a_few_texts_that_begin_as_a_prompt_does_are_scored_with_a_warning():
+    tokenizer, texts = chat_tokenizer("qwen"), ["system\nof a down", *ANSWERS[:1]]
+    with pytest.warns(tg.ScoreWarning, match="1 row had a text that begins as the tokenizer's chat template"):
+        assert tg.functional.wer(tokenizer(texts).input_ids, texts, tokenizer=tokenizer).item() == 0
 
 
 @some_text_metrics

@@ -14,6 +14,12 @@ RIGHT = {
     "5,600": ["5600", "$5,600.00", "**5600**", "5,600 dollars", r"\boxed{\$5{,}600}", "(5,600)", "x = 5600.", "+5600"],
     "0.5": ["1/2", ".5", r"\frac{1}{2}", r"$\dfrac12$", r"\boxed{\frac{2}{4}}", "0.50", "1 / 2"],
     "-18": ["-18", "\u221218", "-$18", "$-18", r"-\frac{36}{2}", "\u7b54\u6848\u662f-18\u3002"],
+    "-5": ["- 5", "\u20135", r"\boxed{- \frac{10}{2}}", "The answer is:\n\\[\n-5\n\\]"],
+    "25": [r"25 \text{ cm}^2", r"25^\circ", "25m", "The answer is 25!", "x -> 25"],
+    "x+1": ["x + 1"],
+    "(3,4)": ["(3, 4)", r"\left(3,4\right)"],
+    r"\frac{\sqrt{3}}{2}": [r"\dfrac{\sqrt{3}}{2}"],
+    "Paris France": ["Paris, France"],
     "50%": ["50", r"50\%", "50 percent"],
     r"\frac{3}{4}": ["0.75", "3/4"],
     "B": ["(b)", "b.", "B)", "**B**", r"\boxed{\text{(B)}}", "'B'", "The answer is: B", "**Answer**: B\nIt is clear."],
@@ -26,6 +32,9 @@ RIGHT = {
 }
 WRONG = {
     "18": ["-18", "1.8", "12 or 18", "180", "", "18/0", r"\sqrt{18}", r"18\pi", "<think>The answer is 18", "1" * 5000],
+    "2": ["2x", "x^2", "e^{2}", r"\ln 2", r"\frac{x}{2}", "2\u00bd", r"\pm 2", "x > 2", "x-2", "It is not 2", "- 2"],
+    "(1,100)": ["[1,100]"],
+    "(a,b]": ["[a,b)"],
     "C++": ["C"],
     "x+1": ["x-1"],
     "A": ["", "the", "B", "A or B", "The answer is", r"\boxed{}"],
@@ -71,6 +80,13 @@ def test_references_may_be_numbers_and_dicts(target):
     assert answer_match(["1/2", "18"], target).item() == 0
 
 
+def test_a_float32_is_the_number_that_it_shows_and_other_values_are_refused():
+    assert answer_match(["0.1"], torch.tensor([0.1])).item() == answer_match(["0.1"], [np.float32(0.1)]).item() == 1
+    for gold in (True, {"value": 5}):
+        with pytest.raises(TypeError, match="a string, a number, a dict"):
+            answer_match(["5"], [gold])
+
+
 def test_ids_are_read_through_the_tokenizer():
     texts = ["<think>3</think> the answer is 18", "the answer is 3", "#### 3", "18"]
     tokenizer = train_tokenizer("byte-fallback", texts, 290)
@@ -94,6 +110,8 @@ def test_equivalent_gets_the_two_answers_and_no_empty_one():
     metric = tg.AnswerMatch(equivalent=lambda *pair: seen.append(pair) or pair[0] == r"\frac{x}{2}")
     assert metric([r"So \boxed{\frac{x}{2}}.", "x/2", ""], ["#### x/2"] * 3, reduction="none").tolist() == [1, 0, 0]
     assert seen == [(r"\frac{x}{2}", "x/2"), ("x/2", "x/2")]
+    metric.update([r"\boxed{\sin\,x}"], [r"(-\infty,\infty)"])
+    assert seen[-1] == (r"\sin\,x", r"(-\infty,\infty)")
 
 
 def test_as_a_reward():

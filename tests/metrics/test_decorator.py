@@ -1,5 +1,6 @@
 """`@tg.text_metric`. The entry `own` in `cases.py` puts such a metric through the contract and rank tests too."""
 
+import inspect
 import math
 import pickle
 
@@ -79,6 +80,7 @@ def test_real_values_and_several_results():
     assert LengthGap()(PREDS, TARGET) == {"mean_gap": pytest.approx(-5 / 12), "total_gap": -1.25}
     rows = LengthGap(output="mean_gap")(PREDS, TARGET, reduction="none", sample_mask=[True, False, True])
     assert rows.tolist() == [0, 0, -1.25]
+    assert LengthGap(output="total_gap")(["abcd", "a"], ["ab", ""]).item() == 0.5
     with pytest.raises(ValueError, match="bare ids"):
         LengthGap().update([[1]], [[1]])
 
@@ -115,11 +117,29 @@ def test_a_value_that_is_no_number_is_refused_unless_its_row_is_left_out():
         metric.compute()
 
 
+def test_a_score_that_is_no_number_is_refused():
+    metric = define(score=lambda self, x: x / x)()
+    with pytest.raises(tg.ScoreError, match=r"completions\[2\]"):
+        tg.integrations.reward_function(metric, reference_column="r")(completions=PREDS, r=TARGET)
+    metric.update([""], ["a"])
+    with pytest.raises(tg.ScoreError, match=r"Mine\.score` gave NaN"):
+        metric.compute()
+
+
+def test_options_are_shown_and_cannot_change():
+    metric = NgramRecall(n=3)
+    assert (metric.n, inspect.signature(NgramRecall).parameters["n"].default) == (3, 2)
+    with pytest.raises(AttributeError):
+        metric.n = 2
+    assert "|unit:words|own_unit:c|" in define(unit="c", __annotations__={"unit": str})().signature
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
         ({"sums": "x"}, "tuple of different names"),
         ({"sums": ("x", "x")}, "tuple of different names"),
+        ({"lower_is_better": True}, "higher_is_better = False"),
         ({"statistics": None}, r"statistics\(self, pairs\)"),
         ({"score": lambda self, y: y}, r"score\(self, x\)"),
         ({"__init__": lambda self, n=2: None}, "annotated attribute"),
@@ -143,5 +163,7 @@ def test_mistakes_in_using_the_class_are_named():
         define(n=2)(n=3)
     with pytest.raises(TypeError, match="would not use its `score`"):
         type("Other", (NgramRecall,), {"score": lambda self, matches, total: matches})
+    with pytest.raises(TypeError, match="NgramRecall takes options by keyword"):
+        NgramRecall(2)
     with pytest.raises(TypeError, match="decorates a class"):
         tg.text_metric(len)

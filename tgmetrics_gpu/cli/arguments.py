@@ -28,7 +28,7 @@ def _setting(text: str) -> tuple[str, str, Any]:
     metric, _, option = name.partition(".")
     if not (metric and option and equals):
         raise argparse.ArgumentTypeError(f"must be METRIC.OPTION=VALUE, such as chrf.n_word_order=2, got {text!r}")
-    return metric, option, _value(value)
+    return metric, option, value if option == "extract" else _value(value)  # An expression may hold commas.
 
 
 def _names(text: str) -> list[str]:

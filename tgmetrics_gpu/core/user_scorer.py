@@ -12,7 +12,7 @@ from tgmetrics_gpu.core.formulas import AnyFormula, Totals
 from tgmetrics_gpu.core.scorer import Scorer
 from tgmetrics_gpu.core.signature import describe_option
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader
-from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LOW_BITS, MAX_ORDER
+from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LOW_BITS, MAX_ORDER, SCORED
 from tgmetrics_gpu.ops.rowwise import fixed
 from tgmetrics_gpu.ops.rowwise.flags import is_refused
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored, store_or_add
@@ -55,8 +55,12 @@ class TextPairs:
         return ops.count_edits(self._backend, self._batch.pairs).long() * (self._batch.pairs.refs.lengths > 0)
 
     def strings(self) -> tuple[list[str], list[list[str]]]:
-        """Each prediction, and each row's references, after any thought is cut. It waits for the device."""
-        return self._batch.strings()
+        """Each prediction, and each row's references, after any thought is cut. It waits for the device.
+
+        Empty references are dropped. A row without any has one empty string, and will not count.
+        """
+        preds, references = self._batch.strings()
+        return preds, [row or [""] for row in references]
 
 
 class UserScorer(Scorer[Reader]):
@@ -65,7 +69,7 @@ class UserScorer(Scorer[Reader]):
 
     def __init__(self, inputs: InputOptions, own: Mapping[str, Any]) -> None:
         super().__init__(Reader(inputs))
-        self._own, self._user = own, self.definition()
+        self.own, self._user = own, self.definition()
         vars(self._user).update(own)
         self._label, self._sums = self.definition.__name__, tuple(self._user.sums)
         self.size = _COLUMNS * len(self._sums)
@@ -74,8 +78,9 @@ class UserScorer(Scorer[Reader]):
         self.keys = tuple(key for key in trial if key is not None)
 
     def settings(self, unit: str | None = None) -> dict[str, Any]:
-        own = {name: describe_option(value) for name, value in self._own.items()}
-        return {f"own_{name}" if name in self.reader.settings else name: value for name, value in own.items()}
+        own = {name: describe_option(value) for name, value in self.own.items()}
+        taken = {*self.reader.settings, "unit", "version", "revision"}
+        return {f"own_{name}" if name in taken else name: value for name, value in own.items()}
 
     def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
         batch = batch.with_loose_widths()
@@ -103,7 +108,8 @@ class UserScorer(Scorer[Reader]):
         if column is None or column.shape != flags.shape:
             raise TypeError(
                 f"`{self._label}.statistics` must give {name!r} one number for each of the {len(flags)} rows, got "
-                f"{_checks.show(values)}. Reduce a `[B, R]` tensor over the references, as by `.sum(1)` or `.amax(1)`."
+                f"{_checks.show(values)}. Give a `[B]` tensor or a list of numbers: reduce `[B, R]` by `.sum(1)` or "
+                "`.amax(1)`, and count rows by `torch.ones_like(pairs.pred_lengths)`."
             )
         return fixed.real(column.to(flags.device))
 
@@ -141,6 +147,8 @@ class UserScorer(Scorer[Reader]):
                     f"`{self._label}.statistics` gave {name!r} a value that is NaN, infinite or past {_LARGEST:,} in "
                     f"{rows:,} of the rows. A prediction can be empty, so guard each division, as with `clamp(min=1)`."
                 )
+        if counters[SCORED] and self.scores(self.read_sums(torch.tensor([sums], device="cpu"))[0]).isnan().any():
+            raise ScoreError(f"`{self._label}.score` gave NaN for {self.details(sums)}. Guard each division.")
 
     def details(self, sums: Sequence[int]) -> dict[str, Any]:
         values = self.read_sums(torch.tensor([sums], device="cpu"))[0][0].tolist()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
@@ -15,7 +16,7 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, hides_options, lists_options
 from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Scorer, evaluate_function
 from tgmetrics_gpu.core.signature import describe_option
-from tgmetrics_gpu.files.gold import gold_texts
+from tgmetrics_gpu.files.gold import GOLD_KEYS, gold_texts
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.extraction import Extractor
 from tgmetrics_gpu.inputs.layout import Strings
@@ -37,7 +38,7 @@ class _Arguments(AnswerOptions, FunctionOptions): ...
 # Finding the answer. Greedy `.*` makes each expression find the last occurrence.
 _LAST_TAGGED = re.compile(r".*<answer>(.*)", re.IGNORECASE | re.DOTALL)
 _UP_TO_LAST_CLOSING_TAG = re.compile(r"(.*)</answer>", re.IGNORECASE | re.DOTALL)
-_LAST_MARKED = re.compile(r"(?s:.*)(?:####|answer\**[:\uff1a]|answer is\b)[\s*:]*(.*)", re.IGNORECASE)
+_LAST_MARKED = re.compile(r"(?s:.*)(?:####|answer\**[:\uff1a]|answer is\b)(?:[\s*:]|\\\[|\$\$)*(.*)", re.IGNORECASE)
 _BRACES = re.compile(r"\\boxed\s*\{|\\[{}]|[{}]")
 
 
@@ -70,53 +71,66 @@ def final_answer(text: str) -> str:
     return text[start:end]
 
 
-# Comparing answers
-_LATEX_LAYOUT = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\{(,)\}|\\([$%])|\\[][()!,;]")
+# Comparing answers. This is LaTeX that only changes their look. What a group captures stays.
+_LAYOUT = re.compile(
+    r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\{(,|\\circ)\}|\\([$%])|\\[][()!,;]|\\(?:left|right)\b|(\\)[dt](?=frac)"
+)
 _AROUND = " \t\r\n\u00a0\u3000*$`'\"\u2018\u2019\u201c\u201d\u00ab\u00bb"
 _BRACKETS = "()[]{}\uff08\uff09\u3010\u3011"
 _PERIODS = ".\u3002"
 _CURRENCY = "$\u00a2\u00a3\u00a5\u20ac\u20b9\u20a9\u20bd"
 _DECIMAL = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
 _NUMBER = re.compile(
-    rf"(?P<sign>(?<![A-Za-z\d])[-+])?[{_CURRENCY}]?(?:"
-    rf"\\[dt]?frac\s*(?:\{{\s*(-?{_DECIMAL})\s*\}}|(\d))\s*(?:\{{\s*(-?{_DECIMAL})\s*\}}|(\d))"
+    rf"(?P<sign>^- |(?<![A-Za-z\d])[-+])?[{_CURRENCY}]?(?:"
+    rf"\\frac\s*(?:\{{\s*(-?{_DECIMAL})\s*\}}|(\d))\s*(?:\{{\s*(-?{_DECIMAL})\s*\}}|(\d))"
     rf"|({_DECIMAL})(?: ?/ ?(-?{_DECIMAL}))?)"
 )
 _ONLY_A_NUMBER = re.compile(rf"[{_CURRENCY}]? ?{_NUMBER.pattern} ?[%{_CURRENCY}]?")
-# With one of these, the digits are not the answer's value.
-_IRRATIONAL = re.compile(r"\\sqrt|\\pi\b|[\u221a\u03c0]")
-# Python refuses to convert longer runs of digits, which take quadratic time.
-_MOST_DIGITS = 4000
+_UNIT_WITH_POWER = re.compile(r"(?<![A-Za-z])(?:[ckm]?m|ft|in|units?)\^\{?[23]\}?")
+# Signs that the number, which `#` stands for, is only part of the answer: as in `2x`, `e^2`, `\sqrt{2}` or `not 2`.
+_IN_EXPRESSION = re.compile(
+    r"\\(?:sqrt|pi|ln|log|sin|cos|tan|frac|pm|[lgn]eq?)(?![a-z])|[\u221a\u03c0\u00b1\u2264\u2265\u2260\u00bc-\u00be]"
+    r"|(?:\^\{?|(?<![-=])[<>] ?|\b[a-z] ?[-+/] ?|(?:\bnot|n't) )#|#[abinxyz]\b"
+)
+# Longer numbers take quadratic time to convert, and so can longer runs of accents to put in order.
+_LONGEST = 4000
 # Before a single letter or a symbol, `a` is an option or a variable.
 _ARTICLE = re.compile(r"(?<!\S)(?:(?:the|an)\s+(?=\S)|a\s+(?=\w\w))")
 _FINAL_PUNCTUATION = ".,;:!?\u3002\uff0c\uff01\uff1f"
+# A word or a symbol. Punctuation after two letters ends a word, and is no symbol.
+_WORD = re.compile(rf"(\w+|\S)(?:(?<=[^\W\d]{{2}})[{_FINAL_PUNCTUATION}])?")
+
+
+def _without_layout(answer: str) -> str:
+    text = unicodedata.normalize("NFC", answer) if len(answer) <= _LONGEST else answer
+    text = text.replace("\u2212", "-").replace("\u2013", "-")
+    return _LAYOUT.sub(lambda found: found[found.lastindex] if found.lastindex else "", text)
 
 
 def _bare(answer: str) -> str:
-    """Without the layout, quotes, brackets and final period around it."""
-    text = unicodedata.normalize("NFC", answer).replace("\u2212", "-")
-    text = _LATEX_LAYOUT.sub(lambda found: found[found.lastindex] if found.lastindex else "", text)
-    text = text.lstrip(_AROUND).rstrip(_AROUND + _PERIODS)
+    """Without the quotes, brackets and final period around it."""
+    text = answer.lstrip(_AROUND).rstrip(_AROUND + _PERIODS)
     inner = text.lstrip(_AROUND + _BRACKETS).rstrip(_AROUND + _BRACKETS + _PERIODS)
     # Those of `f(x) + g(x)` or of an interval such as `[0, 1)` are part of the answer.
-    is_interval = "," in inner and any(map(str.isdigit, inner)) and not _ONLY_A_NUMBER.fullmatch(inner)
-    return text if is_interval or not {*_BRACKETS}.isdisjoint(inner) else inner
+    return inner if {",", *_BRACKETS}.isdisjoint(inner) else text
 
 
 def _only_number(answer: str) -> Fraction | None:
     """Its value, if the answer holds exactly one number."""
-    found = _NUMBER.search(answer)
-    if not found or _NUMBER.search(answer, found.end()) or _IRRATIONAL.search(answer) or len(found[0]) > _MOST_DIGITS:
+    answer = _UNIT_WITH_POWER.sub("", answer) if "^" in answer else answer
+    if not (found := _NUMBER.search(answer)) or _NUMBER.search(answer, found.end()) or len(found[0]) > _LONGEST:
+        return None
+    if _IN_EXPRESSION.search(f"{answer[: found.start()]}#{answer[found.end() :]}"):
         return None
     value, *denominator = [Fraction(part.replace(",", "")) for part in found.groups()[1:] if part]
     if denominator == [0]:
         return None
     value = value / denominator[0] if denominator else value
-    return -value if found["sign"] == "-" else value
+    return -value if found["sign"] in ("-", "- ") else value
 
 
 def _words(answer: str) -> list[str]:
-    return [word.rstrip(_FINAL_PUNCTUATION) or word for word in _ARTICLE.sub("", answer.casefold()).split()]
+    return _WORD.findall(_ARTICLE.sub("", answer.casefold().rstrip(_FINAL_PUNCTUATION) or answer))
 
 
 @functools.lru_cache(1024)  # The completions of one prompt share their gold answer.
@@ -129,25 +143,37 @@ def _are_equal(answer: str, gold: str) -> bool:
     return _words(answer) == _words(gold) if value is None else _only_number(answer) == value
 
 
+def _as_lists(values: Any) -> Any:
+    """Without arrays and tuples. A float32 keeps its shortest spelling, so that 0.1 stays 0.1."""
+    if isinstance(values, Tensor | np.ndarray | np.generic):
+        array: Any = values.numpy(force=True) if isinstance(values, Tensor) else values
+        return (array.astype(str).astype(float) if array.dtype.kind == "f" else array).tolist()
+    return list(map(_as_lists, values)) if isinstance(values, list | tuple) else values
+
+
 class _GoldReader(Reader):
-    """References may be numbers, or a data set's dicts."""
+    """References may be numbers, or a data set's dicts. With a tokenizer, a row of integers holds token ids."""
 
     takes_answers = True
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
         rows = from_column(target)
-        if hasattr(rows, "tolist") and (rows.ndim == 1 or self.tokenizer is None):
-            rows = rows.tolist()
+        if isinstance(rows, Tensor | np.ndarray) and (rows.ndim == 1 or self.tokenizer is None):
+            rows = _as_lists(rows)
         if isinstance(rows, list | tuple) and not isinstance(rows, Strings):
-            target = [row if type(row) is str else self._golds(row) for row in rows]
+            target = [row if type(row) is str else self._golds(at, row) for at, row in enumerate(rows)]
         return super().read(preds, target, options, default_device)
 
-    def _golds(self, row: Any) -> Any:
-        """With a tokenizer, a list of integers holds token ids."""
-        plain = row.tolist() if hasattr(row, "tolist") else list(row) if isinstance(row, tuple) else row
-        is_list = isinstance(plain, list) and plain
-        holds_ids = is_list and self.tokenizer is not None and not isinstance(plain[0], str | float | Mapping)
-        return row if holds_ids else gold_texts(plain)
+    def _golds(self, at: int, row: Any) -> Any:
+        plain = _as_lists(row)
+        if self.tokenizer is not None and isinstance(plain, list) and plain and isinstance(plain[0], int | list):
+            return row
+        if not all(isinstance(gold, str) for gold in gold_texts(plain)):
+            raise TypeError(
+                f"`target[{at}]` must be a string, a number, a dict with one of {GOLD_KEYS}, or a list of those, "
+                f"got {_checks.show(row)}."
+            )
+        return gold_texts(plain)
 
 
 class AnswerScorer(Scorer[Reader]):
@@ -169,12 +195,17 @@ class AnswerScorer(Scorer[Reader]):
         given = {"extract": self.extractor and self.extractor.extract, "equivalent": self.equivalent}
         return {name: describe_option(value) for name, value in given.items() if value is not None}
 
+    def _compared(self, answer: str) -> str:
+        """A function of the user's gets the LaTeX as it was written."""
+        return _bare(answer if self.equivalent else _without_layout(answer))
+
     def _gold(self, reference: str) -> str:
         found = self.extractor.in_reference("target", reference, NO_SEARCH) if self.extractor else reference
-        return _bare(final_answer(reference) if found == reference else found)
+        return self._compared(final_answer(reference) if found == reference else found)
 
     def _is_right(self, prediction: str, references: list[str]) -> bool:
-        answer, are_equal = _bare((self.extractor or final_answer)(prediction)), self.equivalent or _are_equal
+        answer = self._compared((self.extractor or final_answer)(prediction))
+        are_equal = self.equivalent or _are_equal
         return bool(answer) and any(are_equal(answer, gold) for gold in map(self._gold, references) if gold)
 
     def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:

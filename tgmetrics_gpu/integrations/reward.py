@@ -1,6 +1,7 @@
 """A metric as a reward for TRL's trainers."""
 
 import functools
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tgmetrics_gpu import _checks
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core.evaluate import score_each_row
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.inputs.extraction import Extractor
@@ -112,6 +114,8 @@ class Reward:
         assert isinstance(values, torch.Tensor)
         values = values if metric.scorer.higher_is_better else 0 - values  # Negating would give -0.0.
         for row, value, has_reference in zip(target, values.tolist(), scored, strict=True):
+            if not math.isfinite(value):  # Only a user's own metric can give that, and it would spoil the gradients.
+                raise ScoreError(f"{metric.scorer.name} is {value} for `completions[{row}]`. Guard each division.")
             rewards[row] = value if has_reference else None
         return rewards
 

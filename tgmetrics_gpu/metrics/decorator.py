@@ -11,7 +11,7 @@ from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu.core import FunctionOptions, OptionTypes
 from tgmetrics_gpu.core.user_scorer import UserScorer
 from tgmetrics_gpu.metrics.base import MetricOptions
-from tgmetrics_gpu.metrics.text_base import TextMetric
+from tgmetrics_gpu.metrics.text_base import TextMetric, TextMetricOptions
 
 _NO_OPTIONS = ("sums", "higher_is_better")
 _TAKEN = {*declared(FunctionOptions), *declared(MetricOptions), "output"}
@@ -19,9 +19,12 @@ _TAKEN = {*declared(FunctionOptions), *declared(MetricOptions), "output"}
 
 class _UserMetric(TextMetric):
     scorer_type: type[UserScorer]  # type: ignore[misc]
+    plot_lower_bound = None
 
-    def __init__(self, *, output: str | None = None, **options: Any) -> None:
+    def __init__(self, *positional: Any, output: str | None = None, **options: Any) -> None:
         definition = self.scorer_type.definition
+        if positional:
+            raise TypeError(f"{definition.__name__} takes options by keyword. Pass texts to the object that it makes.")
         for name in options.keys() - declared(self.scorer_type.options.own).keys() - _TAKEN:
             if hasattr(definition, name) and name not in _NO_OPTIONS:
                 raise TypeError(f"To make `{name}` an option of {definition.__name__}, annotate it: `{name}: int = 2`.")
@@ -73,7 +76,17 @@ def text_metric(definition: type) -> type[Any]:
     # It takes the definition's place in the user's module, which is where a pickle looks for it.
     place = {name: getattr(definition, name) for name in ("__module__", "__qualname__", "__doc__")}
     scorer_type = type(f"{definition.__name__}Scorer", (UserScorer,), scorer)
-    return type(definition.__name__, (_UserMetric,), {**place, "scorer_type": scorer_type, "plot_lower_bound": None})
+    own = declared(scorer["options"].own)
+    shown = {
+        name: _option(name) for name in own if not hasattr(_UserMetric, name) and name not in ("scorer", "training")
+    }
+    shown["__signature__"] = inspect.Signature([*own.values(), *declared(TextMetricOptions).values()])
+    return type(definition.__name__, (_UserMetric,), {**place, **shown, "scorer_type": scorer_type})
+
+
+def _option(name: str) -> Any:
+    """An attribute that can be read but not set, since the state depends on it."""
+    return property(lambda metric: metric.scorer.own[name])
 
 
 def _options_of(definition: type) -> type:
@@ -97,6 +110,8 @@ def _check_definition(definition: Any) -> None:
             f"{name} must be a plain class, with no `__init__` of its own or of a base. Declare each option as an "
             "annotated attribute, such as `n: int = 2`."
         )
+    if hasattr(definition, "lower_is_better"):
+        raise TypeError(f"In {name}, write `higher_is_better = False` in place of `lower_is_better`.")
     are_names = isinstance(sums, tuple | list) and all(isinstance(each, str) and each.isidentifier() for each in sums)
     if not (are_names and sums and len(set(sums)) == len(sums)):
         raise TypeError(
