@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu.files.fields import PREDICTION
-from tgmetrics_gpu.sweep.sources import open_source
+from tgmetrics_gpu.sweep.file_sources import open_source
 
 IDS = np.arange(3, 43).reshape(5, 8)
 

@@ -87,10 +87,8 @@ def fit_q_score(
         **options: Those of `QScore`, such as `base` and `variant`.
     """
     scorer = make_scorer(QScorer, options, fit_q_score)
-    parts, means = (
-        scorer.parts(scorer.reader.read(preds, target, {}, torch.get_default_device())),
-        mean_ratings(ratings),
-    )
+    parts = scorer.parts(scorer.reader.read(preds, target, {}, torch.get_default_device()))
+    means = mean_ratings(ratings)
     word_classes.check_all_listed(int(parts.unlisted.sum()))
     if len(means) != len(parts.classes):
         raise ValueError(f"`ratings` must have an entry for each of {len(parts.classes)} rows, got {len(means)}.")

@@ -4,6 +4,7 @@ import decimal
 from typing import Any
 
 GOLD_KEYS = ("target", "text", "answer")
+"""The keys under which an object keeps its references, as in verl and SQuAD."""
 
 
 def gold_texts(value: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Generator, Iterator, Sequence
 from tgmetrics_gpu.files.errors import FileError, Path
 from tgmetrics_gpu.files.lines import MAX_LINE, first_lines, read_lines
 from tgmetrics_gpu.files.records import Numbered, Records
-from tgmetrics_gpu.files.unread import HEAD_LINES, refuse_markup
+from tgmetrics_gpu.files.unsupported import HEAD_LINES, refuse_markup
 
 PANDAS_INDEX = "_index_level_0_"
 """The `column_key` of an index with no name: `__index_level_0__` in Parquet, and in CSV blank or `Unnamed: 0`."""

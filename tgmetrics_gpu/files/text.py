@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Generator
 
 from tgmetrics_gpu.files.errors import FileError, Path, reading
-from tgmetrics_gpu.files.unread import refuse_binary
+from tgmetrics_gpu.files.unsupported import refuse_binary
 
 _CHUNK = 2**16
 _WITH_MARK = ("utf-8-sig", "utf-16", "utf-32")

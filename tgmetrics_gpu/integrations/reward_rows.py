@@ -8,12 +8,11 @@ import numpy as np
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import ScoreError
+from tgmetrics_gpu.files.gold import GOLD_KEYS
 from tgmetrics_gpu.inputs import Reader
 
 # Where TRL puts a thought that it has parsed out of a message's content.
 _THOUGHT_FIELDS = ("reasoning_content", "thinking")
-# Where a dict keeps its references, as those of verl and SQuAD do.
-_ANSWER_FIELDS = ("target", "text", "answer")
 # A longer list of integers is more likely to be token ids than answers.
 _MOST_NUMBERS = 10
 
@@ -57,7 +56,7 @@ def _spellings(number: Any, reader: Reader) -> list[str]:
 
 
 def _from_dict(where: str, cell: Mapping[str, Any], reader: Reader) -> list[Any] | None:
-    names = [name for name in _ANSWER_FIELDS if name in cell]
+    names = [name for name in GOLD_KEYS if name in cell]
     if not names:
         raise TypeError(f"`{where}` must have 'target', 'text', 'answer' or a message's 'role', got {list(cell)}.")
     fields = [references(f"{where}[{name!r}]", cell[name], reader, in_dict=True) for name in names]

@@ -79,9 +79,11 @@ def _check_generation(trainer: Any, max_rows: int | None) -> None:
 
 def _check_sets(trainer: Any, named: list[Named]) -> None:
     """Check each set's length and first rows, for the metrics that score the trainer's own pass over it."""
-    args, model = trainer.args, trainer.model
+    from transformers import Seq2SeqTrainer, Trainer
+
+    args, model, step = trainer.args, trainer.model, type(trainer).prediction_step
     # A user's own `prediction_step` may change the rows.
-    reads_rows = models.is_causal_lm(model) and type(trainer).prediction_step.__module__.startswith("transformers.")
+    reads_rows = models.is_causal_lm(model) and step in (Trainer.prediction_step, Seq2SeqTrainer.prediction_step)
     if not (reads_rows or args.dataloader_drop_last):
         return
     with keeping_random_state(args.device):
@@ -120,8 +122,8 @@ def _check_logits_metric(trainer: Any, named: Named) -> None:
 
 
 def _check_text_metric(trainer: Any, named: Named, generates: bool) -> None:
-    (metric, (name, *_)), scorer = named, named.metric.scorer
-    if scorer.reader.takes != "text" and not overrides(metric, "update"):
+    name, scorer, has_own_update = named.names[0], named.metric.scorer, overrides(named.metric, "update")
+    if scorer.reader.takes != "text" and not has_own_update:
         raise ValueError(f"{name} takes {scorer.reader.takes}, which a trainer does not give. Use `BERTScore`.")
     is_ctc, has_guesses = IdSettings.of(scorer.reader).is_ctc, trainer.preprocess_logits_for_metrics is not None
     if is_ctc and generates:
@@ -134,14 +136,14 @@ def _check_text_metric(trainer: Any, named: Named, generates: bool) -> None:
             )
         if not has_guesses:
             raise no_ids(name, trainer.model)
-    if (reader := scorer.reader).takes != "text" or overrides(metric, "update"):
+    if has_own_update:
         return
-    ids = torch.zeros(1, 1, dtype=torch.int64)
+    reader, ids = scorer.reader, torch.zeros(1, 1, dtype=torch.int64)
     try:
         reader.check(ids, ids, {"pred_mask": ids == 0, "target_mask": ids == 0}, ids.device)
     except (TypeError, ValueError) as error:
         raise ValueError(f"A trainer gives token ids, which {name} cannot score: {error}") from None
-    if reader.tokenizer is not None or is_ctc or not scorer.reader.needs_references or not models.tokenizer_of(trainer):
+    if reader.tokenizer is not None or is_ctc or not reader.needs_references or not models.tokenizer_of(trainer):
         return
     # Other metrics of subword ids are in use, but only where the user's options ask for them.
     may_take_ids = scorer.name not in ("wer", "cer", "squad")

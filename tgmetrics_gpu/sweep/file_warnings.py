@@ -10,10 +10,10 @@ import numpy as np
 
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu._warnings import ScoreWarning
+from tgmetrics_gpu.sweep.file_sources import TextSource
 from tgmetrics_gpu.sweep.misreadings import MARKER_ADVICE, Head, leftover_markers
 from tgmetrics_gpu.sweep.references import References
 from tgmetrics_gpu.sweep.source import FileInfo, Source, Span
-from tgmetrics_gpu.sweep.sources import TextSource
 
 
 class FileWarning(NamedTuple):

@@ -12,9 +12,9 @@ from tgmetrics_gpu.files.fields import Role
 from tgmetrics_gpu.files.records import InMemory
 from tgmetrics_gpu.files.tables import PANDAS_INDEX
 from tgmetrics_gpu.inputs.tensors import from_column
+from tgmetrics_gpu.sweep.file_sources import TensorSource
 from tgmetrics_gpu.sweep.record_source import RecordSource
 from tgmetrics_gpu.sweep.source import Source, digest_of
-from tgmetrics_gpu.sweep.sources import TensorSource
 from tgmetrics_gpu.sweep.values import ID_TENSOR
 
 

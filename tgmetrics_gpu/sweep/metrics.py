@@ -23,7 +23,7 @@ from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, Role
 from tgmetrics_gpu.functional._perplexity import PerplexityScorer
 from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.inputs.layout import PREDS, TARGET
-from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
+from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.stored.sweep_results import reusable_digests
 from tgmetrics_gpu.sweep import row_warnings
 from tgmetrics_gpu.sweep.misreadings import AsScored
@@ -67,11 +67,6 @@ class SweepMetric:
     @property
     def knows_padding(self) -> bool:
         return self.role == LOG_PROBS or self.scorer.reader.padding_stated
-
-    def shapes(self, resamples: int, groups: int, rows: int) -> list[tuple[int, ...]]:
-        """The shapes of the arrays of `MetricStats`."""
-        size = COUNTERS + self.scorer.size
-        return [(size,), (resamples, 1 + self.scorer.size), (groups, size), (rows, len(self.scorer.keys) or 1)]
 
     def fitted(self, references: Callable[[], Any]) -> Scorer:
         """The scorer, with any corpus statistics (IDF, n-gram table) fitted on all references, to score by batch."""

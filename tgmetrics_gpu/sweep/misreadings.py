@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files.fields import PREDICTION, REFERENCE, Role, is_id_field
 from tgmetrics_gpu.files.tables import column_key
+from tgmetrics_gpu.sweep.file_sources import TextSource
 from tgmetrics_gpu.sweep.source import Source
-from tgmetrics_gpu.sweep.sources import TextSource
 
 _COLUMNS = {*PREDICTION.names, *REFERENCE.names}
 _JSON_START = re.compile(r'\s*(\{\s*"[^"]*"\s*:|\[+\s*("|-?[0-9]+\s*,))')

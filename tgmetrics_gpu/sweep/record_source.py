@@ -15,14 +15,12 @@ from tgmetrics_gpu.files.gold import GOLD_KEYS
 from tgmetrics_gpu.files.printed import is_meant_as_list, parse_cell, parse_list
 from tgmetrics_gpu.files.records import InMemory, Records
 from tgmetrics_gpu.files.tables import column_key
-from tgmetrics_gpu.sweep.doubts import Doubts
 from tgmetrics_gpu.sweep.source import FileInfo, Source, Span, checksum
 from tgmetrics_gpu.sweep.summary import Summary, id_name, is_named_like_prediction
 from tgmetrics_gpu.sweep.values import as_label, as_row, of_chosen_tokens
 
 # lm-evaluation-harness writes every row once for each of its filters.
 _FILTERED, FILTER = "filtered_resps", "filter"
-MIXED_FILTERS = f"it holds each row once for each of several filters. Pass --group-by {FILTER} for each one's score."
 # Data sets keep their gold answers under these names too.
 _MAY_BE_GOLD = ("output", "outputs", "completion", "sequences", "candidate", "caption")
 _NUMBERED_REFERENCE = re.compile(r"(?i)(ref|reference)[_.]?\d+")
@@ -51,24 +49,20 @@ class RecordSource(Source):
 
     def scan(self) -> tuple[FileInfo, np.ndarray]:
         file_hash = None if isinstance(self.records, InMemory) else checksum(self.path)
-        summary, doubts = Summary(self.role, self.is_table), Doubts(self.role)
+        summary = Summary(self.role, self.field, self.is_table)
         may_be_wrong = self.role == PREDICTION and self.is_guessed and self.field in _MAY_BE_GOLD
         rivals = [name for name in self._names if may_be_wrong and is_named_like_prediction(name)]
         for number, record, row in self._rows(0, [*self._id_fields, *rivals]):
             try:
-                summary.add_row(row)
+                summary.add_row(record, row)
             except ValueError as error:
                 raise self.records.error(number, error) from None
-            doubts.add(record, row)
             if isinstance(record, dict):
                 summary.add_ids(record)
                 if may_be_wrong:
-                    summary.add_rivals(record, str(self.field), row)
-        misreadings = tuple(doubts.misreadings())
-        if self.field == _FILTERED and self.has_field(FILTER) and len(set(self.column(FILTER, False))) > 1:
-            misreadings += (MIXED_FILTERS,)
-        info = summary.info(file_hash)._replace(misreadings=misreadings, warnings=tuple(doubts.warnings(self.field)))
-        return info, np.asarray(summary.sizes)
+                    summary.add_rivals(record, row)
+        mixes_filters = self.field == _FILTERED and self.has_field(FILTER) and len(set(self.column(FILTER, False))) > 1
+        return summary.info(file_hash)._replace(mixes_filters=mixes_filters), np.asarray(summary.sizes)
 
     def read(self, spans: Sequence[Span]) -> Generator[Any, None, None]:
         start = spans[0][0] if spans else 0

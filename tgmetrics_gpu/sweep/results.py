@@ -14,7 +14,7 @@ from tgmetrics_gpu.sweep import row_warnings
 from tgmetrics_gpu.sweep.entry import Entry
 from tgmetrics_gpu.sweep.per_row import RowScores
 from tgmetrics_gpu.sweep.plan import Plan
-from tgmetrics_gpu.sweep.saved import Saved
+from tgmetrics_gpu.sweep.reuse import Saved
 from tgmetrics_gpu.sweep.scan import System
 from tgmetrics_gpu.sweep.store import MetricStats, Store, UnreadableError
 

@@ -12,15 +12,17 @@ from tgmetrics_gpu.files.json_records import COCO_ID, CocoAnnotations, JsonArray
 from tgmetrics_gpu.files.tables import column_key
 from tgmetrics_gpu.sweep import pairing
 from tgmetrics_gpu.sweep.blank_lines import find_shifts
+from tgmetrics_gpu.sweep.file_sources import open_source
 from tgmetrics_gpu.sweep.file_warnings import FileWarning, find_file_warnings
 from tgmetrics_gpu.sweep.groups import Groups, find_groups
 from tgmetrics_gpu.sweep.in_memory import Data
 from tgmetrics_gpu.sweep.misreadings import AsScored, Head, find_misreadings
 from tgmetrics_gpu.sweep.names import natural_order
-from tgmetrics_gpu.sweep.record_source import FILTER, MIXED_FILTERS, RecordSource
+from tgmetrics_gpu.sweep.record_source import FILTER, RecordSource
 from tgmetrics_gpu.sweep.references import Limits, References, cut, head_span
 from tgmetrics_gpu.sweep.source import FileInfo, Scanned, Source, Span, digest_of
-from tgmetrics_gpu.sweep.sources import open_source
+
+_MIXED_FILTERS = f"it holds each row once for each of several filters. Pass --group-by {FILTER} for each one's score."
 
 Given = str | Data
 """A file's path, or rows in memory."""
@@ -113,10 +115,11 @@ class Scanner:
         references.check_rows(first.source, first.info)
         files = [(first.source, first.info), *references.files]
         _check_field(files)
-        every_file = [*files, *((other.source, other.info) for other in others)]
-        misreadings = [(file.path, each) for file, info in every_file for each in info.misreadings]
-        if options.group_by == FILTER:
-            misreadings = [pair for pair in misreadings if pair[1] != MIXED_FILTERS]
+        misreadings: list[tuple[str, str]] = []
+        for source, info in [*files, *((other.source, other.info) for other in others)]:
+            misreadings += ((source.path, each) for each in info.misreadings)
+            if info.mixes_filters and options.group_by != FILTER:
+                misreadings.append((source.path, _MIXED_FILTERS))
         if shared is not None and references.order is None:
             for file in references.files:
                 misreadings += ((first.source.path, each) for each in pairing.check_places(*files[0], *file))

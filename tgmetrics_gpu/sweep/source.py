@@ -3,8 +3,6 @@
 import abc
 import hashlib
 import itertools
-import os
-import stat
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -38,6 +36,8 @@ class FileInfo(NamedTuple):
     misreadings: tuple[str, ...] = ()
     """Reasons to think that its score would be wrong."""
     warnings: tuple[str, ...] = ()
+    mixes_filters: bool = False
+    """Whether lm-evaluation-harness wrote each row several times, once for each of its filters."""
 
 
 def digest_of(*parts: object) -> str:
@@ -47,13 +47,6 @@ def digest_of(*parts: object) -> str:
 def row_bytes(row: object) -> bytes:
     """What is hashed of a row of records. The keys of saved results depend on it."""
     return ascii(row).encode()
-
-
-def check_regular(path: str) -> None:
-    with reading(path):
-        mode = os.stat(path).st_mode
-    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-        raise FileError(f"{path} is a pipe or a device, and a sweep reads a file twice. Save it to a file first.")
 
 
 def checksum(path: str) -> str:

@@ -5,9 +5,12 @@ import collections
 import functools
 import hashlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from tgmetrics_gpu.files.fields import LOG_PROBS, REFERENCE, Role, is_id_field, paths_of
+from tgmetrics_gpu._checks import show
+from tgmetrics_gpu.core.flags import count_rows
+from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, REFERENCE, Role, is_id_field, paths_of
 from tgmetrics_gpu.files.tables import column_key
 from tgmetrics_gpu.sweep.source import ID_SIZE, FileInfo, row_bytes
 from tgmetrics_gpu.sweep.values import ID_LISTS, NUMBERS, TEXT, as_label
@@ -49,17 +52,19 @@ def id_name(path: str) -> str | None:
 
 
 class Summary:
-    def __init__(self, role: Role, is_table: bool) -> None:
-        self.role, self.is_table = role, is_table
+    def __init__(self, role: Role, field: str | None, is_table: bool) -> None:
+        self.role, self.field, self.is_table = role, field, is_table
         self.sizes = array.array("i")
         self._kind = NUMBERS if role == LOG_PROBS else None
         self._contents = hashlib.sha256()
         self._id_lengths: collections.Counter[int] = collections.Counter()
         self._ids: dict[str, Any] = collections.defaultdict(hashlib.sha256)
         self._rivals: dict[str, None] = {}
+        self._empty = self._with_prompt = self._ends_in_zeros = 0
+        self._log_prob_lengths: set[int] = set()
 
-    def add_row(self, row: Any) -> None:
-        """Raises ValueError if it is of another kind than those before."""
+    def add_row(self, record: Any, row: Any) -> None:
+        """Add the row that was taken from a record. Raises ValueError if the file mixes text and token ids."""
         texts = [text for text in (row if self.role == REFERENCE else [row]) if text]
         if self._kind != NUMBERS:
             for text in texts:
@@ -71,6 +76,14 @@ class Summary:
             self._id_lengths.update(map(len, texts))
         self._contents.update(row_bytes(row))
         self.sizes.append(sum(map(len, texts)) * (1 if self._kind == TEXT else ID_SIZE))
+        self._empty += not row
+        if self.role == LOG_PROBS:
+            self._log_prob_lengths.add(len(row))
+            self._ends_in_zeros += row[-2:] == [0, 0]
+        elif self.role == PREDICTION and isinstance(record, dict) and isinstance(row, str):
+            prompt = record.get("prompt")
+            if isinstance(prompt, str) and prompt and row.startswith(prompt) and row != prompt:
+                self._with_prompt += not any(str(record.get(name, "")).startswith(prompt) for name in REFERENCE.names)
 
     def add_ids(self, record: dict[str, Any]) -> None:
         """Hash the id-like fields of the row that was added last."""
@@ -79,9 +92,9 @@ class Summary:
                 line = f"{len(self.sizes)} {as_label(value, self.is_table)}\n"
                 self._ids[name].update(line.encode(errors="replace"))
 
-    def add_rivals(self, record: dict[str, Any], field: str, row: Any) -> None:
+    def add_rivals(self, record: dict[str, Any], row: Any) -> None:
         """Note the fields other than `field` whose name and value could be those of the prediction."""
-        own = column_key(field).partition(".")[0]
+        own = column_key(str(self.field)).partition(".")[0]
         for name, value in record.items():
             is_named_so = is_named_like_prediction(str(name)) and column_key(str(name)) != own
             if is_named_so and _could_be_prediction(value, row, self.is_table):
@@ -97,4 +110,18 @@ class Summary:
             id_digests=tuple((name, digest.hexdigest()) for name, digest in self._ids.items()),
             padded=len(self._id_lengths) == 1 and self._id_lengths.total() > 1,
             other_fields=tuple(self._rivals),
+            misreadings=tuple(self._misreadings(len(self.sizes))),
+            warnings=tuple(self._warnings(len(self.sizes))),
         )
+
+    def _misreadings(self, rows: int) -> Iterator[str]:
+        if 2 * self._with_prompt > rows:
+            yield "the predictions begin with their `prompt`, which would be scored too. Save only the new text."
+        if len(self._log_prob_lengths) == 1 and 1 < rows <= 2 * self._ends_in_zeros:
+            yield "the log-probabilities look padded with 0, which would be counted. Cut it off, or write null."
+
+    def _warnings(self, rows: int) -> Iterator[str]:
+        if self.role == PREDICTION and self.field is not None and 1 < rows == self._empty:
+            yield f"the field {show(self.field)} is empty in every row. Is this the right --field?"
+        if self.role == LOG_PROBS and 0 < self._empty < rows:
+            yield f"{count_rows(self._empty)} of {rows:,} had no log-probabilities, and did not count."

@@ -46,8 +46,9 @@ class Job(NamedTuple):
 
 def shapes(plan: Plan, name: str, input: Input, groups: Groups | None) -> list[tuple[int, ...]]:
     """The shapes of the arrays of a system's `MetricStats`. What is not asked for has no rows."""
-    rows = 0 if plan.per_row is None else input.references.rows
-    return plan.metrics[name].shapes(plan.resamples, len(groups.labels) if groups else 0, rows)
+    scorer, rows = plan.metrics[name].scorer, 0 if plan.per_row is None else input.references.rows
+    size, labels = COUNTERS + scorer.size, len(groups.labels) if groups else 0
+    return [(size,), (plan.resamples, 1 + scorer.size), (labels, size), (rows, len(scorer.keys) or 1)]
 
 
 class _Batch(NamedTuple):
@@ -113,10 +114,9 @@ class Worker:
         units = {key: unit for _, found in reports for key, unit in found.items()}
 
         def stats(job_id: int, name: str) -> MetricStats:
-            signature = signature_of(
-                self.plan.metrics[name].scorer, units.get((job_id, name)), sums[job_id, name][0].tolist()
-            )
-            return MetricStats(signature, *(part.numpy() for part in sums[job_id, name]))
+            scorer, arrays = self.plan.metrics[name].scorer, sums[job_id, name]
+            signature = signature_of(scorer, units.get((job_id, name)), arrays[0].tolist())
+            return MetricStats(signature, *(array.numpy() for array in arrays))
 
         return [errors.get(i) or {name: stats(i, name) for name in job.metrics} for i, job in enumerate(jobs)]
 

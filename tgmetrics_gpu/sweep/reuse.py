@@ -1,15 +1,20 @@
 """Finding a system's saved results, and saving new ones."""
 
+import contextlib
 import re
 
 import numpy as np
+import torch
 
 from tgmetrics_gpu.core.signature import signature_of
-from tgmetrics_gpu.sweep.earlier_releases import still_holds
+from tgmetrics_gpu.files.fields import LOG_PROBS
+from tgmetrics_gpu.stored.sweep_results import log_probs_hold, texts_hold
+from tgmetrics_gpu.sweep.metrics import SweepMetric
 from tgmetrics_gpu.sweep.plan import Plan
-from tgmetrics_gpu.sweep.scan import System
+from tgmetrics_gpu.sweep.scan import Input, System
 from tgmetrics_gpu.sweep.source import digest_of
 from tgmetrics_gpu.sweep.store import MetricStats, Store
+from tgmetrics_gpu.sweep.values import TEXT
 from tgmetrics_gpu.sweep.worker import shapes
 
 
@@ -35,9 +40,8 @@ class Saved:
         for identity in metric.identities:
             if (stats := self._load(system, name, identity)) is None:
                 continue
-            if identity != metric.identities[0] and not still_holds(
-                metric, system.inputs[metric.role], self.plan.device
-            ):
+            is_earlier_release = identity != metric.identities[0]
+            if is_earlier_release and not _still_holds(metric, system.inputs[metric.role], self.plan.device):
                 return None
             unit = re.search(r"\|unit:(\w+)", stats.signature)
             return stats._replace(signature=signature_of(metric.scorer, unit and unit[1], stats.sums.tolist()))
@@ -60,3 +64,17 @@ class Saved:
         self.store.save(key, system_name, stats)
         for part, key in parts.items():
             self.store.save(key, system_name, MetricStats(stats.signature, getattr(stats, part), np.empty(0, np.int64)))
+
+
+def _still_holds(metric: SweepMetric, input: Input, device: torch.device) -> bool:
+    """Whether this release would score the rows as the earlier ones did. It reads them, but scores nothing."""
+    source, info, references, _ = input
+    spans, is_text = input.spans(references.spans), info.kind == TEXT and (references.are_text or not references.files)
+    with contextlib.closing(source.read(spans)) as batches, contextlib.closing(references.read(spans)) as targets:
+        try:
+            if metric.role == LOG_PROBS:
+                return all(log_probs_hold(metric.scorer, rows, device) for rows in batches)
+            pairs = zip(batches, targets, strict=True)
+            return all(texts_hold(metric.scorer, preds, target, is_text, device) for preds, target in pairs)
+        except (ValueError, TypeError, LookupError, OverflowError):  # Scoring the rows again names any fault.
+            return False

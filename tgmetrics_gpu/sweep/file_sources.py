@@ -3,20 +3,23 @@
 import array
 import contextlib
 import itertools
+import os
+import stat
 from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tgmetrics_gpu.files import FileError, fields, formats, read_lines
+from tgmetrics_gpu.files.errors import reading
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, REFERENCE, Role
 from tgmetrics_gpu.files.json_records import JsonArray, JsonLines, parse_json
 from tgmetrics_gpu.files.lines import first_lines
 from tgmetrics_gpu.files.records import Records
-from tgmetrics_gpu.files.unread import HEAD_LINES, refuse_markup
+from tgmetrics_gpu.files.unsupported import HEAD_LINES, refuse_markup
 from tgmetrics_gpu.sweep import id_files
 from tgmetrics_gpu.sweep.record_source import RecordSource
-from tgmetrics_gpu.sweep.source import ID_SIZE, FileInfo, Source, Span, check_regular, checksum, digest_of
+from tgmetrics_gpu.sweep.source import ID_SIZE, FileInfo, Source, Span, checksum, digest_of
 from tgmetrics_gpu.sweep.values import ID_TENSOR, TEXT
 
 
@@ -83,7 +86,10 @@ class TensorSource(Source):
 
 def open_source(path: str, role: Role, field: str | None, encoding: str | None) -> Source:
     """Choose the reader from the file's extension, or else from its first line."""
-    check_regular(path)
+    with reading(path):
+        mode = os.stat(path).st_mode
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        raise FileError(f"{path} is a pipe or a device, and a sweep reads a file twice. Save it to a file first.")
     is_json = formats.has_suffix(path, formats.JSON_SUFFIXES)
     if path.lower().endswith(id_files.SUFFIXES):
         source: Source = TensorSource(path, role, field)
