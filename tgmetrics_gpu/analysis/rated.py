@@ -24,7 +24,7 @@ def _preferring(role: Role, *names: str) -> Role:
     return role._replace(tiers=(role.tiers[0], names, *role.tiers[1:]))
 
 
-# The names are a sweep's. These go first, since in a file of ratings `labels` and the like are often something else.
+# Fields are guessed as in a sweep, but these names go first: among ratings, `labels` often means something else.
 _PREDICTION = _preferring(PREDICTION, "prediction", "pred", "hyp", "candidate", "output")
 _REFERENCE = _preferring(REFERENCE, "reference", "refs", "ref", "target")
 
@@ -94,7 +94,7 @@ def read_rated(
 ) -> list[Rated]:
     """Read the rated rows. References and ratings may be lists, or numbered fields.
 
-    `needs_references` says that a row must have such a field, and `allows_empty` that it need hold no text.
+    With `needs_references`, each row must have a field of references. With `allows_empty`, it may be blank.
     """
     needed = [_PREDICTION.column_pattern(field), Role("ratings", "--human", (), True).column_pattern(human)]
     records = _open(os.fspath(path), encoding, needed + [_REFERENCE.column_pattern(ref_field)] * needs_references)
@@ -130,7 +130,7 @@ def read_rated(
 
 
 def _check_commas(records: Records, places: dict[str, int], highest: float) -> None:
-    """`1,3` may be two ratings. It is a decimal if the file has a value, such as `2,7` or `3,25`, that cannot be."""
+    """Refuse `1,3`, which may be two ratings, unless a value such as `2,7` or `3,25` shows that commas are decimal."""
     if all(re.fullmatch(r"[1-9],[1-9]", text) and int(text[2]) <= max(highest, 5) for text in places):
         for text in (text for text in places if text[2] != "5"):
             problem = f"the rating {text!r} could be a decimal or two ratings. Write {text[0]}.{text[2]} or [{text}]."

@@ -15,7 +15,7 @@ from tgmetrics_gpu.core.scorer import make_scorer
 
 Metrics = Sequence[str] | Mapping[str, Any]
 _Q_BASES = ("bleu1", "bleu2", "bleu3", "bleu4", "rougeL", "meteor")
-# In lower case, each with the metric and the options that it stands for.
+# The names that users may give, in lower case, each with the metric and the options that it stands for.
 _SHORT_NAMES: dict[str, tuple[str, dict[str, Any]]] = {
     **{name: (name, {}) for name in _registry.METRICS},
     **{f"bleu{n}": ("bleu", {"n_gram": n}) for n in range(1, 10)},

@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _load(command: str, owns_process: bool) -> ModuleType:
-    """Looking for garbage among PyTorch's objects, as they load and again at exit, would take a fifth of a sweep."""
+    """Import a subcommand. Garbage collection skips PyTorch's objects, or it would take a fifth of a sweep's time."""
     if owns_process:
         gc.set_threshold(200_000)
     module = importlib.import_module(f"{__name__}.{command}")

@@ -12,7 +12,7 @@ AddArgument = Callable[..., Any]
 
 
 def _value(text: str) -> Any:
-    """Parse JSON, True/False/None or a comma-separated list. Other text stays a string, as `tokenize=none` must."""
+    """Parse JSON, True/False/None or a comma-separated list. Other text, such as `none`, stays a string."""
     constants = {"True": True, "False": False, "None": None}
     try:
         return constants[text] if text in constants else json.loads(text)

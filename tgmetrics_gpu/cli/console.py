@@ -20,7 +20,7 @@ def best_effort_stderr() -> contextlib.AbstractContextManager:
     for descriptor in (1, 2):
         try:
             os.fstat(descriptor)
-        except OSError:  # The next file to be opened would get its number, and other libraries' messages with it.
+        except OSError:  # It is closed. The next file opened would get its number, and libraries would print to it.
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     return contextlib.redirect_stderr(BestEffortStream(sys.stderr))
 

@@ -14,7 +14,7 @@ from tgmetrics_gpu.sweep.ranks import if_slow
 
 # How long a rank waits for the others. A long timeout is safe, because torchrun notices a dead rank at once.
 _TIMEOUT = datetime.timedelta(hours=12)
-# How long it waits for them to start. A launcher starts them together.
+# How long a rank waits for the others to start. It is short, because a launcher starts them together.
 _START_TIMEOUT = datetime.timedelta(minutes=10)
 _ALONE = "If only this rank runs the command, pass --no-distributed."
 

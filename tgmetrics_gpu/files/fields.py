@@ -19,7 +19,7 @@ class Role(NamedTuple):
     option: str
     """The command-line flag that selects the field."""
     tiers: tuple[tuple[str, ...], ...]
-    """Its common names. The first tier that a record has decides, and two names of one tier are ambiguous."""
+    """Its common names, in tiers of falling priority. A record with two names of one tier is ambiguous."""
     is_several: bool = False
     """Whether it may be spread over numbered fields."""
 
@@ -28,7 +28,7 @@ class Role(NamedTuple):
         return [name for tier in self.tiers for name in tier]
 
     def column_pattern(self, given: str | None) -> str:
-        """Matches the `column_key` of a table's column that holds this, or the start of a path to it."""
+        """A regular expression for the `column_key` of the table column that holds this role, or contains it."""
         paths = self.names if given is None else [column_key(name) for name in (given, *given.split(","))]
         names = dict.fromkeys(name for path in paths for name in (path, path.partition(".")[0]))
         return f"({'|'.join(map(re.escape, names))}){NUMBERED if self.is_several else ''}"

@@ -1,4 +1,4 @@
-"""References that are no strings: numbers, and the objects in which data sets keep their answers."""
+"""References that are not strings: numbers, and the objects in which data sets keep their answers."""
 
 import decimal
 from typing import Any
@@ -8,7 +8,7 @@ GOLD_KEYS = ("target", "text", "answer")
 
 
 def gold_texts(value: Any) -> list[Any]:
-    """The references in a value, with numbers as text. What is no reference is left for the caller to refuse."""
+    """The references in a value, with numbers as text. Other types are left for the caller to refuse."""
     golds = (gold for item in _items(value) for gold in _items(_unwrapped(item)))
     return [_as_text(gold) for gold in golds if gold is not None and gold == gold]  # pandas writes NaN for None.
 
@@ -18,7 +18,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def _unwrapped(item: Any) -> Any:
-    """What an object holds, unless two of its keys disagree: beside `answer`, `text` may be the question."""
+    """An object's references. If its keys disagree it is kept whole: beside `answer`, `text` may be the question."""
     if isinstance(item, dict) and item.keys() & GOLD_KEYS:
         first, *others = [item[key] for key in GOLD_KEYS if item.get(key) is not None] or [None]
         if all(other == first for other in others):

@@ -55,7 +55,7 @@ class CocoAnnotations(InMemory):
 
 
 def parse_json(text: str, name: str, line: int | None = None) -> Any:
-    """A whole file, or its line of this number. Raises FileError."""
+    """Parse a whole file, or one line of it, whose number is `line`. Raises FileError."""
     try:
         # Concatenated files can have a byte order mark at the start of any line.
         return json.loads(text.removeprefix("\ufeff"), strict=False)

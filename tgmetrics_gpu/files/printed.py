@@ -44,7 +44,7 @@ def _literal(text: str) -> Any:
 
 
 def parse_cell(cell: str) -> Any:
-    """The list or object that a cell spells, or else the cell. Raises ValueError for a list that is broken."""
+    """The list or object printed in a cell, or else the cell itself. Raises ValueError for a malformed list."""
     text = cell.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return cell
@@ -62,7 +62,7 @@ def parse_list(cell: str) -> Any:
 
 
 def is_meant_as_list(cell: str) -> bool:
-    """Whether it spells a list, even one that is broken."""
+    """Whether the cell looks like a printed list, even a malformed one."""
     try:
         return isinstance(parse_list(cell), list)
     except ValueError:

@@ -8,7 +8,7 @@ from typing import Any
 from tgmetrics_gpu.files.errors import FileError
 
 Numbered = Generator[tuple[int, Any], None, None]
-"""Each record, after its place in the file for messages."""
+"""Yields `(number, record)`. The number is the line or position that messages name."""
 
 
 class Records(abc.ABC):

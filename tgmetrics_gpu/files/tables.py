@@ -94,7 +94,7 @@ class Table:
         return FileError(f"{self.name}, line {number}: {problem}.")
 
     def _rows(self) -> Iterator[_Row]:
-        """Empty rows and repeats of the header are skipped. In a single column, only the last blank lines are."""
+        """Empty rows and repeats of the header are skipped. A one-column table skips only its last blank lines."""
         header, blank = self.header, []
         for number, cells in self._quoted_rows() if self._is_quoted else self._plain_rows():
             if len(header) > 1:

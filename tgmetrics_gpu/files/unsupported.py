@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tgmetrics_gpu.files.errors import FileError
 
 HEAD_LINES = 200
-"""How many lines show a format. fairseq logs its settings before the first sentence."""
+"""How many lines are read to recognise a format. fairseq logs many settings before the first sentence."""
 
 _AS_CSV = "Save the sheet as CSV."
 _UNPACK = "Give the text itself, plain or compressed with gzip."
@@ -22,7 +22,7 @@ _BINARY = {
     rb"%PDF-\d\.\d[\r\n]": f"a PDF document, not text. {_AS_LINES}",
     rb"version https://git-lfs": "a Git LFS pointer, not the file itself. Run `git lfs pull`.",
 }
-# A prediction may be markup itself, so these look for what only a whole document has. Each begins with a line break.
+# A prediction may be markup itself, so these match only whole documents. Each line is given with "\n" in front.
 _MARKUP = {
     r"\n[SHDT]-\d+\t": "a log of fairseq-generate. Extract the text: grep ^D- LOG | sort -V | cut -f3",
     r"(?i)\A\s*<(tstset|refset|srcset)\b": f"in WMT's SGML format, which is not read. {_AS_LINES}",

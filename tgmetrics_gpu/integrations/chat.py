@@ -27,7 +27,7 @@ class ChatFormat(NamedTuple):
     """The header's tokens without any white space at its end, which may merge with the answer."""
     footer: list[int]
     end_of_turn: int | None
-    """The footer's first token that is no white space, if that is an added token."""
+    """The footer's first token other than white space, if that is an added token, such as `<|im_end|>`."""
     opens_every_turn: bool
     """Whether the marker's first token opens the user's turns too, as `<|im_start|>` does."""
     header_skips_thought: bool
@@ -51,7 +51,7 @@ class ChatFormat(NamedTuple):
 
 
 def chat_format(tokenizer: Any, template: str | None = None) -> ChatFormat | None:
-    """From a rendered conversation. None if there is no template, or it marks the assistant's turns with nothing."""
+    """Find the format by rendering a short conversation. None without a template that marks the assistant's turns."""
     if not (template or getattr(tokenizer, "chat_template", None)):
         return None
     from jinja2 import TemplateError
@@ -63,7 +63,7 @@ def chat_format(tokenizer: Any, template: str | None = None) -> ChatFormat | Non
             tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, add_generation_prompt=add)
             for messages, add in (([question], False), ([question], True), ([question, answer], False))
         )
-    except (TemplateError, TypeError):  # It wants other messages than plain ones.
+    except (TemplateError, TypeError):  # The template does not take plain text messages.
         return None
     if _ANSWER not in answered or not all(_QUESTION in text for text in (asked, prompted, answered)):
         return None
@@ -93,7 +93,7 @@ def chat_format(tokenizer: Any, template: str | None = None) -> ChatFormat | Non
     visible = [at for at in visible if at >= closed] or visible
     if not visible:
         return None
-    # Nor is a thought's tag, since what a turn has there depends on its thought.
+    # The marker also stops before a thought's tag, which only some turns have.
     first = visible[0]
     before_tag = itertools.takewhile(lambda at: not tokenizer.decode(header[at:]).startswith(TAGS), visible[1:])
     last = max(before_tag, default=first)

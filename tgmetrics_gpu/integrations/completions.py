@@ -16,7 +16,7 @@ class Completion(NamedTuple):
     value: Any
     """A string, or messages. Its text lacks the special tokens."""
     ids: Any
-    """None if they were not given."""
+    """The completion's token ids, or None if TRL gave none."""
     prompt: Any
 
     @property
@@ -62,7 +62,7 @@ class CompletionReader:
         return self.marker + (self.extractor(answer) if self.extractor else answer)
 
     def ids(self, completion: Completion) -> Any:
-        """Those in which the metric finds the answer."""
+        """The token ids in which the metric finds the answer."""
         reader = self.reader
         has_marker = bool(self.marker) or type(reader.answer_after) is int
         if not (reader.needs_references or has_marker):
@@ -72,19 +72,19 @@ class CompletionReader:
                 f"The ids of `{completion.where}` hold several messages, and do not show where the last one's answer "
                 "begins. Pass the references as strings, and leave `keep_eos` off."
             )
-        # The ids of a thought that the prompt has opened have no tag, if it never ends.
+        # If the prompt opened a thought that never ends, the ids hold no tag. Only the text shows that it is no answer.
         if self.cuts_known and self.special_ids and not cut([self.text(completion)], self.search)[0][0]:
             return [id for id in completion.ids[-1:] if id in reader.eos]
         return self._last_message(completion)
 
     def _last_message(self, completion: Completion) -> list[int]:
-        """With tool calls, the ids hold several messages, each of which ends in an EOS."""
+        """The ids of the last message. With tool calls there are several, each of which ends in an EOS."""
         ids = list(map(int, completion.ids))
         ends = [at for at, id in enumerate(ids[:-1], 1) if id in self.reader.eos]
         return ids[ends[-1] :] if ends and completion.has_several_messages else ids
 
     def _with_special_tokens(self, completion: Completion, is_parsed: bool) -> str | None:
-        """The text with those that are looked for. None if it has none, or only tags that TRL has parsed already."""
+        """Decode the ids, keeping special tokens that are tags or that `extract` seeks. None if TRL's text will do."""
         if not self.special_ids or completion.ids is None:
             return None
         ids, tokenizer = self._last_message(completion), self.reader.tokenizer

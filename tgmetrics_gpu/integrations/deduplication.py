@@ -81,7 +81,7 @@ class Deduplicator:
         return mask.to(labels.device)
 
     def _advance(self, collated_rows: int) -> tuple[int, int, int]:
-        """Where this rank's batch starts in the pass, how many of its rows are no duplicates, and how many it has."""
+        """Where this rank's batch starts in the pass, how many of its rows are not duplicates, and its size."""
         size = collated_rows if self.order is None else self.step_size // self.world_size
         before, self.seen = self.seen, self.seen + size * self.world_size
         end = self.seen
@@ -95,7 +95,7 @@ class Deduplicator:
         return start, end - start if self.is_first_copy else 0, size
 
     def _count_stream(self, before_last_step: int) -> int | None:
-        """By reading it again. None if it has changed, as one that can be read only once has."""
+        """Count a stream's rows by reading it again. None if it is now shorter, as when it can be read only once."""
         with keeping_random_state(torch.device("cpu")):
             rows = sum(1 for _ in self.order)
         self.is_exact = rows > before_last_step
@@ -104,7 +104,7 @@ class Deduplicator:
     def _recognize(
         self, found: list[sequences.Sequence], start: int, count: int, is_aligned: bool, device: torch.device
     ) -> list[sequences.Sequence] | None:
-        """Those of `found` that the collator makes of `count` rows from `start`. None if it now makes others."""
+        """Collate `count` rows from `start` again, and pick their sequences from `found`. None if any is missing."""
         with keeping_random_state(device):
             rows = list(islice(self.order, start, start + count))
             if not isinstance(self.order, IterableDataset):

@@ -1,4 +1,4 @@
-"""The arguments of a model's `generate`: the user's, the model's own, and ours for those that neither gives."""
+"""The arguments of a model's `generate`: the user's, else the model's own, else this library's defaults."""
 
 import copy
 import inspect
@@ -12,7 +12,7 @@ from tgmetrics_gpu.integrations import models
 _FROM_ROWS = ("inputs", "input_ids", "inputs_embeds", "attention_mask", "position_ids", "labels")
 # In transformers 4, this is the `max_length` of a model whose configuration names none.
 _UNSET_MAX_LENGTH = 20
-# The room for a thought, where no limit is set.
+# Extra new tokens that are allowed for a thought, if neither the user nor the model sets a limit.
 _THOUGHT_TOKENS = 4096
 
 
@@ -32,7 +32,7 @@ class GenerateOptions:
         self.stop_ids = token_ids("eos_token_id", self._chosen("eos_token_id")) or tuple(sorted(defaults))
         """The tokens at which generation stops."""
         self.end_ids = frozenset(self.stop_ids)
-        """The tokens that end a text and are no part of it. A word or a full stop that stops generation is not one."""
+        """The special stop tokens, which are not scored. An ordinary stop token, such as a full stop, is scored."""
         if tokenizer is not None:
             added = {*getattr(tokenizer, "added_tokens_decoder", ()), *getattr(tokenizer, "all_special_ids", ())}
             self.end_ids = (self.end_ids & added) | set(eos)
@@ -62,7 +62,7 @@ class GenerateOptions:
         return min(new, (self.positions or sys.maxsize) - prompt_length)
 
     def _search(self) -> dict[str, Any]:
-        """Only the user turns sampling on. Many models' own settings do, and scores would then depend on batching."""
+        """Sample only if the user asks. Many models sample by default, and scores would then depend on batching."""
         if self._chosen("do_sample"):
             return {"do_sample": True}
         # Greedy search has one sequence, however many samples the model's settings ask for.

@@ -29,7 +29,7 @@ class _Request(NamedTuple):
     """Its place in the evaluation set."""
     example: Example
     new_tokens: int
-    """The most that the model may write."""
+    """The most tokens that the model may generate."""
     opening: list[int]
     """The prompt's last tokens, if they open a thought."""
 
@@ -64,7 +64,7 @@ class Generator:
         return itertools.islice(finder.examples(loader), self.max_rows)
 
     def check(self) -> None:
-        """Raise if the options or the trainer's evaluation sets cannot serve."""
+        """Raise if the options are wrong, or if an evaluation set has no row to generate from."""
         self._options(False).check()
         with keeping_random_state(self.trainer.args.device):
             for name, loader in loaders.evaluation_loaders(self.trainer):
@@ -108,7 +108,7 @@ class Generator:
             # A sharded model needs every rank in every call, so a rank without a batch repeats one and discards it.
             index = min(first + rank, len(batches) - 1)
             with keeping_random_state(device):
-                # By the batch, so that samples are the same on any number of ranks and at every evaluation.
+                # Each batch has its own seed, so samples are the same on any number of ranks and at every evaluation.
                 seed_torch(trainer.args.seed + index, device)
                 generated = self._generate(batches[index], options)
             yield generated if index == first + rank and copy == 0 else Texts([], [], generated.group, [])
@@ -131,7 +131,7 @@ class Generator:
         return list(itertools.chain(*parts))[: self.max_rows]
 
     def _batches(self, requests: list[_Request], positions: int | None) -> list[list[_Request]]:
-        """Prompts of like length together, and the longest first, so that a lack of memory shows at once."""
+        """Batch prompts of similar length. The longest come first, so that a lack of memory shows at once."""
         # PEFT puts virtual tokens before the padding, which would then change what the model writes.
         can_pad = not models.virtual_tokens(self.trainer.model)
 

@@ -47,7 +47,7 @@ class TrainerHooks:
         self.unlabelled = 0
         """How many teacher-forced rows of this pass and rank had no label."""
         self.refusal: ScoreError | None = None
-        """The first of this pass and rank. It is raised after the pass, when all ranks can raise it together."""
+        """This rank's first ScoreError in this pass. It is raised after the pass, by all ranks together."""
         self.inner_loop, trainer.evaluation_loop = trainer.evaluation_loop, self.evaluation_loop
         self.inner_step, trainer.prediction_step = trainer.prediction_step, self.prediction_step
 
@@ -151,7 +151,7 @@ class TrainerHooks:
         return (loss, None, None) if prediction_loss_only else (loss, predictions, labels)
 
     def _update_from_log_probs(self, model: Any, batch: Arguments, fused: list[Any], unique: Tensor | None) -> None:
-        if len(fused) != 1:  # A subclass's loss made no such pass, or several, perhaps of other weights or inputs.
+        if len(fused) != 1:  # A subclass's loss ran the fused head never or several times, so run it once here.
             with torch.no_grad(), self.trainer.compute_loss_context_manager():
                 fused = [model(**self.trainer._prepare_inputs(batch), fused_lm_head=True)]
         mask = outputs.counted_positions(batch, batch["labels"], self.trainer.model, unique)
@@ -178,7 +178,7 @@ class TrainerHooks:
                 f"Perplexity needs `[B, T, V]` logits, but the model gave {_checks.show(predictions)}. "
                 "If its loss keeps none, pass each label's log-probability to `update_from_log_probs` yourself."
             )
-        mask = outputs.counted_positions(batch, labels, self.trainer.model, _like(labels, unique))
+        mask = outputs.counted_positions(batch, labels, self.trainer.model, _mask_like(labels, unique))
         for each in self.logit_metrics:
             target, shift = outputs.with_starts(labels, batch, each.tokenizer), each.metric.scorer.reader.shift
             if labels.shape == getattr(batch.get("labels"), "shape", None):  # A subclass may have cut both sides.
@@ -200,7 +200,7 @@ class TrainerHooks:
                 return outputs.from_frames(frames, labels, batch, model) | rows
             if guesses is not None:
                 texts, unlabelled = outputs.from_teacher_forced(
-                    guesses, labels, batch, model, _like(labels, unique), settings, named.tokenizer
+                    guesses, labels, batch, model, _mask_like(labels, unique), settings, named.tokenizer
                 )
                 return as_arguments(texts, settings, labels.device)
             if ids is None:
@@ -212,8 +212,8 @@ class TrainerHooks:
         self.unlabelled += unlabelled
 
 
-def _like(labels: Tensor, unique: Tensor | None) -> Tensor | None:
-    """The mask of the batch's labels, for those that the step returned, which a subclass may have cut or padded."""
+def _mask_like(labels: Tensor, unique: Tensor | None) -> Tensor | None:
+    """Fit the mask of non-duplicate rows to the labels that the step returned, which a subclass may cut or pad."""
     if unique is not None and unique.shape != labels.shape:
         unique = unique.view(len(unique), -1).any(1, keepdim=True).expand_as(labels)
     return None if unique is None else unique.to(labels.device)

@@ -10,7 +10,7 @@ from tgmetrics_gpu.integrations.sequences import IGNORED
 
 
 def evaluation_loaders(trainer: Any) -> Iterator[tuple[str | None, Any]]:
-    """The name and data loader of each of the trainer's evaluation sets, but for streams that reading may use up."""
+    """The name and data loader of each of the trainer's evaluation sets, except streams that reading may use up."""
     sets = trainer.eval_dataset
     for name, data in sets.items() if isinstance(sets, dict) else [(None, sets)]:
         is_own_stream = isinstance(data, IterableDataset) and not type(data).__module__.startswith("datasets.")
@@ -28,7 +28,7 @@ def rows(loader: Any) -> Iterator[Any]:
 
 
 def has_lost_rows(loader: Any, max_length: int | None, max_rows: int | None) -> bool:
-    """Whether `SFTTrainer` has filtered out rows that `max_length` left without a label. Their table still has them."""
+    """Whether `SFTTrainer` dropped rows whose labels `max_length` cut off. The set's Arrow table still has them."""
     table: Any = getattr(loader.dataset, "data", None)
     if max_length is None or "labels" not in getattr(table, "column_names", ()) or len(table) == len(loader.dataset):
         return False

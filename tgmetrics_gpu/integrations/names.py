@@ -21,7 +21,7 @@ class Named(NamedTuple):
 
     @property
     def tokenizer(self) -> Any:
-        """The metric's, if it has one."""
+        """The metric's tokenizer, or None."""
         return self.metric.scorer.reader.tokenizer
 
 

@@ -39,7 +39,7 @@ def check_labels(inputs: Mapping[str, Any], labels: Any, model: Any, shift: bool
         is_real = (mask.to(ids) if isinstance(mask, Tensor) and mask.shape == ids.shape else torch.ones_like(ids)) != 0
 
         def fits(shift: bool) -> bool:
-            """Most labels suffice, since a collator may replace some inputs or join rows."""
+            """Whether most labels match the inputs. Some may not, since a collator may replace inputs or join rows."""
             given, read = (slice(None), slice(None)) if shift else (slice(-1), slice(1, None))
             counts = (labels[:, given] >= 0) & is_real[:, given] & is_real[:, read]
             return bool(2 * (counts & (labels[:, given] != ids[:, read])).sum() <= counts.sum())
@@ -115,7 +115,7 @@ def from_fused_head(output: Any, inputs: Mapping[str, Any], mask: Tensor | None)
 def from_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model: Any, tokenizer: Any) -> Arguments:
     """Sets `prompt_length`, since the output of `generate` begins with the prompt or the decoder's start token.
 
-    With a `tokenizer`, a prompt's last tag is left to the text if it opens a thought.
+    With a `tokenizer`, a tag that opens a thought at the end of a prompt counts as part of the generated text.
     """
     group = max(len(ids) // max(len(labels), 1), 1)
     arguments = {"preds": ids, "target": labels, "num_return_sequences": group}
@@ -136,7 +136,7 @@ def from_generated(ids: Tensor, labels: Tensor, inputs: Mapping[str, Any], model
 
 
 def from_frames(ids: Any, labels: Tensor, inputs: Mapping[str, Any], model: Any) -> Arguments:
-    """For a CTC model's id for each frame. As in its loss, the frames of padded audio are left out."""
+    """The arguments for a CTC model, which predicts an id per frame. As in its loss, padded audio is left out."""
     if (frames := find_ids(ids)) is None:
         raise ValueError(
             "`preprocess_logits_for_metrics` must return an id for each frame, as `logits.argmax(-1)` does, "
@@ -186,13 +186,13 @@ def from_teacher_forced(
         is_padding = np.where(is_eos, np.append(False, is_eos[:-1]), np.isin(target, settings.pad))
         counts = (target >= 0) & ~is_padding
         if is_causal and not extra:
-            counts[:1] = False  # Nothing predicts it.
+            counts[:1] = False  # A causal model predicts no first token.
         if not counts.any():
             unlabelled += 1
             continue
         guesses = all_guesses[row, columns[counts] + extra - is_causal]
         if settings.marker is not None or settings.cuts_known_formats:
-            # With the labels' own thought, the guesses are cut where the labels are, even if they miss its end.
+            # Copy the labels' thought into the guesses, so that both sides are cut at the same position.
             start = thoughts.answer_start(target[counts].tolist(), settings.marker, tokenizer)
             guesses[:start] = target[counts][:start]
         for side, tokens in ((texts.preds, guesses), (texts.references, target[counts])):

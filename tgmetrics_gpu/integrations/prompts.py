@@ -37,7 +37,7 @@ class ExampleFinder(NamedTuple):
     chat: ChatFormat | None
     max_length: int | None
     expects_thought: bool = True
-    """If not, an empty thought before a reference stays in the prompt, so that the model writes none."""
+    """If False, the template's empty thought stays in the prompt, so that the model does not think."""
     pad_id: int | None = None
 
     def examples(self, loader: Any) -> Iterator[Example | None]:
@@ -91,7 +91,7 @@ class ExampleFinder(NamedTuple):
             if chat.header_skips_thought and has_header and not self.expects_thought:
                 prompt = ids[: max(start, answer)]
             reference, is_ended = ids[max(start, answer) : min(end, stop)], min(end, stop) < len(ids)
-            if chat.footer and reference[-len(chat.footer) :] == chat.footer:  # One of ordinary tokens.
+            if chat.footer and reference[-len(chat.footer) :] == chat.footer:  # A footer of ordinary tokens.
                 reference, is_ended = reference[: -len(chat.footer)], True
             return Example(prompt, reference, True, is_ended, ids[min(end, stop) :])
         return None

@@ -120,7 +120,7 @@ class Reward:
         return rewards
 
     def _references(self, columns: Mapping[str, Any], count: int, reading: CompletionReader) -> dict[int, list[Any]]:
-        """Those of each row that is to be scored."""
+        """The references of each row that is to be scored, by the row's index."""
         if self.column is None:
             return {row: [] for row in range(count)}
         if self.column not in columns:

@@ -21,7 +21,7 @@ def references(where: str, cell: Any, reader: Reader, in_dict: bool = False) -> 
     """The references in one cell, each a string or a list of ids. Empty ones are left out. None if it has no value.
 
     Args:
-        reader: The metric's, whose options say whether a list of integers holds token ids.
+        reader: The metric's reader, whose options say whether a list of integers holds token ids.
         in_dict: Whether `cell` is a field of a dict, where integers are always answers.
     """
     if isinstance(cell, str):
@@ -48,7 +48,7 @@ def references(where: str, cell: Any, reader: Reader, in_dict: bool = False) -> 
 
 
 def _spellings(number: Any, reader: Reader) -> list[str]:
-    """A column with any fraction or gap holds floats, so as a short answer 42.0 may be written either way."""
+    """A number as text. A column with a gap turns 42 into 42.0, so short-answer metrics accept both spellings."""
     if not isinstance(number, float | np.floating):
         return [str(number)]
     trims = "-0" if reader.takes_answers else "-"

@@ -38,7 +38,7 @@ class IdSettings(NamedTuple):
     keep_eos: bool = False
     is_ctc: bool = False
     marker: str | int | None = None
-    """Its `answer_after`, if that names one."""
+    """The metric's `answer_after`, if that is a text or a token id."""
     cuts_known_formats: bool = False
 
     @classmethod
@@ -52,7 +52,7 @@ class IdSettings(NamedTuple):
 
 def as_arguments(texts: Texts, settings: IdSettings, device: torch.device) -> Arguments:
     def ids_of(text: Text) -> list[int]:
-        """With its opening tag, a thought that never ends is not taken for the answer."""
+        """Put the prompt's opening tag in front, so that a thought that never ends is not taken for the answer."""
         opening = text.opening if settings.cuts_known_formats else ()
         return [*opening, *text.ids, *(settings.eos[:1] if settings.keep_eos and text.is_ended else ())]
 

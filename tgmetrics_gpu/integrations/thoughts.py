@@ -11,7 +11,7 @@ _TAG_TOKENS = 32
 
 
 def cuts_known_formats(reader: Reader) -> bool:
-    """Whether a metric cuts the thoughts in its texts by default, and not by a named marker."""
+    """Whether a metric cuts thoughts at known tags such as `</think>`, and not at the user's `answer_after`."""
     return reader.answer_after is None and reader.needs_references
 
 
@@ -22,7 +22,7 @@ def opening_tag(prompt: str) -> str:
 
 
 def opening_ids(prompt: list[int], tokenizer: Any) -> list[int]:
-    """The prompt's last tokens from such a tag on, or none."""
+    """The tokens of the tag that opens a thought at the end of a prompt. Empty if there is no such tag."""
     if tokenizer is None or not opening_tag(decode(prompt[-_TAG_TOKENS:], tokenizer)):
         return []
     endings = (prompt[-length:] for length in range(1, _TAG_TOKENS + 1))
@@ -42,5 +42,5 @@ def answer_start(ids: list[int], marker: str | int | None, tokenizer: Any) -> in
 
 
 def decode(ids: list[int], tokenizer: Any) -> str:
-    """With the special tokens, which tags often are."""
+    """Decode with the special tokens, since a thought's tags are often special tokens."""
     return tokenizer.decode(ids, skip_special_tokens=False)

@@ -145,7 +145,7 @@ def _check_text_metric(trainer: Any, named: Named, generates: bool) -> None:
         raise ValueError(f"A trainer gives token ids, which {name} cannot score: {error}") from None
     if reader.tokenizer is not None or is_ctc or not reader.needs_references or not models.tokenizer_of(trainer):
         return
-    # Other metrics of subword ids are in use, but only where the user's options ask for them.
+    # Error rates and SQuAD need text. Other metrics may compare subword ids, if the user's options ask for that.
     may_take_ids = scorer.name not in ("wer", "cer", "squad")
     if not (may_take_ids and (reader.padding_stated or reader.eos or reader.needs_ids)):
         raise ScoreError(
@@ -155,7 +155,7 @@ def _check_text_metric(trainer: Any, named: Named, generates: bool) -> None:
 
 
 def _may_generate(trainer: Any) -> bool:
-    """Whether its `prediction_step` may return ids. A user's own gets the benefit of the doubt."""
+    """Whether the trainer's `prediction_step` may return ids. A user's own step is assumed to."""
     from transformers import Seq2SeqTrainer, Trainer
 
     step = type(trainer).prediction_step

@@ -11,12 +11,12 @@ from tgmetrics_gpu.sweep.source import FileInfo, Source
 
 # Texts with so few trigrams, such as short answers, often equal another row's by chance.
 _SHORT = 16
-# Unrelated sentences share a smaller part of their trigrams than this.
+# Unrelated sentences share less than this fraction of their trigrams.
 _MARGIN = 0.3
 
 
 def find_shifts(source: Source, info: FileInfo, references: References) -> Iterator[tuple[str, str]]:
-    """Each reason to think that rows are mispaired, after the name of the file that it concerns."""
+    """Yield `(path, message)` for each file whose rows seem to have shifted against the other files'."""
     rows = references.rows
     # A line break inside a text pushes an empty last row past the end, so that the number of rows seems right.
     for file, found in [(source, info), *references.files]:

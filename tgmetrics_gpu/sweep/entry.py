@@ -29,4 +29,4 @@ class Entry:
     groups: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
     """For each value of `group_by`, the scores of its rows. A metric that scored none of them is left out."""
     lower_is_better: tuple[str, ...] = dataclasses.field(default=(), compare=False)
-    """The keys of `scores` for which that holds."""
+    """The keys of `scores` for which a lower value is better."""

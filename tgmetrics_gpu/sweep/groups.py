@@ -22,7 +22,7 @@ class Groups(NamedTuple):
 
 
 def find_groups(group_by: str | list[Any], sources: Sequence[Source], references: References) -> Groups:
-    """By a label for each row, or by a field of the first source that has it. The system's source comes first."""
+    """`group_by` is a label for each row, or a field of the first source that has it. `sources[0]` is the system."""
     system = sources[0].path
     if isinstance(group_by, str):
         if (source := next((source for source in sources if source.has_field(group_by)), None)) is None:

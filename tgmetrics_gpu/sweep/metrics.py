@@ -46,7 +46,7 @@ class SweepMetric:
         self.needs_references = self.role == PREDICTION and self.scorer.reader.needs_references
         keys = self.scorer.keys or (name,)
         self.columns = {key: column for column, key in enumerate(keys) if self.output in (None, key)}
-        """Each score that is reported, and its place among the scorer's results."""
+        """The key of each reported score, and its index among the scorer's results."""
 
     @functools.cached_property
     def identities(self) -> list[str]:
@@ -77,7 +77,7 @@ class SweepMetric:
     def values(self, stats: MetricStats) -> dict[str, np.ndarray]:
         """For each output key, the corpus score followed by every resample's score.
 
-        Raises ScoreError and warns as `compute()` does, except of what `row_warnings` has words of its own for.
+        Raises ScoreError and warns as `compute()` does, but leaves some warnings to `row_warnings.find`.
         """
         row_warnings.check(self.scorer, stats.sums.tolist())
         if not stats.sums[SCORED]:
@@ -90,7 +90,7 @@ class SweepMetric:
         return {key: values.numpy()[:, column].copy() for key, column in self.columns.items()}
 
     def group_scores(self, sums: np.ndarray) -> dict[str, float]:
-        """The scores of one group's sums, or none if none of its rows counted."""
+        """The scores of one group's sums. The dict is empty if none of its rows was scored."""
         values = host_values(self.scorer, torch.from_numpy(sums)).tolist() if sums[SCORED] else []
         return {key: values[column] for key, column in self.columns.items() if values}
 
@@ -101,7 +101,7 @@ def _is_code(name: str, value: Any) -> bool:
 
 
 def as_scored(metrics: Iterable[SweepMetric]) -> AsScored:
-    """How the first metric that has references, or else the first one, cuts and normalises strings."""
+    """A function that cuts thoughts and normalises strings as the first metric with references does, or the first."""
     readers = [reader for metric in metrics if (reader := metric.scorer.reader).takes == "text"]
 
     def scored(strings: list[str], role: Role) -> list[str]:
@@ -135,7 +135,7 @@ def make_metrics(metrics: Any, shared: InputOptions) -> list[SweepMetric]:
 
 
 def _described(key: Any, value: Any) -> tuple[str, type[Scorer], Mapping[str, Any]]:
-    """The name, the scorer and the options, from a metric with its options, or from a name with a metric."""
+    """The name, scorer type and options of one item of `metrics`, which is `metric: options` or `name: metric`."""
     name = None
     if hasattr(value, "scorer_type"):
         if not (isinstance(key, str) and re.fullmatch(r"\w[\w.+-]*", key)):  # It becomes part of a file's name.

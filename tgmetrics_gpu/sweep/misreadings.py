@@ -1,4 +1,4 @@
-"""Signs in a file's first rows that its texts are not what they are taken for, such as ids or a tokenizer's marks."""
+"""Signs in a file's first rows that it would be misread: its texts hold line ids, a tokenizer's markers or JSON."""
 
 import itertools
 import re
@@ -17,9 +17,9 @@ _COLUMNS = {*PREDICTION.names, *REFERENCE.names}
 _JSON_START = re.compile(r'\s*(\{\s*"[^"]*"\s*:|\[+\s*("|-?[0-9]+\s*,))')
 _PRINTED = re.compile(r"""(?s)[\[{]["'].*[\]}]$""")
 _NAME = r"([a-zA-Z][\w.-]{0,99}\d[\w.-]{0,99}|\d+(?:[-_][^\W_]{1,99}){2,9})"
-# An utterance's name begins a line of Kaldi's, and ends one of sclite's.
+# Kaldi puts an utterance's id at the start of a line, and sclite at its end.
 _LINE_ID = re.compile(rf"^{_NAME}\s|\({_NAME}\)\s*$", re.ASCII)
-# Fewer lines may all have such a word by chance.
+# In a shorter file, every line may have an id-like word by chance.
 _LEAST_NAMED_LINES = 8
 _UNKNOWN_TOKENS = ("<unk>", "[UNK]", "\u2047")
 _TOKENIZER_MARKER = re.compile(
@@ -37,7 +37,7 @@ _TOKENIZER_MARKER = re.compile(
 MARKER_ADVICE = "Decode with `skip_special_tokens=True`, join subwords, and replace any other marker by a space."
 
 AsScored = Callable[[list[str], Role], list[str]]
-"""Gives what a metric scores of each prediction or reference."""
+"""Turns predictions or references into the text that a metric scores: without thoughts, and normalised."""
 
 
 class Head(NamedTuple):
@@ -59,7 +59,7 @@ class Head(NamedTuple):
 
 
 def find_misreadings(system: Head, references: Sequence[Head]) -> Iterator[tuple[str, str]]:
-    """Each reason why the score would be wrong, after the name of the file that it concerns."""
+    """Yield `(path, message)` for each reason why the score would be wrong."""
     for head in (system, *references):
         others = references if head is system else [system]
         problems = itertools.chain(_of_lines(head, others), _of_unicode_forms(head, others))

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
-# Two letters are `gz`, `pt` or a language.
+# An extension of two letters is `gz`, `pt` or a language code.
 _EXTENSIONS = re.compile(r"(?i)(\.(txt|text|hyp|out|jsonl?|ndjson|[ct]sv|parquet|npy|safetensors|pth|[a-z]{2}))+$")
 # lm-evaluation-harness ends a file's name with the time of its run.
 _TIME = re.compile(r"_\d{4}-\d\d-\d\dT[\d.-]+$")

@@ -1,4 +1,4 @@
-"""Pairing the rows of two files: by an id field, or by place if no id says otherwise."""
+"""Pairing the rows of two files: by an id field, or else by their position."""
 
 import contextlib
 import hashlib
@@ -29,7 +29,7 @@ class Order(NamedTuple):
 
     field: str
     path: str
-    """The file that sets it."""
+    """The file that the order comes from."""
     places: dict[str, int]
 
     @classmethod
@@ -43,7 +43,7 @@ def list_ids(ids: Sequence[str]) -> str:
 
 
 def read_ids(source: Source, field: str) -> list[str]:
-    """As text, so that 7 equals "7". Raises FileError if a row has none, or one is repeated."""
+    """Each row's id as text, so that 7 equals "7". Raises FileError if an id is missing or repeated."""
     ids = list(map(str, source.column(field)))
     if repeated := [id for id, count in Counter(ids).items() if count > 1]:
         raise FileError(f"{source.path} has more than one row with the `{field}` {list_ids(repeated)}.")
@@ -51,7 +51,7 @@ def read_ids(source: Source, field: str) -> list[str]:
 
 
 def join(scanned: Scanned, order: Order) -> Scanned:
-    """The rows in this order. Raises FileError unless they have exactly its ids."""
+    """Put a file's rows in `order`. Raises FileError unless the file has exactly the same ids."""
     source, info, sizes = scanned
     ids = read_ids(source, order.field)
     own, problems = set(ids), []
@@ -74,7 +74,7 @@ def join(scanned: Scanned, order: Order) -> Scanned:
 
 
 class _Reordered(Source):
-    """Rows wait for their turn in a temporary file, so that only the ids are held in memory."""
+    """A source's rows in another order. They pass through a temporary file, so that only ids are held in memory."""
 
     def __init__(self, source: RecordSource, order: Order) -> None:
         super().__init__(source.path, source.role, source.field)
@@ -111,7 +111,7 @@ def _ids_as_text(source: Source, field: str) -> list[str | None]:
 
 
 def _shuffled_ids(source: Source, info: FileInfo, other: Source, theirs: dict[str, str]) -> Iterator[str]:
-    """With no field to compare, consecutive numbers out of order are the only sign, as when ranks take turns."""
+    """For files with no id field in common: report ids that are shuffled row numbers, as several ranks write them."""
     for field, digest in info.id_digests:
         if field in INPUT_FIELDS or digest in theirs.values():
             continue
@@ -127,7 +127,7 @@ def _shuffled_ids(source: Source, info: FileInfo, other: Source, theirs: dict[st
 
 
 def check_places(source: Source, info: FileInfo, other: Source, other_info: FileInfo) -> Iterator[str]:
-    """Raise FileError if a field of both shows that their rows do not pair by place. Yields the weaker signs."""
+    """Raise FileError if a shared id field shows that rows do not pair by position. Yield a message if in doubt."""
     theirs = dict(other_info.id_digests)
     if not theirs.keys() & dict(info.id_digests).keys():
         yield from _shuffled_ids(source, info, other, theirs)

@@ -35,7 +35,7 @@ def check_per_row(path: str) -> str:
 
 
 def holds_row_scores(path: str) -> bool:
-    """Whether the file is an earlier run's per-row output, and so no system even if it lies among them."""
+    """Whether the file is an earlier run's per-row output, which must not be taken for a system in its folder."""
     try:
         records = open_records(path, None, path.lower().endswith(".jsonl"), ["system", "row"], "")
         _, record = records.first() or (0, None)
@@ -45,7 +45,7 @@ def holds_row_scores(path: str) -> bool:
 
 
 class RowScores:
-    """Scores wait in a temporary file, so that the output has the systems in order however they were scored."""
+    """Collects per-row scores in a temporary file, and writes them in the order of the systems."""
 
     def __init__(self, path: str) -> None:
         self.path, self._kind = path, check_per_row(path)

@@ -13,12 +13,12 @@ T = TypeVar("T")
 
 def main_keys(entries: Iterable[Entry]) -> list[str]:
     """The scores that tables and plots show: precision and recall are omitted where there is an F-score."""
-    whole_first = sorted(entries, key=lambda entry: -len(entry.scores))  # These have the metrics in their order.
+    whole_first = sorted(entries, key=lambda entry: -len(entry.scores))  # Only these show the metrics' order.
     return _registry.main_results(dict.fromkeys(key for entry in whole_first for key in entry.scores))
 
 
 def higher_is_better(key: str, entries: Iterable[Entry] = ()) -> bool:
-    """The `entries` know that of a metric which is not the library's, or was given another name."""
+    """For a user's own metric, or one that was renamed, only the `entries` record the direction."""
     is_lower = key == PERPLEXITY or any(key in entry.lower_is_better for entry in entries)
     return not is_lower and _registry.higher_is_better(key)
 
@@ -41,7 +41,7 @@ class Checkpoint(NamedTuple):
     """By test set. None where it has no file."""
 
     def mean(self, key: str) -> float | None:
-        """The mean over the test sets, each counted alike. None unless all were scored."""
+        """The unweighted mean over the test sets. None unless all of them were scored."""
         scores = [entry.scores[key] for entry in self.entries.values() if entry and key in entry.scores]
         return math.fsum(scores) / len(scores) if len(scores) == len(self.entries) else None
 

@@ -13,7 +13,7 @@ from tgmetrics_gpu._devices import collective_device
 from tgmetrics_gpu._warnings import SweepWarning, warn
 
 PATIENCE = 20.0
-"""The seconds for which a rank waits for the others before it says so."""
+"""After this many seconds, a rank prints that it is waiting for the others."""
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -40,7 +40,7 @@ class Ranks:
         self.is_main = self.rank == 0
 
     def meet(self) -> None:
-        """Wait for the other ranks, which never come if the caller meant to score on one alone."""
+        """Wait for all ranks. Warn if that is slow, since the user may have started the sweep on only one."""
         message = (
             f"Rank {self.rank} is waiting for the other ranks to start the same sweep. To score on one rank alone, "
             "pass `distributed=False` or --no-distributed."

@@ -21,13 +21,13 @@ from tgmetrics_gpu.sweep.values import as_label, as_row, of_chosen_tokens
 
 # lm-evaluation-harness writes every row once for each of its filters.
 _FILTERED, FILTER = "filtered_resps", "filter"
-# Data sets keep their gold answers under these names too.
+# Common names for predictions, which some data sets use for their gold answers instead.
 _MAY_BE_GOLD = ("output", "outputs", "completion", "sequences", "candidate", "caption")
 _NUMBERED_REFERENCE = re.compile(r"(?i)(ref|reference)[_.]?\d+")
 
 
 class RecordSource(Source):
-    """The field is `field`, or else guessed from the first record, and then every other record must agree."""
+    """Without a `field`, it is guessed from the first record, and all other records must agree with the guess."""
 
     def __init__(self, records: Records, role: Role, field: str | None) -> None:
         super().__init__(records.name, role, field)
@@ -95,7 +95,7 @@ class RecordSource(Source):
         return value if isinstance(value, str | int | float) else str(value)
 
     def _whole(self, record: Any) -> Any:
-        """For messages: a record of Parquet has only the columns that were asked for."""
+        """The record with all its field names, for messages. Parquet's records have only the columns that were read."""
         return dict.fromkeys(self._names) if self.records.skips_columns else record
 
     def _columns(self, paths: Collection[str]) -> list[str]:
@@ -140,7 +140,7 @@ class RecordSource(Source):
             raise fields.no_such_field(self._whole(record), missing) from None
 
     def _find_paths(self, record: dict[str, Any], number: int) -> list[str]:
-        """Where the row stands in records with the fields of this one."""
+        """The paths that hold the row, in every record that has the same fields as this one."""
         assert self.field is not None
         guess = fields.guess_field(record, self.role, self.is_table) if self.is_guessed else None
         if guess not in (None, self.field) and (

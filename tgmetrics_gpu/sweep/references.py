@@ -25,7 +25,7 @@ class Limits(NamedTuple):
     batch_rows: int
     batch_cost: int
     cache_cost: int
-    """Prepared references are cached between rounds if they cost at most this per rank."""
+    """Prepared references are cached between rounds if their cost per rank is at most this."""
 
     def prediction_cost(self, reference_cost: int) -> int:
         """The most characters of predictions that are scored at once against a batch of references.
@@ -40,7 +40,7 @@ GPU_LIMITS = Limits(2**14, 2**23, 2**26)
 
 
 def cut(costs: np.ndarray, most_cost: int, most_rows: int, first: int = 0) -> list[Span]:
-    """Split rows into spans within both limits, or else of one row. `first` is the index of the first row."""
+    """Split rows into spans within both limits. An oversized row is a span. `first` is the first row's index."""
     ends, cuts = np.r_[0, np.cumsum(costs, dtype=np.int64)], [0]
     while (start := cuts[-1]) < len(costs):
         fitting = int(np.searchsorted(ends, ends[start] + most_cost, "right")) - 1
@@ -49,7 +49,7 @@ def cut(costs: np.ndarray, most_cost: int, most_rows: int, first: int = 0) -> li
 
 
 def head_span(costs: np.ndarray, limits: Limits) -> Span:
-    """The first rows, which are inspected. They are fewer only if they are very long."""
+    """The span of the first `HEAD_ROWS` rows, or of fewer if they are very long."""
     return cut(costs[:HEAD_ROWS], limits.batch_cost, HEAD_ROWS)[0]
 
 
@@ -72,7 +72,7 @@ class References(NamedTuple):
 
     @classmethod
     def of(cls, files: Sequence[Scanned], limits: Limits, order: pairing.Order | None = None) -> "References":
-        """Raises FileError unless the files line up: by `order`, or else by place."""
+        """Raises FileError unless the files line up: by `order`, or else by position."""
         files = [pairing.join(file, order) for file in files] if order else files
         first, longest = files[0], max(files, key=lambda file: file.info.trimmed_rows)
         if not (rows := longest.info.trimmed_rows):
@@ -91,7 +91,7 @@ class References(NamedTuple):
         return cls([file[:2] for file in files], rows, spans, [int(costs[a:b].sum()) for a, b in spans], heads, order)
 
     def with_blank_rows(self, rows: int) -> "References":
-        """With trailing blank lines as rows of empty references, up to `rows` rows in all."""
+        """A copy in which trailing blank lines count as empty references, up to `rows` rows in all."""
         rows = min([rows, *(info.rows for _, info in self.files)])
         if rows <= self.rows:
             return self

@@ -80,7 +80,7 @@ class Results:
         self._warnings.setdefault((message, category), {})[path] = None
 
     def _add_stats(self, index: int, name: str, stats: MetricStats) -> bool:
-        """Returns whether they give a score."""
+        """Turn one metric's statistics into a system's scores. Returns False if the metric refuses them."""
         entry, system, metric = self.entries[index], self.systems[index], self.metrics[name]
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ScoreWarning)
@@ -104,7 +104,7 @@ class Results:
         return True
 
     def _with_row_scores(self, step: Callable[..., None], *arguments: Any) -> None:
-        """Run a method of `RowScores`, if they are asked for. A failure costs only that file."""
+        """Run a method of `RowScores`, if per-row scores were asked for. If it fails, only their file is lost."""
         if self.plan.per_row is not None and self._row_error is None:
             try:
                 self._row_scores = self._row_scores or RowScores(self.plan.per_row)
@@ -140,7 +140,7 @@ class Results:
         return self.entries
 
     def _fill_in(self, index: int, keys: Sequence[str]) -> None:
-        """Everything is put in the order of the metrics, whichever of them had saved results."""
+        """Complete a system's entry. Its dicts follow the order of the metrics, whichever of them were reused."""
         entry, columns = self.entries[index], self._values[index]
         entry.signatures = {name: entry.signatures[name] for name in self.metrics if name in entry.signatures}
         entry.scores = {key: float(columns[key][0]) for key in keys}

@@ -1,4 +1,4 @@
-"""Finding a system's saved results, and saving new ones."""
+"""Reusing results: the keys under which a system's are saved, and whether an earlier release's are still right."""
 
 import contextlib
 import re
@@ -19,7 +19,7 @@ from tgmetrics_gpu.sweep.worker import shapes
 
 
 class Saved:
-    """The sums by group and the rows' scores are results of their own, so that a run without them finds the rest."""
+    """Group sums and per-row scores are saved in separate files, so that runs with and without them share the rest."""
 
     def __init__(self, store: Store, plan: Plan) -> None:
         self.store, self.plan = store, plan
@@ -35,7 +35,7 @@ class Saved:
         return f"{name}-{digest_of(*contents, self.plan.resamples, self.plan.seed)[:32]}", keys
 
     def load(self, system: System, name: str) -> MetricStats | None:
-        """None unless all of it was saved, and is what this release would compute. Raises UnreadableError."""
+        """The saved statistics, or None if any part is missing or outdated. Raises UnreadableError."""
         metric = self.plan.metrics[name]
         for identity in metric.identities:
             if (stats := self._load(system, name, identity)) is None:

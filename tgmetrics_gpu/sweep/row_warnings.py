@@ -1,4 +1,4 @@
-"""The refusals and warnings of `core/flags.py` whose advice names arguments that a sweep lacks, in a sweep's terms."""
+"""A sweep's wording of the refusals and warnings in `core/flags.py`, where those name arguments that it lacks."""
 
 from collections.abc import Iterator
 
@@ -52,7 +52,7 @@ def check(scorer: Scorer, sums: list[int]) -> None:
 
 
 def find(sums: np.ndarray, system: str, references: str) -> Iterator[tuple[str, str]]:
-    """Each warning, after the name of the file that it concerns."""
+    """Yield `(path, message)` for each warning that the row flags in `sums` call for."""
     for path, messages in ((system, _OF_SYSTEM), (references, _OF_REFERENCES)):
         for flag, message in messages.items():
             if sums[flag]:

@@ -226,7 +226,7 @@ def _run(plan: Plan, store: Store | None, ranks: Ranks, progress: bool) -> list[
 
 
 def _score_jobs(jobs: list[tuple[int, Job]], results: Results, ranks: Ranks, advance: Callable[[float], None]) -> None:
-    """`jobs` have the same references, and each stands after the index of its system."""
+    """Score `(system index, job)` pairs that share their references, and record the results after each round."""
     worker = Worker(jobs[0][1].input.references, results.plan, ranks)
     for group in schedule.rounds(jobs, ranks.world_size, worker.caches_references):
         outcomes = worker.score([job for _, job in group], advance)

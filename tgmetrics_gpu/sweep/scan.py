@@ -30,7 +30,7 @@ Given = str | Data
 
 class ReadOptions(NamedTuple):
     fields: dict[Role, str | None]
-    """What the metrics read, with each one's field if the user named it."""
+    """The kinds of input that the metrics need, each with its field if the user named one."""
     reference_field: str | None
     id_field: str | None
     group_by: str | list[Any] | None
@@ -51,7 +51,7 @@ class Input(NamedTuple):
     info: FileInfo
     references: References
     pieces: dict[Span, list[Span]]
-    """The parts in which a batch of the references is scored, where the system's rows are too long for one."""
+    """The batches that must be split because the system's rows are too long, each with its pieces."""
 
     def spans(self, batches: Sequence[Span]) -> list[Span]:
         return [piece for span in batches for piece in self.pieces.get(span, [span])]
@@ -90,7 +90,7 @@ def scan_references(given: Sequence[Given], options: ReadOptions) -> References 
 
 
 class Scanner:
-    """It keeps one copy of what systems have in common, so that memory does not grow with their number."""
+    """Scans systems. They share equal groups, orders and references, so memory does not grow with their number."""
 
     def __init__(self, options: ReadOptions, as_scored: AsScored) -> None:
         self.options, self.as_scored = options, as_scored
@@ -177,7 +177,7 @@ class Scanner:
         return References.of([Scanned.of(own)], options.limits, order)
 
     def _adapted(self, shared: References, system: Scanned, warnings: list[FileWarning]) -> References:
-        """The shared references, as far as they are this system's."""
+        """Adapt the shared references to one system: to its COCO images, its single row or its blank last rows."""
         (source, info, _), (first, _) = system, shared.files[0]
         if shared.order and (coco := _coco_annotations(first)) and len(shared.files) == 1:
             return self._of_images(shared, coco, source, warnings)
@@ -224,7 +224,7 @@ def _find_ids(files: Sequence[tuple[Source, FileInfo]], references: References) 
 
 
 def _check_field(files: Sequence[tuple[Source, FileInfo]]) -> None:
-    """Refuse a guess at the predictions' field if another could hold them, and does not hold the references."""
+    """Refuse a guess at the predictions' field if another field, not that of the references, could be meant."""
     (source, info), *references = files
     taken = {column_key(file.field).partition(".")[0] for file, _ in references if file.field}
     if others := [name for name in info.other_fields if column_key(name) not in taken]:

@@ -1,4 +1,4 @@
-"""What the first pass over a file of records notes: the rows' sizes and hash, their ids, and rival fields."""
+"""What the first pass over a file of records notes: the rows' sizes, hash and ids, and signs of a wrong field."""
 
 import array
 import collections
@@ -19,7 +19,7 @@ INPUT_FIELDS = (
     *("prompt", "source", "src", "question", "input", "instruction", "problem", "query", "context"),
     *("text", "article", "document", "title", "name", "url"),
 )
-"""These identify a row too, though two files may word them differently."""
+"""Fields that hold a model's input. They identify a row as an id does, but two files may word them differently."""
 
 _LIKE_PREDICTION = re.compile(
     r"(?<![a-z])(response|generation|generated|gen|answer|reply|output|prediction|predicted|predict|pred|completion"
@@ -36,7 +36,7 @@ def is_named_like_prediction(name: str) -> bool:
 
 
 def _could_be_prediction(value: Any, prediction: Any, is_table: bool) -> bool:
-    """Whether another field's value is of the kind of the row that is scored."""
+    """Whether another field's value is of the same kind as the prediction, and so could have been meant."""
     if not (value and isinstance(value, str | list | dict)):
         return False
     if is_table and isinstance(value, str) and isinstance(prediction, str):

@@ -28,7 +28,7 @@ class TestSets:
 
     def __init__(self, entries: list[Entry], test_sets: Collection[str]) -> None:
         self.entries, self.test_sets = entries, test_sets
-        # A name in the folder above all systems, such as /home/test, says nothing if the rest of the path has one.
+        # A set's name in the systems' common folder, as in /home/test, counts only if the rest of a path has none.
         self.root = names.common_folder([entry.system for entry in entries if entry.error is None])
 
     def assign(self, baselines: Sequence[str], not_systems: Sequence[str]) -> None:
@@ -71,7 +71,7 @@ class TestSets:
         return (root, path[len(root) :]) if names.find_test_sets(path[len(root) :], self.test_sets) else ("", path)
 
     def _readings(self, path: str) -> list[_Reading]:
-        """A set's name may be part of a model's too, as `chat` is of `llama-chat/chat.txt`."""
+        """Every way to find a set's name in the path. In `llama-chat/chat.txt`, `chat` is in the model's name too."""
         root, rest = self._split(path)
         return [
             _Reading(test_set, root, rest, chosen)
@@ -100,7 +100,7 @@ class TestSets:
 
 
 def _separate(members: list[tuple[Entry, _Reading]]) -> None:
-    """Files that would share a cell of the table get rows of their own. Of a task's runs, the latest keeps its cell."""
+    """Rename checkpoints so that none has two files on one test set. Of timestamped runs, the latest keeps its name."""
     runs = [(time, entry) for entry, _ in members if (time := names.time_of_run(entry.system))]
     latest: dict[tuple, Entry] = {}
     for _, entry in sorted(runs, key=lambda run: run[0], reverse=True):

@@ -13,7 +13,7 @@ _PADDING = -100
 
 
 def as_label(value: Any, is_table: bool) -> Any:
-    """An id or a label. A whole number is one value, whether or not pandas has made a float of it."""
+    """Normalize an id or a label, so that 7 equals the 7.0 that pandas may make of it."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if is_table and isinstance(value, str):
@@ -74,7 +74,7 @@ def _as_log_probs(value: Any) -> list[Any]:
 
 
 def of_chosen_tokens(entries: list[Any], record: Any, field: str, is_table: bool) -> list[Any]:
-    """vLLM gives each place's likeliest tokens by id. Keep the one in `token_ids`, which stands beside the field."""
+    """vLLM saves the top tokens of each position by id. Keep the generated one, from the record's `token_ids`."""
     ids_field = re.sub(r"log_?probs$", "token_ids", field)
     if not any(type(entry) is dict for entry in entries) or ids_field == field or not has(record, ids_field, is_table):
         return entries
