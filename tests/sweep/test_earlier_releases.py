@@ -13,7 +13,6 @@ from tests.helpers import need
 from tests.stored import release_0_1 as release
 from tests.sweep.samples import REF, A, rows_of, save
 from tgmetrics_gpu import sweep
-from tgmetrics_gpu.core import Scorer
 from tgmetrics_gpu.stored.states import earlier_digests
 from tgmetrics_gpu.sweep import row_warnings
 
@@ -51,7 +50,7 @@ def after_upgrade(folder, monkeypatch):
 
     def run(system, **options):
         with monkeypatch.context() as patch:
-            patch.setattr(Scorer, "digest", lambda scorer: earlier_digests(scorer)[0])
+            patch.setattr("tgmetrics_gpu.sweep.metrics.scorer_digest", lambda scorer: earlier_digests(scorer)[0])
             patch.setattr("tgmetrics_gpu.sweep.metrics.reusable_digests", lambda scorer: [])
             patch.setattr(row_warnings, "check", lambda *_: None)
             sweep.score({"x": system}, out="saved", resamples=2, **options)
