@@ -4,8 +4,6 @@ import importlib
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from tgmetrics_gpu import _checks
-
 
 class Listed(NamedTuple):
     module: str
@@ -34,7 +32,7 @@ _PARTS, _F_SCORES = ("_precision", "_recall"), ("_fmeasure", "_f1")
 
 
 def scorer_type(name: str) -> Any:
-    listed = METRICS[_checks.choice("metric", name, METRICS)]
+    listed = METRICS[name]
     return getattr(importlib.import_module(f"tgmetrics_gpu.functional.{listed.module}"), listed.scorer)
 
 

@@ -129,9 +129,10 @@ def warn_if_batch_is_corpus(scorer: Scorer, rows: RowStatistics) -> None:
 
 
 def check_sums(scorer: Scorer, counts: list[int]) -> None:
-    """Raise ScoreError if the sums show that there can be no right score."""
+    """Raise ScoreError if the sums show that there can be no right score. Gives the scorer's own warning."""
     refuse(counts)
-    scorer.check(counts[COUNTERS:], counts[:COUNTERS])
+    if message := scorer.check(counts[COUNTERS:], counts[:COUNTERS]):
+        warn(message, subject=scorer.name)
 
 
 def report_sums(scorer: Scorer, counts: list[int], needs_data: bool) -> None:

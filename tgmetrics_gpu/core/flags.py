@@ -105,8 +105,12 @@ def refuse(counts: Sequence[int]) -> None:
         raise ScoreError(f"{message} A metric that has counted these needs a `reset()`.")
 
 
+def warnings_for(counts: Sequence[int], *expected: int) -> dict[int, str]:
+    """A message for each flag that some row has, except the `expected` ones. Call `refuse` first."""
+    found = (flag for flag in _WARNINGS if counts[flag] and flag not in expected)
+    return {flag: _WARNINGS[flag].format(rows=count_rows(counts[flag])) for flag in found}
+
+
 def report(counts: Sequence[int], *expected: int) -> None:
-    """Warn about each flag that some row has, except the `expected` ones. Call `refuse` first."""
-    for flag, message in _WARNINGS.items():
-        if (count := counts[flag]) and flag not in expected:
-            warn(message.format(rows=count_rows(count)), subject=message)
+    for flag, message in warnings_for(counts, *expected).items():
+        warn(message, subject=_WARNINGS[flag])

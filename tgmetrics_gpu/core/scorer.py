@@ -98,8 +98,12 @@ class Scorer(abc.ABC, Generic[_ReaderT]):
         """By default, the mean of the rows' values. With no rows it is 0, or NaN if 0 would be a perfect score."""
         return mean_of(len(self.keys) or 1, needs_samples=not (per_sample or self.higher_is_better))
 
-    def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
-        """Raise if the summed statistics, or the counters of the rows' flags, show that there is no right score."""
+    def check(self, sums: Sequence[int], counters: Sequence[int]) -> str | None:
+        """Raise if the summed statistics, or the counters of the rows' flags, show that there is no right score.
+
+        Returns the text of a warning, if the score is right but deserves a second look.
+        """
+        return None
 
     def details(self, sums: Sequence[int]) -> dict[str, Any]:
         """The named figures behind the score, from the summed statistics."""

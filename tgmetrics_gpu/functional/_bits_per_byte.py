@@ -10,7 +10,7 @@ from typing_extensions import Required, Unpack
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._options import lists_only_options
-from tgmetrics_gpu._warnings import ScoreError, warn
+from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core import ReductionOption, evaluate_function
 from tgmetrics_gpu.core.formulas import Formula, Totals
 from tgmetrics_gpu.functional._perplexity import (
@@ -91,7 +91,7 @@ class BitsPerByteScorer(PerplexityScorer):
     options = PerplexityScorer.options._replace(own=BitsPerByteOptions)
     vocabularies = "logits or of `tokenizer`"
 
-    def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
+    def check(self, sums: Sequence[int], counters: Sequence[int]) -> str | None:
         super().check(sums, counters)
         unknown, labels = sums[UNKNOWN], sums[TOKENS] + sums[UNKNOWN]
         lost = f"{unknown:,} of the {labels:,} labels were the tokenizer's unknown token, whose bytes are lost."
@@ -100,8 +100,7 @@ class BitsPerByteScorer(PerplexityScorer):
                 f"{lost} Pass the model's own `tokenizer` and text that it can spell, and call `reset()`. To measure "
                 "the model on its own tokens, use `Perplexity`."
             )
-        if unknown:
-            warn(f"{lost} The score is that of the rest of the text.")
+        return f"{lost} The score is that of the rest of the text." if unknown else None
 
     def details(self, sums: Sequence[int]) -> dict[str, Any]:
         return {**super().details(sums), "bytes": sums[BYTES]}

@@ -127,7 +127,7 @@ class PerplexityScorer(Scorer[LogitsReader]):
         roll = int(batch.is_flat and shift)
         return ops.sum_losses(self.backend, losses, labels, sizes, vocabulary, roll, batch.are_log_probs, sums)
 
-    def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
+    def check(self, sums: Sequence[int], counters: Sequence[int]) -> str | None:
         not_numbers, outside = sums[NOT_NUMBERS], sums[OUTSIDE]
         if outside:
             raise ScoreError(
@@ -140,6 +140,7 @@ class PerplexityScorer(Scorer[LogitsReader]):
                 f"The logits of {not_numbers:,} tokens had a NaN or +inf, or were all -inf; or their log-probabilities "
                 "were NaN. If those are padding, mask them or label them `ignore_index`. Then call `reset()`."
             )
+        return None
 
     def details(self, sums: Sequence[int]) -> dict[str, Any]:
         """`loss` is the mean over the tokens, in nats."""

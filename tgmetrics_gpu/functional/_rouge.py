@@ -9,7 +9,6 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Result, Scorer, Scores, evaluate_function
 from tgmetrics_gpu.core.formulas import PairMatches, lengths_of_pair
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
@@ -287,21 +286,22 @@ class RougeScorer(Scorer[Reader]):
             self.backend, counts, self._step_settings, _statistics, batch.flags(), self.size, sums
         )
 
-    def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
+    def check(self, sums: Sequence[int], counters: Sequence[int]) -> str | None:
         if not self.summary:
-            return
+            return None
         in_preds, in_refs, rows = sums[-3:]
         # One side may have single sentences by chance, but hardly in many rows.
         if not in_preds and in_refs >= _MANY_ROWS:
-            warn(
+            return (
                 "rougeLsum saw sentence breaks in the references but none in the predictions, which lowers it. "
                 "Some tokenizers drop newlines: pass `sentence_split='punctuation'` or `sentence_sep_ids`."
             )
         if rows and not (in_preds or in_refs):
-            warn(
+            return (
                 "rougeLsum never saw a sentence break, so it equals rougeL. Put a newline between sentences, "
                 "or pass `sentence_split='punctuation'` or `sentence_sep_ids`."
             )
+        return None
 
 
 @overload

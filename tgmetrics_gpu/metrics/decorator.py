@@ -67,16 +67,17 @@ def text_metric(definition: type) -> type[Any]:
         tensor(0.7500)
     """
     _check_definition(definition)
+    options = _options_of(definition)
     scorer = {
         "definition": definition,
         "name": re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", definition.__name__).lower(),
-        "options": OptionTypes(_options_of(definition)),
+        "options": OptionTypes(options),
         "higher_is_better": _checks.flag("higher_is_better", getattr(definition, "higher_is_better", True)),
     }
     # It takes the definition's place in the user's module, which is where a pickle looks for it.
     place = {name: getattr(definition, name) for name in ("__module__", "__qualname__", "__doc__")}
     scorer_type = type(f"{definition.__name__}Scorer", (UserScorer,), scorer)
-    own = declared(scorer["options"].own)
+    own = declared(options)
     shown = {
         name: _option(name) for name in own if not hasattr(_UserMetric, name) and name not in ("scorer", "training")
     }

@@ -25,7 +25,6 @@ from tgmetrics_gpu.inputs import InputOptions
 from tgmetrics_gpu.inputs.layout import PREDS, TARGET
 from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.stored.sweep_results import reusable_digests
-from tgmetrics_gpu.sweep import row_warnings
 from tgmetrics_gpu.sweep.misreadings import AsScored
 from tgmetrics_gpu.sweep.source import checksum, digest_of
 from tgmetrics_gpu.sweep.store import MetricStats
@@ -75,11 +74,7 @@ class SweepMetric:
         return make_scorer(type(self.scorer), self.options | corpus.frozen_options(references(), self.options))
 
     def values(self, stats: MetricStats) -> dict[str, np.ndarray]:
-        """For each output key, the corpus score followed by every resample's score.
-
-        Raises ScoreError and warns as `compute()` does, but leaves some warnings to `row_warnings.find`.
-        """
-        row_warnings.check(self.scorer, stats.sums.tolist())
+        """For each output key, the corpus score followed by every resample's score. Raises ScoreError for no rows."""
         if not stats.sums[SCORED]:
             what = "a reference with a token" if self.needs_references else "a token"
             raise ScoreError(f"no row has {what} that it counts.")

@@ -1,6 +1,5 @@
 """Collecting a sweep's results on rank 0: loading saved ones, saving new ones, and filling in the entries."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -82,16 +81,15 @@ class Results:
     def _add_stats(self, index: int, name: str, stats: MetricStats) -> bool:
         """Turn one metric's statistics into a system's scores. Returns False if the metric refuses them."""
         entry, system, metric = self.entries[index], self.systems[index], self.metrics[name]
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", ScoreWarning)
-            try:
-                self._values[index] |= metric.values(stats)
-            except ScoreError as error:
-                self._refusals.setdefault(index, {}).setdefault(str(error), []).append(name)
-                return False
+        try:
+            messages = row_warnings.check(metric.scorer, stats.sums.tolist())
+            self._values[index] |= metric.values(stats)
+        except ScoreError as error:
+            self._refusals.setdefault(index, {}).setdefault(str(error), []).append(name)
+            return False
         entry.signatures[name] = stats.signature
-        for warning in caught:
-            self._note(entry.system, str(warning.message))
+        for message in messages:
+            self._note(entry.system, message)
         references = " or ".join(source.path for source, _ in system.references.files)
         for path, message in row_warnings.find(stats.sums, entry.system, references):
             self._note(path, message)

@@ -39,16 +39,16 @@ _OF_REFERENCES = {
 }
 
 
-def check(scorer: Scorer, sums: list[int]) -> None:
-    """Raise ScoreError if a metric's sums give no right score. Warn of the flags that `find` does not report."""
+def check(scorer: Scorer, sums: list[int]) -> list[str]:
+    """Raise ScoreError if a metric's sums give no right score. Returns the warnings that `find` does not give."""
     for flag in (flag for flag in flags.refusals(sums) if flag in _REFUSALS):
         raise ScoreError(_REFUSALS[flag].format(rows=count_rows(sums[flag])))
     flags.refuse(sums)
     try:
-        scorer.check(sums[bits.COUNTERS :], sums[: bits.COUNTERS])
+        own = scorer.check(sums[bits.COUNTERS :], sums[: bits.COUNTERS])
     except ValueError as error:
         raise ScoreError(_NOT_LOG_PROBS if scorer.reader.takes == "logits" else error) from None
-    flags.report(sums, *_OF_SYSTEM, *_OF_REFERENCES)
+    return [*([own] if own else []), *flags.warnings_for(sums, *_OF_SYSTEM, *_OF_REFERENCES).values()]
 
 
 def find(sums: np.ndarray, system: str, references: str) -> Iterator[tuple[str, str]]:
