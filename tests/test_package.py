@@ -123,7 +123,7 @@ def test_installs_outside_the_checkout(source, tmp_path):
 
     installed = Path(paths["purelib"], "tgmetrics_gpu")
     sources = {path.relative_to(ROOT / "tgmetrics_gpu") for path in (ROOT / "tgmetrics_gpu").rglob("*.py")}
-    sources |= {path.relative_to(ROOT) for path in (ROOT / "kernels").glob("*.py")}
+    sources |= {path.relative_to(ROOT) for path in (ROOT / "kernels").rglob("*.py")}
     assert {path.relative_to(installed) for path in installed.rglob("*.py")} == sources
     assert not (installed.parent / "kernels").exists()
     files = set(installed.rglob("*"))

@@ -9,7 +9,8 @@ from torchmetrics import MetricCollection
 import tgmetrics_gpu as tg
 from tests.cases import tiny_encoder
 from tests.helpers import letters, need_wordnet, pad
-from tgmetrics_gpu.functional import bert_score, bleu, chrf, cider, nist, perplexity, registry, rouge
+from tgmetrics_gpu._registry import METRICS
+from tgmetrics_gpu.functional import bert_score, bleu, chrf, cider, nist, perplexity, rouge
 
 
 def rows(*texts):
@@ -180,7 +181,7 @@ def test_no_overlap_metric_touches_the_network(monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", None)
     monkeypatch.setattr(socket, "getaddrinfo", None)
     texts = ["Who ran home\nearly today", "What is it"]
-    for name in set(registry.SCORERS) - {"bert_score", "rouge", "q_score", "wer", "cer", "squad", "repetition"}:
+    for name in set(METRICS) - {"bert_score", "rouge", "q_score", "wer", "cer", "squad", "repetition"}:
         assert getattr(tg.functional, name)(texts, texts) > 0.9
     assert tg.functional.wer(texts, texts) == tg.functional.cer(texts, texts) == tg.functional.repetition(texts) == 0
     assert tg.functional.squad(texts, texts)["f1"] == 1

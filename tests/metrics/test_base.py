@@ -88,7 +88,7 @@ def test_sync_and_unsync():
 
 def test_state_is_named_by_the_settings_alone(monkeypatch):
     names = list(rouge().metric_state)
-    monkeypatch.setattr("tgmetrics_gpu.core.scorer.__version__", "99.0")
+    monkeypatch.setattr("tgmetrics_gpu.core.signature.__version__", "99.0")
     assert list(tg.ROUGEScore(rouge_keys="rouge1", backend="torch").metric_state) == names
     for other in (rouge(beta=2), rouge(pad_id=0), rouge(eos_id=0), rouge(ignore_ids=0)):
         assert not set(other.metric_state) & set(names)

@@ -51,14 +51,19 @@ def search_for(marker: str | bool, is_prediction: bool, prompts: Iterable[str] =
     return search_of((*marks, *starts), is_named and is_prediction)
 
 
+def _spells_part_of(token: bytes, mark: Mark) -> bool:
+    """A special token of one character, such as ESM's `|`, is in a known tag only by chance."""
+    return token in mark.text and (len(token) > 1 or mark not in _THOUGHT_MARKS)
+
+
 def with_special_tokens(search: Search, special_tokens: dict[int, str]) -> tuple[Search, tuple[int, ...]]:
     """The search for decoded ids, and which of these special tokens must be decoded so that its marks are found.
 
     The search erases them again where they are not part of a mark.
     """
-    sought = [mark.text for mark in search.marks if mark.role != ERASES]
+    sought = [mark for mark in search.marks if mark.role != ERASES]
     kept = {id: token.encode() for id, token in sorted(special_tokens.items())}
-    kept = {id: token for id, token in kept.items() if any(token in text for text in sought)}
+    kept = {id: token for id, token in kept.items() if any(_spells_part_of(token, mark) for mark in sought)}
     cut_anyway = {mark.text for mark in search.marks if mark.role != BEGINS_PROMPT}
     erased = (Mark(ERASES, token) for token in kept.values() if token not in cut_anyway)
     return search_of((*search.marks, *erased), search.needs_closing), tuple(kept)
