@@ -107,7 +107,7 @@ def refuse(counts: Sequence[int]) -> None:
 
 def warnings_for(counts: Sequence[int], *expected: int) -> dict[int, str]:
     """A message for each flag that some row has, except the `expected` ones. Call `refuse` first."""
-    found = (flag for flag in _WARNINGS if counts[flag] and flag not in expected)
+    found = [flag for flag in _WARNINGS if counts[flag] and flag not in expected]
     return {flag: _WARNINGS[flag].format(rows=count_rows(counts[flag])) for flag in found}
 
 

@@ -63,7 +63,9 @@ class Formula(NamedTuple):
         rows, is_on_cpu = totals.rows.shape[0], totals.rows.is_cpu
         if backend == "triton" and is_on_cpu and counters is None:
             backend = "torch"  # These sums were brought to the host, to get the same bits on every rank.
-        if rows == 1 and is_on_cpu and backend != "triton":
+        # Python gives a corpus the same bits on every back end. For a batch of one row, it beats only PyTorch.
+        is_corpus = totals.rows_mask == -1
+        if rows == 1 and is_on_cpu and backend != "triton" and (is_corpus or backend == "torch"):
             return scores_of_one_row(totals, self.settings, self.step, results, counters)
         return ops.row_scores(backend, totals, self.settings, self.step, (results, rows), counters)
 

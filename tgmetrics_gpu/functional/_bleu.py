@@ -167,6 +167,10 @@ class BleuScorer(Scorer[Reader]):
             self.smooth_value = _checks.real("smooth_value", smooth_value, positive=False)
         self.effective_order = None if effective_order is None else _checks.flag("effective_order", effective_order)
         self.size = 2 + 2 * self.n_gram
+        smoothing = _SMOOTHING[self.smooth_method][0], self.smooth_value or 0.0
+        of_corpus = BleuSettings(self.n_gram, self.weights, sum(self.weights), *smoothing, int(bool(effective_order)))
+        of_row = of_corpus._replace(effective_order=1) if effective_order is None else of_corpus
+        self._corpus_formula, self._row_formula = Formula(_formula, of_corpus), Formula(_formula, of_row)
 
     def settings(self, unit: str | None = None) -> dict[str, Any]:
         settings: dict[str, Any] = {"n_gram": self.n_gram}
@@ -175,27 +179,22 @@ class BleuScorer(Scorer[Reader]):
         value = "" if self.smooth_value is None else f"[{self.smooth_value}]"
         return {**settings, "smooth": self.smooth_method + value, "eff": bool(self.effective_order)}
 
-    def step_settings(self, per_sample: bool) -> BleuSettings:
-        effective_order = per_sample if self.effective_order is None else self.effective_order
-        smoothing = _SMOOTHING[self.smooth_method][0], self.smooth_value or 0.0
-        return BleuSettings(self.n_gram, self.weights, sum(self.weights), *smoothing, int(effective_order))
-
     def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
         batch = batch.with_loose_widths()
         matches = ops.match_ngrams(self.backend, pairs := batch.pairs, 1, self.n_gram, False)
         counts = BleuCounts(pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1], matches)
         return ops.row_statistics(
-            self.backend, counts, self.step_settings(False), _statistics, batch.flags(), self.size, sums
+            self.backend, counts, self._corpus_formula.settings, _statistics, batch.flags(), self.size, sums
         )
 
     def formula(self, per_sample: bool) -> Formula:
-        return Formula(_formula, self.step_settings(per_sample))
+        return self._row_formula if per_sample else self._corpus_formula
 
     def details(self, sums: Sequence[int]) -> dict[str, Any]:
         """As sacrebleu reports them, so the precisions are smoothed."""
         length, nearest, precisions, stand_in = sums[LENGTH], sums[REF_LENGTH], [], 1.0
         for nth in range(self.n_gram):
-            matches, ngrams, stand_in = _smoothed([sums], 0, nth, stand_in, self.step_settings(False))
+            matches, ngrams, stand_in = _smoothed([sums], 0, nth, stand_in, self._corpus_formula.settings)
             precisions.append(ratio(matches, ngrams) if sums[MATCHES] else 0.0)
         return {
             "precisions": precisions,

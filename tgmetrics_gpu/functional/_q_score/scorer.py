@@ -320,7 +320,7 @@ class QScorer(Scorer[_QReader]):
 
     def _step_settings(self) -> QSettings:
         if isinstance(self.base, BleuScorer):
-            return QSettings(self.weights, self.delta, 0, self.base.step_settings(per_sample=True))
+            return QSettings(self.weights, self.delta, 0, self.base.formula(per_sample=True).settings)
         return QSettings(self.weights, self.delta, self.base.size // 2)
 
     def parts(self, batches: _Batches) -> Parts:

@@ -115,7 +115,7 @@ def _statistics_probe(key: tuple) -> probes.Cases:
 
 @primitive(
     empty=lambda counts, settings, step, flags, size, sums: (
-        None if len(flags.preds) else no_rows(flags.preds, size, sums)
+        None if flags.preds.numel() else no_rows(flags.preds, size, sums)
     ),
     triton=launcher("rowwise.rows.statistics"),
     key=lambda counts, settings, step, flags, *_: (step, probes.dtype_of(flags.selection.mask)),

@@ -75,11 +75,14 @@ def _loop_for(template: Callable[..., None], own_step: Step) -> Any:
 
 def _argument(value: Any) -> Any:
     """Counts or settings, with an array in the place of each tensor and each tuple of numbers."""
-    if isinstance(value, Tensor):
-        return np.ascontiguousarray(value.numpy())  # Each layout would be compiled for.
-    if type(value) is tuple:
+    if (kind := type(value)) is int or kind is float:
+        return value
+    if kind is tuple:
         return np.array(value)
-    return value._make(map(_argument, value)) if hasattr(value, "_make") else value
+    if isinstance(value, tuple):
+        return tuple.__new__(kind, map(_argument, value))  # Quicker than the named tuple's `_make`.
+    # Each layout would be compiled for.
+    return np.ascontiguousarray(value.numpy()) if isinstance(value, Tensor) else value
 
 
 _settings_argument = functools.lru_cache(256, typed=True)(_argument)
