@@ -118,10 +118,13 @@ def exp(value: tl.tensor) -> tl.tensor:
     return tl.exp(value)
 
 
-_OPERATIONS = {
-    each.fn.__name__: each
-    for each in (read, write, write_score, zero, real, where, nan_where, minimum, maximum, log, exp, nearest_integer)
-}
+@triton.jit
+def quotient(dividend: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    return dividend // divisor
+
+
+_ARITHMETIC = (real, where, nan_where, minimum, maximum, log, exp, nearest_integer, quotient)
+_OPERATIONS = {each.fn.__name__: each for each in (read, write, write_score, zero, *_ARITHMETIC)}
 
 
 def _statistics_kernel(to: Destination, flags: TextFlags, counts: tl.tuple, settings: tl.tuple) -> None:

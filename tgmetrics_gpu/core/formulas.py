@@ -17,6 +17,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     Vector,
     maximum,
     nan_where,
+    quotient,
     read,
     read_fixed,
     real,
@@ -90,8 +91,8 @@ class PairMatches(NamedTuple):
 
 @Step
 def lengths_of_pair(pairs: PairMatches, row: Row) -> tuple[Int, Int]:
-    candidate = row // pairs.references
-    reference = row + (candidate // pairs.candidates - candidate) * pairs.references
+    candidate = quotient(row, pairs.references)
+    reference = row + (quotient(candidate, pairs.candidates) - candidate) * pairs.references
     return read(pairs.lengths, candidate), read(pairs.ref_lengths, reference)
 
 

@@ -74,9 +74,9 @@ class _ForgivingCache(FunctionCache):
                     path.unlink(missing_ok=True)
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first call, and keep the code on disk if any cache folder is writable."""
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _ForgivingCache(function)
     with contextlib.suppress(AttributeError):  # Under NUMBA_DISABLE_JIT, there is no compiler.
@@ -84,9 +84,11 @@ def compiled(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def subroutine(function: Callable[..., Any]) -> Any:
+def subroutine(function: Callable[..., Any], **options: Any) -> Any:
     """A step that compiled loops call, compiled once for all of them. It counts no references, so cannot allocate."""
-    dispatcher = numba.njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+    dispatcher = numba.njit(
+        function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **options
+    )
     # numba would compile another version for each constant argument, and for the first value of each counter.
     with contextlib.suppress(AttributeError):
         template = dispatcher.get_call_template

@@ -100,7 +100,13 @@ def nearest_integer(value: Real) -> Int:
     return round(value)
 
 
-OPERATIONS = (read, write, write_score, zero, real, where, nan_where, minimum, maximum, log, exp, nearest_integer)
+def quotient(dividend: Int, divisor: Int) -> Int:
+    """`dividend // divisor` of numbers from 0 to 2^48. numba multiplies by the reciprocal, which is quicker."""
+    return dividend // divisor
+
+
+_ARITHMETIC = (real, where, nan_where, minimum, maximum, log, exp, nearest_integer, quotient)
+OPERATIONS = (read, write, write_score, zero, *_ARITHMETIC)
 
 
 class Step:

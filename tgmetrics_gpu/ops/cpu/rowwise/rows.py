@@ -47,6 +47,8 @@ _OPERATIONS = {
     "log": math.log,
     "exp": math.exp,
     "nearest_integer": subroutine(lambda value: np.int64(np.rint(value))),
+    # The half keeps the product clear of whole numbers, where rounding could tip it.
+    "quotient": subroutine(lambda dividend, divisor: np.int64((dividend + 0.5) * (1.0 / divisor))),
 }
 
 
@@ -63,14 +65,14 @@ def _scores_loop(begin: int, end: int, counts: tuple, settings: tuple, out: ndar
 
 @functools.cache
 def _compiled(own_step: Step) -> Any:
-    return subroutine(own_step.rebuilt(_OPERATIONS, _compiled))
+    return subroutine(own_step.rebuilt(_OPERATIONS, _compiled), forceinline=True)
 
 
 @functools.cache
 def _loop_for(template: Callable[..., None], own_step: Step) -> Any:
     loop = with_globals(template, globals() | {"step": _compiled(own_step)})
     loop.__qualname__ = f"{own_step.name}_{own_step.digest}"  # It names the machine code on disk.
-    return compiled(loop)
+    return compiled(loop, _nrt=False)  # Or else each row would count references to the arrays.
 
 
 def _argument(value: Any) -> Any:
