@@ -52,7 +52,7 @@ def after_upgrade(folder, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr("tgmetrics_gpu.sweep.metrics.scorer_digest", lambda scorer: earlier_digests(scorer)[0])
             patch.setattr("tgmetrics_gpu.sweep.metrics.reusable_digests", lambda scorer: [])
-            patch.setattr(row_warnings, "check", lambda *_: None)
+            patch.setattr(row_warnings, "check", lambda *_: [])
             sweep.score({"x": system}, out="saved", resamples=2, **options)
         assert list(folder.glob("saved/*.npz"))
         return sweep.score({"x": system}, out="saved", resamples=2, **options)[0]
