@@ -15,7 +15,7 @@ from tgmetrics_gpu.inputs import Batch, InputOptions, Reader
 from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LOW_BITS, MAX_ORDER, SCORED
 from tgmetrics_gpu.ops.rowwise import fixed
 from tgmetrics_gpu.ops.rowwise.flags import is_refused
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, no_rows, only_scored, store_or_add
 
 # Each of the user's sums takes four int64 statistics, so that it is exact in any order of rows: the whole part, the
 # fraction in fixed point (two), and the number of rows whose value was NaN or past `_LARGEST`.
@@ -86,7 +86,7 @@ class UserScorer(Scorer[Reader]):
         batch = batch.with_loose_widths()
         flags = ops.merge_flags(self.backend, batch.flags())
         if not len(flags):
-            return store_or_add(flags, flags.new_zeros(0, self.size), sums, self.backend)
+            return no_rows(flags, self.size, sums)
         found = self._user.statistics(TextPairs(batch, self.backend))
         if not isinstance(found, Mapping) or found.keys() != set(self._sums):
             got = f"the keys {list(found)}" if isinstance(found, Mapping) else _checks.show(found)

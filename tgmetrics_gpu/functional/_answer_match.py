@@ -44,15 +44,18 @@ _BRACES = re.compile(r"\\boxed\s*\{|\\[{}]|[{}]")
 
 def _last_boxed(text: str) -> tuple[int, int] | None:
     r"""The span within the last `\boxed{...}` whose braces are balanced."""
-    last: tuple[int, int] | None = None
-    opened: list[tuple[int, bool]] = []
-    for brace in _BRACES.finditer(text, first) if (first := text.find("\\boxed")) >= 0 else ():
+    if (first := text.find("\\boxed")) < 0:
+        return None
+    boxes = []
+    opened: list[tuple[int, bool]] = []  # Where each open brace's content starts, and whether it is a box's.
+    for brace in _BRACES.finditer(text, first):
         if brace[0] == "}" and opened:
             start, is_box = opened.pop()
-            last = max(last or (0, 0), (start, brace.start())) if is_box else last
+            if is_box:
+                boxes.append((start, brace.start()))
         elif brace[0] not in ("}", "\\{", "\\}"):
             opened.append((brace.end(), brace[0] != "{"))
-    return last
+    return max(boxes, default=None)
 
 
 def _last_tagged(text: str) -> tuple[int, int] | None:
@@ -71,7 +74,7 @@ def final_answer(text: str) -> str:
     return text[start:end]
 
 
-# Comparing answers. This is LaTeX that only changes their look. What a group captures stays.
+# LaTeX that changes only how an answer looks. A match is replaced by what its group captured, if anything.
 _LAYOUT = re.compile(
     r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\{(,|\\circ)\}|\\([$%])|\\[][()!,;]|\\(?:left|right)\b|(\\)[dt](?=frac)"
 )
@@ -92,7 +95,7 @@ _IN_EXPRESSION = re.compile(
     r"\\(?:sqrt|pi|ln|log|sin|cos|tan|frac|pm|[lgn]eq?)(?![a-z])|[\u221a\u03c0\u00b1\u2264\u2265\u2260\u00bc-\u00be]"
     r"|(?:\^\{?|(?<![-=])[<>] ?|\b[a-z] ?[-+/] ?|(?:\bnot|n't) )#|#[abinxyz]\b"
 )
-# Longer numbers take quadratic time to convert, and so can longer runs of accents to put in order.
+# The most characters in a number, or in an answer that is put into NFC. Both conversions can take quadratic time.
 _LONGEST = 4000
 # Before a single letter or a symbol, `a` is an option or a variable.
 _ARTICLE = re.compile(r"(?<!\S)(?:(?:the|an)\s+(?=\S)|a\s+(?=\w\w))")
@@ -168,12 +171,13 @@ class _GoldReader(Reader):
         plain = _as_lists(row)
         if self.tokenizer is not None and isinstance(plain, list) and plain and isinstance(plain[0], int | list):
             return row
-        if not all(isinstance(gold, str) for gold in gold_texts(plain)):
+        golds = gold_texts(plain)
+        if not all(isinstance(gold, str) for gold in golds):
             raise TypeError(
                 f"`target[{at}]` must be a string, a number, a dict with one of {GOLD_KEYS}, or a list of those, "
                 f"got {_checks.show(row)}."
             )
-        return gold_texts(plain)
+        return golds
 
 
 class AnswerScorer(Scorer[Reader]):

@@ -8,7 +8,7 @@ import torch
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.inputs.layout import PREDS, TARGET, Strings
-from tgmetrics_gpu.inputs.units import WORDS
+from tgmetrics_gpu.inputs.units import IDS, WORDS
 from tgmetrics_gpu.ops.packing.pack import RawRows
 from tgmetrics_gpu.ops.rowwise.flags import Selection, TextFlags
 from tgmetrics_gpu.ops.runtime.backends import Backend
@@ -100,9 +100,7 @@ class Batch:
 
     def strings(self) -> tuple[list[str], list[list[str]]]:
         """Each prediction, and each one's references, on the host. Absent references are left out."""
-        if self._vocabulary is None and any(
-            isinstance(raw, RawRows) and raw.ids.numel() for raw in self.sides.values()
-        ):
+        if self.unit == IDS and self._vocabulary is None:
             raise ValueError(
                 "This metric reads text, but the batch holds bare ids. Pass their `tokenizer`, or strings."
             )
