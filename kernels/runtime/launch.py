@@ -102,6 +102,11 @@ def constants_on(device: torch.device, numbers: tuple, dtype: torch.dtype = torc
     return torch.tensor(numbers, dtype=dtype, device=device)
 
 
+def new_buffer(like: Tensor, *shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
+    """Uninitialised memory on the device of `like`. A launcher that allocates only so can be replayed."""
+    return like.new_empty(shape, dtype=dtype)
+
+
 def new_scratch(like: Tensor, jobs: int, size: int) -> tuple[Tensor, int]:
     """`size` int32s for each program, and the number of programs. If that is below `jobs`, each takes several."""
     programs = min(jobs, max(MAX_SCRATCH // size, 1))

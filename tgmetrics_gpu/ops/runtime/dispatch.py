@@ -18,6 +18,8 @@ _Result = TypeVar("_Result")
 
 PRIMITIVES: dict[str, "Primitive"] = {}
 _passed: set[tuple[str, torch.device, Hashable]] = set()
+_other_sizes: dict[tuple[str, torch.device, Hashable], None] = {}
+"""Variants that differ only in size from one that has passed, in the order in which they were noted."""
 _failed: set[tuple[str, torch.device]] = set()
 _warned: set[tuple[str, torch.device]] = set()
 
@@ -43,6 +45,8 @@ class Primitive(Generic[_Arguments, _Result]):
     """Takes the twin's arguments: a `launcher`, or a function that calls one."""
     key: Callable[..., Hashable] = lambda *args: None
     """The specialisation key: all in the arguments that selects a compiled variant (dtypes, None, block sizes)."""
+    sizes: Sequence[Hashable] = ()
+    """If the input's size selects a variant too: all the choices. A `key` is then one of them, and the rest."""
     sample_keys: Sequence[Hashable] = (None,)
     """The keys that `tgmetrics selfcheck` and the tests try."""
     tolerance: float = 0.0
@@ -90,25 +94,40 @@ class Primitive(Generic[_Arguments, _Result]):
         """The fastest kernel, once the binary that these arguments need has agreed with the twin on this device."""
         if (self.name, device) in _failed:
             return None
-        backend, key = resolve("auto", device), self.key(*args)
+        key = self.key(*args)
         if (self.name, device, key) in _passed:
-            return self.kernel(backend, device)
+            return self.kernel(resolve("auto", device), device)
+        if (self.name, device, key) in _other_sizes and not capturing(device):
+            # All that new sizes can ever need is compiled now, so that training stalls only this once.
+            for name, where, other in list(_other_sizes):
+                if where == device and (name, other) != (self.name, key):
+                    PRIMITIVES[name]._admit(device, other)
+        return self._admit(device, key)
+
+    def _admit(self, device: torch.device, key: Any) -> Callable[..., Any] | None:
+        """Check a variant of the fastest kernel, and return the kernel if it may be used."""
+        backend = resolve("auto", device)
         try:
-            if (kernel := _as_kernel_error(self.kernel, backend, device)) is not None:
-                if capturing(device):
-                    warn(
-                        f"The kernel `{self.name}` cannot be checked during a CUDA graph's capture, so the graph "
-                        "records PyTorch's much slower version. Before you capture, make the same call once with "
-                        "the same shapes, dtypes and masks.",
-                        BackendWarning,
-                    )
-                    return None
-                self.check(kernel, device, key)
-                _passed.add((self.name, device, key))
-            return kernel
+            if (kernel := _as_kernel_error(self.kernel, backend, device)) is None or (self.name, device) in _failed:
+                return None
+            if capturing(device):
+                warn(
+                    f"The kernel `{self.name}` cannot be checked during a CUDA graph's capture, so the graph "
+                    "records PyTorch's much slower version. Before you capture, make the same call once with "
+                    "the same shapes, dtypes and masks.",
+                    BackendWarning,
+                )
+                return None
+            _other_sizes.pop((self.name, device, key), None)
+            self.check(kernel, device, key)
         except KernelError as error:
             _turn_off(self.name, backend, device, error)
             return None
+        _passed.add((self.name, device, key))
+        for size in self.sizes if backend == "triton" else ():
+            if (other := (self.name, device, (size, *key[1:]))) not in _passed:
+                _other_sizes[other] = None
+        return kernel
 
     def check(self, kernel: Callable[..., Any], device: torch.device, key: Hashable) -> None:
         """Run a probe through `kernel` on the device and the twin on the CPU. Raises KernelError unless they agree."""
