@@ -1,7 +1,9 @@
-"""TRL's GRPOTrainer with ROUGE-L and BLEU as rewards.
+"""TRL's GRPOTrainer on sums, with a reward for the right number and a penalty for repetition.
 
 python examples/grpo.py
 """
+
+import random
 
 import torch
 import toy
@@ -11,23 +13,26 @@ from trl import GRPOConfig, GRPOTrainer
 import tgmetrics_gpu as tg
 from tgmetrics_gpu.integrations import reward_function
 
-rows = [{"prompt": keywords + toy.tokenizer.eos_token, "reference": text} for keywords, text in toy.pairs(64, seed=2)]
-tokenizer = toy.make_tokenizer()
+numbers = random.Random(0).choices(range(4), k=2 * 640)
+sums = [(f"What is {a} + {b}?", a + b) for a, b in zip(numbers[::2], numbers[1::2], strict=True)]
+solved = [(question, f"The answer is {answer}.") for question, answer in sums]
+
+tokenizer = toy.make_tokenizer(solved)
+model = toy.pretrained(toy.decoder(tokenizer), rows=[tokenizer(ask, text_target=text) for ask, text in solved])
 tokenizer.backend_tokenizer.post_processor = None  # The prompts end in EOS already.
+rows = [{"prompt": question + tokenizer.eos_token, "answer": answer} for question, answer in sums[:64]]
 
 trainer = GRPOTrainer(
-    model=toy.pretrained(toy.decoder()),
-    reward_funcs=[
-        reward_function(tg.ROUGEScore(output="rougeL_fmeasure"), reference_column="reference", name="rougeL"),
-        reward_function(tg.BLEUScore(), reference_column="reference"),
-    ],
+    model=model,
+    # The column holds numbers, and `AnswerMatch` finds the number in each completion.
+    reward_funcs=[reward_function(tg.AnswerMatch(), reference_column="answer"), reward_function(tg.RepetitionRate())],
     args=GRPOConfig(
         output_dir="runs/grpo",
         max_steps=4,
         learning_rate=1e-3,
         per_device_train_batch_size=16,
         num_generations=4,
-        max_completion_length=24,
+        max_completion_length=16,
         logging_steps=1,
         save_strategy="no",
         bf16=False,

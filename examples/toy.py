@@ -29,12 +29,12 @@ def pairs(rows: int, seed: int = 0) -> list[tuple[str, str]]:
     return [(f"{a} {verb} {b} {end}".strip(), f"The {a} {verb} a {b}{ENDINGS[end]}") for a, verb, b, end in drawn]
 
 
-def make_tokenizer() -> PreTrainedTokenizerFast:
-    """Byte-level BPE that ends each text with EOS."""
+def make_tokenizer(texts: list[tuple[str, str]] | None = None) -> PreTrainedTokenizerFast:
+    """Byte-level BPE that ends each text with EOS, trained on these pairs of texts or on the task's."""
     bpe = Tokenizer(models.BPE())
     bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     trainer = trainers.BpeTrainer(vocab_size=90, special_tokens=["<pad>", "<s>", "</s>"], show_progress=False)
-    bpe.train_from_iterator([text for pair in pairs(200) for text in pair], trainer)
+    bpe.train_from_iterator([text for pair in texts or pairs(200) for text in pair], trainer)
     bpe.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 2)])
     return PreTrainedTokenizerFast(tokenizer_object=bpe, pad_token="<pad>", bos_token="<s>", eos_token="</s>")
 
@@ -85,9 +85,10 @@ def decoder(tokenizer: PreTrainedTokenizerFast = tokenizer) -> GPT2LMHeadModel:
     return GPT2LMHeadModel(GPT2Config(vocab_size=len(tokenizer), n_embd=32, n_layer=1, n_head=2, n_positions=64, **IDS))
 
 
-def pretrained(model: torch.nn.Module, steps: int = 60) -> torch.nn.Module:
+def pretrained(model: torch.nn.Module, steps: int = 60, rows: list[dict] | None = None) -> torch.nn.Module:
     """Stands for a downloaded model: it writes fluent sentences, but often not the right ones."""
-    rows = [{name: row[name] for name in ("input_ids", "attention_mask", "labels")} for row in dataset(16 * steps)]
+    names = ("input_ids", "attention_mask", "labels")
+    rows = [{name: row[name] for name in names} for row in rows or dataset(16 * steps)]
     if not model.config.is_encoder_decoder:
         joined = [row["input_ids"] + row["labels"] for row in rows]
         rows = [{"input_ids": ids, "labels": ids} for ids in joined]

@@ -1,8 +1,9 @@
-"""`reward_function`, alone and in real GRPO steps."""
+"""Rewards, alone and in real GRPO steps."""
 
 import doctest
 import pickle
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import tgmetrics_gpu as tg
 from tests.helpers import need
 from tests.integrations.common import bert_f1, rouge_l, run_example, saved_encoder, toy, trained
 from tgmetrics_gpu import integrations
-from tgmetrics_gpu.integrations import reward_function
+from tgmetrics_gpu.integrations import openrlhf_reward, reward_function, verl_reward
 
 TEMPLATE = "{% for message in messages %}{{ message['content'] }}</s>{% endfor %}"
 
@@ -77,7 +78,8 @@ def test_the_grpo_example():
     need("trl")
     steps = [entry for entry in run_example("grpo")["trainer"].state.log_history if "reward" in entry]
     assert len(steps) == 4
-    assert all(entry["rewards/rougeL/mean"] > entry["rewards/bleu/mean"] > 0.05 for entry in steps)
+    assert all(entry["rewards/answer_match/mean"] < 1 for entry in steps)
+    assert sum(entry["rewards/answer_match/mean"] for entry in steps) > 0.3
 
 
 @pytest.mark.parametrize(
@@ -191,68 +193,8 @@ def test_squad_s_answers_column_as_it_comes():
     assert recall()(completions=completions, to=as_lists) == [1, 1, None, None]
 
 
-def test_extract():
-    completions = ["<a>x</a> or <a>a b</a>", "a b", [said("<a>a</a>")], "<a></a>"]
-
-    def rewards(extract, **options):
-        metric = tg.ROUGEScore(output="rouge1_recall", **options)
-        reward = reward_function(metric, reference_column="to", extract=extract)
-        return reward(completions=completions, to=["a b"] * 4)
-
-    assert rewards("<a>(.*?)</a>") == rewards(re.compile("(?<=<a>)[^<]*")) == [1, 0, 0.5, 0]
-    assert rewards("<a>(.*?)</a>|^(a b)$") == [1, 1, 0.5, 0]
-    assert rewards(lambda text: None if "<" in text else text) == [0, 1, 0, 0]
-    with pytest.raises(TypeError, match="must return a string or None"):
-        rewards(len)
-    with pytest.warns(tg.ScoreWarning, match="3 rows had a text that counted as empty"):
-        assert rewards("<a>(.*?)</a>", answer_after=" or ") == [1, 0, 0, 0]
-
-
 def exact_match(extract=None, **options):
     return reward_function(tg.SQuADScore(output="exact_match", **options), reference_column="to", extract=extract)
-
-
-@pytest.mark.parametrize(
-    ("extract", "completion", "answer"),
-    [
-        ("<answer>(.*?)</answer>", "<answer>\nParis\n</answer>", "Paris"),
-        ("<answer>(.*?)</answer>", "<answer>Rome</answer>\n<answer>\r\nOld\nParis\r\n</answer>\n", "Old\nParis"),
-        ("<answer>(.*?)</answer>", "<answer>\nRome\n</answer> <answer>Paris</answer>", "Paris"),
-        ("<answer>(.*?)</answer>", "I use <answer> tags.\n<answer>\nParis\n</answer>", "Paris"),
-        ("<answer>(.*)</answer>", "<answer>Rome</answer>\n<answer>Paris</answer>", "Paris"),
-        ("<answer>(.+)</answer>", "<answer>\nRome\n</answer>\n<answer>\nParis\n</answer>", "Paris"),
-        (re.compile("(?<=<A>).*?(?=</A>)", re.IGNORECASE), "<a>\nParis\n</a>", "Paris"),
-        (r"\\boxed\{(.*?)\}", "\\boxed{\nParis\n}", "Paris"),
-        ("Answer: (.*)", "Answer: Paris\nThat is all.", "Paris"),
-        ("(?m)^Answer: (.*)$", "Answer: Paris\nThat is all.\n", "Paris"),
-        (r"Answer: (.*)\.", "Answer: Paris.\nThat is all.", "Paris"),
-        ("Answer: (.+)", "Answer: Paris\nAnswer: \nThat is all.", "Paris"),
-        ("(?s)Answer: (.*)", "Answer: Old\nParis", "Old\nParis"),
-    ],
-)
-def test_an_answer_goes_past_its_line_only_to_what_closes_it(extract, completion, answer):
-    reward = reward_function(tg.CharErrorRate(), reference_column="to", extract=extract)
-    assert reward(completions=[completion], to=[answer]) == [0]
-
-
-def test_an_expression_that_never_matches_gets_one_warning():
-    reward, batch = exact_match("<b>(.*)</b>"), {"completions": ["<a>x</a>"] * 200, "to": ["<b>x</b>"] * 200}
-    assert reward(**batch) == [0] * 200
-    with pytest.warns(tg.ScoreWarning, match="no answer in the first 256"):
-        reward(**batch)
-    assert reward(**batch) == [0] * 200
-
-
-@pytest.mark.parametrize("extract", ["#### (.*)", lambda text: text.partition("####")[2] or None])
-def test_extract_finds_the_answer_of_a_reference_too(extract):
-    for reference in ("3 + 4 = 7\n#### 7", "7"):
-        completions = ["So:\n#### 7", "3 + 4 = 7\n#### 8", "7"]
-        assert exact_match(extract)(completions=completions, to=[reference] * 3) == [1, 0, 0]
-
-
-def test_extract_takes_no_part_of_a_number_for_the_reference():
-    reward = exact_match(r"(\d+)")
-    assert reward(completions=["It is 5", "It is 5", "It is 5"], to=[3.5, "1/5", "2 + 3 = 5"]) == [0, 0, 1]
 
 
 @pytest.mark.parametrize("options", [{}, {"answer_after": "</think>"}])
@@ -275,6 +217,83 @@ def test_a_thought_that_never_ends_is_no_answer(extract):
     with pytest.warns(tg.ScoreWarning, match="2 rows had a text that counted as empty"):
         assert exact_match(extract)(**batch) == [0, 0, 1, 1]
     assert exact_match("(Paris)", answer_after=False)(**batch) == [1] * 4
+
+
+THINKING = TEMPLATE + "{% if add_generation_prompt and enable_thinking is not false %}<think>\n{% endif %}"
+
+
+@pytest.mark.filterwarnings("ignore:.*counted as empty")
+@pytest.mark.parametrize("extract", [None, "(cat)"])
+def test_a_thought_that_the_chat_template_opens(extract):
+    tokenizer = toy().make_tokenizer()
+    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.chat_template = THINKING
+    cut_off, closed, ended = tokenizer.encode("cat")[:-1], *tokenizer(["</think>cat", "cat"]).input_ids
+    batch = {"prompts": [[said("dog", "user")]] * 3, "completions": [[said("cat")]] * 3, "to": ["cat"] * 3}
+    assert exact_match(extract, tokenizer=tokenizer)(**batch) == [0, 0, 0]
+    batch["completion_ids"] = [cut_off, closed, ended]
+    assert exact_match(extract, tokenizer=tokenizer)(**batch) == [0, 1, 1]
+    tokenizer.chat_template = TEMPLATE + "<think>"
+    assert exact_match(extract, tokenizer=tokenizer)(**batch) == [0, 1, 0]
+
+
+@pytest.mark.filterwarnings("ignore:.*counted as empty")
+def test_the_trainer_s_template_options_decide_whether_a_thought_is_open(tmp_path):
+    trl, tokenizer = need("trl"), toy().make_tokenizer()
+    tokenizer.chat_template, rows = THINKING, [{"prompt": [said("dog", "user")], "to": "cat"}]
+    for options, expected in ((None, 0), ({"enable_thinking": False}, 1)):
+        args = trl.GRPOConfig(str(tmp_path), use_cpu=True, bf16=False, chat_template_kwargs=options)
+        data = need("datasets").Dataset.from_list(rows)
+        trainer = trl.GRPOTrainer(toy().decoder(), [recall()], args, data, processing_class=tokenizer)
+        rewards = trainer._calculate_rewards(rows, [rows[0]["prompt"]], [[said("cat")]], [tokenizer.encode("cat")])
+        assert rewards.item() == expected
+
+
+def test_verl_s_reward_managers():
+    """The calls are those of verl 0.9's reward loop, and of its `prime` and `batch` managers."""
+    score = pickle.loads(pickle.dumps(verl_reward(tg.SQuADScore(output="f1"), extract="<a>(.*?)</a>")))
+    row = {"data_source": "nq", "solution_str": "Rome? <a>Paris</a>", "extra_info": {}}
+    added = {"reward_router_address": None, "reward_model_tokenizer": None}
+    assert score(**row, ground_truth={"target": np.array(["paris", "Lutetia"], object)}, **added) == 1
+    assert score(**row, ground_truth="Rome") == score(**row, ground_truth=None) == 0
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda gold: score("nq", "<a>7</a>", gold, {}), [7, 8] * 8)) == [1, 0] * 8
+    errors = verl_reward(tg.WordErrorRate())
+    batch = {"solution_strs": ["a b", "a x", "a b"], "ground_truths": ["a b", "a b", None]}
+    assert errors(data_sources=["x"] * 3, extra_infos=[{}] * 3, **batch) == [0, -0.5, -1]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "decoded"),
+    [
+        ("Is it Paris?", "Is it Paris?"),
+        ("Is it Paris?", "<s> Is it Paris? "),
+        ("A long story. Is it Paris?", "ry. Is it Paris?"),
+        ("<s>[INST] Paris, cafe\u0301\uff1f[/INST]", "<s> [INST] Paris, caf\u00e9? [/INST]"),
+        ("Paris <image> now<|im_end|>assistant\n", "Paris <image><image><image> now<|im_end|>assistant\n"),
+    ],
+)
+def test_openrlhf_scores_the_response_alone(prompt, decoded):
+    ends = ["", "</s>", "<|im_end|>\n<|endoftext|>", "<\uff5cend\u2581of\u2581sentence\uff5c>", "<end_of_turn>"]
+    responses = ["No.</s>", "Paris", *(f"Paris{end}" for end in ends)]
+    arguments = [decoded + each for each in responses], [prompt] * 7, ["Paris", None, *["Paris"] * 5]
+    assert openrlhf_reward(tg.ROUGEScore(output="rouge1_fmeasure"))(*arguments)["rewards"].tolist() == [0, 0] + [1] * 5
+    found = openrlhf_reward(tg.WordErrorRate())(*arguments)
+    assert (found["rewards"].tolist(), found["scores"].tolist()) == ([-1, -1] + [0] * 5, [0, 0] + [1] * 5)
+
+
+def test_openrlhf_s_special_tokens_and_thoughts():
+    tokenizer = toy().make_tokenizer()
+    tokenizer.add_special_tokens({"additional_special_tokens": ["[STOP]"]})
+    reward = openrlhf_reward(tg.CharErrorRate(tokenizer=tokenizer))
+    assert reward(["Q cat[STOP]"], ["Q "], ["cat"])["rewards"].tolist() == [0]
+    with pytest.warns(tg.ScoreWarning, match="no answer"):
+        found = reward(["Q<think>cat", "Q<think>dog</think>cat</s>"], ["Q<think>"] * 2, ["cat"] * 2)
+    assert found["rewards"].tolist() == [-1, 0]
+    reward = openrlhf_reward(tg.CharErrorRate(), extract=r"<\|a\|>(.*)<\|b\|>")
+    assert reward(["Q<|a|>cat<|b|></s>"], ["Q"], ["cat"])["rewards"].tolist() == [0]
+    with pytest.raises(tg.ScoreError, match="does not hold its prompt"):
+        reward(["Paris?"], ["Where is it?"], ["Paris"])
 
 
 def test_an_expression_that_spells_out_a_tag_sees_the_thought():

@@ -13,19 +13,17 @@ from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core.evaluate import score_each_row
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.inputs.extraction import Extractor
-from tgmetrics_gpu.integrations import reward_rows
-from tgmetrics_gpu.integrations.completions import Completion, CompletionReader
+from tgmetrics_gpu.integrations.reward import rows
+from tgmetrics_gpu.integrations.reward.completions import Completion, CompletionReader
 
 if TYPE_CHECKING:
     from tgmetrics_gpu.metrics.base import ScoreMetric
 
+Extract = str | re.Pattern[str] | Callable[[str], str | None] | None
+
 
 def reward_function(
-    metric: torch.nn.Module,
-    *,
-    reference_column: str | None = None,
-    name: str | None = None,
-    extract: str | re.Pattern[str] | Callable[[str], str | None] | None = None,
+    metric: torch.nn.Module, *, reference_column: str | None = None, name: str | None = None, extract: Extract = None
 ) -> Callable[..., list[float | None]]:
     """A reward for `GRPOTrainer`: each completion's own score, or None if its row has no reference.
 
@@ -94,7 +92,9 @@ class Reward:
         self, *, completions: Sequence[Any], completion_ids: Sequence[Any] | None = None, **columns: Any
     ) -> list[float | None]:
         metric, count = self.metric, len(completions)
-        reading = CompletionReader(metric.scorer.reader, self.extractor)
+        # TRL hands over neither the rendered prompts nor its trainer, but `log_metric` is a method of the trainer.
+        trainer = getattr(columns.get("log_metric"), "__self__", None)
+        reading = CompletionReader(metric.scorer.reader, self.extractor, trainer)
         target = self._references(columns, count, reading)
         rewards: list[float | None] = [None] * count
         if not target:
@@ -108,8 +108,8 @@ class Reward:
                 f"got {_checks.show(completion_ids)}."
             )
         ids, prompts = (_each_row(values, count) for values in (completion_ids, columns.get("prompts")))
-        rows = (Completion(f"completions[{row}]", completions[row], ids[row], prompts[row]) for row in target)
-        preds = list(map(reading.ids if scores_ids else reading.text, rows))
+        each = (Completion(f"completions[{row}]", completions[row], ids[row], prompts[row]) for row in target)
+        preds = list(map(reading.ids if scores_ids else reading.text, each))
         values, scored = score_each_row(metric.scorer, preds, list(target.values()), metric.output, metric.device)
         assert isinstance(values, torch.Tensor)
         values = values if metric.scorer.higher_is_better else 0 - values  # Negating would give -0.0.
@@ -137,7 +137,7 @@ class Reward:
         target = {}
         for row, cell in enumerate(cells):
             where = f"{self.column}[{row}]"
-            references = reward_rows.references(where, cell, scorer.reader)
+            references = rows.references(where, cell, scorer.reader)
             if references and self.extractor is not None:
                 references = [
                     self.extractor.in_reference(where, one, reading.search_of_references) for one in references

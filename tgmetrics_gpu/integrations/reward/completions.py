@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.inputs.extraction import Extractor
-from tgmetrics_gpu.integrations import reward_rows, thoughts
+from tgmetrics_gpu.integrations import thoughts
+from tgmetrics_gpu.integrations.reward import rows
 from tgmetrics_gpu.ops.words.search import NO_SEARCH
-from tgmetrics_gpu.text.answers import OPENING_TAGS
+from tgmetrics_gpu.text.answers import CLOSING_TAGS, OPENING_TAGS
 from tgmetrics_gpu.text.texts import cut
 
 
@@ -25,9 +26,9 @@ class Completion(NamedTuple):
 
 
 class CompletionReader:
-    """Reads one batch, for a metric with this `reader`."""
+    """Reads one batch, for a metric with this `reader`. `trainer` is the one that calls the reward, or None."""
 
-    def __init__(self, reader: Reader, extractor: Extractor | None) -> None:
+    def __init__(self, reader: Reader, extractor: Extractor | None, trainer: Any) -> None:
         self.reader, self.extractor = reader, extractor
         self.marker = reader.answer_after if isinstance(reader.answer_after, str) else ""
         self.cuts_known = thoughts.cuts_known_formats(reader) and not (extractor and extractor.looks_at_thoughts)
@@ -39,16 +40,18 @@ class CompletionReader:
         if vocabulary := reader.vocabulary():
             self.special_ids = set(vocabulary.tokenizer.special_ids())
             self.search_of_ids, self.tag_ids = vocabulary.search_for(cuts, True, False)
+        self.renderer: Any = getattr(trainer, "processing_class", reader.tokenizer)
+        self.template = getattr(trainer, "chat_template", None) or getattr(self.renderer, "chat_template", None)
+        self.template_options = getattr(trainer, "chat_template_kwargs", None)
+        self.may_open = isinstance(self.template, str) and any(tag in self.template for tag in OPENING_TAGS)
 
     def text(self, completion: Completion) -> str:
         """A text in which the metric finds the answer, or sees that there is none."""
-        thought = reward_rows.separate_thought(completion.where, completion.value)
+        thought = rows.separate_thought(completion.where, completion.value)
         decoded = self._with_special_tokens(completion, thought is not None)
-        text = reward_rows.content(completion.where, completion.value) if decoded is None else decoded
+        text = rows.content(completion.where, completion.value) if decoded is None else decoded
         if thought is None:
-            # A prompt of messages does not show whether the chat template has opened a thought.
-            is_opened = self.cuts_known and isinstance(completion.prompt, str)
-            text = thoughts.opening_tag(completion.prompt) + text if is_opened else text
+            text = self._opening(completion, text) + text if self.cuts_known else text
         elif decoded is None and self.marker:
             text = self.marker + text
         elif decoded is None and not self.reader.needs_references:
@@ -60,6 +63,23 @@ class CompletionReader:
         if has_no_answer:
             return "" if self.marker else OPENING_TAGS[0]
         return self.marker + (self.extractor(answer) if self.extractor else answer)
+
+    def _opening(self, completion: Completion, text: str) -> str:
+        """The tag with which the prompt opens a thought, or the empty string."""
+        if isinstance(completion.prompt, str):
+            return thoughts.opening_tag(completion.prompt)
+        if not (self.may_open and completion.prompt) or any(tag in text for tag in CLOSING_TAGS):
+            return ""
+        ids, options = [] if completion.ids is None else self._last_message(completion), self.template_options
+        if options is None:
+            # The trainer may have turned thinking off. A completion that ends without closing a thought suggests so.
+            options = {"enable_thinking": False} if ids and ids[-1] in self.reader.eos else {}
+        prompt = self.renderer.apply_chat_template(
+            completion.prompt, chat_template=self.template, tokenize=False, add_generation_prompt=True, **options
+        )
+        # TRL may have parsed a closing tag away, or skipped it as a special token.
+        written = thoughts.decode(ids, self.renderer) if (tag := thoughts.opening_tag(prompt)) else ""
+        return "" if any(closing in written for closing in CLOSING_TAGS) else tag
 
     def ids(self, completion: Completion) -> Any:
         """The token ids in which the metric finds the answer."""

@@ -1,0 +1,1 @@
+"""Metrics as rewards for TRL, verl and OpenRLHF."""
