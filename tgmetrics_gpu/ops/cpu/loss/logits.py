@@ -19,6 +19,7 @@ from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows
 from tgmetrics_gpu.ops.loss import hidden
 from tgmetrics_gpu.ops.loss import logits as loss
 
+_BITS = {torch.float32: torch.int32, torch.bfloat16: torch.int16, torch.float16: torch.uint16}
 _INFINITY = 0x7F800000
 # Sums in float32 cover this many terms, and are then added up in float64.
 _BLOCK = 2048
@@ -37,8 +38,13 @@ def _sortable(bits: int) -> int:
 
 @_vectorised
 def _logit(row: ndarray, at: int) -> float:
-    """The rows hold the bits of float32, or of bfloat16, which are its upper half."""
-    return int32(row[uint64(at)] << (32 - 8 * row.itemsize)).view(float32)  # type: ignore[return-value]
+    """The rows hold the bits of float32; of bfloat16, which are its upper half; or, unsigned, of float16."""
+    bits = row[uint64(at)]
+    if isinstance(bits, np.uint16):
+        # Not every processor can convert. With its fields moved to those of a float32, the number is 2^112 too small.
+        moved = int32((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13)
+        return int32(moved | _INFINITY if bits & 0x7C00 == 0x7C00 else moved).view(float32) * float32(2.0**112)  # type: ignore[return-value]
+    return int32(bits << (32 - 8 * row.itemsize)).view(float32)  # type: ignore[return-value]
 
 
 @_vectorised
@@ -118,10 +124,10 @@ def _loss_loop(begin: int, end: int, logits: _Logits, target: ndarray, out: ndar
 
 
 def token_losses(logits: Tensor, target: Tensor) -> Tensor:
-    if logits.stride(2) != 1 or logits.dtype in (torch.float16, torch.float64):
+    if logits.stride(2) != 1 or logits.dtype not in _BITS:
         return loss.token_losses.twin(logits, target)
     span = 1 + sum((size - 1) * stride for size, stride in zip(logits.shape, logits.stride(), strict=True))
-    bits = logits.as_strided((span,), (1,)).view(torch.int32 if logits.dtype == torch.float32 else torch.int16)
+    bits = logits.as_strided((span,), (1,)).view(_BITS[logits.dtype])
     out = np.zeros(target.shape, float32)
     given = _Logits(bits.numpy(), logits.stride(0), logits.stride(1), logits.shape[2])
     for_rows(_loss_loop, out.size, logits.numel() // 16, given, target.numpy(), out)
