@@ -118,12 +118,7 @@ def exp(value: tl.tensor) -> tl.tensor:
     return tl.exp(value)
 
 
-@triton.jit
-def quotient(dividend: tl.tensor, divisor: tl.tensor) -> tl.tensor:
-    return dividend // divisor
-
-
-_ARITHMETIC = (real, where, nan_where, minimum, maximum, log, exp, nearest_integer, quotient)
+_ARITHMETIC = (real, where, nan_where, minimum, maximum, log, exp, nearest_integer)
 _OPERATIONS = {each.fn.__name__: each for each in (read, write, write_score, zero, *_ARITHMETIC)}
 
 

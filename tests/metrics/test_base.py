@@ -234,7 +234,7 @@ def test_a_call_that_fails_in_its_formula_loses_nothing(monkeypatch, reduction):
     metric.update(*RIGHT)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
         patch.setattr(metric.scorer, "formula", lambda *_, **__: 1 / 0)
-        metric(*WRONG, reduction=reduction)
+        metric(*WRONG, reduction=reduction, sample_mask=[1] * len(WRONG[0]))  # With a mask, the formula comes last.
     with pytest.raises(ValueError, match="`reduction` must be one of 'corpus', 'none'"):
         metric(*WRONG, reduction="mean")
     assert (metric.compute().item(), metric.update_count) == (1, 1)

@@ -16,7 +16,16 @@ from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.deferred import DeferredRows, decode, record_as_is
 from tgmetrics_gpu.core.flags import refuse, report
 from tgmetrics_gpu.core.formulas import Totals
-from tgmetrics_gpu.core.scorer import Result, RowStatistics, Scorer, apply_formula, as_result, make_scorer, score_rows
+from tgmetrics_gpu.core.scorer import (
+    Result,
+    RowStatistics,
+    ScoredBatch,
+    Scorer,
+    apply_formula,
+    as_result,
+    make_scorer,
+    score_rows,
+)
 from tgmetrics_gpu.inputs import Options
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, PROMPT_IN_TEXT, SCORED
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored
@@ -161,7 +170,11 @@ def check_output(scorer: Scorer, output: str | None) -> str | None:
 def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: str, output: str | None = None) -> Any:
     """Score one batch, and wait for the device once to report its warnings."""
     per_sample, output = is_per_sample(reduction), check_output(scorer, output)
-    rows = score_rows(scorer, scorer.reader.read(preds, target, options, torch.get_default_device()))
+    batch = scorer.read(preds, target, options, torch.get_default_device(), per_sample)
+    if type(batch) is ScoredBatch:
+        report_sums(scorer, batch.sums.tolist(), needs_data=not per_sample)
+        return as_result(scorer, batch.tensor(per_sample), output)
+    rows = score_rows(scorer, batch)
     sums, statistics = sum_batch(scorer, rows)
     readable = not (sums.is_meta or capturing(sums.device))
     if per_sample:
@@ -178,7 +191,8 @@ def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: s
 
 def _scorer_for(function: Callable, scorer_type: type[Scorer], options: dict[str, Any]) -> Scorer:
     """Making a scorer takes a fifth of a small call's time, so scorers with plain options and no model are cached."""
-    if not all(type(value) in _PLAIN for value in options.values()):
+    parts = (value if type(value) in (list, tuple) else [value] for value in options.values())
+    if not all(type(each) in _PLAIN for part in parts for each in part):
         return make_scorer(scorer_type, options, function)
     key = scorer_type, backend_name(options.get("backend")), repr(options)
     if (scorer := _cached_scorers.get(key)) is None:
@@ -198,20 +212,31 @@ def evaluate_function(
     return evaluate(_scorer_for(function, scorer_type, options), preds, target, batch, reduction, output)
 
 
-@outside_compile
 def score_each_row(
     scorer: Scorer, preds: Any, target: Any, output: str | None, default_device: torch.device
 ) -> tuple[Result, list[bool]]:
-    """The result of `reduction="none"`, and whether each row had a reference.
+    """`values_of_each_row` as the result of `reduction="none"`."""
+    values, scored = values_of_each_row(scorer, preds, target, default_device)
+    return as_result(scorer, values if isinstance(values, Tensor) else torch.from_numpy(values), output), scored
+
+
+@outside_compile
+def values_of_each_row(
+    scorer: Scorer, preds: Any, target: Any, default_device: torch.device
+) -> tuple[Tensor | ndarray, list[bool]]:
+    """`[results, B]`, and whether each row had a reference.
 
     It gives no warning about rows without a reference, or about the batch serving as the whole corpus.
     """
-    rows = score_rows(scorer, scorer.reader.read(preds, target, {}, default_device))
-    sums, statistics = sum_batch(scorer, rows)
+    batch = scorer.read(preds, target, {}, default_device, True)
+    if type(batch) is ScoredBatch:
+        flags, sums, values = batch[:3]
+    else:
+        rows = score_rows(scorer, batch)
+        flags, (sums, statistics) = rows.flags, sum_batch(scorer, rows)
+        values = row_values(scorer, flags, statistics)
     counts = sums.tolist()
     counts[PROMPT_IN_TEXT] = 0  # These texts are known to be completions, even if one begins like a prompt.
     check_sums(scorer, counts)
     report(counts, NO_REFERENCE)
-    values, size = row_values(scorer, rows.flags, statistics), rows.flags.shape[0]
-    scored = [True] * size if counts[SCORED] == size else (rows.flags & (1 << SCORED)).bool().tolist()
-    return as_result(scorer, values, output), scored
+    return values, [True] * len(flags) if counts[SCORED] == len(flags) else (flags & (1 << SCORED) != 0).tolist()

@@ -3,6 +3,7 @@
 `kernels/constants.py` names their bits.
 """
 
+import operator
 from collections.abc import Sequence
 
 from tgmetrics_gpu._warnings import ScoreError, warn
@@ -87,6 +88,7 @@ _WARNINGS = {
         "decode, or pass ids with `tokenizer`."
     ),
 }
+_counts_of_refusals, _counts_of_warnings = operator.itemgetter(*_REFUSALS), operator.itemgetter(*_WARNINGS)
 
 
 def count_rows(count: int) -> str:
@@ -100,7 +102,7 @@ def refuse(counts: Sequence[int]) -> None:
             f"Of {counts[bits.SCORED]:,} rows, {counts[bits.IN_WORDS]:,} were scored as words and the rest as ids, "
             "on other ranks or in a merged state. Pass strings everywhere, ids everywhere, or a `tokenizer`."
         )
-    for flag in refusals(counts):
+    for flag in refusals(counts) if any(_counts_of_refusals(counts)) else ():
         message = _REFUSALS[flag].format(rows=count_rows(counts[flag]))
         raise ScoreError(f"{message} A metric that has counted these needs a `reset()`.")
 
@@ -112,5 +114,6 @@ def warnings_for(counts: Sequence[int], *expected: int) -> dict[int, str]:
 
 
 def report(counts: Sequence[int], *expected: int) -> None:
-    for flag, message in warnings_for(counts, *expected).items():
-        warn(message, subject=_WARNINGS[flag])
+    if any(_counts_of_warnings(counts)):
+        for flag, message in warnings_for(counts, *expected).items():
+            warn(message, subject=_WARNINGS[flag])

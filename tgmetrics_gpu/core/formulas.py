@@ -9,7 +9,6 @@ from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
 from tgmetrics_gpu.ops.rowwise.rows import scores_of_one_row, scores_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Int,
-    Int32Matrix,
     Matrix,
     Output,
     Row,
@@ -17,7 +16,6 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     Vector,
     maximum,
     nan_where,
-    quotient,
     read,
     read_fixed,
     real,
@@ -74,26 +72,6 @@ class Formula(NamedTuple):
 @Step
 def samples_in(totals: Totals, row: Row) -> Int:
     return read(totals.rows, row) & totals.rows_mask
-
-
-class PairMatches(NamedTuple):
-    """For a step that scores every pair of a pool. Its rows are the pairs, in the order of `[S, K, R]`."""
-
-    matches: Int32Matrix
-    """`[orders, pairs]`."""
-    lengths: Vector
-    """Of the S * K candidates."""
-    ref_lengths: Vector
-    """Of the S * R references."""
-    candidates: int
-    references: int
-
-
-@Step
-def lengths_of_pair(pairs: PairMatches, row: Row) -> tuple[Int, Int]:
-    candidate = quotient(row, pairs.references)
-    reference = row + (quotient(candidate, pairs.candidates) - candidate) * pairs.references
-    return read(pairs.lengths, candidate), read(pairs.ref_lengths, reference)
 
 
 class MeanSettings(NamedTuple):

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple
 
+import torch
 from numpy import ndarray
 from torch import Tensor
 from typing_extensions import TypedDict, TypeVar
@@ -58,6 +59,20 @@ class Corpus(abc.ABC):
         """
 
 
+class ScoredBatch(NamedTuple):
+    """A batch that was read and scored in one go, on the CPU."""
+
+    flags: ndarray
+    sums: ndarray
+    values: ndarray
+    """float32 `[results, B]`, or `[results, 1]` for all rows together."""
+    unit: str | None
+    device: torch.device = torch.device("cpu")
+
+    def tensor(self, per_row: bool) -> Tensor:
+        return torch.from_numpy(self.values if per_row else self.values[:, 0])
+
+
 class Scorer(abc.ABC, Generic[_ReaderT]):
     """A metric with its settings. It has no state: functions and classes share it.
 
@@ -89,6 +104,10 @@ class Scorer(abc.ABC, Generic[_ReaderT]):
         The keys of stored state hash these, so leave a new option out while it has its default value.
         """
         return {}
+
+    def read(self, preds: Any, target: Any, options: Mapping[str, Any], device: torch.device, per_row: bool) -> Any:
+        """The reader's batch; or a `ScoredBatch`, for a metric that has a shorter route to the scores."""
+        return self.reader.read(preds, target, options, device)
 
     @abc.abstractmethod
     def statistics(self, batch: Any, sums: Tensor | None) -> RowsUnlessSummed:

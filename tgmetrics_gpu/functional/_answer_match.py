@@ -3,9 +3,9 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,8 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, hides_options, lists_options
-from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Scorer, evaluate_function
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, evaluate_function, make_scorer
+from tgmetrics_gpu.core.counting import Counting, CountingScorer
 from tgmetrics_gpu.core.signature import describe_option
 from tgmetrics_gpu.files.gold import GOLD_KEYS, gold_texts
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
@@ -22,8 +23,9 @@ from tgmetrics_gpu.inputs.extraction import Extractor
 from tgmetrics_gpu.inputs.layout import Strings
 from tgmetrics_gpu.inputs.tensors import from_column
 from tgmetrics_gpu.kernels.constants import SCORED
-from tgmetrics_gpu.ops.rowwise import fixed
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, store_or_add
+from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
+from tgmetrics_gpu.ops.rowwise.steps import Output, Row, Step, Vector, read, real, to_fixed, write_fixed
+from tgmetrics_gpu.ops.runtime.rows import Pairs
 from tgmetrics_gpu.ops.words.search import NO_SEARCH
 
 
@@ -39,6 +41,7 @@ class _Arguments(AnswerOptions, FunctionOptions): ...
 _LAST_TAGGED = re.compile(r".*<answer>(.*)", re.IGNORECASE | re.DOTALL)
 _UP_TO_LAST_CLOSING_TAG = re.compile(r"(.*)</answer>", re.IGNORECASE | re.DOTALL)
 _LAST_MARKED = re.compile(r"(?s:.*)(?:####|answer\**[:\uff1a]|answer is\b)(?:[\s*:]|\\\[|\$\$)*(.*)", re.IGNORECASE)
+_PLAIN_BOX = re.compile(r"\\boxed\{([^{}\\]*)\}")
 _BRACES = re.compile(r"\\boxed\s*\{|\\[{}]|[{}]")
 
 
@@ -46,6 +49,8 @@ def _last_boxed(text: str) -> tuple[int, int] | None:
     r"""The span within the last `\boxed{...}` whose braces are balanced."""
     if (first := text.find("\\boxed")) < 0:
         return None
+    if plain := _PLAIN_BOX.match(text, text.rfind("\\boxed")):
+        return plain.span(1)
     boxes = []
     opened: list[tuple[int, bool]] = []  # Where each open brace's content starts, and whether it is a box's.
     for brace in _BRACES.finditer(text, first):
@@ -65,8 +70,10 @@ def _last_tagged(text: str) -> tuple[int, int] | None:
 
 def final_answer(text: str) -> str:
     """What is boxed, tagged or marked last, or else the whole text."""
-    spans = [span for span in (_last_boxed(text), _last_tagged(text)) if span]
-    start, end = max(spans, default=(0, len(text)))
+    if text.isalnum():
+        return text
+    spans = list(filter(None, (_last_boxed(text), _last_tagged(text))))
+    start, end = max(spans) if spans else (0, len(text))
     if marked := _LAST_MARKED.match(text, start):
         start, end = marked.span(1)
         # A marked line ends with a box or a tag that it stands in.
@@ -142,6 +149,8 @@ def _gold_value(gold: str) -> Fraction | None:
 
 
 def _are_equal(answer: str, gold: str) -> bool:
+    if (both := answer + gold).isascii() and both.isdigit() and len(both) <= _LONGEST:
+        return int(answer) == int(gold)
     value = _gold_value(gold)
     return _words(answer) == _words(gold) if value is None else _only_number(answer) == value
 
@@ -180,8 +189,23 @@ class _GoldReader(Reader):
         return golds
 
 
-class AnswerScorer(Scorer[Reader]):
+class AnswerCounts(NamedTuple):
+    is_right: Vector
+
+
+@Step
+def _count(backend: str, pairs: Pairs, options: tuple) -> AnswerCounts:
+    return AnswerCounts(options[0])
+
+
+@statistics_step
+def _statistics(out: Output, row: Row, counts: AnswerCounts, settings: NoSettings) -> None:
+    write_fixed(out, 0, 1, to_fixed(real(read(counts.is_right, row))))
+
+
+class AnswerScorer(CountingScorer):
     name, options, size = "answer_match", OptionTypes(AnswerOptions), 2
+    counting = Counting(_count, None, _statistics, NoSettings())
 
     def __init__(self, inputs: InputOptions, own: AnswerOptions) -> None:
         for name in filter(inputs.get, ("tokenize", "lowercase", "keep_eos")):
@@ -199,26 +223,35 @@ class AnswerScorer(Scorer[Reader]):
         given = {"extract": self.extractor and self.extractor.extract, "equivalent": self.equivalent}
         return {name: describe_option(value) for name, value in given.items() if value is not None}
 
+    def for_probe(self) -> "AnswerScorer":
+        return make_scorer(AnswerScorer, {"backend": self.backend})
+
     def _compared(self, answer: str) -> str:
         """A function of the user's gets the LaTeX as it was written."""
+        if answer.isascii() and answer.isalnum():
+            return answer
         return _bare(answer if self.equivalent else _without_layout(answer))
 
     def _gold(self, reference: str) -> str:
         found = self.extractor.in_reference("target", reference, NO_SEARCH) if self.extractor else reference
         return self._compared(final_answer(reference) if found == reference else found)
 
-    def _is_right(self, prediction: str, references: list[str]) -> bool:
-        answer = self._compared((self.extractor or final_answer)(prediction))
-        are_equal = self.equivalent or _are_equal
-        return bool(answer) and any(are_equal(answer, gold) for gold in map(self._gold, references) if gold)
+    def _is_right(self, prediction: str, references: Iterable[str]) -> bool:
+        if answer := self._compared((self.extractor or final_answer)(prediction)):
+            for gold in map(self._gold, filter(None, references)):
+                if gold and (self.equivalent or _are_equal)(answer, gold):
+                    return True
+        return False
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+    def counts(self, batch: Batch) -> AnswerCounts:
         flags = ops.merge_flags(self.backend, batch.flags())
-        preds, references = batch.strings()
-        rows = zip(flags.tolist(), preds, references, strict=True)
-        right = [bool(flag >> SCORED & 1) and self._is_right(pred, refs) for flag, pred, refs in rows]
-        values = fixed.real(flags.new_tensor(right))[:, None]
-        return store_or_add(flags, fixed.split(fixed.quantize(values)), sums, self.backend)
+        rows = zip(flags.tolist(), *batch.strings(), strict=True)
+        return AnswerCounts(flags.new_tensor([flag >> SCORED & 1 and self._is_right(*texts) for flag, *texts in rows]))
+
+    def options_from_strings(self, preds: list[str], refs: list[str]) -> tuple[np.ndarray]:
+        each_row = zip(*[map(str.strip, refs)] * (len(refs) // len(preds)), strict=True)
+        rows = zip(map(str.strip, preds), each_row, strict=True)
+        return (np.array([any(golds) and self._is_right(pred, golds) for pred, golds in rows], np.int64),)
 
 
 @hides_options("tokenize", "lowercase", "keep_eos")

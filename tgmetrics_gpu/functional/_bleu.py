@@ -9,9 +9,10 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Scorer, evaluate_function
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, evaluate_function
+from tgmetrics_gpu.core.counting import Counting, CountingScorer
 from tgmetrics_gpu.core.formulas import Formula, Totals
-from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
+from tgmetrics_gpu.inputs import InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
@@ -35,7 +36,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
+from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 EXP, NO_SMOOTHING, FLOOR, ADD_K = range(4)
 # Each method's code, and its default `smooth_value` if it takes one.
@@ -88,6 +89,12 @@ class BleuSettings(NamedTuple):
     smoothing: int = EXP
     smooth_value: float = 0.0
     effective_order: int = 1
+
+
+@Step
+def _count(backend: str, pairs: Pairs, options: tuple[int]) -> BleuCounts:
+    matches = ops.match_ngrams(backend, pairs, 1, options[0], False)
+    return BleuCounts(pairs.preds.lengths, pairs.refs.lengths, pairs.refs.lengths.shape[1], matches)
 
 
 @statistics_step
@@ -149,7 +156,7 @@ def _formula(out: Output, row: Row, counts: Totals, settings: BleuSettings) -> N
     write_score(out, 0, bleu_of(counts.statistics, row, settings))
 
 
-class BleuScorer(Scorer[Reader]):
+class BleuScorer(CountingScorer):
     name, options = "bleu", OptionTypes(BleuOptions)
 
     def __init__(self, inputs: InputOptions, own: BleuOptions) -> None:
@@ -171,6 +178,7 @@ class BleuScorer(Scorer[Reader]):
         of_corpus = BleuSettings(self.n_gram, self.weights, sum(self.weights), *smoothing, int(bool(effective_order)))
         of_row = of_corpus._replace(effective_order=1) if effective_order is None else of_corpus
         self._corpus_formula, self._row_formula = Formula(_formula, of_corpus), Formula(_formula, of_row)
+        self.counting = Counting(_count, (self.n_gram,), _statistics, of_corpus)
 
     def settings(self, unit: str | None = None) -> dict[str, Any]:
         settings: dict[str, Any] = {"n_gram": self.n_gram}
@@ -178,14 +186,6 @@ class BleuScorer(Scorer[Reader]):
             settings["weights"] = self.weights
         value = "" if self.smooth_value is None else f"[{self.smooth_value}]"
         return {**settings, "smooth": self.smooth_method + value, "eff": bool(self.effective_order)}
-
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
-        batch = batch.with_loose_widths()
-        matches = ops.match_ngrams(self.backend, pairs := batch.pairs, 1, self.n_gram, False)
-        counts = BleuCounts(pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1], matches)
-        return ops.row_statistics(
-            self.backend, counts, self._corpus_formula.settings, _statistics, batch.flags(), self.size, sums
-        )
 
     def formula(self, per_sample: bool) -> Formula:
         return self._row_formula if per_sample else self._corpus_formula

@@ -7,10 +7,12 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, hides_options, lists_options
-from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Scorer, evaluate_function
-from tgmetrics_gpu.core.formulas import Formula, PairMatches, Totals, lengths_of_pair
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, evaluate_function
+from tgmetrics_gpu.core.counting import Counting, CountingScorer
+from tgmetrics_gpu.core.formulas import Formula, Totals
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
+from tgmetrics_gpu.ops.rowwise.pairs import PairMatches, read_pair
 from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Cube,
@@ -33,7 +35,6 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 from tgmetrics_gpu.text.words import WordRule
 
@@ -66,6 +67,13 @@ class ChrfSettings(NamedTuple):
     orders: int = 5
     """The number of all orders: first those of characters, then those of words."""
     squared_beta: float = 4.0
+
+
+@Step
+def _count(backend: str, pairs: Pairs, options: tuple[int]) -> ChrfCounts:
+    """The same counts stand in for those of words."""
+    chars = _Matches(ops.match_ngrams(backend, pairs, 1, options[0], True), pairs.preds.lengths, pairs.refs.lengths)
+    return ChrfCounts(chars, chars, pairs.refs.lengths.shape[1])
 
 
 @Step
@@ -150,10 +158,10 @@ class ChrfPairs(NamedTuple):
 
 @Step
 def _add_pair_orders(sums: tuple[Real, Real, Int], row: Row, unit: PairMatches, orders: int) -> tuple[Real, Real, Int]:
-    length, ref_length = lengths_of_pair(unit, row)
+    pair, length, ref_length = read_pair(unit, row)
     for nth in range(orders):
         in_pred, in_ref = _ngrams(length, ref_length, nth + 1)
-        sums = _add_order(sums, read(unit.matches, nth, row), in_pred, in_ref)
+        sums = _add_order(sums, read(unit.matches, nth, pair), in_pred, in_ref)
     return sums
 
 
@@ -166,7 +174,7 @@ def pair_score(out: Output, row: Row, counts: ChrfPairs, settings: ChrfSettings)
     write_score(out, 0, _chrf(sums, settings))
 
 
-class ChrfScorer(Scorer[Reader]):
+class ChrfScorer(CountingScorer):
     name, options = "chrf", OptionTypes(ChrfOptions)
 
     def __init__(self, inputs: InputOptions, own: ChrfOptions) -> None:
@@ -178,24 +186,22 @@ class ChrfScorer(Scorer[Reader]):
         self.beta = _checks.real("beta", own["beta"], positive=True, most=1e6)
         self.size = 3 * (self.char_order + self.word_order)
         self.step_settings = ChrfSettings(self.char_order, self.char_order + self.word_order, self.beta**2)
+        self.counting = Counting(_count, (self.char_order,), _statistics, self.step_settings)
+        self.only_counts = not self.word_order
 
     def settings(self, unit: str | None = None) -> dict[str, Any]:
         return {"nc": self.char_order, "nw": self.word_order, "beta": self.beta}
-
-    def _matches(self, pairs: Pairs, orders: int) -> _Matches:
-        return _Matches(ops.match_ngrams(self.backend, pairs, 1, orders, True), pairs.preds.lengths, pairs.refs.lengths)
 
     def words(self, batch: Batch) -> list[Rows]:
         """Each side's words, as chrF++ splits them."""
         sides = zip(batch.splits("none"), batch.tokens(), (1, batch.selection.group), strict=False)
         return [ops.split_punctuation(self.backend, split, chars.rows, repeat) for split, chars, repeat in sides]
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
-        batch = batch.with_loose_widths()
-        chars = self._matches(batch.pairs, self.char_order)
-        words = self._matches(Pairs(*self.words(batch)), self.word_order) if self.word_order else chars
-        counts = ChrfCounts(chars, words, batch.pairs.shape[1])
-        return ops.row_statistics(self.backend, counts, self.step_settings, _statistics, batch.flags(), self.size, sums)
+    def counts(self, batch: Batch) -> ChrfCounts:
+        counts = super().counts(batch)
+        if self.word_order:
+            counts = counts._replace(words=_count(self.backend, Pairs(*self.words(batch)), (self.word_order,)).chars)
+        return counts
 
     def formula(self, per_sample: bool) -> Formula:
         return Formula(_formula, self.step_settings)

@@ -9,10 +9,12 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._options import lists_options
-from tgmetrics_gpu.core import FunctionOptions, Scorer, evaluate_function
-from tgmetrics_gpu.core.formulas import Formula, PairMatches, Totals, lengths_of_pair, samples_in
+from tgmetrics_gpu.core import FunctionOptions, evaluate_function
+from tgmetrics_gpu.core.counting import Counting, CountingScorer
+from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
 from tgmetrics_gpu.core.scorer import NoOptions
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
+from tgmetrics_gpu.ops.rowwise.pairs import PairMatches, read_pair
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, scores_step, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Int,
@@ -29,7 +31,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write,
     write_score,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
+from tgmetrics_gpu.ops.runtime.rows import Pairs
 from tgmetrics_gpu.text.rules import CHARACTER_RULES
 
 # The statistics.
@@ -45,6 +47,11 @@ class EditCounts(NamedTuple):
 class RateSettings(NamedTuple):
     needs_samples: int = 1
     """Whether the rate of no samples is NaN, since 0 would be a perfect score."""
+
+
+@Step
+def _count(backend: str, pairs: Pairs, options: tuple) -> EditCounts:
+    return EditCounts(ops.count_edits(backend, pairs), pairs.preds.lengths, pairs.refs.lengths)
 
 
 @statistics_step
@@ -69,12 +76,12 @@ def _formula(out: Output, row: Row, counts: Totals, settings: RateSettings) -> N
 @scores_step
 def pair_score(out: Output, row: Row, counts: PairMatches, settings: NoSettings) -> None:
     """For `pairwise`: the rate of one pair. `counts.matches` holds the edits."""
-    _, ref_length = lengths_of_pair(counts, row)
-    write_score(out, 0, _rate(read(counts.matches, 0, row), ref_length))
+    pair, _, ref_length = read_pair(counts, row)
+    write_score(out, 0, _rate(read(counts.matches, 0, pair), ref_length))
 
 
 class _OneReferenceReader(Reader):
-    scores_empty_references = True
+    scores_empty_references, most_references = True, 1
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
         batch = super().read(preds, target, options, default_device)
@@ -86,17 +93,13 @@ class _OneReferenceReader(Reader):
         return batch
 
 
-class ErrorRateScorer(Scorer[Reader]):
+class ErrorRateScorer(CountingScorer):
     default_rule: ClassVar[WordRule]
     size, higher_is_better = 3, False
+    counting = Counting(_count, (), _statistics, NoSettings())
 
     def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
         super().__init__(_OneReferenceReader(inputs, self.default_rule))
-
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
-        batch = batch.with_loose_widths()
-        counts = EditCounts(ops.count_edits(self.backend, batch.pairs), *(side.lengths for side in batch.pairs))
-        return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(), self.size, sums)
 
     def formula(self, per_sample: bool) -> Formula:
         return Formula(_formula, RateSettings(int(not per_sample)))

@@ -7,12 +7,12 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Scorer, evaluate_function
-from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, evaluate_function
+from tgmetrics_gpu.core.counting import Counting, CountingScorer
+from tgmetrics_gpu.inputs import InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
-from tgmetrics_gpu.ops.rowwise.steps import Output, Row, Vector, fixed_share, ngrams_in, read, write_fixed
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
+from tgmetrics_gpu.ops.rowwise.steps import Output, Row, Step, Vector, fixed_share, ngrams_in, read, write_fixed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
@@ -29,6 +29,11 @@ class RepetitionCounts(NamedTuple):
     order: int
 
 
+@Step
+def _count(backend: str, pairs: Pairs, options: tuple[int]) -> RepetitionCounts:
+    return RepetitionCounts(ops.repeated_ngrams(backend, pairs, options[0]), pairs.preds.lengths, options[0])
+
+
 @statistics_step
 def _statistics(out: Output, row: Row, counts: RepetitionCounts, settings: NoSettings) -> None:
     """The share of repeats, in fixed point."""
@@ -39,22 +44,17 @@ class _PredictionsReader(Reader):
     needs_references, scores_empty_references = False, True
 
 
-class RepetitionScorer(Scorer[Reader]):
+class RepetitionScorer(CountingScorer):
     name, options, size = "repetition", OptionTypes(RepetitionOptions), 2
     higher_is_better = False
 
     def __init__(self, inputs: InputOptions, own: RepetitionOptions) -> None:
         super().__init__(_PredictionsReader(inputs))
         self.n_gram = _checks.integer("n_gram", own["n_gram"], least=1, most=MAX_ORDER)
+        self.counting = Counting(_count, (self.n_gram,), _statistics, NoSettings())
 
     def settings(self, unit: str | None = None) -> dict[str, Any]:
         return {"n_gram": self.n_gram}
-
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
-        preds = (batch := batch.with_loose_widths()).tokens()[0].rows
-        repeats = ops.repeated_ngrams(self.backend, Pairs.of_one_side(preds), self.n_gram)
-        counts = RepetitionCounts(repeats, preds.lengths, self.n_gram)
-        return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(), self.size, sums)
 
 
 @lists_options

@@ -9,11 +9,12 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Result, Scorer, Scores, evaluate_function
-from tgmetrics_gpu.core.formulas import PairMatches, lengths_of_pair
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Result, Scores, evaluate_function
+from tgmetrics_gpu.core.counting import Counting, CountingScorer
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.options import token_ids
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
+from tgmetrics_gpu.ops.rowwise.pairs import PairMatches, read_pair
 from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Cube,
@@ -39,7 +40,6 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.backends import resolve
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 from tgmetrics_gpu.text import lexicon, sentences
@@ -109,6 +109,20 @@ class RougeSettings(NamedTuple):
     accumulate: int = BEST
     squared_beta: float = 1.44
     has_sentences: int = 1
+
+
+@Step
+def _count(backend: str, pairs: Pairs, options: tuple[int, int, bool, bool]) -> RougeCounts:
+    """All but rougeLsum's. A count that no key needs is never read, so a tensor of lengths stands in for it."""
+    (preds, refs), (first, last, has_lcs, in_one_pass) = pairs, options
+    if last and has_lcs and in_one_pass:
+        matches = ops.match_with_lcs(backend, pairs, first, last)
+        lcs = matches[:, :, -1]
+    else:
+        matches = ops.match_ngrams(backend, pairs, first, last, True) if last else refs.lengths[:, :, None]
+        lcs = ops.lcs_lengths(backend, pairs) if has_lcs else refs.lengths
+    texts = _Sentences(preds.lengths, preds.starts, preds.lengths, refs.starts)
+    return RougeCounts(preds.lengths, refs.lengths, refs.lengths.shape[1], matches, lcs, refs.lengths, texts)
 
 
 @Step
@@ -195,8 +209,8 @@ class RougePairSettings(NamedTuple):
 @scores_step
 def pair_score(out: Output, row: Row, counts: PairMatches, settings: RougePairSettings) -> None:
     """For `pairwise`: one pair's precision, recall or F, rounded to fixed point as a row's score is."""
-    length, ref_length = lengths_of_pair(counts, row)
-    shared = read(counts.matches, 0, row)
+    pair, length, ref_length = read_pair(counts, row)
+    shared = read(counts.matches, 0, pair)
     precision = ratio(shared, ngrams_in(length, settings.order))
     recall = ratio(shared, ngrams_in(ref_length, settings.order))
     value = f_score(precision, recall, settings.squared_beta)
@@ -205,7 +219,7 @@ def pair_score(out: Output, row: Row, counts: PairMatches, settings: RougePairSe
     write_score(out, 0, from_fixed(to_fixed(value)))
 
 
-class RougeScorer(Scorer[Reader]):
+class RougeScorer(CountingScorer):
     name, options = "rouge", OptionTypes(RougeOptions)
 
     def __init__(self, inputs: InputOptions, own: RougeOptions) -> None:
@@ -231,7 +245,10 @@ class RougeScorer(Scorer[Reader]):
         self.size = 2 * len(self.keys) + 3 * self.summary
         orders = tuple(({"rougeL": LCS, "rougeLsum": UNION} | self.orders)[key] for key in self.rouge_keys)
         first, accumulate = min(self.orders.values(), default=0), _ACCUMULATE[self.accumulate]
-        self._step_settings = RougeSettings(len(orders), orders, first, accumulate, self.beta**2, int(self.summary))
+        settings = RougeSettings(len(orders), orders, first, accumulate, self.beta**2, int(self.summary))
+        options = first, max(self.orders.values(), default=0), "rougeL" in self.rouge_keys, True
+        self.counting = Counting(_count, options, _statistics, settings)
+        self.only_counts = not (with_chars or self.separators)
 
     def settings(self, unit: str | None = None) -> dict[str, Any]:
         given = {"stem": self.use_stemmer, "split": self.summary and self.sentence_split, "sep": self.separators}
@@ -261,30 +278,16 @@ class RougeScorer(Scorer[Reader]):
         numbers = (ops.number_sentences(self.backend, split, self.sentence_split == "punctuation") for split in splits)
         return sides, _with_values(sides, numbers)
 
-    def _counts(self, pairs: Pairs, sentences: Pairs | None) -> RougeCounts:
-        """A count that no key needs is never read, so a tensor of lengths stands in for it."""
-        backend, (preds, refs), has_lcs = self.backend, pairs, "rougeL" in self.rouge_keys
-        first, last = self._step_settings.first_order, max(self.orders.values(), default=0)
-        if last and has_lcs and resolve(backend, pairs.device) == "numba":
-            matches = ops.match_with_lcs(backend, pairs, first, last)
-            lcs = matches[..., -1]
-        else:
-            matches = ops.match_ngrams(backend, pairs, first, last, True) if last else refs.lengths.unsqueeze(2)
-            lcs = ops.lcs_lengths(backend, pairs) if has_lcs else refs.lengths
-        union, numbers = refs.lengths, [preds.lengths] * 2
-        if sentences is not None:
-            union = ops.union_hits(backend, pairs, sentences.preds.tokens, sentences.refs.tokens)
-            numbers = [side.tokens if len(side.tokens) else preds.lengths for side in sentences]
-        texts = _Sentences(numbers[0], preds.starts, numbers[1], refs.starts)
-        return RougeCounts(preds.lengths, refs.lengths, pairs.shape[1], matches, lcs, union, texts)
-
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
-        batch = batch.with_loose_widths()
+    def counts(self, batch: Batch) -> RougeCounts:
         tokens, numbers = self.compared(batch)
-        counts = self._counts(Pairs(*tokens), Pairs(*numbers) if numbers else None)
-        return ops.row_statistics(
-            self.backend, counts, self._step_settings, _statistics, batch.flags(), self.size, sums
-        )
+        (preds, refs) = pairs = Pairs(*tokens)
+        options = *(self.counting.options or ())[:3], resolve(self.backend, pairs.device) == "numba"
+        counts = _count(self.backend, pairs, options)
+        if numbers is None:
+            return counts
+        union = ops.union_hits(self.backend, pairs, numbers[0].tokens, numbers[1].tokens)
+        of_preds, of_refs = (side.tokens if len(side.tokens) else preds.lengths for side in numbers)
+        return counts._replace(union=union, sentences=_Sentences(of_preds, preds.starts, of_refs, refs.starts))
 
     def check(self, sums: Sequence[int], counters: Sequence[int]) -> str | None:
         if not self.summary:

@@ -9,7 +9,8 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import lists_options
-from tgmetrics_gpu.core import FunctionOptions, Result, Scorer, Scores, evaluate_function
+from tgmetrics_gpu.core import FunctionOptions, Result, Scores, evaluate_function
+from tgmetrics_gpu.core.counting import Counting, CountingScorer
 from tgmetrics_gpu.core.scorer import NoOptions
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.layout import Strings
@@ -20,6 +21,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     Matrix,
     Output,
     Row,
+    Step,
     Vector,
     fixed_share,
     maximum,
@@ -31,7 +33,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_fixed,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
+from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
 def _answer_texts(index: int, row: Any) -> Any:
@@ -49,6 +51,12 @@ class SquadCounts(NamedTuple):
     lengths: Vector
     ref_lengths: Matrix
     references: int
+
+
+@Step
+def _count(backend: str, pairs: Pairs, options: tuple) -> SquadCounts:
+    matches = ops.match_with_equality(backend, pairs)
+    return SquadCounts(matches, pairs.preds.lengths, pairs.refs.lengths, pairs.refs.lengths.shape[1])
 
 
 @statistics_step
@@ -75,20 +83,14 @@ class _AnswersReader(Reader):
         return super().read(preds, target, options, default_device)
 
 
-class SquadScorer(Scorer[Reader]):
+class SquadScorer(CountingScorer):
     name, keys, size = "squad", ("exact_match", "f1"), 4
+    counting = Counting(_count, (), _statistics, NoSettings())
 
     def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
         super().__init__(_AnswersReader(inputs, WordRule("squad", False, by_script=True)))
         # Release 0.1 read -12 as 12, and `A` as no answer. Its sums do not show whether any row had such an answer.
         self.revision = int(self.reader.rule.by_script)
-
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
-        pairs = (batch := batch.with_loose_widths()).pairs
-        counts = SquadCounts(
-            ops.match_with_equality(self.backend, pairs), pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1]
-        )
-        return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, batch.flags(), self.size, sums)
 
 
 @overload

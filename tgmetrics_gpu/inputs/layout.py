@@ -1,5 +1,6 @@
 """Finding the rows in `preds` or `target`, whether they come as one tensor or as nested lists."""
 
+import array
 import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -110,6 +111,32 @@ def _wrong_row(side: Side, name: str, index: int, row: Any) -> TypeError:
     return TypeError(f"`{name}[{index}]` must be {wanted}, got {show(row)}.{hint}")
 
 
+def even_strings(target: Any, rows: int) -> tuple[list | None, int]:
+    """The flat references, and how many each row has; or None if they are no list of `rows` strings or even lists.
+
+    Only the first is known to be a string.
+    """
+    if type(target) is not list or len(target) != rows:
+        return None, 0
+    if type(target[0]) is str:
+        return target, 1
+    if set(map(type, target)) != {list} or len(counts := set(map(len, target))) > 1 or 0 in counts:
+        return None, 0
+    return list(itertools.chain.from_iterable(target)), len(target[0])
+
+
+def _plain_ids(rows: list | tuple) -> tuple[np.ndarray, np.ndarray] | None:
+    """A fast path for a list of lists of ints: the ids end to end, and each row's size. None for anything else."""
+    if not (rows and type(rows[0]) is list and rows[0] and type(rows[0][0]) is int):
+        return None
+    ids = array.array("I")  # Of its types, the quickest to fill.
+    try:
+        list(map(ids.fromlist, rows))
+    except (TypeError, OverflowError):
+        return None
+    return np.frombuffer(ids, np.uintc).astype(np.int64), np.fromiter(map(len, rows), np.int64, len(rows))
+
+
 def _plain_strings(side: Side, rows: list | tuple) -> FlatTexts | None:
     """A fast path for a list of strings, or of lists of strings. None for anything else."""
     kinds = set(map(type, rows))
@@ -187,7 +214,11 @@ def _ragged_rows(side: Side, flat: FlatTexts, mask: Any, device: torch.device) -
                 f"got {show(mask_sizes.tolist())}."
             )
         mask = _join(side.mask_name, flat_mask.texts, device, True)
-    offsets = torch.from_numpy(np.concatenate([[0], sizes.cumsum()])).to(device)
+    return _end_to_end(ids, sizes, mask)
+
+
+def _end_to_end(ids: Tensor, sizes: np.ndarray, mask: Tensor | None) -> RawRows:
+    offsets = torch.from_numpy(np.concatenate([[0], sizes.cumsum()])).to(ids.device)
     return RawRows(ids, sizes.shape, int(sizes.max(initial=0)), mask, offsets=offsets, bounds=sizes)
 
 
@@ -225,6 +256,9 @@ def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[
     if not isinstance(value, SEQUENCES):
         raw = _dense_rows(side, value, mask, device)
         return raw, raw.ids.numel() > 0
+    if mask is None and (plain := _plain_ids(value)):
+        ids, sizes = plain
+        return _end_to_end(torch.from_numpy(ids).to(device), sizes[:, None] if side.nested else sizes, None), False
     if flat := _plain_strings(side, value):
         return _strings(side, flat, mask), False
     flat = _flatten(side, side.name, value)

@@ -1,6 +1,7 @@
 """The reader of text metrics: it checks each batch, and decides how padding and EOS tokens are treated."""
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -47,6 +48,7 @@ class Reader(BaseReader):
     """
 
     takes, revision = "text", 1
+    most_references = math.inf
     takes_answers = False
     """Whether the references are short answers. Single words are then usual, and numbers and dicts are read too."""
 

@@ -4,10 +4,13 @@ import bisect
 from typing import Any
 
 from tgmetrics_gpu.inputs import Reader
-from tgmetrics_gpu.text.answers import CLOSING_TAGS, OPENING_TAGS
+from tgmetrics_gpu.ops.words.search import Search
+from tgmetrics_gpu.text.answers import CLOSING_TAGS, OPENING_TAGS, from_last_closing
 
 # The most tokens that an opening tag and the white space after it can take.
 _TAG_TOKENS = 32
+# The most in a known tag that begins with a special token; and how many ids are searched for one at a time.
+_MARK_TOKENS, _WINDOW = 4, 128
 
 
 def cuts_known_formats(reader: Reader) -> bool:
@@ -18,7 +21,7 @@ def cuts_known_formats(reader: Reader) -> bool:
 def opening_tag(prompt: str) -> str:
     """The tag with which a prompt ends, if that opens a thought, or else the empty string."""
     prompt = prompt.rstrip().removesuffix("<|message|>") if "<|channel|>" in prompt else prompt.rstrip()
-    return next((tag for tag in OPENING_TAGS if prompt.endswith(tag)), "")
+    return next(filter(prompt.endswith, OPENING_TAGS)) if prompt.endswith(OPENING_TAGS) else ""
 
 
 def opening_ids(prompt: list[int], tokenizer: Any) -> list[int]:
@@ -39,6 +42,29 @@ def answer_start(ids: list[int], marker: str | int | None, tokenizer: Any) -> in
 
     tags = tags_before(len(ids))
     return tags and bisect.bisect_left(range(len(ids)), tags, key=tags_before)
+
+
+def deciding_ids(
+    ids: list[int], text: str, search: Search, special: set[int], tags: set[int], tokenizer: Any
+) -> list[int]:
+    """A part of `ids` with the same answer, or lack of one. It is found from the end, so a long thought is not read.
+
+    `text` is what the ids decode to without the `special` ones, of which `tags` are part of the search's marks.
+    """
+    if len(ids) <= _WINDOW:
+        return ids
+    if answer := from_last_closing(text, search):  # The tag is ordinary text, in which a token has at least one byte.
+        end = ids[-len(answer.encode(errors="replace")) - _TAG_TOKENS :]
+        return end if special.isdisjoint(end) or sum(map(special.__contains__, end)) <= _TAG_TOKENS else ids
+    for stop in range(len(ids) if tags else 0, 0, -_WINDOW):
+        if tags.isdisjoint(window := ids[max(stop - _WINDOW, 0) : stop]):
+            continue
+        for at in (stop - back for back, id in enumerate(reversed(window), 1) if id in tags):
+            if from_last_closing(tag := decode(ids[at : at + _MARK_TOKENS], tokenizer), search):
+                return ids[at:]
+            if tag.startswith(OPENING_TAGS) and not search.needs_closing:
+                return ids[at : at + _MARK_TOKENS]
+    return ids
 
 
 def decode(ids: list[int], tokenizer: Any) -> str:

@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable, Iterator, KeysView, Mapping, Sized, ValuesView
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
@@ -25,7 +26,7 @@ from tgmetrics_gpu._overrides import built_in, overrides
 from tgmetrics_gpu.core import Reduction, Result, Scorer, evaluate
 from tgmetrics_gpu.core.flags import count_rows
 from tgmetrics_gpu.core.samples import Samples, Work
-from tgmetrics_gpu.core.scorer import as_result, make_scorer, score_rows
+from tgmetrics_gpu.core.scorer import ScoredBatch, as_result, make_scorer, score_rows
 from tgmetrics_gpu.core.signature import signature_of
 from tgmetrics_gpu.inputs.groups import number_groups, read_labels
 from tgmetrics_gpu.inputs.masks import convert_without_wait
@@ -147,12 +148,16 @@ class ScoreMetric(Metric, Generic[ResultT]):
 
     def _read_and_update(self, preds: Any, target: Any, options: Any) -> None:
         bad_mask = self._prepare(preds, target, options)
-        self._update(self.scorer.reader.read(preds, target, options, self._default_device()), bad_mask)
+        self._update(
+            self.scorer.read(preds, target, options, self._default_device(), self._step_rows is not None), bad_mask
+        )
 
     def _update(self, batch: Any, bad_mask: Tensor | None) -> None:
         state = self._state_for(batch)
         if self._step_rows is not None:
             self._step_rows.append(self._add_and_score(state, batch, True, bad_mask))
+        elif type(batch) is ScoredBatch:
+            self._add_and_score(state, batch, False, bad_mask)
         elif evaluate.is_deferred(self.scorer, batch):
             state.add(score_rows(self.scorer, batch), self.compute_on_cpu)
         else:
@@ -162,14 +167,19 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def _read_and_forward(self, preds: Any, target: Any, options: Any, reduction: Reduction) -> Any:
         self._count_step(reduction)
         bad_mask = self._prepare(preds, target, options)
-        batch = self.scorer.reader.read(preds, target, options, self._default_device())
-        per_row, state = evaluate.is_per_sample(reduction), self._state_for(batch)
+        arguments, per_row = (preds, target, options, self._default_device()), evaluate.is_per_sample(reduction)
+        batch = self.scorer.reader.read(*arguments) if self.dist_sync_on_step else self.scorer.read(*arguments, per_row)
+        state = self._state_for(batch)
         value = as_result(self.scorer, self._add_and_score(state, batch, per_row, bad_mask), self.output)
         self._commit(state, batch, bad_mask)
         self.__dict__["_forward_cache"] = value  # Lightning logs this.
         return value
 
     def _add_and_score(self, state: State, batch: Any, per_row: bool, bad_mask: Tensor | None) -> Tensor:
+        if type(batch) is ScoredBatch:
+            np.add(sums := state.sums.numpy(), batch.sums, out=sums)
+            values = batch.tensor(per_row)
+            return values if bad_mask is None else values.masked_fill(bad_mask, torch.nan)
         rows = score_rows(self.scorer, batch)
         if self.dist_sync_on_step and not per_row and self.distributed_available_fn():
             step = State.empty(self.scorer, device := rows.flags.device)
@@ -673,15 +683,16 @@ class ScoreMetric(Metric, Generic[ResultT]):
 def synced(model: torch.nn.Module) -> Iterator[None]:
     """Sync every metric of this library in a model, within this block. Every rank must enter it.
 
-    A checkpoint that is saved here holds the rows of all ranks, and resumes exactly on any number of them.
+        A checkpoint that is saved here holds the rows of all ranks, and resumes exactly on any number of them.
 
-    Example:
-        >>> import torch
-        >>> import tgmetrics_gpu as tg
-        >>> model = torch.nn.ModuleDict({"bleu": tg.BLEUScore()})
-        >>> model.bleu.persistent(True)
-        >>> with tg.synced(model):
-        ...     state = model.state_dict()
+        Example:
+            >>> import numpy as np
+    import torch
+            >>> import tgmetrics_gpu as tg
+            >>> model = torch.nn.ModuleDict({"bleu": tg.BLEUScore()})
+            >>> model.bleu.persistent(True)
+            >>> with tg.synced(model):
+            ...     state = model.state_dict()
     """
     with contextlib.ExitStack() as stack:
         for module in model.modules():

@@ -1,9 +1,13 @@
 """Telling a reasoning model's answer from its thought."""
 
+import functools
+import itertools
+import re
 from collections.abc import Iterable
 
-from tgmetrics_gpu.kernels.constants import ANY_LETTER, BEGINS_PROMPT, CLOSES, ERASES, OPENS
+from tgmetrics_gpu.kernels.constants import ANY_LETTER, BEGINS_PROMPT, CLOSES, ERASES, MAX_TEXT_BYTES, OPENS
 from tgmetrics_gpu.ops.words.search import Mark, Search, search_of
+from tgmetrics_gpu.text.texts import cut
 
 # Each format's tag that opens a thought, and then those after which the answer begins.
 _FORMATS = (
@@ -23,6 +27,8 @@ _WRAPPERS = ("<|end_of_solution|>", "<|END_RESPONSE|>", "<|end_message|>", "<|me
 OPENING_TAGS = tuple(tags[0] for tags in _FORMATS)
 CLOSING_TAGS = tuple(tag for tags in _FORMATS for tag in tags[1:])
 TAGS = (*OPENING_TAGS, *CLOSING_TAGS)
+
+_LONG_TEXT, _BEGINNING = 512, 16
 
 _THOUGHT_MARKS = (
     *(Mark(OPENS, tag.encode()) for tag in OPENING_TAGS),
@@ -49,6 +55,33 @@ def search_for(marker: str | bool, is_prediction: bool, prompts: Iterable[str] =
     marks = (Mark(CLOSES, marker.encode()),) if isinstance(marker, str) else _THOUGHT_MARKS if marker else ()
     starts = (Mark(BEGINS_PROMPT, prompt.encode(), at_start=True) for prompt in prompts)
     return search_of((*marks, *starts), is_named and is_prediction)
+
+
+@functools.cache
+def _up_to_closing(search: Search) -> list[re.Pattern[str]]:
+    """An expression for the closing marks of each first character, with which `re` runs backwards at speed."""
+    closing = sorted(mark.text.decode() for mark in search.marks if mark.role == CLOSES and not mark.prefix)
+    groups = itertools.groupby(closing, lambda text: text[0])
+    rests = {first: "|".join(re.escape(text[1:]) for text in texts) for first, texts in groups}
+    return [re.compile(f"(?s).*{re.escape(first)}(?={rest})") for first, rest in rests.items()]
+
+
+def from_last_closing(text: str, search: Search) -> str:
+    """The text from a closing mark on, which is found from the end. Empty if it has none."""
+    for pattern in _up_to_closing(search):
+        if found := pattern.match(text):
+            return text[found.end() - 1 :]
+    return ""
+
+
+def answers_in(strings: list[str], search: Search) -> tuple[list[str], list[int]]:
+    """`texts.cut`, which reads no more of a long thought than its beginning. That can matter to some marks."""
+    tails = (_LONG_TEXT < len(text) <= MAX_TEXT_BYTES // 4 and from_last_closing(text, search) for text in strings)
+    kept = [
+        text[: min(_BEGINNING, len(text) - len(tail))] + tail if tail else text
+        for text, tail in zip(strings, tails, strict=True)
+    ]
+    return cut(kept, search)
 
 
 def _spells_part_of(token: bytes, mark: Mark) -> bool:

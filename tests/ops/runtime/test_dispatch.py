@@ -10,6 +10,7 @@ import tgmetrics_gpu as tg
 from tests.conftest import NO_KERNELS
 from tests.helpers import python, succeeds
 from tgmetrics_gpu.cli import main
+from tgmetrics_gpu.core.counting import CountingScorer, Scorer
 from tgmetrics_gpu.ops import cpu
 from tgmetrics_gpu.ops.runtime import dispatch
 
@@ -21,6 +22,7 @@ def _first_use(monkeypatch):
     for name in ("_passed", "_failed", "_warned"):
         monkeypatch.setattr(dispatch, name, set())
     monkeypatch.delenv("TGMETRICS_BACKEND", raising=False)
+    monkeypatch.setattr(CountingScorer, "read", Scorer.read)  # Small batches would not reach the primitives.
 
 
 def recall(width=4, **options):
@@ -192,6 +194,7 @@ def test_selfcheck(monkeypatch, capsys):
 def test_selfcheck_names_the_step_that_fails_though_no_metric_was_imported():
     program = """
 from tgmetrics_gpu.cli import main
+from tgmetrics_gpu.core.counting import CountingScorer, Scorer
 from tgmetrics_gpu.ops import cpu
 from tgmetrics_gpu.ops.runtime.dispatch import PRIMITIVES
 for name in PRIMITIVES.keys() - {"row_scores"}:

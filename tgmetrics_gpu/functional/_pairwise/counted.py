@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.core.formulas import PairMatches, Totals
+from tgmetrics_gpu.core.formulas import Totals
 from tgmetrics_gpu.core.scorer import apply_formula
 from tgmetrics_gpu.functional import _chrf, _error_rates, _rouge
 from tgmetrics_gpu.functional._bleu import BleuScorer
@@ -19,6 +19,7 @@ from tgmetrics_gpu.functional._chrf import ChrfScorer
 from tgmetrics_gpu.functional._error_rates import ErrorRateScorer
 from tgmetrics_gpu.functional._rouge import RougeScorer
 from tgmetrics_gpu.inputs import Batch
+from tgmetrics_gpu.ops.rowwise.pairs import PairMatches
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings
 from tgmetrics_gpu.ops.rowwise.steps import Step
 from tgmetrics_gpu.ops.runtime.backends import resolve

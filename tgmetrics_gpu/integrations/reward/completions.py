@@ -8,8 +8,7 @@ from tgmetrics_gpu.inputs.extraction import Extractor
 from tgmetrics_gpu.integrations import thoughts
 from tgmetrics_gpu.integrations.reward import rows
 from tgmetrics_gpu.ops.words.search import NO_SEARCH
-from tgmetrics_gpu.text.answers import CLOSING_TAGS, OPENING_TAGS
-from tgmetrics_gpu.text.texts import cut
+from tgmetrics_gpu.text.answers import CLOSING_TAGS, OPENING_TAGS, answers_in
 
 
 class Completion(NamedTuple):
@@ -39,11 +38,40 @@ class CompletionReader:
         self.special_ids: set[int] = set()
         if vocabulary := reader.vocabulary():
             self.special_ids = set(vocabulary.tokenizer.special_ids())
-            self.search_of_ids, self.tag_ids = vocabulary.search_for(cuts, True, False)
+            self.search_of_ids, tag_ids = vocabulary.search_for(cuts, True, False)
+            self.tag_ids = set(tag_ids)
         self.renderer: Any = getattr(trainer, "processing_class", reader.tokenizer)
         self.template = getattr(trainer, "chat_template", None) or getattr(self.renderer, "chat_template", None)
         self.template_options = getattr(trainer, "chat_template_kwargs", None)
         self.may_open = isinstance(self.template, str) and any(tag in self.template for tag in OPENING_TAGS)
+
+    def scores_ids(self, reference: Any, has_ids: bool) -> bool:
+        """Whether the completions' ids are scored, and not their text. `reference` is any one of the batch's."""
+        reader = self.reader
+        if self.extractor or isinstance(reference, list | tuple):
+            return not self.extractor
+        if reader.tokenizer is not None:
+            return reader.keep_eos  # Only the ids show whether a completion ended or was cut off.
+        # A metric of the predictions alone counts ids, as TRL's repetition penalty does, unless it asks for words.
+        counts_ids = has_ids and not (reader.needs_references or reader.needs_text)
+        return counts_ids or (reference is None and type(reader.answer_after) is int)
+
+    def as_given(self, completions: Any, ids: Any, prompts: Any) -> list[Any] | None:
+        """The predictions for references that are strings, if `text` or `ids` would leave them all as they are."""
+        has_ids = ids is not None and len(ids) == len(completions)
+        if self.extractor or type(self.reader.answer_after) is int or (self.special_ids and has_ids):
+            return None
+        if self.scores_ids("", has_ids):
+            return list(ids) if has_ids else None
+        if self.cuts_known and prompts is not None:
+            are_texts = set(map(type, prompts)) == {str}
+            if (
+                any(map(thoughts.opening_tag, set(prompts)))
+                if are_texts
+                else self.may_open or str in map(type, prompts)
+            ):
+                return None
+        return rows.plain_texts(completions)
 
     def text(self, completion: Completion) -> str:
         """A text in which the metric finds the answer, or sees that there is none."""
@@ -59,7 +87,7 @@ class CompletionReader:
         if decoded is None and self.extractor is None:
             return text
 
-        (answer,), (has_no_answer,) = cut([text], self.search if decoded is None else self.search_of_ids)
+        (answer,), (has_no_answer,) = answers_in([text], self.search if decoded is None else self.search_of_ids)
         if has_no_answer:
             return "" if self.marker else OPENING_TAGS[0]
         return self.marker + (self.extractor(answer) if self.extractor else answer)
@@ -93,21 +121,23 @@ class CompletionReader:
                 "begins. Pass the references as strings, and leave `keep_eos` off."
             )
         # If the prompt opened a thought that never ends, the ids hold no tag. Only the text shows that it is no answer.
-        if self.cuts_known and self.special_ids and not cut([self.text(completion)], self.search)[0][0]:
+        if self.cuts_known and self.special_ids and not answers_in([self.text(completion)], self.search)[0][0]:
             return [id for id in completion.ids[-1:] if id in reader.eos]
         return self._last_message(completion)
 
     def _last_message(self, completion: Completion) -> list[int]:
         """The ids of the last message. With tool calls there are several, each of which ends in an EOS."""
-        ids = list(map(int, completion.ids))
-        ends = [at for at, id in enumerate(ids[:-1], 1) if id in self.reader.eos]
-        return ids[ends[-1] :] if ends and completion.has_several_messages else ids
+        ids = completion.ids if type(completion.ids) is list else list(map(int, completion.ids))
+        ends = completion.has_several_messages and [at for at, id in enumerate(ids[:-1], 1) if id in self.reader.eos]
+        return ids[ends[-1] :] if ends else ids
 
     def _with_special_tokens(self, completion: Completion, is_parsed: bool) -> str | None:
         """Decode the ids, keeping special tokens that are tags or that `extract` seeks. None if TRL's text will do."""
         if not self.special_ids or completion.ids is None:
             return None
-        ids, tokenizer = self._last_message(completion), self.reader.tokenizer
+        text, tokenizer = rows.content(completion.where, completion.value), self.reader.tokenizer
+        ids = self._last_message(completion)
+        ids = thoughts.deciding_ids(ids, text, self.search_of_ids, self.special_ids, self.tag_ids, tokenizer)
         found = self.special_ids.intersection(ids)
         tags, spelled = found.intersection(self.tag_ids), self.extractor.spelled if self.extractor else ""
         sought = {id for id in found if spelled and thoughts.decode([id], tokenizer) in spelled}

@@ -10,8 +10,7 @@ import torch
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import ScoreError
-from tgmetrics_gpu.core.evaluate import score_each_row
-from tgmetrics_gpu.inputs import Reader
+from tgmetrics_gpu.core.evaluate import values_of_each_row
 from tgmetrics_gpu.inputs.extraction import Extractor
 from tgmetrics_gpu.integrations.reward import rows
 from tgmetrics_gpu.integrations.reward.completions import Completion, CompletionReader
@@ -81,6 +80,9 @@ class Reward:
 
     def __init__(self, metric: "ScoreMetric", column: str | None, name: str, extractor: Extractor | None) -> None:
         self.metric, self.column, self.__name__, self.extractor = metric, column, name, extractor
+        # Only a tokenizer or a trainer can change between calls.
+        reader = metric.scorer.reader
+        self._reading = CompletionReader(reader, extractor, None) if reader.tokenizer is None else None
 
     def __reduce__(self) -> tuple:
         """A pickle holds only the call of `reward_function` that makes it."""
@@ -94,14 +96,21 @@ class Reward:
         metric, count = self.metric, len(completions)
         # TRL hands over neither the rendered prompts nor its trainer, but `log_metric` is a method of the trainer.
         trainer = getattr(columns.get("log_metric"), "__self__", None)
-        reading = CompletionReader(metric.scorer.reader, self.extractor, trainer)
+        reading = (trainer is None and self._reading) or CompletionReader(metric.scorer.reader, self.extractor, trainer)
+        cells = columns.get(self.column)  # type: ignore[arg-type]
+        if self.column is None or (
+            type(cells) is list and len(cells) == count and set(map(type, cells)) == {str} and all(cells)
+        ):
+            preds = reading.as_given(completions, completion_ids, columns.get("prompts"))
+            if preds:
+                return self._rewards(preds, cells, range(count))
         target = self._references(columns, count, reading)
         rewards: list[float | None] = [None] * count
         if not target:
             return rewards
         has_ids = completion_ids is not None and len(completion_ids) == count
         reference = next((found[0] for found in target.values() if found), None)
-        scores_ids = self.extractor is None and _scores_ids(metric.scorer.reader, reference, has_ids)
+        scores_ids = reading.scores_ids(reference, has_ids)
         if scores_ids and not has_ids:
             raise ValueError(
                 f"This reward scores ids, so `completion_ids` must have {count} rows, "
@@ -110,14 +119,19 @@ class Reward:
         ids, prompts = (_each_row(values, count) for values in (completion_ids, columns.get("prompts")))
         each = (Completion(f"completions[{row}]", completions[row], ids[row], prompts[row]) for row in target)
         preds = list(map(reading.ids if scores_ids else reading.text, each))
-        values, scored = score_each_row(metric.scorer, preds, list(target.values()), metric.output, metric.device)
-        assert isinstance(values, torch.Tensor)
-        values = values if metric.scorer.higher_is_better else 0 - values  # Negating would give -0.0.
-        for row, value, has_reference in zip(target, values.tolist(), scored, strict=True):
-            if not math.isfinite(value):  # Only a user's own metric can give that, and it would spoil the gradients.
-                raise ScoreError(f"{metric.scorer.name} is {value} for `completions[{row}]`. Guard each division.")
-            rewards[row] = value if has_reference else None
+        for row, reward in zip(target, self._rewards(preds, list(target.values()), list(target)), strict=True):
+            rewards[row] = reward
         return rewards
+
+    def _rewards(self, preds: list[Any], target: Any, rows: Sequence[int]) -> list[Any]:
+        scorer, output = self.metric.scorer, self.metric.output
+        values, scored = values_of_each_row(scorer, preds, target, self.metric.device)
+        scores = values[0 if output is None else scorer.keys.index(output)].tolist()
+        if not math.isfinite(sum(scores)):  # Only a user's own metric can give that, and it would spoil the gradients.
+            row, score = next(pair for pair in zip(rows, scores, strict=True) if not math.isfinite(pair[1]))
+            raise ScoreError(f"{scorer.name} is {score} for `completions[{row}]`. Guard each division.")
+        scores = scores if scorer.higher_is_better else [0 - score for score in scores]  # Negating would give -0.0.
+        return scores if all(scored) else [score if has else None for score, has in zip(scores, scored, strict=True)]
 
     def _references(self, columns: Mapping[str, Any], count: int, reading: CompletionReader) -> dict[int, list[Any]]:
         """The references of each row that is to be scored, by the row's index."""
@@ -149,14 +163,3 @@ class Reward:
 
 def _each_row(values: Sequence[Any] | None, count: int) -> Sequence[Any]:
     return values if values is not None and len(values) == count else [None] * count
-
-
-def _scores_ids(reader: Reader, reference: Any, has_ids: bool) -> bool:
-    """Whether the completions' ids are scored, and not their text. `reference` is any one of the batch's."""
-    if isinstance(reference, list | tuple):
-        return True
-    if reader.tokenizer is not None:
-        return reader.keep_eos  # Only the ids show whether a completion ended or was cut off.
-    # A metric of the predictions alone counts ids, as TRL's repetition penalty does, unless it asks for words.
-    counts_ids = has_ids and not (reader.needs_references or reader.needs_text)
-    return counts_ids or (reference is None and type(reader.answer_after) is int)

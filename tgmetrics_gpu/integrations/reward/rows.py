@@ -90,6 +90,15 @@ def content(where: str, value: Any) -> str:
     return found or ""
 
 
+def plain_texts(values: Any) -> list[str] | None:
+    """The `content` of each, if all are strings, or lone messages of the assistant that hold nothing else."""
+    if (kinds := set(map(type, values))) == {list}:
+        lone = (value[0] for value in values if len(value) == 1 and type(value[0]) is dict)
+        texts = [message.get("content") for message in lone if len(message) == 2 and message.get("role") == "assistant"]
+        return texts if len(texts) == len(values) and set(map(type, texts)) == {str} else None  # type: ignore[return-value]
+    return list(values) if kinds == {str} else None
+
+
 def separate_thought(where: str, value: Any) -> str | None:
     """A completion's thought, if it has a field of its own, so that the content is the answer alone."""
     message = {} if isinstance(value, str) else _last_answer(where, value)

@@ -7,6 +7,7 @@ from tgmetrics_gpu.ops.cpu.alignment.lcs import lcs
 from tgmetrics_gpu.ops.cpu.alignment.pools import align_all_pairs
 from tgmetrics_gpu.ops.cpu.alignment.stages import align
 from tgmetrics_gpu.ops.cpu.alignment.union import union_hits
+from tgmetrics_gpu.ops.cpu.fused import fused_loop
 from tgmetrics_gpu.ops.cpu.loss.logits import hidden_losses, token_losses
 from tgmetrics_gpu.ops.cpu.ngrams.classes import match_classes
 from tgmetrics_gpu.ops.cpu.ngrams.corpus import count_ngrams, count_repeats
@@ -17,14 +18,16 @@ from tgmetrics_gpu.ops.cpu.ngrams.within import repeated_ngrams
 from tgmetrics_gpu.ops.cpu.packing.pack import pack_rows
 from tgmetrics_gpu.ops.cpu.packing.record import compact_rows, mark_references
 from tgmetrics_gpu.ops.cpu.rowwise.flags import merge_flags
-from tgmetrics_gpu.ops.cpu.rowwise.rows import row_scores, row_statistics
+from tgmetrics_gpu.ops.cpu.rowwise.rows import plain_settings, row_scores, row_statistics
 from tgmetrics_gpu.ops.cpu.rowwise.sums import add_up
+from tgmetrics_gpu.ops.cpu.runtime import for_rows
 from tgmetrics_gpu.ops.cpu.words.classes import tag_words
 from tgmetrics_gpu.ops.cpu.words.decode import count_bytes, decode_ids
 from tgmetrics_gpu.ops.cpu.words.lexicon import look_up_words
 from tgmetrics_gpu.ops.cpu.words.punctuation import split_punctuation
 from tgmetrics_gpu.ops.cpu.words.sentences import drop_separators, number_sentences
-from tgmetrics_gpu.ops.cpu.words.split import split_words
+from tgmetrics_gpu.ops.cpu.words.split import rule_fields, split_words
+from tgmetrics_gpu.ops.cpu.words.strings import obstacles, split_strings
 
 
 def refusal(device: torch.device) -> str | None:

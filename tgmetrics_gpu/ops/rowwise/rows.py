@@ -54,7 +54,6 @@ _TORCH_OPERATIONS = {
     "log": torch.log,
     "exp": torch.exp,
     "nearest_integer": lambda value: value.round().long(),
-    "quotient": lambda dividend, divisor: dividend // divisor,
 }
 
 

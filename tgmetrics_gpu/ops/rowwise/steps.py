@@ -100,12 +100,7 @@ def nearest_integer(value: Real) -> Int:
     return round(value)
 
 
-def quotient(dividend: Int, divisor: Int) -> Int:
-    """`dividend // divisor` of numbers from 0 to 2^48. numba multiplies by the reciprocal, which is quicker."""
-    return dividend // divisor
-
-
-_ARITHMETIC = (real, where, nan_where, minimum, maximum, log, exp, nearest_integer, quotient)
+_ARITHMETIC = (real, where, nan_where, minimum, maximum, log, exp, nearest_integer)
 OPERATIONS = (read, write, write_score, zero, *_ARITHMETIC)
 
 

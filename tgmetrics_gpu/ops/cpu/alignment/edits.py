@@ -17,6 +17,8 @@ _ZERO, _ONE, _TOP, _ONES = map(uint64, (0, 1, 63, 2**64 - 1))
 # The prediction is swept in strips of two words, whose steps overlap in the processor's pipeline.
 _STRIP, _WORDS = 128, uint64(2)
 FIRST_COLUMN = _ONES, _ZERO
+# A longer prediction is first aligned within a band around the table's diagonal.
+_BANDED_FROM = 1024
 
 
 @inline
@@ -63,18 +65,35 @@ def _sweep(equal: ndarray, strip: int, text: ndarray, carries: ndarray) -> int:
 
 
 @subroutine
-def _distance(pred: ndarray, text: ndarray, equal: ndarray, carries: ndarray) -> int:
-    """Both sides are numbered tokens. `equal` has `_WORDS` zeros for each number, and is left so."""
-    distance = len(text)
+def _distance_in_band(pred: ndarray, text: ndarray, equal: ndarray, carries: ndarray, slack: int) -> int:
+    """An upper bound, which is exact if a best alignment strays at most `slack` from the diagonals of both corners.
+
+    Both sides are numbered tokens. `equal` has `_WORDS` zeros for each number, and is left so.
+    """
+    distance, excess = len(text), len(text) - len(pred)
     for at in range(len(text)):
         carries[at] = 0
     for base in range(0, len(pred), _STRIP):
         strip = min(_STRIP, len(pred) - base)
+        # Outside the band, each step counts as one edit, as it does along the table's first row and column.
+        start, stop = max(base + min(excess, 0) - slack, 0), base + strip + max(excess, 0) + slack
         for i in range(strip):
             equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] |= _ONE << uint64(i & 63)
-        distance += _sweep(equal, strip, text, carries)
+        distance += _sweep(equal, strip, text[start:stop], carries[start:stop])
         for i in range(strip):
             equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] = 0
+    return distance
+
+
+@subroutine
+def _distance(pred: ndarray, text: ndarray, equal: ndarray, carries: ndarray) -> int:
+    """Widen the band until no alignment outside it can be better (Ukkonen 1985). Each step astray costs two edits."""
+    slack, needed, distance = -1, len(pred), 0
+    while slack < needed:
+        first_slack = len(pred) // 256 if len(pred) > _BANDED_FROM else len(pred)
+        slack = first_slack if slack < 0 else min(needed, 32 * slack)
+        distance = _distance_in_band(pred, text, equal, carries, slack)
+        needed = (distance - abs(len(text) - len(pred))) // 2
     return distance
 
 
@@ -110,7 +129,7 @@ def _count_row(row: int, preds: RowArrays, refs: RowArrays, scratch: _EditScratc
 
 
 @compiled
-def _edits_loop(begin: int, end: int, preds: RowArrays, refs: RowArrays, out: ndarray) -> None:
+def edits_loop(begin: int, end: int, preds: RowArrays, refs: RowArrays, out: ndarray) -> None:
     longest, most = longest_row(preds.lengths, begin, end), most_tokens(refs.lengths, begin, end)
     table, numbers = new_table(longest), np.empty(longest + most, np.uint32)
     scratch = _EditScratch(table, numbers, new_masks(longest, _STRIP // 64), np.empty(most, np.uint8))
@@ -120,5 +139,5 @@ def _edits_loop(begin: int, end: int, preds: RowArrays, refs: RowArrays, out: nd
 
 def count_edits(pairs: Pairs) -> Tensor:
     out = np.empty(pairs.shape, np.int64)
-    for_rows(_edits_loop, len(out), lcs_work(pairs), *map(arrays, pairs), out)
+    for_rows(edits_loop, len(out), lcs_work(pairs), *map(arrays, pairs), out)
     return torch.from_numpy(out)

@@ -115,7 +115,7 @@ def common_length(numbers: ndarray, width: int, start: int, count: int, scratch:
 
 
 @compiled
-def _lcs_loop(begin: int, end: int, preds: RowArrays, refs: RowArrays, out: ndarray) -> None:
+def lcs_loop(begin: int, end: int, preds: RowArrays, refs: RowArrays, out: ndarray) -> None:
     longest, most = longest_row(preds.lengths, begin, end), most_tokens(refs.lengths, begin, end)
     table, numbers, scratch = new_table(longest), np.empty(longest + most, np.uint32), new_scratch(longest, most)
     for row in range(begin, end):
@@ -133,5 +133,5 @@ def lcs_work(pairs: Pairs) -> int:
 
 def lcs(pairs: Pairs) -> Tensor:
     out = np.empty(pairs.shape, np.int64)
-    for_rows(_lcs_loop, len(out), lcs_work(pairs), *map(arrays, pairs), out)
+    for_rows(lcs_loop, len(out), lcs_work(pairs), *map(arrays, pairs), out)
     return torch.from_numpy(out)

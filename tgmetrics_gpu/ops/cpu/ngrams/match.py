@@ -31,7 +31,7 @@ def _next_order(numbers: ndarray, at: int, size: int, clipped: ndarray, keys: nd
 
 
 @compiled
-def _match_loop(
+def match_loop(
     begin: int,
     end: int,
     preds: RowArrays,
@@ -109,17 +109,17 @@ def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Te
     (batch, references), preds, refs = pairs.shape, arrays(pairs.preds), arrays(pairs.refs)
     out = np.zeros((batch, references if per_reference else 1, last - first + 1), np.int64)
     work = len(preds.tokens) + len(refs.tokens)
-    for_rows(_match_loop, batch, work, preds, refs, first, last, per_reference, out, None, None)
+    for_rows(match_loop, batch, work, preds, refs, first, last, per_reference, out, None, None)
     return torch.from_numpy(out)
 
 
 def match_with_equality(pairs: Pairs) -> Tensor:
     out, preds, refs = np.zeros((*pairs.shape, 2), np.int64), arrays(pairs.preds), arrays(pairs.refs)
-    for_rows(_match_loop, len(out), len(preds.tokens) + len(refs.tokens), preds, refs, 1, 1, True, out, None, out)
+    for_rows(match_loop, len(out), len(preds.tokens) + len(refs.tokens), preds, refs, 1, 1, True, out, None, out)
     return torch.from_numpy(out)
 
 
 def match_with_lcs(pairs: Pairs, first: int, last: int) -> Tensor:
     out = np.zeros((*pairs.shape, last - first + 2), np.int64)
-    for_rows(_match_loop, len(out), lcs_work(pairs), *map(arrays, pairs), first, last, True, out, out, None)
+    for_rows(match_loop, len(out), lcs_work(pairs), *map(arrays, pairs), first, last, True, out, out, None)
     return torch.from_numpy(out)

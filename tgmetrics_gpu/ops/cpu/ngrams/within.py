@@ -11,7 +11,7 @@ from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
 @compiled
-def _repeated_loop(begin: int, end: int, preds: RowArrays, order: int, out: ndarray) -> None:
+def repeated_loop(begin: int, end: int, preds: RowArrays, order: int, out: ndarray) -> None:
     tokens, starts, lengths = preds
     slots, keys = new_table(longest_row(lengths, begin, end))
     for row in range(begin, end):
@@ -24,5 +24,5 @@ def _repeated_loop(begin: int, end: int, preds: RowArrays, order: int, out: ndar
 
 def repeated_ngrams(pairs: Pairs, order: int) -> Tensor:
     out, preds = np.empty(pairs.shape[0], np.int64), arrays(pairs.preds)
-    for_rows(_repeated_loop, len(out), len(preds.tokens), preds, order, out)
+    for_rows(repeated_loop, len(out), len(preds.tokens), preds, order, out)
     return torch.from_numpy(out)

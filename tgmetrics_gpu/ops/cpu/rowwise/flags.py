@@ -11,7 +11,7 @@ from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 
 
 @compiled
-def _flags_loop(
+def flags_loop(
     preds: ndarray, refs: ndarray, ref_lengths: ndarray, scored_flags: int, scores_empty: bool, out: ndarray
 ) -> None:
     for row in range(len(out)):
@@ -26,7 +26,7 @@ def _flags_loop(
 def flags_array(flags: TextFlags) -> ndarray:
     preds, refs, ref_lengths, selection, scores_empty = flags
     merged = np.empty(preds.numel(), np.int64)
-    _flags_loop(preds.numpy(), refs.numpy(), ref_lengths.numpy(), selection.scored_flags, scores_empty, merged)
+    flags_loop(preds.numpy(), refs.numpy(), ref_lengths.numpy(), selection.scored_flags, scores_empty, merged)
     return merged if selection.mask is None else selection.apply(torch.from_numpy(merged)).numpy()
 
 

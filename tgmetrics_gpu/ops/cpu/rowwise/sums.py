@@ -10,7 +10,7 @@ from tgmetrics_gpu.ops.cpu.runtime import compiled
 
 
 @compiled
-def _total_loop(flags: ndarray, statistics: ndarray, total: ndarray) -> None:
+def total_loop(flags: ndarray, statistics: ndarray, total: ndarray) -> None:
     for row in range(len(flags)):
         bits, flag = flags[row] & (2**COUNTERS - 1), 0
         while bits:
@@ -22,7 +22,7 @@ def _total_loop(flags: ndarray, statistics: ndarray, total: ndarray) -> None:
 
 def total_of(flags: ndarray, statistics: ndarray, sums: Tensor | None) -> ndarray:
     total = np.zeros(COUNTERS + statistics.shape[1], np.int64)
-    _total_loop(np.ascontiguousarray(flags), np.ascontiguousarray(statistics), total)
+    total_loop(np.ascontiguousarray(flags), np.ascontiguousarray(statistics), total)
     if sums is not None:
         np.add(array := sums.numpy(), total, out=array)
     return total

@@ -10,18 +10,16 @@ from numpy import ndarray, uint64
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import extend
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
-from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, Text, script_in, word_terms
+from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, Text, script_in
 
 _SPACE, _INSIDE = ord(" "), c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
 _CLASS_AND_START = (c.CLASSES - 1) << c.CLASS_SHIFT | c.STARTS_WORD
-_NO_SPANS, _NO_FLAGS = np.empty((0, 2), np.int64), np.empty(0, np.int64)
-# The columns of a rule's shortcuts. Three runs of 128 give each ASCII byte's code point in the rule, all bits if it
-# joins its neighbours, and 1 if it is kept. Then come whether those suffice, and the `space` of `_find_words`.
-_CODE, _JOINS, _KEPT, _ONE_PASS_COLUMN, _SPACE_COLUMN = 0, 128, 256, 384, 385
+NO_SPANS, NO_FLAGS = np.empty((0, 2), np.int64), np.empty(0, np.int64)
+# The columns of a rule's shortcuts: whether no action depends on its context; if so, a bit for each class that is kept,
+# and for each that joins its neighbours; and the `space` of `_find_words`.
+_IS_CONTEXT_FREE, _KEPT_CLASSES, _JOINING_CLASSES, _SPACE_COLUMN = range(4)
+_SIGMA, DOTTED_I = 0x3A3, 0x130
 _script_in = inline(script_in)
-# What each ASCII character adds to a word's id, at each of the first places.
-_TABLED_PLACES = 16
-_ASCII_TERMS = word_terms(*map(torch.from_numpy, np.divmod(np.arange(128 * _TABLED_PLACES), 128)[::-1])).numpy()
 
 
 class RuleArrays(NamedTuple):
@@ -50,7 +48,7 @@ _arrays: dict[int, tuple] = {}
 
 
 def split_arrays(split: Split) -> SplitArrays:
-    spans = _NO_SPANS if split.spans is None else split.spans.numpy()
+    spans = NO_SPANS if split.spans is None else split.spans.numpy()
     return SplitArrays(split.starts.numpy(), split.words.numpy(), split.lengths.numpy(), split.chars.numpy(), spans)
 
 
@@ -71,6 +69,31 @@ def _read_utf8(data: ndarray, at: int, surrogates: bool) -> tuple[int, int]:
     return code, size  # type: ignore[return-value]
 
 
+@inline
+def _is_ascii(codes: ndarray) -> bool:
+    all_bits = 0
+    for i in range(len(codes)):
+        all_bits |= codes[i]
+    return all_bits < 0x80
+
+
+@subroutine
+def _decode(data: ndarray, surrogates: bool, points: ndarray) -> int:
+    """Write a text's code points, and zeros for its other bytes. Returns the number of code points."""
+    if _is_ascii(data):
+        for i in range(len(data)):
+            points[i] = data[i]
+        return len(data) - 1
+    size = at = 0
+    while at < len(data) - 1:
+        code, taken = _read_utf8(data, at, surrogates) if data[uint64(at)] >= 0x80 else (np.int64(data[uint64(at)]), 1)
+        points[uint64(size)] = code
+        size, at = size + (data[uint64(at)] != c.ERASED_BYTE), at + taken
+    for i in range(size, len(data)):
+        points[uint64(i)] = 0
+    return size
+
+
 @subroutine
 def _next_is_cased(chars: ndarray, at: int, size: int, step: int) -> bool:
     at += step
@@ -79,31 +102,29 @@ def _next_is_cased(chars: ndarray, at: int, size: int, step: int) -> bool:
     return 0 <= at < size and chars[at] & c.CASED != 0
 
 
+@inline
+def _needs_care_in_lower_case(points: ndarray) -> bool:
+    found = False
+    for i in range(len(points)):
+        found |= (points[i] == _SIGMA) | (points[i] == DOTTED_I)
+    return found
+
+
 @subroutine
-def _decode(data: ndarray, surrogates: bool, table: ndarray, lowercase: bool, chars: ndarray, seen: ndarray) -> int:
+def _look_up(points: ndarray, table: ndarray, needs_care: bool, chars: ndarray, seen: ndarray) -> int:
     """Fill `chars`, and return their number. `seen` records their code points' low bytes."""
-    size = at = 0
-    sigmas = False
-    while at < len(data) - 1:
-        code, taken = np.int64(data[uint64(at)]), 1
-        if code >= 0x80:
-            if code == c.ERASED_BYTE:
-                at += 1
-                continue
-            code, taken = _read_utf8(data, at, surrogates)
-            sigmas |= code == 0x3A3
-            if lowercase and code == 0x130:
-                chars[size], code = table[code], 0x307  # type: ignore[assignment]
-                seen[chars[size] & 255] = True
-                size += 1
-        chars[uint64(size)] = char = table[uint64(code)]
+    size = 0
+    for i in range(len(points)):
+        chars[uint64(size)] = char = table[np.uint32(points[i])]
         seen[uint64(char & 255)] = True
         size += 1
-        at += taken
-    if sigmas and lowercase:
+        if needs_care and points[i] == DOTTED_I:
+            chars[size], seen[0x07] = table[0x307], True
+            size += 1
+    if needs_care:
         seen[0xC2] = seen[0xC3] = True
         for at in range(size):
-            if chars[at] & c.CODE_POINT == 0x3A3:
+            if chars[at] & c.CODE_POINT == _SIGMA:
                 chars[at] += 0x20 - (_next_is_cased(chars, at, size, -1) and not _next_is_cased(chars, at, size, 1))
     return size
 
@@ -151,10 +172,7 @@ def _rewrite(chars: ndarray, size: int, line: ndarray, seen: ndarray) -> int:
 
 @inline
 def word_term(char: int, place: int) -> int:
-    code = char & c.CODE_POINT
-    if code < 128 and place < _TABLED_PLACES:
-        return _ASCII_TERMS[uint64(128 * place + code)]
-    return extend(c.SEED, (place << 32) + code)
+    return extend(c.SEED, (place << 32) + (char & c.CODE_POINT))
 
 
 @subroutine
@@ -214,73 +232,45 @@ def _find_words(
 
 
 @subroutine
-def _fill_ascii_table(characters: ndarray, actions: ndarray, by_byte: ndarray) -> bool:
-    """Write a rule's shortcuts for ASCII. Returns whether they suffice: no byte's action depends on its context."""
-    checked = 0
-    for byte in range(128):
-        own = characters[byte] >> c.CLASS_SHIFT
-        action = actions[uint64(own * 3 * c.CLASSES)]
-        if action not in (0, c.KEEP, _INSIDE) or not (checked >> own & 1 or _always_acts(actions, own, action)):
-            return False
-        checked |= 1 << own
-        by_byte[_CODE + byte], by_byte[_JOINS + byte] = characters[byte] & 127, -int(action == _INSIDE)
-        by_byte[_KEPT + byte] = action & c.KEEP
-    return True
-
-
-@inline
-def _is_ascii(data: ndarray, at: int, stop: int) -> bool:
-    all_bits = 0
-    for i in range(at, stop):
-        all_bits |= data[uint64(i)]
-    return all_bits < 0x80
-
-
-@subroutine
-def _split_ascii(
-    data: ndarray, at: int, stop: int, characters: ndarray, by_byte: ndarray, strip_left: bool, words: ndarray
+def _find_words_without_context(
+    points: ndarray, first: int, at: int, stop: int, table: ndarray, shortcuts: ndarray, out: SplitArrays
 ) -> int:
-    """All steps in one pass, in which no branch depends on where a word ends. The rule has no rewrites."""
-    first = word = at
-    while at < stop and characters[data[stop - 1]] & c.WHITE_SPACE:
-        stop -= 1
-    while strip_left and at < stop and characters[data[at]] & c.WHITE_SPACE:
-        at += 1
-
+    """`_look_up` and `_find_words` in one pass, in which no branch depends on where a word ends."""
+    _, words, _, chars, spans = out
+    kept, joining, word = shortcuts[_KEPT_CLASSES], shortcuts[_JOINING_CLASSES], first
     total = place = inside = 0
     for i in range(at, stop):
-        byte = np.int64(data[uint64(i)])
-        joins, inside = inside & by_byte[uint64(_JOINS + byte)], by_byte[uint64(_JOINS + byte)]
+        char = table[np.uint32(points[uint64(i)])]
+        own = char >> c.CLASS_SHIFT & (c.CLASSES - 1)
+        can_join = -(joining >> own & 1) if joining else 0
+        joins, inside = inside & can_join, can_join
         place = (place + 1) & joins
-        total = (total & joins) + word_term(by_byte[uint64(_CODE + byte)] & 127, place)
+        total = (total & joins) + word_term(char, place)
         # A dropped character writes to the next word's position, or to the free one after the last.
-        words[uint64(word + joins)] = total
-        word += by_byte[uint64(_KEPT + byte)] + joins
+        position = uint64(word + joins)
+        words[position] = total
+        if len(spans):
+            chars[uint64(i)], spans[position, 0], spans[position, 1] = char, i - place, i + 1
+        word += (kept >> own & 1) + joins
     return word - first
 
 
 @subroutine
-def _script_of(data: ndarray, at: int, stop: int, letters: ndarray) -> int:
-    """The script of all these bytes, as `ops.words.split.script_of` gives it."""
-    if _is_ascii(data, at, stop):
-        return c.ASCII_SCRIPT
-    # This loop runs on vectors, and settles it for text with a few accents or curly quotes.
+def _script_of(points: ndarray, letters: ndarray) -> int:
+    """The script of all these code points, as `ops.words.split.script_of` gives it."""
+    # This loop runs on vectors, and settles it for ASCII, even with a few accents or curly quotes.
     in_ascii = others_at_most = 0
-    for i in range(at, stop):
-        in_ascii += np.uint8((data[uint64(i)] | 0x20) - ord("a")) < 26  # type: ignore[assignment]
-        others_at_most += data[uint64(i)] >= 0xC0
+    for i in range(len(points)):
+        in_ascii += np.uint32((points[i] | 0x20) - ord("a")) < 26  # type: ignore[assignment]
+        others_at_most += points[i] >= 0x80
     if others_at_most * max(c.UNSPACED_SHARE, c.NON_ASCII_SHARE) <= in_ascii:
         return c.ASCII_SCRIPT
     other = han = unspaced = 0
-    while at < stop:
-        taken = 1
-        if data[uint64(at)] >= 0xC0:
-            code, taken = _read_utf8(data, at, False)
-            script = letters[uint64(code)]
-            other += script == c.OTHER_SCRIPT
-            han += script == c.HAN_SCRIPT
-            unspaced += script == c.UNSPACED_SCRIPT
-        at += taken
+    for i in range(len(points)):
+        script = letters[np.uint32(points[i])]
+        other += script == c.OTHER_SCRIPT
+        han += script == c.HAN_SCRIPT
+        unspaced += script == c.UNSPACED_SCRIPT
     total = in_ascii + other + han + unspaced
     if (han + unspaced) * c.UNSPACED_SHARE > total:
         return c.UNSPACED_SCRIPT if unspaced else c.HAN_SCRIPT
@@ -293,7 +283,12 @@ def _shortcuts(characters: ndarray, actions: ndarray) -> ndarray:
     found = np.zeros((len(characters), _SPACE_COLUMN + 1), np.int64)
     for rule in range(len(characters)):
         own, space = actions[rule], characters[rule, _SPACE]
-        found[rule, _ONE_PASS_COLUMN] = _fill_ascii_table(characters[rule], own, found[rule])
+        found[rule, _IS_CONTEXT_FREE] = 1
+        for kind in range(c.CLASSES):
+            action = own[kind * 3 * c.CLASSES]
+            found[rule, _IS_CONTEXT_FREE] &= action in (0, c.KEEP, _INSIDE) and _always_acts(own, kind, action)
+            found[rule, _KEPT_CLASSES] |= (action != 0) << kind
+            found[rule, _JOINING_CLASSES] |= (action == _INSIDE) << kind
         is_plain = _always_acts(own, c.LETTER, _INSIDE) and _always_acts(own, space >> c.CLASS_SHIFT, 0)
         found[rule, _SPACE_COLUMN] = space if is_plain else c.DELETED
     return found
@@ -301,22 +296,23 @@ def _shortcuts(characters: ndarray, actions: ndarray) -> ndarray:
 
 @inline
 def _split_text(
-    data: ndarray, row: int, surrogates: bool, rule: RuleArrays, plan: ndarray, out: SplitArrays, seen: ndarray
+    points: ndarray, row: int, stop: int, rule: RuleArrays, plan: ndarray, out: SplitArrays, seen: ndarray
 ) -> int:
-    """Write one text's words by one plan, and return their number. `seen` is scratch for `_decode`."""
-    first, stop, chars, rewrites = out.starts[row], out.starts[row + 1], out.chars, rule.rewrites
-    table, strips_left = plan[c.PLAN_TABLE], plan[c.PLAN_STRIPS_LEFT] != 0
+    """Write one text's words by one plan, and return their number. `seen` is scratch for `_look_up`."""
+    first = start = out.starts[row]
+    table, chars, rewrites = plan[c.PLAN_TABLE], out.chars, rule.rewrites
     characters, shortcuts = rule.characters[table], rule.shortcuts[table]
-    has_rewrites = plan[c.PLAN_FIRST_REWRITE] < plan[c.PLAN_STOP_REWRITE]
-    if shortcuts[_ONE_PASS_COLUMN] and not (len(out.spans) or has_rewrites) and _is_ascii(data, first, stop):
-        return _split_ascii(data, first, stop - 1, characters, shortcuts, strips_left, out.words)
-    seen[:], chars[stop - 1] = 0, 0
-    start, size = first, _decode(data[first:stop], surrogates, characters, rule.lowercase, chars[first:], seen)
-    while size and chars[start + size - 1] & c.WHITE_SPACE:
-        size -= 1
-    while strips_left and size and chars[start] & c.WHITE_SPACE:
-        start, size = start + 1, size - 1
+    while start < stop and characters[points[stop - 1]] & c.WHITE_SPACE:
+        stop -= 1
+    while plan[c.PLAN_STRIPS_LEFT] and start < stop and characters[points[start]] & c.WHITE_SPACE:
+        chars[start], start = 0, start + 1
+    chars[out.starts[row + 1] - 1] = 0
+    needs_care = rule.lowercase and _needs_care_in_lower_case(points[start:stop])
+    if shortcuts[_IS_CONTEXT_FREE] and plan[c.PLAN_FIRST_REWRITE] == plan[c.PLAN_STOP_REWRITE] and not needs_care:
+        return _find_words_without_context(points, first, start, stop, characters, shortcuts, out)
 
+    seen[:] = 0
+    size = _look_up(points[start:stop], characters, needs_care, chars[start:], seen)
     for line in range(plan[c.PLAN_FIRST_REWRITE], plan[c.PLAN_STOP_REWRITE]):
         possible = True
         for i in range(rewrites[line, c.REWRITE_LENGTH]):
@@ -329,21 +325,24 @@ def _split_text(
 
 
 @subroutine
-def _split_texts(
+def split_texts(
     begin: int, end: int, text: tuple, rule: RuleArrays, choice: tuple, out: SplitArrays, seen: ndarray
 ) -> None:
-    """`out.starts` are the texts' offsets, with one more for the end of the last."""
-    (data, surrogates), (together, follows, flags) = text, choice
+    """`text` has the code points, and where each text stops. Only zeros lie between there and the next one's start.
+
+    `out.starts` has one more for the end. Each text needs a free position after it, and one for each DOTTED_I in it.
+    """
+    (points, stops), (together, follows, flags) = text, choice
     for first in range(begin * together, end * together, together):
         script = c.ASCII_SCRIPT
         if len(rule.letters) and len(follows):
             script = _script_in(follows[first // (len(flags) // len(follows))])
         elif len(rule.letters):
-            script = _script_of(data, out.starts[first], out.starts[first + together], rule.letters)
+            script = _script_of(points[out.starts[first] : out.starts[first + together]], rule.letters)
         for row in range(first, first + together):
             plan, count = script, 0
             while plan >= 0 and not count:
-                count = _split_text(data, row, surrogates, rule, rule.plans[plan], out, seen)
+                count = _split_text(points, row, stops[row], rule, rule.plans[plan], out, seen)
                 plan = rule.plans[plan, c.PLAN_FALLBACK]
             out.lengths[row], flags[row] = count, (script > 0) << (c.SCRIPT_FLAGS + script)
 
@@ -351,10 +350,13 @@ def _split_texts(
 @compiled
 def _split_loop(begin: int, end: int, text: tuple, rule: tuple, choice: tuple, out: tuple) -> None:
     """The fields get their names only here, since numba takes a plain tuple from Python a microsecond sooner."""
-    _split_texts(begin, end, text, RuleArrays(*rule), choice, SplitArrays(*out), np.empty(256, np.uint8))
+    (data, surrogates, points, stops), offsets, together = text, out[0], choice[0]
+    for row in range(begin * together, end * together):
+        stops[row] = offsets[row] + _decode(data[offsets[row] : offsets[row + 1]], surrogates, points[offsets[row] :])
+    split_texts(begin, end, (points, stops), RuleArrays(*rule), choice, SplitArrays(*out), np.empty(256, np.uint8))
 
 
-def _rule_fields(rule: RuleTables) -> tuple:
+def rule_fields(rule: RuleTables) -> tuple:
     """Remembered while the tables live, since converting them takes longer than splitting a sentence."""
     if (key := id(rule.plans)) not in _arrays:
         characters, actions = rule.characters.numpy(), rule.actions.flatten(1).numpy()
@@ -370,9 +372,10 @@ def split_words(text: Text, rule: RuleTables, choice: Choice, with_chars: bool) 
     total, texts = len(data), len(offsets) - 1
     words, chars = np.empty(total, np.int64), np.empty(total, np.int32)
     lengths, flags = np.empty(texts, np.int64), np.empty(texts, np.int64)
-    spans = np.empty((total, 2), np.int64) if with_chars else _NO_SPANS
-    together, follows = (choice.together, _NO_FLAGS) if choice.follows is None else (1, choice.follows.numpy().copy())
-    arguments = (data, text.surrogates), _rule_fields(rule), (together, follows, flags)
+    spans = np.empty((total, 2), np.int64) if with_chars else NO_SPANS
+    together, follows = (choice.together, NO_FLAGS) if choice.follows is None else (1, choice.follows.numpy().copy())
+    decoded = np.empty(total, np.int32), np.empty(texts, np.int64)
+    arguments = (data, text.surrogates, *decoded), rule_fields(rule), (together, follows, flags)
     for_rows(_split_loop, texts // together, total, *arguments, (offsets, words, lengths, chars, spans))
     return Split(
         *map(torch.from_numpy, (offsets[:-1], words, lengths, flags, chars)),  # type: ignore[call-arg]
