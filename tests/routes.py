@@ -88,7 +88,7 @@ for name, calls, budget in (
     if name in ("BLEU", "ROUGE", "WER"):
         _add(f"{name} on CTC frames", calls, _ctc, budget)
     for family in made_up.FAMILIES if name in ("BLEU", "ROUGE") else ["byte-level"]:
-        _add(f"{name} with a {family} tokenizer", calls, _words(family), budget)
+        _add(f"{name} with a {family} tokenizer", calls, _words(family), max(budget, 4))
 _add("CER with a byte-level tokenizer", (tg.CharErrorRate, tg.functional.cer), _words(), 4)  # On bare ids it is WER.
 
 _METEOR, _CHRF = (tg.METEORScore, tg.functional.meteor), (tg.CHRFScore, tg.functional.chrf)

@@ -4,15 +4,15 @@ Every kernel that reads a user's ids does so through `pack_row`, so an input opt
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants as c
-from tgmetrics_gpu.kernels.runtime.launch import kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import block_options, kernel, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 from tgmetrics_gpu.kernels.words.characters import larger
 
@@ -54,6 +54,8 @@ class RawRows(NamedTuple):
     ids: Strided
     mask: Strided
     offsets: Pointer
+    texts: tl.int32
+    """In each set."""
     width: tl.int32
     skip: Pointer
     rows_per_skip: tl.int32
@@ -112,23 +114,28 @@ def _load(tensor: Strided, row: tl.tensor, texts: tl.tensor, at: tl.tensor, live
 
 
 @triton.jit
-def _read_ids(raw: RawRows, row: tl.tensor, texts: tl.tensor, column: tl.tensor) -> tl.tuple:
+def _read_ids(raw: RawRows, row: tl.tensor, column: tl.tensor) -> tl.tuple:
     """A row's ids at these columns; whether each is live (inside the row, neither skipped nor masked); and flags."""
     start, size = row_extent(raw, row)
     inside, at = (column >= 0) & (column < size), column.to(tl.int64)
     if raw.offsets is not None:
         at += start
-    live, flags = inside, tl.full([], 0, tl.int32)
+    live, flags = inside, tl.zeros(column.shape, tl.int32)
     if raw.skip is not None:
         skip = tl.load(raw.skip + row // raw.rows_per_skip)
-        live, flags = live & (column >= skip), tl.where((skip < 0) | (skip > size), _BAD_PROMPT_LENGTH, 0)
-    ids = _load(raw.ids, row, texts, at, live)
+        live, flags = live & (column >= skip), flags | tl.where((skip < 0) | (skip > size), _BAD_PROMPT_LENGTH, 0)
+    ids = _load(raw.ids, row, raw.texts, at, live)
     if raw.mask.data is not None:
-        mask = _load(raw.mask, row, texts, at, inside)
+        mask = _load(raw.mask, row, raw.texts, at, inside)
         live = live & (mask != 0)
         if mask.dtype.is_int_signed():
-            flags |= tl.max(tl.where(mask < 0, _BAD_MASKS, 0), 0)
+            flags |= tl.where(mask < 0, _BAD_MASKS, 0)
     return ids, live, flags
+
+
+@triton.jit
+def _either(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a | b
 
 
 @triton.jit
@@ -144,21 +151,21 @@ def _move_to_front(tokens_ptr: tl.tensor, first: tl.tensor, length: tl.tensor, B
 
 
 @triton.jit
-def pack_row(raw: RawRows, row: tl.tensor, texts: tl.tensor, out_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+def pack_row(raw: RawRows, row: tl.tensor, out_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
     """Write a row's kept tokens. Returns their number, the row's flags, and 1 if the last token is a kept EOS."""
     rule, zero = raw.rule, tl.full([], 0, tl.int32)
     _, size = row_extent(raw, row)
-    length, before_answer, flags = zero, zero, zero
+    length, before_answer, lane_flags = zero, zero, tl.zeros([BLOCK], tl.int32)
     # The columns of the EOS, of the last live id so far, and of the first id after the prompt (-1 until known).
     end, last_live, begin = zero + _NOT_FOUND, zero - 1, zero - 1
     base = 0
     while (base < size) | (base == 0):  # A row of no ids can still have a flag.
         column = base + tl.arange(0, BLOCK)
-        given, live, read_flags = _read_ids(raw, row, texts, column)
+        given, live, read_flags = _read_ids(raw, row, column)
         if rule.merge_repeats != 0:
-            _ids, follows_live, _flags = _read_ids(raw, row, texts, column - 1)
+            _ids, follows_live, _flags = _read_ids(raw, row, column - 1)
             previous = tl.associative_scan(tl.where(follows_live, column - 1, last_live), 0, larger)
-            previous_ids, _live, _flags = _read_ids(raw, row, texts, previous)
+            previous_ids, _live, _flags = _read_ids(raw, row, previous)
             live, last_live = live & ((previous < 0) | (previous_ids != given)), tl.max(previous, 0)
 
         ids = given.to(tl.int64)
@@ -177,24 +184,23 @@ def pack_row(raw: RawRows, row: tl.tensor, texts: tl.tensor, out_ptr: tl.tensor,
             status = tl.load(raw.token_status + ids, mask=real & (ids >= 0) & (ids < raw.status_size), other=0)
             real, unknown = status == _ORDINARY, (status == _UNKNOWN) | (real & (ids >= raw.status_size))
 
-        place = length + tl.cumsum(real.to(tl.int32), 0) - real.to(tl.int32)
+        earlier = tl.cumsum(real.to(tl.int32), 0) - real.to(tl.int32)
+        place = length + earlier
         ends = eos & (place + rule.leading_eos_ends > 0)
-        end = tl.minimum(end, _first(ends, column))
+        # One maximum gives the lane of the first EOS in its high bits, and in its low bits the tokens that are kept.
+        found = tl.max(tl.where(ends, ((base + BLOCK - column) << 16) + rule.keep_eos, real.to(tl.int32)) + earlier, 0)
+        length += tl.where(end == _NOT_FOUND, found & 0xFFFF, 0)
+        end = tl.minimum(end, tl.where(found > 0xFFFF, base + BLOCK - (found >> 16), _NOT_FOUND))
         keep = (real | ends) & (column < end + rule.keep_eos)
-        tl.store(out_ptr + place, ids, mask=keep)
+        tl.store(out_ptr + place, ids.to(out_ptr.dtype.element_ty), mask=keep)
         if raw.token_status is None:
             if rule.answer_after >= 0:
                 before_answer = tl.max(tl.where(keep & (ids == rule.answer_after), place + 1, before_answer), 0)
-
-        # One sum gives three counts of ten bits: kept tokens, real ones after the EOS, and unknown ones before it.
-        tl.static_assert(BLOCK < 1024)
-        late, unknown = real & (column > end), unknown & (column < end)
-        counts = tl.sum(keep.to(tl.int32) + (late.to(tl.int32) << 10) + (unknown.to(tl.int32) << 20), 0)
-        length += counts & 1023
-        flags |= read_flags | tl.where(((counts >> 10) & 1023) > 0, rule.late_flag, 0)
-        flags |= tl.where(counts >> 20 > 0, rule.unknown_flag, 0)
+        lane_flags |= read_flags | tl.where(real & (column > end), rule.late_flag, 0)
+        lane_flags |= tl.where(unknown & (column < end), rule.unknown_flag, 0)
         base += BLOCK
 
+    flags = tl.reduce(lane_flags, 0, _either)
     if raw.token_status is None:
         no_answer = (rule.needs_marker != 0) & (before_answer == 0)
         length, flags = tl.where(no_answer, 0, length - before_answer), flags | tl.where(no_answer, _NO_ANSWER, 0)
@@ -223,12 +229,23 @@ def list_row(out: Packed, row: tl.tensor, start: tl.tensor, length: tl.tensor, f
     write_copies(out.flags, row, out.copies, flags)
 
 
-@kernel
-def _pack_kernel(raw: RawRows, out: Packed, BLOCK: tl.constexpr) -> None:
-    row = tl.program_id(0).to(tl.int64)
+@triton.jit
+def _pack_and_list(raw: RawRows, out: Packed, row: tl.tensor, BLOCK: tl.constexpr) -> None:
     start, _size = row_extent(raw, row)
-    length, flags, _kept_eos = pack_row(raw, row, out.copies.texts, out.tokens + start, BLOCK)
+    length, flags, _kept_eos = pack_row(raw, row, out.tokens + start, BLOCK)
     list_row(out, row, start, length, flags)
+
+
+@kernel
+def _pack_kernel(
+    first: RawRows, first_out: Packed, second: RawRows, second_out: Packed, first_rows: tl.int32, BLOCK: tl.constexpr
+) -> None:
+    """One program serves one row of the first side or of the second."""
+    row = tl.program_id(0).to(tl.int64)
+    if row < first_rows:
+        _pack_and_list(first, first_out, row, BLOCK)
+    else:
+        _pack_and_list(second, second_out, row - first_rows, BLOCK)
 
 
 def _strided(tensor: Tensor | None) -> Strided:
@@ -242,18 +259,20 @@ def raw_rows_of(raw: Any) -> RawRows:
     ids, mask, skip, status = _strided(raw.ids), _strided(raw.mask), raw.skip, raw.token_status
     rows_per_skip = 1 if skip is None else math.prod(raw.shape) // skip.shape[0]
     status_size = 0 if status is None else status.shape[0]
-    return RawRows(ids, mask, raw.offsets, raw.width, skip, rows_per_skip, status, status_size, raw.flat_rule)
+    texts = math.prod(raw.shape[1:])
+    return RawRows(ids, mask, raw.offsets, texts, raw.width, skip, rows_per_skip, status, status_size, raw.flat_rule)
 
 
 def new_packed(tokens: Tensor, shape: tuple[int, ...], repeat: int) -> Packed:
     """Room to list rows of this shape, `repeat` times along its first dimension."""
     shape, copies = (shape[0] * repeat, *shape[1:]), Copies(math.prod(shape[1:]), repeat)
-    return Packed(tokens, tokens.new_empty(shape), tokens.new_empty(shape), tokens.new_empty(shape), copies)
+    return Packed(tokens, new_buffer(tokens, *shape), new_buffer(tokens, *shape), new_buffer(tokens, *shape), copies)
 
 
-def pack(raw: Any, repeat: int, block: int) -> Packed:
-    """`pack_rows`, as `ops/packing/pack.py` defines it."""
-    out = new_packed(raw.ids.new_empty(raw.ids.numel(), dtype=torch.int64), raw.shape, repeat)
-    options = launch_options(1 if block <= 64 else 4, 128)
-    _pack_kernel[(math.prod(raw.shape),)](raw_rows_of(raw), out, BLOCK=block, **options)
+def pack(sides: Sequence[Any], repeat: int, size: str) -> list[Packed]:
+    """`pack_sides`, as `ops/packing/pack.py` defines it. A single side stands for the second too, with no program."""
+    raws, rows = list(map(raw_rows_of, sides)), [math.prod(raw.shape) for raw in sides]
+    tokens = [new_buffer(raw.ids, raw.ids.numel()) for raw in sides]
+    out = list(map(new_packed, tokens, [raw.shape for raw in sides], (1, repeat)[-len(sides) :]))
+    _pack_kernel[(sum(rows),)](raws[0], out[0], raws[-1], out[-1], rows[0], **block_options(size, 128, 1024))
     return out

@@ -145,3 +145,9 @@ def launch_options(warps: int, registers: int | None = None, fuse: bool = True) 
     if registers and is_nvidia():
         options["maxnreg"] = registers
     return options
+
+
+def block_options(size: str, narrow_block: int, wide_block: int) -> dict[str, Any]:
+    """For a kernel whose programs each go through one row, in the `size` that `ops.runtime.rows.program_size` chose."""
+    block, warps = (wide_block, 16) if size == "wide" else (narrow_block, 4)
+    return {"BLOCK": block, **launch_options(warps, 128)}

@@ -160,11 +160,20 @@ def _is_in_word(char: tl.tensor) -> tl.tensor:
 def rewrite(chars_ptr: tl.tensor, size: tl.tensor, line_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
     """Apply one row of the table of rewrites, and return the new size."""
     length, flags = tl.load(line_ptr + _LENGTH), tl.load(line_ptr + _FLAGS)
-    any_hit = 0
+    first, second = tl.load(line_ptr + _PATTERN), tl.load(line_ptr + _PATTERN + 1)
+    # Most texts lack the pattern's first two characters. Finding that out takes one reduction, not one for each block.
+    may_hit = tl.zeros([BLOCK], tl.int1)
     base = 0
     while base < size:
         at = base + tl.arange(0, BLOCK)
-        hit = (peek(chars_ptr, at, size) == tl.load(line_ptr + _PATTERN)).to(tl.int32)
+        may_hit |= (peek(chars_ptr, at, size) == first) & ((peek(chars_ptr, at + 1, size) == second) | (length == 1))
+        base += BLOCK
+
+    any_hit = 0
+    base = tl.where(tl.max(may_hit.to(tl.int32), 0) > 0, 0, size)
+    while base < size:
+        at = base + tl.arange(0, BLOCK)
+        hit = (peek(chars_ptr, at, size) == first).to(tl.int32)
         if tl.max(hit, 0) > 0:
             i = 1
             while i < length:

@@ -1,5 +1,7 @@
-"""Decoding rows of token ids to UTF-8 bytes. One program serves one row."""
+"""From a tokenizer's padded ids to their text: pack, decode and search. One program serves one row of either side."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -7,29 +9,55 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.runtime.launch import Rows, kernel, launch_options
+from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.packing.pack import RawRows, pack_row, raw_rows_of, row_extent
+from tgmetrics_gpu.kernels.runtime.launch import block_options, kernel, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 from tgmetrics_gpu.kernels.words.characters import is_ascii_digit, larger, peek, read_utf8
 from tgmetrics_gpu.kernels.words.search import SearchTables, erase, search_row, search_tables
 
-_BLOCK, _WARPS = 256, 4
 _LESS, _BAR, _POINT, _GREATER = map(tl.constexpr, b"<|.>")
+_NO_ANSWER = tl.constexpr(1 << constants.NO_ANSWER)
 
 
 class TokenBytes(NamedTuple):
-    """The fields of `ops.words.decode.TokenBytes` that `write_bytes` needs."""
+    """As in `ops/words/decode.py`."""
 
     data: Pointer
     places: Pointer
+    fallback_bytes: Pointer
+    replacement: tl.int32
     vocabulary: tl.int32
     erases_timestamps: tl.int32
 
 
-class ByteFallback(NamedTuple):
-    """The fields of `ops.words.decode.TokenBytes` that `replace_in_row` needs."""
+class Decoded(NamedTuple):
+    """One side's packed tokens, and what becomes of them. `ops.words.split.Extents` describes the last fields."""
 
-    fallback_bytes: Pointer
-    replacement: tl.int32
+    tokens: Pointer
+    lengths: Pointer
+    flags: Pointer
+    ended: Pointer
+    data: Pointer
+    offsets: Pointer
+    begins: Pointer
+    ends: Pointer
+    room: tl.int32
+    """The bytes that each row gets. If 0, the rows lie end to end."""
+
+
+class Side(NamedTuple):
+    raw: RawRows
+    search: SearchTables
+    out: Decoded
+
+
+class Phase(NamedTuple):
+    """A launch that only packs writes each row's size. One that only decodes reads the running sums of those."""
+
+    packs: tl.int32
+    decodes: tl.int32
+    sizes: Pointer
 
 
 @triton.jit
@@ -38,21 +66,16 @@ def _entries(tokens_ptr: tl.tensor, at: tl.tensor, length: tl.tensor, vocabulary
     return tl.load(tokens_ptr + at, mask=at < length, other=0) + tl.where(at == 0, vocabulary, 0)
 
 
-@kernel
-def _count_bytes_kernel(
-    rows: Rows, costs_ptr: tl.tensor, vocabulary: tl.int32, out_ptr: tl.tensor, BLOCK: tl.constexpr
-) -> None:
-    row = tl.program_id(0).to(tl.int64)
-    tokens_ptr, length = rows.tokens + tl.load(rows.starts + row), tl.load(rows.lengths + row).to(tl.int32)
-    column = tl.arange(0, 4)
-    costs = tl.zeros([BLOCK, 4], tl.int64)
+@triton.jit
+def _count_bytes(tokens_ptr: tl.tensor, length: tl.tensor, table: TokenBytes, BLOCK: tl.constexpr) -> tl.tensor:
+    sizes = tl.zeros([BLOCK], tl.int32)
     base = 0
     while base < length:
         at = base + tl.arange(0, BLOCK)
-        entry_ptr = costs_ptr + 3 * _entries(tokens_ptr, at, length, vocabulary)
-        costs += tl.load(entry_ptr[:, None] + column, mask=(at < length)[:, None] & (column < 3), other=0)
+        place_ptr = table.places + _entries(tokens_ptr, at, length, table.vocabulary)
+        sizes += tl.load(place_ptr + 1, mask=at < length, other=0) - tl.load(place_ptr, mask=at < length, other=0)
         base += BLOCK
-    tl.store(out_ptr + 3 * row + column, tl.sum(costs, 0), mask=column < 3)
+    return tl.sum(sizes, 0)
 
 
 @triton.jit
@@ -82,7 +105,7 @@ def _erase_timestamps(bytes_ptr: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr
 
 
 @triton.jit
-def write_bytes(
+def _write_bytes(
     tokens_ptr: tl.tensor, length: tl.tensor, table: TokenBytes, out_ptr: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
     """Write one row's bytes, and return their number."""
@@ -111,26 +134,6 @@ def write_bytes(
     return written
 
 
-@kernel
-def _decode_kernel(
-    rows: Rows,
-    flags_ptr: tl.tensor,
-    table: TokenBytes,
-    search: SearchTables,
-    offsets_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    out_flags_ptr: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> None:
-    row = tl.program_id(0).to(tl.int64)
-    tokens_ptr, length = rows.tokens + tl.load(rows.starts + row), tl.load(rows.lengths + row).to(tl.int32)
-    out_ptr += tl.load(offsets_ptr + row)
-    size = write_bytes(tokens_ptr, length, table, out_ptr, BLOCK)
-    search_flags, _no_answer = search_row(out_ptr, size, search, BLOCK)
-    tl.store(out_flags_ptr + row, tl.load(flags_ptr + row) | search_flags)
-    tl.store(out_ptr + size, 0)
-
-
 @triton.jit
 def _fallback_byte(tokens_ptr: tl.tensor, at: tl.tensor, length: tl.tensor, fallback_ptr: tl.tensor) -> tl.tensor:
     """The byte of each byte token, and -1 for any other token or outside the row."""
@@ -147,7 +150,7 @@ def _propagate(bad: tl.tensor, ends_run: tl.tensor, carry: tl.tensor) -> tl.tupl
 
 
 @triton.jit
-def replace_in_row(tokens_ptr: tl.tensor, length: tl.tensor, table: ByteFallback, BLOCK: tl.constexpr) -> None:
+def _replace_invalid(tokens_ptr: tl.tensor, length: tl.tensor, table: TokenBytes, BLOCK: tl.constexpr) -> None:
     """Where a run of byte tokens is not UTF-8, replace all its tokens with U+FFFD. It ends with a barrier.
 
     A pass from the left replaces each run from its first invalid byte on, and one from the right does the rest.
@@ -182,36 +185,94 @@ def replace_in_row(tokens_ptr: tl.tensor, length: tl.tensor, table: ByteFallback
     tl.debug_barrier()
 
 
+@triton.jit
+def _sum_before(running_ptr: tl.tensor, at: tl.tensor) -> tl.tensor:
+    return tl.where(at > 0, tl.load(running_ptr + tl.maximum(at - 1, 0)), 0)
+
+
+@triton.jit
+def _decode_row(side: Side, first_program: tl.tensor, table: TokenBytes, phase: Phase, BLOCK: tl.constexpr) -> None:
+    program, out = tl.program_id(0).to(tl.int64), side.out
+    row = program - first_program
+    first_id, _size = row_extent(side.raw, row)
+    tokens_ptr = out.tokens + first_id
+    if phase.packs != 0:
+        length, flags, kept_eos = pack_row(side.raw, row, tokens_ptr, BLOCK)
+        length -= kept_eos  # An EOS has no bytes. It comes back as the last word.
+        tl.debug_barrier()
+        if table.fallback_bytes is not None:
+            _replace_invalid(tokens_ptr, length, table, BLOCK)
+        start, stop = row * out.room, (row + 1) * out.room
+    else:
+        length, flags = tl.load(out.lengths + row).to(tl.int32), tl.load(out.flags + row).to(tl.int32)
+        kept_eos = tl.load(out.ended + row).to(tl.int32)
+        before_side = _sum_before(phase.sizes, first_program)
+        start, stop = _sum_before(phase.sizes, program) - before_side, tl.load(phase.sizes + program) - before_side
+
+    if phase.decodes != 0:
+        size = _write_bytes(tokens_ptr, length, table, out.data + start, BLOCK)
+        tl.store(out.data + start + size, 0)
+        search_flags, cut = search_row(out.data + start, size, side.search, BLOCK)
+        flags, kept_eos = flags | search_flags, tl.where((search_flags & _NO_ANSWER) == 0, kept_eos, 0)
+        tl.store(out.offsets, 0, mask=row == 0)
+        tl.store(out.offsets + row + 1, stop)
+        tl.store(out.begins + row, start + cut)
+        tl.store(out.ends + row, start + size + 1)
+    else:
+        tl.store(phase.sizes + program, _count_bytes(tokens_ptr, length, table, BLOCK) + 1)
+        tl.store(out.lengths + row, length)
+    tl.store(out.flags + row, flags)
+    tl.store(out.ended + row, kept_eos)
+
+
 @kernel
-def _replace_kernel(rows: Rows, table: ByteFallback, out_ptr: tl.tensor, BLOCK: tl.constexpr) -> None:
-    row = tl.program_id(0).to(tl.int64)
-    start, length = tl.load(rows.starts + row), tl.load(rows.lengths + row).to(tl.int32)
-    base = 0
-    while base < length:
-        at = base + tl.arange(0, BLOCK)
-        tl.store(out_ptr + start + at, peek(rows.tokens + start, at, length), mask=at < length)
-        base += BLOCK
-    tl.debug_barrier()
-    replace_in_row(out_ptr + start, length, table, BLOCK)
+def _decode_kernel(
+    first: Side, second: Side, first_rows: tl.int32, table: TokenBytes, phase: Phase, BLOCK: tl.constexpr
+) -> None:
+    if tl.program_id(0) < first_rows:
+        _decode_row(first, first_rows * 0, table, phase, BLOCK)
+    else:
+        _decode_row(second, first_rows, table, phase, BLOCK)
 
 
-# The launchers of the primitives in `ops/words/decode.py`, with the same arguments.
+class Decoding:
+    """The launches of `decode_sides`, which `ops/words/from_ids.py` defines. A single side stands for both."""
 
+    def __init__(self, sides: Sequence[Any], table: Any, size: str) -> None:
+        self.rows = [math.prod(raw.shape) for raw in sides]
+        self._sides, self._table, self._options = sides, table, block_options(size, 256, 1024)
+        self.out = [self._buffers(raw, rows) for raw, rows in zip(sides, self.rows, strict=True)]
 
-def replace_invalid_bytes(rows: Rows, table: Any) -> Rows:
-    out = torch.empty_like(rows.tokens)
-    _replace_kernel[(rows.lengths.numel(),)](rows, table, out, BLOCK=_BLOCK, **launch_options(_WARPS, 128))
-    return rows._replace(tokens=out)
+    def _buffers(self, raw: Any, rows: int) -> Decoded:
+        """Until the text has its buffer, the table's bytes stand in for it."""
+        tokens = new_buffer(raw.ids, raw.ids.numel(), dtype=torch.int32)
+        lengths, begins, ends = (new_buffer(tokens, rows) for _ in range(3))
+        flags, ended, offsets = (new_buffer(tokens, *shape) for shape in (raw.shape, raw.shape, [rows + 1]))
+        return Decoded(tokens, lengths, flags, ended, self._table.data, offsets, begins, ends, 0)
 
+    def _launch(self, phase: Phase) -> None:
+        sides = [
+            Side(raw_rows_of(raw), search_tables(raw.rule.search, raw.device), out)
+            for raw, out in zip(self._sides, self.out, strict=True)
+        ]
+        _decode_kernel[(sum(self.rows),)](sides[0], sides[-1], self.rows[0], self._table, phase, **self._options)
 
-def count_bytes(rows: Rows, table: Any) -> Tensor:
-    out = rows.lengths.new_empty(rows.lengths.numel(), 3)
-    _count_bytes_kernel[(len(out),)](rows, table.costs, table.vocabulary, out, BLOCK=_BLOCK, **launch_options(_WARPS))
-    return out
+    def _allocate(self, totals: Sequence[int], rooms: Sequence[int]) -> None:
+        for at, out in enumerate(self.out):
+            self.out[at] = out._replace(data=new_buffer(out.tokens, totals[at], dtype=torch.uint8), room=rooms[at])
 
+    def for_worst_case(self) -> None:
+        """One launch, with room for rows in which every token is the vocabulary's longest."""
+        rooms = [raw.width * self._table.longest + 1 for raw in self._sides]
+        self._allocate([rows * room for rows, room in zip(self.rows, rooms, strict=True)], rooms)
+        self._launch(Phase(True, True, self.out[0].lengths))
 
-def decode_ids(rows: Rows, table: Any, offsets: Tensor, total: int, search: Any, flags: Tensor) -> tuple[Tensor, ...]:
-    out, tables = (table.data.new_empty(total), torch.empty_like(flags)), search_tables(search, flags.device)
-    options = launch_options(_WARPS, 128)
-    _decode_kernel[(flags.numel(),)](rows, flags, table, tables, offsets, *out, BLOCK=_BLOCK, **options)
-    return out
+    def measure(self) -> Tensor:
+        """The first of two launches. Returns each row's bytes, with the zero that ends it."""
+        self._launch(Phase(True, False, sizes := new_buffer(self.out[0].tokens, sum(self.rows))))
+        return sizes
+
+    def end_to_end(self, running_sizes: Tensor, totals: Sequence[int]) -> None:
+        """The second launch, from the running sums of those sizes and each side's total."""
+        self._allocate(totals, [0, 0])
+        self._launch(Phase(False, True, running_sizes))

@@ -16,36 +16,36 @@ _NO_LETTER, _SCRIPT_FLAGS = tl.constexpr(c.NO_LETTER), tl.constexpr(c.SCRIPT_FLA
 
 
 @triton.jit
-def count_letters(bytes_ptr: tl.tensor, size: tl.tensor, letters_ptr: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
-    """The letters of scripts that are written with spaces, and of those without.
+def script_of(
+    data_ptr: tl.tensor,
+    begins_ptr: tl.tensor,
+    ends_ptr: tl.tensor,
+    texts: tl.tensor,
+    letters_ptr: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
+    """The script of several texts together."""
+    # Each sum holds two counts, which halves the reductions: ASCII or Han in its low 32 bits, and the others above.
+    in_spaced, in_unspaced = tl.zeros([BLOCK], tl.int64), tl.zeros([BLOCK], tl.int64)
+    text = 0
+    while text < texts:
+        begin = tl.load(begins_ptr + text)
+        size = (tl.load(ends_ptr + text) - begin - 1).to(tl.int32)
+        base = 0
+        while base < size:
+            code = code_point_at(peek_many(data_ptr + begin, base + tl.arange(0, BLOCK), size, 4), 0)
+            kind = tl.load(letters_ptr + code, mask=code >= 0, other=_NO_LETTER)
+            in_spaced += (kind == _ASCII).to(tl.int64) + ((kind == _OTHER).to(tl.int64) << 32)
+            in_unspaced += (kind == _HAN).to(tl.int64) + ((kind == _UNSPACED).to(tl.int64) << 32)
+            base += BLOCK
+        text += 1
 
-    Each result holds two counts, which halves the reductions: ASCII or Han in its low 32 bits, and the others above.
-    """
-    spaced, unspaced = tl.zeros([BLOCK], tl.int64), tl.zeros([BLOCK], tl.int64)
-    base = 0
-    while base < size:
-        code = code_point_at(peek_many(bytes_ptr, base + tl.arange(0, BLOCK), size, 4), 0)
-        script = tl.load(letters_ptr + code, mask=code >= 0, other=_NO_LETTER)
-        spaced += (script == _ASCII).to(tl.int64) + ((script == _OTHER).to(tl.int64) << 32)
-        unspaced += (script == _HAN).to(tl.int64) + ((script == _UNSPACED).to(tl.int64) << 32)
-        base += BLOCK
-    return tl.sum(spaced, 0), tl.sum(unspaced, 0)
-
-
-@triton.jit
-def script_of(spaced: tl.tensor, unspaced: tl.tensor) -> tl.tensor:
-    """From sums of what `count_letters` gives."""
+    spaced, unspaced = tl.sum(in_spaced, 0), tl.sum(in_unspaced, 0)
     in_ascii, other, not_han = spaced - (spaced >> 32 << 32), spaced >> 32, unspaced >> 32
     all_unspaced = unspaced - (not_han << 32) + not_han
     letters = in_ascii + other + all_unspaced
     script = tl.where((letters - in_ascii) * _NON_ASCII_SHARE > letters, _OTHER, _ASCII)
     return tl.where(all_unspaced * _UNSPACED_SHARE > letters, tl.where(not_han > 0, _UNSPACED, _HAN), script)
-
-
-@triton.jit
-def script_in(flags: tl.tensor) -> tl.tensor:
-    bits = (flags.to(tl.int32) >> (_SCRIPT_FLAGS + 1)) & 7
-    return bits - (bits >> 2)
 
 
 @triton.jit

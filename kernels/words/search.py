@@ -27,30 +27,31 @@ class SearchTables(NamedTuple):
     filters: Pointer
     """Lines of 256 bit masks, with a bit for each mark that a byte allows.
 
-    The first line is for a text's first byte, and the others are for the first bytes at the mark's own place.
+    The first half of the lines are for a text's first bytes, and the others for those at the mark's own place.
     """
     marks: Pointer
     mark_bytes: Pointer
     """Each mark's text and then its prefix."""
     mark_count: tl.int32
+    longest_mark: tl.int32
     needs_closing: tl.int32
 
 
 @functools.cache
 def search_tables(search: Any, device: torch.device) -> SearchTables:
     """From an `ops.words.search.Search`. Never freed, so that updates upload nothing and CUDA graphs stay valid."""
-    filters, marks, mark_bytes = np.zeros((1 + _FILTER_BYTES.value, 256), np.int64), [], b""
+    filters, marks, mark_bytes = np.zeros((2 * _FILTER_BYTES.value, 256), np.int64), [], b""
     for nth, mark in enumerate(search.marks):
         known = mark.text.removesuffix(bytes([c.ANY_LETTER]))
-        for line, wanted in zip(
-            filters, [mark.beginning, *(known[at:] for at in range(len(filters) - 1))], strict=True
-        ):
+        rests = (text[at:] for text in (mark.beginning, known) for at in range(_FILTER_BYTES.value))
+        for line, wanted in zip(filters, rests, strict=True):
             line[wanted[0] if wanted else slice(None)] |= 1 << nth
         marks += [mark.role, mark.at_start, len(mark_bytes), len(mark.text), len(mark.prefix)]
         mark_bytes += mark.text + mark.prefix
     numbers = torch.tensor([*filters.flatten().tolist(), *marks, *mark_bytes], dtype=torch.int64, device=device)
     tables = numbers.split([filters.size, len(marks), len(mark_bytes)])
-    return SearchTables._make([*tables, len(search.marks), search.needs_closing])
+    longest = max((len(mark.text) for mark in search.marks), default=0)
+    return SearchTables._make([*tables, len(search.marks), longest, search.needs_closing])
 
 
 @triton.jit
@@ -80,10 +81,22 @@ def _matches(
 
 
 @triton.jit
+def _allowed_marks(bytes_ptr: tl.tensor, at: tl.tensor, size: tl.tensor, lines_ptr: tl.tensor) -> tl.tensor:
+    """Past the end it reads the zero that follows the text."""
+    allowed = tl.load(lines_ptr + tl.load(bytes_ptr + tl.minimum(at, size)).to(tl.int32))
+    for step in tl.static_range(1, _FILTER_BYTES):
+        allowed &= tl.load(lines_ptr + 256 * step + tl.load(bytes_ptr + tl.minimum(at + step, size)).to(tl.int32))
+    return allowed
+
+
+@triton.jit
 def search_row(bytes_ptr: tl.tensor, size: tl.tensor, search: SearchTables, BLOCK: tl.constexpr) -> tl.tuple:
-    """Erase all but the answer. Returns the row's flags, and 1 if it has no answer. It ends with a barrier."""
+    """Erase all but the answer. Returns the row's flags, and where the answer begins.
+
+    It goes through the blocks from the last to the first, and skips those that lie inside a thought.
+    """
     tl.debug_barrier()
-    sought = tl.load(search.filters + tl.load(bytes_ptr).to(tl.int32))  # Even an empty text has room for a byte.
+    sought = _allowed_marks(bytes_ptr, size * 0, size, search.filters)
     opened = 0
     closed = 0
     flags = 0
@@ -91,12 +104,11 @@ def search_row(bytes_ptr: tl.tensor, size: tl.tensor, search: SearchTables, BLOC
     erasing = 0
     while sought != 0:
         to_erase = sought * 0
-        base = 0
-        while base < size:
+        base = size // BLOCK * BLOCK
+        while base >= 0:
             at = base + tl.arange(0, BLOCK)
-            candidates = tl.where(at < size, sought, 0)
-            for step in tl.static_range(_FILTER_BYTES):
-                candidates &= tl.load(search.filters + 256 * (1 + step) + peek(bytes_ptr, at + step, size))
+            candidates = _allowed_marks(bytes_ptr, at, size, search.filters + 256 * _FILTER_BYTES)
+            candidates &= tl.where(at < size, sought, 0)
             highest = tl.max(candidates, 0)
             nth = search.mark_count
             while highest != 0:
@@ -118,7 +130,8 @@ def search_row(bytes_ptr: tl.tensor, size: tl.tensor, search: SearchTables, BLOC
                         to_erase |= ((role == _ERASES) & (end > 0)).to(tl.int64) << nth
                     candidates -= (candidates >> nth) << nth
                     highest = tl.max(candidates, 0)
-            base += BLOCK
+            # The first block is never skipped, since it has the marks that count only at the start.
+            base = tl.where(base + search.longest_mark <= closed, tl.minimum(base - BLOCK, 0), base - BLOCK)
         sought = to_erase
         erasing += 1
 
@@ -130,5 +143,4 @@ def search_row(bytes_ptr: tl.tensor, size: tl.tensor, search: SearchTables, BLOC
         at = base + tl.arange(0, BLOCK)
         tl.store(bytes_ptr + at, ERASED_BYTE, mask=at < cut)
         base += BLOCK
-    tl.debug_barrier()
-    return flags | no_answer * _NO_ANSWER, no_answer
+    return flags | no_answer * _NO_ANSWER, cut

@@ -1,18 +1,20 @@
-"""Finding and hashing words. One program serves the texts that choose their word rule together."""
+"""Finding and hashing the words of both sides of a batch. One program serves one text, or a few references of a row."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.kernels.ngrams.hashing import word_term
-from tgmetrics_gpu.kernels.runtime.launch import kernel, launch_options
+from tgmetrics_gpu.kernels.packing.pack import Packed, list_row, new_packed
+from tgmetrics_gpu.kernels.runtime.launch import block_options, kernel, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 from tgmetrics_gpu.kernels.words.characters import CLASS_SHIFT, CODE_POINT, decode, larger, lower_sigmas, peek, rewrite
-from tgmetrics_gpu.kernels.words.scripts import count_letters, script_flag, script_in, script_of
+from tgmetrics_gpu.kernels.words.scripts import script_flag, script_of
 
 _CLASSES, _STARTS_WORD, _KEEP = tl.constexpr(c.CLASSES), tl.constexpr(c.STARTS_WORD), tl.constexpr(c.KEEP)
 _JOIN_LEFT, _JOIN_RIGHT = tl.constexpr(c.JOIN_LEFT), tl.constexpr(c.JOIN_RIGHT)
@@ -20,7 +22,9 @@ _CODE_POINTS, _ACTIONS = tl.constexpr(0x110000), tl.constexpr(3 * c.CLASSES**3)
 _TABLE, _STRIPS_LEFT = tl.constexpr(c.PLAN_TABLE), tl.constexpr(c.PLAN_STRIPS_LEFT)
 _FIRST_REWRITE, _STOP_REWRITE = tl.constexpr(c.PLAN_FIRST_REWRITE), tl.constexpr(c.PLAN_STOP_REWRITE)
 _FALLBACK, _PLAN_COLUMNS = tl.constexpr(c.PLAN_FALLBACK), tl.constexpr(c.PLAN_COLUMNS)
-_REWRITE_COLUMNS = tl.constexpr(c.REWRITE_COLUMNS)
+_REWRITE_COLUMNS, _EOS_WORD = tl.constexpr(c.REWRITE_COLUMNS), tl.constexpr(c.EOS_WORD)
+# Each program counts the letters of all its row's references, so only so many share those references among them.
+_PROGRAMS_FOR_A_SET = 8
 
 
 class RuleTables(NamedTuple):
@@ -34,25 +38,48 @@ class RuleTables(NamedTuple):
     lowercase: tl.int32
 
 
-class Choice(NamedTuple):
-    """Whose letters choose each text's rule. Make it with `choice_of`."""
+class Texts(NamedTuple):
+    """One side. `ops.words.split.Extents` describes `begins`, `ends` and `room`."""
 
-    counts_letters: tl.int32
+    data: Pointer
+    begins: Pointer
+    ends: Pointer
+    room: tl.int32
+    surrogates: tl.int32
+    strips: tl.int32
+    flags: Pointer
+    has_flags: tl.int32
+    ended: Pointer
+    has_ended: tl.int32
+    """An absent tensor has a stand-in that is not read, since a None in its place would need another binary."""
     together: tl.int32
-    follows: Pointer
-    follows_stride: tl.int64
-    texts_per_flag: tl.int32
-    """0 unless the flags at `follows` have made the choice."""
+    """So many consecutive texts are a set, whose letters choose their rule together."""
+    programs: tl.int32
+    """For each set."""
 
 
 class Buffers(NamedTuple):
-    """The steps from bytes to word ids. A text has the same offset in each. `spans` has two columns, or is None."""
+    """The steps from bytes to word ids, with the same offset for a text in each; and the rest of a `Split`."""
 
-    data: Pointer
     chars: Pointer
     actions: Pointer
     words: Pointer
     spans: Pointer
+    has_spans: tl.int32
+    starts: Pointer
+    lengths: Pointer
+    flags: Pointer
+
+
+class Side(NamedTuple):
+    texts: Texts
+    buffers: Buffers
+    out: Packed
+
+
+class Settings(NamedTuple):
+    by_script: tl.int32
+    keep_eos: tl.int32
 
 
 class Split(NamedTuple):
@@ -119,7 +146,7 @@ def _hash_words(
 
         after = count + tl.cumsum(closes.to(tl.int32), 0)
         tl.store(buffers.words + start + after - 1, sums, mask=closes)
-        if buffers.spans is not None:
+        if buffers.has_spans != 0:
             span_ptr = buffers.spans + 2 * start + 2 * (after - 1)
             tl.store(span_ptr, origin + begins, mask=closes)
             tl.store(span_ptr + 1, origin + at + 1, mask=closes)
@@ -131,24 +158,21 @@ def _hash_words(
 
 
 @triton.jit
-def find_words(
-    buffers: Buffers,
-    start: tl.tensor,
-    byte_count: tl.tensor,
-    surrogates: tl.tensor,
-    rule: RuleTables,
-    script: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> tl.tensor:
-    """Write the word ids of the text at `start`, and return their number."""
+def _find_words(
+    texts: Texts, text: tl.tensor, rule: RuleTables, script: tl.tensor, buffers: Buffers, BLOCK: tl.constexpr
+) -> tl.tuple:
+    """Write a text's word ids. Returns where they start, and their number."""
+    begin = tl.load(texts.begins + text)
+    byte_count = (tl.load(texts.ends + text) - begin - 1).to(tl.int32)
+    start = tl.where(texts.room > 0, text * texts.room, begin)
     count = 0
     plan = tl.where(byte_count > 0, script, -1)
     while plan >= 0:
         plan_ptr = rule.plans + plan * _PLAN_COLUMNS
-        table, strips_left = tl.load(plan_ptr + _TABLE), tl.load(plan_ptr + _STRIPS_LEFT)
+        table, strips_left = tl.load(plan_ptr + _TABLE), tl.load(plan_ptr + _STRIPS_LEFT) | texts.strips
         table_ptr, chars_ptr = rule.characters + table * _CODE_POINTS, buffers.chars
         first, stop, sigmas = decode(
-            buffers.data + start, byte_count, table_ptr, chars_ptr + start, surrogates, rule.lowercase, BLOCK
+            texts.data + begin, byte_count, table_ptr, chars_ptr + start, texts.surrogates, rule.lowercase, BLOCK
         )
         origin, size = start + first * strips_left, stop - first * strips_left
         if sigmas != 0:
@@ -160,63 +184,88 @@ def find_words(
         _write_actions(chars_ptr + origin, size, rule.actions + table * _ACTIONS, buffers.actions + origin, BLOCK)
         count = _hash_words(buffers, start, origin, size, BLOCK)
         plan = tl.where(count == 0, tl.load(plan_ptr + _FALLBACK), -1)
-    return count
+    return start, count
 
 
 @triton.jit
-def choose_script(choice: Choice, text: tl.tensor, spaced: tl.tensor, unspaced: tl.tensor) -> tl.tensor:
-    """The script of the flags that the text follows, if there are any, and else of the counted letters."""
-    script = script_of(spaced, unspaced)
-    if choice.texts_per_flag > 0:
-        script = script_in(tl.load(choice.follows + text // choice.texts_per_flag * choice.follows_stride))
-    return script
+def _split_texts(
+    side: Side,
+    program: tl.tensor,
+    choosing: Texts,
+    sets_per_choice: tl.tensor,
+    rule: RuleTables,
+    settings: Settings,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Each set of `choosing` decides the rule of so many of this side's sets."""
+    texts, buffers, out = side
+    own_set = (program // texts.programs).to(tl.int64)
+    script = 0
+    if settings.by_script != 0:
+        at = own_set // sets_per_choice * choosing.together
+        script = script_of(
+            choosing.data, choosing.begins + at, choosing.ends + at, choosing.together, rule.letters, BLOCK
+        )
+
+    text = own_set * texts.together + program % texts.programs
+    while text < (own_set + 1) * texts.together:
+        start, count = _find_words(texts, text, rule, script, buffers, BLOCK)
+        tl.store(buffers.chars + start - 1, 0, mask=start > 0)
+        tl.store(buffers.starts + text, start)
+        tl.store(buffers.lengths + text, count)
+        tl.store(buffers.flags + text, script_flag(script))
+
+        ended, flags = tl.minimum(count, 1), script_flag(script)  # A string has no EOS, and is taken to be finished.
+        if texts.has_ended != 0:
+            ended = tl.load(texts.ended + text).to(tl.int32)
+        if texts.has_flags != 0:
+            flags |= tl.load(texts.flags + text).to(tl.int32)
+        has_eos = settings.keep_eos * ended
+        tl.store(buffers.words + start + count, _EOS_WORD, mask=has_eos != 0)
+        list_row(out, text, start, count + has_eos, flags)
+        text += texts.programs
 
 
 @kernel
 def _words_kernel(
-    buffers: Buffers,
-    offsets_ptr: tl.tensor,
-    surrogates: tl.int32,
+    first: Side,
+    second: Side,
+    first_programs: tl.int32,
+    chooses_for_first: Texts,
+    rows_per_choice: tl.int32,
     rule: RuleTables,
-    choice: Choice,
-    lengths_ptr: tl.tensor,
-    flags_ptr: tl.tensor,
+    settings: Settings,
     BLOCK: tl.constexpr,
 ) -> None:
-    text = tl.program_id(0).to(tl.int64) * choice.together
-    stop, first_byte = text + choice.together, tl.load(offsets_ptr + text)
-    counted_bytes = (tl.load(offsets_ptr + stop) - first_byte).to(tl.int32) * choice.counts_letters
-    spaced, unspaced = count_letters(buffers.data + first_byte, counted_bytes, rule.letters, BLOCK)
-    script = choose_script(choice, text, spaced, unspaced)
-    while text < stop:
-        start = tl.load(offsets_ptr + text)
-        byte_count = (tl.load(offsets_ptr + text + 1) - start - 1).to(tl.int32)
-        tl.store(lengths_ptr + text, find_words(buffers, start, byte_count, surrogates, rule, script, BLOCK))
-        tl.store(flags_ptr + text, script_flag(script))
-        text += 1
+    if tl.program_id(0) < first_programs:
+        _split_texts(first, tl.program_id(0), chooses_for_first, rows_per_choice, rule, settings, BLOCK)
+    else:
+        _split_texts(second, tl.program_id(0) - first_programs, second.texts, 1, rule, settings, BLOCK)
 
 
-def choice_of(choice: Any, rule: Any, texts: int, stand_in: Tensor) -> Choice:
-    """From an `ops.words.split.Choice`. Any int64 `stand_in` replaces absent flags, so that one binary serves all."""
-    if not rule.letters.shape[0]:
-        return Choice(False, 1, stand_in, 0, 0)
-    if choice.follows is None:
-        return Choice(True, choice.together, stand_in, 0, 0)
-    return Choice(False, 1, choice.follows, choice.follows.stride(0), texts // choice.follows.shape[0])
+def _side_of(side: Any, with_chars: bool, pooled: bool, repeat: int) -> tuple[Side, int]:
+    """From an `ops.words.sides.Side`. Also returns its number of programs."""
+    text, count = side.text, math.prod(side.shape)
+    begins, ends, _, _, room = text.extents
+    together = 1 if pooled else math.prod(side.shape[1:])
+    programs = min(together, _PROGRAMS_FOR_A_SET)
+    flags, ended = ((ends, False) if each is None else (each, True) for each in (side.flags, side.ended))
+    texts = Texts(text.data, begins, ends, room, text.surrogates, side.strips, *flags, *ended, together, programs)
+
+    size = count * room if room else text.data.shape[0]
+    chars, actions, words = (new_buffer(ends, size, dtype=dtype) for dtype in (torch.int32, torch.uint8, torch.int64))
+    spans = new_buffer(ends, size, 2) if with_chars else words
+    buffers = Buffers(chars, actions, words, spans, with_chars, *(new_buffer(ends, count) for _ in range(3)))
+    return Side(texts, buffers, new_packed(words, side.shape, repeat)), count // together * programs
 
 
-def split(text: Any, rule: Any, choice: Any, with_chars: bool) -> tuple[Tensor | None, ...]:
-    """`split_words`, as `ops/words/split.py` defines it. Returns the fields of its `Split`."""
-    data, offsets, texts = text.data, text.offsets, text.offsets.shape[0] - 1
-    chars = (torch.zeros_like if with_chars else torch.empty_like)(data, dtype=torch.int32)
-    words, lengths, flags = (
-        torch.empty_like(data, dtype=torch.int64),
-        offsets.new_empty(texts),
-        offsets.new_empty(texts),
-    )
-    buffers = Buffers(data, chars, torch.empty_like(data), words, words.new_empty(len(data), 2) if with_chars else None)
-    choice = choice_of(choice, rule, texts, offsets)
-    _words_kernel[(texts // choice.together,)](
-        buffers, offsets, text.surrogates, rule, choice, lengths, flags, BLOCK=256, **launch_options(4, 128)
-    )
-    return offsets[:-1], words, lengths, flags, chars, buffers.spans
+def split(sides: Sequence[Any], rule: Any, options: Any, size: str) -> list[Side]:
+    """`split_sides`, as `ops/words/sides.py` defines it. A single side stands for the second too, with no program."""
+    repeats = (1, options.repeat)[-len(sides) :]
+    made = [_side_of(side, options.with_chars, options.pooled, repeats[at]) for at, side in enumerate(sides)]
+    out, programs = [side for side, _ in made], [count for _, count in made]
+    chooser = 0 if options.pooled else -1
+    choice = out[chooser].texts, sides[0].shape[0] // sides[chooser].shape[0]
+    settings, launch = Settings(rule.letters.shape[0] > 0, options.keep_eos), _words_kernel[(sum(programs),)]
+    launch(out[0], out[-1], programs[0], *choice, rule, settings, **block_options(size, 256, 512))
+    return out

@@ -12,6 +12,7 @@ import tgmetrics_gpu as tg
 from tests.cases import CASES, SUBWORDS, id_batch, subword_batch, text_batch
 from tests.helpers import plain
 from tgmetrics_gpu import MetricCollection, ops
+from tgmetrics_gpu.ops.words import from_ids
 from tgmetrics_gpu.text import texts
 
 
@@ -23,8 +24,9 @@ def calls(monkeypatch):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args: counts.update([name]) or real(*args))
 
-    for owner, name in ((ops, "pack_rows"), (ops, "decode_ids"), (ops, "split_words"), (texts, "from_strings")):
+    for owner, name in ((ops, "pack_rows"), (from_ids, "pack_rows"), (from_ids, "decode_ids"), (ops, "split_words")):
         count(owner, name)
+    count(texts, "from_strings")
     return counts
 
 

@@ -2,17 +2,19 @@ import itertools
 import random
 from typing import get_args
 
-import numpy as np
 import pytest
 import torch
 
 import tgmetrics_gpu as tg
 from tests.text import word_properties
-from tests.text.word_properties import RULES, found_words, random_text, reference_words
-from tgmetrics_gpu import ops
-from tgmetrics_gpu.ops.words.split import Choice, Text
+from tests.text.word_properties import RULES, found_words, reference_words
+from tgmetrics_gpu.ops.words.from_ids import Side
+from tgmetrics_gpu.ops.words.sides import SplitOptions
+from tgmetrics_gpu.ops.words.split import Text
 from tgmetrics_gpu.text import lexicon, rules, texts
-from tgmetrics_gpu.text.words import word_ids
+from tgmetrics_gpu.text.words import WordRule, word_ids
+
+WITH_CHARS = SplitOptions(with_chars=True)
 
 
 @pytest.mark.parametrize(
@@ -52,19 +54,10 @@ def test_ill_formed_bytes_decode_as_in_python(engine):
         torch.tensor([0, *(len(part) + 1 for part in parts)], device=engine.device).cumsum(0),
         False,
     )
-    split = ops.split_words(
-        engine.backend, text, rules.rule_tables(("none",), True, text.data.device, False), Choice(), True
-    )
+    side = Side(text.with_extents(len(data)), (len(parts),))
+    split = WordRule("none", True).apply([texts.TextBatch("", side, {})], engine.backend, WITH_CHARS)[0].split
     wanted = [word for part in parts for word in part.decode(errors="replace").lower().split()]
     assert split.decode(split.rows().slots()) == wanted
-
-
-@pytest.mark.parametrize("rule", [name for name in get_args(rules.RuleName) if not rules.RULES[name].splits_letters])
-def test_the_bound_that_sizes_kernels_holds(engine, rule):
-    rng = random.Random(1)
-    strings = [random_text(rng, 8) for _ in range(3000)]
-    bounds = texts.from_strings("preds", strings, (3000,), torch.device("meta")).limits[texts.WORD_STARTS]
-    assert (np.array(list(map(len, found_words(engine, strings, tokenize=rule)))) <= bounds).all()
 
 
 @pytest.mark.parametrize(
@@ -122,7 +115,7 @@ def test_a_lexicon_describes_each_new_word_once_and_is_bounded(engine):
     upper = lexicon.Lexicon(lambda words: asked.append(sorted(words)) or word_ids([word.upper() for word in words]), 5)
     for text in ["a b a", "b c a", "c a", "d e f a", "a f", "b", "a b c d e f", "f a"]:
         passage = texts.from_strings("preds", [text], (1,), torch.device(engine.device))
-        rows, split = tg.BLEUScore().scorer.reader.rule.apply(passage, engine.backend, with_chars=True)
+        ((rows, _, split),) = tg.BLEUScore().scorer.reader.rule.apply([passage], engine.backend, WITH_CHARS)
         (found,) = lexicon.look_up(engine.backend, [(upper, split)])
         assert found.values[rows.slots()].tolist() == word_ids(text.upper().split()).tolist()
         assert len(upper) <= 5

@@ -73,12 +73,12 @@ def found_words(engine, texts, **options):
     """Each text's words, after checking their ids and that the row's stated width holds."""
     reader = Reader({"backend": engine.backend, "tokenize": "13a", **options}, with_chars=True)
     batch = reader.read(texts, ["a"] * len(texts), {}, torch.device(engine.device))
-    rows, split = batch.words[0]
+    rows, _, split = batch.words_by(reader.rule, True)[0]
     flat = split.decode(rows.slots())
     assert rows.compact().tokens.tolist() == list(map(textbook.word_id, flat))
     assert rows.lengths.max() <= rows.width
     if engine.backend == "numba":  # Without the words' characters, it has a shorter way for ASCII.
-        assert reader.rule.apply(batch.text("preds"), "numba").rows.tolist() == rows.tolist()
+        assert reader.rule.apply([batch.text("preds")], "numba")[0].rows.tolist() == rows.tolist()
     words = iter(flat)
     return [[next(words) for _ in range(length)] for length in rows.lengths.tolist()]
 

@@ -30,14 +30,6 @@ class Spans(NamedTuple):
         return Rows(tokens, starts, lengths, int(self.lengths.max(initial=0)), self.lengths)
 
 
-def upload(arrays: Sequence[ndarray], device: torch.device) -> Iterator[Tensor]:
-    """int64 arrays as tensors on the device, in one copy."""
-    if device.type == "cpu":
-        return map(torch.from_numpy, arrays)
-    joined = torch.from_numpy(np.concatenate(arrays, None)).to(device)
-    return (part.view(array.shape) for part, array in zip(joined.split([a.size for a in arrays]), arrays, strict=True))
-
-
 class KeptText(NamedTuple):
     tokens: tuple[Tensor, Tensor]
     """The buffers of the predictions and of the references, on the CPU."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import declared
 from tgmetrics_gpu._warnings import ScoreError
-from tgmetrics_gpu.core.kept_text import KeptText, upload
+from tgmetrics_gpu.core.kept_text import KeptText
 from tgmetrics_gpu.core.scorer import Corpus, Scorer
 from tgmetrics_gpu.core.table import NgramTable, check_table
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, WordRule
@@ -22,8 +22,8 @@ from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
 from tgmetrics_gpu.ops.packing.record import compact_pairs
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
+from tgmetrics_gpu.ops.runtime import uploads
 from tgmetrics_gpu.ops.runtime.rows import Pairs
-from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.words import BY_SCRIPT_PREFIX, rows_by_rule
 
 
@@ -66,7 +66,7 @@ class NgramWeightScorer(Scorer[Reader], Corpus):
     def _weights(cls, repeats: Repeats, rows: int) -> KeyTable:
         """Only repeated n-grams get an entry. The default serves those that occur once, or not at all."""
         weights = cls.weights_of_counts(np.append(1, repeats.counts.cpu().numpy()), rows)
-        return KeyTable.of(repeats.keys, torch.from_numpy(weights[1:]).to(repeats.keys.device), int(weights[0]))
+        return KeyTable.of(repeats.keys, uploads.to_device(weights[1:], repeats.keys.device), int(weights[0]))
 
     @classmethod
     def _frozen_weights(cls, table: NgramTable) -> KeyTable:
@@ -96,8 +96,8 @@ class NgramWeightScorer(Scorer[Reader], Corpus):
 
     def rows_to_keep(self, batch: Batch) -> tuple[Tensor, Pairs]:
         """Words decoded from ids lie in buffers sized for the worst case. Compacting those takes one device sync."""
-        flags, pairs = self.reader.flagged_pairs(batch.with_loose_widths())
-        return flags, compact_pairs(self.backend, pairs, texts.read_back) if pairs.is_loose else pairs
+        flags, pairs = self.reader.flagged_pairs(batch := batch.with_loose_widths())
+        return flags, compact_pairs(self.backend, pairs, uploads.read_back) if batch.is_worst_case else pairs
 
     def score_kept(
         self, text: KeptText, tokens: Tensor, corpus: ndarray, rows: ndarray, flags: ndarray, sums: Tensor | None
@@ -108,7 +108,7 @@ class NgramWeightScorer(Scorer[Reader], Corpus):
         arrays = [*refs, documents]
         for group, (pred_spans, ref_spans) in zip(groups, padded, strict=True):
             arrays += [*pred_spans, *ref_spans, flags[group]]
-        uploaded = upload(arrays, tokens.device)
+        uploaded = iter(uploads.all_to_device(arrays, tokens.device))
 
         corpus_rows = refs.rows(tokens, [next(uploaded), next(uploaded)])
         repeats = ops.count_repeats(self.backend, corpus_rows, next(uploaded), self.n_gram, self.by_document)
@@ -121,5 +121,5 @@ class NgramWeightScorer(Scorer[Reader], Corpus):
             )
         if len(groups) == 1 or sums is not None:
             return results[0]
-        restore = torch.from_numpy(np.concatenate(groups).argsort()).to(tokens.device)
+        restore = uploads.to_device(np.concatenate(groups).argsort(), tokens.device)
         return tuple(torch.cat(parts)[restore] for parts in zip(*results, strict=True))

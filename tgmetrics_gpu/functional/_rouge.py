@@ -262,9 +262,8 @@ class RougeScorer(CountingScorer):
         separators = () if batch.unit == WORDS else self.separators
         if self.summary and callable(self.reader.rule.tokenize):
             rule, separators = sentences.per_sentence(self.reader.rule, self.sentence_split)
-            words = [rule.apply(batch.text(side), self.backend, keep_eos=self.reader.keep_eos) for side in batch.sides]
-            sides = [side.rows.repeat(repeat) for side, repeat in zip(words, repeats, strict=True)]
-            splits = [side.split for side in words]
+            words = batch.words_by(rule, True)
+            sides, splits = [side.rows for side in words], [side.split for side in words]
         if self.use_stemmer:
             sides = _with_values(sides, lexicon.look_up(self.backend, [(lexicon.stems(4), split) for split in splits]))
         if separators:

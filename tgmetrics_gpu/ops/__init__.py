@@ -23,15 +23,15 @@ from tgmetrics_gpu.ops.ngrams.match import match_ngrams, match_with_equality
 from tgmetrics_gpu.ops.ngrams.pools import match_all_pairs, match_others
 from tgmetrics_gpu.ops.ngrams.weighted import match_information, weighted_cosines
 from tgmetrics_gpu.ops.ngrams.within import repeated_ngrams
-from tgmetrics_gpu.ops.packing.pack import pack_rows
+from tgmetrics_gpu.ops.packing.pack import pack_rows, pack_sides
 from tgmetrics_gpu.ops.packing.record import compact_rows, mark_references, write_record
 from tgmetrics_gpu.ops.rowwise.flags import merge_flags
 from tgmetrics_gpu.ops.rowwise.rows import row_scores, row_statistics
 from tgmetrics_gpu.ops.rowwise.sums import add_up
 from tgmetrics_gpu.ops.words.classes import tag_ids, tag_words
-from tgmetrics_gpu.ops.words.decode import count_bytes, decode_ids, replace_invalid_bytes
-from tgmetrics_gpu.ops.words.from_ids import words_of_ids
+from tgmetrics_gpu.ops.words.from_ids import decode_sides
 from tgmetrics_gpu.ops.words.lexicon import look_up_words
 from tgmetrics_gpu.ops.words.punctuation import split_punctuation
 from tgmetrics_gpu.ops.words.sentences import drop_separators, number_sentences
+from tgmetrics_gpu.ops.words.sides import split_sides
 from tgmetrics_gpu.ops.words.split import split_words

@@ -12,7 +12,8 @@ import torch
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.kernels.constants import ORDINARY
 from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
-from tgmetrics_gpu.ops.runtime.rows import FlaggedRows
+from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.words.from_ids import pack_without_eos
 from tgmetrics_gpu.ops.words.search import Search
 from tgmetrics_gpu.text import texts
 from tgmetrics_gpu.text.tokenizers import Tokenizer
@@ -73,15 +74,14 @@ class HostDecoder:
             rows.append(row[ordinary.cumsum() <= length].tolist())
         return rows
 
-    def decode(
-        self, name: str, raw: RawRows, packed: FlaggedRows, literal: dict[int, str], search: Search, backend: str
-    ) -> texts.TextBatch:
-        """`packed` has the ordinary ids of `raw`, and those whose text is `literal`. Ids with no text are flagged."""
+    def decode(self, name: str, raw: RawRows, literal: dict[int, str], search: Search, backend: str) -> texts.TextBatch:
+        """`literal` has the text of ids that are not left to `decode`. Ids with no text are flagged."""
+        packed, ended = pack_without_eos(backend, raw)
         rows, strings = self._rows(raw, packed.rows.lengths.flatten().tolist(), list(literal), backend), []
         for row in rows:
             runs = [(text, list(run)) for text, run in itertools.groupby(row, literal.get)]
             strings.append("".join(self._decode(run) if text is None else text for text, run in runs))
         flag = raw.rule.unknown_flag
-        flags = packed.flags.new_tensor([flag and flag * any(map(self._is_unknown, row)) for row in rows])
+        flags = to_device(np.array([flag and flag * any(map(self._is_unknown, row)) for row in rows]), raw.device)
         text = texts.from_strings(name, strings, raw.shape, raw.device, search)
-        return text.with_flags(packed.flags | flags.view(raw.shape))
+        return text.decoded_from(packed.flags | flags.view(raw.shape), ended)

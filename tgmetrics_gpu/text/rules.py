@@ -118,8 +118,6 @@ class Rule(NamedTuple):
     strip_left: bool = False
     lowercase: bool = False
     """Whether its reference tool lowercases."""
-    splits_letters: bool = False
-    """Whether a word can begin between two ASCII letters."""
     deleted: str = ""
     """A class of characters without case that vanish before the rewrites, so that their neighbours meet."""
     spared: tuple[tuple[str, int], ...] = ()
@@ -161,8 +159,8 @@ RULES = {
     "13a": Rule(Kind.LETTER, _ASCII, _padded, tuple(Rewrite(find, put) for find, put in _MARKUP)),
     "intl": Rule(Kind.LETTER, {r"\p{N}": Kind.DIGIT, r"\p{P}": Kind.POINT, r"\p{S}": Kind.ALONE}, _unpadded),
     "zh": Rule(Kind.LETTER, {**_ASCII, _CHINESE: Kind.ALONE}, _unpadded, strip_left=True),
-    "char": Rule(Kind.ALONE, {}, splits_letters=True),
-    "char+space": Rule(Kind.ALONE, {}, _each_alone, strip_left=True, splits_letters=True),
+    "char": Rule(Kind.ALONE, {}),
+    "char+space": Rule(Kind.ALONE, {}, _each_alone, strip_left=True),
     "none": Rule(Kind.LETTER, {}),
     "rouge": Rule(Kind.GAP, {"a-zA-Z0-9": Kind.LETTER}, lowercase=True),
     "ptb": Rule(
@@ -188,7 +186,6 @@ RULES = {
             *(Rewrite(put.replace("|", ""), put, c.AT_WORD_START | c.AT_WORD_END) for put in _COMPOUNDS),
         ),
         lowercase=True,
-        splits_letters=True,
     ),
     "unicode": _UNICODE,
     "squad": _SQUAD,
@@ -298,10 +295,7 @@ def rule_tables(names: tuple[str, ...], lowercase: bool, device: torch.device, s
     `strip` drops leading white space even if a rule does not.
     """
     if strip:
-        tables = rule_tables(names, lowercase, device, False)
-        plans = tables.plans.clone()
-        plans[:, c.PLAN_STRIPS_LEFT] = 1
-        return tables._replace(plans=plans)
+        return rule_tables(names, lowercase, device, False).stripping()
     if device.type != "cpu":
         return copy_to(device, rule_tables(names, lowercase, _CPU, False))
     return compile_rules([RULES[name] for name in names], lowercase)

@@ -12,7 +12,6 @@ from tgmetrics_gpu.kernels.constants import ERASED_BYTE, ORDINARY
 from tgmetrics_gpu.ops.packing.pack import NO_PROMPT
 from tgmetrics_gpu.ops.runtime.rows import Rows, running_sums
 from tgmetrics_gpu.ops.words.decode import TokenBytes
-from tgmetrics_gpu.text.texts import size_bounds
 from tgmetrics_gpu.text.tokenizers import Tokenizer
 
 # The number of a row's bytes must fit in an int32.
@@ -104,23 +103,26 @@ def build_table(tokenizer: Tokenizer, tokens: dict[int, str], size: int) -> tupl
     data, places = np.frombuffer(bytearray().join(entries), np.uint8), np.r_[0, sizes.cumsum()].astype(np.int32)
     contents = data.tobytes() + places.tobytes()
     data[data == ERASED_BYTE] = 0xFE  # That is never part of UTF-8 either, so it gives the same U+FFFD.
-    tables = map(torch.from_numpy, (data, places, size_bounds(data, places).astype(np.int32, "C")))
+    # A character takes at most four bytes, so short entries need no counting. U+0130 is two characters in lower case.
+    long_entries = (entries[at] for at in np.flatnonzero(4 * sizes >= sizes.max()))
+    characters = max(len(entry.decode(errors="replace").lower()) for entry in long_entries)
+    tables = map(torch.from_numpy, (data, places))
     fallback_bytes = None if fallback is None else torch.from_numpy(fallback)
     cleanups = tokenizer.is_whisper, tokenizer.is_wav2vec2
-    return TokenBytes._make([*tables, fallback_bytes, size, int(sizes.max()), *cleanups]), contents
+    return TokenBytes._make([*tables, fallback_bytes, size, int(sizes.max()), characters, *cleanups]), contents
 
 
 def with_newlines(table: TokenBytes, ids: tuple[int, ...]) -> TokenBytes:
     """A table in which these ids stand for a newline, which is its last id."""
     if not ids:
         return table
-    entries = np.arange(len(table.costs)).reshape(2, -1)
+    entries = np.arange(2 * table.vocabulary).reshape(2, -1)
     entries[:, [id for id in ids if id < table.replacement]] = entries[:, -1:]
     places, index = table.places.long(), entries.flatten()
     chosen = Rows(table.data, places[:-1], places.diff(), 0).select(index).compact()
     fallback = None if table.fallback_bytes is None else table.fallback_bytes[entries[0]]
     places = running_sums(chosen.lengths).int()
-    return table._replace(data=chosen.tokens, places=places, costs=table.costs[index], fallback_bytes=fallback)
+    return table._replace(data=chosen.tokens, places=places, fallback_bytes=fallback)
 
 
 def sample_rows(token_status: np.ndarray, table: TokenBytes, prompt: tuple[int, int]) -> list[list[int]]:

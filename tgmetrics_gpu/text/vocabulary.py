@@ -15,10 +15,10 @@ from tgmetrics_gpu._warnings import BackendWarning, warn
 from tgmetrics_gpu.kernels.constants import ORDINARY, SKIPPED, SPECIAL_SIZE, UNKNOWN, UNKNOWN_SIZE
 from tgmetrics_gpu.ops.loss.label_bytes import TokenSizes
 from tgmetrics_gpu.ops.packing.pack import NO_PROMPT, PackRule, RawRows
-from tgmetrics_gpu.ops.runtime.backends import capturing
+from tgmetrics_gpu.ops.runtime.backends import capturing, resolve
 from tgmetrics_gpu.ops.runtime.probes import copy_to
-from tgmetrics_gpu.ops.runtime.rows import FlaggedRows
 from tgmetrics_gpu.ops.words.decode import TokenBytes
+from tgmetrics_gpu.ops.words.from_ids import decode_in_steps
 from tgmetrics_gpu.ops.words.search import NO_SEARCH, Search
 from tgmetrics_gpu.text import answers, texts
 from tgmetrics_gpu.text.host_decoder import HostDecoder
@@ -80,7 +80,7 @@ class Vocabulary:
         offsets = torch.from_numpy(np.cumsum([0, *map(len, rows)]))
         raw = RawRows(torch.from_numpy(np.concatenate(rows)), (len(rows),), max(map(len, rows)), offsets=offsets)
         raw = raw.with_rule(PackRule(prompt=self.prompt), self.token_status(_CPU))
-        decoded = self.decode({"": (raw, ops.pack_rows("torch", raw, 1))}, (), "torch")[""]
+        decoded = self.decode({"": raw}, (), "torch")[""]
         if decoded.strings() != list(map(tokenizer.decode, rows)):
             raise UnsupportedDecoderError("its `decode` differs from the bytes of its tokens")
         return status.tobytes() + contents
@@ -149,30 +149,32 @@ class Vocabulary:
 
     def decode(
         self,
-        sides: dict[str, tuple[RawRows, FlaggedRows]],
+        sides: dict[str, RawRows],
         newline_ids: tuple[int, ...],
         backend: str,
         run_search: bool = True,
+        worst_case: bool = False,
     ) -> dict[str, texts.TextBatch]:
-        """Each side has its raw ids, and their rows as packed with `token_status`. `newline_ids` become newlines.
+        """Each side's text, by name. `newline_ids` become newlines, and `worst_case` is as in `ops.decode_sides`.
 
         Without `run_search`, the search of each side's rule is left to the caller.
         """
-        searches = {name: raw.rule.search if run_search else NO_SEARCH for name, (raw, _) in sides.items()}
         if self._host is not None:
-            literal = {name: self._literal_texts(raw.rule.search, newline_ids) for name, (raw, _) in sides.items()}
-            return {
-                name: self._host.decode(name, *side, literal[name], searches[name], backend)
-                for name, side in sides.items()
-            }
-        first, _ = next(iter(sides.values()))
-        table = self.table(first.device, newline_ids)
+            decoded = {}
+            for name, raw in sides.items():
+                literal, search = self._literal_texts(raw.rule.search, newline_ids), raw.rule.search
+                decoded[name] = self._host.decode(name, raw, literal, search if run_search else NO_SEARCH, backend)
+            return decoded
+        raws = tuple(sides.values())
+        if not run_search:
+            raws = tuple(raw._replace(rule=raw.rule._replace(search=NO_SEARCH)) for raw in raws)
+        table = self.table(raws[0].device, newline_ids)
         assert table is not None
-        valid = {
-            name: (FlaggedRows(ops.replace_invalid_bytes(backend, rows, table), flags), searches[name])
-            for name, (_, (rows, flags)) in sides.items()
-        }
-        return texts.from_ids(valid, table, backend)
+        if resolve(backend, raws[0].device) == "triton":
+            found = ops.decode_sides(backend, raws, table, worst_case)
+        else:
+            found = decode_in_steps(backend, raws, table)
+        return {name: texts.TextBatch(name, side, {}) for name, side in zip(sides, found, strict=True)}
 
     def _literal_texts(self, search: Search, newline_ids: tuple[int, ...]) -> dict[int, str]:
         """The text of the ids that are not left to `decode`."""

@@ -8,17 +8,20 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
-from tgmetrics_gpu.kernels.constants import EOS_WORD, HAN_SCRIPT, MAX_WIDTH, SCORED, SCRIPT_FLAGS
-from tgmetrics_gpu.ops.runtime.rows import Rows, check_width, running_sums
+from tgmetrics_gpu.kernels.constants import MAX_WIDTH, SCORED, SCRIPT_FLAGS
+from tgmetrics_gpu.ops.runtime import uploads
+from tgmetrics_gpu.ops.runtime.backends import resolve
+from tgmetrics_gpu.ops.runtime.rows import check_width, running_sums
+from tgmetrics_gpu.ops.words.sides import SplitOptions, Words, choice_for, words_of
 from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, to_code_points, word_terms
 from tgmetrics_gpu.text.normalizer import SAMPLE_START, function_name
 from tgmetrics_gpu.text.rules import BY_SCRIPT, CHARACTER_RULES, RULES, RuleName, rule_tables
-from tgmetrics_gpu.text.texts import BYTES, WORD_STARTS, TextBatch
+from tgmetrics_gpu.text.texts import TextBatch
 
 _NAMES = get_args(RuleName)
 BY_SCRIPT_PREFIX = "auto-"
 """Begins the name of a default rule in a metric's settings."""
-_EACH_TEXT = Choice()
+_PLAINLY = SplitOptions()
 
 # A callable rule's name includes a hash of its words for this text. Changing it would rename saved state.
 _SAMPLE = (
@@ -52,11 +55,6 @@ def rows_by_rule(name: str, counts: Sequence[int]) -> dict[str, int]:
     for rule, count in zip(rules, [max(counts[SCORED] - sum(others), 0), *others], strict=True):
         rows[rule] += count
     return rows
-
-
-class Words(NamedTuple):
-    rows: Rows
-    split: Split
 
 
 class WordRule(NamedTuple):
@@ -114,54 +112,52 @@ class WordRule(NamedTuple):
         ids, points, spans = _encode_words([word for row in rows for word in row])
         sizes = torch.tensor(list(map(len, rows)), dtype=torch.int64, device="cpu")
         parts = sizes.cumsum(0) - sizes, ids, sizes - 1, torch.zeros_like(sizes), points, spans
-        return Split(*(part.to(texts.text.data.device) for part in parts))
+        return Split(*uploads.all_to_device([part.numpy() for part in parts], texts.text.device))
 
     def apply(
-        self,
-        texts: TextBatch,
-        backend: str,
-        with_chars: bool = False,
-        keep_eos: bool = False,
-        choice: Choice = _EACH_TEXT,
-        may_be_unspaced: bool = True,
-    ) -> Words:
-        """The words of the texts.
+        self, sides: Sequence[TextBatch], backend: str, options: SplitOptions = _PLAINLY, loose: bool = False
+    ) -> Sequence[Words]:
+        """The words of one side, or of predictions and references.
 
-        Args:
-            with_chars: Keep the words' characters, for stems and the like.
-            keep_eos: End rows with EOS_WORD.
-            choice: Whose letters choose each text's rule.
-            may_be_unspaced: False if no letter can be of a script without spaces, which allows narrower rows.
+        On a GPU, the rows' widths are read back, unless they may be `loose` and Triton finds the words.
         """
-        options = backend, with_chars, keep_eos, choice, may_be_unspaced
-        if callable(self.tokenize) or choice.follows is not None:
-            return self._apply(texts, *options)
-        if (key := (self, *options)) not in texts.cache:
-            texts.cache[key] = self._apply(texts, *options)
-        return texts.cache[key]
+        device = sides[0].text.device
+        if resolve(backend, device) != "triton" or callable(self.tokenize) or not sides[0].side.shape[0]:
+            last = self._split_one(sides[-1], backend, options, choice_for(sides[-1].side, options.pooled))
+            if len(sides) == 1:
+                return (last,)
+            choice = choice_for(sides[0].side, options.pooled, (sides[1].side, last) if self.by_script else None)
+            return self._split_one(sides[0], backend, options._replace(repeat=1), choice), last
 
-    def _apply(
-        self, texts: TextBatch, backend: str, with_chars: bool, keep_eos: bool, choice: Choice, may_be_unspaced: bool
-    ) -> Words:
-        limits = None
+        measured = (side if side.text.extents else side._replace(text=side.text.with_extents()) for _, side, _ in sides)
+        found = ops.split_sides(backend, tuple(measured), self.tables(device, False), options)
+        if loose and all(words.rows.width <= MAX_WIDTH for words in found):
+            return found
+        lengths = uploads.read_back(torch.cat([words.rows.lengths.flatten() for words in found]))
+        parts = zip(sides, found, lengths.split([words.rows.lengths.numel() for words in found]), strict=True)
+        return [self._tightened(side.name, words, own.view_as(words.flags).numpy()) for side, words, own in parts]
+
+    def _tightened(self, name: str, words: Words, lengths: np.ndarray) -> Words:
+        rows = words.rows._replace(width=self._width(name, lengths), bounds=lengths, usual_width=None)
+        return words._replace(rows=rows)
+
+    def _width(self, name: str, lengths: np.ndarray) -> int:
+        width = lengths.item(lengths.argmax()) if lengths.size else 0  # For a few rows, much quicker than `max`.
+        check_width(name, width, "characters" if self.tokenize in CHARACTER_RULES else "words")
+        return width
+
+    def _split_one(self, texts: TextBatch, backend: str, options: SplitOptions, choice: Choice) -> Words:
+        """A side that chooses its own rule keeps its words, for other metrics with the same references."""
+        is_kept, key = isinstance(self.tokenize, str) and choice.follows is None, (self, backend, options, choice)
+        if is_kept and key in texts.cache:
+            return texts.cache[key]
         if isinstance(self.tokenize, str):
-            split = ops.split_words(
-                backend, texts.text, self.tables(texts.text.device, texts.strips), choice, with_chars
-            )
-            if texts.limits is not None:
-                rules = self.rules if may_be_unspaced else self.rules[:HAN_SCRIPT]
-                limits = texts.limits[BYTES if any(RULES[name].splits_letters for name in rules) else WORD_STARTS]
+            tables = self.tables(texts.text.device, texts.side.strips)
+            split = ops.split_words(backend, texts.text, tables, choice, options.with_chars)
         else:
             split = self._split_on_host(texts)
-        if limits is None or limits.max(initial=0) >= MAX_WIDTH:
-            limits = split.lengths.cpu().numpy()
-
-        lengths = split.lengths
-        if keep_eos:
-            split.words.index_fill_(0, split.starts + lengths, EOS_WORD)
-            # A string has no EOS, and is taken to be finished.
-            lengths, limits = lengths + (lengths > 0 if texts.ended is None else texts.ended.flatten()), limits + 1
-        width = limits.item(limits.argmax()) if limits.size else 0  # For a few rows, much quicker than `max`.
-        check_width(texts.name, width, "characters" if self.tokenize in CHARACTER_RULES else "words")
-        bounds = limits.reshape(texts.shape) if limits.ndim else None
-        return Words(Rows(split.words, texts.shaped(split.starts), texts.shaped(lengths), width, bounds), split)
+        words = words_of(texts.side, split, options.keep_eos, options.repeat, 0)
+        words = self._tightened(texts.name, words, uploads.read_back(words.rows.lengths).numpy())
+        if is_kept:
+            texts.cache[key] = words
+        return words

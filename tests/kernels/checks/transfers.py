@@ -1,6 +1,7 @@
 """Meta tensors refuse every read-back. This catches the copies in the other direction, which they allow."""
 
 import contextlib
+import sys
 from unittest import mock
 
 import torch
@@ -8,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tgmetrics_gpu.text import texts
+from tgmetrics_gpu.ops.runtime import uploads
 
 
 def _tensors(*values):
@@ -48,15 +49,16 @@ def operations_without_transfers(step):
 @contextlib.contextmanager
 def read_backs():
     """Stands in for the one read-back that words are allowed, and lists its uses. No word is ever new."""
-    real, uses = texts.read_back, []
+    real, uses = uploads.read_back, []
 
     def read_back(counts):
         if not counts.is_meta:
             return real(counts)
         uses.append(counts.shape)
-        # For each side: its bytes in all, and the most bytes, word starts and unspaced letters of a text.
-        answer = [[50_000, 60, 20, 5]] * len(counts) if counts.ndim == 2 else [0] * len(counts)
-        return torch.tensor(answer, device="cpu")
+        if sys._getframe(1).f_globals["__name__"].endswith("lexicon"):
+            return torch.zeros(counts.shape, dtype=torch.int64, device="cpu")
+        # Sizes, or their running sums.
+        return 20 + torch.arange(counts.numel(), device="cpu").view(counts.shape)
 
-    with mock.patch.object(texts, "read_back", read_back):
+    with mock.patch.object(uploads, "read_back", read_back):
         yield uses

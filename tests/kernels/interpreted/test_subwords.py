@@ -13,7 +13,8 @@ from tests.made_up import FAMILIES
 from tests.ops.rowwise.checks import check_every_option
 from tests.text import word_properties
 from tests.text.word_properties import small_tokenizer
-from tgmetrics_gpu.text import texts
+from tgmetrics_gpu.ops.runtime import uploads
+from tgmetrics_gpu.ops.words import from_ids
 
 ROWS = 4
 
@@ -40,7 +41,7 @@ def check_three_calls(make, ids, by_row, monkeypatch, whole):
         torch.testing.assert_close(found.double(), torch.as_tensor(wanted, dtype=torch.float64), rtol=0, atol=1e-6)
 
     updated, called, stepped = make(), make(), make()
-    monkeypatch.delattr(texts, "read_back")  # These calls must not wait.
+    monkeypatch.delattr(uploads, "read_back")  # These calls must not wait.
     updated.update(*ids)
     check(called(*ids), whole)
     check(stepped(*ids, reduction="none"), by_row)
@@ -122,6 +123,6 @@ def test_other_metrics_on_shared_references_have_the_twins_sums(engine, monkeypa
     ours, twin = (make(backend=backend, **SUBWORDS, **own) for backend in ("triton", "torch"))
     batch = {"num_return_sequences": 2, "sample_mask": torch.tensor([1, 1, 1, 0])}
     wanted = plain(twin(preds, refs, **batch))
-    monkeypatch.delattr(texts, "from_ids")  # No size is read back.
+    monkeypatch.delattr(from_ids, "_read_sizes")  # No size is read back.
     assert plain(ours(preds, refs, **batch)) == wanted
     assert ours._state.sums.equal(twin._state.sums)

@@ -9,8 +9,10 @@ import torch
 from tests.ops.random_rows import make_rows, rows_of
 from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels import constants as c
-from tgmetrics_gpu.ops.runtime.rows import Rows, running_sums
+from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
+from tgmetrics_gpu.ops.runtime.rows import running_sums
 from tgmetrics_gpu.ops.words.decode import TokenBytes
+from tgmetrics_gpu.ops.words.from_ids import decode_in_steps
 from tgmetrics_gpu.ops.words.search import Mark, search_of
 
 # Few, so that marks repeat, nest and overlap. Among them are the neighbours of letters, and what is special in `re`.
@@ -47,12 +49,15 @@ def _compare(engine, texts, search):
         return torch.tensor(values, dtype=dtype, device=engine.device)
 
     entries = tensor([*range(256)] * 2, torch.uint8), tensor(range(513), torch.int32)
-    table = TokenBytes(*entries, tensor([[1, 1, 0]] * 512, torch.int32), None, 0, 1)
+    table, status = TokenBytes(*entries, None, 0, 1, 1), tensor([c.ORDINARY] * 256, torch.uint8)
     lengths = tensor(list(map(len, texts)))
-    rows = Rows(tensor(list(b"".join(texts))), running_sums(lengths)[:-1], lengths, max(map(len, texts)))
-    offsets = running_sums(lengths + 1)
-    data, flags = ops.decode_ids(engine.backend, rows, table, offsets, int(offsets[-1]), search, lengths * 0)
-    found = [bytes(part.tolist()) for part in data.split((lengths + 1).tolist())]
+    raw = RawRows(tensor(list(b"".join(texts))), (len(texts),), max(map(len, texts)), offsets=running_sums(lengths))
+    sides = (raw.with_rule(PackRule(search=search), status),)
+    if engine.backend == "triton":
+        ((text, _, flags, *_),) = ops.decode_sides("triton", sides, table, False)
+    else:
+        ((text, _, flags, *_),) = decode_in_steps(engine.backend, sides, table)
+    found = [bytes(part.tolist()) for part in text.data.split((lengths + 1).tolist())]
     for text, own, own_flags in zip(texts, found, flags.tolist(), strict=True):
         wanted, wanted_flags = textbook_search(text, search)
         assert (own, own_flags) == (wanted + b"\0", wanted_flags), (text, search.marks)
@@ -79,8 +84,14 @@ def check_search(engine, seed, count):
 def check_search_across_blocks(engine):
     """A mark that erases must not spoil a later one that overlaps it, nor the prefix that a later one needs."""
     search = search_of((Mark(c.ERASES, b"<ab"), Mark(c.OPENS, b"bb"), Mark(c.CLOSES, b"[", prefix=b"<a")), False)
-    texts = [b"." * before + b"<abb." for before in (253, 254, 255)]
+    texts = [b"." * before + b"<abb." for before in (253, 254, 255, 1021, 1022, 1023)]
     _compare(engine, [*texts, b"<ab" + b"." * 260 + b"[a<ab"], search)
+    # The blocks inside a thought are skipped, but not a mark that begins in one and ends after the thought.
+    marks = Mark(c.CLOSES, b"[b"), Mark(c.OPENS, b"aaa[bb"), Mark(c.ERASES, b"<<[ba"), Mark(c.BEGINS_PROMPT, b"b", True)
+    ends = b"aaa[bb.", b"<<[ba.", b"...[b."
+    _compare(
+        engine, [b"b" + b"." * (3071 - before) + end for end in ends for before in (0, 2)], search_of(marks, False)
+    )
 
 
 def check_separators(engine, width, repeat):

@@ -51,7 +51,7 @@ class EncoderReader(Reader):
         else:
             text = batch.text(name)
             given = [string.lower() for string in text.strings()] if self.rule.lowercase else text.strings()
-            rows, flags = encoder.encode(given, text.shape, batch.device), text.flags
+            rows, flags = encoder.encode(given, text.side.shape, batch.device), text.side.flags
         found = (rows.lengths > encoder.max_tokens) * (1 << TRUNCATED)
         truncated = encoder.truncate(rows, name, are_bare_ids)
         # The language is judged by the references, since an untrained model may write in any script.

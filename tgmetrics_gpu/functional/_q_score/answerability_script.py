@@ -7,10 +7,11 @@ from tgmetrics_gpu import ops
 from tgmetrics_gpu.ops.ngrams.match import key_in
 from tgmetrics_gpu.ops.rowwise import fixed
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
+from tgmetrics_gpu.ops.words.sides import Words
 from tgmetrics_gpu.text import lexicon, texts
 from tgmetrics_gpu.text import word_classes as wc
 from tgmetrics_gpu.text.word_classes import Trait, has
-from tgmetrics_gpu.text.words import WordRule, Words
+from tgmetrics_gpu.text.words import WordRule
 
 
 def coco_bleu(matches: Tensor, ngrams: Tensor, length: Tensor, ref_length: Tensor) -> Tensor:
@@ -22,7 +23,7 @@ def coco_bleu(matches: Tensor, ngrams: Tensor, length: Tensor, ref_length: Tenso
 
 def _released_classes(words: Words, backend: str) -> list[tuple[Rows, Tensor]]:
     """For each class: its PTB tokens in each text, and whether it had a word before that tokenization."""
-    rows, split = words
+    rows, _, split = words
     positions = rows.slots()
     flat, row = rows.tokens[positions], torch.repeat_interleave(rows.lengths.flatten())
     traits = lexicon.look_up(backend, [(wc.TRAITS, split)])[0].values[positions]
@@ -40,7 +41,7 @@ def _released_classes(words: Words, backend: str) -> list[tuple[Rows, Tensor]]:
 
     distinct, inverse = flat.unique(return_inverse=True)
     strings = split.decode(torch.empty_like(distinct).scatter_(0, inverse, positions))
-    ptb, _ = WordRule("ptb", True).apply(texts.from_strings("", strings, (len(strings),), flat.device), backend)
+    ptb = WordRule("ptb", True).apply([texts.from_strings("", strings, (len(strings),), flat.device)], backend)[0].rows
     classes = []
     for count in copies:
         chosen = torch.repeat_interleave(count.long())
@@ -52,18 +53,18 @@ def _released_classes(words: Words, backend: str) -> list[tuple[Rows, Tensor]]:
     return classes
 
 
-def released_parts(preds: Words, refs: Words, group: int, backend: str) -> Tensor:
+def released_parts(preds: Words, refs: Words, backend: str) -> Tensor:
     """The authors' script gives a class one score, which stands here for both its precision and its recall."""
     scores = []
     for (pred, pred_had), (ref, ref_had) in zip(
         *(_released_classes(side, backend) for side in (preds, refs)), strict=True
     ):
-        pairs = Pairs(pred, ref.repeat(group))
+        pairs = Pairs(pred, ref)
         matches = ops.match_ngrams(backend, pairs, 1, 1, True)
         length, ref_length = pred.lengths[:, None, None], pairs.refs.lengths[..., None]
         forward = coco_bleu(matches, length, length, ref_length)
         backward = coco_bleu(matches, ref_length, ref_length, length)
-        both_empty = ~pred_had[:, None] & ~ref_had.repeat_interleave(group, 0)
+        both_empty = ~pred_had[:, None] & ~ref_had
         scores.append(fixed.ratio(2 * forward * backward, forward + backward).masked_fill_(both_empty[..., None], 1))
-    present = (preds.rows.lengths[:, None] > 0) & (refs.rows.lengths.repeat_interleave(group, 0) > 0)
+    present = (preds.rows.lengths[:, None] > 0) & (refs.rows.lengths > 0)
     return (torch.stack(scores, 3) * present[..., None, None]).expand(-1, -1, 2, -1)

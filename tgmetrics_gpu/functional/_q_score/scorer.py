@@ -331,7 +331,7 @@ class QScorer(Scorer[_QReader]):
             if isinstance(self.base, BleuScorer):
                 length, nearest, matches, ngrams = statistics.split([1, 1, self.base.n_gram, self.base.n_gram], 1)
                 base_scores = coco_bleu(matches, ngrams, length, nearest)[:, 0]
-            classes = released_parts(*batch.words, batch.selection.group, self.backend)  # type: ignore[call-arg,arg-type]
+            classes = released_parts(*batch.words_by(batch.rule, True), self.backend)  # type: ignore[call-arg,arg-type]
             return Parts(flags, base_scores, classes, torch.zeros_like(row))
         counts = self._counts(batch, statistics)
         pair = row[:, None], counts, torch.arange(counts.references, device=row.device)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,15 @@ from torch import Tensor
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
-from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Rows, last_where, running_sums, zeros
+from tgmetrics_gpu.ops.runtime.rows import (
+    PROGRAM_SIZES,
+    FlaggedRows,
+    Rows,
+    last_where,
+    program_size,
+    running_sums,
+    zeros,
+)
 from tgmetrics_gpu.ops.words.search import NO_SEARCH, PROBE_SEARCHES, Search
 
 NO_PROMPT = (-1, -1)
@@ -132,14 +141,17 @@ def _empty(raw: RawRows, repeat: int) -> FlaggedRows | None:
     return raw._replace(width=0).packed(zeros(raw.device, 0), nothing, nothing, flags).repeat(repeat)
 
 
-def _block(width: int) -> int:
-    return 64 if width <= 128 else 512
+def size_for(sides: Sequence[RawRows]) -> str:
+    """The `program_size` for packing or decoding these sides."""
+    return program_size(sum(math.prod(raw.shape) for raw in sides), sum(raw.width for raw in sides) // len(sides))
 
 
-def _triton(raw: RawRows, repeat: int) -> FlaggedRows:
-    out = launcher("packing.pack.pack")(raw, repeat, _block(raw.width))
-    bounds = None if raw.bounds is None else raw.bounds.repeat(repeat, 0)
-    return FlaggedRows(Rows(out.tokens, out.starts, out.lengths, raw.width, bounds), out.flags)
+def _triton(sides: Sequence[RawRows], repeat: int) -> tuple[FlaggedRows, ...]:
+    packed = []
+    for raw, out in zip(sides, launcher("packing.pack.pack")(sides, repeat, size_for(sides)), strict=True):
+        bounds = raw.bounds if raw.bounds is None or out.copies.repeat == 1 else raw.bounds.repeat(repeat, 0)
+        packed.append(FlaggedRows(Rows(out.tokens, out.starts, out.lengths, raw.width, bounds), out.flags))
+    return tuple(packed)
 
 
 def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarray, variant: bool) -> RawRows:
@@ -171,11 +183,20 @@ def probe_rows(key: tuple, shape: tuple[int, ...], width: int, choices: np.ndarr
     return raw
 
 
+PROBE_WIDTHS = {"narrow": 30, "wide": 1100}
+_PROBE_IDS = np.r_[1, 3:60, probes.VOCABULARY[5:]]
+
+
 def _probe(key: tuple) -> probes.Cases:
-    block, dtypes = key
-    width, choices = 128 if block == 64 else 1100, np.r_[1, 3:60, probes.VOCABULARY[5:]]
+    size, dtypes = key
     cases = ((3, 2), False), ((3, 2), True), ((4,), True)
-    return [(probe_rows(dtypes, shape, width, choices, variant), 1 + variant) for shape, variant in cases]
+    return [(probe_rows(dtypes, shape, PROBE_WIDTHS[size], _PROBE_IDS, on), 1 + on) for shape, on in cases]
+
+
+def probe_sides(size: str, dtypes: Sequence[tuple], choices: np.ndarray, variant: bool) -> tuple[RawRows, ...]:
+    """`[4]` predictions and `[2, 2]` references, or only those. Their rules are each other's variant."""
+    shapes, width = ((4,), (2, 2))[-len(dtypes) :], PROBE_WIDTHS[size]
+    return tuple(probe_rows(key, shapes[at], width, choices, variant != at) for at, key in enumerate(dtypes))
 
 
 PLAIN_IDS = (torch.int64, None, None, None, None)
@@ -186,10 +207,11 @@ TOKENIZER_IDS = (torch.int64, None, None, None, torch.uint8)
 
 @primitive(
     empty=_empty,
-    triton=_triton,
-    key=lambda raw, repeat: (_block(raw.width), raw.key),
+    triton=lambda raw, repeat: _triton([raw], repeat)[0],
+    key=lambda raw, repeat: (size_for([raw]), raw.key),
+    sizes=PROGRAM_SIZES,
     probe=_probe,
-    sample_keys=[(block, key) for block in (64, 512) for key in (PLAIN_IDS, MASKED_IDS, RAGGED_IDS, TOKENIZER_IDS)],
+    sample_keys=[("narrow", PLAIN_IDS), ("wide", TOKENIZER_IDS)],
 )
 def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     """Each row's kept tokens and its flags, `repeat` times. A `skip` outside its row or a negative mask is flagged."""
@@ -249,3 +271,15 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     if raw.mask is not None and raw.mask.dtype.is_signed:
         flags |= (per_row(raw.mask.flatten() < 0) > 0) * (1 << c.BAD_MASKS)
     return raw.packed(tokens[:-1], offsets[:-1], per_row(keep), flags).repeat(repeat)
+
+
+@primitive(
+    triton=_triton,
+    key=lambda sides, repeat: (size_for(sides), tuple(raw.key for raw in sides)),
+    sizes=PROGRAM_SIZES,
+    probe=lambda key: [(probe_sides(*key, _PROBE_IDS, on), 1 + on) for on in (False, True)],
+    sample_keys=[(size, keys) for size in PROGRAM_SIZES for keys in ((PLAIN_IDS,) * 2, (MASKED_IDS, RAGGED_IDS))],
+)
+def pack_sides(sides: tuple[RawRows, RawRows], repeat: int) -> tuple[FlaggedRows, FlaggedRows]:
+    """`pack_rows` of predictions and of references, which alone are repeated, in one launch. Both must have ids."""
+    return pack_rows.twin(sides[0], 1), pack_rows.twin(sides[1], repeat)

@@ -18,6 +18,14 @@ def check_width(name: str, width: int, unit: str) -> None:
         raise ValueError(f"`{name}` has a row of {width:,} {unit}, and the limit is {MAX_WIDTH:,}.")
 
 
+PROGRAM_SIZES = ("narrow", "wide")
+
+
+def program_size(rows: int, tokens: int) -> str:
+    """For kernels in which one program goes through a row. Many warps pay for long rows, unless rows fill the GPU."""
+    return "wide" if tokens > 32 and 2 * tokens > rows else "narrow"
+
+
 def zeros(device: torch.device, *shape: int) -> Tensor:
     return torch.zeros(shape, dtype=torch.int64, device=device)
 

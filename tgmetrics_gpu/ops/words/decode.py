@@ -1,6 +1,7 @@
 """From rows of token ids to their UTF-8 bytes.
 
 The rows are as `pack_rows` gives them: in order, sharing no tokens, and with ids that the table has.
+These are the steps of `from_ids.py`, which Triton takes in one kernel.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import ERASED_BYTE, NO_ANSWER
 from tgmetrics_gpu.ops.runtime import probes
-from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.runtime.dispatch import primitive
 from tgmetrics_gpu.ops.runtime.rows import Rows, last_where, locate, running_sums, zeros
 from tgmetrics_gpu.ops.words.search import PROBE_SEARCHES, Search, search_texts
 from tgmetrics_gpu.ops.words.split import PROBE_BYTES, read_utf8
@@ -23,14 +24,14 @@ class TokenBytes(NamedTuple):
     data: Tensor
     places: Tensor
     """Entry `e` is `data[places[e] : places[e + 1]]`. int32."""
-    costs: Tensor
-    """int32 `[2 * V, 3]`, for `count_bytes` to add up: the columns of `text.texts.size_bounds`."""
     fallback_bytes: Tensor | None
     """In a vocabulary with byte fallback: each id's byte, or -1. int32."""
     replacement: int
     """The id of U+FFFD."""
     longest: int
     """The size of the longest entry."""
+    most_characters: int
+    """No entry adds more characters to a text, even in lower case."""
     erases_timestamps: bool = False
     """Whether text such as `<|1.50|>` is erased, as Whisper's is. Each of its bytes becomes ERASED_BYTE."""
     strips: bool = False
@@ -38,7 +39,7 @@ class TokenBytes(NamedTuple):
 
     @property
     def vocabulary(self) -> int:
-        return self.costs.shape[0] // 2
+        return self.places.shape[0] // 2
 
 
 def probe_table(byte_fallback: bool) -> TokenBytes:
@@ -49,8 +50,7 @@ def probe_table(byte_fallback: bool) -> TokenBytes:
     entries = later + [entry.lstrip(b" ") for entry in later]
     sizes, data = torch.tensor(list(map(len, entries))), torch.tensor(list(b"".join(entries)), dtype=torch.uint8)
     fallback = torch.tensor([*[-1] * 20, *singles, *[-1] * 11], dtype=torch.int32) if byte_fallback else None
-    costs = torch.stack([sizes, sizes // 2, sizes % 3], 1).int()
-    return TokenBytes(data, running_sums(sizes).int(), costs, fallback, 39, 20, True)
+    return TokenBytes(data, running_sums(sizes).int(), fallback, 39, 20, 20, True)
 
 
 def _probe(_: None) -> probes.Cases:
@@ -63,7 +63,6 @@ def _probe(_: None) -> probes.Cases:
 
 @primitive(
     empty=lambda rows, table: rows if table.fallback_bytes is None or not len(rows.tokens) else None,
-    triton=launcher("words.decode.replace_invalid_bytes"),
     probe=_probe,
 )
 def replace_invalid_bytes(rows: Rows, table: TokenBytes) -> Rows:
@@ -88,14 +87,13 @@ def _entries(rows: Rows, table: TokenBytes) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @primitive(
-    empty=lambda rows, _: None if len(rows.tokens) else zeros(rows.device, rows.lengths.numel(), 3),
-    triton=launcher("words.decode.count_bytes"),
+    empty=lambda rows, _: None if len(rows.tokens) else zeros(rows.device, rows.lengths.numel()),
     probe=_probe,
 )
 def count_bytes(rows: Rows, table: TokenBytes) -> Tensor:
-    """`[rows, 3]`: the sums of each row's costs."""
+    """Each row's bytes."""
     row, entry, live = _entries(rows, table)
-    return row.new_zeros(rows.lengths.numel(), 3).index_add_(0, row, table.costs[entry].long() * live.unsqueeze(1))
+    return row.new_zeros(rows.lengths.numel()).index_add_(0, row, table.places.diff()[entry].long() * live)
 
 
 def _erase_timestamps(data: Tensor) -> Tensor:
@@ -111,7 +109,7 @@ def _erase_timestamps(data: Tensor) -> Tensor:
 
 def _decode_probe(key: None) -> probes.Cases:
     ((rows, table),) = _probe(key)
-    offsets, flags = running_sums(count_bytes.twin(rows, table)[:, 0] + 1), torch.tensor([[1, 0], [4, 8]])
+    offsets, flags = running_sums(count_bytes.twin(rows, table) + 1), torch.tensor([[1, 0], [4, 8]])
     return [(rows, table, offsets, int(offsets[-1]), search, flags) for search in PROBE_SEARCHES]
 
 
@@ -121,7 +119,7 @@ def _no_bytes(
     return None if len(rows.tokens) else (table.data.new_zeros(total), flags | search.needs_closing << NO_ANSWER)
 
 
-@primitive(empty=_no_bytes, triton=launcher("words.decode.decode_ids"), probe=_decode_probe)
+@primitive(empty=_no_bytes, probe=_decode_probe)
 def decode_ids(
     rows: Rows, table: TokenBytes, offsets: Tensor, total: int, search: Search, flags: Tensor
 ) -> tuple[Tensor, Tensor]:

@@ -22,8 +22,10 @@ from torch import Tensor
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.ngrams.match import mix
 from tgmetrics_gpu.ops.runtime import probes
-from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.runtime.dispatch import primitive
 from tgmetrics_gpu.ops.runtime.rows import Rows, last_where, running_sums, zeros
+
+_BYTES_PER_TOKEN = 4
 
 
 def to_string(code_points: np.ndarray) -> str:
@@ -34,6 +36,22 @@ def to_code_points(text: str) -> np.ndarray:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").astype(np.int64)
 
 
+class Extents(NamedTuple):
+    """What the kernels that find words need to know of texts on a GPU."""
+
+    begins: Tensor
+    """Where each text's answer begins. Only erased bytes come before it."""
+    ends: Tensor
+    """The position after the zero that ends each text."""
+    longest: int
+    """No text has more characters."""
+    tokens: int
+    """About how many tokens the longest has."""
+    room: int = 0
+    """If not 0, there are gaps after the texts, which only `split_sides` can skip, and each text's words get so many
+    positions."""
+
+
 class Text(NamedTuple):
     """Texts end to end in UTF-8, each followed by a zero byte: text `i` is `data[offsets[i] : offsets[i + 1] - 1]`."""
 
@@ -41,6 +59,20 @@ class Text(NamedTuple):
     offsets: Tensor
     surrogates: bool
     """Whether encoded surrogates are characters, as in a Python string, or ill-formed."""
+    extents: Extents | None = None
+
+    def with_extents(self, longest: int | None = None) -> "Text":
+        """For texts without gaps, of at most `longest` bytes. If that is not given, they must be on the CPU."""
+        longest = int(self.offsets.diff().max()) - 1 if longest is None else longest
+        extents = Extents(self.offsets[:-1], self.offsets[1:], longest, longest // _BYTES_PER_TOKEN + 1)
+        return Text(self.data, self.offsets, self.surrogates, extents)
+
+    def without_gaps(self) -> "Text":
+        """Only the answers, end to end. It reads their sizes back."""
+        if self.extents is None:
+            return self
+        answers = Rows(self.data, self.extents.begins, self.extents.ends - self.extents.begins, 0).compact()
+        return Text(answers.tokens, running_sums(answers.lengths), self.surrogates)
 
     @property
     def device(self) -> torch.device:
@@ -70,6 +102,12 @@ class RuleTables(NamedTuple):
     lowercase: bool
     fallbacks: int
     """The longest chain of fallbacks."""
+
+    def stripping(self) -> "RuleTables":
+        """The same rules, but each drops leading white space."""
+        plans = self.plans.clone()
+        plans[:, c.PLAN_STRIPS_LEFT] = 1
+        return self._replace(plans=plans)
 
 
 class Choice(NamedTuple):
@@ -309,19 +347,19 @@ def probe_choice(texts: int) -> Choice:
     return Choice(follows=((torch.arange(texts) // 2 % 4 > 0) << (c.SCRIPT_FLAGS + torch.arange(texts) // 2 % 4))[::2])
 
 
-def _probe(with_chars: bool) -> probes.Cases:
+def probe_text(surrogates: bool) -> Text:
+    """Twelve texts."""
     rng = np.random.default_rng(0)
     texts = [b"".join(PROBE_BYTES[at] for at in rng.integers(0, len(PROBE_BYTES), size)) for size in (300, 0, 9, 1)]
-    texts += [b"  ", b"  .a  ", b"a" * 300, b"dx d  xd a " + b"dx" * 10]
+    texts += [b"  ", b"  .a  ", b"a" * 600, b"dx d  xd a " + b"dx" * 10]
     texts += map(str.encode, ("a\u03a3", ".b. b. e", "\u4e2d a", "ybe"))
     data = torch.frombuffer(bytearray(b"\0".join([*texts, b""])), dtype=torch.uint8)
-    offsets = torch.from_numpy(np.cumsum([0, *(len(text) + 1 for text in texts)]))
-    cases = (True, Choice(2)), (True, probe_choice(len(texts))), (False, Choice())
-    return [(Text(data, offsets, on), probe_rule(on), choice, with_chars) for on, choice in cases]
+    return Text(data, torch.from_numpy(np.cumsum([0, *(len(text) + 1 for text in texts)])), surrogates)
 
 
-def _triton(text: Text, rule: RuleTables, choice: Choice, with_chars: bool) -> Split:
-    return Split(*launcher("words.split.split")(text, rule, choice, with_chars))
+def _probe(with_chars: bool) -> probes.Cases:
+    cases = (True, Choice(2)), (True, probe_choice(12)), (False, Choice())
+    return [(probe_text(on), probe_rule(on), choice, with_chars) for on, choice in cases]
 
 
 def _scripts(text: Text, rule: RuleTables, choice: Choice) -> Tensor:
@@ -336,13 +374,12 @@ def _scripts(text: Text, rule: RuleTables, choice: Choice) -> Tensor:
 
 @primitive(
     empty=_empty,
-    triton=_triton,
     key=lambda text, rule, choice, with_chars: with_chars,
     probe=_probe,
     sample_keys=[False, True],
 )
 def split_words(text: Text, rule: RuleTables, choice: Choice, with_chars: bool) -> Split:
-    """Each text's word ids. `with_chars` asks for the words' spans too."""
+    """Each text's word ids. `with_chars` asks for the words' spans too. Triton has `split_sides` instead."""
     scripts = _scripts(text, rule, choice)
     plans = rule.plans.long()[scripts]
     split = _split(text, rule, plans, with_chars)

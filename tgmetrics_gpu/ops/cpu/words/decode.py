@@ -15,15 +15,14 @@ _COPY_BYTES = 16
 
 
 @compiled
-def _count_loop(begin: int, end: int, rows: RowArrays, costs: ndarray, out: ndarray) -> None:
+def _count_loop(begin: int, end: int, rows: RowArrays, places: ndarray, out: ndarray) -> None:
     tokens, starts, lengths = rows
     for row in range(begin, end):
-        size = word_starts = wide = 0
-        first = len(costs) // 2
+        size, first = 0, len(places) // 2
         for at in range(starts[row], starts[row] + lengths[row]):
             entry, first = uint64(tokens[uint64(at)] + first), 0
-            size, word_starts, wide = size + costs[entry, 0], word_starts + costs[entry, 1], wide + costs[entry, 2]
-        out[row, 0], out[row, 1], out[row, 2] = size, word_starts, wide
+            size += places[entry + uint64(1)] - places[entry]
+        out[row] = size
 
 
 @compiled
@@ -73,8 +72,8 @@ def _flat(rows: Rows) -> RowArrays:
 
 
 def count_bytes(rows: Rows, table: TokenBytes) -> Tensor:
-    out = np.empty((rows.lengths.numel(), 3), np.int64)
-    for_rows(_count_loop, len(out), len(rows.tokens) // 8, _flat(rows), table.costs.numpy(), out)
+    out = np.empty(rows.lengths.numel(), np.int64)
+    for_rows(_count_loop, len(out), len(rows.tokens) // 8, _flat(rows), table.places.numpy(), out)
     return torch.from_numpy(out)
 
 
