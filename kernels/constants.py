@@ -104,9 +104,6 @@ SHORTEST_MASK = 4
 # In place of a token's size in bytes: it is a special token, or the unknown token.
 SPECIAL_SIZE, UNKNOWN_SIZE = -1, -2
 
-# The tokens that one warp holds as bit-parallel words in `lcs.py`. Longer predictions are swept in strips.
-STRIP_WIDTH = 32 * 32
-
 # A word's list, such as of its synonyms, is given by one integer: its start, and then its length in this many bits.
 LIST_LENGTH_BITS = 24
 

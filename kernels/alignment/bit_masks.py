@@ -1,46 +1,41 @@
-"""Match masks for bit-parallel kernels: which of a *word* of 32 tokens equal another token.
+"""What the bit-parallel kernels share: match masks from a table, and additions across the lanes of a warp.
 
-`equal_bits` makes all 32 comparisons, and needs no memory. Long rows look their masks up instead, for a *strip* of
-32 words, one in each lane of a warp. Each different token of the strip gets a *code* of ten bits: one of its positions.
-A table has two halves, one for each five bits of a code. For each value of those and each word, it holds the mask of
-the tokens whose codes have that value, so the AND of two entries is the match mask. That is exact for any 64-bit
-tokens, and takes 8 KB where an entry for each code would take 128.
+A program holds a *strip* of one text as bits, with a *word* of 32 tokens in each lane, and takes a *step* for each
+token of the other text. A step needs the *match mask*: which of the strip's tokens equal that token. All 32 lanes of a
+*group* take the same step, so they read one line of the cache. Steps go in *chunks* of eight. A strip may have several
+groups, and each then runs one chunk behind the one before, whose carries it needs.
 
-A kernel calls `build_table` for a strip, and then `next_masks` for every 32 of its steps.
+Each different token of the strip gets a *code*: one of its positions. The table has two halves, for a code's low six
+bits and for the rest. For each value of those, a row holds the mask of the tokens whose codes have that value, so the
+AND of two rows is the match mask. That is exact for any 64-bit tokens, and takes far less than a row for each code.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
-from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.ngrams.hash_table import fill
-from tgmetrics_gpu.kernels.runtime.launch import ceil_div
+from tgmetrics_gpu.kernels.ngrams.hash_table import NO_OWNER, find_owners, inserts_per_warp, new_table
+from tgmetrics_gpu.kernels.ngrams.hashing import Ngrams
+from tgmetrics_gpu.kernels.runtime.jobs import fill, warp_size
+from tgmetrics_gpu.kernels.runtime.launch import launch_options
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
-WORD, STRIP = tl.constexpr(32), tl.constexpr(constants.STRIP_WIDTH)
-_NO_CODE = STRIP  # Of a token that the strip lacks. Its entry in the upper half is an extra one, of zeros.
-_TABLE_SIZE = tl.constexpr((32 + 33) * 32)
-_SLOT_BITS = tl.constexpr(12)  # Slots are int16, and borrow the table's memory until the codes are known.
-_BLOCK = tl.constexpr(512)  # The tokens that get their codes together. More would spill.
-_MULTIPLIER = tl.constexpr(constants.MULTIPLIERS[0])
+WORD, GROUP, CHUNK = tl.constexpr(32), tl.constexpr(32), tl.constexpr(8)
+ONES = tl.constexpr(2**32 - 1)
 
 
-class _Text(NamedTuple):
-    tokens: Pointer
-    codes: Pointer
-    length: tl.int32
+class Masks(NamedTuple):
+    words: Pointer
+    """For each lane, its word in the table's first row. Lanes past the strip's end repeat the last word."""
+    rows: Pointer
+    """For each step, the offsets of its two rows, in 16 bits each. They fit for strips of up to eight groups."""
 
 
-class _Round(NamedTuple):
-    """One attempt to give codes to the tokens that lack them."""
-
-    slots: Pointer
-    multiplier: tl.uint64
-    number: tl.int32
+def strip_options(groups: int) -> dict[str, Any]:
+    """The constants and launch options of a kernel whose strips have this many groups."""
+    warps = max(groups * GROUP.value // warp_size(), 1)
+    return {"LANES": groups * GROUP.value, "BLOCK": warps * inserts_per_warp(), **launch_options(warps, 128)}
 
 
 @triton.jit
@@ -52,142 +47,64 @@ def count_bits(bits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def low_bits(count: tl.tensor) -> tl.tensor:
-    """A uint32 with the lowest `count` bits set. The count may be negative, or over 32."""
-    return ((tl.full([], 1, tl.int64) << tl.minimum(tl.maximum(count, 0), WORD)) - 1).to(tl.uint32)
+def idle_steps(length: tl.tensor) -> tl.tensor:
+    """How many steps that match nothing come before a text, so that it ends with a chunk."""
+    return -length & (CHUNK - 1)
 
 
 @triton.jit
-def lane_value(values: tl.tensor, lane: tl.tensor) -> tl.tensor:
-    """`values[lane]`, with the shape `[1]`. Within one warp, that is a shuffle."""
-    return tl.gather(values, tl.full([1], lane, tl.int32), 0)
+def masks_need(size: tl.tensor, length: tl.tensor) -> tl.tensor:
+    """The int32s that `build_masks` takes for a strip of `size` tokens: the table, the steps' rows, and hash slots."""
+    return (66 + size // 64) * (size // 32 + 1) + (length + 8) + 4 * size
 
 
 @triton.jit
-def equal_bits(word: tl.tuple, token: tl.tensor) -> tl.tensor:
-    """`word` is 32 separate vectors: as one 2-D tile they would be spread over threads."""
-    bits = tl.zeros(token.shape, tl.uint32)
-    for bit in tl.static_range(WORD):
-        bits = tl.where(word[bit] == token, bits | (1 << bit), bits)
-    return bits
-
-
-@triton.jit
-def _load_uncoded(text: _Text, at: tl.tensor, hashing: _Round) -> tl.tuple:
-    """The tokens at these positions, whether each still lacks a code, and pointers to their slots."""
-    tokens = tl.load(text.tokens + at, mask=at < text.length, other=0)
-    codes = tl.load(text.codes + at, mask=at < tl.where(hashing.number > 0, text.length, 0), other=_NO_CODE)
-    slots = (tokens.to(tl.uint64) * hashing.multiplier) >> (64 - _SLOT_BITS)
-    return tokens, (at < text.length) & (codes == _NO_CODE), hashing.slots + slots.to(tl.int32)
-
-
-@triton.jit
-def _read_slots(text: _Text, strip: _Text, hashing: _Round) -> tl.tensor:
-    """A token's code is the position in its slot, if the strip has that token there. Returns whether any lacks one."""
-    start, highest = 0, 0
-    while start < text.length:
-        at = start + tl.arange(0, _BLOCK)
-        tokens, uncoded, slot_ptr = _load_uncoded(text, at, hashing)
-        # A slot that nothing wrote holds junk. Only a token that the strip lacks can read one, and it equals none.
-        position = tl.minimum(tl.load(slot_ptr, mask=uncoded, other=0).to(tl.uint16).to(tl.int32), strip.length - 1)
-        codes = tl.where(tl.load(strip.tokens + position, mask=uncoded, other=0) == tokens, position, _NO_CODE)
-        tl.store(text.codes + at, codes.to(tl.int16), mask=uncoded)
-        highest = tl.maximum(highest, tl.max(tl.where(uncoded, codes, 0), 0))
-        start += _BLOCK
-    return highest == _NO_CODE
-
-
-@triton.jit
-def _assign_codes(slots_ptr: tl.tensor, strip: _Text, text: _Text) -> None:
-    """In each round, the strip's tokens that lack a code write their positions to hashed slots.
-
-    Whichever write lands last becomes the code of that token, in the strip and in the text. The other tokens try again
-    with a new hash. About three rounds are enough.
-    """
-    multiplier, rounds = tl.full([], _MULTIPLIER, tl.uint64), 0
-    unfinished = tl.full([], 1, tl.int1)
-    while unfinished:
-        hashing = _Round(slots_ptr, multiplier, rounds)
-        start = 0
-        while start < strip.length:
-            at = start + tl.arange(0, _BLOCK)
-            _tokens, uncoded, slot_ptr = _load_uncoded(strip, at, hashing)
-            tl.store(slot_ptr, at.to(tl.int16), mask=uncoded)
-            start += _BLOCK
-        tl.debug_barrier()
-        unfinished = _read_slots(strip, strip, hashing)
-        _read_slots(text, strip, hashing)
-        tl.debug_barrier()
-        multiplier *= _MULTIPLIER
-        rounds += 1
-
-
-@triton.jit
-def _fill_table(table_ptr: tl.tensor, codes_ptr: tl.tensor, size: tl.tensor) -> None:
-    fill(table_ptr, _TABLE_SIZE, 0, _BLOCK)
+def build_masks(memory_ptr: tl.tensor, strip: Ngrams, text: Ngrams, LANES: tl.constexpr, BLOCK: tl.constexpr) -> Masks:
+    """Prepare to step through a text with a strip that is not empty. Begins and ends with a barrier."""
+    words, empty_row, idle = tl.cdiv(strip.size, WORD), 64 + tl.cdiv(strip.size, 64), idle_steps(text.size)
+    rows_ptr = memory_ptr + (empty_row + 1) * words
     tl.debug_barrier()
-    start = 0
-    while start < size:
-        at = start + tl.arange(0, _BLOCK)
-        codes = tl.load(codes_ptr + at, mask=at < size, other=0).to(tl.int32)
-        word_ptr, bit = table_ptr + (at >> 5), 1 << (at & 31)
-        tl.atomic_or(word_ptr + (codes & 31) * WORD, bit, mask=at < size, sem="relaxed", scope="cta")
-        tl.atomic_or(word_ptr + (32 + (codes >> 5)) * WORD, bit, mask=at < size, sem="relaxed", scope="cta")
-        start += _BLOCK
+    fill(memory_ptr, (empty_row + 1) * words, 0, BLOCK)
+    codes = new_table(rows_ptr + idle + text.size, 4 * strip.size, strip.tokens, strip.size, BLOCK)
+    base = 0
+    while base < strip.size:
+        at = base + tl.arange(0, BLOCK)
+        code = find_owners(codes, strip.tokens, at, at < strip.size, 1, True)
+        word_ptr, bit = memory_ptr + (at >> 5), 1 << (at & 31)
+        tl.atomic_or(word_ptr + (code & 63) * words, bit, mask=at < strip.size, sem="relaxed")
+        tl.atomic_or(word_ptr + (64 + (code >> 6)) * words, bit, mask=at < strip.size, sem="relaxed")
+        base += BLOCK
     tl.debug_barrier()
+    base = -idle
+    while base < text.size:
+        at = base + tl.arange(0, BLOCK)
+        code = find_owners(codes, text.tokens, at, (at >= 0) & (at < text.size), 1, False)
+        upper = tl.where(code == NO_OWNER, empty_row, 64 + (code >> 6))
+        tl.store(rows_ptr + idle + at, (upper << 16 | code & 63) * words, mask=at < text.size)
+        base += BLOCK
+    tl.debug_barrier()
+    return Masks(memory_ptr + tl.minimum(tl.arange(0, LANES), words - 1), rows_ptr)
 
 
 @triton.jit
-def _load_codes(text: _Text, start: tl.tensor) -> tl.tensor:
-    at = start + tl.arange(0, WORD)
-    return tl.load(text.codes + at, mask=at < text.length, other=_NO_CODE).to(tl.uint32)
+def load_masks(masks: Masks, chunk: tl.tensor) -> tl.tuple:
+    """Each lane's match masks for the steps of its chunk."""
+    rows_ptr, found = masks.rows + chunk * CHUNK, ()
+    for step in tl.static_range(CHUNK):
+        rows = tl.load(rows_ptr + step).to(tl.uint32, bitcast=True)
+        mask = tl.load(masks.words + (rows & 0xFFFF).to(tl.int32)) & tl.load(masks.words + (rows >> 16).to(tl.int32))
+        found = found + (mask.to(tl.uint32, bitcast=True),)  # type: ignore[assignment]
+    return found
 
 
 @triton.jit
-def build_table(
-    table_ptr: tl.tensor, strip_ptr: tl.tensor, size: tl.tensor, text_ptr: tl.tensor, length: tl.tensor
-) -> tl.tuple:
-    """Prepare to match a strip of 1 to STRIP tokens with a text of any length. The table is a row of `empty_scratch`.
+def carries_in(generates: tl.tensor, propagates: tl.tensor, entering: tl.tensor, place: tl.tensor) -> tl.tensor:
+    """The carry into each word of a long addition, whose words are a group's lanes in the order of their `place`.
 
-    Returns `text`, `codes` and `delayed` for the first call of `next_masks`.
+    A word `generates` a carry by itself, or `propagates` one that it gets. Written as a binary digit worth 2 or 1, each
+    does just the same in a sum of all those digits, and a warp takes that sum in one instruction.
     """
-    slots_ptr = table_ptr.to(tl.pointer_type(tl.int16))
-    strip = _Text(strip_ptr, slots_ptr + 2 * _TABLE_SIZE, size)
-    text = _Text(text_ptr, strip.codes + STRIP, length)
-    tl.debug_barrier()  # An earlier strip's table may still be in use.
-    _assign_codes(slots_ptr, strip, text)
-    _fill_table(table_ptr, strip.codes, size)
-    delayed = ()
-    for _ in tl.static_range(WORD - 1):
-        delayed = delayed + (tl.zeros([WORD], tl.uint32),)  # type: ignore[assignment]
-    return text, _load_codes(text, 0), delayed
-
-
-@triton.jit
-def next_masks(table_ptr: tl.tensor, text: _Text, codes: tl.tensor, delayed: tl.tuple, step: tl.tensor) -> tl.tuple:
-    """The masks for 32 steps from `step` on, and the next `codes` and `delayed`. At step s, lane j gets token s - j.
-
-    All lanes look up the same token, which reads one line of the cache, and lane j then delays its masks by j steps.
-    Registers cannot be indexed, so each bit of j has a stage that delays by 1, 2, 4, 8 or 16. `delayed` has the masks
-    that wait in those stages. The text's `codes` are loaded one call early, to hide the latency.
-    """
-    lane, lower, upper = tl.arange(0, WORD), codes & 31, 32 + (codes >> 5)
-    next_codes, held = _load_codes(text, step + WORD), ()
-    masks = ()
-    for at in tl.static_range(WORD):
-        mask = tl.load(table_ptr + lane + lane_value(lower, at).to(tl.int64) * WORD)
-        mask &= tl.load(table_ptr + lane + lane_value(upper, at).to(tl.int64) * WORD)
-        masks = masks + (mask.to(tl.uint32),)  # type: ignore[assignment]
-    for stage in tl.static_range(5):
-        late, is_late, chosen = delayed[(1 << stage) - 1 : (2 << stage) - 1] + masks, (lane & (1 << stage)) != 0, ()
-        for at in tl.static_range(WORD):
-            chosen = chosen + (tl.where(is_late, late[at], masks[at]),)  # type: ignore[assignment]
-        masks, held = chosen, held + late[WORD:]
-    return masks, next_codes, held
-
-
-def empty_scratch(programs: int, text_width: int, device: torch.device) -> Tensor:
-    """A row for each program: its table, and then the strip's and the text's codes as int16."""
-    # Rows start on a line of the cache.
-    size = _TABLE_SIZE.value + ceil_div(STRIP.value + text_width, 2 * WORD.value) * WORD.value
-    return torch.empty(programs, size, dtype=torch.int32, device=device)
+    one = tl.full(place.shape, 1, tl.uint32) << place
+    digits = tl.reshape(tl.where(generates, one + one, tl.where(propagates, one, 0)), [place.shape[0] // GROUP, GROUP])
+    total = tl.reshape(tl.broadcast_to(tl.sum(digits, 1)[:, None], digits.shape), place.shape)
+    return (((total + entering) ^ tl.reshape(digits, place.shape)) >> place) & 1

@@ -1,231 +1,245 @@
-"""Longest common subsequence, and edit distance: a wavefront over bit-parallel words.
+"""Longest common subsequence and edit distance, by bit-parallel words. `ops/alignment/` defines the results.
 
-A column of the LCS table is a bit vector over the prediction, and one reference token advances it by
-one multi-word addition (Crochemore et al. 2001; Hyyrö 2004). The last column has a 0 for each common token. With
-`EDITS`, the columns and their step are those of `edits.py`.
+A column of the LCS table is a bit vector over the prediction, with a 0 where it grows. One reference token advances it
+by one long addition (Crochemore et al. 2001; Hyyrö 2004). A column of edit distances is two vectors, for where it rises
+and where it falls, and advances by the same addition and a shift (Myers 1999; Hyyrö 2003).
 
-Each lane owns one 32-bit word. Lane j runs j tokens behind lane 0, so the carry that it needs left lane j - 1 one step
-earlier. A program is one warp, so carries pass by shuffles.
-
-Narrow predictions share a program, and keep their tokens in registers. A wide one has a program to itself, and looks
-its match masks up: see `bit_masks.py`. One with more words than it has lanes is swept in strips, which hand on one
-carry for each reference token, so memory is linear in the length. Edit distance keeps its tokens in registers at any
-width, since its longer step would make the wide kernel take half a minute to compile.
+A long prediction is swept in strips, which hand on their carries, so memory is linear in the length. One kernel gives
+each pair a program, as `bit_masks.py` describes. The other is for many short pairs, which share a warp.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.alignment import edits
 from tgmetrics_gpu.kernels.alignment.bit_masks import (
-    STRIP,
+    CHUNK,
+    GROUP,
+    ONES,
     WORD,
-    build_table,
+    Masks,
+    build_masks,
+    carries_in,
     count_bits,
-    empty_scratch,
-    equal_bits,
-    low_bits,
-    next_masks,
+    idle_steps,
+    load_masks,
+    masks_need,
+    strip_options,
 )
-from tgmetrics_gpu.kernels.runtime.launch import Rows, ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.ngrams.hashing import Ngrams, ngrams_of
+from tgmetrics_gpu.kernels.runtime.jobs import Jobs, fill, longest, new_jobs, take_share
+from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_options, new_buffer
+
+
+class _Word(NamedTuple):
+    """A column's word in each lane, as uint32. The LCS keeps its bits in `rises`."""
+
+    rises: tl.tensor
+    falls: tl.tensor
 
 
 @triton.jit
-def _advance(column: tl.tensor, equal: tl.tensor, carry: tl.tensor) -> tl.tuple:
-    """A word of the next column, and the carry out of it."""
-    matched = column & equal
-    total = column.to(tl.uint64) + matched.to(tl.uint64) + carry.to(tl.uint64)
-    return total.to(tl.uint32) | (column ^ matched), (total >> 32).to(tl.uint32)
+def _first_word(LANES: tl.constexpr) -> _Word:
+    return _Word(tl.full([LANES], ONES, tl.uint32), tl.zeros([LANES], tl.uint32))
 
 
 @triton.jit
-def _step(column: tl.tuple, equal: tl.tensor, carry: tl.tensor, active: tl.tensor, EDITS: tl.constexpr) -> tl.tuple:
-    """A lane that is not `active` has no token at this step, and must have no `equal` bits. Its word stays as it is."""
-    rises, falls = column
+def _step(word: _Word, equal: tl.tensor, carry: tl.tensor, level: tl.tensor, EDITS: tl.constexpr) -> tl.tuple:
+    """The next column's word, and two vectors whose top bits are the `carry` and the `level` for the word above.
+
+    For edit distance, the vectors say where the table falls from the last column to this one, and where it does not
+    rise. The `level` that leaves a word does not depend on the one that enters it.
+    """
+    rises, falls = word
+    matched = rises & equal
+    total = rises + matched + carry
+    carries = matched | (rises & (total ^ ONES))
     if EDITS:
-        after, carry = edits.advance(column, equal, carry)
-        new_rises, new_falls = after
-        rises, falls = tl.where(active, new_rises, rises), tl.where(active, new_falls, falls)
+        levels, vertical = (total | rises | equal) & (falls ^ ONES), equal | falls
+        shifted = (levels << 1) | level
+        word = _Word((carries << 1) | carry | (shifted & (vertical ^ ONES)), vertical & (shifted ^ ONES))
     else:
-        rises, carry = _advance(rises, equal, carry)
-    return (rises, falls), carry
+        word, levels = _Word(total | (rises ^ matched), falls), level
+    return word, carries, levels
 
 
 @triton.jit
-def _gain(column: tl.tuple, size: tl.tensor) -> tl.tensor:
+def _choose(active: tl.tensor, new: _Word, old: _Word) -> _Word:
+    return _Word(tl.where(active, new.rises, old.rises), tl.where(active, new.falls, old.falls))
+
+
+@triton.jit
+def _gain(word: _Word, size: tl.tensor) -> tl.tensor:
     """What the first `size` tokens of a last column's word add to the LCS, or take off the sum of both lengths."""
-    rises, falls = column
-    return count_bits((rises ^ 0xFFFFFFFF) & low_bits(size)) + count_bits(falls & low_bits(size))
+    live = ((tl.full([], 1, tl.int64) << tl.minimum(tl.maximum(size, 0), WORD)) - 1).to(tl.uint32)
+    return count_bits((word.rises ^ ONES) & live) + count_bits(word.falls & live)
+
+
+@triton.jit
+def _sweep(
+    masks: Masks, carries_ptr: tl.tensor, chunks: tl.tensor, size: tl.tensor, EDITS: tl.constexpr, LANES: tl.constexpr
+) -> tl.tensor:
+    """Each lane's gain on a strip of `size` tokens.
+
+    `carries_ptr` has an int32 for each chunk, which each group reads and then overwrites for the next. Its low byte
+    has the steps' carries and its second byte their levels, with the first step in the highest bit.
+    """
+    lane, word = tl.arange(0, LANES), _first_word(LANES)
+    group, place, groups = lane // GROUP, (lane % GROUP).to(tl.uint32), tl.cdiv(size, GROUP * WORD)
+    turn = 0
+    while turn < chunks + groups - 1:
+        chunk = turn - group
+        active = (chunk >= 0) & (chunk < chunks) & (group < groups)
+        equal = load_masks(masks, tl.where(active, chunk, 0))
+        entering = tl.load(carries_ptr + chunk, mask=active, other=0).to(tl.uint32)
+        new, out_carries, out_levels = word, tl.zeros([LANES], tl.uint32), tl.zeros([LANES], tl.uint32)
+        for step in tl.static_range(CHUNK):
+            total = new.rises + (new.rises & equal[step])
+            carry = carries_in(total < new.rises, total == ONES, (entering >> (CHUNK - 1 - step)) & 1, place)
+            level = carry
+            if EDITS:
+                levels = _step(new, equal[step], carry, level, EDITS)[2]
+                level = carries_in(levels >> 31 != 0, False, (entering >> (2 * CHUNK - 1 - step)) & 1, place)
+            new, carries, levels = _step(new, equal[step], carry, level, EDITS)
+            out_carries = (out_carries << 1) | (carries >> 31)
+            if EDITS:
+                out_levels = (out_levels << 1) | (levels >> 31)
+        word = _choose(active, new, word)
+        leaving = (out_carries | (out_levels << CHUNK)).to(tl.int32)
+        tl.store(carries_ptr + chunk, leaving, mask=active & (place == GROUP - 1))
+        tl.debug_barrier()
+        turn += 1
+    return _gain(word, size - lane * WORD)
+
+
+@kernel
+def _wide_lcs_kernel(
+    jobs: Jobs, out_ptr: tl.tensor, EDITS: tl.constexpr, LANES: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    widest, most = longest(jobs.preds, jobs.pred_count, LANES), longest(jobs.refs, jobs.ref_count, LANES)
+    share = take_share(jobs, masks_need(tl.minimum(widest, LANES * WORD), most) + most // CHUNK + 1)
+    pair, carries_ptr = share.first, share.memory
+    while pair < jobs.total:
+        pred, ref = ngrams_of(jobs.preds, pair // jobs.references, 1), ngrams_of(jobs.refs, pair, 1)
+        chunks, gain = tl.cdiv(ref.size, CHUNK), tl.zeros([LANES], tl.int32)
+        # The first row of edit distances rises at every step, but stays level at the idle ones.
+        idle = (tl.full([], 0xFF00, tl.int32) >> idle_steps(ref.size)) & 0xFF
+        tl.store(carries_ptr, idle << CHUNK, mask=chunks > 0)
+        fill(carries_ptr + 1, chunks - 1, 0, BLOCK)
+        start = 0
+        while (start < pred.size) & (chunks > 0):
+            strip = Ngrams(pred.tokens + start, tl.minimum(pred.size - start, LANES * WORD), pred.order)
+            masks = build_masks(carries_ptr + chunks, strip, ref, LANES, BLOCK)
+            gain += _sweep(masks, carries_ptr, chunks, strip.size, EDITS, LANES)
+            start += LANES * WORD
+        total = tl.sum(gain, 0)
+        tl.store(out_ptr + pair, pred.size + ref.size - total if EDITS else total)
+        tl.debug_barrier()  # The next pair overwrites the carries.
+        pair += share.step
+
+
+def wide_lcs(pairs: Any, edits: bool, groups: int) -> Tensor:
+    """The LCS lengths, or else the edit distances, with strips of this many groups."""
+
+    def need(length: int, ref_length: int) -> int:
+        return masks_need.fn(min(length, groups * GROUP.value * WORD.value), ref_length) + ref_length // CHUNK.value + 1
+
+    out = new_buffer(pairs.preds.tokens, *pairs.shape)
+    jobs, grid = new_jobs(pairs, out.numel(), need, groups)
+    _wide_lcs_kernel[grid](jobs, out, EDITS=edits, **strip_options(groups))
+    return out
 
 
 @triton.jit
 def _from_lane_below(values: tl.tensor) -> tl.tensor:
-    return tl.gather(values, tl.maximum(tl.arange(0, WORD) - 1, 0), 0)
+    return tl.gather(values, tl.maximum(tl.arange(0, GROUP) - 1, 0), 0)
 
 
 @triton.jit
-def _load_word(tokens_ptr: tl.tensor, size: tl.tensor) -> tl.tuple:
-    tokens = (tl.load(tokens_ptr, mask=size > 0, other=0),)
-    for bit in tl.static_range(1, WORD):
-        tokens = tokens + (tl.load(tokens_ptr + bit, mask=size > bit, other=0),)  # type: ignore[assignment]
-    return tokens
+def _load_tokens(tokens_ptr: tl.tensor, size: tl.tensor) -> tl.tuple:
+    """A word's tokens as 32 vectors, since one 2-D tile would be spread over threads. Also their low halves as int32,
+    and whether those lose bits of any."""
+    tokens, halves, union = (), (), tl.zeros(size.shape, tl.int64)
+    for bit in tl.static_range(WORD):
+        token = tl.load(tokens_ptr + bit, mask=size > bit, other=0)
+        tokens, halves, union = tokens + (token,), halves + (token.to(tl.int32),), union | token  # type: ignore[assignment]
+    return tokens, halves, tl.max((union >> 32 != 0).to(tl.int32), 0) > 0
 
 
 @triton.jit
-def _low_halves(tokens: tl.tuple) -> tl.tuple:
-    """The tokens as int32, and whether that loses bits of any."""
-    halves = (tokens[0].to(tl.int32),)
-    union = tokens[0]
-    for bit in tl.static_range(1, WORD):
-        halves = halves + (tokens[bit].to(tl.int32),)  # type: ignore[assignment]
-        union |= tokens[bit]
-    return halves, tl.max((union >> 32 != 0).to(tl.int32), 0) > 0
+def _equal_bits(tokens: tl.tuple, token: tl.tensor) -> tl.tensor:
+    bits = tl.zeros(token.shape, tl.uint32)
+    for bit in tl.static_range(WORD):
+        bits = tl.where(tokens[bit] == token, bits | (1 << bit), bits)
+    return bits
 
 
 @kernel
-def _narrow_lcs_kernel(
-    preds: Rows,
-    refs: Rows,
-    carries_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    pairs: tl.int64,
-    references: tl.int32,
-    lanes: tl.int32,
-    EDITS: tl.constexpr,
-) -> None:
-    thread = tl.arange(0, WORD)
-    lane = thread % lanes
-    pairs_per_program = WORD // lanes
-    pair = tl.program_id(0).to(tl.int64) * pairs_per_program + thread // lanes
-    live = (thread // lanes < pairs_per_program) & (pair < pairs)
-    last = live & (lane == lanes - 1)
-    pred_ptr = preds.tokens + tl.load(preds.starts + pair // references, mask=live, other=0)
-    ref_ptr = refs.tokens + tl.load(refs.starts + pair, mask=live, other=0)
-    pred_length = tl.load(preds.lengths + pair // references, mask=live, other=0).to(tl.int32)
-    ref_length = tl.load(refs.lengths + pair, mask=live, other=0).to(tl.int32)
-    steps = tl.max(ref_length, 0) + lanes - 1
-    strips = tl.cdiv(tl.max(pred_length, 0), lanes * WORD)
+def _narrow_lcs_kernel(jobs: Jobs, pairs: tl.int64, lanes: tl.int32, out_ptr: tl.tensor, EDITS: tl.constexpr) -> None:
+    """Each pair has `lanes` lanes, which keep its prediction in registers, and each runs a step behind the one before.
 
-    gain = tl.zeros([WORD], tl.int32)
-    strip = 0
-    while strip < strips:
-        offset = (strip * lanes + lane) * WORD
-        tokens = _load_word(pred_ptr + offset, pred_length - offset)
-        halves, large = _low_halves(tokens)
-
-        carry = tl.zeros([WORD], tl.uint32)
-        column = tl.full([WORD], 0xFFFFFFFF, tl.uint32), carry  # The LCS uses only the first vector.
-        at = -lane
-        token = tl.load(ref_ptr + at, mask=(at >= 0) & (at < ref_length), other=0)
-        step = 0
-        while step < steps:
-            active = (at >= 0) & (at < ref_length)
-            # Loaded a step early, so that the comparisons hide its latency.
-            following = tl.load(ref_ptr + at + 1, mask=(at >= -1) & (at + 1 < ref_length), other=0)
-            carry = tl.where(lane > 0, _from_lane_below(carry), 0)
-            if carries_ptr is not None:
-                below_ptr = carries_ptr + (pair * 2 + (strip + 1) % 2) * refs.width
-                carry |= tl.load(below_ptr + at, mask=active & (lane == 0) & (offset > 0), other=0)
-
-            # Word hashes need all 64 bits. A vocabulary's ids do not, which saves half of the comparisons.
-            if large:
-                equal = equal_bits(tokens, token)
-            else:
-                equal = tl.where(token >> 32 == 0, equal_bits(halves, token.to(tl.int32)), 0)
-            column, carry = _step(column, tl.where(active, equal, 0), carry, active, EDITS)
-
-            if carries_ptr is not None:
-                above_ptr = carries_ptr + (pair * 2 + strip % 2) * refs.width
-                tl.store(above_ptr + at, carry.to(tl.uint8), mask=active & last)
-            token = following
-            at += 1
-            step += 1
-        if carries_ptr is not None:
-            tl.debug_barrier()
-        gain += _gain(column, pred_length - offset)
-        strip += 1
-
-    total, summed = gain, 1
-    while summed < lanes:
-        total = gain + _from_lane_below(total)
-        summed += 1
-    if EDITS:
-        total = pred_length + ref_length - total
-    tl.store(out_ptr + pair, total.to(tl.int64), mask=last)
-
-
-@kernel
-def _lcs_kernel(
-    preds: Rows,
-    refs: Rows,
-    scratch_ptr: tl.tensor,
-    carries_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    references: tl.int32,
-    scratch_size: tl.int32,
-    carries_size: tl.int32,
-) -> None:
-    pair, lane = tl.program_id(0).to(tl.int64), tl.arange(0, WORD)
-    pred_ptr = preds.tokens + tl.load(preds.starts + pair // references)
-    pred_length = tl.load(preds.lengths + pair // references).to(tl.int32)
-    ref_ptr = refs.tokens + tl.load(refs.starts + pair)
-    ref_length = tl.load(refs.lengths + pair).to(tl.int32)
-    table_ptr, steps = scratch_ptr + pair * scratch_size, ref_length + WORD - 1
-
-    common = tl.zeros([WORD], tl.int32)
-    start = 0
-    while (start < pred_length) & (ref_length > 0):
-        size = tl.minimum(pred_length - start, STRIP)
-        text, codes, delayed = build_table(table_ptr, pred_ptr + start, size, ref_ptr, ref_length)
-        column = tl.full([WORD], 0xFFFFFFFF, tl.uint32)
-        carry = tl.zeros([WORD], tl.uint32)
-        common = tl.zeros([WORD], tl.int32)
-        step = 0
-        while step < steps:
-            # A bit for each of 32 steps: the carries into the first lane, and those out of every lane.
-            entering, leaving = tl.zeros([WORD], tl.uint32), tl.zeros([WORD], tl.uint32)
-            if carries_ptr is not None:
-                # The last strip's carry for a token left 31 steps after the token came in.
-                row_ptr, here = carries_ptr + pair * carries_size, step // WORD + 0 * lane
-                stored = tl.where(start > 0, tl.cdiv(steps, WORD), 0)
-                entering = tl.load(row_ptr + here, mask=here < stored, other=0) >> 31
-                entering |= tl.load(row_ptr + here + 1, mask=here + 1 < stored, other=0) << 1
-            masks, codes, delayed = next_masks(table_ptr, text, codes, delayed, step)
-            for at in tl.static_range(WORD):
-                carry = tl.where(lane > 0, _from_lane_below(carry), (entering >> at) & 1)
-                column, carry = _advance(column, masks[at], carry)
-                leaving += carry << at
-            common += count_bits(leaving)
-            if carries_ptr is not None:
-                tl.store(row_ptr + here, leaving, mask=lane == WORD - 1)
-            step += WORD
-        start += STRIP
-    tl.store(out_ptr + pair + 0 * lane, common.to(tl.int64), mask=lane == WORD - 1)
-
-
-def narrow_lcs(preds: Any, refs: Any, *, usual_width: int, strips: bool, count_edits: bool = False) -> Tensor:
-    """`lcs` as `ops/alignment/lcs.py` defines it, or else `count_edits` as `ops/alignment/edits.py` does.
-
-    Each pair gets enough lanes for `usual_width` tokens, which is at most STRIP. Longer predictions need `strips`.
+    A job is as many pairs as fill the warp. Strips hand on a byte for each step: its carry, and above that its level.
     """
-    out = torch.empty_like(refs.lengths)
-    pairs, lanes = out.numel(), ceil_div(usual_width, WORD.value)
-    carries = out.new_empty(pairs, 2, refs.width, dtype=torch.uint8) if strips else None
-    launch = _narrow_lcs_kernel[(ceil_div(pairs, WORD.value // lanes),)]
-    launch(preds, refs, carries, out, pairs, out.shape[1], lanes, EDITS=count_edits, **launch_options(1))
-    return out
+    preds, refs, thread = jobs.preds, jobs.refs, tl.arange(0, GROUP)
+    lane, together, most = thread % lanes, GROUP // lanes, longest(refs, jobs.ref_count, GROUP)
+    share = take_share(jobs, together * (most // 4 + 1))
+    handed_ptr = share.memory.to(tl.pointer_type(tl.uint8)) + thread // lanes * most
+    job = share.first
+    while job < jobs.total:
+        pair = job * together + thread // lanes
+        live = (thread // lanes < together) & (pair < pairs)
+        pred_ptr = preds.tokens + tl.load(preds.starts + pair // jobs.references, mask=live, other=0)
+        ref_ptr = refs.tokens + tl.load(refs.starts + pair, mask=live, other=0)
+        length = tl.load(preds.lengths + pair // jobs.references, mask=live, other=0).to(tl.int32)
+        ref_length = tl.load(refs.lengths + pair, mask=live, other=0).to(tl.int32)
+        steps, widest = tl.max(ref_length, 0) + lanes - 1, tl.max(length, 0)
+
+        gain = tl.zeros([GROUP], tl.int32)
+        start = 0
+        while start < widest:
+            offset, at = start + lane * WORD, -lane
+            takes, hands_on = (lane == 0) & (offset > 0), (lane == lanes - 1) & (offset + WORD < widest)
+            tokens, halves, large = _load_tokens(pred_ptr + offset, length - offset)
+            word, leaving = _first_word(GROUP), tl.zeros([GROUP], tl.uint32)
+            token = tl.load(ref_ptr + at, mask=(at >= 0) & (at < ref_length), other=0)
+            step = 0
+            while step < steps:
+                active = (at >= 0) & (at < ref_length)
+                # Loaded a step early, so that the comparisons hide its latency.
+                following = tl.load(ref_ptr + at + 1, mask=(at >= -1) & (at + 1 < ref_length), other=0)
+                handed = tl.load(handed_ptr + at, mask=active & takes, other=0).to(tl.uint32)
+                entering = tl.where(lane > 0, _from_lane_below(leaving), handed)
+                # Word hashes need all 64 bits. A vocabulary's ids do not, which saves half of the comparisons.
+                if large:
+                    equal = _equal_bits(tokens, token)
+                else:
+                    equal = tl.where(token >> 32 == 0, _equal_bits(halves, token.to(tl.int32)), 0)
+                new, carries, levels = _step(word, equal, entering & 1, entering >> 1, EDITS)
+                word, leaving = _choose(active, new, word), carries >> 31
+                if EDITS:
+                    leaving |= (levels >> 31) << 1
+                tl.store(handed_ptr + at, leaving.to(tl.uint8), mask=active & hands_on)
+                token = following
+                at += 1
+                step += 1
+            tl.debug_barrier()
+            gain += _gain(word, length - offset)
+            start += lanes * WORD
+
+        total, summed = gain, 1
+        while summed < lanes:
+            total = gain + _from_lane_below(total)
+            summed += 1
+        tl.store(out_ptr + pair, length + ref_length - total if EDITS else total, mask=live & (lane == lanes - 1))
+        job += share.step
 
 
-def lcs(preds: Any, refs: Any, *, strips: bool) -> Tensor:
-    """`lcs` with a program for each pair. Predictions of over STRIP tokens need `strips`."""
-    out = torch.empty_like(refs.lengths)
-    pairs, carries_size = out.numel(), ceil_div(refs.width, WORD.value) + 1
-    scratch = empty_scratch(pairs, refs.width, out.device)
-    carries = out.new_empty(pairs, carries_size, dtype=torch.uint32) if strips else None
-    sizes = out.shape[1], scratch.shape[1], carries_size
-    _lcs_kernel[(pairs,)](preds, refs, scratch, carries, out, *sizes, **launch_options(1, 255))
+def narrow_lcs(pairs: Any, edits: bool, width: int) -> Tensor:
+    """As `wide_lcs`, with strips of `width` tokens or a few more. That is at most 1,024."""
+    out, lanes = new_buffer(pairs.preds.tokens, *pairs.shape), ceil_div(width, WORD.value)
+    together = GROUP.value // lanes
+    jobs, grid = new_jobs(pairs, ceil_div(out.numel(), together), lambda _, most: together * (most // 4 + 1), 1)
+    _narrow_lcs_kernel[grid](jobs, out.numel(), lanes, out, EDITS=edits, **launch_options(1))
     return out

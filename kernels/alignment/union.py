@@ -1,280 +1,251 @@
-"""The union of sentences' longest common subsequences, by the wavefront of `lcs.py`. One warp serves one pair.
+"""The union of sentences' longest common subsequences, as `ops/alignment/union.py` defines it. A job is one pair.
 
-Each lane owns a word of 32 reference tokens, whatever sentences they are in: carries are stopped at a sentence's end.
-The forward sweep goes through the prediction, starts afresh at each of its sentences, and records every column. The
-backward sweep follows one backtrace for each reference sentence, all at once: each has its cursor as a bit, which an
-addition moves. So the time depends on the two lengths, and not on the numbers of sentences.
+Strips are of the reference, as `bit_masks.py` describes, whatever sentences their tokens are in: carries are stopped at
+a sentence's end. The forward sweep takes the LCS's steps through the prediction, and starts afresh at each of its
+sentences. The backward sweep follows one backtrace for each reference sentence, all at once: each has its cursor as a
+bit, which an addition moves. So the time depends on the two lengths, and not on the numbers of sentences.
 
-A reference of over 1,024 tokens is swept in strips. Only their carries are kept, so each strip is swept forward again
-just before its backward sweep.
-
-Tokens are compared as *codes*: twice the token's owner in the prediction's hash table, plus 1 if it begins a sentence.
+To save memory, the forward sweep keeps only its carries, and the column before each chunk of the latest strip. So a
+strip is swept forward again just before its backward sweep, which takes each chunk's steps once more.
 """
 
 from typing import Any, NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.alignment.bit_masks import WORD, equal_bits
-from tgmetrics_gpu.kernels.ngrams.hash_table import fill, find_owners, inserts_per_warp, new_table
-from tgmetrics_gpu.kernels.runtime.launch import MAX_SCRATCH, Rows, ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.alignment.bit_masks import (
+    CHUNK,
+    GROUP,
+    ONES,
+    WORD,
+    Masks,
+    build_masks,
+    carries_in,
+    idle_steps,
+    load_masks,
+    masks_need,
+    strip_options,
+)
+from tgmetrics_gpu.kernels.ngrams.hash_table import count_by_owner, find_owners, new_table
+from tgmetrics_gpu.kernels.ngrams.hashing import Ngrams, ngrams_of
+from tgmetrics_gpu.kernels.runtime.jobs import Jobs, fill, longest, new_jobs, take_share
+from tgmetrics_gpu.kernels.runtime.launch import kernel, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
-
-_LANES = tl.constexpr(32)
-_ONES = tl.constexpr(2**32 - 1)
-_BLOCK = tl.constexpr(128)
-_PAST_THE_END = tl.constexpr(-1)  # The code of a sentence of one token that matches nothing.
-_IDLE = tl.constexpr(-3)  # The same, for a lane that has no prediction token at this step.
-_MOST_PROGRAMS = 4096
-
-
-class _Text(NamedTuple):
-    tokens: Pointer
-    sentences: Pointer
-    length: tl.int32
 
 
 class _Sweep(NamedTuple):
-    """The prediction, against one strip of the reference."""
+    """The prediction against one strip. Bytes have a bit for each step of a chunk, with the first step lowest."""
 
-    codes: Pointer
-    length: tl.int32
-    strip: tl.int32
-    lanes: tl.int32
-    """How many have a word of the strip."""
-    carries: Pointer
-    """`[strips, length]`: those between each strip and the next."""
-    record: Pointer
-    """`[steps, 2, lanes]`: what the forward sweep saves for the backward one."""
-
-
-def _scratch_size(pred_length: int, lanes: int, strips: int) -> int:
-    """Slots, counts and codes of the prediction; the reference's codes; carries; then two words for each step."""
-    return (5 + strips) * (pred_length + 1) + (strips * 32 * lanes + 1) + 2 * (pred_length + lanes) * lanes
-
-
-_scratch_size_on_device = triton.jit(_scratch_size)
+    masks: Masks
+    chunks: tl.tensor
+    words: tl.tensor
+    """How many lanes have a word of the strip."""
+    begins: Pointer
+    """A byte for each chunk: the steps that begin a sentence."""
+    backward: Pointer
+    """A byte for each chunk: the backward sweep's carries, which each group overwrites for the next."""
+    forward: Pointer
+    """`[groups + 1, chunks]` bytes: the forward sweep's carries into each group."""
+    columns: Pointer
+    """`[chunks, words]`."""
 
 
 @triton.jit
-def _longest(lengths_ptr: tl.tensor, count: tl.tensor) -> tl.tensor:
-    longest = tl.zeros([_BLOCK], tl.int64)
-    base = 0
-    while base < count:
-        at = base + tl.arange(0, _BLOCK)
-        longest = tl.maximum(longest, tl.load(lengths_ptr + at, mask=at < count, other=0))
-        base += _BLOCK
-    return tl.max(longest, 0).to(tl.int32)
+def _kept(length: tl.tensor, ref_length: tl.tensor) -> tl.tensor:
+    """The int32s that last through a pair: a bit for each reference token, and the bytes of `_Sweep`."""
+    return (ref_length // 32 + 1) + (ref_length // 1024 + 4) * (length // 32 + 1)
 
 
 @triton.jit
-def _write_codes(
-    table: tl.tuple, text: _Text, codes_ptr: tl.tensor, counts_ptr: tl.tensor, INSERTS: tl.constexpr
-) -> None:
-    """Store a text's codes, `INSERTS` tokens at a time.
-
-    With `counts_ptr`, the text is the prediction, whose tokens are entered in the table and counted.
-    """
-    base = 0
-    while base <= text.length:
-        at = base + tl.arange(0, INSERTS)
-        live = at < text.length
-        owner = find_owners(table, text.tokens, at, live, 1, counts_ptr is not None)
-        if counts_ptr is not None:
-            tl.atomic_add(counts_ptr + owner, 1, mask=live, sem="relaxed")
-        previous = tl.load(text.sentences + at - 1, mask=live & (at > 0), other=0)
-        begins = (live == 0) | (at == 0) | (tl.load(text.sentences + at, mask=live, other=0) != previous)
-        tl.store(codes_ptr + at, 2 * owner + begins.to(tl.int32), mask=at <= text.length)
-        base += INSERTS
-    tl.debug_barrier()
+def _columns(length: tl.tensor, size: tl.tensor) -> tl.tensor:
+    return (length // 8 + 1) * (size // 32 + 1)
 
 
 @triton.jit
-def _load_word(codes_ptr: tl.tensor, size: tl.tensor) -> tl.tuple:
-    """Each lane's owners as separate vectors, and the bits of the first and of the last tokens of sentences."""
-    code = tl.load(codes_ptr, mask=size > 0, other=_PAST_THE_END)
-    owners, firsts = (code >> 1,), (code & 1).to(tl.uint32)
-    for bit in tl.static_range(1, WORD):
-        code = tl.load(codes_ptr + bit, mask=size > bit, other=_PAST_THE_END)
-        owners = owners + (code >> 1,)  # type: ignore[assignment]
-        firsts |= (code & 1).to(tl.uint32) << bit
-    following = tl.load(codes_ptr + WORD, mask=size > WORD, other=_PAST_THE_END)
-    return owners, firsts, (firsts >> 1) | ((following & 1).to(tl.uint32) << (WORD - 1))
+def _sentence_starts(sentences_ptr: tl.tensor, first: tl.tensor, length: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """An int64 with a bit for each of `count` positions from `first`: whether it begins a sentence or is no token."""
+    bits = tl.zeros(first.shape, tl.int64)
+    before = tl.load(sentences_ptr + first - 1, mask=(first > 0) & (first < length), other=0)
+    nth = 0
+    while nth < count:
+        at = first + nth
+        sentence = tl.load(sentences_ptr + at, mask=(at >= 0) & (at < length), other=0)
+        bits |= ((at <= 0) | (at >= length) | (sentence != before)).to(tl.int64) << nth
+        before = sentence
+        nth += 1
+    return bits
 
 
 @triton.jit
 def _reversed(bits: tl.tensor) -> tl.tensor:
     """Compilers know this form, and replace it with one instruction."""
-    bits = ((bits >> 1) & 0x55555555) | ((bits & 0x55555555) << 1)
-    bits = ((bits >> 2) & 0x33333333) | ((bits & 0x33333333) << 2)
-    bits = ((bits >> 4) & 0x0F0F0F0F) | ((bits & 0x0F0F0F0F) << 4)
+    bits = (bits >> 16) | (bits << 16)
     bits = ((bits >> 8) & 0x00FF00FF) | ((bits & 0x00FF00FF) << 8)
-    return (bits >> 16) | (bits << 16)
+    bits = ((bits >> 4) & 0x0F0F0F0F) | ((bits & 0x0F0F0F0F) << 4)
+    bits = ((bits >> 2) & 0x33333333) | ((bits & 0x33333333) << 2)
+    return ((bits >> 1) & 0x55555555) | ((bits & 0x55555555) << 1)
 
 
 @triton.jit
-def _sweep_forward(owners: tl.tuple, lasts: tl.tensor, sweep: _Sweep, is_first_turn: tl.tensor) -> None:
-    """Record, for each step, the tokens that equal the prediction's, and those that do not lengthen the LCS."""
-    lane, lanes, length, strip = tl.arange(0, _LANES), sweep.lanes, sweep.length, sweep.strip
-    column, carry = tl.full([_LANES], _ONES, tl.uint32), tl.zeros([_LANES], tl.uint32)
-    at = -lane
-    code = tl.load(sweep.codes + at, mask=at == 0, other=_IDLE)
-    step = 0
-    while step < length + lanes - 1:
-        active = (at >= 0) & (at < length) & (lane < lanes)
-        # Loaded a step early, so that the comparisons hide its latency.
-        following = tl.load(sweep.codes + at + 1, mask=(at >= -1) & (at + 1 < length), other=_IDLE)
-        carry = tl.where(lane > 0, tl.gather(carry, tl.maximum(lane - 1, 0), 0), 0)
-        if strip > 0:
-            from_below = tl.load(sweep.carries + (strip - 1) * length + at, mask=active & (lane == 0), other=0)
-            carry |= from_below.to(tl.uint32)
-        equal = equal_bits(owners, code >> 1)
-
-        column = tl.where((code & 1) != 0, _ONES, column)
-        matched, inner = column & equal, lasts ^ _ONES
-        total = (column & inner).to(tl.uint64) + (matched & inner).to(tl.uint64) + carry.to(tl.uint64)
-        column = total.to(tl.uint32) | (column ^ matched)
-        carry = (total >> 32).to(tl.uint32)
-        if is_first_turn:  # Later, the backward sweep's carries have taken their place.
-            tl.store(sweep.carries + strip * length + at, carry.to(tl.int32), mask=active & (lane == _LANES - 1))
-        tl.store(sweep.record + 2 * step * lanes + lane, equal.to(tl.int32, bitcast=True), mask=active)
-        tl.store(sweep.record + (2 * step + 1) * lanes + lane, column.to(tl.int32, bitcast=True), mask=active)
-        code = following
-        at += 1
-        step += 1
-    tl.debug_barrier()
+def _take_steps(sweep: _Sweep, column: tl.tensor, lasts: tl.tensor, chunk: tl.tensor, active: tl.tensor) -> tl.tuple:
+    """A chunk's match masks, the column after each of its steps, the carries that leave each word, and its `begins`."""
+    lane, inner = tl.arange(0, column.shape[0]), lasts ^ ONES
+    equal = load_masks(sweep.masks, tl.where(active, chunk, 0))
+    begins = tl.load(sweep.begins + chunk, mask=active, other=0).to(tl.uint32)
+    entering = tl.load(sweep.forward + lane // GROUP * sweep.chunks + chunk, mask=active, other=0).to(tl.uint32)
+    columns, leaving = (), tl.zeros(column.shape, tl.uint32)
+    for step in tl.static_range(CHUNK):
+        column = tl.where(begins & (1 << step) != 0, ONES, column)
+        matched = column & equal[step]
+        total = (column & inner) + (matched & inner)
+        generates, propagates = total < (column & inner), total == ONES
+        carry = carries_in(generates, propagates, (entering >> step) & 1, (lane % GROUP).to(tl.uint32))
+        leaving = tl.where(generates | (propagates & (carry != 0)), leaving | (1 << step), leaving)
+        column = (total + carry) | (column ^ matched)
+        columns = columns + (column,)  # type: ignore[assignment]
+    return equal, columns, leaving, begins
 
 
 @triton.jit
-def _read_step(sweep: _Sweep, step: tl.tensor) -> tl.tuple:
-    """What the forward sweep recorded, and the code after each lane's prediction token."""
-    lane, lanes, length = tl.arange(0, _LANES), sweep.lanes, sweep.length
-    active = (step >= lane) & (step - lane < length) & (lane < lanes)
-    equal = tl.load(sweep.record + 2 * step * lanes + lane, mask=active, other=0).to(tl.uint32, bitcast=True)
-    column = tl.load(sweep.record + (2 * step + 1) * lanes + lane, mask=active, other=0).to(tl.uint32, bitcast=True)
-    return equal, column, tl.load(sweep.codes + step - lane + 1, mask=active, other=_IDLE)
+def _sweep_forward(sweep: _Sweep, lasts: tl.tensor) -> None:
+    lane, groups = tl.arange(0, lasts.shape[0]), tl.cdiv(sweep.words, GROUP)
+    group, column = lane // GROUP, tl.full(lasts.shape, ONES, tl.uint32)
+    turn = 0
+    while turn < sweep.chunks + groups - 1:
+        chunk = turn - group
+        active = (chunk >= 0) & (chunk < sweep.chunks) & (group < groups)
+        saved_ptr = sweep.columns + chunk * sweep.words + lane
+        tl.store(saved_ptr, column.to(tl.int32, bitcast=True), mask=active & (lane < sweep.words))
+        _equal, columns, leaving, _begins = _take_steps(sweep, column, lasts, chunk, active)
+        column = columns[CHUNK - 1]  # Before its first chunk, a group computes junk. The first step then resets it.
+        handed_ptr = sweep.forward + (group + 1) * sweep.chunks + chunk
+        tl.store(handed_ptr, leaving.to(tl.uint8), mask=active & (lane % GROUP == GROUP - 1))
+        tl.debug_barrier()
+        turn += 1
 
 
 @triton.jit
-def _sweep_backward(firsts: tl.tensor, lasts: tl.tensor, sweep: _Sweep, has_carries: tl.tensor) -> tl.tensor:
-    """The bits of the tokens on an LCS. Words are reversed in here, as cursors must move the way that carries do."""
-    lane, lanes, length, strip = tl.arange(0, _LANES), sweep.lanes, sweep.length, sweep.strip
-    movable, origins = _reversed(firsts) ^ _ONES, _reversed(lasts).to(tl.uint64)
-    cursors, carry, on_lcs = origins, tl.zeros([_LANES], tl.uint32), tl.zeros([_LANES], tl.uint32)
-    step = length + lanes - 2
-    equal, column, following = _read_step(sweep, step)
-    while step >= 0:
-        earlier = _read_step(sweep, step - 1)
-        at = step - lane
-        active = (at >= 0) & (at < length)
-        carry = tl.where(lane < lanes - 1, tl.gather(carry, tl.minimum(lane + 1, _LANES - 1), 0), 0)
-        if has_carries:
-            from_above = tl.load(sweep.carries + strip * length + at, mask=active & (lane == _LANES - 1), other=0)
-            carry |= from_above.to(tl.uint32)
-
-        # A cursor skips tokens that neither match nor lengthen the LCS. After a match it moves on by one.
-        matches = _reversed(equal)
-        skipped = _reversed(column) & (matches ^ _ONES) & movable
-        total = skipped.to(tl.uint64) + tl.where((following & 1) != 0, origins, cursors) + carry.to(tl.uint64)
-        landed, carry = total.to(tl.uint32) & (skipped ^ _ONES), (total >> 32).to(tl.uint32)
-        hits = landed & matches
-        cursors = (landed ^ hits).to(tl.uint64) | ((hits & movable).to(tl.uint64) << 1)
-        on_lcs |= hits
-        if strip > 0:
-            tl.store(sweep.carries + (strip - 1) * length + at, carry.to(tl.int32), mask=active & (lane == 0))
-        equal, column, following = earlier
-        step -= 1
-    tl.debug_barrier()
+def _sweep_backward(sweep: _Sweep, firsts: tl.tensor, lasts: tl.tensor) -> tl.tensor:
+    """The bits of the tokens on an LCS. Words and lanes are reversed here, as cursors must move the way carries do."""
+    lane, groups = tl.arange(0, lasts.shape[0]), tl.cdiv(sweep.words, GROUP)
+    group, place = lane // GROUP, ((lane % GROUP) ^ (GROUP - 1)).to(tl.uint32)
+    movable, origins = _reversed(firsts) ^ ONES, _reversed(lasts)
+    cursors, moved, on_lcs = origins, tl.zeros_like(origins), tl.zeros_like(origins)
+    turn = sweep.chunks + groups - 2
+    while turn >= 0:
+        chunk = turn - group
+        active = (chunk >= 0) & (chunk < sweep.chunks) & (group < groups)
+        column = tl.load(sweep.columns + chunk * sweep.words + lane, mask=active & (lane < sweep.words), other=0)
+        entering = tl.load(sweep.backward + chunk, mask=active, other=0).to(tl.uint32)
+        equal, columns, _leaving, begins = _take_steps(sweep, column.to(tl.uint32, bitcast=True), lasts, chunk, active)
+        leaving, found = tl.zeros_like(origins), tl.zeros_like(origins)
+        for step in tl.static_range(CHUNK - 1, -1, -1):
+            # A cursor skips tokens that neither match nor lengthen the LCS. After a match it has `moved` on by one.
+            matches = _reversed(equal[step])
+            skipped = _reversed(columns[step] & (equal[step] ^ ONES)) & movable
+            total = skipped + (cursors | (moved << 1))
+            generates, propagates = (total < skipped) | (moved >> 31 != 0), total == ONES
+            carry = carries_in(generates, propagates, (entering >> step) & 1, place)
+            leaving = tl.where(generates | (propagates & (carry != 0)), leaving | (1 << step), leaving)
+            landed = (total + carry) & (skipped ^ ONES)
+            hits, restarts = landed & matches, begins & (1 << step) != 0
+            cursors, moved = tl.where(restarts, origins, landed ^ hits), tl.where(restarts, 0, hits & movable)
+            found |= hits
+        cursors, moved = tl.where(active, cursors, origins), tl.where(active, moved, 0)
+        on_lcs |= tl.where(active, found, 0)
+        tl.store(sweep.backward + chunk, leaving.to(tl.uint8), mask=active & (place == GROUP - 1))
+        tl.debug_barrier()
+        turn -= 1
     return _reversed(on_lcs)
 
 
 @triton.jit
-def _count_hits(on_lcs: tl.tensor, codes_ptr: tl.tensor, counts_ptr: tl.tensor) -> tl.tensor:
+def _count_hits(
+    pred: Ngrams, ref: Ngrams, marks_ptr: tl.tensor, counts_ptr: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tensor:
     """Each marked token uses up one of its occurrences in the prediction, and is a hit if there was one left."""
-    hits = tl.zeros([_LANES], tl.int32)
-    part = 0
-    while part < WORD:
-        bit = part + tl.arange(0, 4)[None, :]
-        marked = ((on_lcs[:, None] >> bit.to(tl.uint32)) & 1) != 0
-        owner = tl.load(codes_ptr[:, None] + bit, mask=marked, other=0) >> 1
+    fill(counts_ptr, pred.size, 0, BLOCK)
+    table = new_table(counts_ptr + pred.size, 4 * pred.size, pred.tokens, pred.size, BLOCK)
+    count_by_owner(table, pred.tokens, pred.size, 1, counts_ptr, True, BLOCK)
+    hits = tl.zeros([BLOCK], tl.int32)
+    base = 0
+    while base < ref.size:
+        at = base + tl.arange(0, BLOCK)
+        marked = (tl.load(marks_ptr + (at >> 5), mask=at < ref.size, other=0) >> (at & 31)) & 1 != 0
+        owner = find_owners(table, ref.tokens, at, marked, 1, False)
         left = tl.atomic_add(counts_ptr + owner, -1, mask=marked, sem="relaxed")
-        hits += tl.sum((marked & (left > 0)).to(tl.int32), 1)
-        part += 4
+        hits += (marked & (left > 0)).to(tl.int32)
+        base += BLOCK
     return tl.sum(hits, 0)
 
 
 @triton.jit
-def _union_hits(pred: _Text, ref: _Text, scratch_ptr: tl.tensor, INSERTS: tl.constexpr) -> tl.tensor:
-    """Neither text is empty."""
-    length, ref_length = pred.length, ref.length
-    strips = tl.cdiv(ref_length, _LANES * WORD)
-    counts_ptr = scratch_ptr + 3 * (length + 1)
-    codes_ptr, carries_ptr = counts_ptr + length + 1, counts_ptr + 2 * (length + 1)
-    ref_codes_ptr = carries_ptr + strips * length
-    record_ptr = ref_codes_ptr + ref_length + 1
-    fill(counts_ptr, length, 0, _BLOCK)
-    table = new_table(scratch_ptr, 3 * length, pred.tokens, length, _BLOCK)
-    _write_codes(table, pred, codes_ptr, counts_ptr, INSERTS)
-    _write_codes(table, ref, ref_codes_ptr, None, INSERTS)
+def _mark_lcs_tokens(
+    pred: Ngrams, ref: Ngrams, sentences: tl.tuple, marks_ptr: tl.tensor, LANES: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    """Set a bit for each reference token that is on an LCS. The rest of the scratch follows those bits."""
+    pred_sentences_ptr, ref_sentences_ptr = sentences
+    lane, chunks, strips = tl.arange(0, LANES), tl.cdiv(pred.size, CHUNK), tl.cdiv(ref.size, LANES * WORD)
+    begins_ptr = (marks_ptr + tl.cdiv(ref.size, WORD)).to(tl.pointer_type(tl.uint8))
+    columns_ptr = marks_ptr + _kept(pred.size, ref.size)
+    masks_ptr = columns_ptr + _columns(pred.size, tl.minimum(ref.size, LANES * WORD))
+    fill(begins_ptr + chunks, 2 * chunks, 0, LANES)  # No carry enters either sweep's first group.
+    base = 0
+    while base < chunks:
+        begins = _sentence_starts(pred_sentences_ptr, (base + lane) * CHUNK - idle_steps(pred.size), pred.size, CHUNK)
+        tl.store(begins_ptr + base + lane, begins.to(tl.uint8), mask=base + lane < chunks)
+        base += LANES
 
-    hits = 0
     turn = 0
     while turn < 2 * strips - 1:  # Up through the strips, and down again.
-        strip = tl.minimum(turn, 2 * strips - 2 - turn)
-        offset = (strip * _LANES + tl.arange(0, _LANES)) * WORD
-        owners, firsts, lasts = _load_word(ref_codes_ptr + offset, ref_length - offset)
-        lanes = tl.minimum(tl.cdiv(ref_length, WORD) - strip * _LANES, _LANES)
-        sweep = _Sweep(codes_ptr, length, strip, lanes, carries_ptr, record_ptr)
-        _sweep_forward(owners, lasts, sweep, turn == strip)
+        start = tl.minimum(turn, 2 * strips - 2 - turn) * LANES * WORD
+        strip = Ngrams(ref.tokens + start, tl.minimum(ref.size - start, LANES * WORD), ref.order)
+        masks, words = build_masks(masks_ptr, strip, pred, LANES, BLOCK), tl.cdiv(strip.size, WORD)
+        forward_ptr = begins_ptr + (2 + start // (GROUP * WORD)) * chunks
+        sweep = _Sweep(masks, chunks, words, begins_ptr, begins_ptr + chunks, forward_ptr, columns_ptr)
+        starts = _sentence_starts(ref_sentences_ptr, start + lane * WORD, ref.size, WORD + 1)
+        firsts, lasts = starts.to(tl.uint32), (starts >> 1).to(tl.uint32)
+        _sweep_forward(sweep, lasts)
         if turn >= strips - 1:
-            on_lcs = _sweep_backward(firsts, lasts, sweep, strip < strips - 1)
-            hits += _count_hits(on_lcs, ref_codes_ptr + offset, counts_ptr)
+            on_lcs = _sweep_backward(sweep, firsts, lasts).to(tl.int32, bitcast=True)
+            tl.store(marks_ptr + start // WORD + lane, on_lcs, mask=lane < words)
         turn += 1
-    tl.debug_barrier()
-    return hits
 
 
 @kernel
 def _union_kernel(
-    preds: Rows,
-    refs: Rows,
+    jobs: Jobs,
     pred_sentences_ptr: tl.tensor,
     ref_sentences_ptr: tl.tensor,
-    scratch_ptr: tl.tensor,
-    scratch_size: tl.int32,
     out_ptr: tl.tensor,
-    pairs: tl.int32,
-    references: tl.int32,
-    INSERTS: tl.constexpr,
+    LANES: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
-    # The host's widths may be far above the real lengths, so the lengths decide how many programs get scratch.
-    words = tl.cdiv(_longest(refs.lengths, pairs), WORD)
-    longest = _longest(preds.lengths, pairs // references)
-    size = _scratch_size_on_device(longest, tl.minimum(words, _LANES), tl.cdiv(words, _LANES))
-    programs = tl.minimum(scratch_size // size, tl.num_programs(0))
-    pair = tl.where(tl.program_id(0) < programs, tl.program_id(0), pairs)
-    while pair < pairs:
-        start, ref_start = tl.load(preds.starts + pair // references), tl.load(refs.starts + pair)
-        length = tl.load(preds.lengths + pair // references).to(tl.int32)
-        ref_length = tl.load(refs.lengths + pair).to(tl.int32)
-        hits = 0
-        if (length > 0) & (ref_length > 0):
-            pred = _Text(preds.tokens + start, pred_sentences_ptr + start, length)
-            ref = _Text(refs.tokens + ref_start, ref_sentences_ptr + ref_start, ref_length)
-            hits = _union_hits(pred, ref, scratch_ptr + tl.program_id(0) * size, INSERTS)
+    most, widest = longest(jobs.preds, jobs.pred_count, LANES), longest(jobs.refs, jobs.ref_count, LANES)
+    size = tl.minimum(widest, LANES * WORD)
+    share = take_share(jobs, _kept(most, widest) + max(_columns(most, size) + masks_need(size, most), 5 * most))
+    pair = share.first
+    while pair < jobs.total:
+        row, hits = pair // jobs.references, 0
+        pred, ref = ngrams_of(jobs.preds, row, 1), ngrams_of(jobs.refs, pair, 1)
+        if (pred.size > 0) & (ref.size > 0):
+            start, ref_start = tl.load(jobs.preds.starts + row), tl.load(jobs.refs.starts + pair)
+            sentences = pred_sentences_ptr + start, ref_sentences_ptr + ref_start
+            _mark_lcs_tokens(pred, ref, sentences, share.memory, LANES, BLOCK)
+            hits = _count_hits(pred, ref, share.memory, share.memory + _kept(pred.size, ref.size), BLOCK)
         tl.store(out_ptr + pair, hits)
-        pair += programs
+        tl.debug_barrier()  # The next pair overwrites the scratch.
+        pair += share.step
 
 
-def union_hits(pairs: Any, *sentences: Tensor) -> Tensor:
-    """As `ops/alignment/union.py` defines it."""
-    out, words = torch.empty_like(pairs.refs.lengths), ceil_div(pairs.refs.width, WORD.value)
-    programs = min(out.numel(), _MOST_PROGRAMS)
-    size = _scratch_size(pairs.preds.width, min(words, _LANES.value), ceil_div(words, _LANES.value))
-    scratch = out.new_empty(max(min(programs * size, MAX_SCRATCH), size), dtype=torch.int32)
-    arguments = *pairs, *sentences, scratch, len(scratch), out, out.numel(), out.shape[1]
-    _union_kernel[(programs,)](*arguments, INSERTS=inserts_per_warp(), **launch_options(1, 128))
+def union_hits(pairs: Any, *sentences: Tensor, groups: int) -> Tensor:
+    def need(length: int, ref_length: int) -> int:
+        size = min(ref_length, groups * GROUP.value * WORD.value)
+        return _kept.fn(length, ref_length) + max(_columns.fn(length, size) + masks_need.fn(size, length), 5 * length)
+
+    out = new_buffer(pairs.preds.tokens, *pairs.shape)
+    jobs, grid = new_jobs(pairs, out.numel(), need, groups)
+    _union_kernel[grid](jobs, *sentences, out, **strip_options(groups))
     return out

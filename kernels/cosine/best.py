@@ -17,7 +17,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.runtime.launch import ceil_div, interpreted, is_nvidia, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import ceil_div, interpreted, is_nvidia, kernel, launch_options, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 
@@ -42,6 +42,7 @@ class _Tiling(NamedTuple):
 _SHORT = _Tiling(side=64, depth=64, warps=4)  # Twice as deep, the sums of squares spill.
 _LONG = _Tiling(side=128, depth=128, warps=8)
 _SCALE_ROWS, _SCALE_DEPTH = tl.constexpr(8), tl.constexpr(512)
+_MAXIMA = tl.constexpr(256)
 
 
 @triton.jit
@@ -187,9 +188,25 @@ def _cosine_kernel(
     tl.store(rows_ptr + pair * preds.width + row, _cosines(row_best, a_scales), mask=row < preds.width)
 
 
+@kernel
+def _column_maxima_kernel(
+    columns_ptr: tl.tensor, out_ptr: tl.tensor, size: tl.int64, tiles: tl.int32, width: tl.int32
+) -> None:
+    """From `[pairs, tiles, width]` to the `size` values of `[pairs, width]`."""
+    at = tl.program_id(0).to(tl.int64) * _MAXIMA + tl.arange(0, _MAXIMA)
+    columns_ptr += at // width * tiles * width + at % width
+    best = tl.full([_MAXIMA], float("-inf"), tl.float32)
+    while tiles > 0:
+        value = tl.load(columns_ptr, mask=at < size, other=0.0)
+        best = tl.where((value > best) | (value != value), value, best)
+        columns_ptr += width
+        tiles -= 1
+    tl.store(out_ptr + at, best, mask=at < size)
+
+
 def _scales_of(preds: Any, refs: Any) -> list[Tensor]:
-    out = [side.vectors.new_empty(math.prod(side.shape), side.width, dtype=torch.float32) for side in (preds, refs)]
-    pred_programs, ref_programs = (len(scales) * ceil_div(scales.shape[1], _SCALE_ROWS.value) for scales in out)
+    out = [new_buffer(side.vectors, math.prod(side.shape), side.width, dtype=torch.float32) for side in (preds, refs)]
+    pred_programs, ref_programs = (scales.shape[0] * ceil_div(scales.shape[1], _SCALE_ROWS.value) for scales in out)
     launch = _scales_kernel[(pred_programs + ref_programs,)]
     launch(preds, refs, *out, pred_programs, DIM=preds.vectors.shape[1], **launch_options(4, 128))
     return out
@@ -200,8 +217,8 @@ def best_cosines(preds: Any, refs: Any, *, long: bool) -> tuple[Tensor, Tensor]:
     vectors, (batch,), (groups, references) = preds.vectors, preds.shape, refs.shape
     scales, tiling = (_scales_of(preds, refs), _LONG) if long else ([None, None], _SHORT)
     tiles = ceil_div(preds.width, tiling.side)
-    rows = vectors.new_empty(batch, references, preds.width, dtype=torch.float32)
-    columns = rows.new_empty(batch, references, tiles, refs.width)
+    rows, out = (new_buffer(vectors, batch, references, side.width, dtype=torch.float32) for side in (preds, refs))
+    columns = out if tiles == 1 else new_buffer(vectors, batch, references, tiles, refs.width, dtype=torch.float32)
     # Plain TF32 would keep only three digits. Three of its products keep them all, and stay on the tensor cores.
     precision = "tf32x3" if vectors.dtype == torch.float32 and is_nvidia() else "ieee"
     _cosine_kernel[(batch * references * tiles,)](
@@ -215,4 +232,7 @@ def best_cosines(preds: Any, refs: Any, *, long: bool) -> tuple[Tensor, Tensor]:
         **launch_options(tiling.warps, 255),
         **({"num_stages": 3} if is_nvidia() else {}),
     )
-    return rows, columns.squeeze(2) if tiles == 1 else columns.amax(2)
+    if tiles > 1:
+        launch = _column_maxima_kernel[(ceil_div(out.numel(), _MAXIMA.value),)]
+        launch(columns, out, out.numel(), tiles, refs.width, **launch_options(4))
+    return rows, out

@@ -5,6 +5,7 @@ It then runs a metric's step on the row's means, which saves a launch. `rowwise/
 
 from typing import Any, NamedTuple
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -14,7 +15,7 @@ from tgmetrics_gpu.kernels.cosine.best import is_token, text_span
 from tgmetrics_gpu.kernels.rowwise.flags import Selection, is_negative, row_flags, selection_of
 from tgmetrics_gpu.kernels.rowwise.rows import kernel_for, step_argument, step_output
 from tgmetrics_gpu.kernels.rowwise.sums import Destination, new_destination, ratio
-from tgmetrics_gpu.kernels.runtime.launch import launch_options
+from tgmetrics_gpu.kernels.runtime.launch import launch_options, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _BAD_MASKS, _TOKENS = tl.constexpr(1 << constants.BAD_MASKS), tl.constexpr(128)
@@ -89,10 +90,11 @@ def _means_kernel(
 
 
 def statistics(
-    best: Any, pairs: Any, settings: Any, own_step: Any, size: int, sums: Tensor | None, means: Any
+    best: Any, pairs: Any, settings: Any, own_step: Any, size: int, sums: Tensor | None, means_type: Any
 ) -> tuple:
-    """`statistics_of_means`, as `ops/cosine/means.py` defines it. The kernel fills the empty `means`."""
-    (preds, refs, selection), rows = pairs, len(best.preds)
+    """`statistics_of_means`, as `ops/cosine/means.py` defines it. `means_type` is its `MeanCosines`."""
+    (preds, refs, selection), (rows, references, _) = pairs, best.preds.shape
+    means = means_type(*(new_buffer(side, rows, references, dtype=torch.float64) for side in best), references)
     to, result = new_destination(best.preds, rows, size, sums)
     inputs = best.preds, best.refs, preds, refs, selection_of(selection, rows), rows // refs.shape[0]
     arguments = step_argument(means, preds.device), step_argument(settings, preds.device)

@@ -16,7 +16,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.loss.logits import LOWEST, online_logsumexp
-from tgmetrics_gpu.kernels.runtime.launch import ceil_div, interpreted, is_nvidia, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import ceil_div, interpreted, is_nvidia, kernel, launch_options, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 # A tile's tokens and vocabulary entries, and how many tiles of the weight are in use at once.
@@ -236,9 +236,9 @@ def hidden_losses(hidden: Tensor, target: Tensor, layer: Any) -> Tensor:
     hidden_parts, weight_parts = (1, 1) if is_native else (_PARTS[hidden.dtype], _PARTS[layer.weight.dtype])
     all_tiles = ceil_div(vocabulary, _ENTRIES.value)
     step = min(all_tiles, max(_MOST_PARTIALS // tokens, 1), _MOST_TILES)
-    out, chosen = (torch.empty_like(target, dtype=torch.float32) for _ in range(2))
-    partials = out.new_empty(step, tokens)
-    for first in range(0, all_tiles, step):
+    out, chosen = (new_buffer(target, *target.shape, dtype=torch.float32) for _ in range(2))
+    partials, first = new_buffer(out, step, tokens, dtype=torch.float32), 0
+    while first < all_tiles:
         part = _Slice(partials, chosen, target, tokens, vocabulary, first, min(step, all_tiles - first))
         grid = ceil_div(tokens, _TOKENS.value) * _SHARED_TILES.value, ceil_div(part.tiles, _SHARED_TILES.value)
         _logits_kernel[grid](
@@ -252,4 +252,5 @@ def hidden_losses(hidden: Tensor, target: Tensor, layer: Any) -> Tensor:
             **({"num_stages": 3} if is_nvidia() else {}),
         )
         _merge_tiles_kernel[(ceil_div(tokens, 32),)](out, part, TOKENS=32, TILES=64, **launch_options(4, 128))
+        first += step
     return out

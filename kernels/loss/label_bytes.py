@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.loss.labels import Strided, load_at, strided
-from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_options, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _IGNORED, _SPECIAL_SIZE = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(constants.SPECIAL_SIZE)
@@ -66,7 +66,7 @@ def _measure_kernel(
 
 def measure(selected: Tensor, labels: Tensor, mask: Tensor | None, shift: bool, table: Any) -> tuple[Tensor, Tensor]:
     """As `ops/loss/label_bytes.py` defines it. `labels` and `mask` may have any strides."""
-    out, sizes = selected.new_empty(selected.shape), selected.new_empty(selected.shape, dtype=torch.int32)
+    out, sizes = new_buffer(selected, *selected.shape), new_buffer(selected, *selected.shape, dtype=torch.int32)
     inputs = selected, strided(labels), strided(mask), _TokenSizes(table.sizes, table.sizes.shape[1], table.adds_bos)
     launch = _measure_kernel[(ceil_div(out.numel(), _BLOCK.value),)]
     launch(out, sizes, *inputs, out.numel(), out.shape[1], shift, **launch_options(4, 128))

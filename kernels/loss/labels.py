@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -11,7 +10,7 @@ from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.loss import probabilities
 from tgmetrics_gpu.kernels.rowwise.flags import is_negative
 from tgmetrics_gpu.kernels.rowwise.sums import Destination, new_destination, put_flags, put_statistic, quantize, split
-from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_options, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _IGNORED, _LARGEST_LOSS = tl.constexpr(constants.IGNORED_LABEL), tl.constexpr(constants.LARGEST_LOSS)
@@ -75,7 +74,7 @@ def select(
     labels: Tensor, mask: Tensor | None, sample_mask: Tensor | None, shift: bool, ignore_index: int | None
 ) -> Tensor:
     """As `ops/loss/labels.py` defines it. All tensors are `[B, T]`, with any strides."""
-    out = labels.new_empty(labels.shape, dtype=torch.int64)
+    out = new_buffer(labels, *labels.shape)
     tensors, ignored = map(strided, (labels, mask, sample_mask)), (ignore_index is not None, ignore_index or 0)
     launch = _select_kernel[(ceil_div(out.numel(), _BLOCK.value),)]
     launch(out, *tensors, out.numel(), out.shape[1], shift, *ignored, **launch_options(4, 128))

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.loss.probabilities import SUM_TOLERANCE
-from tgmetrics_gpu.kernels.runtime.launch import kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import kernel, launch_options, new_buffer
 
 # Finite, so that a lane which has seen only -inf subtracts no infinity from itself.
 LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
@@ -84,7 +84,7 @@ def _loss_kernel(
 
 def token_losses(logits: Tensor, target: Tensor) -> Tensor:
     """As `ops/loss/logits.py` defines it: float32 `[B, T]` from `[B, T, V]` logits of any strides."""
-    out = torch.empty_like(target, dtype=torch.float32)
+    out = new_buffer(target, *target.shape, dtype=torch.float32)
     _loss_kernel[(target.numel(),)](
         *(logits, target, out, *logits.shape[1:], *logits.stride()),
         LANES=_LANES,

@@ -1,6 +1,7 @@
-"""Counting a corpus's n-grams in one hash table that all programs share. A program serves one text and one order.
+"""Counting a corpus's n-grams in one hash table that all programs share.
 
-A slot holds a key, or 0 while it is free. The key 0 itself has the extra slot at the end.
+A program serves part of one text, for one order. A slot holds a key, or 0 while it is free. The key 0 itself has
+the extra slot at the end.
 """
 
 import torch
@@ -9,7 +10,9 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.ngrams.hashing import combine, hash_ngrams, ngrams_of
-from tgmetrics_gpu.kernels.runtime.launch import Rows, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import Rows, ceil_div, kernel, launch_options
+
+_BLOCK = tl.constexpr(128)
 
 
 @triton.jit
@@ -35,14 +38,13 @@ def _repeats_kernel(
     counts_ptr: tl.tensor,
     size: tl.int64,
     by_document: tl.int32,
-    BLOCK: tl.constexpr,
 ) -> None:
     text = tl.program_id(0).to(tl.int64)
     ngrams = ngrams_of(texts, text, tl.program_id(1) + 1)
-    base = 0
+    base = tl.program_id(2) * _BLOCK
     while base < ngrams.size:
-        at = base + tl.arange(0, BLOCK)
-        counted, spread = at < ngrams.size, text * BLOCK + at
+        at = base + tl.arange(0, _BLOCK)
+        counted, spread = at < ngrams.size, text * _BLOCK + at
         key = hash_ngrams(ngrams.tokens, at, counted, ngrams.order)
         if by_document != 0:
             # A second table holds a hash of each pair of an n-gram and a document that has it.
@@ -50,15 +52,14 @@ def _repeats_kernel(
             _pair_slot, counted = claim_slots(keys_ptr + size + 1, size, tl.where(pair != 0, pair, 1), counted, spread)
         slot, _is_new = claim_slots(keys_ptr, size, key, counted, spread)
         tl.atomic_add(counts_ptr + slot, 1, mask=counted, sem="relaxed")
-        base += BLOCK
+        base += tl.num_programs(2) * _BLOCK
 
 
-def count(
-    texts: Rows, documents: Tensor, last: int, by_document: bool, ngrams: int, block: int
-) -> tuple[Tensor, Tensor]:
+def count(texts: Rows, documents: Tensor, last: int, by_document: bool, ngrams: int) -> tuple[Tensor, Tensor]:
     """The table's keys and their int32 counts, which are 0 in free slots. The texts have at most `ngrams` n-grams."""
-    size, options = 2 * max(ngrams, 1), launch_options(block // 64, 128)
+    size, options = 2 * max(ngrams, 1), launch_options(2, 128)
     keys = documents.new_zeros((1 + by_document) * size + 1)
     counts = documents.new_zeros(size + 1, dtype=torch.int32)
-    _repeats_kernel[(len(documents), last)](texts, documents, keys, counts, size, by_document, BLOCK=block, **options)
+    grid = documents.shape[0], last, min(ceil_div(texts.width, _BLOCK.value), 8)
+    _repeats_kernel[grid](texts, documents, keys, counts, size, by_document, **options)
     return keys[: size + 1], counts

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from tgmetrics_gpu.kernels.ngrams.hashing import hash_ngrams
+from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.runtime.jobs import fill
 from tgmetrics_gpu.kernels.runtime.launch import is_nvidia
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 NO_OWNER = tl.constexpr(-1)
+_MULTIPLIER = tl.constexpr(constants.MULTIPLIERS[0])
 
 
 class HashTable(NamedTuple):
@@ -29,15 +31,6 @@ def inserts_per_warp() -> int:
     For AMD, Triton 3.4 to 3.6 cannot compile a compare-and-swap of more than one element for each thread.
     """
     return 128 if is_nvidia() else 64
-
-
-@triton.jit
-def fill(values_ptr: tl.tensor, size: tl.tensor, value: tl.tensor, BLOCK: tl.constexpr) -> None:
-    base = 0
-    while base < size:
-        at = base + tl.arange(0, BLOCK)
-        tl.store(values_ptr + at, value, mask=at < size)
-        base += BLOCK
 
 
 @triton.jit
@@ -57,13 +50,18 @@ def find_owners(
 ) -> tl.tensor:
     """The owner of the n-gram at each `live` position, or NO_OWNER. With `INSERT`, the tokens are the table's text."""
     slots_ptr, size, text_ptr = table
-    pending = live
-    key = hash_ngrams(tokens_ptr, at, live, order)
-    slot = tl.where(live, (((key & 0xFFFFFFFF) * size) >> 32).to(tl.int32), tl.arange(0, at.shape[0]) % size)
-    found = tl.full(at.shape, NO_OWNER, tl.int32)
+    key = tl.zeros(at.shape, tl.uint64)  # A quick hash will do, since the tokens themselves are compared.
+    i = 0
+    while i < order:
+        key = (key + tl.load(tokens_ptr + at + i, mask=live, other=0).to(tl.uint64, bitcast=True)) * _MULTIPLIER
+        i += 1
+    idle_slot = tl.arange(0, at.shape[0]) * tl.minimum(size, at.shape[0]) // at.shape[0]
+    found, pending = tl.full(at.shape, NO_OWNER, tl.int32), live
     while tl.max(pending.to(tl.int32), 0) > 0:
+        slot = (((key >> 32) * size.to(tl.uint32)) >> 32).to(tl.int32)
         if INSERT:
-            # A compare-and-swap has no mask, so lanes that are done ask for a value that no slot holds.
+            # A compare-and-swap has no mask. Lanes that are done ask neighbouring slots for a value that none holds.
+            slot = tl.where(pending, slot, idle_slot)
             owner = tl.atomic_cas(slots_ptr + slot, tl.where(pending, NO_OWNER, NO_OWNER - 1), at, sem="relaxed")
             owner = tl.where(owner == NO_OWNER, at, owner)
         else:
@@ -76,7 +74,8 @@ def find_owners(
             same = same & (theirs == tl.load(tokens_ptr + at + i, mask=pending, other=0))
             i += 1
         found, pending = tl.where(same, owner, found), pending & (same == 0)
-        slot = tl.where(slot + 1 < size, slot + 1, 0)
+        # This generator visits every key, and so every slot. Trying the next slot would build long clusters.
+        key = key * _MULTIPLIER + 1
     return found
 
 

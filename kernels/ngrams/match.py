@@ -1,105 +1,197 @@
-"""N-gram matching on sorted keys. One program serves one prediction and one order.
+"""Counting clipped matches through a hash table of the prediction's n-grams. `ops/ngrams/` defines the results.
 
-In a sorted row, an n-gram's *rank* says which of its occurrences a key is. Occurrence `rank` is a
-clipped match if the other row holds more than `rank` of that n-gram.
+A job is one prediction and one order. A program takes one n-gram for each of its threads at a time.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.ngrams.hashing import Ngrams, hash_ngrams, ngrams_of
-from tgmetrics_gpu.kernels.runtime.launch import Rows, is_nvidia, kernel, launch_options
+from tgmetrics_gpu.kernels.ngrams.hash_table import HashTable, count_by_owner, find_owners, new_table
+from tgmetrics_gpu.kernels.ngrams.hashing import Ngrams, ngrams_of
+from tgmetrics_gpu.kernels.runtime.jobs import Jobs, Share, fill, longest, new_jobs, take_share, warp_size
+from tgmetrics_gpu.kernels.runtime.launch import Kernel, kernel, launch_options, new_buffer
+from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
-_LAST_KEY = tl.constexpr(constants.LAST_KEY)
-
-
-@triton.jit
-def _sorted_keys(ngrams: Ngrams, BLOCK: tl.constexpr) -> tl.tensor:
-    """The n-grams' keys in ascending order, padded with LAST_KEY."""
-    position = tl.arange(0, BLOCK)
-    keys = hash_ngrams(ngrams.tokens, position, position < ngrams.size, tl.where(ngrams.size > 0, ngrams.order, 0))
-    keys = tl.where(position < ngrams.size, keys, _LAST_KEY)
-    if BLOCK > 32:
-        # Renumber the keys so that a thread's four are neighbours: the sorting network compares
-        # neighbours most often, and then does so without leaving the thread.
-        keys = tl.reshape(tl.trans(tl.reshape(keys, [4, BLOCK // 4])), [BLOCK])
-    return tl.sort(keys)
+_TAG, _CLASSES = tl.constexpr(constants.TAG), tl.constexpr(constants.UNLISTED + 1)
 
 
 @triton.jit
-def _fetch(source: tl.tensor, index: tl.tensor) -> tl.tensor:
-    """The block's keys at `index`. An index past its end is safe, and gives some key."""
-    return tl.gather(source, tl.minimum(index, source.shape[0] - 1), 0)
+def _need(length: tl.tensor, _ref_length: tl.tensor) -> tl.tensor:
+    """The three counts of `Prediction` and two slots for each token. Further slots shorten short rows' searches."""
+    return 5 * length + 192
+
+
+def launch_matcher(matcher: Kernel, pairs: Any, orders: int, warps: int, *args: Any, need: Any = _need.fn) -> None:
+    """Run a kernel that takes `Jobs`, `args` and `BLOCK`."""
+    rows = pairs.shape[0]
+    jobs, grid = new_jobs(pairs, rows * orders, need, warps, at_once=rows // 2)
+    # With 64 registers a thread, a multiprocessor holds two programs of 16 warps.
+    matcher[grid](jobs, *args, BLOCK=warps * warp_size(), **launch_options(warps, 64, fuse=False))
 
 
 @triton.jit
-def _count_below(source: tl.tensor, count: tl.tensor, keys: tl.tensor) -> tl.tensor:
-    """How many of the source's first `count` keys are below each of `keys`: a bisection with the same steps for all."""
-    below = tl.zeros(keys.shape, tl.int32)
-    candidates = count + 1
-    while candidates > 1:
-        half = candidates // 2
-        below += tl.where(_fetch(source, below + half - 1) < keys, half, 0)
-        candidates -= half
-    return below
+def matcher_share(jobs: Jobs, BLOCK: tl.constexpr) -> Share:
+    """Room for a `Prediction`."""
+    return take_share(jobs, _need(longest(jobs.preds, jobs.pred_count, BLOCK), 0))
+
+
+class Prediction(NamedTuple):
+    """A prediction's n-grams in a hash table, with three counts for each owner."""
+
+    ngrams: Ngrams
+    table: HashTable
+    in_pred: Pointer
+    in_ref: Pointer
+    hits: Pointer
+    """The clipped count, as `match_reference` leaves it."""
+
+
+@triton.jit
+def open_prediction(ngrams: Ngrams, share: Share, BLOCK: tl.constexpr) -> Prediction:
+    counts_ptr, size = share.memory, ngrams.size
+    tl.debug_barrier()  # The last job may still be reading the scratch.
+    fill(counts_ptr, 3 * size, 0, BLOCK)
+    table = new_table(counts_ptr + 3 * size, share.size - 3 * size, ngrams.tokens, size, BLOCK)
+    count_by_owner(table, ngrams.tokens, size, ngrams.order, counts_ptr, True, BLOCK)
+    return Prediction(ngrams, table, counts_ptr, counts_ptr + size, counts_ptr + 2 * size)
+
+
+@triton.jit
+def match_reference(pred: Prediction, ref: Ngrams, per_reference: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+    """The clipped matches with this reference or, unless `per_reference`, with all so far. Ends with a barrier."""
+    size = pred.ngrams.size
+    count_by_owner(pred.table, ref.tokens, tl.where(size > 0, ref.size, 0), ref.order, pred.in_ref, False, BLOCK)
+    total = tl.zeros([BLOCK], tl.int32)
+    base = 0
+    while base < size:
+        at = base + tl.arange(0, BLOCK)
+        in_pred = tl.load(pred.in_pred + at, mask=at < size, other=0)
+        hits = tl.minimum(in_pred, tl.load(pred.in_ref + at, mask=at < size, other=0))
+        hits = tl.where(per_reference != 0, hits, tl.maximum(hits, tl.load(pred.hits + at, mask=at < size, other=0)))
+        total += hits
+        tl.store(pred.in_ref + at, 0, mask=at < size)
+        tl.store(pred.hits + at, hits, mask=at < size)
+        base += BLOCK
+    tl.debug_barrier()
+    return tl.sum(total, 0)
 
 
 @kernel
 def _match_kernel(
-    preds: Rows,
-    refs: Rows,
-    out_ptr: tl.tensor,
-    references: tl.int32,
-    first: tl.int32,
-    orders: tl.int32,
-    per_reference: tl.int32,
-    BLOCK: tl.constexpr,
+    jobs: Jobs, first: tl.int32, orders: tl.int32, per_reference: tl.int32, out_ptr: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
-    row = (tl.program_id(0) // orders).to(tl.int64)
-    nth = (tl.program_id(0) % orders).to(tl.int64)
-    index = tl.arange(0, BLOCK)
-
-    pred = ngrams_of(preds, row, first + nth)
-    keys = _sorted_keys(pred, BLOCK)
-    rank = index - _count_below(keys, pred.size, keys)
-
-    hit_any = tl.zeros([BLOCK], tl.int32)
-    reference = 0
-    while reference < references:
-        ref_row = row * references + reference
-        ref = ngrams_of(refs, ref_row, pred.order)
-        hit = tl.zeros([BLOCK], tl.int32)
-        if ref.size > 0:
-            ref_keys = _sorted_keys(ref, BLOCK)
-            at = _count_below(ref_keys, ref.size, keys) + rank
-            hit = ((_fetch(ref_keys, at) == keys) & (at < ref.size) & (index < pred.size)).to(tl.int32)
-        if per_reference != 0:
-            tl.store(out_ptr + ref_row * orders + nth, tl.sum(hit, 0))
-        hit_any = hit_any | hit
-        reference += 1
-    if per_reference == 0:
-        tl.store(out_ptr + row * orders + nth, tl.sum(hit_any, 0))
+    share = matcher_share(jobs, BLOCK)
+    job = share.first
+    while job < jobs.total:
+        row, nth = job // orders, (job % orders).to(tl.int32)
+        pred = open_prediction(ngrams_of(jobs.preds, row, first + nth), share, BLOCK)
+        pair, stop = row * jobs.references, (row + 1) * jobs.references
+        while pair < stop:
+            hits = match_reference(pred, ngrams_of(jobs.refs, pair, first + nth), per_reference, BLOCK)
+            index = tl.where(per_reference != 0, pair, row) * orders + nth
+            pair += 1
+            tl.store(out_ptr + index, hits, mask=(per_reference != 0) | (pair == stop))
+        job += share.step
 
 
-def match(pairs: Any, first: int, last: int, per_reference: bool, *, block: int) -> Tensor:
-    """`match_ngrams`, as `ops/ngrams/match.py` defines it. No row is longer than `block`."""
-    (batch, references), orders = pairs.shape, last - first + 1
-    out = pairs.preds.tokens.new_empty(batch, references if per_reference else 1, orders)
-    # Four keys a thread. AMD's warps are twice as wide, and 16 of them would leave each thread too few registers.
-    warps = min(max(block // 128, 1), 16 if is_nvidia() else 8)
-    _match_kernel[(batch * orders,)](
-        pairs.preds,
-        pairs.refs,
-        out,
-        references,
-        first,
-        orders,
-        per_reference,
-        BLOCK=block,
-        **launch_options(warps, 128),
-    )
+def match_ngrams(pairs: Any, first: int, last: int, per_reference: bool, *, warps: int) -> Tensor:
+    (rows, references), orders = pairs.shape, last - first + 1
+    out = new_buffer(pairs.preds.tokens, rows, references if per_reference else 1, orders)
+    launch_matcher(_match_kernel, pairs, orders, warps, first, orders, per_reference, out)
+    return out
+
+
+@kernel
+def _equality_kernel(jobs: Jobs, out_ptr: tl.tensor, BLOCK: tl.constexpr) -> None:
+    share = matcher_share(jobs, BLOCK)
+    row = share.first
+    while row < jobs.total:
+        pred = open_prediction(ngrams_of(jobs.preds, row, 1), share, BLOCK)
+        pair = row * jobs.references
+        while pair < (row + 1) * jobs.references:
+            ref = ngrams_of(jobs.refs, pair, 1)
+            hits = match_reference(pred, ref, 1, BLOCK)
+            # The order of the tokens is compared only if all of them match.
+            equal = (hits == pred.ngrams.size) & (hits == ref.size) & (hits > 0)
+            base = 0
+            while equal & (base < hits):
+                at = base + tl.arange(0, BLOCK)
+                ours = tl.load(pred.ngrams.tokens + at, mask=at < hits, other=0)
+                equal = tl.max((ours != tl.load(ref.tokens + at, mask=at < hits, other=0)).to(tl.int32), 0) == 0
+                base += BLOCK
+            tl.store(out_ptr + 2 * pair, hits)
+            tl.store(out_ptr + 2 * pair + 1, equal.to(tl.int64))
+            pair += 1
+        row += share.step
+
+
+def match_with_equality(pairs: Any, *, warps: int) -> Tensor:
+    out = new_buffer(pairs.preds.tokens, *pairs.shape, 2)
+    launch_matcher(_equality_kernel, pairs, 1, warps, out)
+    return out
+
+
+@triton.jit
+def _write_by_class(out_ptr: tl.tensor, text: Ngrams, counts_ptr: tl.tensor, BLOCK: tl.constexpr) -> None:
+    """Add the count at each of a text's tokens to its class. Without counts, each token counts once."""
+    base = 0
+    while base < text.size:
+        at = base + tl.arange(0, BLOCK)
+        tag, count = tl.load(text.tokens + at, mask=at < text.size, other=0) & _TAG, (at < text.size).to(tl.int32)
+        if counts_ptr is not None:
+            count = tl.load(counts_ptr + at, mask=at < text.size, other=0)
+        tl.atomic_add(out_ptr + tag, count.to(tl.int64), mask=(tag < _CLASSES) & (count > 0), sem="relaxed")
+        base += BLOCK
+
+
+@kernel
+def _classes_kernel(jobs: Jobs, out_ptr: tl.tensor, BLOCK: tl.constexpr) -> None:
+    share = matcher_share(jobs, BLOCK)
+    row = share.first
+    while row < jobs.total:
+        pred = open_prediction(ngrams_of(jobs.preds, row, 1), share, BLOCK)
+        pair = row * jobs.references
+        while pair < (row + 1) * jobs.references:
+            ref, counts_ptr = ngrams_of(jobs.refs, pair, 1), out_ptr + pair * 3 * _CLASSES
+            fill(counts_ptr, 3 * _CLASSES, 0, BLOCK)
+            match_reference(pred, ref, 1, BLOCK)
+            _write_by_class(counts_ptr, pred.ngrams, pred.hits, BLOCK)
+            _write_by_class(counts_ptr + _CLASSES, pred.ngrams, None, BLOCK)
+            _write_by_class(counts_ptr + 2 * _CLASSES, ref, None, BLOCK)
+            pair += 1
+        row += share.step
+
+
+def match_classes(pairs: Any, *, warps: int) -> Tensor:
+    out = new_buffer(pairs.preds.tokens, *pairs.shape, 3, _CLASSES.value)
+    launch_matcher(_classes_kernel, pairs, 1, warps, out)
+    return out
+
+
+@kernel
+def _repeated_kernel(jobs: Jobs, order: tl.int32, out_ptr: tl.tensor, BLOCK: tl.constexpr) -> None:
+    share = matcher_share(jobs, BLOCK)
+    row = share.first
+    while row < jobs.total:
+        pred = ngrams_of(jobs.preds, row, order)
+        table = new_table(share.memory, share.size, pred.tokens, pred.size, BLOCK)
+        repeats = tl.zeros([BLOCK], tl.int32)
+        base = 0
+        while base < pred.size:
+            at = base + tl.arange(0, BLOCK)
+            owner = find_owners(table, pred.tokens, at, at < pred.size, order, True)
+            repeats += ((owner != at) & (at < pred.size)).to(tl.int32)  # Of equal n-grams, exactly one owns itself.
+            base += BLOCK
+        tl.store(out_ptr + row, tl.sum(repeats, 0))
+        tl.debug_barrier()  # The next job clears the table.
+        row += share.step
+
+
+def repeated_ngrams(pairs: Any, order: int, *, warps: int) -> Tensor:
+    out = new_buffer(pairs.preds.tokens, pairs.shape[0])
+    launch_matcher(_repeated_kernel, pairs, 1, warps, order, out)
     return out

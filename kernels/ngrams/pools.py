@@ -18,15 +18,15 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels.alignment.bit_masks import count_bits
 from tgmetrics_gpu.kernels.ngrams.corpus import claim_slots
-from tgmetrics_gpu.kernels.ngrams.hash_table import fill, find_owners, new_table
+from tgmetrics_gpu.kernels.ngrams.hash_table import find_owners, new_table
 from tgmetrics_gpu.kernels.ngrams.hashing import combine, hash_ngrams, ngrams_of
-from tgmetrics_gpu.kernels.runtime.launch import MAX_SCRATCH, Rows, ceil_div, kernel, launch_options, new_scratch
+from tgmetrics_gpu.kernels.runtime.jobs import MAX_SCRATCH, Jobs, fill, longest, new_jobs, take_share
+from tgmetrics_gpu.kernels.runtime.launch import Rows, ceil_div, kernel, launch_options
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 # The two low bits of a slot's state are set by the two texts that make its feature shared. Its column is above them.
 _SHARED = tl.constexpr(3)
 _BLOCK, _TILE = tl.constexpr(64), tl.constexpr(64)
-_SCRATCH_PER_TOKEN = tl.constexpr(3)  # A count for each owner, and two slots.
 
 
 class _Shape(NamedTuple):
@@ -65,12 +65,18 @@ class _Masks(NamedTuple):
     shift: tl.int32
 
 
+@triton.jit
+def _need(length: tl.tensor, ref_length: tl.tensor) -> tl.tensor:
+    """A count and two slots for each token."""
+    return 3 * max(length, ref_length)
+
+
 @kernel
-def _features_kernel(preds: Rows, refs: Rows, shape: _Shape, features: _Features, scratch_ptr: tl.tensor) -> None:
-    job, width = tl.program_id(0).to(tl.int64), tl.maximum(preds.width, refs.width)
-    texts = shape.preds + shape.refs
-    scratch_ptr += job * _SCRATCH_PER_TOKEN * width
-    while job < shape.pools.to(tl.int64) * texts * shape.orders:
+def _features_kernel(jobs: Jobs, shape: _Shape, features: _Features) -> None:
+    preds, refs, texts = jobs.preds, jobs.refs, shape.preds + shape.refs
+    share = take_share(jobs, _need(longest(preds, jobs.pred_count, _BLOCK), longest(refs, jobs.ref_count, _BLOCK)))
+    job, scratch_ptr = share.first, share.memory
+    while job < jobs.total:
         text, nth = job // shape.orders, (job % shape.orders).to(tl.int32)
         pool, index = text // texts, text % texts
         is_ref, group = (index >= shape.preds).to(tl.int32), pool * shape.orders + nth
@@ -78,14 +84,14 @@ def _features_kernel(preds: Rows, refs: Rows, shape: _Shape, features: _Features
         if is_ref != 0:
             tokens_ptr, starts_ptr, lengths_ptr = refs.tokens, refs.starts, refs.lengths
             row = pool * shape.refs + index - shape.preds
-        side = Rows(tokens_ptr, starts_ptr, lengths_ptr, width)
+        side = Rows(tokens_ptr, starts_ptr, lengths_ptr, 0)
         text_ptr, count, order = ngrams_of(side, row, shape.first_order + nth)
         start = tl.load(starts_ptr + row) + nth * features.positions + is_ref * features.ref_offset
         tl.store(features.spans + 2 * job, start)
         tl.store(features.spans + 2 * job + 1, count)
 
         fill(scratch_ptr, count, 0, _BLOCK)
-        table = new_table(scratch_ptr + count, 2 * width, text_ptr, count, _BLOCK)
+        table = new_table(scratch_ptr + count, share.size - count, text_ptr, count, _BLOCK)
         base = 0
         while base < count:
             at = base + tl.arange(0, _BLOCK)
@@ -104,7 +110,7 @@ def _features_kernel(preds: Rows, refs: Rows, shape: _Shape, features: _Features
             tl.store(features.slots + start + at, slot.to(tl.int32), mask=live)
             base += _BLOCK
         tl.debug_barrier()
-        job += tl.num_programs(0)
+        job += share.step
 
 
 @triton.jit
@@ -211,10 +217,8 @@ def _find_features(pools: Any, first: int, last: int) -> tuple[_Shape, _Features
     states, columns = states.view(torch.int32), columns.view(torch.int32)
     spans, slots = tokens.new_empty(jobs, 2), tokens.new_empty(orders, positions, dtype=torch.int32)
     features = _Features(spans, slots, positions, len(tokens), keys, states, size, columns)
-    scratch, programs = new_scratch(tokens, jobs, _SCRATCH_PER_TOKEN.value * max(rows.width for rows in pools.sides))
-    _features_kernel[(programs,)](
-        pools.candidates, pools.references, shape, features, scratch, **launch_options(1, 128)
-    )
+    work, grid = new_jobs((pools.candidates, pools.references), jobs, _need.fn, 1)
+    _features_kernel[grid](work, shape, features, **launch_options(1, 128))
     return shape, features
 
 

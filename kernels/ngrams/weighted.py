@@ -7,17 +7,17 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.ngrams.hash_match import Jobs, match_reference, new_jobs, open_job, open_prediction
-from tgmetrics_gpu.kernels.ngrams.hash_table import NO_OWNER, HashTable, fill, find_owners, new_table
+from tgmetrics_gpu.kernels.ngrams.hash_table import NO_OWNER, HashTable, find_owners, new_table
 from tgmetrics_gpu.kernels.ngrams.hashing import Ngrams, hash_ngrams, ngrams_of
 from tgmetrics_gpu.kernels.ngrams.key_table import KeyTable, look_up
+from tgmetrics_gpu.kernels.ngrams.match import launch_matcher, match_reference, matcher_share, open_prediction
 from tgmetrics_gpu.kernels.rowwise.sums import quantize, ratio
-from tgmetrics_gpu.kernels.runtime.launch import kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.jobs import Jobs, fill, longest, take_share
+from tgmetrics_gpu.kernels.runtime.launch import kernel, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _LIMB_BITS, _LIMB = tl.constexpr(constants.LIMB_BITS), tl.constexpr(2**constants.LIMB_BITS)
 _WEIGHT_UNIT = tl.constexpr(2.0**-constants.WEIGHT_BITS)
-_SCRATCH_PER_TOKEN = tl.constexpr(3)  # A count for each owner, then the slots.
 
 
 class _Scaling(NamedTuple):
@@ -29,10 +29,17 @@ class _Scaling(NamedTuple):
 
 
 @triton.jit
-def _empty_table(scratch_ptr: tl.tensor, width: tl.tensor, text: Ngrams, BLOCK: tl.constexpr) -> HashTable:
+def _need(length: tl.tensor, ref_length: tl.tensor) -> tl.tensor:
+    """Half for each text: a count and two slots for each token."""
+    return 6 * max(length, ref_length)
+
+
+@triton.jit
+def _empty_table(scratch_ptr: tl.tensor, room: tl.tensor, text: Ngrams, BLOCK: tl.constexpr) -> HashTable:
+    """The scratch begins with a count for each owner."""
     tl.debug_barrier()  # The scratch's last table may still be in use.
     fill(scratch_ptr, text.size, 0, BLOCK)
-    return new_table(scratch_ptr + text.size, 2 * width, text.tokens, text.size, BLOCK)
+    return new_table(scratch_ptr + text.size, room - text.size, text.tokens, text.size, BLOCK)
 
 
 @triton.jit
@@ -46,23 +53,32 @@ def _insert(table: HashTable, counts_ptr: tl.tensor, text: Ngrams, at: tl.tensor
 
 @triton.jit
 def _add_limbs(high: tl.tensor, low: tl.tensor, factor: tl.tensor, weight: tl.tensor) -> tl.tuple:
-    return high + tl.sum(factor * (weight >> _LIMB_BITS), 0), low + tl.sum(factor * (weight & (_LIMB - 1)), 0)
+    return high + factor * (weight >> _LIMB_BITS), low + factor * (weight & (_LIMB - 1))
 
 
 @triton.jit
 def _join_limbs(high: tl.tensor, low: tl.tensor) -> tl.tensor:
-    return (high.to(tl.float64) * _LIMB + low.to(tl.float64)) * _WEIGHT_UNIT
+    return (tl.sum(high, 0).to(tl.float64) * _LIMB + tl.sum(low, 0).to(tl.float64)) * _WEIGHT_UNIT
 
 
 @kernel
 def _weighted_cosines_kernel(
-    jobs: Jobs, weights: KeyTable, scaling: _Scaling, clip: tl.int32, out_ptr: tl.tensor, BLOCK: tl.constexpr
+    jobs: Jobs,
+    orders: tl.int32,
+    weights: KeyTable,
+    scaling: _Scaling,
+    clip: tl.int32,
+    out_ptr: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> None:
-    job, zero = tl.program_id(0).to(tl.int64), tl.zeros([], tl.int64)
+    need = _need(longest(jobs.preds, jobs.pred_count, BLOCK), longest(jobs.refs, jobs.ref_count, BLOCK))
+    share, zero = take_share(jobs, need), tl.zeros([BLOCK], tl.int64)
+    job, room = share.first, share.size // 2
+    in_pred_ptr, in_ref_ptr = share.memory, share.memory + room
     while job < jobs.total:
-        row, pred, in_pred_ptr = open_job(jobs, job)
-        in_ref_ptr = in_pred_ptr + _SCRATCH_PER_TOKEN * jobs.preds.width
-        pred_table = _empty_table(in_pred_ptr, jobs.preds.width, pred, BLOCK)
+        row = job // orders
+        pred = ngrams_of(jobs.preds, row, job % orders + 1)
+        pred_table = _empty_table(in_pred_ptr, room, pred, BLOCK)
         pred_high, pred_low = zero, zero
         base = 0
         while base < pred.size:
@@ -72,12 +88,12 @@ def _weighted_cosines_kernel(
             base += BLOCK
         pred_norm = _join_limbs(pred_high, pred_low)
 
-        total = zero
+        total = tl.zeros([], tl.int64)
         pair = row * jobs.references
         while pair < (row + 1) * jobs.references:
             ref = ngrams_of(jobs.refs, pair, pred.order)
             if (pred.size > 0) & (ref.size > 0):
-                ref_table = _empty_table(in_ref_ptr, jobs.refs.width, ref, BLOCK)
+                ref_table = _empty_table(in_ref_ptr, room, ref, BLOCK)
                 ref_high, ref_low, high, low = zero, zero, zero, zero
                 base = 0
                 while base < ref.size:
@@ -94,26 +110,29 @@ def _weighted_cosines_kernel(
                 total += quantize(scaling.overall * (cosine * factor)).to(tl.int64)
             pair += 1
         tl.store(out_ptr + job, total)
-        job += tl.num_programs(0)
+        job += share.step
 
 
-def weighted_cosines(pairs: Any, last: int, weights: KeyTable, scaling: Any, clip: bool, *, block: int) -> Tensor:
-    jobs, grid = new_jobs(pairs, 1, last, _SCRATCH_PER_TOKEN.value * (pairs.preds.width + pairs.refs.width))
-    out, options = pairs.preds.tokens.new_empty(pairs.shape[0], last), launch_options(block // 64, 128, fuse=False)
+def weighted_cosines(pairs: Any, last: int, weights: KeyTable, scaling: Any, clip: bool, *, warps: int) -> Tensor:
+    out = new_buffer(pairs.preds.tokens, pairs.shape[0], last)
     sized = _Scaling(scaling.by_gap, scaling.by_gap.shape[0] - 1, scaling.overall)
-    _weighted_cosines_kernel[grid](jobs, weights, sized, clip, out, BLOCK=block, **options)
+    launch_matcher(_weighted_cosines_kernel, pairs, last, warps, last, weights, sized, clip, out, need=_need.fn)
     return out
 
 
 @kernel
-def _information_kernel(jobs: Jobs, weights: KeyTable, root: tl.int64, out_ptr: tl.tensor, BLOCK: tl.constexpr) -> None:
-    """The hash matcher, and then a weight for each match."""
-    job = tl.program_id(0).to(tl.int64)
+def _information_kernel(
+    jobs: Jobs, orders: tl.int32, weights: KeyTable, root: tl.int64, out_ptr: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    """The clipped matches, and then a weight for each."""
+    share = matcher_share(jobs, BLOCK)
+    job = share.first
     while job < jobs.total:
-        pred = open_prediction(jobs, job, BLOCK)
+        row = job // orders
+        pred = open_prediction(ngrams_of(jobs.preds, row, job % orders + 1), share, BLOCK)
         tokens_ptr, size, order = pred.ngrams
-        pair = pred.row * jobs.references
-        while pair < (pred.row + 1) * jobs.references:
+        pair = row * jobs.references
+        while pair < (row + 1) * jobs.references:
             ref = ngrams_of(jobs.refs, pair, order)
             if ref.size > 0:
                 match_reference(pred, ref, 0, BLOCK)
@@ -129,11 +148,10 @@ def _information_kernel(jobs: Jobs, weights: KeyTable, root: tl.int64, out_ptr: 
             information += hits * (tl.where(order > 1, prefix, root) - own)
             base += BLOCK
         tl.store(out_ptr + job, tl.sum(information, 0))
-        tl.debug_barrier()  # The next job overwrites the counts.
-        job += tl.num_programs(0)
+        job += share.step
 
 
-def match_information(pairs: Any, last: int, weights: KeyTable, root: int, *, block: int) -> Tensor:
-    (jobs, grid), out = new_jobs(pairs, 1, last), pairs.preds.tokens.new_empty(pairs.shape[0], last)
-    _information_kernel[grid](jobs, weights, root, out, BLOCK=block, **launch_options(block // 64, 128))
+def match_information(pairs: Any, last: int, weights: KeyTable, root: int, *, warps: int) -> Tensor:
+    out = new_buffer(pairs.preds.tokens, pairs.shape[0], last)
+    launch_matcher(_information_kernel, pairs, last, warps, last, weights, root, out)
     return out

@@ -14,8 +14,6 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.runtime import notice, structs
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
-MAX_SCRATCH = 2**25  # In int32s, for one launch, unless a single row needs more.
-
 
 class Rows(NamedTuple):
     """Packed rows, as `ops/runtime/rows.py` defines them: row `i` is `tokens[starts[i] : starts[i] + lengths[i]]`."""
@@ -105,12 +103,6 @@ def constants_on(device: torch.device, numbers: tuple, dtype: torch.dtype = torc
 def new_buffer(like: Tensor, *shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
     """Uninitialised memory on the device of `like`. A launcher that allocates only so can be replayed."""
     return like.new_empty(shape, dtype=dtype)
-
-
-def new_scratch(like: Tensor, jobs: int, size: int) -> tuple[Tensor, int]:
-    """`size` int32s for each program, and the number of programs. If that is below `jobs`, each takes several."""
-    programs = min(jobs, max(MAX_SCRATCH // size, 1))
-    return like.new_empty(programs * size, dtype=torch.int32), programs
 
 
 @functools.cache

@@ -18,15 +18,12 @@ def basic_blocks(launch):
     ]
 
 
-@pytest.mark.parametrize(("target", "strips"), [("sm_90", False), *(for_target(target, True) for target in NVIDIA)])
-def test_the_lcs_of_1024_tokens_takes_under_50000_instructions(target, strips):
-    """The wavefront is one block of 32 steps, and 1,024 tokens take 1,055 steps.
-
-    No other block runs over six times: three rounds, as `interpreted/test_rows.py` checks, of twice 512 tokens.
-    """
+@pytest.mark.parametrize("target", [for_target(target) for target in NVIDIA])
+@pytest.mark.parametrize(("name", "sums", "most"), [("lcs", 1, 36), ("count_edits", 2, 60)])
+def test_a_step_of_a_long_alignment_takes_few_instructions(target, name, sums, most):
+    """The sweep's loop takes eight steps, each with sums over the warp, and then passes one barrier."""
     with launches(target) as seen:
-        launch_probes("lcs", [(True, strips)])
-    blocks = basic_blocks(seen[0])
-    (wavefront,) = (block for block in blocks if block.count("shfl.sync.idx.b32") >= 32)
-    others = sum(map(len, blocks)) - len(wavefront)
-    assert 33 * len(wavefront) + 6 * others < 50_000
+        launch_probes(name, [(8,)])
+    (loop,) = (block for block in basic_blocks(seen[0]) if sum("redux" in code for code in block) == 8 * sums)
+    assert len(loop) <= 8 * most
+    assert [code for code in loop if code.startswith("bar") or "shared" in code] == ["bar.sync"]

@@ -30,7 +30,7 @@ def test_widths_with_one_reference(metric):
         metric(pad_id=0, backend="triton")(empty(2, width), empty(2, width // 2 + 1))
 
 
-def test_rows_that_are_scored_in_chunks_of_their_own_width():
+def test_lists_with_a_few_long_rows():
     with META:
         tg.ROUGEScore(backend="triton").update(*[[[1] * 3] * 300 + [[1] * 200, [1] * 9000]] * 2)
 

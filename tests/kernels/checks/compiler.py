@@ -114,8 +114,6 @@ def keys_to_compile(name, target):
     keys = list(PRIMITIVES[name].sample_keys)
     if target == "sm_90" or name in ("best_cosines", "hidden_losses"):  # Tensor cores differ between targets.
         return keys
-    if name == "match_ngrams":  # The middle sizes of the sort are left out.
-        return keys[:2] + keys[5:]
     if name in ("row_statistics", "row_scores"):  # Each key is another step, with code of its own.
         return keys
     return keys if target == "gfx942" or len(keys) == 1 else [keys[0], keys[-1]]

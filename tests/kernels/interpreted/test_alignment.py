@@ -1,16 +1,12 @@
 import random
 
 import pytest
-import triton.language as tl
-from triton.runtime.interpreter import InterpreterBuilder
 
 from tests import textbook
-from tests.kernels.checks.shortcuts import wrap
 from tests.ops.alignment import checks
 from tests.ops.random_rows import VOCABULARIES, around, pairs_of
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.kernels.alignment import bit_masks, union
-from tgmetrics_gpu.kernels.runtime import launch
+from tgmetrics_gpu.kernels.runtime import jobs
 
 
 @pytest.mark.parametrize("vocabulary", VOCABULARIES)
@@ -19,23 +15,20 @@ def test_lcs(engine, width, vocabulary):
     checks.check_lcs(engine, width, vocabulary, batch=4, ref_width=min(width + 2, 40))
 
 
-def test_lcs_over_several_programs(engine):
-    checks.check_lcs(engine, 150, "wide", batch=7, ref_width=30)
+@pytest.mark.parametrize("check", [checks.check_lcs, checks.check_edits])
+@pytest.mark.parametrize(("width", "vocabulary", "usual_width"), [(9, "huge", 1), (70, "two", 1), (70, "wide", 40)])
+def test_many_short_pairs_share_warps(engine, check, width, vocabulary, usual_width):
+    check(engine, width, vocabulary, batch=usual_width + 3, ref_width=9, usual_width=usual_width)
 
 
-@pytest.mark.parametrize("vocabulary", VOCABULARIES)
-def test_lcs_by_tables(engine, vocabulary):
-    checks.check_lcs(engine, 257, vocabulary, batch=3, ref_width=34)
-
-
-@pytest.mark.parametrize("width", [256, 257, 512, 513, 1024, 1025, 2049])
+@pytest.mark.parametrize("width", [257, 1024, 1025, 2049, 8192, 8193])
 def test_lcs_block_edges(engine, width):
     # Only the last token of the prediction matches the last of the reference.
     pred, ref = list(range(width)), [40, 3, 4, 31, 32, width // 2, 7, width - 1]
     assert ops.lcs_lengths("triton", pairs_of([pred], [[ref]], "cpu")).tolist() == [[6]]
 
 
-@pytest.mark.parametrize("usual_width", [None, 256, 300])
+@pytest.mark.parametrize("usual_width", [None, 200])
 def test_lcs_carries_cross_strips(engine, usual_width):
     pred, ref = list(range(2060)), [2050, 1023, 1024, 5, 6, 7, 1025, 2047, 2048, 9]
     assert ops.lcs_lengths("triton", pairs_of([pred], [[ref]], "cpu", usual_width)).tolist() == [[6]]
@@ -53,29 +46,13 @@ def test_lcs_carries_of_every_step_cross_strips(engine, length):
 
 
 def test_lcs_of_a_reference_longer_than_a_block_of_codes(engine):
-    pairs = pairs_of([list(range(300))], [[[299] * 510 + [7, 999, 8, 9]]], "cpu")
+    pairs = pairs_of([list(range(300))], [[[299] * 62 + [7, 999, 8, 9]]], "cpu")
     assert ops.lcs_lengths("triton", pairs).tolist() == [[3]]
 
 
-def test_lcs_when_most_hashes_collide(engine, monkeypatch):
-    monkeypatch.setattr(bit_masks, "_SLOT_BITS", tl.constexpr(4))
-    checks.check_lcs(engine, 300, "wide", batch=1, ref_width=60)
-
-
-def test_a_strip_of_different_tokens_gets_its_codes_in_three_rounds(engine):
-    """`test_kernel_work.py` counts on this. A round has two barriers, and a strip three more."""
-    rng, barriers = random.Random(0), []
-    preds = [list(range(1024)), rng.sample(range(128_000), 1024), [rng.getrandbits(63) for _ in range(1024)]]
-    with wrap(InterpreterBuilder, "create_barrier", lambda original, *args: barriers.append(original(*args))):
-        for pred in preds:
-            barriers.clear()
-            assert ops.lcs_lengths("triton", pairs_of([pred], [[pred[-1:]]], "cpu")).tolist() == [[1]]
-            assert 0 < len(barriers) <= 3 * 2 + 3
-
-
 def test_lcs_of_small_ids_with_a_reference_that_has_large_ones(engine):
-    pairs = pairs_of([[1, 2, 2**31 + 3]], [[[2**32 + 1, 2, 3 - 2**31, 2**31 + 3]]], "cpu")
-    assert ops.lcs_lengths("triton", pairs).tolist() == [[2]]
+    pairs = pairs_of([[1, 2, 2**31 + 3]], [[[2**32 + 1, 2, 3 - 2**31, 2**31 + 3]] * 2], "cpu", usual_width=1)
+    assert ops.lcs_lengths("triton", pairs).tolist() == [[2, 2]]
 
 
 @pytest.mark.parametrize(("width", "vocabulary"), [(1, "one"), (33, "huge"), (65, "two")])
@@ -83,7 +60,7 @@ def test_edits(engine, width, vocabulary):
     checks.check_edits(engine, width, vocabulary, ref_width=min(width + 2, 20))
 
 
-@pytest.mark.parametrize(("border", "usual_width"), [(64, 64), (1024, None)])
+@pytest.mark.parametrize(("border", "usual_width"), [(64, 1), (1024, 200), (1024, None)])
 def test_carries_of_edits_cross_strips(engine, border, usual_width):
     checks.check_carries_of_edits(engine, border + 40, border, usual_width)
 
@@ -93,8 +70,9 @@ def test_union(engine, width, vocabulary, odds):
     checks.check_union(engine, width, vocabulary, odds, batch=2)
 
 
-def test_one_sentence_through_three_strips(engine):
-    checks.check_union(engine, 9, "wide", 0, batch=1, ref_width=2049)
+@pytest.mark.parametrize(("odds", "usual_width"), [(0, 200), (0, None), (0.01, None)])
+def test_sentences_through_three_strips_or_groups(engine, odds, usual_width):
+    checks.check_union(engine, 17, "wide", odds, batch=1, ref_width=2049, usual_width=usual_width)
 
 
 @pytest.mark.parametrize(("width", "vocabulary"), [(1, "one"), (65, "two"), (20, "wide")])
@@ -103,8 +81,8 @@ def test_align(engine, width, vocabulary):
 
 
 def test_programs_take_several_pairs_if_scratch_is_short(engine, monkeypatch):
-    monkeypatch.setattr(launch, "MAX_SCRATCH", 250)
-    monkeypatch.setattr(union, "MAX_SCRATCH", 250)
+    monkeypatch.setattr(jobs, "MAX_SCRATCH", 250)
+    checks.check_edits(engine, 6, "two", batch=3, usual_width=4)
     checks.check_union(engine, 6, "two", 0.3, batch=3, usual_width=4)
     checks.check_align(engine, 5, "two", batch=3, usual_width=4)
 

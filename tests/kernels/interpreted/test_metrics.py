@@ -13,7 +13,7 @@ from tests.ops.rowwise.checks import (
     check_odd_batch,
     check_overlap,
 )
-from tgmetrics_gpu.kernels.runtime import launch
+from tgmetrics_gpu.kernels.runtime import jobs
 
 # Between them, these launch every kernel in each way that a metric does.
 NAMES = ("bleu", "rouge", "cider", "bleu-subwords", "rouge-stems", "chrf++", "q-ids", "perplexity", "bertscore")
@@ -74,5 +74,5 @@ def test_against_the_textbook(engine):
 
 
 def test_programs_take_several_rows_if_scratch_is_short(engine, monkeypatch):
-    monkeypatch.setattr(launch, "MAX_SCRATCH", 40)
+    monkeypatch.setattr(jobs, "MAX_SCRATCH", 40)
     check_against_textbook(engine, 7, "two", rows=3)

@@ -2,10 +2,8 @@ import pytest
 
 from tests.ops.ngrams import checks
 from tests.ops.random_rows import VOCABULARIES
-from tgmetrics_gpu.kernels.runtime import launch
+from tgmetrics_gpu.kernels.runtime import jobs
 
-# Each block's widest row, and the narrowest of the next. Past 2,048 keys go through a hash table.
-EDGES = [128, 129, 256, 257, 512, 513, 1024, 1025, 2048, 2049]
 every_weighing = pytest.mark.parametrize(
     "check", [checks.check_cosines, checks.check_information, checks.check_repeats]
 )
@@ -21,9 +19,10 @@ def test_high_orders(engine):
     checks.check_match(engine, 20, "two", batch=2, orders=(4, 6))
 
 
-@pytest.mark.parametrize("width", EDGES)
-def test_block_edges(engine, width):
-    checks.check_match(engine, width, "huge", batch=1, orders=(2, 2))
+@pytest.mark.parametrize(("width", "usual_width"), [(65, 1), (66, 1), (1025, None), (1026, None)])
+def test_block_edges(engine, width, usual_width):
+    """The interpreter's warps have 64 lanes."""
+    checks.check_match(engine, width, "huge", batch=2, orders=(2, 2), usual_width=usual_width)
 
 
 @every_weighing
@@ -33,7 +32,7 @@ def test_weighing(engine, check, width, vocabulary):
 
 
 def test_programs_that_take_several_rows(engine, monkeypatch):
-    monkeypatch.setattr(launch, "MAX_SCRATCH", 400)
+    monkeypatch.setattr(jobs, "MAX_SCRATCH", 700)
     checks.check_match(engine, 20, "two", batch=3, orders=(2, 3), usual_width=20)
     checks.check_cosines(engine, 20, "two", batch=3, orders=3, usual_width=20)
     checks.check_information(engine, 20, "two", batch=3, orders=3, usual_width=20)
@@ -44,13 +43,13 @@ def test_pools_whose_every_feature_is_shared_fill_their_words(engine):
 
 
 def test_programs_take_several_texts_if_scratch_is_short(engine, monkeypatch):
-    monkeypatch.setattr(launch, "MAX_SCRATCH", 60)
+    monkeypatch.setattr(jobs, "MAX_SCRATCH", 60)
     checks.check_all_pairs(engine, (2, 2, 2), 9, 2, last=2)
     checks.check_others(engine, (2, 3), 9, 2, last=1)
 
 
 def test_programs_take_several_pairs_if_scratch_is_short(engine, monkeypatch):
-    monkeypatch.setattr(launch, "MAX_SCRATCH", 100)
+    monkeypatch.setattr(jobs, "MAX_SCRATCH", 100)
     checks.check_classes(engine, 9, "wide", batch=3, usual_width=4)
 
 

@@ -8,10 +8,7 @@ from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpreterBuilder
 
 from tests.ops.alignment.checks import check_lcs
-from tests.ops.ngrams.checks import check_match
-from tgmetrics_gpu.kernels.alignment import bit_masks as masks
 from tgmetrics_gpu.kernels.alignment import lcs
-from tgmetrics_gpu.kernels.ngrams import match
 
 
 @triton.jit
@@ -63,35 +60,13 @@ def _low_halves_only(tokens, token):
 
 
 def test_an_lcs_that_compares_32_bits_is_found(engine, monkeypatch):
-    monkeypatch.setattr(lcs, "equal_bits", _low_halves_only)
-    check_lcs(engine, 20, "wide", batch=2)
+    monkeypatch.setattr(lcs, "_equal_bits", _low_halves_only)
+    check_lcs(engine, 20, "wide", batch=2, usual_width=1)
     with pytest.raises(AssertionError):
-        check_lcs(engine, 20, "huge", batch=2)
-
-
-_load_uncoded = masks._load_uncoded
-
-
-@triton.jit
-def _one_round_only(side, at, hashing):
-    tokens, uncoded, slot_ptr = _load_uncoded(side, at, hashing)
-    return tokens, tl.where(hashing.number == 0, uncoded, False), slot_ptr
-
-
-def test_an_lcs_that_forgets_tokens_whose_hashes_collide_is_found(engine, monkeypatch):
-    monkeypatch.setattr(masks, "_SLOT_BITS", tl.constexpr(4))
-    monkeypatch.setattr(masks, "_load_uncoded", _one_round_only)
-    with pytest.raises(AssertionError):
-        check_lcs(engine, 300, "wide", batch=1, ref_width=20)
+        check_lcs(engine, 20, "huge", batch=2, usual_width=1)
 
 
 def test_a_table_that_is_filled_without_barriers_is_found(engine, monkeypatch):
     monkeypatch.setattr(InterpreterBuilder, "create_barrier", lambda self, *rest: None)
     with pytest.raises(InterpreterError, match="no barrier"):
         check_lcs(engine, 300, "wide", batch=1, ref_width=20)
-
-
-def test_padding_that_sorts_first_is_found(engine, monkeypatch):
-    monkeypatch.setattr(match, "_LAST_KEY", tl.constexpr(-(2**62)))
-    with pytest.raises(AssertionError):
-        check_match(engine, 20, "wide", batch=2, orders=(1, 1))

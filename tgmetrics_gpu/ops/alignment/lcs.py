@@ -1,41 +1,55 @@
-"""Longest common subsequence. Edit distance shares its PyTorch version and one of its kernels."""
+"""Longest common subsequence. Edit distance shares its PyTorch version and its kernels."""
+
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import STRIP_WIDTH
-from tgmetrics_gpu.ops.ngrams.match import match_ngrams
+from tgmetrics_gpu.ops.ngrams.match import is_many, match_ngrams
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
-from tgmetrics_gpu.ops.runtime.rows import Pairs, zeros
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows, zeros
 
 # Up to this width, several pairs in a warp, comparing every two tokens, cost less than a table for each pair.
-_NARROW_WIDTH = 256
+NARROW_WIDTH = 256
+# A strip of `kernels/alignment/bit_masks.py` has one of these numbers of groups, each of 1,024 tokens.
+GROUPS = (1, 8)
+_NARROW = 0  # In place of those, the kernel for short rows.
 
 
-def _key(pairs: Pairs) -> tuple[bool, bool]:
-    """Whether match masks come from tables, and whether a prediction may have more tokens than its lanes hold."""
-    width, usual = pairs.preds.width, pairs.preds.usual_width
-    return (usual or width) > _NARROW_WIDTH, usual is not None or width > STRIP_WIDTH
+def groups_for(rows: Rows, pairs: int) -> int:
+    """Few pairs leave the card room for groups that may turn out to be idle."""
+    width = rows.likely_width if pairs <= 256 else rows.typical_width
+    return GROUPS[0] if width <= 1024 else GROUPS[1]
 
 
-def _triton(pairs: Pairs) -> Tensor:
-    (tables, strips), width = _key(pairs), pairs.preds.usual_width or pairs.preds.width
-    if tables:
-        return launcher("alignment.lcs.lcs")(*pairs, strips=strips)
-    return launcher("alignment.lcs.narrow_lcs")(*pairs, usual_width=width, strips=strips)
+def _size(pairs: Pairs) -> int:
+    preds, count = pairs.preds, pairs.refs.lengths.numel()
+    return _NARROW if preds.likely_width <= NARROW_WIDTH and is_many(count, preds) else groups_for(preds, count)
 
 
-def _probe(key: tuple[bool, bool]) -> probes.Cases:
+def _probe(key: tuple[int]) -> probes.Cases:
     # References stay short, since the twin takes a step for each of their tokens. The vocabulary grows
     # with the width, or they would simply be subsequences of the prediction.
-    (tables, strips), rng = key, np.random.default_rng(0)
-    usual = STRIP_WIDTH if tables else 40
-    width = usual + 110 * strips
-    lengths = [width, 0, width // 2 + 1], [[40, 0], [5, 1], [33, 9]]
-    preds, refs = (probes.random_rows(rng, each, max(width // 64, 1)) for each in lengths)
-    return [(Pairs(preds._replace(usual_width=usual if strips else None), refs),)]
+    (size,), rng = key, np.random.default_rng(0)
+    width, usual_width, copies = (1024 * size + 110, 200 * size, 1) if size else (150, 40, 14)
+    lengths = [width, 0, width // 2 + 1] * copies, [[40, 0], [5, 1], [33, 9]] * copies
+    preds, refs = (probes.random_rows(rng, each, width // 32) for each in lengths)
+    return [(Pairs(preds._replace(usual_width=usual_width), refs),)]
+
+
+def alignment_kernel(edits: bool) -> dict[str, Any]:
+    """The parts of the primitive for the LCS, or for edit distance."""
+    narrow, wide, sizes = launcher("alignment.lcs.narrow_lcs"), launcher("alignment.lcs.wide_lcs"), (_NARROW, *GROUPS)
+
+    def on_triton(pairs: Pairs) -> Tensor:
+        if (size := _size(pairs)) != _NARROW:
+            return wide(pairs, edits, size)
+        return narrow(pairs, edits, pairs.preds.typical_width)
+
+    keys = {"key": lambda pairs: (_size(pairs),), "sizes": sizes, "sample_keys": [(size,) for size in sizes]}
+    return {"triton": on_triton, "probe": _probe, **keys}
 
 
 def best_alignments(pairs: Pairs, unequal: int) -> Tensor:
@@ -58,13 +72,7 @@ def best_alignments(pairs: Pairs, unequal: int) -> Tensor:
     return line.gather(-1, end).squeeze(-1).long()
 
 
-@primitive(
-    empty=lambda pairs: zeros(pairs.device, *pairs.shape) if pairs.blank else None,
-    triton=_triton,
-    key=_key,
-    probe=_probe,
-    sample_keys=[(tables, strips) for tables in (False, True) for strips in (False, True)],
-)
+@primitive(empty=lambda pairs: zeros(pairs.device, *pairs.shape) if pairs.blank else None, **alignment_kernel(False))
 def lcs(pairs: Pairs) -> Tensor:
     """The LCS length `[B, R]` of each prediction with each of its references."""
     return best_alignments(pairs, 0)

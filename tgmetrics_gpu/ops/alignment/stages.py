@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import LAST_KEY, LIST_LENGTH_BITS, SEED
-from tgmetrics_gpu.ops.ngrams.match import key_in, mix
+from tgmetrics_gpu.ops.ngrams.match import key_in, matcher, mix
 from tgmetrics_gpu.ops.runtime import probes
-from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.runtime.dispatch import primitive
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows, in_chunks, zeros
 
 # The most synonyms that are looked up at once.
@@ -39,20 +39,22 @@ class Stages(NamedTuple):
     """The last stage. It looks for the synonyms among the reference tokens of the stage before."""
 
 
-def _probe(_: None) -> probes.Cases:
+def _probe(pairs: Pairs) -> probes.Cases:
     rng = np.random.default_rng(40)
-    pairs = Pairs(probes.random_rows(rng, [70, 0, 9], 8), probes.random_rows(rng, [[69, 5], [2, 0], [0, 40]], 8))
+    pairs = pairs.with_tokens(
+        *(rows.tokens ^ torch.from_numpy(rng.integers(0, 8, len(rows.tokens)) << 8) for rows in pairs)
+    )
     equal = tuple(Tokens(pairs.preds.tokens & bits, pairs.refs.tokens & bits) for bits in (-1, ~256))
-    lists = probes.random_rows(rng, [*rng.integers(0, 9, len(pairs.preds.tokens) - 1), 70], 8)
+    sizes = rng.integers(0, 9, len(pairs.preds.tokens))
+    sizes[20:-20], sizes[-1] = 0, 70  # Synonyms match one at a time, so few tokens have any.
+    lists = probes.random_rows(rng, sizes.tolist(), 8)
     synonyms = Synonyms(lists.starts << LIST_LENGTH_BITS | lists.lengths, lists.tokens)
     return [(pairs, Stages(*each)) for each in ((equal, synonyms), ((), synonyms), (equal[:1], None))]
 
 
 @primitive(
     empty=lambda pairs, _: zeros(pairs.device, *pairs.shape, 2) if pairs.blank else None,
-    triton=launcher("alignment.stages.align"),
-    probe=_probe,
-    chunked=False,
+    **matcher("alignment.stages.align", _probe),
 )
 def align(pairs: Pairs, stages: Stages) -> Tensor:
     """`[B, R, 2]`: the matches, and the chunks of them that are adjacent in both texts.

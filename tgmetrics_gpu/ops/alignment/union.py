@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import LAST_KEY, MAX_WIDTH, SEED
+from tgmetrics_gpu.ops.alignment.lcs import GROUPS, groups_for
 from tgmetrics_gpu.ops.ngrams.match import SortedKeys, mix
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
@@ -25,17 +26,29 @@ def _empty(pairs: Pairs, *_: Tensor) -> Tensor | None:
     return None
 
 
-def _probe(_: None) -> probes.Cases:
-    """The long reference has sentences that cross words, and one that crosses the kernel's strips."""
-    rng, cases = np.random.default_rng(40), []
+def _groups(pairs: Pairs) -> int:
+    return groups_for(pairs.refs, pairs.refs.lengths.numel())
+
+
+def _probe(key: tuple[int]) -> probes.Cases:
+    """The long reference has sentences that cross words, and one that crosses from one group of lanes to the next."""
+    (groups,), rng, cases = key, np.random.default_rng(40), []
     long = Pairs(probes.random_rows(rng, [24], 6), probes.random_rows(rng, [[1100]], 6))
     for pairs, odds in ((probes.random_pairs(40), (0.2, 0.2)), (long, (0.1, 0.008))):
         breaks = (rng.random(len(rows.tokens)) < chance for rows, chance in zip(pairs, odds, strict=True))
+        pairs = Pairs(pairs.preds, pairs.refs._replace(width=1100, usual_width=200 * groups))
         cases.append((pairs, *(torch.from_numpy(each.cumsum()) for each in breaks)))
     return cases
 
 
-@primitive(empty=_empty, triton=launcher("alignment.union.union_hits"), probe=_probe, chunked=False)
+@primitive(
+    empty=_empty,
+    triton=lambda pairs, *sentences: launcher("alignment.union.union_hits")(pairs, *sentences, groups=_groups(pairs)),
+    key=lambda pairs, *_: (_groups(pairs),),
+    sizes=GROUPS,
+    probe=_probe,
+    sample_keys=[(groups,) for groups in GROUPS],
+)
 def union_hits(pairs: Pairs, pred_sentences: Tensor, ref_sentences: Tensor) -> Tensor:
     """`[B, R]`: the reference's tokens that lie on an LCS of their sentence with any of the prediction's.
 

@@ -99,7 +99,7 @@ def _unit_vectors(vectors: Tensor, index: Tensor) -> Tensor:
 
 
 def _empty(preds: Embeddings, refs: Embeddings) -> BestCosines | None:
-    if len(preds.vectors) and len(refs.vectors) and preds.width and refs.width:
+    if preds.vectors.shape[0] and refs.vectors.shape[0] and preds.width and refs.width:
         return None
     shapes = ((*preds.shape, refs.shape[1], side.width) for side in (preds, refs))
     return BestCosines._make(preds.vectors.new_full(shape, -torch.inf, dtype=torch.float32) for shape in shapes)
@@ -111,7 +111,7 @@ def _is_long(preds: Embeddings, refs: Embeddings) -> bool:
 
 def _key(preds: Embeddings, refs: Embeddings) -> tuple:
     vectors = preds.vectors
-    return vectors.dtype, vectors.shape[1], _is_long(preds, refs), preds.layout(), refs.layout()
+    return _is_long(preds, refs), vectors.dtype, vectors.shape[1], preds.layout(), refs.layout()
 
 
 def lacks_tensor_cores(device: torch.device) -> bool:
@@ -130,7 +130,7 @@ def _triton(preds: Embeddings, refs: Embeddings) -> BestCosines:
 
 
 def _probe(key: tuple) -> probes.Cases:
-    dtype, size, long, pred_layout, ref_layout = key
+    long, dtype, size, pred_layout, ref_layout = key
     rng, width = np.random.default_rng(size), _LONG_TEXT + 6 if long else 70
     vectors = torch.from_numpy(rng.normal(0, 5, (9 * width, size))).to(dtype)
     preds = probe_texts(rng, vectors, (3,), width, pred_layout)
@@ -138,7 +138,7 @@ def _probe(key: tuple) -> probes.Cases:
     return [(preds, refs)]
 
 
-_SIZES = [(dtype, 160, False) for dtype in probes.FLOATS] + [(dtype, 768, True) for dtype in probes.FLOATS[1:]]
+_SIZES = [(False, dtype, 160) for dtype in probes.FLOATS] + [(True, dtype, 768) for dtype in probes.FLOATS[1:]]
 # Padded texts with an attention mask, and those that BERTScore's encoder gives.
 _LAYOUTS = (torch.int64, False), (None, True)
 
@@ -147,6 +147,7 @@ _LAYOUTS = (torch.int64, False), (None, True)
     empty=_empty,
     triton=_triton,
     key=_key,
+    sizes=(False, True),
     probe=_probe,
     sample_keys=[(*sizes, layout, layout) for sizes in _SIZES for layout in _LAYOUTS],
     tolerance=1e-5,

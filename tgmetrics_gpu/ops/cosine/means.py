@@ -49,9 +49,7 @@ def _empty(
 
 
 def _triton(best: BestCosines, *rest: Any) -> RowsUnlessSummed:
-    rows, references, _ = best.preds.shape
-    pred_means, ref_means = (side.new_empty(rows, references, dtype=torch.float64) for side in best)
-    return launcher("cosine.means.statistics")(best, *rest, MeanCosines(pred_means, ref_means, references))
+    return launcher("cosine.means.statistics")(best, *rest, MeanCosines)
 
 
 def _key(best: BestCosines, pairs: EmbeddingPairs, settings: Any, step: Step, size: int, _: Tensor | None) -> tuple:

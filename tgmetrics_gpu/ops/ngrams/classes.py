@@ -5,23 +5,21 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import FUNCTION, LAST_KEY, TAG, TAG_BITS, UNLISTED
-from tgmetrics_gpu.ops.ngrams.match import SortedKeys
+from tgmetrics_gpu.ops.ngrams.match import SortedKeys, matcher
 from tgmetrics_gpu.ops.runtime import probes
-from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.runtime.dispatch import primitive
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows, zeros
 
 
-def _match_probe(_: None) -> probes.Cases:
-    pairs, rng = probes.random_pairs(140), np.random.default_rng(0)
+def _match_probe(pairs: Pairs) -> probes.Cases:
+    rng = np.random.default_rng(0)
     tags = (torch.from_numpy(rng.choice([*range(FUNCTION + 1), UNLISTED, TAG], len(rows.tokens))) for rows in pairs)
     return [(pairs.with_tokens(*(rows.tokens << TAG_BITS | tag for rows, tag in zip(pairs, tags, strict=True))),)]
 
 
 @primitive(
     empty=lambda pairs: zeros(pairs.device, *pairs.shape, 3, UNLISTED + 1) if pairs.blank else None,
-    triton=launcher("ngrams.classes.match_classes"),
-    probe=_match_probe,
-    chunked=False,
+    **matcher("ngrams.match.match_classes", _match_probe),
 )
 def match_classes(pairs: Pairs) -> Tensor:
     """`[B, R, 3, 5]` from tagged tokens: the clipped matches, the prediction's tokens and the reference's, by class."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import SEED
-from tgmetrics_gpu.ops.ngrams.match import HASH_BLOCKS, hash_block, list_ngrams
+from tgmetrics_gpu.ops.ngrams.match import list_ngrams
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.runtime.rows import Rows, zeros
@@ -82,24 +82,18 @@ def _repeats_on_triton(texts: Rows, documents: Tensor, last: int, by_document: b
     assert texts.bounds is not None
     last = min(last, texts.width)
     ngrams = total_ngrams(texts.bounds, last)
-    return Repeats(*launcher("ngrams.corpus.count")(texts, documents, last, by_document, ngrams, hash_block([texts])))
+    return Repeats(*launcher("ngrams.corpus.count")(texts, documents, last, by_document, ngrams))
 
 
-def _repeats_probe(block: int) -> probes.Cases:
-    lengths = [block + 30, 3, 0, 40, 1, 70]
+def _repeats_probe(_: None) -> probes.Cases:
+    lengths = [158, 3, 0, 40, 1, 70]
     texts = probes.random_rows(np.random.default_rng(0), lengths, 2)._replace(bounds=np.array(lengths))
     # The token -SEED has the key 0. It is followed by a 5, since a 0 would give that bigram the key 0 too.
     texts.tokens[1:-1:50], texts.tokens[2::50] = -SEED, 5
     return [(texts, torch.tensor([0, 0, 1, 2, 2, 7]), 3, by_document) for by_document in (False, True)]
 
 
-@primitive(
-    empty=_no_repeats,
-    triton=_repeats_on_triton,
-    key=lambda texts, *_: hash_block([texts]),
-    probe=_repeats_probe,
-    sample_keys=HASH_BLOCKS,
-)
+@primitive(empty=_no_repeats, triton=_repeats_on_triton, probe=_repeats_probe)
 def count_repeats(texts: Rows, documents: Tensor, last: int, by_document: bool) -> Repeats:
     """The n-grams up to order `last` that occur more than once or, if `by_document`, in more than one document.
 

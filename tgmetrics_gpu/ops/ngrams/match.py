@@ -1,10 +1,8 @@
-"""N-gram matching by hashing and sorting."""
+"""N-gram matching. PyTorch sorts the n-grams' hashes, and the kernels use hash tables."""
 
-import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,10 +11,8 @@ from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows, running_sums, zeros
 
-# How many keys Triton sorts in registers. The list is short, as each entry is a compilation.
-_SORT_BLOCKS = (32, 128, 256, 512, 1024, 2048)
-# How many n-grams Triton puts through a hash table at once.
-HASH_BLOCKS = (128, 512)
+# The warps of a matcher's program. One is for batches with enough rows to fill the card.
+_WARPS = (1, 16)
 
 
 def mix(x: Tensor) -> Tensor:
@@ -86,26 +82,31 @@ def sorted_by_order(rows: Rows, first: int, last: int) -> Iterator[SortedKeys]:
             yield SortedKeys(torch.where(position < count, keys, LAST_KEY).sort().values, count)
 
 
-def hash_block(sides: Iterable[Rows], *_: object) -> int:
-    """Which of `HASH_BLOCKS` suits these rows."""
-    return HASH_BLOCKS[max(rows.usual_width or rows.width for rows in sides) > 256]
+def is_many(count: int, rows: Rows) -> bool:
+    """Whether `count` jobs on such rows are done sooner by many small programs than by fewer wide ones."""
+    return count >= 2 * rows.typical_width
 
 
-def hash_kernel(path: str) -> dict[str, Any]:
-    """The `triton`, `key` and `sample_keys` of a primitive whose launcher takes its arguments and a `hash_block`."""
+def matcher(path: str, probe: Callable[[Pairs], probes.Cases]) -> dict[str, Any]:
+    """The parts of a primitive whose launcher takes its arguments and `warps`. `probe` makes cases of given pairs."""
     launch = launcher(path)
+
+    def warps_for(pairs: Pairs) -> int:
+        return _WARPS[0] if is_many(pairs.shape[0], pairs.preds) else _WARPS[1]
+
+    def probe_for(key: tuple[int]) -> probes.Cases:
+        (warps,) = key
+        width = 64 * warps + 30  # More than any card takes at once.
+        usual_width = 1 if warps == _WARPS[0] else width
+        return probe(Pairs(*(rows._replace(usual_width=usual_width) for rows in probes.random_pairs(width))))
+
     return {
-        "triton": lambda pairs, *settings: launch(pairs, *settings, block=hash_block(pairs)),
-        "key": hash_block,
-        "sample_keys": HASH_BLOCKS,
+        "triton": lambda pairs, *settings: launch(pairs, *settings, warps=warps_for(pairs)),
+        "key": lambda pairs, *_: (warps_for(pairs),),
+        "sizes": _WARPS,
+        "sample_keys": [(warps,) for warps in _WARPS],
+        "probe": probe_for,
     }
-
-
-def _match_key(pairs: Pairs, *_: object) -> tuple[str, int]:
-    width = max(pairs.preds.width, pairs.refs.width)
-    if pairs.is_loose or width > _SORT_BLOCKS[-1]:
-        return "hash", hash_block(pairs)
-    return "sort", _SORT_BLOCKS[bisect.bisect_left(_SORT_BLOCKS, width)]
 
 
 def _no_matches(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor | None:
@@ -114,26 +115,9 @@ def _no_matches(pairs: Pairs, first: int, last: int, per_reference: bool) -> Ten
     return zeros(pairs.device, pairs.shape[0], pairs.shape[1] if per_reference else 1, last - first + 1)
 
 
-def _match_on_triton(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
-    method, block = _match_key(pairs)
-    match = launcher("ngrams.hash_match.match" if method == "hash" else "ngrams.match.match")
-    return match(pairs, first, last, per_reference, block=block)
-
-
-def _match_probe(key: tuple[str, int]) -> probes.Cases:
-    method, block = key
-    pairs = probes.random_pairs(block + 30 * (method == "hash"))
-    if method == "hash":
-        pairs = Pairs(*(rows._replace(usual_width=block) for rows in pairs))
-    return [(pairs, 1, 2, False), (pairs, 4, 4, True)]
-
-
 @primitive(
     empty=_no_matches,
-    triton=_match_on_triton,
-    key=_match_key,
-    probe=_match_probe,
-    sample_keys=[*(("sort", block) for block in _SORT_BLOCKS), *(("hash", block) for block in HASH_BLOCKS)],
+    **matcher("ngrams.match.match_ngrams", lambda pairs: [(pairs, 1, 2, False), (pairs, 4, 4, True)]),
 )
 def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
     """Clipped matches for the orders from `first` to `last`.
@@ -148,9 +132,9 @@ def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Te
     return torch.stack(matches, -1)
 
 
-def _equality_probe(block: int) -> probes.Cases:
+def _equality_probe(pairs: Pairs) -> probes.Cases:
     """Each prediction's references: itself, its tokens moved along by one, a part of it, and nothing."""
-    preds = probes.random_rows(np.random.default_rng(0), [block + 30, 0, 3, 9], 3)._replace(usual_width=block)
+    preds = pairs.preds
     starts = (preds.starts.unsqueeze(1) - torch.tensor([0, 1, 0, 0])).clamp(min=0)
     lengths = preds.lengths.unsqueeze(1) * torch.tensor([2, 2, 1, 0]) // 2
     return [(Pairs(preds, preds._replace(starts=starts, lengths=lengths)),)]
@@ -158,8 +142,7 @@ def _equality_probe(block: int) -> probes.Cases:
 
 @primitive(
     empty=lambda pairs: zeros(pairs.device, *pairs.shape, 2) if pairs.blank else None,
-    probe=_equality_probe,
-    **hash_kernel("ngrams.hash_match.match_with_equality"),
+    **matcher("ngrams.match.match_with_equality", _equality_probe),
 )
 def match_with_equality(pairs: Pairs) -> Tensor:
     """`[B, R, 2]`: the clipped matches of single tokens, and whether the two texts are equal and not empty."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.constants import LAST_KEY, LIMB_BITS, WEIGHT_BITS
 from tgmetrics_gpu.ops.ngrams.corpus import count_ngrams
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
-from tgmetrics_gpu.ops.ngrams.match import SortedKeys, hash_kernel, keys_by_order, sorted_by_order
+from tgmetrics_gpu.ops.ngrams.match import SortedKeys, keys_by_order, matcher, sorted_by_order
 from tgmetrics_gpu.ops.rowwise import fixed
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import primitive
@@ -39,19 +39,18 @@ def _no_matches(pairs: Pairs, last: int, *_: object) -> Tensor | None:
     return zeros(pairs.device, pairs.shape[0], last) if pairs.blank else None
 
 
-def _probe_weights(block: int, most: int) -> tuple[Pairs, KeyTable]:
-    """Pairs for a kernel with this `hash_block`, and weights below `most` for their references' repeated n-grams."""
-    pairs = Pairs(*(rows._replace(usual_width=block) for rows in probes.random_pairs(block + 30)))
+def _probe_weights(pairs: Pairs, most: int) -> KeyTable:
+    """Weights below `most` for the references' repeated n-grams."""
     keys = count_ngrams.twin(pairs.refs, 3).repeats(False).keys
-    return pairs, KeyTable.of(keys, torch.from_numpy(np.random.default_rng(0).integers(0, most, len(keys))), most)
+    return KeyTable.of(keys, torch.from_numpy(np.random.default_rng(0).integers(0, most, len(keys))), most)
 
 
-def _cosines_probe(block: int) -> probes.Cases:
-    (pairs, weights), by_gap = _probe_weights(block, 4**LIMB_BITS - 1), 1 / torch.arange(1, 400, dtype=torch.float64)
+def _cosines_probe(pairs: Pairs) -> probes.Cases:
+    weights, by_gap = _probe_weights(pairs, 4**LIMB_BITS - 1), 1 / torch.arange(1, 400, dtype=torch.float64)
     return [(pairs, 3, weights, Scaling(by_gap, 10), True), (pairs, 1, weights, Scaling(by_gap[:9], 3), False)]
 
 
-@primitive(empty=_no_matches, probe=_cosines_probe, chunked=False, **hash_kernel("ngrams.weighted.weighted_cosines"))
+@primitive(empty=_no_matches, **matcher("ngrams.weighted.weighted_cosines", _cosines_probe))
 def weighted_cosines(pairs: Pairs, last: int, weights: KeyTable, scaling: Scaling, clip: bool) -> Tensor:
     """`[B, orders]` up to `last`: the sum over the references of the scaled cosine, in fixed point.
 
@@ -75,14 +74,11 @@ def weighted_cosines(pairs: Pairs, last: int, weights: KeyTable, scaling: Scalin
     return torch.stack(sums, 1)
 
 
-def _information_probe(block: int) -> probes.Cases:
-    pairs, weights = _probe_weights(block, 2**37)
-    return [(pairs, 4, weights, 2**38)]
+def _information_probe(pairs: Pairs) -> probes.Cases:
+    return [(pairs, 4, _probe_weights(pairs, 2**37), 2**38)]
 
 
-@primitive(
-    empty=_no_matches, probe=_information_probe, chunked=False, **hash_kernel("ngrams.weighted.match_information")
-)
+@primitive(empty=_no_matches, **matcher("ngrams.weighted.match_information", _information_probe))
 def match_information(pairs: Pairs, last: int, weights: KeyTable, root: int) -> Tensor:
     """`[B, orders]` up to `last`: the summed information of the matches of `match_ngrams` against all references.
 

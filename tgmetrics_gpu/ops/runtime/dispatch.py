@@ -50,8 +50,6 @@ class Primitive(Generic[_Arguments, _Result]):
     sample_keys: Sequence[Hashable] = (None,)
     """The keys that `tgmetrics selfcheck` and the tests try."""
     tolerance: float = 0.0
-    chunked: bool = True
-    """Whether Triton gets large `Pairs` in chunks. False for a kernel that bounds its own scratch memory."""
 
     def __post_init__(self) -> None:
         self.name = self.twin.__name__
@@ -61,12 +59,7 @@ class Primitive(Generic[_Arguments, _Result]):
         """A named back end runs or raises. Where it has no version of the primitive, the twin runs."""
         if (result := self.empty(*args)) is not None:
             return result
-        first: Any = args[0]
-        device = device_of(first)
-        # Loose pairs run kernels that loop over real lengths.
-        if type(first) is Pairs and self.chunked and resolve(backend, device) == "triton" and not first.is_loose:
-            return in_chunks(lambda chunk: self._run(backend, device, (chunk, *args[1:])), first)  # type: ignore[return-value]
-        return self._run(backend, device, args)
+        return self._run(backend, device_of(args[0]), args)
 
     def _run(self, backend: str, device: torch.device, args: tuple) -> Any:
         kernel = self._checked_kernel(device, args) if backend == "auto" else self.kernel(backend, device)

@@ -61,6 +61,15 @@ class Rows(NamedTuple):
     def device(self) -> torch.device:
         return self.tokens.device
 
+    @property
+    def typical_width(self) -> int:
+        return self.width if self.usual_width is None else min(self.width, self.usual_width)
+
+    @property
+    def likely_width(self) -> int:
+        """What ordinary rows stay within. A loose row may be of characters, and a token has up to about five."""
+        return self.width if self.usual_width is None else min(self.width, 5 * self.usual_width)
+
     def tolist(self) -> list:
         """The lengths, and the rows' tokens end to end."""
         return [self.lengths.tolist(), self.compact().tokens.tolist()]
