@@ -65,34 +65,42 @@ def _sweep(equal: ndarray, strip: int, text: ndarray, carries: ndarray) -> int:
 
 
 @subroutine
-def _distance_in_band(pred: ndarray, text: ndarray, equal: ndarray, carries: ndarray, slack: int) -> int:
+def _distance_in_band(pred: ndarray, text: ndarray, equal: ndarray, carries: ndarray, slack: int, bound: int) -> int:
     """An upper bound, which is exact if a best alignment strays at most `slack` from the diagonals of both corners.
 
     Both sides are numbered tokens. `equal` has `_WORDS` zeros for each number, and is left so.
     """
     distance, excess = len(text), len(text) - len(pred)
+    low, high = min(excess, 0) - slack, max(excess, 0) + slack
     for at in range(len(text)):
         carries[at] = 0
     for base in range(0, len(pred), _STRIP):
         strip = min(_STRIP, len(pred) - base)
         # Outside the band, each step counts as one edit, as it does along the table's first row and column.
-        start, stop = max(base + min(excess, 0) - slack, 0), base + strip + max(excess, 0) + slack
+        start, stop = max(base + low, 0), base + strip + high
         for i in range(strip):
             equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] |= _ONE << uint64(i & 63)
         distance += _sweep(equal, strip, text[start:stop], carries[start:stop])
         for i in range(strip):
             equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] = 0
+        if base + strip + low >= 0 and stop < len(text):
+            # The band loses the diagonals from which the last corner cannot be reached within `bound` edits in all.
+            at_low = at_high = distance - (len(text) - stop)
+            for at in range(uint64(base + strip + low), uint64(stop)):
+                at_low += (carries[at] & 1) + (carries[at] >> 1) - 1
+            low += max(min((at_low + excess - low - bound) // 2, excess - low), 0)
+            high -= max(min((at_high + high - excess - bound) // 2, high - excess, _STRIP), 0)
     return distance
 
 
 @subroutine
 def _distance(pred: ndarray, text: ndarray, equal: ndarray, carries: ndarray) -> int:
     """Widen the band until no alignment outside it can be better (Ukkonen 1985). Each step astray costs two edits."""
-    slack, needed, distance = -1, len(pred), 0
+    slack, needed, distance = -1, len(pred), len(pred) + len(text)
     while slack < needed:
-        first_slack = len(pred) // 256 if len(pred) > _BANDED_FROM else len(pred)
-        slack = first_slack if slack < 0 else min(needed, 32 * slack)
-        distance = _distance_in_band(pred, text, equal, carries, slack)
+        first_slack = len(pred) // 512 if len(pred) > _BANDED_FROM else len(pred)
+        slack = first_slack if slack < 0 else min(needed, 64 * slack)
+        distance = _distance_in_band(pred, text, equal, carries, slack, distance)
         needed = (distance - abs(len(text) - len(pred))) // 2
     return distance
 

@@ -20,7 +20,7 @@ from tgmetrics_gpu.ops.loss import hidden
 from tgmetrics_gpu.ops.loss import logits as loss
 
 _BITS = {torch.float32: torch.int32, torch.bfloat16: torch.int16, torch.float16: torch.uint16}
-_INFINITY = 0x7F800000
+_INFINITY, _HALF_INFINITY = 0x7F800000, 0x7C000000
 # Sums in float32 cover this many terms, and are then added up in float64.
 _BLOCK = 2048
 # 2^x from -0.5 to 0.5, by its Taylor series, which is off by less than 1e-8.
@@ -37,21 +37,29 @@ def _sortable(bits: int) -> int:
 
 
 @_vectorised
+def _bits(row: ndarray, at: int) -> int:
+    """The rows hold the bits of float32, of bfloat16 or, unsigned, of float16. 16 bits become the upper half."""
+    return int32(row[uint64(at)] << (32 - 8 * row.itemsize))  # type: ignore[return-value]
+
+
+@_vectorised
+def _value(row: ndarray, bits: int) -> float:
+    """Not every processor can convert float16, so its fields are moved and it is scaled. Its infinity becomes 2^16."""
+    if isinstance(row[0], np.uint16):
+        return int32(bits >> 3 & 0x8FFFFFFF).view(float32) * float32(2.0**112)  # type: ignore[return-value]
+    return int32(bits).view(float32)  # type: ignore[return-value]
+
+
+@_vectorised
 def _logit(row: ndarray, at: int) -> float:
-    """The rows hold the bits of float32; of bfloat16, which are its upper half; or, unsigned, of float16."""
-    bits = row[uint64(at)]
-    if isinstance(bits, np.uint16):
-        # Not every processor can convert. With its fields moved to those of a float32, the number is 2^112 too small.
-        moved = int32((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13)
-        return int32(moved | _INFINITY if bits & 0x7C00 == 0x7C00 else moved).view(float32) * float32(2.0**112)  # type: ignore[return-value]
-    return int32(bits << (32 - 8 * row.itemsize)).view(float32)  # type: ignore[return-value]
+    return _value(row, _bits(row, at))
 
 
 @_vectorised
 def _extremes(row: ndarray) -> tuple[int, int]:
     least, most = int32(2**31 - 1), int32(-(2**31))
     for at in range(len(row)):
-        key = _sortable(float32(_logit(row, at)).view(int32))
+        key = _sortable(_bits(row, at))
         least, most = min(least, key), max(most, key)
     return least, most  # type: ignore[return-value]
 
@@ -84,8 +92,8 @@ def _sum(row: ndarray) -> float:
 
 
 @_vectorised
-def _has_nan_or_plus_inf(least: int, most: int) -> bool:
-    return least < -_INFINITY - 1 or most >= _INFINITY
+def _has_nan_or_plus_inf(least: int, most: int, infinity: int) -> bool:
+    return least < -infinity - 1 or most >= infinity
 
 
 @_vectorised
@@ -107,6 +115,7 @@ class _Logits(NamedTuple):
 
 @compiled
 def _loss_loop(begin: int, end: int, logits: _Logits, target: ndarray, out: ndarray) -> None:
+    infinity = _HALF_INFINITY if isinstance(logits.bits[0], np.uint16) else _INFINITY
     for token in range(begin, end):
         b, t = divmod(token, target.shape[1])
         if not 0 <= target[b, t] < logits.vocabulary:
@@ -114,12 +123,13 @@ def _loss_loop(begin: int, end: int, logits: _Logits, target: ndarray, out: ndar
         start = b * logits.row_stride + t * logits.column_stride
         row = logits.bits[start : start + logits.vocabulary]
         least, most = _extremes(row)
-        if _has_nan_or_plus_inf(least, most) or most < -_INFINITY:
+        if _has_nan_or_plus_inf(least, most, infinity) or most < -infinity:
             out[b, t] = np.nan
             continue
-        peak = int32(_sortable(most)).view(float32)
-        out[b, t] = (np.float64(peak) - _logit(row, target[b, t])) + _log_sum_of_exps(row, peak)
-        if int32(_sortable(least)).view(float32) >= 0 and 0 < peak <= 1 and abs(_sum(row) - 1) < SUM_TOLERANCE:
+        peak, label = _value(row, _sortable(most)), _bits(row, target[b, t])
+        gap = np.inf if _sortable(label) < -infinity else np.float64(peak) - _value(row, label)
+        out[b, t] = gap + _log_sum_of_exps(row, peak)
+        if _value(row, _sortable(least)) >= 0 and 0 < peak <= 1 and abs(_sum(row) - 1) < SUM_TOLERANCE:
             out[b, t] = -out[b, t]
 
 
@@ -139,7 +149,7 @@ def _logsumexp_loop(begin: int, end: int, bits: ndarray, out: ndarray) -> None:
     for token in range(begin, end):
         least, most = _extremes(bits[token])
         peak = int32(_sortable(most)).view(float32)
-        out[token] = np.nan if _has_nan_or_plus_inf(least, most) else peak + _log_sum_of_exps(bits[token], peak)
+        out[token] = np.nan if _has_nan_or_plus_inf(least, most, _INFINITY) else peak + _log_sum_of_exps(bits[token], peak)
 
 
 def _logsumexp(logits: Tensor) -> Tensor:

@@ -15,9 +15,10 @@ from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, Text, scrip
 _SPACE, _INSIDE = ord(" "), c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
 _CLASS_AND_START = (c.CLASSES - 1) << c.CLASS_SHIFT | c.STARTS_WORD
 NO_SPANS, NO_FLAGS = np.empty((0, 2), np.int64), np.empty(0, np.int64)
-# The columns of a rule's shortcuts: whether no action depends on its context; if so, a bit for each class that is kept,
-# and for each that joins its neighbours; and the `space` of `_find_words`.
-_IS_CONTEXT_FREE, _KEPT_CLASSES, _JOINING_CLASSES, _SPACE_COLUMN = range(4)
+# The columns of a rule's shortcuts. For each class: all bits if it joins its neighbours; then 1 if it is kept. Then come
+# whether those suffice, because no action depends on its context; whether any class joins; and `_find_words`' `space`.
+_JOINS, _KEPT = 0, c.CLASSES
+_IS_CONTEXT_FREE, _ANY_JOINS, _SPACE_COLUMN = range(2 * c.CLASSES, 2 * c.CLASSES + 3)
 _SIGMA, DOTTED_I = 0x3A3, 0x130
 _script_in = inline(script_in)
 
@@ -237,12 +238,18 @@ def _find_words_without_context(
 ) -> int:
     """`_look_up` and `_find_words` in one pass, in which no branch depends on where a word ends."""
     _, words, _, chars, spans = out
-    kept, joining, word = shortcuts[_KEPT_CLASSES], shortcuts[_JOINING_CLASSES], first
-    total = place = inside = 0
+    word, total, place, inside = first, 0, 0, 0
+    if not (shortcuts[_ANY_JOINS] or len(spans)):  # Each character is a word, so the hashing can run on vectors.
+        for i in range(at, stop):
+            chars[uint64(word)] = char = table[np.uint32(points[uint64(i)])]
+            word += shortcuts[uint64(_KEPT + (char >> c.CLASS_SHIFT))]
+        for i in range(first, word):
+            words[uint64(i)] = word_term(chars[uint64(i)], 0)
+        return word - first
     for i in range(at, stop):
         char = table[np.uint32(points[uint64(i)])]
-        own = char >> c.CLASS_SHIFT & (c.CLASSES - 1)
-        can_join = -(joining >> own & 1) if joining else 0
+        own = uint64(char >> c.CLASS_SHIFT)
+        can_join = shortcuts[own + uint64(_JOINS)]
         joins, inside = inside & can_join, can_join
         place = (place + 1) & joins
         total = (total & joins) + word_term(char, place)
@@ -251,7 +258,7 @@ def _find_words_without_context(
         words[position] = total
         if len(spans):
             chars[uint64(i)], spans[position, 0], spans[position, 1] = char, i - place, i + 1
-        word += (kept >> own & 1) + joins
+        word += shortcuts[own + uint64(_KEPT)] + joins
     return word - first
 
 
@@ -287,8 +294,8 @@ def _shortcuts(characters: ndarray, actions: ndarray) -> ndarray:
         for kind in range(c.CLASSES):
             action = own[kind * 3 * c.CLASSES]
             found[rule, _IS_CONTEXT_FREE] &= action in (0, c.KEEP, _INSIDE) and _always_acts(own, kind, action)
-            found[rule, _KEPT_CLASSES] |= (action != 0) << kind
-            found[rule, _JOINING_CLASSES] |= (action == _INSIDE) << kind
+            found[rule, _JOINS + kind], found[rule, _KEPT + kind] = -int(action == _INSIDE), action != 0
+            found[rule, _ANY_JOINS] |= action == _INSIDE
         is_plain = _always_acts(own, c.LETTER, _INSIDE) and _always_acts(own, space >> c.CLASS_SHIFT, 0)
         found[rule, _SPACE_COLUMN] = space if is_plain else c.DELETED
     return found
