@@ -13,7 +13,7 @@ from benchmarks import corpora
 from benchmarks.contest import OURS, Contest
 from benchmarks.ids import Call, ours
 from tests.nltk_wordnet import nltk_wordnet
-from tgmetrics_gpu.text import lexicon, porter, word_classes
+from tgmetrics_gpu.text import lexicon, word_classes
 
 Texts = tuple[list[str], list[list[str]]]
 
@@ -26,7 +26,6 @@ def _ours(make: Callable[..., Any], device: torch.device, texts: Texts, **option
         raise ImportError(name="WordNet") from None
 
     def afresh() -> float:
-        porter.stem.cache_clear()
         lexicon.stems.cache_clear()
         lexicon.synonyms.cache_clear()
         word_classes.TRAITS.clear()

@@ -23,7 +23,7 @@ from tests.limits.cases import short_samples
 from tests.limits.subjects import SUBJECTS, Trial
 from tgmetrics_gpu._devices import collective_device, working_device
 from tgmetrics_gpu.ops.cpu import runtime
-from tgmetrics_gpu.text import lexicon, porter, word_classes
+from tgmetrics_gpu.text import lexicon, word_classes
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork")
@@ -47,7 +47,6 @@ def two_threads():
 
 def test_threads_share_empty_caches(trials):
     need_wordnet()
-    porter.stem.cache_clear()
     for cache in (lexicon.stems(0), word_classes.ENGLISH_RULE, word_classes.TRAITS):
         cache.clear()
     calls, interval = [trial for trial in trials for _ in range(3)], sys.getswitchinterval()

@@ -3,13 +3,13 @@
 import random
 
 from tests.helpers import need, need_wordnet
-from tgmetrics_gpu.text import porter
+from tgmetrics_gpu.ops.cpu.words import porter
 from tgmetrics_gpu.text.wordnet import find_wordnet
 
 
 def assert_as_nltk(words):
     theirs = need("nltk.stem.porter").PorterStemmer()
-    assert [word for word in words if porter.stem(word) != theirs.stem(word, to_lowercase=False)] == []
+    assert porter.stems_of(words) == [theirs.stem(word, to_lowercase=False) for word in words]
 
 
 def test_english_words():
@@ -20,7 +20,7 @@ def test_english_words():
 
 def test_every_ending_after_odd_stems():
     tables = porter._DOUBLE_SUFFIXES, porter._SUFFIXES, porter._LAST_SUFFIXES
-    endings = [old for table in tables for rules in table.values() for old, _ in rules]
+    endings = ["".join(map(chr, rule[2 : 2 + rule[0]]))[::-1] for table in tables for rule in table]
     endings += ["s", "ss", "sses", "ies", "ied", "eed", "ed", "ing", "at", "bl", "iz", "y", "ly", "ll", "e", "*d"]
     endings += ["logi", "logy", "ally", "ion", "sion", "tion"]
     rng, letters = random.Random(0), "aeiouyybtlszwxE\u00e9\ud800"

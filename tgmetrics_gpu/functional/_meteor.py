@@ -115,10 +115,8 @@ class MeteorScorer(Scorer[Reader]):
         if batch.unit != WORDS or self.stages == ("exact",):
             return Stages((tokens,), None)
         splits, stems = batch.splits(), "stem" in self.stages
-        requests = [(lexicon.stems(0), split) for split in splits if stems]
-        if "synonym" in self.stages:
-            requests.append((lexicon.synonyms(find_wordnet(self.wordnet), stems), splits[0]))
-        found = lexicon.look_up(self.backend, requests)
+        synonyms = [lexicon.synonyms(find_wordnet(self.wordnet), stems)] if "synonym" in self.stages else []
+        found = lexicon.with_stems(self.backend, splits * stems, 0, *zip(synonyms, splits, strict=False))
         equal = [tokens] if "exact" in self.stages else []
         if stems:
             equal.append(Tokens(found[0].values, found[1].values))

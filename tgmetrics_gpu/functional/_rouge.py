@@ -265,7 +265,7 @@ class RougeScorer(CountingScorer):
             words = batch.words_by(rule, True)
             sides, splits = [side.rows for side in words], [side.split for side in words]
         if self.use_stemmer:
-            sides = _with_values(sides, lexicon.look_up(self.backend, [(lexicon.stems(4), split) for split in splits]))
+            sides = _with_values(sides, lexicon.with_stems(self.backend, splits, 4))
         if separators:
             kept = [
                 ops.drop_separators(self.backend, rows, separators, repeat)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +12,9 @@ from tgmetrics_gpu import ops
 from tgmetrics_gpu.kernels.constants import EOS_WORD, LAST_KEY, LIST_LENGTH_BITS
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
 from tgmetrics_gpu.ops.runtime import uploads
+from tgmetrics_gpu.ops.runtime.backends import load_backend, resolve
 from tgmetrics_gpu.ops.runtime.rows import Rows, zeros
 from tgmetrics_gpu.ops.words.split import Split
-from tgmetrics_gpu.text.porter import stem
 from tgmetrics_gpu.text.wordnet import WordNet
 from tgmetrics_gpu.text.words import word_ids
 
@@ -116,13 +116,30 @@ def look_up(backend: str, requests: Sequence[tuple[Lexicon, Split]]) -> list[Fou
     return found
 
 
+def _numba() -> Any:
+    return load_backend("numba", torch.device("cpu"))
+
+
 @functools.cache
 def stems(shortest: int) -> Lexicon:
     """The id of each word's stem. Words of fewer than `shortest` characters stay as they are."""
-    return Lexicon(lambda words: word_ids([stem(word) if len(word) >= shortest else word for word in words]))
+
+    def describe(words: list[str]) -> Tensor:
+        pairs = zip(words, _numba().stems_of(words), strict=True)
+        return word_ids([stem if len(word) >= shortest else word for word, stem in pairs])
+
+    return Lexicon(describe)
+
+
+def with_stems(backend: str, splits: Sequence[Split], shortest: int, *requests: tuple[Lexicon, Split]) -> list[Found]:
+    """`look_up` for the splits' stems, and then the other requests. numba stems a word sooner than it finds it."""
+    if splits and resolve(backend, splits[0].words.device) == "numba":
+        found = [_numba().stem_words(split, shortest) for split in splits]
+        return [Found(values, values[:0]) for values in found] + look_up(backend, requests)
+    return look_up(backend, [*((stems(shortest), split) for split in splits), *requests])
 
 
 @functools.lru_cache(maxsize=4)
 def synonyms(wordnet: WordNet, of_stems: bool) -> Lexicon:
     """The list of the ids of each word's synonyms, or of its stem's. The EOS has an empty one."""
-    return Lexicon(lambda words: wordnet.synonym_ids(list(map(stem, words)) if of_stems else words), eos_value=0)
+    return Lexicon(lambda words: wordnet.synonym_ids(_numba().stems_of(words) if of_stems else words), eos_value=0)

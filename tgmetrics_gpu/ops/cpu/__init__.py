@@ -24,6 +24,7 @@ from tgmetrics_gpu.ops.cpu.runtime import for_rows
 from tgmetrics_gpu.ops.cpu.words.classes import tag_words
 from tgmetrics_gpu.ops.cpu.words.decode import count_bytes, decode_ids
 from tgmetrics_gpu.ops.cpu.words.lexicon import look_up_words
+from tgmetrics_gpu.ops.cpu.words.porter import stem_words, stems_of
 from tgmetrics_gpu.ops.cpu.words.punctuation import split_punctuation
 from tgmetrics_gpu.ops.cpu.words.sentences import drop_separators, number_sentences
 from tgmetrics_gpu.ops.cpu.words.split import rule_fields, split_words

@@ -149,7 +149,9 @@ def _logsumexp_loop(begin: int, end: int, bits: ndarray, out: ndarray) -> None:
     for token in range(begin, end):
         least, most = _extremes(bits[token])
         peak = int32(_sortable(most)).view(float32)
-        out[token] = np.nan if _has_nan_or_plus_inf(least, most, _INFINITY) else peak + _log_sum_of_exps(bits[token], peak)
+        out[token] = (
+            np.nan if _has_nan_or_plus_inf(least, most, _INFINITY) else peak + _log_sum_of_exps(bits[token], peak)
+        )
 
 
 def _logsumexp(logits: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Finding and hashing words on the CPU, in the steps that `ops/words/split.py` lists."""
 
+import functools
 import weakref
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from numpy import ndarray, uint64
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import extend
 from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, inline, subroutine
-from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, Text, script_in
+from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, Text, script_in, word_terms
 
 _SPACE, _INSIDE = ord(" "), c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
 _CLASS_AND_START = (c.CLASSES - 1) << c.CLASS_SHIFT | c.STARTS_WORD
@@ -20,6 +21,7 @@ NO_SPANS, NO_FLAGS = np.empty((0, 2), np.int64), np.empty(0, np.int64)
 _JOINS, _KEPT = 0, c.CLASSES
 _IS_CONTEXT_FREE, _ANY_JOINS, _SPACE_COLUMN = range(2 * c.CLASSES, 2 * c.CLASSES + 3)
 _SIGMA, DOTTED_I = 0x3A3, 0x130
+_TABLED_CODES, _TABLED_PLACES = 2**12, 16
 _script_in = inline(script_in)
 
 
@@ -32,6 +34,7 @@ class RuleArrays(NamedTuple):
     plans: ndarray
     letters: ndarray
     shortcuts: ndarray
+    terms: ndarray
     lowercase: bool
 
 
@@ -176,6 +179,20 @@ def word_term(char: int, place: int) -> int:
     return extend(c.SEED, (place << 32) + (char & c.CODE_POINT))
 
 
+@functools.cache
+def _terms() -> ndarray:
+    """`word_term` for the characters of most alphabets, at each of the first places. Reading it takes half the time."""
+    places, codes = np.divmod(np.arange(_TABLED_PLACES * _TABLED_CODES), _TABLED_CODES)
+    return word_terms(torch.from_numpy(codes), torch.from_numpy(places)).numpy()
+
+
+@inline
+def _term(terms: ndarray, char: int, place: int) -> int:
+    if (char & c.CODE_POINT & -_TABLED_CODES) | (place & -_TABLED_PLACES):
+        return word_term(char, place)
+    return terms[uint64(_TABLED_CODES * place + (char & (_TABLED_CODES - 1)))]
+
+
 @subroutine
 def _always_acts(actions: ndarray, own: int, action: int) -> bool:
     """Whether a class has this action in every context."""
@@ -193,7 +210,15 @@ def _is_plain_letter(char: int) -> bool:
 
 @subroutine
 def _find_words(
-    words: ndarray, chars: ndarray, spans: ndarray, at: int, stop: int, actions: ndarray, space: int, first: int
+    words: ndarray,
+    chars: ndarray,
+    spans: ndarray,
+    at: int,
+    stop: int,
+    actions: ndarray,
+    terms: ndarray,
+    space: int,
+    first: int,
 ) -> int:
     """List the words of `chars[at:stop]` from `first` on, and return their number.
 
@@ -215,13 +240,13 @@ def _find_words(
         if action & c.KEEP:
             if not (last_action & c.JOIN_RIGHT and action & c.JOIN_LEFT):
                 word, begin, total = word + 1, at, 0
-            total += word_term(char, at - begin)
+            total += _term(terms, char, at - begin)
             # Most text is letters and single spaces, which need no context.
             is_plain = own == c.LETTER and space != c.DELETED
             while True:
                 while is_plain and _is_plain_letter(chars[uint64(at + 1)]):
                     at += 1
-                    total += word_term(chars[uint64(at)], at - begin)
+                    total += _term(terms, chars[uint64(at)], at - begin)
                 words[uint64(word)] = total
                 if len(spans):
                     spans[uint64(word), 0], spans[uint64(word), 1] = begin, at + 1
@@ -234,7 +259,14 @@ def _find_words(
 
 @subroutine
 def _find_words_without_context(
-    points: ndarray, first: int, at: int, stop: int, table: ndarray, shortcuts: ndarray, out: SplitArrays
+    points: ndarray,
+    first: int,
+    at: int,
+    stop: int,
+    table: ndarray,
+    shortcuts: ndarray,
+    terms: ndarray,
+    out: SplitArrays,
 ) -> int:
     """`_look_up` and `_find_words` in one pass, in which no branch depends on where a word ends."""
     _, words, _, chars, spans = out
@@ -252,7 +284,7 @@ def _find_words_without_context(
         can_join = shortcuts[own + uint64(_JOINS)]
         joins, inside = inside & can_join, can_join
         place = (place + 1) & joins
-        total = (total & joins) + word_term(char, place)
+        total = (total & joins) + _term(terms, char, place)
         # A dropped character writes to the next word's position, or to the free one after the last.
         position = uint64(word + joins)
         words[position] = total
@@ -316,7 +348,7 @@ def _split_text(
     chars[out.starts[row + 1] - 1] = 0
     needs_care = rule.lowercase and _needs_care_in_lower_case(points[start:stop])
     if shortcuts[_IS_CONTEXT_FREE] and plan[c.PLAN_FIRST_REWRITE] == plan[c.PLAN_STOP_REWRITE] and not needs_care:
-        return _find_words_without_context(points, first, start, stop, characters, shortcuts, out)
+        return _find_words_without_context(points, first, start, stop, characters, shortcuts, rule.terms, out)
 
     seen[:] = 0
     size = _look_up(points[start:stop], characters, needs_care, chars[start:], seen)
@@ -327,7 +359,15 @@ def _split_text(
         if possible:
             size = _rewrite(chars[start:], size, rewrites[line], seen)
     return _find_words(
-        out.words, chars, out.spans, start, start + size, rule.actions[table], shortcuts[_SPACE_COLUMN], first
+        out.words,
+        chars,
+        out.spans,
+        start,
+        start + size,
+        rule.actions[table],
+        rule.terms,
+        shortcuts[_SPACE_COLUMN],
+        first,
     )
 
 
@@ -369,7 +409,7 @@ def rule_fields(rule: RuleTables) -> tuple:
         characters, actions = rule.characters.numpy(), rule.actions.flatten(1).numpy()
         # The array of a tensor keeps that alive, so `plans` is copied.
         tables = characters, actions, rule.rewrites.numpy(), rule.plans.numpy().copy(), rule.letters.numpy()
-        _arrays[key] = *tables, _shortcuts(characters, actions), rule.lowercase
+        _arrays[key] = *tables, _shortcuts(characters, actions), _terms(), rule.lowercase
         weakref.finalize(rule.plans, _arrays.pop, key, None)
     return _arrays[key]
 
