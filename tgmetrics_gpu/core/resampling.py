@@ -6,12 +6,16 @@ its own random generator. The distribution is the same as that of drawing from a
 With a single block, the draws are sacrebleu's.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
 
 # Rows per block. Changing it changes the draws, so new results would not pair with saved ones.
 _BLOCK = 4096
+# The most resamples that are multiplied at a time. Their counts then take 32 MiB as float64.
+_AT_ONCE = 1024
 
 
 class Draws:
@@ -34,14 +38,20 @@ class Draws:
 
     def _block(self, block: int) -> np.ndarray:
         if self._cached_block is None or self._cached_block[0] != block:
-            rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(block,) if block else ()))
-            size = int(self._sizes[block])
-            # uint8 is enough: a row is drawn once on average, and 256 times with a probability below 1e-500.
-            counts = np.empty((self.resamples, size), np.uint8)
-            for resample, draws in enumerate(self._draws_per_block[:, block]):
-                counts[resample] = np.bincount(rng.integers(size, size=draws), minlength=size)
-            self._cached_block = block, counts
+            self._cached_block = block, next(self.of_block(block, self.resamples))
         return self._cached_block[1]
+
+    def of_block(self, block: int, at_once: int) -> Iterator[np.ndarray]:
+        """The counts of one block's rows, for so many resamples at a time."""
+        rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(block,) if block else ()))
+        size = int(self._sizes[block])
+        for first in range(0, self.resamples, at_once):
+            totals = self._draws_per_block[first : first + at_once, block]
+            # uint8 is enough: a row is drawn once on average, and 256 times with a probability below 1e-500.
+            counts = np.empty((len(totals), size), np.uint8)
+            for resample, draws in enumerate(totals):
+                counts[resample] = np.bincount(rng.integers(size, size=draws), minlength=size)
+            yield counts
 
 
 class Resampler:
@@ -53,6 +63,8 @@ class Resampler:
 
     def sums(self, counts: Tensor, statistics: Tensor) -> Tensor:
         """`counts @ statistics` as int64. The float64 copy of `counts` is cached, since the next system reuses it."""
+        if len(counts) > _AT_ONCE:
+            return torch.cat([self.sums(part, statistics) for part in counts.split(_AT_ONCE)])
         if counts is not self._counts:
             self._as_float = self._as_float.to(counts.device, torch.float64).resize_(counts.shape).copy_(counts)
             self._counts = counts
@@ -63,9 +75,9 @@ def resampled_sums(statistics: Tensor, resamples: int, seed: int) -> Tensor:
     """`[resamples, size]` from the `[N, size]` statistics of a whole corpus."""
     rows, resampler = len(statistics), Resampler()
     draws, sums = Draws(rows, resamples, seed), statistics.new_zeros(resamples, statistics.shape[1])
-    for start in range(0, rows, _BLOCK):
-        stop = min(start + _BLOCK, rows)
-        sums += resampler.sums(draws.counts(start, stop), statistics[start:stop])
+    for block, own in enumerate(statistics.split(_BLOCK)):
+        for counts, part in zip(draws.of_block(block, _AT_ONCE), sums.split(_AT_ONCE), strict=True):
+            part += resampler.sums(torch.from_numpy(counts), own)
     return sums
 
 

@@ -1,6 +1,7 @@
 """BERTScore (Zhang et al. 2020) with a Hugging Face encoder, equal to bert_score's published values."""
 
 import contextlib
+import copy
 import functools
 import hashlib
 import os
@@ -32,6 +33,8 @@ from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 
 # The most tokens whose embeddings are in memory at once, unless one row has more.
 _TOKENS_AT_ONCE = 2**16
+# A sweep keeps at most this much of its references' vectors.
+_REMEMBERED_BYTES = 2**31
 _CPU = torch.device("cpu")
 _NO_IDF = "idf needs at least two different references, since a token that is in all of them has no weight."
 
@@ -64,11 +67,18 @@ class Embedded(NamedTuple):
     sizes: np.ndarray
     """Each text's number of vectors, with those of special tokens. 0 for an empty text."""
 
+    def spans(self, rows: Any, columns: Any) -> Embeddings:
+        """Some of a table of texts."""
+        starts, sizes = self.starts[rows, columns], self.sizes[rows, columns]
+        spans = torch.from_numpy(np.array([starts, sizes], order="C")).to(self.vectors.device)
+        return Embeddings(self.vectors, spans.shape[1:], int(sizes.max()), None, self.weights, spans[0], spans[1])
+
 
 class BertScorer(GreedyScorer, Corpus):
     options = OptionTypes(BertOptions)
     frozen_by = "`idf=references`, the texts of the whole data set"
     reader: EncoderReader
+    _remembered: dict[bytes, Embedded] | None = None
 
     def __init__(self, options: InputOptions, own: BertOptions) -> None:
         source, model_tokenizer, lang, idf = own["model_name_or_path"], own["model_tokenizer"], own["lang"], own["idf"]
@@ -128,6 +138,12 @@ class BertScorer(GreedyScorer, Corpus):
     def frozen_options(self, target: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         return {"idf": target}
 
+    def remembering(self) -> "BertScorer":
+        """A copy that embeds each batch of references once, for as long as the model does not change."""
+        scorer = copy.copy(self)
+        scorer._remembered = {}
+        return scorer
+
     def rows_to_keep(self, batch: Batch) -> tuple[Tensor, Pairs]:
         return self.reader.flagged_pairs(batch)
 
@@ -173,11 +189,36 @@ class BertScorer(GreedyScorer, Corpus):
 
         chunks, total = _plan_chunks(hashes, lengths)
         with self.progress(total) as advance:
+
+            def embed(rows: np.ndarray, columns: slice) -> Embedded:
+                chosen = Rows(tokens, starts[:, columns], texts.lengths[:, columns], 0, lengths[:, columns]).select(
+                    rows
+                )
+                return self.embed(chosen, hashes[rows, columns], lengths[rows, columns], advance, weights)
+
+            size = 4 * self.encoder.width * int((lengths[:, 1:] + self.encoder.num_specials).sum())
+            kept = (
+                self._recall(hashes[:, 1:], size, lambda: embed(np.arange(len(out)), slice(1, None)))
+                if chunks
+                else None
+            )
             for chunk in chunks:
-                chosen = texts._replace(bounds=lengths).select(chunk)
-                statistics = self._score_chunk(self.embed(chosen, hashes[chunk], lengths[chunk], advance, weights))
+                own = embed(chunk, slice(None) if kept is None else slice(1))
+                refs = own.spans(slice(None), slice(1, None)) if kept is None else kept.spans(chunk, slice(None))
+                statistics = self.match(EmbeddingPairs(own.spans(slice(None), 0), refs, Selection()))[1]
                 out[torch.from_numpy(chunk).to(out.device)] = statistics.to(out.device)
         return out
+
+    def _recall(self, hashes: np.ndarray, size: int, embed: Callable[[], Embedded]) -> Embedded | None:
+        """A batch's references, if they are remembered. They are embedded alone, so no system affects another."""
+        if (known := self._remembered) is None or size > _REMEMBERED_BYTES:
+            return None
+        if (key := repr(hashes.shape).encode() + hashes.tobytes()) not in known:
+            # The latest make room, since each system goes through the batches from the first.
+            while size + sum(each.vectors.nbytes for each in known.values()) > _REMEMBERED_BYTES:
+                known.popitem()
+            known[key] = embed()
+        return known[key]
 
     def embed(
         self, texts: Rows, hashes: np.ndarray, lengths: np.ndarray, advance: Callable, weights: dict | None = None
@@ -195,14 +236,6 @@ class BertScorer(GreedyScorer, Corpus):
         starts = np.zeros_like(lengths)
         starts[present] = begins[inverse]
         return Embedded(vectors, weights[texts.device][ids], starts, (lengths + self.encoder.num_specials) * present)
-
-    def _score_chunk(self, embedded: Embedded) -> Tensor:
-        (vectors, token_weights, starts, sizes), sides = embedded, []
-        for columns in (0, slice(1, None)):
-            spans = torch.from_numpy(np.array([starts[:, columns], sizes[:, columns]], order="C")).to(vectors.device)
-            width = int(sizes[:, columns].max())
-            sides.append(Embeddings(vectors, spans.shape[1:], width, None, token_weights, spans[0], spans[1]))
-        return self.match(EmbeddingPairs(sides[0], sides[1], Selection()))[1]
 
     @contextlib.contextmanager
     def progress(self, tokens: int) -> Iterator[Callable[[int], Any]]:

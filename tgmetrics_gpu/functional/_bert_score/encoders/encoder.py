@@ -55,8 +55,9 @@ class Encoder:
         source, self.dtype = os.fspath(name), _check_dtype(dtype)
         if not source and tokenizer is None:
             raise ValueError("`model` was not loaded by name, so pass its tokenizer as `model_tokenizer`.")
-        config = models.load_config(source) if model is None else user_model.config
         local = os.path.isdir(source)
+        stamp = _file_times(source) if local else None
+        config = models.load_config(source, stamp) if model is None else user_model.config
         self.name = Path(source).resolve().name if local else defaults.short_name(source) or config.model_type
 
         depth = models.depth(config)
@@ -68,9 +69,8 @@ class Encoder:
             )
         self.layers = _checks.integer("num_layers", layers, least=0, most=depth)
         if model is None:
-            stamp = _file_times(source) if local else None
             self._loaded = models.load_model(source, self.layers, self.dtype or torch.float32, stamp)
-        self.tokenizer = models.load_tokenizer(source) if tokenizer is None else tokenizer
+        self.tokenizer = models.load_tokenizer(source, stamp) if tokenizer is None else tokenizer
         self.vocabulary = config.vocab_size
         self._read_tokenizer(config, max_length)
 
@@ -234,7 +234,7 @@ def _by_length(lengths: np.ndarray, batch_size: int, most_padded: int, device: t
     Once a batch has enough tokens to keep the device busy, it takes only rows within 10% of its longest.
     A text of more than `most_padded` tokens is batched only with others of its length.
     """
-    order, enough = np.argsort(-lengths, kind="stable"), 512 if device.type == "cpu" else 8192
+    order, enough = np.argsort(-lengths, kind="stable"), 128 if device.type == "cpu" else 8192
     while len(order):
         widest, candidates = lengths[order[0]], lengths[order[:batch_size]]
         count = max(int((candidates > 0.9 * widest).sum()), min(-(-enough // widest), len(candidates)))

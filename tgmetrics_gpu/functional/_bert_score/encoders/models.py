@@ -40,11 +40,14 @@ def _pretrained(kind: Any, name: str, option: str, **options: Any) -> Any:
         ) from error
 
 
-def load_config(name: str) -> Any:
+# What is loaded is cached, so that a function can be called at every step. `stamp` changes with the files of a folder.
+@functools.lru_cache(maxsize=2)
+def load_config(name: str, stamp: Any) -> Any:
     return _pretrained(_transformers().AutoConfig, name, "model")
 
 
-def load_tokenizer(name: str) -> Any:
+@functools.lru_cache(maxsize=2)
+def load_tokenizer(name: str, stamp: Any) -> Any:
     return _pretrained(_transformers().AutoTokenizer, name, "model_tokenizer")
 
 
@@ -62,8 +65,7 @@ def _model_class(config: Any) -> Any:
 
 @functools.lru_cache(maxsize=2)
 def load_model(name: str, layers: int, dtype: torch.dtype, stamp: Any) -> tuple[nn.Module, bool]:
-    """Cached, so that a function can be called at every step. `stamp` changes with the files of a folder."""
-    logging, kind = _transformers().logging, _model_class(load_config(name))
+    logging, kind = _transformers().logging, _model_class(load_config(name, stamp))
     level = logging.get_verbosity()
     # It would report the heads that are left out, and a pooler that is never used.
     logging.set_verbosity_error()

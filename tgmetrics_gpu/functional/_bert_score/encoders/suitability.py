@@ -1,5 +1,6 @@
 """Whether an encoder suits its input. Texts that it cannot read all look alike to it, and so score high."""
 
+import functools
 import math
 import re
 import unicodedata
@@ -34,13 +35,19 @@ def is_mostly_not_latin(text: str) -> bool:
     return 2 * len(_LATIN.sub("", letters)) > len(letters)
 
 
+@functools.lru_cache(maxsize=2)
+def _placeholders(tokenizer: Any, size: int) -> list[int]:
+    """Cached, since it takes as long as scoring a row. `size` changes when tokens are added."""
+    return [id for token, id in tokenizer.get_vocab().items() if _PLACEHOLDER.fullmatch(token)]
+
+
 class Suitability:
     """Tests of texts against an encoder's tokenizer. A list of ids lacks the special tokens around its text."""
 
     def __init__(self, tokenizer: Any, tokenize: Tokenize) -> None:
         self.tokenizer, self.tokenize, self.size = tokenizer, tokenize, len(tokenizer)
         self.unknown = tokenizer.unk_token_id
-        self.unused = {id for token, id in tokenizer.get_vocab().items() if _PLACEHOLDER.fullmatch(token)}
+        self.unused = set(_placeholders(tokenizer, self.size))
         """The ids that no ordinary text gives."""
         if self.unknown not in (None, tokenizer.eos_token_id, *tokenize([_RARE_LETTER])[0]):
             self.unused.add(self.unknown)

@@ -16,8 +16,8 @@ from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, Text, scrip
 _SPACE, _INSIDE = ord(" "), c.KEEP | c.JOIN_LEFT | c.JOIN_RIGHT
 _CLASS_AND_START = (c.CLASSES - 1) << c.CLASS_SHIFT | c.STARTS_WORD
 NO_SPANS, NO_FLAGS = np.empty((0, 2), np.int64), np.empty(0, np.int64)
-# The columns of a rule's shortcuts. For each class: all bits if it joins its neighbours; then 1 if it is kept. Then come
-# whether those suffice, because no action depends on its context; whether any class joins; and `_find_words`' `space`.
+# The columns of a rule's shortcuts. For each class, all bits if it joins its neighbours; then 1 if it is kept. Then:
+# whether those suffice, since no action depends on its context; whether any class joins; and `_find_words`' `space`.
 _JOINS, _KEPT = 0, c.CLASSES
 _IS_CONTEXT_FREE, _ANY_JOINS, _SPACE_COLUMN = range(2 * c.CLASSES, 2 * c.CLASSES + 3)
 _SIGMA, DOTTED_I = 0x3A3, 0x130
