@@ -19,7 +19,7 @@ def _jiwer(name: str, preds: list[str], refs: list[str]) -> Call:
     return partial(getattr(jiwer, name), refs, preds)
 
 
-def _rapidfuzz(split: Any, preds: list[str], refs: list[str]) -> Call:
+def rapidfuzz_rate(split: Any, preds: list[str], refs: list[str]) -> Call:
     from rapidfuzz.distance import Levenshtein
 
     def call() -> float:
@@ -53,7 +53,7 @@ def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
         entries = {
             OURS: partial(ours, make().to(device), preds, first),
             "jiwer": partial(_jiwer, work.lower(), preds, first),
-            "rapidfuzz in a loop": partial(_rapidfuzz, split, preds, first),
+            "rapidfuzz in a loop": partial(rapidfuzz_rate, split, preds, first),
         }
         yield Contest(work, f"{name}, one reference", dict(entries))
     entries = {

@@ -1,6 +1,7 @@
 """Everything that needs a GPU, in one command and under ten minutes: `python -m benchmarks.gpu --help`.
 
-It needs no network, models or shared data.
+It needs no network, models or shared data. The most important steps come first, and each saves its results as they
+come. Steps that are timed run alone.
 """
 
 import argparse
@@ -12,12 +13,15 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
+BEGINS = "Next case:"
+"""A step that prints this before each of its cases is started again after a failure, with `--skip`."""
 
 
 class Step(NamedTuple):
@@ -34,22 +38,19 @@ def _absent(module: str) -> str | None:
 
 def stages(device: str, out: Path, quick: bool) -> list[tuple[float, list[Step]]]:
     """Steps that run side by side, and the share of the time by which they must be done."""
+    workers, options = min(max((os.cpu_count() or 2) // 2, 1), 8), ["--device", device, *["--quick"] * quick]
+    cases = [sys.executable, "-m", "benchmarks.gpu_cases", "--out", str(out / "results.jsonl"), *options]
+    # Side by side, these also fill the compilers' caches for the steps that follow.
+    compare = [
+        Step(f"compare-{part}", [*cases, "compare", "--part", str(part), str(workers)], None, {"OMP_NUM_THREADS": "2"})
+        for part in range(workers)
+    ]
     selfcheck = [sys.executable, "-m", "tgmetrics_gpu", "selfcheck", "--device", device]
     tests = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", f"--junitxml={out / 'tests.xml'}"]
-    tests += [] if _absent("xdist") else ["-n", str(min(max((os.cpu_count() or 2) // 2, 1), 6))]
-    benchmarks = [sys.executable, "-m", "benchmarks.run", "--device", device, "--out", str(out / "benchmarks.json")]
-    # The tools in pure Python take minutes, and the CPU table has them.
-    benchmarks += [
-        "--seconds",
-        "0.5",
-        "--without",
-        "torchmetrics",
-        "rouge_score",
-        "pycocoevalcap",
-        *["--quick"] * quick,
-    ]
-    # A sweep's time is mostly that of reading files and starting up.
-    benchmarks += ["--suites", "models", "ids", "steps", "words", "overlap", "error_rates", "pairwise"]
+    tests += [] if _absent("xdist") else ["-n", str(workers)]
+    benchmarks = [sys.executable, "-m", "benchmarks.run", "--out", str(out / "benchmarks.json"), *options]
+    benchmarks += ["--seconds", "0.3", "--suites", "ids", "steps", "models"]
+    benchmarks += ["--without", "torchmetrics", "sacrebleu", "rouge_score", "pycocoevalcap"]  # These take minutes.
 
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path="/usr/local/cuda/bin")
     sanitized = [
@@ -62,40 +63,61 @@ def stages(device: str, out: Path, quick: bool) -> list[tuple[float, list[Step]]
         # Filters match the mangled names, which for PyTorch's own kernels begin with _Z.
         for tool, only in (("memcheck", []), ("racecheck", ["--kernel-name-exclude", "kns=_Z"]))
     ]
+    checks = [Step("selfcheck", selfcheck), Step("tests", tests, _absent("pytest") if device != "cpu" else "a GPU")]
     return [
-        (0.45, [Step("selfcheck", selfcheck), Step("tests", tests, _absent("pytest") if device != "cpu" else "a GPU")]),
-        (0.85, [Step("benchmarks", benchmarks)]),
-        (1.0, sanitized),
+        (0.3, compare),
+        (0.48, [Step("times", [*cases, "times"])]),
+        (0.56, [Step("kernels", [*cases, "kernels"])]),  # The profiler slows launches, so it has its own process.
+        (0.87, checks + sanitized),
+        (1.0, [Step("benchmarks", benchmarks)]),
     ]
+
+
+def _attempt(step: Step, command: list[str], log_path: Path, deadline: float) -> tuple[int, int]:
+    """The exit status, and how many cases began."""
+    environment = {**os.environ, "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", **(step.environment or {})}
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "errors": "replace"}
+    process, begun = subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True, **output), 0
+
+    def stop() -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+    timer = threading.Timer(deadline - time.monotonic(), stop)
+    timer.daemon = True
+    timer.start()
+    with process, log_path.open("a", buffering=1) as log:
+        for line in process.stdout or ():
+            log.write(f"{step.name}: {line}")
+            begun += line.startswith(BEGINS)
+    timer.cancel()
+    return process.returncode, begun
 
 
 def run(step: Step, out: Path, deadline: float) -> str:
     if step.missing:
         return f"skipped: {step.missing} is absent"
-    start = time.monotonic()
-    with (out / f"{step.name}.log").open("w") as log:
-        environment = {**os.environ, "HF_HUB_OFFLINE": "1", **(step.environment or {})}
-        process = subprocess.Popen(
-            step.command, cwd=ROOT, env=environment, stdout=log, stderr=subprocess.STDOUT, start_new_session=True
-        )
-        try:
-            status = process.wait(max(deadline - start, 0))
-        except subprocess.TimeoutExpired:
+    start, done, failures = time.monotonic(), 0, 0
+    while True:
+        status, begun = _attempt(step, step.command + ["--skip", str(done)] * (done > 0), out / "log.txt", deadline)
+        if status and time.monotonic() >= deadline:
             return "FAILED: out of time"
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-    return f"{f'FAILED with status {status}' if status else 'passed'} in {time.monotonic() - start:.0f} s"
+        done, failures = done + begun, failures + bool(status)
+        if not (status and begun):
+            return (
+                f"{f'FAILED ({failures}, see log.txt)' if failures else 'passed'} in {time.monotonic() - start:.0f} s"
+            )
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description="Run selfcheck, the GPU tests, the benchmarks and compute-sanitizer.")
+    parser = argparse.ArgumentParser(
+        description="Compare the kernels with numba, time them, and run every check on a GPU."
+    )
     parser.add_argument("--out", type=Path, default=Path("gpu-results"), help="folder (default: gpu-results)")
     parser.add_argument("--device", default="cuda", help="cpu tries this command without a GPU")
     parser.add_argument("--seconds", type=float, default=570, help="limit for all steps (default: 570)")
     parser.add_argument("--steps", nargs="+", metavar="NAME", help="run the steps whose names begin like this")
-    parser.add_argument("--quick", action="store_true", help="benchmark tiny inputs")
+    parser.add_argument("--quick", action="store_true", help="tiny inputs")
     arguments = parser.parse_args()
     start, out = time.monotonic(), arguments.out.resolve()
 
@@ -108,11 +130,11 @@ def main() -> int:
     for share, steps in stages(arguments.device, out, arguments.quick):
         deadline = start + arguments.seconds * (1 if arguments.steps else share)
         chosen = [step for step in steps if step.name.startswith(tuple(arguments.steps or [""]))]
-        with ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor(len(steps)) as pool:
             for step, outcome in [(step, pool.submit(run, step, out, deadline)) for step in chosen]:
                 summary[step.name] = outcome.result()
                 print(f"{step.name}: {summary[step.name]}", flush=True)
-        (out / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
+                (out / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
     return int(any(outcome.startswith("FAILED") for outcome in summary.values()))
 
 

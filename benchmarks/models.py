@@ -27,12 +27,12 @@ def _cross_entropy(logits: Tensor, labels: Tensor) -> Call:
     return lambda: float(cross_entropy(logits.flatten(0, 1).float(), labels.flatten()).exp())
 
 
-def _our_matching(preds: Tensor, refs: Tensor, mask: Tensor) -> Call:
+def our_matching(preds: Tensor, refs: Tensor, mask: Tensor) -> Call:
     score = partial(tg.functional.bert_score_from_embeddings, pred_mask=mask, target_mask=mask, output="bertscore_f1")
     return lambda: float(score(preds, refs))
 
 
-def _bmm_and_max(preds: Tensor, refs: Tensor, mask: Tensor) -> Call:
+def bmm_and_max(preds: Tensor, refs: Tensor, mask: Tensor) -> Call:
     def call() -> float:
         cosines = torch.bmm(normalize(preds, dim=2), normalize(refs, dim=2).mT)
         cosines.masked_fill_(~(mask[:, :, None] & mask[:, None]), -1)
@@ -84,7 +84,7 @@ def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
     for dtype in [torch.float32, *half]:
         mask = torch.arange(length, device=device) <= torch.linspace(length / 2, length, rows, device=device)[:, None]
         texts = *(randn(rows, length, 1024, dtype=dtype) + 1 for _ in range(2)), mask
-        entries = {OURS: partial(_our_matching, *texts), "bmm + max": partial(_bmm_and_max, *texts)}
+        entries = {OURS: partial(our_matching, *texts), "bmm + max": partial(bmm_and_max, *texts)}
         yield Contest(
             "BERTScore matching",
             f"{rows}x{length}x1024 {str(dtype)[6:]}",
