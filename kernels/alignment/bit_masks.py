@@ -88,12 +88,16 @@ def build_masks(memory_ptr: tl.tensor, strip: Ngrams, text: Ngrams, LANES: tl.co
 
 @triton.jit
 def load_masks(masks: Masks, chunk: tl.tensor) -> tl.tuple:
-    """Each lane's match masks for the steps of its chunk."""
-    rows_ptr, found = masks.rows + chunk * CHUNK, ()
-    for step in tl.static_range(CHUNK):
+    """Each lane's match masks for the steps of its chunk.
+
+    The loop shifts a tuple, which costs nothing once LLVM has unrolled it. Unrolled by Triton, it compiles slowly.
+    """
+    zero = tl.zeros(chunk.shape, tl.uint32)
+    rows_ptr, found = masks.rows + chunk * CHUNK, (zero, zero, zero, zero, zero, zero, zero, zero)
+    for step in range(CHUNK):
         rows = tl.load(rows_ptr + step).to(tl.uint32, bitcast=True)
         mask = tl.load(masks.words + (rows & 0xFFFF).to(tl.int32)) & tl.load(masks.words + (rows >> 16).to(tl.int32))
-        found = found + (mask.to(tl.uint32, bitcast=True),)  # type: ignore[assignment]
+        found = found[1:] + (mask.to(tl.uint32, bitcast=True),)  # type: ignore[assignment]
     return found
 
 

@@ -59,13 +59,30 @@ def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _move_tops(tops_ptr: tl.tensor, owner: tl.tensor, step: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
-    """Add `step` to the top of each lane's stack, as if the lanes took turns.
+def _sort(keys: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """Sort at least the first `count` keys by a bitonic network. `tl.sort` would take seconds to compile."""
+    index, run = tl.arange(0, keys.shape[0]), 1
+    while run < tl.minimum(count, keys.shape[0]):
+        gap = run
+        run *= 2
+        while gap > 0:
+            other = tl.gather(keys, index ^ gap, 0)
+            takes_less = ((index & gap) == 0) == ((index & run) == 0)
+            keys = tl.where(takes_less, tl.minimum(keys, other), tl.maximum(keys, other))
+            gap //= 2
+    return keys
+
+
+@triton.jit
+def _move_tops(
+    tops_ptr: tl.tensor, owner: tl.tensor, count: tl.tensor, step: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tuple:
+    """Add `step` to the top of each lane's stack, as if the lanes took turns. Only the first `count` have stacks.
 
     Returns the lanes sorted by stack: their numbers, their stacks, and the top that each found.
     """
     index = tl.arange(0, BLOCK)
-    in_order = tl.sort((owner + 1) * BLOCK + index)
+    in_order = _sort((owner + 1) * BLOCK + index, count)
     lane, owner = in_order % BLOCK, in_order // BLOCK - 1
     is_first = owner != tl.gather(owner, tl.maximum(index - 1, 0), 0)
     earlier = index - tl.associative_scan(tl.where(is_first, index, 0), 0, _larger)
@@ -108,7 +125,7 @@ def _make_stacks(ref_ptr: tl.tensor, length: tl.tensor, owners_ptr: tl.tensor, B
     while base < length:
         at = base + tl.arange(0, BLOCK)
         owner = tl.load(owners_ptr + at, mask=at < length, other=NO_OWNER)
-        lane, owner, top = _move_tops(tops_ptr, owner, 1, BLOCK)
+        lane, owner, top = _move_tops(tops_ptr, owner, length - base, 1, BLOCK)
         tl.store(columns_ptr + top, base + lane, mask=owner != NO_OWNER)
         base += BLOCK
     tl.debug_barrier()
@@ -136,7 +153,7 @@ def _match_equal(
         at = end - 1 - tl.arange(0, BLOCK)
         free = tl.load(partners_ptr + at, mask=at >= 0, other=0) == _NO_PARTNER
         owner = find_owners(stacks.table, pred_ptr, at, free, 1, False)
-        lane, owner, top = _move_tops(stacks.tops, owner, -1, BLOCK)
+        lane, owner, top = _move_tops(stacks.tops, owner, end, -1, BLOCK)
         column = _column_under(stacks, owner, top)
         tl.store(partners_ptr + end - 1 - lane, column, mask=column >= 0)
         tl.store(owners_ptr + column, NO_OWNER, mask=column >= 0)

@@ -137,20 +137,21 @@ def _sweep_backward(sweep: _Sweep, firsts: tl.tensor, lasts: tl.tensor) -> tl.te
     while turn >= 0:
         chunk = turn - group
         active = (chunk >= 0) & (chunk < sweep.chunks) & (group < groups)
-        column = tl.load(sweep.columns + chunk * sweep.words + lane, mask=active & (lane < sweep.words), other=0)
+        saved = tl.load(sweep.columns + chunk * sweep.words + lane, mask=active & (lane < sweep.words), other=0)
         entering = tl.load(sweep.backward + chunk, mask=active, other=0).to(tl.uint32)
-        equal, columns, _leaving, begins = _take_steps(sweep, column.to(tl.uint32, bitcast=True), lasts, chunk, active)
+        equal, columns, _leaving, begins = _take_steps(sweep, saved.to(tl.uint32, bitcast=True), lasts, chunk, active)
         leaving, found = tl.zeros_like(origins), tl.zeros_like(origins)
-        for step in tl.static_range(CHUNK - 1, -1, -1):
+        for step in range(CHUNK - 1, -1, -1):  # The tuples shift, as in `load_masks`.
+            mask, column, bit = equal[CHUNK - 1], columns[CHUNK - 1], tl.cast(1 << step, tl.uint32)
+            equal, columns = (mask,) + equal[: CHUNK - 1], (column,) + columns[: CHUNK - 1]
             # A cursor skips tokens that neither match nor lengthen the LCS. After a match it has `moved` on by one.
-            matches = _reversed(equal[step])
-            skipped = _reversed(columns[step] & (equal[step] ^ ONES)) & movable
+            matches, skipped = _reversed(mask), _reversed(column & (mask ^ ONES)) & movable
             total = skipped + (cursors | (moved << 1))
             generates, propagates = (total < skipped) | (moved >> 31 != 0), total == ONES
-            carry = carries_in(generates, propagates, (entering >> step) & 1, place)
-            leaving = tl.where(generates | (propagates & (carry != 0)), leaving | (1 << step), leaving)
+            carry = carries_in(generates, propagates, ((entering & bit) != 0).to(tl.uint32), place)
+            leaving = tl.where(generates | (propagates & (carry != 0)), leaving | bit, leaving)
             landed = (total + carry) & (skipped ^ ONES)
-            hits, restarts = landed & matches, begins & (1 << step) != 0
+            hits, restarts = landed & matches, begins & bit != 0
             cursors, moved = tl.where(restarts, origins, landed ^ hits), tl.where(restarts, 0, hits & movable)
             found |= hits
         cursors, moved = tl.where(active, cursors, origins), tl.where(active, moved, 0)
