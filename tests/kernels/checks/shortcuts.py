@@ -23,12 +23,6 @@ def _like(block, data):
     return tl.tensor(TensorHandle(data, block.dtype), block.type)
 
 
-def _sort(block):
-    """Triton's sorting network takes thousands of interpreted operations."""
-    assert block.dtype.is_int()
-    return _like(block, np.sort(block.handle.data))
-
-
 def _scan(self, blocks):
     """Combine whole blocks at doubling distances, where the interpreter would combine one element at a time."""
     (block,) = blocks
@@ -77,7 +71,6 @@ def shortcuts():
         wrap(tl.block_type, "__init__", make_block_type),
         wrap(interpreter, "_get_np_dtype", numpy_dtype),
         mock.patch.object(interpreter_builder, "options", options),
-        mock.patch.object(tl, "sort", _sort),
         mock.patch.object(ScanOps, "generic_scan", _scan),
     ):
         yield
