@@ -29,8 +29,8 @@ def pairs(rows: int, seed: int = 0) -> list[tuple[str, str]]:
     return [(f"{a} {verb} {b} {end}".strip(), f"The {a} {verb} a {b}{ENDINGS[end]}") for a, verb, b, end in drawn]
 
 
-def make_tokenizer(texts: list[tuple[str, str]] | None = None) -> PreTrainedTokenizerFast:
-    """Byte-level BPE that ends each text with EOS, trained on these pairs of texts or on the task's."""
+def make_tokenizer(texts: list | None = None) -> PreTrainedTokenizerFast:
+    """Byte-level BPE that ends each text with EOS, trained on these rows of texts or on the task's."""
     bpe = Tokenizer(models.BPE())
     bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     trainer = trainers.BpeTrainer(vocab_size=90, special_tokens=["<pad>", "<s>", "</s>"], show_progress=False)
@@ -49,9 +49,9 @@ def dataset(rows: int, seed: int = 0) -> list[dict]:
     return [{**tokenizer(source, text_target=target), "index": at} for at, (source, target) in enumerate(texts)]
 
 
-def chat_tokenizer() -> PreTrainedTokenizerFast:
+def chat_tokenizer(texts: list | None = None) -> PreTrainedTokenizerFast:
     """With a chat template, whose turns end in a token other than the EOS."""
-    chat = make_tokenizer()
+    chat = make_tokenizer(texts)
     chat.backend_tokenizer.post_processor = None
     chat.add_special_tokens({"additional_special_tokens": ["<user>", "<assistant>", "<end>"]})
     chat.chat_template = (

@@ -7,7 +7,6 @@ import itertools
 import re
 import runpy
 import shlex
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,6 @@ import pytest
 
 import tgmetrics_gpu as tg
 from tests.helpers import ROOT, pretrained_tokenizer, python, succeeds
-from tests.integrations.common import toy
 from tests.sweep.samples import REF, SYSTEMS, A, write, write_records
 from tgmetrics_gpu.cli import main
 
@@ -107,16 +105,6 @@ def test_docstrings():
         failed, attempted = doctest.testmod(package)
         assert attempted > 0 == failed
     assert tried > 10
-
-
-def test_the_sliding_window_example_as_a_command(tmp_path, monkeypatch, capsys):
-    model, tokenizer, text = toy().decoder().eval(), toy().tokenizer, "The cat sees a dog."
-    model.save_pretrained(tmp_path), tokenizer.save_pretrained(tmp_path), (tmp_path / "text.txt").write_text(text)
-    ids = tokenizer(text, return_tensors="pt").input_ids
-    loss = model(ids, labels=ids).loss
-    monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "text.txt"), str(tmp_path)])
-    runpy.run_path(str(ROOT / "examples" / "perplexity_sliding_window.py"), run_name="__main__")
-    assert float(capsys.readouterr().out) == pytest.approx(loss.exp().item(), rel=1e-4)
 
 
 def test_ddp_validation_example():

@@ -87,7 +87,7 @@ def test_no_modules_import_each_other_in_a_ring(graph):
         ("from tgmetrics_gpu import _checks, analysis, ops", ["analysis.__init__"]),
         ("from tgmetrics_gpu import BLEUScore", ["__init__"]),
         ("import torch, tgmetrics_gpu.cli.demo as demo", ["cli.demo"]),
-        ("from ..integrations import names\nfrom . import entry", ["integrations.names"]),
+        ("from ..integrations import thoughts\nfrom . import entry", ["integrations.thoughts"]),
     ],
 )
 def test_a_planted_breach_is_found(source, found):

@@ -1,13 +1,12 @@
 import itertools
 import math
-import runpy
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tgmetrics_gpu as tg
-from tests.helpers import ROOT, corpus, pretrained_model, pretrained_tokenizer
+from tests.helpers import corpus, pretrained_model, pretrained_tokenizer
 from tests.ops.loss import checks
 from tgmetrics_gpu.functional import perplexity
 from tgmetrics_gpu.ops.runtime.probes import FLOATS, copy_to
@@ -243,27 +242,21 @@ def test_the_batch_size_moves_only_the_last_digits_from_hidden_states(engine, dt
 def test_gpt2_on_wikitext():
     lines = "".join(corpus("perplexity/wikitext2-raw.test.jsonl")[0][:2]).splitlines(keepends=True)
     text = "\n\n".join(line if line.strip() else "" for line in lines)
-    windows = (
-        pretrained_tokenizer("openai-community/gpt2")(text, return_tensors="pt").input_ids[0, :4096].view(4, 1, 1024)
-    )
+    tokenizer, outputs = pretrained_tokenizer("openai-community/gpt2"), []
+    windows = tokenizer(text, return_tensors="pt").input_ids[0, :4096].view(4, 1, 1024)
     model = pretrained_model("AutoModelForCausalLM", "openai-community/gpt2")
-    from_logits, from_hidden = tg.Perplexity(shift=True), tg.Perplexity(shift=True)
-    for ids in windows:
-        with torch.no_grad():
-            hidden = model.transformer(ids).last_hidden_state
-            logits = model.lm_head(hidden)
-        assert from_logits(logits, ids).item() == pytest.approx(by_cross_entropy(logits[:, :-1], ids[:, 1:]), rel=5e-7)
-        from_hidden.update_from_hidden(hidden, model.lm_head.weight, ids)
+    from_hidden = tg.Perplexity(shift=True)
+
+    def check(head, hidden, logits):
+        ids = windows[len(outputs)]
+        outputs.append(tg.Perplexity(shift=True)(logits, ids).item())
+        assert outputs[-1] == pytest.approx(by_cross_entropy(logits[:, :-1], ids[:, 1:]), rel=5e-7)
+        from_hidden.update_from_hidden(hidden[0], head.weight, ids)
+
+    with model.lm_head.register_forward_hook(check):
+        found = tg.integrations.model_perplexity(
+            model, tokenizer, tokenizer.decode(windows.flatten()), stride=1024, batch_size=1
+        )
+    assert (len(outputs), found["tokens"]) == (4, 4 * 1023)
     # That figure came from float32 `cross_entropy`, whose losses are about 1e-5 below float64's.
-    assert [from_logits.compute().item(), from_hidden.compute().item()] == pytest.approx([28.2155] * 2, rel=1e-5)
-
-
-def test_the_sliding_window_example_scores_each_token_once():
-    slide = runpy.run_path(str(ROOT / "examples" / "perplexity_sliding_window.py"))["sliding_perplexity"]
-    model = pretrained_model("AutoModelForCausalLM", "distilbert/distilgpt2")
-    ids = torch.arange(1000, 1011)
-    with torch.no_grad():
-        # Windows of 6 with a stride of 3 begin at 0, 3 and 6.
-        starts = [0] * 5 + [3] * 3 + [6] * 2
-        logits = torch.stack([model(ids[None, start:at]).logits[0, -1] for at, start in enumerate(starts, 1)])
-    assert slide(model, ids, window=6, stride=3) == pytest.approx(by_cross_entropy(logits, ids[1:]), rel=1e-4)
+    assert [found["perplexity"], from_hidden.compute().item()] == pytest.approx([28.2155] * 2, rel=1e-5)

@@ -16,7 +16,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 import tgmetrics_gpu as tg
-from tests.integrations import common, lightning_runs, sft_runs, speech_runs, trainer_runs
+from tests.integrations import column_runs, common, lightning_runs, sft_runs, speech_runs, trainer_runs
 from tests.integrations.common import assert_logged
 from tgmetrics_gpu.integrations import TrainerMetrics, reward_function
 
@@ -67,6 +67,7 @@ def ddp_example(folder):
 RUNS = [
     *trainer_runs.RUNS,
     *sft_runs.RUNS,
+    *column_runs.RUNS,
     *speech_runs.RUNS,
     rewards_are_local,
     *[generation_with_a_sharded_model] * hasattr(torch.cpu.Stream, "record_event"),  # FSDP2 needs it on the CPU.

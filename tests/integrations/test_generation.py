@@ -1,5 +1,7 @@
 """`TrainerMetrics(generate=...)` in one process: options, chat templates, side effects and refusals."""
 
+import contextlib
+import itertools
 import random
 import re
 from pathlib import Path
@@ -26,8 +28,10 @@ from tests.integrations.sft_runs import (
 )
 from tests.integrations.trainer_runs import Stream, conversations, make, text_metrics
 from tgmetrics_gpu.integrations import TrainerMetrics
-from tgmetrics_gpu.integrations.chat import chat_format
-from tgmetrics_gpu.integrations.prompts import ExampleFinder
+from tgmetrics_gpu.integrations.trainer import prompts
+from tgmetrics_gpu.integrations.trainer.chat import chat_formats
+from tgmetrics_gpu.text.answers import search_for
+from tgmetrics_gpu.text.texts import cut
 
 
 def test_options_give_what_they_give_for_each_row_alone(tmp_path):
@@ -76,9 +80,12 @@ def test_shifted_labels_and_prompts_of_one_token(tmp_path):
     shifted = [{"input_ids": row["input_ids"][:-1], "labels": row["labels"][1:]} for row in conversations(6)]
     assert_logged(evaluate(tmp_path, text_metrics(), NEW_TOKENS, shifted), by_hand(6, **NEW_TOKENS), "eval_")
     rows = [{"input_ids": [5, 6, 7], "labels": labels} for labels in ([-100, 6, 7], [5, 6, 7])]
-    loader = torch.utils.data.DataLoader(rows, collate_fn=need("transformers").DataCollatorWithFlattening())
-    found = ExampleFinder(frozenset(), None, None).examples(loader)
-    assert [each and each[:2] for each in found] == [([5], [6, 7]), None]
+    own = {"data_collator": need("transformers").DataCollatorWithFlattening()}
+    metrics = TrainerMetrics(text_metrics(), generate=NEW_TOKENS)
+    with pytest.warns(tg.ScoreWarning, match="1 row of 2 did not count"):
+        metrics.attach(make(tmp_path, trained("decoder"), kind="Trainer", own=own)).evaluate(rows)
+    (record,) = metrics.generations["eval"]
+    assert [record["prompt"], *record["references"]] == decode([[5], [6, 7]])
 
 
 def test_error_rates_answers_and_repetition(tmp_path):
@@ -190,12 +197,10 @@ def last_turn(template, thought=None, expects_thought=True):
     chat = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
     chat[-1] |= {"thinking": thought, "reasoning_content": thought} if thought else {}
     ids = tokenizer.encode(tokenizer.apply_chat_template(chat, tokenize=False))
-    loader = torch.utils.data.DataLoader([{"input_ids": ids, "labels": ids}])
-    loader.collate_fn = lambda rows: {name: torch.tensor([rows[0][name]]) for name in rows[0]}
-    finder = ExampleFinder(frozenset([tokenizer.eos_token_id]), chat_format(tokenizer), None, expects_thought)
-    (found,) = finder.examples(loader)
+    chats, ends = chat_formats(tokenizer, template, {}), frozenset([tokenizer.eos_token_id])
+    found = prompts.last_turn(ids, np.ones(len(ids), bool), chats, tokenizer, ends, expects_thought)
     asked = tokenizer.apply_chat_template(chat[:-1], tokenize=False, add_generation_prompt=True)
-    return tokenizer.decode(found.prompt), tokenizer.decode(found.reference).strip(), asked
+    return tokenizer.decode(found.prompt), tokenizer.decode(found.reference.ids).strip(), asked
 
 
 def real_template(name):
@@ -205,10 +210,64 @@ def real_template(name):
     return path.read_text()
 
 
-@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "llama3_1_v2", "gemma", "phi3", "mistral", "deepseek_r1_distill"])
-def test_the_last_turn_under_real_chat_templates(name):
-    prompt, reference, asked = last_turn(real_template(name))
-    assert (prompt, reference) == (asked, "Good day.")
+THOUGHT = {"thinking": "Be kind.", "reasoning_content": "Be kind.", "reasoning": "Be kind."}
+
+
+def rendered(tokenizer, chat, needed, **options):
+    """None if the template takes the chat neither with strings nor with parts as its contents."""
+    for messages in (chat, [each | {"content": [{"type": "text", "text": each["content"]}]} for each in chat]):
+        with contextlib.suppress(need("jinja2").TemplateError, TypeError):
+            if needed in (text := tokenizer.apply_chat_template(messages, tokenize=False, **options)):
+                return text
+    return None
+
+
+def test_the_last_turn_under_every_chat_template_of_trl():
+    """With and without a tool's call and result before the answer, and a thought in it."""
+    call = {"type": "function", "id": "call12345", "function": {"name": "look", "arguments": {"at": "sky"}}}
+    result = {"role": "tool", "name": "look", "tool_call_id": "call12345", "content": "Sunny"}
+    start = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(["Hi", "Yes", "And?"])]
+    with_tool, answer = [*start, {"role": "assistant", "content": "", "tool_calls": [call]}, result], "Good day."
+    paths, wrong, tried = sorted((Path(need("trl").__file__).parent / "chat_templates").glob("*.jinja")), [], 0
+    for path in paths:
+        tokenizer = byte_tokenizer(template := path.read_text("utf-8"))
+        chats, ends = chat_formats(tokenizer, template, {}), frozenset([tokenizer.eos_token_id])
+        for before, thought in itertools.product((start, with_tool), ({}, THOUGHT)):
+            if not (
+                text := rendered(tokenizer, [*before, {"role": "assistant", "content": answer, **thought}], answer)
+            ):
+                assert before is with_tool, path.stem
+                continue
+            ids, tried = tokenizer.encode(text), tried + 1
+            found = prompts.last_turn(ids, np.ones(len(ids), bool), chats, tokenizer, ends, False)
+            prompt, reference = map(tokenizer.decode, (found.prompt, found.reference.ids) if found else ([], []))
+            (scored,), _ = cut([reference], search_for(True, False))
+            asked = rendered(tokenizer, before, "And?", add_generation_prompt=True)
+            is_asked = prompt.rstrip() == asked.rstrip() or text.startswith(prompt)
+            has_all = ("Sunny" in prompt) == ("Sunny" in text) and "Be kind" not in prompt
+            if not (scored.strip() == answer and is_asked and has_all):
+                wrong.append((path.stem, before is with_tool, bool(thought), prompt[-70:], reference))
+    assert not wrong, "\n".join(map(str, wrong))
+    assert tried > 3 * len(paths)
+
+
+@pytest.mark.parametrize(
+    ("name", "thinks", "written"),
+    [("qwen3_5_think", False, "Good day."), ("qwen3_5_nothink", True, "Hm.</think>Good day.")],
+)
+@pytest.mark.parametrize("marker", [None, "</think>"])
+def test_a_row_s_template_options_make_its_prompt(name, thinks, written, marker, tmp_path):
+    tokenizer, options = byte_tokenizer(real_template(name)), {"enable_thinking": thinks}
+    chat = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": "Good day."} | (THOUGHT if thinks else {}),
+    ]
+    ids = tokenizer.encode(tokenizer.apply_chat_template(chat, tokenize=False, **options))
+    rows = need("datasets").Dataset.from_list([{"input_ids": ids, "labels": ids, "chat_template_kwargs": options}])
+    metrics = TrainerMetrics(tg.CharErrorRate(tokenizer=tokenizer, answer_after=marker), generate={})
+    trainer = make(tmp_path, writes(written, tokenizer), kind="Trainer", own={"processing_class": tokenizer})
+    assert metrics.attach(trainer).evaluate(rows)["eval_cer"] == 0
+    assert metrics.generations["eval"][0]["prompt"].endswith("<think>\n" if thinks else "</think>\n\n")
 
 
 @pytest.mark.parametrize("expects_thought", [False, True])
@@ -335,7 +394,7 @@ def test_wrong_options(options, error, message):
 def test_what_would_fail_at_the_first_evaluation_is_refused_at_attach(tmp_path):
     model, rows, metrics = toy().decoder(), conversations(2), text_metrics()
     unlabelled = [{"input_ids": row["input_ids"], "labels": row["input_ids"]} for row in rows]
-    prompts = [{"input_ids": [5, 6, 7], "labels": [8, 9, 2]}]
+    asked = [{"input_ids": [5, 6, 7], "labels": [8, 9, 2]}]
     wer = tg.WordErrorRate(tokenizer=toy().tokenizer)
     other = {"bleu": tg.BLEUScore(tokenizer=byte_tokenizer(""))}
 
@@ -352,11 +411,7 @@ def test_what_would_fail_at_the_first_evaluation_is_refused_at_attach(tmp_path):
     refused("must not hold 'input_ids'", generate={"input_ids": None})
     refused("num_return_sequences", generate={"num_return_sequences": 2})
     refused("the evaluation set 'b' have no labelled span", rows={"a": rows, "b": unlabelled})
-    refused("prompt and reference together", rows=prompts)
-    refused(
-        "hold `pixel_values` too",
-        own={"data_collator": lambda rows: toy().collate(rows) | {"pixel_values": torch.ones(1, 3, 2)}},
-    )
+    refused("prompt and reference together", rows=asked)
     refused("Pass their `tokenizer`", metrics=tg.BLEUScore(tokenize="13a"))
     refused("the trainer's, or `pad_id`", metrics=tg.BLEUScore())
     refused("would compare subword ids", metrics=tg.WordErrorRate(pad_id=0))
@@ -367,9 +422,7 @@ def test_what_would_fail_at_the_first_evaluation_is_refused_at_attach(tmp_path):
     refused(r"logged as \['eval_a_bleu'", rows={"a": rows}, metric_for_best_model="bleu")
     refused("greater_is_better=False", metrics=wer, metric_for_best_model="wer")
     perplexity = tg.Perplexity(shift=True)
-    refused(
-        "prompt's logits with the reference", metrics=perplexity, generate=None, rows=prompts, kind="Seq2SeqTrainer"
-    )
+    refused("prompt's logits with the reference", metrics=perplexity, generate=None, rows=asked, kind="Seq2SeqTrainer")
 
     refused("`shift=True`.$", metrics=tg.Perplexity(shift=False))
     refused("leaves 2 of the 2 rows out", metrics=perplexity, dataloader_drop_last=True)

@@ -3,10 +3,10 @@
 import pytest
 
 from tests.helpers import need, python, succeeds
-from tests.integrations import lightning_runs, rank_worker, sft_runs, speech_runs, trainer_runs
+from tests.integrations import column_runs, lightning_runs, rank_worker, sft_runs, speech_runs, trainer_runs
 from tests.integrations.common import run_example
 
-RUNS = [*trainer_runs.RUNS, *sft_runs.RUNS, *speech_runs.RUNS, *lightning_runs.RUNS]
+RUNS = [*trainer_runs.RUNS, *sft_runs.RUNS, *column_runs.RUNS, *speech_runs.RUNS, *lightning_runs.RUNS]
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.__name__)

@@ -1,5 +1,7 @@
 """`TrainerMetrics`: names, bad input, and state."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torchmetrics import MeanMetric, MetricCollection
@@ -10,7 +12,7 @@ from tests.integrations.common import assert_logged, perplexity_of, scores_of, t
 from tests.integrations.speech_runs import error_rates
 from tests.integrations.trainer_runs import SizedStream, conversations, make, text_metrics
 from tgmetrics_gpu.integrations import TrainerMetrics
-from tgmetrics_gpu.integrations.deduplication import Deduplicator
+from tgmetrics_gpu.integrations.trainer import data, places, sequences
 
 PARTS = ("precision", "recall", "fmeasure")
 
@@ -42,8 +44,10 @@ def test_names():
     [
         (lambda: [], ValueError, "at least one"),
         (lambda: "bleu", TypeError, "got 'bleu'"),
-        (lambda: tg.BLEUScore, TypeError, "one of this library's metrics"),
-        (lambda: {"mean": MeanMetric()}, TypeError, "under 'mean'"),
+        (lambda: tg.BLEUScore, TypeError, "must be a metric such as"),
+        (lambda: {"mean": MeanMetric()}, TypeError, "MeanMetric gives no scores"),
+        (lambda: {"mean": 3}, TypeError, "under 'mean'"),
+        (lambda: lambda preds, target: [], ValueError, "has no name"),
         (lambda: [tg.BLEUScore(), tg.BLEUScore(n_gram=2)], ValueError, "2 of `metrics` would be logged as 'bleu'"),
         (lambda: {"loss": tg.BLEUScore()}, ValueError, "logs 'loss' itself"),
     ],
@@ -197,7 +201,7 @@ def test_no_state_is_shared_or_left_behind(tmp_path):
 
 @pytest.mark.parametrize("source", ["rows", "stream", "sampler"])
 @pytest.mark.parametrize(("world", "copies", "split"), [(2, 1, False), (3, 1, False), (3, 1, True), (4, 2, False)])
-def test_deduplication_counts_each_row_once(world, copies, split, source):
+def test_deduplication_counts_each_row_once(world, copies, split, source, monkeypatch):
     """Accelerate's own loaders for each rank in turn. With `copies`, as it makes them for tensor parallelism."""
 
     def collate(rows):
@@ -206,19 +210,30 @@ def test_deduplication_counts_each_row_once(world, copies, split, source):
     accelerate = need("accelerate")
     for count in range(1, 21):
         counted = []
-        data = {"rows": range(count), "stream": SizedStream(range(count)), "sampler": range(50)}[source]
+        rows = {"rows": range(count), "stream": SizedStream(range(count)), "sampler": range(50)}[source]
         sampler = range(count) if source == "sampler" else None
-        for rank in range(world):
-            loader = accelerate.data_loader.prepare_data_loader(
-                torch.utils.data.DataLoader(data, batch_size=3, sampler=sampler, collate_fn=collate),
+        loaders = [
+            accelerate.data_loader.prepare_data_loader(
+                torch.utils.data.DataLoader(rows, batch_size=3, sampler=sampler, collate_fn=collate),
                 num_processes=world // copies,
                 process_index=rank // copies,
                 split_batches=split,
                 dispatch_batches=False,
             )
-            dedup = Deduplicator(loader, rank, world)
-            for batch in loader:
-                mask = dedup.label_mask(batch, batch["labels"])
-                counted += batch["labels"][... if mask is None else mask].flatten().tolist()
-            dedup.check(drop_last=False)
-        assert sorted(counted) == list(range(count))
+            for rank in range(world)
+        ]
+        monkeypatch.setattr(places, "gathered", lambda _, each=loaders: [list(one.batch_sampler) for one in each])
+        for rank, loader in enumerate(loaders):
+            trainer = SimpleNamespace(
+                accelerator=SimpleNamespace(process_index=rank, num_processes=world),
+                args=SimpleNamespace(device=torch.device("cpu"), dataloader_drop_last=False),
+                get_tp_size=lambda: copies,
+            )
+            follower = places.Places(data.EvaluationSet(trainer, loader, None, None), True, True)
+            for found in (sequences.split(batch, None) for batch in loader):
+                counted += [
+                    (at, each.labels[0]) for at, each in zip(follower.of(found), found, strict=True) if at is not None
+                ]
+            follower.check()
+        assert sorted(label for _, label in counted) == list(range(count))
+        assert source == "stream" or all(place == label for place, label in counted)

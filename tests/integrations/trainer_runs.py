@@ -207,7 +207,7 @@ def teacher_forced(folder):
     for collate in (toy().collate, need("transformers").DataCollatorWithFlattening()):
         own = {"preprocess_logits_for_metrics": lambda logits, labels: logits.argmax(-1), "data_collator": collate}
         trainer = TrainerMetrics(text_metrics()).attach(make(folder, model, kind="Trainer", own=own))
-        with pytest.warns(tg.ScoreWarning, match="1 row had no labelled span"):
+        with pytest.warns(tg.ScoreWarning, match="1 row of 10 did not count.*no labelled span"):
             assert_logged(trainer.evaluate(rows), common.text_scores(hypotheses, references), "eval_")
 
 

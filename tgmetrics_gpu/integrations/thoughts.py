@@ -18,18 +18,19 @@ def cuts_known_formats(reader: Reader) -> bool:
     return reader.answer_after is None and reader.needs_references
 
 
-def opening_tag(prompt: str) -> str:
-    """The tag with which a prompt ends, if that opens a thought, or else the empty string."""
+def opening_tag(prompt: str, markers: tuple[str, ...] = ()) -> str:
+    """The tag with which a prompt ends, if that opens a thought or is one of `markers`, or else the empty string."""
     prompt = prompt.rstrip().removesuffix("<|message|>") if "<|channel|>" in prompt else prompt.rstrip()
-    return next(filter(prompt.endswith, OPENING_TAGS)) if prompt.endswith(OPENING_TAGS) else ""
+    tags = OPENING_TAGS + markers
+    return next(filter(prompt.endswith, tags)) if prompt.endswith(tags) else ""
 
 
-def opening_ids(prompt: list[int], tokenizer: Any) -> list[int]:
-    """The tokens of the tag that opens a thought at the end of a prompt. Empty if there is no such tag."""
-    if tokenizer is None or not opening_tag(decode(prompt[-_TAG_TOKENS:], tokenizer)):
+def opening_ids(prompt: list[int], tokenizer: Any, markers: tuple[str, ...]) -> list[int]:
+    """The tokens of a prompt's `opening_tag`."""
+    if tokenizer is None or not opening_tag(decode(prompt[-_TAG_TOKENS:], tokenizer), markers):
         return []
     endings = (prompt[-length:] for length in range(1, _TAG_TOKENS + 1))
-    return next(ending for ending in endings if opening_tag(decode(ending, tokenizer)))
+    return next(ending for ending in endings if opening_tag(decode(ending, tokenizer), markers))
 
 
 def answer_start(ids: list[int], marker: str | int | None, tokenizer: Any) -> int:

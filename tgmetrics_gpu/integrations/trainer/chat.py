@@ -4,14 +4,15 @@ Packing discards a data set's messages, and other sets are tokenized before the 
 found by the tokens that the chat template writes around them.
 """
 
-import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tgmetrics_gpu.text.answers import CLOSING_TAGS, TAGS
+from tgmetrics_gpu.text.answers import CLOSING_TAGS, OPENING_TAGS, TAGS, search_for
+from tgmetrics_gpu.text.texts import cut
 
 _QUESTION, _ANSWER = "Which", "Whatever"
+_CALL_ID = "abcdefghi"  # Mistral's templates need nine characters.
 
 
 class ChatFormat(NamedTuple):
@@ -27,43 +28,57 @@ class ChatFormat(NamedTuple):
     """The header's tokens without any white space at its end, which may merge with the answer."""
     footer: list[int]
     end_of_turn: int | None
-    """The footer's first token other than white space, if that is an added token, such as `<|im_end|>`."""
-    opens_every_turn: bool
-    """Whether the marker's first token opens the user's turns too, as `<|im_start|>` does."""
+    """The footer's token that ends the turn, if that is an added token, such as `<|im_end|>`."""
     header_skips_thought: bool
     """Whether the header closes a thought, or the like, which the generation prompt leaves to the model."""
 
-    def turns(self, ids: list[int], end_ids: frozenset[int]) -> Iterator[tuple[int, int]]:
+    def turns(self, ids: list[int], tokenizer: Any) -> Iterator[tuple[int, int]]:
         """For each turn of the assistant, from the last: where its marker starts, and where its answer does.
 
-        gpt-oss writes a thought and its answer as two messages, with no stop token between. The two are one turn.
+        gpt-oss and others write a thought and its answer as two messages. The two are one turn.
         """
         first, size = self.marker[0], len(self.marker)
         markers = [at for at, token in enumerate(ids) if token == first and ids[at : at + size] == self.marker]
-        breaks = end_ids | {first}
         while markers:
             at = markers.pop()
-            if self.opens_every_turn and markers and breaks.isdisjoint(ids[markers[-1] + size : at]):
+            before = tokenizer.decode(ids[markers[-1] + size : at]).removeprefix(" to") if markers else ""
+            if before.startswith(OPENING_TAGS) and not any(tag in before for tag in CLOSING_TAGS):
                 continue
             written = _shared(ids[at : at + len(self.header)], self.header)
             prompted = _shared(ids[at : at + len(self.generation_prompt)], self.generation_prompt)
             yield at, at + max(prompted, written if written >= self.header_length else 0)
 
 
-def chat_format(tokenizer: Any, template: str | None = None) -> ChatFormat | None:
-    """Find the format by rendering a short conversation. None without a template that marks the assistant's turns."""
-    if not (template or getattr(tokenizer, "chat_template", None)):
-        return None
+def chat_formats(tokenizer: Any, template: str, options: dict[str, Any]) -> list[ChatFormat]:
+    """The format of an answer to the user; and to a tool's result, if the template opens that in another way.
+
+    Templates differ in whether they take a message's content as parts, and a call's arguments as JSON.
+    """
+    result = {"role": "tool", "name": "f", "tool_call_id": _CALL_ID, "content": _QUESTION}
+    conversations: list[list[dict[str, Any]]] = [[{"role": "user", "content": _QUESTION}]]
+    for arguments in ({"a": "b"}, '{"a": "b"}'):
+        call = {"type": "function", "id": _CALL_ID, "function": {"name": "f", "arguments": arguments}}
+        calling = {"role": "assistant", "content": "", "tool_calls": [call]}
+        conversations.append([{"role": "user", "content": "Hi"}, calling, result])
+    formats: dict[tuple[int, ...], ChatFormat] = {}
+    for messages in ([*each, {"role": "assistant", "content": _ANSWER}] for each in conversations):
+        as_parts = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in messages]
+        if found := _format(tokenizer, template, options, messages) or _format(tokenizer, template, options, as_parts):
+            formats.setdefault(tuple(found.marker), found)
+    return list(formats.values())
+
+
+def _format(tokenizer: Any, template: str, options: dict[str, Any], messages: list[Any]) -> ChatFormat | None:
+    """Find the format by rendering a short conversation. None if the template does not mark its last answer."""
     from jinja2 import TemplateError
 
-    tokenizer = copy.deepcopy(tokenizer)  # Encoding resets a fast tokenizer's truncation and padding.
-    question, answer = {"role": "user", "content": _QUESTION}, {"role": "assistant", "content": _ANSWER}
+    options = {"chat_template": template, **options, "tokenize": False}
     try:
         asked, prompted, answered = (
-            tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, add_generation_prompt=add)
-            for messages, add in (([question], False), ([question], True), ([question, answer], False))
+            tokenizer.apply_chat_template(some, add_generation_prompt=add, **options)
+            for some, add in ((messages[:-1], False), (messages[:-1], True), (messages, False))
         )
-    except (TemplateError, TypeError):  # The template does not take plain text messages.
+    except (TemplateError, TypeError):  # The template does not take such messages.
         return None
     if _ANSWER not in answered or not all(_QUESTION in text for text in (asked, prompted, answered)):
         return None
@@ -90,7 +105,8 @@ def chat_format(tokenizer: Any, template: str | None = None) -> ChatFormat | Non
     shared = range(_shared(header, prompt))
     closed = _shared(ids_after_question(asked), header)
     visible = [at for at in shared if not is_blank(header[at])]
-    visible = [at for at in visible if at >= closed] or visible
+    is_added = bool(visible) and header[visible[-1]] in tokenizer.added_tokens_decoder
+    visible = [at for at in visible if at >= closed] or visible[-1 if is_added else 0 :]
     if not visible:
         return None
     # The marker also stops before a thought's tag, which only some turns have.
@@ -99,16 +115,16 @@ def chat_format(tokenizer: Any, template: str | None = None) -> ChatFormat | Non
     last = max(before_tag, default=first)
     ended = ids_after_question(opened + _ANSWER + footer_text)
     footer = ended[_shared(ended, with_answer) :]
-    end = next((token for token in footer if not is_blank(token)), None)
+    # A tag that closes the answer's text may close a thought too, so a token after it ends the turn.
+    ends = [token for token in footer if not is_blank(token)]
+    unerased = [token for token in ends if any(cut([tokenizer.decode([token])], search_for(True, False))[0])]
+    end = next(iter(unerased + ends), None)
     end = end if end in tokenizer.added_tokens_decoder else None
     header_length = max(at for at, token in enumerate(header) if not is_blank(token)) + 1 - first
     marker = header[first : last + 1]
-    opens_every_turn = marker[0] in tokenizer.added_tokens_decoder and tokenizer.decode(marker[:1]) in before
     beyond_prompt = tokenizer.decode(header[len(shared) :])
     skips_thought = any(tag in beyond_prompt for tag in CLOSING_TAGS)
-    return ChatFormat(
-        marker, prompt[first:], header[first:], header_length, footer, end, opens_every_turn, skips_thought
-    )
+    return ChatFormat(marker, prompt[first:], header[first:], header_length, footer, end, skips_thought)
 
 
 def _shared(first: Sequence[int], second: Sequence[int]) -> int:

@@ -1,0 +1,1 @@
+"""Metrics in the evaluation loop of Hugging Face's `Trainer`."""

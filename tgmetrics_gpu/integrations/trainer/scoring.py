@@ -1,0 +1,166 @@
+"""Scoring a pass's answers: as a whole, by group and row by row; and the records in which people read them."""
+
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torchmetrics import Metric
+
+from tgmetrics_gpu._overrides import overrides
+from tgmetrics_gpu._warnings import warn
+from tgmetrics_gpu.files.atomic import replacing
+from tgmetrics_gpu.inputs import Reader, batch_cache
+from tgmetrics_gpu.integrations.trainer import foreign, names
+from tgmetrics_gpu.integrations.trainer.data import SHARD, EvaluationSet, gathered
+from tgmetrics_gpu.integrations.trainer.sequences import padded
+from tgmetrics_gpu.integrations.trainer.sources import Answer, Source
+from tgmetrics_gpu.text.texts import cut
+
+_ROWS_IN_AN_UPDATE = 256
+
+
+class Scores(NamedTuple):
+    """A metric's results on the CPU. Each is a tensor, or a dict of them."""
+
+    corpus: Any
+    groups: dict[Any, Any]
+    rows: Any
+    """A value for each record, or NaN."""
+
+    @classmethod
+    def of(cls, metric: Any, parts: dict[int, "Scores"]) -> "Scores":
+        """From the scores of its `names.parts`, by their `id`. Each result becomes a list, in its names' order."""
+
+        def result(pick: Callable[[Scores], Any]) -> list[torch.Tensor]:
+            return _values(names.combined(metric, lambda part: pick(parts[id(part)])))
+
+        first, *others = (parts[id(part)].groups for part in names.parts(metric))
+        shared = [name for name in first if all(name in groups for groups in others)]
+        groups = {name: result(lambda each: each.groups[name]) for name in shared}  # noqa: B023
+        return cls(result(lambda each: each.corpus), groups, result(lambda each: each.rows))
+
+
+def _values(result: Any) -> list[torch.Tensor]:
+    return list(result.values()) if isinstance(result, dict) else [result]
+
+
+def _mapped(function: Callable[..., Any], *results: Any) -> Any:
+    if isinstance(results[0], dict):
+        return {key: function(*(result[key] for result in results)) for key in results[0]}
+    return function(*results)
+
+
+class Generations:
+    """The answers that can be scored, and a record for each of their predictions. Every rank has all."""
+
+    def __init__(self, data: EvaluationSet, source: Source, answers: list[Answer]) -> None:
+        self.data, self.source, self.accelerator = data, source, data.trainer.accelerator
+        places = [answer.place for answer in answers]
+        # Packed rows share a place, and a stream's shards have no common index.
+        ids = places if len(set(places)) == len(places) and max(places, default=0) < SHARD else range(len(places))
+        pairs = zip(ids, answers, strict=True)
+        unreferenced = {place for place, row in (data.references or {}).items() if row is None}
+        self.answers = {id: one for id, one in pairs if one.preds and one.place not in unreferenced}
+        self.records: list[dict[str, Any]] = []
+        tokens, kept = source.tokens, self.answers.values()
+        rows = [source.ids(answer, tokens.reader) for answer in kept]
+        predictions = iter(tokens.decode([pred for row in rows for pred in row[1:]], are_predictions=True))
+        prompts, labels = tokens.decode([answer.prompt for answer in kept]), tokens.decode([row[0] for row in rows])
+        for (id, answer), prompt, label in zip(self.answers.items(), prompts, labels, strict=True):
+            references = [label] if data.references is None else data.references[answer.place]
+            group = {} if data.groups is None else {"group": data.groups[answer.place]}
+            for text in answer.preds:
+                record = {"id": id, "prompt": prompt, "prediction": next(predictions), "references": references}
+                self.records.append(record | {"finished": text.is_ended} | group)
+
+    def _own_share(self, rows: list[Any]) -> list[Any]:
+        rank, ranks = self.accelerator.process_index, self.accelerator.num_processes
+        return rows[len(rows) * rank // ranks : len(rows) * (rank + 1) // ranks]
+
+    def update(self, metrics: list[Any]) -> None:
+        """Give this rank's share of the ids to this library's text metrics, on the trainer's device."""
+        own = self._own_share(list(self.answers))
+        for first in range(0, len(own), _ROWS_IN_AN_UPDATE):
+            ids, last = own[first : first + _ROWS_IN_AN_UPDATE], None
+            with batch_cache({}):
+                for metric in metrics:
+                    reader = metric.scorer.reader if isinstance(metric.scorer.reader, Reader) else Reader({})
+                    rows = [self.source.ids(self.answers[id], reader) for id in ids]
+                    if rows != last:  # Metrics that get the same tensors parse them once.
+                        last, arguments = rows, self._arguments(ids, rows)
+                    metric.update(**arguments)
+
+    def _arguments(self, ids: list[int], rows: list[list[list[int]]]) -> dict[str, Any]:
+        device, column = self.data.trainer.args.device, self.data.references
+        preds = padded([pred for row in rows for pred in row[1:]], device)
+        # A `prompt_length` says that no prompt is left, even in a text that begins like one.
+        arguments = {"preds": preds, "pred_mask": preds >= 0, "prompt_length": 0}
+        arguments |= {"num_return_sequences": len(rows[0]) - 1, "sample_ids": torch.tensor(ids, device=device)}
+        if column is not None:
+            return arguments | {"target": [column[self.answers[id].place] for id in ids]}
+        target = padded([row[0] for row in rows], device)
+        return arguments | {"target": target, "target_mask": target >= 0}
+
+    def of_own(self, metric: Any, places: dict[int, int] | None) -> Scores:
+        """For one of this library's metrics. `places` maps its sample ids to places, unless they are the records'."""
+        corpus, groups = _mapped(torch.as_tensor, metric.compute()), {}
+        is_per_record, group_at = places is None, self.data.groups
+        places = {id: answer.place for id, answer in self.answers.items()} if places is None else places
+        if group_at is not None:
+            groups = metric.by_group({id: group_at[place] for id, place in places.items()})
+        rows = _mapped(lambda _: torch.full((len(self.records),), math.nan), corpus)
+        if self.records and not overrides(metric, "update", "compute"):
+            ids, rows = metric.per_sample()
+            if not is_per_record:  # Only a row that is one sequence has a loss of its own.
+                uses = Counter(found := [places[id] for id in ids.tolist()])
+                index = {place: at for at, place in enumerate(found) if uses[place] == 1}
+                wanted = [index.get(self.answers[record["id"]].place, -1) for record in self.records]
+                rows = torch.nn.functional.pad(rows, (0, 1), value=math.nan)[wanted]
+        corpus, rows, *values = (_mapped(torch.Tensor.cpu, each) for each in (corpus, rows, *groups.values()))
+        return Scores(corpus, dict(zip(groups, values, strict=True)), rows)
+
+    def of_foreign(self, metric: Any) -> Scores:
+        """For a metric of strings. It gets the answers without thoughts, and lists only if a row has several."""
+        search, members = self.source.tokens.reader.search, dict[Any, list[int]]()
+
+        def answers(texts: list[str], side: str) -> list[str]:
+            return [text.strip() for text in cut(texts, search(side))[0]]
+
+        preds = answers([record["prediction"] for record in self.records], "preds")
+        target: list[Any] = [answers(record["references"] or [""], "target") for record in self.records]
+        target = target if max(map(len, target)) > 1 else [row[0] for row in target]
+        for at, record in enumerate(self.records if self.data.groups else ()):
+            members.setdefault(record["group"], []).append(at)
+
+        def score(rows: list[int]) -> Any:
+            how = foreign.of_class if isinstance(metric, Metric) else foreign.of_function
+            return how(metric, [preds[at] for at in rows], [target[at] for at in rows])
+
+        own = self._own_share(every := list(range(len(preds))))
+        if not isinstance(metric, Metric):
+            result = torch.tensor(gathered(lambda: score(own)), dtype=torch.float64)
+        elif _values(result := score(every))[0].shape != (len(preds),):  # A corpus score, and not one for each row.
+            alone = gathered(lambda: [score([at]) for at in own])
+            rows = _mapped(lambda *values: torch.stack(values).flatten(), *alone)
+            return Scores(result, {name: score(some) for name, some in members.items()}, rows)
+        groups = {name: _mapped(lambda rows, some=some: rows[some].nanmean(), result) for name, some in members.items()}
+        return Scores(_mapped(torch.nanmean, result), groups, result)
+
+    def lengths(self) -> dict[str, float]:
+        texts = [text for answer in self.answers.values() for text in answer.preds]
+        unfinished, tokens = sum(not text.is_ended for text in texts), sum(text.length for text in texts)
+        return {"gen_len": tokens / len(texts), "unfinished": unfinished / len(texts)}
+
+    def save(self, path: str) -> None:
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with replacing(path) as file:
+                for record in self.records:
+                    line = json.dumps(record, ensure_ascii=False, default=str)
+                    file.write(line.encode("utf-8", "backslashreplace") + b"\n")
+        except OSError as error:
+            warn(f"The generations could not be saved: {error}. They are still in `TrainerMetrics.generations`.")
