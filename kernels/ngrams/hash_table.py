@@ -15,12 +15,14 @@ from tgmetrics_gpu.kernels.runtime.launch import is_nvidia
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 NO_OWNER = tl.constexpr(-1)
+_OWNER = tl.constexpr(2 * constants.MAX_WIDTH - 1)
+_MARK = tl.constexpr(2**31 - 1 - _OWNER.value)
 _MULTIPLIER = tl.constexpr(constants.MULTIPLIERS[0])
 
 
 class HashTable(NamedTuple):
     slots: Pointer
-    """Each holds an owner, or NO_OWNER."""
+    """Each holds NO_OWNER, or an owner below a *mark*: some bits of its n-gram's hash."""
     size: tl.tensor
     text: Pointer
 
@@ -45,37 +47,58 @@ def new_table(
 
 
 @triton.jit
+def _any(flags: tl.tensor) -> tl.tensor:
+    return tl.max(flags.to(tl.int32), 0) > 0
+
+
+@triton.jit
+def _search(
+    table: HashTable, key: tl.tensor, mark: tl.tensor, at: tl.tensor, pending: tl.tensor, INSERT: tl.constexpr
+) -> tl.tuple:
+    """Try slots until one has the mark or is free. Returns its owner, and the key that gives the next slot."""
+    lanes: tl.constexpr = at.shape[0]
+    idle_slot = tl.arange(0, lanes) * tl.minimum(table.size, lanes) // lanes
+    found, goes_on = tl.full(at.shape, NO_OWNER, tl.int32), tl.full([], 1, tl.int1)
+    while goes_on:
+        slot = (((key >> 32) * table.size.to(tl.uint32)) >> 32).to(tl.int32)
+        if INSERT:
+            # A compare-and-swap has no mask. Lanes that are done ask neighbouring slots for a value that none holds.
+            slot, expected = tl.where(pending, slot, idle_slot), tl.where(pending, NO_OWNER, NO_OWNER - 1)
+            held = tl.atomic_cas(table.slots + slot, expected, mark | at, sem="relaxed")
+            held = tl.where(held == NO_OWNER, mark | at, held)
+        else:
+            held = tl.load(table.slots + slot, mask=pending, other=NO_OWNER)
+        # This generator visits every key, and so every slot. Trying the next slot would build long clusters.
+        key = tl.where(pending, key * _MULTIPLIER + 1, key)
+        has_mark = pending & ((held | _OWNER) == (mark | _OWNER))
+        found, pending = tl.where(has_mark, held & _OWNER, found), pending & (has_mark == 0) & (held != NO_OWNER)
+        goes_on = _any(pending)
+    return found, key
+
+
+@triton.jit
 def find_owners(
     table: HashTable, tokens_ptr: tl.tensor, at: tl.tensor, live: tl.tensor, order: tl.tensor, INSERT: tl.constexpr
 ) -> tl.tensor:
     """The owner of the n-gram at each `live` position, or NO_OWNER. With `INSERT`, the tokens are the table's text."""
-    slots_ptr, size, text_ptr = table
     key = tl.zeros(at.shape, tl.uint64)  # A quick hash will do, since the tokens themselves are compared.
     i = 0
     while i < order:
         key = (key + tl.load(tokens_ptr + at + i, mask=live, other=0).to(tl.uint64, bitcast=True)) * _MULTIPLIER
         i += 1
-    idle_slot = tl.arange(0, at.shape[0]) * tl.minimum(size, at.shape[0]) // at.shape[0]
-    found, pending = tl.full(at.shape, NO_OWNER, tl.int32), live
-    while tl.max(pending.to(tl.int32), 0) > 0:
-        slot = (((key >> 32) * size.to(tl.uint32)) >> 32).to(tl.int32)
-        if INSERT:
-            # A compare-and-swap has no mask. Lanes that are done ask neighbouring slots for a value that none holds.
-            slot = tl.where(pending, slot, idle_slot)
-            owner = tl.atomic_cas(slots_ptr + slot, tl.where(pending, NO_OWNER, NO_OWNER - 1), at, sem="relaxed")
-            owner = tl.where(owner == NO_OWNER, at, owner)
-        else:
-            owner = tl.load(slots_ptr + slot, mask=pending, other=NO_OWNER)
-            pending = pending & (owner != NO_OWNER)
-        same = pending
+    mark, found = (key >> 14).to(tl.int32) & _MARK, tl.full(at.shape, NO_OWNER, tl.int32)
+    pending, goes_on = live, tl.full([], 1, tl.int1)
+    while goes_on:  # Again only if another n-gram has the same mark.
+        owner, key = _search(table, key, mark, at, pending, INSERT)
+        pending = pending & (owner != NO_OWNER)
+        differences = tl.zeros(at.shape, tl.int64)
         i = 0
         while i < order:
-            theirs = tl.load(text_ptr + owner + i, mask=pending, other=0)
-            same = same & (theirs == tl.load(tokens_ptr + at + i, mask=pending, other=0))
+            theirs = tl.load(table.text + owner + i, mask=pending, other=0)
+            differences |= theirs ^ tl.load(tokens_ptr + at + i, mask=pending, other=0)
             i += 1
-        found, pending = tl.where(same, owner, found), pending & (same == 0)
-        # This generator visits every key, and so every slot. Trying the next slot would build long clusters.
-        key = key * _MULTIPLIER + 1
+        found, pending = tl.where(pending & (differences == 0), owner, found), differences != 0
+        goes_on = _any(pending)
     return found
 
 

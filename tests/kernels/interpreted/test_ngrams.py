@@ -1,7 +1,9 @@
 import pytest
+import triton.language as tl
 
 from tests.ops.ngrams import checks
 from tests.ops.random_rows import VOCABULARIES
+from tgmetrics_gpu.kernels.ngrams import hash_table
 from tgmetrics_gpu.kernels.runtime import jobs
 
 every_weighing = pytest.mark.parametrize(
@@ -13,6 +15,11 @@ every_weighing = pytest.mark.parametrize(
 @pytest.mark.parametrize("width", [1, 32, 33])
 def test_short_rows(engine, width, vocabulary):
     checks.check_match(engine, width, vocabulary, batch=3, orders=(1, 2))
+
+
+def test_different_ngrams_with_the_same_mark(engine, monkeypatch):
+    monkeypatch.setattr(hash_table, "_MARK", tl.constexpr(0))
+    checks.check_match(engine, 200, "wide", batch=2, orders=(1, 2))
 
 
 def test_high_orders(engine):
