@@ -25,12 +25,13 @@ def _need(length: tl.tensor, _ref_length: tl.tensor) -> tl.tensor:
     return 5 * length + 192
 
 
-def launch_matcher(matcher: Kernel, pairs: Any, orders: int, warps: int, *args: Any, need: Any = _need.fn) -> None:
-    """Run a kernel that takes `Jobs`, `args` and `BLOCK`."""
+def launch_matcher(
+    matcher: Kernel, pairs: Any, orders: int, warps: int, *args: Any, need: Any = _need.fn, registers: int = 64
+) -> None:
+    """Run a kernel that takes `Jobs`, `args` and `BLOCK`. With 64 registers, a multiprocessor holds two wide programs."""
     rows = pairs.shape[0]
     jobs, grid = new_jobs(pairs, rows * orders, need, warps, at_once=rows // 2)
-    # With 64 registers a thread, a multiprocessor holds two programs of 16 warps.
-    matcher[grid](jobs, *args, BLOCK=warps * warp_size(), **launch_options(warps, 64, fuse=False))
+    matcher[grid](jobs, *args, BLOCK=warps * warp_size(), **launch_options(warps, registers, fuse=False))
 
 
 @triton.jit

@@ -116,7 +116,9 @@ def _weighted_cosines_kernel(
 def weighted_cosines(pairs: Any, last: int, weights: KeyTable, scaling: Any, clip: bool, *, warps: int) -> Tensor:
     out = new_buffer(pairs.preds.tokens, pairs.shape[0], last)
     sized = _Scaling(scaling.by_gap, scaling.by_gap.shape[0] - 1, scaling.overall)
-    launch_matcher(_weighted_cosines_kernel, pairs, last, warps, last, weights, sized, clip, out, need=_need.fn)
+    launch_matcher(
+        _weighted_cosines_kernel, pairs, last, warps, last, weights, sized, clip, out, need=_need.fn, registers=128
+    )
     return out
 
 
