@@ -118,7 +118,13 @@ def groups_of_joined_rows_and_of_a_stream_s_files(folder):
     own = {"data_collator": need("transformers").DataCollatorWithFlattening()}
     trainer = make(folder, model, kind="Trainer", own=own, accelerator_config={"dispatch_batches": False})
     TrainerMetrics(tg.Perplexity(shift=True), group_by="third").attach(trainer)
-    for data, some in ((rows, rows), (files, rows[:8])):
+
+    def without_mask(rows):
+        return {name: value for name, value in toy().collate(rows).items() if name != "attention_mask"}
+
+    joins = trainer.data_collator
+    for data, some, collate in ((rows, rows, joins), (files, rows[:8], joins), (rows, rows, without_mask)):
+        trainer.data_collator = collate
         expected = {f"perplexity_{third}": perplexity_of(model, some[third::3]) for third in range(3)}
         assert_logged(trainer.evaluate(data), expected, "eval_")
 

@@ -64,8 +64,10 @@ def ddp_example(folder):
         assert_logged(step, {"perplexity": math.exp(step["loss"])}, "")
 
 
+# On several ranks, `column_runs` does what these do.
+COVERED = (trainer_runs.seq2seq_example, trainer_runs.perplexity_beside_generation)
 RUNS = [
-    *trainer_runs.RUNS,
+    *(run for run in trainer_runs.RUNS if run not in COVERED),
     *sft_runs.RUNS,
     *column_runs.RUNS,
     *speech_runs.RUNS,

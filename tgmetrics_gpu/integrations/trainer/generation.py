@@ -139,7 +139,8 @@ class OwnGeneration(Source):
         if accelerator.num_processes > 1 and models.is_sharded(model):
             arguments.setdefault("synced_gpus", True)
         if models.is_blip(model):  # Its `generate` sets the special tokens itself, and drops the prompt's last token.
-            del arguments["eos_token_id"], arguments["pad_token_id"]
+            for name in ("eos_token_id", "pad_token_id"):
+                arguments.pop(name, None)
             arguments |= {name: pad(arguments[name], (0, 1)) for name in ("input_ids", "attention_mask")}
         # Accelerate's autocast wraps the outermost `forward`, which PEFT's `generate` does not call.
         with torch.no_grad(), accelerator.autocast(), _root_parameters(model):

@@ -90,9 +90,10 @@ class Places:
                 alone = self._collated_alone([place for place in places if place is not None])
                 if (recognized := _recognize(alone, found)) and (has_repeats or None not in recognized):
                     return recognized
-                # A collator that masks at random keeps the rows' order and lengths.
-                lengths = [len(sequence.ids) for _, sequence in alone]
-                self.is_exact &= not data.has_columns or lengths == [len(each.ids) for each in found[: len(alone)]]
+                # A collator that masks at random, or pads without a mask, keeps the order and shortens no row.
+                fits = [len(one.ids) <= len(each.ids) for (_, one), each in zip(alone, found, strict=False)]
+                is_in_order = all(fits) and len(alone) == len(found) - places.count(None)
+                self.is_exact &= is_in_order or not (data.has_columns and alone)
         self.is_exact &= len(places) == len(found) or not has_repeats
         return (places + places[-1:] * len(found))[: len(found)]
 
