@@ -6,6 +6,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +29,9 @@ def is_integer(value: object) -> bool:
 
 
 def integer(name: str, value: object, *, least: int, most: int | None = None) -> int:
-    if type(value) is int and value >= least and (most is None or value <= most):
-        return value
+    number: Any = value
+    if value.__class__ is int and number >= least and (most is None or number <= most):
+        return number
     wanted = f"an integer of at least {least}" if most is None else f"an integer from {least} to {most}"
     wanted = "an integer" if least <= -(2**63) else wanted
     if not is_integer(value):

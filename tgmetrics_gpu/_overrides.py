@@ -15,5 +15,8 @@ def built_in(method: _Function) -> _Function:
 
 def overrides(metric: Any, *names: str) -> bool:
     """Whether a metric, or its class, has a user's method under any of these names."""
-    methods = (getattr(metric, name) for name in names)
-    return any(getattr(method, "__func__", method) not in _BUILT_IN for method in methods)
+    for name in names:
+        method = getattr(metric, name)
+        if getattr(method, "__func__", method) not in _BUILT_IN:
+            return True
+    return False

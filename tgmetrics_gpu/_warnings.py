@@ -4,6 +4,8 @@ import sys
 import warnings
 from types import FrameType
 
+from tgmetrics_gpu._recording import every_call
+
 _LIBRARIES = ("tgmetrics_gpu", "torchmetrics", "torch", "contextlib")
 _given: set[tuple[str, str, int]] = set()
 
@@ -34,6 +36,7 @@ def _wants_repeats(message: str, category: type[Warning]) -> bool:
     return next(fitting, "default") not in ("default", "module", "once")
 
 
+@every_call
 def warn(message: str, category: type[Warning] = ScoreWarning, subject: str | None = None) -> None:
     """Warn at the line of the user's program that led here.
 

@@ -14,6 +14,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tgmetrics_gpu._recording import lesser
 from tgmetrics_gpu.kernels.alignment.bit_masks import (
     CHUNK,
     GROUP,
@@ -144,7 +145,9 @@ def wide_lcs(pairs: Any, edits: bool, groups: int) -> Tensor:
     """The LCS lengths, or else the edit distances, with strips of this many groups."""
 
     def need(length: int, ref_length: int) -> int:
-        return masks_need.fn(min(length, groups * GROUP.value * WORD.value), ref_length) + ref_length // CHUNK.value + 1
+        return (
+            masks_need.fn(lesser(length, groups * GROUP.value * WORD.value), ref_length) + ref_length // CHUNK.value + 1
+        )
 
     out = new_buffer(pairs.preds.tokens, *pairs.shape)
     jobs, grid = new_jobs(pairs, out.numel(), need, groups)

@@ -15,6 +15,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tgmetrics_gpu._recording import greater, lesser
 from tgmetrics_gpu.kernels.alignment.bit_masks import (
     CHUNK,
     GROUP,
@@ -243,8 +244,10 @@ def _union_kernel(
 
 def union_hits(pairs: Any, *sentences: Tensor, groups: int) -> Tensor:
     def need(length: int, ref_length: int) -> int:
-        size = min(ref_length, groups * GROUP.value * WORD.value)
-        return _kept.fn(length, ref_length) + max(_columns.fn(length, size) + masks_need.fn(size, length), 5 * length)
+        size = lesser(ref_length, groups * GROUP.value * WORD.value)
+        return _kept.fn(length, ref_length) + greater(
+            _columns.fn(length, size) + masks_need.fn(size, length), 5 * length
+        )
 
     out = new_buffer(pairs.preds.tokens, *pairs.shape)
     jobs, grid = new_jobs(pairs, out.numel(), need, groups)

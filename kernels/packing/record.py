@@ -1,14 +1,16 @@
 """Keeping a batch's rows for later: one launch writes the record that `ops/packing/record.py` describes."""
 
+import functools
 from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from tgmetrics_gpu._recording import greater
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.kernels.ngrams.hashing import mix
-from tgmetrics_gpu.kernels.runtime.launch import Rows, ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import Rows, ceil_div, kernel, launch_options, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _HEADER, _LABELS = tl.constexpr(c.RECORD_HEADER), tl.constexpr(c.RECORD_LABELS)
@@ -103,8 +105,10 @@ def write(flags: Tensor, statistics: Tensor, ids: Tensor | None, group: int, tex
     if text is not None:
         preds, refs = (Side(side, side.lengths.numel(), side.tokens.shape[0]) for side in text)
     text_size = 2 * (preds.texts + refs.texts) + preds.tokens + refs.tokens
-    out = flags.new_empty(c.RECORD_HEADER + rows * (c.RECORD_LABELS + columns) + text_size)
-    programs = ceil_div(max(rows, rows * columns, refs.texts, preds.tokens, refs.tokens), _BLOCK.value)
+    out = new_buffer(flags, c.RECORD_HEADER + rows * (c.RECORD_LABELS + columns) + text_size)
+    programs = ceil_div(
+        functools.reduce(greater, (rows, rows * columns, refs.texts, preds.tokens, refs.tokens)), _BLOCK.value
+    )
     table = Statistics(statistics, rows, columns, *statistics.stride())
     _record_kernel[(programs,)](out, labels, table, preds, refs, **launch_options(4, 128))
     return out
@@ -125,7 +129,7 @@ def _compact_kernel(rows: Rows, ends_ptr: tl.tensor, out_ptr: tl.tensor, out_sta
 
 def compact(rows: Rows, ends: Tensor, total: int) -> tuple[Tensor, Tensor]:
     """The `total` tokens of the rows end to end, and their new starts. `ends` are the running sums of the lengths."""
-    tokens, starts = ends.new_empty(total), ends.new_empty(rows.starts.shape)
+    tokens, starts = new_buffer(ends, total), new_buffer(ends, *rows.starts.shape)
     _compact_kernel[(ends.shape[0],)](rows, ends, tokens, starts, **launch_options(2))
     return tokens, starts
 
@@ -152,6 +156,6 @@ def _mark_kernel(refs: Rows, references: tl.int32, flags_ptr: tl.tensor, out_ptr
 
 def mark(refs: Rows, flags: Tensor) -> Tensor:
     """`mark_references`, as `ops/packing/record.py` defines it."""
-    out = flags.new_empty(flags.shape)
-    _mark_kernel[(len(flags),)](refs, refs.lengths.shape[1], flags, out, **launch_options(2))
+    out = new_buffer(flags, *flags.shape)
+    _mark_kernel[flags.shape](refs, refs.lengths.shape[1], flags, out, **launch_options(2))
     return out

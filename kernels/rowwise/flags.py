@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_options, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _BAD_MASKS = tl.constexpr(1 << constants.BAD_MASKS)
@@ -92,6 +91,6 @@ def text_flags_of(flags: Any) -> TextFlags:
 
 def merge(flags: Any) -> Tensor:
     """`merge_flags`, as `ops/rowwise/flags.py` defines it."""
-    out = torch.empty_like(flags.preds)
-    _flags_kernel[(ceil_div(len(out), ROWS.value),)](out, text_flags_of(flags), **launch_options(1))
+    out = new_buffer(flags.preds, *flags.preds.shape)
+    _flags_kernel[(ceil_div(out.shape[0], ROWS.value),)](out, text_flags_of(flags), **launch_options(1))
     return out

@@ -1,6 +1,7 @@
 """Running a metric's step, which `ops/rowwise/steps.py` describes. Each lane serves one row.
 
-There is one kernel for statistics and one for scores. Each is built for a step by binding the name `step` in it.
+There is a kernel for statistics, one for scores, and one for both. Each is built for its steps by binding the names
+`step` and `formula` in it.
 """
 
 import ast
@@ -16,14 +17,25 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.rowwise.flags import ROWS, TextFlags, merged_flags, text_flags_of
-from tgmetrics_gpu.kernels.rowwise.sums import Destination, nearest_integer, new_destination, put_flags, put_statistic
-from tgmetrics_gpu.kernels.runtime.launch import Kernel, ceil_div, constants_on, interpreted, launch_options
+from tgmetrics_gpu.kernels.rowwise.sums import (
+    Destination,
+    Table,
+    column_sums,
+    nearest_integer,
+    new_destination,
+    put_flags,
+    put_statistic,
+)
+from tgmetrics_gpu.kernels.runtime.launch import Kernel, ceil_div, constants_on, interpreted, launch_options, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer, define
 
 _COUNTERS, _SCORED, _NO_REFERENCE = map(tl.constexpr, (constants.COUNTERS, constants.SCORED, constants.NO_REFERENCE))
 _REFUSED_IF_ANY = tl.constexpr(sum(1 << flag for flag in constants.REFUSED_IF_ANY))
 _REFUSED_IF_MOST = tl.constexpr(sum(1 << flag for flag in constants.REFUSED_IF_MOST))
+# The rows that a program of `_batch_kernel` takes at a time.
+_BATCH_ROWS, _MOST_PROGRAMS = tl.constexpr(128), 128
 step: Any = None
+formula: Any = None
 
 
 class _Values(NamedTuple):
@@ -49,6 +61,38 @@ class _Scores(NamedTuple):
     rows: tl.int64
     row: tl.tensor
     refused: tl.tensor
+
+
+class _Totals(NamedTuple):
+    """As in `ops/rowwise/rows.py`."""
+
+    statistics: _Values
+    rows: _Values
+    rows_mask: tl.tensor
+
+
+class _Batch(NamedTuple):
+    """What `_batch_kernel` writes. A line of sums has COUNTERS counters, and then the statistics."""
+
+    rows: Destination
+    parts: Pointer
+    """A line of sums for each program."""
+    total: Pointer
+    sums: Pointer
+    """A metric's state, to which the total is added if `adds` is set."""
+    adds: tl.int32
+    scores: Pointer
+    rows_per_program: tl.int32
+
+
+class _Scored(NamedTuple):
+    """What `_batch_kernel` gives to the formula: each row's statistics and flags, or the total as a single row."""
+
+    rows: tl.int64
+    statistics: Pointer
+    first_column: tl.int32
+    samples: Pointer
+    samples_mask: tl.int32
 
 
 @triton.jit
@@ -122,6 +166,15 @@ _ARITHMETIC = (real, where, nan_where, minimum, maximum, log, exp, nearest_integ
 _OPERATIONS = {each.fn.__name__: each for each in (read, write, write_score, zero, *_ARITHMETIC)}
 
 
+@triton.jit
+def _is_refused(counters: tl.tensor) -> tl.tensor:
+    bit = tl.arange(0, _COUNTERS)
+    all_rows = tl.sum(tl.where((bit == _SCORED) | (bit == _NO_REFERENCE), counters, 0), 0)
+    flag = tl.full([], 1, tl.int64) << bit
+    refuses = ((flag & _REFUSED_IF_ANY) != 0) | (((flag & _REFUSED_IF_MOST) != 0) & (counters * 2 > all_rows))
+    return tl.max(tl.where(refuses, counters, 0), 0) > 0
+
+
 def _statistics_kernel(to: Destination, flags: TextFlags, counts: tl.tuple, settings: tl.tuple) -> None:
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     live = row < flags.rows
@@ -138,13 +191,73 @@ def _scores_kernel(
     settings: tl.tuple,
 ) -> None:
     bit = tl.arange(0, _COUNTERS)
-    counters = tl.load(counters_ptr + bit, mask=bit < has_counters * _COUNTERS, other=0)
-    all_rows = tl.sum(tl.where((bit == _SCORED) | (bit == _NO_REFERENCE), counters, 0), 0)
-    flag = tl.full([], 1, tl.int64) << bit
-    refuses = ((flag & _REFUSED_IF_ANY) != 0) | (((flag & _REFUSED_IF_MOST) != 0) & (counters * 2 > all_rows))
-    refused = tl.max(tl.where(refuses, counters, 0), 0) > 0
+    refused = _is_refused(tl.load(counters_ptr + bit, mask=bit < has_counters * _COUNTERS, other=0))
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     step(_Scores(out_ptr, rows, row, refused), tl.minimum(row, rows - 1), counts, settings)
+
+
+@triton.jit
+def _sum_parts(parts_ptr: tl.tensor, columns: tl.tensor, column: tl.tensor) -> tl.tensor:
+    partial = tl.zeros([4, _COUNTERS], tl.int64)
+    base = 0
+    while base < tl.num_programs(0):
+        part = base + tl.arange(0, 4)[:, None]
+        live = (part < tl.num_programs(0)) & (column < columns)[None, :]
+        partial += tl.load(parts_ptr + part * columns + column[None, :], mask=live, other=0)
+        base += 4
+    return tl.sum(partial, 0)
+
+
+def _batch_kernel(
+    to: _Batch,
+    scored: _Scored,
+    flags: TextFlags,
+    counts: tl.tuple,
+    settings: tl.tuple,
+    formula_settings: tl.tuple,
+    counts_rows: tl.int32,
+    scores_rows: tl.int32,
+) -> None:
+    """First each program writes its rows' statistics and sums them. Then it adds up all programs' sums, and scores.
+
+    Programs cannot wait for each other, so if there are several, each phase is a launch.
+    """
+    program, size, lane = tl.program_id(0).to(tl.int64), to.rows.size, tl.arange(0, _COUNTERS)
+    start, columns = program * to.rows_per_program, _COUNTERS + size
+    stop = tl.minimum(start + to.rows_per_program, flags.rows)
+    if counts_rows != 0:
+        base = start
+        while base < stop:
+            row = base + tl.arange(0, _BATCH_ROWS)
+            live, last = row < stop, tl.minimum(row, stop - 1)
+            own = Destination(to.rows.flags, to.rows.statistics, size, tl.zeros([], tl.int32))
+            step(step_output(own, last, live, tl.where(live, merged_flags(flags, last), 0)), last, counts, settings)
+            base += _BATCH_ROWS
+        tl.debug_barrier()
+        first = 0
+        while first < columns:
+            sums = column_sums(
+                Table(to.rows.flags, 1, to.rows.statistics, size, 1, size), start, stop, first + lane, 32
+            )
+            tl.store(to.parts + program * columns + first + lane, sums, mask=first + lane < columns)
+            first += _COUNTERS
+        tl.debug_barrier()
+
+    if scores_rows != 0:
+        refused = _is_refused(_sum_parts(to.parts, columns, lane))
+        column = tl.where(program == 0, 0, columns)
+        while column < columns:
+            total = _sum_parts(to.parts, columns, column + lane)
+            tl.store(to.total + column + lane, total, mask=column + lane < columns)
+            tl.atomic_add(to.sums + column + lane, total, mask=total * to.adds != 0, sem="relaxed")
+            column += _COUNTERS
+        tl.debug_barrier()
+        rows, statistics_ptr = scored.rows, scored.statistics + scored.first_column
+        totals = _Totals(_Values(statistics_ptr, size, 1, 0), _Values(scored.samples, 1, 0, 0), scored.samples_mask)
+        while start < tl.minimum(stop, rows):
+            at = start + tl.arange(0, _BATCH_ROWS)
+            formula(_Scores(to.scores, rows, at, refused), tl.minimum(at, rows - 1), totals, formula_settings)
+            start += _BATCH_ROWS
 
 
 def _interpreted_range(stop: Any) -> range:
@@ -178,12 +291,19 @@ def _struct_type(kind: Any) -> Any:
 
 
 @functools.cache
-def kernel_for(template: Any, own_step: Any) -> Kernel:
-    """The kernel `template`, with its global name `step` bound to this step."""
-    function = types.FunctionType(template.__code__, template.__globals__ | {"step": _compiled(own_step)})
-    function.__annotations__ = template.__annotations__
+def kernel_for(template: Any, own_step: Any, own_formula: Any = None) -> Kernel:
+    """The kernel `template`, with its global names `step` and `formula` bound to these steps."""
     given = own_step.function.__annotations__
-    return Kernel(function, counts=_struct_type(given["counts"]), settings=_struct_type(given["settings"]))
+    names, types_of = (
+        {"step": _compiled(own_step)},
+        {name: _struct_type(given[name]) for name in ("counts", "settings")},
+    )
+    if own_formula is not None:
+        names["formula"] = _compiled(own_formula)
+        types_of["formula_settings"] = _struct_type(own_formula.function.__annotations__["settings"])
+    function = types.FunctionType(template.__code__, template.__globals__ | names)
+    function.__annotations__ = template.__annotations__
+    return Kernel(function, **types_of)
 
 
 def step_argument(value: Any, device: torch.device) -> Any:
@@ -200,7 +320,7 @@ _settings_argument = functools.lru_cache(256, typed=True)(step_argument)
 
 def statistics(counts: Any, settings: Any, own_step: Any, flags: Any, size: int, sums: Tensor | None) -> tuple:
     """`row_statistics`, as `ops/rowwise/rows.py` defines it."""
-    rows, device = len(flags.preds), flags.preds.device
+    rows, device = flags.preds.shape[0], flags.preds.device
     to, result = new_destination(flags.preds, rows, size, sums)
     launch = kernel_for(_statistics_kernel, own_step)[(ceil_div(rows, ROWS.value),)]
     arguments = step_argument(counts, device), _settings_argument(settings, device)
@@ -212,10 +332,32 @@ def scores(
     counts: Any, settings: Any, own_step: Any, shape: tuple[int, int], counters: Tensor | None, device: torch.device
 ) -> Tensor:
     """`row_scores`, as `ops/rowwise/rows.py` defines it."""
-    out = torch.empty(shape, dtype=torch.float32, device=device)
     # Without counters, any int64 tensor stands in for them, so that one binary serves both.
     given = (constants_on(device, (0,), torch.int64), 0) if counters is None else (counters, 1)
+    out = new_buffer(given[0], *shape, dtype=torch.float32)
     launch = kernel_for(_scores_kernel, own_step)[(ceil_div(shape[1], ROWS.value),)]
     arguments = step_argument(counts, device), _settings_argument(settings, device)
     launch(out, shape[1], *given, *arguments, **launch_options(1, 255, fuse=False))
     return out
+
+
+def score_batch(counted: Any, size: int, scoring: Any, sums: Tensor | None) -> tuple[Tensor, Tensor]:
+    """As `ops/rowwise/batch.py` defines it."""
+    flags, columns = text_flags_of(counted.flags), constants.COUNTERS + size
+    like, rows, block = flags.preds, flags.rows, _BATCH_ROWS.value
+    # Up to two blocks are quicker in one program than in two launches.
+    rows_per_program = 2 * block if rows <= 2 * block else block * ceil_div(rows, block * _MOST_PROGRAMS)
+    programs = ceil_div(rows, rows_per_program)
+    (own, _), total = new_destination(like, rows, size, None), new_buffer(like, columns)
+    values = new_buffer(like, scoring.results, *[rows] * scoring.per_row, dtype=torch.float32)
+    state = (total, False) if sums is None else (sums, True)
+    to = _Batch(own, new_buffer(like, programs, columns), total, *state, values, rows_per_program)
+    scored = _Scored(rows, own.statistics, 0, own.flags, 1 << constants.SCORED)
+    if not scoring.per_row:  # The counter of scored rows is the first.
+        scored = _Scored(1, total, constants.COUNTERS, total, -1)
+    settings = (_settings_argument(each.settings, like.device) for each in (counted, scoring))
+    arguments = to, scored, flags, step_argument(counted.counts, like.device), *settings
+    launch = kernel_for(_batch_kernel, counted.step, scoring.formula)[(programs,)]
+    for phase in [(True, True)] if programs == 1 else [(True, False), (False, True)]:
+        launch(*arguments, *phase, **launch_options(4, 255, fuse=False))
+    return total, values

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import ceil_div, kernel, launch_options, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _COUNTERS = tl.constexpr(constants.COUNTERS)
@@ -55,7 +54,7 @@ def new_destination(like: Tensor, rows: int, size: int, sums: Tensor | None) -> 
     """Also what the launcher returns: the flags and statistics, or nothing if they are added to `sums`."""
     if sums is not None:
         return Destination(sums, sums, size, True), ()
-    out = like.new_empty(rows, dtype=torch.int64), like.new_empty(rows, size, dtype=torch.int64)
+    out = new_buffer(like, rows), new_buffer(like, rows, size)
     return Destination(*out, size, False), out
 
 
@@ -80,44 +79,48 @@ def put_statistic(to: Destination, row: tl.tensor, live: tl.tensor, column: tl.t
         tl.store(to.statistics + row * to.size + column, value.to(tl.int64), mask=live)
 
 
+class Table(NamedTuple):
+    """Rows to add up. Their first COUNTERS columns are the bits of their flags, and the rest their statistics."""
+
+    flags: Pointer
+    flags_stride: tl.int64
+    statistics: Pointer
+    stride_0: tl.int64
+    stride_1: tl.int64
+    size: tl.int32
+
+
+@triton.jit
+def column_sums(table: Table, start: tl.tensor, stop: tl.tensor, column: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    """Of the rows from `start` to `stop`, taken `ROWS` at a time."""
+    bit, statistic = column[None, :], (column - _COUNTERS)[None, :]
+    partial = tl.zeros([ROWS, column.shape[0]], tl.int64)
+    while start < stop:
+        row = start + tl.arange(0, ROWS)[:, None]
+        flags = tl.load(table.flags + row * table.flags_stride, mask=row < stop, other=0)
+        live = (row < stop) & (statistic >= 0) & (statistic < table.size)
+        values = tl.load(table.statistics + row * table.stride_0 + statistic * table.stride_1, mask=live, other=0)
+        partial += tl.where(statistic < 0, (flags >> (bit % _COUNTERS)) & 1, values)
+        start += ROWS
+    return tl.sum(partial, 0)
+
+
 @kernel
 def _add_up_kernel(
-    total_ptr: tl.tensor,
-    sums_ptr: tl.tensor,
-    flags_ptr: tl.tensor,
-    statistics_ptr: tl.tensor,
-    rows: tl.int64,
-    size: tl.int32,
-    flags_stride: tl.int64,
-    stride_0: tl.int64,
-    stride_1: tl.int64,
-    add: tl.int32,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    total_ptr: tl.tensor, sums_ptr: tl.tensor, add: tl.int32, table: Table, rows: tl.int64, COLUMNS: tl.constexpr
 ) -> None:
-    """One program sums a few columns over all rows, so `total` needs no zeroing. The first ones count flags."""
+    """One program sums a few columns over all rows, so `total` needs no zeroing."""
     column = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
-    is_counter, statistic = tl.program_id(0) * COLUMNS < _COUNTERS, (column - _COUNTERS)[None, :]
-    partial = tl.zeros([ROWS, COLUMNS], tl.int64)
-    base = tl.zeros([], tl.int64)
-    while base < rows:
-        row = base + tl.arange(0, ROWS)[:, None]
-        if is_counter:
-            partial += (tl.load(flags_ptr + row * flags_stride, mask=row < rows, other=0) >> column[None, :]) & 1
-        else:
-            live = (row < rows) & (statistic < size)
-            partial += tl.load(statistics_ptr + row * stride_0 + statistic * stride_1, mask=live, other=0)
-        base += ROWS
-    total = tl.sum(partial, 0)
-    tl.store(total_ptr + column, total, mask=column < size + _COUNTERS)
+    total = column_sums(table, tl.zeros([], tl.int64), rows, column, 256)
+    tl.store(total_ptr + column, total, mask=column < table.size + _COUNTERS)
     tl.atomic_add(sums_ptr + column, total, mask=total * add != 0, sem="relaxed")
 
 
 def add_up(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
-    """How many of the `[B]` flags have each bit, then the sum of `[B, size]` statistics. Also added to any `sums`."""
+    """As `ops/rowwise/sums.py` defines it."""
     rows, size = statistics.shape
-    total = flags.new_empty(constants.COUNTERS + size)
-    target, strides = total if sums is None else sums, (flags.stride(0), *statistics.stride())
-    arguments = total, target, flags, statistics, rows, size, *strides, int(sums is not None)
-    _add_up_kernel[(ceil_div(len(total), 4),)](*arguments, ROWS=256, COLUMNS=4, **launch_options(4, 128))
+    total = new_buffer(flags, constants.COUNTERS + size)
+    table = Table(flags, flags.stride(0), statistics, statistics.stride(0), statistics.stride(1), size)
+    launch = _add_up_kernel[(ceil_div(total.shape[0], 4),)]
+    launch(total, total if sums is None else sums, sums is not None, table, rows, COLUMNS=4, **launch_options(4, 128))
     return total

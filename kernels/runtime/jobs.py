@@ -12,6 +12,7 @@ import torch
 import triton
 import triton.language as tl
 
+from tgmetrics_gpu._recording import greater, lesser
 from tgmetrics_gpu.kernels.runtime.launch import Rows, is_nvidia, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
@@ -53,11 +54,12 @@ def new_jobs(
     A large batch gets room for `at_once` programs, or by default for all.
     """
     preds, refs = sides
-    programs, likely = min(total, _MOST_WARPS // warps), need(preds.likely_width, refs.likely_width)
-    size = min(programs * likely, max(SMALL_SCRATCH, likely * (programs if at_once is None else at_once)), MAX_SCRATCH)
+    programs, likely = lesser(total, _MOST_WARPS // warps), need(preds.likely_width, refs.likely_width)
+    wanted = greater(SMALL_SCRATCH, likely * (programs if at_once is None else at_once))
     worst = need(preds.width, refs.width)
-    size = max(size, worst)
-    counts = (preds.lengths.numel(), refs.lengths.numel()) if size < programs * worst else (0, 0)
+    size = greater(lesser(lesser(programs * likely, wanted), MAX_SCRATCH), worst)
+    is_short = lesser(greater(programs * worst - size, 0), 1)
+    counts = is_short * preds.lengths.numel(), is_short * refs.lengths.numel()
     scratch = new_buffer(preds.tokens, size, dtype=torch.int32)
     return Jobs(preds, refs, refs.lengths.shape[-1], total, scratch, size, *counts), (programs,)
 

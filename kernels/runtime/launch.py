@@ -11,8 +11,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tgmetrics_gpu._recording import active_recorder
 from tgmetrics_gpu.kernels.runtime import notice, structs
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
+
+_NEWEST_KNOWN = (3, 9)
 
 
 class Rows(NamedTuple):
@@ -42,7 +45,10 @@ class Kernel:
         if any(hasattr(kind, "_fields") or kind is tl.float64 for kind in annotations.values()):
             function, pointers, self.flatten = structs.flatten(function, annotations)
         else:
-            pointers, self.flatten = [name for name in annotations if name.endswith("_ptr")], lambda *args: args
+            pointers, self.flatten = (
+                [name for name in annotations if name.endswith("_ptr")],
+                lambda *args, int=int: args,
+            )
         names = list(inspect.signature(function).parameters)
         self.constants = [name for name in names if name.isupper()]
         self.pointers, self.aligned = list(map(names.index, pointers)), list(map(names.index, aligned))
@@ -53,24 +59,47 @@ class Kernel:
         return functools.partial(self._launch, grid)
 
     def _launch(self, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
-        args = self.flatten(*args)
+        recorder = active_recorder.get()
+        args = self.flatten(*args) if recorder is None else self.flatten(*args, int=recorder.integer)
         first = args[self.pointers[0]]
-        if not first.is_cuda or interpreted():
-            self.jit[grid](*args, **options)
-            return
-        device = first.get_device()
+        if by_address := takes_addresses(first):
+            run, before, constants = self._compiled(device := first.get_device(), grid, args, options)
+            stream_of = triton.runtime.driver.active.get_current_stream
+            stream = stream_of(device) if recorder is None else recorder.stream(stream_of)
+            args = *(*grid, 1, 1)[:3], stream, *before, *args, *constants
+        else:
+            run, args = self._run_jit, (grid, options, *args)
+        if recorder is None:
+            run(*args)
+        else:
+            recorder.launch(run, args, by_address)
+
+    def _run_jit(self, grid: tuple[int, ...], options: dict[str, Any], *args: Any) -> None:
+        self.jit[grid](*args, **options)
+
+    def _compiled(self, device: int, grid: tuple[int, ...], args: tuple, options: dict[str, Any]) -> tuple:
+        """A function of the grid and the stream; its next arguments; and those that follow the kernel's own."""
         kinds = [None if args[at] is None else args[at].dtype for at in self.pointers]
         key = (device, *kinds, *options.values(), *[args[at].data_ptr() % 16 for at in self.aligned])
         if (ready := self.ready.get(key)) is None:
             stamp = _cache_stamp()
             with notice.compiling("Triton", lambda: _cache_stamp() != stamp):
                 compiled = self.jit.warmup(*args, grid=grid, **options)
-            ready = self.ready[key] = compiled, [options[name] for name in self.constants]
-        if is_nvidia():
-            stream = triton.runtime.driver.active.get_current_stream(device)
-            ready[0][(*grid, 1, 1)[:3]](*args, *ready[1], stream=stream)
-        else:  # AMD's back end also specialises on the size of each tensor's storage.
-            self.jit[grid](*args, **options)
+            ready = self.ready[key] = *_launcher_of(compiled), [options[name] for name in self.constants]
+        return ready
+
+
+def takes_addresses(tensor: Tensor) -> bool:
+    """Whether Triton's own choice of binary can be skipped. AMD's back end also looks at the size of each storage."""
+    return tensor.is_cuda and is_nvidia()
+
+
+def _launcher_of(compiled: Any) -> tuple[Callable[..., None], tuple]:
+    """`compiled[grid](...)` takes twice as long as the launcher within it, whose arguments may change in time."""
+    if tuple(map(int, triton.__version__.split(".")[:2])) > _NEWEST_KNOWN:
+        return lambda x, y, z, stream, *args: compiled[x, y, z](*args, stream=stream), ()
+    compiled[1, 1, 1]  # This loads the binary.
+    return compiled.run, (compiled.function, compiled.packed_metadata, None, None, None)
 
 
 def _cache_stamp() -> int | None:
@@ -102,6 +131,8 @@ def constants_on(device: torch.device, numbers: tuple, dtype: torch.dtype = torc
 
 def new_buffer(like: Tensor, *shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
     """Uninitialised memory on the device of `like`. A launcher that allocates only so can be replayed."""
+    if (recorder := active_recorder.get()) is not None:
+        return recorder.new_buffer(like, shape, dtype)
     return like.new_empty(shape, dtype=dtype)
 
 

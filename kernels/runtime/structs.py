@@ -25,7 +25,7 @@ class Flattened(NamedTuple):
     """The kernel, with a parameter for each field."""
     pointers: list[str]
     arguments: Callable[..., tuple]
-    """From the kernel's own arguments to those of `entry`, without the constants."""
+    """From the kernel's own arguments to those of `entry`, without the constants. `int=` converts integers."""
 
 
 def _float_bits(value: float) -> int:
@@ -69,5 +69,5 @@ def flatten(function: Callable[..., None], annotations: Mapping[str, Any]) -> Fl
     call = ", ".join([*(rebuild(name, annotations[name]) for name in given), *constants])
     parameters += [f"{name}: tl.constexpr" for name in constants]
     source = f"def {function.__name__}({', '.join(parameters)}):\n    body({call})\n"
-    arguments = eval(f"lambda {', '.join(given)}: ({', '.join(on_host)},)", {"float_bits": _float_bits})
+    arguments = eval(f"lambda {', '.join(given)}, int=int: ({', '.join(on_host)},)", {"float_bits": _float_bits})
     return Flattened(define(source, function, names), pointers, arguments)

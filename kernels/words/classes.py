@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import torch
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
-from tgmetrics_gpu.kernels.runtime.launch import Rows, ceil_div, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import Rows, ceil_div, kernel, launch_options, new_buffer
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _TAG_BITS, _TAG = tl.constexpr(constants.TAG_BITS), tl.constexpr(constants.TAG)
@@ -26,7 +25,7 @@ def _tag_ids_kernel(
 
 
 def tag_ids(ids: Tensor, classes: Tensor) -> Tensor:
-    out, size = torch.empty_like(ids), ids.shape[0]
+    out, size = new_buffer(ids, *ids.shape), ids.shape[0]
     _tag_ids_kernel[(ceil_div(size, _BLOCK.value),)](ids, size, classes, classes.shape[0], out, **launch_options(4))
     return out
 
@@ -59,6 +58,7 @@ def _tag_words_kernel(words: Rows, source: _Classes, lowercase: tl.int32, out_pt
 
 
 def tag_words(words: Any, ruled: Tensor, given: Tensor | None, lowercase: bool) -> Any:
-    out, source = torch.empty_like(ruled), _Classes(ruled, ruled if given is None else given, given is not None)
+    out = new_buffer(ruled, *ruled.shape)
+    source = _Classes(ruled, ruled if given is None else given, given is not None)
     _tag_words_kernel[(words.lengths.shape[0],)](words, source, lowercase, out, **launch_options(4, 128))
     return words._replace(tokens=out)

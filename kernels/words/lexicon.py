@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import torch
 import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.ngrams.key_table import KeyTable, look_up
-from tgmetrics_gpu.kernels.runtime.launch import Rows, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import Rows, kernel, launch_options, new_buffer
 
 _BLOCK = tl.constexpr(128)
 
@@ -31,6 +30,6 @@ def _lexicon_kernel(
 
 def look_up_words(split: Any, table: KeyTable, eos_value: int, unknown: Tensor) -> Tensor:
     """`look_up_words`, as `ops/words/lexicon.py` defines it."""
-    words, out = Rows(split.words, split.starts, split.lengths, 0), torch.empty_like(split.words)
+    words, out = Rows(split.words, split.starts, split.lengths, 0), new_buffer(split.words, *split.words.shape)
     _lexicon_kernel[(unknown.shape[0],)](words, table, eos_value, unknown, out, **launch_options(4, 128))
     return out

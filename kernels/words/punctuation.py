@@ -2,13 +2,12 @@
 
 import math
 
-import torch
 import triton
 import triton.language as tl
 
 from tgmetrics_gpu.kernels.ngrams.hashing import word_term
 from tgmetrics_gpu.kernels.packing.pack import Copies, write_copies
-from tgmetrics_gpu.kernels.runtime.launch import Rows, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import Rows, kernel, launch_options, new_buffer
 from tgmetrics_gpu.kernels.words.characters import CODE_POINT, is_ascii_digit, is_ascii_letter
 from tgmetrics_gpu.kernels.words.split import Split
 
@@ -57,7 +56,7 @@ def _punctuation_kernel(split: Split, out: Rows, copies: Copies, BLOCK: tl.const
 
 
 def split_punctuation(split: Split, like: Rows, repeat: int) -> Rows:
-    tokens, starts, lengths = map(torch.empty_like, (split.words, like.lengths, like.lengths))
+    tokens, starts, lengths = (new_buffer(each, *each.shape) for each in (split.words, like.lengths, like.lengths))
     out, copies = (
         like._replace(tokens=tokens, starts=starts, lengths=lengths),
         Copies(math.prod(lengths.shape[1:]), repeat),

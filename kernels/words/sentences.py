@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
 from tgmetrics_gpu.kernels.packing.pack import Copies, copy_index, is_among, write_copies
-from tgmetrics_gpu.kernels.runtime.launch import Rows, constants_on, kernel, launch_options
+from tgmetrics_gpu.kernels.runtime.launch import Rows, constants_on, kernel, launch_options, new_buffer
 from tgmetrics_gpu.kernels.words.characters import CODE_POINT, WHITE_SPACE
 from tgmetrics_gpu.kernels.words.split import Split
 
@@ -63,8 +63,8 @@ def _sentences_kernel(
 
 
 def number(split: Split, punctuation: bool) -> Tensor:
-    marks, out = constants_on(split.words.device, _MARK_CODES, torch.int32), torch.empty_like(split.words)
-    breaks = torch.empty_like(split.chars)
+    marks = constants_on(split.words.device, _MARK_CODES, torch.int32)
+    breaks, out = (new_buffer(like, *like.shape, dtype=like.dtype) for like in (split.chars, split.words))
     _sentences_kernel[(split.lengths.shape[0],)](split, marks, punctuation, breaks, out, **launch_options(4, 128))
     return out
 
@@ -92,8 +92,8 @@ def _separators_kernel(
 
 
 def drop_separators(rows: Rows, separators: tuple[int, ...], repeat: int) -> tuple[Rows, Rows]:
-    out = rows._replace(tokens=torch.empty_like(rows.tokens), lengths=torch.empty_like(rows.lengths))
-    numbers, ids = torch.empty_like(rows.tokens), constants_on(rows.tokens.device, separators, torch.int64)
+    tokens, numbers, lengths = (new_buffer(like, *like.shape) for like in (rows.tokens, rows.tokens, rows.lengths))
+    out, ids = rows._replace(tokens=tokens, lengths=lengths), constants_on(tokens.device, separators, torch.int64)
     copies, texts = Copies(math.prod(rows.lengths.shape[1:]), repeat), rows.lengths.numel() // repeat
     _separators_kernel[(texts,)](rows, copies, ids, len(separators), out, numbers, **launch_options(4, 128))
     return out, out._replace(tokens=numbers)

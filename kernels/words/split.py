@@ -8,6 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
+from tgmetrics_gpu._recording import lesser
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.kernels.ngrams.hashing import word_term
 from tgmetrics_gpu.kernels.packing.pack import Packed, list_row, new_packed
@@ -122,10 +123,10 @@ def _joined(left: tl.tensor, right: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _hash_words(
-    buffers: Buffers, start: tl.tensor, origin: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr
+    buffers: Buffers, chars_ptr: tl.tensor, start: tl.tensor, origin: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
     """Write the ids of the words in the characters from `origin` on, beginning at `start`. Returns their number."""
-    chars_ptr, actions_ptr = buffers.chars + origin, buffers.actions + origin
+    chars_ptr, actions_ptr = chars_ptr + origin, buffers.actions + origin
     lane = tl.arange(0, BLOCK)
     open_sum = tl.full([], 0, tl.int64)  # Of the word that the last block left unfinished.
     begin = 0
@@ -165,12 +166,20 @@ def _find_words(
     begin = tl.load(texts.begins + text)
     byte_count = (tl.load(texts.ends + text) - begin - 1).to(tl.int32)
     start = tl.where(texts.room > 0, text * texts.room, begin)
+    # Characters that are not kept lie in the upper half of the text's own room for words. A word's id is written only
+    # after its characters have been read, and never reaches those that follow.
+    chars_ptr = (
+        buffers.words.to(tl.pointer_type(tl.int32)) + start + tl.where(texts.room > 0, texts.room, byte_count + 1)
+    )
+    if buffers.has_spans != 0:
+        chars_ptr = buffers.chars
+        tl.store(chars_ptr + start - 1, 0, mask=start > 0)
     count = 0
     plan = tl.where(byte_count > 0, script, -1)
     while plan >= 0:
         plan_ptr = rule.plans + plan * _PLAN_COLUMNS
         table, strips_left = tl.load(plan_ptr + _TABLE), tl.load(plan_ptr + _STRIPS_LEFT) | texts.strips
-        table_ptr, chars_ptr = rule.characters + table * _CODE_POINTS, buffers.chars
+        table_ptr = rule.characters + table * _CODE_POINTS
         first, stop, sigmas = decode(
             texts.data + begin, byte_count, table_ptr, chars_ptr + start, texts.surrogates, rule.lowercase, BLOCK
         )
@@ -182,7 +191,7 @@ def _find_words(
             size = rewrite(chars_ptr + origin, size, rule.rewrites + line * _REWRITE_COLUMNS, BLOCK)
             line += 1
         _write_actions(chars_ptr + origin, size, rule.actions + table * _ACTIONS, buffers.actions + origin, BLOCK)
-        count = _hash_words(buffers, start, origin, size, BLOCK)
+        count = _hash_words(buffers, chars_ptr, start, origin, size, BLOCK)
         plan = tl.where(count == 0, tl.load(plan_ptr + _FALLBACK), -1)
     return start, count
 
@@ -210,7 +219,6 @@ def _split_texts(
     text = own_set * texts.together + program % texts.programs
     while text < (own_set + 1) * texts.together:
         start, count = _find_words(texts, text, rule, script, buffers, BLOCK)
-        tl.store(buffers.chars + start - 1, 0, mask=start > 0)
         tl.store(buffers.starts + text, start)
         tl.store(buffers.lengths + text, count)
         tl.store(buffers.flags + text, script_flag(script))
@@ -248,13 +256,14 @@ def _side_of(side: Any, with_chars: bool, pooled: bool, repeat: int) -> tuple[Si
     text, count = side.text, math.prod(side.shape)
     begins, ends, _, _, room = text.extents
     together = 1 if pooled else math.prod(side.shape[1:])
-    programs = min(together, _PROGRAMS_FOR_A_SET)
+    programs = lesser(together, _PROGRAMS_FOR_A_SET)
     flags, ended = ((ends, False) if each is None else (each, True) for each in (side.flags, side.ended))
     texts = Texts(text.data, begins, ends, room, text.surrogates, side.strips, *flags, *ended, together, programs)
 
     size = count * room if room else text.data.shape[0]
-    chars, actions, words = (new_buffer(ends, size, dtype=dtype) for dtype in (torch.int32, torch.uint8, torch.int64))
-    spans = new_buffer(ends, size, 2) if with_chars else words
+    actions, words = new_buffer(ends, size, dtype=torch.uint8), new_buffer(ends, size)
+    kept = size if with_chars else 1
+    chars, spans = new_buffer(ends, kept, dtype=torch.int32), new_buffer(ends, kept, 2)
     buffers = Buffers(chars, actions, words, spans, with_chars, *(new_buffer(ends, count) for _ in range(3)))
     return Side(texts, buffers, new_packed(words, side.shape, repeat)), count // together * programs
 

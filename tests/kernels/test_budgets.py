@@ -7,7 +7,6 @@ import tgmetrics_gpu as tg
 from tests.helpers import need_wordnet
 from tests.kernels.checks.compiler import launches
 from tests.kernels.checks.events import count, count_calls, empty, events
-from tests.kernels.checks.transfers import read_backs
 from tests.routes import META, ROUTES, as_in_training
 from tgmetrics_gpu.ops.runtime import uploads
 
@@ -59,9 +58,7 @@ def test_only_a_batch_past_the_worst_case_bound_waits_and_only_once(shape, waits
     route = ROUTES["ROUGE with a byte-fallback tokenizer, 32x128"]._replace(shape=shape)
     metric = route.metric(backend="triton", **route.options())
     assert metric.scorer.reader.vocabulary().table(META).longest == 128
-    with launches(), read_backs() as seen:
-        metric(*route.batch())
-    assert len(seen) == waits
+    assert count(lambda: metric(*route.batch()))["waits"] == waits
 
 
 def test_references_as_strings_need_no_wait():

@@ -26,7 +26,7 @@ from tests.kernels.checks.targets import for_target
 from tests.kernels.checks.transfers import operations_without_transfers
 from tests.routes import ROUTES
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.kernels.rowwise.sums import _add_up_kernel
+from tgmetrics_gpu.kernels.runtime import launch as launching
 from tgmetrics_gpu.kernels.runtime.launch import Kernel, launch_options
 from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
 from tgmetrics_gpu.ops.runtime import probes
@@ -96,7 +96,7 @@ def test_the_probes_launch_every_kernel():
 
 
 @triton.jit
-def _hoarding_kernel(values_ptr, size, BLOCK: tl.constexpr):
+def _hoarding_kernel(values_ptr: tl.tensor, size: tl.int32, BLOCK: tl.constexpr):
     values = tl.load(values_ptr + tl.arange(0, BLOCK))
     for _ in range(size):
         values = values * values + tl.sum(values, 0)
@@ -154,7 +154,10 @@ def test_updates_transfer_nothing(case, backend, extras, sizes_read):
         assert operations_without_transfers(step)
     assert bool(seen) == (backend == "triton")
     fused = backend == "triton" and not case.keeps_rows
-    assert len(sizes_read) == (0 if fused else case.read_backs * (1 if case.keeps_rows else 3))
+    waits = case.read_backs
+    if backend == "torch" and waits:  # It also reads each side's numbers of words, by each rule.
+        waits += 2 * (1 + (case.name == "chrf++"))
+    assert len(sizes_read) == (0 if fused else waits * (1 if case.keeps_rows else 3))
 
 
 @pytest.mark.parametrize(
@@ -209,15 +212,23 @@ class _OnGpu(torch.Tensor):
     is_cuda = True
 
 
-def test_a_direct_launch_runs_what_triton_would_choose(monkeypatch):
+@pytest.mark.parametrize("is_known", [True, False], ids=["this-triton", "a-later-triton"])
+def test_a_direct_launch_runs_what_triton_would_choose(monkeypatch, is_known):
     """Triton compiles for each launch, and the launch is recorded at the point where it would reach the driver."""
     direct = []
-    kernel = Kernel(_add_up_kernel.jit.fn, aligned=("flags_ptr",))
-    monkeypatch.setattr(
-        CompiledKernel, "__getitem__", lambda code, grid: lambda *args, stream: direct.append((code, grid, args))
-    )
+
+    def load(code):
+        code.function = id(code)
+
+    def note(x, y, z, stream, function, metadata, launch_metadata, enter_hook, exit_hook, *args):
+        direct.append((function, (x, y, z), args))
+
+    monkeypatch.setattr(launching, "_NEWEST_KNOWN", (99, 0) if is_known else (0, 0))
+    monkeypatch.setattr(CompiledKernel, "_init_handles", load)
+    monkeypatch.setattr(CompiledKernel, "run", staticmethod(note), raising=False)
+    kernel = Kernel(_hoarding_kernel.fn, aligned=("values_ptr",))
     data = torch.zeros(9, dtype=torch.int64).as_subclass(_OnGpu)
-    calls = [(data, 1, 64), (data, 2**40, 64), (data[1:], 16, 64), (data.int(), 1, 64), (data, 1, 32), (data, 3, 64)]
+    calls = [(data, 1, 64), (data, 2**20, 64), (data[1:], 16, 64), (data.int(), 1, 64), (data, 1, 32), (data, 3, 64)]
     with launches("sm_90") as seen:
         monkeypatch.setattr(kernel.jit, "warmup", lambda *args, grid, **options: chosen(*args, **options))
 
@@ -225,10 +236,9 @@ def test_a_direct_launch_runs_what_triton_would_choose(monkeypatch):
             kernel.jit[(1,)](*args, **options)
             return seen[-1].compiled
 
-        for flags, rows, block in calls:
-            args = data, data, flags, flags, rows, 1, 1, 1, 1, 1
-            kernel[(5, 2)](*args, ROWS=block, COLUMNS=4, **launch_options(4))
-            code, grid, passed = direct[-1]
-            assert code is chosen(*args, ROWS=block, COLUMNS=4, **launch_options(4))
-            assert (grid, list(map(id, passed))) == ((5, 2, 1), list(map(id, (*args, block, 4))))
+        for values, size, block in calls:
+            kernel[(5, 2)](values, size, BLOCK=block, **launch_options(4))
+            function, grid, passed = direct[-1]
+            assert function == id(chosen(values, size, BLOCK=block, **launch_options(4)))
+            assert (grid, list(map(id, passed))) == ((5, 2, 1), list(map(id, (values, size, block))))
     assert len(kernel.ready) == 4

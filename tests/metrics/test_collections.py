@@ -46,6 +46,7 @@ def calls(monkeypatch):
 )
 def test_each_side_is_packed_and_split_once(calls, batch, options, wanted, method):
     collection = MetricCollection([make(**options) for make in (tg.BLEUScore, tg.ROUGEScore, tg.NISTScore)])
+    collection(*batch(random.Random(2), 8))  # A first call also checks its kernels.
     for seed in range(2):
         calls.clear()
         getattr(collection, method)(*batch(random.Random(seed), 8))

@@ -16,13 +16,13 @@ from torch import Tensor
 from tgmetrics_gpu import ops
 from tgmetrics_gpu._warnings import BackendWarning, warn
 from tgmetrics_gpu.core.formulas import Formula, Totals
-from tgmetrics_gpu.core.scorer import ScoredBatch, Scorer, apply_formula
+from tgmetrics_gpu.core.scorer import ScoredBatch, StepScorer, apply_formula
 from tgmetrics_gpu.inputs import WORDS, Batch, Reader, layout
 from tgmetrics_gpu.kernels.constants import IN_WORDS, MAX_TEXT_BYTES, MAX_WIDTH, SCORED
 from tgmetrics_gpu.ops.packing.pack import RawRows
+from tgmetrics_gpu.ops.rowwise.batch import Counted
 from tgmetrics_gpu.ops.rowwise.flags import refusals
 from tgmetrics_gpu.ops.rowwise.steps import Step
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.backends import load_backend, resolve
 from tgmetrics_gpu.ops.runtime.dispatch import backend_in_use
 from tgmetrics_gpu.ops.runtime.rows import Pairs
@@ -55,7 +55,7 @@ class Counting(NamedTuple):
     settings: Any
 
 
-class CountingScorer(Scorer[Reader]):
+class CountingScorer(StepScorer[Reader]):
     counting: Counting
     only_counts = True
     """False if these options need more of a batch than its tokens, such as stems."""
@@ -72,9 +72,8 @@ class CountingScorer(Scorer[Reader]):
         """A scorer with the same loops that may be tried on made-up text."""
         return self
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
-        batch, (_, _, step, settings) = batch.with_loose_widths(), self.counting
-        return ops.row_statistics(self.backend, self.counts(batch), settings, step, batch.flags(), self.size, sums)
+    def counted(self, batch: Batch) -> Counted:
+        return Counted(self.counts(batch), self.counting.settings, self.counting.step, batch.flags())
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], device: torch.device, per_row: bool) -> Any:
         if type(preds) is list and preds and type(preds[0]) is str and not options and device == _CPU:  # noqa: SIM102

@@ -1,5 +1,6 @@
 """From rows' statistics to a result: the steps that functions and classes share."""
 
+import functools
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_args
 
@@ -12,30 +13,37 @@ from typing_extensions import TypedDict
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import Default, declared
+from tgmetrics_gpu._recording import must_stay_equal
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.core.deferred import DeferredRows, decode, record_as_is
 from tgmetrics_gpu.core.flags import refuse, report
-from tgmetrics_gpu.core.formulas import Totals
+from tgmetrics_gpu.core.formulas import Formula, Totals
 from tgmetrics_gpu.core.scorer import (
     Result,
     RowStatistics,
     ScoredBatch,
     Scorer,
+    StepScorer,
     apply_formula,
     as_result,
     make_scorer,
     score_rows,
 )
-from tgmetrics_gpu.inputs import Options
+from tgmetrics_gpu.inputs import Options, batch_cache
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, PROMPT_IN_TEXT, SCORED
+from tgmetrics_gpu.ops.rowwise.batch import Scoring
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored
 from tgmetrics_gpu.ops.runtime.backends import backend_name, capturing, resolve
+from tgmetrics_gpu.ops.runtime.plans import Plans
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 Reduction = Literal["corpus", "none"]
-_REDUCTIONS = get_args(Reduction)
+REDUCTIONS = get_args(Reduction)
 _PLAIN = {bool, int, float, str, type(None)}
+_CPU = torch.device("cpu")
 _MAX_CACHED = 256
-_cached_scorers: dict[tuple, Scorer] = {}
+_cached_scorers: dict[tuple, tuple[Scorer, Plans]] = {}
+_default_device = must_stay_equal(torch.get_default_device)
 
 
 class ReductionOption(TypedDict, total=False):
@@ -47,7 +55,7 @@ class FunctionOptions(Options, ReductionOption):
 
 
 def is_per_sample(reduction: str) -> bool:
-    return _checks.choice("reduction", reduction, _REDUCTIONS) == "none"
+    return _checks.choice("reduction", reduction, REDUCTIONS) == "none"
 
 
 def total(flags: Tensor, statistics: Tensor, backend: str = "torch") -> Tensor:
@@ -74,7 +82,7 @@ def score_by_corpus(
     assert text is not None
     assert source is not None
     assert scorer.corpus is not None
-    return scorer.corpus.score_kept(text, source.to(device), corpus, rows, flags.numpy(), sums)
+    return scorer.corpus.score_kept(text, to_device(source, device), corpus, rows, flags.numpy(), sums)
 
 
 def add_kept(scorer: Scorer, deferred: DeferredRows, sums: Tensor, shard: int = 0, shards: int = 1) -> Tensor:
@@ -102,7 +110,7 @@ def sum_batch(scorer: Scorer, rows: RowStatistics) -> tuple[Tensor, Tensor]:
         counted, _ = DeferredRows.of(rows).deduplicated(scorer)
     if rows.selection.ids is None:
         return total(flags, statistics, scorer.backend), statistics
-    counted = counted.to(flags.device)
+    counted = to_device(counted, flags.device)
     return total(counted, only_scored(statistics, counted)), statistics
 
 
@@ -116,25 +124,45 @@ def corpus_values(scorer: Scorer, sums: Tensor) -> Tensor:
     return apply_formula(scorer, Totals.of_sums(sums), False, sums).view(-1)
 
 
-def kept_row_values(scorer: Scorer, rows: RowStatistics) -> Tensor:
-    """`row_values` of a batch that `is_deferred`."""
-    if scorer.corpus:
+def score_kept_rows(scorer: Scorer, rows: RowStatistics, per_row: bool) -> tuple[Tensor, Tensor]:
+    """`score_batch` for the rows of a batch that `is_deferred`, as if there were no other batch."""
+    if per_row and not scorer.corpus:  # A row's own score does not depend on whether its id repeats.
+        sums, statistics = total(rows.flags, rows.statistics, scorer.backend), rows.statistics
+    else:
         sums, statistics = sum_batch(scorer, rows)
-        return row_values(scorer, rows.flags, statistics, sums)
-    return row_values(scorer, rows.flags, rows.statistics, total(rows.flags, rows.statistics, scorer.backend))
-
-
-def row_values(scorer: Scorer, flags: Tensor, statistics: Tensor, sums: Tensor | None = None) -> Tensor:
-    """float32 `[results, B]`. All are NaN if the batch's `sums` show that there can be no right score."""
-    return apply_formula(scorer, Totals.of_rows(statistics, flags), True, sums)
-
-
-def warn_if_batch_is_corpus(scorer: Scorer, rows: RowStatistics) -> None:
+    if not per_row:
+        return sums, corpus_values(scorer, sums)
     if scorer.corpus and len(rows.flags):
         warn(
             f"Per-sample {scorer.name} depends on the other rows of the batch. "
             f"For stable rewards, pass {scorer.corpus.frozen_by}."
         )
+    return sums, row_values(scorer, rows.flags, statistics, sums)
+
+
+def score_batch(scorer: Scorer, batch: Any, sums: Tensor | None, per_row: bool) -> tuple[Tensor, Tensor]:
+    """A batch's own sums, which are added to any `sums`, and its `[results]` or `[results, B]` values, with no wait.
+
+    The values are NaN if there can be no right score. An error leaves `sums` as they were.
+    """
+    backend, formula = scorer.backend, scorer.formula(per_row)
+    is_one_step = type(scorer).statistics is StepScorer.statistics and type(formula) is Formula
+    if is_one_step and resolve(backend, batch.device) == "triton" and all(raw.shape[0] for raw in batch.sides.values()):
+        scoring = Scoring(*formula, len(scorer.keys) or 1, per_row)  # type: ignore[misc,call-arg]
+        return ops.score_batch(backend, scorer.counted(batch.with_loose_widths()), scorer.size, scoring, sums)  # type: ignore[attr-defined]
+    flags, statistics = scorer.statistics(batch, None)
+    own = ops.add_up(backend, flags, statistics, sums)
+    try:
+        return own, row_values(scorer, flags, statistics, own) if per_row else corpus_values(scorer, own)
+    except (Exception, KeyboardInterrupt):
+        if sums is not None:
+            sums.sub_(own)
+        raise
+
+
+def row_values(scorer: Scorer, flags: Tensor, statistics: Tensor, sums: Tensor | None = None) -> Tensor:
+    """float32 `[results, B]`. All are NaN if the batch's `sums` show that there can be no right score."""
+    return apply_formula(scorer, Totals.of_rows(statistics, flags), True, sums)
 
 
 def check_sums(scorer: Scorer, counts: list[int]) -> None:
@@ -153,11 +181,11 @@ def report_sums(scorer: Scorer, counts: list[int], needs_data: bool) -> None:
         warn(f"There is no data to score, so {scorer.name} is {value}. Was `update()` called, with rows that count?")
 
 
-def final_values(scorer: Scorer, sums: Tensor, device: torch.device | str = "cpu") -> Tensor:
+def final_values(scorer: Scorer, sums: Tensor, device: torch.device = _CPU) -> Tensor:
     """Report what the counters show, and apply the formula on the CPU."""
     sums = sums.cpu()
     report_sums(scorer, sums.tolist(), needs_data=True)
-    return host_values(scorer, sums).to(device)
+    return to_device(host_values(scorer, sums), device)
 
 
 def check_output(scorer: Scorer, output: str | None) -> str | None:
@@ -167,39 +195,66 @@ def check_output(scorer: Scorer, output: str | None) -> str | None:
 
 
 @outside_compile
-def evaluate(scorer: Scorer, preds: Any, target: Any, options: Any, reduction: str, output: str | None = None) -> Any:
-    """Score one batch, and wait for the device once to report its warnings."""
-    per_sample, output = is_per_sample(reduction), check_output(scorer, output)
-    batch = scorer.read(preds, target, options, torch.get_default_device(), per_sample)
-    if type(batch) is ScoredBatch:
-        report_sums(scorer, batch.sums.tolist(), needs_data=not per_sample)
-        return as_result(scorer, batch.tensor(per_sample), output)
-    rows = score_rows(scorer, batch)
-    sums, statistics = sum_batch(scorer, rows)
-    readable = not (sums.is_meta or capturing(sums.device))
-    if per_sample:
-        values = row_values(scorer, rows.flags, statistics, None if readable else sums)
-        warn_if_batch_is_corpus(scorer, rows)
-    elif readable and resolve(scorer.backend, sums.device) != "triton":
-        return as_result(scorer, final_values(scorer, sums, sums.device), output)
-    else:
-        values = corpus_values(scorer, sums)
-    if readable:
-        report_sums(scorer, sums.tolist(), needs_data=not per_sample)
+def evaluate(
+    scorer: Scorer,
+    preds: Any,
+    target: Any,
+    options: Any,
+    reduction: str,
+    output: str | None = None,
+    plans: Plans | None = None,
+) -> Any:
+    """Score one batch, and wait for the device once to report its warnings. `plans` must belong to this scorer."""
+    per_row, output = is_per_sample(reduction), check_output(scorer, output)
+    key, arguments = (per_row, *options), (preds, target, *options.values())
+    if (found := plans and plans.replay(key, arguments)) is None:
+        batch = scorer.read(preds, target, options, torch.get_default_device(), per_row)
+        if type(batch) is ScoredBatch:
+            report_sums(scorer, batch.sums.tolist(), needs_data=not per_row)
+            return as_result(scorer, batch.tensor(per_row), output)
+        device = batch.device
+        if not (per_row or device.type == "meta" or capturing(device) or resolve(scorer.backend, device) == "triton"):
+            return as_result(
+                scorer, final_values(scorer, sum_batch(scorer, score_rows(scorer, batch))[0], device), output
+            )
+        found = _score_alone(scorer, batch, per_row)
+        if plans is not None:
+            plans.record(key, functools.partial(_read_and_score, scorer, key), arguments, scorer.backend, device)
+    sums, values = found
+    if not (sums.is_meta or capturing(sums.device)):
+        report_sums(scorer, sums.tolist(), needs_data=not per_row)
     return as_result(scorer, values, output)
 
 
-def _scorer_for(function: Callable, scorer_type: type[Scorer], options: dict[str, Any]) -> Scorer:
+def _score_alone(scorer: Scorer, batch: Any, per_row: bool) -> tuple[Tensor, Tensor]:
+    if not is_deferred(scorer, batch):
+        return score_batch(scorer, batch, None, per_row)
+    rows = score_rows(scorer, batch)
+    if per_row and not scorer.corpus:  # The sums are for the warnings, which count each id once.
+        sums, statistics = sum_batch(scorer, rows)
+        return sums, row_values(scorer, rows.flags, statistics, sums)
+    return score_kept_rows(scorer, rows, per_row)
+
+
+def _read_and_score(scorer: Scorer, key: tuple, preds: Any, target: Any, *values: Any) -> tuple[Tensor, Tensor]:
+    per_row, *names = key
+    with batch_cache({}):
+        batch = scorer.reader.read(preds, target, dict(zip(names, values, strict=True)), _default_device())
+        return _score_alone(scorer, batch, per_row)
+
+
+def _scorer_for(function: Callable, scorer_type: type[Scorer], options: dict[str, Any]) -> tuple[Scorer, Plans | None]:
     """Making a scorer takes a fifth of a small call's time, so scorers with plain options and no model are cached."""
     parts = (value if type(value) in (list, tuple) else [value] for value in options.values())
     if not all(type(each) in _PLAIN for part in parts for each in part):
-        return make_scorer(scorer_type, options, function)
+        return make_scorer(scorer_type, options, function), None
     key = scorer_type, backend_name(options.get("backend")), repr(options)
-    if (scorer := _cached_scorers.get(key)) is None:
+    if (found := _cached_scorers.get(key)) is None:
         scorer = make_scorer(scorer_type, options, function)
-        if not scorer.reader.runs_model and len(_cached_scorers) < _MAX_CACHED:
-            _cached_scorers[key] = scorer
-    return scorer
+        if scorer.reader.runs_model or len(_cached_scorers) >= _MAX_CACHED:
+            return scorer, None
+        found = _cached_scorers[key] = scorer, Plans()
+    return found
 
 
 @outside_compile
@@ -209,7 +264,8 @@ def evaluate_function(
     """The body of a metric's `function`. `options` are all its keywords but `output`."""
     reduction = options.pop("reduction", "corpus")
     batch = {name: options.pop(name) for name in options.keys() & declared(scorer_type.options.batch)}
-    return evaluate(_scorer_for(function, scorer_type, options), preds, target, batch, reduction, output)
+    scorer, plans = _scorer_for(function, scorer_type, options)
+    return evaluate(scorer, preds, target, batch, reduction, output, plans)
 
 
 def score_each_row(

@@ -1,19 +1,16 @@
-"""What a metric's formula is given, and the formula that most metrics share: the mean over the rows."""
+"""A metric's formula, and the one that most metrics share: the mean over the rows."""
 
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
 from tgmetrics_gpu import ops
-from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
-from tgmetrics_gpu.ops.rowwise.rows import scores_of_one_row, scores_step
+from tgmetrics_gpu.ops.rowwise.rows import Totals, scores_of_one_row, scores_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Int,
-    Matrix,
     Output,
     Row,
     Step,
-    Vector,
     maximum,
     nan_where,
     read,
@@ -22,29 +19,6 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     where,
     write_score,
 )
-
-
-class Totals(NamedTuple):
-    """A formula's input. Each row of `statistics` belongs to one sample, or is the sum over several samples."""
-
-    statistics: Matrix
-    rows: Vector
-    rows_mask: int = -1
-    """`rows & rows_mask` counts each row's scored samples. With the SCORED bit as the mask, `rows` can be flags."""
-
-    @classmethod
-    def of_rows(cls, statistics: Tensor, flags: Tensor) -> "Totals":
-        return cls(statistics, flags, 1 << SCORED)
-
-    @classmethod
-    def of_sums(cls, sums: Tensor) -> "Totals":
-        """From the counters and statistics of one corpus."""
-        return cls(sums[None, COUNTERS:], sums[SCORED, None])
-
-    @classmethod
-    def of_table(cls, table: Tensor) -> "Totals":
-        """From a table whose first column counts the samples, and whose other columns are their statistics."""
-        return cls(table[:, 1:], table[:, 0])
 
 
 class AnyFormula(Protocol):
@@ -64,7 +38,7 @@ class Formula(NamedTuple):
             backend = "torch"  # These sums were brought to the host, to get the same bits on every rank.
         # Python gives a corpus the same bits on every back end. For a batch of one row, it beats only PyTorch.
         is_corpus = totals.rows_mask == -1
-        if rows == 1 and is_on_cpu and backend != "triton" and (is_corpus or backend == "torch"):
+        if is_on_cpu and backend != "triton" and rows == 1 and (is_corpus or backend == "torch"):
             return scores_of_one_row(totals, self.settings, self.step, results, counters)
         return ops.row_scores(backend, totals, self.settings, self.step, (results, rows), counters)
 
@@ -75,8 +49,8 @@ def samples_in(totals: Totals, row: Row) -> Int:
 
 
 class MeanSettings(NamedTuple):
-    results: int = 2
-    has_faults: int = 1
+    results: int = 1
+    has_faults: int = 0
     """Whether one more statistic follows the values and counts invalid rows. Any such row makes the results NaN."""
     needs_samples: int = 1
     """Whether the mean of no samples is NaN. Otherwise it is 0."""

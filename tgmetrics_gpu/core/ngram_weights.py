@@ -13,13 +13,14 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import declared
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core.kept_text import KeptText
-from tgmetrics_gpu.core.scorer import Corpus, Scorer
+from tgmetrics_gpu.core.scorer import Corpus, StepScorer
 from tgmetrics_gpu.core.table import NgramTable, check_table
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, WordRule
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
 from tgmetrics_gpu.ops.ngrams.corpus import Repeats
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
 from tgmetrics_gpu.ops.packing.record import compact_pairs
+from tgmetrics_gpu.ops.rowwise.batch import Counted
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime import uploads
@@ -27,7 +28,7 @@ from tgmetrics_gpu.ops.runtime.rows import Pairs
 from tgmetrics_gpu.text.words import BY_SCRIPT_PREFIX, rows_by_rule
 
 
-class NgramWeightScorer(Scorer[Reader], Corpus):
+class NgramWeightScorer(StepScorer[Reader], Corpus):
     """The corpus is a `table`, or else the references of all the metric's rows."""
 
     frozen_by = "`table=NgramTable.fit(references, ...)`"
@@ -54,10 +55,8 @@ class NgramWeightScorer(Scorer[Reader], Corpus):
         """The int64 weight for each count, in a corpus of `rows` rows. Made on the host, so that all devices agree."""
 
     @abc.abstractmethod
-    def score_pairs(
-        self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
-    ) -> RowsUnlessSummed:
-        """`Scorer.statistics` with the given n-gram weights. `tokens` is the size of the corpus."""
+    def count_pairs(self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int) -> Counted:
+        """`counted` with the given n-gram weights. `tokens` is the size of the corpus."""
 
     def check_corpus(self, rows: int) -> None:
         """Warn if a corpus of `rows` rows is too small to be useful."""
@@ -72,10 +71,10 @@ class NgramWeightScorer(Scorer[Reader], Corpus):
     def _frozen_weights(cls, table: NgramTable) -> KeyTable:
         return cls._weights(table.counts.repeats(cls.by_document), table.rows)
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+    def counted(self, batch: Batch) -> Counted:
         assert self.table is not None
-        batch, weights = batch.with_loose_widths(), self.table.derived(self._frozen_weights, batch.device)
-        return self.score_pairs(batch.pairs, batch.flags(), weights, self.table.tokens, sums)
+        weights = self.table.derived(self._frozen_weights, batch.device)
+        return self.count_pairs(batch.pairs, batch.flags(), weights, self.table.tokens)
 
     def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
         if self.table is None or BY_SCRIPT_PREFIX in self.table.unit:
@@ -116,9 +115,8 @@ class NgramWeightScorer(Scorer[Reader], Corpus):
         weights, results = self._weights(repeats, len(corpus)), []
         for sides in padded:
             pairs = Pairs(*(spans.rows(tokens, [next(uploaded), next(uploaded)]) for spans in sides))
-            results.append(
-                self.score_pairs(pairs, TextFlags.merged(next(uploaded)), weights, int(refs.lengths.sum()), sums)
-            )
+            counted = self.count_pairs(pairs, TextFlags.merged(next(uploaded)), weights, int(refs.lengths.sum()))
+            results.append(ops.row_statistics(self.backend, *counted, self.size, sums))
         if len(groups) == 1 or sums is not None:
             return results[0]
         restore = uploads.to_device(np.concatenate(groups).argsort(), tokens.device)

@@ -14,6 +14,7 @@ from tgmetrics_gpu._options import declared, with_defaults
 from tgmetrics_gpu.core.formulas import AnyFormula, Totals, mean_of
 from tgmetrics_gpu.core.kept_text import KeptText
 from tgmetrics_gpu.inputs import BaseReader, Batch, BatchOptions, InputOptions
+from tgmetrics_gpu.ops.rowwise.batch import Counted
 from tgmetrics_gpu.ops.rowwise.flags import Selection
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
@@ -127,6 +128,17 @@ class Scorer(abc.ABC, Generic[_ReaderT]):
     def details(self, sums: Sequence[int]) -> dict[str, Any]:
         """The named figures behind the score, from the summed statistics."""
         return {}
+
+
+class StepScorer(Scorer[_ReaderT]):
+    """A metric whose statistics are one step on a batch's counts. A GPU then scores a call in that same launch."""
+
+    @abc.abstractmethod
+    def counted(self, batch: Batch) -> Counted:
+        """`batch` has loose widths."""
+
+    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+        return ops.row_statistics(self.backend, *self.counted(batch.with_loose_widths()), self.size, sums)
 
 
 def make_scorer(scorer_type: type[_ScorerT], options: Mapping[str, Any], caller: Callable | None = None) -> _ScorerT:

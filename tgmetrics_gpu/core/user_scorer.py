@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._recording import never_recorded
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.core.formulas import AnyFormula, Totals
 from tgmetrics_gpu.core.scorer import Scorer
@@ -83,6 +84,7 @@ class UserScorer(Scorer[Reader]):
         return {f"own_{name}" if name in taken else name: value for name, value in own.items()}
 
     def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+        never_recorded()
         batch = batch.with_loose_widths()
         flags = ops.merge_flags(self.backend, batch.flags())
         if not len(flags):

@@ -14,6 +14,7 @@ from tgmetrics_gpu.core.counting import Counting, CountingScorer
 from tgmetrics_gpu.core.formulas import Formula, Totals
 from tgmetrics_gpu.inputs import InputOptions, Reader, Texts
 from tgmetrics_gpu.kernels.constants import MAX_ORDER
+from tgmetrics_gpu.ops.rowwise.batch import add_sample
 from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Cube,
@@ -154,6 +155,9 @@ def bleu_of(statistics: Matrix, row: Row, settings: BleuSettings) -> Real:
 @scores_step
 def _formula(out: Output, row: Row, counts: Totals, settings: BleuSettings) -> None:
     write_score(out, 0, bleu_of(counts.statistics, row, settings))
+
+
+add_sample(_statistics, _formula)
 
 
 class BleuScorer(CountingScorer):

@@ -17,10 +17,10 @@ from tgmetrics_gpu.inputs import InputOptions, Texts
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH, WEIGHT_BITS
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
 from tgmetrics_gpu.ops.ngrams.weighted import Scaling
+from tgmetrics_gpu.ops.rowwise.batch import Counted
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import Matrix, Output, Row, fixed_mean, minimum, read, write_fixed, zero
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
@@ -91,14 +91,12 @@ class CiderScorer(NgramWeightScorer):
         """The square of the inverse document frequency."""
         return np.ceil(np.log(max(rows, 1) / counts) ** 2 * 2.0**WEIGHT_BITS).astype(np.int64)
 
-    def score_pairs(
-        self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
-    ) -> RowsUnlessSummed:
+    def count_pairs(self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int) -> Counted:
         is_cider_d = self.variant == "cider-d"
         scaling = Scaling(_length_penalties(self.sigma if is_cider_d else math.inf, pairs.device), overall=10)
         similarities = ops.weighted_cosines(self.backend, pairs, self.n_gram, weights, scaling, is_cider_d)
         counts = CiderCounts(similarities, self.n_gram, pairs.refs.lengths, pairs.shape[1])
-        return ops.row_statistics(self.backend, counts, NoSettings(), _statistics, flags, self.size, sums)
+        return Counted(counts, NoSettings(), _statistics, flags)
 
 
 @lists_options

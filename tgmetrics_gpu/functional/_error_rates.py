@@ -14,6 +14,7 @@ from tgmetrics_gpu.core.counting import Counting, CountingScorer
 from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
 from tgmetrics_gpu.core.scorer import NoOptions
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
+from tgmetrics_gpu.ops.rowwise.batch import add_sample
 from tgmetrics_gpu.ops.rowwise.pairs import PairMatches, read_pair
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, scores_step, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
@@ -78,6 +79,9 @@ def pair_score(out: Output, row: Row, counts: PairMatches, settings: NoSettings)
     """For `pairwise`: the rate of one pair. `counts.matches` holds the edits."""
     pair, _, ref_length = read_pair(counts, row)
     write_score(out, 0, _rate(read(counts.matches, 0, pair), ref_length))
+
+
+add_sample(_statistics, _formula)
 
 
 class _OneReferenceReader(Reader):

@@ -9,9 +9,11 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, lists_options
-from tgmetrics_gpu.core import FunctionOptions, OptionTypes, Scorer, evaluate_function
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, evaluate_function
+from tgmetrics_gpu.core.scorer import StepScorer
 from tgmetrics_gpu.inputs import WORDS, Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.ops.alignment.stages import Stages, Synonyms, Tokens
+from tgmetrics_gpu.ops.rowwise.batch import Counted
 from tgmetrics_gpu.ops.rowwise.rows import statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
     Cube,
@@ -29,7 +31,6 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_fixed,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.text import lexicon
 from tgmetrics_gpu.text.wordnet import find_wordnet
 
@@ -87,7 +88,7 @@ def _statistics(out: Output, row: Row, counts: MeteorCounts, settings: MeteorSet
     write_fixed(out, 0, 1, to_fixed(best))
 
 
-class MeteorScorer(Scorer[Reader]):
+class MeteorScorer(StepScorer[Reader]):
     name, options, size = "meteor", OptionTypes(MeteorOptions), 2
 
     def __init__(self, inputs: InputOptions, own: MeteorOptions) -> None:
@@ -122,13 +123,12 @@ class MeteorScorer(Scorer[Reader]):
             equal.append(Tokens(found[0].values, found[1].values))
         return Stages(tuple(equal), Synonyms(*found[-1]) if "synonym" in self.stages else None)
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
-        batch = batch.with_loose_widths()
+    def counted(self, batch: Batch) -> Counted:
         pairs, products = batch.pairs, int(self.beta) if self.beta in (1, 2, 3) else 0
         aligned = ops.align(self.backend, pairs, self._stages(batch))
         counts = MeteorCounts(aligned, pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1])
         settings = MeteorSettings(self.alpha, self.gamma, products, self.beta - products)
-        return ops.row_statistics(self.backend, counts, settings, _statistics, batch.flags(), self.size, sums)
+        return Counted(counts, settings, _statistics, batch.flags())
 
 
 @lists_options

@@ -14,6 +14,7 @@ from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
 from tgmetrics_gpu.inputs import InputOptions, Texts, WordRule
 from tgmetrics_gpu.kernels.constants import FRACTION_BITS
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
+from tgmetrics_gpu.ops.rowwise.batch import Counted
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 from tgmetrics_gpu.ops.rowwise.rows import scores_step, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import (
@@ -35,7 +36,6 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 
@@ -108,13 +108,11 @@ class NistScorer(NgramWeightScorer):
         """log2 of the count, in fixed point. An n-gram's information is its prefix's weight less its own."""
         return np.rint(np.log2(counts.astype(np.float64)) * 2.0**FRACTION_BITS).astype(np.int64)
 
-    def score_pairs(
-        self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int, sums: Tensor | None
-    ) -> RowsUnlessSummed:
+    def count_pairs(self, pairs: Pairs, flags: TextFlags, weights: KeyTable, tokens: int) -> Counted:
         root = self.weights_of_counts(np.array([max(tokens, 1)]), 0).item()
         information = ops.match_information(self.backend, pairs, self.n_gram, weights, root)
         counts = NistCounts(information, pairs.preds.lengths, pairs.refs.lengths, pairs.shape[1])
-        return ops.row_statistics(self.backend, counts, NistSettings(self.n_gram), _statistics, flags, self.size, sums)
+        return Counted(counts, NistSettings(self.n_gram), _statistics, flags)
 
     def formula(self, per_sample: bool) -> Formula:
         return Formula(_formula, NistSettings(self.n_gram))

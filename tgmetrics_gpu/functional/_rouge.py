@@ -285,7 +285,7 @@ class RougeScorer(CountingScorer):
         if numbers is None:
             return counts
         union = ops.union_hits(self.backend, pairs, numbers[0].tokens, numbers[1].tokens)
-        of_preds, of_refs = (side.tokens if len(side.tokens) else preds.lengths for side in numbers)
+        of_preds, of_refs = (side.tokens if side.tokens.numel() else preds.lengths for side in numbers)
         return counts._replace(union=union, sentences=_Sentences(of_preds, preds.starts, of_refs, refs.starts))
 
     def check(self, sums: Sequence[int], counters: Sequence[int]) -> str | None:

@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._checks import show
+from tgmetrics_gpu._recording import every_call, reads_lists
 from tgmetrics_gpu._warnings import warn
 from tgmetrics_gpu.inputs.distributed import local_tensor
 from tgmetrics_gpu.inputs.tensors import ARRAYS, SEQUENCES, as_mask_of, as_tensor, from_column
 from tgmetrics_gpu.kernels.constants import PRED_CUT, TARGET_CUT, UNKNOWN_IN_TARGET
 from tgmetrics_gpu.ops.packing.pack import RawRows
+from tgmetrics_gpu.ops.runtime.uploads import all_to_device, to_device
 from tgmetrics_gpu.text.scripts import has_unspaced_letters
 
 
@@ -203,7 +205,8 @@ def _only_strings(side: Side, flat: FlatTexts) -> FlatTexts:
 
 def _ragged_rows(side: Side, flat: FlatTexts, mask: Any, device: torch.device) -> RawRows:
     sizes = _sizes(side, flat)
-    ids = _join(side.name, flat.texts, device, False)
+    has_tensors = any(isinstance(text, Tensor) for text in flat.texts)
+    ids = _join(side.name, flat.texts, device if has_tensors else torch.device("cpu"), False)
     if mask is not None:
         if not (isinstance(mask, SEQUENCES) or (isinstance(mask, ARRAYS) and mask.ndim)):
             raise TypeError(f"`{side.mask_name}` must be laid out like `{side.name}`, got {show(mask)}.")
@@ -214,11 +217,13 @@ def _ragged_rows(side: Side, flat: FlatTexts, mask: Any, device: torch.device) -
                 f"got {show(mask_sizes.tolist())}."
             )
         mask = _join(side.mask_name, flat_mask.texts, device, True)
-    return _end_to_end(ids, sizes, mask)
+    return _end_to_end(ids if has_tensors else ids.numpy(), sizes, mask, device)
 
 
-def _end_to_end(ids: Tensor, sizes: np.ndarray, mask: Tensor | None) -> RawRows:
-    offsets = torch.from_numpy(np.concatenate([[0], sizes.cumsum()])).to(ids.device)
+def _end_to_end(ids: Any, sizes: np.ndarray, mask: Tensor | None, device: torch.device) -> RawRows:
+    """`ids` are a tensor on the device, or an array."""
+    ends = np.concatenate([[0], sizes.cumsum()])
+    ids, offsets = (ids, to_device(ends, device)) if isinstance(ids, Tensor) else all_to_device([ids, ends], device)
     return RawRows(ids, sizes.shape, int(sizes.max(initial=0)), mask, offsets=offsets, bounds=sizes)
 
 
@@ -247,6 +252,7 @@ def _dense_rows(side: Side, value: Any, mask: Any, device: torch.device) -> RawR
     return RawRows(ids, (rows[0], references) if side.nested else (rows[0],), width, mask)
 
 
+@reads_lists
 def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[RawRows | Strings, bool]:
     """The rows, and whether they are ids that may be padded."""
     if isinstance(value, Strings) and mask is None:
@@ -258,7 +264,7 @@ def find_rows(side: Side, value: Any, mask: Any, device: torch.device) -> tuple[
         return raw, raw.ids.numel() > 0
     if mask is None and (plain := _plain_ids(value)):
         ids, sizes = plain
-        return _end_to_end(torch.from_numpy(ids).to(device), sizes[:, None] if side.nested else sizes, None), False
+        return _end_to_end(ids, sizes[:, None] if side.nested else sizes, None, device), False
     if flat := _plain_strings(side, value):
         return _strings(side, flat, mask), False
     flat = _flatten(side, side.name, value)
@@ -279,8 +285,12 @@ def prepare(side: Side, texts: list[Any]) -> Strings:
 
 def warn_of_word_lists(preds: RawRows | Strings, refs: RawRows | Strings) -> None:
     """nltk takes a reference as a list of words. Here that would be many references of one word."""
-    if not (isinstance(preds, Strings) and isinstance(refs, Strings) and refs.shape[1] > 2):
-        return
+    if isinstance(preds, Strings) and isinstance(refs, Strings) and refs.shape[1] > 2:
+        _warn_if_all_are_words(preds, refs)
+
+
+@every_call
+def _warn_if_all_are_words(preds: Strings, refs: Strings) -> None:
     if any(" " in text for text in refs.strings) or not all(" " in text for text in preds.strings[:8]):
         return
     # In a script such as Chinese, a whole sentence has no space either.

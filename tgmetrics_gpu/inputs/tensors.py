@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu._checks import show
+from tgmetrics_gpu._recording import reads_lists
 from tgmetrics_gpu.inputs import masks
 from tgmetrics_gpu.inputs.distributed import local_tensor
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 _INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
@@ -27,6 +29,7 @@ def _first_item(value: Any) -> Any:
     return None
 
 
+@reads_lists
 def find_device(*values: Any) -> torch.device | None:
     """The device of the first tensor among the values, or leading a list among them."""
     for value in values:
@@ -91,6 +94,7 @@ def _from_list(name: str, values: list | tuple, is_mask: bool) -> np.ndarray:
     return converted
 
 
+@reads_lists
 def as_tensor(name: str, value: Any, device: torch.device, *, is_mask: bool = False) -> Tensor:
     """A tensor is checked and returned as it is. Arrays, lists and columns are copied to the device."""
     if isinstance(value, Tensor):
@@ -115,12 +119,12 @@ def as_tensor(name: str, value: Any, device: torch.device, *, is_mask: bool = Fa
     if not value.size:
         value = np.empty(value.shape, np.int64)
     if is_mask and value.dtype.kind == "f":
-        return masks.from_floats(name, torch.from_numpy(np.array(value, np.float64))).to(device)
+        return to_device(masks.from_floats(name, torch.from_numpy(np.array(value, np.float64))), device)
     if value.dtype.kind not in ("iub" if is_mask else "iu"):
         raise _wrong_type(name, value, is_mask)
     # PyTorch cannot share an array that is read-only, reversed or in another byte order.
     native = np.dtype(f"{value.dtype.kind}{value.dtype.itemsize}")
-    return torch.from_numpy(np.require(value, native, ["C", "W", "A", "E"]).view(native)).to(device)
+    return to_device(np.require(value, native, ["C", "W", "A", "E"]).view(native), device)
 
 
 def as_mask_of(name: str, mask: Any, ids_name: str, ids: Tensor) -> Tensor | None:
@@ -134,7 +138,7 @@ def as_mask_of(name: str, mask: Any, ids_name: str, ids: Tensor) -> Tensor | Non
 def as_floats(name: str, value: Any, device: torch.device) -> Tensor:
     """Logits, embeddings or weights, cut off from autograd."""
     if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.itemsize <= 8:
-        return torch.from_numpy(np.require(value, f"f{value.itemsize}", ["C", "W", "A", "E"])).to(device)
+        return to_device(np.require(value, f"f{value.itemsize}", ["C", "W", "A", "E"]), device)
     if not isinstance(value, Tensor) or value.dtype not in _FLOATS or value.layout != torch.strided:
         raise TypeError(f"`{name}` must be a dense tensor of 16, 32 or 64-bit floats, got {show(value)}.")
     return _on_device(name, value, device).detach()

@@ -9,7 +9,7 @@ import copy
 import functools
 import operator
 from collections.abc import Callable, Iterator, KeysView, Mapping, Sized, ValuesView
-from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -23,11 +23,13 @@ from tgmetrics_gpu import _checks
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import UNSET, Default, declared
 from tgmetrics_gpu._overrides import built_in, overrides
+from tgmetrics_gpu._recording import every_call, must_stay_equal
 from tgmetrics_gpu.core import Reduction, Result, Scorer, evaluate
 from tgmetrics_gpu.core.flags import count_rows
 from tgmetrics_gpu.core.samples import Samples, Work
-from tgmetrics_gpu.core.scorer import ScoredBatch, as_result, make_scorer, score_rows
+from tgmetrics_gpu.core.scorer import as_result, make_scorer, score_rows
 from tgmetrics_gpu.core.signature import signature_of
+from tgmetrics_gpu.inputs import batch_cache
 from tgmetrics_gpu.inputs.groups import number_groups, read_labels
 from tgmetrics_gpu.inputs.masks import convert_without_wait
 from tgmetrics_gpu.kernels.constants import BAD_MASKS, COUNTERS, NO_REFERENCE, SCORED
@@ -35,15 +37,19 @@ from tgmetrics_gpu.metrics import bootstrapper, collectives, distributed_checkpo
 from tgmetrics_gpu.metrics.checkpoint import LABEL, Checkpoints, OtherSettingsError
 from tgmetrics_gpu.metrics.collectives import Call, Ranks
 from tgmetrics_gpu.metrics.origin import TOTAL, UNKNOWN, check_each_row_once, own_share
-from tgmetrics_gpu.metrics.state import State
+from tgmetrics_gpu.metrics.state import State, add_batch
+from tgmetrics_gpu.ops.runtime.plans import Plans
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 from tgmetrics_gpu.stored import old_pickles
 from tgmetrics_gpu.text.vocabulary import vocabulary_of
 
 ResultT = TypeVar("ResultT", bound=Result)
+Added = tuple[State, str | None, Tensor | None, tuple[Tensor, ...]]
+"""A state whose sums hold a batch; the batch's unit; any values of it; and the records that the state must keep."""
 
 # A pickle has one entry, from `pickled.pack`, in place of the attributes that are made from it.
 _PACKED = "tgmetrics_gpu"
-_UNPACKED = ("scorer", "_options", "_checkpoints", "_state", "_unsynced")
+_UNPACKED = ("scorer", "_options", "_checkpoints", "_state", "_unsynced", "_plans")
 
 
 class MetricOptions(TypedDict, total=False):
@@ -108,7 +114,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         self._options = {name: _snapshot(value) for name, value in options.items() if value is not UNSET}
         self.scorer = make_scorer(self.scorer_type, self._options, type(self))
         self.output = evaluate.check_output(self.scorer, output)
-        self._checkpoints = Checkpoints(self.scorer)
+        self._checkpoints, self._plans = Checkpoints(self.scorer), Plans()
         self._state = State.empty(self.scorer, self._device)
         self._unsynced: State | None = None
         """This rank's own state, while `_state` is that of all ranks."""
@@ -140,83 +146,106 @@ class ScoreMetric(Metric, Generic[ResultT]):
         """The device for a batch that holds no tensor, such as lists of strings."""
         return torch.get_default_device() if self._device.type == "meta" else self._device
 
+    @must_stay_equal
+    def _surroundings(self) -> tuple[torch.device, bool]:
+        return self._default_device(), self.compute_on_cpu
+
     def _prepare(self, preds: Any, target: Any, options: dict[str, Any]) -> Tensor | None:
         """Turn float masks on an accelerator into booleans. If there are any, a 0-d tensor tells if one is invalid."""
         if self._in_bootstrapper:
             bootstrapper.check_batch(self.scorer, preds, target, options)
         return convert_without_wait(options) if options else None
 
-    def _read_and_update(self, preds: Any, target: Any, options: Any) -> None:
-        bad_mask = self._prepare(preds, target, options)
-        self._update(
-            self.scorer.read(preds, target, options, self._default_device(), self._step_rows is not None), bad_mask
-        )
-
-    def _update(self, batch: Any, bad_mask: Tensor | None) -> None:
-        state = self._state_for(batch)
-        if self._step_rows is not None:
-            self._step_rows.append(self._add_and_score(state, batch, True, bad_mask))
-        elif type(batch) is ScoredBatch:
-            self._add_and_score(state, batch, False, bad_mask)
-        elif evaluate.is_deferred(self.scorer, batch):
-            state.add(score_rows(self.scorer, batch), self.compute_on_cpu)
+    def _read_and_update(self, preds: Any, target: Any, options: Any, read: Callable | None = None) -> None:
+        """`read` takes the place of the scorer's. Its arguments are the scorer, and then those of `BaseReader.read`."""
+        if self._step_rows is None:
+            self._add(read, preds, target, options, None)
         else:
-            self.scorer.statistics(batch, state.sums)
-        self._commit(state, batch, bad_mask)
+            self._step_rows.append(self._add(read, preds, target, options, True))
 
     def _read_and_forward(self, preds: Any, target: Any, options: Any, reduction: Reduction) -> Any:
-        self._count_step(reduction)
-        bad_mask = self._prepare(preds, target, options)
-        arguments, per_row = (preds, target, options, self._default_device()), evaluate.is_per_sample(reduction)
-        batch = self.scorer.reader.read(*arguments) if self.dist_sync_on_step else self.scorer.read(*arguments, per_row)
-        state = self._state_for(batch)
-        value = as_result(self.scorer, self._add_and_score(state, batch, per_row, bad_mask), self.output)
-        self._commit(state, batch, bad_mask)
-        self.__dict__["_forward_cache"] = value  # Lightning logs this.
+        per_row = evaluate.is_per_sample(reduction)
+        if self.dist_sync_on_step and not per_row and self.distributed_available_fn():
+            values = self._add_with_all_ranks(preds, target, options)
+        else:
+            values = self._add(None, preds, target, options, per_row)
+        return self._result_of_call(values)
+
+    def _result_of_call(self, values: Tensor) -> Any:
+        self.__dict__["_forward_cache"] = value = as_result(self.scorer, values, self.output)  # Lightning logs this.
         return value
 
-    def _add_and_score(self, state: State, batch: Any, per_row: bool, bad_mask: Tensor | None) -> Tensor:
-        if type(batch) is ScoredBatch:
-            np.add(sums := state.sums.numpy(), batch.sums, out=sums)
-            values = batch.tensor(per_row)
-            return values if bad_mask is None else values.masked_fill(bad_mask, torch.nan)
-        rows = score_rows(self.scorer, batch)
-        if self.dist_sync_on_step and not per_row and self.distributed_available_fn():
-            step = State.empty(self.scorer, device := rows.flags.device)
-            step.add(rows, False)
-            sums = self._combine(step, self._step_call(not len(rows.flags))).all_sums(device)
-            values = evaluate.corpus_values(self.scorer, sums.to(device))
-            state.add(rows, self.compute_on_cpu)
-        else:
-            values = state.add_and_score(rows, per_row, self.compute_on_cpu)
-        return values if bad_mask is None else values.masked_fill(bad_mask, torch.nan)
+    def _add(self, read: Callable | None, preds: Any, target: Any, options: Any, per_row: bool | None) -> Any:
+        """Add a batch by a recorded plan, or else by the usual path. Returns its values, unless `per_row` is None."""
+        bad_mask = self._prepare(preds, target, options)
+        key, arguments = (read, per_row, *options), (preds, target, *options.values())
+        if (added := self._plans.replay(key, arguments)) is not None:
+            return self._commit(added, bad_mask)
+        values = self._commit(self._score(read, per_row, preds, target, options), bad_mask)
+        self._plans.record(key, functools.partial(self._score_alone, key), arguments, self.scorer.backend, self._device)
+        return values
 
-    def _state_for(self, batch: Any) -> State:
-        """The state on the batch's device, if it can take the batch. `_commit` makes it the metric's."""
+    def _score(self, read: Callable | None, per_row: bool | None, preds: Any, target: Any, options: Any) -> Added:
+        """All that a plan can repeat. Only the state's sums change; `_commit` does the rest."""
+        device, on_cpu = self._surroundings()
+        if read is None:
+            batch = self.scorer.read(preds, target, options, device, bool(per_row))
+        else:
+            batch = read(self.scorer, preds, target, options, device)
+        state, sums = self._state_for(batch.unit, batch.device)
+        return state, batch.unit, *add_batch(self.scorer, batch, sums, per_row, on_cpu)
+
+    def _score_alone(self, key: tuple, preds: Any, target: Any, *values: Any) -> Added:
+        with batch_cache({}):
+            return self._score(*key[:2], preds, target, dict(zip(key[2:], values, strict=True)))
+
+    def _add_with_all_ranks(self, preds: Any, target: Any, options: Any) -> Tensor:
+        """Add a batch, and return the values of all ranks' batches together."""
+        self._count_step("corpus")
+        bad_mask = self._prepare(preds, target, options)
+        batch = self.scorer.reader.read(preds, target, options, self._default_device())
+        (state, _), rows = self._state_for(batch.unit, batch.device), score_rows(self.scorer, batch)
+        step = State.empty(self.scorer, device := rows.flags.device)
+        step.add(rows, False)
+        sums = self._combine(step, self._step_call(not len(rows.flags))).all_sums(device)
+        values = evaluate.corpus_values(self.scorer, to_device(sums, device))
+        state.add(rows, self.compute_on_cpu)
+        return self._commit((state, batch.unit, values, ()), bad_mask)
+
+    @every_call
+    def _state_for(self, unit: str | None, device: torch.device) -> tuple[State, Tensor]:
+        """The state on a batch's device and its sums, if it can take the batch. `_commit` makes it the metric's."""
         state = self._state
         if self._is_synced:
             raise TorchMetricsUserError("The metric is synced, so an update would be lost. Call `unsync()` first.")
-        if state.unit and batch.unit and state.unit != batch.unit:
+        if state.unit and unit and state.unit != unit:
             raise ValueError(
-                f"This metric has scored {state.unit}, and this batch holds {batch.unit}. "
+                f"This metric has scored {state.unit}, and this batch holds {unit}. "
                 "Pass strings every time, ids every time, or a `tokenizer`; or call `reset()` first."
             )
-        if batch.device.type == "meta" and not state.sums.is_meta and self._update_count:
-            raise ValueError("The inputs are on the meta device, where the metric's state would be lost.")
-        return state.to(batch.device)
+        if device != state.sums.device:
+            if device.type == "meta" and self._update_count:
+                raise ValueError("The inputs are on the meta device, where the metric's state would be lost.")
+            state = state.to(device)
+        return state, state.sums
 
-    def _commit(self, state: State, batch: Any, bad_mask: Tensor | None) -> None:
-        if bad_mask is not None:
-            state.sums[BAD_MASKS].add_(bad_mask)
-        state.unit, state.is_reset = state.unit or batch.unit, False
+    def _commit(self, added: Added, bad_mask: Tensor | None = None) -> Any:
+        state, unit, values, records = added
+        state.records += records
+        state.unit, state.is_reset = state.unit or unit, False
         # Bypasses `Module.__setattr__`, which costs microseconds.
         self.__dict__.update(_state=state, _device=state.sums.device, _update_count=self._update_count + 1)
+        if bad_mask is None:
+            return values
+        state.sums[BAD_MASKS].add_(bad_mask)
+        return None if values is None else values.masked_fill(bad_mask, torch.nan)
 
     @outside_compile
     def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
         """A collection passes on only what `update` names, and would drop `reduction` in silence."""
-        is_ours = kwargs.get("reduction") in get_args(Reduction)  # Any other value is meant for another member.
-        return super()._filter_kwargs(**kwargs) | ({"reduction": kwargs["reduction"]} if is_ours else {})
+        reduction = kwargs.get("reduction")
+        own = {"reduction": reduction} if reduction in evaluate.REDUCTIONS else {}  # Any other is for another member.
+        return own if len(own) == len(kwargs) else super()._filter_kwargs(**kwargs) | own
 
     # Results
 
@@ -233,7 +262,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         evaluate.report_sums(self.scorer, sums, needs_data=True)
         figures = {**self.scorer.details(sums[COUNTERS:]), "rows": sums[SCORED]}
         return {
-            name: torch.tensor(value, dtype=torch.int64 if type(value) is int else torch.float32, device=self._device)
+            name: to_device(np.array(value, np.int64 if type(value) is int else np.float32), self._device)
             for name, value in figures.items()
         }
 
@@ -244,7 +273,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         Under `num_return_sequences`, an id stands once for each of its rows.
         """
         samples = self._samples("per_sample")
-        return samples.ids.to(self._device), self._result(samples.row_values())
+        return to_device(samples.ids, self._device), self._result(samples.row_values())
 
     @outside_compile
     def by_group(self, labels: Any) -> dict[Any, ResultT]:
@@ -276,7 +305,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         return self._plot(val, ax)
 
     def _result(self, values: Tensor) -> Any:
-        return as_result(self.scorer, values.to(self._device), self.output)
+        return as_result(self.scorer, to_device(values, self._device), self.output)
 
     def _all_sums(self) -> Tensor:
         """The sums of all rows, on the CPU."""
@@ -664,7 +693,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
         syncs = self.sync_on_compute and self.process_group is None
         is_in_use = self.update_called or self._persistent[self._names[0]]
         state, unsynced = pickled.states_in(packed, scorer, syncs, is_in_use)
-        self.__dict__.update(scorer=scorer, _options=options, _checkpoints=Checkpoints(scorer))
+        self.__dict__.update(scorer=scorer, _options=options, _checkpoints=Checkpoints(scorer), _plans=Plans())
         self.__dict__.update(_state=state, _unsynced=unsynced, _device=state.sums.device)
         del self.__dict__[_PACKED]
 
@@ -683,16 +712,15 @@ class ScoreMetric(Metric, Generic[ResultT]):
 def synced(model: torch.nn.Module) -> Iterator[None]:
     """Sync every metric of this library in a model, within this block. Every rank must enter it.
 
-        A checkpoint that is saved here holds the rows of all ranks, and resumes exactly on any number of them.
+    A checkpoint that is saved here holds the rows of all ranks, and resumes exactly on any number of them.
 
-        Example:
-            >>> import numpy as np
-    import torch
-            >>> import tgmetrics_gpu as tg
-            >>> model = torch.nn.ModuleDict({"bleu": tg.BLEUScore()})
-            >>> model.bleu.persistent(True)
-            >>> with tg.synced(model):
-            ...     state = model.state_dict()
+    Example:
+        >>> import torch
+        >>> import tgmetrics_gpu as tg
+        >>> model = torch.nn.ModuleDict({"bleu": tg.BLEUScore()})
+        >>> model.bleu.persistent(True)
+        >>> with tg.synced(model):
+        ...     state = model.state_dict()
     """
     with contextlib.ExitStack() as stack:
         for module in model.modules():

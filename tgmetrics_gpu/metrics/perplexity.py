@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 from typing_extensions import Unpack
@@ -15,7 +16,7 @@ from tgmetrics_gpu.functional._perplexity import PerplexityOptions, PerplexitySc
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
 from tgmetrics_gpu.inputs.distributed import gathered, is_sharded
 from tgmetrics_gpu.inputs.log_probs import LogProbsOptions
-from tgmetrics_gpu.inputs.logits import LogitsOptions, read_logits, read_output_layer
+from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions, read_logits, read_output_layer
 from tgmetrics_gpu.metrics.base import MetricOptions, ScoreMetric
 from tgmetrics_gpu.metrics.collectives import WEIGHT, Call, Ranks
 
@@ -24,6 +25,16 @@ class _PerplexityArguments(PerplexityOptions, BackendOptions, MetricOptions): ..
 
 
 class _BitsPerByteArguments(BitsPerByteOptions, BackendOptions, MetricOptions): ...
+
+
+def _read_hidden(_: PerplexityScorer, hidden: Any, target: Any, options: dict, device: torch.device) -> LogitsBatch:
+    layer = {name: options[name] for name in ("weight", "bias", "logit_scale", "softcap")}
+    batch = read_logits("hidden", hidden, target, {name: options[name] for name in options.keys() - layer}, device)
+    return batch._replace(output_layer=read_output_layer(batch.outputs, **layer))
+
+
+def _read_log_probs(scorer: PerplexityScorer, *arguments: Any) -> LogitsBatch:
+    return scorer.reader.read_log_probs(*arguments)
 
 
 class LossMetric(ScoreMetric[Tensor]):
@@ -76,10 +87,8 @@ class LossMetric(ScoreMetric[Tensor]):
             # First of all, so that a rank whose batch is refused does not leave the others waiting.
             self._check_all_ranks_gather((weight if is_sharded(weight) else bias).device_mesh)  # type: ignore[union-attr]
             weight, bias = gathered(weight), gathered(bias)
-        bad_mask = self._prepare(hidden, target, options)  # type: ignore[arg-type]
-        batch = read_logits("hidden", hidden, target, options, self._default_device())
-        layer = read_output_layer(batch.outputs, weight, bias, logit_scale, softcap)
-        self._update(batch._replace(output_layer=layer), bad_mask)
+        layer = {"weight": weight, "bias": bias, "logit_scale": logit_scale, "softcap": softcap}
+        self._read_and_update(hidden, target, options | layer, _read_hidden)
 
     @outside_compile
     @lists_only_options
@@ -96,8 +105,7 @@ class LossMetric(ScoreMetric[Tensor]):
             target: The labels, shaped alike. Those that are `ignore_index` do not count. `BitsPerByte` needs them.
             mask: Shaped alike; true where a token counts. With neither this nor `target`, every position counts.
         """
-        bad_mask = self._prepare(log_probs, target, options)  # type: ignore[arg-type]
-        self._update(self.scorer.reader.read_log_probs(log_probs, target, options, self._default_device()), bad_mask)
+        self._read_and_update(log_probs, target, options, _read_log_probs)
 
     def _check_all_ranks_gather(self, mesh: Any) -> None:
         """Raise on every rank if one has run out of batches and is in `compute`, where the gather would hang."""

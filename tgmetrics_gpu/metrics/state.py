@@ -8,12 +8,15 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._recording import every_call, written_in_place
 from tgmetrics_gpu.core import RowStatistics, Scorer, deferred, evaluate
+from tgmetrics_gpu.core.scorer import ScoredBatch, score_rows
 from tgmetrics_gpu.inputs import IDS, WORDS
 from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, SCORED
 from tgmetrics_gpu.metrics.origin import Origin, Share, hash_of
 from tgmetrics_gpu.ops.runtime.backends import capturing
 from tgmetrics_gpu.ops.runtime.rows import Pairs
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 _NO_ROWS = (0,) * COUNTERS
 
@@ -22,6 +25,50 @@ def _is_mostly_absent(text: Pairs | None) -> bool:
     """Whether the host knows that a record would take more room for absent references than for tokens."""
     bounds = None if text is None else text.refs.bounds
     return bounds is not None and 2 * np.count_nonzero(bounds == 0) > bounds.sum()
+
+
+@every_call
+def _refuse_in_capture(device: torch.device) -> None:
+    if capturing(device):
+        raise RuntimeError(
+            "This update keeps rows, which a CUDA graph cannot repeat. "
+            "Leave out `sample_ids`, and give a metric that needs a corpus its `table`."
+        )
+
+
+def _records_of(scorer: Scorer, rows: RowStatistics, on_cpu: bool) -> tuple[Tensor, ...]:
+    """The record of a batch whose rows are kept, unless it has no row."""
+    _refuse_in_capture(rows.flags.device)
+    if not rows.flags.numel():
+        return ()
+    if rows.flags.is_cpu or _is_mostly_absent(rows.text):
+        return (deferred.encode(deferred.DeferredRows.of(rows), scorer.backend),)
+    record = deferred.record_as_is(rows, scorer.backend)
+    if on_cpu:  # The record crosses in one copy, and loses its padding on the host.
+        kept = deferred.decode([record], rows.statistics.shape[1], rows.text is not None)
+        record = deferred.encode(kept, scorer.backend)
+    return (record,)
+
+
+def add_batch(
+    scorer: Scorer, batch: Any, sums: Tensor, per_row: bool | None, on_cpu: bool
+) -> tuple[Tensor | None, tuple[Tensor, ...]]:
+    """Add a batch to a state's `sums`, or make the records that the state must keep. An error changes nothing.
+
+    Returns the batch's `[results]` or `[results, B]` values, unless `per_row` is None; and those records.
+    """
+    if type(batch) is ScoredBatch:
+        np.add(array := sums.numpy(), batch.sums, out=array)
+        return None if per_row is None else batch.tensor(per_row), ()
+    if evaluate.is_deferred(scorer, batch):
+        rows = score_rows(scorer, batch)
+        values = None if per_row is None else evaluate.score_kept_rows(scorer, rows, per_row)[1]
+        return values, _records_of(scorer, rows, on_cpu)
+    written_in_place(sums)
+    if per_row is None:
+        scorer.statistics(batch, sums)
+        return None, ()
+    return evaluate.score_batch(scorer, batch, sums, per_row)[1], ()
 
 
 class State:
@@ -92,7 +139,7 @@ class State:
 
     def replace(self, other: "State") -> None:
         """Take all that another state holds, but keep the memory of the sums."""
-        self.sums.copy_(other.sums)
+        self.sums.copy_(to_device(other.sums, self.sums.device))
         self.records, self.unit, self.origin = list(other.records), other.unit, other.origin
         self.is_reset, self.computed_counts = other.is_reset, other.computed_counts
 
@@ -103,52 +150,15 @@ class State:
 
     def merge(self, other: "State") -> None:
         self.unit, self.is_reset = self.unit or other.unit or other.unit_in_counts(), False
-        self.sums.add_(other.sums.to(self.sums.device))
+        self.sums.add_(to_device(other.sums, self.sums.device))
         self.records += other.records
 
     def add(self, rows: RowStatistics, on_cpu: bool) -> None:
         """Take in a batch on this state's device. With `on_cpu`, rows that are kept move to the host."""
-        if not evaluate.is_deferred(self.scorer, rows):
-            ops.add_up(self.scorer.backend, rows.flags, rows.statistics, self.sums)
-            return
-        if capturing(self.sums.device):
-            raise RuntimeError(
-                "This update keeps rows, which a CUDA graph cannot repeat. "
-                "Leave out `sample_ids`, and give a metric that needs a corpus its `table`."
-            )
-        if not len(rows.flags):
-            return
-        backend = self.scorer.backend
-        if rows.flags.is_cpu or _is_mostly_absent(rows.text):
-            record = deferred.encode(deferred.DeferredRows.of(rows), backend)
+        if evaluate.is_deferred(self.scorer, rows):
+            self.records += _records_of(self.scorer, rows, on_cpu)
         else:
-            record = deferred.record_as_is(rows, backend)
-            if on_cpu:  # The record crosses in one copy, and loses its padding on the host.
-                kept = deferred.decode([record], rows.statistics.shape[1], rows.text is not None)
-                record = deferred.encode(kept, backend)
-        self.records.append(record)
-
-    def add_and_score(self, rows: RowStatistics, per_row: bool, on_cpu: bool) -> Tensor:
-        """`add`, and return the batch's `[results]` or `[results, B]` values. An error leaves the state as it was."""
-        scorer = self.scorer
-        if per_row:
-            evaluate.warn_if_batch_is_corpus(scorer, rows)
-        if evaluate.is_deferred(scorer, rows):
-            if per_row:
-                values = evaluate.kept_row_values(scorer, rows)
-            else:
-                values = evaluate.corpus_values(scorer, evaluate.sum_batch(scorer, rows)[0])
-            self.add(rows, on_cpu)
-            return values
-        # One launch both sums the batch and adds it to the state, so a failure after it must be undone.
-        sums = ops.add_up(scorer.backend, rows.flags, rows.statistics, self.sums)
-        try:
-            if per_row:
-                return evaluate.row_values(scorer, rows.flags, rows.statistics, sums)
-            return evaluate.corpus_values(scorer, sums)
-        except BaseException:
-            self.sums.sub_(sums)
-            raise
+            ops.add_up(self.scorer.backend, rows.flags, rows.statistics, self.sums)
 
     # Reading the state. These methods wait for the device.
 
@@ -192,5 +202,5 @@ class State:
         """The sums of all rows, on the CPU. Rows that need the corpus are scored on `device`."""
         if not self.records:
             return self.sums.cpu()
-        sums = self.sums.to(device if self.scorer.corpus else "cpu", copy=True)
+        sums = to_device(self.sums, device).clone() if self.scorer.corpus else self.sums.to("cpu", copy=True)
         return evaluate.add_kept(self.scorer, self.deferred_rows(), sums).cpu()

@@ -25,6 +25,7 @@ from tgmetrics_gpu.ops.ngrams.weighted import match_information, weighted_cosine
 from tgmetrics_gpu.ops.ngrams.within import repeated_ngrams
 from tgmetrics_gpu.ops.packing.pack import pack_rows, pack_sides
 from tgmetrics_gpu.ops.packing.record import compact_rows, mark_references, write_record
+from tgmetrics_gpu.ops.rowwise.batch import score_batch
 from tgmetrics_gpu.ops.rowwise.flags import merge_flags
 from tgmetrics_gpu.ops.rowwise.rows import row_scores, row_statistics
 from tgmetrics_gpu.ops.rowwise.sums import add_up

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
+from tgmetrics_gpu._recording import every_call
 from tgmetrics_gpu.kernels.constants import EOS_WORD, LAST_KEY, LIST_LENGTH_BITS
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
 from tgmetrics_gpu.ops.runtime import uploads
@@ -101,10 +102,11 @@ class Lexicon:
         return Found(ops.look_up_words(backend, split, table, self._eos_value, unknown).values, lists)
 
 
-def look_up(backend: str, requests: Sequence[tuple[Lexicon, Split]]) -> list[Found]:
+@every_call
+def look_up(backend: str, requests: Sequence[tuple[Lexicon, Split]]) -> tuple[Found, ...]:
     """Look up each split's words, which need their characters. If no word is new, this takes one device sync."""
     if not requests:
-        return []
+        return ()
     sizes = [len(split.lengths) for _, split in requests]
     unknown = requests[0][1].lengths.new_empty(sum(sizes))
     jobs = [(*request, part) for request, part in zip(requests, unknown.split(sizes), strict=True)]
@@ -113,7 +115,7 @@ def look_up(backend: str, requests: Sequence[tuple[Lexicon, Split]]) -> list[Fou
         if counts.numpy().any():
             lexicon, split, part = jobs[at]
             found[at] = lexicon._look_up(backend, split, part, True)
-    return found
+    return tuple(found)
 
 
 def _numba() -> Any:
@@ -131,11 +133,13 @@ def stems(shortest: int) -> Lexicon:
     return Lexicon(describe)
 
 
-def with_stems(backend: str, splits: Sequence[Split], shortest: int, *requests: tuple[Lexicon, Split]) -> list[Found]:
+def with_stems(
+    backend: str, splits: Sequence[Split], shortest: int, *requests: tuple[Lexicon, Split]
+) -> Sequence[Found]:
     """`look_up` for the splits' stems, and then the other requests. numba stems a word sooner than it finds it."""
     if splits and resolve(backend, splits[0].words.device) == "numba":
         found = [_numba().stem_words(split, shortest) for split in splits]
-        return [Found(values, values[:0]) for values in found] + look_up(backend, requests)
+        return (*(Found(values, values[:0]) for values in found), *look_up(backend, requests))
     return look_up(backend, [*((stems(shortest), split) for split in splits), *requests])
 
 

@@ -108,7 +108,9 @@ def from_strings(
     if normalize is None and (found := find_answers(encoded, offsets, search)):
         answers, flags = _answers(encoded, offsets, found.starts), found.flags
         encoded, offsets = bytearray(b"\0").join([*answers, b""]), _offsets(answers)
-    arrays = [np.frombuffer(encoded, np.uint8), offsets, *([np.array(flags).reshape(shape)] if any(flags) else [])]
+    arrays = [np.frombuffer(encoded, np.uint8), offsets]
+    if any(flags) or device.type != "cpu":  # On a GPU there always are flags, so that one plan serves all batches.
+        arrays.append(np.array(flags, np.int64).reshape(shape) if flags else np.zeros(shape, np.int64))
     data, places, *row_flags = all_to_device(arrays, device)
     text = Text(data, places, True)
     if device.type != "cpu":

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu import ops
+from tgmetrics_gpu._recording import every_call, must_stay_equal
 from tgmetrics_gpu._warnings import BackendWarning, warn
 from tgmetrics_gpu.kernels.constants import ORDINARY, SKIPPED, SPECIAL_SIZE, UNKNOWN, UNKNOWN_SIZE
 from tgmetrics_gpu.ops.loss.label_bytes import TokenSizes
@@ -128,18 +129,21 @@ class Vocabulary:
             self._status[device, keep_ids] = status.to(device)
         return self._status[device, keep_ids]
 
-    def table(self, device: torch.device, newline_ids: tuple[int, ...] = ()) -> TokenBytes | None:
-        """None if ids must be decoded on the host. `newline_ids` stand for a newline."""
+    @every_call
+    def _keep_if_captured(self, device: torch.device) -> None:
         if capturing(device):
             _in_cuda_graphs.add(self)
+
+    def table(self, device: torch.device, newline_ids: tuple[int, ...] = ()) -> TokenBytes | None:
+        """None if ids must be decoded on the host. `newline_ids` stand for a newline."""
+        self._keep_if_captured(device)
         if self._tables and (device, newline_ids) not in self._tables:
             self._tables[device, newline_ids] = copy_to(device, with_newlines(self._tables[_CPU, ()], newline_ids))
         return self._tables.get((device, newline_ids))
 
     def token_sizes(self, device: torch.device) -> TokenSizes | None:
         """Each id's bytes. None if ids must be decoded on the host, where a token has no bytes of its own."""
-        if capturing(device):
-            _in_cuda_graphs.add(self)
+        self._keep_if_captured(device)
         if self._tables and device not in self._sizes:
             status = self._status[_CPU, ()]
             sizes = self._tables[_CPU, ()].places.diff().view(2, -1)[:, : len(status)]
@@ -186,6 +190,7 @@ _recent: collections.OrderedDict[int, Vocabulary] = collections.OrderedDict()
 _lock = threading.Lock()
 
 
+@must_stay_equal
 def vocabulary_of(source: Any, thorough: bool = False) -> Vocabulary:
     """Built once for each of the last few tokenizers, and again if their tokens change."""
     with _lock:

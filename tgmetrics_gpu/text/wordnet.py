@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu._checks import show
+from tgmetrics_gpu._recording import must_stay_equal
 from tgmetrics_gpu.ops.runtime.rows import Rows
 from tgmetrics_gpu.text.words import word_ids
 
@@ -172,6 +173,7 @@ def _open(places: tuple[str, ...]) -> WordNet:
     )
 
 
+@must_stay_equal
 def find_wordnet(folder: object) -> WordNet:
     """From the folder, or else from a usual place. Nothing is downloaded."""
     if not (folder is None or isinstance(folder, str | os.PathLike)):

@@ -13,7 +13,7 @@ from tgmetrics_gpu.ops.runtime import uploads
 from tgmetrics_gpu.ops.runtime.backends import resolve
 from tgmetrics_gpu.ops.runtime.rows import check_width, running_sums
 from tgmetrics_gpu.ops.words.sides import SplitOptions, Words, choice_for, words_of
-from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, to_code_points, word_terms
+from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, measured, to_code_points, word_terms
 from tgmetrics_gpu.text.normalizer import SAMPLE_START, function_name
 from tgmetrics_gpu.text.rules import BY_SCRIPT, CHARACTER_RULES, RULES, RuleName, rule_tables
 from tgmetrics_gpu.text.texts import TextBatch
@@ -129,8 +129,8 @@ class WordRule(NamedTuple):
             choice = choice_for(sides[0].side, options.pooled, (sides[1].side, last) if self.by_script else None)
             return self._split_one(sides[0], backend, options._replace(repeat=1), choice), last
 
-        measured = (side if side.text.extents else side._replace(text=side.text.with_extents()) for _, side, _ in sides)
-        found = ops.split_sides(backend, tuple(measured), self.tables(device, False), options)
+        given = tuple(side if side.text.extents else side._replace(text=measured(side.text)) for _, side, _ in sides)
+        found = ops.split_sides(backend, given, self.tables(device, False), options)
         if loose and all(words.rows.width <= MAX_WIDTH for words in found):
             return found
         lengths = uploads.read_back(torch.cat([words.rows.lengths.flatten() for words in found]))

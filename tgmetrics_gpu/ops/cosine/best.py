@@ -11,7 +11,7 @@ from torch import Tensor
 from tgmetrics_gpu.ops.rowwise.flags import Selection
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.backends import resolve
-from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
+from tgmetrics_gpu.ops.runtime.dispatch import device_of, launcher, primitive
 
 # The most values in one block of the PyTorch version, and the most tokens on a side of it.
 _BLOCK, _SIDE = 2**22, 1024
@@ -69,6 +69,10 @@ class EmbeddingPairs(NamedTuple):
     preds: Embeddings
     refs: Embeddings
     selection: Selection
+
+    @property
+    def device(self) -> torch.device:
+        return device_of(self.preds)
 
 
 class BestCosines(NamedTuple):

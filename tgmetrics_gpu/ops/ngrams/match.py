@@ -110,7 +110,7 @@ def matcher(path: str, probe: Callable[[Pairs], probes.Cases]) -> dict[str, Any]
 
 
 def _no_matches(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor | None:
-    if not pairs.blank and first <= min(pairs.preds.width, pairs.refs.width):
+    if not pairs.blank and first <= pairs.preds.width and first <= pairs.refs.width:
         return None
     return zeros(pairs.device, pairs.shape[0], pairs.shape[1] if per_reference else 1, last - first + 1)
 

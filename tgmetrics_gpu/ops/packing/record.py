@@ -51,7 +51,7 @@ def _record_probe(_: None) -> probes.Cases:
 
 
 @primitive(
-    empty=lambda flags, *_: None if len(flags) else zeros(flags.device, 0),
+    empty=lambda flags, *_: None if flags.numel() else zeros(flags.device, 0),
     triton=launcher("packing.record.write"),
     probe=_record_probe,
 )
@@ -94,7 +94,7 @@ def _mark_probe(_: None) -> probes.Cases:
 
 
 @primitive(
-    empty=lambda refs, flags: None if len(refs.tokens) and len(flags) else flags,
+    empty=lambda refs, flags: None if refs.tokens.numel() and flags.numel() else flags,
     triton=launcher("packing.record.mark"),
     probe=_mark_probe,
 )

@@ -13,20 +13,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.kernels.constants import COUNTERS
+from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags, is_refused, merge_flags, probe_flags, refusals
-from tgmetrics_gpu.ops.rowwise.steps import OPERATIONS, Step
+from tgmetrics_gpu.ops.rowwise.steps import OPERATIONS, Matrix, Step, Vector
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, no_rows, only_scored, store_or_add
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import device_of, launcher, primitive
 
 # PyTorch works on so many rows at a time, which bounds its temporaries.
 _CHUNK_ROWS = 2**16
-_PROBE_ROWS = 40
+PROBE_ROWS = 40
 
 
 class NoSettings(NamedTuple):
     unused: int = 0
+
+
+class Totals(NamedTuple):
+    """A formula's input. Each row of `statistics` belongs to one sample, or is the sum over several samples."""
+
+    statistics: Matrix
+    rows: Vector
+    rows_mask: int = -1
+    """`rows & rows_mask` counts each row's scored samples. With the SCORED bit as the mask, `rows` can be flags."""
+
+    @classmethod
+    def of_rows(cls, statistics: Tensor, flags: Tensor) -> "Totals":
+        return cls(statistics, flags, 1 << SCORED)
+
+    @classmethod
+    def of_sums(cls, sums: Tensor) -> "Totals":
+        """From the counters and statistics of one corpus."""
+        return cls(sums[None, COUNTERS:], sums[SCORED, None])
+
+    @classmethod
+    def of_table(cls, table: Tensor) -> "Totals":
+        """From a table whose first column counts the samples, and whose other columns are their statistics."""
+        return cls(table[:, 1:], table[:, 0])
 
 
 def _real(value: Any) -> Any:
@@ -84,7 +107,7 @@ def _as_lists(counts: Any) -> Any:
     return counts.tolist() if isinstance(counts, Tensor) else counts
 
 
-def _probe_arguments(step: Step) -> tuple[Any, Any, int]:
+def probe_arguments(step: Step, rows: int = PROBE_ROWS) -> tuple[Any, Any, int]:
     """Random counts, the default settings, and how many columns the step writes."""
     rng = np.random.default_rng(0)
 
@@ -94,7 +117,7 @@ def _probe_arguments(step: Step) -> tuple[Any, Any, int]:
         if hasattr(kind, "_fields"):
             return kind._make(map(random, kind.__annotations__.values()))
         _, dimensions, dtype = get_args(kind)
-        shape = (_PROBE_ROWS,) * dimensions
+        shape = (rows, *[PROBE_ROWS] * (dimensions - 1))
         return torch.from_numpy(rng.integers(1, 9, shape) * (rng.random(shape) < 0.7)).to(dtype)
 
     counts, settings = random(step.function.__annotations__["counts"]), step.function.__annotations__["settings"]()
@@ -105,8 +128,8 @@ def _probe_arguments(step: Step) -> tuple[Any, Any, int]:
 
 def _statistics_probe(key: tuple) -> probes.Cases:
     step, mask_dtype = key
-    counts, settings, size = _probe_arguments(step)
-    flags = [probe_flags(_PROBE_ROWS, mask_dtype, scores_empty) for scores_empty in (False, True)]
+    counts, settings, size = probe_arguments(step)
+    flags = [probe_flags(PROBE_ROWS, mask_dtype, scores_empty) for scores_empty in (False, True)]
     return [
         (counts, settings, step, *each)
         for each in ((flags[0], size, None), (flags[1], size, torch.arange(COUNTERS + size)))
@@ -141,9 +164,9 @@ def statistics_in_torch(
 
 
 def _scores_probe(step: Step) -> probes.Cases:
-    counts, settings, results = _probe_arguments(step)
+    counts, settings, results = probe_arguments(step)
     counters = None, torch.zeros(COUNTERS, dtype=torch.int64), torch.arange(COUNTERS)
-    return [(counts, settings, step, (results, _PROBE_ROWS), each) for each in counters]
+    return [(counts, settings, step, (results, PROBE_ROWS), each) for each in counters]
 
 
 def _no_scores(

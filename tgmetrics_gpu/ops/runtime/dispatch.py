@@ -8,6 +8,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import torch
 
+from tgmetrics_gpu._recording import must_stay_equal
 from tgmetrics_gpu._warnings import BackendWarning, warn
 from tgmetrics_gpu.ops.runtime.backends import backend_name, capturing, load_backend, resolve, without_autocast
 from tgmetrics_gpu.ops.runtime.probes import Cases, agree, copy_to
@@ -178,6 +179,11 @@ def _turn_off(name: str, backend: str, device: torch.device, error: KernelError)
             f"more slowly. `tgmetrics selfcheck` checks every kernel. {error}",
             BackendWarning,
         )
+
+
+@must_stay_equal
+def failed_kernels() -> int:
+    return len(_failed)
 
 
 def backend_in_use(backend: str | None, device: torch.device) -> str:

@@ -61,6 +61,8 @@ def plain(result: Any) -> Any:
 def agree(result: Any, wanted: Any, tolerance: float) -> bool:
     if not tolerance:
         return plain(result) == plain(wanted)
+    if isinstance(wanted, Tensor) and not wanted.is_floating_point():
+        return agree(result, wanted, 0)
     if isinstance(wanted, Tensor):
         return result.shape == wanted.shape and torch.allclose(result.cpu(), wanted, 0, tolerance, equal_nan=True)
     return all(agree(*parts, tolerance) for parts in zip(result, wanted, strict=True))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu._recording import lesser
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH
 
 # The most padded positions that PyTorch and Triton work on at once, which bounds their scratch memory.
@@ -63,12 +64,12 @@ class Rows(NamedTuple):
 
     @property
     def typical_width(self) -> int:
-        return self.width if self.usual_width is None else min(self.width, self.usual_width)
+        return self.width if self.usual_width is None else lesser(self.width, self.usual_width)
 
     @property
     def likely_width(self) -> int:
         """What ordinary rows stay within. A loose row may be of characters, and a token has up to about five."""
-        return self.width if self.usual_width is None else min(self.width, 5 * self.usual_width)
+        return self.width if self.usual_width is None else lesser(self.width, 5 * self.usual_width)
 
     def tolist(self) -> list:
         """The lengths, and the rows' tokens end to end."""

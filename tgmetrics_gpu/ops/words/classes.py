@@ -14,7 +14,9 @@ def _ids_probe(_: None) -> probes.Cases:
     return [(torch.arange(-3, 1100) % 12 - 2, torch.tensor([DROPPED, 0, 1, 2, 3, 1, 0]))]
 
 
-@primitive(empty=lambda ids, _: None if len(ids) else ids, triton=launcher("words.classes.tag_ids"), probe=_ids_probe)
+@primitive(
+    empty=lambda ids, _: None if ids.numel() else ids, triton=launcher("words.classes.tag_ids"), probe=_ids_probe
+)
 def tag_ids(ids: Tensor, classes: Tensor) -> Tensor:
     """Each id, tagged with its entry in the `[V]` table of classes."""
     listed = (ids >= 0) & (ids < len(classes))
@@ -31,7 +33,7 @@ def _words_probe(_: None) -> probes.Cases:
 
 
 @primitive(
-    empty=lambda words, *_: None if len(words.tokens) else words,
+    empty=lambda words, *_: None if words.tokens.numel() else words,
     triton=launcher("words.classes.tag_words"),
     probe=_words_probe,
 )

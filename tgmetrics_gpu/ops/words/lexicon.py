@@ -20,7 +20,7 @@ def _probe(_: None) -> probes.Cases:
 
 
 @primitive(
-    empty=lambda split, *_: None if len(split.lengths) else WordValues(split.words, split),
+    empty=lambda split, *_: None if split.lengths.numel() else WordValues(split.words, split),
     triton=lambda split, *rest: WordValues(launcher("words.lexicon.look_up_words")(split, *rest), split),
     probe=_probe,
 )

@@ -35,7 +35,7 @@ def shaped_like(like: Rows, repeat: int, tokens: Tensor, starts: Tensor, lengths
 
 
 @primitive(
-    empty=lambda split, like, _: None if len(split.words) else like,
+    empty=lambda split, like, _: None if split.words.numel() else like,
     triton=launcher("words.punctuation.split_punctuation"),
     probe=_probe,
 )

@@ -163,9 +163,7 @@ def find_answers(data: bytearray, offsets: np.ndarray, search: Search) -> Answer
     starts = offsets
     if len(offsets) > _MANY_TEXTS:
         starts = offsets[:-1][search.can_begin.take(np.frombuffer(data, np.uint8).take(offsets[:-1]))]
-    has_beginning = False
-    for start in starts.tolist():
-        has_beginning |= data.startswith(search.beginnings, start)
+    has_beginning = any(map(data.startswith, itertools.repeat(search.beginnings), starts.tolist()))
     if not (present or has_beginning or search.needs_closing):
         return None
 

@@ -22,7 +22,7 @@ def _probe(_: None) -> probes.Cases:
 
 
 @primitive(
-    empty=lambda split, _: None if len(split.words) else WordValues(split.words, split),
+    empty=lambda split, _: None if split.words.numel() else WordValues(split.words, split),
     triton=lambda split, punctuation: WordValues(launcher("words.sentences.number")(split, punctuation), split),
     probe=_probe,
 )
@@ -57,7 +57,7 @@ def _separators_probe(_: None) -> probes.Cases:
 
 
 @primitive(
-    empty=lambda rows, *_: None if len(rows.tokens) and rows.lengths.numel() else (rows, rows),
+    empty=lambda rows, *_: None if rows.tokens.numel() and rows.lengths.numel() else (rows, rows),
     triton=launcher("words.sentences.drop_separators"),
     probe=_separators_probe,
 )

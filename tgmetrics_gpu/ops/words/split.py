@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu._recording import every_call
 from tgmetrics_gpu.kernels import constants as c
 from tgmetrics_gpu.ops.ngrams.match import mix
 from tgmetrics_gpu.ops.runtime import probes
@@ -61,9 +62,8 @@ class Text(NamedTuple):
     """Whether encoded surrogates are characters, as in a Python string, or ill-formed."""
     extents: Extents | None = None
 
-    def with_extents(self, longest: int | None = None) -> "Text":
-        """For texts without gaps, of at most `longest` bytes. If that is not given, they must be on the CPU."""
-        longest = int(self.offsets.diff().max()) - 1 if longest is None else longest
+    def with_extents(self, longest: int) -> "Text":
+        """For texts without gaps, of at most `longest` bytes."""
         extents = Extents(self.offsets[:-1], self.offsets[1:], longest, longest // _BYTES_PER_TOKEN + 1)
         return Text(self.data, self.offsets, self.surrogates, extents)
 
@@ -77,6 +77,12 @@ class Text(NamedTuple):
     @property
     def device(self) -> torch.device:
         return self.data.device
+
+
+@every_call
+def measured(text: Text) -> Text:
+    """Texts on the CPU with their extents, which only Triton's interpreter needs."""
+    return text.with_extents(int(text.offsets.diff().max()) - 1)
 
 
 class RuleTables(NamedTuple):
