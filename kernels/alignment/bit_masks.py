@@ -97,7 +97,7 @@ def load_masks(masks: Masks, chunk: tl.tensor) -> tl.tuple:
     for step in range(CHUNK):
         rows = tl.load(rows_ptr + step).to(tl.uint32, bitcast=True)
         mask = tl.load(masks.words + (rows & 0xFFFF).to(tl.int32)) & tl.load(masks.words + (rows >> 16).to(tl.int32))
-        found = found[1:] + (mask.to(tl.uint32, bitcast=True),)  # type: ignore[assignment]
+        found = found[1:] + (mask.to(tl.uint32, bitcast=True),)
     return found
 
 

@@ -28,7 +28,7 @@ def _need(length: tl.tensor, _ref_length: tl.tensor) -> tl.tensor:
 def launch_matcher(
     matcher: Kernel, pairs: Any, orders: int, warps: int, *args: Any, need: Any = _need.fn, registers: int = 64
 ) -> None:
-    """Run a kernel that takes `Jobs`, `args` and `BLOCK`. With 64 registers, a multiprocessor holds two wide programs."""
+    """Run a kernel that takes `Jobs`, `args` and `BLOCK`. At 64 registers, two wide programs fit in an SM."""
     rows = pairs.shape[0]
     jobs, grid = new_jobs(pairs, rows * orders, need, warps, at_once=rows // 2)
     matcher[grid](jobs, *args, BLOCK=warps * warp_size(), **launch_options(warps, registers, fuse=False))
