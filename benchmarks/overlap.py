@@ -42,21 +42,21 @@ def _words(texts: Texts) -> tuple[list[list[str]], list[list[list[str]]]]:
     return [split(text).split() for text in texts[0]], [[split(text).split() for text in row] for row in texts[1]]
 
 
-def _sacrebleu_chrf(texts: Texts, word_order: int) -> Call:
+def sacrebleu_chrf(texts: Texts, word_order: int) -> Call:
     from sacrebleu import CHRF
 
     streams = list(zip(*texts[1], strict=True))
     return lambda: CHRF(word_order=word_order).corpus_score(texts[0], streams).score / 100
 
 
-def _nltk_meteor(texts: Texts) -> Call:
+def nltk_meteor(texts: Texts) -> Call:
     from nltk.translate.meteor_score import meteor_score
 
     (preds, refs), score = _words(texts), partial(meteor_score, wordnet=nltk_wordnet())
     return lambda: fmean(map(score, refs, preds))
 
 
-def _nltk_nist(texts: Texts) -> Call:
+def nltk_nist(texts: Texts) -> Call:
     from nltk.translate.nist_score import corpus_nist
 
     preds, refs = _words(texts)
@@ -89,16 +89,14 @@ def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
     for work, order in (("chrF", 0), ("chrF++", 2)):
         entries = {
             OURS: partial(_ours, tg.CHRFScore, device, both, n_word_order=order),
-            "sacrebleu": partial(_sacrebleu_chrf, both, order),
+            "sacrebleu": partial(sacrebleu_chrf, both, order),
         }
         yield Contest(work, name, dict(entries))
     yield Contest(
-        "METEOR", name, {OURS: partial(_ours, tg.METEORScore, device, both), "nltk": partial(_nltk_meteor, both)}
+        "METEOR", name, {OURS: partial(_ours, tg.METEORScore, device, both), "nltk": partial(nltk_meteor, both)}
     )
     one = f"{name}, one reference"
-    yield Contest(
-        "NIST", one, {OURS: partial(_ours, tg.NISTScore, device, single), "nltk": partial(_nltk_nist, single)}
-    )
+    yield Contest("NIST", one, {OURS: partial(_ours, tg.NISTScore, device, single), "nltk": partial(nltk_nist, single)})
     entries = {
         OURS: partial(_ours, tg.QScore, device, single, variant="released", output="q_score"),
         "pycocoevalcap, its BLEU passes": partial(_coco_bleu_passes, single),

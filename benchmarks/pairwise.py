@@ -65,6 +65,13 @@ def rapidfuzz_wer(pools: Pools) -> Scores:
     return lambda: np.stack(list(map(scores, pools)))
 
 
+PEERS = {
+    "chrF": ("fastchrf", fastchrf_chrf),
+    "ROUGE-L": ("rapidfuzz", rapidfuzz_rouge_l),
+    "WER": ("rapidfuzz", rapidfuzz_wer),
+}
+
+
 def bleu_of_each(device: torch.device, pools: Pools) -> Scores:
     preds = [text for pool in pools for text in pool]
     refs = [pool[:at] + pool[at + 1 :] for pool in pools for at in range(len(pool))]
@@ -100,24 +107,18 @@ def _contest(work: str, size: str, ours: Scores, peer: str, make_peer: Callable[
 
 
 def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
-    rouge_l = tg.ROUGEScore(
-        output="rougeL_fmeasure", tokenize="rouge"
-    )  # Like the peer, it drops letters outside ASCII.
-    works = {
-        "All pairs of chrF": (tg.CHRFScore(), "fastchrf", fastchrf_chrf),
-        "All pairs of ROUGE-L": (rouge_l, "rapidfuzz", rapidfuzz_rouge_l),
-        "All pairs of WER": (tg.WordErrorRate(), "rapidfuzz", rapidfuzz_wer),
-    }
+    # Like the peer, this rule drops letters outside ASCII.
+    rouge_l = tg.ROUGEScore(output="rougeL_fmeasure", tokenize="rouge")
+    metrics = {"chrF": tg.CHRFScore(), "ROUGE-L": rouge_l, "WER": tg.WordErrorRate()}
     sources, size = (2, 4) if quick else (4, 256)
     pools = make_pools(sources, size, quick)
-    for work, (metric, peer, make_peer) in works.items():
-        ours = our_pairs(metric.to(device), pools)
-        yield _contest(work, f"{sources}x{size}x{size}", ours, peer, partial(make_peer, pools))
+    for name, (peer, make_peer) in PEERS.items():
+        ours = our_pairs(metrics[name].to(device), pools)
+        yield _contest(f"All pairs of {name}", f"{sources}x{size}x{size}", ours, peer, partial(make_peer, pools))
     ours = our_self_bleu(device, pools)
     yield _contest("Self-BLEU", f"{sources}x{size}", ours, ONE_BY_ONE, partial(bleu_of_each, device, pools))
 
     if not quick:  # For the peak memory of one large pool.
-        metrics = {work: entry[0] for work, entry in works.items()} | {"All pairs of BLEU": tg.BLEUScore().to(device)}
         pools = make_pools(1, 1024)
-        for work, metric in metrics.items():
-            yield Contest(work, "1x1024x1024", {OURS: partial(_one_value, our_pairs(metric, pools))})
+        for name, metric in (metrics | {"BLEU": tg.BLEUScore().to(device)}).items():
+            yield Contest(f"All pairs of {name}", "1x1024x1024", {OURS: partial(_one_value, our_pairs(metric, pools))})

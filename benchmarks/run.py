@@ -40,16 +40,25 @@ def machine(device: torch.device) -> dict[str, Any]:
     }
 
 
+def use_one_thread() -> None:
+    """For us, and for the peers that are written in Rust, which read this at their first call."""
+    os.environ.update(RAYON_NUM_THREADS="1", OMP_NUM_THREADS="1")
+    torch.set_num_threads(1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Time `update` plus `compute` beside other tools.")
     parser.add_argument("--device", default="cpu", help="where our inputs lie (default: cpu)")
     parser.add_argument("--out", type=Path, help="write the results to this JSON file")
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--suites", nargs="+", choices=(*SUITES, "calls"), default=SUITES)
     parser.add_argument("--only", default="", metavar="REGEX", help="run the contests whose work and size match")
     parser.add_argument("--without", nargs="+", default=[], metavar="TOOL", help="leave these tools out")
     parser.add_argument("--seconds", type=float, default=1.5, help="timing for each tool (default: 1.5)")
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to see that everything runs")
+    parser.add_argument("--one-thread", action="store_true", help="for every tool, as the suite `calls` is meant")
     arguments = parser.parse_args()
+    if arguments.one_thread:
+        use_one_thread()
 
     device = torch.empty(0, device=arguments.device).device
     results: list[dict[str, Any]] = []

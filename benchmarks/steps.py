@@ -3,7 +3,6 @@
 import importlib.util
 from collections.abc import Callable, Iterator
 from functools import partial
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -15,7 +14,6 @@ from benchmarks.contest import OURS, Contest
 from benchmarks.ids import Call
 from benchmarks.words import after_decoding
 from tests import made_up
-from tgmetrics_gpu.integrations import reward_function
 
 COPY = "a copy of the logits"
 _FIELDS: list[tuple[str, Any, str, Callable]] = [
@@ -62,36 +60,6 @@ def _with_tokenizer(device: torch.device, steps: int) -> Iterator[Contest]:
         yield Contest(f"One update of {name} with a tokenizer", "32 made-up sentences", dict(entries), steps=steps)
 
 
-def _our_rewards(device: torch.device, pairs: list[tuple[str, str]]) -> Call:
-    reward = reward_function(tg.BLEUScore().to(device), reference_column="answer")
-    return lambda: fmean(reward(completions=[pred], answer=[ref])[0] or 0.0 for pred, ref in pairs)
-
-
-def _sentence_scores(pairs: list[tuple[str, str]], remembers: bool) -> Call:
-    """A scorer's tokenizer remembers the lines that it has seen, which a new completion is not among."""
-    from sacrebleu import BLEU
-
-    kept = BLEU(effective_order=True)
-
-    def call() -> float:
-        scorer = kept if remembers else BLEU(effective_order=True)
-        return fmean(scorer.sentence_score(pred, [ref]).score for pred, ref in pairs) / 100
-
-    return call
-
-
-def _one_sentence(device: torch.device, quick: bool) -> Contest:
-    """As verl and OpenRLHF call a reward."""
-    name, preds, refs = corpora.translations(quick)
-    pairs = [(pred, row[0]) for pred, row in zip(preds[:200], refs, strict=False)]
-    entries = {
-        OURS: partial(_our_rewards, device, pairs),
-        "sacrebleu": partial(_sentence_scores, pairs, False),
-        "sacrebleu, on lines that it remembers": partial(_sentence_scores, pairs, True),
-    }
-    return Contest("One sentence through a BLEU reward", name, dict(entries), steps=len(pairs))
-
-
 def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
     steps = 2 if quick else 200
     for name, metric, tool, peer in _FIELDS:
@@ -103,7 +71,6 @@ def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
             }
             yield Contest(f"One update of {name}", f"32x{width}", dict(entries), steps=steps)
     yield from _with_tokenizer(device, steps)
-    yield _one_sentence(device, quick)
 
     if device.type == "cuda":
         steps = 2 if quick else 20
