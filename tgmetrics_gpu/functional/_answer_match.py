@@ -70,11 +70,10 @@ def _last_tagged(text: str) -> tuple[int, int] | None:
 
 def final_answer(text: str) -> str:
     """What is boxed, tagged or marked last, or else the whole text."""
-    if text.isalnum():
-        return text
     spans = list(filter(None, (_last_boxed(text), _last_tagged(text))))
     start, end = max(spans) if spans else (0, len(text))
-    if marked := _LAST_MARKED.match(text, start):
+    rest = text[start:].casefold()
+    if ("answer" in rest or "####" in rest) and (marked := _LAST_MARKED.match(text, start)):
         start, end = marked.span(1)
         # A marked line ends with a box or a tag that it stands in.
         end = min([end, *(stop for _, stop in spans if stop >= start)])
@@ -95,6 +94,8 @@ _NUMBER = re.compile(
     rf"\\frac\s*(?:\{{\s*(-?{_DECIMAL})\s*\}}|(\d))\s*(?:\{{\s*(-?{_DECIMAL})\s*\}}|(\d))"
     rf"|({_DECIMAL})(?: ?/ ?(-?{_DECIMAL}))?)"
 )
+# Most answers are whole numbers, which have no layout to lose and need no search.
+_INTEGER = re.compile(r"-?[0-9]{1,3}(?:(?:,[0-9]{3}){1,5}|[0-9]{0,15})")
 _ONLY_A_NUMBER = re.compile(rf"[{_CURRENCY}]? ?{_NUMBER.pattern} ?[%{_CURRENCY}]?")
 _UNIT_WITH_POWER = re.compile(r"(?<![A-Za-z])(?:[ckm]?m|ft|in|units?)\^\{?[23]\}?")
 # Signs that the number, which `#` stands for, is only part of the answer: as in `2x`, `e^2`, `\sqrt{2}` or `not 2`.
@@ -149,8 +150,8 @@ def _gold_value(gold: str) -> Fraction | None:
 
 
 def _are_equal(answer: str, gold: str) -> bool:
-    if (both := answer + gold).isascii() and both.isdigit() and len(both) <= _LONGEST:
-        return int(answer) == int(gold)
+    if _INTEGER.fullmatch(answer) and _INTEGER.fullmatch(gold):
+        return int(answer.replace(",", "")) == int(gold.replace(",", ""))
     value = _gold_value(gold)
     return _words(answer) == _words(gold) if value is None else _only_number(answer) == value
 
@@ -228,11 +229,13 @@ class AnswerScorer(CountingScorer):
 
     def _compared(self, answer: str) -> str:
         """A function of the user's gets the LaTeX as it was written."""
-        if answer.isascii() and answer.isalnum():
+        if _INTEGER.fullmatch(answer):
             return answer
         return _bare(answer if self.equivalent else _without_layout(answer))
 
     def _gold(self, reference: str) -> str:
+        if _INTEGER.fullmatch(reference):
+            return reference
         found = self.extractor.in_reference("target", reference, NO_SEARCH) if self.extractor else reference
         return self._compared(final_answer(reference) if found == reference else found)
 

@@ -1,16 +1,18 @@
 """What a metric cannot see of a thought by itself: whether the prompt has opened it, and at which token it ends."""
 
 import bisect
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 from tgmetrics_gpu.inputs import Reader
-from tgmetrics_gpu.ops.words.search import Search
+from tgmetrics_gpu.text.vocabulary import Vocabulary
 from tgmetrics_gpu.text.answers import CLOSING_TAGS, OPENING_TAGS, from_last_closing
 
 # The most tokens that an opening tag and the white space after it can take.
 _TAG_TOKENS = 32
 # The most in a known tag that begins with a special token; and how many ids are searched for one at a time.
-_MARK_TOKENS, _WINDOW = 4, 128
+_MARK_TOKENS, _WINDOW = 4, 64
 
 
 def cuts_known_formats(reader: Reader) -> bool:
@@ -45,27 +47,38 @@ def answer_start(ids: list[int], marker: str | int | None, tokenizer: Any) -> in
     return tags and bisect.bisect_left(range(len(ids)), tags, key=tags_before)
 
 
-def deciding_ids(
-    ids: list[int], text: str, search: Search, special: set[int], tags: set[int], tokenizer: Any
-) -> list[int]:
-    """A part of `ids` with the same answer, or lack of one. It is found from the end, so a long thought is not read.
+class SpecialTokens:
+    """A tokenizer's special `ids`, of which `tags` are part of the marks of this `search`."""
 
-    `text` is what the ids decode to without the `special` ones, of which `tags` are part of the search's marks.
-    """
-    if len(ids) <= _WINDOW:
-        return ids
-    if answer := from_last_closing(text, search):  # The tag is ordinary text, in which a token has at least one byte.
-        end = ids[-len(answer.encode(errors="replace")) - _TAG_TOKENS :]
-        return end if special.isdisjoint(end) or sum(map(special.__contains__, end)) <= _TAG_TOKENS else ids
-    for stop in range(len(ids) if tags else 0, 0, -_WINDOW):
-        if tags.isdisjoint(window := ids[max(stop - _WINDOW, 0) : stop]):
-            continue
-        for at in (stop - back for back, id in enumerate(reversed(window), 1) if id in tags):
-            if from_last_closing(tag := decode(ids[at : at + _MARK_TOKENS], tokenizer), search):
+    def __init__(self, vocabulary: Vocabulary, tokenizer: Any, marker: str | bool) -> None:
+        self.search, tags = vocabulary.search_for(marker, True, False)
+        self.ids, self.tags, self.tokenizer = set(vocabulary.tokenizer.special_ids()), set(tags), tokenizer
+        self.spelling = functools.cache(lambda id: decode([id], tokenizer))
+
+    def deciding_ids(self, ids: list[int], text: str) -> list[int]:
+        """A part of `ids` with the same answer, or lack of one. It is found from the end, past any long thought.
+
+        `text` is what the ids decode to without special tokens.
+        """
+        part = ids
+        for at in self._tags_from_the_end(ids):
+            tag = self.spelling(ids[at])
+            if from_last_closing(tag, self.search) or from_last_closing(
+                tag := decode(ids[at : at + _MARK_TOKENS], self.tokenizer), self.search
+            ):
                 return ids[at:]
-            if tag.startswith(OPENING_TAGS) and not search.needs_closing:
-                return ids[at : at + _MARK_TOKENS]
-    return ids
+            if tag.startswith(OPENING_TAGS) and not self.search.needs_closing:
+                part = ids[at : at + _MARK_TOKENS]
+                break
+        if answer := from_last_closing(text, self.search):  # The tag is ordinary text, of a byte or more a token.
+            end = ids[-len(answer.encode(errors="replace")) - _TAG_TOKENS :]
+            return end if self.ids.isdisjoint(end) or sum(map(self.ids.__contains__, end)) <= _TAG_TOKENS else ids
+        return part
+
+    def _tags_from_the_end(self, ids: list[int]) -> Iterator[int]:
+        for stop in range(len(ids) if self.tags else 0, 0, -_WINDOW):
+            if not self.tags.isdisjoint(ids[(start := max(stop - _WINDOW, 0)) : stop]):
+                yield from (at for at in range(stop - 1, start - 1, -1) if ids[at] in self.tags)
 
 
 def decode(ids: list[int], tokenizer: Any) -> str:

@@ -35,11 +35,8 @@ class CompletionReader:
         self.search, self.search_of_references = (
             reader.search(side) if cuts else NO_SEARCH for side in ("preds", "target")
         )
-        self.special_ids: set[int] = set()
-        if vocabulary := reader.vocabulary():
-            self.special_ids = set(vocabulary.tokenizer.special_ids())
-            self.search_of_ids, tag_ids = vocabulary.search_for(cuts, True, False)
-            self.tag_ids = set(tag_ids)
+        vocabulary = reader.vocabulary()
+        self.special = vocabulary and thoughts.SpecialTokens(vocabulary, reader.tokenizer, cuts)
         self.renderer: Any = getattr(trainer, "processing_class", reader.tokenizer)
         self.template = getattr(trainer, "chat_template", None) or getattr(self.renderer, "chat_template", None)
         self.template_options = getattr(trainer, "chat_template_kwargs", None)
@@ -59,7 +56,7 @@ class CompletionReader:
     def as_given(self, completions: Any, ids: Any, prompts: Any) -> list[Any] | None:
         """The predictions for references that are strings, if `text` or `ids` would leave them all as they are."""
         has_ids = ids is not None and len(ids) == len(completions)
-        if self.extractor or type(self.reader.answer_after) is int or (self.special_ids and has_ids):
+        if self.extractor or type(self.reader.answer_after) is int or (self.special and has_ids):
             return None
         if self.scores_ids("", has_ids):
             return list(ids) if has_ids else None
@@ -87,7 +84,7 @@ class CompletionReader:
         if decoded is None and self.extractor is None:
             return text
 
-        (answer,), (has_no_answer,) = answers_in([text], self.search if decoded is None else self.search_of_ids)
+        (answer,), (has_no_answer,) = answers_in([text], self.special.search if self.special and decoded is not None else self.search)
         if has_no_answer:
             return "" if self.marker else OPENING_TAGS[0]
         return self.marker + (self.extractor(answer) if self.extractor else answer)
@@ -121,7 +118,7 @@ class CompletionReader:
                 "begins. Pass the references as strings, and leave `keep_eos` off."
             )
         # If the prompt opened a thought that never ends, the ids hold no tag. Only the text shows that it is no answer.
-        if self.cuts_known and self.special_ids and not answers_in([self.text(completion)], self.search)[0][0]:
+        if self.cuts_known and self.special and not answers_in([self.text(completion)], self.search)[0][0]:
             return [id for id in completion.ids[-1:] if id in reader.eos]
         return self._last_message(completion)
 
@@ -133,15 +130,12 @@ class CompletionReader:
 
     def _with_special_tokens(self, completion: Completion, is_parsed: bool) -> str | None:
         """Decode the ids, keeping special tokens that are tags or that `extract` seeks. None if TRL's text will do."""
-        if not self.special_ids or completion.ids is None:
+        if not (special := self.special) or completion.ids is None:
             return None
-        text, tokenizer = rows.content(completion.where, completion.value), self.reader.tokenizer
-        ids = self._last_message(completion)
-        ids = thoughts.deciding_ids(ids, text, self.search_of_ids, self.special_ids, self.tag_ids, tokenizer)
-        found = self.special_ids.intersection(ids)
-        tags, spelled = found.intersection(self.tag_ids), self.extractor.spelled if self.extractor else ""
-        sought = {id for id in found if spelled and thoughts.decode([id], tokenizer) in spelled}
+        ids = special.deciding_ids(self._last_message(completion), rows.content(completion.where, completion.value))
+        found, spelled = special.ids.intersection(ids), self.extractor.spelled if self.extractor else ""
+        tags, sought = found & special.tags, {id for id in found if spelled and special.spelling(id) in spelled}
         if not (sought or (tags and (self.marker or not is_parsed))):
             return None
         dropped = found - tags - sought
-        return thoughts.decode([id for id in ids if id not in dropped], tokenizer)
+        return thoughts.decode([id for id in ids if id not in dropped], special.tokenizer)

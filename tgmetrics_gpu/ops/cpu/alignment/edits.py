@@ -56,11 +56,13 @@ def _sweep(equal: ndarray, strip: int, text: ndarray, carries: ndarray) -> int:
     low = high = FIRST_COLUMN
     if strip <= 64:  # Then it is the last, and hands no carries on.
         for at in range(len(text)):
-            low, _ = advance(low, equal[_WORDS * text[at]], uint64(carries[at]))
+            low, _ = advance(low, equal[_WORDS * text[at]], uint64(carries[at]) if len(carries) else _ZERO)
         return rise(low, strip)
     for at in range(len(text)):
-        low, carry = advance(low, equal[_WORDS * text[at]], uint64(carries[at]))
-        high, carries[at] = advance(high, equal[_WORDS * text[at] + _ONE], carry)
+        low, carry = advance(low, equal[_WORDS * text[at]], uint64(carries[at]) if len(carries) else _ZERO)
+        high, carry = advance(high, equal[_WORDS * text[at] + _ONE], carry)
+        if len(carries):
+            carries[at] = carry
     return rise(low, 64) + rise(high, strip - 64)
 
 
@@ -72,7 +74,8 @@ def _distance_in_band(pred: ndarray, text: ndarray, equal: ndarray, carries: nda
     """
     distance, excess = len(text), len(text) - len(pred)
     low, high = min(excess, 0) - slack, max(excess, 0) + slack
-    for at in range(len(text)):
+    carries = carries[: len(text) * (len(pred) > _STRIP)]  # One strip needs none.
+    for at in range(len(carries)):
         carries[at] = 0
     for base in range(0, len(pred), _STRIP):
         strip = min(_STRIP, len(pred) - base)
@@ -81,7 +84,10 @@ def _distance_in_band(pred: ndarray, text: ndarray, equal: ndarray, carries: nda
         for i in range(strip):
             equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] |= _ONE << uint64(i & 63)
         distance += _sweep(equal, strip, text[start:stop], carries[start:stop])
-        for i in range(strip):
+        if base == 0:  # No number is above its token's place.
+            for i in range(2 * strip + 2):
+                equal[i] = 0
+        for i in range(strip if base else 0):
             equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] = 0
         if base + strip + low >= 0 and stop < len(text):
             # The band loses the diagonals from which the last corner cannot be reached within `bound` edits in all.
