@@ -47,13 +47,13 @@ _BRACES = re.compile(r"\\boxed\s*\{|\\[{}]|[{}]")
 
 def _last_boxed(text: str) -> tuple[int, int] | None:
     r"""The span within the last `\boxed{...}` whose braces are balanced."""
-    if (first := text.find("\\boxed")) < 0:
+    if (last := text.rfind("\\boxed")) < 0:
         return None
-    if plain := _PLAIN_BOX.match(text, text.rfind("\\boxed")):
+    if plain := _PLAIN_BOX.match(text, last):
         return plain.span(1)
     boxes = []
     opened: list[tuple[int, bool]] = []  # Where each open brace's content starts, and whether it is a box's.
-    for brace in _BRACES.finditer(text, first):
+    for brace in _BRACES.finditer(text, text.find("\\boxed")):
         if brace[0] == "}" and opened:
             start, is_box = opened.pop()
             if is_box:
@@ -64,19 +64,19 @@ def _last_boxed(text: str) -> tuple[int, int] | None:
 
 
 def _last_tagged(text: str) -> tuple[int, int] | None:
-    closed = _UP_TO_LAST_CLOSING_TAG.match(text) if "</" in text else None
+    closed = _UP_TO_LAST_CLOSING_TAG.match(text)
     return tagged.span(1) if closed and (tagged := _LAST_TAGGED.match(closed[1])) else None
 
 
 def final_answer(text: str) -> str:
     """What is boxed, tagged or marked last, or else the whole text."""
-    spans = list(filter(None, (_last_boxed(text), _last_tagged(text))))
-    start, end = max(spans) if spans else (0, len(text))
+    boxed, tagged = _last_boxed(text), _last_tagged(text) if "</" in text else None
+    start, end = max(boxed, tagged) if boxed and tagged else boxed or tagged or (0, len(text))
     rest = text[start:].casefold()
     if ("answer" in rest or "####" in rest) and (marked := _LAST_MARKED.match(text, start)):
         start, end = marked.span(1)
         # A marked line ends with a box or a tag that it stands in.
-        end = min([end, *(stop for _, stop in spans if stop >= start)])
+        end = min([end, *(stop for _, stop in filter(None, (boxed, tagged)) if stop >= start)])
     return text[start:end]
 
 
@@ -150,8 +150,6 @@ def _gold_value(gold: str) -> Fraction | None:
 
 
 def _are_equal(answer: str, gold: str) -> bool:
-    if _INTEGER.fullmatch(answer) and _INTEGER.fullmatch(gold):
-        return int(answer.replace(",", "")) == int(gold.replace(",", ""))
     value = _gold_value(gold)
     return _words(answer) == _words(gold) if value is None else _only_number(answer) == value
 
@@ -229,21 +227,22 @@ class AnswerScorer(CountingScorer):
 
     def _compared(self, answer: str) -> str:
         """A function of the user's gets the LaTeX as it was written."""
-        if _INTEGER.fullmatch(answer):
-            return answer
         return _bare(answer if self.equivalent else _without_layout(answer))
 
     def _gold(self, reference: str) -> str:
-        if _INTEGER.fullmatch(reference):
-            return reference
         found = self.extractor.in_reference("target", reference, NO_SEARCH) if self.extractor else reference
         return self._compared(final_answer(reference) if found == reference else found)
 
     def _is_right(self, prediction: str, references: Iterable[str]) -> bool:
-        if answer := self._compared((self.extractor or final_answer)(prediction)):
-            for gold in map(self._gold, filter(None, references)):
-                if gold and (self.equivalent or _are_equal)(answer, gold):
+        answer = (self.extractor or final_answer)(prediction)
+        is_integer = not self.equivalent and _INTEGER.fullmatch(answer)
+        answer = answer if is_integer else self._compared(answer)
+        for reference in filter(None, references) if answer else ():
+            if is_integer and _INTEGER.fullmatch(reference):
+                if int(answer.replace(",", "")) == int(reference.replace(",", "")):
                     return True
+            elif (gold := self._gold(reference)) and (self.equivalent or _are_equal)(answer, gold):
+                return True
         return False
 
     def counts(self, batch: Batch) -> AnswerCounts:

@@ -84,7 +84,9 @@ class CompletionReader:
         if decoded is None and self.extractor is None:
             return text
 
-        (answer,), (has_no_answer,) = answers_in([text], self.special.search if self.special and decoded is not None else self.search)
+        (answer,), (has_no_answer,) = answers_in(
+            [text], self.special.search if self.special and decoded is not None else self.search
+        )
         if has_no_answer:
             return "" if self.marker else OPENING_TAGS[0]
         return self.marker + (self.extractor(answer) if self.extractor else answer)

@@ -70,7 +70,11 @@ class Search:
         self.beginnings = tuple({mark.beginning for mark in marks} - {b""})
         self.can_begin = np.isin(np.arange(256), [beginning[0] for beginning in self.beginnings])
         """For each byte, whether it is the first of one of the `beginnings`."""
-        anywhere = itertools.groupby(sorted(mark.text for mark in marks if not mark.beginning), lambda text: text[0])
+        self.anchored = [mark for mark in marks if mark.beginning]
+        loose = [mark for mark in marks if not mark.beginning]
+        self.marks_in = {mark.text: [part for part in loose if mark.text.startswith(part.text)] for mark in loose}
+        """For each text that a scanner can find, the marks that it begins with."""
+        anywhere = itertools.groupby(sorted(self.marks_in), lambda text: text[0])
         self.scanners = [_Scanner.of(first, list(texts)) for first, texts in anywhere]
 
 
@@ -167,10 +171,7 @@ def find_answers(data: bytearray, offsets: np.ndarray, search: Search) -> Answer
     if not (present or has_beginning or search.needs_closing):
         return None
 
-    def may_occur(mark: Mark) -> bool:
-        return has_beginning if mark.beginning else any(text.startswith(mark.text) for text in present)
-
-    marks = list(filter(may_occur, search.marks))
+    marks = {mark for text in present for mark in search.marks_in[text]}.union(search.anchored if has_beginning else ())
     sought = [mark for mark in marks if mark.role != c.ERASES]
     answers, flags = [], []
     for start, following in itertools.pairwise(offsets.tolist()):
@@ -180,7 +181,7 @@ def find_answers(data: bytearray, offsets: np.ndarray, search: Search) -> Answer
         no_answer = ends[c.OPENS] > ends[c.CLOSES] or (search.needs_closing and ends[c.CLOSES] == start)
         answers.append(following - 1 if no_answer else ends[c.CLOSES])
         flags.append(no_answer << c.NO_ANSWER | (ends[c.BEGINS_PROMPT] > start) << c.PROMPT_IN_TEXT)
-    for mark in marks:
+    for mark in sorted(marks):
         if mark.role == c.ERASES:
             data[:] = data.replace(mark.text, _ERASED * len(mark.text))
     return Answers(answers, flags)

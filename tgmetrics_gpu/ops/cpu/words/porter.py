@@ -16,7 +16,8 @@ from tgmetrics_gpu.ops.cpu.words.split import SplitArrays, split_arrays, word_te
 from tgmetrics_gpu.ops.words.split import Split, to_code_points, to_string
 
 _E, _I, _Y, _STAR, _D = map(ord, "eiy*d")
-_VOWELS, _NOT_AFTER_SHORT, _STAY_DOUBLED = (tuple(map(ord, letters)) for letters in ("aeiou", "wxy", "lsz"))
+_NOT_AFTER_SHORT, _STAY_DOUBLED = (tuple(map(ord, letters)) for letters in ("wxy", "lsz"))
+_IS_VOWEL = np.array([chr(code) in "aeiou" for code in range(128)], np.int64)
 _OLD_SIZE, _NEW_SIZE, _OLD, _NEW = 0, 1, 2, 10
 # The most stems that one loop remembers.
 _REMEMBERED = 2**14
@@ -47,8 +48,9 @@ _S, _SS, _SSES, _IES, _IED, _EED, _ED_OR_ING, _AT_BL_OR_IZ, _ALLI, _LOGI, _SION_
 @functools.partial(subroutine, forceinline=True)  # The rules then become constants in the code.
 def _ending(word: ndarray, size: int, rules: ndarray) -> int:
     """The row of the longest of these endings that the word has, or -1."""
+    last, before = word[uint64(size - 1)], word[uint64(max(size - 2, 0))]
     for row in range(len(rules)):
-        if word[uint64(size - 1)] != rules[row, _OLD]:
+        if (last != rules[row, _OLD]) | (before != rules[row, _OLD + 1]) & (rules[row, _OLD_SIZE] > 1):
             continue
         same, wanted = 1, rules[row, _OLD_SIZE]
         while same < min(wanted, size) and word[uint64(size - 1 - same)] == rules[row, uint64(_OLD + same)]:
@@ -68,8 +70,8 @@ def _shape(word: ndarray, size: int) -> tuple[int, int]:
     """Its measure, which is how often a consonant follows a vowel; and a bit for each of its last letters' vowels."""
     measure = vowels = 0
     for at in range(size):
-        is_vowel = word[at] in _VOWELS or (word[at] == _Y and at > 0 and not vowels & 1)
-        measure += vowels & 1 and not is_vowel
+        is_vowel = _IS_VOWEL[uint64(min(word[at], 127))] | (word[at] == _Y) & (at > 0) & ~vowels
+        measure += vowels & 1 & ~is_vowel
         vowels = (vowels << 1 | is_vowel) & 7
     return measure, vowels
 
@@ -162,6 +164,17 @@ def stems_of(words: list[str]) -> list[str]:
     return [line[start : start + size] for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)]
 
 
+@subroutine
+def _id_of_stem(chars: ndarray, start: int, stop: int, shortest: int, word: ndarray) -> int:
+    """`word` is scratch."""
+    size, total = stop - start, 0
+    for place in range(size):
+        word[place] = chars[uint64(start + place)] & CODE_POINT
+    for place in range(_stem(word, size) if size >= shortest else size):
+        total += word_term(word[place], place)
+    return total
+
+
 @compiled
 def _split_loop(begin: int, end: int, split: SplitArrays, shortest: int, out: ndarray) -> None:
     starts, words, lengths, chars, spans = split
@@ -169,20 +182,16 @@ def _split_loop(begin: int, end: int, split: SplitArrays, shortest: int, out: nd
     while slots < min(_REMEMBERED, (starts[end - 1] - starts[begin]) // 4 + lengths[end - 1]):
         slots *= 2
     # Each slot has the last word whose id fell there, and its stem. Until then, it has an id that falls elsewhere.
-    seen, stems, word = np.arange(1, slots + 1), np.empty(slots, np.int64), np.empty(64, np.int64)
+    seen, stems = np.arange(1, slots + 1), np.empty(slots, np.int64)
     for text in range(begin, end):
-        for at in range(starts[text], starts[text] + lengths[text]):
-            slot = words[at] & (slots - 1)
+        stop = starts[text] + lengths[text]
+        word = np.empty(spans[stop - 1, 1] - spans[starts[text], 0] if lengths[text] else 0, np.int64)
+        for at in range(uint64(starts[text]), uint64(stop)):
+            slot = uint64(words[at] & (slots - 1))
             if seen[slot] != words[at]:
-                first, size = spans[at, 0], spans[at, 1] - spans[at, 0]
-                word = np.empty(2 * size, np.int64) if size > len(word) else word
-                for place in range(size):
-                    word[place] = chars[first + place] & CODE_POINT
-                seen[slot], stems[slot] = words[at], 0
-                for place in range(_stem(word, size) if size >= shortest else size):
-                    stems[slot] += word_term(word[place], place)
+                seen[slot], stems[slot] = words[at], _id_of_stem(chars, spans[at, 0], spans[at, 1], shortest, word)
             out[at] = stems[slot]
-        out[starts[text] + lengths[text]] = EOS_WORD
+        out[stop] = EOS_WORD
 
 
 def stem_words(split: Split, shortest: int) -> torch.Tensor:
