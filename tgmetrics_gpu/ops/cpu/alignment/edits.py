@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numba import types
+from numba.extending import intrinsic
 from numpy import ndarray, uint64
 from torch import Tensor
 
@@ -33,14 +35,9 @@ def advance(column: tuple, equal: Any, carry: Any) -> tuple[tuple, Any]:
     return (down | not_up & ~vertical, vertical & ~not_up), carry_out
 
 
-@inline
-def _count_bits(bits: Any) -> int:
-    """LLVM knows this loop, and replaces it with one instruction."""
-    count = 0
-    while bits:
-        bits &= bits - _ONE
-        count += 1
-    return count
+@intrinsic
+def _count_bits(_: Any, bits: Any) -> tuple:
+    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
 @inline
@@ -102,9 +99,9 @@ def _distance_in_band(pred: ndarray, text: ndarray, equal: ndarray, carries: nda
 @subroutine
 def _distance(pred: ndarray, text: ndarray, equal: ndarray, carries: ndarray) -> int:
     """Widen the band until no alignment outside it can be better (Ukkonen 1985). Each step astray costs two edits."""
-    slack, needed, distance = -1, len(pred), len(pred) + len(text)
+    slack, needed, distance = -1, min(len(pred), len(text)) // 2, max(len(pred), len(text))
     while slack < needed:
-        first_slack = len(pred) // 512 if len(pred) > _BANDED_FROM else len(pred)
+        first_slack = len(pred) // 512 if len(pred) > _BANDED_FROM else needed
         slack = first_slack if slack < 0 else min(needed, 64 * slack)
         distance = _distance_in_band(pred, text, equal, carries, slack, distance)
         needed = (distance - abs(len(text) - len(pred))) // 2

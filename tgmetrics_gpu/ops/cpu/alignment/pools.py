@@ -39,8 +39,11 @@ def _sweep_edits(equal: ndarray, text: ndarray, carries: ndarray, rises: ndarray
     for at in range(len(text)):
         masks, row = uint64(text[at]) * uint64(lanes), uint64(at * lanes)
         for lane in range(uint64(lanes)):
-            carry = uint64(carries[row + lane] if len(carries) else 0)
-            (rises[lane], falls[lane]), carry = edits.advance((rises[lane], falls[lane]), equal[masks + lane], carry)
+            column, carry = (
+                (uint64(rises[lane]), uint64(falls[lane])),
+                uint64(carries[row + lane] if len(carries) else 0),
+            )
+            (rises[lane], falls[lane]), carry = edits.advance(column, uint64(equal[masks + lane]), carry)
             if len(carries):
                 carries[row + lane] = carry
 
@@ -59,19 +62,21 @@ def _flip_masks(equal: ndarray, numbers: ndarray, sizes: ndarray) -> None:
 def _add_words(rises: ndarray, falls: ndarray, sizes: ndarray, count_edits: bool, totals: ndarray) -> None:
     """Add each lane's word of the last column to its edit distance or its LCS length."""
     for lane in range(len(sizes)):
-        if sizes[lane]:
-            rise = edits.rise((rises[lane], falls[lane]), sizes[lane])
-            totals[lane] += rise if count_edits else sizes[lane] - rise
+        rise = edits.rise((uint64(rises[lane]), uint64(falls[lane])), max(sizes[lane], 1)) * (sizes[lane] > 0)
+        totals[lane] += rise if count_edits else sizes[lane] - rise
 
 
 @compiled
-def _alignments_loop(begin: int, end: int, preds: RowArrays, refs: RowArrays, count_edits: bool, out: ndarray) -> None:
+def _alignments_loop(
+    begin: int, end: int, preds: RowArrays, refs: RowArrays, count_edits: bool, word: ndarray, out: ndarray
+) -> None:
+    """The dtype of `word` holds a lane: 64 bits, or 32 if no reference is longer, so that a vector has twice as many."""
     (sources, candidates, references), most = out.shape, most_tokens(preds.lengths, 0, len(out))
     breadth = min(references, _LANES)
     # The tokens of one word of each lane, end to end; and then the numbers of those, and of a candidate's.
     strip, numbers = np.empty(breadth * _WORD, np.int64), np.empty(breadth * _WORD + most, np.uint32)
-    table, equal = new_table(len(strip)), np.zeros((len(strip) + 1) * breadth, uint64)
-    rises, falls, all_sizes = np.empty(breadth, uint64), np.empty(breadth, uint64), np.empty(breadth, np.int64)
+    table, equal = new_table(len(strip)), np.zeros((len(strip) + 1) * breadth, word.dtype)
+    rises, falls, all_sizes = np.empty(breadth, word.dtype), np.empty(breadth, word.dtype), np.empty(breadth, np.int64)
     all_carries = np.empty(most * breadth, np.uint8)
     for job in range(begin, end):
         block, pool = divmod(job, sources)
@@ -110,5 +115,6 @@ def align_all_pairs(pools: Pools, count_edits: bool) -> Tensor:
     out, (sources, _, references) = np.empty(pools.shape, np.int32), pools.shape
     work = references * int(pools.candidates.lengths.numpy().sum()) * (1 + pools.references.width // _WORD) // 16
     sides = map(arrays, (pools.candidates, pools.references))
-    for_rows(_alignments_loop, sources * -(-references // _LANES), work, *sides, count_edits, out)
+    word = np.empty(0, np.uint32 if pools.references.width <= 32 else uint64)
+    for_rows(_alignments_loop, sources * -(-references // _LANES), work, *sides, count_edits, word, out)
     return torch.from_numpy(out)
