@@ -346,17 +346,19 @@ def test_markers_that_are_special_tokens_are_found_in_the_ids():
         "[THINK]{}[/THINK]{}",
     ],
 )
-def test_tags_that_trl_s_strings_have_lost(form):
+@pytest.mark.parametrize("are_special", [True, False])
+@pytest.mark.parametrize("thought", ["", "a dog " * 300], ids=["short", "long"])
+def test_tags_that_trl_s_strings_have_lost_or_kept(form, are_special, thought):
     tokenizer = toy().make_tokenizer()
     tokenizer.add_tokens(["thought\n", "analysis", "assistant", "final"])
-    tokenizer.add_special_tokens({"additional_special_tokens": re.findall(r"<.*?>|\[.*?\]", form)})
-    ids = tokenizer([form.format("a cat", "dog"), form.format("a dog", "a cat")]).input_ids
+    tokenizer.add_tokens(re.findall(r"<.*?>|\[.*?\]", form), special_tokens=are_special)
+    unfinished = form.partition("{}")[0] + thought + "a cat"
+    ids = tokenizer([form.format(thought + "a cat", "dog"), form.format(thought, "a cat"), unfinished]).input_ids
     texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
     for extract in (None, "a (cat|dog)"):
-        assert exact_match(extract, tokenizer=tokenizer)(completions=texts, completion_ids=ids, to=["cat"] * 2) == [
-            0,
-            1,
-        ]
+        with pytest.warns(tg.ScoreWarning, match="1 row had a text that counted as empty"):
+            rewards = exact_match(extract, tokenizer=tokenizer)(completions=texts, completion_ids=ids, to=["cat"] * 3)
+        assert rewards == [0, 1, 0]
 
 
 def test_cider_with_a_table_equals_pycocoevalcap_in_any_batch():
