@@ -12,7 +12,23 @@ from tgmetrics_gpu.core.scorer import ScoredBatch
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH
 
 CPU = torch.device("cpu")
-PIECES = ["the", "cats", "Running", "a", " ", " ", " ", "\n", ". ", "1,000", "-12", "\\boxed{7}", "7", "&amp;", "’"]
+PIECES = [
+    "the",
+    "cats",
+    "Running",
+    "a",
+    " ",
+    " ",
+    " ",
+    "\n",
+    ". ",
+    "1,000",
+    "-12",
+    "\\boxed{7}",
+    "7",
+    "&amp;",
+    "\u2019",
+]
 PIECES += ["кот ", "中文", "ไท", "ΟΣ", "\U0001f600", "\ud800", "<", "=", "　"]
 RARE = ["<think>", "</think>", "[/THINK]", "<|return|>", "analysisWe", "assistantfinal", "İ", "\0", "x" * 600]
 METRICS = {
@@ -52,7 +68,7 @@ def test_both_routes_agree_on_strings(name, monkeypatch):
 
     for _ in range(150):
         preds, references = [text() for _ in range(rng.choice([1, 2, 9]))], 1 if name == "cer" else rng.randrange(1, 4)
-        target = [[text() for _ in range(references)] for _ in preds]
+        target = [[text() for _ in range(rng.randint(1, references))] for _ in preds]
         reduction, everything = rng.choice(["corpus", "none"]), [True] * len(preds)
         assert outcome(metric, preds, target, reduction) == outcome(
             metric, preds, target, reduction, sample_mask=everything
@@ -87,6 +103,11 @@ def test_both_routes_agree_on_ids(make):
 def test_what_the_usual_route_refuses_is_refused(preds, target, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tg.functional.wer(preds, target, backend="numba")
+
+
+def test_the_limit_of_sentence_unions_holds_over_all_rows():
+    with pytest.raises(ValueError, match="widths multiply"):
+        tg.functional.rouge(["a " * 40_000, "a"], ["a", "a " * 40_000], rouge_keys="rougeLsum", backend="numba")
 
 
 def test_a_short_route_that_is_wrong_is_not_used(monkeypatch):

@@ -30,6 +30,7 @@ from tgmetrics_gpu.core.scorer import (
     score_rows,
 )
 from tgmetrics_gpu.inputs import Options, batch_cache
+from tgmetrics_gpu.inputs.parts import Parts
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, PROMPT_IN_TEXT, SCORED
 from tgmetrics_gpu.ops.rowwise.batch import Scoring
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored
@@ -102,7 +103,7 @@ def sum_batch(scorer: Scorer, rows: RowStatistics) -> tuple[Tensor, Tensor]:
     """A batch's sums, and every row's own statistics, as if there were no other batch."""
     flags, statistics = rows.flags, rows.statistics
     if scorer.corpus:
-        deferred = decode([record_as_is(rows, scorer.backend)], 0, True)
+        deferred = decode([record_as_is(part, scorer.backend) for part in rows.parts or [rows]], 0, True)
         counted, corpus = deferred.deduplicated(scorer)
         every_row = np.arange(len(flags))
         _, statistics = score_by_corpus(scorer, deferred, corpus, every_row, deferred.flags, None, flags.device)
@@ -146,11 +147,13 @@ def score_batch(scorer: Scorer, batch: Any, sums: Tensor | None, per_row: bool) 
     The values are NaN if there can be no right score. An error leaves `sums` as they were.
     """
     backend, formula = scorer.backend, scorer.formula(per_row)
-    is_one_step = type(scorer).statistics is StepScorer.statistics and type(formula) is Formula
+    is_one_step = (
+        type(scorer).statistics is StepScorer.statistics and type(formula) is Formula and type(batch) is not Parts
+    )
     if is_one_step and resolve(backend, batch.device) == "triton" and all(raw.shape[0] for raw in batch.sides.values()):
         scoring = Scoring(*formula, len(scorer.keys) or 1, per_row)  # type: ignore[misc,call-arg]
         return ops.score_batch(backend, scorer.counted(batch.with_loose_widths()), scorer.size, scoring, sums)  # type: ignore[attr-defined]
-    flags, statistics = scorer.statistics(batch, None)
+    flags, statistics = score_rows(scorer, batch)[:2]
     own = ops.add_up(backend, flags, statistics, sums)
     try:
         return own, row_values(scorer, flags, statistics, own) if per_row else corpus_values(scorer, own)

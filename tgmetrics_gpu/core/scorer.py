@@ -14,6 +14,7 @@ from tgmetrics_gpu._options import declared, with_defaults
 from tgmetrics_gpu.core.formulas import AnyFormula, Totals, mean_of
 from tgmetrics_gpu.core.kept_text import KeptText
 from tgmetrics_gpu.inputs import BaseReader, Batch, BatchOptions, InputOptions
+from tgmetrics_gpu.inputs.parts import Parts, read_in_parts, runs_of_references
 from tgmetrics_gpu.ops.rowwise.batch import Counted
 from tgmetrics_gpu.ops.rowwise.flags import Selection
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
@@ -107,8 +108,9 @@ class Scorer(abc.ABC, Generic[_ReaderT]):
         return {}
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], device: torch.device, per_row: bool) -> Any:
-        """The reader's batch; or a `ScoredBatch`, for a metric that has a shorter route to the scores."""
-        return self.reader.read(preds, target, options, device)
+        """The reader's batch, or `Parts` of those; or a `ScoredBatch`, for a metric that has a shorter route."""
+        edges = runs_of_references(target) if self.reader.takes == "text" else []
+        return read_in_parts(self.reader.read, edges, preds, target, options, device)
 
     @abc.abstractmethod
     def statistics(self, batch: Any, sums: Tensor | None) -> RowsUnlessSummed:
@@ -159,9 +161,26 @@ class RowStatistics(NamedTuple):
     selection: Selection
     text: Pairs | None = None
     """The rows themselves, if the statistics depend on the whole corpus."""
+    parts: "tuple[RowStatistics, ...]" = ()
+    """If the batch came in `Parts`, those have the text."""
+
+
+def add_statistics(scorer: Scorer, batch: Any, sums: Tensor) -> None:
+    """An error leaves `sums` as they were."""
+    if type(batch) is not Parts:
+        scorer.statistics(batch, sums)
+        return
+    own = torch.zeros_like(sums)
+    for part in batch.batches:
+        scorer.statistics(part, own)
+    sums.add_(own)
 
 
 def score_rows(scorer: Scorer, batch: Any) -> RowStatistics:
+    if type(batch) is Parts:
+        parts = tuple(score_rows(scorer, part) for part in batch.batches)
+        flags, statistics = torch.cat([part.flags for part in parts]), torch.cat([part.statistics for part in parts])
+        return RowStatistics(flags, statistics, batch.selection, None, parts)
     if corpus := scorer.corpus:
         flags, pairs = corpus.rows_to_keep(batch)
         statistics = flags.new_empty(len(flags), 0)

@@ -14,7 +14,7 @@ from typing_extensions import TypedDict, Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import Default, hides_options, lists_options
-from tgmetrics_gpu.core import FunctionOptions, OptionTypes, evaluate_function, make_scorer
+from tgmetrics_gpu.core import FunctionOptions, OptionTypes, evaluate_function
 from tgmetrics_gpu.core.counting import Counting, CountingScorer
 from tgmetrics_gpu.core.signature import describe_option
 from tgmetrics_gpu.files.gold import GOLD_KEYS, gold_texts
@@ -204,7 +204,8 @@ def _statistics(out: Output, row: Row, counts: AnswerCounts, settings: NoSetting
 
 class AnswerScorer(CountingScorer):
     name, options, size = "answer_match", OptionTypes(AnswerOptions), 2
-    counting = Counting(_count, None, _statistics, NoSettings())
+    counting = Counting(_count, (), _statistics, NoSettings())
+    only_counts, calls_user_code = False, True
 
     def __init__(self, inputs: InputOptions, own: AnswerOptions) -> None:
         for name in filter(inputs.get, ("tokenize", "lowercase", "keep_eos")):
@@ -221,9 +222,6 @@ class AnswerScorer(CountingScorer):
     def settings(self, unit: str | None = None) -> dict[str, Any]:
         given = {"extract": self.extractor and self.extractor.extract, "equivalent": self.equivalent}
         return {name: describe_option(value) for name, value in given.items() if value is not None}
-
-    def for_probe(self) -> "AnswerScorer":
-        return make_scorer(AnswerScorer, {"backend": self.backend})
 
     def _compared(self, answer: str) -> str:
         """A function of the user's gets the LaTeX as it was written."""
@@ -250,10 +248,10 @@ class AnswerScorer(CountingScorer):
         rows = zip(flags.tolist(), *batch.strings(), strict=True)
         return AnswerCounts(flags.new_tensor([flag >> SCORED & 1 and self._is_right(*texts) for flag, *texts in rows]))
 
-    def options_from_strings(self, preds: list[str], refs: list[str]) -> tuple[np.ndarray]:
+    def from_strings(self, cpu: Any, preds: list[str], refs: list[str], split: Any) -> tuple[np.ndarray, tuple]:
         each_row = zip(*[map(str.strip, refs)] * (len(refs) // len(preds)), strict=True)
         rows = zip(map(str.strip, preds), each_row, strict=True)
-        return (np.array([any(golds) and self._is_right(pred, golds) for pred, golds in rows], np.int64),)
+        return split.words, (np.array([any(golds) and self._is_right(pred, golds) for pred, golds in rows], np.int64),)
 
 
 @hides_options("tokenize", "lowercase", "keep_eos")

@@ -16,6 +16,7 @@ from tgmetrics_gpu.inputs import Array, BackendOptions, BaseReader, Floats
 from tgmetrics_gpu.inputs.log_probs import read_log_probs
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions, read_logits
 from tgmetrics_gpu.inputs.options import token_id
+from tgmetrics_gpu.inputs.parts import Parts, read_in_parts, runs_of_log_probs
 from tgmetrics_gpu.ops.packing.pack import RawRows
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, scores_step
 from tgmetrics_gpu.ops.rowwise.steps import (
@@ -79,9 +80,9 @@ class LogitsReader(BaseReader):
 
     def read_log_probs(
         self, log_probs: Any, target: Any, options: Mapping[str, Any], default_device: torch.device
-    ) -> LogitsBatch:
+    ) -> LogitsBatch | Parts:
         """`read` for each label's log-probability. `target` may be None."""
-        return read_log_probs(log_probs, target, options, default_device)
+        return read_in_parts(read_log_probs, runs_of_log_probs(log_probs), log_probs, target, options, default_device)
 
     def select(self, batch: LogitsBatch, shift: bool) -> tuple[Tensor, Tensor | None]:
         """The label that each position predicts, if it counts; and the labels' sizes, for a metric that needs them."""
@@ -111,7 +112,7 @@ class PerplexityScorer(Scorer[LogitsReader]):
     def _losses(self, batch: LogitsBatch, labels: Tensor) -> tuple[Tensor, int]:
         """Each token's loss or log-probability, and the size of the vocabulary."""
         if batch.are_log_probs:
-            return batch.outputs, _ANY_VOCABULARY
+            return batch.outputs.float().contiguous(), _ANY_VOCABULARY
         if (layer := batch.output_layer) is None:
             return ops.token_losses(self.backend, batch.outputs, labels), batch.outputs.shape[2]
         with without_autocast(batch.device):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, overload
 
+from numpy import ndarray
 from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
@@ -48,7 +49,7 @@ from tgmetrics_gpu.text import lexicon, sentences
 LCS, UNION = 0, -1
 BEST, AVG, POOLED, COCO = range(4)
 _ACCUMULATE = {"best": BEST, "avg": AVG, "pooled": POOLED, "coco": COCO}
-_MANY_ROWS = 8
+_MANY_ROWS, _SHORTEST_STEMMED = 8, 4
 _PARTS = ("precision", "recall", "fmeasure")
 
 
@@ -123,6 +124,15 @@ def _count(backend: str, pairs: Pairs, options: tuple[int, int, bool, bool]) -> 
         lcs = ops.lcs_lengths(backend, pairs) if has_lcs else refs.lengths
     texts = _Sentences(preds.lengths, preds.starts, preds.lengths, refs.starts)
     return RougeCounts(preds.lengths, refs.lengths, refs.lengths.shape[1], matches, lcs, refs.lengths, texts)
+
+
+@Step
+def _count_with_sentences(backend: str, pairs: Pairs, options: tuple) -> RougeCounts:
+    """The options end with each side's sentence numbers."""
+    counts, (of_preds, of_refs) = _count(backend, pairs, options[:4]), options[4:]
+    union = ops.union_hits(backend, pairs, of_preds, of_refs)
+    texts = _Sentences(of_preds, pairs.preds.starts, of_refs, pairs.refs.starts)
+    return RougeCounts(counts.lengths, counts.ref_lengths, counts.references, counts.matches, counts.lcs, union, texts)
 
 
 @Step
@@ -247,7 +257,7 @@ class RougeScorer(CountingScorer):
         first, accumulate = min(self.orders.values(), default=0), _ACCUMULATE[self.accumulate]
         settings = RougeSettings(len(orders), orders, first, accumulate, self.beta**2, int(self.summary))
         options = first, max(self.orders.values(), default=0), "rougeL" in self.rouge_keys, True
-        self.counting = Counting(_count, options, _statistics, settings)
+        self.counting = Counting(_count_with_sentences if self.summary else _count, options, _statistics, settings)
         self.only_counts = not (with_chars or self.separators)
 
     def settings(self, unit: str | None = None) -> dict[str, Any]:
@@ -265,7 +275,7 @@ class RougeScorer(CountingScorer):
             words = batch.words_by(rule, True)
             sides, splits = [side.rows for side in words], [side.split for side in words]
         if self.use_stemmer:
-            sides = _with_values(sides, lexicon.with_stems(self.backend, splits, 4))
+            sides = _with_values(sides, lexicon.with_stems(self.backend, splits, _SHORTEST_STEMMED))
         if separators:
             kept = [
                 ops.drop_separators(self.backend, rows, separators, repeat)
@@ -279,14 +289,16 @@ class RougeScorer(CountingScorer):
 
     def counts(self, batch: Batch) -> RougeCounts:
         tokens, numbers = self.compared(batch)
-        (preds, refs) = pairs = Pairs(*tokens)
-        options = *(self.counting.options or ())[:3], resolve(self.backend, pairs.device) == "numba"
-        counts = _count(self.backend, pairs, options)
-        if numbers is None:
-            return counts
-        union = ops.union_hits(self.backend, pairs, numbers[0].tokens, numbers[1].tokens)
-        of_preds, of_refs = (side.tokens if side.tokens.numel() else preds.lengths for side in numbers)
-        return counts._replace(union=union, sentences=_Sentences(of_preds, preds.starts, of_refs, refs.starts))
+        options = *self.counting.options[:3], resolve(self.backend, batch.device) == "numba"
+        sentences = (side.tokens if side.tokens.numel() else tokens[0].lengths for side in numbers or ())
+        return self.counting.count(self.backend, Pairs(*tokens), (*options, *sentences))
+
+    def from_strings(self, cpu: Any, preds: list[str], refs: list[str], split: Any) -> tuple[ndarray, tuple]:
+        words = cpu.stem_words(split, _SHORTEST_STEMMED).numpy() if self.use_stemmer else split.words
+        if not self.summary:
+            return words, self.counting.options
+        numbers = cpu.number_sentences(split, self.sentence_split == "punctuation").values.numpy()
+        return words, (*self.counting.options, numbers, numbers)
 
     def check(self, sums: Sequence[int], counters: Sequence[int]) -> str | None:
         if not self.summary:

@@ -114,17 +114,20 @@ def _wrong_row(side: Side, name: str, index: int, row: Any) -> TypeError:
 
 
 def even_strings(target: Any, rows: int) -> tuple[list | None, int]:
-    """The flat references, and how many each row has; or None if they are no list of `rows` strings or even lists.
+    """The references, flat and padded, and how many each row has. Not all of them are known to be strings.
 
-    Only the first is known to be a string.
+    None unless they are a list of `rows` strings, or of lists that need little padding.
     """
     if type(target) is not list or len(target) != rows:
         return None, 0
     if type(target[0]) is str:
         return target, 1
-    if set(map(type, target)) != {list} or len(counts := set(map(len, target))) > 1 or 0 in counts:
+    if set(map(type, target)) != {list}:
         return None, 0
-    return list(itertools.chain.from_iterable(target)), len(target[0])
+    flat, counts = list(itertools.chain.from_iterable(target)), list(map(len, target))
+    if not 0 < max(counts) * rows <= 8 * len(flat):
+        return None, 0
+    return _strings(TARGET, FlatTexts(flat, counts, False), None).strings, max(counts)
 
 
 def _plain_ids(rows: list | tuple) -> tuple[np.ndarray, np.ndarray] | None:

@@ -144,5 +144,5 @@ def read_log_probs(
         labels, mask = _like("target", target, values), _like("mask", mask, values)
     if labels is None:
         labels = values.new_zeros((), dtype=torch.int64).expand(values.shape)
-    batch = as_batch(values.float().contiguous(), labels, mask, options)
+    batch = as_batch(values, labels, mask, options)
     return batch._replace(are_log_probs=True, has_target=target is not None)

@@ -29,7 +29,7 @@ class LogitsBatch(NamedTuple):
     """Labels and masks are `[B, T]`. Flat inputs are one sequence here, though each of their tokens is a row."""
 
     outputs: Tensor
-    """Logits; hidden states if there is an `output_layer`; or the labels' own float32 log-probabilities."""
+    """Logits; hidden states if there is an `output_layer`; or the labels' own log-probabilities."""
     labels: Tensor
     attention_mask: Tensor | None
     sample_mask: Tensor | None

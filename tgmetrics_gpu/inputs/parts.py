@@ -1,6 +1,7 @@
 """Reading a batch in parts, where padding all its rows alike would take far more memory than its tokens do."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,28 +10,54 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.inputs.tensors import from_column
+from tgmetrics_gpu.ops.rowwise.flags import Selection
 
 # Any part may have so many padded positions.
-_SMALL = 2**16
+_SMALL = 2**15
 
 
 class Parts(NamedTuple):
     """Consecutive rows of one batch, each run as the reader gave it."""
 
     batches: list[Any]
+    selection: Selection
+    """Only its `ids` and `group` are of use."""
     unit: str | None
     device: torch.device
 
 
-def even_runs(sizes: Sequence[int], cost: int = 1) -> list[int]:
-    """The edges of runs of rows in which at most half is padding. A padded position takes `cost` times the usual room."""
+def even_runs(sizes: Sequence[int]) -> list[int]:
+    """The edges of runs of rows that are small, or of which at most half is padding."""
     edges, widest, total = [0], 0, 0
-    if len(sizes) * max(sizes, default=0) * cost > _SMALL:
+    if len(sizes) * max(sizes, default=0) > 2 * sum(sizes) + _SMALL:
         for row, size in enumerate(sizes):
-            if row > edges[-1] and (row + 1 - edges[-1]) * max(widest, size) > 2 * (total + size) + _SMALL // cost:
-                edges, widest, total = [*edges, row], 0, 0
+            if (row + 1 - edges[-1]) * max(widest, size) > 2 * (total + size) + _SMALL:
+                edges.append(row)
+                widest = total = 0
             widest, total = max(widest, size), total + size
     return [*edges, len(sizes)]
+
+
+def runs_of_references(target: Any) -> list[int]:
+    """`even_runs` by each row's number of references. If the first is a row of ids, all are taken to be."""
+    rows = target if type(target) is list or isinstance(target, Tensor) else from_column(target)
+    if (
+        type(rows) not in (list, tuple)
+        or len(rows) < 3
+        or (type(rows[0]) is list and rows[0] and type(rows[0][0]) is int)
+    ):
+        return []
+    return even_runs([len(row) if type(row) in (list, tuple) else 1 for row in rows])
+
+
+def runs_of_log_probs(log_probs: Any) -> list[int]:
+    """`even_runs` by each row's length. On the CPU a tensor is cut too, since its temporaries are 25 times its size."""
+    rows = from_column(log_probs)
+    if isinstance(rows, list | tuple):
+        return even_runs([len(row) if isinstance(row, list | tuple) or getattr(row, "ndim", 0) else 1 for row in rows])
+    if isinstance(rows, Tensor | np.ndarray) and getattr(rows, "is_cpu", True) and math.prod(rows.shape) > _SMALL:
+        return [*range(0, len(rows), max(len(rows) * _SMALL // math.prod(rows.shape), 1)), len(rows)]
+    return []
 
 
 def read_in_parts(
@@ -44,17 +71,19 @@ def read_in_parts(
     """`read` on the rows between each two `edges`. An argument may have several rows for each of those."""
 
     def part(value: Any, start: int, stop: int) -> Any:
-        value = from_column(value)
         if not isinstance(value, Tensor | np.ndarray | list | tuple | range) or not getattr(value, "ndim", 1):
             return value
         each, left_over = divmod(len(value), edges[-1])
-        if left_over:
-            raise ValueError
+        if left_over or (isinstance(value, Tensor) and (type(value) is not Tensor or value.is_nested)):
+            raise ValueError("It cannot be cut into these rows.")
         return value[start * each : stop * each]
 
-    batches = []
+    if len(edges) <= 2:
+        return read(preds, target, options, device)
+    batches, (preds, target) = [], map(from_column, (preds, target))
+    options = {name: from_column(value) for name, value in options.items()}
     try:
-        for span in itertools.pairwise(edges) if len(edges) > 2 else ():
+        for span in itertools.pairwise(edges):
             own_options = {name: part(value, *span) for name, value in options.items()}
             batches.append(read(part(preds, *span), part(target, *span), own_options, device))
     except (TypeError, ValueError):  # Reading the whole batch raises it with the right rows and sizes.
@@ -62,4 +91,6 @@ def read_in_parts(
     units = {batch.unit for batch in batches} - {None}
     if len(units) > 1 or len({batch.device for batch in batches}) != 1:
         return read(preds, target, options, device)
-    return Parts(batches, units.pop() if units else None, batches[0].device)
+    first = batches[0].selection
+    ids = None if first.ids is None else torch.cat([batch.selection.ids for batch in batches])
+    return Parts(batches, first._replace(mask=None, ids=ids), units.pop() if units else None, batches[0].device)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tgmetrics_gpu.inputs import Reader
-from tgmetrics_gpu.text.vocabulary import Vocabulary
 from tgmetrics_gpu.text.answers import CLOSING_TAGS, OPENING_TAGS, from_last_closing
+from tgmetrics_gpu.text.vocabulary import Vocabulary
 
 # The most tokens that an opening tag and the white space after it can take.
 _TAG_TOKENS = 32

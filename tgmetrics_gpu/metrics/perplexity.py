@@ -33,7 +33,7 @@ def _read_hidden(_: PerplexityScorer, hidden: Any, target: Any, options: dict, d
     return batch._replace(output_layer=read_output_layer(batch.outputs, **layer))
 
 
-def _read_log_probs(scorer: PerplexityScorer, *arguments: Any) -> LogitsBatch:
+def _read_log_probs(scorer: PerplexityScorer, *arguments: Any) -> Any:
     return scorer.reader.read_log_probs(*arguments)
 
 

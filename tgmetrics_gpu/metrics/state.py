@@ -10,7 +10,7 @@ from torch import Tensor
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._recording import every_call, written_in_place
 from tgmetrics_gpu.core import RowStatistics, Scorer, deferred, evaluate
-from tgmetrics_gpu.core.scorer import ScoredBatch, score_rows
+from tgmetrics_gpu.core.scorer import ScoredBatch, add_statistics, score_rows
 from tgmetrics_gpu.inputs import IDS, WORDS
 from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, SCORED
 from tgmetrics_gpu.metrics.origin import Origin, Share, hash_of
@@ -38,6 +38,8 @@ def _refuse_in_capture(device: torch.device) -> None:
 
 def _records_of(scorer: Scorer, rows: RowStatistics, on_cpu: bool) -> tuple[Tensor, ...]:
     """The record of a batch whose rows are kept, unless it has no row."""
+    if rows.parts:
+        return tuple(record for part in rows.parts for record in _records_of(scorer, part, on_cpu))
     _refuse_in_capture(rows.flags.device)
     if not rows.flags.numel():
         return ()
@@ -66,7 +68,7 @@ def add_batch(
         return values, _records_of(scorer, rows, on_cpu)
     written_in_place(sums)
     if per_row is None:
-        scorer.statistics(batch, sums)
+        add_statistics(scorer, batch, sums)
         return None, ()
     return evaluate.score_batch(scorer, batch, sums, per_row)[1], ()
 

@@ -27,8 +27,8 @@ from tgmetrics_gpu.ops.cpu.words.lexicon import look_up_words
 from tgmetrics_gpu.ops.cpu.words.porter import stem_words, stems_of
 from tgmetrics_gpu.ops.cpu.words.punctuation import split_punctuation
 from tgmetrics_gpu.ops.cpu.words.sentences import drop_separators, number_sentences
-from tgmetrics_gpu.ops.cpu.words.split import rule_fields, split_words
-from tgmetrics_gpu.ops.cpu.words.strings import obstacles, split_strings
+from tgmetrics_gpu.ops.cpu.words.split import SplitArrays, rule_fields, split_words
+from tgmetrics_gpu.ops.cpu.words.strings import NO_LETTERS, new_letters, obstacles, split_strings
 
 
 def refusal(device: torch.device) -> str | None:

@@ -14,6 +14,7 @@ from numpy import ndarray
 from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
 from tgmetrics_gpu.ops.cpu.alignment.edits import edits_loop
 from tgmetrics_gpu.ops.cpu.alignment.lcs import lcs_loop
+from tgmetrics_gpu.ops.cpu.alignment.union import union_loop
 from tgmetrics_gpu.ops.cpu.ngrams.match import match_loop
 from tgmetrics_gpu.ops.cpu.ngrams.within import repeated_loop
 from tgmetrics_gpu.ops.cpu.rowwise import rows as rowwise
@@ -85,6 +86,13 @@ def repeated_ngrams(_: None, pairs: _Pairs, order: int) -> ndarray:
     return out
 
 
+@inline
+def union_hits(_: None, pairs: _Pairs, pred_sentences: ndarray, ref_sentences: ndarray) -> ndarray:
+    out = np.empty(pairs.refs.lengths.shape, np.int64)
+    union_loop(np.int64(0), len(out), pairs.preds, pairs.refs, pred_sentences, ref_sentences, out)
+    return out
+
+
 def _batch_loop(
     pred_tokens: ndarray, ref_tokens: ndarray, table: ndarray, shape: tuple, fixed: tuple, formula: tuple, per_row: bool
 ) -> tuple[ndarray, ndarray, ndarray]:
@@ -114,12 +122,17 @@ def _batch_loop(
     return flags, sums, values
 
 
+def _on_arrays(own_count: Step) -> Any:
+    function = own_count.rebuilt({}, _on_arrays)
+    function.__globals__["ops"] = sys.modules[__name__]
+    return inline(function)
+
+
 @functools.cache
 def fused_loop(own_count: Step, statistics: Step, formula: Step) -> Any:
     """`_batch_loop` for a metric's three steps."""
-    counter = own_count.function
     names = {
-        "count": inline(with_globals(counter, counter.__globals__ | {"ops": sys.modules[__name__]})),
+        "count": _on_arrays(own_count),
         "statistics_loop": rowwise.loop_for(rowwise.statistics_loop, statistics),
         "scores_loop": rowwise.loop_for(rowwise.scores_loop, formula),
         "Settings": statistics.function.__annotations__["settings"],

@@ -70,7 +70,7 @@ def _add_words(rises: ndarray, falls: ndarray, sizes: ndarray, count_edits: bool
 def _alignments_loop(
     begin: int, end: int, preds: RowArrays, refs: RowArrays, count_edits: bool, word: ndarray, out: ndarray
 ) -> None:
-    """The dtype of `word` holds a lane: 64 bits, or 32 if no reference is longer, so that a vector has twice as many."""
+    """The dtype of `word` holds a lane: 64 bits; or 32 if no reference is longer, so that twice as many fit."""
     (sources, candidates, references), most = out.shape, most_tokens(preds.lengths, 0, len(out))
     breadth = min(references, _LANES)
     # The tokens of one word of each lane, end to end; and then the numbers of those, and of a candidate's.

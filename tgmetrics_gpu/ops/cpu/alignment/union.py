@@ -97,7 +97,7 @@ def _sentence_hits(pred: ndarray, ends: ndarray, ref: ndarray, unused: ndarray, 
 
 
 @compiled
-def _union_loop(
+def union_loop(
     begin: int,
     end: int,
     preds: RowArrays,
@@ -132,5 +132,5 @@ def _union_loop(
 def union_hits(pairs: Pairs, pred_sentences: Tensor, ref_sentences: Tensor) -> Tensor:
     out = np.empty(pairs.shape, np.int64)
     work = pairs.shape.numel() * pairs.preds.width * pairs.refs.width // 16
-    for_rows(_union_loop, len(out), work, *map(arrays, pairs), pred_sentences.numpy(), ref_sentences.numpy(), out)
+    for_rows(union_loop, len(out), work, *map(arrays, pairs), pred_sentences.numpy(), ref_sentences.numpy(), out)
     return torch.from_numpy(out)

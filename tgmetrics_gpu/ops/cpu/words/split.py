@@ -51,7 +51,9 @@ class SplitArrays(NamedTuple):
 _arrays: dict[int, tuple] = {}
 
 
-def split_arrays(split: Split) -> SplitArrays:
+def split_arrays(split: Split | SplitArrays) -> SplitArrays:
+    if isinstance(split, SplitArrays):
+        return split
     spans = NO_SPANS if split.spans is None else split.spans.numpy()
     return SplitArrays(split.starts.numpy(), split.words.numpy(), split.lengths.numpy(), split.chars.numpy(), spans)
 

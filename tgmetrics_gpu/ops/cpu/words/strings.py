@@ -12,10 +12,11 @@ from numba.extending import intrinsic
 from numpy import ndarray, uint64
 
 from tgmetrics_gpu.ops.cpu.runtime import compiled, subroutine
-from tgmetrics_gpu.ops.cpu.words.split import DOTTED_I, RuleArrays, SplitArrays, split_texts
+from tgmetrics_gpu.ops.cpu.words.split import DOTTED_I, NO_SPANS, RuleArrays, SplitArrays, split_texts
 from tgmetrics_gpu.ops.words.search import Search
 
 _LANES = 32
+NO_LETTERS = np.empty(0, np.int32), NO_SPANS
 
 
 @functools.cache
@@ -28,6 +29,11 @@ def obstacles(search: Search, lowercase: bool) -> ndarray:
     ordered = sorted({"\0\0\1", *texts, *chr(DOTTED_I) * lowercase})
     width = max(map(len, ordered)) + 1
     return np.array([[*map(ord, text), *[-1] * (width - len(text))] for text in ordered], np.int32)
+
+
+def new_letters(joined: str) -> tuple[ndarray, ndarray]:
+    """Room for the `chars` and the `spans` of a `Split`."""
+    return np.empty(len(joined) + 2, np.int32), np.empty((len(joined) + 2, 2), np.int64)
 
 
 @intrinsic
@@ -77,9 +83,10 @@ def _find_starts(points: ndarray, avoided: ndarray, starts: ndarray) -> bool:
 
 
 @compiled
-def split_strings(joined: str, rows: int, references: int, avoided: ndarray, rule: tuple) -> Any:
+def split_strings(joined: str, rows: int, references: int, avoided: ndarray, rule: tuple, letters: tuple) -> Any:
     """`joined` has the predictions and then their references, with zeros between them.
 
+    `letters` are `NO_LETTERS`, or `new_letters` to fill.
     Returns the words, and each text's start, length and flags as three rows. None if it meets an obstacle.
     """
     size, texts = len(joined) + 2, rows * (1 + references)
@@ -93,15 +100,17 @@ def split_strings(joined: str, rows: int, references: int, avoided: ndarray, rul
     for text in range(texts):
         stops[text] = starts[text + 1] - 1
 
-    words, chars, no_spans = np.empty(size, np.int64), np.empty(size, np.int32), np.empty((0, 2), np.int64)
+    words, (chars, spans) = np.empty(size, np.int64), letters
+    chars = chars if len(spans) else np.empty(size, np.int32)
+    chars[0] = 0
     tables, seen = RuleArrays(*rule), np.empty(256, np.uint8)
     # A row's references choose its rule together, and its prediction follows them.
-    refs = SplitArrays(starts[rows:], words, lengths[rows:], chars, no_spans)
+    refs = SplitArrays(starts[rows:], words, lengths[rows:], chars, spans)
     leading = np.empty(rows * (references > 0), np.int64)
     if references:
         split_texts(0, rows, (points, stops[rows:]), tables, (references, leading[:0], flags[rows:]), refs, seen)
     for row in range(len(leading)):
         leading[row] = flags[rows + row * references]
-    preds = SplitArrays(starts, words, lengths, chars, no_spans)
+    preds = SplitArrays(starts, words, lengths, chars, spans)
     split_texts(0, rows, (points, stops), tables, (1, leading, flags[:rows]), preds, seen)
     return words, table
