@@ -1,16 +1,19 @@
 """Sweeps as whole commands, start-up included.
 
 `python -m benchmarks.run --suites sweep` times ours beside sacrebleu's. `python -m benchmarks.sweep` shows how
-peak memory grows with the systems, the rows and the length of the predictions.
+peak memory grows with the systems, the rows and the length of the predictions, and what a sweep of records costs
+beside reading the file by hand and calling the metric's function.
 """
 
 import argparse
+import csv
 import importlib
 import json
 import random
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,6 +22,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+import tgmetrics_gpu as tg
 from benchmarks import corpora, report
 from benchmarks.contest import OURS, Contest
 from benchmarks.run import machine
@@ -26,7 +30,7 @@ from benchmarks.run import machine
 METRICS = ("bleu", "chrf")
 TEXT, PARQUET, JOINED = "Text", "Parquet", "JSON Lines, shuffled, with `--id-field`"
 _SUFFIXES = {PARQUET: "parquet", JOINED: "jsonl"}
-_MOST_GROWTH = 0.2
+_MOST_GROWTH, _MOST_OVERHEAD = 0.2, 1.5
 # A child's peak starts from its parent's size, so a small process stands between this one and the command.
 _LAUNCHER = """
 import resource, subprocess, sys
@@ -79,6 +83,9 @@ def _write_records(path: Path, records: list[dict[str, Any]]) -> str:
         import pyarrow.parquet
 
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), path)
+    elif path.suffix == ".csv":
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([list(records[0]), *(record.values() for record in records)])
     else:
         path.write_text("".join(f"{json.dumps(record)}\n" for record in records), encoding="utf-8")
     return str(path)
@@ -138,8 +145,53 @@ def peak_memory(size: Size, form: str, with_extras: bool, arguments: argparse.Na
         return ours(systems, references, *options)[1]
 
 
+def _read_by_hand(path: str) -> tuple[list[str], list[str]]:
+    if path.endswith(".parquet"):
+        import pyarrow.parquet
+
+        table = pyarrow.parquet.read_table(path, columns=["hypothesis", "reference"])
+        return table["hypothesis"].to_pylist(), table["reference"].to_pylist()
+    with open(path, encoding="utf-8", newline="") as file:
+        records = list(csv.DictReader(file) if path.endswith(".csv") else map(json.loads, file))
+    return [record["hypothesis"] for record in records], [record["reference"] for record in records]
+
+
+def overhead(suffix: str, metric: str, rows: int, quick: bool) -> tuple[float, float]:
+    """The CPU seconds of a sweep of one file, and of reading it and calling the function: the least of five turns."""
+    _, hypotheses, references = corpora.translations(quick)
+    picks = (row % len(hypotheses) for row in range(rows))
+    records = [{"id": id, "hypothesis": hypotheses[at], "reference": references[at][0]} for id, at in enumerate(picks)]
+    with tempfile.TemporaryDirectory() as folder:
+        path = _write_records(Path(folder, f"system.{suffix}"), records)
+        del records
+        calls = [
+            lambda: tg.sweep.score(path, metrics=metric, device="cpu")[0].scores[metric],
+            lambda: getattr(tg.functional, metric)(*_read_by_hand(path)).item(),
+        ]
+        assert calls[0]() == calls[1]()
+        times: list[list[float]] = [[], []]
+        for call, own in 5 * list(zip(calls, times, strict=True)):
+            start = time.process_time()
+            call()
+            own.append(time.process_time() - start)
+    return min(times[0]), min(times[1])
+
+
+def overheads(quick: bool) -> list[dict[str, Any]]:
+    rows, table = 16 if quick else 50_000, []
+    for name, suffix in {"JSON Lines": "jsonl", "CSV": "csv", "Parquet": "parquet"}.items():
+        table.append({f"one file of {rows:,} rows": name})
+        for metric in ("bleu", "wer"):
+            sweep, by_hand = overhead(suffix, metric, rows, quick)
+            table[-1] |= {
+                f"{metric.upper()}: sweep, ms": 1000 * sweep,
+                f"{metric.upper()}: over by hand": sweep / by_hand,
+            }
+    return table
+
+
 def main() -> int:
-    parser = argparse.ArgumentParser(description="Peak memory of a sweep at ten times each of its sizes.")
+    parser = argparse.ArgumentParser(description="A sweep's memory at ten times each size, and its overhead.")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, help="write the results to this JSON file")
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to see that everything runs")
@@ -160,12 +212,14 @@ def main() -> int:
         cells = {name: f"{growth:+.0%}" for name, growth in growths.items()}
         rows.append({"files": files, f"peak MiB, {base.systems} systems of {base.rows:,} rows": first / 2**20, **cells})
         worst = max(worst, *growths.values())
-    print(*report.tables([rows]), sep="\n")
+    times = overheads(arguments.quick)
+    slowest = max(value for row in times for name, value in row.items() if name == "BLEU: over by hand")
+    print(*report.tables([rows, times]), sep="\n")
     if arguments.out:
-        run = {"machine": machine(torch.device(arguments.device)), "tables": [rows]}
+        run = {"machine": machine(torch.device(arguments.device)), "tables": [rows, times]}
         arguments.out.parent.mkdir(parents=True, exist_ok=True)
         arguments.out.write_text(json.dumps(run, indent=1) + "\n")
-    return int(worst >= _MOST_GROWTH)
+    return int(worst >= _MOST_GROWTH or (slowest > _MOST_OVERHEAD and not arguments.quick))
 
 
 if __name__ == "__main__":

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import Any, TextIO
 
 _HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
+_NOT_IN_XML = "\ufffe\uffff"
 
 
 def printable(text: str) -> str:
-    """The text with escapes for what would steer a terminal or break a line."""
-    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in _HIDDEN else char for char in text)
+    """The text with escapes for what would steer a terminal, break a line or spoil an SVG."""
+    hidden = {char for char in set(text) if unicodedata.category(char) in _HIDDEN or char in _NOT_IN_XML}
+    return text.translate({ord(char): ascii(char)[1:-1] for char in hidden})
 
 
 def table_lines(header: Sequence[str], rows: Sequence[Sequence[str]], ruled: bool = False, **layout: Any) -> list[str]:

@@ -225,7 +225,7 @@ def test_error_rates_answers_and_repetition(command):
     [
         ("a.jsonl", as_json() + "{oops\n", "a.jsonl, line 6: not JSON"),
         ("a.jsonl", as_json().replace("3.5", '"good"'), "a.jsonl, line 4: 'good' is not a number"),
-        ("a.jsonl", as_json().replace('"hypothesis": ""', '"hypothesis": null'), "line 3: it must have one text"),
+        ("a.jsonl", as_json().replace('"hypothesis": ""', '"hypothesis": null'), "line 3: the prediction must be"),
         (
             "a.jsonl",
             as_json().replace("score", "mark"),
@@ -236,7 +236,7 @@ def test_error_rates_answers_and_repetition(command):
         ("a.csv", as_table(",").replace("hypothesis", "text"), "no header line with the columns 'hypothesis'"),
         ("a.csv", as_table(",").encode("cp1252"), "line 5: the bytes E9"),
         ("a.csv", "", "is empty"),
-        ("a.csv", "hypothesis,reference,target,human.score\na,b,en,1\n", "both `reference` and `target`"),
+        ("a.csv", "hypothesis,reference,target,human.score\na,b,en,1\n", "both 'reference' and 'target'"),
     ],
 )
 def test_bad_files_are_explained(command, name, contents, message):

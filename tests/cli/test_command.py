@@ -1,17 +1,22 @@
 """What the command takes and prints."""
 
 import csv
+import gzip
+import inspect
 import io
 import json
+import os
 import re
+import sys
+from pathlib import Path
 
 import pytest
 
 import tgmetrics_gpu as tg
 from tests.helpers import corpus, data_file, need, python, python_without, succeeds
-from tests.sweep.samples import REF, REFERENCES, SYSTEMS, A, sacre_bleu, write
+from tests.sweep.samples import FORMATS, REF, REFERENCES, SYSTEMS, A, rows_of, sacre_bleu, save, write
 from tgmetrics_gpu import _registry, sweep
-from tgmetrics_gpu.cli.arguments import METRICS
+from tgmetrics_gpu.cli.arguments import METRICS, make_parser
 
 
 @pytest.mark.parametrize("pair", ["de-en", "en-zh"])
@@ -45,10 +50,11 @@ def test_each_metric_in_batches_equals_its_function_on_the_whole(name, folder):
 def test_json_is_one_list_in_the_order_given(command):
     finished = command("c.txt", "./a.txt", "--ref=ref.txt", "--format=json")
     signatures = {"bleu": f"bleu|unit:words|n_gram:4|smooth:exp|eff:no|tok:13a|case:mixed|version:{tg.__version__}"}
+    counts = {"rows": 30, "warnings": []}
     assert finished.status == 0
     assert json.loads(finished.out) == [
-        {"system": "c.txt", "scores": {"bleu": sacre_bleu(SYSTEMS["c.txt"])}, "signatures": signatures},
-        {"system": "./a.txt", "scores": {"bleu": sacre_bleu(A)}, "signatures": signatures},
+        {"system": "c.txt", "scores": {"bleu": sacre_bleu(SYSTEMS["c.txt"])}, "signatures": signatures} | counts,
+        {"system": "./a.txt", "scores": {"bleu": sacre_bleu(A)}, "signatures": signatures} | counts,
     ]
     assert "2/2 systems" in finished.err
     assert command("a.txt", "--ref=ref.txt", "--quiet").err == ""
@@ -109,6 +115,8 @@ def test_a_wrong_number_of_rows_fails_that_system_alone(rows, count, command):
         ("--set=bleu.n_gram=two", "`n_gram` must be an integer"),
         ("--set=rouge.beta=2", "not in --metrics"),
         ("--tokenize=spaces", "got 'spaces'"),
+        ("--normalize=nfd", "one of 'nfc', 'basic', 'whisper'"),
+        ("--extract=(", "not a valid regular expression"),
         ("--encoding=runes", "got 'runes'"),
         ("--resamples=0", "`resamples` must be"),
         ("--batch-size=0", "`batch_size` must be"),
@@ -176,3 +184,68 @@ def test_a_gpu_gives_the_result_of_the_cpu():
     options = {"metrics": ["bleu", "chrf", "rouge"], "tokenize": "intl", "baseline": "a.txt"}
     on_gpu, on_cpu = (sweep.score(SYSTEMS, reference_rows=REF, device=device, **options) for device in ("cuda", "cpu"))
     assert on_gpu == on_cpu
+
+
+def test_standard_input_and_pipes(command, monkeypatch):
+    def piped(name, *arguments):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path(name).read_bytes())))
+        return command("-", *arguments, "--format=json").entries["-"]["scores"]
+
+    assert piped("a.txt", "--ref=ref.txt", "--out=saved") == {"bleu": sacre_bleu(A)}
+    for kind in FORMATS:
+        assert piped(save(f"x.{kind}", rows_of(prediction=A, reference=REF))) == {"bleu": sacre_bleu(A)}
+    reader, writer = os.pipe()
+    os.write(writer, gzip.compress(Path("ref.txt").read_bytes())), os.close(writer)
+    entries = sweep.score(["b.txt", "a.txt"], f"/dev/fd/{reader}")
+    os.close(reader)
+    assert entries[1].scores == {"bleu": sacre_bleu(A)}
+
+
+def test_entries_carry_their_rows_and_warnings_and_each_kind_is_printed_once(command):
+    write("x.txt", [*A[:-1], ""]), write("y.txt", [*A[:-2], "", ""]), write("holed.txt", ["", *REF[1:]])
+    finished = command("x.txt", "y.txt", "--ref=holed.txt", "--quiet", "--format=json")
+    entry = finished.entries["y.txt"]
+    assert (entry["rows"], [text[:14] for text in entry["warnings"]]) == (29, ["y.txt: 2 blank", "y.txt: 1 row h"])
+    blank, absent = finished.err.splitlines()
+    assert "x.txt (like 1 more): 1 blank last line" in blank
+    assert "x.txt and 1 more: 1 row had no reference" in absent
+
+
+def test_an_infinite_score_is_valid_json(command):
+    finished = command(save("Infinity.jsonl", [{"logprobs": [-9999]}]), "--metrics=perplexity", "--format=json")
+    (entry,) = json.loads(finished.out, parse_constant=pytest.fail)
+    assert (entry["system"], entry["scores"]) == ("Infinity.jsonl", {"perplexity": float("inf")})
+
+
+def test_no_flag_is_ignored(command):
+    names = write("x.txt", ["a b"]), "--ref", write("r.txt", ["ab c"]), "--quiet", "--format=json"
+    assert command(*names, "--metrics=cer", "--tokenize=char").entries["x.txt"]["scores"] == pytest.approx(
+        {"cer": 1 / 3}
+    )
+    assert "--tokenize has no effect on cer, chrf" in command(*names, "--metrics=cer,chrf", "--tokenize=zh").err
+    assert command("a.txt", "b.txt", "--ref=ref.txt", "--baseline=a.txt", "--baseline=b.txt").status == 2
+
+
+def test_python_takes_every_option_of_the_command():
+    given = vars(make_parser().parse_args(["score", "x", "--tokenizer=t", "--normalize=nfc", "--pad-id=0"]))
+    assert given.keys() - inspect.signature(sweep.score).parameters.keys() == {"command", "format", "set", "test_set"}
+
+
+def test_extract_and_normalize(command):
+    texts = ["<think>A: Rome</think>So, A: the Nile!", "A: 18", "The answer is 7", "A: Oslo"]
+    names = write("x.txt", texts), "--ref", write("r.txt", ["the nile", "9 + 9. A: 18", "7", "Bergen"])
+    options = "--extract=A: (.*)", "--normalize=basic", "--metrics=wer,answer_match,cider", "--format=json"
+    entry = command(*names, *options).entries["x.txt"]
+    answers, golds = ["the nile", "18", "", "oslo"], ["the nile", "18", "7", "bergen"]
+    # `normalize` goes first in answer match, as in Python, so there the expression finds nothing.
+    in_python = tg.functional.answer_match(texts, golds, extract="A: (.*)", normalize="basic")
+    expected = {"wer": 2 / 5, "answer_match": in_python.item(), "cider": tg.functional.cider(answers, golds).item()}
+    assert entry["scores"] == pytest.approx(expected)
+    assert "normalize:basic|extract:A: (.*)|" in entry["signatures"]["wer"]
+
+
+def test_controls_in_names_groups_and_texts_stay_text_in_csv(command):
+    name = save("\x1b[2J\u202e.jsonl", rows_of(prediction=["a\x1b\u200c\nb"], reference=["=a"], kind=["\u202e\x9b"]))
+    written = command(name, "--format=csv", "--group-by=kind", "--per-row=rows.csv").out + Path("rows.csv").read_text()
+    assert not re.search("[\x1b\x9b\u202e]", written)
+    assert "a\\x1b\u200c\nb" in written

@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import need, python, succeeds
 from tests.sweep.samples import A, sacre_bleu
-from tgmetrics_gpu.cli import score_launch
+from tgmetrics_gpu.cli import devices
 from tgmetrics_gpu.sweep import ranks
 
 
@@ -77,7 +77,7 @@ def test_a_rank_that_is_alone_says_what_it_waits_for(command, monkeypatch):
         monkeypatch.setenv(name, str(value))
     assert ranks.PATIENCE < 60
     monkeypatch.setattr(ranks, "PATIENCE", 0.1)
-    monkeypatch.setattr(score_launch, "_START_TIMEOUT", datetime.timedelta(seconds=0.5))
+    monkeypatch.setattr(devices, "_START_TIMEOUT", datetime.timedelta(seconds=0.5))
     arguments = "a.txt", "--ref=ref.txt", "--format=json"
     finished = command(*arguments)
     waiting, given_up = finished.err.splitlines()

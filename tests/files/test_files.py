@@ -4,10 +4,10 @@ import gzip
 
 import pytest
 
-from tests.sweep.samples import REF, A, sacre_bleu, write, write_records
+from tests.sweep.samples import REF, A, read_json_values, read_lines, sacre_bleu, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
-from tgmetrics_gpu.files import FileError, lines, read_lines
-from tgmetrics_gpu.files.json_records import JsonLines
+from tgmetrics_gpu.files import FileError
+from tgmetrics_gpu.files.text import MAX_LINE
 
 SAVED_AS = {
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -120,22 +120,16 @@ def test_what_is_not_text_is_refused(contents, message, tmp_path):
 @pytest.mark.parametrize("before", [b"", b"short\n"])
 def test_a_line_past_the_limit_is_refused_before_its_end_is_read(before, tmp_path):
     # The archive is cut short, so reading on would give another error.
-    (tmp_path / "long.gz").write_bytes(gzip.compress(before + b"x" * 2 * lines.MAX_LINE, 1)[:-100])
+    (tmp_path / "long.gz").write_bytes(gzip.compress(before + b"x" * 2 * MAX_LINE, 1)[:-100])
     with pytest.raises(FileError, match=f"long.gz, line {1 + bool(before)}: .* limit of 16,777,216 characters"):
         list(read_lines(tmp_path / "long.gz"))
 
 
 def test_a_line_at_the_limit_is_read(tmp_path):
-    assert list(map(len, read_lines(write(tmp_path / "long", ["x" * lines.MAX_LINE, "y"])))) == [lines.MAX_LINE, 1]
-
-
-def test_a_row_with_more_words_than_a_metric_takes_fails_alone(folder):
-    wide, good = sweep.score([write("wide.txt", ["a " * 200_000, *A[1:]]), "a.txt"], "ref.txt")
-    assert wide.error.startswith("wide.txt cannot be scored: `preds` has a row of 200,000 words, and the limit is")
-    assert good.scores["bleu"] == sacre_bleu(A)
+    assert list(map(len, read_lines(write(tmp_path / "long", ["x" * MAX_LINE, "y"])))) == [MAX_LINE, 1]
 
 
 @pytest.mark.parametrize("opening", ["[", '{"a":'])
 def test_nesting_that_python_cannot_parse_is_refused(opening, tmp_path):
     with pytest.raises(FileError, match="deep.jsonl, line 2: .* nested too deeply"):
-        list(JsonLines(write(tmp_path / "deep.jsonl", ["1", opening * 1_000_000])).read())
+        read_json_values(write(tmp_path / "deep.jsonl", ["1", opening * 1_000_000]))

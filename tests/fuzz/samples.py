@@ -6,8 +6,9 @@ import zipfile
 import numpy as np
 import torch
 
-from tgmetrics_gpu.files.fields import PREDICTION
-from tgmetrics_gpu.sweep.file_sources import open_source
+from tgmetrics_gpu.files import File
+from tgmetrics_gpu.files.fields import PREDICTION, Request
+from tgmetrics_gpu.files.scan import scan_file
 
 IDS = np.arange(3, 43).reshape(5, 8)
 
@@ -28,9 +29,8 @@ def id_bytes(form, ids=IDS):
 
 
 def read_ids(path):
-    source = open_source(str(path), PREDICTION, None, None)
-    info, _ = source.scan()
-    return [row for rows in source.read((at, at + 1) for at in range(info.rows)) for row in rows.tolist()]
+    scan = scan_file(File(path), Request({PREDICTION: None}))
+    return [row for at in range(len(scan)) for row in scan.data[PREDICTION].column.rows(at, at + 1).tolist()]
 
 
 def zipped(members, compression=zipfile.ZIP_DEFLATED):

@@ -14,10 +14,9 @@ from hypothesis import strategies as st
 
 from tests.fuzz.strategies import CODE_POINTS, ENCODABLE, damaged, joined, more, or_refused
 from tests.helpers import need
+from tests.sweep.samples import read_json_values, read_lines
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.analysis.rated import read_rated
-from tgmetrics_gpu.files import read_lines
-from tgmetrics_gpu.files.json_records import JsonLines
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline, write_baseline
 
 pytestmark = pytest.mark.filterwarnings("ignore::tgmetrics_gpu.ScoreWarning")
@@ -90,10 +89,10 @@ VALUE = st.recursive(
 
 @given(st.lists(VALUE, max_size=3), st.booleans(), ENDS)
 def test_records_come_back(scratch, values, escaped, end):
-    spelled = [json.dumps(value, ensure_ascii=escaped) for value in values]
+    spelled = [json.dumps([value], ensure_ascii=escaped) for value in values]
     data = "".join(line + end * 2 for line in spelled).encode(errors="backslashreplace")
     wanted = [(2 * at + 1, json.loads(line)) for at, line in enumerate(data.decode().split(end * 2)[:-1])]
-    assert list(JsonLines(str(saved(scratch / "records", data))).read()) == wanted
+    assert read_json_values(saved(scratch / "records", data)) == wanted
 
 
 SYSTEM = ["the cat sat on it", "a dog ran off home", "it is sunny today too"]

@@ -12,9 +12,10 @@ import tgmetrics_gpu as tg
 from tests.core.table_files import rewrite
 from tests.fuzz.samples import IDS, SYNONYMS, id_bytes, look_up, read_ids, wordnet_files, zipped
 from tests.helpers import need
+from tests.sweep.samples import read_lines
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.analysis.rated import read_rated
-from tgmetrics_gpu.files import FileError, read_lines
+from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.functional._bert_score.baseline_files import find_baseline
 from tgmetrics_gpu.inputs import Reader
 
@@ -91,7 +92,7 @@ def test_quotation_marks_in_a_tsv(rated, body, wanted):
     [
         (TSV + '"a ""b"""\tc\t5\nd\t"e', "line 3: a quoted cell is not closed"),
         ('"hypothesis"\t"reference"\t"rating"\n"a \\"b\\" c"\t"d"\t5\n', "line 2: a quoted cell is not closed"),
-        (TSV + 'a\tb\t1\n"Go\tGo"\n', "line 3: a quotation mark runs over a tab"),
+        (TSV + 'a\tb\t1\n"Go\tGo"\n', "line 3: 1 of the header's 3 cells"),
         ("rating,hypothesis,reference,note\n1,a,b,\n5,Well, yes,Yes,\n", "line 3: 5 cells under a header of 4"),
         (one_row(rating="[1-2]"), "looks like a list"),
     ],

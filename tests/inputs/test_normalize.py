@@ -71,6 +71,22 @@ def test_functions_of_one_name_are_told_apart_in_a_collection():
     assert plain(members.compute()) == {"lower": 1, "same": 0, "object": 0}
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "reference", "rate"),
+    [
+        ("nfc", "Vie\u0323\u0302t Nam", "Vi\u1ec7t nam", 0.5),
+        ("basic", "\u00abCafe\u0301\u00bb \u2014 isn't it?", "caf\u00e9 isnt it", 0),
+        ("basic", "\u092e\u0947\u0930\u0940 cafe\u0964", "\u092e\u0947\u0930\u093e caf\u00e9", 1),
+        ("whisper", "Mr. Gray's twenty-one colours.", "mister gray is 21 colors", 0),
+    ],
+)
+def test_named_normalisers(name, text, reference, rate):
+    name == "whisper" and pretrained_tokenizer("openai/whisper-tiny")
+    metric = pickle.loads(pickle.dumps(tg.WordErrorRate(normalize=name)))
+    assert metric([text], [reference]) == rate
+    assert f"|normalize:{name}|" in metric.signature
+
+
 def test_a_table_remembers_its_function(tmp_path):
     target = ["a cat ran", "the cat sat", "a dog"]
     tg.NgramTable.fit(target, normalize=without_cats).save(tmp_path / "table")

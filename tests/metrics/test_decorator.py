@@ -9,7 +9,7 @@ import torch
 
 import tgmetrics_gpu as tg
 from tests.helpers import pad
-from tgmetrics_gpu.sweep.ranking import ranked
+from tgmetrics_gpu.sweep.entries import ranked
 
 PREDS, TARGET = ["a b c d", "<think>a b</think> x y", ""], [["a b c e", "b c"], ["a b"], ["a b c"]]
 

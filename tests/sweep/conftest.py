@@ -47,7 +47,7 @@ def scored(monkeypatch):
     calls, original = [], Worker.score
 
     def spy(self, jobs, advance):
-        calls.extend((job.source.path, name) for job in jobs for name in job.metrics)
+        calls.extend((job.system.scan.name, name) for job in jobs for name in job.metrics)
         return original(self, jobs, advance)
 
     monkeypatch.setattr(Worker, "score", spy)

@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import need
+from tgmetrics_gpu.files import File
+from tgmetrics_gpu.files.json_records import read_json_lines
+from tgmetrics_gpu.files.records import VALUE
 
 _WORDS = "the a cat dog sat ran on under mat bed , . café Über 3.5 it's quickly home".split()  # noqa: SIM905
 
@@ -73,3 +76,13 @@ def rows_of(**columns):
 
 def shuffled(rows, seed=0):
     return random.Random(seed).sample(rows, len(rows))
+
+
+def read_lines(path, encoding=None):
+    return [line for block in File(path, encoding).lines() for line in block]
+
+
+def read_json_values(path):
+    """Each value of a file of JSON Lines, with its line. None of them may be an object."""
+    blocks = read_json_lines(str(path), File(path).lines())
+    return [pair for block in blocks for pair in zip(block.numbers, block.column(VALUE), strict=True)]

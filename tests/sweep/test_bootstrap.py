@@ -136,4 +136,4 @@ def test_systems_with_other_references_are_not_paired(folder):
 def test_a_baseline_that_fails_leaves_the_others_scored(command):
     finished = command("a.txt", "--ref=ref.txt", "--baseline=gone.txt", "--format=json")
     assert finished.status == 1
-    assert list(finished.entries["a.txt"]) == ["system", "scores", "signatures", "intervals"]
+    assert list(finished.entries["a.txt"]) == ["system", "scores", "signatures", "intervals", "rows", "warnings"]

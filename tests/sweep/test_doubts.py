@@ -9,7 +9,7 @@ import pytest
 from tests.helpers import corpus, data_file, need
 from tests.sweep.samples import FORMATS, REF, A, rows_of, sacre_bleu, save, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
-from tgmetrics_gpu.sweep.steps import curves
+from tgmetrics_gpu.sweep.names import curves
 
 PROMPTED = [f"Say: {text}" for text in A]
 DOUBTFUL = {
@@ -18,6 +18,7 @@ DOUBTFUL = {
     "look like printed lists": rows_of(pred=A, ref=[str([text, "a"]) for text in REF]),
 }
 ORDINARY = {
+    "a trainer's copies": rows_of(prompt=["Say: "] * 30, pred=PROMPTED, ref=REF, finished=[True] * 30),
     "the prompt on both sides": rows_of(prompt=["Say: "] * 30, pred=PROMPTED, ref=[f"Say: {text}" for text in REF]),
     "equal samples for one reference": rows_of(id=[0] * 4, pred=A[:1] * 4, ref=REF[:1] * 4),
     "one answer to all questions": rows_of(id=range(4), pred=A[:1] * 4, ref=REF[:4]),
@@ -72,13 +73,6 @@ def test_log_probabilities_that_are_missing_or_padded(folder):
     assert "look padded with 0" in score([[-1.0, 0.0, 0.0], [-1.0, -2.0, -3.0]])
 
 
-@pytest.mark.parametrize("form", ["utt{0} {1}", "1089-134686-{0:04} {1}", "{0} {1}", "{1} (spk1-u{0:03})"])
-def test_ids_in_lines_are_refused_in_any_order(form, folder):
-    system, references = ([form.format(*pair) for pair in enumerate(side)] for side in (A, REF))
-    for lines in (system, system[::-1]):
-        assert "the lines have ids such as" in sweep.score(write("text", lines), write("ref", references))[0].error
-
-
 @pytest.mark.parametrize("form", ["{0}", "{0} apples", "H{0}O", "in the year ({0})", '{{"city": "{0}"}}'])
 def test_answers_that_resemble_ids_or_records_are_scored(form, folder):
     answers = [form.format(1900 + 3 * at) for at in range(10)]
@@ -90,7 +84,8 @@ def test_two_unicode_forms_are_refused_until_they_are_normalised(folder):
     decomposed = write("x.txt", (unicodedata.normalize("NFD", text) for text in A))
     for pair in ((decomposed, "ref.txt"), ("ref.txt", decomposed)):
         assert sweep.score(*pair)[0].error.startswith("x.txt: its letters and accents are separate characters")
-    (entry,) = sweep.score(decomposed, "ref.txt", normalize=lambda text: unicodedata.normalize("NFC", text))
+    assert "--normalize nfc" in sweep.score(decomposed, "ref.txt")[0].error
+    (entry,) = sweep.score(decomposed, "ref.txt", normalize="nfc")
     assert entry.scores == {"bleu": sacre_bleu(A)}
 
 
@@ -118,7 +113,7 @@ def test_gold_that_is_no_string(form, folder):
 def test_an_array_of_numbers_is_gold(folder):
     for references in ({"reference_rows": np.array([42, 7])}, {"references": write("r.json", ["[42, 7]"])}):
         assert sweep.score({"x": ["42", "8"]}, metrics="wer", **references)[0].scores == {"wer": 0.5}
-    assert sweep.score({"x": [[42, 8]]}, "r.json", metrics="wer")[0].scores == {"wer": 0.5}
+    assert sweep.score({"x": [[42, 8]]}, "r.json", metrics="wer", pad_id=None)[0].scores == {"wer": 0.5}
 
 
 @pytest.mark.parametrize("gold", [True, {"text": "Who?", "answer": "I"}, {"target": {"target": "a"}}, {"other": "a"}])
@@ -128,10 +123,9 @@ def test_what_holds_no_one_gold_is_refused(gold, folder):
 
 def test_the_harness_prints_its_lists_of_answers(command):
     targets = ["['Paris', 'City of Light']", "[1, 2]"]
-    rows = rows_of(target=targets, filtered_resps=[["City of Light"], ["[1, 2]"]], filter=["strict", "loose"])
-    finished = command(save("x.jsonl", rows), "--metrics=squad", "--group-by=filter", "--format=json")
+    rows = rows_of(target=targets, filtered_resps=[["City of Light"], ["[1, 2]"]], filter=["none", "none"])
+    finished = command(save("x.jsonl", rows), "--metrics=squad", "--format=json")
     assert finished.entries["x.jsonl"]["scores"] == {"exact_match": 1, "f1": 1}
-    assert "several filters" not in finished.err
 
 
 def test_squad_s_answers_as_datasets_writes_them_to_csv(folder):

@@ -70,7 +70,7 @@ def test_coco_gets_its_published_cider_from_its_own_layout(command):
         finished = command("results.json", "--ref=captions.json", *options)
         assert finished.entries["results.json"]["scores"] == {"cider": pytest.approx(0.5997905185184199, abs=1e-6)}
         assert note in finished.err if note else not finished.err
-    assert "a.txt has no `image_id`" in command("a.txt", "--ref=captions.json").err
+    assert "so it has no 'image_id'" in command("a.txt", "--ref=captions.json").err
     unknown = save("unknown.json", [*results, {"image_id": 2, "caption": "a"}])
     assert "has the `image_id` '2', which captions.json lacks" in command(unknown, "--ref=captions.json").err
 
@@ -100,12 +100,6 @@ def test_other_tools_layouts_need_no_flag(layout, folder):
     assert [entry.error or entry.scores["bleu"] for entry in sweep.score(names)] == [sacre_bleu(A)] * len(names)
 
 
-def test_rows_of_several_filters_are_scored_by_filter(folder):
-    save("x.jsonl", rows_of(filtered_resps=[[text] for text in A], target=REF, filter=["strict", "flexible"] * 15))
-    assert "several filters. Pass --group-by filter" in bleu("x.jsonl")
-    assert sweep.score("x.jsonl", group_by="filter")[0].groups["strict"] == {"bleu": sacre_bleu(A[::2], REF[::2])}
-
-
 def test_a_job_s_other_files_are_not_systems(folder):
     save("job/generated_predictions.jsonl", map(LAYOUTS["LLaMA-Factory"], A, REF))
     for name in ("config.json", "all_results.json", "trainer_log.jsonl", "model.safetensors", "~$lock.csv"):
@@ -128,7 +122,8 @@ def test_dotted_paths_go_into_objects_and_lists(kind, folder):
 def test_lists_of_ids(kind, folder):
     predictions, references = numbered(A, PAIRS)
     name = save(f"x.{kind}", rows_of(prediction=predictions, references=references))
-    assert bleu(name) == sacre_bleu(A, REF, REF2, tokenize="none")
+    assert bleu(name, pad_id=None) == sacre_bleu(A, REF, REF2, tokenize="none")
+    assert "look like token ids" in bleu(name) if kind in ("csv", "tsv") else bleu(name) == bleu(name, pad_id=None)
 
 
 @pytest.mark.parametrize("spell", [str, json.dumps, lambda texts: str(np.array(texts))], ids=range(3))
@@ -138,7 +133,7 @@ def test_printed_lists_of_references(spell, folder):
 
 def test_a_list_that_numpy_has_shortened_is_refused(folder):
     save("x.csv", rows_of(prediction=[str(np.arange(2000))], reference=["[1, 2]"]))
-    assert re.match("x.csv, line 2: .* looks like a list, but cannot be read as one", bleu("x.csv"))
+    assert re.match("x.csv, line 2: .* looks like a list, but cannot be read as one", bleu("x.csv", pad_id=None))
 
 
 def test_a_text_in_brackets_is_no_list(folder):
@@ -179,12 +174,6 @@ def test_an_empty_prediction_in_a_table_of_one_column_keeps_its_row(folder):
 def test_a_column_with_no_text_is_warned_of(folder):
     with pytest.warns(ScoreWarning, match="x.csv: the field 'prediction' is empty in every row"):
         assert bleu(save("x.csv", rows_of(prediction=[""] * 30, reference=REF))) == 0
-
-
-def test_newer_names_and_spellings_do_not_displace_the_usual_ones(folder):
-    assert bleu(save("x.jsonl", rows_of(HYPOTHESIS=REF, pred=A, ref=REF, REFERENCES=A, label=[1] * 30))) == sacre_bleu(
-        A
-    )
 
 
 def test_a_record_s_only_field_is_read_but_never_as_both_sides(folder):
@@ -256,8 +245,7 @@ def test_parquet_is_read_by_batches_and_only_in_the_columns_that_are_needed(fold
             yield batch
 
     monkeypatch.setattr(file, "iter_batches", spy)
-    save("x.parquet", rows_of(prediction=A * 20, reference=REF * 20, audio=[b"\0"] * 600))
-    assert bleu("x.parquet") == sacre_bleu(A * 20, REF * 20)
-    assert max(rows for rows, *_ in seen) < 600
-    # Only the first batch, which shows the fields, has them all.
-    assert [names for _, *names in seen if "audio" in names] == [["prediction", "reference", "audio"]]
+    save("x.parquet", rows_of(prediction=A * 40, reference=REF * 40, audio=[b"\0"] * 1200))
+    assert bleu("x.parquet") == sacre_bleu(A * 40, REF * 40)
+    assert max(rows for rows, *_ in seen) < 1200
+    assert {tuple(names) for _, *names in seen} == {("prediction", "reference")}

@@ -33,7 +33,9 @@ def table(finished):
 def test_30_checkpoints_on_3_test_sets_give_30_rows_and_a_plot(command, monkeypatch):
     need("matplotlib")
     figures, plot = [], sweep.plot
-    monkeypatch.setattr(sweep, "plot", lambda *arguments, **options: figures.append(plot(*arguments, **options)))
+    monkeypatch.setattr(
+        sweep.plotting, "plot", lambda *arguments, **options: figures.append(plot(*arguments, **options))
+    )
     run = write_run("run/step-{step}/{name}.txt", range(100, 3001, 100))
     finished = command("run", *OPTIONS, "--plot=plot.svg", "--resamples=20", "--quiet")
     assert (finished.status, finished.err) == (0, "")

@@ -129,7 +129,24 @@ def test_the_index_of_a_data_frame_is_an_id(kind, folder):
 @pytest.mark.parametrize("ids", [[*range(0, 30, 2), *range(1, 30, 2)], [f"request-{30 - at}" for at in range(30)]])
 def test_numbers_out_of_order_are_refused_if_the_references_have_none(ids, folder):
     system = save("x.jsonl", rows_of(custom_id=ids, prediction=A))
-    for references in ("ref.txt", save("r.jsonl", TARGETS)):
+    for references in ("ref.txt", save("r.jsonl", rows_of(key=range(100, 130), reference=REF))):
         assert "its `custom_id`s are out of order" in sweep.score(system, references)[0].error
     (entry,) = sweep.score(system, save("alike.jsonl", rows_of(key=ids, reference=REF)))
     assert entry.scores == {"bleu": sacre_bleu(A)}
+
+
+def test_ids_of_two_names_are_refused_until_both_are_named(command):
+    save("x.jsonl", shuffled(rows_of(custom_id=range(30), prediction=A))), save("r.csv", TARGETS)
+    assert "Pass --id-field custom_id --ref-id-field key" in command("x.jsonl", "--ref=r.csv").err
+    finished = command("x.jsonl", "--ref=r.csv", "--id-field=custom_id", "--ref-id-field=key", "--format=json")
+    assert finished.entries["x.jsonl"]["scores"] == {"bleu": sacre_bleu(A)}
+
+
+def test_a_join_and_a_scan_go_over_many_blocks_and_through_a_temporary_file(folder, monkeypatch):
+    for name in ("text._CHUNK", "columns._IN_MEMORY", "columns._BLOCK_BYTES"):
+        monkeypatch.setattr(f"tgmetrics_gpu.files.{name}", 200)
+    names = [save(f"x.{kind}", shuffled(PREDICTIONS)) for kind in FORMATS]
+    options = {"references": save("r.jsonl", shuffled(TARGETS, 1)), "id_field": "key", "batch_size": 7}
+    assert [entry.scores for entry in sweep.score(names, **options)] == [{"bleu": sacre_bleu(A)}] * len(names)
+    monkeypatch.setattr("tempfile.tempdir", "gone")
+    assert "temporary file, which cannot be written" in sweep.score("x.csv", **options)[0].error

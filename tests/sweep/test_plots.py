@@ -1,11 +1,13 @@
 from xml.etree import ElementTree
 
 import pytest
+import torch
 
+import tgmetrics_gpu as tg
 from tests.helpers import need
 from tests.sweep.samples import A, write
 from tgmetrics_gpu import sweep
-from tgmetrics_gpu.sweep.steps import find_step
+from tgmetrics_gpu.sweep.names import find_step
 
 
 @pytest.fixture(autouse=True)
@@ -59,9 +61,18 @@ def test_steps_become_curves(tmp_path):
 def test_markup_in_a_name_stays_text(steps, command):
     names = [r"$\frac{a$", "_<script>&amp;", "$x^2$", "\u4e2d\u6587"]
     paths = [write(f"{name}{end}", A) for name in names for end in (("-step1", "-step2") if steps else ("",))]
+    paths.append(write("\x01\ufffe\udcff-step1", A))
     finished = command(*paths, "--ref=ref.txt", "--plot=plot.svg", "--format=json")
     assert finished.status == 0
     assert "intervals" not in finished.entries[paths[0]]
     texts = {element.text for element in ElementTree.parse("plot.svg").iter("{http://www.w3.org/2000/svg}text")}
     assert {name + "-step*" * steps for name in names} <= texts
     assert any("95% bootstrap intervals" in text for text in texts)
+
+
+def test_the_name_of_a_group_stays_text_in_a_metric_s_plot():
+    need("matplotlib").use("agg")
+    figure, axes = tg.BLEUScore().plot({"$5_$10": torch.tensor(0.5), "_other": torch.tensor(0.25)})
+    figure.canvas.draw()
+    assert [text.get_text().lstrip("\u200b") for text in axes.get_legend().get_texts()] == [r"\$5_\$10", "_other"]
+    need("matplotlib.pyplot").close(figure)

@@ -62,10 +62,12 @@ def test_each_row_s_scores(kind, command):
     options = "--ref=r.jsonl", "--id-field=id", "--metrics=bleu,wer", "--batch-size=7", f"--per-row=rows.{kind}"
     assert command("gone.txt", *systems, *options).status == 1
     rows, mark = read_rows(f"rows.{kind}"), "'" * (kind == "csv")
-    assert list(rows[0]) == ["system", "row", "id", "bleu", "wer"]
+    assert list(rows[0]) == ["system", "row", "id", "bleu", "wer", "prediction", "references"]
     assert [row["system"] for row in rows] == [f"{mark}@x.jsonl"] * 30 + ["y.jsonl"] * 30
     assert [(int(row["row"]), row["id"]) for row in rows] == list(enumerate([mark + ids[0], *ids[1:]])) * 2
     for row, text, reference in zip(rows, A + SYSTEMS["b.txt"], REF * 2, strict=True):
+        assert row["prediction"] == text
+        assert (json.loads(row["references"]) if kind == "csv" else row["references"]) == [reference]
         bleu = need("sacrebleu").sentence_bleu(text, [reference]).score / 100
         wer = need("jiwer").wer(reference, text)
         assert (float(row["bleu"]), float(row["wer"])) == pytest.approx((bleu, wer), abs=1e-6)
@@ -73,7 +75,8 @@ def test_each_row_s_scores(kind, command):
 
 def test_a_row_that_is_not_scored_has_no_value_and_text_has_no_id(command):
     command("a.txt", "--ref", write("holed.txt", ["", *REF[1:]]), "--per-row=rows.jsonl")
-    assert read_rows("rows.jsonl")[0] == {"system": "a.txt", "row": 0, "bleu": None}
+    texts = {"prediction": A[0], "references": [""]}
+    assert read_rows("rows.jsonl")[0] == {"system": "a.txt", "row": 0, "bleu": None} | texts
 
 
 @pytest.mark.parametrize("systems", ["run/x.jsonl", "run", "run/*.jsonl"])

@@ -14,9 +14,9 @@ from tests.cases import tiny_encoder
 from tests.helpers import bert_tokenizer, plain, python
 from tests.sweep.samples import REF, SYSTEMS, A, sacre_bleu, write
 from tgmetrics_gpu import sweep
+from tgmetrics_gpu.files import File
 from tgmetrics_gpu.functional import bert_score
 from tgmetrics_gpu.sweep import store
-from tgmetrics_gpu.sweep.worker import Worker
 
 SWEEP = (*SYSTEMS, "--ref=ref.txt", "--baseline=a.txt", "--format=json")
 # The third result has been written, but has not yet been given its name.
@@ -68,6 +68,8 @@ def test_a_rerun_scores_only_what_is_new_or_changed(command, scored):
         "--tokenize=none",
         "--set=bleu.n_gram=2",
         "--seed=1",
+        "--normalize=basic",
+        "--extract=cat (.*)",
         "--resamples=9",
     ):
         rerun("b.txt", "--ref=ref.txt", other)
@@ -91,10 +93,15 @@ def test_a_metric_with_a_function_among_its_options_is_not_saved(folder):
     assert os.listdir("saved") == []
 
 
-@pytest.mark.parametrize(("name", "lines"), [("b.txt", A), ("b.txt", A[:3]), ("ref.txt", A)])
-def test_a_file_that_changes_during_the_sweep_is_neither_scored_nor_saved(name, lines, folder, monkeypatch):
-    original = Worker.score
-    monkeypatch.setattr(Worker, "score", lambda *arguments: write(name, lines) and original(*arguments))
+@pytest.mark.parametrize("name", ["b.txt", "ref.txt"])
+def test_a_file_that_changes_while_it_is_read_is_neither_scored_nor_saved(name, folder, monkeypatch):
+    original = File.lines
+
+    def changing(file, pieces):
+        yield from original(file, pieces)
+        file.name == name and write(name, A[:3])
+
+    monkeypatch.setattr(File, "lines", changing)
     (entry,) = sweep.score("b.txt", "ref.txt", out="saved")
     assert entry.error.startswith(f"{name} changed during the sweep")
     assert os.listdir("saved") == []
@@ -179,7 +186,7 @@ def test_bert_score_from_a_folder_is_saved_until_the_model_changes(idf, command,
     tokenizer = bert_tokenizer([*tokenizer.convert_ids_to_tokens(range(5)), *words])
     model.save_pretrained("model"), tokenizer.save_pretrained("model")
     options = {"model_name_or_path": "model", "num_layers": layers, "idf": idf}
-    arguments = "a.txt", "--ref=ref.txt", "--metrics=bert_score", "--tokenize=intl", "--batch-size=7", "--out=saved"
+    arguments = "a.txt", "--ref=ref.txt", "--metrics=bert_score", "--batch-size=7", "--out=saved"
     arguments += "--format=json", *(f"--set=bert_score.{name}={value}" for name, value in options.items())
     expected = plain(bert_score(A, REF, **options))
     for _ in range(2):

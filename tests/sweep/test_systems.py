@@ -15,7 +15,7 @@ from tests.helpers import need, numbered, pad
 from tests.sweep.samples import REF, REFERENCES, SYSTEMS, A, sacre_bleu, sentences, spoiled, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
 from tgmetrics_gpu.sweep import plan
-from tgmetrics_gpu.sweep.references import Limits
+from tgmetrics_gpu.sweep.plan import Limits
 from tgmetrics_gpu.text import texts
 
 REF2 = REFERENCES["ref2.txt"]
@@ -44,9 +44,9 @@ def test_files_globs_and_folders(folder):
     assert entries[2].scores["bleu"] == sacre_bleu(SYSTEMS["b.txt"])
 
 
-def test_what_cannot_be_found_or_read_twice_is_an_entry_with_an_error(folder):
-    os.mkdir("empty"), os.mkfifo("pipe"), write("table.csv", A), write("none.jsonl", [])
-    entries = sweep.score(["gone.txt", "*.hyp", "empty", "pipe", "table.csv", "none.jsonl"])
+def test_what_cannot_be_found_or_read_is_an_entry_with_an_error(folder):
+    os.mkdir("empty"), os.mkfifo("pipe1"), write("table.csv", A), write("none.jsonl", [])
+    entries = sweep.score(["gone.txt", "*.hyp", "empty", "pipe*", "table.csv", "none.jsonl"])
     reasons = ["No such file", "matches no file", "holds no file", "is a pipe", "no header line", "is empty"]
     for entry, reason in zip(entries, reasons, strict=True):
         assert entry.error.startswith(entry.system)
@@ -76,8 +76,9 @@ def test_a_field_is_never_guessed_between_two(command):
     ("line", "message"),
     [
         ('{"hypothesis": "a', "not JSON"),
+        ('{"hypothesis": "a"}, {"hypothesis": "b"}', "not JSON"),
         ('{"hypothesis": null}', "got None"),
-        ('{"hypothesis": 42}', "got 42"),
+        ('{"hypothesis": true}', "got True"),
         ('{"hypothesis": [1.5]}', "list of token ids"),
         ('{"hypothesis": [true]}', "list of token ids"),
         ('{"hypothesis": [1, 2]}', "mixes text and token ids"),

@@ -13,8 +13,8 @@ from tests.helpers import data_file, python, succeeds
 from tests.sweep.samples import REF, SYSTEMS, A, rows_of, save, shuffled
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.cli.console import UsageError
-from tgmetrics_gpu.cli.score_launch import rank_device
-from tgmetrics_gpu.sweep import run, schedule
+from tgmetrics_gpu.cli.devices import rank_device
+from tgmetrics_gpu.sweep import run
 from tgmetrics_gpu.sweep.ranks import Ranks
 
 TORCHRUN = ("-m", "torch.distributed.run")
@@ -39,7 +39,7 @@ def on_two_nodes(folders, arguments):
         return list(pool.map(launch, range(2)))
 
 
-@pytest.mark.parametrize("launch", ["2 ranks", "3 ranks", "2 nodes"])
+@pytest.mark.parametrize("launch", ["3 ranks", "2 nodes"])
 def test_wmt22_gets_its_published_scores_and_the_bits_of_one_process(launch, command, folder, scored):
     published = json.loads(data_file("mt/published.json").read_text())
     files = {str(data_file(f"mt/{name}")): facts["published"] for name, facts in published.items() if "de-en" in name}
@@ -83,7 +83,8 @@ def test_every_report_has_the_bits_of_one_process_and_bad_files_fail_alone(comma
     finished = on_ranks(2, folder, *arguments, "--out=saved")
     assert (finished.returncode, finished.stdout, (folder / "rows.csv").read_bytes()) == (1, *alone)
     for part, size in {"scores": 4, "p_values": 4, "groups": 3}.items():
-        assert [len(entry.get(part, ())) for entry in json.loads(finished.stdout)][2:] == [size, size, 0, 0]
+        assert [len(entry.get(part, ())) for entry in json.loads(finished.stdout)][2:5] == [size, size, 0]
+    assert "cannot be scored by bleu, cider, wer: in wide/test.json, record " in finished.stderr
     assert finished.stderr.count("short/test.csv lacks the `id` '29' of test.csv.") == 1
     assert "1 of 6 systems had saved results" in finished.stderr
     # torchrun reports any status but 0 with a traceback of its own.
@@ -96,16 +97,6 @@ def test_nodes_with_other_settings_get_an_error(folder):
     first, second = on_two_nodes([folder] * 2, [arguments, (*arguments, "--lowercase")])
     assert (first.returncode, second.returncode, first.stdout) == (1, 1, "")
     assert "Rank 1 has other files or settings than rank 0" in first.stderr
-
-
-@pytest.mark.parametrize("world", [1, 2, 3, 8])
-@pytest.mark.parametrize(("costs", "systems"), [([5] * 100, 1), ([9] * 30 + [1] * 200, 1), ([7, 2], 8), ([3], 2)])
-def test_every_batch_is_scored_once_and_work_is_balanced(costs, systems, world):
-    shards = [schedule.shard(costs, systems, rank, world) for rank in range(world)]
-    tasks = [[(batch, system) for batch, found in shard.items() for system in found] for shard in shards]
-    assert [task for own in tasks for task in own] == [(b, s) for b in range(len(costs)) for s in range(systems)]
-    for own in tasks:
-        assert abs(sum(costs[batch] for batch, _ in own) - sum(costs) * systems / world) <= max(costs)
 
 
 def test_each_rank_takes_its_own_gpu(monkeypatch):

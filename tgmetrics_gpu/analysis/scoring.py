@@ -8,7 +8,7 @@ import torch
 
 from tgmetrics_gpu import _registry
 from tgmetrics_gpu._checks import show
-from tgmetrics_gpu.core import Scorer
+from tgmetrics_gpu.core import NgramTable, Scorer
 from tgmetrics_gpu.core.evaluate import score_each_row
 from tgmetrics_gpu.core.flags import count_rows
 from tgmetrics_gpu.core.scorer import make_scorer
@@ -36,6 +36,8 @@ def scorer_by_name(name: str, options: Mapping[str, Any]) -> Scorer:
         names = ", ".join(_registry.METRICS)
         raise ValueError(f"A metric must be one of {names}, or such as bleu1, rougeL or q_bleu1, got {name!r}.")
     metric, implied = _SHORT_NAMES[name.lower()]
+    if isinstance(table := options.get("table"), str):
+        options = {**options, "table": NgramTable.load(table)}
     return make_scorer(_registry.scorer_type(metric), {**implied, **options})
 
 

@@ -73,6 +73,16 @@ class NgramTable:
 
         Text is split as for CIDEr, in lower case and by its default word rules, unless the options say otherwise.
         """
+        table, counts = cls.fit_and_count_flags(target, n_gram, target_mask, options)
+        refuse(counts)
+        report(counts)
+        return table
+
+    @classmethod
+    def fit_and_count_flags(
+        cls, target: Any, n_gram: int, target_mask: Any, options: Any
+    ) -> tuple["NgramTable", list[int]]:
+        """The table, and how many rows had each row flag. It leaves refusals and warnings to the caller."""
         n_gram = _checks.integer("n_gram", n_gram, least=1, most=MAX_ORDER)
         reader = Reader(options, COCO_RULE)
         device = torch.get_default_device()  # A model that holds the table may be made on the meta device.
@@ -83,15 +93,13 @@ class NgramTable:
             raise ValueError("`target` must have a reference with a token to fit a table on, got none.")
         counts = (flags[..., None] >> torch.arange(COUNTERS, device=flags.device) & 1).any(1).sum(0).tolist()
         counts[SCORED] = len(flags)
-        refuse(counts)
-        report(counts)
         table.counts = NgramCounts(*(column.to(_CPU, copy=True) for column in table.counts))
         if batch.unit == units.WORDS:
             _, *other_rules = rows_by_rule(reader.rule.name, counts).values()
             table.unit = units.describe(reader.rule._replace(by_script=any(other_rules)), reader.normalizer)
         else:
             table.dropped = sorted({*reader.ignore, *(() if reader.keep_eos else reader.eos)})
-        return table
+        return table, counts
 
     @classmethod
     def of_rows(cls, refs: Rows, n_gram: int, backend: str) -> "NgramTable":

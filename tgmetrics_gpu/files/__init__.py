@@ -1,7 +1,6 @@
-"""Reading text and records as people save them, and writing files atomically. Nothing here needs torch."""
+"""Reading files as people save them, and writing files safely. `scan.py` is the way in for predictions."""
 
-from tgmetrics_gpu.files.atomic import replacing
-from tgmetrics_gpu.files.errors import FileError
-from tgmetrics_gpu.files.lines import read_lines
+from tgmetrics_gpu.files.text import File, FileError, Path
+from tgmetrics_gpu.files.writing import replacing
 
-__all__ = ["FileError", "read_lines", "replacing"]
+__all__ = ["File", "FileError", "Path", "replacing"]

@@ -1,15 +1,30 @@
-"""The names of fields, and finding their values in a record."""
+"""The one rule by which the fields that hold predictions, references and ids are found."""
 
+import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tgmetrics_gpu._checks import show
-from tgmetrics_gpu.files.printed import parse_cell
-from tgmetrics_gpu.files.tables import PANDAS_INDEX, column_key
+from tgmetrics_gpu.files.records import MISSING, PANDAS_INDEX, VALUE, Block, field_key
 
 NUMBERED = r"([_.]?\d+|_[a-e])?"
-"""What may follow the name of one of several columns, as in `ref1` or `rating_b`."""
+"""What may follow the name of one of several fields, as in `ref1` or `rating_b`."""
+HARNESS_FIELD = "filtered_resps"
+"""The predictions of lm-evaluation-harness."""
+PROMPT_FIELDS = ("prompt", "origin_prompt", "input", "instruction", "question", "query", "problem", "source", "src")
+INPUT_FIELDS = (*PROMPT_FIELDS, "context", "text", "article", "document", "title", "name", "url")
+"""Fields that hold a model's input. They identify a row as an id does, but two files may word them differently."""
+
+_BATCH_OUTPUT = tuple(
+    f"response.body.{path}" for path in ("choices.0.message.content", "choices.0.text", "output.-1.content.0.text")
+)
+_ID_FIELD = re.compile(
+    r"""(?x) (.*_)? (id|idx|index|uid|uuid|guid|key) | id_.* | (q|doc|seg|sent|img|image|utt|sample|row)id
+    | (row|line|seg|segment|sentence|sample|example|item)(_(no|num|number))? | utt | no | \#
+    | (.*_)?(file|filename|filepath|path) | file_name | image"""
+)
+_NO_TEXT = re.compile(r"(?i)[-+\d.,e\s\[\]{}]*|true|false|none|null|nan")
 
 
 class Role(NamedTuple):
@@ -18,18 +33,25 @@ class Role(NamedTuple):
     noun: str
     option: str
     """The command-line flag that selects the field."""
-    tiers: tuple[tuple[str, ...], ...]
+    tiers: tuple[tuple[str, ...], ...] = ()
     """Its common names, in tiers of falling priority. A record with two names of one tier is ambiguous."""
     is_several: bool = False
     """Whether it may be spread over numbered fields."""
+    doubtful: tuple[str, ...] = ()
+    """The names that may hold something else. They are ambiguous beside a field that matches `rivals`."""
+    rivals: str = ""
 
     @property
     def names(self) -> list[str]:
         return [name for tier in self.tiers for name in tier]
 
-    def column_pattern(self, given: str | None) -> str:
-        """A regular expression for the `column_key` of the table column that holds this role, or contains it."""
-        paths = self.names if given is None else [column_key(name) for name in (given, *given.split(","))]
+    @functools.lru_cache(64)  # noqa: B019 (Roles are constants.)
+    def pattern(self, given: str | None) -> str:
+        """A regular expression for the `field_key` of the top-level field that holds this role, or contains it."""
+        if given is not None:
+            paths = [field_key(name) for name in (given, *given.split(","))]
+        else:  # A column named `response` is seldom one of batch output.
+            paths = [name for name in self.names if name not in _BATCH_OUTPUT]
         names = dict.fromkeys(name for path in paths for name in (path, path.partition(".")[0]))
         return f"({'|'.join(map(re.escape, names))}){NUMBERED if self.is_several else ''}"
 
@@ -40,9 +62,13 @@ PREDICTION = Role(
     (
         ("hypothesis",),
         ("prediction", "predictions", "pred", "preds", "output", "completion", "generated_text", "sequences"),
-        ("hyp", "candidate", "predict", "filtered_resps", "outputs.0.text"),
-        ("outputs", "caption"),
+        ("hyp", "candidate", "predict", "pred_text", "prediction_text", HARNESS_FIELD, "outputs.0.text"),
+        ("outputs", "caption", "hypotheses", *_BATCH_OUTPUT),
     ),
+    doubtful=("output", "outputs", "completion", "sequences", "candidate", "caption"),
+    rivals=r"(?!(.*_)?(gold|ref|reference|target|label|expected|true|truth|correct)s?(?![a-z]))(.*_)?"
+    r"(response|generation|generated|gen|answer|reply|output|prediction|predicted|predict|pred|completion|hypothesis"
+    r"|hyp|hypo|candidate|translation|decoded|mt)s?(?![a-z]).*",
 )
 REFERENCE = Role(
     "references",
@@ -50,127 +76,156 @@ REFERENCE = Role(
     (
         ("references",),
         ("reference", "refs", "ref", "target", "targets", "labels"),
-        ("label", "answers.text"),
+        ("label", "answers"),
         ("captions", "caption"),
+        ("gold", "answer", *_BATCH_OUTPUT),
     ),
     is_several=True,
+    doubtful=("label", "answer"),
+    rivals=rf"(gold|golden|expected|true|correct|ground|target)(_?(answer|truth|text|output)s?)?|answer{NUMBERED}",
 )
 LOG_PROBS = Role(
     "log-probabilities", "--logprobs-field", (("logprobs",), ("log_probs", "token_logprobs", "outputs.0.logprobs"))
 )
 
 
-def lookup(value: Any, path: str, is_table: bool = False) -> Any:
-    """The value at a dotted path, in any case. A name that meets a list is looked up in each item.
-
-    In a table, the path may go into a printed list or object. Raises KeyError.
-    """
-    if type(value) is dict and path in value:
-        return value[path]
-    return _follow(value, re.sub(r"\[(-?\d+)\]", r".\1", path).split("."), is_table)
-
-
-def _follow(value: Any, steps: list[str], is_table: bool) -> Any:
-    if not steps:
-        return value
-    if is_table and isinstance(value, str):
-        value = parse_cell(value)
-    if isinstance(value, list):
-        if not re.fullmatch(r"-?[0-9]{1,9}", steps[0]):
-            return [_follow(item, steps, is_table) for item in value]
-        if -len(value) <= int(steps[0]) < len(value):
-            return _follow(value[int(steps[0])], steps[1:], is_table)
-    elif isinstance(value, dict):
-        keys = {column_key(str(key)): key for key in reversed(value)}
-        for size in range(len(steps), 0, -1):  # A key may have dots of its own.
-            name = ".".join(steps[:size])
-            if (key := name if name in value else keys.get(column_key(name))) is not None:
-                return _follow(value[key], steps[size:], is_table)
-    raise KeyError(".".join(steps))
-
-
-def has(record: Any, path: str, is_table: bool = False) -> bool:
-    try:
-        lookup(record, path, is_table)
-    except (KeyError, ValueError):
-        return False
-    return True
-
-
-def paths_of(record: Mapping[Any, Any], depth: int) -> Iterator[tuple[str, Any]]:
-    """Each value with its dotted path, going this many levels into objects."""
-    for key, value in record.items():
-        if depth and isinstance(value, dict):
-            yield from ((f"{key}.{path}", inner) for path, inner in paths_of(value, depth - 1))
-        else:
-            yield str(key), value
-
-
-def numbered_fields(record: Mapping[Any, Any], name: str, any_plural: bool = False) -> list[str]:
-    """The paths that are `name` with or without a number, in the record's order."""
-    stem = re.escape(column_key(name).removesuffix("s")) + "s?" if any_plural else re.escape(column_key(name))
-    paths = (path for path, _ in paths_of(record, name.count(".") + 1))
-    return [path for path in paths if re.fullmatch(stem + NUMBERED, column_key(path))]
-
-
-def list_fields(record: Any) -> str:
-    names = list(record)[:20] if isinstance(record, Mapping) else []
-    return f"The fields are: {', '.join(map(show, names)) or 'none'}."
-
-
-def no_such_field(record: Any, name: str) -> ValueError:
-    return ValueError(f"there is no field {name!r}. {list_fields(record)}")
-
-
-def guess_field(record: dict[Any, Any], role: Role, is_table: bool = False) -> str | None:
-    """The record's field with a common name for `role`, if it has one. Raises ValueError if two are as likely."""
-    keys = [column_key(str(key)) for key in record]
-    stems = {re.sub(f"{NUMBERED}$", "", key, count=1) for key in keys} if role.is_several else set()
-    paths = [name for name in role.names if "." in name and has(record, name, is_table)]
-    # The usual names win as they are spelled, then in any case. Only then do rarer and numbered ones count.
-    for tiers, present in ((role.tiers[:2], record), (role.tiers[:2], keys), (role.tiers, {*keys, *stems, *paths})):
-        for tier in tiers:
-            found = [name for name in tier if name in present]
-            if len({name.removesuffix("s") if role.is_several else name for name in found}) > 1:
-                raise ValueError(
-                    f"name the field that holds the {role.noun} with {role.option}, since both `{found[0]}` and "
-                    f"`{found[-1]}` could. {list_fields(record)}"
-                )
-            if found:
-                return found[0]
-    return None
-
-
-def choose_field(record: dict[Any, Any], role: Role, is_table: bool = False) -> str:
-    """`guess_field`, or else the record's only field, unless its name says that it holds something else."""
-    if (name := guess_field(record, role, is_table)) is not None:
-        return name
-    usual = {name for each in (PREDICTION, REFERENCE) for tier in each.tiers[:2] for name in tier}
-    names = [name for name in record if column_key(str(name)) != PANDAS_INDEX]
-    if len(names) == 1 and names[0] not in usual and not is_id_field(str(names[0])):
-        return names[0]
-    # An object that is itself a reference, such as SQuAD's `answers`.
-    if role == REFERENCE and len(gold := record.keys() & {"text", "answer"}) == 1:
-        name, others = gold.pop(), [str(name) for name in names if not is_id_field(str(name))]
-        is_alone = {*others} <= {name, "answer_start"}
-        if is_alone or (numbered_fields(record, "answer") == [name] and not guess_field(record, PREDICTION)):
-            return name
-    raise ValueError(f"name the field that holds the {role.noun} with {role.option}. {list_fields(record)}")
-
-
-def reference_fields(record: dict[Any, Any], name: str, is_guessed: bool) -> list[str]:
-    """The paths of a record's references: `name` and its numbered fields, or the names between its commas."""
-    return numbered_fields(record, name, is_guessed) or [part.strip() for part in name.split(",")]
+def _words(name: Any) -> str:
+    """The `field_key` with the words of `camelCase` apart."""
+    return field_key(re.sub("(?<=[a-z])(?=[A-Z])", "_", str(name)))
 
 
 def is_id_field(path: str) -> bool:
     """Whether the name is such as `id`, `image_id`, `docIdx`, `uuid` or `file_name`."""
-    key = column_key(re.sub("(?<=[a-z])(?=[A-Z])", "_", path.rpartition(".")[2]))
+    key = _words(path.rpartition(".")[2])
     return key == PANDAS_INDEX or bool(_ID_FIELD.fullmatch(key))
 
 
-_ID_FIELD = re.compile(
-    r"""(?x) (.*_)? (id|idx|index|uid|uuid|guid|key) | id_.* | (q|doc|seg|sent|img|image|utt|sample|row)id
-    | (row|line|seg|segment|sentence|sample|example|item)(_(no|num|number))? | utt | no | \#
-    | (.*_)?(file|filename|filepath|path) | file_name | image"""
-)
+class Request(NamedTuple):
+    """What to take from a file."""
+
+    fields: Mapping[Role, str | None]
+    """Each role that is needed, with its field if the user named one. A role of the caller's own gets raw values."""
+    id_field: str | None = None
+    group_field: str | None = None
+    label_fields: Collection[str] = ()
+    """The fields that are kept beside ids, if the file has them."""
+    has_ids: bool = False
+    """Whether the user has said that there are token ids, as by naming a tokenizer."""
+    has_numbers: bool = False
+    """Whether a list of integers among references is several answers."""
+    as_is: bool = False
+    lists_are_text: bool = False
+    """Whether the predictions are printed lists, so that references of that form stay text too."""
+    known_ids: Container[str] = ()
+    """The ids of references that are transcripts."""
+
+    @property
+    def other_patterns(self) -> list[str]:
+        """The `Role.pattern` of each role of the caller's own."""
+        return [role.pattern(given) for role, given in self.fields.items() if not role.tiers]
+
+    def is_field(self, name: str) -> bool:
+        """Whether a top-level field is named like predictions, references or another role."""
+        roles = {PREDICTION: None, REFERENCE: None, LOG_PROBS: None, **self.fields}
+        return bool(re.fullmatch("|".join(role.pattern(given) for role, given in roles.items()), field_key(name)))
+
+    def may_need(self, name: str) -> bool:
+        """Whether the field is asked for, or bears on which fields are chosen or how rows are paired."""
+        asked = [field_key(each).partition(".")[0] for each in (self.id_field, self.group_field) if each]
+        others = "|".join([PREDICTION.rivals, REFERENCE.rivals, "text|error|filter|token_ids"])
+        is_label = field_key(name) in (*asked, *self.label_fields) or is_id_field(name)
+        return is_label or self.is_field(name) or bool(re.fullmatch(others, _words(name)))
+
+
+def no_field(path: str, names: Iterable[Any]) -> ValueError:
+    return ValueError(f"there is no field {path!r}. {list_fields(names)}")
+
+
+def list_fields(names: Iterable[Any]) -> str:
+    return f"The fields are: {', '.join(map(show, [name for name in names if name != VALUE][:20])) or 'none'}."
+
+
+def _numbered(paths: Iterable[Any], pattern: str) -> list[str]:
+    return [str(path) for path in paths if re.fullmatch(pattern + NUMBERED, field_key(str(path)))]
+
+
+def choose_fields(block: Block, role: Role, given: str | None, taken: Collection[str] = ()) -> list[str]:
+    """The paths that hold `role`: those that the user has `given`, or else a guess that is not among `taken`.
+
+    Raises ValueError if there is no likely field, or if two are as likely.
+    """
+    if VALUE in block.names and (given is None or not isinstance(block.column(VALUE)[0], list) or not block.has(given)):
+        if VALUE in taken:
+            raise ValueError("it has no fields.")
+        return [VALUE]
+    if given is not None:
+        if not role.is_several or block.has(given):
+            return [given]
+        paths = _numbered(block.paths(), re.escape(field_key(given))) or [part.strip() for part in given.split(",")]
+        for path in (path for path in paths if "," in given and not block.has(path)):
+            raise no_field(path, block.names)
+        return paths
+    roots = {key for path in taken for key in (field_key(path), field_key(path).partition(".")[0])}
+    names = [str(name) for name in block.names if field_key(str(name)) not in roots]
+    found = [_last_resort(role, names, is_alone=not taken)]
+    for tier in role.tiers:
+        if named := {paths[0]: paths for name in tier if (paths := _named(block, role, names, name))}:
+            found = list(named.values())
+            break
+    chosen = found[0][: None if role.is_several else 1]
+    ask = f"name the field that holds the {role.noun} with {role.option}"
+    if not chosen:
+        raise ValueError(f"{ask}{', or pass --ref' * (role == REFERENCE and bool(taken))}. {list_fields(block.names)}")
+    if others := [path for paths in found for path in paths][len(chosen) :] or _rivals(block, role, names, chosen):
+        both = f" To read both, pass {role.option} {chosen[0]},{others[0]}." * role.is_several
+        raise ValueError(f"{ask}, since both {chosen[0]!r} and {others[0]!r} could.{both} {list_fields(block.names)}")
+    return chosen
+
+
+def _named(block: Block, role: Role, names: list[str], name: str) -> list[str]:
+    """The paths that one of a role's common names stands for."""
+    root = name.partition(".")[0]
+    if root != name:
+        return [name] if any(field_key(each).startswith(root) for each in names) and block.has(name) else []
+    if role.is_several and not name.startswith("answer"):  # `answer_a` is more often an option than a reference.
+        return _numbered(names, name)
+    return [each for each in names if field_key(each) == name]
+
+
+def _rivals(block: Block, role: Role, names: list[str], chosen: list[str]) -> list[str]:
+    """The other fields that could have been meant, by their names and their values."""
+    others = [name for name in names if name not in chosen]
+    numbered = [name for name in others if role.is_several and re.fullmatch(r"ref(erence)?[_.]?\d+", field_key(name))]
+    if numbered or field_key(chosen[0]) not in role.doubtful:
+        return numbered
+    is_text = isinstance(block.values(chosen[0])[0], str)
+
+    def could_be_meant(value: Any) -> bool:
+        if block.is_table and isinstance(value, str):
+            return not _NO_TEXT.fullmatch(value)
+        is_numbers = isinstance(value, list) and all(isinstance(item, int | float | None) for item in value)
+        return isinstance(value, str | list | dict) and bool(value) and not (is_numbers and is_text)
+
+    named_so = (name for name in others if re.fullmatch(role.rivals, _words(name)))
+    return [name for name in named_so if any(map(could_be_meant, block.values(name)))]
+
+
+def _last_resort(role: Role, names: list[str], is_alone: bool) -> list[str]:
+    """`text` in NeMo's manifests or beside nothing but ids; or a record's only field, if its name allows that."""
+    keys = {field_key(name): name for name in names if not is_id_field(name) and name != "answer_start"}
+    if "text" in keys and role == REFERENCE and "audio_filepath" in names:
+        return [keys["text"]]
+    usual = {name for each in (PREDICTION, REFERENCE) for tier in each.tiers[:2] for name in tier}
+    has_ids = any(is_id_field(name) and field_key(name) != PANDAS_INDEX for name in names)
+    is_clear = is_alone and len(keys) == 1 and not keys.keys() & usual and ("text" in keys or not has_ids)
+    return list(keys.values()) if is_clear else []
+
+
+def failure_of(block: Block, at: int) -> str | None:
+    """Why a record of OpenAI's batch output has no response, if it is one."""
+    request = block.values("custom_id")[at]
+    errors = (block.values(path)[at] for path in ("error", "response.body.error"))
+    if request is MISSING or not (error := next((each for each in errors if each and each is not MISSING), None)):
+        return None
+    reason = str(error.get("message") or error if isinstance(error, dict) else error)[:200]
+    return f"the request {show(request)} failed ({reason}). Run it again, or leave its row out on both sides."

@@ -1,57 +1,18 @@
-"""Records in JSON: a value on each line, one list, or COCO's annotations."""
+"""Records in JSON: a value on each line, or one document in the layout of a data set or an evaluation tool."""
 
 import contextlib
 import itertools
 import json
-from collections.abc import Collection, Generator, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from tgmetrics_gpu.files.errors import FileError
-from tgmetrics_gpu.files.lines import LongLineError, read_lines
-from tgmetrics_gpu.files.records import InMemory, Numbered, Records
-from tgmetrics_gpu.files.text import read_text
+from tgmetrics_gpu.files.records import VALUE, Block, Records, blocks_of
+from tgmetrics_gpu.files.text import File, FileError, Lines
 
-COCO_ID = "image_id"
-
-
-class JsonLines(Records):
-    """A value on each line that is not blank."""
-
-    def read(self, start: int = 0, columns: Collection[str] | None = None) -> Numbered:
-        for number, line in itertools.islice(self.lines(), start, None):
-            yield number, parse_json(line, self.name, number)
-
-    def lines(self) -> Generator[tuple[int, str], None, None]:
-        return ((number, line) for number, line in enumerate(read_lines(self.name, self.encoding), 1) if line.strip())
-
-
-class JsonArray(Records):
-    """One JSON list, which is parsed whole."""
-
-    unit = "record"
-
-    def __init__(self, name: str, encoding: str | None, is_one_line: bool) -> None:
-        super().__init__(name, encoding)
-        self.is_one_line = is_one_line
-
-    def read(self, start: int = 0, columns: Collection[str] | None = None) -> Numbered:
-        value = _parse_document(self.name, self.encoding)
-        yield from enumerate(value[start:] if isinstance(value, list) else [value][start:], start + 1)
-
-
-class CocoAnnotations(InMemory):
-    """A record for each image, with the list of its captions."""
-
-    unit = "image"
-
-    @classmethod
-    def grouped(cls, name: str, annotations: Iterable[Any]) -> "CocoAnnotations":
-        captions: dict[Any, list[Any]] = {}
-        for number, each in enumerate(annotations, 1):
-            if not (isinstance(each, dict) and isinstance(each.get(COCO_ID), int | float | str) and "caption" in each):
-                raise FileError(f"{name}, annotation {number}: COCO's captions each have `{COCO_ID}` and `caption`.")
-            captions.setdefault(each[COCO_ID], []).append(each["caption"])
-        return cls(name, [{COCO_ID: image, "caption": texts} for image, texts in captions.items()])
+MAX_DOCUMENT = 2**28
+"""The most characters in a file that is one JSON document, which is parsed whole."""
+_WRAPPERS = ("results", "data", "rows", "records", "items", "samples", "examples", "instances", "details")
 
 
 def parse_json(text: str, name: str, line: int | None = None) -> Any:
@@ -61,58 +22,108 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
         return json.loads(text.removeprefix("\ufeff"), strict=False)
     except json.JSONDecodeError as error:
         line = line or error.lineno
-        problem = (
-            f"not JSON ({error.msg}: column {error.colno}). The file must be one list, or a whole value on each line."
-        )
+        problem = f"not JSON ({error.msg}: column {error.colno}). It must be one document, or a value on each line."
     except RecursionError:
-        problem = "its lists and objects are nested too deeply."
+        problem = "its lists and objects are nested too deeply, past the limit of Python's parser."
     except ValueError:
         problem = "it has a number with too many digits."
     raise FileError(f"{name}{f', line {line}' if line else ''}: {problem}")
 
 
-def _parse_document(name: str, encoding: str | None) -> Any:
-    return parse_json("".join(read_text(name, encoding)).removesuffix("\x1a"), name)
-
-
-def _is_value(line: str) -> bool:
+def value_of(line: str) -> Any:
+    """The line's value, or None if it is not JSON."""
     with contextlib.suppress(FileError):
-        parse_json(line, "")
-        return True
-    return False
+        return parse_json(line, "")
 
 
-def open_json(name: str, encoding: str | None, is_named_lines: bool) -> Records:
-    """The contents tell JSON Lines from one document, since `.json` is used for both."""
-    by_line = JsonLines(name, encoding)
+def read_json_lines(name: str, lines: Lines) -> Iterator[Block]:
+    done = 0
+    for block in lines:
+        numbers: Any = range(done + 1, done + len(block) + 1)
+        done += len(block)
+        if not all(map(str.strip, block)):
+            numbers, block = list(itertools.compress(numbers, map(str.strip, block))), list(filter(str.strip, block))
+        values = []
+        with contextlib.suppress(ValueError, RecursionError):  # As one list they parse in half the time.
+            values = json.loads("[{}]".format("\n,".join(block)))
+        if len(values) != len(block):
+            values = [parse_json(line, name, number) for number, line in zip(numbers, block, strict=True)]
+        if values:
+            yield Block.of(numbers, values)
+
+
+def read_json(file: File, start: str, pieces: Iterable[str], is_field: Callable[[str], bool], has_ids: bool) -> Records:
+    """The contents tell JSON Lines from one document, since `.json` is used for both.
+
+    Args:
+        start: The first of the text's `pieces`.
+        is_field: Whether a name is that of predictions, references or the like.
+        has_ids: Whether a document that is a list of integers holds one row of token ids.
+    """
+    first, second, *_ = *(line.strip() for line in re.split(r"[\r\n]\s*", start.lstrip(), maxsplit=2)), "", ""
+    if second:
+        is_lines = value_of(first) is not None or (first[0] == "{" and isinstance(value_of(second), dict))
+    else:
+        is_lines = file.has_suffix(".jsonl", ".ndjson") and not re.match(r"\[\s*\{", first)
+    if is_lines or not first.startswith(("[", "{")):
+        return Records(file.name, "records", "line", read_json_lines(file.name, file.lines(pieces)))
+    kept, size = [], 0
+    for piece in pieces:
+        kept.append(piece)
+        if (size := size + len(piece)) > MAX_DOCUMENT:
+            raise FileError(f"{file.name} is past the limit of {MAX_DOCUMENT:,} characters. Save it as JSON Lines.")
+    document = parse_json("".join(kept).removesuffix("\x1a"), file.name)
+    if _is_list_of(dict, images := isinstance(document, dict) and document.get("annotations"), "image_id"):
+        return Records(file.name, "coco", "image", blocks_of(_captions(file.name, images), 1), "image_id")
     try:
-        with contextlib.closing(by_line.lines()) as lines:
-            head = [line.strip() for _, line in itertools.islice(lines, 2)]
-    except LongLineError:
-        if is_named_lines:
-            raise
-        head = ["["]
-    if not head or not head[0].startswith(("[", "{")):
-        return by_line
-    if len(head) == 2 and (_is_value(head[0]) or (head[0][0] == "{" and _is_value(head[1]))):
-        return by_line
-
-    value = _parse_document(name, encoding)
-    if _is_coco(value):
-        return CocoAnnotations.grouped(name, value["annotations"])
-    if len(head) == 1 and not _holds_rows(value, is_named_lines):
-        return by_line
-    return JsonArray(name, encoding, len(head) == 1)
+        rows, key = ([document], None) if has_ids and _is_list_of(int, document) else _rows(document, is_field)
+    except ValueError as error:
+        raise FileError(f"{file.name}: {error}") from None
+    return Records(file.name, "records", "record", blocks_of(rows, 1), key)
 
 
-def _is_coco(value: Any) -> bool:
-    annotations = value.get("annotations") if isinstance(value, dict) else None
-    first = annotations[0] if isinstance(annotations, list) and annotations else None
-    return isinstance(first, dict) and COCO_ID in first
+def _is_list_of(kind: Any, value: Any, field: str | None = None) -> bool:
+    first: Any = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, kind) and (field is None or field in first)
 
 
-def _holds_rows(value: Any, is_named_lines: bool) -> bool:
-    """Whether a file's only line is a list of rows, and not one row, such as a list of token ids."""
-    if not isinstance(value, list) or all(isinstance(item, int | float) for item in value):
-        return False
-    return isinstance(value[0], dict) or not is_named_lines
+def _captions(name: str, annotations: Any) -> list[dict[str, Any]]:
+    """COCO's annotations as a record for each image."""
+    captions: dict[Any, list[Any]] = {}
+    for number, each in enumerate(annotations, 1):
+        if not (isinstance(each, dict) and isinstance(each.get("image_id"), int | float | str) and "caption" in each):
+            raise FileError(f"{name}, annotation {number}: COCO's captions each have `image_id` and `caption`.")
+        captions.setdefault(each["image_id"], []).append(each["caption"])
+    return [{"image_id": image, "caption": texts} for image, texts in captions.items()]
+
+
+def _rows(document: Any, is_field: Callable[[str], bool]) -> tuple[list[Any], str | None]:
+    """A document's records, and the field that identifies them if its layout has one."""
+    if isinstance(document, list):
+        return document, None
+    if _is_list_of(dict, document.get("data"), "paragraphs"):  # SQuAD
+        parts = (paragraph for article in document["data"] for paragraph in article["paragraphs"])
+        return [question for paragraph in parts for question in paragraph["qas"]], "id"
+    named = [value for name, value in document.items() if is_field(name)]
+    if not all(isinstance(value, list | dict) for value in named):
+        return [document], None
+    if len(named) > 1 or (named and isinstance(named[0], list) and not _is_list_of(dict, named[0])):
+        return _from_columns(document, named)
+    inner = named or [value for name, value in document.items() if name in _WRAPPERS and isinstance(value, list | dict)]
+    lists = [value for value in document.values() if _is_list_of(dict, value)]
+    if len(inner := inner or lists) == 1:
+        return _rows(inner[0], is_field)
+    # Otherwise each key is an id, as in SQuAD's and OpenCompass's predictions.
+    return [{**(row if type(row) is dict else {VALUE: row}), "id": id} for id, row in document.items()], "id"
+
+
+def _from_columns(document: dict[str, Any], named: list[Any]) -> tuple[list[Any], str | None]:
+    """Each field is a list with a value for each row, or an object by id, as pandas writes it."""
+    shapes = [value.keys() if isinstance(value, dict) else range(len(value)) for value in named]
+    if any(shape != shapes[0] for shape in shapes):
+        raise ValueError(f"its fields must have the same rows, got {' and '.join(str(len(each)) for each in named)}.")
+    if isinstance(named[0], list):
+        columns = {name: each for name, each in document.items() if type(each) is list and len(each) == len(named[0])}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], None
+    by_id = {name: value for name, value in document.items() if type(value) is dict and value.keys() == shapes[0]}
+    return [{"id": id} | {name: value[id] for name, value in by_id.items()} for id in shapes[0]], "id"

@@ -16,6 +16,7 @@ _WRAPPING = re.compile(r"np|[.()]|str_|u?int\d+|float\d+")
 # What stands around an array in an object, as the datasets package prints one: `{'a': array([1], dtype=int32)}`.
 _AROUND_ARRAY = re.compile(r"(?<=': )array(?=\(\[)|(?<=\]),\s+dtype=\w+(?=\)[,}])")
 _MEANT_AS_LIST = re.compile(r"(?s)[\"'].*[\"']|[\d\s.,+-]*")
+_LIST_START = re.compile(r"""\s*\[\s*(["'\[\]{]|-?[.\d]|np\.|None|null|nan)""")
 _VALUES = (tokenize.STRING, tokenize.NUMBER, tokenize.NAME)
 
 
@@ -56,14 +57,6 @@ def parse_cell(cell: str) -> Any:
         return cell
 
 
-def parse_list(cell: str) -> Any:
-    """Like `parse_cell`, but an object stays text."""
-    return parse_cell(cell) if cell.lstrip().startswith("[") else cell
-
-
-def is_meant_as_list(cell: str) -> bool:
-    """Whether the cell looks like a printed list, even a malformed one."""
-    try:
-        return isinstance(parse_list(cell), list)
-    except ValueError:
-        return True
+def looks_like_list(text: Any) -> bool:
+    """Whether it is a string that prints a list of strings, numbers, lists or objects."""
+    return type(text) is str and bool(_LIST_START.match(text)) and text.rstrip().endswith("]")

@@ -4,32 +4,22 @@ import csv
 import functools
 import itertools
 import math
-import os
 import re
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from tgmetrics_gpu.files.errors import FileError, Path
-from tgmetrics_gpu.files.lines import MAX_LINE, first_lines, read_lines
-from tgmetrics_gpu.files.records import Numbered, Records
-from tgmetrics_gpu.files.unsupported import HEAD_LINES, refuse_markup
-
-PANDAS_INDEX = "_index_level_0_"
-"""The `column_key` of an index with no name: `__index_level_0__` in Parquet, and in CSV blank or `Unnamed: 0`."""
+from tgmetrics_gpu.files.fields import Request
+from tgmetrics_gpu.files.records import PANDAS_INDEX, Block, field_key
+from tgmetrics_gpu.files.text import MAX_LINE, File, FileError, Lines, Path, with_head
+from tgmetrics_gpu.files.unsupported import markup_format
 
 _SEPARATORS = ",\t;|"
 # How many lines are searched for the header, which may come after a title or comments.
 _TITLE_LINES = 50
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
-_Row = tuple[int, list[str]]
-"""The line on which a row starts, and its cells."""
-
-
-@functools.lru_cache(maxsize=4096)
-def column_key(name: str) -> str:
-    """Normalize a name: lower case, runs of spaces, hyphens and underscores as one underscore, and `[0]` as `.0`."""
-    name = re.sub(r"\[(-?\d+)\]", r".\1", name.strip().strip("\ufeff").lower())
-    return PANDAS_INDEX if name == "unnamed: 0" else re.sub(r"[\s_-]+", "_", name)
+_Rows = tuple[list[int], list[list[str]]]
+"""The line on which each of some rows starts, and their cells."""
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -39,14 +29,22 @@ def _cells(line: str, separator: str) -> list[str]:
         return []
 
 
-def _find_header(name: str, head: list[str], needed: Sequence[str], advice: str) -> tuple[int, str]:
+def _is_under_rows(above: list[str], cells: list[str], separator: str) -> bool:
+    """Whether a line stands under a full row of its width. It is then data that happens to hold a column's name."""
+    earlier = (_cells(line, separator) for line in (above if cells[1:] else above[-1:]) if not line.startswith("#"))
+    filled = sum(map(bool, cells[1:]))
+    return any(len(row) == len(cells) and any(row) and sum(map(bool, row[1:])) >= filled for row in earlier)
+
+
+def _find_header(file: File, head: list[str], needed: Sequence[str], advice: str) -> tuple[int, str]:
     """The first line that has a column for each of the `needed` patterns, and its separator."""
     nearest: tuple[int, list[str], list[str]] = (-1, [], list(needed))
     alone = None
-    separators = "\t" + _SEPARATORS if ".tsv" in name.lower() else _SEPARATORS
-    for (index, line), separator in itertools.product(enumerate(head), separators):
+    for (index, line), separator in itertools.product(enumerate(head), "\t" * file.has_suffix(".tsv") + _SEPARATORS):
         cells = _cells(line, separator)
-        missing = [want for want in needed if not any(re.fullmatch(want, column_key(cell[:200])) for cell in cells)]
+        missing = [want for want in needed if not any(re.fullmatch(want, field_key(cell[:200])) for cell in cells)]
+        if not missing and _is_under_rows(head[:index], cells, separator):
+            continue
         # One name alone may be a title, such as "Predictions". pandas leaves the name of its index empty.
         if not missing and (sum(map(bool, cells)) > 1 or not cells[0]):
             return index, separator
@@ -56,137 +54,141 @@ def _find_header(name: str, head: list[str], needed: Sequence[str], advice: str)
             nearest = len(needed) - len(missing), cells, missing
     if alone:
         return alone
-    wanted = ", ".join(repr(re.match(r"\(*([\w.\\]*)", want)[1].replace("\\", "")) for want in nearest[2])  # type: ignore[index]
+    if description := markup_format(file.name, head) or (not any(map(str.strip, head)) and "empty."):
+        raise FileError(f"{file.name} is {description}")
+    wanted = ", ".join(repr(re.split("[|)]", want.lstrip("("))[0].replace("\\", "")) for want in nearest[2])
     found = f" The nearest line has {', '.join(repr(cell[:30]) for cell in nearest[1][:12])}." if nearest[1] else ""
-    raise FileError(f"{name} has no header line with the columns {wanted}.{found}{advice}")
+    raise FileError(f"{file.name} has no header line with the columns {wanted}.{found}{advice}")
 
 
 class Table:
-    """A table that is checked once, and can then be streamed any number of times.
+    """A table's blocks, whose fields are `field_key`s. Columns of one name make a list.
 
-    `needed` has a regular expression for each column that must be there. These identify the header line and the
-    separator. `advice` ends the message if there is no such line.
+    `needed` has a regular expression for each column that must be there, which tell the header and the separator.
+    A `request` tells texts, which may all be empty in a row, from ratings, which a row may leave out at its end.
     """
 
-    def __init__(self, path: Path, needed: Sequence[str], encoding: str | None = None, advice: str = "") -> None:
-        self.name, self._encoding = os.fspath(path), encoding
-        head = first_lines(path, encoding, HEAD_LINES)
-        if not any(map(str.strip, head)):
-            raise FileError(f"{self.name} is empty.")
-        try:
-            self._start, self._separator = _find_header(self.name, head[:_TITLE_LINES], needed, advice)
-        except FileError:
-            refuse_markup(self.name, head)
-            raise
-        self.header = [column_key(cell) for cell in _cells(head[self._start], self._separator)]
-        self._is_quoted = self._separator != "\t" or self._tsv_is_quoted(head[self._start])
-        self._check_widths()
+    def __init__(self, file: File, lines: Lines, needed: Sequence[str], request: Request | None = None) -> None:
+        advice = f" Name other columns with {' or '.join(role.option for role in request.fields)}." if request else ""
+        optional = request.other_patterns if request else []
+        head, lines = with_head(lines)
+        self._file, self._request = file, request
+        self._skips_empty_rows = None if request and not optional else True
+        self._start, self._separator = _find_header(file, head[:_TITLE_LINES], needed, advice)
+        self._lines = itertools.chain([next(lines)[self._start + 1 :]], lines)
+        self._header = _cells(head[self._start], self._separator)
+        self._keys = list(map(field_key, self._header))
+        self._places: dict[str, list[int]] = {}
+        for at, key in enumerate([self._keys[0] or PANDAS_INDEX, *self._keys[1:]]):
+            self._places.setdefault(key, []).append(at)
+        self._places.pop("", None)
+        is_optional = re.compile("|".join(["", *optional])).fullmatch
+        self._least = 1 + max(at for at, key in enumerate(self._keys) if not (at and is_optional(key)))
+        self._is_quoted = self._separator != "\t" or self._tsv_is_quoted('"' in head[self._start])
+        self._blank_lines: list[int] = []
 
-    def __iter__(self) -> Generator[tuple[int, list[tuple[str, str]]], None, None]:
-        """Each row's line number, and its cells with their `column_key`s."""
-        for number, cells in self._rows():
-            yield number, list(itertools.zip_longest(self.header, cells[: len(self.header)], fillvalue=""))
+    def __iter__(self) -> Iterator[Block]:
+        for numbers, rows in self._quoted_rows() if self._is_quoted else self._plain_rows():
+            lasts = [row[-1] for row in rows] if {*map(len, rows)} == {len(self._keys)} else [""]
+            if "" in lasts or self._header[-1] in lasts or self._blank_lines:
+                numbers, rows = self._checked(numbers, rows)
+            if rows:
+                yield Block(numbers, self._places, functools.partial(self._column, rows), is_table=True)
 
-    def _lines(self) -> Iterator[str]:
-        return itertools.islice(read_lines(self.name, self._encoding), self._start + 1, None)
+    def _column(self, rows: list[list[str]], name: str) -> list[Any]:
+        first, *others = places = self._places[name]
+        return [[row[at] for at in places] for row in rows] if others else [row[first] for row in rows]
 
     def _error(self, number: int, problem: str) -> FileError:
-        return FileError(f"{self.name}, line {number}: {problem}.")
+        return FileError(f"{self._file.name}, line {number}: {problem}.")
 
-    def _rows(self) -> Iterator[_Row]:
-        """Empty rows and repeats of the header are skipped. A one-column table skips only its last blank lines."""
-        header, blank = self.header, []
-        for number, cells in self._quoted_rows() if self._is_quoted else self._plain_rows():
-            if len(header) > 1:
-                repeats = cells[:1] and column_key(cells[0][:200]) == header[0] and [*map(column_key, cells)] == header
-                if any(map(str.strip, cells)) and not repeats:
-                    yield number, cells
-            elif cells in ([], [""]) and not (cells and self._is_quoted):
-                blank.append(number)
-            else:
-                yield from ((line, [""]) for line in blank)
-                blank = []
-                yield number, cells
+    def _checked(self, numbers: list[int], rows: list[list[str]]) -> _Rows:
+        """The rows that count, each as wide as the header. Blank lines and repeats of the header do not."""
+        width, filled = len(self._keys), [row for row in rows if any(map(str.strip, row))]
+        if self._skips_empty_rows is None and self._request and len(filled) < len(rows):
+            # Empty cells are a row of empty texts, unless they lack what every other row has, such as an id.
+            others = (places[0] for key, places in self._places.items() if not self._request.is_field(key))
+            self._skips_empty_rows = any(all("".join(row[at : at + 1]) for row in filled) for at in others)
+        usual = min((len(row) for row in filled if len(row) >= width), default=width)
+        # Where rows end in an empty cell, one more empty cell may be the sign of a separator that is not quoted.
+        is_strict = any(len(row) == usual and not row[width - 1].strip() for row in filled)
+        kept: list[tuple[int, list[str]]] = []
+        for number, row in zip(numbers, rows, strict=True):
+            if width == 1 and row in ([], [""]) and not (row and self._is_quoted):
+                self._blank_lines.append(number)  # In a table of one column, these are rows unless they end it.
+            elif not any(map(str.strip, row)) and (len(row) < self._least or self._skips_empty_rows):
+                continue
+            elif len(row) < self._least:
+                advice = "The file may be cut off, have a footer, or have a line break in a text that is not quoted"
+                raise self._error(number, f"{len(row)} of the header's {width} cells. {advice}")
+            elif any(map(str.strip, row[width:])) or (is_strict and len(row) > usual and any(row)):
+                advice = f"A text that has {self._separator!r} in it must be quoted"
+                raise self._error(number, f"{len(row)} cells under a header of {width}. {advice}")
+            elif width == 1 or row[-1] != self._header[-1] or [field_key(cell[:200]) for cell in row] != self._keys:
+                kept += [*((line, [""]) for line in self._blank_lines), (number, row + [""] * (width - len(row)))]
+                self._blank_lines = []
+        return [number for number, _ in kept], [row for _, row in kept]
 
-    def _plain_rows(self) -> Iterator[_Row]:
-        for number, line in enumerate(self._lines(), self._start + 2):
-            yield number, [cell.lstrip(" ") for cell in line.split("\t")]
+    def _plain_rows(self) -> Iterator[_Rows]:
+        done = self._start + 1
+        for block in self._lines:
+            rows = [line.split("\t") for line in block]
+            if "\t " in "\t".join(["", *block]):
+                rows = [[cell.lstrip(" ") for cell in row] for row in rows]
+            yield list(range(done + 1, (done := done + len(block)) + 1)), rows
 
-    def _quoted_rows(self) -> Iterator[_Row]:
+    def _quoted_rows(self) -> Iterator[_Rows]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-        lines, number = (f"{line}\n" for line in self._lines()), self._start + 2
+        number = first = self._start + 2
+        sizes: list[int] = []  # Of the blocks of lines that were begun since rows were last given out.
+
+        def blocks() -> Lines:
+            for block in self._lines:
+                if sum(sizes[1:]) > MAX_LINE:
+                    raise self._error(number, f"the row is longer than the limit of {MAX_LINE:,} characters")
+                sizes.append(sum(map(len, block)) + len(block))
+                yield [f"{line}\n" for line in block]
+
+        lines = itertools.chain.from_iterable(blocks())
         reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
+        numbers, rows = [], []
         try:
-            for cells in reader:
-                if self._separator == "\t" and len(cells) < len(self.header) and any("\t" in cell for cell in cells):
-                    problem = "a quotation mark runs over a tab, and the row lacks cells. Give it all its cells"
-                    raise self._error(number, problem)
-                yield number, cells
-                number = self._start + 2 + reader.line_num
+            for row in reader:
+                numbers.append(number)
+                rows.append(row)
+                number = first + reader.line_num
+                if len(sizes) > 1:
+                    yield numbers, rows
+                    numbers, rows, sizes[1:] = [], [], []
         except csv.Error as error:
             raise self._error(number, f"a quoted cell is not closed properly, or is too long ({error})") from None
+        yield numbers, rows
 
-    def _tsv_is_quoted(self, header: str) -> bool:
-        """Spreadsheets quote cells as in CSV. Programs often do not, and then a quotation mark is plain text."""
-        opens, all_whole, has_sign = False, True, '"' in header
-        for _, cells in self._plain_rows():
-            for cell in (cell for cell in cells if '"' in cell):
+    def _tsv_is_quoted(self, has_sign: bool) -> bool:
+        """Spreadsheets quote cells as in CSV. Programs often do not, and then a quotation mark is plain text.
+
+        Any line may be the one that shows it, so this looks through the whole file.
+        """
+        opens, all_whole = False, True
+        lines = itertools.islice(itertools.chain.from_iterable(self._file.lines()), self._start + 1, None)
+        for cells in (line.split("\t") for line in lines if '"' in line):
+            for cell in (cell.lstrip(" ") for cell in cells if '"' in cell):
                 is_whole = bool(_QUOTED_CELL.fullmatch(cell))
                 opens, all_whole = opens or cell[0] == '"', all_whole and is_whole
                 # A quoted cell that holds a tab or a newline leaves an unmatched quote in a row of the wrong width.
-                is_cut = cell.count('"') % 2 == 1 and '"' in (cell[0], cell[-1]) and len(cells) != len(self.header)
+                is_cut = cell.count('"') % 2 == 1 and '"' in (cell[0], cell[-1]) and len(cells) != len(self._keys)
                 has_sign = has_sign or is_cut or (is_whole and '""' in cell[1:-1])
+            if opens and has_sign:
+                break
         return opens and (all_whole or has_sign)
-
-    def _check_widths(self) -> None:
-        """Reject rows wider than the header. Extra empty cells pass, unless an unquoted separator may be the cause."""
-        width = len(self.header)
-        first_lines_by_size: dict[int, int] = {}
-        end_empty: set[int] = set()
-        too_wide: list[tuple[int, int]] = []
-        for number, cells in self._rows():
-            if len(cells) >= width:
-                first_lines_by_size.setdefault(len(cells), number)
-                if not cells[width - 1].strip():
-                    end_empty.add(len(cells))
-                if not too_wide and any(map(str.strip, cells[width:])):
-                    too_wide.append((number, len(cells)))
-        if (usual := min(first_lines_by_size, default=width)) in end_empty:
-            too_wide += [(number, size) for size, number in first_lines_by_size.items() if size > usual]
-        if too_wide:
-            number, size = min(too_wide)
-            advice = f"A text that has {self._separator!r} in it must be quoted"
-            raise self._error(number, f"{size} cells under a header of {width}. {advice}")
-
-
-class TableRecords(Records):
-    """CSV or TSV. The keys are `column_key`s, and columns of one name make a list."""
-
-    is_table = True
-
-    def __init__(self, table: Table) -> None:
-        super().__init__(table.name)
-        self.table = table
-
-    def read(self, start: int = 0, columns: Collection[str] | None = None) -> Numbered:
-        header = self.table.header
-        has_index = not header[0] and PANDAS_INDEX not in header
-        repeated = {name for name in header if header[has_index:].count(name) > 1}
-        for number, cells in itertools.islice(self.table, start, None):
-            if has_index:
-                cells[0] = PANDAS_INDEX, cells[0][1]
-            yield number, dict(cells) | {name: [cell for key, cell in cells if key == name] for name in repeated}
 
 
 def to_number(cell: str, path: Path, line: int) -> float:
     """A decimal comma is read as a point, unless it could be a separator of thousands."""
     text = cell.strip().replace("\u2212", "-")
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
-        raise FileError(
-            f"{os.fspath(path)}, line {line}: {cell!r} could have a decimal or a thousands comma. Use a point."
-        )
-    if re.fullmatch(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", text) and math.isfinite(
-        value := float(text.replace(",", "."))
-    ):
+        raise FileError(f"{path}, line {line}: {cell!r} could have a decimal or a thousands comma. Use a point.")
+    is_number = re.fullmatch(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", text)
+    if is_number and math.isfinite(value := float(text.replace(",", "."))):
         return value
-    raise FileError(f"{os.fspath(path)}, line {line}: {cell[:40]!r} is not a number.")
+    raise FileError(f"{path}, line {line}: {cell[:40]!r} is not a number.")

@@ -3,14 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from tgmetrics_gpu.files.errors import FileError
-
-HEAD_LINES = 200
-"""How many lines are read to recognise a format. fairseq logs many settings before the first sentence."""
-
 _AS_CSV = "Save the sheet as CSV."
 _UNPACK = "Give the text itself, plain or compressed with gzip."
 _AS_LINES = "Save the text with one segment on each line."
+_AS_TRANSCRIPTS = "Save a line for each utterance, as sclite's trn or Kaldi's `text`."
+_COMMENTS = r"\A(\n;;.*|\n(?=\n))*"
 _BINARY = {
     rb"PK\x03\x04": f"a zip archive or a workbook, not text. {_AS_CSV} Unpack an archive.",
     rb"\xd0\xcf\x11\xe0": f"an Excel workbook or another Office document, not text. {_AS_CSV}",
@@ -33,19 +30,24 @@ _MARKUP = {
     r"(?i)\A\s*<!doctype html>[ \t]*\n": f"an HTML page. {_AS_LINES}",
     r"\A\n\{\\rtf1": f"an RTF document. {_AS_LINES}",
     r"\n[\d:]{5,8}[.,]\d{3} --> \d": f"a subtitle file (SRT or WebVTT), which is not read. {_AS_LINES}",
+    _COMMENTS + r"\n\S+\s+(\d|[A-Z])\s+\d+\.\d+\s+\d+\.\d+\s+\S+([ \t]+[\d.]+)?[ \t]*(\n|$)": (
+        f"in NIST's ctm format, which is not read. {_AS_TRANSCRIPTS}"
+    ),
+    _COMMENTS + r"\n\S+\s+(\d|[A-Z])\s+\S+\s+\d+\.\d+\s+\d+\.\d+\s": (
+        f"in NIST's stm format, which is not read. {_AS_TRANSCRIPTS}"
+    ),
 }
 
 
-def refuse_binary(name: str, head: bytes) -> None:
-    """Raise FileError if a file's first bytes are those of a known format that is not text."""
-    for pattern, description in _BINARY.items():
-        if re.match(pattern, head, re.DOTALL):
-            raise FileError(f"{name} is {description}")
+def binary_format(head: bytes) -> str | None:
+    """What a file is, if its first bytes are those of a known format that is not text."""
+    return next((name for pattern, name in _BINARY.items() if re.match(pattern, head, re.DOTALL)), None)
 
 
-def refuse_markup(name: str, head: Sequence[str]) -> None:
-    """Raise FileError if a file's first lines show that its texts are wrapped in markup or a log."""
+def markup_format(name: str, head: Sequence[str]) -> str | None:
+    """What a file is, if its name or first lines show that its texts are wrapped in markup, times or a log."""
+    if found := re.search(r"\.([cs]tm)(\.gz)?$", name.lower()):
+        return f"in NIST's {found[1]} format, which is not read. {_AS_TRANSCRIPTS}"
     text = "".join(f"\n{line[:200]}" for line in head)
-    for pattern, description in _MARKUP.items():
-        if (re.match if r"\A" in pattern else re.search)(pattern, text):
-            raise FileError(f"{name} is {description}")
+    found_in = (kind for each, kind in _MARKUP.items() if (re.match if r"\A" in each else re.search)(each, text))
+    return next(found_in, None)

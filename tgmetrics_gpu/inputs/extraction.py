@@ -1,17 +1,25 @@
 """The option `extract`: finding the answer in a text."""
 
+import functools
+import itertools
 import re
+from collections.abc import Mapping
 from typing import Any
+
+import torch
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import ScoreError, warn
+from tgmetrics_gpu.inputs.layout import PREDS, TARGET
 from tgmetrics_gpu.inputs.reader import Reader
-from tgmetrics_gpu.ops.words.search import Search
+from tgmetrics_gpu.ops.words.search import NO_SEARCH, Search
 from tgmetrics_gpu.text.answers import TAGS
+from tgmetrics_gpu.text.normalizer import Normalizer
 from tgmetrics_gpu.text.texts import cut
 
 # If this many completions at the start have no answer, warn that `extract` itself may be wrong.
 _PATIENCE = 256
+_READING = ("tokenizer", "pad_id", "eos_id", "ignore_ids", "ctc_blank_id", "answer_after", "backend")
 _NUMBER = re.compile(r"[-+]?[\d.,/]+")
 
 
@@ -69,6 +77,40 @@ class Extractor:
         if not isinstance(answer := self.extract(text), str | None):
             raise TypeError(f"`extract` must return a string or None, got {_checks.show(answer)}.")
         return answer or ""
+
+
+class AnswerFinder:
+    """Gives the answers in a batch as strings: decoded, without thoughts, and after any `extract` among `options`."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._options = {name: options[name] for name in _READING if name in options}
+        self._extractor = None if options.get("extract") is None else Extractor(options["extract"], None)
+        if self._extractor and self._extractor.looks_at_thoughts and options.get("answer_after") is None:
+            self._options["answer_after"] = False
+        # "basic" would make a plain word of `<pad>`, which is still no part of the text.
+        self._normalize = "nfc" if options.get("normalize") == "basic" else options.get("normalize")
+
+    @functools.cached_property
+    def reader(self) -> Reader:
+        reader = Reader(self._options, needs_text="`extract`" if self._extractor else None)  # type: ignore[arg-type]
+        reader.takes_answers = True
+        return reader
+
+    def __call__(self, preds: Any, target: Any) -> tuple[list[str], list[list[str]] | None]:
+        batch = self.reader.read(preds, preds if target is None else target, {}, torch.device("cpu"))
+        texts, references = batch.strings()
+        if extractor := self._extractor:
+            texts = [text and extractor(text) for text in texts]
+            references = [[extractor.in_reference("target", text, NO_SEARCH) for text in row] for row in references]
+        return texts, None if target is None else references
+
+    def as_scored(self, rows: list[list[str]], are_references: bool) -> list[list[str]]:
+        """The answers in each row of strings, also normalised."""
+        texts, _ = cut(list(itertools.chain(*rows)), self.reader.search(TARGET.name if are_references else PREDS.name))
+        if extractor := self._extractor:
+            texts = [extractor.in_reference("", t, NO_SEARCH) if are_references else extractor._find(t) for t in texts]
+        answers = map(str.strip, texts if self._normalize is None else map(Normalizer(self._normalize), texts))
+        return [list(itertools.islice(answers, len(row))) for row in rows]
 
 
 def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:

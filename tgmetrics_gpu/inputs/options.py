@@ -1,7 +1,7 @@
 """The options that say how to read inputs."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from torch import Tensor
@@ -43,7 +43,7 @@ class _TextOptions(TypedDict, total=False):
 
     By default, what follows a thought in a known format, such as `<think>...</think>`. False cuts nothing.
     """
-    normalize: Annotated[Callable[[str], str] | None, Default(None)]
+    normalize: Annotated[Literal["nfc", "basic", "whisper"] | Callable[[str], str] | None, Default(None)]
     """Applied to each text of both sides on the host, after any thought is cut."""
 
 

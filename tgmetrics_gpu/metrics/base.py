@@ -23,6 +23,7 @@ from tgmetrics_gpu import _checks
 from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu._options import UNSET, Default, declared
 from tgmetrics_gpu._overrides import built_in, overrides
+from tgmetrics_gpu._plotting import with_literal_keys
 from tgmetrics_gpu._recording import every_call, must_stay_equal
 from tgmetrics_gpu.core import Reduction, Result, Scorer, evaluate
 from tgmetrics_gpu.core.flags import count_rows
@@ -302,7 +303,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
         """Draw a result, or a list of them as a curve; by default `compute()`. Returns the figure and axes."""
-        return self._plot(val, ax)
+        return self._plot(with_literal_keys(self.compute() if val is None else val), ax)
 
     def _result(self, values: Tensor) -> Any:
         return as_result(self.scorer, to_device(values, self._device), self.output)

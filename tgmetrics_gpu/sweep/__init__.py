@@ -1,7 +1,7 @@
 """Scoring many systems against shared references: the Python side of `tgmetrics score`."""
 
 from tgmetrics_gpu._warnings import SweepWarning
-from tgmetrics_gpu.sweep.entry import Entry
+from tgmetrics_gpu.sweep.entries import Entry
 from tgmetrics_gpu.sweep.plotting import plot
 from tgmetrics_gpu.sweep.run import score
 

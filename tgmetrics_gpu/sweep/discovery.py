@@ -5,8 +5,9 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from tgmetrics_gpu.files.text import is_pipe
 from tgmetrics_gpu.sweep import names
-from tgmetrics_gpu.sweep.entry import Entry
+from tgmetrics_gpu.sweep.entries import Entry
 
 _JUNK_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
 _NOT_PREDICTIONS = ("~", ".png", ".svg", ".pdf", ".npz")
@@ -37,7 +38,9 @@ def find_systems(given: Sequence[str], not_systems: Sequence[str]) -> list[Entry
         paths = {path for match in matches for path in _files(match)}
         found = [path for path in paths if os.path.realpath(path) not in excluded and not _SAVED_RESULT.search(path)]
         for path in sorted(found, key=names.natural_order):
-            entries.setdefault(path, Entry(path))
+            # Opening a pipe that nothing writes to would never end.
+            error = f"{path} is a pipe, which is read only if it is named itself." if is_pipe(path) else None
+            entries.setdefault(path, Entry(path, error=error))
         if not found:
             entries[name] = Entry(name, error=f"{name} {'matches' if is_pattern else 'holds'} no file to score.")
     return list(entries.values())

@@ -1,106 +1,77 @@
-"""Writing every system's score for every row."""
+"""Writing every system's rows with their scores."""
 
-import contextlib
-import importlib.util
 import io
-import json
-import math
-import os
-from collections.abc import Iterator, Sequence
+import itertools
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
 
-from tgmetrics_gpu.files import FileError, replacing
-from tgmetrics_gpu.files.csv_output import write_csv
-from tgmetrics_gpu.files.formats import open_records
-from tgmetrics_gpu.files.spool import Spool
-
-FORMATS = ("jsonl", "csv", "parquet")
-_BLOCK_ROWS = 2**14
-
-Columns = dict[str, list[Any]]
-
-
-def check_per_row(path: str) -> str:
-    """Return the format that `path` implies, or raise if the file could not be written."""
-    kind = os.path.splitext(path)[1][1:].lower()
-    if kind not in FORMATS:
-        raise ValueError(f"The name of the per-row file must end in .{', .'.join(FORMATS)}, got {path}.")
-    if not os.path.isdir(folder := os.path.dirname(path) or "."):
-        raise ValueError(f"The per-row file cannot be written, because there is no folder {folder}.")
-    if kind == "parquet" and importlib.util.find_spec("pyarrow") is None:
-        raise ImportError("Parquet needs `pip install pyarrow` (the `parquet` extra).")
-    return kind
-
-
-def holds_row_scores(path: str) -> bool:
-    """Whether the file is an earlier run's per-row output, which must not be taken for a system in its folder."""
-    try:
-        records = open_records(path, None, path.lower().endswith(".jsonl"), ["system", "row"], "")
-        _, record = records.first() or (0, None)
-    except FileError:
-        return False
-    return isinstance(record, dict) and list(record)[:2] == ["system", "row"]
+from tgmetrics_gpu.files import replacing
+from tgmetrics_gpu.files.columns import Column, Spool
+from tgmetrics_gpu.files.fields import PREDICTION
+from tgmetrics_gpu.files.scan import as_lists
+from tgmetrics_gpu.files.writing import output_format, to_json, write_csv
+from tgmetrics_gpu.sweep.systems import System
 
 
 class RowScores:
-    """Collects per-row scores in a temporary file, and writes them in the order of the systems."""
+    """Collects the rows in a temporary file, and writes them in the order of the systems."""
 
-    def __init__(self, path: str) -> None:
-        self.path, self._kind = path, check_per_row(path)
-        self._spool = Spool()
-        self._scores: dict[tuple[int, str], int] = {}
-        self._ids: dict[int, int] = {}
-        self._ids_are_numbers = True
+    def __init__(self, path: str, keys: Sequence[str]) -> None:
+        self._format = output_format("The per-row file", path, ("jsonl", "csv", "parquet"))
+        self._path, self._spool, self._found, self._int_ids = path, Spool(path), set[str](), True
+        self._columns = ["system", "row", "id", *keys, "prediction", "references"]
+        self._systems: dict[int, Column] = {}
 
-    def add_scores(self, index: int, key: str, bits: np.ndarray) -> None:
-        self._scores[index, key] = self._spool.put(bits.astype(np.int32).view(np.float32))
+    def add(self, index: int, name: str, system: System, bits: Mapping[str, np.ndarray]) -> None:
+        """`bits` has the bits of the float32 scores by their key. Raises FileError."""
+        self._systems[index], ids = Column(self._spool), system.ids and system.ids[0].labels_of(system.ids[1])
+        for start, stop in system.references.batches:
+            block: dict[str, Any] = {"system": [name] * (stop - start), "row": range(start, stop)}
+            block |= {"id": list(itertools.islice(ids, stop - start))} if ids else {}
+            self._int_ids &= all(type(i) is int and abs(i) < 2**63 for i in block.get("id", ()) if i is not None)
+            for key, own in bits.items():
+                values = own[start:stop].astype(np.int32).view(np.float32).tolist()
+                block[key] = [value if value == value else None for value in values]
+            if PREDICTION in system.scan.data:
+                block["prediction"] = _listed(system.scan.data[PREDICTION].column.rows(start, stop))
+            if system.references.files:
+                block["references"] = as_lists(_listed(system.references.read(start, stop)))
+            self._found.update(block)
+            rows = [dict(zip(block, row, strict=True)) for row in zip(*block.values(), strict=True)]
+            self._systems[index].add(rows, sys.maxsize)  # Straight to the file, since they are needed only at the end.
 
-    def add_ids(self, index: int, ids: list[Any]) -> None:
-        self._ids[index] = self._spool.put(ids)
-        self._ids_are_numbers &= all(id is None or (type(id) is int and abs(id) < 2**63) for id in ids)
-
-    def write(self, systems: dict[int, str], keys: Sequence[str]) -> None:
-        """`systems` has each one's name by its index. Raises OSError."""
-        names = ["system", "row", *["id"] * bool(self._ids), *keys]
-        blocks = (block for index, name in systems.items() for block in self._blocks(index, name, keys))
-        with contextlib.closing(self._spool), replacing(self.path) as file:
-            if self._kind == "parquet":
+    def write(self) -> None:
+        """Raises OSError."""
+        names = [name for name in self._columns if name in self._found]
+        blocks = (block for _, column in sorted(self._systems.items()) for block in column.blocks())
+        with replacing(self._path) as file:
+            if self._format == "parquet":
                 return self._write_parquet(file, names, blocks)
-            rows = (dict(zip(names, row, strict=True)) for block in blocks for row in zip(*block.values(), strict=True))
             text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
-            if self._kind == "csv":
-                write_csv(text, names, rows)
-            else:
-                text.writelines(f"{json.dumps(row)}\n" for row in rows)
+            rows = ({name: row.get(name) for name in names} for block in blocks for row in block)
+            write_csv(text, names, rows) if self._format == "csv" else text.writelines(f"{to_json(r)}\n" for r in rows)
             text.detach()
 
-    def _blocks(self, index: int, system: str, keys: Sequence[str]) -> Iterator[Columns]:
-        scores = {key: self._spool.get(self._scores[index, key]) for key in keys if (index, key) in self._scores}
-        rows = range(max(map(len, scores.values())))
-        ids = self._spool.get(self._ids[index]) if index in self._ids else [None] * len(rows)
-        for start in rows[::_BLOCK_ROWS]:
-            part = slice(start, start + _BLOCK_ROWS)
-            block: Columns = {"system": [system] * len(rows[part]), "row": list(rows[part])}
-            block |= {"id": ids[part]} if self._ids else {}
-            for key in keys:
-                values = scores[key][part].tolist() if key in scores else [math.nan] * len(rows[part])
-                block[key] = [None if math.isnan(value) else value for value in values]
-            yield block
-
-    def _write_parquet(self, file: IO[bytes], names: Sequence[str], blocks: Iterator[Columns]) -> None:
-        import pyarrow
+    def _write_parquet(self, file: IO[bytes], names: Sequence[str], blocks: Iterable[list[dict[str, Any]]]) -> None:
         import pyarrow.parquet
 
-        types = {"system": "string", "row": "int64", "id": "int64" if self._ids_are_numbers else "string"}
-        schema = pyarrow.schema([(name, types.get(name, "float64")) for name in names])
+        texts = {"system", "prediction", *["id"] * (not self._int_ids)}
+        types = {"row": "int64", "id": "int64", "references": pyarrow.list_(pyarrow.string())}
+        schema = pyarrow.schema([(name, "string" if name in texts else types.get(name, "float64")) for name in names])
         with pyarrow.parquet.ParquetWriter(file, schema) as writer:
             for block in blocks:
-                texts = {name: list(map(_as_text, block[name])) for name in names if types.get(name) == "string"}
-                writer.write_table(pyarrow.table(block | texts, schema))
+                rows: Any = [row | {name: _as_text(row.get(name)) for name in texts} for row in block]
+                rows = [row | {"references": list(map(_as_text, row.get("references", ())))} for row in rows]
+                writer.write_table(pyarrow.Table.from_pylist(rows, schema))
+
+
+def _listed(rows: Any) -> list[Any]:
+    return rows.tolist() if isinstance(rows, np.ndarray) else rows
 
 
 def _as_text(value: object) -> str | None:
-    """A file's name may hold bytes that are not UTF-8, which Parquet refuses."""
+    """A file's name or a text may hold what is not UTF-8, which Parquet refuses."""
     return None if value is None else str(value).encode(errors="backslashreplace").decode()

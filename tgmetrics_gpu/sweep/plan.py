@@ -1,117 +1,157 @@
-"""A sweep's validated settings."""
+"""A sweep's settings, checked."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import torch
-
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu.core.signature import scorer_digest
+from tgmetrics_gpu._devices import working_device
+from tgmetrics_gpu.core.signature import describe_option, scorer_digest
+from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, Request
+from tgmetrics_gpu.files.scan import digest_of
+from tgmetrics_gpu.kernels.constants import COUNTERS
 from tgmetrics_gpu.sweep.in_memory import Data, plain_rows
-from tgmetrics_gpu.sweep.metrics import SweepMetric
-from tgmetrics_gpu.sweep.ranks import Ranks
-from tgmetrics_gpu.sweep.references import CPU_LIMITS, GPU_LIMITS, Limits
-from tgmetrics_gpu.sweep.scan import Given, ReadOptions
-from tgmetrics_gpu.sweep.source import digest_of
+from tgmetrics_gpu.sweep.metrics import make_metrics
 
+MAX_RESAMPLES = 100_000
 # Model-based metrics are slow, so their batches are small enough to spread even one test set over the ranks.
 _MODEL_BATCH_ROWS = 256
+_OF_ONE_RANK = ("device", "metrics", "readers", "finder", "out", "per_row", "plot")
+
+Given = str | Data
+"""A file's path, or rows in memory."""
 
 
-class Plan(NamedTuple):
-    systems: list[str] | dict[str, Given]
-    """Files, globs and folders; or each system by its name."""
-    references: dict[str | None, list[Given]]
-    """By test set, or under None if there are no sets."""
-    baselines: list[str]
-    metrics: dict[str, SweepMetric]
-    read_options: ReadOptions
-    resamples: int
-    """The number of bootstrap resamples, or 0 if none are needed."""
-    seed: int
-    per_row: str | None
-    device: torch.device
+class Limits(NamedTuple):
+    """A cost is roughly a number of characters of references."""
 
-    def check_same_on_all_ranks(self, ranks: Ranks) -> None:
-        """Raise ValueError unless every setting but the device is the same on all ranks."""
-        metrics: Any = [scorer_digest(metric.scorer) for metric in self.metrics.values()]
-        settings = digest_of(self._replace(metrics=metrics)[:-2], self.per_row is None)
-        if others := [rank for rank, other in enumerate(ranks.gather(settings)) if other != settings]:
-            raise ValueError(f"Rank {others[0]} has other files or settings than rank {ranks.rank}. Start all alike.")
+    batch_rows: int
+    batch_cost: int
+    cache_cost: int
+    """References of at most this cost stay prepared from one system to the next."""
 
 
-def choose_limits(device: torch.device, metrics: Sequence[SweepMetric], batch_size: int | None) -> Limits:
-    limits = CPU_LIMITS if device.type == "cpu" else GPU_LIMITS
-    if batch_size is not None:
-        return limits._replace(batch_rows=_checks.integer("batch_size", batch_size, least=1))
-    if any(metric.scorer.reader.runs_model for metric in metrics):
-        return limits._replace(batch_rows=_MODEL_BATCH_ROWS)
-    return limits
+CPU_LIMITS = Limits(2**11, 3 * 2**18, 3 * 2**19)
+GPU_LIMITS = Limits(2**14, 2**23, 2**26)
 
 
-def check_path(name: str, value: object, advice: str = "") -> str:
+class Plan:
+    """`given` has the arguments of `sweep.score` as its attributes."""
+
+    def __init__(self, given: Any) -> None:
+        self.device = working_device(given.device, "`device='{}'`")
+        options = given.options | ({} if given.extract is None else {"extract": given.extract})
+        if isinstance(options.get("tokenizer"), str | os.PathLike):
+            options["tokenizer"] = _load_tokenizer(options["tokenizer"])
+        self.metrics = make_metrics(given.metrics, options)
+        self.readers = [metric.scorer.reader for metric in self.metrics.values() if metric.role == PREDICTION]
+        self.finder = max(self.metrics.values(), key=lambda each: (each.needs_references, bool(each.finder))).finder
+        """Shows texts to the checks as the first metric with references sees them."""
+        self.limits = CPU_LIMITS if self.device.type == "cpu" else GPU_LIMITS
+        if given.batch_size is not None:
+            self.limits = self.limits._replace(batch_rows=_checks.integer("batch_size", given.batch_size, least=1))
+        elif any(reader.runs_model for reader in self.readers):
+            self.limits = self.limits._replace(batch_rows=_MODEL_BATCH_ROWS)
+
+        self.systems = _systems(given.systems)
+        self.references = _references(given.references, given.reference_rows, given.test_sets)
+        """By test set, or under None if there are no sets."""
+        self.baselines = [] if given.baseline is None else _paths("baseline", given.baseline)
+        self.out, self.per_row, self.plot = (
+            None if (path := getattr(given, name)) is None else _path(name, path) for name in ("out", "per_row", "plot")
+        )
+        self.has_intervals = _checks.flag("intervals", given.intervals) or bool(self.baselines)
+        resamples = _checks.integer("resamples", given.resamples, least=1, most=MAX_RESAMPLES)
+        # Saved results always have resamples, so that a baseline can be chosen later.
+        self.resamples = resamples if self.has_intervals or self.out or self.plot else 0
+        self.seed = _checks.integer("seed", given.seed, least=0)
+
+        for name in ("field", "reference_field", "logprobs_field", "id_field", "reference_id_field"):
+            if not isinstance(value := getattr(given, name), str | None):
+                raise TypeError(f"`{name}` must be the name of a field, got {_checks.show(value)}.")
+        if given.reference_id_field is not None and not any(self.references.values()):
+            raise ValueError("--ref-id-field names the id of shared references, and there are none. Pass --ref.")
+        self.reference_field, self.reference_id_field = given.reference_field, given.reference_id_field
+        self.encoding, self.group_labels = given.encoding, _group_labels(given.group_by)
+        roles = {metric.role for metric in self.metrics.values()}
+        named = {PREDICTION: given.field, LOG_PROBS: given.logprobs_field}
+        has_ids = any(reader.padding_stated or reader.eos or reader.blank for reader in self.readers)
+        self.request = Request(
+            {role: field for role, field in named.items() if role in roles},
+            given.id_field,
+            given.group_by if self.group_labels is None else None,
+            has_ids=has_ids,
+            has_numbers=not has_ids and any(reader.takes_answers for reader in self.readers),
+            as_is=_checks.flag("as_is", given.as_is),
+        )
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, TypeError, UnicodeError):
+            raise ValueError(f"`encoding` must be a name such as 'cp1252', got {self.encoding!r}.") from None
+
+    def shapes(self, name: str, summary: Any) -> list[tuple[int, ...]]:
+        """Those of the arrays of a metric's `MetricStats` for a system. What is not asked for has no rows."""
+        scorer, rows = self.metrics[name].scorer, summary.rows if self.per_row else 0
+        size = COUNTERS + scorer.size
+        return [(size,), (self.resamples, 1 + scorer.size), (len(summary.groups), size), (rows, len(scorer.keys) or 1)]
+
+    def digest(self) -> str:
+        """A hash of what must be the same on all ranks."""
+        metrics = [(scorer_digest(each.scorer), describe_option(each.extract)) for each in self.metrics.values()]
+        others = [value for key, value in vars(self).items() if key not in _OF_ONE_RANK]
+        return digest_of(metrics, bool(self.out), bool(self.per_row), others)
+
+
+def _load_tokenizer(name: Any) -> Any:
+    try:
+        from transformers import AutoTokenizer
+    except ImportError:
+        raise ImportError("--tokenizer needs `pip install transformers`.") from None
+    try:
+        return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:  # The Hub, its cache and the file parsers raise many types of error.
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"--tokenizer {name} cannot be loaded: {reason}") from None
+
+
+def _path(name: str, value: object, advice: str = "") -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise TypeError(f"`{name}` must be a path, got {_checks.show(value)}.{advice}")
     return os.fsdecode(value)
 
 
-def check_paths(name: str, value: object, advice: str = "") -> list[str]:
+def _paths(name: str, value: object, advice: str = "") -> list[Any]:
     paths = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    return [check_path(name, path, advice) for path in paths]
+    return [_path(name, path, advice) for path in paths]
 
 
-def check_name(name: str, value: object) -> str | None:
-    if value is not None and not isinstance(value, str):
-        raise TypeError(f"`{name}` must be the name of a field, got {_checks.show(value)}.")
-    return value
-
-
-def check_systems(systems: object) -> list[str] | dict[str, Given]:
+def _systems(systems: object) -> list[str] | dict[str, Given]:
+    """Files, globs and folders; or each system by its name."""
     if hasattr(systems, "columns"):  # A data frame would iterate over their names.
         raise TypeError("`systems` must name each system. Pass a data frame as `{name: frame}`.")
     if not isinstance(systems, Mapping):
-        return check_paths("systems", systems, " Pass rows in memory as `{name: rows}`.")
-    return {
-        str(name): check_path("systems", rows)
-        if isinstance(rows, str | os.PathLike)
-        else Data(str(name), f"systems[{name!r}]", rows)
-        for name, rows in systems.items()
-    }
+        return _paths("systems", systems, " Pass rows in memory as `{name: rows}`.")
+    paths = {name: os.fsdecode(rows) for name, rows in systems.items() if isinstance(rows, str | os.PathLike)}
+    return {str(name): paths.get(name) or Data(str(name), f"systems[{name!r}]", systems[name]) for name in systems}
 
 
-def check_references(files: object, rows: object, test_sets: object) -> dict[str | None, list[Given]]:
-    paths = check_paths("references", files, " Pass rows in memory as `reference_rows`.")
-    if paths and (rows is not None or test_sets is not None):
-        other = "`reference_rows`" if test_sets is None else "--test-set, which names each set's own"
-        raise ValueError(f"Shared references (--ref) cannot be combined with {other}.")
+def _references(files: object, rows: Any, test_sets: Any) -> dict[str | None, list[Given]]:
+    paths = _paths("references", files, " Pass rows in memory as `reference_rows`.")
+    if bool(paths) + (rows is not None) + (test_sets is not None) > 1 or not isinstance(test_sets, Mapping | None):
+        raise ValueError("--ref cannot be combined with --test-set (a dict), and neither with `reference_rows`.")
     if test_sets is None and not isinstance(rows, Mapping):
-        return {None: [*paths] if rows is None else [Data("`reference_rows`", "reference_rows", rows)]}
-    if test_sets is not None and (rows is not None or not isinstance(test_sets, Mapping)):
-        raise TypeError("Pass either `test_sets={name: files}` or `reference_rows={name: rows}`.")
-    given: Any = rows if test_sets is None else test_sets
-    if not given or not all(isinstance(name, str) and name and os.sep not in name for name in given):
-        raise ValueError(f"Each test set needs a name with no {os.sep} in it, got {_checks.show(list(given))}.")
+        return {None: paths if rows is None else [Data("`reference_rows`", "reference_rows", rows)]}
+    names = list(rows if test_sets is None else test_sets)
+    if not names or not all(isinstance(name, str) and name and os.sep not in name for name in names):
+        raise ValueError(f"Each test set needs a name with no {os.sep} in it, got {_checks.show(names)}.")
     if test_sets is not None:
-        return {name: [*check_paths(f"test_sets[{name!r}]", value)] for name, value in given.items()}
-    arguments = {name: f"reference_rows[{name!r}]" for name in given}
-    return {name: [Data(f"`{argument}`", argument, given[name])] for name, argument in arguments.items()}
+        return {name: _paths(f"test_sets[{name!r}]", test_sets[name]) for name in names}
+    return {name: [Data(f"`reference_rows[{name!r}]`", f"reference_rows[{name!r}]", rows[name])] for name in names}
 
 
-def check_group_by(group_by: object) -> str | list[Any] | None:
-    if group_by is None or isinstance(group_by, str):
-        return group_by
-    labels = plain_rows("group_by", group_by)
-    for row, label in enumerate(labels):
+def _group_labels(group_by: object) -> list[Any] | None:
+    labels = None if group_by is None or isinstance(group_by, str) else plain_rows("group_by", group_by)
+    for row, label in enumerate(labels or ()):
         if not isinstance(label, str | int | float) or label != label:
             raise ValueError(f"`group_by[{row}]` must be a text or a number, got {_checks.show(label)}.")
     return labels
-
-
-def check_encoding(encoding: str | None) -> str | None:
-    try:
-        if encoding is not None:
-            "a".encode(encoding)
-    except (LookupError, TypeError, UnicodeError):
-        raise ValueError(f"`encoding` must name one, such as 'cp1252', got {_checks.show(encoding)}.") from None
-    return encoding

@@ -2,21 +2,17 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-import torch
 import torch.distributed as dist
-from torch import Tensor
 
-from tgmetrics_gpu._devices import collective_device
 from tgmetrics_gpu._warnings import SweepWarning, warn
 
 PATIENCE = 20.0
 """After this many seconds, a rank prints that it is waiting for the others."""
 
 T = TypeVar("T")
-Item = TypeVar("Item")
 
 
 @contextlib.contextmanager
@@ -49,12 +45,15 @@ class Ranks:
             with if_slow(lambda: warn(message, SweepWarning)):
                 self.gather(None)
 
-    def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+    def gather(self, value: T, to_main: bool = False) -> list[T]:
+        """Every rank's value, on every rank or only on rank 0."""
         if self.world_size == 1:
             return [value]
         values: list[Any] = [None] * self.world_size
-        dist.all_gather_object(values, value)
+        if to_main:
+            dist.gather_object(value, values if self.is_main else None)
+        else:
+            dist.all_gather_object(values, value)
         return values
 
     def run_on_all(self, step: Callable[[], T]) -> T:
@@ -62,7 +61,9 @@ class Ranks:
         try:
             result = step()
         except Exception as error:
-            self.gather(_picklable(error))
+            # Any rank can unpickle a built-in type.
+            kinds = (kind for kind in (TypeError, ValueError, ImportError, OSError) if isinstance(error, kind))
+            self.gather(next(kinds, RuntimeError)(str(error)))
             raise
         for rank, failure in enumerate(self.gather(None)):
             if failure is not None:
@@ -70,26 +71,5 @@ class Ranks:
         return result
 
     def run_on_main(self, step: Callable[[], T]) -> T:
-        """Run `step` on rank 0 only, and broadcast its result."""
-        shared: list[Any] = [self.run_on_all(lambda: step() if self.is_main else None)]
-        if self.world_size > 1:
-            dist.broadcast_object_list(shared, 0)
-        return shared[0]
-
-    def map(self, step: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
-        """Apply `step` to the items, sharded round-robin over the ranks. Every rank gets all results, in order."""
-        shards = self.gather(self.run_on_all(lambda: [step(item) for item in items[self.rank :: self.world_size]]))
-        return [shards[i % self.world_size][i // self.world_size] for i in range(len(items))]
-
-    def reduce_sum(self, sums: Tensor) -> Tensor:
-        """The sum over ranks, on the CPU. Only rank 0's result is defined."""
-        if self.world_size > 1:
-            sums = sums.to(collective_device(None, torch.device("cpu")))
-            dist.reduce(sums, 0)
-        return sums.cpu()
-
-
-def _picklable(error: Exception) -> Exception:
-    """An error of the nearest built-in type, which any rank can unpickle."""
-    kinds = (TypeError, ValueError, ImportError, OSError)
-    return next((kind for kind in kinds if isinstance(error, kind)), RuntimeError)(str(error))
+        """Run `step` on rank 0 only, and give every rank its result."""
+        return self.gather(self.run_on_all(lambda: step() if self.is_main else None))[0]  # type: ignore[return-value]

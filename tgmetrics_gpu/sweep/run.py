@@ -1,36 +1,38 @@
 """The entry point of a sweep, which scores many systems in one run."""
 
 import contextlib
-import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
+from tqdm import tqdm
 from typing_extensions import Unpack
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._devices import working_device
 from tgmetrics_gpu._options import declared, lists_options
-from tgmetrics_gpu.files.errors import Path
-from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION
+from tgmetrics_gpu._printing import BestEffortStream
+from tgmetrics_gpu.files import File, FileError, Path
+from tgmetrics_gpu.files.fields import PREDICTION, Request
+from tgmetrics_gpu.files.formats import open_records
 from tgmetrics_gpu.inputs import InputOptions
-from tgmetrics_gpu.sweep import discovery, schedule
-from tgmetrics_gpu.sweep import plan as checks
-from tgmetrics_gpu.sweep.entry import Entry
-from tgmetrics_gpu.sweep.metrics import as_scored, make_metrics
-from tgmetrics_gpu.sweep.per_row import check_per_row, holds_row_scores
+from tgmetrics_gpu.sweep import discovery, plotting
+from tgmetrics_gpu.sweep.entries import Entry
 from tgmetrics_gpu.sweep.plan import Plan
-from tgmetrics_gpu.sweep.progress import progress_bar
 from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.results import Results
-from tgmetrics_gpu.sweep.scan import ReadOptions, Scanner, System, scan_references
-from tgmetrics_gpu.sweep.store import Store
+from tgmetrics_gpu.sweep.systems import Scanner, System
 from tgmetrics_gpu.sweep.test_sets import TestSets
 from tgmetrics_gpu.sweep.worker import Job, Worker
 
-MAX_RESAMPLES = 100_000
+# The most systems of one rank that share a pass over large references.
+_MAX_SHARING = 16
+_BAR = "scoring: {percentage:3.0f}%|{bar}| {n:.0f}/{total} systems [{elapsed}<{remaining}]"
 
 
 @lists_options
@@ -50,8 +52,11 @@ def score(
     reference_field: str | None = None,
     logprobs_field: str | None = None,
     id_field: str | None = None,
+    reference_id_field: str | None = None,
+    extract: str | re.Pattern[str] | Callable[[str], str | None] | None = None,
     group_by: Any = None,
     per_row: Path | None = None,
+    plot: Path | None = None,
     encoding: str | None = None,
     as_is: bool = False,
     batch_size: int | None = None,
@@ -63,7 +68,7 @@ def score(
     """Score many systems, as `tgmetrics score` does. `docs/files.md` describes the files.
 
     Args:
-        systems: Files, globs or folders. Or a dict from a name to a file or to rows in memory: a list, an array, a
+        systems: Files, globs, folders or `-`. Or a dict from a name to a file or to rows in memory: a list, an array, a
             tensor, a column, or records such as a data frame.
         references: Files with a row for each prediction. Without them, each system's records hold its own.
         reference_rows: The references in memory, a row for each prediction. Or a dict of those, by test set.
@@ -81,8 +86,11 @@ def score(
         reference_field: The one that holds the references.
         logprobs_field: The one that holds the token log-probabilities, for `perplexity`.
         id_field: Join predictions and references by this field, in any order.
+        reference_id_field: The references' id, where its name is not `id_field`.
+        extract: A regular expression or a function that finds the answer in a text, as in `reward_function`.
         group_by: A field, or a label for each row if there is no `id_field`. Each entry then has `groups`.
-        per_row: Write each system's score for each row to this `.jsonl`, `.csv` or `.parquet` file.
+        per_row: Write each system's rows with their scores to this `.jsonl`, `.csv` or `.parquet` file.
+        plot: Draw the scores and their intervals in this `.png`, `.svg` or `.pdf` file.
         encoding: The encoding of text files that have no byte order mark. By default UTF-8, 16 or 32.
         as_is: Score even a file that looks misread, such as one whose lines hold tabs or a tokenizer's markers.
         batch_size: The most rows that are scored at once.
@@ -90,145 +98,122 @@ def score(
         distributed: Share the work over the default process group, if there is one. Every rank must then make
             the same call, and gets the same result. Rank 0 alone saves results and warns about them.
         progress: Draw a progress bar on standard error.
-        **options: Input options for every metric, such as `tokenize`, `pad_id` or `answer_after`.
+        **options: Input options for every metric, such as `tokenize` or `normalize`. `tokenizer` may be a name.
 
     Returns:
         An entry for each system, in order. One that cannot be scored has an `error`, and raises nothing. If only
         some metrics refuse it, it has the others' scores too.
     """
-
-    def make_plan() -> Plan:
-        _checks.known_options(options, declared(InputOptions), score)
-        _checks.integer("resamples", resamples, least=1, most=MAX_RESAMPLES)
-        default_device = working_device(device, "`device='{}'`")
-        chosen = make_metrics(metrics, options)
-        fields = {
-            PREDICTION: checks.check_name("field", field),
-            LOG_PROBS: checks.check_name("logprobs_field", logprobs_field),
-        }
-        read_options = ReadOptions(
-            {role: name for role, name in fields.items() if any(metric.role == role for metric in chosen)},
-            checks.check_name("reference_field", reference_field),
-            checks.check_name("id_field", id_field),
-            checks.check_group_by(group_by),
-            checks.check_encoding(encoding),
-            _checks.flag("as_is", as_is),
-            checks.choose_limits(default_device, chosen, batch_size),
-            knows_padding=all(metric.knows_padding for metric in chosen),
-            needs_references=any(metric.needs_references for metric in chosen),
-            scores_empty_references=any(metric.scorer.reader.scores_empty_references for metric in chosen),
-        )
-        return Plan(
-            checks.check_systems(systems),
-            checks.check_references(references, reference_rows, test_sets),
-            [] if baseline is None else checks.check_paths("baseline", baseline),
-            {metric.name: metric for metric in chosen},
-            read_options,
-            # Saved results always have resamples, so that a baseline can be chosen later.
-            resamples if _checks.flag("intervals", intervals) or baseline is not None or out is not None else 0,
-            _checks.integer("seed", seed, least=0),
-            None if per_row is None else checks.check_path("per_row", per_row),
-            default_device,
-        )
-
-    ranks = Ranks(distributed)
-    with _as_current_device(device):
+    given, ranks = SimpleNamespace(**locals()), Ranks(distributed)
+    _checks.known_options(options, declared(InputOptions), score)
+    with contextlib.ExitStack() as stack:
+        # NCCL and Triton work on the current GPU. A wrong device is reported with the plan, on every rank.
+        with contextlib.suppress(ValueError):
+            if (found := working_device(device, "{}")).type == "cuda":
+                stack.enter_context(torch.cuda.device(found))
         ranks.meet()
-        plan = ranks.run_on_all(make_plan)
-        plan.check_same_on_all_ranks(ranks)
-        store = ranks.run_on_all(lambda: _open_outputs(plan, out) if ranks.is_main else None)
-        entries = _run(plan, store, ranks, progress)
-    if baseline is None and not intervals:
-        for entry in entries:
-            entry.intervals = {}
-    return entries
-
-
-def _as_current_device(device: str | torch.device | None) -> contextlib.AbstractContextManager:
-    """NCCL's collectives and Triton's kernels run on the current GPU. A wrong device is reported with the plan."""
-    try:
-        found = working_device(device, "{}")
-    except ValueError:
-        return contextlib.nullcontext()
-    return torch.cuda.device(found) if found.type == "cuda" else contextlib.nullcontext()
-
-
-def _open_outputs(plan: Plan, out: Path | None) -> Store | None:
-    store = None if out is None else Store(checks.check_path("out", out))
-    if plan.per_row is not None:
-        check_per_row(plan.per_row)
-    return store
+        plan = ranks.run_on_all(lambda: Plan(given))
+        digests = ranks.gather(ranks.world_size > 1 and plan.digest())
+        if others := [rank for rank, other in enumerate(digests) if other != digests[ranks.rank]]:
+            raise ValueError(f"Rank {others[0]} has other files or settings than rank {ranks.rank}. Start all alike.")
+        sweep = _Sweep(plan, ranks)
+        for part in (sweep, sweep.scanner):  # They refer to themselves, and their rows must not wait for a collection.
+            stack.callback(vars(part).clear)
+        return sweep.run(progress)
 
 
 def _find_entries(plan: Plan) -> list[Entry]:
+    """Also checks that the outputs can be written, before anything is scored."""
     not_systems = [path for files in plan.references.values() for path in files if isinstance(path, str)]
-    if plan.per_row is not None and holds_row_scores(plan.per_row):
-        not_systems.append(plan.per_row)
-    if isinstance(plan.systems, dict):
-        entries = list(map(Entry, plan.systems))
-    else:
-        entries = discovery.find_systems(plan.systems, not_systems)
+    named = plan.systems if isinstance(plan.systems, dict) else {}
+    inputs = [*not_systems, *(path for path in named.values() if isinstance(path, str))]
+    if plan.plot:
+        plotting.check_plot(plan.plot)
+    with contextlib.suppress(FileError):  # An earlier run's per-row file is no system, though it is in their folder.
+        if plan.per_row and os.path.isfile(plan.per_row):
+            blocks = open_records(File(plan.per_row), Request({PREDICTION: "system"})).blocks
+            not_systems += (plan.per_row for block in itertools.islice(blocks, 1) if "row" in block.names)
+    entries = list(map(Entry, named)) or discovery.find_systems(list(plan.systems), not_systems)
     if None not in plan.references:
         TestSets(entries, list(map(str, plan.references))).assign(plan.baselines, not_systems)
     elif len(plan.baselines) > 1:
-        raise ValueError("Without test sets there can be only one baseline.")
+        raise ValueError("Without test sets there can be only one baseline. Pass --baseline once.")
     elif plan.baselines:
         discovery.entry_for(entries, plan.baselines[0]).is_baseline = True
-    _check_not_overwritten(plan, entries)
+    inputs += (entry.system for entry in entries if entry.system not in named)
+    if plan.per_row and os.path.realpath(plan.per_row) in map(os.path.realpath, inputs):
+        raise ValueError(f"The per-row file would overwrite {plan.per_row}, which is an input.")
     return entries
 
 
-def _check_not_overwritten(plan: Plan, entries: list[Entry]) -> None:
-    named = plan.systems if isinstance(plan.systems, dict) else {}
-    inputs = [named.get(entry.system, entry.system) for entry in entries]
-    inputs += itertools.chain(*plan.references.values())
-    paths = {os.path.realpath(path) for path in inputs if isinstance(path, str)}
-    if plan.per_row is not None and os.path.realpath(plan.per_row) in paths:
-        raise ValueError(f"The per-row file would overwrite {plan.per_row}, which is an input.")
+class _Sweep:
+    """Works in rounds, after each of which rank 0 saves the results. A rank holds only the systems of its round."""
 
+    def __init__(self, plan: Plan, ranks: Ranks) -> None:
+        self.plan, self.ranks, self.entries = plan, ranks, ranks.run_on_main(lambda: _find_entries(plan))
+        self.scanner = Scanner(plan, ranks.world_size > 1, len(self.entries) > 1)
+        self.results: Any = ranks.run_on_all(lambda: ranks.is_main and Results(self.entries, plan, self._rows_of))
+        self.systems: dict[int, Any] = {}
+        self._worker: tuple[str, Worker] | None = None
 
-def _scan(entries: list[Entry], plan: Plan, ranks: Ranks) -> dict[int, System]:
-    """The systems that can be scored, by their index. The other entries get an error."""
-    options, named = plan.read_options, plan.systems if isinstance(plan.systems, dict) else {}
-    test_sets = [name for name, files in plan.references.items() if files]
-    scanned = ranks.map(lambda name: scan_references(plan.references[name], options), test_sets)
-    shared, scanner = dict(zip(test_sets, scanned, strict=True)), Scanner(options, as_scored(plan.metrics.values()))
+    def run(self, progress: bool) -> list[Entry]:
+        wanted, size = [at for at, entry in enumerate(self.entries) if entry.error is None], self.ranks.world_size
+        stream, is_shown = BestEffortStream(sys.stderr), progress and self.ranks.is_main and wanted
+        # A log file gets a line only now and then.
+        style = {"bar_format": _BAR, "mininterval": 0.1 if stream.isatty() else 30, "miniters": 0, "file": stream}
+        with tqdm(total=len(wanted), disable=not is_shown, **style) as bar:
+            for test_set in self.plan.references:
+                waiting, sharing = [index for index in wanted if self.entries[index].test_set == test_set], 1
+                while indices := waiting[: sharing * size]:
+                    waiting = waiting[len(indices) :]
+                    is_large = self._round(indices, lambda done: bar.update(min(done * size, len(wanted) - bar.n)))
+                    # Rounds only double, so that a killed run loses at most as much work as it has saved.
+                    sharing = min(2 * sharing, _MAX_SHARING) if is_large else 1
+            bar.n = len(wanted)
+        return self.ranks.run_on_main(self._finalize)
 
-    def scan(index: int) -> System | str:
-        entry = entries[index]
-        return entry.error or scanner.scan(named.get(entry.system, entry.system), shared.get(entry.test_set))
+    def _rows_of(self, index: int) -> System:
+        """Rank 0 scans another rank's system only if it needs the rows themselves."""
+        entry = self.entries[index]
+        if isinstance(system := self.systems.get(index) or self.scanner.system(entry.system, entry.test_set), str):
+            raise FileError(system)
+        return system
 
-    systems = {}
-    for index, system in enumerate(ranks.map(scan, range(len(entries)))):
-        if isinstance(system, str):
-            entries[index].error = system
-        else:
-            systems[index] = system
-    return systems
+    def _round(self, indices: Sequence[int], advance: Callable[[float], Any]) -> bool:
+        """Scan and score some systems. Returns whether any has large references."""
+        ranks, entries = self.ranks, self.entries
+        own = indices[ranks.rank % len(indices) :: ranks.world_size]
+        # With fewer systems than ranks, those that share one each score a part of its batches.
+        part, parts = ranks.rank // len(indices), len(range(ranks.rank % len(indices), ranks.world_size, len(indices)))
+        self.systems.clear()
+        self.systems |= {index: self.scanner.system(entries[index].system, entries[index].test_set) for index in own}
+        found = ranks.gather({index: getattr(system, "summary", system) for index, system in self.systems.items()})
+        summaries = {index: [each[index] for each in found if index in each] for index in indices}
+        pending = ranks.run_on_main(lambda: {index: self.results.start(index, summaries[index]) for index in indices})
+        jobs = {index: Job(self.systems[index], pending[index], part, parts) for index in own if pending[index]}
+        advance(len(own) - len(jobs))
+        tallies = ranks.gather(ranks.run_on_all(lambda: self._score(jobs, advance)), to_main=True)
+        scored = (at for at in indices if entries[at].error is None)
+        ranks.run_on_main(lambda: [self.results.finish(at, [t[at] for t in tallies if at in t]) for at in scored])
+        return any(getattr(each[0], "is_large", False) for each in summaries.values())
 
+    def _score(self, jobs: Mapping[int, Job], advance: Callable[[float], Any]) -> dict[int, Any]:
+        tallies: dict[int, Any] = {}
+        for digest, group in itertools.groupby(jobs, lambda index: jobs[index].system.summary.references_digest):
+            indices = list(group)
+            if self._worker is None or self._worker[0] != digest:
+                self._worker = digest, Worker(jobs[indices[0]].system, self.plan, len(self.entries) == 1)
+            tallies |= zip(indices, self._worker[1].score([jobs[index] for index in indices], advance), strict=True)
+        return tallies
 
-def _run(plan: Plan, store: Store | None, ranks: Ranks, progress: bool) -> list[Entry]:
-    entries = ranks.run_on_main(lambda: _find_entries(plan))
-    systems = _scan(entries, plan, ranks)
-    results = Results(entries, systems, plan, store)
-    pending = ranks.run_on_main(results.load_saved)
-    by_references: dict[str, list[tuple[int, Job]]] = {}
-    for index, names in pending.items():
-        for role, each in systems[index].inputs.items():
-            if own := tuple(name for name in names if plan.metrics[name].role == role):
-                job = Job(each, systems[index].groups, own)
-                by_references.setdefault(each.references.digest, []).append((index, job))
-
-    with progress_bar(len(pending), sum(map(len, by_references.values())), progress and ranks.is_main) as advance:
-        for jobs in by_references.values():
-            _score_jobs(jobs, results, ranks, advance)
-    return ranks.run_on_main(results.finalize)
-
-
-def _score_jobs(jobs: list[tuple[int, Job]], results: Results, ranks: Ranks, advance: Callable[[float], None]) -> None:
-    """Score `(system index, job)` pairs that share their references, and record the results after each round."""
-    worker = Worker(jobs[0][1].input.references, results.plan, ranks)
-    for group in schedule.rounds(jobs, ranks.world_size, worker.caches_references):
-        outcomes = worker.score([job for _, job in group], advance)
-        indices = [index for index, _ in group]
-        ranks.run_on_main(functools.partial(results.record, zip(indices, outcomes, strict=True)))
+    def _finalize(self) -> list[Entry]:
+        self.results.finalize()
+        entries, plan = self.entries, self.plan
+        try:
+            if plan.plot and any(entry.scores for entry in entries):
+                plotting.plot(entries, plan.plot, test_sets=[name for name in plan.references if name])
+        except (OSError, ValueError) as error:
+            self.results.output_failed("The plot", error)
+        for entry in () if plan.has_intervals else entries:
+            entry.intervals = {}
+        return entries

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tgmetrics_gpu._warnings import SweepWarning, warn
 from tgmetrics_gpu.sweep import names
 from tgmetrics_gpu.sweep.discovery import entry_for, find_systems
-from tgmetrics_gpu.sweep.entry import Entry
+from tgmetrics_gpu.sweep.entries import Entry
 
 
 class _Reading(NamedTuple):

@@ -1,8 +1,14 @@
-"""The user's `normalize` function, and how a function among the options is named in signatures."""
+"""The option `normalize`, and how a function among the options is named in signatures."""
 
+import functools
 import hashlib
+import json
+import pathlib
+import unicodedata
 from collections.abc import Callable
 from typing import Any
+
+import regex
 
 from tgmetrics_gpu import _checks
 
@@ -11,6 +17,7 @@ SAMPLE_START = "The U.S. cats' e-mail isn't $1,000.50 (running)!  \u00c9t\u00e9\
 _SAMPLE = SAMPLE_START + (
     " Mr. Gray's twenty-one colours, um, [noise] <b>a</b> an \ufb01\uff21\u00df \u201cx\u201d \u0e20\u0e32\u0e29\u0e32"
 )
+_PUNCTUATION = regex.compile(r"\p{P}+")
 
 
 def function_name(function: Callable[..., Any], sample_result: object) -> str:
@@ -19,14 +26,47 @@ def function_name(function: Callable[..., Any], sample_result: object) -> str:
     return f"{getattr(inner, '__name__', type(inner).__name__)}()[{digest}]"
 
 
+def _nfc(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _basic(text: str) -> str:
+    """NFC in lower case, without punctuation. Accents and vowel signs stay."""
+    return " ".join(_nfc(_PUNCTUATION.sub("", text.lower())).split())
+
+
+@functools.cache
+def _whisper() -> Callable[[str], str]:
+    """Whisper's normaliser for English. Its table of British spellings is a file of every Whisper model."""
+    try:
+        from huggingface_hub import hf_hub_download
+        from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
+    except ImportError:
+        raise ImportError("`normalize='whisper'` needs `pip install transformers`.") from None
+    try:
+        path = pathlib.Path(hf_hub_download("openai/whisper-tiny", "normalizer.json"))
+    except OSError as error:
+        raise OSError(
+            "`normalize='whisper'` needs `normalizer.json` of openai/whisper-tiny, which cannot be downloaded. "
+            "From Python, pass the `normalize` method of a Whisper tokenizer that you have."
+        ) from error
+    return EnglishTextNormalizer(json.loads(path.read_bytes()))
+
+
+_NAMED: dict[str, Callable[[], Any]] = {"nfc": lambda: _nfc, "basic": lambda: _basic, "whisper": _whisper}
+
+
 class Normalizer:
     """Equal to another that holds the very same function, which need not be hashable itself."""
 
-    def __init__(self, function: Callable[[str], str]) -> None:
+    def __init__(self, function: Callable[[str], str] | str) -> None:
+        if isinstance(function, str):
+            self.name, self.function = function, _NAMED[_checks.choice("normalize", function, _NAMED)]()
+            return
         if not callable(function) or hasattr(function, "decode"):
             raise TypeError(
-                f"`normalize` must be a function from a string to a string, got {_checks.show(function)}. "
-                "For Whisper's, pass `tokenizer.normalize`."
+                f"`normalize` must be a function from a string to a string, or one of {', '.join(map(repr, _NAMED))}, "
+                f"got {_checks.show(function)}."
             )
         self.function = function
         self.name = function_name(function, self(_SAMPLE))

@@ -1,14 +1,21 @@
 """BERTScore's rescaling baselines: the built-in ones, and files in bert_score's format."""
 
 import os
+from collections.abc import Iterator
+from typing import Any
 
 from tgmetrics_gpu._checks import show
-from tgmetrics_gpu.files import replacing
+from tgmetrics_gpu.files import File, replacing
 from tgmetrics_gpu.files.tables import Table, to_number
 from tgmetrics_gpu.functional._bert_score.encoders.defaults import BASELINES
 from tgmetrics_gpu.functional._bert_score.greedy import check_baseline
 
 _COLUMNS = ("layer", "p", "r", "f")
+
+
+def _rows(file: File) -> Iterator[tuple[Any, ...]]:
+    for block in Table(file, file.lines(), _COLUMNS):
+        yield from zip(block.numbers, *map(block.column, _COLUMNS), strict=True)
 
 
 def find_baseline(path: object, lang: str, model: str, layers: int) -> tuple[float, ...]:
@@ -23,10 +30,10 @@ def find_baseline(path: object, lang: str, model: str, layers: int) -> tuple[flo
         raise TypeError(f"`baseline_path` must be a path, got {show(path)}.")
 
     found: dict[float, list[float]] = {}
-    for line, cells in Table(path, _COLUMNS):
-        if twice := [column for column in _COLUMNS if sum(name == column for name, _ in cells) > 1]:
+    for line, *cells in _rows(File(path)):
+        if twice := [column for column, cell in zip(_COLUMNS, cells, strict=True) if isinstance(cell, list)]:
             raise ValueError(f"{path} has more than one column {twice[0].upper()}. Keep the one that is meant.")
-        layer, *values = (to_number(dict(cells)[column], path, line) for column in _COLUMNS)
+        layer, *values = (to_number(cell, path, line) for cell in cells)
         if found.setdefault(layer, values) != values:
             raise ValueError(f"{path}, line {line}: layer {layer:g} has other values on an earlier line.")
     if layers not in found:

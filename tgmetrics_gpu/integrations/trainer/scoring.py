@@ -12,7 +12,7 @@ from torchmetrics import Metric
 
 from tgmetrics_gpu._overrides import overrides
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.files.atomic import replacing
+from tgmetrics_gpu.files import replacing
 from tgmetrics_gpu.inputs import Reader, batch_cache
 from tgmetrics_gpu.integrations.trainer import foreign, names
 from tgmetrics_gpu.integrations.trainer.data import SHARD, EvaluationSet, gathered

@@ -1,13 +1,16 @@
-"""What `tgmetrics score` prints for people: systems ranked, or checkpoints by test sets."""
+"""What `tgmetrics score` prints on standard output: tables for people, and JSON or CSV for programs."""
 
+import io
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tgmetrics_gpu._printing import printable, table_lines
-from tgmetrics_gpu.sweep.entry import Entry
+from tgmetrics_gpu.files.writing import to_json, write_csv
+from tgmetrics_gpu.sweep.entries import Checkpoint, Entry, checkpoints, higher_is_better, main_keys, ranked
 from tgmetrics_gpu.sweep.names import natural_order
-from tgmetrics_gpu.sweep.ranking import Checkpoint, checkpoints, higher_is_better, main_keys, ranked
 
 _SIGNIFICANT = 0.05
+_PLACE = ("test_set", "checkpoint")
 
 
 def _number(value: float | None) -> str:
@@ -85,3 +88,36 @@ def as_table(entries: Sequence[Entry], test_sets: Sequence[str] = ()) -> str:
     if any(entry.groups for entry in entries):
         tables.append(_groups(entries, keys))
     return "\n\n".join(map("\n".join, [*tables, list(_notes(entries, keys, compared))])) + "\n"
+
+
+def _present(entry: Entry, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(entry, name) for name in names if getattr(entry, name)}
+
+
+def as_json(entries: Sequence[Entry], test_sets: Sequence[str]) -> str:
+    def fields(entry: Entry) -> dict[str, Any]:
+        names = "scores", "signatures", "intervals", "p_values", "groups", "error"
+        counts = {"rows": entry.rows, "warnings": entry.warnings} if entry.scores else {}
+        return {"system": entry.system, **_present(entry, _PLACE + names), **counts}
+
+    lines = ",\n".join(f" {to_json(fields(entry))}" for entry in entries)
+    return f"[\n{lines}\n]\n"
+
+
+def as_csv(entries: Sequence[Entry], test_sets: Sequence[str]) -> str:
+    rows: list[dict[str, Any]] = []
+    for entry in entries:
+        names = {"system": entry.system, **_present(entry, _PLACE)}
+        signatures = {f"{name}_signature": signature for name, signature in entry.signatures.items()}
+        row = names | entry.scores
+        for key, (low, high) in entry.intervals.items():
+            row |= {f"{key}_low": low, f"{key}_high": high, f"{key}_p": entry.p_values.get(key)}
+        rows.append(row | signatures | {"error": entry.error})
+        rows += (names | {"group": label} | scores | signatures for label, scores in entry.groups.items())
+    found = dict.fromkeys(column for row in rows for column in row if column != "error")
+    first = [column for column in ("system", *_PLACE, "group") if column in found]
+    write_csv(text := io.StringIO(), [*dict.fromkeys([*first, *found]), "error"], rows)
+    return text.getvalue()
+
+
+FORMATS = {"table": as_table, "json": as_json, "csv": as_csv}

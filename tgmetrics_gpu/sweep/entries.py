@@ -1,14 +1,46 @@
-"""Ranking systems, and checkpoints by their mean over test sets."""
+"""The result of a sweep for one system; ranking systems, and checkpoints by their mean over test sets."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from tgmetrics_gpu import _registry
-from tgmetrics_gpu.sweep.entry import Entry
-from tgmetrics_gpu.sweep.metrics import PERPLEXITY
 
 T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class Entry:
+    """One system's results, or the reason why it has none."""
+
+    system: str
+    """The path as it was given or found, or the name of rows in memory."""
+    scores: dict[str, float] = dataclasses.field(default_factory=dict)
+    signatures: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Keyed by metric name."""
+    intervals: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
+    """95% bootstrap intervals, keyed like `scores`."""
+    p_values: dict[str, float] = dataclasses.field(default_factory=dict)
+    """The p-values of the difference from the baseline, keyed like `scores`."""
+    error: str | None = None
+    """Why scores are missing: all of them, or those of a metric that refused these rows."""
+    is_baseline: bool = False
+    reused: bool = False
+    """Whether every score came from a saved result."""
+    unsaved: bool = False
+    """Whether saving its results, its rows or the plot failed."""
+    test_set: str | None = None
+    checkpoint: str | None = None
+    """With test sets: the path without the set's name, which one model's files on all sets share."""
+    groups: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+    """The scores of the rows with each value of `group_by`, or with each filter of lm-evaluation-harness."""
+    lower_is_better: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    """The keys of `scores` for which a lower value is better."""
+    rows: int = 0
+    """The number of rows that its first metric scored."""
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    """What deserves a second look, though the scores are right."""
 
 
 def main_keys(entries: Iterable[Entry]) -> list[str]:
@@ -19,7 +51,7 @@ def main_keys(entries: Iterable[Entry]) -> list[str]:
 
 def higher_is_better(key: str, entries: Iterable[Entry] = ()) -> bool:
     """For a user's own metric, or one that was renamed, only the `entries` record the direction."""
-    is_lower = key == PERPLEXITY or any(key in entry.lower_is_better for entry in entries)
+    is_lower = key == "perplexity" or any(key in entry.lower_is_better for entry in entries)
     return not is_lower and _registry.higher_is_better(key)
 
 
@@ -44,6 +76,12 @@ class Checkpoint(NamedTuple):
         """The unweighted mean over the test sets. None unless all of them were scored."""
         scores = [entry.scores[key] for entry in self.entries.values() if entry and key in entry.scores]
         return math.fsum(scores) / len(scores) if len(scores) == len(self.entries) else None
+
+    def mean_entry(self, keys: Sequence[str]) -> Entry:
+        scores = {key: mean for key in keys if (mean := self.mean(key)) is not None}
+        lower = tuple(key for entry in self.entries.values() if entry for key in entry.lower_is_better)
+        is_baseline = all(entry and entry.is_baseline for entry in self.entries.values())
+        return Entry(self.name, scores, is_baseline=is_baseline, lower_is_better=lower)
 
 
 def checkpoints(entries: Sequence[Entry], order: Sequence[str] = ()) -> list[Checkpoint]:

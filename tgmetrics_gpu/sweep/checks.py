@@ -1,0 +1,317 @@
+"""Every check of a system's files. Each takes a `Case`, and yields a `Finding` for what it sees."""
+
+import itertools
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tgmetrics_gpu._checks import show
+from tgmetrics_gpu.core.flags import count_rows
+from tgmetrics_gpu.files import FileError, fields, transcripts
+from tgmetrics_gpu.files.fields import INPUT_FIELDS, LOG_PROBS, PREDICTION, REFERENCE, Role, is_id_field
+from tgmetrics_gpu.files.records import MISSING, PANDAS_INDEX, VALUE, field_key
+from tgmetrics_gpu.files.scan import Scan, as_lists
+from tgmetrics_gpu.files.values import ID_LISTS, ID_TENSOR, TEXT
+from tgmetrics_gpu.sweep.names import natural_order
+from tgmetrics_gpu.sweep.plan import Plan
+
+REFUSED, MISREAD, WARNING = "refused", "refused unless the file is meant as it is", "deserves a second look"
+Finding = tuple[str, Scan, str]
+"""One of those verdicts, a file, and the words that follow its name."""
+
+# A formatting mistake shows in many rows, so texts are sampled: in this many runs of rows, spread over the file.
+_RUNS, _RUN_ROWS = 4, 24
+_COLUMNS = {*PREDICTION.names, *REFERENCE.names}
+_JSON_START = re.compile(r'\{\s*"[^"]*"\s*:|\[+\s*("|\{|-?[0-9]+\s*,)|"[^"]*"(:|,$)|[][{}],?$')
+_PRINTED = re.compile(r"""(?s)(\[+\s*["'{]|\{["']).*["'\]}][\]}]$|\{["'].*\}$""")
+# An API gives each response an id of its own, which says nothing of its row.
+_RESPONSE_ID = re.compile(r"(chatcmpl|cmpl|msg|resp|req|batch_req|gen)[-_]\w{8}|(-?[0-9a-f]){32}")
+_UNKNOWN_TOKENS = ("<unk>", "[UNK]", "\u2047")
+_TOKENIZER_MARKER = re.compile(
+    r"""
+    <(?:pad|/?s|[be]os|unk|mask|cls|sep|eod|(?:start|end)_of_turn|extra_id_\d+|mask_\d|0x[0-9A-F]{2})>
+    | <[|\uff5c][\w.\u2581]+[|\uff5c]>                # Chat models' tokens, and Whisper's timestamps.
+    | \[(?:PAD|CLS|SEP|UNK|MASK|/?INST|unused\d+)\] | \u2047  # The last is SentencePiece's unknown token.
+    | <n> | \[X_SEP\]                                 # Pegasus's and ProphetNet's line breaks.
+    | ^(?:__[a-z]{2,3}__|[a-z]{3}_[A-Z][a-z]{3}\b|[a-z]{2}_XX\b)  # The language of a translation.
+    | \u2581 | @@(?=[ ]) | </w> | (?<=\w[ ])\#\#(?=[^\W\d])  # Where subwords join.
+    | \u0120(?=\w+[ ]?\u0120\w+[ ]?\u0120)             # Byte-level BPE's space. One alone is a Maltese letter.
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+
+
+class Sample(NamedTuple):
+    """Some rows of the predictions, or of one file's references."""
+
+    scan: Scan
+    role: Role
+    rows: list[Any]
+    """Each as a list of its texts, as they were read."""
+    scored: list[list[str]]
+    """The same as they are scored: without thoughts, extracted and normalised. Empty for ids."""
+    texts: list[str]
+    """Those that are not blank."""
+
+    def mostly(self, pattern: Any) -> bool:
+        return 2 * sum(map(bool, map(re.compile(pattern).match, self.texts))) > len(self.texts)
+
+
+class Case(NamedTuple):
+    system: Sample
+    references: list[Sample]
+    rows: int
+    is_joined: bool
+    plan: Plan
+
+    def sides(self) -> list[tuple[Sample, list[Sample]]]:
+        """Each sample, with those that it is scored against."""
+        return [(self.system, self.references), *((each, [self.system]) for each in self.references)]
+
+
+def run(scan: Scan, files: Sequence[Scan], rows: int, is_joined: bool, plan: Plan) -> list[tuple[str, str]]:
+    """Raises FileError if the system cannot be scored rightly. Returns each warning's file and words."""
+    samples = [_sample(file, REFERENCE, rows, plan) for file in files]
+    case, warnings = Case(_sample(scan, next(iter(scan.data)), rows, plan), samples, rows, is_joined, plan), []
+    for verdict, file, words in itertools.chain.from_iterable(check(case) for check in _CHECKS):
+        words = f" {words}" if words.startswith(("has ", "holds ")) else f": {words}"
+        if verdict == REFUSED or (verdict == MISREAD and not plan.request.as_is):
+            raise FileError(file.name + words + " To score it as it is, pass --as-is." * (verdict == MISREAD))
+        warnings += [(file.name, words)] * (not plan.request.as_is)
+    return warnings
+
+
+def _sampled(column: Any, rows: int) -> list[Any]:
+    starts = (max(run * _RUN_ROWS, run * (rows - _RUN_ROWS) // (_RUNS - 1)) for run in range(_RUNS))
+    return [row for start in starts for row in column.rows(start, min(start + _RUN_ROWS, rows))]
+
+
+def _sample(scan: Scan, role: Role, count: int, plan: Plan) -> Sample:
+    if (role, count) not in scan.memo:  # Shared references are sampled once.
+        taken = _sampled(scan.data[role].column, count)
+        rows = as_lists(taken) if role == REFERENCE else [[row] for row in taken]
+        is_text = role != LOG_PROBS and scan.data[role].kind == TEXT and rows
+        scored = plan.finder.as_scored(rows, role == REFERENCE) if is_text and plan.finder else []
+        scan.memo[role, count] = rows, scored, [text for row in scored for text in row if text]
+    return Sample(scan, role, *scan.memo[role, count])
+
+
+def _wrong_format(case: Case) -> Iterator[Finding]:
+    """A text file that holds records, a table or ids."""
+    for sample, others in (side for side in case.sides() if side[0].scan.format == "text" and side[0].texts):
+        scan, first = sample.scan, sample.texts[0][:1000]
+        keys, cells = re.findall(r'"([^"]*)"\s*:', first), re.split("[,;|]", first.replace('"', ""))
+        # A task's answers may be JSON, and then both sides are.
+        is_record = first in "[{" or any(key in (*_COLUMNS, "text") or is_id_field(key) for key in keys)
+        if sample.mostly(_JSON_START) and (is_record or not all(other.mostly(_JSON_START) for other in others)):
+            yield MISREAD, scan, "the lines look like JSON. If they are records, end the file's name in .jsonl."
+        if sample.mostly(".*\t"):
+            yield MISREAD, scan, "the lines hold tabs. Give the file a header, and end its name in .tsv."
+        if cells[1:] and " " not in first and _COLUMNS & {*map(field_key, cells)}:
+            yield MISREAD, scan, "the first line looks like a table's header. End a table's name in .csv or .tsv."
+        if id := transcripts.possible_id(scan.data[sample.role].column.rows(0, 64)):
+            yield MISREAD, scan, f"the lines may have ids, such as {show(id)}. To join by those, pass --id-field id."
+
+
+def _row_count(case: Case) -> Iterator[Finding]:
+    scan, files, rows = case.system.scan, [each.scan for each in case.references], case.rows
+    if not scan.filled <= rows <= len(scan):
+        count = scan.filled if scan.filled > rows else len(scan)
+        hint = " Blank lines at the end of the references are not rows." * (rows < count <= min(map(len, files)))
+        hint += " --id-field names the rows that differ." * any(scan.labels.keys() & file.labels for file in files)
+        yield REFUSED, scan, f"has {count_rows(count)}, but the references have {rows}.{hint}"
+    elif (blank := rows - scan.filled) and files:
+        counted = "line counts as an empty prediction" if blank == 1 else "lines count as empty predictions"
+        yield WARNING, scan, f"{blank} blank last {counted}, to reach the number of references, {rows}."
+
+
+def _row_order(case: Case) -> Iterator[Finding]:
+    """Rows that are paired by their place, though their ids or inputs show that they do not belong together."""
+    files = [each.scan for each in case.references if each.scan is not case.system.scan and not case.is_joined]
+    for one, other in itertools.combinations([case.system.scan, *files[::-1]], 2):
+        pairs = [(key, key) for key in one.labels if key in other.labels and key in INPUT_FIELDS]
+        pairs += itertools.product(filter(is_id_field, one.labels), filter(is_id_field, other.labels))
+        hashes = {pair: (_hashes(one, pair[0]), _hashes(other, pair[1])) for pair in pairs}
+        # A field with one value, such as `model_id`, names the file and not its rows.
+        hashes = {pair: both for pair, both in hashes.items() if pair == ("id", "id") or all(map(np.ptp, both))}
+        is_settled = any(np.array_equal(own, theirs) and own.any() for own, theirs in hashes.values())
+        for pair in (pair for pair in hashes if pair[0] == pair[1] or not is_settled):
+            yield from _disagreement(one, other, *pair, is_settled)
+        for scan in () if is_settled else (one, other):
+            yield from _out_of_order(scan, scan is case.system.scan)
+
+
+def _disagreement(one: Scan, other: Scan, field: str, other_field: str, is_settled: bool) -> Iterator[Finding]:
+    """`is_settled` says that another field has the same values in both files."""
+    own, theirs = _hashes(one, field), _hashes(other, other_field)
+    for row in np.flatnonzero((own != theirs) & (own != 0) & (theirs != 0))[:1] if len(own) == len(theirs) else ():
+        join = f"Pass --id-field {field}{f' --ref-id-field {other_field}' * (field != other_field)} to join them."
+        ids = str(one.labels[field].rows(row, row + 1)[0]), str(other.labels[other_field].rows(row, row + 1)[0])
+        if np.array_equal(np.sort(own), np.sort(theirs)):
+            yield REFUSED, one, f"has the `{other_field}`s of {other.name} in another order. {join}"
+        elif field != other_field or field in (*INPUT_FIELDS, PANDAS_INDEX):
+            return
+        elif np.isin(own[own != 0], theirs).any():
+            words = f"has the `{field}` {show(ids[0])} in row {row + 1}, where {other.name} has {show(ids[1])}."
+            yield REFUSED, one, f"{words} {join}"
+        elif not is_settled and not any(map(_RESPONSE_ID.match, ids)):
+            yield MISREAD, one, f"none of its `{field}`s is among those of {other.name}. Pass the right --id-field."
+
+
+def _hashes(scan: Scan, field: str) -> np.ndarray:
+    """A number for each row's id, which is 0 where it has none."""
+    if (hash, field) not in scan.memo:
+        ids = ("" if id is None or id is MISSING else str(id).strip().removesuffix(".0") for id in scan.labels[field])
+        scan.memo[hash, field] = np.fromiter(map(hash, ids), np.int64)
+    return scan.memo[hash, field]
+
+
+def _out_of_order(scan: Scan, is_system: bool) -> Iterator[Finding]:
+    """Ids that the other file lacks must be in order, if they are utterances' or a system's row numbers."""
+    words = "s are out of order, but rows are paired by their place. Sort them, or give both sides an --id-field."
+    ids = list(scan.labels["id"] if scan.format == "transcripts" else ())
+    if ids != sorted(ids) and ids != sorted(ids, key=natural_order):
+        yield REFUSED, scan, f"its id{words}"
+    for field in filter(is_id_field, scan.labels if is_system else ()):
+        numbers = np.fromiter(map(_last_number, map(str, scan.labels[field])), np.int64)
+        if numbers.min() >= 0 and (np.diff(numbers) != 1).any() and (np.diff(np.sort(numbers)) == 1).all():
+            yield MISREAD, scan, f"its `{field}`{words}"
+
+
+def _last_number(id: str) -> int:
+    id = id.removesuffix(".0")[-18:]
+    return int(id[len(id.rstrip("0123456789")) :] or -1)
+
+
+def _shifted_rows(case: Case) -> Iterator[Finding]:
+    """A line break inside a text pushes an empty last row past the end, so that the number of rows seems right."""
+
+    def trigrams(samples: Sequence[Sample]) -> list[set[str]]:
+        rows = list(zip(*(each.rows for each in samples), strict=True))[: -_RUN_ROWS - 1 : -1]
+        texts = (" ".join(map(str, itertools.chain(*row))).lower() for row in rows)
+        return [{text[at : at + 3] for at in range(len(text))} for text in texts]
+
+    for sample, others in case.sides():
+        if others and sample.scan.filled == case.rows < (lines := len(sample.scan)):
+            own, theirs = trigrams([sample]), trigrams(others)
+            # Short answers often equal another row's by chance. Unrelated sentences share under 0.3 of their trigrams.
+            pairs = (zip(own, theirs[shift:], strict=False) for shift in range(min(lines - case.rows + 1, len(own))))
+            same, *shifted = (np.cumsum([len(a) > 16 and len(a & b) / len(a | b) for a, b in each]) for each in pairs)
+            if any((each > 2 * same[: len(each)] + 0.3).any() for each in shifted):
+                words = f"it has {lines} lines for {case.rows} rows, and its last texts resemble earlier rows."
+                yield MISREAD, sample.scan, f"{words} If a text has a line break, save the file as JSON Lines."
+
+
+def _padding(case: Case) -> Iterator[Finding]:
+    for sample, _ in () if all(reader.padding_stated for reader in case.plan.readers) else case.sides():
+        kind, texts = sample.scan.data[sample.role].kind, [text for row in sample.rows for text in row if len(text)]
+        is_even = len(texts) > 1 and len({*map(len, texts)}) == 1
+        if kind == ID_TENSOR or (kind == ID_LISTS and (is_even or min(map(min, texts), default=0) < 0)):
+            advice = "Pass --pad-id (none if there is no padding) or --tokenizer."
+            yield REFUSED, sample.scan, f"holds ids whose padding is not stated, and padding inflates scores. {advice}"
+    if rows := (scan := case.system.scan).data.get(LOG_PROBS):
+        if not np.ptp(rows.sizes) and 1 < len(scan) <= 2 * sum(row[-2:] == [0, 0] for row in rows.column):
+            yield MISREAD, scan, "the log-probabilities look padded with 0. Cut that off, or write null."
+        if 0 < (empty := int((rows.sizes == 0).sum())) < len(scan):
+            yield WARNING, scan, f"{count_rows(empty)} of {len(scan):,} had no log-probabilities, and did not count."
+
+
+def _not_texts(case: Case) -> Iterator[Finding]:
+    """Log-likelihoods, token ids or printed lists, which would be scored as text."""
+    system, scan = case.system, case.system.scan
+    is_rolling = {"word_perplexity", "bits_per_byte"} & {*scan.paths} or system.mostly(r"(\[+')?-\d+\.\d{6,}($|')")
+    if fields.HARNESS_FIELD in scan.data[system.role].paths and is_rolling:
+        yield REFUSED, scan, "holds the log-likelihoods of lm-evaluation-harness, and no generated text."
+    if scan.paths[:2] == ["system", "row"]:
+        yield MISREAD, scan, "holds the rows of a whole sweep, as --per-row writes them."
+    if scan.format == "table" and system.mostly(r"\[\s*\d+([\s,]+[\d.]+){4,}\s*\]$"):
+        yield MISREAD, scan, "its cells look like token ids. Pass --tokenizer, or --pad-id."
+    for sample, others in case.sides():
+        # One cell of a table shows that some references are lists. Elsewhere a few texts may just look so.
+        is_cell = sample.role == REFERENCE and sample.scan.format == "table"
+        is_printed = any(map(_PRINTED.match, sample.texts)) if is_cell else sample.mostly(_PRINTED)
+        if is_printed and others and not any(text[0] in "[{" for other in others for text in other.texts):
+            words = f"its {sample.role.noun.rstrip('s')}s look like printed lists or objects. A dotted path as"
+            yield MISREAD, sample.scan, f"{words} {sample.role.option}, such as a.0.b, goes into those in a table."
+
+
+def _prompts(case: Case) -> Iterator[Finding]:
+    """Predictions that hold their prompt, where the references do not."""
+
+    def is_echo(field: str, prompt: Any, texts: list[str], *targets: list[Any]) -> bool:
+        prompt, text = prompt.strip() if type(prompt) is str else "", "".join(texts)
+        # A chat template may stand before a prompt, but a short one may be in an answer by chance.
+        is_held = prompt in text if "prompt" in field and len(prompt) > 15 else text.startswith(prompt)
+        return is_held and prompt not in ("", text) and not any(prompt in str(each) for row in targets for each in row)
+
+    # `TrainerMetrics` writes `finished`, and has cut the prompts. Its predictions may copy them, as corrections do.
+    names = () if "finished" in case.system.scan.paths else fields.PROMPT_FIELDS
+    for (sample, _), field in itertools.product(case.sides(), names):
+        prompts = _sampled(sample.scan.labels[field], case.rows) if field in sample.scan.labels else []
+        rows = zip(prompts, case.system.scored, *(each.rows for each in case.references), strict=False)
+        if 2 * sum(is_echo(field, *row) for row in rows) > len(prompts):
+            yield MISREAD, case.system.scan, f"the predictions begin with their `{field}`. Save only the new text."
+
+
+def _markers(case: Case) -> Iterator[Finding]:
+    """A tokenizer's markers that the references lack."""
+    suspects = filter(re.compile("[<[_@#\u2047\u2581\u0120]").search, case.system.texts)
+    found = Counter(marker for text in suspects for marker in {*_TOKENIZER_MARKER.findall(text)})
+    targets = "\n".join(text for each in case.references for text in each.texts) if found else ""
+    for marker in sorted(found.keys() - _TOKENIZER_MARKER.findall(targets)):
+        # A model may write a marker now and then, and the unknown token often. Those are its own errors.
+        is_leftover = found[marker] * (2 if marker in _UNKNOWN_TOKENS else 10) > len(case.system.texts)
+        words = f"predictions hold {show(marker)}, which counts as text. Decode with `skip_special_tokens=True`, "
+        words += "join subwords, and replace any other marker by a space."
+        yield MISREAD if is_leftover else WARNING, case.system.scan, f"{'the' if is_leftover else 'some'} {words}"
+
+
+def _unicode_forms(case: Case) -> Iterator[Finding]:
+    def lead(sample: Sample) -> int:
+        """How many more texts spell a letter and its accent as two characters than as one."""
+        return sum(unicodedata.is_normalized("NFD", t) - unicodedata.is_normalized("NFC", t) for t in sample.texts)
+
+    for sample, others in case.sides():
+        for other in (other for other in others if lead(sample) > 0 > lead(other)):
+            words = f"its letters and accents are separate characters (NFD), and those of {other.scan.name} are not,"
+            yield MISREAD, sample.scan, f"{words} so equal words would differ. Pass --normalize nfc."
+
+
+def _references(case: Case) -> Iterator[Finding]:
+    """References that stand on several rows, or that hold the working."""
+    system, scan = case.system, case.system.scan
+    for first in case.references[:1]:
+        ids = _sampled(scan.labels["id"], case.rows) if scan.has("id") else []
+        pairs = itertools.pairwise(zip(ids, system.scored, first.scored, strict=False))
+        if 4 * sum(one[:2] == other[:2] and one[2] != other[2] for one, other in pairs) > len(ids):
+            yield MISREAD, scan, "rows repeat an `id` and its prediction with another reference. Make those a list."
+        names = {each.scorer.name for each in case.plan.metrics.values() if each.needs_references} - {"answer_match"}
+        if names and first.mostly(r"(?s).*#### \S+$") and system.mostly(r"\S+(\s+\S+){0,2}$"):
+            words = f"its references hold the working before `####`, which {', '.join(sorted(names))} compares with"
+            yield WARNING, scan, f"{words} bare answers. Use --metrics answer_match, or pass --extract."
+
+
+def _wrong_input(case: Case) -> Iterator[Finding]:
+    """Predictions that are all empty, or all equal to a reference. A text file against itself is a deliberate test."""
+
+    def plain(text: Any) -> Any:
+        return text.strip() if isinstance(text, str) else [token for token in np.asarray(text).tolist() if token >= 0]
+
+    scan, files = case.system.scan, [each.scan for each in case.references]
+    if (rows := scan.data.get(PREDICTION)) and not (scan.format == "text" and scan.name in [f.name for f in files]):
+        what = "the prediction" if rows.paths == [VALUE] else f"the field {show(rows.paths[0])}"
+        pairs = zip(rows.column, *(file.data[REFERENCE].column for file in files), strict=False)
+        if rows.paths != [VALUE] and len(scan) > 1 and not rows.sizes.any():
+            yield WARNING, scan, f"{what} is empty in every row. Is this the right --field?"
+        elif all(plain(row) in map(plain, itertools.chain(*as_lists(targets))) for row, *targets in pairs):
+            yield WARNING, scan, f"{what} equals a reference on every row. Is this the right input?"
+
+
+_CHECKS: list[Callable[[Case], Iterator[Finding]]] = [
+    *(_wrong_format, _row_count, _row_order, _shifted_rows, _padding, _not_texts),
+    *(_prompts, _markers, _unicode_forms, _references, _wrong_input),
+]
