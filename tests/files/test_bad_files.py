@@ -79,7 +79,7 @@ PAST_A_LIMIT = {
     "large.json": (json.dumps(["a"] * 2**16).encode(), "past the limit of 262,144 characters"),
     "deep.jsonl": (f'{{"pred": "a", "answers": {DEEP}, "logprobs": []}}'.encode(), "line 1: the references must be"),
     "digits.jsonl": (b'{"pred": "a", "ref": "a", "logprobs": [-' + b"9" * 400 + b"]}", "line 1: a log-probability is"),
-    "squad.json": (b'{"data": [{"paragraphs": [7]}]}', "cannot be scored"),
+    "squad.json": (b'{"data": [{"paragraphs": [7]}]}', "cannot be read"),
 }
 
 

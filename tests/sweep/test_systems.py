@@ -220,7 +220,7 @@ def test_references_that_the_tokenizer_cannot_spell_are_refused(folder):
 
 def test_a_warning_is_given_once_for_all_systems(folder):
     with pytest.warns(ScoreWarning, match="a.txt and 2 more: 1 row had no reference") as caught:
-        entries = sweep.score(list(SYSTEMS), write("holed.txt", ["", *REF[1:]]))
+        entries = sweep.score(list(SYSTEMS), write("holed.txt", ["", *REF[1:]]), metrics=["bleu", "cider"])
     assert len(caught) == 1
     assert entries[0].scores["bleu"] == sacre_bleu(A[1:], REF[1:])
 

@@ -91,7 +91,8 @@ class NgramWeightScorer(StepScorer[Reader], Corpus):
         has_text = isinstance(target, list) and any(isinstance(text, str) for row in target for text in row)
         if self.reader.needs_text or has_text:
             inputs["tokenize"] = self.reader.rule
-        return {"table": NgramTable.fit(target, n_gram=self.n_gram, **inputs)}
+        table, _ = NgramTable.fit_and_count_flags(target, self.n_gram, None, inputs)  # Scoring counts the flags again.
+        return {"table": table}
 
     def rows_to_keep(self, batch: Batch) -> tuple[Tensor, Pairs]:
         """Words decoded from ids lie in buffers sized for the worst case. Compacting those takes one device sync."""

@@ -102,8 +102,10 @@ def _sample(scan: Scan, role: Role, count: int, plan: Plan) -> Sample:
 
 def _wrong_format(case: Case) -> Iterator[Finding]:
     """A text file that holds records, a table or ids."""
-    for sample, others in (side for side in case.sides() if side[0].scan.format == "text" and side[0].texts):
-        scan, first = sample.scan, sample.texts[0][:1000]
+    for sample, others in case.sides():
+        if (scan := sample.scan).format not in ("text", "transcripts") or not sample.texts:
+            continue
+        first = sample.texts[0][:1000]
         keys, cells = re.findall(r'"([^"]*)"\s*:', first), re.split("[,;|]", first.replace('"', ""))
         # A task's answers may be JSON, and then both sides are.
         is_record = first in "[{" or any(key in (*_COLUMNS, "text") or is_id_field(key) for key in keys)
@@ -113,7 +115,7 @@ def _wrong_format(case: Case) -> Iterator[Finding]:
             yield MISREAD, scan, "the lines hold tabs. Give the file a header, and end its name in .tsv."
         if cells[1:] and " " not in first and _COLUMNS & {*map(field_key, cells)}:
             yield MISREAD, scan, "the first line looks like a table's header. End a table's name in .csv or .tsv."
-        if id := transcripts.possible_id(scan.data[sample.role].column.rows(0, 64)):
+        if scan.format == "text" and (id := transcripts.possible_id(scan.data[sample.role].column.rows(0, 64))):
             yield MISREAD, scan, f"the lines may have ids, such as {show(id)}. To join by those, pass --id-field id."
 
 
@@ -152,7 +154,8 @@ def _disagreement(one: Scan, other: Scan, field: str, other_field: str, is_settl
         join = f"Pass --id-field {field}{f' --ref-id-field {other_field}' * (field != other_field)} to join them."
         ids = str(one.labels[field].rows(row, row + 1)[0]), str(other.labels[other_field].rows(row, row + 1)[0])
         if np.array_equal(np.sort(own), np.sort(theirs)):
-            yield REFUSED, one, f"has the `{other_field}`s of {other.name} in another order. {join}"
+            verdict = REFUSED if field == other_field else MISREAD
+            yield verdict, one, f"has the `{other_field}`s of {other.name} in another order. {join}"
         elif field != other_field or field in (*INPUT_FIELDS, PANDAS_INDEX):
             return
         elif np.isin(own[own != 0], theirs).any():
@@ -276,7 +279,7 @@ def _unicode_forms(case: Case) -> Iterator[Finding]:
         return sum(unicodedata.is_normalized("NFD", t) - unicodedata.is_normalized("NFC", t) for t in sample.texts)
 
     for sample, others in case.sides():
-        for other in (other for other in others if lead(sample) > 0 > lead(other)):
+        for other in (other for other in others if 20 * lead(sample) > len(sample.texts) and lead(other) < 0):
             words = f"its letters and accents are separate characters (NFD), and those of {other.scan.name} are not,"
             yield MISREAD, sample.scan, f"{words} so equal words would differ. Pass --normalize nfc."
 

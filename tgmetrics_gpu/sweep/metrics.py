@@ -118,7 +118,7 @@ def make_metrics(metrics: Any, shared: Mapping[str, Any]) -> dict[str, SweepMetr
     for names in ([metric.name for metric in built], [key for metric in built for key in metric.columns]):
         for name in (name for name in names if names.count(name) > 1):
             raise ValueError(f"Several of `metrics` would be reported as {name!r}. Pass a dict that names each object.")
-    for option in (key for key, value in shared.items() if value and key not in used):
+    for option in (key for key, value in shared.items() if key not in used and value):
         warn(f"--{option.replace('_', '-')} has no effect on {', '.join(each.name for each in built)}.", SweepWarning)
     return {metric.name: metric for metric in built}
 

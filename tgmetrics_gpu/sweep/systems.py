@@ -187,11 +187,12 @@ class Scanner:
             return f"{name} cannot be scored: {str(error) or type(error).__name__}"
 
     def _scan(self, given: Given, request: Request) -> Scan:
-        if isinstance(given, Data):
-            return given.scan(request)
-        if self.has_ranks and is_pipe(given):
+        if isinstance(given, str) and self.has_ranks and is_pipe(given):
             raise FileError(f"{given} is a pipe, which several ranks cannot share. Save it to a file first.")
-        return scan_file(self._open(given), request)
+        try:
+            return given.scan(request) if isinstance(given, Data) else scan_file(self._open(given), request)
+        except (TypeError, LookupError, AttributeError, RecursionError, MemoryError) as error:
+            raise FileError(f"{getattr(given, 'name', given)} cannot be read: {error!r}") from None
 
     def _scan_references(self, test_set: str | None, lists_are_text: bool) -> list[Scan] | str:
         """A test set's files of references, all in the order of the first; or an error message."""
