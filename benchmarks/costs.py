@@ -128,6 +128,24 @@ def collections(device: torch.device, quick: bool) -> Iterator[Row]:
     yield {"`update`": "BLEU-1 to BLEU-4 on strings", "in one collection, ms": shared, "one by one, ms": separate}
 
 
+def host_time(device: torch.device, quick: bool) -> Iterator[Row]:
+    """Our own Python in a call for a GPU: on meta tensors, with launches that do nothing."""
+    from tests.kernels.checks.replay import launches_that_do_nothing, without_plans
+
+    ids, bare = torch.empty(32, 128, dtype=torch.int64, device="meta"), {"pad_id": 0, "eos_id": 1, "backend": "triton"}
+    words = bare | {"tokenizer": made_up.train_tokenizer("byte-level", made_up.made_up_text(50)[0], 400)}
+    three = tg.MetricCollection([make(**words) for make in (tg.BLEUScore, tg.ROUGEScore, tg.CHRFScore)])
+    metrics = {"BLEU": tg.BLEUScore(**bare), "BLEU with a tokenizer": tg.BLEUScore(**words)}
+    for name, metric in (metrics | {"BLEU, ROUGE and chrF": three}).items():
+        call, turns = partial(metric, ids, ids), 1 if quick else 1000
+        with launches_that_do_nothing():
+            (replayed,) = _medians([call], torch.device("cpu"), turns)
+            with without_plans():
+                (usual,) = _medians([call], torch.device("cpu"), turns)
+        times = {"replayed, ms": replayed, "by the usual path, ms": usual, "times that": usual / replayed}
+        yield {"host's time for a call on 32x128 ids, without the launches": name, **times}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure kinds of call, growth, state and collections.")
     parser.add_argument("--device", default="cpu", help="where our inputs lie (default: cpu)")
@@ -139,7 +157,7 @@ def main() -> None:
     if arguments.first_call:
         print(time_first_call(arguments.first_call, device))
         return
-    measures = (kinds_of_call, added_tokens, growth, many_references, collections, first_calls)
+    measures = (kinds_of_call, host_time, added_tokens, growth, many_references, collections, first_calls)
     tables = [list(table(device, arguments.quick)) for table in measures]
     print(*report.tables(tables), sep="\n")
     if arguments.out:

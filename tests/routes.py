@@ -70,17 +70,18 @@ _SHORT, _LONG = (32, 128), (256, 1024)
 def _add(
     name: str, calls: tuple, given: Callable, budget: int, shape: tuple = _SHORT, waits: int = 0, **own: Any
 ) -> None:
-    """A call may take two events more than an `update`."""
-    route = Route(calls[0], calls[1], lambda: given() | own, shape, (budget, budget + 2), waits)
+    """Where a metric's statistics are not one step, a call takes two more launches than an `update`."""
+    more = 2 * (calls[0] in (tg.QScore, tg.Perplexity, tg.BitsPerByte))
+    route = Route(calls[0], calls[1], lambda: given() | own, shape, (budget, budget + more), waits)
     ROUTES[f"{name}, {shape[0]}x{shape[1]}"] = route
 
 
 _BLEU, _ROUGE = (tg.BLEUScore, tg.functional.bleu), (tg.ROUGEScore, tg.functional.rouge)
 for name, calls, budget in (
-    ("BLEU", _BLEU, 4),
-    ("ROUGE", _ROUGE, 5),
-    ("WER", (tg.WordErrorRate, tg.functional.wer), 4),
-    ("SQuAD", (tg.SQuADScore, tg.functional.squad), 4),
+    ("BLEU", _BLEU, 3),
+    ("ROUGE", _ROUGE, 4),
+    ("WER", (tg.WordErrorRate, tg.functional.wer), 3),
+    ("SQuAD", (tg.SQuADScore, tg.functional.squad), 3),
     ("Repetition", (tg.RepetitionRate, _repetition), 3),
 ):
     _add(f"{name} on ids", calls, _bare, budget)
@@ -88,25 +89,25 @@ for name, calls, budget in (
     if name in ("BLEU", "ROUGE", "WER"):
         _add(f"{name} on CTC frames", calls, _ctc, budget)
     for family in made_up.FAMILIES if name in ("BLEU", "ROUGE") else ["byte-level"]:
-        _add(f"{name} with a {family} tokenizer", calls, _words(family), max(budget, 4))
+        _add(f"{name} with a {family} tokenizer", calls, _words(family), budget + 1)
 _add("CER with a byte-level tokenizer", (tg.CharErrorRate, tg.functional.cer), _words(), 4)  # On bare ids it is WER.
 
 _METEOR, _CHRF = (tg.METEORScore, tg.functional.meteor), (tg.CHRFScore, tg.functional.chrf)
 _ALL_KEYS = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 _BY_SEPARATORS = {"rouge_keys": "rougeLsum", "sentence_sep_ids": 3}
-_add("ROUGE-1, 2, L and Lsum on ids", _ROUGE, _bare, 8, rouge_keys=_ALL_KEYS, sentence_sep_ids=3)
-_add("ROUGE-Lsum on ids", _ROUGE, _bare, 6, (256, 16_384), **_BY_SEPARATORS)
+_add("ROUGE-1, 2, L and Lsum on ids", _ROUGE, _bare, 7, rouge_keys=_ALL_KEYS, sentence_sep_ids=3)
+_add("ROUGE-Lsum on ids", _ROUGE, _bare, 5, (256, 16_384), **_BY_SEPARATORS)
 _add("ROUGE-1, 2, L and Lsum with a tokenizer", _ROUGE, _words(), 8, rouge_keys=_ALL_KEYS)
 _add("ROUGE-Lsum by separators with a tokenizer", _ROUGE, _words(), 6, (32, 1024), **_BY_SEPARATORS)
 _add("Stemmed ROUGE with a tokenizer", _ROUGE, _words(), 8, waits=1, use_stemmer=True)
 _add("chrF with a tokenizer", _CHRF, _words(), 4)
-_add("chrF++ with a tokenizer", _CHRF, _words(), 9, n_word_order=2)
-_add("METEOR on ids", _METEOR, _bare, 4, _LONG)
+_add("chrF++ with a tokenizer", _CHRF, _words(), 8, n_word_order=2)
+_add("METEOR on ids", _METEOR, _bare, 3, _LONG)
 _add("METEOR with a tokenizer", _METEOR, _words(), 8, waits=1)
 _add("Q-BLEU with a tokenizer", (tg.QScore, tg.functional.q_score), _words(), 13, waits=1)
 for name, calls in (("CIDEr", (tg.CIDErScore, tg.functional.cider)), ("NIST", (tg.NISTScore, tg.functional.nist))):
-    _add(f"{name} with a table on ids", calls, _with_table, 4)
-    _add(f"{name} with a table on ids", calls, _with_table, 4, _LONG)
+    _add(f"{name} with a table on ids", calls, _with_table, 3)
+    _add(f"{name} with a table on ids", calls, _with_table, 3, _LONG)
     _add(f"{name} with a table and a tokenizer", calls, functools.partial(_with_table, "byte-level"), 4)
 _add("Perplexity", (tg.Perplexity, tg.functional.perplexity), dict, 3, shift=True)
 _add(

@@ -1,5 +1,6 @@
 """What only a real GPU can show. Tests that take the `engine` fixture run there too."""
 
+import concurrent.futures
 import random
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 import tgmetrics_gpu as tg
-from tests.cases import CASES
+from tests.cases import CASES, SUBWORDS
 from tests.helpers import plain
 from tests.routes import ROUTES
 
@@ -129,3 +130,35 @@ def test_kernels_run_on_the_current_stream():
         torch.cuda._sleep(10**8)
         metric.update(late.copy_(preds), target)
         assert metric.compute().item() == wanted
+
+
+def test_threads_replay_on_their_own_streams():
+    metric, wanted = tg.BLEUScore(pad_id=0, eos_id=1).cuda(), tg.BLEUScore(pad_id=0, eos_id=1)
+    batches = [id_batch(30 + nth, 100 + nth) for nth in range(4)]
+    metric(*batches[0], reduction="none")
+    metric.reset()
+    torch.cuda.synchronize()
+
+    def score(batch):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return [metric(*batch, reduction="none").cpu() for _ in range(50)]
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(score, batches))
+    for batch, found in zip(batches, results, strict=True):
+        for values in found:
+            torch.testing.assert_close(values, wanted(*(side.cpu() for side in batch), reduction="none"))
+    assert metric._state.sums.tolist() == wanted._state.sums.tolist()
+
+
+def test_strings_and_lists_go_up_without_a_wait():
+    metric = tg.BLEUScore(**SUBWORDS).cuda()
+    preds, options = id_batch(2, 20)[0] % 200, {"sample_mask": [1, 1], "prompt_length": [1, 2]}
+    for mode in ("default", "error"):
+        torch.cuda.set_sync_debug_mode(mode)
+        try:
+            for target in (["a cat", "a dog"], [[5, 6, 7], [8]]):
+                metric.update(preds, target, **options)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert metric.update_count == 4

@@ -274,5 +274,5 @@ def pack(sides: Sequence[Any], repeat: int, size: str) -> list[Packed]:
     raws, rows = list(map(raw_rows_of, sides)), [math.prod(raw.shape) for raw in sides]
     tokens = [new_buffer(raw.ids, raw.ids.numel()) for raw in sides]
     out = list(map(new_packed, tokens, [raw.shape for raw in sides], (1, repeat)[-len(sides) :]))
-    _pack_kernel[(sum(rows),)](raws[0], out[0], raws[-1], out[-1], rows[0], **block_options(size, 128, 1024))
+    _pack_kernel[(sum(rows),)](raws[0], out[0], raws[-1], out[-1], rows[0], **block_options(size, (64, 1), 1024))
     return out

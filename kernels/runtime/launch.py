@@ -170,7 +170,10 @@ def launch_options(warps: int, registers: int | None = None, fuse: bool = True) 
     return options
 
 
-def block_options(size: str, narrow_block: int, wide_block: int) -> dict[str, Any]:
-    """For a kernel whose programs each go through one row, in the `size` that `ops.runtime.rows.program_size` chose."""
-    block, warps = (wide_block, 16) if size == "wide" else (narrow_block, 4)
+def block_options(size: str, narrow: tuple[int, int], wide_block: int) -> dict[str, Any]:
+    """For a kernel whose programs each go through one row, in the `size` that `ops.runtime.rows.program_size` chose.
+
+    `narrow` is a block and its warps.
+    """
+    block, warps = (wide_block, 16) if size == "wide" else narrow
     return {"BLOCK": block, **launch_options(warps, 128)}

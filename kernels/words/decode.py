@@ -240,7 +240,7 @@ class Decoding:
 
     def __init__(self, sides: Sequence[Any], table: Any, size: str) -> None:
         self.rows = [math.prod(raw.shape) for raw in sides]
-        self._sides, self._table, self._options = sides, table, block_options(size, 256, 1024)
+        self._sides, self._table, self._options = sides, table, block_options(size, (128, 2), 1024)
         self.out = [self._buffers(raw, rows) for raw, rows in zip(sides, self.rows, strict=True)]
 
     def _buffers(self, raw: Any, rows: int) -> Decoded:

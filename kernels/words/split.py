@@ -276,5 +276,5 @@ def split(sides: Sequence[Any], rule: Any, options: Any, size: str) -> list[Side
     chooser = 0 if options.pooled else -1
     choice = out[chooser].texts, sides[0].shape[0] // sides[chooser].shape[0]
     settings, launch = Settings(rule.letters.shape[0] > 0, options.keep_eos), _words_kernel[(sum(programs),)]
-    launch(out[0], out[-1], programs[0], *choice, rule, settings, **block_options(size, 256, 512))
+    launch(out[0], out[-1], programs[0], *choice, rule, settings, **block_options(size, (256, 4), 512))
     return out

@@ -17,6 +17,7 @@ from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LOW_BITS, MAX_ORDER, 
 from tgmetrics_gpu.ops.rowwise import fixed
 from tgmetrics_gpu.ops.rowwise.flags import is_refused
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, no_rows, only_scored, store_or_add
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 # Each of the user's sums takes four int64 statistics, so that it is exact in any order of rows: the whole part, the
 # fraction in fixed point (two), and the number of rows whose value was NaN or past `_LARGEST`.
@@ -113,7 +114,7 @@ class UserScorer(Scorer[Reader]):
                 f"{_checks.show(values)}. Give a `[B]` tensor or a list of numbers: reduce `[B, R]` by `.sum(1)` or "
                 "`.amax(1)`, and count rows by `torch.ones_like(pairs.pred_lengths)`."
             )
-        return fixed.real(column.to(flags.device))
+        return fixed.real(to_device(column, flags.device))
 
     def read_sums(self, statistics: Tensor) -> tuple[Tensor, Tensor]:
         """From `[N, size]`: the `[N, sums]` values, and how many rows had no valid value for each."""

@@ -26,6 +26,7 @@ from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import Output, Row, Step, Vector, read, real, to_fixed, write_fixed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 from tgmetrics_gpu.ops.words.search import NO_SEARCH
 
 
@@ -246,7 +247,8 @@ class AnswerScorer(CountingScorer):
     def counts(self, batch: Batch) -> AnswerCounts:
         flags = ops.merge_flags(self.backend, batch.flags())
         rows = zip(flags.tolist(), *batch.strings(), strict=True)
-        return AnswerCounts(flags.new_tensor([flag >> SCORED & 1 and self._is_right(*texts) for flag, *texts in rows]))
+        right = [flag >> SCORED & 1 and self._is_right(*texts) for flag, *texts in rows]
+        return AnswerCounts(to_device(np.array(right, np.int64), flags.device))
 
     def from_strings(self, cpu: Any, preds: list[str], refs: list[str], split: Any) -> tuple[np.ndarray, tuple]:
         each_row = zip(*[map(str.strip, refs)] * (len(refs) // len(preds)), strict=True)

@@ -11,6 +11,7 @@ from tgmetrics_gpu.inputs import layout
 from tgmetrics_gpu.inputs.samples import read_selection
 from tgmetrics_gpu.inputs.tensors import as_floats, as_tensor, find_device
 from tgmetrics_gpu.ops.cosine.best import EmbeddingPairs, Embeddings
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 
 def read_embeddings(preds: Any, target: Any, options: Mapping[str, Any], device: torch.device) -> EmbeddingPairs:
@@ -38,7 +39,7 @@ def _side(name: str, vectors: Tensor, dtype: torch.dtype, options: Any, shape: t
     mask, weights = options.get(f"{name}_mask"), options.get(f"{name}_weights")
     mask = None if mask is None else as_tensor(f"{name}_mask", mask, device, is_mask=True)
     if weights is not None:
-        weights = torch.tensor(weights, device=device) if isinstance(weights, list) else weights
+        weights = to_device(torch.tensor(weights, device="cpu"), device) if isinstance(weights, list) else weights
         is_integer = isinstance(weights, Tensor) and not (weights.is_floating_point() or weights.is_complex())
         label = f"{name}_weights"
         weights = as_tensor(label, weights, device, is_mask=True) if is_integer else as_floats(label, weights, device)

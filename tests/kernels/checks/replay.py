@@ -34,6 +34,18 @@ def replays():
         yield found
 
 
+@contextlib.contextmanager
+def launches_that_do_nothing():
+    """All that a call does for an NVIDIA GPU, up to Triton's launcher. For meta tensors."""
+    nothing = lambda *args: None, (), []
+    with (
+        launches(),
+        mock.patch.multiple(launch.Kernel, _compiled=lambda *args: nothing),  # A Mock would take longer than the call.
+        mock.patch.multiple(launch, takes_addresses=lambda tensor: True),
+    ):
+        yield
+
+
 class _Allocations(TorchFunctionMode):
     """Frees no tensor, so that an address stands for one tensor."""
 

@@ -24,6 +24,7 @@ from tgmetrics_gpu.ops.rowwise.flags import Selection
 from tgmetrics_gpu.ops.runtime.backends import without_autocast
 from tgmetrics_gpu.ops.runtime.pools import Pools, check_memory, check_pairs
 from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Rows
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 # Sources are embedded together until they have about this many tokens.
 _CHUNK_TOKENS = 2**16
@@ -47,7 +48,7 @@ def bert_score_pairs(
             out[source, rows.unsqueeze(1), columns] = values.view(len(rows), -1)
             sums += statistics.sum(0)
     scorer.check(sums.tolist(), ())
-    return out.to(batch.device), sides
+    return to_device(out, batch.device), sides
 
 
 def _embed_pools(scorer: BertScorer, texts: Rows, shape: tuple[int, ...]) -> Iterator[tuple[int, Embedded]]:
@@ -69,7 +70,7 @@ def _blocks(scorer: BertScorer, pool: Embedded, side: slice) -> Iterator[tuple[T
     """A side's texts in blocks of like length, so that little is padding. Each comes with its texts' indices."""
     order, tokens = np.argsort(-pool.sizes[side], kind="stable"), block_tokens(scorer.backend, pool.vectors.device)
     sizes = pool.sizes[side][order]
-    table, start = torch.from_numpy(np.stack([order, pool.starts[side][order], sizes])).to(pool.vectors.device), 0
+    table, start = to_device(np.stack([order, pool.starts[side][order], sizes]), pool.vectors.device), 0
     while start < len(order):
         width = max(int(sizes[start]), 1)
         index, *spans = table[:, start : start + min(max(tokens // width, 1), _BLOCK_TEXTS)]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from tgmetrics_gpu.kernels.constants import FOREIGN_IDS, NOT_LATIN, SCORED, TRUN
 from tgmetrics_gpu.ops.packing.pack import RawRows
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Pairs, Rows
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 
 class EncoderReader(Reader):
@@ -72,7 +74,7 @@ class EncoderReader(Reader):
                 found |= tests.is_unreadable(ids, text) << UNREADABLE
                 found |= (self._assumes_english and is_mostly_not_latin(text)) << NOT_LATIN
             flags.append(found)
-        return rows.lengths.new_tensor(flags).view_as(rows.lengths)
+        return to_device(np.array(flags, np.int64), rows.device).view_as(rows.lengths)
 
 
 def _with_encoders_ids(options: InputOptions, encoder: Encoder) -> InputOptions:

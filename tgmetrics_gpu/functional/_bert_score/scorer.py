@@ -30,6 +30,7 @@ from tgmetrics_gpu.ops.ngrams.match import hash_rows
 from tgmetrics_gpu.ops.rowwise.flags import Selection
 from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored, store_or_add
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 # The most tokens whose embeddings are in memory at once, unless one row has more.
 _TOKENS_AT_ONCE = 2**16
@@ -70,7 +71,7 @@ class Embedded(NamedTuple):
     def spans(self, rows: Any, columns: Any) -> Embeddings:
         """Some of a table of texts."""
         starts, sizes = self.starts[rows, columns], self.sizes[rows, columns]
-        spans = torch.from_numpy(np.array([starts, sizes], order="C")).to(self.vectors.device)
+        spans = to_device(np.array([starts, sizes], order="C"), self.vectors.device)
         return Embeddings(self.vectors, spans.shape[1:], int(sizes.max()), None, self.weights, spans[0], spans[1])
 
 
@@ -167,7 +168,7 @@ class BertScorer(GreedyScorer, Corpus):
         if not weights[refs.tokens].any():
             weights.fill_(torch.nan)  # So a call on one row gives NaN and keeps it, and `check` raises.
         pairs = Pairs(*(side.compact() for side in text.pairs(rows))).to(tokens.device)
-        own_flags = torch.from_numpy(flags[rows]).to(tokens.device)
+        own_flags = to_device(flags[rows], tokens.device)
         return store_or_add(own_flags, only_scored(self._statistics(pairs, {_CPU: weights}), own_flags), sums)
 
     def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:
@@ -206,7 +207,7 @@ class BertScorer(GreedyScorer, Corpus):
                 own = embed(chunk, slice(None) if kept is None else slice(1))
                 refs = own.spans(slice(None), slice(1, None)) if kept is None else kept.spans(chunk, slice(None))
                 statistics = self.match(EmbeddingPairs(own.spans(slice(None), 0), refs, Selection()))[1]
-                out[torch.from_numpy(chunk).to(out.device)] = statistics.to(out.device)
+                out[to_device(chunk, out.device)] = to_device(statistics, out.device)
         return out
 
     def _recall(self, hashes: np.ndarray, size: int, embed: Callable[[], Embedded]) -> Embedded | None:

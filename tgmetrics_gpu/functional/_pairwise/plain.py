@@ -14,6 +14,7 @@ from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.inputs.pools import GivenPools, Normalized, PoolSide
 from tgmetrics_gpu.inputs.tensors import ARRAYS
 from tgmetrics_gpu.ops.runtime.pools import check_pairs
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 from tgmetrics_gpu.text.normalizer import Normalizer
 
 # The most ids or characters in one batch of pairs, unless a single pair has more.
@@ -30,7 +31,7 @@ def _take(values: Any, index: np.ndarray) -> Any:
         return [values[at] for at in index.tolist()]
     if not getattr(values, "ndim", 0):
         return values
-    return values[torch.from_numpy(index).to(values.device) if isinstance(values, Tensor) else index]
+    return values[to_device(index, values.device) if isinstance(values, Tensor) else index]
 
 
 def _as_lists_if_unpadded(pools: GivenPools, reader: Reader, side: PoolSide) -> PoolSide:

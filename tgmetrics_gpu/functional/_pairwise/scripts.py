@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.inputs import WordRule
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 from tgmetrics_gpu.ops.words.split import script_in
 
 
@@ -24,7 +25,7 @@ def has_mixed_rules(rule: WordRule, flags: np.ndarray | None) -> bool:
 
 def score_by_script(rule: WordRule, scripts: Tensor, score: Callable[[WordRule], Tensor]) -> Tensor:
     """Each cell of `score(rule)` under the rule of its script in `scripts`, which broadcasts to the scores."""
-    rules = scripts.new_tensor([rule.rules.index(name) for name in rule.rules])[scripts]
+    rules = to_device(np.array([rule.rules.index(name) for name in rule.rules]), scripts.device)[scripts]
     first, *others = rules.unique().tolist()
     scores = score(WordRule(rule.rules[first], rule.lowercase))
     for other in others:

@@ -14,6 +14,7 @@ from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.integrations.trainer import models, sequences
 from tgmetrics_gpu.integrations.trainer.data import EvaluationSet
 from tgmetrics_gpu.integrations.trainer.sequences import Step
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 
 class Logits:
@@ -70,7 +71,7 @@ class Logits:
                 (np.s_[one.row : one.row + 1, one.columns[0] : one.columns[-1] + 1], [(place, one._replace(row=0))])
                 for place, one in found
             ]
-        mask = torch.from_numpy(counts).to(labels.device)
+        mask = to_device(counts, labels.device)
         for window, inside in windows:
             ids = np.full(len(counts[window]), -1)
             for place, sequence in inside:

@@ -8,6 +8,8 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from tgmetrics_gpu.ops.runtime.uploads import to_device
+
 IGNORED = -100
 """The label of a position that is not to be predicted."""
 
@@ -132,4 +134,4 @@ def padded(rows: list[list[int]], device: torch.device) -> Tensor:
     array = np.full((len(rows), max([1, *map(len, rows)])), IGNORED, np.int64)
     for into, row in zip(array, rows, strict=True):
         into[: len(row)] = row
-    return torch.from_numpy(array).to(device)
+    return to_device(array, device)

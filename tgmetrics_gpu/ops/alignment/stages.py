@@ -12,6 +12,7 @@ from tgmetrics_gpu.ops.ngrams.match import key_in, matcher, mix
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import primitive
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows, in_chunks, zeros
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 # The most synonyms that are looked up at once.
 _SYNONYMS_AT_ONCE = 2**20
@@ -136,7 +137,7 @@ def _pair_synonyms(pair: Tensor, accepted: Rows, refs: Tensor, ref_free: Tensor)
             front[last_queue] -= 1
         partner[query], last_query, last_queue = columns[front[queue]], query, queue
         front[queue] += 1
-    return result.to(pair.device)
+    return to_device(result, pair.device)
 
 
 def _filter_rows(rows: Rows, tokens: Tensor) -> Rows:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tgmetrics_gpu._recording import lesser
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 # The most padded positions that PyTorch and Triton work on at once, which bounds their scratch memory.
 CHUNK_POSITIONS = 2**22
@@ -80,7 +81,7 @@ class Rows(NamedTuple):
 
     def select(self, index: np.ndarray) -> "Rows":
         """The rows at these indices of the first dimension."""
-        on_device = torch.from_numpy(index).to(self.tokens.device)
+        on_device = to_device(index, self.tokens.device)
         bounds = self.known_bounds()
         bounds = None if bounds is None else bounds[index]
         width = self.width if bounds is None else int(bounds.max(initial=0))
@@ -97,7 +98,7 @@ class Rows(NamedTuple):
         return Rows(self.tokens, starts, lengths, self.width, bounds)
 
     def to(self, device: torch.device) -> "Rows":
-        tokens, starts, lengths = (part.to(device) for part in (self.tokens, self.starts, self.lengths))
+        tokens, starts, lengths = (to_device(part, device) for part in (self.tokens, self.starts, self.lengths))
         return Rows(tokens, starts, lengths, self.width, self.known_bounds())
 
     def padded(self) -> Tensor:
@@ -233,7 +234,7 @@ def in_chunks(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
     for group in groups:
         sides = (rows.select(group) for rows in pairs)
         results.append(function(Pairs(*(rows._replace(width=max(rows.width, 1)) for rows in sides))))
-    restore = torch.from_numpy(np.concatenate(groups).argsort()).to(pairs.device)
+    restore = to_device(np.concatenate(groups).argsort(), pairs.device)
     return torch.cat(results)[restore]
 
 

@@ -22,11 +22,11 @@ def _refuse_in_capture(device: torch.device) -> None:
 def to_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
     """Like `Tensor.to`, but the host does not wait for an upload."""
     tensor = values if isinstance(values, Tensor) else torch.from_numpy(values)
-    if device.type != "cuda" or not tensor.is_cpu:
+    if device.type != "cuda" or not tensor.is_cpu or not tensor.numel():
         return tensor.to(device)
     _refuse_in_capture(device)
     # PyTorch keeps pinned memory from other uses until the copy is done.
-    return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.contiguous().pin_memory().to(device, non_blocking=True)
 
 
 def all_to_device(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
