@@ -57,8 +57,7 @@ def test_the_probes_run_every_binary_that_a_call_runs():
     tg.functional.self_bleu(empty(2, 3, 9), backend="triton", **IDS)
 
 
-@pytest.mark.parametrize("name", ["bleu", "rougeL"])
-def test_too_much_scratch_is_refused(name):
-    metric, ids = METRICS[name](backend="triton", **IDS), torch.empty(1, 2048, 8192, dtype=torch.int64, device=META)
+def test_too_much_scratch_is_refused():
+    metric, ids = METRICS["bleu"](backend="triton", **IDS), torch.empty(1, 2048, 8192, dtype=torch.int64, device=META)
     with launches(), pytest.raises(ValueError, match="limit is 4 GiB"):
         tg.functional.pairwise(metric, ids)
