@@ -2,8 +2,10 @@
 
 import concurrent.futures
 import copy
+import gc
 import pickle
 import random
+import weakref
 from unittest import mock
 
 import pytest
@@ -125,6 +127,20 @@ def test_a_replay_gives_the_usual_warning():
         with mock.patch.object(metric, "_score", None), pytest.warns(tg.ScoreWarning, match="single word") as given:
             metric.update(["a b c"], target)
     assert [each.filename for each in given] == [__file__]
+
+
+@pytest.mark.parametrize("rows", [4, 0], ids=["recorded", "not-recordable"])
+def test_a_recording_holds_on_to_no_batch(rows):
+    metric, logits = tg.Perplexity(shift=True, backend="triton"), empty(rows, 9, 50, dtype=torch.float32)
+    storage = weakref.ref(logits.untyped_storage())
+    gc.disable()
+    try:
+        with launches():
+            metric(logits, empty(rows, 9), reduction="none")
+        del logits
+        assert storage() is None
+    finally:
+        gc.enable()
 
 
 def test_a_function_is_replayed_too():

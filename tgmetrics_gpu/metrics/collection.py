@@ -43,7 +43,7 @@ class MetricCollection(torchmetrics.MetricCollection):
         return Plans()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_plans"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_plans"}
 
     @outside_compile
     def update(self, *args: Any, **kwargs: Any) -> None:

@@ -41,10 +41,6 @@ class Plans:
     def __init__(self) -> None:
         self._kinds: dict[Hashable, _Kind] = {}
 
-    def __reduce__(self) -> tuple:
-        """A copy has no plans."""
-        return Plans, ()
-
     def replay(self, key: Hashable, arguments: tuple) -> Any:
         """What the recorded function would return, or None if no plan fits."""
         if (kind := self._kinds.get(key)) is not None:

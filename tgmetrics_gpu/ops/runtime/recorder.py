@@ -66,16 +66,19 @@ class Recorder(TorchFunctionMode):
         if self._device.type == "cuda":  # Triton launches on the current device.
             self.source.lines.append(f"if torch.cuda.current_device() != {self._device.index}:")
             self.source.lines.append(f"    with torch.cuda.device({self._device.index}): return replay({parameters})")
-        stand_ins = list(map(self._argument, names, arguments))
         token = active_recorder.set(self)
         try:
+            stand_ins = list(map(self._argument, names, arguments))
             with self:
                 result = function(*stand_ins)
+            returned = self._expression(result, [])
+            self._flush(is_last=True)
+            lines = [line for each in self.source.lines for line in ([each] if isinstance(each, str) else each())]
         finally:
             active_recorder.reset(token)
-        returned = self._expression(result, [])
-        self._flush(is_last=True)
-        lines = (line for each in self.source.lines for line in ([each] if isinstance(each, str) else each()))
+            # These are in reference cycles, and would keep the batch's memory until the next garbage collection.
+            for holder in (self._traced, self._unplaced, self._launches, self.source.lines):
+                holder.clear()
         text = "\n    ".join([f"def replay({parameters}):", *lines, f"return {returned}"])
         namespace = self.source.names | {"torch": torch, "__name__": __name__, "source": text}
         exec(compile(text, "<a recorded call>", "exec"), namespace)
