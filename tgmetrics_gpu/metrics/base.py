@@ -8,7 +8,7 @@ import contextlib
 import copy
 import functools
 import operator
-from collections.abc import Callable, Iterator, KeysView, Mapping, Sized, ValuesView
+from collections.abc import Callable, Iterator, KeysView, Mapping, ValuesView
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -34,7 +34,7 @@ from tgmetrics_gpu.inputs import batch_cache
 from tgmetrics_gpu.inputs.groups import number_groups, read_labels
 from tgmetrics_gpu.inputs.masks import convert_without_wait
 from tgmetrics_gpu.kernels.constants import BAD_MASKS, COUNTERS, NO_REFERENCE, SCORED
-from tgmetrics_gpu.metrics import bootstrapper, collectives, distributed_checkpoint, pickled
+from tgmetrics_gpu.metrics import bootstrapper, collectives, distributed_checkpoint, pickled, subclasses
 from tgmetrics_gpu.metrics.checkpoint import LABEL, Checkpoints, OtherSettingsError
 from tgmetrics_gpu.metrics.collectives import Call, Ranks
 from tgmetrics_gpu.metrics.origin import TOTAL, UNKNOWN, check_each_row_once, own_share
@@ -129,7 +129,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
             cls.higher_is_better = cls.scorer_type.higher_is_better
         inherits_forward = cls.forward is Metric.forward or not overrides(cls, "forward")
         if inherits_forward and overrides(cls, "update", "compute"):
-            cls.forward = ScoreMetric._forward_through_overrides  # type: ignore[method-assign,assignment]
+            cls.forward = subclasses.forward  # type: ignore[method-assign,assignment]
 
     @property
     def signature(self) -> str:
@@ -461,56 +461,6 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def _set_states(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
             setattr(self, name, value)
-
-    @built_in
-    @outside_compile
-    def _forward_through_overrides(self, *args: Any, **options: Any) -> Any:
-        """The `forward` of a subclass with its own `update` or `compute`, which the usual one would bypass."""
-        reduction = "corpus" if "reduction" in self._update_signature.parameters else options.pop("reduction", "corpus")
-        rows: list[Tensor] | None = [] if evaluate.is_per_sample(reduction) else None
-        if rows is not None and overrides(self, "compute"):
-            raise ValueError(
-                f"{type(self).__name__} has its own `compute`, which `reduction='none'` cannot apply to each row. "
-                "Call the class that it derives from, and change the values yourself."
-            )
-        self._count_step(reduction)
-        running, count, to_sync = self._state, self._update_count, self._to_sync
-        step = State(self.scorer, torch.zeros_like(running.sums), (), running.unit)
-        # Only a subclass's own `compute` reads its added states. For this batch's value they must start empty.
-        starts_empty = self._has_added_states() and overrides(self, "compute")
-        with self._added_states_only():
-            added = self._copy_state_dict()
-            if starts_empty:
-                Metric.reset(self)
-        self.__dict__.update(_state=step, _to_sync=self.dist_sync_on_step, _step_rows=rows, _in_step=True)
-        try:
-            self.update(*args, **options)
-            value = self.compute() if rows is None else self._row_results(rows, (*args, options.get("preds"))[0])
-            if starts_empty:  # Not every kind of state can be merged, so the batch goes through `update` again.
-                self._set_states(added)
-                self._state.clear()
-                self.update(*args, **options)
-            running = running.to(self._state.sums.device)
-            running.merge(self._state)
-            count += 1
-        except BaseException:
-            self._set_states(added)
-            raise
-        finally:
-            self.__dict__.update(_state=running, _device=running.sums.device, _update_count=count)
-            self.__dict__.update(_to_sync=to_sync, _step_rows=None, _in_step=False)
-        self.__dict__["_forward_cache"] = value
-        return value
-
-    def _row_results(self, rows: list[Tensor], preds: Any) -> Any:
-        """The values that a subclass's `update` collected, if they line up with the rows that it was given."""
-        scored = sum(values.shape[1] for values in rows)
-        if not rows or (isinstance(preds, Sized) and not isinstance(preds, str | Mapping) and scored != len(preds)):
-            raise ValueError(
-                f"The `update` of {type(self).__name__} scored {scored} rows, so `reduction='none'` has no value for "
-                "each row that it was given. To leave rows out, have it pass `sample_mask`."
-            )
-        return as_result(self.scorer, torch.cat(rows, 1), self.output)
 
     # The state as torchmetrics sees it: the attributes `sums_v1_<digest>` and `kept_v1_<digest>`. Reading or setting
     # one copies it, since wrappers hold on to what they read, and the real state changes in place.
