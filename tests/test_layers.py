@@ -10,7 +10,8 @@ ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = "tgmetrics_gpu"
 # A part may import itself, and those on earlier lines. `helpers` are the private modules at the package's top.
 LAYERS = [
-    {"kernels", "helpers"},
+    {"helpers"},
+    {"kernels"},
     {"files"},
     {"ops"},
     {"text"},

@@ -1,6 +1,7 @@
 """Counting clipped matches through a hash table of the prediction's n-grams. `ops/ngrams/` defines the results.
 
 A job is one prediction and one order. A program takes one n-gram for each of its threads at a time.
+For many short rows a job is a row, which needs no table: its tokens are compared in registers, for all orders at once.
 """
 
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tgmetrics_gpu.kernels import constants
+from tgmetrics_gpu.kernels.alignment.bit_masks import WORD, count_bits
 from tgmetrics_gpu.kernels.ngrams.hash_table import HashTable, count_by_owner, find_owners, new_table
 from tgmetrics_gpu.kernels.ngrams.hashing import Ngrams, ngrams_of
 from tgmetrics_gpu.kernels.runtime.jobs import Jobs, Share, fill, longest, new_jobs, take_share, warp_size
@@ -17,6 +19,14 @@ from tgmetrics_gpu.kernels.runtime.launch import Kernel, kernel, launch_options,
 from tgmetrics_gpu.kernels.runtime.structs import Pointer
 
 _TAG, _CLASSES = tl.constexpr(constants.TAG), tl.constexpr(constants.UNLISTED + 1)
+
+
+class Orders(NamedTuple):
+    first: tl.int32
+    count: tl.int32
+    per_reference: tl.int32
+    jobs: tl.int32
+    """How many jobs share the orders of a row."""
 
 
 @triton.jit
@@ -81,28 +91,92 @@ def match_reference(pred: Prediction, ref: Ngrams, per_reference: tl.tensor, BLO
     return tl.sum(total, 0)
 
 
-@kernel
-def _match_kernel(
-    jobs: Jobs, first: tl.int32, orders: tl.int32, per_reference: tl.int32, out_ptr: tl.tensor, BLOCK: tl.constexpr
+@triton.jit
+def _places(pred: Ngrams, text: Ngrams) -> tl.tensor:
+    """For each token of a short prediction, a bit for each place in a short text that has the same token."""
+    lane = tl.arange(0, WORD)
+    own, places = tl.load(pred.tokens + lane, mask=lane < pred.size, other=0), tl.zeros([WORD], tl.uint32)
+    at = text.size
+    while at > 0:
+        at -= 1
+        places = places + places + (own == tl.load(text.tokens + at)).to(tl.uint32)
+    return tl.where(lane < pred.size, places, 0)
+
+
+@triton.jit
+def _one_longer(of_tokens: tl.tensor, of_ngrams: tl.tensor) -> tl.tensor:
+    """The places of the next order's n-grams: where the first token stands, and the rest follows."""
+    following = tl.arange(0, WORD) + 1
+    return of_tokens & (tl.where(following < WORD, tl.gather(of_ngrams, following % WORD, 0), 0) >> 1)
+
+
+@triton.jit
+def _match_short_row(jobs: Jobs, row: tl.tensor, wanted: Orders, out_ptr: tl.tensor) -> None:
+    """An n-gram is a clipped match if the reference has it more often than the prediction has it earlier."""
+    pred, first, last = ngrams_of(jobs.preds, row, 1), wanted.first, wanted.first + wanted.count - 1
+    own_tokens, earlier = _places(pred, pred), (tl.full([], 1, tl.uint32) << tl.arange(0, WORD)) - 1
+    hits = tl.zeros([WORD], tl.uint32)  # A bit for each order.
+    pair, stop = row * jobs.references, (row + 1) * jobs.references
+    while pair < stop:
+        ref_tokens = _places(pred, ngrams_of(jobs.refs, pair, 1))
+        in_pred, in_ref, hits = own_tokens, ref_tokens, tl.where(wanted.per_reference != 0, 0, hits)
+        line_ptr = out_ptr + tl.where(wanted.per_reference != 0, pair, row) * wanted.count
+        pair += 1
+        order = 1
+        while order <= last:
+            hits |= (count_bits(in_pred & earlier) < count_bits(in_ref)).to(tl.uint32) << (order - 1)
+            total = tl.sum((hits >> (order - 1)) & 1, 0)
+            is_due = (order >= first) & ((wanted.per_reference != 0) | (pair == stop))
+            tl.store(line_ptr + order - first, total, mask=is_due)
+            in_pred, in_ref = _one_longer(own_tokens, in_pred), _one_longer(ref_tokens, in_ref)
+            order += 1
+
+
+@triton.jit
+def _is_short(jobs: Jobs, row: tl.tensor, wanted: Orders) -> tl.tensor:
+    most = tl.maximum(tl.load(jobs.preds.lengths + row), wanted.first + wanted.count - 1)
+    pair = row * jobs.references
+    while (pair < (row + 1) * jobs.references) & (most <= WORD):
+        most = tl.maximum(most, tl.load(jobs.refs.lengths + pair))
+        pair += 1
+    return most <= WORD
+
+
+@triton.jit
+def _match_order(
+    jobs: Jobs, row: tl.tensor, nth: tl.tensor, wanted: Orders, share: Share, out_ptr: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
+    order, per_reference = wanted.first + nth, wanted.per_reference
+    pred = open_prediction(ngrams_of(jobs.preds, row, order), share, BLOCK)
+    pair, stop = row * jobs.references, (row + 1) * jobs.references
+    while pair < stop:
+        hits = match_reference(pred, ngrams_of(jobs.refs, pair, order), per_reference, BLOCK)
+        index = tl.where(per_reference != 0, pair, row) * wanted.count + nth
+        pair += 1
+        tl.store(out_ptr + index, hits, mask=(per_reference != 0) | (pair == stop))
+
+
+@kernel
+def _match_kernel(jobs: Jobs, wanted: Orders, out_ptr: tl.tensor, BLOCK: tl.constexpr) -> None:
     share = matcher_share(jobs, BLOCK)
     job = share.first
     while job < jobs.total:
-        row, nth = job // orders, (job % orders).to(tl.int32)
-        pred = open_prediction(ngrams_of(jobs.preds, row, first + nth), share, BLOCK)
-        pair, stop = row * jobs.references, (row + 1) * jobs.references
-        while pair < stop:
-            hits = match_reference(pred, ngrams_of(jobs.refs, pair, first + nth), per_reference, BLOCK)
-            index = tl.where(per_reference != 0, pair, row) * orders + nth
-            pair += 1
-            tl.store(out_ptr + index, hits, mask=(per_reference != 0) | (pair == stop))
+        row, nth = job // wanted.jobs, (job % wanted.jobs).to(tl.int32)
+        if BLOCK <= 2 * WORD:
+            if (wanted.jobs == 1) & _is_short(jobs, row, wanted):
+                _match_short_row(jobs, row, wanted, out_ptr)
+                nth = wanted.count
+        while nth < wanted.count:
+            _match_order(jobs, row, nth, wanted, share, out_ptr, BLOCK)
+            nth += wanted.jobs
         job += share.step
 
 
 def match_ngrams(pairs: Any, first: int, last: int, per_reference: bool, *, warps: int) -> Tensor:
     (rows, references), orders = pairs.shape, last - first + 1
     out = new_buffer(pairs.preds.tokens, rows, references if per_reference else 1, orders)
-    launch_matcher(_match_kernel, pairs, orders, warps, first, orders, per_reference, out)
+    jobs = 1 if warps == 1 and pairs.preds.typical_width <= WORD.value else orders
+    launch_matcher(_match_kernel, pairs, jobs, warps, Orders(first, orders, per_reference, jobs), out)
     return out
 
 

@@ -25,6 +25,7 @@ def sizes_read():
 def probed_binaries(monkeypatch, sizes_read):
     """Afterwards, compares the binaries of each primitive that ran with those of the probe for its key."""
     from tests.kernels.checks.compiler import launch_probes, launches
+    from tests.kernels.checks.replay import without_plans
 
     run, found = Primitive._run, {}
 
@@ -36,7 +37,8 @@ def probed_binaries(monkeypatch, sizes_read):
         return result
 
     monkeypatch.setattr(Primitive, "_run", watched)
-    yield
+    with without_plans():  # A replay launches the same binaries, but passes no primitive.
+        yield
     assert found
     for (name, key), binaries in found.items():
         with launches() as seen:

@@ -17,6 +17,12 @@ def test_short_rows(engine, width, vocabulary):
     checks.check_match(engine, width, vocabulary, batch=3, orders=(1, 2))
 
 
+@pytest.mark.parametrize(("width", "orders"), [(32, (1, 4)), (32, (30, 32)), (32, (31, 33)), (33, (2, 3))])
+@pytest.mark.parametrize("vocabulary", ["one", "two"])
+def test_many_short_rows_are_matched_in_registers(engine, width, orders, vocabulary):
+    checks.check_match(engine, width, vocabulary, batch=3, orders=orders, usual_width=1)
+
+
 def test_different_ngrams_with_the_same_mark(engine, monkeypatch):
     monkeypatch.setattr(hash_table, "_MARK", tl.constexpr(0))
     checks.check_match(engine, 200, "wide", batch=2, orders=(1, 2))

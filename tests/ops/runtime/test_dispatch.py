@@ -10,7 +10,8 @@ import tgmetrics_gpu as tg
 from tests.conftest import NO_KERNELS
 from tests.helpers import python, succeeds
 from tgmetrics_gpu.cli import main
-from tgmetrics_gpu.core.counting import CountingScorer, Scorer
+from tgmetrics_gpu.core import Scorer
+from tgmetrics_gpu.core.counting import CountingScorer
 from tgmetrics_gpu.ops import cpu
 from tgmetrics_gpu.ops.runtime import dispatch
 
@@ -194,7 +195,6 @@ def test_selfcheck(monkeypatch, capsys):
 def test_selfcheck_names_the_step_that_fails_though_no_metric_was_imported():
     program = """
 from tgmetrics_gpu.cli import main
-from tgmetrics_gpu.core.counting import CountingScorer, Scorer
 from tgmetrics_gpu.ops import cpu
 from tgmetrics_gpu.ops.runtime.dispatch import PRIMITIVES
 for name in PRIMITIVES.keys() - {"row_scores"}:

@@ -115,10 +115,13 @@ def _no_matches(pairs: Pairs, first: int, last: int, per_reference: bool) -> Ten
     return zeros(pairs.device, pairs.shape[0], pairs.shape[1] if per_reference else 1, last - first + 1)
 
 
-@primitive(
-    empty=_no_matches,
-    **matcher("ngrams.match.match_ngrams", lambda pairs: [(pairs, 1, 2, False), (pairs, 4, 4, True)]),
-)
+def _probe(pairs: Pairs) -> probes.Cases:
+    """The second pairs are cut to 32 tokens, which a kernel may match in another way."""
+    short = Pairs(*(rows._replace(lengths=rows.lengths.clamp(max=32)) for rows in pairs))
+    return [(pairs, 1, 2, False), (pairs, 4, 4, True), (short, 1, 3, False), (short, 2, 2, True)]
+
+
+@primitive(empty=_no_matches, **matcher("ngrams.match.match_ngrams", _probe))
 def match_ngrams(pairs: Pairs, first: int, last: int, per_reference: bool) -> Tensor:
     """Clipped matches for the orders from `first` to `last`.
 
