@@ -291,6 +291,15 @@ CASES = [
     ),
     Case("wer", tg.WordErrorRate, tg.functional.wer, _IDS, {"ignore_ids": 4}, with_one_reference(id_batch)),
     Case(
+        "wer-breakdown",
+        tg.WordErrorRate,
+        tg.functional.wer,
+        {**_IDS, "breakdown": True},
+        {"ignore_ids": 4},
+        with_one_reference(id_batch),
+        read_backs=None,
+    ),
+    Case(
         "cer",
         tg.CharErrorRate,
         tg.functional.cer,

@@ -1,5 +1,6 @@
-"""Tools to judge a metric: how it reacts to damaged questions, and how well it agrees with people."""
+"""Tools to see an error rate's errors, and to judge a metric by damaged questions and by people's ratings."""
 
+from tgmetrics_gpu.analysis.alignment import align, common_errors, format_alignment
 from tgmetrics_gpu.analysis.correlation import Coefficient, Correlation, correlate, plot_correlations
 from tgmetrics_gpu.analysis.fitting import QScoreFit, fit_q_score
 from tgmetrics_gpu.analysis.perturbations import PERTURBATIONS, PerturbationReport, perturb, perturbation_report
@@ -11,8 +12,11 @@ __all__ = [
     "Correlation",
     "PerturbationReport",
     "QScoreFit",
+    "align",
+    "common_errors",
     "correlate",
     "fit_q_score",
+    "format_alignment",
     "perturb",
     "perturbation_report",
     "plot_correlations",

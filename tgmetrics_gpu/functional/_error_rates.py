@@ -1,18 +1,20 @@
 """Word and character error rates, as jiwer computes them."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from typing_extensions import Unpack
+from typing_extensions import TypedDict, Unpack
 
-from tgmetrics_gpu import ops
-from tgmetrics_gpu._options import lists_options
+from tgmetrics_gpu import _checks, ops
+from tgmetrics_gpu._options import Default, lists_options
 from tgmetrics_gpu.core import FunctionOptions, evaluate_function
 from tgmetrics_gpu.core.counting import Counting, CountingScorer
 from tgmetrics_gpu.core.formulas import Formula, Totals, samples_in
-from tgmetrics_gpu.core.scorer import NoOptions
+from tgmetrics_gpu.core.scorer import OptionTypes
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.ops.rowwise.batch import add_sample
 from tgmetrics_gpu.ops.rowwise.pairs import PairMatches, read_pair
@@ -32,17 +34,27 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write,
     write_score,
 )
-from tgmetrics_gpu.ops.runtime.rows import Pairs
+from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
+from tgmetrics_gpu.ops.runtime.uploads import read_back, to_device
 from tgmetrics_gpu.text.rules import CHARACTER_RULES
 
-# The statistics.
-EDITS, REF_LENGTH, LENGTH = range(3)
+# The statistics. Only `breakdown` needs the last.
+EDITS, REF_LENGTH, LENGTH, HITS = range(4)
+
+
+class ErrorRateOptions(TypedDict, total=False):
+    breakdown: Annotated[bool, Default(False)]
 
 
 class EditCounts(NamedTuple):
     edits: Matrix
     lengths: Vector
     ref_lengths: Matrix
+
+
+class BreakdownCounts(NamedTuple):
+    usual: EditCounts
+    hits: Vector
 
 
 class RateSettings(NamedTuple):
@@ -60,6 +72,12 @@ def _statistics(out: Output, row: Row, counts: EditCounts, settings: NoSettings)
     write(out, EDITS, read(counts.edits, row, 0))
     write(out, REF_LENGTH, read(counts.ref_lengths, row, 0))
     write(out, LENGTH, read(counts.lengths, row))
+
+
+@statistics_step
+def _statistics_with_hits(out: Output, row: Row, counts: BreakdownCounts, settings: NoSettings) -> None:
+    _statistics(out, row, counts.usual, settings)
+    write(out, HITS, read(counts.hits, row))
 
 
 @Step
@@ -84,6 +102,30 @@ def pair_score(out: Output, row: Row, counts: PairMatches, settings: NoSettings)
 add_sample(_statistics, _formula)
 
 
+def _load_opcodes() -> Callable[..., Any]:
+    try:
+        from rapidfuzz.distance import Levenshtein
+    except ImportError:
+        raise ImportError("Alignments and `breakdown=True` need `pip install rapidfuzz`.") from None
+    return Levenshtein.opcodes
+
+
+def _as_lists(rows: Rows) -> Iterator[list[int]]:
+    lengths, tokens = read_back(rows.lengths).flatten().tolist(), iter(rows.compact().tokens.tolist())
+    return (list(itertools.islice(tokens, length)) for length in lengths)
+
+
+def alignments(pairs: Pairs) -> Iterator[tuple[list[int], list[int], Any]]:
+    """Each row's reference and prediction, and RapidFuzz's opcodes from the one to the other. It works on the host.
+
+    Equally short alignments differ in their kinds of error, and RapidFuzz's is the one that jiwer takes.
+    """
+    opcodes = _load_opcodes()
+    for sides in zip(_as_lists(pairs.refs), _as_lists(pairs.preds), strict=True):
+        numbers: dict[int, int] = {}  # RapidFuzz compares hashes, which two large ids can share.
+        yield *sides, opcodes(*([numbers.setdefault(token, len(numbers)) for token in side] for side in sides))
+
+
 class _OneReferenceReader(Reader):
     scores_empty_references, most_references = True, 1
 
@@ -99,17 +141,39 @@ class _OneReferenceReader(Reader):
 
 class ErrorRateScorer(CountingScorer):
     default_rule: ClassVar[WordRule]
-    size, higher_is_better = 3, False
+    options, size, higher_is_better = OptionTypes(ErrorRateOptions), 3, False
     counting = Counting(_count, (), _statistics, NoSettings())
 
-    def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
+    def __init__(self, inputs: InputOptions, own: ErrorRateOptions) -> None:
         super().__init__(_OneReferenceReader(inputs, self.default_rule))
+        self.breakdown = _checks.flag("breakdown", own["breakdown"])
+        if self.breakdown:
+            _load_opcodes()
+            self.size, self.only_counts = HITS + 1, False
+            self.counting = self.counting._replace(step=_statistics_with_hits)
+
+    def settings(self, unit: str | None = None) -> dict[str, Any]:
+        return {"breakdown": True} if self.breakdown else {}
+
+    def counts(self, batch: Batch) -> EditCounts | BreakdownCounts:
+        if not self.breakdown:
+            return super().counts(batch)
+        hits = [sum(run.size for run in opcodes.as_matching_blocks()) for *_, opcodes in alignments(batch.pairs)]
+        return BreakdownCounts(super().counts(batch), to_device(np.array(hits, np.int64), batch.device))
 
     def formula(self, per_sample: bool) -> Formula:
         return Formula(_formula, RateSettings(int(not per_sample)))
 
     def details(self, sums: Sequence[int]) -> dict[str, Any]:
-        return {"edits": sums[EDITS], "pred_length": sums[LENGTH], "target_length": sums[REF_LENGTH]}
+        figures = {"edits": sums[EDITS], "pred_length": sums[LENGTH], "target_length": sums[REF_LENGTH]}
+        if self.breakdown:
+            # A reference's word that is no hit was substituted or deleted, so the other edits are insertions.
+            missed, wrong = sums[REF_LENGTH] - sums[HITS], sums[LENGTH] - sums[HITS]
+            insertions, deletions = sums[EDITS] - missed, sums[EDITS] - wrong
+            figures.update(
+                hits=sums[HITS], substitutions=missed - deletions, deletions=deletions, insertions=insertions
+            )
+        return figures
 
 
 class WordErrorScorer(ErrorRateScorer):
@@ -119,9 +183,9 @@ class WordErrorScorer(ErrorRateScorer):
 class CharErrorScorer(ErrorRateScorer):
     name, default_rule = "cer", WordRule("char+space", False, by_script=True)
 
-    def __init__(self, inputs: InputOptions, own: NoOptions) -> None:
+    def __init__(self, inputs: InputOptions, own: ErrorRateOptions) -> None:
         super().__init__(inputs, own)
-        if isinstance(rule := self.reader.rule.tokenize, str) and rule not in CHARACTER_RULES:
+        if isinstance(rule := inputs.get("tokenize"), str) and rule not in CHARACTER_RULES:
             raise ValueError(
                 f"cer compares characters, and `tokenize={rule!r}` makes words. Leave it out, pass 'char' to ignore "
                 "white space, or use `wer`."

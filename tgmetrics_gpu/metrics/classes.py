@@ -13,7 +13,7 @@ from tgmetrics_gpu.functional._bert_score.scorer import BertOptions, BertScorer
 from tgmetrics_gpu.functional._bleu import BleuOptions, BleuScorer
 from tgmetrics_gpu.functional._chrf import ChrfOptions, ChrfScorer
 from tgmetrics_gpu.functional._cider import CiderOptions, CiderScorer
-from tgmetrics_gpu.functional._error_rates import CharErrorScorer, WordErrorScorer
+from tgmetrics_gpu.functional._error_rates import CharErrorScorer, ErrorRateOptions, WordErrorScorer
 from tgmetrics_gpu.functional._meteor import MeteorOptions, MeteorScorer
 from tgmetrics_gpu.functional._nist import NistOptions, NistScorer
 from tgmetrics_gpu.functional._q_score.scorer import QOptions, QScorer
@@ -201,10 +201,14 @@ class BERTScore(TextMetric[ResultT]):
         return plot_pair(self.scorer, prediction, reference, self.device, ax)
 
 
+class _ErrorRateArguments(ErrorRateOptions, TextMetricOptions): ...
+
+
 class WordErrorRate(TextMetric[Tensor]):
     """Corpus word error rate, equal to jiwer's `wer`. Lower is better, and it can exceed 1.
 
-    `functional.wer` describes its inputs.
+    `functional.wer` describes its inputs. `breakdown=True` adds jiwer's `hits`, `substitutions`, `deletions` and
+    `insertions` to `details()`. It needs RapidFuzz, and works on the host.
 
     Example:
         >>> wer = WordErrorRate()
@@ -215,20 +219,20 @@ class WordErrorRate(TextMetric[Tensor]):
     scorer_type = WordErrorScorer
 
     @lists_options
-    def __init__(self, **options: Unpack[TextMetricOptions]) -> None:
+    def __init__(self, **options: Unpack[_ErrorRateArguments]) -> None:
         super().__init__(options)
 
 
 class CharErrorRate(TextMetric[Tensor]):
     """Corpus character error rate, equal to jiwer's `cer`. Lower is better, and it can exceed 1.
 
-    `functional.cer` describes its inputs.
+    `functional.cer` describes its inputs, and `WordErrorRate` the option `breakdown`.
     """
 
     scorer_type = CharErrorScorer
 
     @lists_options
-    def __init__(self, **options: Unpack[TextMetricOptions]) -> None:
+    def __init__(self, **options: Unpack[_ErrorRateArguments]) -> None:
         super().__init__(options)
 
 
