@@ -59,6 +59,15 @@ def test_every_route_is_replayed_at_other_sizes(name):
         assert found == [True]
 
 
+def test_hidden_states_and_log_probs_are_replayed():
+    metric, weight = tg.Perplexity(shift=True, backend="triton"), empty(50_257, 768, dtype=torch.bfloat16)
+    with launches(), replays() as found:
+        for rows, width in ((8, 300), (7, 290)):
+            metric.update_from_hidden(empty(rows, width, 768, dtype=torch.bfloat16), weight, empty(rows, width))
+            metric.update_from_log_probs(empty(rows, width, dtype=torch.float32), mask=empty(rows, width))
+    assert found == [False, False, True, True]
+
+
 def warmed_up(*args, **options):
     metric = tg.BLEUScore(pad_id=0, backend="triton")
     for _ in range(2):

@@ -1,5 +1,6 @@
 """Checking token log-probabilities: tensors from a fused loss, or the ragged lists of an inference engine."""
 
+import functools
 import numbers
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -15,6 +16,7 @@ from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu.inputs.logits import LogitsBatch, as_batch
 from tgmetrics_gpu.inputs.options import Array, SampleOptions
 from tgmetrics_gpu.inputs.tensors import as_floats, as_tensor, find_device, from_column
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 _CPU = torch.device("cpu")
 
@@ -82,9 +84,15 @@ def _rows_like(name: str, value: Any, lengths: list[int], device: torch.device) 
     return [row.long() for row in rows]
 
 
+@functools.cache
+def _zero(device: torch.device) -> Tensor:
+    """Made once, so that a call without labels can be replayed."""
+    return torch.tensor(0, device=device)
+
+
 def _padded(rows: list[Tensor], device: torch.device) -> Tensor:
     on_host = all(row.is_cpu for row in rows)
-    return pad_sequence(rows if on_host else [row.to(device) for row in rows], batch_first=True).to(device)
+    return to_device(pad_sequence(rows if on_host else [to_device(row, device) for row in rows], True), device)
 
 
 def _read_lists(rows: Any, target: Any, mask: Any, device: torch.device) -> tuple[Tensor, Tensor | None, Tensor]:
@@ -143,6 +151,6 @@ def read_log_probs(
             raise ValueError(f"`log_probs` must be `[B, T]` or `[N]`, one for each token, got {show(values)}.{hint}")
         labels, mask = _like("target", target, values), _like("mask", mask, values)
     if labels is None:
-        labels = values.new_zeros((), dtype=torch.int64).expand(values.shape)
+        labels = _zero(values.device).expand(values.shape)
     batch = as_batch(values, labels, mask, options)
     return batch._replace(are_log_probs=True, has_target=target is not None)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgmetrics_gpu._recording import reads_lists
 from tgmetrics_gpu.inputs.tensors import from_column
 from tgmetrics_gpu.ops.rowwise.flags import Selection
 
@@ -38,7 +39,8 @@ def even_runs(sizes: Sequence[int]) -> list[int]:
     return [*edges, len(sizes)]
 
 
-def runs_of_references(target: Any) -> list[int]:
+@reads_lists
+def runs_of_references(target: Any) -> Sequence[int]:
     """`even_runs` by each row's number of references. If the first is a row of ids, all are taken to be."""
     rows = target if type(target) is list or isinstance(target, Tensor) else from_column(target)
     if (
@@ -46,8 +48,8 @@ def runs_of_references(target: Any) -> list[int]:
         or len(rows) < 3
         or (type(rows[0]) is list and rows[0] and type(rows[0][0]) is int)
     ):
-        return []
-    return even_runs([len(row) if type(row) in (list, tuple) else 1 for row in rows])
+        return ()
+    return tuple(even_runs([len(row) if type(row) in (list, tuple) else 1 for row in rows]))
 
 
 def runs_of_log_probs(log_probs: Any) -> list[int]:
@@ -62,7 +64,7 @@ def runs_of_log_probs(log_probs: Any) -> list[int]:
 
 def read_in_parts(
     read: Callable[..., Any],
-    edges: list[int],
+    edges: Sequence[int],
     preds: Any,
     target: Any,
     options: Mapping[str, Any],

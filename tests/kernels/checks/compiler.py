@@ -68,7 +68,12 @@ class Launch:
             registers, spilled = int(usage["REG"]), int(usage["STACK"]) + int(usage["LOCAL"])
         else:
             usage = dict(re.findall(r"\.(\w+):\s+(\d+)", self.compiled.asm["amdgcn"]))
-            registers, spilled = int(usage["vgpr_count"]), int(usage["private_segment_fixed_size"])
+            # The compiler may reserve a few bytes in case of need, and then never touch them.
+            touches_scratch = re.search(r"^\s*scratch_(load|store)", self.compiled.asm["amdgcn"], re.M)
+            registers, spilled = (
+                int(usage["vgpr_count"]),
+                int(usage["private_segment_fixed_size"]) * bool(touches_scratch),
+            )
         return {"registers": registers, "spilled": spilled, "shared": self.compiled.metadata.shared}
 
     def instructions(self):
