@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._options import Default
 from tgmetrics_gpu.ops.runtime.backends import Backend
+from tgmetrics_gpu.text.host_rules import SacrebleuRuleName
 from tgmetrics_gpu.text.rules import RuleName
 
 Floats = Tensor | np.ndarray
@@ -35,7 +36,7 @@ class _TextOptions(TypedDict, total=False):
     """Predictions are CTC frames: repeats are merged, then this id is dropped. By default a CTC tokenizer's."""
     tokenizer: Annotated[Any, Default(None)]
     """A Hugging Face tokenizer. Its ids are then scored as words."""
-    tokenize: Annotated[RuleName | Callable[[str], Any] | None, Default(None)]
+    tokenize: Annotated[RuleName | SacrebleuRuleName | Callable[[str], Any] | None, Default(None)]
     """The word rule. By default the reference tool's, unless that cannot read the script of a row's references."""
     lowercase: Annotated[bool | None, Default(None)]
     answer_after: Annotated[str | int | None, Default(None)]

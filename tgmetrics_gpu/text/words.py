@@ -14,11 +14,12 @@ from tgmetrics_gpu.ops.runtime.backends import resolve
 from tgmetrics_gpu.ops.runtime.rows import check_width, running_sums
 from tgmetrics_gpu.ops.words.sides import SplitOptions, Words, choice_for, words_of
 from tgmetrics_gpu.ops.words.split import Choice, RuleTables, Split, measured, to_code_points, word_terms
+from tgmetrics_gpu.text.host_rules import HostRule, SacrebleuRuleName, sacrebleu_rule
 from tgmetrics_gpu.text.normalizer import SAMPLE_START, function_name
 from tgmetrics_gpu.text.rules import BY_SCRIPT, CHARACTER_RULES, RULES, RuleName, rule_tables
 from tgmetrics_gpu.text.texts import TextBatch
 
-_NAMES = get_args(RuleName)
+_NAMES = get_args(RuleName) + get_args(SacrebleuRuleName)
 BY_SCRIPT_PREFIX = "auto-"
 """Begins the name of a default rule in a metric's settings."""
 _PLAINLY = SplitOptions()
@@ -77,6 +78,8 @@ class WordRule(NamedTuple):
             raise ValueError(
                 f"`tokenize` must be one of {', '.join(map(repr, _NAMES))} or a callable, got {_checks.show(tokenize)}."
             )
+        if isinstance(tokenize, str) and tokenize in get_args(SacrebleuRuleName):
+            tokenize = sacrebleu_rule(tokenize)
         if lowercase is None:
             lowercase = default.lowercase or (isinstance(tokenize, str) and RULES[tokenize].lowercase)
         return cls(tokenize, _checks.flag("lowercase", lowercase), by_script)
@@ -85,6 +88,8 @@ class WordRule(NamedTuple):
     def name(self) -> str:
         if isinstance(self.tokenize, str):
             return BY_SCRIPT_PREFIX * self.by_script + self.tokenize
+        if isinstance(self.tokenize, HostRule):
+            return self.tokenize.name
         return function_name(self.tokenize, self.call(_SAMPLE))
 
     def call(self, text: str) -> list[str]:
@@ -107,8 +112,11 @@ class WordRule(NamedTuple):
         return rule_tables(self.rules, self.lowercase, device, strip)
 
     def _split_on_host(self, texts: TextBatch) -> Split:
+        strings = texts.strings()
+        if isinstance(self.tokenize, HostRule) and self.tokenize.splits_references_twice and texts.name == "target":
+            strings = [" ".join(self.call(text)) for text in strings]
         # Each row gets an empty word at its end, which reserves a position for the EOS.
-        rows = [[*(self.call(text) if text else ()), ""] for text in texts.strings()]
+        rows = [[*(self.call(text) if text else ()), ""] for text in strings]
         ids, points, spans = _encode_words([word for row in rows for word in row])
         sizes = torch.tensor(list(map(len, rows)), dtype=torch.int64, device="cpu")
         parts = sizes.cumsum(0) - sizes, ids, sizes - 1, torch.zeros_like(sizes), points, spans
