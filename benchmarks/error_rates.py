@@ -1,4 +1,4 @@
-"""The error rates, SQuAD's F1 and repetition on strings. Every tool splits the text itself."""
+"""The error rates, TER, SQuAD's F1 and repetition on strings. Every tool splits the text itself."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -31,6 +31,13 @@ def rapidfuzz_rate(split: Any, preds: list[str], refs: list[str]) -> Call:
     return call
 
 
+def _sacrebleu_ter(preds: list[str], refs: list[list[str]]) -> Call:
+    from sacrebleu import TER
+
+    streams = list(zip(*refs, strict=True))
+    return lambda: TER().corpus_score(preds, streams).score / 100
+
+
 def _torchmetrics_squad(preds: list[str], refs: list[list[str]]) -> Call:
     from torchmetrics.functional.text import squad
 
@@ -56,6 +63,11 @@ def contests(device: torch.device, quick: bool) -> Iterator[Contest]:
             "rapidfuzz in a loop": partial(rapidfuzz_rate, split, preds, first),
         }
         yield Contest(work, f"{name}, one reference", dict(entries))
+    entries = {
+        OURS: partial(ours, tg.TranslationEditRate().to(device), preds, refs),
+        "sacrebleu": partial(_sacrebleu_ter, preds, refs),
+    }
+    yield Contest("TER", name, dict(entries))
     entries = {
         # The default rule keeps numbers apart that the SQuAD script would confuse.
         OURS: partial(ours, tg.SQuADScore(output="f1", tokenize="squad").to(device), preds, refs),

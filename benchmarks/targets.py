@@ -45,6 +45,7 @@ CPU = [
     Target("WER", "jiwer", 15),
     Target("WER", "rapidfuzz in a loop", 1),
     Target("CER", "jiwer", 20),
+    Target("TER", "sacrebleu", 150),
     Target("Perplexity", "torchmetrics", 2, size="1024x"),
     Target("A sweep with BLEU and chrF, as a command", "sacrebleu", 10),
 ]

@@ -308,6 +308,7 @@ CASES = [
         with_one_reference(text_batch),
         read_backs=None,
     ),
+    Case("ter", tg.TranslationEditRate, tg.functional.ter, _IDS, {"ignore_ids": 4}, read_backs=None),
     Case("squad", tg.SQuADScore, tg.functional.squad, _IDS, {"ignore_ids": 4}),
     Case(
         "answer-match",

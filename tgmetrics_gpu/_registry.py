@@ -26,6 +26,7 @@ METRICS = {
     "repetition": Listed("_repetition", "RepetitionScorer"),
     "rouge": Listed("_rouge", "RougeScorer"),
     "squad": Listed("_squad", "SquadScorer"),
+    "ter": Listed("_ter", "TerScorer", ("tokenize",)),
     "wer": Listed("_error_rates", "WordErrorScorer"),
 }
 _PARTS, _F_SCORES = ("_precision", "_recall"), ("_fmeasure", "_f1")

@@ -181,9 +181,10 @@ def test_no_overlap_metric_touches_the_network(monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", None)
     monkeypatch.setattr(socket, "getaddrinfo", None)
     texts = ["Who ran home\nearly today", "What is it"]
-    for name in set(METRICS) - {"bert_score", "rouge", "q_score", "wer", "cer", "squad", "repetition"}:
+    for name in set(METRICS) - {"bert_score", "rouge", "q_score", "wer", "cer", "ter", "squad", "repetition"}:
         assert getattr(tg.functional, name)(texts, texts) > 0.9
     assert tg.functional.wer(texts, texts) == tg.functional.cer(texts, texts) == tg.functional.repetition(texts) == 0
+    assert tg.functional.ter(texts, texts, normalized=True) == 0
     assert tg.functional.squad(texts, texts)["f1"] == 1
     assert rouge(texts, texts, rouge_keys="rougeLsum", use_stemmer=True)["rougeLsum_recall"] == 1
     assert tg.functional.q_score(texts, texts, base="meteor")["answerability"] == 1

@@ -37,6 +37,14 @@ def behind(metric):
     return [number for tensor in tensors for number in tensor.flatten().tolist()]
 
 
+def compared(rows_of_a, rows_of_b):
+    """`tg.compare` of two systems, of which this rank has these rows."""
+    case = next(case for case in CASES if case.name == "cider")
+    preds, target = data(case)
+    sides = ((preds, target), rows_of_a), ((preds.roll(1, 0), target), rows_of_b)
+    return tg.compare(*(feed(case.make(), batch, list(rows), with_ids=True) for batch, rows in sides), resamples=40)
+
+
 def scenarios(rank, world):
     for case in CASES:
         batch = data(case)
@@ -48,6 +56,12 @@ def scenarios(rank, world):
         metric = feed(case.make(), batch, sampled, with_ids=True)
         yield f"{case} sampler", plain(metric.compute())
         yield f"{case} behind", behind(metric)
+
+    yield "compared", compared(DistributedSampler(range(ROWS), world, rank), [] if rank else range(ROWS))
+    try:
+        compared([rank], [0])
+    except ValueError as error:
+        yield "compared with other ids", "that the other lacks (ids: 1" in str(error)
 
     def rouge(**options):
         return tg.ROUGEScore(output="rouge1_fmeasure", **options)

@@ -33,6 +33,8 @@ def test_every_rank_gets_the_result_of_one_process(world, tmp_path):
 
     for rank, result in enumerate(results):
         assert result.pop("warnings") == ["1 row had no reference"]
+        assert result.pop("compared") == rank_worker.compared(*[range(rank_worker.ROWS)] * 2)
+        assert result.pop("compared with other ids")
         assert result.pop("other settings")
         assert result.pop("other unit")
         assert result.pop("bad label")

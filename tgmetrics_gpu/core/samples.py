@@ -8,6 +8,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from tgmetrics_gpu import _checks
 from tgmetrics_gpu.core import evaluate, resampling
 from tgmetrics_gpu.core.deferred import DeferredRows
 from tgmetrics_gpu.core.formulas import Totals
@@ -17,6 +18,13 @@ from tgmetrics_gpu.ops.rowwise.sums import only_scored
 
 Work = Callable[[int, int], Tensor]
 """`work(shard, shards)` returns one shard's part of a sum."""
+
+
+def bootstrap_options(confidence: float, resamples: int, seed: int) -> tuple[float, int, int]:
+    """The same, checked."""
+    if not 0 < _checks.real("confidence", confidence, positive=True) < 1:
+        raise ValueError(f"`confidence` must be between 0 and 1, such as 0.95, got {confidence}.")
+    return confidence, _checks.integer("resamples", resamples, least=1), _checks.integer("seed", seed, least=0)
 
 
 def _score_by_corpus(
@@ -76,10 +84,14 @@ class Samples(NamedTuple):
         sums[:, SCORED] = grouped[:, 0]
         return {group: evaluate.host_values(self.scorer, row) for group, row in enumerate(sums) if row[SCORED]}
 
+    def resampled_values(self, resamples: int, seed: int) -> ndarray:
+        """float32 `[results, resamples]`. Rows that share a sample id are drawn together."""
+        sums = resampling.resampled_sums(self._sums_by(self.ids.unique(return_inverse=True)[1]), resamples, seed)
+        return apply_formula(self.scorer, Totals.of_table(sums), per_sample=False).numpy()
+
     def interval(self, confidence: float, resamples: int, seed: int) -> Tensor:
-        """float32 `[2, results]`. Rows that share a sample id are drawn together."""
+        """float32 `[2, results]`."""
         if not self.sums[SCORED]:
             return evaluate.host_values(self.scorer, self.sums).repeat(2, 1)
-        sums = resampling.resampled_sums(self._sums_by(self.ids.unique(return_inverse=True)[1]), resamples, seed)
-        values = apply_formula(self.scorer, Totals.of_table(sums), per_sample=False).numpy()
+        values = self.resampled_values(resamples, seed)
         return torch.from_numpy(np.array([resampling.interval(column, confidence) for column in values], "f").T)

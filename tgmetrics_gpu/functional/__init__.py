@@ -18,6 +18,7 @@ from tgmetrics_gpu.functional._q_score.scorer import q_score
 from tgmetrics_gpu.functional._repetition import repetition
 from tgmetrics_gpu.functional._rouge import rouge
 from tgmetrics_gpu.functional._squad import squad
+from tgmetrics_gpu.functional._ter import ter
 
 __all__ = [
     "answer_match",
@@ -38,5 +39,6 @@ __all__ = [
     "rouge",
     "self_bleu",
     "squad",
+    "ter",
     "wer",
 ]

@@ -14,9 +14,11 @@ from tgmetrics_gpu.metrics.classes import (
     RepetitionRate,
     ROUGEScore,
     SQuADScore,
+    TranslationEditRate,
     WordErrorRate,
 )
 from tgmetrics_gpu.metrics.collection import MetricCollection
+from tgmetrics_gpu.metrics.comparison import compare
 from tgmetrics_gpu.metrics.decorator import text_metric
 from tgmetrics_gpu.metrics.perplexity import BitsPerByte, Perplexity
 from tgmetrics_gpu.stored import old_names
@@ -37,7 +39,9 @@ __all__ = [
     "ROUGEScore",
     "RepetitionRate",
     "SQuADScore",
+    "TranslationEditRate",
     "WordErrorRate",
+    "compare",
     "synced",
     "text_metric",
 ]

@@ -27,7 +27,7 @@ from tgmetrics_gpu._plotting import with_literal_keys
 from tgmetrics_gpu._recording import every_call, must_stay_equal
 from tgmetrics_gpu.core import Reduction, Result, Scorer, evaluate
 from tgmetrics_gpu.core.flags import count_rows
-from tgmetrics_gpu.core.samples import Samples, Work
+from tgmetrics_gpu.core.samples import Samples, Work, bootstrap_options
 from tgmetrics_gpu.core.scorer import as_result, make_scorer, score_rows
 from tgmetrics_gpu.core.signature import signature_of
 from tgmetrics_gpu.inputs import batch_cache
@@ -295,9 +295,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
 
         With the ids 0 to n-1 it is the interval of a sweep. N-gram tables and idf stay those of the whole corpus.
         """
-        if not 0 < _checks.real("confidence", confidence, positive=True) < 1:
-            raise ValueError(f"`confidence` must be between 0 and 1, such as 0.95, got {confidence}.")
-        resamples, seed = _checks.integer("resamples", resamples, least=1), _checks.integer("seed", seed, least=0)
+        confidence, resamples, seed = bootstrap_options(confidence, resamples, seed)
         low, high = self._samples("interval").interval(confidence, resamples, seed)
         return self._result(low), self._result(high)
 

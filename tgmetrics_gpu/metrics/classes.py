@@ -20,6 +20,7 @@ from tgmetrics_gpu.functional._q_score.scorer import QOptions, QScorer
 from tgmetrics_gpu.functional._repetition import RepetitionOptions, RepetitionScorer
 from tgmetrics_gpu.functional._rouge import RougeOptions, RougeScorer
 from tgmetrics_gpu.functional._squad import SquadScorer
+from tgmetrics_gpu.functional._ter import TerOptions, TerScorer
 from tgmetrics_gpu.metrics.base import ResultT
 from tgmetrics_gpu.metrics.text_base import ReferenceFreeMetric, TextMetric, TextMetricOptions
 
@@ -233,6 +234,22 @@ class CharErrorRate(TextMetric[Tensor]):
 
     @lists_options
     def __init__(self, **options: Unpack[_ErrorRateArguments]) -> None:
+        super().__init__(options)
+
+
+class _TerArguments(TerOptions, TextMetricOptions): ...
+
+
+class TranslationEditRate(TextMetric[Tensor]):
+    """Corpus TER, equal to sacrebleu's divided by 100. Lower is better, and it can exceed 1.
+
+    `functional.ter` describes its options.
+    """
+
+    scorer_type = TerScorer
+
+    @lists_options
+    def __init__(self, **options: Unpack[_TerArguments]) -> None:
         super().__init__(options)
 
 

@@ -21,7 +21,7 @@ _CALLS = (
     "`sync()`",
     "a step under `dist_sync_on_step`",
     "`update_from_hidden` with a sharded weight",
-    "`per_sample()`, `by_group()` or `interval()`",
+    "`per_sample()`, `by_group()`, `interval()` or `compare()`",
 )
 _ADVICE = {
     STEP: " A rank that has no batch for a step, or whose batch was refused, must call the metric with an empty one.",

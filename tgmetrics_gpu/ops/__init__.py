@@ -9,6 +9,7 @@ from tgmetrics_gpu.ops.alignment.edits import count_edits
 from tgmetrics_gpu.ops.alignment.lcs import lcs as lcs_lengths
 from tgmetrics_gpu.ops.alignment.lcs import match_with_lcs
 from tgmetrics_gpu.ops.alignment.pools import align_all_pairs
+from tgmetrics_gpu.ops.alignment.shifts import count_shifted_edits
 from tgmetrics_gpu.ops.alignment.stages import align
 from tgmetrics_gpu.ops.alignment.union import union_hits
 from tgmetrics_gpu.ops.cosine.best import best_cosines

@@ -104,7 +104,7 @@ def _check_text_metric(trainer: Any, name: str, metric: ScoreMetric, source: sou
     if reader.tokenizer is not None or is_ctc or not reader.needs_references or not models.tokenizer_of(trainer):
         return
     # Error rates and SQuAD need text. Other metrics may compare subword ids, if the user's options ask for that.
-    may_take_ids = metric.scorer.name not in ("wer", "cer", "squad")
+    may_take_ids = metric.scorer.name not in ("wer", "cer", "ter", "squad")
     if not (may_take_ids and (reader.padding_stated or reader.eos or reader.needs_ids)):
         raise ScoreError(
             f"{name} has no `tokenizer`, so it would compare subword ids and not text. Give it the trainer's"

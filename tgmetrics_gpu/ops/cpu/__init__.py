@@ -5,6 +5,7 @@ import torch
 from tgmetrics_gpu.ops.cpu.alignment.edits import count_edits
 from tgmetrics_gpu.ops.cpu.alignment.lcs import lcs
 from tgmetrics_gpu.ops.cpu.alignment.pools import align_all_pairs
+from tgmetrics_gpu.ops.cpu.alignment.shifts import shifts_loop
 from tgmetrics_gpu.ops.cpu.alignment.stages import align
 from tgmetrics_gpu.ops.cpu.alignment.union import union_hits
 from tgmetrics_gpu.ops.cpu.fused import fused_loop
@@ -20,7 +21,7 @@ from tgmetrics_gpu.ops.cpu.packing.record import compact_rows, mark_references
 from tgmetrics_gpu.ops.cpu.rowwise.flags import merge_flags
 from tgmetrics_gpu.ops.cpu.rowwise.rows import plain_settings, row_scores, row_statistics
 from tgmetrics_gpu.ops.cpu.rowwise.sums import add_up
-from tgmetrics_gpu.ops.cpu.runtime import for_rows
+from tgmetrics_gpu.ops.cpu.runtime import arrays, for_rows
 from tgmetrics_gpu.ops.cpu.words.classes import tag_words
 from tgmetrics_gpu.ops.cpu.words.decode import count_bytes, decode_ids
 from tgmetrics_gpu.ops.cpu.words.lexicon import look_up_words
