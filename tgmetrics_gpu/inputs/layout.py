@@ -136,10 +136,11 @@ def _plain_ids(rows: list | tuple) -> tuple[np.ndarray, np.ndarray] | None:
         return None
     ids = array.array("I")  # Of its types, the quickest to fill.
     try:
-        list(map(ids.fromlist, rows))
+        any(map(ids.fromlist, rows))
     except (TypeError, OverflowError):
         return None
-    return np.frombuffer(ids, np.uintc).astype(np.int64), np.fromiter(map(len, rows), np.int64, len(rows))
+    sizes = array.array("I", list(map(len, rows)))
+    return np.asarray(ids, np.int64), np.asarray(sizes, np.int64)
 
 
 def _plain_strings(side: Side, rows: list | tuple) -> FlatTexts | None:

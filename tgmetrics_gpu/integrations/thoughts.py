@@ -52,8 +52,11 @@ class SpecialTokens:
 
     def __init__(self, vocabulary: Vocabulary, tokenizer: Any, marker: str | bool) -> None:
         self.search, tags = vocabulary.search_for(marker, True, False)
-        self.ids, self.tags, self.tokenizer = set(vocabulary.tokenizer.special_ids()), set(tags), tokenizer
-        self.spelling = functools.cache(lambda id: decode([id], tokenizer))
+        self.ids, self.tags = set(vocabulary.tokenizer.special_ids()), set(tags)
+        # Where it gives the same text, the Rust tokenizer spares transformers' look at each id, which takes longer.
+        plain = vocabulary.tokenizer.fast if vocabulary.tokenizer.has_plain_decode else tokenizer
+        self.decode = functools.partial(decode, tokenizer=plain)
+        self.spelling = functools.cache(lambda id: self.decode([id]))
 
     def deciding_ids(self, ids: list[int], text: str) -> list[int]:
         """A part of `ids` with the same answer, or lack of one. It is found from the end, past any long thought.
@@ -64,7 +67,7 @@ class SpecialTokens:
         for at in self._tags_from_the_end(ids):
             tag = self.spelling(ids[at])
             if from_last_closing(tag, self.search) or from_last_closing(
-                tag := decode(ids[at : at + _MARK_TOKENS], self.tokenizer), self.search
+                tag := self.decode(ids[at : at + _MARK_TOKENS]), self.search
             ):
                 return ids[at:]
             if tag.startswith(OPENING_TAGS) and not self.search.needs_closing:

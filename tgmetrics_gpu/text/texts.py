@@ -1,6 +1,8 @@
 """One side of a batch as UTF-8 text, made from strings or from a tokenizer's ids."""
 
+import functools
 import itertools
+import re
 from collections.abc import Callable, Sequence, Sized
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from tgmetrics_gpu.ops.words.from_ids import Side, check_size, with_answer
 from tgmetrics_gpu.ops.words.search import NO_SEARCH, Search, find_answers
 from tgmetrics_gpu.ops.words.split import Text
 
+_SHORT_TEXT = 512  # A regular expression searches such a string sooner than it is encoded.
 _ERASED = bytes([ERASED_BYTE])
 
 
@@ -69,8 +72,19 @@ def _answers(data: bytearray, offsets: np.ndarray, starts: list[int]) -> list[by
     return [data[start : stop - 1].replace(_ERASED, b"") for start, stop in zip(starts, stops, strict=True)]
 
 
+@functools.cache
+def _signs_of_marks(search: Search) -> tuple[re.Pattern[str], tuple[str, ...]]:
+    """A string that has a mark holds the first, or begins with one of the second."""
+    anywhere = "|".join(re.escape(text.decode()) for text in search.marks_in)
+    return re.compile(anywhere or "(?!)"), tuple(map(bytes.decode, search.beginnings))
+
+
 def cut(strings: list[str], search: Search) -> tuple[list[str], list[int]]:
     """Each string's answer, and its row flags."""
+    if len(strings) == 1 and len(text := strings[0]) < _SHORT_TEXT and not search.needs_closing:
+        anywhere, beginnings = _signs_of_marks(search)
+        if not (text.startswith(beginnings) or anywhere.search(text)):
+            return strings, [0]
     data, offsets = _encode("", strings)
     if (found := find_answers(data, offsets, search)) is None:
         return strings, [0] * len(strings)

@@ -140,4 +140,4 @@ class CompletionReader:
         if not (sought or (tags and (self.marker or not is_parsed))):
             return None
         dropped = found - tags - sought
-        return thoughts.decode([id for id in ids if id not in dropped], special.tokenizer)
+        return special.decode([id for id in ids if id not in dropped] if dropped else ids)

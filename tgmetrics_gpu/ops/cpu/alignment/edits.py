@@ -129,11 +129,13 @@ class _EditScratch(NamedTuple):
 @subroutine
 def _count_row(row: int, preds: RowArrays, refs: RowArrays, scratch: _EditScratch, out: ndarray) -> None:
     table, numbers, equal, carries = scratch
-    pred = preds.tokens[preds.starts[row] :][: preds.lengths[row]]
     for reference in range(refs.lengths.shape[1]):
+        pred = preds.tokens[preds.starts[row] :][: preds.lengths[row]]
         ref = refs.tokens[refs.starts[row, reference] :][: refs.lengths[row, reference]]
         first, last = _common_ends(pred, ref)
         width, count = len(pred) - first - last, len(ref) - first - last
+        if (count + 63 >> 6) * width < (width + 63 >> 6) * count and max(width, count) > 64:
+            pred, ref, width, count = ref, pred, count, width  # The distance is the same, in fewer steps.
         shift = number_values(pred, first, width, table, numbers)
         look_up_values(ref, first, count, table, shift, numbers, width)
         out[row, reference] = _distance(numbers[:width], numbers[width : width + count], equal, carries)
@@ -141,9 +143,9 @@ def _count_row(row: int, preds: RowArrays, refs: RowArrays, scratch: _EditScratc
 
 @compiled
 def edits_loop(begin: int, end: int, preds: RowArrays, refs: RowArrays, out: ndarray) -> None:
-    longest, most = longest_row(preds.lengths, begin, end), most_tokens(refs.lengths, begin, end)
-    table, numbers = new_table(longest), np.empty(longest + most, np.uint32)
-    scratch = _EditScratch(table, numbers, new_masks(longest, _STRIP // 64), np.empty(most, np.uint8))
+    longest = max(longest_row(preds.lengths, begin, end), most_tokens(refs.lengths, begin, end))
+    table, numbers = new_table(longest), np.empty(2 * longest, np.uint32)
+    scratch = _EditScratch(table, numbers, new_masks(longest, _STRIP // 64), np.empty(longest, np.uint8))
     for row in range(begin, end):
         _count_row(row, preds, refs, scratch, out)
 

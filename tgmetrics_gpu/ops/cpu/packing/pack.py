@@ -81,6 +81,16 @@ def _copy_plain(
     return stop - at
 
 
+@subroutine
+def _copy_all(ids: ndarray, start: int, stop: int, tokens: ndarray) -> int:
+    """Returns a negative number if any id is one."""
+    all_bits = 0
+    for at in range(uint64(start), uint64(stop)):
+        tokens[at] = ids[at]
+        all_bits |= ids[at]
+    return all_bits
+
+
 @compiled
 def _pack_loop(begin: int, end: int, raw: tuple, rule_fields: tuple, min_id: int, outputs: tuple) -> None:
     """The ids are flat, and an absent array is empty. numba takes a plain tuple sooner than a named one."""
@@ -92,6 +102,14 @@ def _pack_loop(begin: int, end: int, raw: tuple, rule_fields: tuple, min_id: int
         special_bits |= uint64(1) << uint64(special & 63)
     in_blocks = len(specials) <= _FEW_SPECIALS and not (merge_repeats or len(mask) or len(token_status))
 
+    if (
+        in_blocks
+        and not (len(specials) or len(skip))
+        and _copy_all(ids, offsets[begin], offsets[end], tokens) >= min_id
+    ):
+        for row in range(begin, end):
+            lengths[row], flags[row] = offsets[row + 1] - offsets[row], 0
+        return
     for row in range(begin, end):
         start, stop = offsets[row], offsets[row + 1]
         skipped = skip[row // (len(lengths) // len(skip))] if len(skip) else 0

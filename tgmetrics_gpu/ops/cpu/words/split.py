@@ -22,6 +22,8 @@ _JOINS, _KEPT = 0, c.CLASSES
 _IS_CONTEXT_FREE, _ANY_JOINS, _SPACE_COLUMN = range(2 * c.CLASSES, 2 * c.CLASSES + 3)
 _SIGMA, DOTTED_I = 0x3A3, 0x130
 _TABLED_CODES, _TABLED_PLACES = 2**12, 16
+# By script, from NO_LETTER on: one sum holds three counts of 16 bits.
+_ONE_LETTER, _COUNTED_AT_ONCE = np.array([0, 0, 1, 2**16, 2**32]), 2**16 - 1
 _script_in = inline(script_in)
 
 
@@ -307,11 +309,11 @@ def _script_of(points: ndarray, letters: ndarray) -> int:
     if others_at_most * max(c.UNSPACED_SHARE, c.NON_ASCII_SHARE) <= in_ascii:
         return c.ASCII_SCRIPT
     other = han = unspaced = 0
-    for i in range(len(points)):
-        script = letters[np.uint32(points[i])]
-        other += script == c.OTHER_SCRIPT
-        han += script == c.HAN_SCRIPT
-        unspaced += script == c.UNSPACED_SCRIPT
+    for start in range(0, len(points), _COUNTED_AT_ONCE):
+        counts = 0
+        for i in range(uint64(start), uint64(min(start + _COUNTED_AT_ONCE, len(points)))):
+            counts += _ONE_LETTER[uint64(letters[np.uint32(points[i])] - c.NO_LETTER)]
+        other, han, unspaced = other + (counts & 0xFFFF), han + (counts >> 16 & 0xFFFF), unspaced + (counts >> 32)
     total = in_ascii + other + han + unspaced
     if (han + unspaced) * c.UNSPACED_SHARE > total:
         return c.UNSPACED_SCRIPT if unspaced else c.HAN_SCRIPT
