@@ -141,7 +141,8 @@ def _reward_contests(quick: bool) -> Iterator[Contest]:
 def _after_thoughts(quick: bool) -> Contest:
     """The closing tag is a special token, so only the ids show it."""
     _, sentences, refs = corpora.in_language("English", quick)
-    tokenizer, rows, tokens = corpora.subword_tokenizer(sentences, real=not quick)[1], 8, 200 if quick else 12_000
+    tokenizer = corpora.subword_tokenizer(sentences, real=not quick)[1]
+    rows, tokens = (8, 200) if quick else (64, 12_000)
     tokenizer.add_special_tokens({"additional_special_tokens": ["<think>", "</think>"]})
     (opening, closing), thought = (
         tokenizer.encode("<think></think>"),

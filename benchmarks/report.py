@@ -9,6 +9,7 @@ from typing import Any
 from benchmarks import targets
 from benchmarks.contest import OURS
 
+LEAD = "its time over ours"
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
 # A run of other code than today's, where none has replaced it, is shown among the details alone.
@@ -89,8 +90,14 @@ def against_targets(run: dict[str, Any]) -> list[str]:
 
 
 def headline(run: dict[str, Any]) -> list[str]:
-    """For each of the main works, the size and the peer at which we do worst."""
-    return [_hardware(run["machine"]) + ".", "", *_against_targets(run, True)]
+    """For each of the main works, the size and the peer at which we do worst. On the CPU, then the survey's worst."""
+    lines = [_hardware(run["machine"]) + ".", "", *_against_targets(run, True)]
+    for path in () if run["machine"]["gpu"] else RESULTS.glob("survey/*.json"):
+        work, size, ours, peer, lead = min(
+            json.loads(path.read_text())["tables"][0], key=lambda row: row[LEAD]
+        ).values()
+        lines.append(_row(f"Our weakest result: {work}", size, _figure(ours), peer, f"{lead:.2g}x"))
+    return lines
 
 
 def tables(each: list[list[dict[str, Any]]]) -> list[str]:
@@ -115,6 +122,8 @@ def counts(run: dict[str, Any]) -> list[str]:
 _SECTIONS = {
     "headline": (headline, "*.json"),
     "targets": (against_targets, "*.json"),
+    "calls": (against_targets, "calls/*.json"),
+    "survey": (costs, "survey/*.json"),
     "benchmarks": (details, "*.json"),
     "costs": (costs, "costs/*.json"),
     "counts": (counts, "counts/*.json"),

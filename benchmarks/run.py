@@ -73,7 +73,8 @@ def main() -> None:
             print(*report.detail_rows(results[-1]), sep="\n", flush=True)
             if arguments.out:  # After each contest, so that a run that is cut short leaves what it has.
                 arguments.out.parent.mkdir(parents=True, exist_ok=True)
-                arguments.out.write_text(json.dumps({"machine": machine(device), "results": results}, indent=1) + "\n")
+                saved = {"machine": machine(device), "one_thread": arguments.one_thread, "results": results}
+                arguments.out.write_text(json.dumps(saved, indent=1) + "\n")
 
 
 if __name__ == "__main__":

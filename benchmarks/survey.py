@@ -28,7 +28,7 @@ from tgmetrics_gpu.integrations import reward_function
 
 WAYS = ("class", "call", "function", "reward", "collection", "pairwise", "command")
 LANGUAGES = ("English", "Czech", "Russian", "Chinese")
-_LONG_SENTENCES, _PEER_ROWS, _KEPT = 8, 64, 12
+_LONG_SENTENCES, _PEER_ROWS, _WORST_KEPT = 8, 64, 3
 _HAN = "\u3005\u3007\u3400-\u9fff"
 _LETTERS = re.compile(rf"[{_HAN}]|[^\W_{_HAN}]+").findall
 _SPACED = re.compile(rf"[{_HAN}]|[^\s{_HAN}]+").findall
@@ -207,7 +207,7 @@ def survey(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
                 found.append(_commands(*texts))
             for way, peer, ours, theirs in found:
                 case = {"work": f"{name}, {way}", "size": f"{rows:,} {length}, {language}"}
-                yield case | {"ours, ms": ours * 1000, "beside": peer, "its time over ours": theirs / ours}
+                yield case | {"ours, ms": ours * 1000, "beside": peer, report.LEAD: theirs / ours}
 
 
 def main() -> None:
@@ -222,10 +222,10 @@ def main() -> None:
     arguments = parser.parse_args()
     use_one_thread()
     warnings.simplefilter("ignore", tg.ScoreWarning)
-    results = sorted(survey(arguments), key=lambda result: result["its time over ours"])
+    results = sorted(survey(arguments), key=lambda result: result[report.LEAD])
     by_size: dict[str, list[float]] = {}
     for result in results:
-        by_size.setdefault(result["size"].split()[0], []).append(result["its time over ours"])
+        by_size.setdefault(result["size"].split()[0], []).append(result[report.LEAD])
     summary = [
         {"rows": rows, "cases": len(ratios), "where the peer is faster": sum(ratio < 1 for ratio in ratios)}
         | {"worst ratio": ratios[0], "median ratio": ratios[len(ratios) // 2]}
@@ -237,7 +237,7 @@ def main() -> None:
         worst = [
             each
             for rows in by_size
-            for each in [one for one in results if one["size"].split()[0] == rows][: _KEPT // 4]
+            for each in [one for one in results if one["size"].split()[0] == rows][:_WORST_KEPT]
         ]
         arguments.out.parent.mkdir(parents=True, exist_ok=True)
         saved = {"machine": machine(torch.device("cpu")), "tables": [worst, summary]}

@@ -9,6 +9,7 @@ from tgmetrics_gpu.integrations import thoughts
 from tgmetrics_gpu.integrations.reward import rows
 from tgmetrics_gpu.ops.words.search import NO_SEARCH
 from tgmetrics_gpu.text.answers import CLOSING_TAGS, OPENING_TAGS, answers_in
+from tgmetrics_gpu.text.special_tokens import SpecialTokens
 
 
 class Completion(NamedTuple):
@@ -36,7 +37,7 @@ class CompletionReader:
             reader.search(side) if cuts else NO_SEARCH for side in ("preds", "target")
         )
         vocabulary = reader.vocabulary()
-        self.special = vocabulary and thoughts.SpecialTokens(vocabulary, reader.tokenizer, cuts)
+        self.special = vocabulary and SpecialTokens(vocabulary, reader.tokenizer, cuts)
         self.renderer: Any = getattr(trainer, "processing_class", reader.tokenizer)
         self.template = getattr(trainer, "chat_template", None) or getattr(self.renderer, "chat_template", None)
         self.template_options = getattr(trainer, "chat_template_kwargs", None)
@@ -132,12 +133,10 @@ class CompletionReader:
 
     def _with_special_tokens(self, completion: Completion, is_parsed: bool) -> str | None:
         """Decode the ids, keeping special tokens that are tags or that `extract` seeks. None if TRL's text will do."""
-        if not (special := self.special) or completion.ids is None:
+        if not self.special or completion.ids is None:
             return None
-        ids = special.deciding_ids(self._last_message(completion), rows.content(completion.where, completion.value))
-        found, spelled = special.ids.intersection(ids), self.extractor.spelled if self.extractor else ""
-        tags, sought = found & special.tags, {id for id in found if spelled and special.spelling(id) in spelled}
-        if not (sought or (tags and (self.marker or not is_parsed))):
-            return None
-        dropped = found - tags - sought
-        return special.decode([id for id in ids if id not in dropped] if dropped else ids)
+        text, spelled = (
+            rows.content(completion.where, completion.value),
+            self.extractor.spelled if self.extractor else "",
+        )
+        return self.special.with_tags(self._last_message(completion), text, spelled, bool(self.marker) or not is_parsed)

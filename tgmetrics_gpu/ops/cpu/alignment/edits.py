@@ -4,12 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import types
-from numba.extending import intrinsic
 from numpy import ndarray, uint64
 from torch import Tensor
 
-from tgmetrics_gpu.ops.cpu.alignment.lcs import lcs_work, new_masks
+from tgmetrics_gpu.ops.cpu.alignment.lcs import count_bits, lcs_work, new_masks
 from tgmetrics_gpu.ops.cpu.ngrams.hashing import longest_row, most_tokens, new_table
 from tgmetrics_gpu.ops.cpu.ngrams.numbering import look_up_values, number_values
 from tgmetrics_gpu.ops.cpu.runtime import RowArrays, arrays, compiled, for_rows, inline, subroutine
@@ -35,16 +33,11 @@ def advance(column: tuple, equal: Any, carry: Any) -> tuple[tuple, Any]:
     return (down | not_up & ~vertical, vertical & ~not_up), carry_out
 
 
-@intrinsic
-def _count_bits(_: Any, bits: Any) -> tuple:
-    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
 @inline
 def rise(column: tuple, size: int) -> int:
     """How much the distance grows over the first `size` tokens of a word. `size` is at least 1."""
     (rises, falls), used = column, _ONES >> uint64(64 - min(size, 64))
-    return _count_bits(rises & used) - _count_bits(falls & used)
+    return count_bits(rises & used) - count_bits(falls & used)
 
 
 @subroutine

@@ -32,6 +32,11 @@ def _add_with_carry(_: Any, a: Any, b: Any, carry: Any) -> tuple:
     return types.Tuple([types.uint64, types.boolean])(types.uint64, types.uint64, types.boolean), emit
 
 
+@intrinsic
+def count_bits(_: Any, bits: Any) -> tuple:
+    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
 @inline
 def advance(column: Any, equal: Any, carry: bool) -> tuple[Any, bool]:
     """One word of the LCS table's column after one more token, and the carry into the next word."""
@@ -87,6 +92,15 @@ def new_scratch(longest: int, most: int) -> LcsScratch:
 def common_length(numbers: ndarray, width: int, start: int, count: int, scratch: LcsScratch) -> int:
     """The LCS of the prediction's `width` numbers, which come first, and a reference's `count` from `start` on."""
     pred, text, equal, carries, is_shared = scratch
+    if width <= 64:  # One word holds the prediction, so the passes below would cost more than they save.
+        column = _ONES
+        for at in range(width):
+            equal[numbers[at]] |= uint64(1) << uint64(at)
+        for at in range(count):
+            column, _ = advance(column, equal[numbers[uint64(start + at)]], False)
+        for number in range(width + 1):
+            equal[number] = 0
+        return count_bits(~column)
     # A token that the other side lacks changes nothing, so it is left out.
     length = size = common = 0
     for number in range(width + 1):
