@@ -159,6 +159,7 @@ def _compare(ways: list[str], subject: Subject, preds: list[str], refs: list[str
         if not (peer.name and (checked := _ours(way, subject, *sample))):
             continue
         if peer not in measured:
+            peer.prepare(preds[:1], refs[:1])()  # Its first call may load something.
             measured[peer] = _timed(peer.prepare(*sample), seconds)
         theirs, value = measured[peer]
         if abs((own := checked()) - value) > 1e-5 * max(value, 1):

@@ -27,6 +27,22 @@ def test_benchmarks_refuse_tools_that_disagree_and_name_those_that_are_absent():
         contest.run(contest.Contest("work", "1x1", entries | {"other": lambda: lambda: 0.6}), tg.BLEUScore().device, 0)
 
 
+def test_small_calls_run_and_each_target_has_its_contest(tmp_path):
+    succeeds(
+        python("-m", "benchmarks.run", "--suites=calls", "--one-thread", "--quick", "--out", tmp_path / "calls.json")
+    )
+    works = {target.work for target, _ in targets.measured(json.loads((tmp_path / "calls.json").read_text()))}
+    assert [target.work for target in targets.ONE_THREAD if target.work not in works] == ["BERTScore in a sweep"]
+
+
+def test_the_survey_prints_its_worst_ratios_first():
+    part = "--metrics=^[WC]ER", "--rows=8", "--lengths=short", "--languages", "English", "Chinese"
+    table = succeeds(python("-m", "benchmarks.survey", "--quick", *part)).partition("\n\n")[0].splitlines()[2:]
+    ratios = [float(line.split("|")[-2].replace(",", "")) for line in table]
+    assert len(ratios) == 21
+    assert ratios == sorted(ratios)
+
+
 def test_the_gpu_command_on_the_cpu(tmp_path):
     steps = "compare", "times", "kernels", "selfcheck", "tests", "benchmarks"
     succeeds(python("-m", "benchmarks.gpu", "--device=cpu", "--quick", "--steps", *steps, "--out", tmp_path))
