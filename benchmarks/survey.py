@@ -1,6 +1,6 @@
 """Every text metric, through each way of calling it, beside its fastest peer on one thread. See `--help`.
 
-A peer is timed on up to 64 rows, on which the values must agree, and its time is scaled to more.
+A peer is timed on up to 64 rows, on which the values must agree. A slow one's time is scaled from those to more.
 """
 
 import argparse
@@ -29,6 +29,7 @@ from tgmetrics_gpu.integrations import reward_function
 WAYS = ("class", "call", "function", "reward", "collection", "pairwise", "command")
 LANGUAGES = ("English", "Czech", "Russian", "Chinese")
 _LONG_SENTENCES, _PEER_ROWS, _WORST_KEPT = 8, 64, 3
+_SLOW_SECONDS = 0.2
 _HAN = "\u3005\u3007\u3400-\u9fff"
 _LETTERS = re.compile(rf"[{_HAN}]|[^\W_{_HAN}]+").findall
 _SPACED = re.compile(rf"[{_HAN}]|[^\s{_HAN}]+").findall
@@ -160,11 +161,14 @@ def _compare(ways: list[str], subject: Subject, preds: list[str], refs: list[str
             continue
         if peer not in measured:
             peer.prepare(preds[:1], refs[:1])()  # Its first call may load something.
-            measured[peer] = _timed(peer.prepare(*sample), seconds)
+            theirs, value = _timed(peer.prepare(*sample), seconds)
+            theirs *= len(preds) / len(sample[0])
+            is_quick = len(preds) > _PEER_ROWS and theirs < _SLOW_SECONDS
+            measured[peer] = _timed(peer.prepare(preds, refs), seconds)[0] if is_quick else theirs, value
         theirs, value = measured[peer]
         if abs((own := checked()) - value) > 1e-5 * max(value, 1):
             raise AssertionError(f"{peer.name} gives {value} for {subject}, and we give {own}")
-        yield way, peer.name, _timed(_ours(way, subject, preds, refs), seconds)[0], theirs * len(preds) / len(sample[0])  # type: ignore[arg-type]
+        yield way, peer.name, _timed(_ours(way, subject, preds, refs), seconds)[0], theirs  # type: ignore[arg-type]
 
 
 def _all_pairs(name: str, subject: Subject, pool: list[str], seconds: float) -> Iterator[tuple]:
