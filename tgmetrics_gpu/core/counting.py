@@ -7,7 +7,7 @@ same compiled loops in one call. What it cannot take, it leaves to the usual rou
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -75,8 +75,8 @@ class CountingScorer(StepScorer[Reader]):
             if (route := self._checked_route(True)) and (scored := route.of_strings(preds, target, per_row)):
                 return scored
         batch = super().read(preds, target, options, device, per_row)
-        route = self.only_counts and _is_small(batch) and self._checked_route(batch.unit == WORDS)
-        return (route and route.of_batch(batch, per_row)) or batch
+        route = self._checked_route(batch.unit == WORDS) if self.only_counts and _is_small(batch) else None
+        return route.of_batch(batch, per_row) if route else batch
 
     def _checked_route(self, in_words: bool) -> "_Route | None":
         """Like a kernel under `backend="auto"`, the short route is used once it has scored a probe rightly."""
@@ -111,7 +111,7 @@ class _Route:
     """The short route of one scorer."""
 
     def __init__(self, scorer: CountingScorer) -> None:
-        self.cpu: Any = load_backend("numba", _CPU)
+        self.cpu = cast(Any, load_backend("numba", _CPU))
         self.scorer, self.reader = scorer, scorer.reader
         (count, _, step, settings), formulas = scorer.counting, list[Any](map(scorer.formula, (False, True)))
         self.loop = self.cpu.fused_loop(count, step, formulas[0].step)
@@ -205,7 +205,9 @@ class _Route:
         table = np.concatenate([part.numpy() for row in zip(*columns, strict=True) for part in row], None)
         shape = *(*sides[-1].flags.shape, 0)[:2], batch.selection.scored_flags
         tokens = sides[0].rows.tokens.numpy(), sides[-1].rows.tokens.numpy()
-        part = self.loop(*tokens, table.reshape(3, -1), shape, (options, *self.fixed), self.formulas[per_row], per_row)
+        part: _Part = self.loop(
+            *tokens, table.reshape(3, -1), shape, (options, *self.fixed), self.formulas[per_row], per_row
+        )
         if refusals(part[1].tolist()):
             part[2].fill(np.nan)
         return ScoredBatch(*part, batch.unit)

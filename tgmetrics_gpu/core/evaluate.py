@@ -288,6 +288,9 @@ def values_of_each_row(
     It gives no warning about rows without a reference, or about the batch serving as the whole corpus.
     """
     batch = scorer.read(preds, target, {}, default_device, True)
+    flags: Any
+    sums: Any
+    values: Any
     if type(batch) is ScoredBatch:
         flags, sums, values = batch[:3]
     else:

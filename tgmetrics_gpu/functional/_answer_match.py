@@ -247,7 +247,7 @@ class AnswerScorer(CountingScorer):
     def counts(self, batch: Batch) -> AnswerCounts:
         flags = ops.merge_flags(self.backend, batch.flags())
         rows = zip(flags.tolist(), *batch.strings(), strict=True)
-        right = [flag >> SCORED & 1 and self._is_right(*texts) for flag, *texts in rows]
+        right = [flag >> SCORED & 1 and self._is_right(pred, refs) for flag, pred, refs in rows]
         return AnswerCounts(to_device(np.array(right, np.int64), flags.device))
 
     def from_strings(self, cpu: Any, preds: list[str], refs: list[str], split: Any) -> tuple[np.ndarray, tuple]:

@@ -21,7 +21,9 @@ from tgmetrics_gpu.functional._perplexity import (
     loss_per_unit,
 )
 from tgmetrics_gpu.inputs import Array, BackendOptions, Floats
+from tgmetrics_gpu.inputs.log_probs import read_log_probs
 from tgmetrics_gpu.inputs.logits import LogitsBatch, LogitsOptions
+from tgmetrics_gpu.inputs.parts import Parts
 from tgmetrics_gpu.ops.loss.label_bytes import TokenSizes
 from tgmetrics_gpu.ops.rowwise.rows import scores_step
 from tgmetrics_gpu.ops.rowwise.steps import Output, Row, nan_where, read, real, write_score
@@ -74,9 +76,11 @@ class _BytesReader(LogitsReader):
 
     def read_log_probs(
         self, log_probs: Any, target: Any, options: Mapping[str, Any], default_device: torch.device
-    ) -> LogitsBatch:
+    ) -> LogitsBatch | Parts:
         if target is None:
             raise TypeError("Bits per byte needs `target`, the token id of each log-probability, to count its bytes.")
+        if getattr(log_probs, "ndim", 2) == 1:  # These are one text, and each part would begin another.
+            return read_log_probs(log_probs, target, options, default_device)
         return super().read_log_probs(log_probs, target, options, default_device)
 
     def select(self, batch: LogitsBatch, shift: bool) -> tuple[Tensor, Tensor]:

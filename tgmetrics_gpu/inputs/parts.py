@@ -56,7 +56,9 @@ def runs_of_log_probs(log_probs: Any) -> list[int]:
     """`even_runs` by each row's length. On the CPU a tensor is cut too, since its temporaries are 25 times its size."""
     rows = from_column(log_probs)
     if isinstance(rows, list | tuple):
-        return even_runs([len(row) if isinstance(row, list | tuple) or getattr(row, "ndim", 0) else 1 for row in rows])
+        return even_runs(
+            [len(row) if isinstance(row, list | tuple) or getattr(row, "ndim", False) else 1 for row in rows]
+        )
     if isinstance(rows, Tensor | np.ndarray) and getattr(rows, "is_cpu", True) and math.prod(rows.shape) > _SMALL:
         return [*range(0, len(rows), max(len(rows) * _SMALL // math.prod(rows.shape), 1)), len(rows)]
     return []

@@ -27,7 +27,8 @@ def reusable_digests(scorer: Scorer) -> list[str]:
 
 def log_probs_hold(scorer: Any, rows: list[Any], device: torch.device) -> bool:
     """Whether they score as they did. A server's -9999 counted as a number, and now stands for minus infinity."""
-    return not (scorer.reader.read_log_probs(rows, None, {}, device).outputs <= -LARGEST_LOSS).any()
+    batch = scorer.reader.read_log_probs(rows, None, {}, device)
+    return not any((part.outputs <= -LARGEST_LOSS).any() for part in getattr(batch, "batches", [batch]))
 
 
 def texts_hold(scorer: Any, preds: Any, target: Any, is_text: bool, device: torch.device) -> bool:

@@ -41,17 +41,17 @@ def rise(column: tuple, size: int) -> int:
 
 
 @subroutine
-def _sweep(equal: ndarray, strip: int, text: ndarray, carries: ndarray) -> int:
-    """How much the distance to the whole text grows over a strip of the prediction."""
+def _sweep(equal: ndarray, strip: int, text: ndarray, carries: ndarray | None) -> int:
+    """How much the distance to the whole text grows over a strip of the prediction. A lone strip has no carries."""
     low = high = FIRST_COLUMN
     if strip <= 64:  # Then it is the last, and hands no carries on.
         for at in range(len(text)):
-            low, _ = advance(low, equal[_WORDS * text[at]], uint64(carries[at]) if len(carries) else _ZERO)
+            low, _ = advance(low, equal[_WORDS * text[at]], _ZERO if carries is None else uint64(carries[at]))
         return rise(low, strip)
     for at in range(len(text)):
-        low, carry = advance(low, equal[_WORDS * text[at]], uint64(carries[at]) if len(carries) else _ZERO)
+        low, carry = advance(low, equal[_WORDS * text[at]], _ZERO if carries is None else uint64(carries[at]))
         high, carry = advance(high, equal[_WORDS * text[at] + _ONE], carry)
-        if len(carries):
+        if carries is not None:
             carries[at] = carry
     return rise(low, 64) + rise(high, strip - 64)
 
@@ -64,8 +64,7 @@ def _distance_in_band(pred: ndarray, text: ndarray, equal: ndarray, carries: nda
     """
     distance, excess = len(text), len(text) - len(pred)
     low, high = min(excess, 0) - slack, max(excess, 0) + slack
-    carries = carries[: len(text) * (len(pred) > _STRIP)]  # One strip needs none.
-    for at in range(len(carries)):
+    for at in range(len(text) if len(pred) > _STRIP else 0):
         carries[at] = 0
     for base in range(0, len(pred), _STRIP):
         strip = min(_STRIP, len(pred) - base)
@@ -73,13 +72,16 @@ def _distance_in_band(pred: ndarray, text: ndarray, equal: ndarray, carries: nda
         start, stop = max(base + low, 0), base + strip + high
         for i in range(strip):
             equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] |= _ONE << uint64(i & 63)
-        distance += _sweep(equal, strip, text[start:stop], carries[start:stop])
+        if len(pred) > _STRIP:
+            distance += _sweep(equal, strip, text[start:stop], carries[start:stop])
+        else:
+            distance += _sweep(equal, strip, text, None)
         if base == 0:  # No number is above its token's place.
             for i in range(2 * strip + 2):
                 equal[i] = 0
         for i in range(strip if base else 0):
             equal[_WORDS * pred[uint64(base + i)] + uint64(i >> 6)] = 0
-        if base + strip + low >= 0 and stop < len(text):
+        if len(pred) > _STRIP and base + strip + low >= 0 and stop < len(text):
             # The band loses the diagonals from which the last corner cannot be reached within `bound` edits in all.
             at_low = at_high = distance - (len(text) - stop)
             for at in range(uint64(base + strip + low), uint64(stop)):
