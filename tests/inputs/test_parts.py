@@ -29,7 +29,7 @@ def results(make, **options):
 def test_parts_give_the_scores_of_the_whole(make, options, monkeypatch):
     whole = results(make, **options)
     monkeypatch.setattr(parts, "_SMALL", 4)
-    assert parts.runs_of_references(TARGET) == [0, 3, 5, 8, 10, 12]
+    assert list(parts.runs_of_references(TARGET)) == [0, 3, 5, 8, 10, 12]
     assert results(make, **options) == whole
 
 
