@@ -119,10 +119,10 @@ def test_what_is_not_text_is_refused(contents, message, tmp_path):
 
 @pytest.mark.parametrize("before", [b"", b"short\n"])
 def test_a_line_past_the_limit_is_refused_before_its_end_is_read(before, tmp_path):
-    # The archive is cut short, so reading on would give another error.
-    (tmp_path / "long.gz").write_bytes(gzip.compress(before + b"x" * 2 * MAX_LINE, 1)[:-100])
-    with pytest.raises(FileError, match=f"long.gz, line {1 + bool(before)}: .* limit of 16,777,216 characters"):
-        list(read_lines(tmp_path / "long.gz"))
+    # Reading on would meet bytes that are not UTF-8.
+    (tmp_path / "long").write_bytes(before + b"x" * (MAX_LINE + 2**20) + b"\xff")
+    with pytest.raises(FileError, match=f"long, line {1 + bool(before)}: .* limit of 16,777,216 characters"):
+        list(read_lines(tmp_path / "long"))
 
 
 def test_a_line_at_the_limit_is_read(tmp_path):

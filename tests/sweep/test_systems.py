@@ -11,9 +11,11 @@ import pytest
 import torch
 
 from tests import made_up
+from tests.cases import tiny_encoder
 from tests.helpers import need, numbered, pad
 from tests.sweep.samples import REF, REFERENCES, SYSTEMS, A, sacre_bleu, sentences, spoiled, write, write_records
 from tgmetrics_gpu import ScoreWarning, sweep
+from tgmetrics_gpu.functional._bert_score.encoders.encoder import Encoder
 from tgmetrics_gpu.sweep import plan
 from tgmetrics_gpu.sweep.plan import Limits
 from tgmetrics_gpu.text import texts
@@ -247,3 +249,19 @@ def test_references_too_large_to_keep_are_streamed(folder, encoded, monkeypatch)
     assert max(rows for _, rows in encoded) < 30
     # Rounds of 1, 2 and 4 systems.
     assert sum(rows for side, rows in encoded if side == "target") == 3 * 100
+
+
+def test_one_row_with_many_references_does_not_pad_the_others(folder, encoded):
+    references = [[text] for text in REF[:-1]] + [[REF[-1], *["a"] * 3000]]
+    entries = sweep.score({"x": A, "y": A}, reference_rows=references, intervals=True, resamples=2)
+    assert [entry.scores for entry in entries] == [{"bleu": sacre_bleu(A, REF, [None] * 29 + ["a"])}] * 2
+    assert 0 < max(rows for side, rows in encoded if side == "target") < 30
+
+
+def test_a_model_embeds_the_references_once_for_all_systems(monkeypatch):
+    lengths, embed = [], Encoder.embed
+    monkeypatch.setattr(Encoder, "embed", lambda *args: lengths.append(int(args[1].lengths.max())) or embed(*args))
+    systems = {"x": ["the"], "y": ["cat"], "z": ["ran"]}
+    entries = sweep.score(systems, reference_rows=["the cat ran " * 3], metrics={"bert_score": tiny_encoder()})
+    assert all(entry.scores for entry in entries)
+    assert sum(length >= 9 for length in lengths) == 1

@@ -90,11 +90,16 @@ class File:
     def _chunks(self) -> Iterator[bytes]:
         with self.reading(), open(self.path, "rb") as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            held: list[bytes] = []
             try:
                 while chunk := stream.read(_CHUNK):
-                    if stream.tell() > max(_ALWAYS_EXPANDED, _MAX_EXPANSION * file.tell()):
+                    held.append(chunk)  # What expands too far is held back, so that no time is spent on parsing it.
+                    if stream.tell() <= _MAX_EXPANSION * file.tell():
+                        yield from held
+                        held = []
+                    elif stream.tell() > _ALWAYS_EXPANDED:
                         raise FileError(f"{self.name} expands past the limit of {_MAX_EXPANSION} times. Unpack it.")
-                    yield chunk
+                yield from held
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
                 raise FileError(f"{self.name} is a truncated or damaged gzip file ({error}).") from None
 

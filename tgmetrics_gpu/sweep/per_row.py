@@ -46,7 +46,7 @@ class RowScores:
     def write(self) -> None:
         """Raises OSError."""
         names = [name for name in self._columns if name in self._found]
-        blocks = (block for _, column in sorted(self._systems.items()) for block in column.blocks())
+        blocks = (block for index in sorted(self._systems) for block in self._systems.pop(index).blocks())
         with replacing(self._path) as file:
             if self._format == "parquet":
                 return self._write_parquet(file, names, blocks)

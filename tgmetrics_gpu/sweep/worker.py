@@ -1,6 +1,5 @@
 """Scoring one rank's share of the systems that have the same references."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,12 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tgmetrics_gpu.core import resampling
+from tgmetrics_gpu.core import Scorer, resampling
 from tgmetrics_gpu.core.evaluate import row_values, total
 from tgmetrics_gpu.core.scorer import ScoredBatch, score_rows
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, Role
 from tgmetrics_gpu.files.values import TEXT
 from tgmetrics_gpu.inputs import layout
+from tgmetrics_gpu.inputs.parts import runs_of_references
 from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
 from tgmetrics_gpu.sweep.metrics import SweepMetric
 from tgmetrics_gpu.sweep.plan import Plan
@@ -48,6 +48,7 @@ class Worker:
         self._draws = resampling.Draws(system.summary.rows, plan.resamples, plan.seed) if plan.resamples else None
         self._batches: dict[Span, tuple[Any, Any]] = {}
         self._scorers: dict[str, Any] = {}
+        self._is_only_system = is_only_system
         # Where only the sums are needed and nothing is reused, a metric's short route from strings is quickest.
         needs_rows = plan.resamples or plan.per_row or system.summary.groups
         self._is_direct = is_only_system and plan.device.type == "cpu" and not needs_rows
@@ -81,7 +82,9 @@ class Worker:
 
     def _target(self, start: int, stop: int) -> Any:
         target = self.references.read(start, stop)
-        return layout.prepare(layout.TARGET, target) if self.references.kind == TEXT and not self._is_direct else target
+        # Preparing pads every row to the most references, so very uneven rows are left to be read in parts.
+        is_prepared = self.references.kind == TEXT and not self._is_direct and len(runs_of_references(target)) <= 2
+        return layout.prepare(layout.TARGET, target) if is_prepared else target
 
     def _rows(self, system: System, role: Role, start: int, stop: int) -> Any:
         """Strings are wrapped, so that several metrics encode them once."""
@@ -93,7 +96,7 @@ class Worker:
         for name, tally in ((name, tally) for name, tally in tallies.items() if not tally.error):
             metric = self.plan.metrics[name]
             try:
-                self._scorers[name] = scorer = self._scorers.get(name) or metric.fitted(self.references)
+                self._scorers[name] = scorer = self._scorers.get(name) or self._scorer(metric)
                 unit, scored = self._score_rows(metric, rows[metric.role], target)
             except _BAD_INPUT as error:
                 place = self._place_of(error, system, metric, *span) if name in self._scorers else ""
@@ -106,14 +109,19 @@ class Worker:
             else:
                 self._add(tally, scorer, system, slice(*span), scored, counts)
 
+    def _scorer(self, metric: SweepMetric) -> Any:
+        """A model embeds each batch of references once for all systems."""
+        scorer: Any = metric.fitted(self.references)
+        return scorer.remembering() if scorer.reader.runs_model and not self._is_only_system else scorer
+
     def _score_rows(self, metric: SweepMetric, preds: Any, target: Any) -> tuple[str | None, Any]:
         scorer, device = self._scorers[metric.name], self.plan.device
         preds, target = metric.finder(preds, target) if metric.extract else (preds, target)
         if metric.role == LOG_PROBS:
             batch = scorer.reader.read_log_probs(preds, None, {}, device)
         else:
-            read = functools.partial(scorer.read, per_row=False) if self._is_direct else scorer.reader.read
-            batch = read(preds, target, {}, device)
+            preds = preds.strings if isinstance(preds, layout.Strings) and type(target) is list else preds
+            batch = (type(scorer) if self._is_direct else Scorer).read(scorer, preds, target, {}, device, False)
         return batch.unit, batch if isinstance(batch, ScoredBatch) else score_rows(scorer, batch)
 
     def _add(self, tally: Tally, scorer: Any, system: System, rows: slice, found: Any, counts: Tensor) -> None:
