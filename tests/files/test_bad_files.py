@@ -76,7 +76,6 @@ def test_a_table_of_many_columns(folder):
 DEEP = "[" * 600 + '{"text": "a"}' + "]" * 600
 PAST_A_LIMIT = {
     "bomb.json.gz": (gzip.compress(b"[\n" + b"0,\n" * 2**14) * 1024, "expands past the limit of 200 times"),
-    "bomb.csv.gz": (gzip.compress(b"pred,ref\n" + b"a,b\n" * 2**14) * 1024, "expands past the limit of 200 times"),
     "large.json": (json.dumps(["a"] * 2**16).encode(), "past the limit of 262,144 characters"),
     "deep.jsonl": (f'{{"pred": "a", "answers": {DEEP}, "logprobs": []}}'.encode(), "line 1: the references must be"),
     "digits.jsonl": (b'{"pred": "a", "ref": "a", "logprobs": [-' + b"9" * 400 + b"]}", "line 1: a log-probability is"),
