@@ -102,7 +102,8 @@ def _add_score(parser: argparse.ArgumentParser) -> None:
     add("--keep-thoughts", dest="answer_after", action="store_false", default=unset, help="whole texts")
     add("--extract", metavar="REGEX", help="only the last match, or its first group; also in references that match")
     add("--normalize", default=unset, metavar="NAME", help="nfc; basic, also lower case and no punctuation; or whisper")
-    rules = "13a, intl, zh, char, none, rouge, ptb, squad or unicode (default: one that can read a row's references)"
+    rules = "13a, intl, zh, char, none, rouge, ptb, squad, unicode, ja-mecab, ko-mecab, flores101 or flores200"
+    rules += " (default: one that can read a row's references)"
     add("--tokenize", default=unset, metavar="RULE", help=f"the word rule: {rules}")
     add("--lowercase", action="store_true", default=unset, help="ignore case in every metric but bert_score")
 
