@@ -111,12 +111,12 @@ class TerScorer(StepScorer[Reader]):
         if case_sensitive is not None and inputs.get("lowercase") == case_sensitive:
             raise ValueError("`case_sensitive` and `lowercase` contradict each other. Pass one of them.")
         needs_text = next((f"`{name}=True`" for name in ("normalized", "no_punct") if given.get(name)), None)
-        self._splitting = {name: True for name, value in given.items() if value and needs_text}
+        self._splitting: dict[str, Any] = {name: True for name, value in given.items() if value and needs_text}
         if needs_text:
             if inputs.get("tokenize") is not None:
                 raise ValueError(f"{needs_text} and `tokenize` each choose the word rule. Pass one of them.")
-            # sacrebleu splits references twice, which makes more words of some, such as `it's.`
             split = functools.partial(_tercom, **self._splitting)
+            # sacrebleu normalises references twice, which makes more words of some, such as `it's.`
             rule = rule._replace(tokenize=HostRule("tercom", split, "normalized" in self._splitting))
         super().__init__(_TerReader(inputs, rule, needs_text=needs_text))
 

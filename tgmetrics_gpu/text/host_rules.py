@@ -1,14 +1,16 @@
 """Named word rules that run on the host: those that call sacrebleu, and what they share with TER's."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal
 
 SacrebleuRuleName = Literal["ja-mecab", "ko-mecab", "flores101", "flores200"]
 _PACKAGES = {"ja-mecab": "'sacrebleu[ja]'", "ko-mecab": "'sacrebleu[ko]'"}
 
 
-class HostRule(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class HostRule:
     """A callable `tokenize` that signatures and tables know by its name alone."""
 
     name: str
