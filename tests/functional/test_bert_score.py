@@ -8,8 +8,10 @@ import torch
 
 import tgmetrics_gpu as tg
 from tests.cases import SUBWORDS, subword_batch, text_batch, tiny_encoder
+from tests.functional.tiny_encoders import write_encoder
 from tests.helpers import need, pad, plain, python_without, succeeds
 from tests.ops.cosine import checks
+from tgmetrics_gpu.core.evaluate import values_of_each_row
 from tgmetrics_gpu.functional import bert_score, bert_score_baseline, bert_score_from_embeddings
 
 PREDS, REFS = ["the cat ran home .", "who ran", "cats"], ["the cats ran away", "who isn't running", "the cat"]
@@ -204,3 +206,26 @@ def test_the_plot_marks_the_greedy_matches():
     assert axes.collections[0].get_offsets().tolist() == [[1, 1], [2, 2]]
     assert len(axes.collections[1].get_offsets()) == 3
     need("matplotlib.pyplot").close(figure)
+
+
+def test_the_function_loads_nothing_a_second_time(tmp_path, monkeypatch):
+    options = {"model_name_or_path": write_encoder("bert", tmp_path), "num_layers": 1, "output": "bertscore_f1"}
+    first = bert_score(PREDS, REFS, **options)
+    monkeypatch.setattr("tgmetrics_gpu.functional._bert_score.encoders.models._pretrained", None)
+    assert bert_score(PREDS, REFS, **options) == first
+
+
+@pytest.mark.parametrize(("most_bytes", "texts"), [(2**31, [3, 3, 3]), (0, [6, 6])])
+def test_remembered_references_are_embedded_once_within_the_bound(monkeypatch, most_bytes, texts):
+    wanted, scorer = (
+        [scores(preds, REFS) for preds in (PREDS, PREDS[::-1])],
+        tg.BERTScore(**tiny_encoder()).scorer.remembering(),
+    )
+    embed, embedded = scorer.encoder.embed, []
+    monkeypatch.setattr("tgmetrics_gpu.functional._bert_score.scorer._REMEMBERED_BYTES", most_bytes)
+    monkeypatch.setattr(
+        scorer.encoder, "embed", lambda rows, *rest: embedded.append(len(rows.lengths)) or embed(rows, *rest)
+    )
+    for preds, values in zip((PREDS, PREDS[::-1]), wanted, strict=True):
+        same(values_of_each_row(scorer, preds, REFS, torch.device("cpu"))[0].T, values)
+    assert embedded == texts

@@ -177,3 +177,10 @@ def test_a_subclass_with_its_own_compute_is_refused():
     metric.update(PREDS, REFS, sample_ids=range(4))
     with pytest.raises(ValueError, match="has its own `compute`"):
         metric.interval()
+
+
+def test_an_interval_does_not_depend_on_how_many_resamples_are_drawn_at_once(monkeypatch):
+    metric = unigrams([*"abxbaxxa"], [*"abababab"], range(8))
+    whole = metric.interval(0.5, resamples=50)
+    monkeypatch.setattr("tgmetrics_gpu.core.resampling._AT_ONCE", 7)
+    assert metric.interval(0.5, resamples=50) == whole
