@@ -280,7 +280,7 @@ def _is_harmless(name: str, args: tuple, traced: _Traced | None) -> bool:
     """Whether PyTorch's function of this name reads no values that a launch has yet to write."""
     if name == "__getitem__":
         return not any(isinstance(each, Tensor | list) for each in (args[1] if type(args[1]) is tuple else args[1:]))
-    if traced and name in ("long", "contiguous"):
+    if traced and name in ("long", "float", "contiguous"):
         return traced.memory.shape is None and not traced.memory.is_held
     return name in _QUERIES or name in _VIEWS or (name == "flatten" and traced is not None and traced.is_buffer)
 
