@@ -1,6 +1,7 @@
 """`TrainerMetrics(generate=...)` in one process: options, chat templates, side effects and refusals."""
 
 import contextlib
+import functools
 import itertools
 import random
 import re
@@ -222,33 +223,67 @@ def rendered(tokenizer, chat, needed, **options):
     return None
 
 
+def with_formats(template):
+    tokenizer = byte_tokenizer(template)
+    return tokenizer, chat_formats(tokenizer, template, {}), frozenset([tokenizer.eos_token_id])
+
+
+@functools.cache
+def templates_of_trl():
+    paths = sorted((Path(need("trl").__file__).parent / "chat_templates").glob("*.jinja"))
+    return {path.stem: with_formats(path.read_text("utf-8")) for path in paths}
+
+
 def test_the_last_turn_under_every_chat_template_of_trl():
     """With and without a tool's call and result before the answer, and a thought in it."""
     call = {"type": "function", "id": "call12345", "function": {"name": "look", "arguments": {"at": "sky"}}}
     result = {"role": "tool", "name": "look", "tool_call_id": "call12345", "content": "Sunny"}
     start = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(["Hi", "Yes", "And?"])]
     with_tool, answer = [*start, {"role": "assistant", "content": "", "tool_calls": [call]}, result], "Good day."
-    paths, wrong, tried = sorted((Path(need("trl").__file__).parent / "chat_templates").glob("*.jinja")), [], 0
-    for path in paths:
-        tokenizer = byte_tokenizer(template := path.read_text("utf-8"))
-        chats, ends = chat_formats(tokenizer, template, {}), frozenset([tokenizer.eos_token_id])
+    wrong, tried = [], 0
+    for name, (tokenizer, formats, ends) in templates_of_trl().items():
         for before, thought in itertools.product((start, with_tool), ({}, THOUGHT)):
             if not (
                 text := rendered(tokenizer, [*before, {"role": "assistant", "content": answer, **thought}], answer)
             ):
-                assert before is with_tool, path.stem
+                assert before is with_tool, name
                 continue
             ids, tried = tokenizer.encode(text), tried + 1
-            found = prompts.last_turn(ids, np.ones(len(ids), bool), chats, tokenizer, ends, False)
+            found = prompts.last_turn(ids, np.ones(len(ids), bool), formats, tokenizer, ends, False)
             prompt, reference = map(tokenizer.decode, (found.prompt, found.reference.ids) if found else ([], []))
             (scored,), _ = cut([reference], search_for(True, False))
             asked = rendered(tokenizer, before, "And?", add_generation_prompt=True)
             is_asked = prompt.rstrip() == asked.rstrip() or text.startswith(prompt)
             has_all = ("Sunny" in prompt) == ("Sunny" in text) and "Be kind" not in prompt
             if not (scored.strip() == answer and is_asked and has_all):
-                wrong.append((path.stem, before is with_tool, bool(thought), prompt[-70:], reference))
+                wrong.append((name, before is with_tool, bool(thought), prompt[-70:], reference))
     assert not wrong, "\n".join(map(str, wrong))
-    assert tried > 3 * len(paths)
+    assert tried > 3 * len(templates_of_trl())
+
+
+def test_an_unanswered_conversation_under_every_chat_template_of_trl():
+    """It gets the generation prompt once, and one that ends in an answer is not taken for it."""
+    chat = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(["Hi", "Yes", "And?"])]
+    call = {"type": "function", "id": "call12345", "function": {"name": "look", "arguments": {"at": "sky"}}}
+    result = {"role": "tool", "name": "look", "tool_call_id": "call12345", "content": "Sunny"}
+    with_tool = [chat[0], {"role": "assistant", "content": "", "tool_calls": [call]}, result]
+    words = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    templates = {"words": words + "{% if add_generation_prompt %}assistant:{% endif %}", "open": words + "assistant:"}
+    templates, wrong = {name: with_formats(template) for name, template in templates.items()}, []
+    for name, (tokenizer, formats, ends) in (templates | templates_of_trl()).items():
+        for messages, add in itertools.product((chat[:1], chat[:2], chat, with_tool), (False, True)):
+            is_answered, last = messages == chat[:2], messages[-1]["content"]
+            text = rendered(tokenizer, messages, last, add_generation_prompt=add and not is_answered)
+            if text and not (messages is with_tool and name in templates):
+                expected = None if is_answered else rendered(tokenizer, messages, last, add_generation_prompt=True)
+                found = prompts.unanswered(tokenizer.encode(text), formats, tokenizer, ends)
+                found = found and tokenizer.decode(found).rstrip()
+                # One template opens the answer to a tool's result, but has no generation prompt for it.
+                answered = expected and rendered(tokenizer, [*messages, chat[1]], last)
+                is_opened = found and expected and found.startswith(expected) and answered.startswith(found)
+                if found != (expected and expected.rstrip()) and not is_opened:
+                    wrong.append((name, last, add, found and found[-60:], (expected or "")[-60:]))
+    assert not wrong, "\n".join(map(str, wrong))
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,13 @@ def test_a_text_that_the_tokenizer_cannot_spell_has_only_a_perplexity():
     assert found == pytest.approx(expected, rel=1e-5, nan_ok=True)
 
 
+def test_a_data_frame_is_refused_and_its_column_is_scored():
+    model, frame = toy().decoder(), need("pandas").DataFrame({"text": TEXTS})
+    with pytest.raises(TypeError, match="Pass its column"):
+        model_perplexity(model, toy().tokenizer, frame)
+    assert model_perplexity(model, toy().tokenizer, frame["text"]) == model_perplexity(model, toy().tokenizer, TEXTS)
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
@@ -69,6 +76,7 @@ def test_a_text_that_the_tokenizer_cannot_spell_has_only_a_perplexity():
         ({"batch_size": 0}, ValueError, "`batch_size`"),
         ({"texts": [""]}, ValueError, "nothing to predict"),
         ({"texts": [{"text": "a"}]}, TypeError, "must hold strings"),
+        ({"texts": {"text": ["a cat"]}}, TypeError, "Pass its column"),
         ({"model": "gpt2"}, TypeError, "loaded causal language model"),
     ],
 )

@@ -129,6 +129,10 @@ def test_references_of_ids_are_compared_with_the_completions_ids():
         (np.float32(0.1), "0.1"),
         (1e-5, "0.00001"),
         ([42], "42"),
+        (True, "true"),
+        (np.False_, "no"),
+        ("[1, 2]", "[1, 2]"),
+        (['["a", "b"]'], '["a", "b"]'),
         ([1990, 1991], "1991"),
         (np.array([1990, 1991]), "1990"),
         ([7, "seven"], "seven"),
@@ -247,6 +251,21 @@ def test_the_trainer_s_template_options_decide_whether_a_thought_is_open(tmp_pat
         trainer = trl.GRPOTrainer(toy().decoder(), [recall()], args, data, processing_class=tokenizer)
         rewards = trainer._calculate_rewards(rows, [rows[0]["prompt"]], [[said("cat")]], [tokenizer.encode("cat")])
         assert rewards.item() == expected
+
+
+def test_a_class_label_is_its_name():
+    class Trainer:
+        train_dataset = need("datasets").Dataset.from_dict({"to": ["cat", "dog"]}).class_encode_column("to")
+
+        def log_metric(self): ...
+
+    assert exact_match()(completions=["dog"] * 3, to=[0, 1, -1], log_metric=Trainer().log_metric) == [0, 1, None]
+
+
+def test_verl_s_boolean_gold():
+    score = verl_reward(tg.AnswerMatch())
+    texts = ("The answer is True.", "Answer: yes", "The answer is false.")
+    assert [score("boolq", text, gold) for gold in (True, False) for text in texts] == [1, 1, 0, 0, 0, 1]
 
 
 def test_verl_s_reward_managers():
@@ -421,7 +440,9 @@ def test_wrong_options(metric, options, error, message):
     [
         ({"answer": ["a"]}, ValueError, r"has the columns \['answer'\]"),
         ({"to": ["a", "b"]}, ValueError, "one entry for each of 1 completions"),
-        ({"to": [True]}, TypeError, r"`to\[0\]` must be a string"),
+        ({"to": [b"a"]}, TypeError, r"`to\[0\]` must be a string"),
+        ({"to": ['["a", "b"]']}, ValueError, "prints a list"),
+        ({"to": ["['a' 'b']"]}, ValueError, "prints a list"),
         ({"to": [{"gold": "a"}]}, TypeError, "must have 'target', 'text', 'answer'"),
         ({"to": [{"text": "Who?", "answer": "a"}]}, ValueError, r"\['text', 'answer'\] of `to\[0\]` differ"),
         ({"to": [[said("a", "user")]]}, ValueError, "role is 'assistant'"),

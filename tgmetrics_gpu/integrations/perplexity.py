@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import torch
@@ -47,6 +47,8 @@ def model_perplexity(
 
     if not isinstance(model, torch.nn.Module) or models.is_causal_lm(model) is False:
         raise TypeError(f"`model` must be a loaded causal language model, got {type(model).__name__}.")
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+        raise TypeError(f"`texts` is a table ({type(texts).__name__}). Pass its column of strings, as `texts['text']`.")
     most = models.positions(model) or math.inf
     window = _checks.integer("window", min(most, _LONGEST_DEFAULT_WINDOW) if window is None else window, least=2)
     stride = _checks.integer("stride", window // 2 if stride is None else stride, least=1)

@@ -98,13 +98,11 @@ class Reward:
         trainer = getattr(columns.get("log_metric"), "__self__", None)
         reading = (trainer is None and self._reading) or CompletionReader(metric.scorer.reader, self.extractor, trainer)
         cells = columns.get(self.column)  # type: ignore[arg-type]
-        if self.column is None or (
-            type(cells) is list and len(cells) == count and set(map(type, cells)) == {str} and all(cells)
-        ):
+        if self.column is None or _are_plain(cells, count):
             preds = reading.as_given(completions, completion_ids, columns.get("prompts"))
             if preds:
                 return self._rewards(preds, cells, range(count))
-        target = self._references(columns, count, reading)
+        target = self._references(columns, count, reading, getattr(trainer, "train_dataset", None))
         rewards: list[float | None] = [None] * count
         if not target:
             return rewards
@@ -133,8 +131,10 @@ class Reward:
         scores = scores if scorer.higher_is_better else [0 - score for score in scores]  # Negating would give -0.0.
         return scores if all(scored) else [score if has else None for score, has in zip(scores, scored, strict=True)]
 
-    def _references(self, columns: Mapping[str, Any], count: int, reading: CompletionReader) -> dict[int, list[Any]]:
-        """The references of each row that is to be scored, by the row's index."""
+    def _references(
+        self, columns: Mapping[str, Any], count: int, reading: CompletionReader, data: Any
+    ) -> dict[int, list]:
+        """The references of each row that is to be scored, by its index. `data` is the trainer's data set."""
         if self.column is None:
             return {row: [] for row in range(count)}
         if self.column not in columns:
@@ -151,7 +151,8 @@ class Reward:
         target = {}
         for row, cell in enumerate(cells):
             where = f"{self.column}[{row}]"
-            references = rows.references(where, cell, scorer.reader)
+            rows.refuse_printed_list(where, cell)
+            references = rows.references(where, rows.with_label_names(data, self.column, cell), scorer.reader)
             if references and self.extractor is not None:
                 references = [
                     self.extractor.in_reference(where, one, reading.search_of_references) for one in references
@@ -159,6 +160,12 @@ class Reward:
             if references or (references is not None and scorer.reader.scores_empty_references):
                 target[row] = references
         return target
+
+
+def _are_plain(cells: Any, count: int) -> bool:
+    """Whether each of `count` rows is a string that is its own reference: neither empty nor a printed list."""
+    are_texts = type(cells) is list and len(cells) == count and set(map(type, cells)) == {str}
+    return are_texts and all(cells) and "[" not in [cell[0] for cell in cells]
 
 
 def _each_row(values: Sequence[Any] | None, count: int) -> Sequence[Any]:

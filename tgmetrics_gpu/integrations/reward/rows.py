@@ -1,6 +1,7 @@
 """Reading what TRL hands to a reward: completions, and the cells of a data set's column."""
 
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,12 +10,33 @@ import numpy as np
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.files.gold import GOLD_KEYS
+from tgmetrics_gpu.files.printed import parse_cell
 from tgmetrics_gpu.inputs import Reader
 
 # Where TRL puts a thought that it has parsed out of a message's content.
 _THOUGHT_FIELDS = ("reasoning_content", "thinking")
 # A longer list of integers is more likely to be token ids than answers.
 _MOST_NUMBERS = 10
+_QUOTED_IN_BRACKETS = re.compile(r"""(?s)\[\s*["'].*["']\s*\]\s*""")
+
+
+def with_label_names(rows: Any, column: str, cell: Any) -> Any:
+    """A cell of a data set, with the name in place of each index of a `ClassLabel`. A negative index is None."""
+    feature = (getattr(rows, "features", None) or {}).get(column) if hasattr(rows, "column_names") else None
+    if (names := getattr(getattr(feature, "feature", feature), "names", None)) is None:
+        return cell
+    if isinstance(cell, list):
+        return [with_label_names(rows, column, item) for item in cell]
+    return (names[cell] if cell >= 0 else None) if _checks.is_integer(cell) else cell
+
+
+def refuse_printed_list(where: str, cell: Any) -> None:
+    """A string such as `["a", "b"]` may stand for several references, or be the one that the model is to write."""
+    if isinstance(cell, str) and _QUOTED_IN_BRACKETS.fullmatch(cell) and isinstance(parse_cell(cell), list):
+        raise ScoreError(
+            f"`{where}` is a string that prints a list, {_checks.show(cell)}. If it holds several references, make it "
+            "a list, as `json.loads` does. If the model is to write this very text, pass it in a list of one string."
+        )
 
 
 def references(where: str, cell: Any, reader: Reader, in_dict: bool = False) -> list[Any] | None:
@@ -26,7 +48,7 @@ def references(where: str, cell: Any, reader: Reader, in_dict: bool = False) -> 
     """
     if isinstance(cell, str):
         return [str(cell)] if cell else []
-    if isinstance(cell, numbers.Number) and not isinstance(cell, bool):
+    if isinstance(cell, numbers.Number):
         return None if cell != cell else _spellings(cell, reader)
     if hasattr(cell, "tolist"):
         return references(where, cell.tolist(), reader, in_dict)
@@ -49,6 +71,8 @@ def references(where: str, cell: Any, reader: Reader, in_dict: bool = False) -> 
 
 def _spellings(number: Any, reader: Reader) -> list[str]:
     """A number as text. A column with a gap turns 42 into 42.0, so short-answer metrics accept both spellings."""
+    if isinstance(number, bool) and reader.takes_answers:
+        return [str(number), "Yes" if number else "No"]
     if not isinstance(number, float | np.floating):
         return [str(number)]
     trims = "-0" if reader.takes_answers else "-"

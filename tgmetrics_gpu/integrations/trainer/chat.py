@@ -31,6 +31,12 @@ class ChatFormat(NamedTuple):
     """The footer's token that ends the turn, if that is an added token, such as `<|im_end|>`."""
     header_skips_thought: bool
     """Whether the header closes a thought, or the like, which the generation prompt leaves to the model."""
+    question_marker: str
+    """The text that opens every turn of the user, without white space."""
+    closing: list[int]
+    """What ends a conversation after the question, or after the tool's result."""
+    asking: list[int]
+    """What stands in its place when the generation prompt is added."""
 
     def turns(self, ids: list[int], tokenizer: Any) -> Iterator[tuple[int, int]]:
         """For each turn of the assistant, from the last: where its marker starts, and where its answer does.
@@ -50,21 +56,22 @@ class ChatFormat(NamedTuple):
 
 
 def chat_formats(tokenizer: Any, template: str, options: dict[str, Any]) -> list[ChatFormat]:
-    """The format of an answer to the user; and to a tool's result, if the template opens that in another way.
+    """The format of an answer to the user; and to a tool's result, if the template writes that in another way.
 
     Templates differ in whether they take a message's content as parts, and a call's arguments as JSON.
     """
+    question = {"role": "user", "content": _QUESTION}
     result = {"role": "tool", "name": "f", "tool_call_id": _CALL_ID, "content": _QUESTION}
-    conversations: list[list[dict[str, Any]]] = [[{"role": "user", "content": _QUESTION}]]
+    conversations: list[list[dict[str, Any]]] = [[question, {"role": "assistant", "content": "Yes"}, question]]
     for arguments in ({"a": "b"}, '{"a": "b"}'):
         call = {"type": "function", "id": _CALL_ID, "function": {"name": "f", "arguments": arguments}}
         calling = {"role": "assistant", "content": "", "tool_calls": [call]}
         conversations.append([{"role": "user", "content": "Hi"}, calling, result])
-    formats: dict[tuple[int, ...], ChatFormat] = {}
+    formats: dict[str, ChatFormat] = {}
     for messages in ([*each, {"role": "assistant", "content": _ANSWER}] for each in conversations):
         as_parts = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in messages]
         if found := _format(tokenizer, template, options, messages) or _format(tokenizer, template, options, as_parts):
-            formats.setdefault(tuple(found.marker), found)
+            formats.setdefault(str((found.marker, found.closing)), found)
     return list(formats.values())
 
 
@@ -103,10 +110,13 @@ def _format(tokenizer: Any, template: str, options: dict[str, Any], messages: li
     # What closes the question is no part of the marker, since a tool's result is closed in another way; unless nothing
     # else opens the answer, as with `[/INST]`. Nor is white space at its ends, which merges with the text beside it.
     shared = range(_shared(header, prompt))
-    closed = _shared(ids_after_question(asked), header)
+    closing = ids_after_question(asked)
+    closed = _shared(closing, header)
     visible = [at for at in shared if not is_blank(header[at])]
-    is_added = bool(visible) and header[visible[-1]] in tokenizer.added_tokens_decoder
-    visible = [at for at in visible if at >= closed] or visible[-1 if is_added else 0 :]
+    opening = before.partition(_QUESTION)[0]
+    added = tokenizer.added_tokens_decoder.get(header[visible[-1]]) if visible else None
+    is_enough = added is not None and str(added) not in opening
+    visible = [at for at in visible if at >= closed] or visible[-1 if is_enough else 0 :]
     if not visible:
         return None
     # The marker also stops before a thought's tag, which only some turns have.
@@ -124,10 +134,22 @@ def _format(tokenizer: Any, template: str, options: dict[str, Any], messages: li
     marker = header[first : last + 1]
     beyond_prompt = tokenizer.decode(header[len(shared) :])
     skips_thought = any(tag in beyond_prompt for tag in CLOSING_TAGS)
-    return ChatFormat(marker, prompt[first:], header[first:], header_length, footer, end, skips_thought)
+    question_marker = "".join(before[len(before) - _shared(opening[::-1], before[::-1]) :].split())
+    return ChatFormat(
+        marker,
+        prompt[first:],
+        header[first:],
+        header_length,
+        footer,
+        end,
+        skips_thought,
+        question_marker,
+        closing,
+        prompt,
+    )
 
 
-def _shared(first: Sequence[int], second: Sequence[int]) -> int:
+def _shared(first: Sequence[Any], second: Sequence[Any]) -> int:
     """The length of the common prefix."""
     shorter = min(len(first), len(second))
     return next((at for at in range(shorter) if first[at] != second[at]), shorter)

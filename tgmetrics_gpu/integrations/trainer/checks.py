@@ -7,7 +7,7 @@ import torch
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._overrides import overrides
 from tgmetrics_gpu._warnings import ScoreError, warn
-from tgmetrics_gpu.integrations.trainer import foreign, models, names, sources
+from tgmetrics_gpu.integrations.trainer import models, names, sources
 from tgmetrics_gpu.integrations.trainer.data import EvaluationSet
 from tgmetrics_gpu.integrations.trainer.generation import OwnGeneration
 from tgmetrics_gpu.metrics.base import ScoreMetric
@@ -37,8 +37,8 @@ def check_metrics(
     reference_column: str | None,
     group_by: str | None,
 ) -> None:
-    most = max((len(row or ()) for data in sets for row in (data.references or {}).values()), default=1)
-    target: Any = None if reference_column is None else [["a b"] * most if most > 1 else "a b"]
+    row = ["a b"] * 2 if any(data.has_several_references for data in sets) else "a b"
+    target: Any = None if reference_column is None else [row]
     for name, metric in ((own[0], part) for whole, own in named for part in names.parts(whole)):
         is_own = isinstance(metric, ScoreMetric)
         if is_own and group_by is not None and overrides(metric, "compute"):
@@ -54,8 +54,6 @@ def check_metrics(
             _check_text_metric(trainer, name, metric, source, target)
         elif source.tokens.tokenizer is None:
             raise ValueError(f"{name} scores strings, so the trainer needs a tokenizer as its `processing_class`.")
-        elif most > 1:
-            foreign.trial(metric, target)
     _check_best_metric(trainer, named, source, sets, group_by)
 
 
@@ -118,8 +116,9 @@ def _check_best_metric(
     best, greater_is_better = trainer.args.metric_for_best_model, trainer.args.greater_is_better
     if best is None:
         return
-    ends = dict.fromkeys(["", *(f"_{group}" for data in sets for group in (data.groups or {}).values())])
-    metrics = {name + end: metric for metric, own in named for name in own for end in ends}
+    metrics = names.with_groups(named, ())
+    for data in sets:
+        metrics |= names.with_groups(named, (data.groups or {}).values())
     # Other code may add scores: `compute_metrics`, an earlier `attach`, a subclass or a callback.
     kinds = [type(trainer), *map(type, trainer.callback_handler.callbacks)]
     is_stock = all(kind.__module__.startswith(("transformers.", "trl.trainer.sft_trainer")) for kind in kinds)

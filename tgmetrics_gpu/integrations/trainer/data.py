@@ -13,14 +13,15 @@ import torch
 from torch.utils.data import IterableDataset
 
 from tgmetrics_gpu import _checks
-from tgmetrics_gpu.files.gold import gold_texts
+from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.inputs.layout import is_missing
-from tgmetrics_gpu.integrations.reward.rows import content
+from tgmetrics_gpu.integrations.reward.rows import references, refuse_printed_list, with_label_names
 from tgmetrics_gpu.integrations.trainer import models
 
 SHARD = 2**32
 """A row's place is its index in the set. If each rank reads its own files of a stream, `SHARD * rank` is added."""
 
+_DEFAULT_READER = Reader({})
 _with_all_columns: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
 
 
@@ -109,6 +110,7 @@ class EvaluationSet:
         self.column_names = () if self.is_stream else getattr(self.whole, "column_names", ())
         self.has_columns = reference_column is not None or group_by is not None
         self.references = self._read("reference_column", reference_column, self._references)
+        self.has_several_references = any(len(row or ()) > 1 for row in (self.references or {}).values())
         self.groups = self._read("group_by", group_by, _group)
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
@@ -150,17 +152,16 @@ class EvaluationSet:
             )
         if self.is_stream and getattr(self.loader, "num_workers", 0) > 1:
             raise ValueError(f"Workers reorder a stream, so `{option}` needs `dataloader_num_workers` of 0 or 1.")
-        return dict(self.read_once(lambda: ((at, parse(f"{name}[{at}]", cell)) for at, cell in self.column(name))))
+        cells = ((at, with_label_names(self.whole, name, cell)) for at, cell in self.column(name))
+        return dict(self.read_once(lambda: ((at, parse(f"{name}[{at}]", cell)) for at, cell in cells)))
 
     def _references(self, where: str, cell: Any) -> list[str] | None:
-        items = list(cell) if isinstance(cell, list | tuple) else [cell]
-        is_chat = any(isinstance(item, Mapping) and "role" in item for item in items)
-        texts = [content(where, cell)] if is_chat else gold_texts(items)
-        is_ids = len(items) > 1 and all(map(_checks.is_integer, items))
-        if is_ids or not all(isinstance(text, str) for text in texts):
+        if isinstance(cell, list | tuple) and len(cell) > 1 and all(map(_checks.is_integer, cell)):
             raise TypeError(f"`{where}` must be a reference as a string, or a list of them, got {_checks.show(cell)}.")
+        refuse_printed_list(where, cell)
+        texts = None if is_missing(cell) else references(where, cell, _DEFAULT_READER, in_dict=True)
         eos = getattr(models.tokenizer_of(self.trainer), "eos_token", None) or ""  # `SFTTrainer` ends completions so.
-        return None if is_missing(cell) else [text.removesuffix(eos) for text in texts]
+        return None if texts is None else [text.removesuffix(eos) for text in texts or [""]]
 
 
 def _group(where: str, cell: Any) -> Hashable:

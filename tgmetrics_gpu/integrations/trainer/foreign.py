@@ -1,5 +1,6 @@
 """Metrics that are not this library's: other torchmetrics classes, and functions. They score strings."""
 
+import contextlib
 import copy
 import inspect
 import re
@@ -12,6 +13,8 @@ from torchmetrics import Metric
 from tgmetrics_gpu import _checks
 
 _LIST_OF_LISTS = re.compile(r"(Sequence|[Ll]ist)\[[\w.]*(Sequence|[Ll]ist)\[str")
+# A prediction, and two references of its length, of which only the first is right.
+_TRIAL, _WRONG = "The cat sat on the red mat.", "Six dogs ran by every hill!"
 
 
 def copy_of(metric: Metric, syncs: bool) -> Any:
@@ -48,11 +51,35 @@ def of_function(function: Any, preds: list[str], target: list[Any]) -> list[floa
     return [np.nan if value is None else float(value) for value in values]
 
 
-def trial(metric: Any, target: list[Any]) -> Any:
-    """A result for one row, which shows its keys. A function is not called, since that may be slow or cost money."""
+def sample(metric: Any) -> Any:
+    """A result that shows the metric's keys."""
     try:
-        return of_class(copy_of(metric, False), ["a b"], target) if isinstance(metric, Metric) else torch.ones(())
+        return of_class(copy_of(metric, False), [_TRIAL], [_TRIAL]) if isinstance(metric, Metric) else torch.ones(())
     except Exception as error:
+        raise TypeError(f"{type(metric).__name__} gives no scores for lists of strings: {error}") from error
+
+
+def check(name: str, metric: Any, several_references: bool) -> None:
+    """Try a metric on two made-up rows. A function may fail on those, as one does that looks up each row's source."""
+
+    def scores(target: list[Any]) -> Any:
+        with contextlib.suppress(Exception):
+            if isinstance(metric, Metric):
+                return [of_class(metric, [_TRIAL], [row]) for row in target]
+            return metric([_TRIAL] * 2, target)
+
+    def differ(rows: Any) -> bool:
+        return rows is not None and len(set(map(str, rows))) > 1
+
+    alone = scores([_TRIAL, _WRONG])
+    if alone is not None and (isinstance(alone, dict) or np.isscalar(alone) or getattr(alone, "ndim", 1) == 0):
+        raise ValueError(f"{name} must return a number for each of 2 rows, got {_checks.show(alone)}.")
+    if not several_references or alone is None:
+        return
+    # A metric that takes a row's list for one text fails, or no longer tells right from wrong.
+    in_lists = scores([[_TRIAL] * 2, [_WRONG] * 2])
+    if in_lists is None or (differ(alone) and not differ(in_lists)):
         raise TypeError(
-            f"{type(metric).__name__} gives no scores for the predictions ['a b'] and the references {target}: {error}"
-        ) from error
+            f"{name} cannot take several references for a row, which `reference_column` has. Name a column with one "
+            "reference a row, or use a metric that takes a list of them."
+        )

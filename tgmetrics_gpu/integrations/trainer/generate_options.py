@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tgmetrics_gpu.inputs.options import token_ids
+from tgmetrics_gpu.integrations import thoughts
 from tgmetrics_gpu.integrations.trainer import models
 
 _FROM_ROWS = ("inputs", "input_ids", "inputs_embeds", "attention_mask", "position_ids", "labels")
@@ -68,15 +69,26 @@ class GenerateOptions:
         new = self.setting("max_new_tokens") or (new if self.max_length is None else self.max_length - prompt_length)
         return min(new, (self.positions or sys.maxsize) - prompt_length)
 
-    def until_stop(self, ids: list[int]) -> Text:
-        """One row of `generate`, without the padding after it stopped."""
+    def until_stop(self, row: list[int], limit: int) -> Text:
+        """Up to `limit` tokens of a row of `generate`, without the padding after it stopped."""
+        ids = row[:limit]
         for at, token in enumerate(ids):
-            if token in self.end_ids or token in self.stop_ids:
-                return Text(ids[: at + (token not in self.end_ids)], True, at + 1)
+            if token in self.end_ids:  # After a stop string it is padding, and was not generated.
+                return Text(ids[:at], True, at + (not self._has_stop_string(ids[:at])))
+            if token in self.stop_ids:
+                return Text(ids[: at + 1], True, at + 1)
         length = len(ids)
-        while length and ids[length - 1] == self.pad_id:  # A stop string or a stopping criterion ended it.
+        while length and ids[length - 1] == self.pad_id:
             length -= 1
-        return Text(ids[:length], length < len(ids), length)
+        # The last row that a stop string or a stopping criterion ends gets no padding.
+        is_ended = length < (limit if self.given.get("stopping_criteria") else len(ids))
+        return Text(ids[:length], is_ended or self._has_stop_string(ids), length)
+
+    def _has_stop_string(self, ids: list[int]) -> bool:
+        if not (strings := self.setting("stop_strings")) or self.tokenizer is None:
+            return False
+        text = thoughts.decode(ids, self.tokenizer)
+        return any(string in text for string in ([strings] if isinstance(strings, str) else strings))
 
     def search(self) -> dict[str, Any]:
         """Sample only if the user asks. Many models sample by default, and scores would then depend on batching."""

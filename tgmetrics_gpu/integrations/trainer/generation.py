@@ -17,7 +17,6 @@ from tgmetrics_gpu.integrations.trainer.generate_options import GenerateOptions,
 from tgmetrics_gpu.integrations.trainer.prompts import Example, ExampleFinder
 from tgmetrics_gpu.integrations.trainer.sources import Answer, Source
 from tgmetrics_gpu.integrations.trainer.tokens import Tokens
-from tgmetrics_gpu.text.answers import OPENING_TAGS
 
 Limits = dict[int, int]
 """The most tokens that the model may generate, by the index of each example that it is to answer."""
@@ -59,12 +58,13 @@ class OwnGeneration(Source):
         finder = ExampleFinder(data, tokens, GenerateOptions(self.given, model, tokens.tokenizer))
         self.examples = data.read_once(lambda: itertools.islice(finder.examples(self.max_rows), self.max_rows))
         del self.examples[self.max_rows or len(self.examples) :]
+        finder.check_prompts(self.examples)
         ends_of_turns = {example.end_of_turn for example in self.examples} - {None}
         self.options = GenerateOptions(self.given, model, tokens.tokenizer, ends_of_turns)
         lengths = [len(example.reference.ids) for example in self.examples]
         self.longest = 0 if self.options.has_limit else tokens.longest(lengths, data.references)
         prompts = {at: example.prompt for at, example in enumerate(self.examples) if example.prompt}
-        limits = {at: self._limit(at, tokens.think([prompt])) for at, prompt in prompts.items()}
+        limits = {at: self._limit(at, tokens.think(prompt)) for at, prompt in prompts.items()}
         if full := sum(limit <= 0 for limit in limits.values()):
             raise ScoreError(
                 f"In {count_rows(full)}, the prompt fills `generate`'s `max_length` or the model's positions, so the "
@@ -79,8 +79,8 @@ class OwnGeneration(Source):
         limits = self._plan(self.data)
         preds = self._answer(limits)
         # A model may open a thought by itself. If the default length cut it off, it gets the length for thinking.
-        cut_off = {at: self.tokens.decode([text.ids for text in preds[at] if not text.is_ended]) for at in limits}
-        thinkers = [at for at, texts in cut_off.items() if any(tag in text for text in texts for tag in OPENING_TAGS)]
+        cut_off = ((at, text.ids) for at in limits for text in preds[at] if not text.is_ended)
+        thinkers = [at for at, ids in cut_off if self.tokens.open_thought(ids)]
         preds |= self._answer({at: limit for at in thinkers if (limit := self._limit(at, True)) > limits[at]})
         return [Answer(row.place, row.prompt, row.reference, preds.get(at, [])) for at, row in enumerate(self.examples)]
 
@@ -147,7 +147,7 @@ class OwnGeneration(Source):
             output = model.generate(**arguments)
         written = (output if isinstance(output, Tensor) else output.sequences)[:, width:]
         rows = zip(limits.items(), written.unflatten(0, (len(limits), -1)).tolist(), strict=True)
-        return [(at, [self.options.until_stop(ids[:limit]) for ids in group]) for (at, limit), group in rows]
+        return [(at, [self.options.until_stop(ids, limit) for ids in group]) for (at, limit), group in rows]
 
 
 @contextlib.contextmanager

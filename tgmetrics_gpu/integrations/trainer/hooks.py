@@ -5,6 +5,7 @@ the ranks, and no prompts. So each rank reads its own batches as `prediction_ste
 """
 
 import contextlib
+import copy
 import functools
 import math
 import os
@@ -16,7 +17,7 @@ import torch
 from tgmetrics_gpu._warnings import ScoreError, warn
 from tgmetrics_gpu.core.flags import count_rows
 from tgmetrics_gpu.inputs import Reader
-from tgmetrics_gpu.integrations.trainer import checks, models, names, sequences, sources
+from tgmetrics_gpu.integrations.trainer import checks, foreign, models, names, sequences, sources
 from tgmetrics_gpu.integrations.trainer.data import (
     EvaluationSet,
     MissingColumnError,
@@ -55,6 +56,9 @@ class Hooks:
         self.in_steps: list[Any] = [self.losses] * bool(self.of_losses) + [self.source] * in_steps
         """The sources that read the trainer's own pass."""
         self.is_aligned = not (models.is_encoder_decoder(trainer.model) or (in_steps and self.source.is_generated))
+        self.tried: set[bool] = set()
+        """The forms of references on which the foreign metrics have been tried: several a row, or one."""
+        self.saved: set[str] = set()
         self._check()
         self.places: Places | None = None
         remember_columns(trainer)
@@ -78,11 +82,22 @@ class Hooks:
         sets = list(sets_of(self.trainer, *self.columns))
         checks.check_metrics(self.trainer, self.owner._named, self.source, sets, *self.columns)
         for data in sets:
+            self._check_columns(data)
             with keeping_random_state(self.trainer.args.device):
                 for source in (self.losses, self.source) if self.of_losses else [self.source]:
                     source.check(data)
             if self.in_steps and self.trainer.args.dataloader_drop_last:
                 Places(data, self.is_aligned, False).check_dropped_rows()
+
+    def _check_columns(self, data: EvaluationSet) -> None:
+        """`evaluate` may be given a set that `attach` has not seen."""
+        names.with_groups(self.owner._named, (data.groups or {}).values())
+        if data.has_several_references not in self.tried:
+            with keeping_random_state(self.trainer.args.device):
+                for metric, (name, *_) in self.owner._named:
+                    for key in set(map(id, names.parts(metric))) - self.own.keys():
+                        foreign.check(name, self.parts[key], data.has_several_references)
+            self.tried.add(data.has_several_references)
 
     def evaluation_loop(
         self,
@@ -102,6 +117,7 @@ class Hooks:
                 raise
             warn(f"The predictions get no scores. {error}")
             return loop()
+        self._check_columns(data)
         self.has_labels, self.refusal = False, list[ScoreError]()
         self.owner.generations.pop(prefix, None)
         try:
@@ -122,13 +138,15 @@ class Hooks:
     ) -> tuple[Any, Any, Any]:
         if self.places is None:
             return self.inner_step(model, inputs, prediction_loss_only, ignore_keys=ignore_keys, **options)
-        batch = dict(inputs)  # A subclass may pop the labels.
+        batch = dict(inputs)
         # TRL makes logits only in a second, deprecated forward pass.
         loss_only = prediction_loss_only and all(isinstance(source, FusedHead) for source in self.in_steps)
-        with contextlib.ExitStack() as stack:
-            for source in self.in_steps:
-                stack.enter_context(source.during(model, batch))
-            loss, predictions, labels = self.inner_step(model, inputs, loss_only, ignore_keys=ignore_keys, **options)
+
+        def run() -> Any:  # On a copy, since a subclass may pop the labels.
+            return self.inner_step(model, copy.copy(inputs), loss_only, ignore_keys=ignore_keys, **options)
+
+        with self.losses.during(model) if self.of_losses else contextlib.nullcontext():
+            loss, predictions, labels = self.source.step(run, batch)
         has_labels = torch.is_tensor(labels) or torch.is_tensor(batch.get("labels"))
         readers = [each for each in self.in_steps if has_labels or (each is self.source and self.columns[0])]
         if readers:
@@ -173,9 +191,8 @@ class Hooks:
     def _log(self, data: EvaluationSet, expects_labels: bool, prefix: str, logs: dict[str, float]) -> None:
         answers = self.source.answers()
         generations = Generations(data, self.source, answers)
-        if (missing := len(answers) - len(generations.answers)) and (generations.answers or expects_labels):
-            lack = f"{'no reference, or ' * bool(data.references)}{self.source.without_answer}"
-            warn(f"{count_rows(missing)} of {len(answers):,} did not count towards the text metrics, having {lack}")
+        for lack, count in generations.left_out.items() if generations.answers or expects_labels else ():
+            warn(f"{count_rows(count)} of {len(answers):,} did not count towards the text metrics, having {lack}")
         if expects_labels and not answers and isinstance(self.source, OwnGeneration):
             warn("The evaluation set gave no rows to generate from. A stream must give its rows each time it is read.")
         by_part = self._score(generations)
@@ -203,5 +220,9 @@ class Hooks:
         for name, value in generations.lengths().items() if self.source.is_generated else ():
             logs.setdefault(f"{prefix}_{name}", value)
         if self.owner._save_generations and args.should_save:
-            folder = os.path.join(args.output_dir, "generations", f"step-{self.trainer.state.global_step}")
-            generations.save(os.path.join(folder, f"{prefix.replace(os.sep, '_')}.jsonl"))
+            state, is_training = self.trainer.state, self.trainer.is_in_train
+            has_best = args.load_best_model_at_end and state.best_model_checkpoint and not is_training
+            step = state.best_model_checkpoint.rpartition("-")[2] if has_best else state.global_step
+            path = os.path.join(args.output_dir, "generations", f"step-{step}", prefix.replace(os.sep, "_"))
+            generations.save(path, displaces=is_training and path not in self.saved)
+            self.saved.add(path)

@@ -1,7 +1,7 @@
 """Where perplexity's and bits per byte's losses come from: the step's logits, or TRL's fused head."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,8 @@ class Logits:
     def start(self, data: EvaluationSet) -> None:
         self.places: dict[int, int] = {}
 
-    def during(self, model: Any, batch: Mapping[str, Any]) -> contextlib.AbstractContextManager:
+    def during(self, model: Any) -> contextlib.AbstractContextManager:
+        """The context in which the trainer's step runs."""
         return contextlib.nullcontext()
 
     def read(self, step: Step) -> None:
@@ -113,7 +114,7 @@ class FusedHead(Logits):
     def check(self, data: EvaluationSet) -> None:
         """Its labels are shifted rightly whatever the metric's `shift`."""
 
-    def during(self, model: Any, batch: Mapping[str, Any]) -> contextlib.AbstractContextManager:
+    def during(self, model: Any) -> contextlib.AbstractContextManager:
         self.outputs: list[Any] = []
         return model.register_forward_hook(lambda module, arguments, output: self.outputs.append(output))
 

@@ -1,7 +1,7 @@
 """The names under which metrics are logged, and the parts of those that arithmetic made, such as `100 * metric`."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -15,9 +15,10 @@ from tgmetrics_gpu.metrics.base import ScoreMetric
 Named = tuple[Any, tuple[str, ...]]
 """A metric, and the logged name of each of its results."""
 
-# What a trainer logs itself, and the fields of a generation's record.
-_LOGGED = ("loss", "runtime", "samples_per_second", "steps_per_second", "model_preparation_time", "gen_len")
-_TAKEN = (*_LOGGED, "unfinished", "id", "prompt", "prediction", "references", "finished", "group")
+RECORD_FIELDS = ("id", "prompt", "prediction", "references", "finished", "group")
+# What a trainer logs itself.
+_LOGGED = ("loss", "runtime", "samples_per_second", "steps_per_second", "model_preparation_time")
+_TAKEN = (*_LOGGED, "gen_len", "unfinished", *RECORD_FIELDS)
 
 
 def parts(metric: Any) -> list[Any]:
@@ -51,7 +52,7 @@ def _keys(metric: Any) -> tuple[str, ...]:
 
     def sample(part: Any) -> Any:
         if not isinstance(part, ScoreMetric):
-            return foreign.trial(part, ["a b"])
+            return foreign.sample(part)
         return dict.fromkeys(() if part.output else part.scorer.keys, torch.ones(())) or torch.ones(())
 
     return tuple(result) if isinstance(result := combined(metric, sample), dict) else ()
@@ -92,9 +93,20 @@ def name_results(metrics: Any) -> list[Named]:
         if name and any(uses[key] > 1 for key in keys):
             keys = tuple(f"{name}_{key}" for key in keys)
         named.append((metric, tuple(prefix + key + postfix for key in keys or [name or _own_name(metric)])))
-    for key, count in Counter(key for _, names in named for key in names).items():
+    with_groups(named, ())
+    return named
+
+
+def with_groups(named: list[Named], groups: Iterable[Any]) -> dict[str, Any]:
+    """The metric behind each name that is logged for a set with these groups. Refuses names that collide."""
+    ends = ["", *(f"_{group}" for group in dict.fromkeys(groups))]
+    logged = [(name + end, metric) for metric, names in named for name in names for end in ends]
+    for key, count in Counter(key for key, _ in logged).items():
         if count > 1:
-            raise ValueError(f"{count} of `metrics` would be logged as {key!r}. Pass a dict that names each one.")
+            cause = ", since `group_by` adds each group to the names" * (len(ends) > 1)
+            raise ValueError(
+                f"{count} of `metrics` would be logged as {key!r}{cause}. Pass a dict that names each one."
+            )
         if key in _TAKEN:
             raise ValueError(f"An evaluation logs {key!r} itself. Give that one of `metrics` another name.")
-    return named
+    return dict(logged)

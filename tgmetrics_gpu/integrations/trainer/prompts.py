@@ -34,6 +34,8 @@ class Example(NamedTuple):
     """Those of its images or sound, which are collated again when they are needed, and not kept."""
     row: Any = None
     """The row itself, if it has those and comes from a stream."""
+    is_plain_text: bool = False
+    """Whether the row is labelled throughout, and was taken for a prompt because a column has its reference."""
 
 
 class ExampleFinder:
@@ -52,7 +54,7 @@ class ExampleFinder:
 
     def examples(self, max_rows: int | None) -> Iterator[Example]:
         """One for each sequence of the set, in order. Each row is collated, since that may be what makes the labels."""
-        data, tokens, name = self.data, self.tokens, "chat_template_kwargs"
+        data, name = self.data, "chat_template_kwargs"
         self._check_dropped_rows(max_rows)
         template_options = dict(data.column(name)) if name in data.column_names else {}
         for place, row in data:
@@ -67,23 +69,49 @@ class ExampleFinder:
             # A collator that packs takes the label from each sequence's first token, which is no sign of a prompt.
             is_packed = sequences.may_be_packed(batch) and sequences.IGNORED not in own.get("labels", ())
             for sequence in sequences.split(batch, None):
-                ids, is_labelled = _aligned(sequence)
-                example = last_turn(ids, is_labelled, chats, tokens.tokenizer, self.end_ids, tokens.has_marker)
-                example = example or self._last_span(ids, is_labelled, 1 + is_packed, bool(shapes))
+                example = self._example(*_aligned(sequence), chats, 1 + is_packed, bool(shapes))
                 is_whole = example.reference.is_ended and self.closing.issuperset(example.rest)
                 if len(sequence.ids) == self.max_length and not is_whole:
                     raise self._truncated()
                 yield example._replace(place=place, shapes=shapes, row=row if shapes and data.is_stream else None)
 
-    def _last_span(self, ids: list[int], is_labelled: np.ndarray, shortest_prompt: int, has_media: bool) -> Example:
-        start, stop = _last_run(is_labelled)
-        if not stop and self.data.references is not None:  # The row is only a prompt.
-            return Example(ids, Text([]), [])
+    def _example(
+        self, ids: list[int], is_labelled: np.ndarray, chats: list[ChatFormat], shortest_prompt: int, has_media: bool
+    ) -> Example:
+        tokenizer, (start, stop) = self.tokens.tokenizer, _last_run(is_labelled)
+        turn = last_turn(ids, is_labelled, chats, tokenizer, self.end_ids, self.tokens.has_marker)
+        if self.data.references is not None:  # Then a row may be only a prompt.
+            # A collator takes the label from an EOS that is also the pad token.
+            is_throughout = self.closing.issuperset(np.array(ids)[~is_labelled][shortest_prompt - 1 :].tolist())
+            ends_in_labelled_answer = not (is_throughout or has_media) and self.closing.issuperset(ids[stop:])
+            if chats and not ends_in_labelled_answer and (prompt := unanswered(ids, chats, tokenizer, self.end_ids)):
+                return Example(prompt, Text([]), [], chats[0].end_of_turn)
+            if not stop:
+                turn = last_turn(ids, ~is_labelled, chats, tokenizer, self.end_ids, self.tokens.has_marker)
+                return turn if turn and turn.reference.is_ended else Example(ids, Text([]), [])
+            if is_throughout and not (turn or has_media):
+                # `SFTTrainer` ends each text with an EOS.
+                has_added_eos = hasattr(self.data.trainer.args, "dataset_text_field") and ids[-1] in self.end_ids
+                return Example(ids[:-1] if has_added_eos else ids, Text([]), [], is_plain_text=True)
+        if turn:
+            return turn
         if stop and has_media:  # A caption may be labelled throughout. It follows its image, or else its first token.
             placeholders = models.placeholders(self.data.trainer.model)
             start = max(start, 1, *(at + 1 for at, id in enumerate(ids) if id in placeholders))
         end = _first_of(self.end_ids, ids, start, stop)
         return Example(ids[:start] if start >= shortest_prompt else [], Text(ids[start:end], end < len(ids)), ids[end:])
+
+    def check_prompts(self, examples: list[Example]) -> None:
+        """Refuse plain texts that all end in their reference. A few prompts may do so by chance."""
+        references = self.data.references or {}
+        plain = [each for each in examples if each.is_plain_text and any(references[each.place] or ())]
+        ends = (tuple(text.strip() for text in references[each.place]) for each in plain)
+        texts = self.tokens.decode([each.prompt for each in plain])
+        if plain and all(str(text).rstrip().endswith(end) for text, end in zip(texts, ends, strict=True)):
+            raise ScoreError(
+                f"The texts of {self.data.title} end in their references, so the model would be prompted with them. "
+                "Keep only the prompt in each, or label it with -100: in `SFTTrainer`, use prompt-completion data."
+            )
 
     def _check_dropped_rows(self, max_rows: int | None) -> None:
         """`SFTTrainer` drops rows whose labels `max_length` cut off. The set's Arrow table still has them."""
@@ -95,7 +123,7 @@ class ExampleFinder:
 
     def _truncated(self) -> ScoreError:
         return ScoreError(
-            f"The trainer's `max_length={self.max_length}` has cut off a part or all of an evaluation row's reference. "
+            f"The trainer's `max_length={self.max_length}` has cut off a part or all of an evaluation row. "
             "Raise it, pass `max_length=None`, or leave the longer rows out of the evaluation set."
         )
 
@@ -124,11 +152,40 @@ def last_turn(
         if chat.header_skips_thought and has_header and not expects_thought:
             prompt = ids[: max(start, answer)]
         reference, is_ended = ids[max(start, answer) : min(end, stop)], min(end, stop) < len(ids)
-        if chat.footer and reference[-len(chat.footer) :] == chat.footer:  # A footer of ordinary tokens.
+        if _ends_in(reference, chat.footer):  # A footer of ordinary tokens.
             reference, is_ended = reference[: -len(chat.footer)], True
         rest = [id for id in ids[min(end, stop) :] if id not in chat.footer]
         return Example(prompt, Text(reference, is_ended), rest, chat.end_of_turn)
     return None
+
+
+def unanswered(ids: list[int], chats: list[ChatFormat], tokenizer: Any, end_ids: frozenset[int]) -> list[int] | None:
+    """A conversation that ends in a question or a tool's result, with the generation prompt. None for any other row."""
+    chat, turns = chats[0], sorted({at: answer for each in chats for at, answer in each.turns(ids, tokenizer)}.items())
+    has_footer, end_ids = _ends_in(ids, chat.footer), end_ids | {chat.end_of_turn}
+    last = tokenizer.decode(ids[turns[-1][0] :]).rstrip() if turns else ""
+    if last and any(tokenizer.decode(each.generation_prompt).startswith(last) for each in chats):
+        # Some templates end every conversation with an open turn, which then is a part of their footer.
+        if not has_footer:
+            return ids
+        turns.pop()
+    tail = ids[turns[-1][1] if turns else 0 :]
+    after_end = [id for id in tail[_first_of(end_ids, tail, 0, len(tail)) :] if id not in {*end_ids, *chat.footer}]
+    closed = max((each for each in chats if _ends_in(ids, each.closing)), key=lambda c: len(c.closing), default=None)
+    has_question = chat.question_marker and chat.question_marker in "".join(tokenizer.decode(tail).split())[:-1]
+    # A tool's result has no marker of its own. It follows the end of a turn, or is closed unlike an answer.
+    has_result = tokenizer.decode(after_end, skip_special_tokens=True).strip() or (
+        closed and not has_footer and tokenizer.decode(closed.closing).strip()
+    )
+    if not (has_question or (turns and has_result)):
+        return None
+    if closed:
+        return ids[: -len(closed.closing)] + closed.asking
+    return ids + (chat.generation_prompt if chat.closing else chat.asking)
+
+
+def _ends_in(ids: list[int], end: list[int]) -> bool:
+    return bool(end) and ids[-len(end) :] == end
 
 
 def _aligned(sequence: sequences.Sequence) -> tuple[list[int], np.ndarray]:

@@ -1,10 +1,11 @@
 """Scoring a pass's answers: as a whole, by group and row by row; and the records in which people read them."""
 
+import itertools
 import json
 import math
-import os
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from torchmetrics import Metric
 
 from tgmetrics_gpu._overrides import overrides
 from tgmetrics_gpu._warnings import warn
-from tgmetrics_gpu.files import replacing
+from tgmetrics_gpu.files import fields, replacing
 from tgmetrics_gpu.inputs import Reader, batch_cache
 from tgmetrics_gpu.integrations.trainer import foreign, names
 from tgmetrics_gpu.integrations.trainer.data import SHARD, EvaluationSet, gathered
@@ -21,6 +22,7 @@ from tgmetrics_gpu.integrations.trainer.sources import Answer, Source
 from tgmetrics_gpu.text.texts import cut
 
 _ROWS_IN_AN_UPDATE = 256
+_NO_REFERENCE = "no reference in `reference_column`."
 
 
 class Scores(NamedTuple):
@@ -62,9 +64,16 @@ class Generations:
         places = [answer.place for answer in answers]
         # Packed rows share a place, and a stream's shards have no common index.
         ids = places if len(set(places)) == len(places) and max(places, default=0) < SHARD else range(len(places))
-        pairs = zip(ids, answers, strict=True)
-        unreferenced = {place for place, row in (data.references or {}).items() if row is None}
-        self.answers = {id: one for id, one in pairs if one.preds and one.place not in unreferenced}
+        self.answers: dict[int, Answer] = {}
+        self.left_out = Counter[str]()
+        """The number of rows that cannot be scored, by what they lack."""
+        for id, answer in zip(ids, answers, strict=True):
+            if data.references is not None and data.references[answer.place] is None:
+                self.left_out[_NO_REFERENCE] += 1
+            elif not answer.preds:
+                self.left_out[source.without_answer] += 1
+            else:
+                self.answers[id] = answer
         self.records: list[dict[str, Any]] = []
         tokens, kept = source.tokens, self.answers.values()
         rows = [source.ids(answer, tokens.reader) for answer in kept]
@@ -155,12 +164,28 @@ class Generations:
         unfinished, tokens = sum(not text.is_ended for text in texts), sum(text.length for text in texts)
         return {"gen_len": tokens / len(texts), "unfinished": unfinished / len(texts)}
 
-    def save(self, path: str) -> None:
+    def save(self, stem: str, displaces: bool) -> None:
+        """Write `<stem>.jsonl`. If that holds other records, the new ones go to `<stem>-2.jsonl`, and so on.
+
+        With `displaces`, the old file goes there instead: an earlier run's must not pass for this run's.
+        """
+        keys = {key: _in_file(key) for key in self.records[0]}
+        records = ({keys[key]: value for key, value in record.items()} for record in self.records)
+        text = "".join(json.dumps(record, ensure_ascii=False, default=str) + "\n" for record in records)
+        content, first = text.encode("utf-8", "backslashreplace"), Path(f"{stem}.jsonl")
+        paths = itertools.chain([first], (Path(f"{stem}-{number}.jsonl") for number in itertools.count(2)))
         try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with replacing(path) as file:
-                for record in self.records:
-                    line = json.dumps(record, ensure_ascii=False, default=str)
-                    file.write(line.encode("utf-8", "backslashreplace") + b"\n")
+            first.parent.mkdir(parents=True, exist_ok=True)
+            path = next(path for path in paths if not path.exists() or path.read_bytes() == content)
+            if displaces and path != first:
+                first.replace(path)
+            with replacing(str(first if displaces else path)) as file:
+                file.write(content)
         except OSError as error:
             warn(f"The generations could not be saved: {error}. They are still in `TrainerMetrics.generations`.")
+
+
+def _in_file(key: str) -> str:
+    """A score is renamed if `tgmetrics score` would take its name for that of a text or an id."""
+    is_misread = fields.Request({}).is_field(key) or fields.is_id_field(key) or key.lower() in fields.INPUT_FIELDS
+    return f"{key} score" if is_misread and key not in names.RECORD_FIELDS else key

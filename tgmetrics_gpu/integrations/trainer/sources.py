@@ -1,9 +1,8 @@
 """Where the text metrics' predictions come from, in the trainer's own pass: generated ids, frames or guesses."""
 
-import contextlib
 import itertools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,9 +47,9 @@ class Source:
     def start(self, data: EvaluationSet) -> None:
         self.data, self.own = data, list[Answer]()
 
-    def during(self, model: Any, batch: Mapping[str, Any]) -> contextlib.AbstractContextManager:
-        """The context in which the trainer's step runs."""
-        return contextlib.nullcontext()
+    def step(self, run: Callable[[], Any], batch: Mapping[str, Any]) -> Any:
+        """Run the trainer's step."""
+        return run()
 
     def read(self, step: Step) -> None:
         """Take this rank's answers from a step."""
@@ -107,54 +106,75 @@ class GeneratedIds(Source):
                 [_UNSEEN_REFERENCE] if may_run_out(data.rows) else data.read_once(lambda: lengths), data.references
             )
 
-    @contextlib.contextmanager
-    def during(self, model: Any, batch: Mapping[str, Any]) -> Iterator[None]:
+    def step(self, run: Callable[[], Any], batch: Mapping[str, Any]) -> Any:
         """`Seq2SeqTrainer` would stop at 20 tokens if no length is set, and sample if the model's settings do."""
+        is_prompted = "input_ids" in batch and not models.is_encoder_decoder(self.trainer.model)
+        prompts = batch["input_ids"].tolist() if is_prompted and self.longest else []
+        self.thinks = any(map(self.tokens.think, prompts))
         if not self.is_seq2seq:
-            yield
-            return
+            return run()
         samples = self.options.setting("do_sample") and not self.trainer.args.generation_config
-        own = self.options.search() if samples else {}
-        if self.longest:
-            is_prompted = "input_ids" in batch and not models.is_encoder_decoder(self.trainer.model)
-            width = batch["input_ids"].shape[1] if is_prompted else 1
-            thinks = is_prompted and self.tokens.think(batch["input_ids"].tolist())
-            own["max_length"] = width + self.options.new_tokens(width, self.longest, thinks)
-        self.trainer._gen_kwargs = self.given | own
-        self.limits = GenerateOptions(self.given | own, self.trainer.model, None)
-        try:
-            yield
-        finally:
-            self.trainer._gen_kwargs = self.given
+        own, width = self.options.search() if samples else {}, len(prompts[0]) if prompts else 1
+
+        def generate() -> Any:
+            if self.longest:
+                own["max_length"] = width + self.options.new_tokens(width, self.longest, self.thinks)
+            self.trainer._gen_kwargs = self.given | own
+            try:
+                return run()
+            finally:
+                self.trainer._gen_kwargs = self.given
+
+        output = generate()
+        if not self.longest:
+            return output
+        # If the default length cut off a thought that the model opened, all ranks run again, as a sharded model needs.
+        texts = self._written(output[1], batch) if torch.is_tensor(output[1]) and not self.thinks else []
+        if any(gathered(lambda: [self.tokens.open_thought(text.ids) for text in texts if not text.is_ended])):
+            self.thinks = True
+            return generate()
+        return output
 
     def read(self, step: Step) -> None:
-        ids, model, options = step.ids(), self.trainer.model, self.options
-        if ids is None:
-            raise no_ids("A text metric", model)
-        group, prompts = max(len(ids) // len(step.labels), 1), step.batch.get("input_ids")
-        if models.is_encoder_decoder(model):
-            start = options.setting("decoder_start_token_id")
-            prompts = ids.new_full((len(step.labels), 1), start) if isinstance(start, int) else None
-        # A subclass of the trainer may have cut the prompts off, or blanked them.
-        is_prompted = prompts is not None and torch.equal(ids[::group, : prompts.shape[1]], prompts.to(ids))
-        if width := prompts.shape[1] if prompts is not None and is_prompted else 0:
+        if (ids := step.ids()) is None:
+            raise no_ids("A text metric", self.trainer.model)
+        if self._prompt_width(ids, step.batch):
             self._check_prompts(step.batch)
-        limit = self.limits.new_tokens(width, 0, False) if self.is_seq2seq and self.limits.has_limit else sys.maxsize
+        texts, group = self._written(ids, step.batch), max(len(ids) // len(step.labels), 1)
+        for place, (row, _, prompt, labels) in step.sequences(step.labels):
+            reference = Text(self._unpadded(_reference(labels).ids))
+            self.own.append(Answer(place, prompt.tolist(), reference, texts[row * group : (row + 1) * group]))
+
+    def _prompt_width(self, ids: Tensor, batch: Mapping[str, Any]) -> int:
+        """The columns before what was generated. A subclass of the trainer may have cut or blanked the prompts."""
+        if models.is_encoder_decoder(self.trainer.model):
+            start = self.options.setting("decoder_start_token_id")
+            return int(isinstance(start, int) and ids.shape[1] > 0 and bool((ids[:, 0] == start).all()))
+        if (prompts := batch.get("input_ids")) is None:
+            return 0
+        starts = ids[:: max(len(ids) // len(prompts), 1), : prompts.shape[1]]
+        return prompts.shape[1] if torch.equal(starts, prompts.to(ids)) else 0
+
+    def _unpadded(self, row: list[int]) -> list[int]:
+        return list(itertools.dropwhile({*self.options.end_ids, self.options.pad_id}.__contains__, row))
+
+    def _written(self, ids: Tensor, batch: Mapping[str, Any]) -> list[Text]:
+        options, tokens, width, texts = self.options, self.tokens, self._prompt_width(ids, batch), []
+        has_limit = self.is_seq2seq and (options.has_limit or self.longest)
+        usual = options.new_tokens(width, self.longest, False) if has_limit else sys.maxsize
         is_forced = options.setting("forced_eos_token_id") is not None
-
-        def unpadded(row: list[int]) -> list[int]:
-            return list(itertools.dropwhile({*options.end_ids, options.pad_id}.__contains__, row))
-
-        def written(row: list[int]) -> Text:
-            text = options.until_stop(row := row[width:] if width else unpadded(row))
+        for at, whole in enumerate(ids.tolist()):
+            row, limit = whole[width:] if width else self._unpadded(whole), usual
+            if self.thinks:  # Only the rows with a thought get the length for it, whatever else their batch holds.
+                prompts = batch.get("input_ids")
+                prompt = [] if prompts is None else prompts[at * len(prompts) // len(ids)].tolist()
+                limit = options.new_tokens(
+                    width, self.longest, tokens.think(prompt) or tokens.open_thought(row[:usual])
+                )
+            text = options.until_stop(row, limit if self.thinks else sys.maxsize)
             is_ended = (text.is_ended or not row) and len(text.ids) < limit - is_forced
-            return Text(row[: text.length], is_ended, min(text.length, limit))
-
-        rows = ids.tolist()
-        for place, sequence in step.sequences(step.labels):
-            preds = list(map(written, rows[sequence.row * group : (sequence.row + 1) * group]))
-            reference = Text(unpadded(_reference(sequence.labels).ids))
-            self.own.append(Answer(place, sequence.ids.tolist(), reference, preds))
+            texts.append(Text(row[: text.length], is_ended, min(text.length, limit)))
+        return texts
 
 
 def no_ids(name: str, model: Any) -> ValueError:

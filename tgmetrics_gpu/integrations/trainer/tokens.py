@@ -8,6 +8,7 @@ from typing import Any
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.integrations import thoughts
 from tgmetrics_gpu.integrations.trainer import models
+from tgmetrics_gpu.text.answers import OPENING_TAGS
 
 
 class Tokens:
@@ -35,9 +36,14 @@ class Tokens:
         """The prompt's last tokens, if they open a thought or are a metric's `answer_after`."""
         return thoughts.opening_ids(prompt, self.tokenizer, self.markers)
 
-    def think(self, prompts: list[list[int]]) -> bool:
-        """Whether a thought is to be expected after any of these prompts."""
-        return self.has_marker or any(map(self.opening, prompts))
+    def think(self, prompt: list[int]) -> bool:
+        """Whether a thought is to be expected after this prompt."""
+        return self.has_marker or bool(self.opening(prompt))
+
+    def open_thought(self, written: list[int]) -> bool:
+        """Whether the model has opened a thought by itself."""
+        (text,) = self.decode([written])
+        return any(tag in text for tag in OPENING_TAGS)
 
     def longest(self, lengths: list[int], references: dict[int, Any] | None) -> int:
         """The greatest of these lengths, and of the references' in tokens."""
