@@ -53,7 +53,7 @@ class Kernel:
         self.constants = [name for name in names if name.isupper()]
         self.pointers, self.aligned = list(map(names.index, pointers)), list(map(names.index, aligned))
         self.jit = triton.jit(function, do_not_specialize=list({*names} - {*self.constants, *aligned}))
-        self.ready: dict[tuple, tuple[Any, list[Any]]] = {}
+        self.ready: dict[tuple, tuple] = {}
 
     def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
         return functools.partial(self._launch, grid)

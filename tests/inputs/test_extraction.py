@@ -5,12 +5,15 @@ import re
 import pytest
 
 import tgmetrics_gpu as tg
-from tests.integrations.test_reward import exact_match, said
 from tgmetrics_gpu.integrations import reward_function
 
 
+def exact_match(extract=None, **options):
+    return reward_function(tg.SQuADScore(output="exact_match", **options), reference_column="to", extract=extract)
+
+
 def test_extract():
-    completions = ["<a>x</a> or <a>a b</a>", "a b", [said("<a>a</a>")], "<a></a>"]
+    completions = ["<a>x</a> or <a>a b</a>", "a b", [{"role": "assistant", "content": "<a>a</a>"}], "<a></a>"]
 
     def rewards(extract, **options):
         metric = tg.ROUGEScore(output="rouge1_recall", **options)

@@ -210,7 +210,7 @@ def evaluate(
     """Score one batch, and wait for the device once to report its warnings. `plans` must belong to this scorer."""
     per_row, output = is_per_sample(reduction), check_output(scorer, output)
     key, arguments = (per_row, *options), (preds, target, *options.values())
-    if (found := plans and plans.replay(key, arguments)) is None:
+    if (found := None if plans is None else plans.replay(key, arguments)) is None:
         batch = scorer.read(preds, target, options, torch.get_default_device(), per_row)
         if type(batch) is ScoredBatch:
             report_sums(scorer, batch.sums.tolist(), needs_data=not per_row)

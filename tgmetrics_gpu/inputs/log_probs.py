@@ -151,6 +151,6 @@ def read_log_probs(
             raise ValueError(f"`log_probs` must be `[B, T]` or `[N]`, one for each token, got {show(values)}.{hint}")
         labels, mask = _like("target", target, values), _like("mask", mask, values)
     if labels is None:
-        labels = _zero(values.device).expand(values.shape)
+        labels = _zero(values.device).expand_as(values)
     batch = as_batch(values, labels, mask, options)
     return batch._replace(are_log_probs=True, has_target=target is not None)

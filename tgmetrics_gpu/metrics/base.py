@@ -129,7 +129,7 @@ class ScoreMetric(Metric, Generic[ResultT]):
             cls.higher_is_better = cls.scorer_type.higher_is_better
         inherits_forward = cls.forward is Metric.forward or not overrides(cls, "forward")
         if inherits_forward and overrides(cls, "update", "compute"):
-            cls.forward = subclasses.forward  # type: ignore[method-assign,assignment]
+            cls.forward = subclasses.forward  # type: ignore[method-assign]
 
     @property
     def signature(self) -> str:
@@ -197,8 +197,10 @@ class ScoreMetric(Metric, Generic[ResultT]):
         return state, batch.unit, *add_batch(self.scorer, batch, sums, per_row, on_cpu)
 
     def _score_alone(self, key: tuple, preds: Any, target: Any, *values: Any) -> Added:
+        """`_score` as a plan records it: from the plan's key and arguments, and sharing nothing with other metrics."""
+        read, per_row, *names = key
         with batch_cache({}):
-            return self._score(*key[:2], preds, target, dict(zip(key[2:], values, strict=True)))
+            return self._score(read, per_row, preds, target, dict(zip(names, values, strict=True)))
 
     def _add_with_all_ranks(self, preds: Any, target: Any, options: Any) -> Tensor:
         """Add a batch, and return the values of all ranks' batches together."""

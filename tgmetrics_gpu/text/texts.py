@@ -129,4 +129,4 @@ def from_strings(
     text = Text(data, places, True)
     if device.type != "cpu":
         text = text.with_extents(int(np.diff(offsets).max(initial=1)) - 1)
-    return TextBatch(name, Side(text, shape, *row_flags), {})
+    return TextBatch(name, Side(text, shape, row_flags[0] if row_flags else None), {})

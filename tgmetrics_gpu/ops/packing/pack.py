@@ -277,7 +277,7 @@ def pack_rows(raw: RawRows, repeat: int) -> FlaggedRows:
     triton=_triton,
     key=lambda sides, repeat: (size_for(sides), tuple(raw.key for raw in sides)),
     sizes=PROGRAM_SIZES,
-    probe=lambda key: [(probe_sides(*key, _PROBE_IDS, on), 1 + on) for on in (False, True)],
+    probe=lambda key: [(probe_sides(key[0], key[1], _PROBE_IDS, on), 1 + on) for on in (False, True)],
     sample_keys=[(size, keys) for size in PROGRAM_SIZES for keys in ((PLAIN_IDS,) * 2, (MASKED_IDS, RAGGED_IDS))],
 )
 def pack_sides(sides: tuple[RawRows, RawRows], repeat: int) -> tuple[FlaggedRows, FlaggedRows]:

@@ -80,7 +80,7 @@ class Recorder(TorchFunctionMode):
             for holder in (self._traced, self._unplaced, self._launches, self.source.lines):
                 holder.clear()
         text = "\n    ".join([f"def replay({parameters}):", *lines, f"return {returned}"])
-        namespace = self.source.names | {"torch": torch, "__name__": __name__, "source": text}
+        namespace: dict[str, Any] = self.source.names | {"torch": torch, "__name__": __name__, "source": text}
         exec(compile(text, "<a recorded call>", "exec"), namespace)
         return namespace["replay"]
 
@@ -161,7 +161,8 @@ class Recorder(TorchFunctionMode):
     # The marks of `_recording.py`
 
     def _call_now(self, function: Callable, args: tuple, options: dict[str, Any]) -> tuple[str, Any]:
-        call = f"{self.source.constant(function)}({self._arguments(args, options, found := [])})"
+        found: list[Any] = []
+        call = f"{self.source.constant(function)}({self._arguments(args, options, found)})"
         memories = [each.memory for each in found if type(each) is _Traced]
         if any(memory.is_held for memory in memories):
             raise NotRecordable

@@ -126,7 +126,7 @@ class Opaque:
     """
 
     __slots__ = ("_name", "_value")
-    __class__ = property(_refuse)  # type: ignore[assignment]  # `isinstance` asks for this.
+    __class__ = property(_refuse)  # `isinstance` asks for this.
     __getattr__ = __bool__ = __eq__ = __len__ = __iter__ = __getitem__ = __repr__ = _refuse
 
     def __init__(self, name: str, value: Any) -> None:
