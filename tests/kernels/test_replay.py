@@ -152,11 +152,30 @@ def test_a_recording_holds_on_to_no_batch(rows):
         gc.enable()
 
 
-def test_a_function_is_replayed_too():
+def test_a_function_is_replayed_until_its_tokenizer_changes():
+    tokenizer = copy.deepcopy(small_tokenizer("byte-level"))
     with launches(), replays() as found:
-        for rows in (4, 5):
-            tg.functional.bleu(empty(rows, 9), empty(rows, 9), pad_id=77, backend="triton")
+        for rows in range(4, 8):
+            if rows == 6:
+                tokenizer.eos_token_id = tokenizer.pad_token_id
+            tg.functional.bleu(empty(rows, 9), empty(rows, 9), tokenizer=tokenizer, backend="triton")
+    assert found == [False, True, False, True]
+
+
+def test_answers_as_lists_are_replayed():
+    metric = tg.SQuADScore(tokenizer=small_tokenizer("byte-level"), backend="triton")
+    with launches(), replays() as found:
+        metric.update(empty(2, 9), [["a", "b c"], {"text": ["d"]}])
+        metric.update(empty(3, 8), [["e f"], ["g", "h"], "i"])
     assert found == [False, True]
+
+
+def test_an_empty_batch_does_not_stop_later_recordings():
+    metric = tg.BLEUScore(pad_id=0, backend="triton")
+    with launches(), replays() as found:
+        for rows in (0, 4, 4, 4):
+            metric.update(empty(rows, 9), empty(rows, 9))
+    assert found == [False, False, False, True]
 
 
 def test_copies_and_pickles_have_no_plans_and_their_own_state():
@@ -184,14 +203,17 @@ def test_a_collection_follows_its_members():
         collection.prefix = None
         with collection["BLEUScore"].register_forward_hook(lambda metric, args, value: outputs.append(value)):
             assert collection(*batch)["BLEUScore"] is outputs[0]
+        with torch.nn.modules.module.register_module_forward_hook(lambda metric, *_: outputs.append(type(metric))):
+            collection(*batch)
+        assert outputs[1:] == [tg.BLEUScore, tg.MetricCollection]
         collection.add_metrics({"wer": tg.WordErrorRate(pad_id=0, backend="triton")})
         for _ in range(2):
             assert list(collection(*batch)) == ["BLEUScore", "wer"]
         collection["wer"].register_forward_pre_hook(lambda metric, args: (empty(7, 9), empty(7, 9)))
         assert collection(*batch, reduction="none")["wer"].shape == (7,)
         assert collection(*batch, reduction="none")["wer"].shape == (7,)
-    assert [metric.update_count for metric in collection.values()] == [7, 4]
-    assert sum(launch.name == "_batch_kernel" for launch in seen) == 11
+    assert [metric.update_count for metric in collection.values()] == [8, 4]
+    assert sum(launch.name == "_batch_kernel" for launch in seen) == 12
 
 
 def test_threads_share_plans_and_no_memory():

@@ -37,6 +37,7 @@ from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored
 from tgmetrics_gpu.ops.runtime.backends import backend_name, capturing, resolve
 from tgmetrics_gpu.ops.runtime.plans import Plans
 from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.text.vocabulary import vocabulary_of
 
 Reduction = Literal["corpus", "none"]
 REDUCTIONS = get_args(Reduction)
@@ -247,16 +248,21 @@ def _read_and_score(scorer: Scorer, key: tuple, preds: Any, target: Any, *values
 
 
 def _scorer_for(function: Callable, scorer_type: type[Scorer], options: dict[str, Any]) -> tuple[Scorer, Plans | None]:
-    """Making a scorer takes a fifth of a small call's time, so scorers with plain options and no model are cached."""
-    parts = (value if type(value) in (list, tuple) else [value] for value in options.values())
+    """Scorers with plain options and no model are cached with their plans; with a tokenizer, until that changes."""
+    cache, described = _cached_scorers, options
+    if (tokenizer := options.get("tokenizer")) is not None:
+        vocabulary = vocabulary_of(tokenizer)
+        cache = vocabulary.scorers
+        described = options | {"tokenizer": list(map(vocabulary.tokenizer.special, ("pad", "eos")))}
+    parts = (value if type(value) in (list, tuple) else [value] for value in described.values())
     if not all(type(each) in _PLAIN for part in parts for each in part):
         return make_scorer(scorer_type, options, function), None
-    key = scorer_type, backend_name(options.get("backend")), repr(options)
-    if (found := _cached_scorers.get(key)) is None:
+    key = scorer_type, backend_name(options.get("backend")), repr(described)
+    if (found := cache.get(key)) is None:
         scorer = make_scorer(scorer_type, options, function)
-        if scorer.reader.runs_model or len(_cached_scorers) >= _MAX_CACHED:
+        if scorer.reader.runs_model or len(cache) >= _MAX_CACHED:
             return scorer, None
-        found = _cached_scorers[key] = scorer, Plans()
+        found = cache[key] = scorer, Plans()
     return found
 
 

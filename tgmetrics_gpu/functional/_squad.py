@@ -9,6 +9,7 @@ from typing_extensions import Unpack
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._options import lists_options
+from tgmetrics_gpu._recording import reads_lists
 from tgmetrics_gpu.core import FunctionOptions, Result, Scores, evaluate_function
 from tgmetrics_gpu.core.counting import Counting, CountingScorer
 from tgmetrics_gpu.core.scorer import NoOptions
@@ -74,13 +75,18 @@ def _statistics(out: Output, row: Row, counts: SquadCounts, settings: NoSettings
     write_fixed(out, 1, 2, maximum(f1, exact_match))
 
 
+@reads_lists
+def _as_texts(target: Any) -> Any:
+    if not isinstance(target, Tensor | Strings) and isinstance(rows := from_column(target), list | tuple):
+        return [row if type(row) is str else _answer_texts(index, row) for index, row in enumerate(rows)]
+    return target
+
+
 class _AnswersReader(Reader):
     takes_answers = scores_empty_references = True
 
     def read(self, preds: Any, target: Any, options: Mapping[str, Any], default_device: torch.device) -> Batch:
-        if not isinstance(target, Tensor | Strings) and isinstance(rows := from_column(target), list | tuple):
-            target = [row if type(row) is str else _answer_texts(index, row) for index, row in enumerate(rows)]
-        return super().read(preds, target, options, default_device)
+        return super().read(preds, _as_texts(target), options, default_device)
 
 
 class SquadScorer(CountingScorer):

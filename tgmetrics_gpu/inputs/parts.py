@@ -41,7 +41,7 @@ def even_runs(sizes: Sequence[int]) -> list[int]:
 
 @reads_lists
 def runs_of_references(target: Any) -> Sequence[int]:
-    """`even_runs` by each row's number of references. If the first is a row of ids, all are taken to be."""
+    """`even_runs` by each row's number of references, or none for a single run. Rows of ids are never cut."""
     rows = target if type(target) is list or isinstance(target, Tensor) else from_column(target)
     if (
         type(rows) not in (list, tuple)
@@ -49,7 +49,8 @@ def runs_of_references(target: Any) -> Sequence[int]:
         or (type(rows[0]) is list and rows[0] and type(rows[0][0]) is int)
     ):
         return ()
-    return tuple(even_runs([len(row) if type(row) in (list, tuple) else 1 for row in rows]))
+    edges = even_runs([len(row) if type(row) in (list, tuple) else 1 for row in rows])
+    return edges if len(edges) > 2 else ()
 
 
 def runs_of_log_probs(log_probs: Any) -> list[int]:

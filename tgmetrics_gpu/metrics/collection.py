@@ -8,6 +8,7 @@ from typing import Any
 
 import torchmetrics
 from torch import Tensor
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 from torchmetrics.metric import CompositionalMetric
 
 from tgmetrics_gpu._eager import outside_compile
@@ -92,7 +93,7 @@ class MetricCollection(torchmetrics.MetricCollection):
         """All that names the results. None if a member would do more or less than it does by default."""
         members: Any = self._modules.values()
         # A user's compute group updates only its first member.
-        if len(self._groups) not in (0, len(members)):
+        if len(self._groups) not in (0, len(members)) or _global_forward_hooks or _global_forward_pre_hooks:
             return None
         for member in members:
             has_hook = member._forward_pre_hooks or member._forward_hooks

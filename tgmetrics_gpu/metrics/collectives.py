@@ -14,6 +14,7 @@ from tgmetrics_gpu._devices import collective_device
 from tgmetrics_gpu.core.signature import scorer_digest, signature_of
 from tgmetrics_gpu.metrics.origin import Origin, check_each_row_once
 from tgmetrics_gpu.metrics.state import State
+from tgmetrics_gpu.ops.runtime.uploads import to_device
 
 COMPUTE, SYNC, STEP, WEIGHT, SAMPLES = range(5)
 _CALLS = (
@@ -70,7 +71,7 @@ class Ranks(NamedTuple):
     """The user's `dist_sync_fn`."""
 
     def _gather(self, tensor: Tensor, state: State) -> list[Tensor]:
-        tensor = tensor.to(collective_device(self.group, state.sums.device))
+        tensor = to_device(tensor, collective_device(self.group, state.sums.device))
         return list((self.gather or all_gather)(tensor, group=self.group))
 
     def agree(self, state: State, call: Call, record_size: int = 0) -> list[_Header]:

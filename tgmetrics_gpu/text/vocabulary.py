@@ -51,6 +51,8 @@ class Vocabulary:
         self._searches: dict[tuple, tuple[Search, tuple[int, ...]]] = {}
         self._decoded_ids: dict[Search, tuple[int, ...]] = {}
         self._sizes: dict[torch.device, TokenSizes] = {}
+        self.scorers: dict[tuple, Any] = {}
+        """What the metrics' functions have made for this tokenizer."""
         try:
             contents = self._build_table(tokens)
         except UnsupportedDecoderError as reason:

@@ -22,9 +22,9 @@ from tgmetrics_gpu.ops.runtime.dispatch import failed_kernels
 from tgmetrics_gpu.ops.runtime.recorder import Recorder
 
 _MOST_PLANS = 16
-# Recording takes as long as about ten usual calls. After one that fails or displaces a plan, so many calls are not
-# recorded, and twice as many the next time.
-_FIRST_PAUSE = 32
+# Recording takes as long as about five usual calls. So after one that fails or displaces a plan, the next call is not
+# recorded; then the next two, and so on up to this many.
+_LONGEST_PAUSE = 64
 
 
 @dataclasses.dataclass
@@ -32,7 +32,7 @@ class _Kind:
     plans: tuple[Callable[..., tuple | None], ...] = ()
     """The one that was last used comes first. The tuple is replaced whole, so that threads need no lock."""
     calls_to_skip: int = 0
-    next_pause: int = _FIRST_PAUSE
+    next_pause: int = 1
 
 
 class Plans:
@@ -63,7 +63,7 @@ class Plans:
             return
         plan = plan_of(function, arguments, device)
         if plan is None or len(kind.plans) == _MOST_PLANS:
-            kind.calls_to_skip, kind.next_pause = kind.next_pause, 2 * kind.next_pause
+            kind.calls_to_skip, kind.next_pause = kind.next_pause, min(2 * kind.next_pause, _LONGEST_PAUSE)
         if plan is not None:
             kind.plans = (plan, *kind.plans[: _MOST_PLANS - 1])
 
