@@ -83,6 +83,7 @@ def test_each_set_has_its_baseline(baseline, command):
     for name in SETS:
         first, second = (f"run/step-{step}/{name}.txt" for step in (1, 2))
         alone = command(second, f"--ref=refs/{name}.txt", f"--baseline={first}", *options).entries[second]
+        assert entries[second].pop("mean")["p_values"].keys() == {"bleu"}
         assert entries[second] == alone | {"test_set": name, "checkpoint": "run/step-2"}
 
 

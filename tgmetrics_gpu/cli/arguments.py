@@ -62,7 +62,7 @@ def chosen_metrics(names: Sequence[str], settings: Sequence[tuple[str, str, Any]
     return metrics
 
 
-def _add_shared(add: Any, more_metrics: str, seed: int) -> None:
+def _add_shared(add: Any, more_metrics: str, seed: int, formats: Sequence[str] = ()) -> None:
     """The options of both `score` and `correlate`."""
     names = {"type": lambda text: text.lower().replace(",", " ").split(), "action": "extend"}
     add("--metrics", **names, metavar="NAME,...", help=f"any of {', '.join(METRICS)}, {more_metrics}")
@@ -73,7 +73,7 @@ def _add_shared(add: Any, more_metrics: str, seed: int) -> None:
     add("--encoding", metavar="NAME", help="of text with no byte order mark, such as cp1252 (default: UTF-8, 16 or 32)")
     add("--resamples", type=int, default=1000, metavar="N", help="the size of the bootstrap (default: %(default)s)")
     add("--seed", type=int, default=seed, metavar="N", help="fixes its draws (default: %(default)s)")
-    add("--format", choices=("table", "json", "csv"), default="table", help="of standard output (default: table)")
+    add("--format", choices=("table", "json", "csv", *formats), default="table", help="of the output (default: table)")
     add("--plot", metavar="FILE", help="draw the results and their intervals (.png, .svg, .pdf)")
 
 
@@ -85,7 +85,7 @@ def _add_score(parser: argparse.ArgumentParser) -> None:
     add("--ref", dest="references", **many, metavar="FILE", help="repeat it for several (default: each record's own)")
     sets = "references for the systems with NAME in their path, or NAME alone if records hold their own; repeat it"
     add("--test-set", type=_test_set, **many, metavar="NAME=REF", help=sets)
-    _add_shared(add, "perplexity; the first ranks the table (default: bleu)", seed=12345)
+    _add_shared(add, "perplexity; the first ranks the table (default: bleu)", seed=12345, formats=("markdown", "latex"))
 
     add = parser.add_argument_group("input").add_argument
     add("--logprobs-field", metavar="PATH", help="the field with token log-probabilities (default: `logprobs`)")
@@ -110,6 +110,7 @@ def _add_score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--baseline", **many, metavar="SYSTEM", help="add intervals, and p-values against this system or checkpoint")
     add("--intervals", action="store_true", help="add 95%% bootstrap intervals without a baseline")
+    add("--percent", action="store_true", help="print scores that go from 0 to 1 as 0 to 100, as papers do")
     add("--group-by", metavar="FIELD", help="also score the rows of each value of this field")
     add("--per-row", metavar="FILE", help="write each system's rows with their scores (.jsonl, .csv, .parquet)")
     add("--out", metavar="DIR", help="save each finished system here; a rerun scores only what is new or changed")

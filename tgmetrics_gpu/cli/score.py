@@ -7,11 +7,11 @@ from tgmetrics_gpu import sweep
 from tgmetrics_gpu.cli.arguments import chosen_metrics
 from tgmetrics_gpu.cli.console import print_message, print_results, printing_warnings
 from tgmetrics_gpu.cli.devices import process_group
-from tgmetrics_gpu.cli.score_output import FORMATS
+from tgmetrics_gpu.cli.score_output import formatted
 from tgmetrics_gpu.kernels.runtime import notice
 from tgmetrics_gpu.sweep.ranks import Ranks
 
-_OWN = ("command", "format", "set")
+_OWN = ("command", "format", "percent", "set")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -39,7 +39,7 @@ def _report(entries: list[sweep.Entry], test_sets: list[str], arguments: argpars
     """Print the results and the errors, and return the exit status."""
     if (reused := sum(entry.reused for entry in entries)) and arguments.progress:
         print_message("score", f"{reused} of {len(entries)} systems had saved results in {arguments.out}.")
-    printed = print_results("score", FORMATS[arguments.format](entries, test_sets))
+    printed = print_results("score", formatted(entries, test_sets, arguments.format, arguments.percent))
     for problem in dict.fromkeys(entry.error for entry in entries if entry.error):
         print_message("score", problem)
     return int(not printed or any(entry.error or entry.unsaved for entry in entries))

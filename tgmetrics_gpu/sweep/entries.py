@@ -2,16 +2,45 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from tgmetrics_gpu import _registry
+from tgmetrics_gpu.core import resampling
 
 T = TypeVar("T")
+SIGNIFICANT = 0.05
+# The scores that are shares of a whole. CIDEr, NIST and perplexity are not, and of users' metrics it is not known.
+_SHARES = re.compile(
+    r"bleu|chrf|meteor|[wct]er|answer_match|repetition|exact_match|f1|answerability|q_base|q_score"
+    r"|(rouge\w+|bertscore)_(precision|recall|fmeasure|f1)"
+)
+
+
+class Origin(NamedTuple):
+    """What is needed to compare an entry with others, and to read its rows again."""
+
+    plan: Any
+    references_digest: str
+    values: dict[str, np.ndarray]
+    """For each score, the corpus value followed by every resample's."""
+
+
+class _WithOrigin:
+    """An entry's `origin` is none of its fields: pickles, copies and `vars` leave it out."""
+
+    __slots__ = ("origin",)
+    origin: Origin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
 
 
 @dataclasses.dataclass
-class Entry:
+class Entry(_WithOrigin):
     """One system's results, or the reason why it has none."""
 
     system: str
@@ -41,6 +70,25 @@ class Entry:
     """The number of rows that its first metric scored."""
     warnings: list[str] = dataclasses.field(default_factory=list)
     """What deserves a second look, though the scores are right."""
+    mean: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    """With test sets and intervals: the `scores`, `intervals` and `p_values` of its checkpoint's mean over the sets."""
+
+
+def number(value: float, key: str, percent: bool, sign: str = "") -> str:
+    """A score for people to read. A `sign` of `+` shows that of a positive value too."""
+    return f"{100 * value:{sign}.2f}" if percent and _SHARES.fullmatch(key) else f"{value:{sign}.4f}"
+
+
+def in_percent(entry: Entry) -> Entry:
+    """A copy whose scores from 0 to 1 go from 0 to 100."""
+
+    def scaled(values: dict[str, Any]) -> dict[str, Any]:
+        return {key: np.multiply(each, 100 if _SHARES.fullmatch(key) else 1).tolist() for key, each in values.items()}
+
+    groups = {label: scaled(scores) for label, scores in entry.groups.items()}
+    mean = {name: each if name == "p_values" else scaled(each) for name, each in entry.mean.items()}
+    scores, intervals = scaled(entry.scores), scaled(entry.intervals)
+    return dataclasses.replace(entry, scores=scores, intervals=intervals, groups=groups, mean=mean)
 
 
 def main_keys(entries: Iterable[Entry]) -> list[str]:
@@ -81,7 +129,14 @@ class Checkpoint(NamedTuple):
         scores = {key: mean for key in keys if (mean := self.mean(key)) is not None}
         lower = tuple(key for entry in self.entries.values() if entry for key in entry.lower_is_better)
         is_baseline = all(entry and entry.is_baseline for entry in self.entries.values())
-        return Entry(self.name, scores, is_baseline=is_baseline, lower_is_better=lower)
+        rows = sum(entry.rows for entry in self.entries.values() if entry)
+        mean = Entry(self.name, scores, is_baseline=is_baseline, lower_is_better=lower, rows=rows)
+        known = next((entry.mean for entry in self.entries.values() if entry and entry.mean), None)
+        for key in known["scores"].keys() & scores if known else ():
+            if known and math.isclose(known["scores"][key], scores[key]):  # Otherwise the user has left sets out.
+                mean.intervals[key] = known["intervals"][key]
+                mean.p_values |= {key: known["p_values"][key]} if key in known["p_values"] else {}
+        return mean
 
 
 def checkpoints(entries: Sequence[Entry], order: Sequence[str] = ()) -> list[Checkpoint]:
@@ -94,3 +149,26 @@ def checkpoints(entries: Sequence[Entry], order: Sequence[str] = ()) -> list[Che
             name = entry.checkpoint or entry.system
             found.setdefault(name, Checkpoint(name, dict.fromkeys(test_sets))).entries[entry.test_set] = entry
     return list(found.values())
+
+
+def resample_means(entries: Sequence[Entry]) -> None:
+    """Fill in each entry's `mean`. A resample of the mean is the mean of one resample of each test set.
+
+    Sets of equal size draw the same rows, so that translations of one text do not count as independent evidence.
+    """
+
+    def averaged(members: Sequence[Entry], key: str) -> np.ndarray:
+        return np.mean([entry.origin.values[key] for entry in members], 0, np.float64)
+
+    baselines = [entry for entry in entries if entry.is_baseline and entry.test_set]
+    for checkpoint in checkpoints(entries):
+        members = [entry for entry in checkpoint.entries.values() if entry]
+        scores = checkpoint.mean_entry(list(members[0].scores)).scores
+        intervals = {key: resampling.interval(averaged(members, key)[1:]) for key in scores}
+        p_values = {
+            key: resampling.p_value(averaged(members, key), averaged(baselines, key), min(e.rows for e in members))
+            for key in scores
+            if all(key in entry.p_values for entry in members)
+        }
+        for entry in members if scores else ():
+            entry.mean = {"scores": scores, "intervals": intervals, "p_values": p_values}

@@ -12,7 +12,7 @@ from tgmetrics_gpu.core import resampling
 from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.sweep import row_flags
-from tgmetrics_gpu.sweep.entries import Entry
+from tgmetrics_gpu.sweep.entries import Entry, Origin, resample_means
 from tgmetrics_gpu.sweep.per_row import RowScores
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.store import MetricStats, SavedResults
@@ -30,8 +30,6 @@ class Results:
         self._summaries: dict[int, Summary] = {}
         self._loaded: dict[int, dict[str, MetricStats | None]] = {}
         self._warnings: dict[tuple[str, type[Warning]], dict[str, str]] = {}
-        self.values: dict[int, dict[str, np.ndarray]] = {}
-        """For each score of each system, the corpus value followed by every resample's."""
 
     def start(self, index: int, summaries: Sequence[Summary | str]) -> list[str]:
         """Take what each rank that scanned a system found. Returns the metrics that have no saved result for it."""
@@ -71,7 +69,7 @@ class Results:
         entry.error, entry.scores = " ".join(reasons) or None, {key: float(each[0]) for key, each in values.items()}
         entry.intervals = {key: resampling.interval(each[1:]) for key, each in values.items() if self.plan.resamples}
         if values:
-            self.values[index] = values
+            entry.origin = Origin(self.plan, summary.references_digest, values)
             self._with_row_scores(lambda rows: rows.add(index, entry.system, self._rows_of(index), bits))
 
     def _added_up(self, name: str, tallies: Sequence[Tally]) -> MetricStats:
@@ -102,9 +100,12 @@ class Results:
 
     def finalize(self) -> None:
         """Compare the systems, write the rows, and give each kind of warning once."""
+        scored = {at: own for at, own in self._summaries.items() if self.entries[at].scores}
         for test_set in self.plan.references:
-            self._compare({at: self._summaries[at] for at in self.values if self.entries[at].test_set == test_set})
-        if self.values:
+            self._compare({at: own for at, own in scored.items() if self.entries[at].test_set == test_set})
+        if self.plan.resamples:
+            resample_means(self.entries)
+        if scored:
             self._with_row_scores(RowScores.write)
         for (_, category), by_file in self._warnings.items():
             (name, words), *others = by_file.items()
@@ -128,5 +129,5 @@ class Results:
                     words += f" If only their order differs, pass --id-field {own.id_field}."
                 self._note(entry, entry.system, words, SweepWarning)
             for key in entry.scores if is_baseline and own.references_digest == theirs.references_digest else ():
-                if key in self.values[other]:
-                    entry.p_values[key] = resampling.p_value(self.values[index][key], self.values[other][key], own.rows)
+                if key in (baseline := entries[other].origin.values):
+                    entry.p_values[key] = resampling.p_value(entry.origin.values[key], baseline[key], own.rows)

@@ -215,5 +215,5 @@ class _Sweep:
         except (OSError, ValueError) as error:
             self.results.output_failed("The plot", error)
         for entry in () if plan.has_intervals else entries:
-            entry.intervals = {}
+            entry.intervals, entry.mean = {}, {}
         return entries
