@@ -116,7 +116,7 @@ def test_an_array_of_numbers_is_gold(folder):
     assert sweep.score({"x": [[42, 8]]}, "r.json", metrics="wer", pad_id=None)[0].scores == {"wer": 0.5}
 
 
-@pytest.mark.parametrize("gold", [True, {"text": "Who?", "answer": "I"}, {"target": {"target": "a"}}, {"other": "a"}])
+@pytest.mark.parametrize("gold", [{"text": "Who?", "answer": "I"}, {"target": {"target": "a"}}, {"other": "a"}])
 def test_what_holds_no_one_gold_is_refused(gold, folder):
     assert "line 1: the references must be" in sweep.score(save("x.jsonl", [{"pred": "a", "ref": gold}]))[0].error
 

@@ -24,7 +24,7 @@ _ID_FIELD = re.compile(
     | (row|line|seg|segment|sentence|sample|example|item)(_(no|num|number))? | utt | no | \#
     | (.*_)?(file|filename|filepath|path) | file_name | image"""
 )
-_NO_TEXT = re.compile(r"(?i)[-+\d.,e\s\[\]{}]*|true|false|none|null|nan")
+NO_TEXT = re.compile(r"(?i)[-+\d.,e\s\[\]{}]*|true|false|none|null|nan")
 
 
 class Role(NamedTuple):
@@ -109,6 +109,8 @@ class Request(NamedTuple):
     group_field: str | None = None
     label_fields: Collection[str] = ()
     """The fields that are kept beside ids, if the file has them."""
+    keeps_others: bool = False
+    """Whether other fields are kept too, since any may show that two files' rows are in different orders."""
     has_ids: bool = False
     """Whether the user has said that there are token ids, as by naming a tokenizer."""
     has_numbers: bool = False
@@ -202,11 +204,12 @@ def _rivals(block: Block, role: Role, names: list[str], chosen: list[str]) -> li
 
     def could_be_meant(value: Any) -> bool:
         if block.is_table and isinstance(value, str):
-            return not _NO_TEXT.fullmatch(value)
+            return not NO_TEXT.fullmatch(value)
         is_numbers = isinstance(value, list) and all(isinstance(item, int | float | None) for item in value)
         return isinstance(value, str | list | dict) and bool(value) and not (is_numbers and is_text)
 
-    named_so = (name for name in others if re.fullmatch(role.rivals, _words(name)))
+    rivals = role.rivals + "|text" * (role == REFERENCE and "audio_filepath" in block.names)  # As in NeMo's manifests.
+    named_so = (name for name in others if re.fullmatch(rivals, _words(name)))
     return [name for name in named_so if any(map(could_be_meant, block.values(name)))]
 
 

@@ -21,7 +21,7 @@ def open_records(file: File, request: Request) -> Records:
         return tensors.read_tensor(file, functools.partial(_choose_tensor, file.name, request), role.is_several)
     with file.reading(), open(file.path, "rb") as stream:
         if file.name.lower().endswith((".parquet", ".pq")) or stream.read(5) == b"PAR1\x15":
-            return Records(file.name, "records", "record", read_parquet(file, request.may_need))
+            return Records(file.name, "records", "record", read_parquet(file, request.may_need, request.keeps_others))
     start = next(pieces := file.text(), "")
     pieces = itertools.chain([start], pieces)
     # A role of the caller's own, such as ratings, can only be in records, whatever their file is called.

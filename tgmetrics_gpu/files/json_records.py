@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from tgmetrics_gpu.files.records import VALUE, Block, Records, blocks_of
+from tgmetrics_gpu.files.records import PANDAS_INDEX, VALUE, Block, Records, blocks_of
 from tgmetrics_gpu.files.text import File, FileError, Lines
 
 MAX_DOCUMENT = 2**28
@@ -104,6 +104,10 @@ def _rows(document: Any, is_field: Callable[[str], bool]) -> tuple[list[Any], st
     if _is_list_of(dict, document.get("data"), "paragraphs"):  # SQuAD
         parts = (paragraph for article in document["data"] for paragraph in article["paragraphs"])
         return [question for paragraph in parts for question in paragraph["qas"]], "id"
+    if _is_list_of(str, document.get("columns")) and _is_list_of(list, data := document.get("data")):  # pandas' "split"
+        rows = [dict(zip(document["columns"], row, strict=True)) for row in data]
+        index = document.get("index", range(len(rows)))
+        return [row | {PANDAS_INDEX: id} for row, id in zip(rows, index, strict=True)], None
     named = [value for name, value in document.items() if is_field(name)]
     if not all(isinstance(value, list | dict) for value in named):
         return [document], None

@@ -114,8 +114,11 @@ def blocks_of(records: Sequence[Any], first_number: int) -> Iterator[Block]:
         yield Block.of(numbers[start : start + _BLOCK_ROWS], records[start : start + _BLOCK_ROWS])
 
 
-def read_parquet(file: File, is_needed: Callable[[str], bool]) -> Iterator[Block]:
-    """The columns that are not needed, such as audio, are never read, and hold None."""
+def read_parquet(file: File, is_needed: Callable[[str], bool], with_labels: bool) -> Iterator[Block]:
+    """The columns that are not needed, such as audio, are never read, and hold None.
+
+    `with_labels` reads every column of strings or integers.
+    """
     try:
         import pyarrow.parquet
     except ImportError:
@@ -126,8 +129,10 @@ def read_parquet(file: File, is_needed: Callable[[str], bool]) -> Iterator[Block
             table = pyarrow.parquet.ParquetFile(stream, buffer_size=2**18, pre_buffer=False)
             names, done = table.schema_arrow.names, 0
             needed = [name for name in names if is_needed(name) or len({*names} - {"__index_level_0__"}) == 1]
-            inner = (path for column in table.schema if (path := column.path).count(".") == 1 and is_needed(path))
-            needed += [path for path in inner if path.partition(".")[0] not in needed]
+            for column in (each for each in table.schema if each.path.count(".") < 2):
+                is_label = with_labels and (column.logical_type.type == "STRING" or "INT" in column.physical_type)
+                if (is_label or is_needed(column.path)) and {column.path, column.path.split(".")[0]}.isdisjoint(needed):
+                    needed.append(column.path)
             for batch in table.iter_batches(_BLOCK_ROWS, columns=needed, use_threads=False):
                 columns = {name: [None] * len(batch) for name in names} | batch.to_pydict()
                 yield Block(range(done + 1, done + len(batch) + 1), names, columns.__getitem__)

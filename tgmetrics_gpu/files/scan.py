@@ -18,6 +18,9 @@ from tgmetrics_gpu.files.records import MISSING, VALUE, Block, Records, field_ke
 from tgmetrics_gpu.files.text import File, FileError
 from tgmetrics_gpu.files.values import ID_TENSOR, TEXT, Rows
 
+# How many of a file's first fields are kept whatever their names, if the request `keeps_others`.
+_OTHER_FIELDS = 32
+
 
 def digest_of(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
@@ -57,11 +60,11 @@ class Scan:
         for block in blocks:
             start = len(self)
             self.numbers.add(block.numbers, 0)
-            if not start:
-                self._find_labels(block, request)
             if not start or not seen.issuperset(block.names):
                 self._choose_fields(block, request, start)
                 seen.update(block.names)
+            if not start:
+                self._find_labels(block, request)
             self._add(block, start)
         for rows in self.data.values():
             rows.sizes, rows.kind = np.asarray(rows.sizes), rows.kind or TEXT
@@ -73,6 +76,8 @@ class Scan:
         self.key = self.key or next((key for key in keys if key in block.names), None)
         wanted = (*request.label_fields, *["filter"] * (HARNESS_FIELD in block.names))
         paths = [path for path in self.paths if fields.is_id_field(path) or field_key(path) in wanted]
+        scored = (VALUE, *(path for role, rows in self.data.items() if role != REFERENCE for path in rows.paths))
+        paths += [path for path in self.paths[: _OTHER_FIELDS * request.keeps_others] if path not in scored]
         self._label_paths = {field_key(path): path for path in (*paths, request.id_field, request.group_field) if path}
         self.labels = {key: Column(self._spool) for key in self._label_paths}
 
@@ -139,9 +144,11 @@ class Scan:
             yield label if isinstance(label, str | int | float | None) else str(label)
 
     def places(self, field: str) -> dict[str, int]:
-        """The row of each id, as text. lm-evaluation-harness has each id once for each of its filters."""
+        """The row of each id, as text. Rows of one id may differ by the harness's filter, or by NeMo's offset."""
         if field not in self.memo:
-            ids, places = map(str, self.labels_of(field, is_required=True)), dict[str, int]()
+            ids, places = list(map(str, self.labels_of(field, is_required=True))), dict[str, int]()
+            if field == "audio_filepath" and self.has("offset") and len({*ids}) < len(ids):
+                ids = [f"{id} at {offset or 0}" for id, offset in zip(ids, self.labels_of("offset"), strict=True)]
             for row, id in enumerate(map("{} {}".format, self.filters(), ids) if self.filters() else ids):
                 if places.setdefault(id, row) != row:
                     raise FileError(f"{self.name} has more than one row with the `{field}` {show(id)}.")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tgmetrics_gpu.files.fields import Request
+from tgmetrics_gpu.files.fields import NO_TEXT, Request
 from tgmetrics_gpu.files.records import PANDAS_INDEX, Block, field_key
 from tgmetrics_gpu.files.text import MAX_LINE, File, FileError, Lines, Path, with_head
 from tgmetrics_gpu.files.unsupported import markup_format
@@ -16,7 +16,10 @@ from tgmetrics_gpu.files.unsupported import markup_format
 _SEPARATORS = ",\t;|"
 # How many lines are searched for the header, which may come after a title or comments.
 _TITLE_LINES = 50
+# How many rows show what a table's last rows should look like.
+_END_ROWS = 200
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
+_SUMMARY = re.compile(r"(?i)\W*((grand|macro|micro)\W)?(mean|average|avg|median|total|sum|overall|all|corpus)\W*")
 
 _Rows = tuple[list[int], list[list[str]]]
 """The line on which each of some rows starts, and their cells."""
@@ -88,12 +91,32 @@ class Table:
         self._blank_lines: list[int] = []
 
     def __iter__(self) -> Iterator[Block]:
+        end: _Rows = [], []
         for numbers, rows in self._quoted_rows() if self._is_quoted else self._plain_rows():
             lasts = [row[-1] for row in rows] if {*map(len, rows)} == {len(self._keys)} else [""]
             if "" in lasts or self._header[-1] in lasts or self._blank_lines:
                 numbers, rows = self._checked(numbers, rows)
             if rows:
                 yield Block(numbers, self._places, functools.partial(self._column, rows), is_table=True)
+                end = end[0][-_END_ROWS:] + numbers[-_END_ROWS:], end[1][-_END_ROWS:] + rows[-_END_ROWS:]
+        if self._request and not self._request.as_is and end[1][1:]:
+            self._check_end(*end, self._request)
+
+    def _check_end(self, numbers: list[int], rows: list[list[str]], request: Request) -> None:
+        """Refuse a last row that is unlike those above: one that was cut off, or one that sums them up."""
+        is_cut = self._file.last_character == self._separator and request.is_field(self._keys[-1])
+        if is_cut and all(row[len(self._keys) - 1] for row in rows[:-1]):
+            raise self._error(
+                numbers[-1], "the file seems cut off. If its last cell is empty, end it with a line break"
+            )
+        places = [at for at, key in enumerate(self._keys) if request.is_field(key)]
+        for at in range(max(len(rows) - 3, 1), len(rows)):
+            word, *others = [cell for cell in rows[at] if not NO_TEXT.fullmatch(cell)] or [""]
+            if _SUMMARY.fullmatch(word) and not others and not any(word in row for row in rows[:at]):
+                # Each row's texts, as whether they are filled and whether they hold words.
+                kinds = [[(bool(row[i]), not NO_TEXT.fullmatch(row[i])) for i in places] for row in rows[: at + 1]]
+                if kinds.pop() not in kinds and any(re.search(r"\d", cell) for cell in rows[at]):
+                    raise self._error(numbers[at], f"the row {word!r} seems a summary. Delete it, or pass --as-is")
 
     def _column(self, rows: list[list[str]], name: str) -> list[Any]:
         first, *others = places = self._places[name]

@@ -61,6 +61,8 @@ class File:
                 self._copy.flush()
             self.path = self._copy.name
         self._version = self._stat()
+        self.last_character = "\n"
+        """That of the text, once `lines` has reached it."""
 
     def reading(self) -> contextlib.AbstractContextManager:
         return explaining(f"{self.name} cannot be read")
@@ -146,6 +148,7 @@ class File:
             count += len(lines)
         # Windows' `copy` appends Ctrl-Z as an end-of-file marker.
         if rest := rest.removesuffix("\x1a"):
+            self.last_character = rest[-1]
             yield [rest.rstrip("\r")] if end else rest.removesuffix("\r").split("\r")
 
 

@@ -1,8 +1,9 @@
 """Lines that carry an utterance's id: at the start in Kaldi's `text`, and in brackets at the end in sclite's trn."""
 
+import itertools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tgmetrics_gpu.files.fields import Request
 from tgmetrics_gpu.files.records import VALUE, Block, Records
@@ -21,6 +22,8 @@ _MADE_BY_PROGRAM = re.compile(
     r"(?i)(^|[-_])(utt|spk|speaker|seg|sent|sample|clip|audio|rec|file|id)[a-z]*[-_]?\d|(?<![\d.])0\d|(\d\D*){5}"
 )
 _LIKELY_AMONG_OTHERS = re.compile(r"^[a-z].*\d|\d.*_|_.*\d|\d-\D*\d")
+# Anything with a digit or inner punctuation, but no year, date or time.
+_NO_WORD = re.compile(r"(?!((1[5-9]|20)\d\d(-\d\d-\d\d)?|\d\d?:\d\d)\W?$)[!-~]*(\d|\w[_/#:]\w|\w\w\.\w\w)[!-~]*")
 
 
 def _kaldi(line: str) -> tuple[str, str]:
@@ -30,6 +33,7 @@ def _kaldi(line: str) -> tuple[str, str]:
 
 def _trn(line: str) -> tuple[str, str]:
     text, bracket, id = line.rstrip().rpartition("(")
+    id = re.sub(r"\s-[\d.]+\)$", ")", id)  # Sphinx writes its score after the id.
     return (id[:-1].strip(), text.strip()) if bracket and id.endswith(")") else ("", line)
 
 
@@ -58,13 +62,34 @@ def find_layout(file: File, head: Sequence[str], request: Request) -> Layout | N
     return None
 
 
-def possible_id(head: Sequence[str]) -> str | None:
-    """The first line's name or number, if the lines may each have one, though `find_layout` was not sure."""
-    lines = list(filter(str.strip, head))
-    numbers = {int(id) for id, text in map(_kaldi, lines) if text and id.isdecimal() and len(id) < 10}
-    if 4 < len(lines) == len(numbers) == max(numbers, default=0) - min(numbers, default=0) + 1 and min(numbers) < 1000:
-        return _kaldi(lines[0])[0]
-    return next(iter(_names(_trn, lines) or _names(_kaldi, lines)), None) if lines[1:] else None
+def possible_id(rows: Iterable[str], other_rows: Iterable[str]) -> str | None:
+    """The first line's id, if the lines may each have one, though `find_layout` was not sure.
+
+    `other_rows` are what they are scored against. Both can be iterated more than once.
+    """
+    lines, others = (list(itertools.islice(filter(str.strip, each), 64)) for each in (rows, other_rows))
+    for layout in (_trn, _kaldi) if lines[1:] else ():
+        ids, texts = zip(*map(layout, lines), strict=True)
+        if names := _names(layout, lines):
+            return names[0]
+        if len(ids) < 5 or 10 * len({*ids}) < 9 * len(ids) or 2 * sum(map(bool, texts)) < len(ids) or len({*texts}) < 3:
+            continue
+        # Each line has a word of its own. So do answers such as years, but the other side then has some other years.
+        own, theirs = ([layout(line)[0] for line in each if line.strip()] for each in (rows, other_rows))
+        is_same = 10 * len({*own} & {*theirs}) >= 9 * len(own) and any(layout(line)[1] for line in others)
+        numbers = {int(id) for id in ids if id.isdecimal() and len(id) < 4}
+        is_count = len(numbers) == len(ids) == max(numbers, default=0) - min(numbers, default=0) + 1
+        if _are_no_words(ids) and (is_same or is_count or not _are_no_words(theirs)):
+            return ids[0]
+        # A few sentences may all begin differently, but not many, and not with the same words in another order.
+        is_unusual = own != theirs or (len(own) >= 50 and lines != others)
+        if is_unusual and len({*own}) == len(own) and sorted(own) == sorted(theirs):
+            return ids[0]
+    return None
+
+
+def _are_no_words(ids: Sequence[str]) -> bool:
+    return 2 * sum(bool(_NO_WORD.fullmatch(id[:200])) for id in ids[:64]) > len(ids[:64])
 
 
 def read_lines(name: str, lines: Lines, layout: Layout | None) -> Records:

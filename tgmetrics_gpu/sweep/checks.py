@@ -30,10 +30,23 @@ _JSON_START = re.compile(r'\{\s*"[^"]*"\s*:|\[+\s*("|\{|-?[0-9]+\s*,)|"[^"]*"(:|
 _PRINTED = re.compile(r"""(?s)(\[+\s*["'{]|\{["']).*["'\]}][\]}]$|\{["'].*\}$""")
 # An API gives each response an id of its own, which says nothing of its row.
 _RESPONSE_ID = re.compile(r"(chatcmpl|cmpl|msg|resp|req|batch_req|gen)[-_]\w{8}|(-?[0-9a-f]){32}")
-_UNKNOWN_TOKENS = ("<unk>", "[UNK]", "\u2047")
+# What a program leaves around each text, with the advice for it.
+_WRAPPINGS = {
+    r"""(?s)b(["']).*\1$""": "are printed bytes. Decode them before saving.",
+    r"[\[(]?[\d:.,]+s? *--?> *[\d:.,]+": "begin with times. Cut those off.",
+}
+_AT_AN_END = re.compile(r"^<\w[\w/]*>|<\w[\w/]*>$|^\[[A-Z_]{3,}\]|\[[A-Z_]{3,}\]$")
+_JSON_STRING = re.compile(r'"[^"\\]*(\\.[^"\\]*)*",?\s*')
+_CHOICES = {
+    "numbers": r"\d$",
+    "letters": r"\(?[A-J]([.)]|$)",
+    "true or false": r"(?i)(true|false)([.,]|$)",
+    "yes or no": r"(?i)(yes|no)([.,]|$)",
+}
+_UNKNOWN_TOKENS = ("<unk>", "<UNK>", "[UNK]", "\u2047")
 _TOKENIZER_MARKER = re.compile(
     r"""
-    <(?:pad|/?s|[be]os|unk|mask|cls|sep|eod|(?:start|end)_of_turn|extra_id_\d+|mask_\d|0x[0-9A-F]{2})>
+    <(?:(?i:pad|[bes]os|sos/eos|unk)|/?s|mask|cls|sep|eod|(?:start|end)_of_turn|extra_id_\d+|mask_\d|0x[0-9A-F]{2})>
     | <[|\uff5c][\w.\u2581]+[|\uff5c]>                # Chat models' tokens, and Whisper's timestamps.
     | \[(?:PAD|CLS|SEP|UNK|MASK|/?INST|unused\d+)\] | \u2047  # The last is SentencePiece's unknown token.
     | <n> | \[X_SEP\]                                 # Pegasus's and ProphetNet's line breaks.
@@ -115,8 +128,24 @@ def _wrong_format(case: Case) -> Iterator[Finding]:
             yield MISREAD, scan, "the lines hold tabs. Give the file a header, and end its name in .tsv."
         if cells[1:] and " " not in first and _COLUMNS & {*map(field_key, cells)}:
             yield MISREAD, scan, "the first line looks like a table's header. End a table's name in .csv or .tsv."
-        if scan.format == "text" and (id := transcripts.possible_id(scan.data[sample.role].column.rows(0, 64))):
-            yield MISREAD, scan, f"the lines may have ids, such as {show(id)}. To join by those, pass --id-field id."
+        lines = [line for row in sample.rows for line in row if line.strip()]
+        if all(map(_JSON_STRING.fullmatch, lines)) and (lines[4:] or not any(each.mostly('"') for each in others)):
+            yield MISREAD, scan, "every line is in quotes. If they are JSON, save them in a file named .jsonl."
+
+
+def _wrappings(case: Case) -> Iterator[Finding]:
+    """What stands around the texts of only one side, or ids that would be scored as words."""
+    for sample, others in case.sides():
+        for pattern, words in _WRAPPINGS.items():
+            if sample.mostly(pattern) and not any(re.match(pattern, text) for each in others for text in each.texts):
+                yield MISREAD, sample.scan, f"the texts {words}"
+    for sample, others in case.sides():
+        if sample.scan.format == "text":
+            is_lines = others and others[0].scan.format == "text"
+            theirs = others[0].scan.data[others[0].role].column if is_lines else others[0].texts if others else []
+            if id := transcripts.possible_id(sample.scan.data[sample.role].column, theirs):
+                advice = "Cut them off, or pass --id-field id to join the files by them."
+                yield MISREAD, sample.scan, f"the lines may have ids, such as {show(id)}. {advice}"
 
 
 def _row_count(case: Case) -> Iterator[Finding]:
@@ -124,7 +153,8 @@ def _row_count(case: Case) -> Iterator[Finding]:
     if not scan.filled <= rows <= len(scan):
         count = scan.filled if scan.filled > rows else len(scan)
         hint = " Blank lines at the end of the references are not rows." * (rows < count <= min(map(len, files)))
-        hint += " --id-field names the rows that differ." * any(scan.labels.keys() & file.labels for file in files)
+        has_ids = any(is_id_field(key) for file in files for key in scan.labels.keys() & file.labels)
+        hint += " --id-field names the rows that differ." * has_ids
         yield REFUSED, scan, f"has {count_rows(count)}, but the references have {rows}.{hint}"
     elif (blank := rows - scan.filled) and files:
         counted = "line counts as an empty prediction" if blank == 1 else "lines count as empty predictions"
@@ -143,6 +173,12 @@ def _row_order(case: Case) -> Iterator[Finding]:
         is_settled = any(np.array_equal(own, theirs) and own.any() for own, theirs in hashes.values())
         for pair in (pair for pair in hashes if pair[0] == pair[1] or not is_settled):
             yield from _disagreement(one, other, *pair, is_settled)
+        for pair in itertools.product(one.labels, other.labels):
+            # Whatever its name, a field identifies rows if most of its values are distinct.
+            own, theirs = _hashes(one, pair[0]), _hashes(other, pair[1])
+            is_open = pair not in hashes and not (is_settled and any(map(is_id_field, pair)))
+            if is_open and own.sum() == theirs.sum() and 2 * len(np.unique(own)) > len(own):
+                yield from _disagreement(one, other, *pair, is_settled=True)
         for scan in () if is_settled else (one, other):
             yield from _out_of_order(scan, scan is case.system.scan)
 
@@ -154,7 +190,8 @@ def _disagreement(one: Scan, other: Scan, field: str, other_field: str, is_settl
         join = f"Pass --id-field {field}{f' --ref-id-field {other_field}' * (field != other_field)} to join them."
         ids = str(one.labels[field].rows(row, row + 1)[0]), str(other.labels[other_field].rows(row, row + 1)[0])
         if np.array_equal(np.sort(own), np.sort(theirs)):
-            verdict = REFUSED if field == other_field else MISREAD
+            is_sure = field == other_field and (is_id_field(field) or field in INPUT_FIELDS)
+            verdict = REFUSED if is_sure else MISREAD
             yield verdict, one, f"has the `{other_field}`s of {other.name} in another order. {join}"
         elif field != other_field or field in (*INPUT_FIELDS, PANDAS_INDEX):
             return
@@ -242,14 +279,22 @@ def _not_texts(case: Case) -> Iterator[Finding]:
             yield MISREAD, sample.scan, f"{words} {sample.role.option}, such as a.0.b, goes into those in a table."
 
 
+def _bare(text: str) -> str:
+    """The text without special tokens, which decoding may have skipped, and without spaces."""
+    return "".join(_TOKENIZER_MARKER.sub("", text).split())
+
+
 def _prompts(case: Case) -> Iterator[Finding]:
     """Predictions that hold their prompt, where the references do not."""
 
     def is_echo(field: str, prompt: Any, texts: list[str], *targets: list[Any]) -> bool:
-        prompt, text = prompt.strip() if type(prompt) is str else "", "".join(texts)
-        # A chat template may stand before a prompt, but a short one may be in an answer by chance.
-        is_held = prompt in text if "prompt" in field and len(prompt) > 15 else text.startswith(prompt)
-        return is_held and prompt not in ("", text) and not any(prompt in str(each) for row in targets for each in row)
+        prompt, text = _bare(prompt) if type(prompt) is str else "", _bare("".join(texts))
+        if (at := text.find(prompt)) < 0 or prompt in ("", text):
+            return False
+        # A chat template may stand before a prompt, but an answer may quote a question, or hold a short one by chance.
+        has_role = re.search("(?i)user|human:|instruction:|question:", text[:at])
+        is_held = not at or (len(prompt) > 12 and ("prompt" in field or bool(has_role)))
+        return is_held and not any(prompt in _bare(str(each)) for row in targets for each in row)
 
     # `TrainerMetrics` writes `finished`, and has cut the prompts. Its predictions may copy them, as corrections do.
     names = () if "finished" in case.system.scan.paths else fields.PROMPT_FIELDS
@@ -264,8 +309,11 @@ def _markers(case: Case) -> Iterator[Finding]:
     """A tokenizer's markers that the references lack."""
     suspects = filter(re.compile("[<[_@#\u2047\u2581\u0120]").search, case.system.texts)
     found = Counter(marker for text in suspects for marker in {*_TOKENIZER_MARKER.findall(text)})
+    # Any other tag is one if it begins or ends most texts, and is not closed as in markup.
+    ends = Counter(tag for text in case.system.texts if "</" not in text for tag in {*_AT_AN_END.findall(text)})
+    found |= Counter({tag: count for tag, count in ends.items() if 2 * count > max(len(case.system.texts), 2)})
     targets = "\n".join(text for each in case.references for text in each.texts) if found else ""
-    for marker in sorted(found.keys() - _TOKENIZER_MARKER.findall(targets)):
+    for marker in sorted(found.keys() - _TOKENIZER_MARKER.findall(targets) - {tag for tag in ends if tag in targets}):
         # A model may write a marker now and then, and the unknown token often. Those are its own errors.
         is_leftover = found[marker] * (2 if marker in _UNKNOWN_TOKENS else 10) > len(case.system.texts)
         words = f"predictions hold {show(marker)}, which counts as text. Decode with `skip_special_tokens=True`, "
@@ -298,6 +346,37 @@ def _references(case: Case) -> Iterator[Finding]:
             yield WARNING, scan, f"{words} bare answers. Use --metrics answer_match, or pass --extract."
 
 
+def _kinds_of_answer(case: Case) -> Iterator[Finding]:
+    """Two sides that give their answers in different forms, so that right ones would not match."""
+    system, names = case.system, {each.scorer.name for each in case.plan.metrics.values() if each.needs_references}
+    for gold in (gold for gold in case.references if gold.texts and system.texts):
+        own, theirs = (next(filter(lambda k: side.mostly(_CHOICES[k]), _CHOICES), None) for side in (system, gold))
+        has_choices = any(re.search("(choices|options)$", path) for path in (*gold.scan.paths, *system.scan.paths))
+        own = own or (has_choices and theirs == "numbers" and system.mostly(r"\D*$") and "words")
+        if own and theirs and own != theirs:
+            yield MISREAD, system.scan, f"it answers with {own}, and the references with {theirs}. Write both alike."
+        if names == {"answer_match"}:  # It reads numbers by their value, and finds short answers in long texts.
+            continue
+        pairs = [("".join(row), text) for row, texts in zip(system.scored, gold.scored, strict=False) for text in texts]
+        for side, cells in ((gold, pairs), (system, [pair[::-1] for pair in pairs])):
+            is_floats = side.scan.format == "table" and all(re.fullmatch(r"-?\d+\.\d+", text) for text in side.texts)
+            for whole, cell in (pair for pair in cells if is_floats and pair[1] == f"{pair[0]}.0"):
+                yield MISREAD, side.scan, f"has {cell} for {whole}, as pandas writes. Pass --metrics answer_match."
+        field = field_key(gold.scan.data[REFERENCE].paths[0])
+        is_class = gold.mostly(r"\S+$") and 2 * len({*gold.texts}) <= len(gold.texts) and system.mostly(r"(\S+\s+){2}")
+        is_guess = field in REFERENCE.doubtful and case.plan.reference_field is None
+        if is_class and is_guess and 4 * sum(label.lower() in text.lower() for text, label in pairs) < len(pairs):
+            yield MISREAD, gold.scan, f"its `{field}` seems to be a class. Name the references with --ref-field."
+
+
+def _no_match(case: Case) -> Iterator[Finding]:
+    rows: Any = case.system.scan.data.get(PREDICTION)
+    for metric in case.plan.metrics.values() if rows and rows.kind == TEXT and rows.sizes.any() else ():
+        answers = (metric.finder.as_scored([[text]], False)[0][0] for text in rows.column)
+        if (metric.extract or metric.options.get("extract")) and not any(answers):
+            yield MISREAD, case.system.scan, "--extract finds nothing in any prediction. Try it on one of them."
+
+
 def _wrong_input(case: Case) -> Iterator[Finding]:
     """Predictions that are all empty, or all equal to a reference. A text file against itself is a deliberate test."""
 
@@ -315,6 +394,6 @@ def _wrong_input(case: Case) -> Iterator[Finding]:
 
 
 _CHECKS: list[Callable[[Case], Iterator[Finding]]] = [
-    *(_wrong_format, _row_count, _row_order, _shifted_rows, _padding, _not_texts),
-    *(_prompts, _markers, _unicode_forms, _references, _wrong_input),
+    *(_wrong_format, _markers, _wrappings, _row_count, _row_order, _shifted_rows, _padding, _not_texts),
+    *(_prompts, _no_match, _unicode_forms, _references, _kinds_of_answer, _wrong_input),
 ]

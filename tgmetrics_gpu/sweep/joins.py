@@ -1,7 +1,7 @@
 """Joining the rows of two files by their ids."""
 
-import contextlib
 from pathlib import Path
+from typing import Any
 
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files import FileError
@@ -21,15 +21,11 @@ def _places(scan: Scan, field: str, other_field: str) -> dict[str, int]:
     return stems if len(stems) == len(places) else places
 
 
-def _own_fields(scan: Scan, other: Scan) -> tuple[str, str] | None:
-    """The ids that the files' formats bring, if they have values in common."""
-    keys = [key for key in (scan.key, other.key) if key]
-    for own, theirs in [*zip(keys, keys, strict=True), (scan.key or "id", other.key or "id")] if keys else ():
-        # Ids that are absent or repeat, as the segments of one recording do, cannot join rows.
-        with contextlib.suppress(FileError):
-            if _places(scan, own, theirs).keys() & _places(other, theirs, own).keys():
-                return own, theirs
-    return None
+def _overlap(scan: Scan, other: Scan, own: str, theirs: str) -> bool:
+    try:
+        return not _places(scan, own, theirs).keys().isdisjoint(_places(other, theirs, own))
+    except FileError:  # Ids that are absent or repeat cannot join rows.
+        return False
 
 
 def join(scan: Scan, other: Scan, field: str | None, other_field: str | None, as_is: bool) -> _Joined:
@@ -39,11 +35,16 @@ def join(scan: Scan, other: Scan, field: str | None, other_field: str | None, as
     images that have a result. The third value is then the rows of those.
     """
     if own := field or other_field:
-        fields: tuple = tuple(f if s.has(f) else s.key or f for s, f in ((scan, own), (other, other_field or own)))
+        fields: Any = [f if s.has(f) else s.key or f for s, f in ((scan, own), (other, other_field or own))]
+        if not field and scan.key and not _overlap(scan, other, *fields):  # As a batch's `id` is not its `custom_id`.
+            fields[0] = scan.key
     elif other.format == "coco" or scan.format == other.format == "transcripts":
         fields = other.key, other.key
-    elif as_is or not (fields := _own_fields(scan, other) or ()):
-        return scan, None, None
+    else:  # The ids that the files' formats bring, if they have values in common.
+        keys = [key for key in (scan.key, other.key) if key and not as_is]
+        pairs = [*zip(keys, keys, strict=True), (scan.key or "id", other.key or "id")] if keys else []
+        if not (fields := next((pair for pair in pairs if _overlap(scan, other, *pair)), None)):
+            return scan, None, None
     places, theirs = _places(scan, *fields), _places(other, *fields[::-1])
     missing, extra = [id for id in theirs if id not in places], [id for id in places if id not in theirs]
     is_split = other.format == "coco" and places

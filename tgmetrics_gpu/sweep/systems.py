@@ -175,6 +175,7 @@ class Scanner:
                 ids = files[0].places("id") if files[0].format == "transcripts" else ()
                 id_field = request.id_field or plan.reference_id_field
                 request = request._replace(label_fields=INPUT_FIELDS, known_ids=ids, id_field=id_field)
+                request = request._replace(keeps_others=any(file.labels for file in files))
             elif any(metric.needs_references for metric in plan.metrics.values()):
                 request = request._replace(fields={**request.fields, REFERENCE: plan.reference_field})
             scan = self._scan(plan.systems.get(name, name) if isinstance(plan.systems, dict) else name, request)
@@ -198,7 +199,7 @@ class Scanner:
         """A test set's files of references, all in the order of the first; or an error message."""
         plan, field = self.plan, self.plan.reference_id_field or self.plan.request.id_field
         request = plan.request._replace(fields={REFERENCE: plan.reference_field}, id_field=field)
-        request = request._replace(label_fields=INPUT_FIELDS, lists_are_text=lists_are_text)
+        request = request._replace(label_fields=INPUT_FIELDS, keeps_others=True, lists_are_text=lists_are_text)
         try:
             files = [self._scan(given, request) for given in plan.references[test_set]]
             if files and not any(file.filled for file in files):
