@@ -227,9 +227,9 @@ def _half_perplexity(quick: bool) -> Contest:
 
 def _bert_sweep() -> Contest:
     _, preds, refs = corpora.in_language("English")
-    rng, refs = random.Random(0), refs[:32]
+    rng, refs = random.Random(0), refs[:16]
     systems = {
-        name: [" ".join(rng.sample(words := text.split(), len(words))) for text in preds[:32]] for name in "abcde"
+        name: [" ".join(rng.sample(words := text.split(), len(words))) for text in preds[:16]] for name in "abcde"
     }
 
     def swept() -> Call:
@@ -241,7 +241,7 @@ def _bert_sweep() -> Contest:
         rows = [text for texts in systems.values() for text in texts]
         return ours(tg.BERTScore(model_name_or_path="distilbert-base-uncased"), rows, refs * len(systems))
 
-    return Contest("BERTScore in a sweep", "5 systems of 32 rows", {OURS: swept, ONE_CALL: at_once}, 1e-5)
+    return Contest("BERTScore in a sweep", "5 systems of 16 rows", {OURS: swept, ONE_CALL: at_once}, 1e-5)
 
 
 def contests(device: torch.device, quick: bool) -> Iterator[Contest]:

@@ -130,7 +130,7 @@ def score(statistics, step, settings):
 
 # Of two words, one matches, and the bigram does not.
 bleu = score([2, 2, 1, 0, 2, 1], _bleu._formula, _bleu.BleuSettings(2, (0.5, 0.5), 1.0, _bleu.EXP))
-loop = rows.loop_for(rows._scores_loop, _bleu._formula)
+loop = rows.loop_for(rows.scores_loop, _bleu._formula)
 print(bleu, score([0, 2**32], *mean_of(1)), loop.stats.cache_hits.total())
 """
 
