@@ -56,6 +56,7 @@ def test_foreign_metrics_with_one_reference(tmp_path):
     given = {
         "theirs": torchmetrics.text.SacreBLEUScore(),
         "right": 1 - torchmetrics.text.WordErrorRate(),
+        "edits": torchmetrics.text.EditDistance(reduction="none"),
         "rouge": 100 * tg.ROUGEScore(tokenizer=toy().tokenizer, rouge_keys="rougeL"),
         "judge": lambda preds, target: seen.append((preds, target)) or [None, 1, 2, 3, 6],
     }
@@ -63,6 +64,7 @@ def test_foreign_metrics_with_one_reference(tmp_path):
     returned = metrics.attach(plain(tmp_path, conversations(5), metric_for_best_model="right")).evaluate()
     expected = {"theirs": bleu(written, [[text] for text in references]), "judge": 3}
     expected |= {"right": 1 - need("jiwer").wer(references, written)}
+    expected["edits"] = torchmetrics.text.EditDistance()(written, references).item()
     expected["rougeL_fmeasure"] = 100 * common.text_scores(written, references)["rougeL"]
     common.assert_logged(returned, expected, "eval_")
     assert seen[1:] == [(written, references)], "after the trial at `attach`"

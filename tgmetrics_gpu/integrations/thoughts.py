@@ -6,9 +6,6 @@ from typing import Any
 from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.text.answers import CLOSING_TAGS, OPENING_TAGS
 
-# The most tokens that an opening tag and the white space after it can take.
-_TAG_TOKENS = 32
-
 
 def cuts_known_formats(reader: Reader) -> bool:
     """Whether a metric cuts thoughts at known tags such as `</think>`, and not at the user's `answer_after`."""
@@ -20,14 +17,6 @@ def opening_tag(prompt: str, markers: tuple[str, ...] = ()) -> str:
     prompt = prompt.rstrip().removesuffix("<|message|>") if "<|channel|>" in prompt else prompt.rstrip()
     tags = OPENING_TAGS + markers
     return next(filter(prompt.endswith, tags)) if prompt.endswith(tags) else ""
-
-
-def opening_ids(prompt: list[int], tokenizer: Any, markers: tuple[str, ...]) -> list[int]:
-    """The tokens of a prompt's `opening_tag`."""
-    if tokenizer is None or not opening_tag(decode(prompt[-_TAG_TOKENS:], tokenizer), markers):
-        return []
-    endings = (prompt[-length:] for length in range(1, _TAG_TOKENS + 1))
-    return next(ending for ending in endings if opening_tag(decode(ending, tokenizer), markers))
 
 
 def answer_start(ids: list[int], marker: str | int | None, tokenizer: Any) -> int:

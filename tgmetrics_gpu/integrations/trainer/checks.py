@@ -29,19 +29,14 @@ def check_trainer(trainer: Any) -> None:
         raise ValueError("Context and sequence parallelism split each row over ranks, and metrics need whole rows.")
 
 
-def check_metrics(
-    trainer: Any,
-    named: list[names.Named],
-    source: sources.Source,
-    sets: list[EvaluationSet],
-    reference_column: str | None,
-    group_by: str | None,
-) -> None:
+def check_metrics(owner: Any, source: sources.Source, sets: list[EvaluationSet]) -> None:
+    """`owner` is the `TrainerMetrics`."""
+    trainer = source.trainer
     row = ["a b"] * 2 if any(data.has_several_references for data in sets) else "a b"
-    target: Any = None if reference_column is None else [row]
-    for name, metric in ((own[0], part) for whole, own in named for part in names.parts(whole)):
+    target: Any = None if owner._reference_column is None else [row]
+    for name, metric in ((own[0], part) for whole, own in owner._named for part in names.parts(whole)):
         is_own = isinstance(metric, ScoreMetric)
-        if is_own and group_by is not None and overrides(metric, "compute"):
+        if is_own and owner._group_by is not None and overrides(metric, "compute"):
             raise ValueError(f"{name} has its own `compute`, which `group_by` cannot apply. Write `100 * metric`.")
         if is_own and (isinstance(source, OwnGeneration) or metric.scorer.reader.takes == "logits"):
             _check_tokenizer(trainer, name, metric.scorer.reader.tokenizer)
@@ -54,7 +49,7 @@ def check_metrics(
             _check_text_metric(trainer, name, metric, source, target)
         elif source.tokens.tokenizer is None:
             raise ValueError(f"{name} scores strings, so the trainer needs a tokenizer as its `processing_class`.")
-    _check_best_metric(trainer, named, source, sets, group_by)
+    _check_best_metric(trainer, owner, source, sets)
 
 
 def _check_tokenizer(trainer: Any, name: str, given: Any) -> None:
@@ -110,20 +105,18 @@ def _check_text_metric(trainer: Any, name: str, metric: ScoreMetric, source: sou
         )
 
 
-def _check_best_metric(
-    trainer: Any, named: list[names.Named], source: sources.Source, sets: list[EvaluationSet], group_by: str | None
-) -> None:
+def _check_best_metric(trainer: Any, owner: Any, source: sources.Source, sets: list[EvaluationSet]) -> None:
     best, greater_is_better = trainer.args.metric_for_best_model, trainer.args.greater_is_better
     if best is None:
         return
-    metrics = names.with_groups(named, ())
+    metrics = names.with_groups(owner._named, ())
     for data in sets:
-        metrics |= names.with_groups(named, (data.groups or {}).values())
+        metrics |= names.with_groups(owner._named, (data.groups or {}).values())
     # Other code may add scores: `compute_metrics`, an earlier `attach`, a subclass or a callback.
     kinds = [type(trainer), *map(type, trainer.callback_handler.callbacks)]
     is_stock = all(kind.__module__.startswith(("transformers.", "trl.trainer.sft_trainer")) for kind in kinds)
     is_all = is_stock and trainer.compute_metrics is None and "evaluation_loop" not in vars(trainer)
-    if is_all and not best.endswith((*_TRAINERS_OWN, "gen_len", "unfinished")) and (group_by is None or sets):
+    if is_all and not best.endswith((*_TRAINERS_OWN, "gen_len", "unfinished")) and (owner._group_by is None or sets):
         prefixes = [f"{name}_" for name in trainer.eval_dataset] if isinstance(trainer.eval_dataset, dict) else [""]
         logged = [f"eval_{prefix}{name.removeprefix('eval_')}" for prefix in prefixes for name in metrics]
         if trainer.eval_dataset is not None and f"eval_{best.removeprefix('eval_')}" not in logged:

@@ -7,7 +7,6 @@ the ranks, and no prompts. So each rank reads its own batches as `prediction_ste
 import contextlib
 import copy
 import functools
-import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -30,7 +29,7 @@ from tgmetrics_gpu.integrations.trainer.foreign import copy_of
 from tgmetrics_gpu.integrations.trainer.generation import OwnGeneration
 from tgmetrics_gpu.integrations.trainer.losses import FusedHead, Logits
 from tgmetrics_gpu.integrations.trainer.places import Places
-from tgmetrics_gpu.integrations.trainer.scoring import Generations, Scores
+from tgmetrics_gpu.integrations.trainer.scoring import Generations
 from tgmetrics_gpu.integrations.trainer.tokens import Tokens
 from tgmetrics_gpu.metrics.base import Metric, ScoreMetric
 
@@ -80,7 +79,7 @@ class Hooks:
 
     def _check(self) -> None:
         sets = list(sets_of(self.trainer, *self.columns))
-        checks.check_metrics(self.trainer, self.owner._named, self.source, sets, *self.columns)
+        checks.check_metrics(self.owner, self.source, sets)
         for data in sets:
             self._check_columns(data)
             with keeping_random_state(self.trainer.args.device):
@@ -169,16 +168,17 @@ class Hooks:
             self.refusal = self.refusal or [refusal.with_traceback(None)]  # A traceback would keep the logits alive.
 
     def _finish_steps(self, expects_labels: bool) -> None:
-        if self.places is not None:
-            if self.has_labels or expects_labels or self.columns[0]:
-                with self._putting_off_refusals():
-                    self.places.check()
-            self.has_labels = any(gathered(lambda: [self.has_labels, *self.refusal]))
-            if expects_labels and not self.has_labels and (self.of_losses or not self.columns[0]):
-                warn("The evaluation set gave no batch with labels, so there are no scores. Check `label_names`.")
+        if self.places is None:
+            return
+        if self.has_labels or expects_labels or self.columns[0]:
+            with self._putting_off_refusals():
+                self.places.check()
+        self.has_labels = any(gathered(lambda: [self.has_labels, *self.refusal]))
+        if expects_labels and not self.has_labels and (self.of_losses or not self.columns[0]):
+            warn("The evaluation set gave no batch with labels, so there are no scores. Check `label_names`.")
 
-    def _score(self, generations: Generations) -> dict[int, Scores]:
-        """By the keys of `parts`, for those that had anything to score."""
+    def _score(self, generations: Generations) -> dict[int, Any]:
+        """The scores by the keys of `parts`, for those that had anything to score."""
         generations.update([metric for key, metric in self.own.items() if key not in self.of_losses])
         places, scores = dict(gathered(lambda: list(self.losses.places.items()) * self.losses.is_wanted)), {}
         for key, part in self.parts.items():
@@ -200,18 +200,15 @@ class Hooks:
             first, *others = keys = list(map(id, names.parts(metric)))
             if not by_part.keys() >= set(keys):
                 continue
-            scores = Scores.of(metric, by_part)
+            scores = names.combined(metric, lambda part: by_part[id(part)])
             kept = copy_of(self.own[first], True) if first in self.own and not others else None
-            for at, name in enumerate(own_names):
+            for name, vector in zip(own_names, scores.values() if isinstance(scores, dict) else [scores], strict=True):
                 key = name if name.startswith(f"{prefix}_") else f"{prefix}_{name}"
                 if key in logs:
                     warn(f"{key} was logged by `compute_metrics` too, and is replaced. Give one of them another name.")
-                logs[key] = scores.corpus[at].item()
-                logs |= {f"{key}_{group}": values[at].item() for group, values in scores.groups.items()}
+                logs |= generations.log(key, name, vector)
                 if kept is not None:
                     self.owner.latest[key] = kept
-                for record, value in zip(generations.records, scores.rows[at].tolist(), strict=True):
-                    record[name] = value if math.isfinite(value) else None
         if generations.records:
             self._keep(generations, prefix, logs)
 

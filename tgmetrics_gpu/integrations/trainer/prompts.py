@@ -81,8 +81,9 @@ class ExampleFinder:
         tokenizer, (start, stop) = self.tokens.tokenizer, _last_run(is_labelled)
         turn = last_turn(ids, is_labelled, chats, tokenizer, self.end_ids, self.tokens.has_marker)
         if self.data.references is not None:  # Then a row may be only a prompt.
-            # A collator takes the label from an EOS that is also the pad token.
-            is_throughout = self.closing.issuperset(np.array(ids)[~is_labelled][shortest_prompt - 1 :].tolist())
+            # A collator may take the label from the BOS, and from an EOS that is also the pad token.
+            unlabelled = set(np.array(ids)[~is_labelled][shortest_prompt - 1 :].tolist())
+            is_throughout = unlabelled <= {*self.closing, getattr(tokenizer, "bos_token_id", None)}
             ends_in_labelled_answer = not (is_throughout or has_media) and self.closing.issuperset(ids[stop:])
             if chats and not ends_in_labelled_answer and (prompt := unanswered(ids, chats, tokenizer, self.end_ids)):
                 return Example(prompt, Text([]), [], chats[0].end_of_turn)

@@ -1,12 +1,15 @@
-"""Scoring a pass's answers: as a whole, by group and row by row; and the records in which people read them."""
+"""Scoring a pass's answers, and the records in which people read them.
+
+A metric's scores are one vector on the CPU, or a dict of them if it has several results: the corpus score, then each
+group's, then each record's, with NaN where there is none. So arithmetic such as `100 * metric` applies to all at once.
+"""
 
 import itertools
 import json
 import math
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torchmetrics import Metric
@@ -25,35 +28,12 @@ _ROWS_IN_AN_UPDATE = 256
 _NO_REFERENCE = "no reference in `reference_column`."
 
 
-class Scores(NamedTuple):
-    """A metric's results on the CPU. Each is a tensor, or a dict of them."""
-
-    corpus: Any
-    groups: dict[Any, Any]
-    rows: Any
-    """A value for each record, or NaN."""
-
-    @classmethod
-    def of(cls, metric: Any, parts: dict[int, "Scores"]) -> "Scores":
-        """From the scores of its `names.parts`, by their `id`. Each result becomes a list, in its names' order."""
-
-        def result(pick: Callable[[Scores], Any]) -> list[torch.Tensor]:
-            return _values(names.combined(metric, lambda part: pick(parts[id(part)])))
-
-        first, *others = (parts[id(part)].groups for part in names.parts(metric))
-        shared = [name for name in first if all(name in groups for groups in others)]
-        groups = {name: result(lambda each: each.groups[name]) for name in shared}  # noqa: B023
-        return cls(result(lambda each: each.corpus), groups, result(lambda each: each.rows))
-
-
-def _values(result: Any) -> list[torch.Tensor]:
-    return list(result.values()) if isinstance(result, dict) else [result]
-
-
-def _mapped(function: Callable[..., Any], *results: Any) -> Any:
-    if isinstance(results[0], dict):
-        return {key: function(*(result[key] for result in results)) for key in results[0]}
-    return function(*results)
+def _vector(corpus: Any, *others: Any) -> Any:
+    """Join a metric's results, key by key if they are dicts. None stands for one that is missing."""
+    if isinstance(corpus, dict):
+        return {key: _vector(corpus[key], *(each and each[key] for each in others)) for key in corpus}
+    parts = (torch.as_tensor(math.nan if each is None else each).cpu() for each in (corpus, *others))
+    return torch.cat([part.double().flatten() for part in parts])
 
 
 class Generations:
@@ -74,6 +54,7 @@ class Generations:
                 self.left_out[source.without_answer] += 1
             else:
                 self.answers[id] = answer
+        self.groups = list(dict.fromkeys((data.groups or {}).values()))
         self.records: list[dict[str, Any]] = []
         tokens, kept = source.tokens, self.answers.values()
         rows = [source.ids(answer, tokens.reader) for answer in kept]
@@ -114,50 +95,60 @@ class Generations:
         target = padded([row[0] for row in rows], device)
         return arguments | {"target": target, "target_mask": target >= 0}
 
-    def of_own(self, metric: Any, places: dict[int, int] | None) -> Scores:
+    def of_own(self, metric: Any, places: dict[int, int] | None) -> Any:
         """For one of this library's metrics. `places` maps its sample ids to places, unless they are the records'."""
-        corpus, groups = _mapped(torch.as_tensor, metric.compute()), {}
-        is_per_record, group_at = places is None, self.data.groups
-        places = {id: answer.place for id, answer in self.answers.items()} if places is None else places
-        if group_at is not None:
-            groups = metric.by_group({id: group_at[place] for id, place in places.items()})
-        rows = _mapped(lambda _: torch.full((len(self.records),), math.nan), corpus)
+        corpus, groups = metric.compute(), {}
+        if self.data.groups is not None:
+            by_id = places or {id: answer.place for id, answer in self.answers.items()}
+            groups = metric.by_group({id: self.data.groups[place] for id, place in by_id.items()})
+        rows: list[Any] = [None] * len(self.records)
         if self.records and not overrides(metric, "update", "compute"):
-            ids, rows = metric.per_sample()
-            if not is_per_record:  # Only a row that is one sequence has a loss of its own.
-                uses = Counter(found := [places[id] for id in ids.tolist()])
-                index = {place: at for at, place in enumerate(found) if uses[place] == 1}
-                wanted = [index.get(self.answers[record["id"]].place, -1) for record in self.records]
-                rows = torch.nn.functional.pad(rows, (0, 1), value=math.nan)[wanted]
-        corpus, rows, *values = (_mapped(torch.Tensor.cpu, each) for each in (corpus, rows, *groups.values()))
-        return Scores(corpus, dict(zip(groups, values, strict=True)), rows)
+            ids, values = metric.per_sample()
+            rows = [values if places is None else self._of_records(values.cpu(), [places[id] for id in ids.tolist()])]
+        return _vector(corpus, *map(groups.get, self.groups), *rows)
 
-    def of_foreign(self, metric: Any) -> Scores:
+    def _of_records(self, values: torch.Tensor, places: list[int]) -> torch.Tensor:
+        """From a value for each sequence. Only a row that is one sequence has a loss of its own."""
+        uses, by_place = Counter(places), dict(zip(places, values.tolist(), strict=True))
+        wanted = (self.answers[record["id"]].place for record in self.records)
+        return torch.tensor([by_place[place] if uses[place] == 1 else math.nan for place in wanted])
+
+    def of_foreign(self, metric: Any) -> Any:
         """For a metric of strings. It gets the answers without thoughts, and lists only if a row has several."""
-        search, members = self.source.tokens.reader.search, dict[Any, list[int]]()
+        search, members = self.source.tokens.reader.search, {name: list[int]() for name in self.groups}
 
         def answers(texts: list[str], side: str) -> list[str]:
             return [text.strip() for text in cut(texts, search(side))[0]]
 
         preds = answers([record["prediction"] for record in self.records], "preds")
-        target: list[Any] = [answers(record["references"] or [""], "target") for record in self.records]
+        target: list[Any] = [answers(record["references"], "target") for record in self.records]
         target = target if max(map(len, target)) > 1 else [row[0] for row in target]
-        for at, record in enumerate(self.records if self.data.groups else ()):
-            members.setdefault(record["group"], []).append(at)
+        for at, record in enumerate(self.records if members else ()):
+            members[record["group"]].append(at)
 
         def score(rows: list[int]) -> Any:
             how = foreign.of_class if isinstance(metric, Metric) else foreign.of_function
             return how(metric, [preds[at] for at in rows], [target[at] for at in rows])
 
+        def means(rows: torch.Tensor) -> torch.Tensor:
+            return _vector(rows.nanmean(), *(rows[some].nanmean() for some in members.values()), rows)
+
         own = self._own_share(every := list(range(len(preds))))
         if not isinstance(metric, Metric):
-            result = torch.tensor(gathered(lambda: score(own)), dtype=torch.float64)
-        elif _values(result := score(every))[0].shape != (len(preds),):  # A corpus score, and not one for each row.
-            alone = gathered(lambda: [score([at]) for at in own])
-            rows = _mapped(lambda *values: torch.stack(values).flatten(), *alone)
-            return Scores(result, {name: score(some) for name, some in members.items()}, rows)
-        groups = {name: _mapped(lambda rows, some=some: rows[some].nanmean(), result) for name, some in members.items()}
-        return Scores(_mapped(torch.nanmean, result), groups, result)
+            return means(torch.tensor(gathered(lambda: score(own)), dtype=torch.float64))
+        result = score(every)
+        if (next(iter(result.values())) if isinstance(result, dict) else result).shape == (len(preds),):
+            return {key: means(rows) for key, rows in result.items()} if isinstance(result, dict) else means(result)
+        groups = (score(some) if some else None for some in members.values())
+        return _vector(result, *groups, *gathered(lambda: [score([at]) for at in own]))
+
+    def log(self, key: str, name: str, vector: torch.Tensor) -> dict[str, float]:
+        """Put the rows' scores into the records under `name`, and return the others for the trainer's logs."""
+        corpus, *values = vector.tolist()
+        for record, value in zip(self.records, values[len(self.groups) :], strict=True):
+            record[name] = value if math.isfinite(value) else None
+        groups = zip(self.groups, values, strict=False)
+        return {key: corpus} | {f"{key}_{group}": value for group, value in groups if not math.isnan(value)}
 
     def lengths(self) -> dict[str, float]:
         texts = [text for answer in self.answers.values() for text in answer.preds]

@@ -72,7 +72,7 @@ def are_alike(first: Any, second: Any) -> bool:
 
 def labels_of(batch: Mapping[str, Any], labels: Any) -> Tensor:
     """These labels, or else the batch's, or else none for each of its rows."""
-    for found in filter(torch.is_tensor, (labels, batch.get("labels"))):
+    if torch.is_tensor(found := labels if torch.is_tensor(labels) else batch.get("labels")):
         return found
     ids = batch.get("input_ids")
     return torch.full((len(next(filter(torch.is_tensor, batch.values()))), 0) if ids is None else ids.shape, IGNORED)

@@ -10,6 +10,9 @@ from tgmetrics_gpu.integrations import thoughts
 from tgmetrics_gpu.integrations.trainer import models
 from tgmetrics_gpu.text.answers import OPENING_TAGS
 
+# The most tokens that an opening tag and the white space after it can take.
+_TAG_TOKENS = 32
+
 
 class Tokens:
     """`readers` are those of this library's text metrics."""
@@ -34,7 +37,13 @@ class Tokens:
 
     def opening(self, prompt: list[int]) -> list[int]:
         """The prompt's last tokens, if they open a thought or are a metric's `answer_after`."""
-        return thoughts.opening_ids(prompt, self.tokenizer, self.markers)
+
+        def opens(length: int) -> bool:
+            return bool(thoughts.opening_tag(thoughts.decode(prompt[-length:], self.tokenizer), self.markers))
+
+        if self.tokenizer is None or not opens(_TAG_TOKENS):
+            return []
+        return prompt[-next(filter(opens, itertools.count(1))) :]
 
     def think(self, prompt: list[int]) -> bool:
         """Whether a thought is to be expected after this prompt."""
