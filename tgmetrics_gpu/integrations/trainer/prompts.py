@@ -163,7 +163,8 @@ def last_turn(
 def unanswered(ids: list[int], chats: list[ChatFormat], tokenizer: Any, end_ids: frozenset[int]) -> list[int] | None:
     """A conversation that ends in a question or a tool's result, with the generation prompt. None for any other row."""
     chat, turns = chats[0], sorted({at: answer for each in chats for at, answer in each.turns(ids, tokenizer)}.items())
-    has_footer, end_ids = _ends_in(ids, chat.footer), end_ids | {chat.end_of_turn}
+    end_ids |= set() if chat.end_of_turn is None else {chat.end_of_turn}
+    has_footer = _ends_in(ids, chat.footer)
     last = tokenizer.decode(ids[turns[-1][0] :]).rstrip() if turns else ""
     if last and any(tokenizer.decode(each.generation_prompt).startswith(last) for each in chats):
         # Some templates end every conversation with an open turn, which then is a part of their footer.
