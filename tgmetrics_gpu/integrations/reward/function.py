@@ -165,7 +165,11 @@ class Reward:
 def _are_plain(cells: Any, count: int) -> bool:
     """Whether each of `count` rows is a string that is its own reference: neither empty nor a printed list."""
     are_texts = type(cells) is list and len(cells) == count and set(map(type, cells)) == {str}
-    return are_texts and all(cells) and "[" not in [cell[0] for cell in cells]
+    return (
+        are_texts
+        and all(cells)
+        and not any(rows.QUOTED_IN_BRACKETS.fullmatch(cell) for cell in cells if cell[0] == "[")
+    )
 
 
 def _each_row(values: Sequence[Any] | None, count: int) -> Sequence[Any]:

@@ -17,7 +17,7 @@ from tgmetrics_gpu.inputs import Reader
 _THOUGHT_FIELDS = ("reasoning_content", "thinking")
 # A longer list of integers is more likely to be token ids than answers.
 _MOST_NUMBERS = 10
-_QUOTED_IN_BRACKETS = re.compile(r"""(?s)\[\s*["'].*["']\s*\]\s*""")
+QUOTED_IN_BRACKETS = re.compile(r"""(?s)\[\s*["'].*["']\s*\]\s*""")
 
 
 def with_label_names(rows: Any, column: str, cell: Any) -> Any:
@@ -32,7 +32,7 @@ def with_label_names(rows: Any, column: str, cell: Any) -> Any:
 
 def refuse_printed_list(where: str, cell: Any) -> None:
     """A string such as `["a", "b"]` may stand for several references, or be the one that the model is to write."""
-    if isinstance(cell, str) and _QUOTED_IN_BRACKETS.fullmatch(cell) and isinstance(parse_cell(cell), list):
+    if isinstance(cell, str) and QUOTED_IN_BRACKETS.fullmatch(cell) and isinstance(parse_cell(cell), list):
         raise ScoreError(
             f"`{where}` is a string that prints a list, {_checks.show(cell)}. If it holds several references, make it "
             "a list, as `json.loads` does. If the model is to write this very text, pass it in a list of one string."
