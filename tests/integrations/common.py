@@ -111,3 +111,35 @@ def assert_logged(logged, expected, prefix):
             logged,
             expected,
         )
+
+
+GPT_OSS = "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{}"
+
+
+def byte_tokenizer(template):
+    """It has the template's markers as special tokens, and merges newlines as real ones do."""
+    tokenizers = need("tokenizers")
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    merges = [("Ċ", "Ċ"), ("Ġ", "W"), ("Ġ", "G")]
+    vocabulary = {token: at for at, token in enumerate([*alphabet, *map("".join, merges)])}
+    bpe = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))
+    bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = tokenizers.decoders.ByteLevel()
+    bpe.add_special_tokens(sorted(set(re.findall(r"<[^<>\s'\"{}\\]+>|\[/?[A-Z_]+\]", template))))
+    return need("transformers").PreTrainedTokenizerFast(
+        tokenizer_object=bpe, bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+
+
+def writes(text, tokenizer):
+    """A model that writes this text after any prompt, as far as it may."""
+    config = need("transformers").GPT2Config(
+        vocab_size=len(tokenizer), n_embd=4, n_layer=1, n_head=1, eos_token_id=None
+    )
+    model, written = need("transformers").GPT2LMHeadModel(config), torch.tensor([tokenizer.encode(text + "</s>")])
+
+    def generate(input_ids, max_new_tokens=None, **options):
+        return torch.cat([input_ids, written[:, :max_new_tokens].expand(len(input_ids), -1)], 1)
+
+    model.generate = generate
+    return model

@@ -11,9 +11,8 @@ import tgmetrics_gpu as tg
 from tests.helpers import need
 from tests.integrations import common
 from tests.integrations.column_runs import bleu, with_columns
-from tests.integrations.common import decode, toy, trained
+from tests.integrations.common import GPT_OSS, byte_tokenizer, decode, toy, trained, writes
 from tests.integrations.sft_runs import NEW_TOKENS, chat_ids, chat_metrics, chats, example, sft
-from tests.integrations.test_generation import GPT_OSS, byte_tokenizer, writes
 from tests.integrations.trainer_runs import conversations, make, text_metrics
 from tgmetrics_gpu.integrations import TrainerMetrics
 

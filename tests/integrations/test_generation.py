@@ -14,7 +14,7 @@ import torch
 import tgmetrics_gpu as tg
 from tests.helpers import need
 from tests.integrations import common
-from tests.integrations.common import assert_logged, decode, toy, trained
+from tests.integrations.common import GPT_OSS, assert_logged, byte_tokenizer, decode, toy, trained, writes
 from tests.integrations.sft_runs import (
     NEW_TOKENS,
     answers,
@@ -176,21 +176,6 @@ def test_training_goes_on_as_without_the_metrics(tmp_path):
     assert train(TrainerMetrics(text_metrics(), generate={"do_sample": True, "max_new_tokens": 4})) == train(None)
 
 
-def byte_tokenizer(template):
-    """It has the template's markers as special tokens, and merges newlines as real ones do."""
-    tokenizers = need("tokenizers")
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    merges = [("Ċ", "Ċ"), ("Ġ", "W"), ("Ġ", "G")]
-    vocabulary = {token: at for at, token in enumerate([*alphabet, *map("".join, merges)])}
-    bpe = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))
-    bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    bpe.decoder = tokenizers.decoders.ByteLevel()
-    bpe.add_special_tokens(sorted(set(re.findall(r"<[^<>\s'\"{}\\]+>|\[/?[A-Z_]+\]", template))))
-    return need("transformers").PreTrainedTokenizerFast(
-        tokenizer_object=bpe, bos_token="<s>", eos_token="</s>", chat_template=template
-    )
-
-
 def last_turn(template, thought=None, expects_thought=True):
     """The prompt and the reference that are found in a chat of two rounds, and the prompt that the template makes."""
     tokenizer = byte_tokenizer(template)
@@ -320,23 +305,6 @@ def test_the_thought_of_the_labels_is_never_in_the_prompt(name, expects_thought)
 def test_without_answer_after_an_empty_thought_stays_in_the_prompt(name, no_thought):
     prompt, reference, asked = last_turn(real_template(name), expects_thought=False)
     assert (prompt, reference) == (asked + no_thought, "Good day.")
-
-
-GPT_OSS = "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{}"
-
-
-def writes(text, tokenizer):
-    """A model that writes this text after any prompt, as far as it may."""
-    config = need("transformers").GPT2Config(
-        vocab_size=len(tokenizer), n_embd=4, n_layer=1, n_head=1, eos_token_id=None
-    )
-    model, written = need("transformers").GPT2LMHeadModel(config), torch.tensor([tokenizer.encode(text + "</s>")])
-
-    def generate(input_ids, max_new_tokens=None, **options):
-        return torch.cat([input_ids, written[:, :max_new_tokens].expand(len(input_ids), -1)], 1)
-
-    model.generate = generate
-    return model
 
 
 def scores_of_a_chat(folder, name, thought, written, **options):
