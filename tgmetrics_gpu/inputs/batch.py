@@ -175,9 +175,8 @@ class Batch:
         """`[B, R]`: tokens that are equal for equal references, if there are any."""
         if (raw := self.sides.get(TARGET.name)) is None:
             return None
-        if self.unit == WORDS and self._vocabulary is None and self._ids():  # One side has bare ids, and one strings.
-            unit = IDS if isinstance(raw, RawRows) else WORDS
-            return Batch(
-                self._reader, self._checked._replace(sides={TARGET.name: raw}, unit=unit, cache={})
-            ).references()
-        return self.with_loose_widths().tokens()[-1].rows
+        batch = self
+        if self.unit is None:  # A reader that takes strings beside bare ids leaves the unit open.
+            unit = IDS if isinstance(raw, RawRows) and self._vocabulary is None else WORDS
+            batch = Batch(self._reader, self._checked._replace(sides={TARGET.name: raw}, unit=unit, cache={}))
+        return batch.with_loose_widths().tokens()[-1].rows
