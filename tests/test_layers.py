@@ -19,7 +19,8 @@ LAYERS = [
     {"core"},
     {"functional", "stored"},
     {"metrics"},
-    {"integrations", "sweep", "analysis"},
+    {"integrations", "analysis", "report"},
+    {"sweep"},
     {"__init__"},
     {"cli"},
     {"__main__"},
@@ -88,11 +89,11 @@ def test_no_modules_import_each_other_in_a_ring(graph):
         ("from tgmetrics_gpu import _checks, analysis, ops", ["analysis.__init__"]),
         ("from tgmetrics_gpu import BLEUScore", ["__init__"]),
         ("import torch, tgmetrics_gpu.cli.demo as demo", ["cli.demo"]),
-        ("from ..integrations import thoughts\nfrom . import entry", ["integrations.thoughts"]),
+        ("from ..integrations import thoughts\nfrom . import charts", ["integrations.thoughts"]),
     ],
 )
 def test_a_planted_breach_is_found(source, found):
-    module = f"{PACKAGE}.sweep.run"
+    module = f"{PACKAGE}.report.marks"
     assert breaches(module, imports(module, source)) == [f"{PACKAGE}.{name}" for name in found]
 
 

@@ -126,6 +126,7 @@ def test_installs_outside_the_checkout(source, tmp_path):
     sources |= {path.relative_to(ROOT) for path in (ROOT / "kernels").rglob("*.py")}
     assert {path.relative_to(installed) for path in installed.rglob("*.py")} == sources
     assert not (installed.parent / "kernels").exists()
+    assert (installed / "report" / "page.html").exists()
     files = set(installed.rglob("*"))
     # Both sources install the same files, so numba need compile only one of them.
     env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "TGMETRICS_BACKEND": "auto" if source == "wheel" else "torch"}

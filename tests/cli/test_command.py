@@ -228,7 +228,7 @@ def test_no_flag_is_ignored(command):
 
 def test_python_takes_every_option_of_the_command():
     given = vars(make_parser().parse_args(["score", "x", "--tokenizer=t", "--normalize=nfc", "--pad-id=0"]))
-    own = {"command", "format", "percent", "set", "test_set"}
+    own = {"command", "format", "set", "test_set"}
     assert given.keys() - inspect.signature(sweep.score).parameters.keys() == own
 
 

@@ -110,9 +110,12 @@ def _add_score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--baseline", **many, metavar="SYSTEM", help="add intervals, and p-values against this system or checkpoint")
     add("--intervals", action="store_true", help="add 95%% bootstrap intervals without a baseline")
-    add("--percent", action="store_true", help="print scores that go from 0 to 1 as 0 to 100, as papers do")
+    add("--percent", action="store_true", help="show scores that go from 0 to 1 as 0 to 100, as papers do")
     add("--group-by", metavar="FIELD", help="also score the rows of each value of this field")
     add("--per-row", metavar="FILE", help="write each system's rows with their scores (.jsonl, .csv, .parquet)")
+    add(
+        "--report", metavar="FILE", help="write one page to share (.html): leaderboard, curves and the rows that differ"
+    )
     add("--out", metavar="DIR", help="save each finished system here; a rerun scores only what is new or changed")
     add("--quiet", dest="progress", action="store_false", help="show no progress, but still errors and warnings")
 

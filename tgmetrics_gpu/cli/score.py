@@ -11,7 +11,7 @@ from tgmetrics_gpu.cli.score_output import formatted
 from tgmetrics_gpu.kernels.runtime import notice
 from tgmetrics_gpu.sweep.ranks import Ranks
 
-_OWN = ("command", "format", "percent", "set")
+_OWN = ("command", "format", "set")
 
 
 def run(arguments: argparse.Namespace) -> int:

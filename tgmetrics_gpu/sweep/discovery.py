@@ -10,7 +10,7 @@ from tgmetrics_gpu.sweep import names
 from tgmetrics_gpu.sweep.entries import Entry
 
 _JUNK_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
-_NOT_PREDICTIONS = ("~", ".png", ".svg", ".pdf", ".npz")
+_NOT_PREDICTIONS = ("~", ".png", ".svg", ".pdf", ".html", ".npz")
 # What transformers, LLaMA-Factory and lm-evaluation-harness write beside predictions.
 _JOB_FILES = re.compile(
     r"""(?x) (\w+_)?config\.json | trainer_state\.json | (all|train|predict)_results\.json | results_\d{4}-.*\.json

@@ -58,7 +58,7 @@ class Entry(_WithOrigin):
     reused: bool = False
     """Whether every score came from a saved result."""
     unsaved: bool = False
-    """Whether saving its results, its rows or the plot failed."""
+    """Whether saving its results, its rows, the plot or the report failed."""
     test_set: str | None = None
     checkpoint: str | None = None
     """With test sets: the path without the set's name, which one model's files on all sets share."""

@@ -1,5 +1,6 @@
 """A sweep's settings, checked."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._devices import working_device
 from tgmetrics_gpu.core.signature import describe_option, scorer_digest
+from tgmetrics_gpu.files import File
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, Request
 from tgmetrics_gpu.files.scan import digest_of
 from tgmetrics_gpu.kernels.constants import COUNTERS
@@ -16,7 +18,7 @@ from tgmetrics_gpu.sweep.metrics import make_metrics
 MAX_RESAMPLES = 100_000
 # Model-based metrics are slow, so their batches are small enough to spread even one test set over the ranks.
 _MODEL_BATCH_ROWS = 256
-_OF_ONE_RANK = ("device", "metrics", "readers", "finder", "out", "per_row", "plot")
+_OF_ONE_RANK = ("device", "metrics", "readers", "finder", "out", "per_row", "plot", "report", "open", "_asked")
 
 Given = str | Data
 """A file's path, or rows in memory."""
@@ -43,10 +45,8 @@ class Plan:
         options = given.options | ({} if given.extract is None else {"extract": given.extract})
         if isinstance(options.get("tokenizer"), str | os.PathLike):
             options["tokenizer"] = _load_tokenizer(options["tokenizer"])
-        self.metrics = make_metrics(given.metrics, options)
-        self.readers = [metric.scorer.reader for metric in self.metrics.values() if metric.role == PREDICTION]
-        self.finder = max(self.metrics.values(), key=lambda each: (each.needs_references, bool(each.finder))).finder
-        """Shows texts to the checks as the first metric with references sees them."""
+        self._asked = given.metrics, options
+        self.load_metrics()
         self.limits = CPU_LIMITS if self.device.type == "cpu" else GPU_LIMITS
         if given.batch_size is not None:
             self.limits = self.limits._replace(batch_rows=_checks.integer("batch_size", given.batch_size, least=1))
@@ -57,13 +57,15 @@ class Plan:
         self.references = _references(given.references, given.reference_rows, given.test_sets)
         """By test set, or under None if there are no sets."""
         self.baselines = [] if given.baseline is None else _paths("baseline", given.baseline)
-        self.out, self.per_row, self.plot = (
-            None if (path := getattr(given, name)) is None else _path(name, path) for name in ("out", "per_row", "plot")
+        self.out, self.per_row, self.plot, self.report = (
+            None if (path := getattr(given, name)) is None else _path(name, path)
+            for name in ("out", "per_row", "plot", "report")
         )
+        self.percent = _checks.flag("percent", given.percent)
         self.has_intervals = _checks.flag("intervals", given.intervals) or bool(self.baselines)
         resamples = _checks.integer("resamples", given.resamples, least=1, most=MAX_RESAMPLES)
         # Saved results always have resamples, so that a baseline can be chosen later.
-        self.resamples = resamples if self.has_intervals or self.out or self.plot else 0
+        self.resamples = resamples if self.has_intervals or self.out or self.plot or self.report else 0
         self.seed = _checks.integer("seed", given.seed, least=0)
 
         for name in ("field", "reference_field", "logprobs_field", "id_field", "reference_id_field"):
@@ -73,6 +75,8 @@ class Plan:
             raise ValueError("--ref-id-field names the id of shared references, and there are none. Pass --ref.")
         self.reference_field, self.reference_id_field = given.reference_field, given.reference_id_field
         self.encoding, self.group_labels = given.encoding, _group_labels(given.group_by)
+        self.open = functools.cache(functools.partial(File, encoding=self.encoding))
+        """A file by its name. Each is opened once, since a pipe cannot be read again."""
         roles = {metric.role for metric in self.metrics.values()}
         named = {PREDICTION: given.field, LOG_PROBS: given.logprobs_field}
         has_ids = any(reader.padding_stated or reader.eos or reader.blank for reader in self.readers)
@@ -88,6 +92,16 @@ class Plan:
             "a".encode(self.encoding or "utf-8")
         except (LookupError, TypeError, UnicodeError):
             raise ValueError(f"`encoding` must be a name such as 'cp1252', got {self.encoding!r}.") from None
+
+    def load_metrics(self) -> None:
+        self.metrics = make_metrics(*self._asked)
+        self.readers = [metric.scorer.reader for metric in self.metrics.values() if metric.role == PREDICTION]
+        self.finder = max(self.metrics.values(), key=lambda each: (each.needs_references, bool(each.finder))).finder
+        """Shows texts to the checks as the first metric with references sees them."""
+
+    def drop_metrics(self) -> None:
+        """Entries keep their plan for a later report, but must not keep a metric's model in memory."""
+        self.metrics, self.readers, self.finder = {}, [], None
 
     def shapes(self, name: str, summary: Any) -> list[tuple[int, ...]]:
         """Those of the arrays of a metric's `MetricStats` for a system. What is not asked for has no rows."""

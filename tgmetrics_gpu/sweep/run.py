@@ -21,8 +21,8 @@ from tgmetrics_gpu.files import File, FileError, Path
 from tgmetrics_gpu.files.fields import PREDICTION, Request
 from tgmetrics_gpu.files.formats import open_records
 from tgmetrics_gpu.inputs import InputOptions
-from tgmetrics_gpu.sweep import discovery, plotting
-from tgmetrics_gpu.sweep.entries import Entry
+from tgmetrics_gpu.sweep import discovery, plotting, reporting
+from tgmetrics_gpu.sweep.entries import Entry, in_percent
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.results import Results
@@ -57,6 +57,8 @@ def score(
     group_by: Any = None,
     per_row: Path | None = None,
     plot: Path | None = None,
+    report: Path | None = None,
+    percent: bool = False,
     encoding: str | None = None,
     as_is: bool = False,
     batch_size: int | None = None,
@@ -91,6 +93,8 @@ def score(
         group_by: A field, or a label for each row if there is no `id_field`. Each entry then has `groups`.
         per_row: Write each system's rows with their scores to this `.jsonl`, `.csv` or `.parquet` file.
         plot: Draw the scores and their intervals in this `.png`, `.svg` or `.pdf` file.
+        report: Write this `.html` page, as `sweep.report` does, with intervals.
+        percent: In the plot and the report, show scores that go from 0 to 1 as 0 to 100. Entries are not changed.
         encoding: The encoding of text files that have no byte order mark. By default UTF-8, 16 or 32.
         as_is: Score even a file that looks misread, such as one whose lines hold tabs or a tokenizer's markers.
         batch_size: The most rows that are scored at once.
@@ -119,6 +123,7 @@ def score(
         sweep = _Sweep(plan, ranks)
         for part in (sweep, sweep.scanner):  # They refer to themselves, and their rows must not wait for a collection.
             stack.callback(vars(part).clear)
+        stack.callback(plan.drop_metrics)
         return sweep.run(progress)
 
 
@@ -129,6 +134,8 @@ def _find_entries(plan: Plan) -> list[Entry]:
     inputs = [*not_systems, *(path for path in named.values() if isinstance(path, str))]
     if plan.plot:
         plotting.check_plot(plan.plot)
+    if plan.report:
+        reporting.check_report(plan.report)
     with contextlib.suppress(FileError):  # An earlier run's per-row file is no system, though it is in their folder.
         if plan.per_row and os.path.isfile(plan.per_row):
             blocks = open_records(File(plan.per_row), Request({PREDICTION: "system"})).blocks
@@ -141,8 +148,9 @@ def _find_entries(plan: Plan) -> list[Entry]:
     elif plan.baselines:
         discovery.entry_for(entries, plan.baselines[0]).is_baseline = True
     inputs += (entry.system for entry in entries if entry.system not in named)
-    if plan.per_row and os.path.realpath(plan.per_row) in map(os.path.realpath, inputs):
-        raise ValueError(f"The per-row file would overwrite {plan.per_row}, which is an input.")
+    for what, path in {"per-row file": plan.per_row, "report": plan.report}.items():
+        if path and os.path.realpath(path) in map(os.path.realpath, inputs):
+            raise ValueError(f"The {what} would overwrite {path}, which is an input.")
     return entries
 
 
@@ -170,7 +178,8 @@ class _Sweep:
                     # Rounds only double, so that a killed run loses at most as much work as it has saved.
                     sharing = min(2 * sharing, _MAX_SHARING) if is_large else 1
             bar.n = len(wanted)
-        return self.ranks.run_on_main(self._finalize)
+        copies = self.ranks.run_on_main(self._finalize)
+        return self.entries if self.ranks.is_main else copies  # Only the originals know their rows.
 
     def _rows_of(self, index: int) -> System:
         """Rank 0 scans another rank's system only if it needs the rows themselves."""
@@ -208,12 +217,20 @@ class _Sweep:
 
     def _finalize(self) -> list[Entry]:
         self.results.finalize()
-        entries, plan = self.entries, self.plan
-        try:
-            if plan.plot and any(entry.scores for entry in entries):
-                plotting.plot(entries, plan.plot, test_sets=[name for name in plan.references if name])
-        except (OSError, ValueError) as error:
-            self.results.output_failed("The plot", error)
+        entries, plan, order = self.entries, self.plan, [name for name in self.plan.references if name]
+        self.systems, self._worker = {}, None  # The report reads its own rows.
+        outputs: dict[str, Any] = {
+            "plot": lambda path: plotting.plot(
+                [*map(in_percent, entries)] if plan.percent else entries, path, test_sets=order
+            ),
+            "report": lambda path: reporting.report(entries, path, percent=plan.percent, test_sets=order),
+        }
+        for name, write in outputs.items():
+            try:
+                if getattr(plan, name) and any(entry.scores for entry in entries):
+                    write(getattr(plan, name))
+            except (OSError, ValueError) as error:
+                self.results.output_failed(f"The {name}", error)
         for entry in () if plan.has_intervals else entries:
             entry.intervals, entry.mean = {}, {}
         return entries

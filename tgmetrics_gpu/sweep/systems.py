@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tgmetrics_gpu.core.flags import count_rows
-from tgmetrics_gpu.files import File, FileError
+from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.files.fields import INPUT_FIELDS, PROMPT_FIELDS, REFERENCE, Request, Role, is_id_field
 from tgmetrics_gpu.files.scan import Scan, as_lists, digest_of, scan_file
 from tgmetrics_gpu.files.text import is_pipe
@@ -158,7 +158,6 @@ class Scanner:
 
     def __init__(self, plan: Plan, has_ranks: bool, has_several: bool) -> None:
         self.plan, self.has_ranks, self.has_several = plan, has_ranks, has_several
-        self._open = functools.cache(lambda name: File(name, plan.encoding))
         self._shared = functools.lru_cache(2)(self._scan_references)
         self._references = functools.lru_cache(1)(References)
 
@@ -191,7 +190,7 @@ class Scanner:
         if isinstance(given, str) and self.has_ranks and is_pipe(given):
             raise FileError(f"{given} is a pipe, which several ranks cannot share. Save it to a file first.")
         try:
-            return given.scan(request) if isinstance(given, Data) else scan_file(self._open(given), request)
+            return given.scan(request) if isinstance(given, Data) else scan_file(self.plan.open(given), request)
         except (TypeError, LookupError, AttributeError, RecursionError, MemoryError) as error:
             raise FileError(f"{getattr(given, 'name', given)} cannot be read: {error!r}") from None
 

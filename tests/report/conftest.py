@@ -1,0 +1,1 @@
+from tests.sweep.conftest import command, folder, scored  # noqa: F401
