@@ -66,7 +66,8 @@ def test_the_figures_and_the_rows_are_sacrebleu_s(command):
     )
     assert f"has {(b > c).sum()} wins, {(b == c).sum()} ties and {(b < c).sum()} loss" in plain(page())
     ahead, *_, worst_of_b, _ = tables("rows")
-    at = (b - c).argmax()
+    at = int(ahead[0][0].removeprefix("row ")) - 1
+    assert b[at] - c[at] == pytest.approx((b - c).max())
     assert ahead[0] == [f"row {at + 1}", REF[at], f"{B[at]} bleu {b[at]:.2f}", f"{C[at]} bleu {c[at]:.2f}"]
     assert [row[2].split()[-1] for row in worst_of_b] == [f"{score:.2f}" for score in np.sort(b)[:5]]
 
@@ -127,7 +128,7 @@ def test_ids_log_probabilities_thoughts_and_pipes_give_rows(command, monkeypatch
     options = {"report": "r.html", "device": "cpu"}
     ids = np.array([[5, 6, 7, 0], [8, 9, 0, 0]])
     sweep.score({"ids": ids[:, [0, 0, 2, 3]]}, reference_rows=ids, pad_id=0, metrics="rouge", **options)
-    assert [row[1:] for row in tables("rows")[0]][0] == ["8 9", "8 8 rouge1_fmeasure 0.5000"]
+    assert tables("rows")[0][0][1:] == ["8 9", "8 8 rouge1_fmeasure 0.5000"]
     assert [row[:2] for row in tables("parts")[0]] == [["2", "1"], ["3", "1"]]
     sweep.score({"lm": rows_of(logprobs=[[-1.0, -1.0], [-2.0]])}, metrics="perplexity", **options)
     assert tables("rows") == [[["row 2", "perplexity 7.3891"], ["row 1", "perplexity 2.7183"]]]

@@ -172,9 +172,7 @@ def _rows(entries: list[Entry], key: str, board: int) -> dict[str, Any]:
         return {"note": f"Rows are shown for the first {_MOST_CONTRASTS} test sets."}
     try:
         if not all(hasattr(entry, "origin") for entry in pair):
-            raise FileError(
-                "only the entries that `sweep.score` returned know their rows, and in a group only rank 0's."
-            )
+            raise FileError("only entries straight from `sweep.score`, on rank 0, know their rows.")
         return {"contrast": contrast(pair, key)}
     except (FileError, ValueError, ImportError, OSError) as error:
         warn(f"The report shows no rows: {error}", SweepWarning)
