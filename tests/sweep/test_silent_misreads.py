@@ -145,3 +145,11 @@ def test_a_score_after_a_trn_id(folder):
 def test_pandas_split_layout(index, folder):
     need("pandas").DataFrame({"pred": A, "ref": REF}).to_json("x.json", orient="split", index=index)
     assert score("x.json") == sacre_bleu(A)
+
+
+def test_parquet_s_other_columns_are_ignored_unless_they_repeat_a_name(folder):
+    arrow, parquet = need("pyarrow"), need("pyarrow.parquet")
+    table = arrow.table({"pred": A, "ref": REF, "time": arrow.array([2**62] * 30, arrow.timestamp("us"))})
+    parquet.write_table(table, "x.parquet"), parquet.write_table(table.append_column("ref", [A]), "y.parquet")
+    assert score("x.parquet", "x.parquet") == sacre_bleu(A)
+    assert "two columns are named 'ref'" in score("y.parquet")

@@ -1,39 +1,33 @@
 """Lists and objects in the cells of a table, as JSON, Python or NumPy prints them."""
 
 import ast
-import io
 import json
 import re
-import tokenize
 from collections.abc import Iterator
 from typing import Any
 
 from tgmetrics_gpu._checks import show
 
-_MISSING = ("null", "nan", "NaN")
-# The tokens around a NumPy scalar, such as `np.str_('a')`.
-_WRAPPING = re.compile(r"np|[.()]|str_|u?int\d+|float\d+")
-# What stands around an array in an object, as the datasets package prints one: `{'a': array([1], dtype=int32)}`.
-_AROUND_ARRAY = re.compile(r"(?<=': )array(?=\(\[)|(?<=\]),\s+dtype=\w+(?=\)[,}])")
+_NAMES = {"null": "None", "nan": "None", "NaN": "None", "inf": "1e999", "-inf": "-1e999"}
+# A token is the group. What NumPy puts around a value is skipped: `np.str_('a')`, or `array([1], dtype=int32)`.
+_TOKEN = re.compile(
+    r"""(?x) np\.\w+\( | array\( | ,\s+dtype=\w+ | [()]
+    | ( '[^'\\]*(?:\\.[^'\\]*)*' | "[^"\\]*(?:\\.[^"\\]*)*" | [\w.+-]+ | \S )"""
+)
 _MEANT_AS_LIST = re.compile(r"(?s)[\"'].*[\"']|[\d\s.,+-]*")
 _LIST_START = re.compile(r"""\s*\[\s*(["'\[\]{]|-?[.\d]|np\.|None|null|nan)""")
-_VALUES = (tokenize.STRING, tokenize.NUMBER, tokenize.NAME)
 
 
 def _as_python(text: str) -> Iterator[str]:
     """The tokens, with the commas that NumPy leaves out. Python would join `['a' 'b']` into one string."""
-    if text.startswith("{"):
-        text = _AROUND_ARRAY.sub("", text)
     value_end = None
-    for token in tokenize.generate_tokens(io.StringIO(text).readline):
-        if not token.string.strip() or _WRAPPING.fullmatch(token.string):
-            continue
-        if token.type == tokenize.ERRORTOKEN or token.string == "...":
-            raise SyntaxError(token.string)
-        if value_end not in (None, token.start) and token.string not in ",:]}":
+    for found in (found for found in _TOKEN.finditer(text) if found[1]):
+        if (token := found[1]) in ("'", '"', "..."):
+            raise SyntaxError(token)
+        if value_end not in (None, found.start()) and token not in ",:]}":
             yield ","
-        yield "None" if token.string in _MISSING else "1e999" if token.string == "inf" else token.string
-        value_end = token.end if token.type in _VALUES or token.string in "]}" else None
+        yield _NAMES.get(token, token)
+        value_end = None if token in "[{,:" else found.end()
 
 
 def _literal(text: str) -> Any:
@@ -51,7 +45,7 @@ def parse_cell(cell: str) -> Any:
         return cell
     try:
         return _literal(text)
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError, tokenize.TokenError):
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         if text[0] == "[" and _MEANT_AS_LIST.fullmatch(text[1:-1].strip()):
             raise ValueError(f"{show(cell)} looks like a list, but cannot be read as one. Write it as JSON.") from None
         return cell

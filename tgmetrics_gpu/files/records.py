@@ -129,8 +129,11 @@ def read_parquet(file: File, is_needed: Callable[[str], bool], with_labels: bool
             table = pyarrow.parquet.ParquetFile(stream, buffer_size=2**18, pre_buffer=False)
             names, done = table.schema_arrow.names, 0
             needed = [name for name in names if is_needed(name) or len({*names} - {"__index_level_0__"}) == 1]
+            if len({*needed}) < len(needed):
+                raise ValueError(f"two columns are named {max(needed, key=needed.count)!r}")
             for column in (each for each in table.schema if each.path.count(".") < 2):
-                is_label = with_labels and (column.logical_type.type == "STRING" or "INT" in column.physical_type)
+                kind = column.physical_type if column.logical_type.type == "NONE" else column.logical_type.type
+                is_label = with_labels and kind in ("STRING", "INT", "INT32", "INT64")
                 if (is_label or is_needed(column.path)) and {column.path, column.path.split(".")[0]}.isdisjoint(needed):
                     needed.append(column.path)
             for batch in table.iter_batches(_BLOCK_ROWS, columns=needed, use_threads=False):

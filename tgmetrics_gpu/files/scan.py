@@ -77,7 +77,8 @@ class Scan:
         wanted = (*request.label_fields, *["filter"] * (HARNESS_FIELD in block.names))
         paths = [path for path in self.paths if fields.is_id_field(path) or field_key(path) in wanted]
         scored = (VALUE, *(path for role, rows in self.data.items() if role != REFERENCE for path in rows.paths))
-        paths += [path for path in self.paths[: _OTHER_FIELDS * request.keeps_others] if path not in scored]
+        if request.keeps_others and request.id_field is None:
+            paths += [path for path in self.paths[:_OTHER_FIELDS] if path not in scored]
         self._label_paths = {field_key(path): path for path in (*paths, request.id_field, request.group_field) if path}
         self.labels = {key: Column(self._spool) for key in self._label_paths}
 

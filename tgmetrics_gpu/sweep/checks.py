@@ -139,7 +139,6 @@ def _wrappings(case: Case) -> Iterator[Finding]:
         for pattern, words in _WRAPPINGS.items():
             if sample.mostly(pattern) and not any(re.match(pattern, text) for each in others for text in each.texts):
                 yield MISREAD, sample.scan, f"the texts {words}"
-    for sample, others in case.sides():
         if sample.scan.format == "text":
             is_lines = others and others[0].scan.format == "text"
             theirs = others[0].scan.data[others[0].role].column if is_lines else others[0].texts if others else []
@@ -174,10 +173,10 @@ def _row_order(case: Case) -> Iterator[Finding]:
         for pair in (pair for pair in hashes if pair[0] == pair[1] or not is_settled):
             yield from _disagreement(one, other, *pair, is_settled)
         for pair in itertools.product(one.labels, other.labels):
-            # Whatever its name, a field identifies rows if most of its values are distinct.
+            # Whatever its name, a field identifies rows if most of its values are distinct, and it is no flag.
             own, theirs = _hashes(one, pair[0]), _hashes(other, pair[1])
             is_open = pair not in hashes and not (is_settled and any(map(is_id_field, pair)))
-            if is_open and own.sum() == theirs.sum() and 2 * len(np.unique(own)) > len(own):
+            if is_open and own.sum() == theirs.sum() and len(np.unique(own)) > max(len(own) / 2, 2):
                 yield from _disagreement(one, other, *pair, is_settled=True)
         for scan in () if is_settled else (one, other):
             yield from _out_of_order(scan, scan is case.system.scan)
