@@ -72,6 +72,7 @@ def test_a_class_is_not_taken_for_the_references(others, folder):
 def test_classes_and_booleans_may_be_the_answers(folder):
     rows = rows_of(text=REF, prediction=["true"] * 30, label=[True, False] * 15)
     assert score(save("x.jsonl", rows), metric="squad") == 0.5
+    assert "line 2: the references must be" in score(save("x.jsonl", rows_of(pred="ab", ref=["a", False])))
 
 
 @pytest.mark.parametrize(("field", "form"), [("prompt", "<|im_start|>user\n{}<|im_end|>\n"), ("question", "{}")])

@@ -40,7 +40,11 @@ class Rows:
 
     def add(self, block: Block, predictions: "Rows | None") -> None:
         """Raises ValueError. `predictions` are those of the same file, which have been added already."""
-        rows, *others = columns = [block.values(path) for path in self.paths]
+        columns = [block.values(path) for path in self.paths]
+        # A column of booleans holds answers. Among texts, a boolean more likely marks a failure.
+        if self.role in (PREDICTION, REFERENCE) and all(type(cell) is bool for cell in itertools.chain(*columns)):
+            columns = [list(map(str, column)) for column in columns]
+        rows, *others = columns
         if isinstance(rows, np.ndarray):
             self.kind = ID_TENSOR
             self.sizes.extend([min(math.prod(rows.shape[1:]) * _ID_SIZE, 2**30)] * len(rows))
@@ -142,14 +146,13 @@ def _wrong(noun: str, wanted: str, value: Any) -> ValueError:
 def _as_prediction(value: Any) -> Any:
     if _is_text(value) or (type(value) is list and len(value) == 1 and _is_text(value[0])):
         return value if _is_text(value) else value[0]
-    if type(value) in (int, float, bool) and value == value:
-        return str(gold_texts(value)[0])
+    if type(value) in (int, float) and value == value:
+        return gold_texts(value)[0]
     raise _wrong("prediction", 'a string ("" if it is missing), a number or a list of token ids', value)
 
 
 def _as_references(value: Any, has_numbers: bool) -> list[Any]:
     texts = [value] if value and _is_ids(value) and not has_numbers else gold_texts(value)
-    texts = [str(text) if type(text) is bool else text for text in texts]
     if not all(map(_is_text, texts)):
         wanted = "strings, numbers, lists of token ids, or objects with one of `target`, `text` and `answer`"
         raise _wrong("references", wanted, value)
