@@ -351,7 +351,8 @@ def _kinds_of_answer(case: Case) -> Iterator[Finding]:
     for gold in (gold for gold in case.references if gold.texts and system.texts):
         own, theirs = (next(filter(lambda k: side.mostly(_CHOICES[k]), _CHOICES), None) for side in (system, gold))
         has_choices = any(re.search("(choices|options)$", path) for path in (*gold.scan.paths, *system.scan.paths))
-        own = own or (has_choices and theirs == "numbers" and system.mostly(r"\D*$") and "words")
+        if not own and has_choices and theirs == "numbers" and system.mostly(r"\D*$"):
+            own = "words"
         if own and theirs and own != theirs:
             yield MISREAD, system.scan, f"it answers with {own}, and the references with {theirs}. Write both alike."
         if names == {"answer_match"}:  # It reads numbers by their value, and finds short answers in long texts.

@@ -192,7 +192,8 @@ class Scanner:
         try:
             return given.scan(request) if isinstance(given, Data) else scan_file(self.plan.open(given), request)
         except (TypeError, LookupError, AttributeError, RecursionError, MemoryError) as error:
-            raise FileError(f"{getattr(given, 'name', given)} cannot be read: {error!r}") from None
+            reason = "it does not fit in memory. Save it as JSON Lines." if type(error) is MemoryError else repr(error)
+            raise FileError(f"{getattr(given, 'name', given)} cannot be read: {reason}") from None
 
     def _scan_references(self, test_set: str | None, lists_are_text: bool) -> list[Scan] | str:
         """A test set's files of references, all in the order of the first; or an error message."""
