@@ -130,6 +130,8 @@ def test_ids_log_probabilities_thoughts_and_pipes_give_rows(command, monkeypatch
     sweep.score({"ids": ids[:, [0, 0, 2, 3]]}, reference_rows=ids, pad_id=0, metrics="rouge", **options)
     assert tables("rows")[0][0][1:] == ["8 9", "8 8 rouge1_fmeasure 0.5000"]
     assert [row[:2] for row in tables("parts")[0]] == [["2", "1"], ["3", "1"]]
+    sweep.score({"ids": [[1] * 9, [1, 2, 3, 4, 5]]}, metrics="repetition", **options)
+    assert tables("rows")[0][0][1].startswith("1 " * 9 + "repetition")
     sweep.score({"lm": rows_of(logprobs=[[-1.0, -1.0], [-2.0]])}, metrics="perplexity", **options)
     assert tables("rows") == [[["row 2", "perplexity 7.3891"], ["row 1", "perplexity 2.7183"]]]
     sweep.score(

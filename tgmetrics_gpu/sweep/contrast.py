@@ -62,10 +62,11 @@ class _Side:
         """The prediction and the references as they were scored. Bare ids are written as numbers."""
         metric, (preds, target) = self.metric, self._read(row, row + 1)
         if self.system.scan.data[PREDICTION].kind != TEXT and metric.options.get("tokenizer") is None:
-            pairs = metric.scorer.reader.read(preds, target, {}, torch.device("cpu")).pairs
-            rows = (side.compact().tokens.split(side.lengths.flatten().tolist()) for side in pairs)
+            batch = metric.scorer.reader.read(preds, target, {}, torch.device("cpu"))
+            sides = [side.rows for side in batch.tokens()]
+            rows = (side.compact().tokens.split(side.lengths.flatten().tolist()) for side in sides)
             pred, *references = (" ".join(map(str, ids.tolist())) for ids in itertools.chain(*rows))
-            return pred, list(filter(None, references)) if metric.needs_references else []
+            return pred, list(filter(None, references))
         (pred,), references = metric.finder(preds, target if metric.needs_references else None)
         normalize: Any = Normalizer(metric.options["normalize"]) if metric.options.get("normalize") else str
         return normalize(pred), list(map(normalize, references[0] if references else ()))

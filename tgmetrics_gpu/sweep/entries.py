@@ -130,13 +130,13 @@ class Checkpoint(NamedTuple):
         lower = tuple(key for entry in self.entries.values() if entry for key in entry.lower_is_better)
         is_baseline = all(entry and entry.is_baseline for entry in self.entries.values())
         rows = sum(entry.rows for entry in self.entries.values() if entry)
-        mean = Entry(self.name, scores, is_baseline=is_baseline, lower_is_better=lower, rows=rows)
-        known = next((entry.mean for entry in self.entries.values() if entry and entry.mean), None)
-        for key in known["scores"].keys() & scores if known else ():
-            if known and math.isclose(known["scores"][key], scores[key]):  # Otherwise the user has left sets out.
-                mean.intervals[key] = known["intervals"][key]
-                mean.p_values |= {key: known["p_values"][key]} if key in known["p_values"] else {}
-        return mean
+        known = next((entry.mean for entry in self.entries.values() if entry and entry.mean), {})
+        # The sweep's mean is another one if the user has since left test sets out.
+        same = [key for key in scores if math.isclose(known.get("scores", {}).get(key, math.nan), scores[key])]
+        figures: Any = {
+            name: {k: known[name][k] for k in same if k in known[name]} for name in ("intervals", "p_values")
+        }
+        return Entry(self.name, scores, is_baseline=is_baseline, lower_is_better=lower, rows=rows, **figures)
 
 
 def checkpoints(entries: Sequence[Entry], order: Sequence[str] = ()) -> list[Checkpoint]:
@@ -157,7 +157,7 @@ def resample_means(entries: Sequence[Entry]) -> None:
     Sets of equal size draw the same rows, so that translations of one text do not count as independent evidence.
     """
 
-    def averaged(members: Sequence[Entry], key: str) -> np.ndarray:
+    def averaged(members: Sequence[Entry], key: str) -> Any:
         return np.mean([entry.origin.values[key] for entry in members], 0, np.float64)
 
     baselines = [entry for entry in entries if entry.is_baseline and entry.test_set]
