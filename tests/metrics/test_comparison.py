@@ -76,6 +76,15 @@ def test_a_refusal_names_the_difference(make_b, message):
         tg.compare(fed(tg.BLEUScore()), make_b())
 
 
+@pytest.mark.parametrize("make", [tg.WordErrorRate, tg.CIDErScore])
+def test_ids_that_stand_for_other_references_are_refused(make):
+    a, b, texts = make(), make(), ["a cat", "a dog", "a cow"]
+    a.update(texts, texts, sample_ids=range(3))
+    b.update(texts[::-1], texts[::-1], sample_ids=range(3))
+    with pytest.raises(ValueError, match="other references for the ids 0, 2"):
+        tg.compare(a, b)
+
+
 def test_other_refusals():
     words, ids, without_ids = fed(tg.BLEUScore(), rows=[0]), tg.BLEUScore(), tg.BLEUScore()
     ids.update([[1]], [[1]], sample_ids=[0])

@@ -13,7 +13,7 @@ from tgmetrics_gpu.core import evaluate, resampling
 from tgmetrics_gpu.core.deferred import DeferredRows
 from tgmetrics_gpu.core.formulas import Totals
 from tgmetrics_gpu.core.scorer import Scorer, apply_formula
-from tgmetrics_gpu.kernels.constants import CONFLICTING_ID, COUNTERS, SCORED
+from tgmetrics_gpu.kernels.constants import CONFLICTING_ID, COUNTERS, RECORD_LABELS, REFERENCE_HASH_SHIFT, SCORED
 from tgmetrics_gpu.ops.rowwise.sums import only_scored
 
 Work = Callable[[int, int], Tensor]
@@ -53,6 +53,8 @@ class Samples(NamedTuple):
     """`[N, 1 + size]`: whether the row is scored, then its statistics."""
     sums: Tensor
     """The counters and statistics of all rows."""
+    references: Tensor
+    """A hash of each row's references, or 0 where that is not known."""
 
     @classmethod
     def of(
@@ -67,7 +69,8 @@ class Samples(NamedTuple):
         # Leave out repeated rows, which have no flag left but CONFLICTING_ID.
         order = torch.from_numpy(deferred.by_id(np.flatnonzero(flags.numpy() & ~(1 << CONFLICTING_ID))))
         rows = torch.column_stack([flags >> SCORED & 1, statistics])[order]
-        return cls(scorer, deferred.ids[order], rows, evaluate.total(flags, statistics))
+        references = deferred.table[order, RECORD_LABELS - 1] >> REFERENCE_HASH_SHIFT
+        return cls(scorer, deferred.ids[order], rows, evaluate.total(flags, statistics), references)
 
     def row_values(self) -> Tensor:
         """float32 `[results, N]`."""

@@ -10,7 +10,7 @@ from tgmetrics_gpu._eager import outside_compile
 from tgmetrics_gpu.core import resampling
 from tgmetrics_gpu.core.evaluate import host_values
 from tgmetrics_gpu.core.flags import count_rows
-from tgmetrics_gpu.core.samples import bootstrap_options
+from tgmetrics_gpu.core.samples import Samples, bootstrap_options
 from tgmetrics_gpu.core.signature import all_settings
 from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.metrics.base import ScoreMetric
@@ -38,18 +38,30 @@ def _check_settings(a: ScoreMetric, b: ScoreMetric) -> None:
         )
 
 
+def _listed(ids: list[str]) -> str:
+    return ", ".join(ids[:_SHOWN_IDS] + ["..."] * (len(ids) > _SHOWN_IDS))
+
+
 def _check_ids(a: Tensor, b: Tensor) -> None:
     if a.equal(b):
         return
     of_a, of_b, found = Counter(a.tolist()), Counter(b.tolist()), []
     for name, extra in (("a", of_a - of_b), ("b", of_b - of_a)):
         if ids := list(map(str, extra)):
-            shown = ", ".join(ids[:_SHOWN_IDS] + ["..."] * (len(ids) > _SHOWN_IDS))
-            found.append(f"`{name}` has {count_rows(extra.total())} that the other lacks (ids: {shown})")
+            found.append(f"`{name}` has {count_rows(extra.total())} that the other lacks (ids: {_listed(ids)})")
     raise ValueError(
         f"`compare` needs the same `sample_ids` in both metrics, but {', and '.join(found)}. "
         "Score the same rows with both, with the same `sample_mask` and `num_return_sequences`."
     )
+
+
+def _check_references(a: Samples, b: Samples) -> None:
+    differs = (a.references != b.references) & (a.references != 0) & (b.references != 0)
+    if ids := list(map(str, a.ids[differs].unique().tolist())):
+        raise ValueError(
+            "`compare` pairs rows by their `sample_ids`, but `a` and `b` have other references for the ids "
+            f"{_listed(ids)}. Number the rows by the data set, and score both against the same references."
+        )
 
 
 @outside_compile
@@ -81,6 +93,7 @@ def compare(
         raise ValueError("`compare` got a metric with no scored row. Call `update` first, with `sample_ids`.")
     if a._state.unit != b._state.unit:
         raise ValueError(f"`compare` needs one unit, but `a` scored {a._state.unit} and `b` {b._state.unit}.")
+    _check_references(*sides)
 
     column = a.scorer.keys.index(a.output) if a.output else 0
     of_a, of_b = (
