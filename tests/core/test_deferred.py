@@ -38,8 +38,8 @@ def test_one_row_with_many_references_widens_no_other(make, step):
     _, saved = metric.state_dict().values()
     assert len(saved) == needed + 2 * 5
 
-    score = metric.scorer.score_pairs
-    metric.scorer.score_pairs = lambda pairs, *rest: slots.append(pairs.shape.numel()) or score(pairs, *rest)
+    score = metric.scorer.count_pairs
+    metric.scorer.count_pairs = lambda pairs, *rest: slots.append(pairs.shape.numel()) or score(pairs, *rest)
     metric.compute()
     assert slots == [100, 300]
 

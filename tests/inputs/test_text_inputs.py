@@ -89,7 +89,7 @@ def test_what_needs_text_is_refused_on_ids(option):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"tokenize": "moses"}, "'squad' or a callable, got 'moses'"),
+        ({"tokenize": "moses"}, "'flores200' or a callable, got 'moses'"),
         ({"tokenize": ["13a"]}, "or a callable"),
         ({"tokenize": len}, "must return a list of words"),
         ({"tokenizer": "gpt2"}, "from_pretrained"),

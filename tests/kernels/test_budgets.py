@@ -8,7 +8,7 @@ from tests.helpers import need_wordnet
 from tests.kernels.checks.compiler import launches
 from tests.kernels.checks.events import count, count_calls, empty, events
 from tests.routes import META, ROUTES, as_in_training
-from tgmetrics_gpu.ops.runtime import uploads
+from tgmetrics_gpu.ops.runtime import transfers
 
 
 @pytest.mark.parametrize("extras", [False, True], ids=["plain", "every-option"])
@@ -70,7 +70,7 @@ def test_references_as_strings_need_no_wait():
 
 def test_a_capture_that_would_wait_is_refused(monkeypatch):
     route = ROUTES["BLEU with a byte-level tokenizer, 32x128"]._replace(shape=(4096, 128))
-    monkeypatch.setattr(uploads, "capturing", lambda device: True)
+    monkeypatch.setattr(transfers, "capturing", lambda device: True)
     with launches(), pytest.raises(RuntimeError, match="which a CUDA graph cannot"):
         route.metric(backend="triton", **route.options()).update(*route.batch())
 
@@ -78,7 +78,7 @@ def test_a_capture_that_would_wait_is_refused(monkeypatch):
 @pytest.mark.parametrize("name", [name for name, route in ROUTES.items() if route.waits])
 def test_a_capture_that_would_look_for_new_words_is_refused(monkeypatch, name):
     need_wordnet()
-    monkeypatch.setattr(uploads, "capturing", lambda device: True)
+    monkeypatch.setattr(transfers, "capturing", lambda device: True)
     with launches(), pytest.raises(RuntimeError, match="needs no stems or word classes"):
         ROUTES[name].metric(backend="triton", **ROUTES[name].options()).update(*ROUTES[name].batch())
 

@@ -13,7 +13,7 @@ from tests.helpers import pretrained_tokenizer
 from tests.kernels.checks.compiler import META, launches
 from tests.kernels.checks.events import empty
 from tests.routes import ROUTES
-from tgmetrics_gpu.ops.runtime import backends, dispatch, uploads
+from tgmetrics_gpu.ops.runtime import backends, dispatch, transfers
 
 BYTES_PER_ID = 3  # English news has about 4.5 bytes in a token, and a third of a batch is padding.
 
@@ -74,7 +74,7 @@ def lines_run_by(call):
 def test_a_call_keeps_to_its_budget(name):
     make, (rows, width), references, *budget = BUDGETS[name]
     options = {} if references == "bare" else {"tokenizer": pretrained_tokenizer("openai-community/gpt2")}
-    metric, waits, read_back = make(pad_id=50256, backend="triton", **options), [], uploads.read_back
+    metric, waits, read_back = make(pad_id=50256, backend="triton", **options), [], transfers.read_back
 
     def call(width):
         words = {"strings": width, "answers": 64}.get(references)
@@ -86,7 +86,7 @@ def test_a_call_keeps_to_its_budget(name):
         waits.append(running)
         return torch.arange(1, len(running) + 1) * width * BYTES_PER_ID
 
-    with launches() as seen, mock.patch.object(uploads, "read_back", sizes_of_rows):
+    with launches() as seen, mock.patch.object(transfers, "read_back", sizes_of_rows):
         call(width)
         lines = lines_run_by(lambda: call(width - 3))
         seen.clear(), waits.clear()

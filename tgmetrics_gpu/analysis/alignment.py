@@ -18,7 +18,7 @@ from tgmetrics_gpu.core.evaluate import report_sums, total
 from tgmetrics_gpu.functional._error_rates import CharErrorScorer, ErrorRateScorer, alignments
 from tgmetrics_gpu.inputs import WORDS, Batch, BatchOptions, Texts
 from tgmetrics_gpu.kernels.constants import EOS_WORD, SCORED
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 Operation = tuple[str, Any, Any]
 """`(operation, reference word, predicted word)`."""

@@ -33,10 +33,10 @@ from tgmetrics_gpu.inputs import Options, batch_cache
 from tgmetrics_gpu.inputs.parts import Parts
 from tgmetrics_gpu.kernels.constants import COUNTERS, NO_REFERENCE, PROMPT_IN_TEXT, SCORED
 from tgmetrics_gpu.ops.rowwise.batch import Scoring
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored
+from tgmetrics_gpu.ops.rowwise.sums import FlagsAndStatistics, only_scored
 from tgmetrics_gpu.ops.runtime.backends import backend_name, capturing, resolve
 from tgmetrics_gpu.ops.runtime.plans import Plans
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 from tgmetrics_gpu.text.vocabulary import vocabulary_of
 
 Reduction = Literal["corpus", "none"]
@@ -78,7 +78,7 @@ def score_by_corpus(
     flags: Tensor,
     sums: Tensor | None,
     device: torch.device,
-) -> RowsUnlessSummed:
+) -> FlagsAndStatistics:
     """Call `Corpus.score_kept` on the deferred rows, with their tokens on `device`."""
     _, text, source = deferred
     assert text is not None

@@ -22,8 +22,8 @@ from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
 from tgmetrics_gpu.ops.packing.record import compact_pairs
 from tgmetrics_gpu.ops.rowwise.batch import Counted
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
-from tgmetrics_gpu.ops.runtime import uploads
+from tgmetrics_gpu.ops.rowwise.sums import FlagsAndStatistics
+from tgmetrics_gpu.ops.runtime import transfers
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 from tgmetrics_gpu.text.words import BY_SCRIPT_PREFIX, rows_by_rule
 
@@ -65,7 +65,7 @@ class NgramWeightScorer(StepScorer[Reader], Corpus):
     def _weights(cls, repeats: Repeats, rows: int) -> KeyTable:
         """Only repeated n-grams get an entry. The default serves those that occur once, or not at all."""
         weights = cls.weights_of_counts(np.append(1, repeats.counts.cpu().numpy()), rows)
-        return KeyTable.of(repeats.keys, uploads.to_device(weights[1:], repeats.keys.device), int(weights[0]))
+        return KeyTable.of(repeats.keys, transfers.to_device(weights[1:], repeats.keys.device), int(weights[0]))
 
     @classmethod
     def _frozen_weights(cls, table: NgramTable) -> KeyTable:
@@ -97,18 +97,18 @@ class NgramWeightScorer(StepScorer[Reader], Corpus):
     def rows_to_keep(self, batch: Batch) -> tuple[Tensor, Pairs]:
         """Words decoded from ids lie in buffers sized for the worst case. Compacting those takes one device sync."""
         flags, pairs = self.reader.flagged_pairs(batch := batch.with_loose_widths())
-        return flags, compact_pairs(self.backend, pairs, uploads.read_back) if batch.is_worst_case else pairs
+        return flags, compact_pairs(self.backend, pairs, transfers.read_back) if batch.is_worst_case else pairs
 
     def score_kept(
         self, text: KeptText, tokens: Tensor, corpus: ndarray, rows: ndarray, flags: ndarray, sums: Tensor | None
-    ) -> RowsUnlessSummed:
+    ) -> FlagsAndStatistics:
         self.check_corpus(len(corpus))
         (refs, documents), groups = text.references(corpus), text.groups(rows) or [rows]
         padded = [text.padded(group) for group in groups]
         arrays = [*refs, documents]
         for group, (pred_spans, ref_spans) in zip(groups, padded, strict=True):
             arrays += [*pred_spans, *ref_spans, flags[group]]
-        uploaded = iter(uploads.all_to_device(arrays, tokens.device))
+        uploaded = iter(transfers.all_to_device(arrays, tokens.device))
 
         corpus_rows = refs.rows(tokens, [next(uploaded), next(uploaded)])
         repeats = ops.count_repeats(self.backend, corpus_rows, next(uploaded), self.n_gram, self.by_document)
@@ -120,5 +120,5 @@ class NgramWeightScorer(StepScorer[Reader], Corpus):
             results.append(ops.row_statistics(self.backend, *counted, self.size, sums))
         if len(groups) == 1 or sums is not None:
             return results[0]
-        restore = uploads.to_device(np.concatenate(groups).argsort(), tokens.device)
+        restore = transfers.to_device(np.concatenate(groups).argsort(), tokens.device)
         return tuple(torch.cat(parts)[restore] for parts in zip(*results, strict=True))

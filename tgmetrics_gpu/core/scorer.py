@@ -17,7 +17,7 @@ from tgmetrics_gpu.inputs import BaseReader, Batch, BatchOptions, InputOptions
 from tgmetrics_gpu.inputs.parts import Parts, read_in_parts, runs_of_references
 from tgmetrics_gpu.ops.rowwise.batch import Counted
 from tgmetrics_gpu.ops.rowwise.flags import Selection
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
+from tgmetrics_gpu.ops.rowwise.sums import FlagsAndStatistics
 from tgmetrics_gpu.ops.runtime.rows import Pairs
 
 Scores = dict[str, Tensor]
@@ -54,7 +54,7 @@ class Corpus(abc.ABC):
     @abc.abstractmethod
     def score_kept(
         self, text: KeptText, tokens: Tensor, corpus: ndarray, rows: ndarray, flags: ndarray, sums: Tensor | None
-    ) -> RowsUnlessSummed:
+    ) -> FlagsAndStatistics:
         """`Scorer.statistics` for the kept rows with the indices `rows`. Those in `corpus` supply the corpus.
 
         `tokens` is the buffer of both sides, on the device that does the work. `flags` are those of all rows.
@@ -113,7 +113,7 @@ class Scorer(abc.ABC, Generic[_ReaderT]):
         return read_in_parts(self.reader.read, edges, preds, target, options, device)
 
     @abc.abstractmethod
-    def statistics(self, batch: Any, sums: Tensor | None) -> RowsUnlessSummed:
+    def statistics(self, batch: Any, sums: Tensor | None) -> FlagsAndStatistics:
         """Return the flags and statistics of each row of a batch, or add them to `sums` if that is given."""
 
     def formula(self, per_sample: bool) -> AnyFormula:
@@ -139,7 +139,7 @@ class StepScorer(Scorer[_ReaderT]):
     def counted(self, batch: Batch) -> Counted:
         """`batch` has loose widths."""
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+    def statistics(self, batch: Batch, sums: Tensor | None) -> FlagsAndStatistics:
         return ops.row_statistics(self.backend, *self.counted(batch.with_loose_widths()), self.size, sums)
 
 

@@ -16,8 +16,8 @@ from tgmetrics_gpu.inputs import Batch, InputOptions, Reader
 from tgmetrics_gpu.kernels.constants import FRACTION_BITS, LOW_BITS, MAX_ORDER, SCORED
 from tgmetrics_gpu.ops.rowwise import fixed
 from tgmetrics_gpu.ops.rowwise.flags import is_refused
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, no_rows, only_scored, store_or_add
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.rowwise.sums import FlagsAndStatistics, no_rows, only_scored, store_or_add
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 # Each of the user's sums takes four int64 statistics, so that it is exact in any order of rows: the whole part, the
 # fraction in fixed point (two), and the number of rows whose value was NaN or past `_LARGEST`.
@@ -84,7 +84,7 @@ class UserScorer(Scorer[Reader]):
         taken = {*self.reader.settings, "unit", "version", "revision"}
         return {f"own_{name}" if name in taken else name: value for name, value in own.items()}
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+    def statistics(self, batch: Batch, sums: Tensor | None) -> FlagsAndStatistics:
         never_recorded()
         batch = batch.with_loose_widths()
         flags = ops.merge_flags(self.backend, batch.flags())

@@ -26,7 +26,7 @@ from tgmetrics_gpu.kernels.constants import SCORED
 from tgmetrics_gpu.ops.rowwise.rows import NoSettings, statistics_step
 from tgmetrics_gpu.ops.rowwise.steps import Output, Row, Step, Vector, read, real, to_fixed, write_fixed
 from tgmetrics_gpu.ops.runtime.rows import Pairs
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 from tgmetrics_gpu.ops.words.search import NO_SEARCH
 
 

@@ -35,7 +35,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
 )
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
-from tgmetrics_gpu.ops.runtime.uploads import read_back, to_device
+from tgmetrics_gpu.ops.runtime.transfers import read_back, to_device
 from tgmetrics_gpu.text.rules import CHARACTER_RULES
 
 # The statistics. Only `breakdown` needs the last.

@@ -35,7 +35,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     where,
     write_score,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
+from tgmetrics_gpu.ops.rowwise.sums import FlagsAndStatistics
 from tgmetrics_gpu.ops.runtime.backends import without_autocast
 from tgmetrics_gpu.ops.runtime.rows import Rows
 
@@ -118,7 +118,7 @@ class PerplexityScorer(Scorer[LogitsReader]):
         with without_autocast(batch.device):
             return ops.hidden_losses(self.backend, batch.outputs, labels, layer), len(layer.weight)
 
-    def statistics(self, batch: LogitsBatch, sums: Tensor | None) -> RowsUnlessSummed:
+    def statistics(self, batch: LogitsBatch, sums: Tensor | None) -> FlagsAndStatistics:
         shift = self.reader.shift and not batch.are_log_probs
         labels, sizes = self.reader.select(batch, shift)
         losses, vocabulary = self._losses(batch, labels)

@@ -35,7 +35,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_fixed,
     write_score,
 )
-from tgmetrics_gpu.ops.runtime.uploads import read_back, to_device
+from tgmetrics_gpu.ops.runtime.transfers import read_back, to_device
 from tgmetrics_gpu.text.host_rules import HostRule
 
 MAX_WORDS = 16_384

@@ -11,7 +11,7 @@ from tgmetrics_gpu.inputs import layout
 from tgmetrics_gpu.inputs.samples import read_selection
 from tgmetrics_gpu.inputs.tensors import as_floats, as_tensor, find_device
 from tgmetrics_gpu.ops.cosine.best import EmbeddingPairs, Embeddings
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 
 def read_embeddings(preds: Any, target: Any, options: Mapping[str, Any], device: torch.device) -> EmbeddingPairs:

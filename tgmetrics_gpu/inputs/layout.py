@@ -16,7 +16,7 @@ from tgmetrics_gpu.inputs.distributed import local_tensor
 from tgmetrics_gpu.inputs.tensors import ARRAYS, SEQUENCES, as_mask_of, as_tensor, from_column
 from tgmetrics_gpu.kernels.constants import PRED_CUT, TARGET_CUT, UNKNOWN_IN_TARGET
 from tgmetrics_gpu.ops.packing.pack import RawRows
-from tgmetrics_gpu.ops.runtime.uploads import all_to_device, to_device
+from tgmetrics_gpu.ops.runtime.transfers import all_to_device, to_device
 from tgmetrics_gpu.text.scripts import has_unspaced_letters
 
 

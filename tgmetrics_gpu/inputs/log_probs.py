@@ -16,7 +16,7 @@ from tgmetrics_gpu._options import Default, declared
 from tgmetrics_gpu.inputs.logits import LogitsBatch, as_batch
 from tgmetrics_gpu.inputs.options import Array, SampleOptions
 from tgmetrics_gpu.inputs.tensors import as_floats, as_tensor, find_device, from_column
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 _CPU = torch.device("cpu")
 

@@ -13,7 +13,7 @@ from tgmetrics_gpu.inputs.distributed import local_tensor
 from tgmetrics_gpu.inputs.tensors import as_tensor, from_column
 from tgmetrics_gpu.ops.packing.pack import RawRows
 from tgmetrics_gpu.ops.rowwise.flags import Selection
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 
 def read_selection(options: Mapping[str, Any], rows: int, group: int, device: torch.device) -> Selection:

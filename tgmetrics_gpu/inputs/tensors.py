@@ -12,7 +12,7 @@ from tgmetrics_gpu._checks import show
 from tgmetrics_gpu._recording import reads_lists
 from tgmetrics_gpu.inputs import masks
 from tgmetrics_gpu.inputs.distributed import local_tensor
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 _INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}

@@ -40,7 +40,7 @@ from tgmetrics_gpu.metrics.collectives import Call, Ranks
 from tgmetrics_gpu.metrics.origin import TOTAL, UNKNOWN, check_each_row_once, own_share
 from tgmetrics_gpu.metrics.state import State, add_batch
 from tgmetrics_gpu.ops.runtime.plans import Plans
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 from tgmetrics_gpu.stored import old_pickles
 from tgmetrics_gpu.text.vocabulary import vocabulary_of
 

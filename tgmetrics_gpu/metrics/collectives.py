@@ -14,7 +14,7 @@ from tgmetrics_gpu._devices import collective_device
 from tgmetrics_gpu.core.signature import scorer_digest, signature_of
 from tgmetrics_gpu.metrics.origin import Origin, check_each_row_once
 from tgmetrics_gpu.metrics.state import State
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 COMPUTE, SYNC, STEP, WEIGHT, SAMPLES = range(5)
 _CALLS = (

@@ -16,7 +16,7 @@ from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, SCORED
 from tgmetrics_gpu.metrics.origin import Origin, Share, hash_of
 from tgmetrics_gpu.ops.runtime.backends import capturing
 from tgmetrics_gpu.ops.runtime.rows import Pairs
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 _NO_ROWS = (0,) * COUNTERS
 

@@ -12,7 +12,7 @@ import torch
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.kernels.constants import ORDINARY
 from tgmetrics_gpu.ops.packing.pack import PackRule, RawRows
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 from tgmetrics_gpu.ops.words.from_ids import pack_without_eos
 from tgmetrics_gpu.ops.words.search import Search
 from tgmetrics_gpu.text import texts

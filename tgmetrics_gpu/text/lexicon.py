@@ -12,7 +12,7 @@ from tgmetrics_gpu import ops
 from tgmetrics_gpu._recording import every_call
 from tgmetrics_gpu.kernels.constants import EOS_WORD, LAST_KEY, LIST_LENGTH_BITS
 from tgmetrics_gpu.ops.ngrams.key_table import KeyTable
-from tgmetrics_gpu.ops.runtime import uploads
+from tgmetrics_gpu.ops.runtime import transfers
 from tgmetrics_gpu.ops.runtime.backends import load_backend, resolve
 from tgmetrics_gpu.ops.runtime.rows import Rows, zeros
 from tgmetrics_gpu.ops.words.split import Split
@@ -41,14 +41,17 @@ class _Known(NamedTuple):
         """`ids` are sorted, and none is known yet. A row in `values` is a word's list, and they lie end to end."""
         table, lists = self
         if isinstance(values, Rows):
-            lists, starts = torch.cat([lists, uploads.to_device(values.tokens, ids.device)]), values.starts + len(lists)
+            lists, starts = (
+                torch.cat([lists, transfers.to_device(values.tokens, ids.device)]),
+                values.starts + len(lists),
+            )
             values = starts << LIST_LENGTH_BITS | values.lengths
         places = torch.searchsorted(table.keys, ids) + torch.arange(len(ids), device=ids.device)
         is_old = ids.new_ones(len(table.keys) + len(ids), dtype=torch.bool).index_fill_(0, places, False)
         keys, values = (
             ids.new_empty(len(is_old))
             .masked_scatter_(is_old, old)
-            .index_copy_(0, places, uploads.to_device(new, ids.device))
+            .index_copy_(0, places, transfers.to_device(new, ids.device))
             for old, new in ((table.keys, ids), (table.numbers, values))
         )
         return _Known(KeyTable.of(keys, values, _UNKNOWN), lists)
@@ -86,7 +89,7 @@ class Lexicon:
     def _learn(self, split: Split) -> _Known:
         """Add the split's new words to the cache, and return it."""
         device, positions = split.words.device, split.rows().slots()
-        ids, index = uploads.all_to_device(_distinct(split.words[positions].cpu().numpy()), device)
+        ids, index = transfers.all_to_device(_distinct(split.words[positions].cpu().numpy()), device)
         known = self._known_on(device)
         new = (known.table.look_up(ids) == _UNKNOWN).nonzero()[:, 0]
         if len(known.table.keys) + len(new) > self._limit:
@@ -111,7 +114,7 @@ def look_up(backend: str, requests: Sequence[tuple[Lexicon, Split]]) -> tuple[Fo
     unknown = requests[0][1].lengths.new_empty(sum(sizes))
     jobs = [(*request, part) for request, part in zip(requests, unknown.split(sizes), strict=True)]
     found = [lexicon._look_up(backend, split, part, False) for lexicon, split, part in jobs]
-    for at, counts in enumerate(uploads.read_back(unknown).split(sizes)):
+    for at, counts in enumerate(transfers.read_back(unknown).split(sizes)):
         if counts.numpy().any():
             lexicon, split, part = jobs[at]
             found[at] = lexicon._look_up(backend, split, part, True)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.kernels.constants import CLOSES, ERASED_BYTE, MAX_TEXT_BYTES
-from tgmetrics_gpu.ops.runtime.uploads import all_to_device
+from tgmetrics_gpu.ops.runtime.transfers import all_to_device
 from tgmetrics_gpu.ops.words.from_ids import Side, check_size, with_answer
 from tgmetrics_gpu.ops.words.search import NO_SEARCH, Search, find_answers
 from tgmetrics_gpu.ops.words.split import Text

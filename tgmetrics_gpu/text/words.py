@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH, SCORED, SCRIPT_FLAGS
-from tgmetrics_gpu.ops.runtime import uploads
+from tgmetrics_gpu.ops.runtime import transfers
 from tgmetrics_gpu.ops.runtime.backends import resolve
 from tgmetrics_gpu.ops.runtime.rows import check_width, running_sums
 from tgmetrics_gpu.ops.words.sides import SplitOptions, Words, choice_for, words_of
@@ -120,7 +120,7 @@ class WordRule(NamedTuple):
         ids, points, spans = _encode_words([word for row in rows for word in row])
         sizes = torch.tensor(list(map(len, rows)), dtype=torch.int64, device="cpu")
         parts = sizes.cumsum(0) - sizes, ids, sizes - 1, torch.zeros_like(sizes), points, spans
-        return Split(*uploads.all_to_device([part.numpy() for part in parts], texts.text.device))
+        return Split(*transfers.all_to_device([part.numpy() for part in parts], texts.text.device))
 
     def apply(
         self, sides: Sequence[TextBatch], backend: str, options: SplitOptions = _PLAINLY, loose: bool = False
@@ -141,7 +141,7 @@ class WordRule(NamedTuple):
         found = ops.split_sides(backend, given, self.tables(device, False), options)
         if loose and all(words.rows.width <= MAX_WIDTH for words in found):
             return found
-        lengths = uploads.read_back(torch.cat([words.rows.lengths.flatten() for words in found]))
+        lengths = transfers.read_back(torch.cat([words.rows.lengths.flatten() for words in found]))
         parts = zip(sides, found, lengths.split([words.rows.lengths.numel() for words in found]), strict=True)
         return [self._tightened(side.name, words, own.view_as(words.flags).numpy()) for side, words, own in parts]
 
@@ -165,7 +165,7 @@ class WordRule(NamedTuple):
         else:
             split = self._split_on_host(texts)
         words = words_of(texts.side, split, options.keep_eos, options.repeat, 0)
-        words = self._tightened(texts.name, words, uploads.read_back(words.rows.lengths).numpy())
+        words = self._tightened(texts.name, words, transfers.read_back(words.rows.lengths).numpy())
         if is_kept:
             texts.cache[key] = words
         return words

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from tests.kernels.checks.compiler import launches
 from tgmetrics_gpu.kernels.runtime import launch
-from tgmetrics_gpu.ops.runtime import backends, plans, uploads
+from tgmetrics_gpu.ops.runtime import backends, plans, transfers
 from tgmetrics_gpu.ops.words import from_ids
 
 
@@ -82,7 +82,7 @@ def launches_by_address():
         mock.patch.object(launch.Kernel, "_compiled", compiled),
         # CPU tensors have real addresses, unlike meta tensors.
         mock.patch.multiple(launch, refusal=lambda device: None, takes_addresses=lambda tensor: True),
-        mock.patch.object(uploads, "read_back", read_back),
+        mock.patch.object(transfers, "read_back", read_back),
         mock.patch.object(from_ids, "MAX_WORST_CASE_BYTES", 2**18),  # So that small batches take the wait too.
         _Allocations() as mode,
     ):

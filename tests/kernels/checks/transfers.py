@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tgmetrics_gpu.ops.runtime import uploads
+from tgmetrics_gpu.ops.runtime import transfers
 
 
 def _tensors(*values):
@@ -49,7 +49,7 @@ def operations_without_transfers(step):
 @contextlib.contextmanager
 def read_backs():
     """Stands in for the one read-back that words are allowed, and lists its uses. No word is ever new."""
-    real, uses = uploads.read_back, []
+    real, uses = transfers.read_back, []
 
     def read_back(counts):
         if not counts.is_meta:
@@ -60,5 +60,5 @@ def read_backs():
         # Sizes, or their running sums.
         return 20 + torch.arange(counts.numel(), device="cpu").view(counts.shape)
 
-    with mock.patch.object(uploads, "read_back", read_back):
+    with mock.patch.object(transfers, "read_back", read_back):
         yield uses

@@ -13,7 +13,7 @@ from tests.made_up import FAMILIES
 from tests.ops.rowwise.checks import check_every_option
 from tests.text import word_properties
 from tests.text.word_properties import small_tokenizer
-from tgmetrics_gpu.ops.runtime import uploads
+from tgmetrics_gpu.ops.runtime import transfers
 from tgmetrics_gpu.ops.words import from_ids
 
 ROWS = 4
@@ -41,7 +41,7 @@ def check_three_calls(make, ids, by_row, monkeypatch, whole):
         torch.testing.assert_close(found.double(), torch.as_tensor(wanted, dtype=torch.float64), rtol=0, atol=1e-6)
 
     updated, called, stepped = make(), make(), make()
-    monkeypatch.delattr(uploads, "read_back")  # These calls must not wait.
+    monkeypatch.delattr(transfers, "read_back")  # These calls must not wait.
     updated.update(*ids)
     check(called(*ids), whole)
     check(stepped(*ids, reduction="none"), by_row)

@@ -60,7 +60,7 @@ def a_rank_that_fails_in_its_share_stops_all():
     model = halfway("cider")
     with pytest.MonkeyPatch.context() as patch:
         if RANK:
-            patch.setattr(model.metric.scorer, "score_pairs", lambda *_: 1 / 0)
+            patch.setattr(model.metric.scorer, "count_pairs", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError) if RANK else pytest.raises(RuntimeError, match="Rank 1 could not score"):
             model.score()
     finishes_exactly(model)
@@ -76,11 +76,11 @@ def each_rank_scores_its_share_of_kept_rows():
         alone.update(preds, target)
         metric.update(preds[own], target[own], sample_ids=list(range(11))[own])
 
-        def counted(pairs, *rest, score=metric.scorer.score_pairs, scored=scored):
+        def counted(pairs, *rest, score=metric.scorer.count_pairs, scored=scored):
             scored.append(pairs.shape[0])
             return score(pairs, *rest)
 
-        metric.scorer.score_pairs = counted
+        metric.scorer.count_pairs = counted
         assert metric.compute().item() == alone.compute().item() > 0
         assert sum(scored) == [6, 5][RANK]
 

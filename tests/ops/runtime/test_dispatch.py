@@ -47,7 +47,7 @@ def test_auto_checks_each_specialisation_once(monkeypatch):
     monkeypatch.setattr(cpu, "lcs", lambda pairs: widths.append(pairs.preds.width) or SOUND_LCS(pairs))
     state = torch.random.get_rng_state()
     assert [recall(4), recall(5), recall(2000)] == [0.75] * 3
-    assert widths == [40, 4, 5, 1134, 2000]  # A probe goes before the first short row, and the first long one.
+    assert widths == [1134, 4, 5, 8302, 2000]  # A probe goes before the first short row, and the first long one.
     assert torch.random.get_rng_state().equal(state)
 
 

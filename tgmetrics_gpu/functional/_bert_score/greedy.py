@@ -38,7 +38,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_score,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
+from tgmetrics_gpu.ops.rowwise.sums import FlagsAndStatistics
 from tgmetrics_gpu.ops.runtime.backends import without_autocast
 
 # The statistics: precision, recall and F1 in fixed point, in six columns; and whether a value was not finite.
@@ -109,15 +109,15 @@ class GreedyScorer(Scorer):
     def settings(self, unit: str | None = None) -> dict[str, Any]:
         return {"baseline": self.baseline or False}
 
-    def match(self, pairs: EmbeddingPairs, sums: Tensor | None = None) -> RowsUnlessSummed:
+    def match(self, pairs: EmbeddingPairs, sums: Tensor | None = None) -> FlagsAndStatistics:
         """Match each token to its most similar one on the other side, and score the rows."""
         with without_autocast(pairs.preds.device):
             return self.from_cosines(ops.best_cosines(self.backend, pairs.preds, pairs.refs), pairs, sums)
 
-    def from_cosines(self, best: BestCosines, pairs: EmbeddingPairs, sums: Tensor | None = None) -> RowsUnlessSummed:
+    def from_cosines(self, best: BestCosines, pairs: EmbeddingPairs, sums: Tensor | None = None) -> FlagsAndStatistics:
         return ops.statistics_of_means(self.backend, best, pairs, NoSettings(), _statistics, _SIZE, sums)
 
-    def statistics(self, batch: Any, sums: Tensor | None) -> RowsUnlessSummed:
+    def statistics(self, batch: Any, sums: Tensor | None) -> FlagsAndStatistics:
         return self.match(batch, sums)
 
     def check(self, sums: Sequence[int], counters: Sequence[int]) -> None:

@@ -24,7 +24,7 @@ from tgmetrics_gpu.ops.rowwise.flags import Selection
 from tgmetrics_gpu.ops.runtime.backends import without_autocast
 from tgmetrics_gpu.ops.runtime.pools import Pools, check_memory, check_pairs
 from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Rows
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 # Sources are embedded together until they have about this many tokens.
 _CHUNK_TOKENS = 2**16

@@ -16,7 +16,7 @@ from tgmetrics_gpu.kernels.constants import FOREIGN_IDS, NOT_LATIN, SCORED, TRUN
 from tgmetrics_gpu.ops.packing.pack import RawRows
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags
 from tgmetrics_gpu.ops.runtime.rows import FlaggedRows, Pairs, Rows
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 
 class EncoderReader(Reader):

@@ -28,9 +28,9 @@ from tgmetrics_gpu.inputs import Batch, InputOptions, Texts
 from tgmetrics_gpu.ops.cosine.best import EmbeddingPairs, Embeddings
 from tgmetrics_gpu.ops.ngrams.match import hash_rows
 from tgmetrics_gpu.ops.rowwise.flags import Selection
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import FlagsAndStatistics, only_scored, store_or_add
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 # The most tokens whose embeddings are in memory at once, unless one row has more.
 _TOKENS_AT_ONCE = 2**16
@@ -148,7 +148,7 @@ class BertScorer(GreedyScorer, Corpus):
     def rows_to_keep(self, batch: Batch) -> tuple[Tensor, Pairs]:
         return self.reader.flagged_pairs(batch)
 
-    def statistics(self, batch: Batch, sums: Tensor | None) -> RowsUnlessSummed:
+    def statistics(self, batch: Batch, sums: Tensor | None) -> FlagsAndStatistics:
         flags, (preds, refs) = self.reader.flagged_pairs(batch)
         # Rows that `sample_mask` leaves out get an empty prediction, so that they are not embedded.
         pairs = Pairs(preds._replace(lengths=preds.lengths * (flags != 0)), refs)
@@ -162,7 +162,7 @@ class BertScorer(GreedyScorer, Corpus):
         rows: np.ndarray,
         flags: np.ndarray,
         sums: Tensor | None,
-    ) -> RowsUnlessSummed:
+    ) -> FlagsAndStatistics:
         refs = text.pairs(corpus).refs.compact().to(_CPU)
         weights = _idf_weights(self.encoder, refs)
         if not weights[refs.tokens].any():

@@ -14,7 +14,7 @@ from tgmetrics_gpu.inputs import Reader
 from tgmetrics_gpu.inputs.pools import GivenPools, Normalized, PoolSide
 from tgmetrics_gpu.inputs.tensors import ARRAYS
 from tgmetrics_gpu.ops.runtime.pools import check_pairs
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 from tgmetrics_gpu.text.normalizer import Normalizer
 
 # The most ids or characters in one batch of pairs, unless a single pair has more.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tgmetrics_gpu.inputs import WordRule
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 from tgmetrics_gpu.ops.words.split import script_in
 
 

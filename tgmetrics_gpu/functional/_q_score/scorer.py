@@ -45,7 +45,7 @@ from tgmetrics_gpu.ops.rowwise.steps import (
     write_fixed,
     zero,
 )
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import FlagsAndStatistics, only_scored, store_or_add
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows
 from tgmetrics_gpu.text import lexicon, word_classes
 from tgmetrics_gpu.text.answers import CLOSING_TAGS
@@ -339,7 +339,7 @@ class QScorer(Scorer[_QReader]):
         classes *= on_tensors(_both_have_words)(row[:, None].expand(-1, counts.references), *pair[1:])[..., None, None]
         return Parts(flags, base_scores, classes, counts.classes[..., UNLISTED::_COLUMNS].flatten(1).any(1))
 
-    def statistics(self, batch: _Batches, sums: Tensor | None) -> RowsUnlessSummed:
+    def statistics(self, batch: _Batches, sums: Tensor | None) -> FlagsAndStatistics:
         if self.released:
             flags, base_scores, classes, unlisted = self.parts(batch)
             columns, answerable = flags.new_empty(self.size, len(flags)), answerability(classes, self.weights)

@@ -14,7 +14,7 @@ from tgmetrics_gpu._warnings import ScoreError
 from tgmetrics_gpu.integrations.trainer import models, sequences
 from tgmetrics_gpu.integrations.trainer.data import EvaluationSet
 from tgmetrics_gpu.integrations.trainer.sequences import Step
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 
 class Logits:

@@ -10,7 +10,7 @@ from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.backends import load_backend
 from tgmetrics_gpu.ops.runtime.dispatch import primitive
 from tgmetrics_gpu.ops.runtime.rows import Rows
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 _CPU = torch.device("cpu")
 

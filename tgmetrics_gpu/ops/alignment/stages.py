@@ -12,7 +12,7 @@ from tgmetrics_gpu.ops.ngrams.match import key_in, matcher, mix
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import primitive
 from tgmetrics_gpu.ops.runtime.rows import Pairs, Rows, in_chunks, zeros
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 # The most synonyms that are looked up at once.
 _SYNONYMS_AT_ONCE = 2**20

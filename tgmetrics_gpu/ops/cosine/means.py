@@ -13,7 +13,7 @@ from tgmetrics_gpu.ops.rowwise import fixed
 from tgmetrics_gpu.ops.rowwise.flags import Selection, probe_selection
 from tgmetrics_gpu.ops.rowwise.rows import statistics_in_torch
 from tgmetrics_gpu.ops.rowwise.steps import Step
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import FlagsAndStatistics, store_or_add
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.runtime.rows import zeros
@@ -41,14 +41,14 @@ def _flags(has_reference: Tensor, selection: Selection, *sides: Embeddings) -> T
 
 def _empty(
     best: BestCosines, pairs: EmbeddingPairs, settings: Any, step: Step, size: int, sums: Tensor | None
-) -> RowsUnlessSummed | None:
+) -> FlagsAndStatistics | None:
     if not best.refs.numel():
         statistics = zeros(best.refs.device, len(best.refs), size)
         return store_or_add(_flags(statistics[:, 0].bool(), pairs.selection), statistics, sums)
     return None if pairs.preds.width else statistics_of_means.twin(best, pairs, settings, step, size, sums)
 
 
-def _triton(best: BestCosines, *rest: Any) -> RowsUnlessSummed:
+def _triton(best: BestCosines, *rest: Any) -> FlagsAndStatistics:
     return launcher("cosine.means.statistics")(best, *rest, MeanCosines)
 
 
@@ -96,7 +96,7 @@ def _weighted_mean(best: Tensor, texts: Embeddings) -> tuple[Tensor, Tensor]:
 @primitive(empty=_empty, triton=_triton, key=_key, probe=_probe, sample_keys=[])
 def statistics_of_means(
     best: BestCosines, pairs: EmbeddingPairs, settings: Any, step: Step, size: int, sums: Tensor | None
-) -> RowsUnlessSummed:
+) -> FlagsAndStatistics:
     """As `row_statistics`, for a step whose counts are the `MeanCosines` of the contiguous `best`.
 
     A cosine of -inf counts as 0. A row is scored if any of its references has a token.

@@ -22,7 +22,7 @@ from tgmetrics_gpu.kernels.constants import (
 )
 from tgmetrics_gpu.kernels.loss.probabilities import ENOUGH_VALUES, NEIGHBOURS
 from tgmetrics_gpu.ops.rowwise import fixed
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, no_rows, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import FlagsAndStatistics, no_rows, store_or_add
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.runtime.rows import zeros
@@ -88,7 +88,7 @@ def _sum_probe(has_sizes: bool) -> probes.Cases:
     return [(*case, sums) for case in cases for sums in (None, torch.arange(COUNTERS + 6 + 2 * has_sizes))]
 
 
-def _no_losses(losses: Tensor, labels: Tensor, sizes: Tensor | None, *rest: Any) -> RowsUnlessSummed | None:
+def _no_losses(losses: Tensor, labels: Tensor, sizes: Tensor | None, *rest: Any) -> FlagsAndStatistics | None:
     return None if losses.numel() else no_rows(losses, 6 if sizes is None else 8, rest[-1])
 
 
@@ -123,7 +123,7 @@ def sum_losses(
     roll: int,
     are_log_probs: bool,
     sums: Tensor | None,
-) -> RowsUnlessSummed:
+) -> FlagsAndStatistics:
     """From contiguous `[B, T]` float32 losses and selected labels, with the rows rolled down by `roll`.
 
     A row is scored if any token counts. Its statistics: the loss in fixed point; the tokens; and those with an

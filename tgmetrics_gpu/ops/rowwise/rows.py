@@ -16,7 +16,7 @@ from torch import Tensor
 from tgmetrics_gpu.kernels.constants import COUNTERS, SCORED
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags, is_refused, merge_flags, probe_flags, refusals
 from tgmetrics_gpu.ops.rowwise.steps import OPERATIONS, Matrix, Step, Vector
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed, no_rows, only_scored, store_or_add
+from tgmetrics_gpu.ops.rowwise.sums import FlagsAndStatistics, no_rows, only_scored, store_or_add
 from tgmetrics_gpu.ops.runtime import probes
 from tgmetrics_gpu.ops.runtime.dispatch import device_of, launcher, primitive
 
@@ -147,7 +147,7 @@ def _statistics_probe(key: tuple) -> probes.Cases:
 )
 def row_statistics(
     counts: Any, settings: Any, step: Step, flags: TextFlags, size: int, sums: Tensor | None
-) -> RowsUnlessSummed:
+) -> FlagsAndStatistics:
     """Each row's flags, as `merge_flags` gives them, and the `size` statistics that the step writes.
 
     The statistics of a row that is not scored are 0.
@@ -157,7 +157,7 @@ def row_statistics(
 
 def statistics_in_torch(
     counts: Any, settings: Any, step: Step, row_flags: Tensor, size: int, sums: Tensor | None
-) -> RowsUnlessSummed:
+) -> FlagsAndStatistics:
     """`row_statistics` for `[B]` flags that are complete already."""
     statistics = _run_in_torch(step, counts, settings, row_flags.new_empty(size, len(row_flags))).T.contiguous()
     return store_or_add(row_flags, only_scored(statistics, row_flags), sums)

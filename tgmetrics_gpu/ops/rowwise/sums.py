@@ -36,18 +36,18 @@ def add_up(flags: Tensor, statistics: Tensor, sums: Tensor | None) -> Tensor:
     return total
 
 
-RowsUnlessSummed = tuple[Tensor, ...]
+FlagsAndStatistics = tuple[Tensor, ...]
 """`[B]` flags and `[B, size]` statistics. Empty if the primitive was given a metric's `sums` and added them there."""
 
 
-def store_or_add(flags: Tensor, statistics: Tensor, sums: Tensor | None, backend: str = "torch") -> RowsUnlessSummed:
+def store_or_add(flags: Tensor, statistics: Tensor, sums: Tensor | None, backend: str = "torch") -> FlagsAndStatistics:
     if sums is None:
         return flags, statistics
     add_up(backend, flags, statistics, sums)
     return ()
 
 
-def no_rows(like: Tensor, size: int, sums: Tensor | None) -> RowsUnlessSummed:
+def no_rows(like: Tensor, size: int, sums: Tensor | None) -> FlagsAndStatistics:
     """The result for an empty input: flags and statistics of 0 for each row of `like`."""
     return () if sums is not None else (zeros(like.device, len(like)), zeros(like.device, len(like), size))
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tgmetrics_gpu._recording import lesser
 from tgmetrics_gpu.kernels.constants import MAX_WIDTH
-from tgmetrics_gpu.ops.runtime.uploads import to_device
+from tgmetrics_gpu.ops.runtime.transfers import to_device
 
 # The most padded positions that PyTorch and Triton work on at once, which bounds their scratch memory.
 CHUNK_POSITIONS = 2**22

@@ -12,7 +12,7 @@ from torch import Tensor
 from tgmetrics_gpu._recording import every_call
 from tgmetrics_gpu.kernels.constants import ERASED_BYTE, MAX_TEXT_BYTES, MAX_WIDTH, NO_ANSWER
 from tgmetrics_gpu.ops.packing.pack import TOKENIZER_IDS, RawRows, is_among, pack_rows, probe_sides, size_for
-from tgmetrics_gpu.ops.runtime import probes, uploads
+from tgmetrics_gpu.ops.runtime import probes, transfers
 from tgmetrics_gpu.ops.runtime.dispatch import launcher, primitive
 from tgmetrics_gpu.ops.runtime.rows import PROGRAM_SIZES, FlaggedRows, running_sums
 from tgmetrics_gpu.ops.words.decode import TokenBytes, count_bytes, decode_ids, probe_table, replace_invalid_bytes
@@ -70,7 +70,7 @@ def with_answer(ended: Tensor | None, flags: Tensor | None) -> Tensor | None:
 def _read_sizes(sizes: Tensor, rows: Sequence[int]) -> tuple[Tensor, tuple[int, ...], tuple[int, ...]]:
     """The running sums of all rows' sizes; and from one wait, each side's bytes in all and in its longest text."""
     running = sizes.cumsum(0)
-    ends, totals, longest = uploads.read_back(running).numpy(), [], []
+    ends, totals, longest = transfers.read_back(running).numpy(), [], []
     on_host = np.diff(ends, prepend=0)
     for start, stop in itertools.pairwise([0, *itertools.accumulate(rows)]):
         totals.append(int(on_host[start:stop].sum()))

@@ -17,7 +17,7 @@ from tgmetrics_gpu.ops.cpu.runtime import compiled, for_rows, subroutine
 from tgmetrics_gpu.ops.rowwise.flags import TextFlags, refusals
 from tgmetrics_gpu.ops.rowwise.pairs import PairMatches, indices_of_pair
 from tgmetrics_gpu.ops.rowwise.steps import Step, with_globals
-from tgmetrics_gpu.ops.rowwise.sums import RowsUnlessSummed
+from tgmetrics_gpu.ops.rowwise.sums import FlagsAndStatistics
 
 step: Any = None
 constant_settings: Any = None
@@ -111,7 +111,7 @@ def plain_settings(settings: Any) -> tuple:
 
 def row_statistics(
     counts: Any, settings: Any, own_step: Step, flags: TextFlags, size: int, sums: Tensor | None
-) -> RowsUnlessSummed:
+) -> FlagsAndStatistics:
     row_flags = flags_array(flags)
     out = np.zeros((len(row_flags), size), np.int64)
     loop_for(statistics_loop, own_step)(row_flags, _argument(counts), _settings_argument(settings), out)
