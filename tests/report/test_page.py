@@ -97,6 +97,29 @@ def test_checkpoints_get_curves_and_are_tested_against_the_best():
     assert (page().count("<polyline"), page().count("<circle")) == (3, 9)
 
 
+def test_a_run_keeps_its_colour_on_every_test_set():
+    shares = {"a": {"x": 0.2, "y": 0.6}, "b": {"x": 0.6, "y": 0.2}}
+    systems = {
+        f"{run}/step-{n}/{name}": spoiled(REF, share / n, n)
+        for run, by_set in shares.items()
+        for name, share in by_set.items()
+        for n in (1, 2)
+    }
+    sweep.score(systems, reference_rows={"x": REF, "y": REF}, report="r.html", resamples=20, device="cpu")
+    assert [plain(legend) for legend in re.findall(r'(?s)<p class="legend">.*?</p>', page())] == ["● a/step-* ● b/step-*"] * 3
+    assert "4 systems on 2 test sets" in plain(page())
+
+
+def test_a_baseline_that_failed_is_named_and_the_best_takes_its_place():
+    systems = {f"step-{n}/{name}": spoiled(REF, 1 / n, n) for n in (2, 4, 8) for name in "xy"} | {"step-2/y": REF[:3]}
+    sweep.score(systems, reference_rows={"x": REF, "y": REF}, baseline="step-2", report="r.html", device="cpu")
+    mean, x, y = tables("leaderboard")
+    assert [row[1] for row in x] == ["step-8", "step-4", "step-2 baseline"]
+    assert [row[1] for row in mean] == [row[1] for row in y] == ["step-8 best", "step-4"]
+    assert "p = " in mean[1][3]
+    assert page().count("The baseline has no score here.") == 2
+
+
 def test_a_chart_places_finite_points_between_round_ticks():
     found = charts.chart([[(0, 0, 0, 0), (100, 10, 10, 10), (200, math.inf, 0, 0)]], 5)
     assert (found["curves"][0]["line"], found["levels"]) == ([(4.55, 95.45), (95.45, 4.55)], [50])
@@ -168,7 +191,9 @@ def test_the_page_is_bounded():
 
 
 def test_a_report_is_checked_first_and_is_no_system(command, scored):
+    os.mkdir("folder.html")
     for path, words in {
+        "folder.html": "is a folder",
         "r.txt": "must end in .html",
         "no/r.html": "no folder",
         write("a.html", A): "overwrite",

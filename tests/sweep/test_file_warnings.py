@@ -150,6 +150,9 @@ def test_other_references_get_a_warning_without_a_baseline(command):
     names = write_records("cut.jsonl", rows[:9]), write_records("x.jsonl", rows), write_records("y.jsonl", rows)
     assert "cut.jsonl has other references than x.jsonl (9 against 30 rows)" in command(*names).err
     assert not command(*names[1:], *QUIET).err
+    # A table is copied into papers without what stood on standard error.
+    assert "scores do not compare" in command(*names, "--format=latex").out
+    assert "scores do not compare" not in command(*names[1:], "--format=latex").out
 
 
 def test_blank_last_lines_that_count_are_reported(command):

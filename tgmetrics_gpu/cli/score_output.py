@@ -98,6 +98,9 @@ class _Tables:
     def notes(self) -> Iterator[str]:
         if lower := [key for key in self.keys if not higher_is_better(key)]:
             yield f"Lower is better for {', '.join(lower)}."
+        references = {(e.test_set, e.origin.references_digest) for e in self.entries if hasattr(e, "origin")}
+        if len(references) > len(dict(references)):
+            yield "Some systems were scored against other references, so their scores do not compare."
         if any(entry.intervals for entry in self.entries):
             differs = f" * differs from the baseline at p < {SIGNIFICANT}." if self.compared else ""
             yield f"Brackets hold 95% bootstrap intervals.{differs}"

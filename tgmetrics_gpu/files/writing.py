@@ -22,6 +22,8 @@ def output_format(what: str, path: Any, formats: Sequence[str]) -> str:
         raise ValueError(f"{what}'s name must end in .{', .'.join(formats)}, got {os.fspath(path)}.")
     if not os.path.isdir(folder := os.path.dirname(path) or "."):
         raise ValueError(f"{what} cannot be written, because there is no folder {folder}.")
+    if os.path.isdir(path):
+        raise ValueError(f"{what} cannot be written, because {os.fspath(path)} is a folder.")
     package, extra = {"parquet": ("pyarrow", "parquet"), "html": ("jinja2", "report")}.get(kind, ("matplotlib", "plot"))
     if kind not in ("jsonl", "csv") and importlib.util.find_spec(package) is None:
         raise ImportError(f"{what} needs `pip install {package}` (the `{extra}` extra).")

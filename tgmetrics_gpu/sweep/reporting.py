@@ -15,6 +15,7 @@ from tgmetrics_gpu.report.charts import chart
 from tgmetrics_gpu.sweep.contrast import contrast
 from tgmetrics_gpu.sweep.entries import (
     SIGNIFICANT,
+    Checkpoint,
     Entry,
     checkpoints,
     higher_is_better,
@@ -52,7 +53,7 @@ def report(entries: Sequence[Entry], path: Path, *, percent: bool = False, test_
     keys, found = main_keys(scored), checkpoints(entries, test_sets)
     boards, order = [], [*found[0].entries] if found else []
     if len(order) > 1 and (means := _means(entries, keys)):
-        about = {"is_mean": True, "has_baseline": any(entry.is_baseline for entry in entries)}
+        about = {"is_mean": True, "has_baseline": _baseline_has_mean(found, keys[0])}
         boards.append(_board(f"Mean over {len(order):,} test sets", means, keys, percent) | about)
     for at, (title, members) in enumerate(_comparable(scored, order)):
         keys, has_baseline = main_keys(members), any(entry.is_baseline for entry in members)
@@ -62,7 +63,9 @@ def report(entries: Sequence[Entry], path: Path, *, percent: bool = False, test_
         )
     page = render(
         boards=boards,
-        systems=len(entries),
+        systems=len(found or entries),
+        test_sets=len(order),
+        names_baseline=any(entry.is_baseline for entry in entries),
         folder=common_folder([name for entry in scored for name in (entry.system, entry.checkpoint) if name]),
         is_lower=functools.cache(lambda key: not higher_is_better(key, entries)),
         number=lambda value, key, sign="": number(value, key, percent, sign),
@@ -92,7 +95,7 @@ def _comparable(entries: list[Entry], order: Sequence[str]) -> list[tuple[str, l
             lists = [[entry for members in lists for entry in members]]
         for at, members in enumerate(lists, 1):
             shared = os.path.commonprefix([os.path.basename(e.system) for e in members]).rpartition(".")[0]  # noqa: RUF071
-            apart = f"{shared or 'References'} ({at} of {len(lists)})" * (len(lists) > 1)
+            apart = f"{shared or 'Systems'} with references {at} of {len(lists)}" * (len(lists) > 1)
             found.append((": ".join(filter(None, [name, apart])) or "Leaderboard", members))
     return found
 
@@ -112,10 +115,16 @@ def _against(best: Entry, entries: Sequence[Entry]) -> list[Entry]:
     return copies
 
 
+def _baseline_has_mean(found: Sequence[Checkpoint], key: str) -> bool:
+    """Whether every test set has a baseline that was scored."""
+    baselines = [e for each in found for e in each.entries.values() if e and e.is_baseline and key in e.scores]
+    return len(baselines) == len(found[0].entries)
+
+
 def _means(entries: Sequence[Entry], keys: list[str]) -> list[Entry]:
     """The checkpoints that were scored on every test set. Without a baseline, they are tested against the best."""
     found = [each for each in checkpoints(entries) if each.mean(keys[0]) is not None]
-    if found and not any(entry.is_baseline for entry in entries):
+    if found and not _baseline_has_mean(checkpoints(entries), keys[0]):
         best: Any = ranked(found, keys[0], lambda each: each.mean(keys[0]), entries)[0][1]
         sets: Any = {name: [each.entries[name] for each in found] for name in best.entries}
         copies = [copy for name, members in sets.items() for copy in _against(best.entries[name], members)]
@@ -153,7 +162,9 @@ def _curves(best_first: list[Entry], keys: list[str]) -> dict[str, Any] | None:
     runs, others, unit = curves(named)
     if not any(len(steps) > 1 for steps in runs.values()):
         return None
-    shown = {run: [(step, named[name]) for step, name in steps] for run, steps in list(runs.items())[:_MOST_RUNS]}
+    # By name, so that a run keeps its colour from one test set to the next.
+    best = sorted(list(runs)[:_MOST_RUNS], key=natural_order)
+    shown = {run: [(step, named[name]) for step, name in runs[run]] for run in best}
     level = next((named[name] for name in others if named[name].is_baseline), Entry(""))
 
     def points(steps: list[tuple[float, Entry]], key: str) -> list[Any]:
