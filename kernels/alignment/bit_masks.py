@@ -32,10 +32,10 @@ class Masks(NamedTuple):
     """For each step, the offsets of its two rows, in 16 bits each. They fit for strips of up to eight groups."""
 
 
-def strip_options(groups: int) -> dict[str, Any]:
+def strip_options(groups: int, registers: int = 128) -> dict[str, Any]:
     """The constants and launch options of a kernel whose strips have this many groups."""
     warps = max(groups * GROUP.value // warp_size(), 1)
-    return {"LANES": groups * GROUP.value, "BLOCK": warps * inserts_per_warp(), **launch_options(warps, 128)}
+    return {"LANES": groups * GROUP.value, "BLOCK": warps * inserts_per_warp(), **launch_options(warps, registers)}
 
 
 @triton.jit

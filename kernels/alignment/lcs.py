@@ -186,7 +186,8 @@ def _narrow_lcs_kernel(jobs: Jobs, pairs: tl.int64, lanes: tl.int32, out_ptr: tl
     A job is as many pairs as fill the warp. Strips hand on a byte for each step: its carry, and above that its level.
     """
     preds, refs, thread = jobs.preds, jobs.refs, tl.arange(0, GROUP)
-    lane, together, most = thread % lanes, GROUP // lanes, longest(refs, jobs.ref_count, GROUP)
+    lane, together = thread % lanes, tl.full((), GROUP, tl.int32) // lanes
+    most = longest(refs, jobs.ref_count, GROUP)
     share = take_share(jobs, together * (most // 4 + 1))
     handed_ptr = share.memory.to(tl.pointer_type(tl.uint8)) + thread // lanes * most
     job = share.first

@@ -251,5 +251,5 @@ def union_hits(pairs: Any, *sentences: Tensor, groups: int) -> Tensor:
 
     out = new_buffer(pairs.preds.tokens, *pairs.shape)
     jobs, grid = new_jobs(pairs, out.numel(), need, groups)
-    _union_kernel[grid](jobs, *sentences, out, **strip_options(groups))
+    _union_kernel[grid](jobs, *sentences, out, **strip_options(groups, registers=168))  # At 128 it would spill.
     return out

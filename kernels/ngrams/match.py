@@ -162,13 +162,14 @@ def _match_kernel(jobs: Jobs, wanted: Orders, out_ptr: tl.tensor, BLOCK: tl.cons
     job = share.first
     while job < jobs.total:
         row, nth = job // wanted.jobs, (job % wanted.jobs).to(tl.int32)
-        if BLOCK <= 2 * WORD:
-            if (wanted.jobs == 1) & _is_short(jobs, row, wanted):
-                _match_short_row(jobs, row, wanted, out_ptr)
-                nth = wanted.count
-        while nth < wanted.count:
+        if BLOCK > 2 * WORD:  # Only programs of one warp take several orders in a job.
             _match_order(jobs, row, nth, wanted, share, out_ptr, BLOCK)
-            nth += wanted.jobs
+        elif (wanted.jobs == 1) & _is_short(jobs, row, wanted):
+            _match_short_row(jobs, row, wanted, out_ptr)
+        else:
+            while nth < wanted.count:
+                _match_order(jobs, row, nth, wanted, share, out_ptr, BLOCK)
+                nth += wanted.jobs
         job += share.step
 
 

@@ -223,7 +223,7 @@ def _batch_kernel(
     Programs cannot wait for each other, so if there are several, each phase is a launch.
     """
     program, size, lane = tl.program_id(0).to(tl.int64), to.rows.size, tl.arange(0, _COUNTERS)
-    start, columns = program * to.rows_per_program, _COUNTERS + size
+    start, columns = program * to.rows_per_program, size + _COUNTERS
     stop = tl.minimum(start + to.rows_per_program, flags.rows)
     if counts_rows != 0:
         base = start

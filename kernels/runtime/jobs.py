@@ -84,7 +84,7 @@ def take_share(jobs: Jobs, need: tl.tensor) -> Share:
     programs = tl.minimum(jobs.scratch_size // tl.maximum(need, 1), tl.num_programs(0))
     size = jobs.scratch_size // programs
     first = tl.where(program < programs, program, jobs.total)
-    return Share(jobs.scratch + program * size, size.to(tl.int32), first, programs)
+    return Share(jobs.scratch + program * size, size.to(tl.int32), first, programs.to(tl.int32))
 
 
 @triton.jit

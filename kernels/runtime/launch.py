@@ -1,5 +1,6 @@
 """What all kernels share."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -54,6 +55,7 @@ class Kernel:
         self.pointers, self.aligned = list(map(names.index, pointers)), list(map(names.index, aligned))
         self.jit = triton.jit(function, do_not_specialize=list({*names} - {*self.constants, *aligned}))
         self.ready: dict[tuple, tuple] = {}
+        self.has_run: set[tuple] = set()
 
     def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
         return functools.partial(self._launch, grid)
@@ -75,15 +77,20 @@ class Kernel:
             recorder.launch(run, args, by_address)
 
     def _run_jit(self, grid: tuple[int, ...], options: dict[str, Any], *args: Any) -> None:
-        self.jit[grid](*args, **options)
+        key = self._variant(args, options)
+        with contextlib.nullcontext() if key in self.has_run else _watching_compiler():
+            self.jit[grid](*args, **options)
+        self.has_run.add(key)
+
+    def _variant(self, args: tuple, options: dict[str, Any]) -> tuple:
+        kinds = [None if args[at] is None else args[at].dtype for at in self.pointers]
+        return *kinds, *options.values(), *[args[at].data_ptr() % 16 for at in self.aligned]
 
     def _compiled(self, device: int, grid: tuple[int, ...], args: tuple, options: dict[str, Any]) -> tuple:
         """A function of the grid and the stream; its next arguments; and those that follow the kernel's own."""
-        kinds = [None if args[at] is None else args[at].dtype for at in self.pointers]
-        key = (device, *kinds, *options.values(), *[args[at].data_ptr() % 16 for at in self.aligned])
+        key = device, self._variant(args, options)
         if (ready := self.ready.get(key)) is None:
-            stamp = _cache_stamp()
-            with notice.compiling("Triton", lambda: _cache_stamp() != stamp):
+            with _watching_compiler():
                 compiled = self.jit.warmup(*args, grid=grid, **options)
             ready = self.ready[key] = *_launcher_of(compiled), [options[name] for name in self.constants]
         return ready
@@ -100,6 +107,11 @@ def _launcher_of(compiled: Any) -> tuple[Callable[..., None], tuple]:
         return lambda x, y, z, stream, *args: compiled[x, y, z](*args, stream=stream), ()
     compiled[1, 1, 1]  # This loads the binary.
     return compiled.run, (compiled.function, compiled.packed_metadata, None, None, None)
+
+
+def _watching_compiler() -> contextlib.AbstractContextManager:
+    stamp = _cache_stamp()
+    return notice.compiling("Triton", lambda: _cache_stamp() != stamp)
 
 
 def _cache_stamp() -> int | None:

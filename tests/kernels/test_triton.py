@@ -22,6 +22,7 @@ from tests.kernels.checks.compiler import (
     triton_primitives,
 )
 from tests.kernels.checks.events import run_changing_steps
+from tests.kernels.checks.replay import without_plans
 from tests.kernels.checks.targets import for_target
 from tests.kernels.checks.transfers import operations_without_transfers
 from tests.routes import ROUTES
@@ -58,7 +59,7 @@ def test_packing_compiles_for_every_dtype(target):
 def test_tensor_cores_and_wide_loads(target, dtype):
     logits, vectors = (torch.empty(2, 9, size, dtype=dtype, device=META) for size in (50_257, 768))
     labels = torch.empty(2, 9, dtype=torch.int64, device=META)
-    with launches(target) as seen:
+    with launches(target) as seen, without_plans():  # A function would replay the launches of the last target.
         tg.functional.perplexity(logits, labels, shift=True, backend="triton")
         tg.functional.bert_score_from_embeddings(
             vectors, vectors, pred_mask=labels, target_mask=labels, backend="triton"

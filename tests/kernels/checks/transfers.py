@@ -55,10 +55,9 @@ def read_backs():
         if not counts.is_meta:
             return real(counts)
         uses.append(counts.shape)
-        if sys._getframe(1).f_globals["__name__"].endswith("lexicon"):
-            return torch.zeros(counts.shape, dtype=torch.int64, device="cpu")
-        # Sizes, or their running sums.
-        return 20 + torch.arange(counts.numel(), device="cpu").view(counts.shape)
+        caller = sys._getframe(1).f_globals["__name__"]
+        sizes = torch.full(counts.shape, 0 if caller.endswith("lexicon") else 20, device="cpu")
+        return sizes.cumsum(0) if caller.endswith("from_ids") else sizes  # Decoding reads the sizes' running sums.
 
     with mock.patch.object(transfers, "read_back", read_back):
         yield uses

@@ -122,17 +122,11 @@ def test_triton_is_watched_when_it_compiles_and_not_when_it_loads(target, tmp_pa
         triton.language.store(out_ptr, 1)
 
     def launch():
-        def warmup(*args, grid, **options):
-            kernel.jit[grid](*args, **options)
-            return seen[-1].compiled
-
-        kernel = Kernel(store_one)
-        with launches(target) as seen:
-            monkeypatch.setattr(kernel.jit, "warmup", warmup)
-            kernel[(1,)](torch.zeros(1).as_subclass(_OnGpu), **launch_options(1))
+        with launches(target):
+            Kernel(store_one)[(1,)](torch.zeros(1).as_subclass(_OnGpu), **launch_options(1))
         return notice._spent
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(notice, "PATIENCE", 3600)
-    monkeypatch.setattr(triton.compiler.CompiledKernel, "__getitem__", lambda code, grid: lambda *args, stream: None)
+    monkeypatch.setattr("tgmetrics_gpu.kernels.runtime.launch._launcher_of", lambda code: (lambda *args: None, ()))
     assert 0 < launch() == launch()

@@ -1,4 +1,4 @@
-"""Bit-parallel edit distance on the CPU. `kernels/alignment/edits.py` describes the method."""
+"""Bit-parallel edit distance on the CPU. `kernels/alignment/lcs.py` describes the method."""
 
 from typing import Any, NamedTuple
 
