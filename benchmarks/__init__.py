@@ -1,1 +1,1 @@
-"""Speed and memory, side by side with other tools. `docs/benchmarks.md` has the method and the figures."""
+"""Speed and memory, side by side with other tools. `results/README.md` has the figures."""

@@ -1,4 +1,7 @@
-"""Answer match, on sentences that end in a boxed number."""
+"""Answer match, on sentences that end in a boxed number.
+
+The peer that is a regular expression handles nothing but such sentences.
+"""
 
 import random
 import re

@@ -1,4 +1,9 @@
-"""Rewards, other scripts, long rows and other inputs, beside the tool that suits each best. Run with `--one-thread`."""
+"""Rewards, other scripts, long rows and other inputs, beside the tool that suits each best. Run with `--one-thread`.
+
+Every tool has one thread. A reward's time is for one call, and each call gets other rows, which its peer scores in a
+loop. The plain Python function for answer match compares the last number's value. RapidFuzz's time includes splitting,
+and its `score_hint` is just above the true distance. No stem is kept from one call to the next.
+"""
 
 import importlib.util
 import random

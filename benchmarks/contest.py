@@ -1,4 +1,10 @@
-"""Timing several tools on the same work, once they are known to agree."""
+"""Timing several tools on the same work, once they are known to agree.
+
+All tools run in one process with the same cores, taking twelve turns. Nothing is carried from one call to the next.
+Values must agree within 1e-6, unless a suite says otherwise. Each tool is warmed up, but one whose first call takes
+over 4 s is timed by that call alone. Peak memory is how far one call raises the resident set or, for work on a GPU,
+PyTorch's allocations there. `tgmetrics (torch)` is this library with `backend="torch"`.
+"""
 
 import contextlib
 import ctypes

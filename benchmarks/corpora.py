@@ -1,4 +1,8 @@
-"""Text and tokenizers for the benchmarks: real ones where they are at hand, and else made on the spot."""
+"""Text and tokenizers for the benchmarks: real ones where they are at hand, and else made on the spot.
+
+Text is the WMT22 German-English test set with two references, and the output of Online-A. Where that is absent, it is
+made up, and a tokenizer is trained on it.
+"""
 
 import functools
 import json

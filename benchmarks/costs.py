@@ -1,4 +1,15 @@
-"""Costs that have no peer: kinds of call, the first call, growth, state and collections. See `--help`."""
+"""Costs that have no peer: kinds of call, the first call, growth, state and collections. See `--help`.
+
+The kinds of call take 2,000 turns, and are compared by their medians. The time with added tokens is a mean over 400
+updates. The host's time for a GPU is taken on meta tensors, with launches that do nothing.
+
+For growth, rows are 64 ids wide, sentences of about twenty made-up words with two references, or 8 tokens of 1,000
+logits. The row with 100 references comes in an update of its own. Times are medians of `reset`, `update` and `compute`.
+State is what `state_dict` holds.
+
+The first call is that of a new process on 32 rows, after `import`. It includes loading the back end and checking each
+kernel against its twin. Cold, it also compiles.
+"""
 
 import argparse
 import json

@@ -1,4 +1,11 @@
-"""What can be counted of the GPU's work without one: `python -m benchmarks.counts --help`. None of it is a time."""
+"""What can be counted of the GPU's work without one: `python -m benchmarks.counts --help`. None of it is a time.
+
+Calls run on meta tensors, and resources are read from the compiled code. An event is a Triton launch, a wait, or a
+PyTorch operation other than a view or an empty tensor. A function on a real device adds one wait. No word is new, and
+each tokenizer's longest token has 128 bytes, as GPT-2's does. Python calls, of this package's own functions, stand for
+the host's work. The changing steps have 1 to 64 rows of 1 to 1,024 ids. A kernel's row shows the most that any of its
+sample variants takes.
+"""
 
 import argparse
 import json

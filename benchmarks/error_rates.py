@@ -1,4 +1,8 @@
-"""The error rates, TER, SQuAD's F1 and repetition on strings. Every tool splits the text itself."""
+"""The error rates, TER, SQuAD's F1 and repetition on strings. Every tool splits the text itself.
+
+The error rates use the first reference. SQuAD and repetition score the same sentences; SQuAD takes `tokenize="squad"`,
+and must agree within 1e-5.
+"""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,8 @@
-"""BLEU, ROUGE and CIDEr on padded ids. Peers get the same rows as ready strings."""
+"""BLEU, ROUGE and CIDEr on padded ids. Peers get the same rows as ready strings.
+
+A size is rows by padded width. References have Zipf-distributed ids from a vocabulary of 32,000, and fill half to all
+of the width. Predictions differ from them in about three tokens of ten. CIDEr must agree within 1e-5.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial

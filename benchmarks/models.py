@@ -1,4 +1,8 @@
-"""Perplexity from logits, greedy matching of embeddings, and BERTScore end to end."""
+"""Perplexity from logits, greedy matching of embeddings, and BERTScore end to end.
+
+Logits and embeddings are random. Perplexity must agree within 1e-4, and bfloat16 matching, which the peer rounds,
+within 5e-3. `bmm + max` normalises, multiplies, masks and reduces. torchmetrics' BERTScore gives other values.
+"""
 
 from collections.abc import Iterator
 from functools import partial

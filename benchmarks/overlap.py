@@ -1,4 +1,8 @@
-"""chrF, METEOR, NIST, ROUGE-Lsum and the Q-score on strings. Peers that need words get them ready."""
+"""chrF, METEOR, NIST, ROUGE-Lsum and the Q-score on strings. Peers that need words get them ready.
+
+Stems, synonyms and word classes are forgotten before each of our calls. Both we and nltk have WordNet loaded. The
+Q-BLEU script is not on PyPI, so its row times only the script's ten passes of COCO's BLEU, and compares no values.
+"""
 
 import re
 from collections.abc import Callable, Iterator

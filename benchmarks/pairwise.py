@@ -1,4 +1,8 @@
-"""All pairs of a pool of candidates, as minimum Bayes risk decoding scores them, and self-BLEU."""
+"""All pairs of a pool of candidates, as minimum Bayes risk decoding scores them, and self-BLEU.
+
+A size is sources by candidates by references. A pool is one WMT22 sentence's translations, with 5% of the words dropped
+and 20% replaced. Peers get strings, as we do, and every cell must agree.
+"""
 
 import re
 from collections.abc import Callable, Iterator

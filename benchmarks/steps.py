@@ -1,4 +1,9 @@
-"""What a training loop pays at each step: many updates in a row, and one `compute`. Times are for one step."""
+"""What a training loop pays at each step: many updates in a row, and one `compute`. Times are for one step.
+
+A run is 200 updates (for perplexity, 20). The peer copies each batch to the host and makes strings of it, or decodes
+it. A copy of the logits moves each byte twice, so perplexity's share of its bandwidth is the copy's time over twice
+ours.
+"""
 
 import importlib.util
 from collections.abc import Callable, Iterator

@@ -1,6 +1,9 @@
 """Every text metric, through each way of calling it, beside its fastest peer on one thread. See `--help`.
 
-A peer is timed on up to 64 rows, on which the values must agree. A slow one's time is scaled from those to more.
+The ways are the class, a call, the function, a reward and a collection. Inputs have 1, 8, 64 and 10,000 rows, of one
+sentence (short) or eight (long), in English, Czech, Russian and Chinese. `pairwise` takes pools of 8 and 64, and the
+command one file. A time is the least of several. A peer is timed on up to 64 rows, on which the values must agree, and
+a slow one's time is scaled from those to more. The results are the three worst for each number of rows.
 """
 
 import argparse

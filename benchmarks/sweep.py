@@ -1,8 +1,11 @@
 """Sweeps as whole commands, start-up included.
 
-`python -m benchmarks.run --suites sweep` times ours beside sacrebleu's. `python -m benchmarks.sweep` shows how
-peak memory grows with the systems, the rows and the length of the predictions, and what a sweep of records costs
-beside reading the file by hand and calling the metric's function.
+`python -m benchmarks.run --suites sweep` times ours beside sacrebleu's. Each system is Online-A with 10% to 40% of its
+words replaced, and a peak is the command's resident set.
+
+`python -m benchmarks.sweep` shows how peak memory grows with the systems, the rows and the length of the predictions,
+and fails if it grows by 20%. It also fails if a sweep of records takes 1.5 times the CPU time of reading the file by
+hand and calling the metric's function.
 """
 
 import argparse

@@ -9,20 +9,20 @@ import runpy
 import shlex
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import tgmetrics_gpu as tg
-from tests.helpers import ROOT, pretrained_tokenizer, python, succeeds
+from tests.helpers import ROOT, need, python, succeeds
 from tests.sweep.samples import REF, SYSTEMS, A, write, write_records
 from tgmetrics_gpu.cli import main
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+GENERATED = [*sorted((ROOT / "docs/api").glob("*.md")), ROOT / "benchmarks/results/README.md"]
+PAGES = [page for page in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))) if page not in GENERATED]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 
 
 def blocks(page, language):
-    """A `python` block runs alone, a `py` block is part of an example, and an `sh` block holds commands."""
+    """A `python` block runs alone, a `py` block is part of an example, and `sh` and `console` blocks hold commands."""
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
 
 
@@ -41,15 +41,37 @@ def commands(page):
     return [shlex.split(line) for line in re.findall(r"tgmetrics(?:_gpu)? ((?:score|correlate) [^>\n]*)", script)]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_pages(page, tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def in_a_clone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+
+
+def on_two_ranks(script):
+    return succeeds(python("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", script))
+
+
+@pytest.mark.usefixtures("in_a_clone")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_pages(page, capsys):
     for block in blocks(page, "python"):
-        exec(block, {})
-        printed = capsys.readouterr().out
+        if "init_process_group" in block:
+            printed = on_two_ranks(Path(write("script.py", [block])).resolve())
+        else:
+            exec(block, {})
+            printed = capsys.readouterr().out
         for shown in shown_output(block):
             assert shown in printed
             printed = printed.partition(shown)[2]
+
+
+@pytest.mark.usefixtures("in_a_clone")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console")], ids=lambda page: page.name)
+def test_commands_with_their_output(page, capsys):
+    for block in blocks(page, "console"):
+        command, _, shown = block.partition("\n")
+        assert main(shlex.split(command.removeprefix("$ tgmetrics"))) == 0
+        assert capsys.readouterr().out.startswith(shown)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
@@ -57,9 +79,6 @@ def test_commands(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name, lines in {**SYSTEMS, "runs/a.txt": A, "ref.txt": REF}.items():
         write(name, lines)
-    Path("run").mkdir()
-    np.save("run/step-1.npy", pretrained_tokenizer("google-t5/t5-small")(A, padding=True).input_ids)
-    tg.NgramTable.fit(REF).save("train.npz")
     rated = ({"hypothesis": A[at], "references": REF[at], "human": {"answerability": at}} for at in range(9))
     write_records("rated.jsonl", rated)
     for arguments in commands(page):
@@ -82,8 +101,19 @@ def test_every_example_is_tested_and_linked():
         assert f"examples/{example.name})" in pages
 
 
+def test_every_guide_opens_with_an_example_that_runs():
+    for page in (ROOT / "docs/getting-started.md", *(ROOT / "docs/guides").glob("*.md")):
+        assert re.search(r"(?m)^(## |```\w+)", page.read_text())[0] in ("```python", "```console"), page.name
+
+
+def test_the_api_pages_are_current():
+    need("griffe")
+    for path, text in runpy.run_path(str(ROOT / "docs/generate_api.py"))["pages"]().items():
+        assert path.read_text() == text, "run `python docs/generate_api.py`"
+
+
 def test_links_lead_somewhere():
-    for page in PAGES:
+    for page in (*PAGES, *GENERATED):
         for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / link if link else page
             assert target.exists(), (page.name, link)
@@ -109,7 +139,7 @@ def test_docstrings():
 
 def test_ddp_validation_example():
     example = ROOT / "examples" / "ddp_validation.py"
-    output = succeeds(python("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", example))
+    output = on_two_ranks(example)
     _, *batch = runpy.run_path(str(example))["validation_set"]().tensors
     assert ast.literal_eval(output.splitlines()[-1]) == {
         "bleu": tg.functional.bleu(*batch, pad_id=0, eos_id=1).item(),

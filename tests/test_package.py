@@ -50,7 +50,7 @@ def test_no_extra_replaces_the_releases_that_clusters_have(package, title, oldes
     project = (ROOT / "pyproject.toml").read_text()
     assert re.findall(rf'"{package}>=([\d.]+)', project) == [oldest]
     assert not re.search(r'"triton\s*[<>=~!]', project)
-    assert re.search(rf"(?m)^\| {title}\b[^|]* \| {oldest} \|", (ROOT / "docs" / "limits.md").read_text())
+    assert re.search(rf"(?m)^\| {title}\b[^|]* \| {oldest} \|", (ROOT / "docs/reference/limits.md").read_text())
 
 
 def test_importing_loads_nothing_heavy():
@@ -127,6 +127,7 @@ def test_installs_outside_the_checkout(source, tmp_path):
     assert {path.relative_to(installed) for path in installed.rglob("*.py")} == sources
     assert not (installed.parent / "kernels").exists()
     assert (installed / "report" / "page.html").exists()
+    assert "Tianyi Zhang" in next(installed.parent.glob("*.dist-info/licenses/THIRD_PARTY_LICENSES.txt")).read_text()
     files = set(installed.rglob("*"))
     # Both sources install the same files, so numba need compile only one of them.
     env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "TGMETRICS_BACKEND": "auto" if source == "wheel" else "torch"}

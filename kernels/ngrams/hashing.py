@@ -1,4 +1,9 @@
-"""N-gram keys, and the mixer behind them and behind word ids. `constants.py` defines both."""
+"""N-gram keys, and the mixer behind them and behind word ids. `constants.py` defines both.
+
+A key is the SplitMix64 finaliser, chained over an n-gram's tokens, so unigrams of ids cannot collide. A word's id is a
+64-bit sum of that mixer over its characters and their places. A word that is tagged with its class keeps 58 of those
+bits, which makes a collision 64 times as likely. Alignments and the matching of pairs compare the tokens themselves.
+"""
 
 from typing import NamedTuple
 

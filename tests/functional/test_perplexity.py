@@ -235,7 +235,7 @@ def test_the_batch_size_moves_only_the_last_digits_from_hidden_states(engine, dt
             from_logits.update(logits[rows], labels[rows])
         values.append((from_hidden.compute().item(), from_logits.compute().item()))
     from_hidden, from_logits = zip(*values, strict=True)
-    assert max(from_hidden) / min(from_hidden) - 1 < 1e-5  # The bound in docs/models.md
+    assert max(from_hidden) / min(from_hidden) - 1 < 1e-5  # The bound that `update_from_hidden` states
     assert len(set(from_logits)) == 1
 
 

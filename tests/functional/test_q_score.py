@@ -83,7 +83,7 @@ def test_q_bleu1_agrees_with_people_better_than_bleu1(name):
     items = records(f"questions/answerability.{name}.jsonl")
     batch = [item["hypothesis"] for item in items], [item["references"] for item in items]
     ratings = [np.mean(item["human"]["answerability"]) for item in items]
-    # BLEU-1 as the authors compute it, on PTB tokens without punctuation. `docs/choosing.md` has the other figures.
+    # BLEU-1 as the authors compute it, on PTB tokens without punctuation. The manual has the other figures.
     theirs = q_score(*batch, base="bleu1", variant="released", output="q_base", reduction="none")
     scores = q_score(*batch, base="bleu1", output="q_score", reduction="none"), theirs
     ours, plain_bleu = (np.corrcoef(score.numpy(), ratings)[0, 1] for score in scores)

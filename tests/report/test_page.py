@@ -106,7 +106,9 @@ def test_a_run_keeps_its_colour_on_every_test_set():
         for n in (1, 2)
     }
     sweep.score(systems, reference_rows={"x": REF, "y": REF}, report="r.html", resamples=20, device="cpu")
-    assert [plain(legend) for legend in re.findall(r'(?s)<p class="legend">.*?</p>', page())] == ["● a/step-* ● b/step-*"] * 3
+    assert [plain(legend) for legend in re.findall(r'(?s)<p class="legend">.*?</p>', page())] == [
+        "● a/step-* ● b/step-*"
+    ] * 3
     assert "4 systems on 2 test sets" in plain(page())
 
 

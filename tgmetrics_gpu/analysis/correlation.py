@@ -18,6 +18,8 @@ _MAX_BATCH_VALUES = 2**21
 
 
 class Coefficient(NamedTuple):
+    """A correlation, and the ends of its bootstrap interval."""
+
     value: float
     low: float
     high: float

@@ -21,6 +21,16 @@ Under torchrun the ranks share the work, and rank 0 prints. For example:
   tgmetrics score runs/ --test-set news=news.txt --test-set chat=chat.txt
   cat out.txt | tgmetrics score - --ref ref.txt"""
 
+_CORRELATE = """\
+Give Pearson, Spearman and Kendall correlation between metrics and human
+ratings, with 95% bootstrap intervals. A Q-metric adds its answerability.
+
+Unrated rows are counted and left out. A decimal comma is refused if every
+such value could be two ratings, as 1,3 could. Where lower is better, agreement
+shows as a negative value. For example:
+
+  tgmetrics correlate rated.jsonl --human rating --metrics bleu1,chrf"""
+
 
 def _value(text: str) -> Any:
     """Parse JSON, True/False/None or a comma-separated list. Other text, such as `none`, stays a string."""
@@ -130,15 +140,15 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def add_command(name: str, purpose: str, **style: Any) -> argparse.ArgumentParser:
-        style = {"description": f"{purpose[0].upper()}{purpose[1:]}.", "epilog": epilog} | style
-        command = commands.add_parser(name, help=purpose, **style)
+    def add_command(name: str, purpose: str, description: str = "") -> argparse.ArgumentParser:
+        style: Any = {"epilog": epilog, "formatter_class": argparse.RawDescriptionHelpFormatter}
+        description = description or f"{purpose[0].upper()}{purpose[1:]}."
+        command = commands.add_parser(name, help=purpose, description=description, **style)
         command.add_argument("--device", help="such as cpu, cuda or cuda:1 (default: a GPU if there is one)")
         return command
 
-    style = {"description": _SCORE, "formatter_class": argparse.RawDescriptionHelpFormatter}
-    _add_score(add_command("score", "score files of predictions against references", **style))
-    add = add_command("correlate", "give Pearson, Spearman and Kendall correlation with human ratings").add_argument
+    _add_score(add_command("score", "score files of predictions against references", _SCORE))
+    add = add_command("correlate", "correlate metrics with human ratings", _CORRELATE).add_argument
     add("file", metavar="FILE", help="JSON, CSV, TSV or Parquet, with a prediction, references and ratings in each row")
     add("--human", required=True, metavar="FIELD", help="the ratings; a list, or FIELD1, FIELD2 and so on, is averaged")
     _add_shared(add, f"or such as bleu2, rouge1, q_meteor (default: {','.join(CORRELATED)})", seed=0)

@@ -31,6 +31,11 @@ class NgramTable:
 
     With a table, a row's CIDEr no longer depends on the other rows, so it can serve as a reward.
 
+    A table of ids serves only the vocabulary that made them, and is refused if it lacks an EOS or an ignored id that
+    the metric scores. A table of words serves strings and any tokenizer. It records its word rule; a metric scores by
+    that rule and refuses another. If it was fitted without any script that lacks spaces, references mostly in such a
+    script are refused unless you name the rule. A table takes 24 bytes for each distinct n-gram.
+
     Attributes:
         n_gram: The highest order counted.
         rows: The rows that had a reference.

@@ -261,11 +261,19 @@ class AnswerScorer(CountingScorer):
 def answer_match(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     r"""The share of responses whose final answer is right. Numbers are compared by value. It works on the host.
 
+    White space, `*`, `$`, quotes and brackets around an answer are dropped, and so is a final period. Then:
+
+    - If the reference is a number, the answer must hold exactly one number, of equal value. `$5,600.00` matches `5600`,
+      and `\frac{1}{2}` matches `0.5`. A part of an expression, as in `2x` or `\sqrt{2}`, does not count.
+    - Otherwise the words must be equal, apart from case, articles and final punctuation. Symbols count. So an option's
+      letter must stand alone: for `B. Paris`, use `extract`.
+    - An empty answer never matches.
+
     Args:
         preds: Strings, or ids with `tokenizer`. After any thought, the answer is the last of `\boxed{...}`,
             `<answer>...</answer>`, and the rest of a line after `####`, `Answer:` or `answer is`; or else all the text.
         target: One or several references for each prediction: texts, whose answer is found in the same way; numbers;
-            or dicts with `target`, `text` or `answer`.
+            or dicts with `target`, `text` or `answer`. With `tokenizer`, a row of integers holds ids.
         extract: A regular expression or a function that finds the answer instead, as in `reward_function`.
         equivalent: `equivalent(answer, gold)` says whether two strings are the same answer, in place of the
             comparison of numbers and words.

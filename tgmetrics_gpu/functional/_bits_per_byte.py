@@ -118,7 +118,13 @@ class BitsPerByteScorer(PerplexityScorer):
 def bits_per_byte(preds: Floats, target: Array, **options: Unpack[_Arguments]) -> Tensor:
     """The summed loss in bits, over the UTF-8 bytes of the tokens that count. NaN if there are none.
 
-    Special tokens are left out of both sums, and so is the space that SentencePiece puts before a text.
+    Special tokens are left out of both sums, and so is the space that SentencePiece puts before a text. A text starts a
+    row, or follows a special token or padding. A token that holds part of a character has just those bytes. The unknown
+    token is left out with a warning, and refused if it is over 1/20 of the labels.
+
+    With `shift=True` the first position is never predicted, so put a BOS before the text for all its bytes to count. A
+    tokenizer that changes text, as by lowercasing, is measured on the changed text. One whose ids must be decoded on
+    the host is refused.
 
     Args:
         preds: Logits, `[B, T, V]` or `[N, V]`.

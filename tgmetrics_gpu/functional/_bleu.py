@@ -213,11 +213,14 @@ class BleuScorer(CountingScorer):
 def bleu(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """BLEU from 0 to 1, equal to sacrebleu's divided by 100.
 
+    The brevity penalty uses the reference of the nearest length, and the shorter one on a tie. With no match at all,
+    BLEU is 0 whatever the smoothing.
+
     Args:
         preds: `[B, L]` token ids, or a list of rows or strings. An empty one scores 0.
         target: `[B, L']` or `[B, R, L']` token ids, or a list with each row's reference or references.
         n_gram: The highest order.
-        weights: One for each order, used as given. Uniform by default.
+        weights: One for each order, used as given; an order of weight 0 has no effect. Uniform by default.
         smooth_method: What an order without a match gets: `exp`, `floor`, `add-k` or `none`.
         smooth_value: The floor (0.1), or k (1).
         effective_order: Leave out the orders that a short prediction has no n-grams of, and share their

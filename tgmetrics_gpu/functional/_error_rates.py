@@ -196,7 +196,8 @@ class CharErrorScorer(ErrorRateScorer):
 def wer(preds: Texts, target: Texts, **options: Unpack[FunctionOptions]) -> Tensor:
     """Word error rate, equal to jiwer's: all rows' edits over all their references' words. It can exceed 1.
 
-    Words are split at white space and keep their case. Bare ids are compared as they are.
+    Words keep their case and punctuation. They are split at any white space, whereas jiwer splits only at spaces. In
+    scripts without spaces, each letter is a word. Bare ids are compared as they are.
 
     Args:
         preds: Token ids, CTC frames or strings, as in `bleu`.
@@ -216,7 +217,8 @@ def wer(preds: Texts, target: Texts, **options: Unpack[FunctionOptions]) -> Tens
 def cer(preds: Texts, target: Texts, **options: Unpack[FunctionOptions]) -> Tensor:
     """Character error rate, equal to jiwer's: `wer` over code points. Each bare id is taken for a character.
 
-    White space is stripped from both ends and counts elsewhere, unless `tokenize="char"`.
+    White space is stripped from both ends. It counts elsewhere, except in scripts without spaces or with
+    `tokenize="char"`. To compare graphemes, pass a function that finds them as `tokenize`.
 
     Example:
         >>> cer(["ab"], ["a b"])

@@ -135,13 +135,20 @@ class MeteorScorer(StepScorer[Reader]):
 def meteor(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """METEOR from 0 to 1, equal to the plain mean of nltk's `meteor_score` on the same words.
 
+    Stems are those of the Porter stemmer of nltk 3.9, which need not be installed. With `lowercase=False` they keep
+    their capitals, where nltk's would lose them.
+
+    Synonyms need WordNet, which is never downloaded for you. Run `python -m nltk.downloader wordnet` or `apt install
+    wordnet-base`. It is looked for in `$WNSEARCHDIR`, the environment's `share/wordnet`, nltk's data folders and
+    `/usr/share/wordnet`.
+
     Args:
         preds, target: Token ids or strings, as in `bleu`. An empty prediction scores 0. The best reference counts.
         alpha: The weight of recall in the harmonic mean.
         beta: The power of the share of chunks, in the penalty.
         gamma: The largest penalty.
         stages: Of `exact`, `stem` and `synonym`. By default all three on words, and `exact` on ids.
-        wordnet: The folder of WordNet's database. By default nltk's data, or the system's.
+        wordnet: The folder of WordNet's database, or nltk's `wordnet.zip`.
         reduction: `corpus` for the mean, or `none` for `[B]` scores.
         **options: The input options, and those of `update`.
 

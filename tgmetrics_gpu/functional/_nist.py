@@ -125,7 +125,9 @@ def nist(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     Args:
         preds, target: Token ids or strings, as in `bleu`. An empty prediction scores 0.
         n_gram: The highest order.
-        table: Frozen counts for the information weights. Without it they come from `target`.
+        table: Frozen counts for the information weights. Without it they come from `target`. For NIST's defaults on
+            English, fit it with `n_gram=5, tokenize="13a", lowercase=False`. An n-gram that it lacks is taken to occur
+            once, and a word that fills all the references carries no information.
         reduction: `corpus` for one score, or `none` for `[B]` scores.
         **options: The input options, and those of `update`.
 

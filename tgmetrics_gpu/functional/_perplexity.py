@@ -155,6 +155,12 @@ class PerplexityScorer(Scorer[LogitsReader]):
 def perplexity(preds: Floats, target: Array, **options: Unpack[_Arguments]) -> Tensor:
     """The exponential of the mean token loss. NaN if no token counts.
 
+    A token's loss over 8,192 makes the result infinite, since it comes from a stand-in for `-inf` such as -1e4.
+
+    A label outside the vocabulary, a NaN logit and an additive mask are refused. So is a row of probabilities: one in
+    which most tokens have values from 0 to 1 that sum to within 0.02 of 1. With a vocabulary of up to 16, chance can do
+    that in a short row, so the tokens around it must look the same.
+
     Args:
         preds: Logits, `[B, T, V]`; or `[N, V]`, in which each token is a row of its own. Log-probabilities
             will do too; probabilities are refused.

@@ -61,6 +61,8 @@ class RepetitionScorer(CountingScorer):
 def repetition(preds: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """The share of a prediction's n-grams that repeat an earlier one, from 0 to 1: minus TRL's repetition penalty.
 
+    The predictions choose the word rule. A thought counts too, unless `answer_after` names its end.
+
     Args:
         preds: Token ids or strings, as in `bleu`. One with fewer than `n_gram` tokens scores 0.
         n_gram: The order of the n-grams.

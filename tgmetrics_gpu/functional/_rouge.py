@@ -326,15 +326,21 @@ def rouge(preds: Texts, target: Texts, *, output: str, **options: Unpack[_Argume
 def rouge(preds: Texts, target: Texts, *, output: str | None = None, **options: Unpack[_Arguments]) -> Result:
     """ROUGE precision, recall and F, equal to the plain mean of rouge_score's.
 
+    For `rougeLsum`, a newline ends a sentence. With `sentence_split="punctuation"`, so does `.`, `!` or `?` before
+    white space, even after an abbreviation or before a closing quote or bracket; their full-width forms do anywhere. No
+    sentence ends inside a word, and a callable word rule gets one sentence at a time. `rougeLsum` warns if it saw no
+    sentence break, or saw many in the references and none in the predictions.
+
     Args:
         preds, target: Token ids or strings, as in `bleu`. An empty prediction scores 0.
         rouge_keys: Any of `rouge1`, `rouge2`, ..., `rougeL` and `rougeLsum`.
         use_stemmer: Compare the Porter stems of words of more than three characters. Needs text.
         beta: How many times more recall weighs than precision in F.
-        accumulate: With several references: `best` takes the one with the best F; `avg` the mean; `pooled`
-            sums the counts first (Lin 2004); `coco` takes the best precision and the best recall.
+        accumulate: With several references: `best` takes the first with the best F, for each key; `avg` the mean;
+            `pooled` sums the counts first (Lin 2004); `coco` takes the best precision and the best recall, which
+            with `beta=1.2` is COCO's ROUGE-L.
         sentence_split: What ends a sentence for rougeLsum: a `newline`, or `punctuation` too.
-        sentence_sep_ids: Ids that stand for a newline. No key counts them.
+        sentence_sep_ids: Ids that stand for a newline, which `rougeLsum` needs on bare ids. No key counts them.
         output: Return only this entry of the result.
         reduction: `corpus` for the mean, or `none` for `[B]` scores.
         **options: The input options, and those of `update`.

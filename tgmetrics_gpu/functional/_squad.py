@@ -107,8 +107,12 @@ def squad(preds: Texts, target: Texts, *, output: str, **options: Unpack[Functio
 def squad(preds: Texts, target: Texts, *, output: str | None = None, **options: Unpack[FunctionOptions]) -> Result:
     """Exact match and token F1 from 0 to 1, equal to the official SQuAD 2.0 script's divided by 100.
 
-    Case, ASCII punctuation and the articles are ignored; `tokenize="none"` keeps them. Bare ids are compared as they
-    are.
+    Exact match compares the sequences of words, and F1 their bags. Case, ASCII punctuation and English articles are
+    ignored; `tokenize="none"` keeps them. Bare ids are compared as they are.
+
+    The default departs from the script in two ways, which `tokenize="squad"` turns off. A minus that begins a number
+    stays, as does a period or slash between digits, so `-12`, `1.2` and `1/2` do not match `12`. And only a blank text
+    is empty, so the option `A` needs the answer `A`. Other symbols still vanish: for maths, use `answer_match`.
 
     Args:
         preds: Token ids or strings, as in `bleu`.

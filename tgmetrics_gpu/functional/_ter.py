@@ -153,10 +153,12 @@ def ter(preds: Texts, target: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """Translation edit rate, equal to sacrebleu's divided by 100. Lower is better, and it can exceed 1.
 
     It counts word edits and shifts of blocks to each row's nearest reference, over the mean length of the row's
-    references. The search runs on the host, and takes rows of up to 16,384 words.
+    references. An empty reference beside others is absent, like None in sacrebleu. The search runs on the host, and
+    takes rows of up to 16,384 words.
 
     Words are split at white space and lowercased, and in scripts without spaces each letter is a word. Passing any of
-    the next four options, even as False, selects sacrebleu's words for every script.
+    the next four options, even as False, selects sacrebleu's words for every script. A sweep's `--tokenize` does not
+    reach TER.
 
     Args:
         preds: Token ids or strings, as in `bleu`.

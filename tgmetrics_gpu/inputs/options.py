@@ -49,7 +49,7 @@ class _TextOptions(TypedDict, total=False):
 
 
 class InputOptions(_TextOptions, BackendOptions):
-    """Options of every text metric. `docs/inputs.md` has the details."""
+    """Options of every text metric. `docs/reference/inputs.md` has the details."""
 
 
 class SampleOptions(TypedDict, total=False):

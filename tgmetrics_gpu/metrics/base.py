@@ -1,7 +1,7 @@
 """The base of every metric class.
 
-It keeps the interface of `torchmetrics.Metric` and replaces most of the machinery; `docs/distributed.md` lists what
-behaves differently. The work is done by plain objects: a `Scorer`, a `State`, `Ranks` and `Checkpoints`.
+It keeps the interface of `torchmetrics.Metric` and replaces most of the machinery. The work is done by plain objects:
+a `Scorer`, a `State`, `Ranks` and `Checkpoints`.
 """
 
 import contextlib
@@ -82,10 +82,28 @@ def _never_grouped(records: list[Tensor]) -> list[Tensor]:
 
 
 class ScoreMetric(Metric, Generic[ResultT]):
-    """A `Scorer` with a running state.
+    """The base of every metric class: a `Scorer` with a running state.
 
     Every rank must call `compute`, `details`, `per_sample`, `by_group` and `interval` together, and gets the same
-    result. None of them changes the state.
+    result. None of them changes the state. Ranks that are in different calls, or in metrics with different settings,
+    raise an error together. Under `dist_sync_on_step`, a rank that catches the error of a refused batch must next call
+    the metric with an empty batch, to stay in step.
+
+    It takes the options of `torchmetrics.Metric`; `compute_on_cpu` moves kept rows to the host. It differs from that
+    class in these ways:
+
+    - An error in `forward` or `compute` leaves the state as it was.
+    - `forward` computes the statistics once and copies no state. With `reduction="none"` it runs no collective.
+    - There is no cache, so `compute_with_cache` has no effect.
+    - A rank without data syncs like any other.
+    - The state follows the input to its device, ignores casts, and survives `reset` under `inference_mode`.
+    - A model that the metric holds is not registered, so it stays out of `state_dict`, `train()` and DDP.
+    - A subclass's own `update` and `compute` run as usual. With its own `compute` it has no `per_sample`, `by_group` or
+      `interval`, and `update` runs twice in a call if it adds states. It refuses `reduction="none"` then, and also if
+      its `update` drops or adds rows.
+
+    A pickle holds the class, the options and the state, so a file that an option names must still exist when it is
+    opened. `copy.deepcopy` shares the tokenizer, table and model.
     """
 
     scorer_type: ClassVar[type[Scorer]]
@@ -260,7 +278,13 @@ class ScoreMetric(Metric, Generic[ResultT]):
 
     @outside_compile
     def details(self) -> dict[str, Tensor]:
-        """The named figures behind the score, such as BLEU's brevity penalty, and the number of scored `rows`."""
+        """The named figures behind the score. Every metric has `rows`, the number that were scored.
+
+        - BLEU adds sacrebleu's smoothed `precisions`, `brevity_penalty`, `length_ratio`, `pred_length` and
+          `target_length`.
+        - The error rates and TER add `edits`, `pred_length` and `target_length`.
+        - Perplexity adds `loss`, the mean in nats, and `tokens`. Bits per byte adds those, and `bytes`.
+        """
         sums = self._all_sums().tolist()
         evaluate.report_sums(self.scorer, sums, needs_data=True)
         figures = {**self.scorer.details(sums[COUNTERS:]), "rows": sums[SCORED]}
@@ -273,7 +297,8 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def per_sample(self) -> tuple[Tensor, ResultT]:
         """The sample ids in order, and each row's score as `reduction="none"` gives it. It needs `sample_ids`.
 
-        Under `num_return_sequences`, an id stands once for each of its rows.
+        Under `num_return_sequences`, an id stands once for each of its rows. Masked rows are absent, and so are rows of
+        logits in which no token counts.
         """
         samples = self._samples("per_sample")
         return to_device(samples.ids, self._device), self._result(samples.row_values())
@@ -295,7 +320,8 @@ class ScoreMetric(Metric, Generic[ResultT]):
     def interval(self, confidence: float = 0.95, resamples: int = 1000, seed: int = 12345) -> tuple[ResultT, ResultT]:
         """The low and the high end of the score's percentile bootstrap interval. It needs `sample_ids`.
 
-        With the ids 0 to n-1 it is the interval of a sweep. N-gram tables and idf stay those of the whole corpus.
+        The samples of one prompt are drawn together. With the ids 0 to n-1 it is the interval of a sweep. N-gram tables
+        and idf stay those of the whole corpus.
         """
         confidence, resamples, seed = bootstrap_options(confidence, resamples, seed)
         low, high = self._samples("interval").interval(confidence, resamples, seed)

@@ -299,7 +299,7 @@ class _RepetitionArguments(RepetitionOptions, TextMetricOptions): ...
 class RepetitionRate(ReferenceFreeMetric[Tensor]):
     """The mean share of a prediction's n-grams that repeat an earlier one. Lower is better.
 
-    `functional.repetition` describes its options.
+    `functional.repetition` describes its options. It ignores `target` and `target_mask`, so it can share a collection.
 
     Example:
         >>> RepetitionRate(n_gram=2)([[1, 2, 3, 4], [5, 5, 5, 5, 5]], reduction="none")

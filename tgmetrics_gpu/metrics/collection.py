@@ -30,7 +30,11 @@ def _taken_by(metric: Any, kwargs: dict[str, Any]) -> list[str]:
 class MetricCollection(torchmetrics.MetricCollection):
     """`torchmetrics.MetricCollection`, in which members with the same input options pack and split a batch once.
 
-    It also refuses a keyword that no member takes, which torchmetrics' drops in silence.
+    It also refuses a keyword that no member takes, which torchmetrics' drops in silence. As there, if a member refuses
+    a batch, those before it have already counted it.
+
+    No collection puts this library's metrics in a compute group by itself. To name groups in `compute_groups`, use
+    torchmetrics 1.9 or later: older ones save only a group's first member in a `state_dict()`.
 
     Example:
         >>> import tgmetrics_gpu as tg

@@ -73,7 +73,7 @@ def compare(
     Every rank must call it, and gets the same result. Neither state changes.
 
     Returns:
-        Python numbers: the `difference` of the scores, a minus b; the `low` and `high` end of its interval; a two-sided
+        A dict with the `difference` of the scores, a minus b; the `low` and `high` end of its interval; a two-sided
         `p_value`, as in a sweep; and a's `wins`, `ties` and `losses` in rows. Where lower is better, the lower wins.
 
     Example:

@@ -51,6 +51,10 @@ def text_metric(definition: type) -> type[Any]:
     - `score(self, **sums)`, which works elementwise on float64 tensors, and returns one tensor or a dict of them.
     - Any options, as annotated attributes; and `higher_is_better = False`, if lower is better.
 
+    `pairs` counts words by BLEU's rule, or else bare ids. The statistics of a masked row, or of one without a
+    reference, are discarded. A row's value must be finite and below 2³². It is rounded to 2⁻³², so that sums are exact
+    in any order.
+
     Example:
         >>> @text_metric
         ... class NgramRecall:

@@ -78,10 +78,17 @@ class LossMetric(ScoreMetric[Tensor]):
 
         They are `(hidden @ weight.T + bias) * logit_scale`, and then `softcap * tanh(logits / softcap)`.
 
+        It goes through the weight once, and neither waits nor uploads. Scratch memory is up to 128 MiB with Triton, and
+        three times that with PyTorch on a GPU. On the CPU it is three times 8 MiB, or three times 4 KiB for each
+        dimension if that is more. For any mix of dtypes, the tests hold each loss within 1e-4 of float64, with logits
+        of up to about 90 and 4,096 dimensions. The result varies with the batch size and the number of ranks by a
+        relative 1e-6 or so, which the tests hold below 1e-5; TF32 under `backend="torch"` can make that larger.
+
         Args:
             hidden: The last hidden states, `[B, T, D]` or `[N, D]`.
             weight: The output matrix, `[V, D]`. If it or `bias` is sharded, as under FSDP2, it is gathered: then every
-                rank of its mesh must make this call, equally often.
+                rank of its mesh must make this call, equally often. Otherwise all ranks raise, or on a mesh smaller
+                than the process group they wait. To gather only once, pass `weight.full_tensor()`.
         """
         if is_sharded(weight) or is_sharded(bias):
             # First of all, so that a rank whose batch is refused does not leave the others waiting.
@@ -97,7 +104,8 @@ class LossMetric(ScoreMetric[Tensor]):
     ) -> None:
         """`update` with the natural logarithm of each label's probability, which is minus its loss.
 
-        They are already aligned with `target` and `mask`, so `shift` does not apply.
+        They are already aligned with `target` and `mask`, so `shift` does not apply. `compute` refuses a NaN, a value
+        above 2⁻¹⁰, as when losses are passed without the minus, and a `target` that looks like a mask.
 
         Args:
             log_probs: `[B, T]`; `[N]`, in which each token is a row; or a list of rows of any lengths. In a list, an

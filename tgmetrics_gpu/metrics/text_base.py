@@ -17,6 +17,8 @@ class TextMetricOptions(InputOptions, MetricOptions):
 
 
 class TextMetric(ScoreMetric[ResultT]):
+    """The base of the classes that score predicted text. Calling a metric runs its `forward`."""
+
     @built_in
     @outside_compile
     @lists_only_options

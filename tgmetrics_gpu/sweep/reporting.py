@@ -38,8 +38,17 @@ def check_report(path: Path) -> None:
 def report(entries: Sequence[Entry], path: Path, *, percent: bool = False, test_sets: Sequence[str] = ()) -> None:
     """Write one HTML page that needs no server and no network. It needs the `report` extra.
 
-    The page has a leaderboard, curves, scores by group and by length, and the rows of the best system beside those of
-    the baseline or the runner-up. For that, these two are read and scored again.
+    Each test set gets a leaderboard, curves, scores by group and by length, and the rows of the best system beside
+    those of the baseline or the runner-up. Only these two are read and scored again, so memory grows by a few numbers
+    for each row. Systems with other references are ranked apart. For intervals, pass `intervals=True` or a `baseline`
+    to `score`.
+
+    An error rate's marks are its own alignment. For other metrics, marks show the words that match in order, whatever
+    the metric counts.
+
+    The page shows at most 1,000 systems, 8 runs, and 50 groups of 6 systems and the baseline. Rows are shown for 20
+    test sets, 5 in a list, with 1,500 characters of a text. The 10 most common errors of each kind come from an even
+    sample of about 4 million characters.
 
     Args:
         entries: As `score` returned them. Copies and pickles have no rows, and give only the tables and curves.

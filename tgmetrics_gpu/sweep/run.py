@@ -67,7 +67,7 @@ def score(
     progress: bool = False,
     **options: Unpack[InputOptions],
 ) -> list[Entry]:
-    """Score many systems, as `tgmetrics score` does. `docs/files.md` describes the files.
+    """Score many systems, as `tgmetrics score` does. `docs/reference/files.md` describes the files.
 
     Args:
         systems: Files, globs, folders or `-`. Or a dict from a name to a file or to rows in memory: a list, an array, a

@@ -50,8 +50,8 @@ def is_refused(model):
 
 
 def documented(name):
-    """The names that the block of `docs/distributed.md` with this function defines."""
-    blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs" / "distributed.md").read_text())
+    """The names that the block of `docs/guides/ranks.md` with this function defines."""
+    blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/guides/ranks.md").read_text())
     exec(next(block for block in blocks if f"def {name}(" in block), names := {})
     return names
 

@@ -286,23 +286,59 @@ def bert_score(preds: Texts, target: Texts, *, output: str, **options: Unpack[_A
 def bert_score(preds: Texts, target: Texts, *, output: str | None = None, **options: Unpack[_Arguments]) -> Result:
     """BERTScore precision, recall and F1. With several references, each takes its own best.
 
+    It equals bert_score 0.3.13 as that runs under transformers 4.57, whether you have 4.57 or 5. The tests compare a
+    small model of each architecture in bert_score's list, and ModernBERT and GPT-2, to within 1e-5. As in bert_score:
+
+    - A space goes before the text only for RoBERTa's and GPT-2's tokenizers.
+    - A norm after the last layer, as in T5, mBART, Pegasus and ModernBERT, is applied at any `num_layers`.
+    - CLS and SEP have no weight, and other special tokens count. A token that is in every reference has no idf weight.
+    - SentencePiece models are split by the `sentencepiece` package. Without it, or without the tokenizer's `.model`
+      file, the fast tokenizer is used, which can differ on rare characters.
+
+    It differs where bert_score is wrong or fails:
+
+    - A text scores as it would alone. In bert_score, padding changes the scores of ConvBERT, of BigBird past 704
+      tokens, and of a token whose best cosine is negative. BigBird always takes sparse attention for a long text.
+    - Only a text with no token is empty, also for tokenizers such as T5's that do not add two special tokens. An empty
+      reference is no document for idf.
+    - SqueezeBERT, GPT-2, and DeBERTa v2 or v3 at layer 0 are scored.
+
+    Under transformers 5, pass a BERT with `relative_key` positions by its name and not as `model`. XLM-ProphetNet needs
+    transformers 4.57.
+
+    These inputs are refused:
+
+    - Text that the encoder cannot read: in most references, over half of the tokens are unknown, or the tokenizer loses
+      over a fifth of the letters. Pass `lang`, or a model for the language.
+    - Bare ids that show another vocabulary, by BERT's or T5's special tokens or by ids such as `[unused5]`, and an id
+      with no embedding. Pass `tokenizer`. Some vocabularies leave no trace, such as GPT-2's beside RoBERTa's.
+    - A NaN embedding, as from an overflow in float16. Pass a `model_dtype` of bfloat16 or float32.
+
     Args:
-        preds: Strings, or ids with their `tokenizer`. Bare ids must be the encoder's own. An empty one scores 0.
+        preds: Strings, or ids with their `tokenizer`. Bare ids must be the encoder's own, with or without its special
+            tokens. An empty one scores 0, which rescaling makes strongly negative.
         target: The same, with one or several references for each prediction.
-        model_name_or_path: A Hugging Face name or a folder. By default, bert_score's model for `lang`.
-        model: A loaded model to use in its place. It is not changed or moved.
+        model_name_or_path: A Hugging Face name or a folder. By default, bert_score's model for `lang`: roberta-large
+            for English, and multilingual BERT for most others. The model follows the inputs to their device.
+        model: A loaded model to use in its place. It runs without dropout, and is not changed or moved. It must not be
+            sharded or offloaded.
         model_tokenizer: That model's tokenizer, unless it can be loaded by the model's name.
         lang: The language, which picks the default model and the baseline. Without it or a model, English is
             assumed, and references that are mostly not in Latin letters are refused.
-        num_layers: The layer whose output is compared; 0 is the embeddings. By default, bert_score's.
+        num_layers: The layer whose output is compared; 0 is the embeddings. The 140 models that bert_score tuned have
+            a default, by their names on the hub or as folders of those names. For any other, pass the layer of the
+            model that it was fine-tuned from, or else about three quarters of the depth.
         idf: Weigh tokens by rarity: True to fit that on `target`, the texts to fit it on, or a float tensor with
-            the weight of each id.
+            the weight of each id. Fitting needs two different references.
         rescale_with_baseline: Map the score of random pairs to 0: True for the built-in baseline, or the tuple that
-            `bert_score_baseline` returns.
-        baseline_path: Rescale by this file in bert_score's format. `bert_score_baseline` writes one.
-        batch_size: The most texts that the encoder takes at once.
+            `bert_score_baseline` returns. Baselines are built in for the default layers of roberta-large, roberta-base,
+            bert-base-uncased, distilbert-base-uncased, bert-base-chinese, and multilingual BERT in English and Chinese.
+        baseline_path: Rescale by this file in bert_score's format. `bert_score_baseline` writes one. The file names its
+            layer, but not its model.
+        batch_size: The most texts that the encoder takes at once. A repeated text is embedded once.
         max_length: Texts are cut to this many tokens, with a warning. By default, the encoder's limit.
-        model_dtype: The dtype to run the encoder in; float32, or a loaded model's own, by default.
+        model_dtype: The dtype to run the encoder in; float32, or a loaded model's own, by default. Autocast has no
+            effect.
         verbose: Show a progress bar.
         output: Return only this entry of the result.
         reduction: `corpus` for the mean, or `none` for `[B]` scores.

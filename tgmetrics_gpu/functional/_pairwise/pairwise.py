@@ -79,11 +79,20 @@ def pairwise(
     `references`: a text scores 1 against an empty candidate, as that does against the text. For minimum Bayes risk,
     take `.mean(-1).argmax(-1)`, or `argmin` for an error rate.
 
+    BLEU, chrF, ROUGE-N, ROUGE-L, the error rates and BERTScore prepare each text once. Any other metric, and a subclass
+    with its own `update`, scores each pair as a row of an ordinary batch, which is far slower. On a GPU a call waits
+    once for its warnings, and with `tokenizer` once more, which a CUDA graph cannot capture.
+
+    A call whose result and counts would pass 4 GiB is refused before any text is read. A pair takes 20 bytes, and 20
+    for each order, in BLEU; 4, and 4 for each order, in chrF; 48 in ROUGE-L and the error rates; 4 in BERTScore; and
+    else 8. The same limit holds for a kernel's scratch memory, and for one source's embeddings.
+
     Args:
-        metric: A text metric with one result. Its state is neither read nor changed, and no collective is run.
+        metric: A text metric with one result. Its state is neither read nor changed, and no collective is run. CIDEr
+            and NIST need a `table`, and BERTScore's `idf` must be texts.
         candidates: `[S, K, L]` token ids, or S lists of K rows or strings. They are the metric's `preds`.
         references: The same with R for each source, as its `target`. By default the candidates as they are scored:
-            without their prompts, and without their thoughts.
+            without their prompts, thoughts and CTC repeats. `pred_mask` then serves both sides.
         pred_mask: Shaped like `candidates`; true where a position counts.
         target_mask: The same for `references`.
         prompt_length: Leading columns of `candidates` to leave out: one number, `[S]` or `[S, K]`.

@@ -365,6 +365,17 @@ def q_score(preds: Texts, target: Texts, *, output: str, **options: Unpack[_Argu
 def q_score(preds: Texts, target: Texts, *, output: str | None = None, **options: Unpack[_Arguments]) -> Result:
     """How well generated questions keep what is needed to answer them: `delta * answerability + (1 - delta) * base`.
 
+    Answerability weighs how well four classes of words are kept. A class that is empty on both sides scores 1, so even
+    `dogs` against `cats` has an answerability of 0.64. Four weights that sum to less than 1 lower the best score.
+
+    The variant `paper` drops punctuation, and gives a word the first class that fits: question word, entity
+    (capitalised and not first), function word (by a stop list), or content. Words are then matched in lower case,
+    unless `lowercase=False`. An uncased model's output has no entities by these rules, so give it `token_classes`.
+
+    The variant `released` averages the BLEU-1 scores of classes that overlap, and takes no `token_classes`, `tokenize`
+    or `lowercase`. It uses the `ptb` rule in place of the script's Java tokenizer, and lacks the script's list of
+    content words for WikiMovies.
+
     Args:
         preds: Strings; ids with `tokenizer`; or bare ids with `token_classes`. An empty one scores 0.
         target: The same, with one or several references for each prediction. The best one counts.
@@ -375,6 +386,7 @@ def q_score(preds: Texts, target: Texts, *, output: str | None = None, **options
         variant: `paper`, or `released` for the authors' script, which published figures come from.
         token_classes: For ids, `[V]`: 0 entity, 1 content, 2 question, 3 function, -1 dropped. For text, a
             dict or a function from a word to such a number or name; where it gives None, the English rule decides.
+            For ids whose tokenizer has thought tags, pass `answer_after` too.
         output: Return only this entry of the result.
         reduction: `corpus` for the mean, or `none` for `[B]` scores.
         **options: The input options but `keep_eos`, and those of `update`.

@@ -29,15 +29,31 @@ def reward_function(
     A trainer raises its rewards, so where lower is better, as for an error rate, the reward is minus the score.
     It runs no collective, and neither reads nor changes the metric's state.
 
+    Of a conversation, only the assistant's last message counts. What it is compared with depends on the row's
+    reference:
+
+    - A string, a number or a list of messages is compared with the completion's text. With `tokenizer` and
+      `keep_eos=True`, the completion's ids are used, since they show whether it ended.
+    - A `ClassLabel` or a boolean is its name, or `True`. `AnswerMatch` and SQuAD take `Yes` too.
+    - A dict holds one reference or several in `target`, `text` or `answer`, as verl's and SQuAD's do.
+    - A list of integers is token ids if the metric has `eos_id` or `tokenizer`. Otherwise up to 10 integers are
+      answers, and more are refused. In a dict they are always answers.
+    - A list of those holds several references. A printed list, `'["a", "b"]'`, is refused: parse it, or put it in a
+      list of one if the model is to write it.
+    - None or an empty text gives None, which TRL leaves out. The error rates, TER and SQuAD do score an empty text.
+
+    A thought that the prompt opens and the completion never closes earns nothing. To see that, prompts are rendered
+    with the trainer's template and `chat_template_kwargs`, or else with the metric's `tokenizer`.
+
     Args:
         metric: A text metric with one result. It scores on the device that it is on.
-        reference_column: The data set's column of references. A row holds a string, a number, a list of messages, a
-            list of token ids, or a dict with `target`, `text` or `answer`; or a list of several such references; or
-            None. Integers are token ids only if the metric has `eos_id` or `tokenizer`. `RepetitionRate` needs none.
+        reference_column: The data set's column of references. `RepetitionRate` needs none.
         name: What TRL logs the reward as. By default the metric's `output`, or its name.
         extract: Finds the answer in a completion, after any thought: a regular expression, whose last match's first
             group is the answer, or a function to a string or None. No answer is an empty prediction. A reference in
-            which it finds an answer is cut down to that too.
+            which it finds an answer is cut down to that too. An answer goes past the end of its line only to reach what
+            closes it: `<answer>(.*?)</answer>` may span lines, and `Answer: (.*)` does not. An expression that spells
+            out a thought's tag gets the whole text; for a function to get that, give the metric `answer_after=False`.
 
     Example:
         >>> import tgmetrics_gpu as tg

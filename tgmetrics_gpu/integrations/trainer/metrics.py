@@ -13,19 +13,65 @@ class TrainerMetrics:
     """Adds scores to what a `Trainer`, `Seq2SeqTrainer` or `SFTTrainer` logs and returns from `evaluate` and `predict`.
 
     Text metrics score generated ids against the labels. `Perplexity` and `BitsPerByte` score the trainer's own forward
-    pass. Each row counts once, on any number of ranks, and each evaluation set starts afresh.
+    pass. Each row counts once, on any number of ranks, and each evaluation set starts afresh. The model, the tokenizer
+    and the training's random state stay as they were. What would score wrongly is refused by `attach` if it can tell,
+    and else by the evaluation, with `ScoreError` on every rank.
+
+    **Names.** A score is logged as the trainer's prefix, the set's name if there are several, and its own name:
+    `eval_news_bleu`. The own name is the key in a dict or collection, or else the metric's `output` or its function's
+    name. A metric with several results logs each under its key, after the dict's key if two metrics share it.
+
+    **Prompts and references** under `generate` come from the rows as the trainer tokenized them:
+
+    - A conversation's reference is its last labelled assistant turn. The prompt is the turns before that, and the
+      template's generation prompt. An empty thought, as Qwen3's template writes, stays in the prompt, unless a metric
+      names `answer_after`.
+    - Any other row's reference is its last labelled span, up to an EOS. The prompt is all that comes before.
+    - A caption that is labelled throughout is generated from its image or sound, and the tokens up to the image's last,
+      or else the first token.
+    - With `reference_column`, all of a conversation that ends in a question or a tool's result is the prompt. So is
+      plain text that is unlabelled or labelled throughout; without the column, such a row is left out with a warning.
+    - Rows that `max_length` has cut, that leave no room for an answer, or that all end in their references are refused.
+
+    **Defaults of `generate`** come from the model's `generation_config`, with these changes:
+
+    - Search is greedy, with one sequence and a cache. Samples depend on the trainer's `seed` and batch size, but not on
+      the number of ranks. Every returned sequence is scored.
+    - With no length set, `max_new_tokens` is about twice the longest reference. It gains 4,096 if the prompt or the
+      model opens a thought, or a metric names `answer_after`. `max_length` counts the prompt but not the padding. No
+      row goes past the model's positions.
+    - Generation also stops at the tokenizer's EOS, and at the token that ends a chat's turn. A stop string stays in the
+      text, and finishes the row.
+
+    `Seq2SeqTrainer` gets the same default length in place of its 20 tokens. It samples only if its `generation_config`
+    argument or `evaluate(do_sample=True)` says so. For a decoder-only model under it, `input_ids` must hold only the
+    prompt, padded on the left, and `labels` the reference, padded to that width with -100. Perplexity is then refused,
+    and `eval_loss` means nothing.
+
+    **Perplexity** is a mean over tokens, whereas `eval_loss` averages batches. Padding, an image's positions and PEFT's
+    virtual tokens do not count. A decoder-only model needs the prompt and the reference in `input_ids`, and the same in
+    `labels` with -100 for the prompt. A masked model takes `shift=False`. The wrong `shift` is refused, except under
+    `SFTTrainer`, whose own log-probabilities are used. TRL 1.14 and `predict_with_generate` cost one more forward pass.
+
+    **Other metrics** get lists of strings without thoughts. If any row has several references, each row's references
+    are a list. A function is called once for each row, shared over the ranks, and its None is left out of the mean.
+    `attach` tries the metric on two made-up rows, and refuses one that cannot take such lists, as torchmetrics' error
+    rates cannot.
 
     Args:
         metrics: One metric, or a list, a dict by name or a `MetricCollection` of them. Their states stay as they are.
             Beside this library's, a metric may be `100 * metric`, a torchmetrics class that takes lists of strings, or
             a function from the predictions and the references to a number for each row.
         generate: Arguments for a decoder-only model's `generate`, such as `{"max_new_tokens": 256}`. With them, each
-            evaluation generates the text itself. A row's reference is its last labelled span, or the last assistant
-            turn of a conversation, and its prompt is all that comes before. It samples only with `"do_sample": True`.
+            evaluation generates the text itself. It needs `eval_packing=False` under `wrapped` or `bfd_split` packing.
         max_rows: Generate for only the first so many rows of each set. Perplexity still takes all.
         reference_column: The evaluation set's column with each row's reference or references, in place of the labels.
+            Its cells are as in `reward_function`, but not token ids.
         group_by: A column, each of whose values gets scores of its own, such as `eval_bleu_de`.
-        save_generations: Write `generations` to `<output_dir>/generations/step-<N>/<prefix>.jsonl`.
+        save_generations: Write `generations` to `<output_dir>/generations/step-<N>/<prefix>.jsonl`. N is the step of
+            the weights: after `load_best_model_at_end`, the best checkpoint's. No file is overwritten: other
+            generations for a step go to `eval-2.jsonl` and so on, and training moves an earlier run's file there. A
+            score named like a file's field, such as `pred`, is saved as `pred score`. A failure to write is a warning.
 
     Example:
         >>> import tgmetrics_gpu as tg
@@ -84,7 +130,8 @@ class TrainerMetrics:
     def generations(self) -> dict[str, list[dict[str, Any]]]:
         """By prefix, such as `eval`: a record of each row of the latest evaluation, in the data set's order.
 
-        It has `id`, `prompt`, `prediction`, `references`, `finished`, any `group`, and the row's scores by name.
+        It has `id`, which is its place in the set after any packing; `prompt`; `prediction`, with its thought;
+        `references`; `finished`; any `group`; and the row's scores by name, or None.
         """
         return {}
 

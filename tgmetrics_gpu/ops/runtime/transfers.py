@@ -49,6 +49,6 @@ def read_back(counts: Tensor) -> Tensor:
     if capturing(counts.device):
         raise RuntimeError(
             "This call waits for the device, which a CUDA graph cannot. With `tokenizer`, only a metric that needs no "
-            "stems or word classes can be captured, on batches within the limit in docs/backends.md."
+            "stems or word classes can be captured, on batches within the limit in docs/reference/limits.md."
         )
     return counts.cpu()

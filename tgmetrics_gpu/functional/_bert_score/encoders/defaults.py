@@ -1,7 +1,7 @@
 """The default encoders and layers of bert_score 0.3.13, and its rescaling baselines for those layers.
 
-The figures here and in `layers.json` are from github.com/Tiiiger/bert_score (MIT licence; copyright 2019 Tianyi Zhang,
-Varsha Kishore, Felix Wu, Kilian Q. Weinberger and Yoav Artzi). Its authors tuned the layers on WMT16.
+The figures here and in `layers.json` are from github.com/Tiiiger/bert_score, under the MIT licence that
+`THIRD_PARTY_LICENSES.txt` holds. Its authors tuned the layers on WMT16.
 """
 
 import json
