@@ -7,7 +7,7 @@ from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).resolve().parents[1]
 _PAGES = "*.md", "docs/**/*.md", "docs/**/*.png", "benchmarks/results/*.md"
-_LINKED_SOURCES = "examples/*.py", "benchmarks/*.py", "tgmetrics_gpu/text/answers.py"
+_LINKED_SOURCES = "examples/*.py", "benchmarks/*.py"
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

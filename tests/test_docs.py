@@ -77,7 +77,8 @@ def test_commands_with_their_output(page, capsys):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
 def test_commands(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for name, lines in {**SYSTEMS, "runs/a.txt": A, "ref.txt": REF}.items():
+    sets = {f"sets/step-{step}/{name}.txt": A for step in (500, 1000) for name in ("news", "chat")}
+    for name, lines in {**SYSTEMS, **sets, "runs/a.txt": A, "ref.txt": REF, "news.txt": REF, "chat.txt": REF}.items():
         write(name, lines)
     rated = ({"hypothesis": A[at], "references": REF[at], "human": {"answerability": at}} for at in range(9))
     write_records("rated.jsonl", rated)

@@ -207,7 +207,7 @@ def test_state_keeps_the_name_that_the_first_release_gave_it(folder, name, diges
     assert earlier_digests(metric.scorer)[0] == digest != scorer_digest(metric.scorer)
 
 
-# Commit 24f34b8 gives these models today's scores of PREDS, but for a literal <mask>. None is split by sentencepiece,
+# For these models, the stored scores of PREDS are today's, but for a literal <mask>. None is split by sentencepiece,
 # which changed the tokens of rare characters.
 _UNCHANGED = {"bert", "bort", "roberta", "bertweet", "distilbert", "electra", "squeezebert", "mpnet", "prophetnet"}
 _UNCHANGED |= {"bart-with-robertas-tokenizer", "blenderbot-small"}

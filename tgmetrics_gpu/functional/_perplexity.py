@@ -155,7 +155,8 @@ class PerplexityScorer(Scorer[LogitsReader]):
 def perplexity(preds: Floats, target: Array, **options: Unpack[_Arguments]) -> Tensor:
     """The exponential of the mean token loss. NaN if no token counts.
 
-    A token's loss over 8,192 makes the result infinite, since it comes from a stand-in for `-inf` such as -1e4.
+    A token's loss over 8,192 makes the result infinite, since it comes from a stand-in for `-inf` such as -1e4. So does
+    a mean loss over 88.7, which overflows float32. Under `reduction="none"`, a masked or empty row is NaN.
 
     A label outside the vocabulary, a NaN logit and an additive mask are refused. So is a row of probabilities: one in
     which most tokens have values from 0 to 1 that sum to within 0.02 of 1. With a vocabulary of up to 16, chance can do

@@ -98,9 +98,9 @@ class ScoreMetric(Metric, Generic[ResultT]):
     - A rank without data syncs like any other.
     - The state follows the input to its device, ignores casts, and survives `reset` under `inference_mode`.
     - A model that the metric holds is not registered, so it stays out of `state_dict`, `train()` and DDP.
-    - A subclass's own `update` and `compute` run as usual. With its own `compute` it has no `per_sample`, `by_group` or
-      `interval`, and `update` runs twice in a call if it adds states. It refuses `reduction="none"` then, and also if
-      its `update` drops or adds rows.
+    - A subclass's own `update` and `compute` run as usual. With its own `compute` it has no `per_sample`, `by_group`,
+      `interval` or `reduction="none"`, and if it also adds states, a call runs `update` twice. `reduction="none"` is
+      refused too if its `update` drops or adds rows.
 
     A pickle holds the class, the options and the state, so a file that an option names must still exist when it is
     opened. `copy.deepcopy` shares the tokenizer, table and model.

@@ -50,10 +50,10 @@ class TestSets:
 
     def _named(self, baseline: str, not_systems: Sequence[str]) -> list[Entry]:
         """The entries that a checkpoint's name, a file, a folder or a glob stands for. New files are added."""
-        name = os.path.abspath(baseline)
-        found = [entry for entry in self.entries if entry.checkpoint and os.path.abspath(entry.checkpoint) == name]
-        if found:
-            return found
+        # Reports and plots show a checkpoint without the systems' common folder, so that name will do too.
+        for name in map(os.path.abspath, [baseline, *[self.root + baseline] * (not os.path.lexists(baseline))]):
+            if found := [each for each in self.entries if each.checkpoint and os.path.abspath(each.checkpoint) == name]:
+                return found
         found = [entry_for(self.entries, entry.system) for entry in find_systems([baseline], not_systems)]
         self._assign_all()
         # One file of a checkpoint stands for its files on the other sets too.

@@ -325,9 +325,10 @@ def bert_score(preds: Texts, target: Texts, *, output: str | None = None, **opti
         model_tokenizer: That model's tokenizer, unless it can be loaded by the model's name.
         lang: The language, which picks the default model and the baseline. Without it or a model, English is
             assumed, and references that are mostly not in Latin letters are refused.
-        num_layers: The layer whose output is compared; 0 is the embeddings. The 140 models that bert_score tuned have
-            a default, by their names on the hub or as folders of those names. For any other, pass the layer of the
-            model that it was fine-tuned from, or else about three quarters of the depth.
+        num_layers: The layer whose output is compared; 0 is the embeddings. The 140 models that bert_score tuned have a
+            default, by their names on the hub or as folders of those names. For any other, pass the layer of the model
+            that it was fine-tuned from, or else about three quarters of the depth. Scores at different layers do not
+            compare.
         idf: Weigh tokens by rarity: True to fit that on `target`, the texts to fit it on, or a float tensor with
             the weight of each id. Fitting needs two different references.
         rescale_with_baseline: Map the score of random pairs to 0: True for the built-in baseline, or the tuple that

@@ -48,7 +48,7 @@ def _scores(scorer: BleuScorer, batch: Batch, sources: int) -> Tensor:
 def self_bleu(candidates: Texts, **options: Unpack[_Arguments]) -> Tensor:
     """`[S, K]`: each candidate's BLEU, with the other K - 1 of its source as its references. Lower is more diverse.
 
-    It equals `bleu` with `reduction="none"`, but takes time and memory in proportion to K.
+    It equals `bleu` with `reduction="none"`, but takes time and memory in proportion to K. K must be at least 2.
 
     Args:
         candidates: `[S, K, L]` token ids, or S lists of K rows or strings. An empty one scores 0, and is no reference.

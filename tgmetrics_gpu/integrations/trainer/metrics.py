@@ -54,9 +54,9 @@ class TrainerMetrics:
     `SFTTrainer`, whose own log-probabilities are used. TRL 1.14 and `predict_with_generate` cost one more forward pass.
 
     **Other metrics** get lists of strings without thoughts. If any row has several references, each row's references
-    are a list. A function is called once for each row, shared over the ranks, and its None is left out of the mean.
-    `attach` tries the metric on two made-up rows, and refuses one that cannot take such lists, as torchmetrics' error
-    rates cannot.
+    are a list. A function returns a number for each row, or None to leave it out of the mean; each row goes to one rank
+    only. `attach` tries the metric on two made-up rows, and refuses one that fails, as torchmetrics' error rates do on
+    several references.
 
     Args:
         metrics: One metric, or a list, a dict by name or a `MetricCollection` of them. Their states stay as they are.
