@@ -69,17 +69,21 @@ class Kernel:
             stream_of = triton.runtime.driver.active.get_current_stream
             stream = stream_of(device) if recorder is None else recorder.stream(stream_of)
             args = *(*grid, 1, 1)[:3], stream, *before, *args, *constants
-        else:
-            run, args = self._run_jit, (grid, options, *args)
+        else:  # A recorded launch compiles nothing, since the check of the kernel has made the same launch before.
+            run, args = self._run_watched if recorder is None else self._run_jit, (grid, options, *args)
         if recorder is None:
             run(*args)
         else:
             recorder.launch(run, args, by_address)
 
     def _run_jit(self, grid: tuple[int, ...], options: dict[str, Any], *args: Any) -> None:
+        self.jit[grid](*args, **options)
+
+    def _run_watched(self, grid: tuple[int, ...], options: dict[str, Any], *args: Any) -> None:
+        """Tell the user if the first launch of a variant has to compile it."""
         key = self._variant(args, options)
         with contextlib.nullcontext() if key in self.has_run else _watching_compiler():
-            self.jit[grid](*args, **options)
+            self._run_jit(grid, options, *args)
         self.has_run.add(key)
 
     def _variant(self, args: tuple, options: dict[str, Any]) -> tuple:
