@@ -28,7 +28,7 @@ if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")
 
 # By default the collector walks the million objects of the imported libraries again and again.
-gc.set_threshold(50_000)
+gc.set_threshold(200_000)
 
 
 class Engine(NamedTuple):

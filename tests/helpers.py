@@ -136,7 +136,8 @@ def plain(result):
 
 def python(*arguments, env=None, cwd=ROOT, timeout=900):
     """Run Python in a new process."""
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
+    paths = str(ROOT), str(ROOT / "tests" / "startup"), os.environ.get("PYTHONPATH", "")
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         env={**environment, **(env or {})},
