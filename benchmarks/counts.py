@@ -19,6 +19,7 @@ import triton
 from benchmarks import report
 from tests.kernels.checks.compiler import TARGETS, Launch, launch_probes, launches, triton_primitives
 from tests.kernels.checks.events import Row, count_calls, events, run_changing_steps
+from tests.kernels.checks.transfers import read_backs
 from tests.routes import ROUTES
 
 
@@ -49,7 +50,7 @@ def _widest_load(launch: Launch) -> int:
 def specialisations() -> Iterator[Row]:
     """Each one that the probes of `tgmetrics selfcheck` launch."""
     for target in TARGETS:
-        with launches(target) as seen:
+        with launches(target) as seen, read_backs():
             for name in triton_primitives():
                 launch_probes(name)
         for launch in {launch.compiled.hash: launch for launch in seen}.values():

@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks import targets
 from benchmarks.contest import OURS
 
-LEAD = "its time over ours"
+LEAD = "speed-up"
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
 
@@ -71,9 +71,7 @@ def _against_targets(run: dict[str, Any], weakest_only: bool) -> list[str]:
         ranked = sorted(pairs, key=lambda pair: pair[0].figure(pair[1]) * (1 if pair[0].unit == "ms" else -1))
         weakest = {target.work: (target, result) for target, result in ranked}
         pairs = [weakest[work] for work in targets.HEADLINE if work in weakest]
-    lines = _head(
-        "work", "size", "ours, ms", "beside", "its time over ours", *() if weakest_only else ("target", "met")
-    )
+    lines = _head("work", "size", "ours, ms", "peer", LEAD, *() if weakest_only else ("target", "met"))
     for target, result in pairs:
         ours = _median(result, OURS)
         lead = _median(result, target.peer) / ours
@@ -143,7 +141,7 @@ def _command(arguments: str, folder: str) -> str:
 
 
 def full_tables() -> str:
-    goals = [{"work": each.work, "size": each.size, "beside": each.peer, "target": _goal(each)} for each in targets.GPU]
+    goals = [{"work": each.work, "size": each.size, "peer": each.peer, "target": _goal(each)} for each in targets.GPU]
     suites = "ids", "steps", "words", "overlap", "error_rates", "answers", "pairwise", "models"
     parts = [
         "# Benchmark results",

@@ -215,7 +215,7 @@ def survey(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
                 found.append(_commands(*texts))
             for way, peer, ours, theirs in found:
                 case = {"work": f"{name}, {way}", "size": f"{rows:,} {length}, {language}"}
-                yield case | {"ours, ms": ours * 1000, "beside": peer, report.LEAD: theirs / ours}
+                yield case | {"ours, ms": ours * 1000, "peer": peer, report.LEAD: theirs / ours}
 
 
 def main() -> None:
@@ -236,7 +236,7 @@ def main() -> None:
         by_size.setdefault(result["size"].split()[0], []).append(result[report.LEAD])
     summary = [
         {"rows": rows, "cases": len(ratios), "where the peer is faster": sum(ratio < 1 for ratio in ratios)}
-        | {"worst ratio": ratios[0], "median ratio": ratios[len(ratios) // 2]}
+        | {"worst speed-up": ratios[0], "median speed-up": ratios[len(ratios) // 2]}
         for rows, ratios in sorted(by_size.items(), key=lambda item: (len(item[0]), item[0]))
     ]
     print(*report.tables([results, summary]), sep="\n")

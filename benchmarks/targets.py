@@ -46,6 +46,7 @@ CPU = [
     Target("WER", "jiwer", 15),
     Target("WER", "rapidfuzz in a loop", 1),
     Target("CER", "jiwer", 20),
+    Target("CER", "rapidfuzz in a loop", 1),
     Target("TER", "sacrebleu", 150),
     Target("Perplexity", "torchmetrics", 2, size="1024x"),
     Target("A sweep with BLEU and chrF, as a command", "sacrebleu", 10),
@@ -69,7 +70,7 @@ ONE_THREAD = [
 # The works that the README shows. Where one has several peers, it shows the fastest.
 HEADLINE = (
     *("BLEU on ids", "ROUGE-1, 2 and L on ids", "CIDEr-D on ids", "BLEU from GPT-2 ids", "chrF", "All pairs of chrF"),
-    *("WER", "Perplexity", "A sweep with BLEU and chrF, as a command"),
+    *("WER", "CER", "Perplexity", "A sweep with BLEU and chrF, as a command"),
 )
 GPU = [
     Target("BLEU on ids", "bleuscore", 0.4, "ms", "256x1024"),

@@ -8,7 +8,7 @@ import pytest
 
 import tgmetrics_gpu as tg
 from benchmarks import contest, gpu, report, targets
-from tests.helpers import python, succeeds
+from tests.helpers import need, python, succeeds
 
 
 def test_benchmark_tables_are_current():
@@ -41,6 +41,16 @@ def test_the_survey_prints_its_worst_ratios_first():
     ratios = [float(line.split("|")[-2].replace(",", "")) for line in table]
     assert len(ratios) == 21
     assert ratios == sorted(ratios)
+
+
+def test_counts_list_the_resources_of_a_primitive_that_reads_back(monkeypatch):
+    need("triton")
+    from benchmarks import counts
+
+    monkeypatch.setattr(counts, "TARGETS", ["sm_90"])
+    monkeypatch.setattr(counts, "triton_primitives", lambda: ["decode_sides"])
+    rows = list(counts.by_kernel(list(counts.specialisations())))
+    assert {row["kernel"]: row["spilled bytes"] for row in rows}["`decode`"] == "0"
 
 
 def test_the_gpu_command_on_the_cpu(tmp_path):
