@@ -129,12 +129,9 @@ def test_installs_outside_the_checkout(source, tmp_path):
     assert (installed / "report" / "page.html").exists()
     assert "Tianyi Zhang" in next(installed.parent.glob("*.dist-info/licenses/THIRD_PARTY_LICENSES.txt")).read_text()
     files = set(installed.rglob("*"))
-    check_demo(run(Path(paths["scripts"], "tgmetrics"), "demo", cwd=tmp_path, env={"TGMETRICS_BACKEND": "torch"}))
-    if source == "wheel":  # Compiling is slow, so numba gets one metric, and one of the two equal installations.
-        program = "from tgmetrics_gpu.functional import wer\n"
-        program += "print(wer([[1, 2]], [[1, 3]], backend='numba').item())"
-        assert run(interpreter, "-c", program, cwd=tmp_path, env={"XDG_CACHE_HOME": str(tmp_path / "cache")}) == "0.5\n"
-        assert list((tmp_path / "cache").rglob("*.nbc"))
+    # Both sources install the same files, so numba need compile only one of them.
+    env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "TGMETRICS_BACKEND": "auto" if source == "wheel" else "torch"}
+    check_demo(run(Path(paths["scripts"], "tgmetrics"), "demo", cwd=tmp_path, env=env))
     assert set(installed.rglob("*")) == files  # pip would leave a new file behind when it uninstalls.
     program = "import tgmetrics_gpu.kernels.constants as module; print(module.__file__)\n" + LOAD_A_MODEL
     assert run(interpreter, "-c", program, cwd=tmp_path).split() == [
