@@ -32,11 +32,12 @@ class _Watcher:
     def access(self, kind, pointers, mask):
         addresses = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool)]
         size = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
-        touched = set(addresses.tolist())
-        first, last = min(touched, default=0), max(touched, default=0)
-        in_one_tensor = any(low <= first and last + size <= high for low, high in self.spans)
-        if not (in_one_tensor or all(any(low <= at <= high - size for low, high in self.spans) for at in touched)):
+        inside = np.zeros(addresses.shape, bool)
+        for low, high in self.spans:
+            inside |= (addresses >= low) & (addresses + size <= high)
+        if not inside.all():
             raise MemoryFault(f"{kind} out of bounds")
+        touched = set(addresses.tolist())
         if kind != "atomic" and not touched.isdisjoint(self.by_others):
             raise MemoryFault(f"{kind} races with another program's store")
         if kind != "store" and not touched.isdisjoint(self.unfenced):
