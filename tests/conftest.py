@@ -1,4 +1,3 @@
-import gc
 import importlib.util
 import os
 import warnings
@@ -9,6 +8,7 @@ import pytest
 import torch
 
 from tests import interpreter_process
+from tests.startup import sitecustomize  # noqa: F401 (It makes garbage collection rare.)
 from tgmetrics_gpu.ops.runtime.backends import outdated_triton
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -26,9 +26,6 @@ os.environ["TGMETRICS_QUIET"] = "1"
 if not torch.cuda.is_available():
     # Kernels are then compiled only to be inspected. Without line numbers, the same code takes a seventh less time.
     os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")
-
-# By default the collector walks the million objects of the imported libraries again and again.
-gc.set_threshold(200_000)
 
 
 class Engine(NamedTuple):

@@ -1,4 +1,4 @@
-"""Python runs this first in each process that `helpers.python` starts."""
+"""`conftest.py` imports this, and Python runs it first in each process that `helpers.python` starts."""
 
 import gc
 
