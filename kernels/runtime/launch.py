@@ -69,7 +69,9 @@ class Kernel:
             stream_of = triton.runtime.driver.active.get_current_stream
             stream = stream_of(device) if recorder is None else recorder.stream(stream_of)
             args = *(*grid, 1, 1)[:3], stream, *before, *args, *constants
-        else:  # A recorded launch compiles nothing, since the check of the kernel has made the same launch before.
+        else:
+            # A recorded launch is repeated at every replay, so it skips the look for a compilation to announce.
+            # Under `backend="auto"` there is none: the kernel was compiled when it was compared with PyTorch.
             run, args = self._run_watched if recorder is None else self._run_jit, (grid, options, *args)
         if recorder is None:
             run(*args)
