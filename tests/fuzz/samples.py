@@ -30,7 +30,7 @@ def id_bytes(form, ids=IDS):
 
 def read_ids(path):
     scan = scan_file(File(path), Request({PREDICTION: None}))
-    return [row for at in range(len(scan)) for row in scan.data[PREDICTION].column.rows(at, at + 1).tolist()]
+    return [np.asarray(row).tolist() for row in scan.data[PREDICTION].column]
 
 
 def zipped(members, compression=zipfile.ZIP_DEFLATED):

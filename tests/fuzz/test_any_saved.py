@@ -2,7 +2,6 @@
 
 import functools
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -14,7 +13,7 @@ from tests.fuzz.strategies import damaged, more, or_refused, places
 from tests.helpers import ROOT, plain
 from tests.stored.first_release import fed
 from tgmetrics_gpu.kernels.constants import COUNTERS
-from tgmetrics_gpu.sweep.store import MetricStats, Store, UnreadableError
+from tgmetrics_gpu.sweep.store import read_result, write_result
 
 TABLE = ROOT / "tests" / "samples" / "table-v1.npz"
 ROW = st.lists(st.integers(1, 5), min_size=1, max_size=6)
@@ -45,18 +44,16 @@ def test_a_damaged_table_is_refused_or_whole(scratch, data):
 @more(3)
 @given(st.data())
 def test_a_damaged_result_is_refused_or_whole_and_is_replaced(scratch, data):
-    store, path = Store(str(scratch)), scratch / "key.npz"
-    stats = MetricStats("signature", np.arange(5), np.arange(6).reshape(2, 3))
+    path, wanted = scratch / "key.npz", ["signature", [0, 1, 2, 3, 4], [[0, 1, 2], [3, 4, 5]]]
 
     def load():
-        found = store.load("key", (5,), (2, 3))
-        return found.signature, found.sums.tolist(), found.resampled.tolist()
+        signature, *arrays = read_result(path, (5,), (2, 3))
+        return [signature, *(array.tolist() for array in arrays)]
 
-    wanted = "signature", [0, 1, 2, 3, 4], [[0, 1, 2], [3, 4, 5]]
-    store.save("key", "system", stats)
+    write_result(path, "system", *wanted)
     path.write_bytes(data.draw(damaged(path.read_bytes())))
-    assert or_refused(load, path, UnreadableError) in (wanted, None)
-    store.save("key", "system", stats)
+    assert or_refused(load, path) in (wanted, None)
+    write_result(path, "system", *wanted)
     assert load() == wanted
 
 

@@ -142,10 +142,10 @@ def pt_bytes(value):
     ("name", "make", "message"),
     [
         ("a.npy", lambda: id_bytes("npy").replace(b"(5, 8)", b"(5, 4)"), r"160 bytes follow its array of shape \[5, 4"),
-        ("a.npy", lambda: id_bytes("npy") * 2, "damaged or holds several"),
+        ("a.npy", lambda: id_bytes("npy") * 2, "as if it held several"),
         ("a.pt", lambda: id_bytes("pt").replace(IDS.tobytes(), bytes(IDS.nbytes)), "damaged.*CRC"),
-        ("a.pt", lambda: pt_bytes([torch.tensor([True, False])]), "integer token ids, got dtype torch.bool"),
-        ("a.pt", lambda: pt_bytes([torch.tensor([1j])]), "integer token ids, got dtype torch.complex64"),
+        ("a.pt", lambda: pt_bytes([torch.tensor([True, False])]), r"list of token ids, got \[True"),
+        ("a.pt", lambda: pt_bytes([torch.tensor([1j])]), r"list of token ids, got \[1j"),
         ("a.pt", lambda: pt_bytes(torch.tensor([[1]]).expand(1, 2**50)), "fewer ids than its shape"),
     ],
 )

@@ -14,7 +14,7 @@ from tests.stored import release_0_1 as release
 from tests.sweep.samples import REF, A, rows_of, save
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.stored.states import earlier_digests
-from tgmetrics_gpu.sweep import row_flags
+from tgmetrics_gpu.sweep.metrics import SweepMetric
 
 SAMPLES = release.CURRENT.parent
 CHINESE = ["\u4eca\u5929\u5929\u6c14\u5f88\u597d"] * 30
@@ -52,7 +52,7 @@ def after_upgrade(folder, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr("tgmetrics_gpu.sweep.metrics.scorer_digest", lambda scorer: earlier_digests(scorer)[0])
             patch.setattr("tgmetrics_gpu.sweep.metrics.reusable_digests", lambda scorer: [])
-            patch.setattr(row_flags, "check", lambda *_: [])
+            patch.setattr(SweepMetric, "check", lambda *_: [])
             sweep.score({"x": system}, out="saved", resamples=2, **options)
         assert list(folder.glob("saved/*.npz"))
         return sweep.score({"x": system}, out="saved", resamples=2, **options)[0]

@@ -172,4 +172,4 @@ def test_a_pt_file_of_lists(folder):
     torch.save([[], *PRED_IDS[1:]], "x.pt"), torch.save([[1.5]] * 30, "float.pt")
     good, bad = sweep.score(["x.pt", "float.pt"], write_records("r.jsonl", REF_IDS), pad_id=None)
     assert good.scores == {"bleu": sacre_bleu(["", *A[1:]], tokenize="none")}
-    assert "a list of rows of ids" in bad.error
+    assert "row 0: the prediction must be" in bad.error

@@ -204,6 +204,8 @@ UNREAD = {
     "x.xlsx": (workbook(), "a zip archive or a workbook"),
     "workbook.csv": (workbook(), "a zip archive or a workbook"),
     "x.xls": (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "an Excel workbook"),
+    "x.txt.gz": (gzip.compress(workbook()), "a zip archive"),
+    "x.jsonl": (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
     "x.arrow": (b"ARROW1\0\0", "an Arrow file"),
     "x.srt": (b"1\n00:00:01,000 --> 00:00:02,000\nred\n", "a subtitle file"),
 }

@@ -65,7 +65,8 @@ def test_markup_in_a_name_stays_text(steps, command):
     finished = command(*paths, "--ref=ref.txt", "--plot=plot.svg", "--format=json")
     assert finished.status == 0
     assert "intervals" not in finished.entries[paths[0]]
-    texts = {element.text for element in ElementTree.parse("plot.svg").iter("{http://www.w3.org/2000/svg}text")}
+    elements = ElementTree.parse("plot.svg").iter("{http://www.w3.org/2000/svg}text")
+    texts = {element.text.lstrip("\u200b") for element in elements}
     assert {name + "-step*" * steps for name in names} <= texts
     assert any("95% bootstrap intervals" in text for text in texts)
 

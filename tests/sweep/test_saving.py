@@ -14,7 +14,7 @@ from tests.cases import tiny_encoder
 from tests.helpers import bert_tokenizer, plain, python
 from tests.sweep.samples import REF, SYSTEMS, A, sacre_bleu, write
 from tgmetrics_gpu import sweep
-from tgmetrics_gpu.files import File
+from tgmetrics_gpu.files import File, FileError
 from tgmetrics_gpu.functional import bert_score
 from tgmetrics_gpu.sweep import store
 
@@ -147,15 +147,15 @@ def test_a_damaged_result_is_reported_and_scored_again(damage, command, scored):
 
 
 def test_no_damaged_byte_gives_a_wrong_result(tmp_path):
-    saved, stats = store.Store(str(tmp_path)), store.MetricStats("signature", np.arange(3), np.arange(4).reshape(2, 2))
-    saved.save("key", "a.txt", stats)
-    data, refused = (tmp_path / "key.npz").read_bytes(), 0
+    path, result = tmp_path / "key.npz", ("signature", np.arange(3), np.arange(4).reshape(2, 2))
+    store.write_result(path, "a.txt", *result)
+    data, refused = path.read_bytes(), 0
     for at in range(len(data)):
-        with (tmp_path / "key.npz").open("r+b") as file:
+        with path.open("r+b") as file:
             file.write(data[:at] + bytes([data[at] ^ 0x11]) + data[at + 1 :])
         try:
-            np.testing.assert_equal(saved.load("key", (3,), (2, 2)), stats)
-        except store.UnreadableError:
+            np.testing.assert_equal(store.read_result(path, (3,), (2, 2)), result)
+        except FileError:
             refused += 1
     assert refused > len(data) / 2
 

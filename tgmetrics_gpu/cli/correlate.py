@@ -15,11 +15,10 @@ from tgmetrics_gpu.analysis.correlation import METHODS, Correlation
 from tgmetrics_gpu.analysis.rated import read_rated
 from tgmetrics_gpu.analysis.scoring import scorer_by_name
 from tgmetrics_gpu.cli.arguments import CORRELATED, chosen_metrics
-from tgmetrics_gpu.cli.console import UsageError, print_message, print_results, printing_warnings
+from tgmetrics_gpu.cli.console import print_message, print_results, printing_warnings
 from tgmetrics_gpu.cli.devices import open_device
 from tgmetrics_gpu.files import FileError
-from tgmetrics_gpu.files.writing import write_csv
-from tgmetrics_gpu.sweep.plotting import check_plot
+from tgmetrics_gpu.files.writing import output_format, write_csv
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -29,8 +28,6 @@ def run(arguments: argparse.Namespace) -> int:
         except (FileError, ScoreError) as error:
             print_message("correlate", error)
             return 1
-        except (ValueError, TypeError, LookupError, ImportError, OSError) as error:
-            raise UsageError(str(error)) from None
     printed = print_results("correlate", _FORMATS[arguments.format](results))
     if arguments.plot is not None:
         pyplot().switch_backend("agg")
@@ -45,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _correlate(arguments: argparse.Namespace) -> dict[str, Correlation]:
     metrics = chosen_metrics(arguments.metrics or CORRELATED, arguments.set)
     if arguments.plot is not None:
-        check_plot(arguments.plot)
+        output_format("plot", arguments.plot)
     scorers = {name: scorer_by_name(name, options) for name, options in metrics.items()}
     readers = [scorer.reader for scorer in scorers.values() if scorer.reader.needs_references]
     given = arguments.file, arguments.human, arguments.field, arguments.reference_field, arguments.encoding

@@ -40,7 +40,7 @@ class Spool:
 
     def write(self, data: bytes) -> int:
         """Append to the file, and return its new size."""
-        with explaining(f"{self.name} needs a temporary file, which cannot be written in the folder of TMPDIR"):
+        with explaining(self.name, "needs a temporary file, which cannot be written in the folder of TMPDIR"):
             if self._file is None:
                 self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
                 weakref.finalize(self, self._file.close)

@@ -41,17 +41,13 @@ class Role(NamedTuple):
     """The names that may hold something else. They are ambiguous beside a field that matches `rivals`."""
     rivals: str = ""
 
-    @property
-    def names(self) -> list[str]:
-        return [name for tier in self.tiers for name in tier]
-
     @functools.lru_cache(64)  # noqa: B019 (Roles are constants.)
     def pattern(self, given: str | None) -> str:
         """A regular expression for the `field_key` of the top-level field that holds this role, or contains it."""
         if given is not None:
             paths = [field_key(name) for name in (given, *given.split(","))]
         else:  # A column named `response` is seldom one of batch output.
-            paths = [name for name in self.names if name not in _BATCH_OUTPUT]
+            paths = [name for tier in self.tiers for name in tier if name not in _BATCH_OUTPUT]
         names = dict.fromkeys(name for path in paths for name in (path, path.partition(".")[0]))
         return f"({'|'.join(map(re.escape, names))}){NUMBERED if self.is_several else ''}"
 
@@ -107,10 +103,8 @@ class Request(NamedTuple):
     """Each role that is needed, with its field if the user named one. A role of the caller's own gets raw values."""
     id_field: str | None = None
     group_field: str | None = None
-    label_fields: Collection[str] = ()
-    """The fields that are kept beside ids, if the file has them."""
     keeps_others: bool = False
-    """Whether other fields are kept too, since any may show that two files' rows are in different orders."""
+    """Whether fields besides ids and prompts are kept, since any may show that two files' rows are in other orders."""
     has_ids: bool = False
     """Whether the user has said that there are token ids, as by naming a tokenizer."""
     has_numbers: bool = False
@@ -120,6 +114,11 @@ class Request(NamedTuple):
     """Whether the predictions are printed lists, so that references of that form stay text too."""
     known_ids: Container[str] = ()
     """The ids of references that are transcripts."""
+
+    @property
+    def role(self) -> Role:
+        """The first of the roles, which a file without fields holds."""
+        return next(iter(self.fields))
 
     @property
     def other_patterns(self) -> list[str]:
@@ -135,7 +134,7 @@ class Request(NamedTuple):
         """Whether the field is asked for, or bears on which fields are chosen or how rows are paired."""
         asked = [field_key(each).partition(".")[0] for each in (self.id_field, self.group_field) if each]
         others = "|".join([PREDICTION.rivals, REFERENCE.rivals, "text|error|filter|token_ids"])
-        is_label = field_key(name) in (*asked, *self.label_fields) or is_id_field(name)
+        is_label = field_key(name) in (*asked, *PROMPT_FIELDS) or is_id_field(name)
         return is_label or self.is_field(name) or bool(re.fullmatch(others, _words(name)))
 
 
@@ -164,8 +163,8 @@ def choose_fields(block: Block, role: Role, given: str | None, taken: Collection
         if not role.is_several or block.has(given):
             return [given]
         paths = _numbered(block.paths(), re.escape(field_key(given))) or [part.strip() for part in given.split(",")]
-        for path in (path for path in paths if "," in given and not block.has(path)):
-            raise no_field(path, block.names)
+        if "," in given and (absent := [path for path in paths if not block.has(path)]):
+            raise no_field(absent[0], block.names)
         return paths
     roots = {key for path in taken for key in (field_key(path), field_key(path).partition(".")[0])}
     names = [str(name) for name in block.names if field_key(str(name)) not in roots]

@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from tgmetrics_gpu.files.fields import Request
 from tgmetrics_gpu.files.records import PANDAS_INDEX, VALUE, Block, Records, blocks_of
-from tgmetrics_gpu.files.text import File, FileError, Lines
+from tgmetrics_gpu.files.text import File, FileError, Lines, explaining
 
 MAX_DOCUMENT = 2**28
 """The most characters in a file that is one JSON document, which is parsed whole."""
@@ -52,14 +53,8 @@ def read_json_lines(name: str, lines: Lines) -> Iterator[Block]:
             yield Block.of(numbers, values)
 
 
-def read_json(file: File, start: str, pieces: Iterable[str], is_field: Callable[[str], bool], has_ids: bool) -> Records:
-    """The contents tell JSON Lines from one document, since `.json` is used for both.
-
-    Args:
-        start: The first of the text's `pieces`.
-        is_field: Whether a name is that of predictions, references or the like.
-        has_ids: Whether a document that is a list of integers holds one row of token ids.
-    """
+def read_json(file: File, start: str, pieces: Iterable[str], request: Request) -> Records:
+    """`.json` is used for both JSON Lines and one document, so `start`, the first of the text's `pieces`, decides."""
     first, second, *_ = *(line.strip() for line in re.split(r"[\r\n]\s*", start.lstrip(), maxsplit=2)), "", ""
     if second:
         is_lines = value_of(first) is not None or (first[0] == "{" and isinstance(value_of(second), dict))
@@ -73,12 +68,11 @@ def read_json(file: File, start: str, pieces: Iterable[str], is_field: Callable[
         if (size := size + len(piece)) > MAX_DOCUMENT:
             raise FileError(f"{file.name} is past the limit of {MAX_DOCUMENT:,} characters. Save it as JSON Lines.")
     document = parse_json("".join(kept).removesuffix("\x1a"), file.name)
-    if _is_list_of(dict, images := isinstance(document, dict) and document.get("annotations"), "image_id"):
-        return Records(file.name, "coco", "image", blocks_of(_captions(file.name, images), 1), "image_id")
-    try:
-        rows, key = ([document], None) if has_ids and _is_list_of(int, document) else _rows(document, is_field)
-    except ValueError as error:
-        raise FileError(f"{file.name}: {error}") from None
+    with explaining(file.name):
+        if _is_list_of(dict, images := isinstance(document, dict) and document.get("annotations"), "image_id"):
+            return Records(file.name, "coco", "image", blocks_of(_captions(images), 1), "image_id")
+        is_one_row = request.has_ids and _is_list_of(int, document)
+        rows, key = ([document], None) if is_one_row else _rows(document, request.is_field)
     return Records(file.name, "records", "record", blocks_of(rows, 1), key)
 
 
@@ -87,12 +81,12 @@ def _is_list_of(kind: Any, value: Any, field: str | None = None) -> bool:
     return isinstance(first, kind) and (field is None or field in first)
 
 
-def _captions(name: str, annotations: Any) -> list[dict[str, Any]]:
+def _captions(annotations: Any) -> list[dict[str, Any]]:
     """COCO's annotations as a record for each image."""
     captions: dict[Any, list[Any]] = {}
     for number, each in enumerate(annotations, 1):
         if not (isinstance(each, dict) and isinstance(each.get("image_id"), int | float | str) and "caption" in each):
-            raise FileError(f"{name}, annotation {number}: COCO's captions each have `image_id` and `caption`.")
+            raise ValueError(f"annotation {number} lacks the `image_id` or the `caption` of COCO's captions")
         captions.setdefault(each["image_id"], []).append(each["caption"])
     return [{"image_id": image, "caption": texts} for image, texts in captions.items()]
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tgmetrics_gpu.files.printed import parse_cell
-from tgmetrics_gpu.files.text import File, FileError
 
 MISSING = ...
 """The value of a field in a record that lacks it."""
@@ -18,7 +17,7 @@ PANDAS_INDEX = "_index_level_0_"
 """The `field_key` of an index with no name: `__index_level_0__` in Parquet, and in CSV blank or `Unnamed: 0`."""
 MAX_NESTING = 32
 """How deep a path goes into lists within lists."""
-_BLOCK_ROWS = 1024
+BLOCK_ROWS = 1024
 
 
 @functools.lru_cache(maxsize=2**16)
@@ -108,38 +107,8 @@ class Records(NamedTuple):
     """The field by which the format identifies a row, if it has one."""
 
 
-def blocks_of(records: Sequence[Any], first_number: int) -> Iterator[Block]:
-    numbers = range(first_number, first_number + len(records))
-    for start in range(0, len(records), _BLOCK_ROWS):
-        yield Block.of(numbers[start : start + _BLOCK_ROWS], records[start : start + _BLOCK_ROWS])
-
-
-def read_parquet(file: File, is_needed: Callable[[str], bool], with_labels: bool) -> Iterator[Block]:
-    """The columns that are not needed, such as audio, are never read, and hold None.
-
-    `with_labels` reads every column of strings or integers.
-    """
-    try:
-        import pyarrow.parquet
-    except ImportError:
-        raise FileError(f"{file.name}: reading it needs `pip install pyarrow` (the `parquet` extra).") from None
-    with file.reading(), open(file.path, "rb") as stream:
-        try:
-            # Without a buffer, a whole row group would be loaded at once.
-            table = pyarrow.parquet.ParquetFile(stream, buffer_size=2**18, pre_buffer=False)
-            names, done = table.schema_arrow.names, 0
-            needed = [name for name in names if is_needed(name) or len({*names} - {"__index_level_0__"}) == 1]
-            if len({*needed}) < len(needed):
-                raise ValueError(f"two columns are named {max(needed, key=needed.count)!r}")
-            for column in (each for each in table.schema if each.path.count(".") < 2):
-                kind = column.physical_type if column.logical_type.type == "NONE" else column.logical_type.type
-                is_label = with_labels and kind in ("STRING", "INT", "INT32", "INT64")
-                if (is_label or is_needed(column.path)) and {column.path, column.path.split(".")[0]}.isdisjoint(needed):
-                    needed.append(column.path)
-            for batch in table.iter_batches(_BLOCK_ROWS, columns=needed, use_threads=False):
-                columns = {name: [None] * len(batch) for name in names} | batch.to_pydict()
-                yield Block(range(done + 1, done + len(batch) + 1), names, columns.__getitem__)
-                done += len(batch)
-        except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-            reason = str(error).partition("\n")[0].partition(". ")[0]
-            raise FileError(f"{file.name} is truncated, damaged or not Parquet ({reason}).") from None
+def blocks_of(rows: Sequence[Any], first_number: int, convert: Callable | None = None) -> Iterator[Block]:
+    for start in range(0, len(rows), BLOCK_ROWS):
+        part = rows[start : start + BLOCK_ROWS]
+        numbers = range(first_number + start, first_number + start + len(part))
+        yield Block.of(numbers, list(map(convert, part)) if convert else part)

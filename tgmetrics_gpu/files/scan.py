@@ -31,12 +31,12 @@ def as_lists(references: Any) -> list[Any]:
 
 
 def scan_file(file: File, request: Request) -> "Scan":
-    scan, (role, field) = Scan(open_records(file, request), request), next(iter(request.fields.items()))
+    scan, role = Scan(open_records(file, request), request), request.role
     file.check_unchanged()
     if scan.format == "text":
         scan.whole_digest = lambda: digest_of(TEXT, file.checksum(), file.encoding)
     elif scan.format == "tensor":
-        scan.whole_digest = lambda: digest_of(ID_TENSOR, file.checksum(), role.noun, field)
+        scan.whole_digest = lambda: digest_of(ID_TENSOR, file.checksum(), role.noun, request.fields[role])
     return scan
 
 
@@ -74,7 +74,8 @@ class Scan:
         # OpenAI's batch output comes in any order, and NeMo's manifests name their audio.
         keys = ["audio_filepath", *["custom_id"] * ("response" in block.names)]
         self.key = self.key or next((key for key in keys if key in block.names), None)
-        wanted = (*request.label_fields, *["filter"] * (HARNESS_FIELD in block.names))
+        inputs = fields.INPUT_FIELDS if request.keeps_others else fields.PROMPT_FIELDS
+        wanted = (*inputs, *["filter"] * (HARNESS_FIELD in block.names))
         paths = [path for path in self.paths if fields.is_id_field(path) or field_key(path) in wanted]
         scored = (VALUE, *(path for role, rows in self.data.items() if role != REFERENCE for path in rows.paths))
         if request.keeps_others and request.id_field is None:

@@ -10,8 +10,7 @@ from typing import Any
 
 from tgmetrics_gpu.files.fields import NO_TEXT, Request
 from tgmetrics_gpu.files.records import PANDAS_INDEX, Block, field_key
-from tgmetrics_gpu.files.text import MAX_LINE, File, FileError, Lines, Path, with_head
-from tgmetrics_gpu.files.unsupported import markup_format
+from tgmetrics_gpu.files.text import MAX_LINE, File, FileError, Lines, Path
 
 _SEPARATORS = ",\t;|"
 # How many lines are searched for the header, which may come after a title or comments.
@@ -20,9 +19,10 @@ _TITLE_LINES = 50
 _END_ROWS = 200
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 _SUMMARY = re.compile(r"(?i)\W*((grand|macro|micro)\W)?(mean|average|avg|median|total|sum|overall|all|corpus)\W*")
+_BLOCK_CHARACTERS = 2**18
 
-_Rows = tuple[list[int], list[list[str]]]
-"""The line on which each of some rows starts, and their cells."""
+_Row = tuple[int, list[str]]
+"""The line on which a row starts, and its cells."""
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -41,27 +41,22 @@ def _is_under_rows(above: list[str], cells: list[str], separator: str) -> bool:
 
 def _find_header(file: File, head: list[str], needed: Sequence[str], advice: str) -> tuple[int, str]:
     """The first line that has a column for each of the `needed` patterns, and its separator."""
-    nearest: tuple[int, list[str], list[str]] = (-1, [], list(needed))
     alone = None
     for (index, line), separator in itertools.product(enumerate(head), "\t" * file.has_suffix(".tsv") + _SEPARATORS):
-        cells = _cells(line, separator)
-        missing = [want for want in needed if not any(re.fullmatch(want, field_key(cell[:200])) for cell in cells)]
-        if not missing and _is_under_rows(head[:index], cells, separator):
-            continue
-        # One name alone may be a title, such as "Predictions". pandas leaves the name of its index empty.
-        if not missing and (sum(map(bool, cells)) > 1 or not cells[0]):
-            return index, separator
-        if not missing:
+        keys = [field_key(cell[:200]) for cell in _cells(line, separator)]
+        has_all = all(any(re.fullmatch(wanted, key) for key in keys) for wanted in needed)
+        if has_all and not _is_under_rows(head[:index], keys, separator):
+            # One name alone may be a title, such as "Predictions". pandas leaves the name of its index empty.
+            if sum(map(bool, keys)) > 1 or not keys[0]:
+                return index, separator
             alone = alone or (index, separator)
-        if (len(needed) - len(missing), len(cells) > 1) > (nearest[0], len(nearest[1]) > 1):
-            nearest = len(needed) - len(missing), cells, missing
     if alone:
         return alone
-    if description := markup_format(file.name, head) or (not any(map(str.strip, head)) and "empty."):
-        raise FileError(f"{file.name} is {description}")
-    wanted = ", ".join(repr(re.split("[|)]", want.lstrip("("))[0].replace("\\", "")) for want in nearest[2])
-    found = f" The nearest line has {', '.join(repr(cell[:30]) for cell in nearest[1][:12])}." if nearest[1] else ""
-    raise FileError(f"{file.name} has no header line with the columns {wanted}.{found}{advice}")
+    if not any(map(str.strip, head)):
+        raise FileError(f"{file.name} is empty.")
+    wanted = ", ".join(repr(re.split("[|)]", each.lstrip("("))[0].replace("\\", "")) for each in needed)
+    first = next(filter(str.strip, head))[:200]
+    raise FileError(f"{file.name} has no header line with the columns {wanted}. It begins with {first!r}.{advice}")
 
 
 class Table:
@@ -74,11 +69,10 @@ class Table:
     def __init__(self, file: File, lines: Lines, needed: Sequence[str], request: Request | None = None) -> None:
         advice = f" Name other columns with {' or '.join(role.option for role in request.fields)}." if request else ""
         optional = request.other_patterns if request else []
-        head, lines = with_head(lines)
-        self._file, self._request = file, request
+        head, self._file, self._request = next(lines, []), file, request
         self._skips_empty_rows = None if request and not optional else True
         self._start, self._separator = _find_header(file, head[:_TITLE_LINES], needed, advice)
-        self._lines = itertools.chain([next(lines)[self._start + 1 :]], lines)
+        self._lines = itertools.chain(head[self._start + 1 :], itertools.chain.from_iterable(lines))
         self._header = _cells(head[self._start], self._separator)
         self._keys = list(map(field_key, self._header))
         self._places: dict[str, list[int]] = {}
@@ -91,24 +85,22 @@ class Table:
         self._blank_lines: list[int] = []
 
     def __iter__(self) -> Iterator[Block]:
-        end: _Rows = [], []
-        for numbers, rows in self._quoted_rows() if self._is_quoted else self._plain_rows():
-            lasts = [row[-1] for row in rows] if {*map(len, rows)} == {len(self._keys)} else [""]
+        end: list[_Row] = []
+        for rows in self._groups():
+            lasts = [row[-1] if len(row) == len(self._keys) else "" for _, row in rows]
             if "" in lasts or self._header[-1] in lasts or self._blank_lines:
-                numbers, rows = self._checked(numbers, rows)
+                rows = self._checked(rows)
             if rows:
-                yield Block(numbers, self._places, functools.partial(self._column, rows), is_table=True)
-                end = end[0][-_END_ROWS:] + numbers[-_END_ROWS:], end[1][-_END_ROWS:] + rows[-_END_ROWS:]
-        if self._request and not self._request.as_is and end[1][1:]:
-            self._check_end(*end, self._request)
+                yield Block([row[0] for row in rows], self._places, functools.partial(self._column, rows), True)
+                end = (end + rows)[-_END_ROWS:]
+        if self._request and not self._request.as_is and end[1:]:
+            self._check_end([number for number, _ in end], [row for _, row in end], self._request)
 
     def _check_end(self, numbers: list[int], rows: list[list[str]], request: Request) -> None:
         """Refuse a last row that is unlike those above: one that was cut off, or one that sums them up."""
         is_cut = self._file.last_character == self._separator and request.is_field(self._keys[-1])
         if is_cut and all(row[len(self._keys) - 1] for row in rows[:-1]):
-            raise self._error(
-                numbers[-1], "the file seems cut off. If its last cell is empty, end it with a line break"
-            )
+            raise self._error(numbers[-1], "the file seems cut off. If its last cell is empty, add a line break")
         places = [at for at, key in enumerate(self._keys) if request.is_field(key)]
         for at in range(max(len(rows) - 3, 1), len(rows)):
             word, *others = [cell for cell in rows[at] if not NO_TEXT.fullmatch(cell)] or [""]
@@ -118,16 +110,16 @@ class Table:
                 if kinds.pop() not in kinds and any(re.search(r"\d", cell) for cell in rows[at]):
                     raise self._error(numbers[at], f"the row {word!r} seems a summary. Delete it, or pass --as-is")
 
-    def _column(self, rows: list[list[str]], name: str) -> list[Any]:
+    def _column(self, rows: list[_Row], name: str) -> list[Any]:
         first, *others = places = self._places[name]
-        return [[row[at] for at in places] for row in rows] if others else [row[first] for row in rows]
+        return [[row[at] for at in places] for _, row in rows] if others else [row[first] for _, row in rows]
 
     def _error(self, number: int, problem: str) -> FileError:
         return FileError(f"{self._file.name}, line {number}: {problem}.")
 
-    def _checked(self, numbers: list[int], rows: list[list[str]]) -> _Rows:
+    def _checked(self, rows: list[_Row]) -> list[_Row]:
         """The rows that count, each as wide as the header. Blank lines and repeats of the header do not."""
-        width, filled = len(self._keys), [row for row in rows if any(map(str.strip, row))]
+        width, filled = len(self._keys), [row for _, row in rows if any(map(str.strip, row))]
         if self._skips_empty_rows is None and self._request and len(filled) < len(rows):
             # Empty cells are a row of empty texts, unless they lack what every other row has, such as an id.
             others = (places[0] for key, places in self._places.items() if not self._request.is_field(key))
@@ -135,8 +127,8 @@ class Table:
         usual = min((len(row) for row in filled if len(row) >= width), default=width)
         # Where rows end in an empty cell, one more empty cell may be the sign of a separator that is not quoted.
         is_strict = any(len(row) == usual and not row[width - 1].strip() for row in filled)
-        kept: list[tuple[int, list[str]]] = []
-        for number, row in zip(numbers, rows, strict=True):
+        kept: list[_Row] = []
+        for number, row in rows:
             if width == 1 and row in ([], [""]) and not (row and self._is_quoted):
                 self._blank_lines.append(number)  # In a table of one column, these are rows unless they end it.
             elif not any(map(str.strip, row)) and (len(row) < self._least or self._skips_empty_rows):
@@ -150,42 +142,25 @@ class Table:
             elif width == 1 or row[-1] != self._header[-1] or [field_key(cell[:200]) for cell in row] != self._keys:
                 kept += [*((line, [""]) for line in self._blank_lines), (number, row + [""] * (width - len(row)))]
                 self._blank_lines = []
-        return [number for number, _ in kept], [row for _, row in kept]
+        return kept
 
-    def _plain_rows(self) -> Iterator[_Rows]:
-        done = self._start + 1
-        for block in self._lines:
-            rows = [line.split("\t") for line in block]
-            if "\t " in "\t".join(["", *block]):
-                rows = [[cell.lstrip(" ") for cell in row] for row in rows]
-            yield list(range(done + 1, (done := done + len(block)) + 1)), rows
-
-    def _quoted_rows(self) -> Iterator[_Rows]:
+    def _groups(self) -> Iterator[list[_Row]]:
+        """The rows, in lists of bounded size."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-        number = first = self._start + 2
-        sizes: list[int] = []  # Of the blocks of lines that were begun since rows were last given out.
-
-        def blocks() -> Lines:
-            for block in self._lines:
-                if sum(sizes[1:]) > MAX_LINE:
-                    raise self._error(number, f"the row is longer than the limit of {MAX_LINE:,} characters")
-                sizes.append(sum(map(len, block)) + len(block))
-                yield [f"{line}\n" for line in block]
-
-        lines = itertools.chain.from_iterable(blocks())
-        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
-        numbers, rows = [], []
+        lines = (f"{line}\n" for line in self._lines)
+        quoted = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
+        plain = (re.split("\t *", line.lstrip(" ")) for line in self._lines)
+        number, rows, size = self._start + 2, [], 0
         try:
-            for row in reader:
-                numbers.append(number)
-                rows.append(row)
-                number = first + reader.line_num
-                if len(sizes) > 1:
-                    yield numbers, rows
-                    numbers, rows, sizes[1:] = [], [], []
+            for row in quoted if self._is_quoted else plain:
+                rows.append((number, row))
+                number = self._start + 2 + quoted.line_num if self._is_quoted else number + 1
+                if (size := size + 8 * len(row) + sum(map(len, row)) + 1) > _BLOCK_CHARACTERS:
+                    yield rows
+                    rows, size = [], 0
         except csv.Error as error:
             raise self._error(number, f"a quoted cell is not closed properly, or is too long ({error})") from None
-        yield numbers, rows
+        yield rows
 
     def _tsv_is_quoted(self, has_sign: bool) -> bool:
         """Spreadsheets quote cells as in CSV. Programs often do not, and then a quotation mark is plain text.

@@ -7,14 +7,11 @@ import hashlib
 import itertools
 import json
 import os
+import pathlib
 import shutil
-import stat
 import sys
 import tempfile
-import zlib
 from collections.abc import Iterable, Iterator
-
-from tgmetrics_gpu.files.unsupported import binary_format
 
 Path = str | os.PathLike[str]
 Lines = Iterator[list[str]]
@@ -22,12 +19,9 @@ Lines = Iterator[list[str]]
 
 MAX_LINE = 2**24
 """The most characters in a line."""
-HEAD_LINES = 200
-"""How many lines are used to recognise a format. fairseq logs many settings before the first sentence."""
-# Past this many bytes, a gzip file may expand only by this factor. Real text expands by about ten.
-_ALWAYS_EXPANDED, _MAX_EXPANSION = 2**25, 200
+# Past this many bytes, a compressed file may expand only by this factor. Real text expands by about ten.
+_ALWAYS_EXPANDED, MAX_EXPANSION = 2**25, 200
 _CHUNK = 2**18
-_WITH_MARK = ("utf-8-sig", "utf-16", "utf-32")
 _ADVICE = "Save it as UTF-8, or name its encoding with --encoding."
 
 
@@ -36,43 +30,46 @@ class FileError(ValueError):
 
 
 @contextlib.contextmanager
-def explaining(failure: str) -> Iterator[None]:
-    """Turn an OSError into a FileError that gives `failure` and its cause."""
+def explaining(name: object, failure: str = "cannot be read") -> Iterator[None]:
+    """Turn any other error into a FileError with the name, the `failure` and its cause. Bad files fail in many ways."""
     try:
         yield
-    except OSError as error:
-        raise FileError(f"{failure}: {error.strerror or error}.") from None
+    except FileError:
+        raise
+    except ModuleNotFoundError as error:
+        raise FileError(f"{name} needs `pip install {str(error.name).partition('.')[0]}`.") from None
+    except Exception as error:
+        cause = "it does not fit in memory" if isinstance(error, MemoryError) else getattr(error, "strerror", None)
+        cause = cause or str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+        raise FileError(f"{name} {failure}: {cause}.") from None
+
+
+def is_pipe(name: str) -> bool:
+    return name == "-" or (os.path.exists(name) and pathlib.Path(name).is_fifo())
 
 
 class File:
-    """An input. A pipe, or standard input as `-`, is copied to a temporary file, so that it reads like any other.
-
-    `encoding` is for text with no byte order mark.
-    """
+    """An input. A pipe, or standard input as `-`, is copied to a temporary file, so that it reads like any other."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.name = self.path = os.fspath(path)
         self.encoding, self.is_pipe = encoding, is_pipe(self.name)
         if self.is_pipe:
-            with explaining(f"{self.name} cannot be copied to a temporary file"):
+            with explaining(self.name, "cannot be copied to a temporary file"):
                 self._copy = tempfile.NamedTemporaryFile()  # noqa: SIM115 (It lasts as long as this object.)
                 with contextlib.nullcontext(sys.stdin.buffer) if self.name == "-" else open(path, "rb") as pipe:
                     shutil.copyfileobj(pipe, self._copy)
                 self._copy.flush()
             self.path = self._copy.name
         self._version = self._stat()
+        if not (os.path.isfile(self.path) or os.path.isdir(self.path)):
+            raise FileError(f"{self.name} is a device. For standard input, pass -.")
         self.last_character = "\n"
         """That of the text, once `lines` has reached it."""
 
-    def reading(self) -> contextlib.AbstractContextManager:
-        return explaining(f"{self.name} cannot be read")
-
     def _stat(self) -> tuple[int, int]:
-        with self.reading():
-            found = os.stat(self.path)
-        if stat.S_ISCHR(found.st_mode) or stat.S_ISBLK(found.st_mode):
-            raise FileError(f"{self.name} is a device. For standard input, pass -.")
-        return found.st_size, found.st_mtime_ns
+        with explaining(self.name):
+            return os.path.getsize(self.path), os.stat(self.path).st_mtime_ns
 
     def check_unchanged(self) -> None:
         if self._stat() != self._version:
@@ -83,38 +80,31 @@ class File:
 
     def checksum(self) -> str:
         digest = hashlib.sha256()
-        with self.reading(), open(self.path, "rb") as file:
-            while chunk := file.read(_CHUNK):
-                digest.update(chunk)
+        for chunk in self.chunks(unpack=False):
+            digest.update(chunk)
         self.check_unchanged()
         return digest.hexdigest()
 
-    def _chunks(self) -> Iterator[bytes]:
-        with self.reading(), open(self.path, "rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+    def chunks(self, unpack: bool = True) -> Iterator[bytes]:
+        with explaining(self.name), open(self.path, "rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if unpack and file.peek(2)[:2] == b"\x1f\x8b" else file
             held: list[bytes] = []
-            try:
-                while chunk := stream.read(_CHUNK):
-                    held.append(chunk)  # What expands too far is held back, so that no time is spent on parsing it.
-                    if stream.tell() <= _MAX_EXPANSION * file.tell():
-                        yield from held
-                        held = []
-                    elif stream.tell() > _ALWAYS_EXPANDED:
-                        raise FileError(f"{self.name} expands past the limit of {_MAX_EXPANSION} times. Unpack it.")
-                yield from held
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                raise FileError(f"{self.name} is a truncated or damaged gzip file ({error}).") from None
+            while chunk := stream.read(_CHUNK):
+                held.append(chunk)  # What expands too far is held back, so that no time is spent on parsing it.
+                if stream.tell() <= MAX_EXPANSION * file.tell():
+                    yield from held
+                    held = []
+                elif stream.tell() > _ALWAYS_EXPANDED:
+                    raise FileError(f"{self.name} expands past the limit of {MAX_EXPANSION} times. Unpack it.")
+            yield from held
 
     def text(self) -> Iterator[str]:
-        """The text in pieces."""
-        chunks, line = self._chunks(), 1
-        head = next(chunks, b"")
-        if description := binary_format(head):
-            raise FileError(f"{self.name} is {description}")
-        found = json.detect_encoding(head)
+        """The text in pieces. A byte order mark goes before the file's `encoding`."""
+        chunks, line = self.chunks(), 1
+        found = json.detect_encoding(head := next(chunks, b""))
         # Without a mark, that guess rests on the first four bytes. In the wrong byte order, text has no line end.
-        is_sure = found in _WITH_MARK or (self.encoding is None and "\n" in head.decode(found, "ignore"))
-        codec = found if is_sure else self.encoding or "utf-8"
+        is_marked = found in ("utf-8-sig", "utf-16", "utf-32")
+        codec = found if is_marked else self.encoding or (found if "\n" in head.decode(found, "ignore") else "utf-8")
         try:
             for text in codecs.iterdecode(itertools.chain([head], chunks), codec):
                 if self.encoding is None and "\0" in text:
@@ -150,17 +140,3 @@ class File:
         if rest := rest.removesuffix("\x1a"):
             self.last_character = rest[-1]
             yield [rest.rstrip("\r")] if end else rest.removesuffix("\r").split("\r")
-
-
-def is_pipe(name: str) -> bool:
-    with contextlib.suppress(OSError):
-        return name == "-" or stat.S_ISFIFO(os.stat(name).st_mode)
-    return False
-
-
-def with_head(lines: Lines) -> tuple[list[str], Lines]:
-    """The first `HEAD_LINES` lines, or fewer if they are very long, and all the lines."""
-    first: list[str] = []
-    while len(first) < HEAD_LINES and sum(map(len, first)) < MAX_LINE and (block := next(lines, None)):
-        first += block
-    return first[:HEAD_LINES], itertools.chain([first] if first else [], lines)

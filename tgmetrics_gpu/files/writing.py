@@ -14,10 +14,12 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 # What would steer a terminal or reorder the text around it. Tabs and line ends are ordinary in a quoted cell.
 _CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 _NOT_FINITE = {"Infinity": "1e999", "NaN": "null"}
+_OUTPUTS = {"plot": ("png", "svg", "pdf"), "report": ("html",), "per-row file": ("jsonl", "csv", "parquet")}
 
 
-def output_format(what: str, path: Any, formats: Sequence[str]) -> str:
-    """The one of `formats` that `path` implies. Raises unless the file can be written."""
+def output_format(output: str, path: Any) -> str:
+    """The format that `path` implies for a kind of output. Raises unless the file can be written."""
+    what, formats = f"The {output}", _OUTPUTS[output]
     if (kind := os.path.splitext(path)[1][1:].lower()) not in formats:
         raise ValueError(f"{what}'s name must end in .{', .'.join(formats)}, got {os.fspath(path)}.")
     if not os.path.isdir(folder := os.path.dirname(path) or "."):

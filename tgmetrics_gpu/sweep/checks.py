@@ -25,7 +25,7 @@ Finding = tuple[str, Scan, str]
 
 # A formatting mistake shows in many rows, so texts are sampled: in this many runs of rows, spread over the file.
 _RUNS, _RUN_ROWS = 4, 24
-_COLUMNS = {*PREDICTION.names, *REFERENCE.names}
+_COLUMNS = set(itertools.chain(*PREDICTION.tiers, *REFERENCE.tiers))
 _JSON_START = re.compile(r'\{\s*"[^"]*"\s*:|\[+\s*("|\{|-?[0-9]+\s*,)|"[^"]*"(:|,$)|[][{}],?$')
 _PRINTED = re.compile(r"""(?s)(\[+\s*["'{]|\{["']).*["'\]}][\]}]$|\{["'].*\}$""")
 # An API gives each response an id of its own, which says nothing of its row.

@@ -47,7 +47,7 @@ class _Side:
         system.groups = np.where(is_counted, classes, count)
         system.summary = system.summary._replace(groups=[""] * (count + 1))
         (tallies,) = Worker(system, self.plan, True).score([Job(system, [metric.name], 0, 1)], lambda _: None)
-        sums, resampled, by_class, bits = tallies[metric.name].arrays
+        sums, resampled, by_class, bits = tallies[metric.name].arrays.values()
         values = metric.values(sums, resampled)[key]
         self.values = values if self.plan.resamples else self.entry.origin.values[key]
         if not math.isclose(values[0], self.entry.scores[key], rel_tol=1e-3, abs_tol=1e-6):

@@ -8,10 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from tgmetrics_gpu._checks import show
+from tgmetrics_gpu.files.binary import tensor_blocks
 from tgmetrics_gpu.files.fields import Request
 from tgmetrics_gpu.files.records import PANDAS_INDEX, VALUE, Records, blocks_of
 from tgmetrics_gpu.files.scan import Scan, digest_of
-from tgmetrics_gpu.files.tensors import tensor_records
 from tgmetrics_gpu.files.values import ID_TENSOR
 from tgmetrics_gpu.inputs.tensors import from_column
 
@@ -66,7 +66,7 @@ class Data:
     def scan(self, request: Request) -> Scan:
         if not self.is_tensor:
             return Scan(Records(self.name, "records", "row", blocks_of(self.rows, 0)), request)
-        is_several = next(iter(request.fields)).is_several
-        scan = Scan(tensor_records(self.name, self.rows.shape, lambda a, b: self.rows[a:b], is_several), request)
+        blocks = tensor_blocks(self.rows.shape, self.rows.__getitem__, request)
+        scan = Scan(Records(self.name, "tensor", "row", blocks), request)
         scan.whole_digest = self.__repr__
         return scan

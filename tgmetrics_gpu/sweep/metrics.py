@@ -13,8 +13,8 @@ import torch
 from tgmetrics_gpu import _checks, _registry
 from tgmetrics_gpu._options import declared
 from tgmetrics_gpu._overrides import overrides
-from tgmetrics_gpu._warnings import SweepWarning, warn
-from tgmetrics_gpu.core import NgramTable, Scorer
+from tgmetrics_gpu._warnings import ScoreError, SweepWarning, warn
+from tgmetrics_gpu.core import NgramTable, Scorer, flags
 from tgmetrics_gpu.core.evaluate import check_output, host_values
 from tgmetrics_gpu.core.formulas import Totals
 from tgmetrics_gpu.core.scorer import apply_formula, make_scorer
@@ -25,11 +25,38 @@ from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION
 from tgmetrics_gpu.files.scan import digest_of
 from tgmetrics_gpu.functional._perplexity import PerplexityScorer
 from tgmetrics_gpu.inputs.extraction import AnswerFinder
+from tgmetrics_gpu.kernels import constants as bits
 from tgmetrics_gpu.stored.sweep_results import reusable_digests
 from tgmetrics_gpu.text.rules import CHARACTER_RULES
 
 PERPLEXITY = "perplexity"
 _KNOWN = [*_registry.METRICS, PERPLEXITY]
+# The core words its row flags for Python. These name the command's flags.
+_NOT_LOG_PROBS = "its log-probabilities have a NaN, or a value above 0. If they are losses, negate them."
+_OTHER_ENCODER = "Name the language with --set bert_score.lang=CODE, or a model with bert_score.model_name_or_path."
+_AS_TEXT = "Give the references as text, and check that the ids come from this --tokenizer."
+_REFUSALS = {
+    bits.PROMPT_IN_TEXT: "{rows} began with the tokenizer's chat template. Cut the prompts off before saving.",
+    bits.UNKNOWN_IN_TARGET: "{rows} had the tokenizer's unknown token, so most references have lost text. " + _AS_TEXT,
+    bits.POSITIVE_LOG_PROB: _NOT_LOG_PROBS,
+    bits.UNREADABLE: "{rows} had a reference of which much became the encoder's unknown token. " + _OTHER_ENCODER,
+    bits.NOT_LATIN: "{rows} had a reference in other letters than those of the English encoder. " + _OTHER_ENCODER,
+    bits.FOREIGN_IDS: "{rows} had ids that are not the encoder's own. Name the tokenizer that made them: --tokenizer.",
+}
+_AFTER_EOS = "had real tokens after the EOS, which were not scored. Cut any prompt off before saving, or pass --pad-id."
+_OF_REFERENCES = (bits.TARGET_CUT, bits.UNKNOWN_IN_TARGET)
+_WARNINGS = {
+    bits.NO_REFERENCE: "had no reference with any token, and did not count.",
+    bits.PRED_CUT: _AFTER_EOS,
+    bits.TARGET_CUT: _AFTER_EOS,
+    bits.PROMPT_IN_TEXT: "began as the tokenizer's chat template begins a prompt. If that is one, cut it off.",
+    bits.TRUNCATED: "had a text past the encoder's `max_length`, which was truncated.",
+    bits.UNKNOWN_IN_TARGET: "had the tokenizer's unknown token, so part of a reference was lost. " + _AS_TEXT,
+    bits.NO_ANSWER: (
+        "had a text that counted as empty, because its thought never ends or it lacks the --answer-after marker. "
+        "Generation may have stopped too early. If the tag is a special token, keep it when you decode."
+    ),
+}
 
 
 class SweepMetric:
@@ -49,7 +76,9 @@ class SweepMetric:
         self.columns = {key: at for at, key in enumerate(self.scorer.keys or (name,)) if output in (None, key)}
         """The key of each reported score, and its index among the scorer's results."""
         self.needs_references = self.role == PREDICTION and self.scorer.reader.needs_references
-        self._depends_on_code = isinstance(self.scorer, UserScorer) or any(map(_is_code, given, given.values()))
+        # The settings cannot describe a function, a loaded model or the like.
+        has_code = any(callable(value) or isinstance(value, Mapping) for k, value in given.items() if k != "tokenizer")
+        self._depends_on_code = has_code or isinstance(self.scorer, UserScorer)
 
     @functools.cached_property
     def identities(self) -> list[str]:
@@ -90,10 +119,19 @@ class SweepMetric:
             values = torch.cat([values, apply_formula(self.scorer, totals, per_sample=False).T])
         return {key: values.numpy()[:, column].copy() for key, column in self.columns.items()}
 
-
-def _is_code(name: str, value: Any) -> bool:
-    """Whether an option is a function, a loaded model or the like, which the settings cannot describe in full."""
-    return name != "tokenizer" and (callable(value) or isinstance(value, Mapping))
+    def check(self, sums: list[int]) -> list[tuple[bool, str]]:
+        """Raises ScoreError if the sums give no right score. Returns each warning, and if it is of the references."""
+        if refused := [flag for flag in flags.refusals(sums) if flag in _REFUSALS]:
+            raise ScoreError(_REFUSALS[refused[0]].format(rows=flags.count_rows(sums[refused[0]])))
+        flags.refuse(sums)
+        try:
+            own = self.scorer.check(sums[bits.COUNTERS :], sums[: bits.COUNTERS])
+        except ValueError as error:
+            raise ScoreError(_NOT_LOG_PROBS if self.role == LOG_PROBS else error) from None
+        if not sums[bits.SCORED]:
+            raise ScoreError(f"no row has {'a reference with ' * self.needs_references}a token that it counts.")
+        found = {flag: f"{flags.count_rows(sums[flag])} {words}" for flag, words in _WARNINGS.items() if sums[flag]}
+        return [(False, own)] * bool(own) + [(flag in _OF_REFERENCES, words) for flag, words in found.items()]
 
 
 def make_metrics(metrics: Any, shared: Mapping[str, Any]) -> dict[str, SweepMetric]:

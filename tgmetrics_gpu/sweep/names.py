@@ -1,23 +1,15 @@
-"""What the path of a system says: its place in a sorted list, its test set, its checkpoint and its step."""
+"""What the path of a system says: its place in a sorted list, its folder, its run and its step."""
 
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-# An extension of two letters is `gz`, `pt` or a language code.
-_EXTENSIONS = re.compile(r"(?i)(\.(txt|text|hyp|out|jsonl?|ndjson|[ct]sv|parquet|npy|safetensors|pth|[a-z]{2}))+$")
-# lm-evaluation-harness ends a file's name with the time of its run.
-_TIME = re.compile(r"_\d{4}-\d\d-\d\dT[\d.-]+$")
-_SEPARATOR = r"[\W_]"
 _STEP_WORDS = "step|checkpoint|ckpt|iter|iteration|update|epoch"
 # Only thousands and epochs have fractions. After another number, a point may begin a shard's number or a date.
 _NUMBER = r"[0-9]{1,15}\.[0-9]+(?=k)|(?:(?<=epoch)|(?<=epoch.))[0-9]{1,15}\.[0-9]+|[0-9]{1,15}"
 # `step-500`, `global_step=2k`, `checkpoint500`; or a file or a folder that is named by a number alone.
 _NAMED = re.compile(rf"(?<![a-z])({_STEP_WORDS})s?[-_=. ]?({_NUMBER})(k(?![a-z]))?", re.I)
 _BARE = re.compile(r"(?:^|(?<=[/\\]))()([0-9]{1,15})()(?=[/\\]|\.[^0-9]|$)")
-
-Place = tuple[int, int]
-"""Where a name starts and stops in a path."""
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
@@ -28,38 +20,6 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
 def common_folder(paths: Sequence[str]) -> str:
     """The folders with which all the paths begin, as they are spelled and with the last separator."""
     return "".join(os.path.commonprefix(paths).rpartition(os.sep)[:2])  # noqa: RUF071
-
-
-def _as_word(name: str) -> str:
-    return rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"
-
-
-def find_test_sets(path: str, names: Collection[str]) -> dict[str, list[Place]]:
-    """Where each name stands in the path as a folder or between separators, and not only inside a longer name."""
-    found: dict[str, list[Place]] = {}
-    for match in re.finditer("|".join(map(_as_word, sorted(names, key=len, reverse=True))), path):
-        found.setdefault(match[0], []).append(match.span())
-    return found
-
-
-def checkpoint_name(path: str, places: Sequence[Place], keep_ending: bool = False) -> str:
-    """The path without the test set's name at these places, which is the same for a checkpoint's files on every set."""
-    for start, stop in reversed(places):
-        path = f"{path[:start]}\0{path[stop:]}"  # A NUL holds the name's place, since no path has one.
-    parts = (path if keep_ending else _TIME.sub("", _EXTENSIONS.sub("", path))).split(os.sep)
-    parts = [re.sub(rf"^\0{_SEPARATOR}?|{_SEPARATOR}?\0", "", part) for part in parts if part != "\0"]
-    return os.sep.join(parts)
-
-
-def time_of_run(path: str) -> str | None:
-    """The time at the end of a file's name, in a form that sorts."""
-    found = _TIME.search(_EXTENSIONS.sub("", path))
-    return found[0] if found else None
-
-
-def for_test_set(path: str, test_set: str, other: str) -> str:
-    """The path that the same checkpoint would have on another set."""
-    return re.sub(_as_word(test_set), lambda _: other, path)
 
 
 def find_step(name: str) -> tuple[str, float, str] | None:

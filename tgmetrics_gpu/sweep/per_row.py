@@ -13,15 +13,17 @@ from tgmetrics_gpu.files.columns import Column, Spool
 from tgmetrics_gpu.files.fields import PREDICTION
 from tgmetrics_gpu.files.scan import as_lists
 from tgmetrics_gpu.files.writing import output_format, to_json, write_csv
+from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.systems import System
 
 
 class RowScores:
     """Collects the rows in a temporary file, and writes them in the order of the systems."""
 
-    def __init__(self, path: str, keys: Sequence[str]) -> None:
-        self._format = output_format("The per-row file", path, ("jsonl", "csv", "parquet"))
+    def __init__(self, path: str, plan: Plan) -> None:
+        self._format = output_format("per-row file", path)
         self._path, self._spool, self._found, self._int_ids = path, Spool(path), set[str](), True
+        keys = [key for metric in plan.metrics.values() for key in metric.columns]
         self._columns = ["system", "row", "id", *keys, "prediction", "references"]
         self._systems: dict[int, Column] = {}
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._devices import working_device
 from tgmetrics_gpu.core.signature import describe_option, scorer_digest
-from tgmetrics_gpu.files import File
+from tgmetrics_gpu.files import File, explaining
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, Request
 from tgmetrics_gpu.files.scan import digest_of
 from tgmetrics_gpu.kernels.constants import COUNTERS
@@ -44,7 +44,10 @@ class Plan:
         self.device = working_device(given.device, "`device='{}'`")
         options = given.options | ({} if given.extract is None else {"extract": given.extract})
         if isinstance(options.get("tokenizer"), str | os.PathLike):
-            options["tokenizer"] = _load_tokenizer(options["tokenizer"])
+            with explaining(f"--tokenizer {options['tokenizer']}", "cannot be loaded"):
+                from transformers import AutoTokenizer
+
+                options["tokenizer"] = AutoTokenizer.from_pretrained(options["tokenizer"], trust_remote_code=False)
         self._asked = given.metrics, options
         self.load_metrics()
         self.limits = CPU_LIMITS if self.device.type == "cpu" else GPU_LIMITS
@@ -103,29 +106,18 @@ class Plan:
         """Entries keep their plan for a later report, but must not keep a metric's model in memory."""
         self.metrics, self.readers, self.finder = {}, [], None
 
-    def shapes(self, name: str, summary: Any) -> list[tuple[int, ...]]:
-        """Those of the arrays of a metric's `MetricStats` for a system. What is not asked for has no rows."""
-        scorer, rows = self.metrics[name].scorer, summary.rows if self.per_row else 0
+    def shapes(self, name: str, summary: Any) -> dict[str, tuple[int, ...]]:
+        """Those of the arrays of a metric's `Tally` for a system. What is not asked for has no rows."""
+        scorer, groups = self.metrics[name].scorer, len(summary.groups)
         size = COUNTERS + scorer.size
-        return [(size,), (self.resamples, 1 + scorer.size), (len(summary.groups), size), (rows, len(scorer.keys) or 1)]
+        shapes = {"sums": (size,), "resampled": (self.resamples, 1 + scorer.size), "groups": (groups, size)}
+        return shapes | {"per_row": (summary.rows if self.per_row else 0, len(scorer.keys) or 1)}
 
     def digest(self) -> str:
         """A hash of what must be the same on all ranks."""
         metrics = [(scorer_digest(each.scorer), describe_option(each.extract)) for each in self.metrics.values()]
         others = [value for key, value in vars(self).items() if key not in _OF_ONE_RANK]
         return digest_of(metrics, bool(self.out), bool(self.per_row), others)
-
-
-def _load_tokenizer(name: Any) -> Any:
-    try:
-        from transformers import AutoTokenizer
-    except ImportError:
-        raise ImportError("--tokenizer needs `pip install transformers`.") from None
-    try:
-        return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:  # The Hub, its cache and the file parsers raise many types of error.
-        reason = str(error).partition("\n")[0]
-        raise ValueError(f"--tokenizer {name} cannot be loaded: {reason}") from None
 
 
 def _path(name: str, value: object, advice: str = "") -> str:

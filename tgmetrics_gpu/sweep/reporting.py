@@ -31,10 +31,6 @@ from tgmetrics_gpu.sweep.names import common_folder, curves, natural_order
 _MOST_RANKED, _MOST_RUNS, _MOST_GROUPS, _MOST_IN_GROUPS, _MOST_CONTRASTS = 1000, 8, 50, 6, 20
 
 
-def check_report(path: Path) -> None:
-    output_format("The report", path, ("html",))
-
-
 def report(entries: Sequence[Entry], path: Path, *, percent: bool = False, test_sets: Sequence[str] = ()) -> None:
     """Write one HTML page that needs no server and no network. It needs the `report` extra.
 
@@ -56,7 +52,7 @@ def report(entries: Sequence[Entry], path: Path, *, percent: bool = False, test_
         percent: Show scores that go from 0 to 1 as 0 to 100.
         test_sets: The order of the test sets.
     """
-    check_report(path)
+    output_format("report", path)
     if not (scored := [entry for entry in entries if entry.scores]):
         raise ValueError("There is nothing to report, because no system was scored.")
     keys, found = main_keys(scored), checkpoints(entries, test_sets)

@@ -1,21 +1,21 @@
 """A sweep's results on rank 0: reusing saved ones, saving new ones, and filling in the entries."""
 
+import contextlib
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tgmetrics_gpu._warnings import ScoreError, ScoreWarning, SweepWarning, warn
 from tgmetrics_gpu.core import resampling
-from tgmetrics_gpu.files import FileError
+from tgmetrics_gpu.files.writing import output_format
 from tgmetrics_gpu.kernels.constants import SCORED
-from tgmetrics_gpu.sweep import row_flags
-from tgmetrics_gpu.sweep.entries import Entry, Origin, resample_means
+from tgmetrics_gpu.sweep import plotting, reporting
+from tgmetrics_gpu.sweep.entries import Entry, Origin, in_percent, resample_means
 from tgmetrics_gpu.sweep.per_row import RowScores
 from tgmetrics_gpu.sweep.plan import Plan
-from tgmetrics_gpu.sweep.store import MetricStats, SavedResults
+from tgmetrics_gpu.sweep.store import Store
 from tgmetrics_gpu.sweep.systems import Summary, System
 from tgmetrics_gpu.sweep.worker import Tally
 
@@ -24,11 +24,13 @@ class Results:
     """Systems are known by their index in `entries`. `rows_of` gives one's rows, or raises FileError."""
 
     def __init__(self, entries: list[Entry], plan: Plan, rows_of: Callable[[int], System]) -> None:
-        self.entries, self.plan, self._rows_of, self._saved = entries, plan, rows_of, SavedResults(plan)
-        keys = [key for metric in plan.metrics.values() for key in metric.columns]
-        self._row_scores = RowScores(plan.per_row, keys) if plan.per_row else None
+        self.entries, self.plan, self._rows_of = entries, plan, rows_of
+        for output in (output for output in ("plot", "report") if getattr(plan, output)):
+            output_format(output, getattr(plan, output))
+        self._row_scores = RowScores(plan.per_row, plan) if plan.per_row else None
+        self._store = Store(plan, plan.out) if plan.out else None
         self._summaries: dict[int, Summary] = {}
-        self._loaded: dict[int, dict[str, MetricStats | None]] = {}
+        self._loaded: dict[int, dict[str, Tally | None]] = {}
         self._warnings: dict[tuple[str, type[Warning]], dict[str, str]] = {}
 
     def start(self, index: int, summaries: Sequence[Summary | str]) -> list[str]:
@@ -39,9 +41,10 @@ class Results:
         if isinstance(summary, str):
             entry.error = summary
             return []
-        found = {name: self._saved.load(name, summary, lambda: self._rows_of(index)) for name in self.plan.metrics}
+        store, rows = self._store, lambda: self._rows_of(index)
+        found = {name: store.load(name, summary, rows) if store else None for name in self.plan.metrics}
         self._summaries[index], self._loaded[index], entry.reused = summary, found, all(found.values())
-        return [name for name, stats in found.items() if stats is None]
+        return [name for name, tally in found.items() if tally is None]
 
     def finish(self, index: int, parts: Sequence[Mapping[str, Tally]]) -> None:
         """Fill in a system's entry, from its saved results and from the tallies of the ranks that shared it."""
@@ -49,48 +52,45 @@ class Results:
         values, bits = dict[str, np.ndarray](), dict[str, np.ndarray]()
         for warning in summary.warnings:
             self._note(entry, *warning)
-        for (name, metric), saved in zip(self.plan.metrics.items(), self._loaded.pop(index).values(), strict=True):
+        for name, saved in self._loaded.pop(index).items():
+            metric = self.plan.metrics[name]
             try:
-                stats: Any = saved or self._added_up(name, [part[name] for part in parts])
-                for is_of_references, words in row_flags.check(metric.scorer, stats.sums.tolist()):
+                arrays = (tally := saved or _added_up([part[name] for part in parts])).arrays
+                for is_of_references, words in metric.check(arrays["sums"].tolist()):
                     self._note(entry, summary.reference_names if is_of_references else entry.system, f": {words}")
             except ScoreError as error:
                 refusals.setdefault(str(error), []).append(name)
                 continue
-            entry.unsaved |= not saved and not self._saved.save(name, summary, entry.system, stats)
-            values |= metric.values(stats.sums, stats.resampled)
-            entry.rows, entry.signatures[name] = entry.rows or int(stats.sums[SCORED]), stats.signature
+            entry.rows = entry.rows or int(arrays["sums"][SCORED])
+            entry.signatures[name] = metric.signature(tally.unit, arrays["sums"])
             entry.lower_is_better += () if metric.scorer.higher_is_better else tuple(metric.columns)
-            for label, sums in zip(summary.groups, stats.groups if summary.groups else (), strict=True):
+            if self._store and not saved:
+                self._store.save(name, summary, entry, tally)
+            values |= metric.values(arrays["sums"], arrays["resampled"])
+            for label, sums in zip(summary.groups, arrays.get("groups", ()), strict=True):
                 scores = metric.values(sums).items() if sums[SCORED] else ()
                 entry.groups.setdefault(label, {}).update((key, float(value[0])) for key, value in scores)
-            bits |= {key: stats.per_row[:, at] for key, at in metric.columns.items() if self._row_scores}
+            bits |= {key: arrays["per_row"][:, at] for key, at in metric.columns.items() if self._row_scores}
         reasons = (f"{entry.system} cannot be scored by {', '.join(names)}: {why}" for why, names in refusals.items())
         entry.error, entry.scores = " ".join(reasons) or None, {key: float(each[0]) for key, each in values.items()}
         entry.intervals = {key: resampling.interval(each[1:]) for key, each in values.items() if self.plan.resamples}
         if values:
             entry.origin = Origin(self.plan, summary.references_digest, values)
-            self._with_row_scores(lambda rows: rows.add(index, entry.system, self._rows_of(index), bits))
+        if values and (rows := self._row_scores):
+            self._row_scores = None  # If this fails, the whole file is given up.
+            with self._writing("The scores of the rows"):
+                rows.add(index, entry.system, self._rows_of(index), bits)
+                self._row_scores = rows
 
-    def _added_up(self, name: str, tallies: Sequence[Tally]) -> MetricStats:
-        for tally in (tally for tally in tallies if tally.error):
-            raise ScoreError(tally.error)
-        arrays = [np.sum(each, 0) for each in zip(*(tally.arrays for tally in tallies), strict=True)]
-        return MetricStats(self.plan.metrics[name].signature(max(each.unit for each in tallies), arrays[0]), *arrays)
-
-    def _with_row_scores(self, step: Callable[[RowScores], None]) -> None:
-        """If a step towards the per-row file fails, only that file is lost."""
+    @contextlib.contextmanager
+    def _writing(self, what: str) -> Iterator[None]:
+        """An output that cannot be written costs nothing else."""
         try:
-            if self._row_scores:
-                step(self._row_scores)
-        except (OSError, FileError) as error:
-            self._row_scores = None
-            self.output_failed("The scores of the rows", error)
-
-    def output_failed(self, what: str, error: Exception) -> None:
-        warn(f"{what} cannot be written: {error}", SweepWarning)
-        for entry in self.entries:
-            entry.unsaved = True
+            yield
+        except (OSError, ValueError) as error:
+            warn(f"{what} cannot be written: {error}", SweepWarning)
+            for entry in self.entries:
+                entry.unsaved = True
 
     def _note(self, entry: Entry, name: str, words: str, category: type[Warning] = ScoreWarning) -> None:
         """Add a warning to an entry. The `words` follow the `name` of the file that they concern."""
@@ -98,20 +98,31 @@ class Results:
         kind = re.sub(r"\d[\d,]*( rows?| blank last .*)?", "", words)
         self._warnings.setdefault((kind, category), {}).setdefault(name, words)
 
-    def finalize(self) -> None:
-        """Compare the systems, write the rows, and give each kind of warning once."""
-        scored = {at: own for at, own in self._summaries.items() if self.entries[at].scores}
-        for test_set in self.plan.references:
-            self._compare({at: own for at, own in scored.items() if self.entries[at].test_set == test_set})
-        if self.plan.resamples:
-            resample_means(self.entries)
-        if scored:
-            self._with_row_scores(RowScores.write)
+    def finalize(self) -> list[Entry]:
+        """Compare the systems, give each kind of warning once, and write the outputs."""
+        entries, plan, order = self.entries, self.plan, [name for name in self.plan.references if name]
+        scored = {at: own for at, own in self._summaries.items() if entries[at].scores}
+        for test_set in plan.references:
+            self._compare({at: own for at, own in scored.items() if entries[at].test_set == test_set})
+        if plan.resamples:
+            resample_means(entries)
         for (_, category), by_file in self._warnings.items():
             (name, words), *others = by_file.items()
             is_same = words[0] == ":" and len({*by_file.values()}) == 1
             more = f" and {len(others)} more" if is_same else f" (like {len(others)} more)"
             warn(name + more * bool(others) + words, category)
+        if scored and self._row_scores:
+            with self._writing("The scores of the rows"):
+                self._row_scores.write()
+        if scored and plan.plot:
+            with self._writing("The plot"):
+                plotting.plot([*map(in_percent, entries)] if plan.percent else entries, plan.plot, test_sets=order)
+        if scored and plan.report:
+            with self._writing("The report"):
+                reporting.report(entries, plan.report, percent=plan.percent, test_sets=order)
+        for entry in () if plan.has_intervals else entries:
+            entry.intervals, entry.mean = {}, {}
+        return entries
 
     def _compare(self, summaries: dict[int, Summary]) -> None:
         """Test each system of one set against its baseline. Warn about those whose references differ."""
@@ -131,3 +142,10 @@ class Results:
             for key in entry.scores if is_baseline and own.references_digest == theirs.references_digest else ():
                 if key in (baseline := entries[other].origin.values):
                     entry.p_values[key] = resampling.p_value(entry.origin.values[key], baseline[key], own.rows)
+
+
+def _added_up(tallies: Sequence[Tally]) -> Tally:
+    if errors := [tally.error for tally in tallies if tally.error]:
+        raise ScoreError(errors[0])
+    arrays = {part: np.sum([tally.arrays[part] for tally in tallies], 0) for part in tallies[0].arrays}
+    return Tally(arrays, max(tally.unit for tally in tallies))

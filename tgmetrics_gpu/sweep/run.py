@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,17 +16,14 @@ from tgmetrics_gpu import _checks
 from tgmetrics_gpu._devices import working_device
 from tgmetrics_gpu._options import declared, lists_options
 from tgmetrics_gpu._printing import BestEffortStream
-from tgmetrics_gpu.files import File, FileError, Path
-from tgmetrics_gpu.files.fields import PREDICTION, Request
-from tgmetrics_gpu.files.formats import open_records
+from tgmetrics_gpu.files import FileError, Path
 from tgmetrics_gpu.inputs import InputOptions
-from tgmetrics_gpu.sweep import discovery, plotting, reporting
-from tgmetrics_gpu.sweep.entries import Entry, in_percent
+from tgmetrics_gpu.sweep.discovery import find_entries
+from tgmetrics_gpu.sweep.entries import Entry
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.results import Results
 from tgmetrics_gpu.sweep.systems import Scanner, System
-from tgmetrics_gpu.sweep.test_sets import TestSets
 from tgmetrics_gpu.sweep.worker import Job, Worker
 
 # The most systems of one rank that share a pass over large references.
@@ -127,38 +123,11 @@ def score(
         return sweep.run(progress)
 
 
-def _find_entries(plan: Plan) -> list[Entry]:
-    """Also checks that the outputs can be written, before anything is scored."""
-    not_systems = [path for files in plan.references.values() for path in files if isinstance(path, str)]
-    named = plan.systems if isinstance(plan.systems, dict) else {}
-    inputs = [*not_systems, *(path for path in named.values() if isinstance(path, str))]
-    if plan.plot:
-        plotting.check_plot(plan.plot)
-    if plan.report:
-        reporting.check_report(plan.report)
-    with contextlib.suppress(FileError):  # An earlier run's per-row file is no system, though it is in their folder.
-        if plan.per_row and os.path.isfile(plan.per_row):
-            blocks = open_records(File(plan.per_row), Request({PREDICTION: "system"})).blocks
-            not_systems += (plan.per_row for block in itertools.islice(blocks, 1) if "row" in block.names)
-    entries = list(map(Entry, named)) or discovery.find_systems(list(plan.systems), not_systems)
-    if None not in plan.references:
-        TestSets(entries, list(map(str, plan.references))).assign(plan.baselines, not_systems)
-    elif len(plan.baselines) > 1:
-        raise ValueError("Without test sets there can be only one baseline. Pass --baseline once.")
-    elif plan.baselines:
-        discovery.entry_for(entries, plan.baselines[0]).is_baseline = True
-    inputs += (entry.system for entry in entries if entry.system not in named)
-    for what, path in {"per-row file": plan.per_row, "report": plan.report}.items():
-        if path and os.path.realpath(path) in map(os.path.realpath, inputs):
-            raise ValueError(f"The {what} would overwrite {path}, which is an input.")
-    return entries
-
-
 class _Sweep:
     """Works in rounds, after each of which rank 0 saves the results. A rank holds only the systems of its round."""
 
     def __init__(self, plan: Plan, ranks: Ranks) -> None:
-        self.plan, self.ranks, self.entries = plan, ranks, ranks.run_on_main(lambda: _find_entries(plan))
+        self.plan, self.ranks, self.entries = plan, ranks, ranks.run_on_main(lambda: find_entries(plan))
         self.scanner = Scanner(plan, ranks.world_size > 1, len(self.entries) > 1)
         self.results: Any = ranks.run_on_all(lambda: ranks.is_main and Results(self.entries, plan, self._rows_of))
         self.systems: dict[int, Any] = {}
@@ -178,7 +147,8 @@ class _Sweep:
                     # Rounds only double, so that a killed run loses at most as much work as it has saved.
                     sharing = min(2 * sharing, _MAX_SHARING) if is_large else 1
             bar.n = len(wanted)
-        copies = self.ranks.run_on_main(self._finalize)
+        self.systems, self._worker = {}, None  # A report reads its own rows.
+        copies = self.ranks.run_on_main(lambda: self.results.finalize())
         return self.entries if self.ranks.is_main else copies  # Only the originals know their rows.
 
     def _rows_of(self, index: int) -> System:
@@ -214,23 +184,3 @@ class _Sweep:
                 self._worker = digest, Worker(jobs[indices[0]].system, self.plan, len(self.entries) == 1)
             tallies |= zip(indices, self._worker[1].score([jobs[index] for index in indices], advance), strict=True)
         return tallies
-
-    def _finalize(self) -> list[Entry]:
-        self.results.finalize()
-        entries, plan, order = self.entries, self.plan, [name for name in self.plan.references if name]
-        self.systems, self._worker = {}, None  # The report reads its own rows.
-        outputs: dict[str, Any] = {
-            "plot": lambda path: plotting.plot(
-                [*map(in_percent, entries)] if plan.percent else entries, path, test_sets=order
-            ),
-            "report": lambda path: reporting.report(entries, path, percent=plan.percent, test_sets=order),
-        }
-        for name, write in outputs.items():
-            try:
-                if getattr(plan, name) and any(entry.scores for entry in entries):
-                    write(getattr(plan, name))
-            except (OSError, ValueError) as error:
-                self.results.output_failed(f"The {name}", error)
-        for entry in () if plan.has_intervals else entries:
-            entry.intervals, entry.mean = {}, {}
-        return entries

@@ -4,23 +4,25 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.core.flags import count_rows
-from tgmetrics_gpu.files import FileError
-from tgmetrics_gpu.files.fields import INPUT_FIELDS, PROMPT_FIELDS, REFERENCE, Request, Role, is_id_field
+from tgmetrics_gpu.files import FileError, explaining
+from tgmetrics_gpu.files.fields import REFERENCE, Request, Role, is_id_field
 from tgmetrics_gpu.files.scan import Scan, as_lists, digest_of, scan_file
 from tgmetrics_gpu.files.text import is_pipe
-from tgmetrics_gpu.files.values import ID_TENSOR
+from tgmetrics_gpu.files.values import TEXT
 from tgmetrics_gpu.sweep import checks
 from tgmetrics_gpu.sweep.in_memory import Data
-from tgmetrics_gpu.sweep.joins import join
 from tgmetrics_gpu.sweep.names import natural_order
 from tgmetrics_gpu.sweep.plan import Given, Limits, Plan
 
 Span = tuple[int, int]
+_Joined = tuple[Scan, str | None, list[int] | None]
 # The fixed overhead of a row, in characters, when sizing batches.
 _ROW_COST = 64
 
@@ -34,6 +36,51 @@ def cut(costs: np.ndarray, most_cost: int, most_rows: int, first: int = 0) -> li
     return list(itertools.pairwise(first + row for row in cuts))
 
 
+def _listed(ids: list[str]) -> str:
+    return ", ".join(map(show, ids[:5])) + f" and {len(ids) - 5:,} more" * (len(ids) > 5)
+
+
+def _places(scan: Scan, field: str, other_field: str) -> dict[str, int]:
+    """Each id's row. Beside another kind of id, an audio file stands for its name without folder and ending."""
+    places = scan.places(field)
+    stems = {Path(id).stem: row for id, row in places.items()} if field == "audio_filepath" != other_field else {}
+    return stems if len(stems) == len(places) else places
+
+
+def _overlap(scan: Scan, other: Scan, own: str, theirs: str) -> bool:
+    try:
+        return not _places(scan, own, theirs).keys().isdisjoint(_places(other, theirs, own))
+    except FileError:  # Ids that are absent or repeat cannot join rows.
+        return False
+
+
+def _join(scan: Scan, other: Scan, field: str | None, other_field: str | None, as_is: bool) -> _Joined:
+    """`scan` in the order of `other`, and its id field; or as it is, and None, if rows are paired by their place.
+
+    Raises FileError unless both have the same ids. Only COCO's annotations may have more, since its tools score the
+    images that have a result. The third value is then the rows of those.
+    """
+    if own := field or other_field:
+        fields: Any = [f if s.has(f) else s.key or f for s, f in ((scan, own), (other, other_field or own))]
+        if not field and scan.key and not _overlap(scan, other, *fields):  # As a batch's `id` is not its `custom_id`.
+            fields[0] = scan.key
+    elif other.format == "coco" or scan.format == other.format == "transcripts":
+        fields = other.key, other.key
+    else:  # The ids that the files' formats bring, if they have values in common.
+        keys = [key for key in (scan.key, other.key) if key and not as_is]
+        pairs = [*zip(keys, keys, strict=True), (scan.key or "id", other.key or "id")] if keys else []
+        if not (fields := next((pair for pair in pairs if _overlap(scan, other, *pair)), None)):
+            return scan, None, None
+    places, theirs = _places(scan, *fields), _places(other, *fields[::-1])
+    missing, extra = [id for id in theirs if id not in places], [id for id in places if id not in theirs]
+    is_split = other.format == "coco" and places
+    problems = [f"lacks the `{fields[0]}` {_listed(missing)} of {other.name}"] if missing and not is_split else []
+    if problems := problems + [f"has the `{fields[0]}` {_listed(extra)}, which {other.name} lacks"] * bool(extra):
+        raise FileError(f"{scan.name} {', and '.join(problems)}.")
+    kept = [row for id, row in theirs.items() if id in places] if missing else None
+    return scan.take([places[id] for id in theirs if id in places]), fields[0], kept
+
+
 class References:
     """The first `rows` rows of some files, in batches. There are no files if no metric needs references."""
 
@@ -42,7 +89,7 @@ class References:
         for file in files:
             if len(file) < rows:
                 raise FileError(f"{file.name} has {count_rows(len(file))}, but {max(files, key=len).name} has {rows}.")
-            if (kind := file.data[REFERENCE].kind) != self.kind:
+            if (kind := file.data[REFERENCE].kind) != self.kind and TEXT in (kind, self.kind):
                 raise FileError(f"{file.name} holds {kind}, but {files[0].name} holds {self.kind}.")
         costs = sum((file.data[REFERENCE].sizes[:rows] for file in files), np.full(rows, _ROW_COST, np.int64))
         self.batches = {(a, b): int(costs[a:b].sum()) for a, b in cut(costs, limits.batch_cost, limits.batch_rows)}
@@ -59,7 +106,7 @@ class References:
         parts = [file.data[REFERENCE].column.rows(start, stop) for file in self.files]
         if len(parts) < 2:
             return parts[0] if parts else None
-        if self.kind != ID_TENSOR:
+        if list in map(type, parts):
             return [[*itertools.chain(*row)] for row in zip(*map(as_lists, parts), strict=True)]
         width = max(part.shape[2] for part in parts)  # The others are padded with -1, which metrics ignore.
         return np.hstack([np.pad(p, [(0, 0), (0, 0), (0, width - p.shape[2])], constant_values=-1) for p in parts])
@@ -112,7 +159,7 @@ class System:
     def _paired(self, files: list[Scan], plan: Plan) -> tuple[list[Scan], int, str | None]:
         """The files of references, the number of rows, and the field by which they are joined."""
         ids = plan.request.id_field, plan.reference_id_field
-        self.scan, field, kept = join(self.scan, files[0], *ids, plan.request.as_is)
+        self.scan, field, kept = _join(self.scan, files[0], *ids, plan.request.as_is)
         if kept:
             words = f": only its {len(kept):,} images are scored, of the {len(files[0]):,} in {files[0].name}."
             self.warnings.append((self.scan.name, words))
@@ -165,45 +212,43 @@ class Scanner:
         return self._references(tuple(files), rows, self.plan.limits)
 
     def system(self, name: str, test_set: str | None) -> System | str:
-        """The system, or the message of whatever is wrong with it."""
-        plan, request = self.plan, self.plan.request._replace(label_fields=PROMPT_FIELDS)
+        """The system, or the message of whatever is wrong with it, down to a failure of the user's `normalize`."""
         try:
-            if isinstance(files := self._shared(test_set, False), str):
-                return files
-            if files:
-                ids = files[0].places("id") if files[0].format == "transcripts" else ()
-                id_field = request.id_field or plan.reference_id_field
-                request = request._replace(label_fields=INPUT_FIELDS, known_ids=ids, id_field=id_field)
-                request = request._replace(keeps_others=any(file.labels for file in files))
-            elif any(metric.needs_references for metric in plan.metrics.values()):
-                request = request._replace(fields={**request.fields, REFERENCE: plan.reference_field})
-            scan = self._scan(plan.systems.get(name, name) if isinstance(plan.systems, dict) else name, request)
-            if next(iter(scan.data.values())).holds_lists and any(f.data[REFERENCE].parses_lists for f in files):
-                files = self._shared(test_set, True)  # Both sides are read alike.
-            return files if isinstance(files, str) else System(scan, files, self)
+            with explaining(name, "cannot be scored"):
+                return self._system(name, test_set)
         except FileError as error:
             return str(error)
-        except Exception as error:  # As from the user's `normalize`, or a lack of memory.
-            return f"{name} cannot be scored: {str(error) or type(error).__name__}"
+
+    def _system(self, name: str, test_set: str | None) -> System | str:
+        plan, request = self.plan, self.plan.request
+        if isinstance(files := self._shared(test_set, False), str):
+            return files
+        if files:
+            ids = files[0].places("id") if files[0].format == "transcripts" else ()
+            id_field, has_labels = request.id_field or plan.reference_id_field, any(file.labels for file in files)
+            request = request._replace(known_ids=ids, id_field=id_field, keeps_others=has_labels)
+        elif any(metric.needs_references for metric in plan.metrics.values()):
+            request = request._replace(fields={**request.fields, REFERENCE: plan.reference_field})
+        scan = self._scan(plan.systems.get(name, name) if isinstance(plan.systems, dict) else name, request)
+        if scan.data[request.role].holds_lists and any(file.data[REFERENCE].parses_lists for file in files):
+            files = self._shared(test_set, True)  # Both sides are read alike.
+        return files if isinstance(files, str) else System(scan, files, self)
 
     def _scan(self, given: Given, request: Request) -> Scan:
         if isinstance(given, str) and self.has_ranks and is_pipe(given):
             raise FileError(f"{given} is a pipe, which several ranks cannot share. Save it to a file first.")
-        try:
+        with explaining(getattr(given, "name", given)):
             return given.scan(request) if isinstance(given, Data) else scan_file(self.plan.open(given), request)
-        except (TypeError, LookupError, AttributeError, RecursionError, MemoryError) as error:
-            reason = "it does not fit in memory. Save it as JSON Lines." if type(error) is MemoryError else repr(error)
-            raise FileError(f"{getattr(given, 'name', given)} cannot be read: {reason}") from None
 
     def _scan_references(self, test_set: str | None, lists_are_text: bool) -> list[Scan] | str:
         """A test set's files of references, all in the order of the first; or an error message."""
         plan, field = self.plan, self.plan.reference_id_field or self.plan.request.id_field
         request = plan.request._replace(fields={REFERENCE: plan.reference_field}, id_field=field)
-        request = request._replace(label_fields=INPUT_FIELDS, keeps_others=True, lists_are_text=lists_are_text)
+        request = request._replace(keeps_others=True, lists_are_text=lists_are_text)
         try:
             files = [self._scan(given, request) for given in plan.references[test_set]]
             if files and not any(file.filled for file in files):
                 return f"{files[0].name} holds no references."
-            return files[:1] + [join(file, files[0], field, field, request.as_is)[0] for file in files[1:]]
+            return files[:1] + [_join(file, files[0], field, field, request.as_is)[0] for file in files[1:]]
         except FileError as error:
             return str(error)

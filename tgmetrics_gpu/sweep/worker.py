@@ -1,5 +1,6 @@
 """Scoring one rank's share of the systems that have the same references."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -32,12 +33,16 @@ class Job(NamedTuple):
     parts: int
 
 
+@dataclasses.dataclass
 class Tally:
-    """What one rank has added up for one system and metric: the arrays of a `MetricStats`, or why there are none."""
+    """What has been added up for one system and metric."""
 
-    def __init__(self, shapes: Sequence[tuple[int, ...]], device: torch.device) -> None:
-        self.arrays: Any = [torch.zeros(shape, dtype=torch.int64, device=device) for shape in shapes]
-        self.unit = self.error = ""
+    arrays: dict[str, Any]
+    """All int64. `sums` has the number of rows with each row flag, and then the statistics; `groups` has the same for
+    each group. `resampled` has each resample's number of scored rows and statistics. `per_row` has the bits of each
+    row's float32 scores, which are NaN if it did not count."""
+    unit: str = ""
+    error: str = ""
 
 
 class Worker:
@@ -56,7 +61,7 @@ class Worker:
     def score(self, jobs: Sequence[Job], advance: Callable[[float], Any]) -> list[dict[str, Tally]]:
         """Each job's tally by metric. `advance` is called with each fraction of a job that is done."""
         plan, batches = self.plan, self.references.batches
-        tallies = [{n: Tally(plan.shapes(n, job.system.summary), plan.device) for n in job.metrics} for job in jobs]
+        tallies = [{name: self._empty(name, job.system) for name in job.metrics} for job in jobs]
         for index, ((start, stop), cost) in enumerate(batches.items()):
             for (system, _, part, parts), own in zip(jobs, tallies, strict=True):
                 if index * parts // len(batches) == part:
@@ -69,8 +74,12 @@ class Worker:
                     advance(parts / len(batches))
             self._batches = {} if self.references.is_large else self._batches
         for tally in (tally for own in tallies for tally in own.values()):
-            tally.arrays = [array.cpu().numpy() for array in tally.arrays]
+            tally.arrays = {part: array.cpu().numpy() for part, array in tally.arrays.items()}
         return tallies
+
+    def _empty(self, name: str, system: System) -> Tally:
+        shapes = self.plan.shapes(name, system.summary).items()
+        return Tally({part: torch.zeros(shape, dtype=torch.int64, device=self.plan.device) for part, shape in shapes})
 
     def _batch(self, start: int, stop: int) -> tuple[Any, Tensor]:
         """The references, and how often each resample draws each row."""
@@ -105,7 +114,7 @@ class Worker:
                 continue
             tally.unit = unit or tally.unit
             if isinstance(scored, ScoredBatch):
-                tally.arrays[0] += torch.from_numpy(scored.sums)
+                tally.arrays["sums"] += torch.from_numpy(scored.sums)
             else:
                 self._add(tally, scorer, system, slice(*span), scored, counts)
 
@@ -125,7 +134,7 @@ class Worker:
         return batch.unit, batch if isinstance(batch, ScoredBatch) else score_rows(scorer, batch)
 
     def _add(self, tally: Tally, scorer: Any, system: System, rows: slice, found: Any, counts: Tensor) -> None:
-        sums, resampled, by_group, per_row = tally.arrays
+        sums, resampled, by_group, per_row = tally.arrays.values()
         flags, statistics = found.flags.to(sums.device), found.statistics.to(sums.device)
         scored = (flags >> SCORED & 1).unsqueeze(1)
         if len(by_group):
