@@ -123,9 +123,7 @@ def _add_score(parser: argparse.ArgumentParser) -> None:
     add("--percent", action="store_true", help="show scores that go from 0 to 1 as 0 to 100, as papers do")
     add("--group-by", metavar="FIELD", help="also score the rows of each value of this field")
     add("--per-row", metavar="FILE", help="write each system's rows with their scores (.jsonl, .csv, .parquet)")
-    add(
-        "--report", metavar="FILE", help="write one page to share (.html): leaderboard, curves and the rows that differ"
-    )
+    add("--report", metavar="FILE", help="write a page to share (.html): leaderboard, curves and the rows that differ")
     add("--out", metavar="DIR", help="save each finished system here; a rerun scores only what is new or changed")
     add("--quiet", dest="progress", action="store_false", help="show no progress, but still errors and warnings")
 

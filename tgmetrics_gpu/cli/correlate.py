@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import itertools
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -28,7 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
         except (FileError, ScoreError) as error:
             print_message("correlate", error)
             return 1
-    printed = print_results("correlate", _FORMATS[arguments.format](results))
+    formatted = {"table": _as_table, "json": _as_json, "csv": _as_csv}[arguments.format]
+    printed = print_results("correlate", formatted(results))
     if arguments.plot is not None:
         pyplot().switch_backend("agg")
         try:
@@ -55,20 +55,19 @@ def _correlate(arguments: argparse.Namespace) -> dict[str, Correlation]:
 
 
 def _as_json(results: Mapping[str, Correlation]) -> str:
-    def figures(result: Correlation) -> dict[str, Any]:
-        if result.problem:
-            return {"error": result.problem}
-        return {method: getattr(result, method)._asdict() for method in METHODS}
-
-    entries = [{"metric": name, "rows": result.rows, **figures(result)} for name, result in results.items()]
+    entries = []
+    for name, result in results.items():
+        figures = {method: getattr(result, method)._asdict() for method in METHODS if not result.problem}
+        entries.append({"metric": name, "rows": result.rows} | (figures or {"error": result.problem}))
     return json.dumps(entries, indent=1) + "\n"
 
 
 def _as_csv(results: Mapping[str, Correlation]) -> str:
-    columns = ["metric", "rows", *(method + end for method in METHODS for end in ("", "_low", "_high")), "error"]
-    figures = {name: [getattr(result, method) or [None] * 3 for method in METHODS] for name, result in results.items()}
-    rows = ([name, each.rows, *itertools.chain(*figures[name]), each.problem] for name, each in results.items())
-    write_csv(text := io.StringIO(), columns, (dict(zip(columns, row, strict=True)) for row in rows))
+    columns, rows = [method + end for method in METHODS for end in ("", "_low", "_high")], []
+    for name, result in results.items():
+        figures = zip(columns, (each for method in METHODS for each in getattr(result, method) or ()), strict=False)
+        rows.append({"metric": name, "rows": result.rows, "error": result.problem} | dict(figures))
+    write_csv(text := io.StringIO(), ["metric", "rows", *columns, "error"], rows)
     return text.getvalue()
 
 
@@ -85,6 +84,3 @@ def _as_table(results: Mapping[str, Correlation]) -> str:
     if lower := [name for name in results if not _registry.higher_is_better(name)]:
         lines.append(f"Lower is better for {', '.join(lower)}, so agreement with people shows as a negative value.")
     return "\n".join([*lines, ""])
-
-
-_FORMATS = {"table": _as_table, "json": _as_json, "csv": _as_csv}
