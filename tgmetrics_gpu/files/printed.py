@@ -1,6 +1,7 @@
 """Lists and objects in the cells of a table, as JSON, Python or NumPy prints them."""
 
 import ast
+import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -30,25 +31,18 @@ def _as_python(text: str) -> Iterator[str]:
         value_end = None if token in "[{,:" else found.end()
 
 
-def _literal(text: str) -> Any:
-    """JSON and Python escape characters differently, so each has its own parser."""
-    try:
-        return json.loads(text)
-    except ValueError:
-        return ast.literal_eval(" ".join(_as_python(text)))
-
-
 def parse_cell(cell: str) -> Any:
     """The list or object printed in a cell, or else the cell itself. Raises ValueError for a malformed list."""
     text = cell.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return cell
-    try:
-        return _literal(text)
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        if text[0] == "[" and _MEANT_AS_LIST.fullmatch(text[1:-1].strip()):
-            raise ValueError(f"{show(cell)} looks like a list, but cannot be read as one. Write it as JSON.") from None
-        return cell
+    with contextlib.suppress(ValueError, RecursionError):  # JSON and Python escape characters differently.
+        return json.loads(text)
+    with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return ast.literal_eval(" ".join(_as_python(text)))
+    if text[0] == "[" and _MEANT_AS_LIST.fullmatch(text[1:-1].strip()):
+        raise ValueError(f"{show(cell)} looks like a list, but cannot be read as one. Write it as JSON.")
+    return cell
 
 
 def looks_like_list(text: Any) -> bool:
