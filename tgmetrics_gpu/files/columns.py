@@ -61,7 +61,7 @@ class Column:
     def __init__(self, spool: Spool) -> None:
         self._spool, self._ends, self._size = spool, [0], 0
         self._blocks: list[Callable[[], Any]] = []
-        self._latest: tuple[int, Any] = (-1, None)
+        self._fetch = functools.lru_cache(1)(lambda block: block())  # The next rows are often in the same block.
 
     def add(self, block: Any, size: int) -> None:
         """`size` is about the bytes of its texts or ids."""
@@ -72,13 +72,8 @@ class Column:
     def __len__(self) -> int:
         return self._ends[-1]
 
-    def _block(self, index: int) -> Any:
-        if self._latest[0] != index:
-            self._latest = index, self._blocks[index]()
-        return self._latest[1]
-
     def blocks(self) -> Iterable[Any]:
-        return map(self._block, range(len(self._blocks)))
+        return map(self._fetch, self._blocks)
 
     def __iter__(self) -> Iterator[Any]:
         return itertools.chain.from_iterable(self.blocks())
@@ -86,7 +81,7 @@ class Column:
     def rows(self, start: int, stop: int) -> Any:
         ends, stop = self._ends, min(stop, len(self))
         indices = range(bisect.bisect_right(ends, start) - 1, bisect.bisect_left(ends, stop))
-        parts = [self._block(index)[max(start - ends[index], 0) : stop - ends[index]] for index in indices]
+        parts = [self._fetch(self._blocks[at])[max(start - ends[at], 0) : stop - ends[at]] for at in indices]
         if parts and isinstance(parts[0], np.ndarray):
             return np.concatenate(parts).astype(np.int64, order="C")
         return list(itertools.chain.from_iterable(parts))
