@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from tgmetrics_gpu.files.fields import Request, choose_fields, no_field
-from tgmetrics_gpu.files.records import BLOCK_ROWS, VALUE, Block, Records, blocks_of
+from tgmetrics_gpu.files.records import BLOCK_ROWS, VALUE, Block, blocks_of
 from tgmetrics_gpu.files.text import MAX_EXPANSION, File, FileError, explaining
 
 # A tensor saved after `expand()` can have more elements than its file has bytes. This many still fit in memory.
@@ -41,15 +41,11 @@ def read_parquet(file: File, request: Request) -> Iterator[Block]:
             yield Block(range(done + 1, (done := done + len(batch)) + 1), names, columns.__getitem__)
 
 
-def read_tensor(file: File, request: Request) -> Records:
+def read_tensor(file: File, request: Request) -> Iterator[Block]:
     """Files are memory-mapped again for each slice, so that the pages of earlier slices do not stay resident."""
-
-    def blocks() -> Iterator[Block]:
-        with explaining(file.name, "is damaged or holds no token ids"):
-            reader = _npy if file.has_suffix(".npy") else _safetensors if file.has_suffix(".safetensors") else _pt
-            yield from reader(file.path, request)
-
-    return Records(file.name, "tensor", "row", blocks())
+    reader = _npy if file.has_suffix(".npy") else _safetensors if file.has_suffix(".safetensors") else _pt
+    with explaining(file.name, "is damaged or holds no token ids"):
+        yield from reader(file.path, request)
 
 
 def tensor_blocks(shape: Any, rows: Callable[[slice], Any], request: Request) -> Iterator[Block]:
@@ -119,4 +115,4 @@ def _pt(path: str, request: Request) -> Iterator[Block]:
         raise ValueError("it holds far fewer ids than its shape says")
     if torch.is_tensor(saved):
         return tensor_blocks(saved.shape, saved.__getitem__, request)
-    return blocks_of(rows, 0, lambda row: row.tolist() if torch.is_tensor(row) else list(row))
+    return blocks_of((row.tolist() if torch.is_tensor(row) else list(row) for row in rows), 0)

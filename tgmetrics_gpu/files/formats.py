@@ -16,7 +16,6 @@ _AS_CSV = "Save the sheet as CSV."
 _UNPACK = "Give the text itself, plain or compressed with gzip."
 _AS_LINES = "Save the text with one segment on each line."
 _AS_TRANSCRIPTS = "Save a line for each utterance, as sclite's trn or Kaldi's `text`."
-_COMMENTS = r"\A(\n;;.*|\n(?=\n))*"
 _BINARY = {
     rb"PK\x03\x04": f"a zip archive or a workbook, not text. {_AS_CSV} Unpack an archive.",
     rb"\xd0\xcf\x11\xe0": f"an Excel workbook or another Office document, not text. {_AS_CSV}",
@@ -28,30 +27,26 @@ _BINARY = {
     rb"%PDF-\d\.\d[\r\n]": f"a PDF document, not text. {_AS_LINES}",
     rb"version https://git-lfs": "a Git LFS pointer, not the file itself. Run `git lfs pull`.",
 }
+# NIST's formats begin with any comments, and then a recording and its channel.
+_NIST = r"\A(\n;;.*|\n(?=\n))*\n\S+\s+(\d|[A-Z])\s+"
 # A prediction may be markup itself, so these match only whole documents. Each line is given with "\n" in front.
 _MARKUP = {
-    r"\n[SHDT]-\d+\t": "a log of fairseq-generate. Extract the text: grep ^D- LOG | sort -V | cut -f3",
-    r"(?i)\A\s*<(tstset|refset|srcset)\b": f"in WMT's SGML format, which is not read. {_AS_LINES}",
-    r"\A\s*(<\?xml[^\n>]*>\s*\n|(<\?xml[^\n>]*>)?<(mteval>|dataset\s+id=))": (
-        f"XML, such as WMT's, which is not read. {_AS_LINES}"
-    ),
-    r"(?i)\n[ \t]*<seg\s+id\s*=": f"in WMT's SGML or XML format, which is not read. {_AS_LINES}",
-    r"(?i)\A\s*<!doctype html>[ \t]*\n": f"an HTML page. {_AS_LINES}",
-    r"\A\n\{\\rtf1": f"an RTF document. {_AS_LINES}",
-    r"\n[\d:]{5,8}[.,]\d{3} --> \d": f"a subtitle file (SRT or WebVTT), which is not read. {_AS_LINES}",
-    _COMMENTS + r"\n\S+\s+(\d|[A-Z])\s+\d+\.\d+\s+\d+\.\d+\s+\S+([ \t]+[\d.]+)?[ \t]*(\n|$)": (
-        f"in NIST's ctm format, which is not read. {_AS_TRANSCRIPTS}"
-    ),
-    _COMMENTS + r"\n\S+\s+(\d|[A-Z])\s+\S+\s+\d+\.\d+\s+\d+\.\d+\s": (
-        f"in NIST's stm format, which is not read. {_AS_TRANSCRIPTS}"
-    ),
+    r"\n[SHDT]-\d+\t": ("a log of fairseq-generate", "Extract the text: grep ^D- LOG | sort -V | cut -f3"),
+    r"(?i)\A\s*<(tstset|refset|srcset)\b": ("in WMT's SGML format", _AS_LINES),
+    r"\A\s*(<\?xml[^\n>]*>\s*\n|(<\?xml[^\n>]*>)?<(mteval>|dataset\s+id=))": ("XML, such as WMT's", _AS_LINES),
+    r"(?i)\n[ \t]*<seg\s+id\s*=": ("in WMT's SGML or XML format", _AS_LINES),
+    r"(?i)\A\s*<!doctype html>[ \t]*\n": ("an HTML page", _AS_LINES),
+    r"\A\n\{\\rtf1": ("an RTF document", _AS_LINES),
+    r"\n[\d:]{5,8}[.,]\d{3} --> \d": ("a subtitle file (SRT or WebVTT)", _AS_LINES),
+    _NIST + r"\d+\.\d+\s+\d+\.\d+\s+\S+([ \t]+[\d.]+)?[ \t]*(\n|$)": ("in NIST's ctm format", _AS_TRANSCRIPTS),
+    _NIST + r"\S+\s+\d+\.\d+\s+\d+\.\d+\s": ("in NIST's stm format", _AS_TRANSCRIPTS),
 }
 
 
 def open_records(file: File, request: Request) -> Records:
     """The file's name tells its format. A pipe has none, so its first line does."""
     if file.has_suffix(".npy", ".safetensors", ".pt", ".pth"):
-        return binary.read_tensor(file, request)
+        return Records(file.name, "tensor", "row", binary.read_tensor(file, request))
     magic = next(file.chunks(), b"")
     if file.has_suffix(".parquet", ".pq") or magic.startswith(b"PAR1\x15"):
         return Records(file.name, "records", "record", binary.read_parquet(file, request))
@@ -86,6 +81,6 @@ def _refuse_markup(file: File, head: list[str]) -> None:
     if file.has_suffix(".ctm", ".stm"):
         raise FileError(f"{file.name} is in NIST's stm or ctm format, which is not read. {_AS_TRANSCRIPTS}")
     text = "".join(f"\n{line[:200]}" for line in head)
-    for pattern, kind in _MARKUP.items():
+    for pattern, (kind, advice) in _MARKUP.items():
         if (re.match if r"\A" in pattern else re.search)(pattern, text):
-            raise FileError(f"{file.name} is {kind}")
+            raise FileError(f"{file.name} is {kind}, which is not read. {advice}")

@@ -107,8 +107,8 @@ class Records(NamedTuple):
     """The field by which the format identifies a row, if it has one."""
 
 
-def blocks_of(rows: Sequence[Any], first_number: int, convert: Callable | None = None) -> Iterator[Block]:
-    for start in range(0, len(rows), BLOCK_ROWS):
-        part = rows[start : start + BLOCK_ROWS]
-        numbers = range(first_number + start, first_number + start + len(part))
-        yield Block.of(numbers, list(map(convert, part)) if convert else part)
+def blocks_of(rows: Iterable[Any], number: int) -> Iterator[Block]:
+    """`number` is that of the first row."""
+    remaining = iter(rows)
+    while part := list(itertools.islice(remaining, BLOCK_ROWS)):
+        yield Block.of(range(number, number := number + len(part)), part)
