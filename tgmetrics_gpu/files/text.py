@@ -128,9 +128,7 @@ class File:
         for piece in self.text() if pieces is None else pieces:
             text = (rest + piece).replace("\r\n", "\n") if "\r" in piece else rest + piece
             end = end or ("\n" if "\n" in piece else "\r" if len(text) > MAX_LINE else None)
-            # Splitting only where a line has ended keeps a long line from being searched again for each piece.
-            can_split = end is not None and (end in piece or len(text) > MAX_LINE)
-            *lines, rest = text.split(end) if can_split else [text]
+            *lines, rest = text.split(end) if end and end in text else [text]  # Searching is faster than splitting.
             if len(lines[0] if lines else rest) > MAX_LINE:
                 raise FileError(f"{self.name}, line {count + 1}: it is past the limit of {MAX_LINE:,} characters.")
             if lines:

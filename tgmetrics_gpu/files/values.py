@@ -175,7 +175,7 @@ def _as_prediction(value: Any) -> Any:
     if _is_text(value) or (type(value) is list and len(value) == 1 and _is_text(value[0])):
         return value if _is_text(value) else value[0]
     if type(value) in (int, float) and value == value:
-        return gold_texts(value)[0]
+        return _as_text(value)
     raise _wrong("prediction", 'a string ("" if it is missing), a number or a list of token ids', value)
 
 
