@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.sweep.samples import REF, A, rows_of, sacre_bleu, save, write
 from tgmetrics_gpu import sweep
@@ -102,3 +103,10 @@ def test_a_row_past_one_metric_s_limit_is_named_and_costs_only_that_metric(folde
         (entry,) = sweep.score(system, references, metrics=["cer", "bleu"])
         assert entry.error.startswith(f"{system} cannot be scored by cer: in x.txt, line 12, {place} has a row of 149,")
         assert list(entry.scores) == ["bleu"]
+
+
+def test_numbered_tensors_of_references_are_refused_until_one_is_named(folder):
+    ids = torch.arange(1, 11).reshape(2, 5)
+    torch.save(ids, "x.pt"), torch.save({"ref1": ids + 50, "ref2": ids}, "r.pt")
+    assert "both 'ref1' and 'ref2' hold references" in sweep.score("x.pt", "r.pt", pad_id=None)[0].error
+    assert sweep.score("x.pt", "r.pt", pad_id=None, reference_field="ref2")[0].scores == {"bleu": 1}

@@ -65,7 +65,9 @@ def tensor_blocks(shape: Any, rows: Callable[[slice], Any], request: Request) ->
 def _chosen(names: Collection[str], request: Request) -> str:
     """The name of the tensor that is asked for, by the rule for fields."""
     block = Block([0], names, lambda name: [name])
-    path = choose_fields(block, request.role, request.fields[request.role])[0]
+    path, *others = choose_fields(block, request.role, request.fields[request.role])
+    if others:
+        raise ValueError(f"both {path!r} and {others[0]!r} hold references. Stack them as [rows, references, length]")
     if not block.has(path):
         raise no_field(path, names)
     return block.values(path)[0]
