@@ -10,6 +10,7 @@ import torch
 from tests.sweep.samples import REF, A, rows_of, sacre_bleu, save, write
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.files import File, json_records
+from tgmetrics_gpu.files.records import BLOCK_ROWS
 
 
 def exact_match(name, text, **options):
@@ -110,3 +111,9 @@ def test_numbered_tensors_of_references_are_refused_until_one_is_named(folder):
     torch.save(ids, "x.pt"), torch.save({"ref1": ids + 50, "ref2": ids}, "r.pt")
     assert "both 'ref1' and 'ref2' hold references" in sweep.score("x.pt", "r.pt", pad_id=None)[0].error
     assert sweep.score("x.pt", "r.pt", pad_id=None, reference_field="ref2")[0].scores == {"bleu": 1}
+
+
+@pytest.mark.parametrize("texts", [BLOCK_ROWS - 1, BLOCK_ROWS])
+def test_a_boolean_after_texts_is_refused_wherever_a_block_begins(texts, folder):
+    (entry,) = sweep.score(save("x.json", rows_of(pred=["a"] * texts + [False], ref=["a"] * (texts + 1))))
+    assert entry.error.startswith(f"x.json, record {texts + 1}: the prediction must be")

@@ -39,12 +39,14 @@ class Rows:
         """Whether a string that prints a list stands for that list."""
         self.holds_lists = False
         """Whether most rows are strings that print a list, and stay text."""
+        self._is_boolean = role in (PREDICTION, REFERENCE)
 
     def add(self, block: Block, predictions: "Rows | None") -> None:
         """Raises ValueError. `predictions` are those of the same file, which have been added already."""
         columns = [block.values(path) for path in self.paths]
         # A column of booleans holds answers. Among texts, a boolean more likely marks a failure.
-        if self.role in (PREDICTION, REFERENCE) and all(type(cell) is bool for cell in itertools.chain(*columns)):
+        self._is_boolean = self._is_boolean and all(type(cell) is bool for cell in itertools.chain(*columns))
+        if self._is_boolean:
             columns = [list(map(str, column)) for column in columns]
         rows, *others = columns
         if isinstance(rows, np.ndarray):
