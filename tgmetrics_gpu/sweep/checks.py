@@ -1,11 +1,11 @@
-"""Every check of a system's files. Each takes a `Case`, and yields a `Finding` for what it sees."""
+"""Every check of a system's files. Each takes a `Side` and those that it is scored against, and yields findings."""
 
 import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -58,97 +58,82 @@ _TOKENIZER_MARKER = re.compile(
 )
 
 
-class Sample(NamedTuple):
-    """Some rows of the predictions, or of one file's references."""
+class Side:
+    """The predictions, or one file's references, with a sample of the `count` rows that are scored."""
 
-    scan: Scan
-    role: Role
-    rows: list[Any]
-    """Each as a list of its texts, as they were read."""
-    scored: list[list[str]]
-    """The same as they are scored: without thoughts, extracted and normalised. Empty for ids."""
-    texts: list[str]
-    """Those that are not blank."""
+    def __init__(self, scan: Scan, role: Role, count: int, is_joined: bool, plan: Plan) -> None:
+        self.scan, self.role, self.count, self.is_joined, self.plan = scan, role, count, is_joined, plan
+        self.data = scan.data[role]
+        if (role, count) not in scan.memo:  # Shared references are sampled once.
+            taken = self.sample(self.data.column)
+            rows = as_lists(taken) if role == REFERENCE else [[row] for row in taken]
+            is_text = role != LOG_PROBS and self.data.kind == TEXT and rows and plan.finder
+            scan.memo[role, count] = rows, plan.finder.as_scored(rows, role == REFERENCE) if is_text else []
+        self.rows, self.scored = scan.memo[role, count]
+        """Each row's texts as they were read, and as scored: without thoughts, extracted and normalised."""
+        self.texts: list[str] = [text for row in self.scored for text in row if text]
+
+    def sample(self, column: Any) -> list[Any]:
+        starts = (max(run * _RUN_ROWS, run * (self.count - _RUN_ROWS) // (_RUNS - 1)) for run in range(_RUNS))
+        return [row for start in starts for row in column.rows(start, min(start + _RUN_ROWS, self.count))]
 
     def mostly(self, pattern: Any) -> bool:
         return 2 * sum(map(bool, map(re.compile(pattern).match, self.texts))) > len(self.texts)
 
 
-class Case(NamedTuple):
-    system: Sample
-    references: list[Sample]
-    rows: int
-    is_joined: bool
-    plan: Plan
-
-    def sides(self) -> list[tuple[Sample, list[Sample]]]:
-        """Each sample, with those that it is scored against."""
-        return [(self.system, self.references), *((each, [self.system]) for each in self.references)]
-
-
 def run(scan: Scan, files: Sequence[Scan], rows: int, is_joined: bool, plan: Plan) -> list[tuple[str, str]]:
     """Raises FileError if the system cannot be scored rightly. Returns each warning's file and words."""
-    samples = [_sample(file, REFERENCE, rows, plan) for file in files]
-    case, warnings = Case(_sample(scan, next(iter(scan.data)), rows, plan), samples, rows, is_joined, plan), []
-    for verdict, file, words in itertools.chain.from_iterable(check(case) for check in _CHECKS):
-        words = f" {words}" if words.startswith(("has ", "holds ")) else f": {words}"
-        if verdict == REFUSED or (verdict == MISREAD and not plan.request.as_is):
-            raise FileError(file.name + words + " To score it as it is, pass --as-is." * (verdict == MISREAD))
-        warnings += [(file.name, words)] * (not plan.request.as_is)
-    return warnings
+    references = [Side(file, REFERENCE, rows, is_joined, plan) for file in files]
+    system, warnings = Side(scan, next(iter(scan.data)), rows, is_joined, plan), []
+    for check in _CHECKS:
+        mirrored = [check(each, [system]) for each in references if check in _OF_REFERENCES_TOO]
+        for verdict, file, words in itertools.chain(check(system, references), *mirrored):
+            words = f" {words}" if words.startswith(("has ", "holds ")) else f": {words}"
+            if verdict == REFUSED or (verdict == MISREAD and not plan.request.as_is):
+                raise FileError(file.name + words + " To score it as it is, pass --as-is." * (verdict == MISREAD))
+            warnings.append((file.name, words))
+    return [] if plan.request.as_is else warnings
 
 
-def _sampled(column: Any, rows: int) -> list[Any]:
-    starts = (max(run * _RUN_ROWS, run * (rows - _RUN_ROWS) // (_RUNS - 1)) for run in range(_RUNS))
-    return [row for start in starts for row in column.rows(start, min(start + _RUN_ROWS, rows))]
+def _wrong_format(side: Side, others: list[Side]) -> Iterator[Finding]:
+    """A text file that holds records or a table."""
+    if side.scan.format not in ("text", "transcripts") or not side.texts:
+        return
+    first = side.texts[0][:1000]
+    keys, cells = re.findall(r'"([^"]*)"\s*:', first), re.split("[,;|]", first.replace('"', ""))
+    # A task's answers may be JSON, and then both sides are.
+    is_record = first in "[{" or any(key in (*_COLUMNS, "text") or is_id_field(key) for key in keys)
+    if side.mostly(_JSON_START) and (is_record or not all(other.mostly(_JSON_START) for other in others)):
+        yield MISREAD, side.scan, "the lines look like JSON. If they are records, end the file's name in .jsonl."
+    if side.mostly(".*\t"):
+        yield MISREAD, side.scan, "the lines hold tabs. Give the file a header, and end its name in .tsv."
+    if cells[1:] and " " not in first and _COLUMNS & {*map(field_key, cells)}:
+        yield MISREAD, side.scan, "the first line looks like a table's header. End a table's name in .csv or .tsv."
+    lines = [line for row in side.rows for line in row if line.strip()]
+    if all(map(_JSON_STRING.fullmatch, lines)) and (lines[4:] or not any(other.mostly('"') for other in others)):
+        yield MISREAD, side.scan, "every line is in quotes. If they are JSON, save them in a file named .jsonl."
 
 
-def _sample(scan: Scan, role: Role, count: int, plan: Plan) -> Sample:
-    if (role, count) not in scan.memo:  # Shared references are sampled once.
-        taken = _sampled(scan.data[role].column, count)
-        rows = as_lists(taken) if role == REFERENCE else [[row] for row in taken]
-        is_text = role != LOG_PROBS and scan.data[role].kind == TEXT and rows
-        scored = plan.finder.as_scored(rows, role == REFERENCE) if is_text and plan.finder else []
-        scan.memo[role, count] = rows, scored, [text for row in scored for text in row if text]
-    return Sample(scan, role, *scan.memo[role, count])
-
-
-def _wrong_format(case: Case) -> Iterator[Finding]:
-    """A text file that holds records, a table or ids."""
-    for sample, others in case.sides():
-        if (scan := sample.scan).format not in ("text", "transcripts") or not sample.texts:
-            continue
-        first = sample.texts[0][:1000]
-        keys, cells = re.findall(r'"([^"]*)"\s*:', first), re.split("[,;|]", first.replace('"', ""))
-        # A task's answers may be JSON, and then both sides are.
-        is_record = first in "[{" or any(key in (*_COLUMNS, "text") or is_id_field(key) for key in keys)
-        if sample.mostly(_JSON_START) and (is_record or not all(other.mostly(_JSON_START) for other in others)):
-            yield MISREAD, scan, "the lines look like JSON. If they are records, end the file's name in .jsonl."
-        if sample.mostly(".*\t"):
-            yield MISREAD, scan, "the lines hold tabs. Give the file a header, and end its name in .tsv."
-        if cells[1:] and " " not in first and _COLUMNS & {*map(field_key, cells)}:
-            yield MISREAD, scan, "the first line looks like a table's header. End a table's name in .csv or .tsv."
-        lines = [line for row in sample.rows for line in row if line.strip()]
-        if all(map(_JSON_STRING.fullmatch, lines)) and (lines[4:] or not any(each.mostly('"') for each in others)):
-            yield MISREAD, scan, "every line is in quotes. If they are JSON, save them in a file named .jsonl."
-
-
-def _wrappings(case: Case) -> Iterator[Finding]:
+def _wrappings(side: Side, others: list[Side]) -> Iterator[Finding]:
     """What stands around the texts of only one side, or ids that would be scored as words."""
-    for sample, others in case.sides():
-        for pattern, words in _WRAPPINGS.items():
-            if sample.mostly(pattern) and not any(re.match(pattern, text) for each in others for text in each.texts):
-                yield MISREAD, sample.scan, f"the texts {words}"
-        if sample.scan.format == "text":
-            is_lines = others and others[0].scan.format == "text"
-            theirs = others[0].scan.data[others[0].role].column if is_lines else others[0].texts if others else []
-            if id := transcripts.possible_id(sample.scan.data[sample.role].column, theirs):
-                advice = "Cut them off, or pass --id-field id to join the files by them."
-                yield MISREAD, sample.scan, f"the lines may have ids, such as {show(id)}. {advice}"
+    theirs = [text for other in others for text in other.texts]
+    for pattern, words in _WRAPPINGS.items():
+        if side.mostly(pattern) and not any(re.match(pattern, text) for text in theirs):
+            yield MISREAD, side.scan, f"the texts {words}"
+    lines = next((other.data.column if other.scan.format == "text" else other.texts for other in others), ())
+    if side.scan.format == "text" and (id := transcripts.possible_id(side.data.column, lines)):
+        advice = "Cut them off, or pass --id-field id to join the files by them."
+        yield MISREAD, side.scan, f"the lines may have ids, such as {show(id)}. {advice}"
+    # One cell of a table shows that some references are lists. Elsewhere a few texts may just look so.
+    is_cell = side.role == REFERENCE and side.scan.format == "table"
+    is_printed = any(map(_PRINTED.match, side.texts)) if is_cell else side.mostly(_PRINTED)
+    if is_printed and others and not any(text[0] in "[{" for text in theirs):
+        words = f"its {side.role.noun.rstrip('s')}s look like printed lists or objects. A dotted path as"
+        yield MISREAD, side.scan, f"{words} {side.role.option}, such as a.0.b, goes into those in a table."
 
 
-def _row_count(case: Case) -> Iterator[Finding]:
-    scan, files, rows = case.system.scan, [each.scan for each in case.references], case.rows
+def _row_count(system: Side, references: list[Side]) -> Iterator[Finding]:
+    scan, files, rows = system.scan, [each.scan for each in references], system.count
     if not scan.filled <= rows <= len(scan):
         count = scan.filled if scan.filled > rows else len(scan)
         hint = " Blank lines at the end of the references are not rows." * (rows < count <= min(map(len, files)))
@@ -160,40 +145,36 @@ def _row_count(case: Case) -> Iterator[Finding]:
         yield WARNING, scan, f"{blank} blank last {counted}, to reach the number of references, {rows}."
 
 
-def _row_order(case: Case) -> Iterator[Finding]:
+def _row_order(system: Side, references: list[Side]) -> Iterator[Finding]:
     """Rows that are paired by their place, though their ids or inputs show that they do not belong together."""
-    files = [each.scan for each in case.references if each.scan is not case.system.scan and not case.is_joined]
-    for one, other in itertools.combinations([case.system.scan, *files[::-1]], 2):
-        pairs = [(key, key) for key in one.labels if key in other.labels and key in INPUT_FIELDS]
-        pairs += itertools.product(filter(is_id_field, one.labels), filter(is_id_field, other.labels))
-        hashes = {pair: (_hashes(one, pair[0]), _hashes(other, pair[1])) for pair in pairs}
-        # A field with one value, such as `model_id`, names the file and not its rows.
-        hashes = {pair: both for pair, both in hashes.items() if pair == ("id", "id") or all(map(np.ptp, both))}
-        is_settled = any(np.array_equal(own, theirs) and own.any() for own, theirs in hashes.values())
-        for pair in (pair for pair in hashes if pair[0] == pair[1] or not is_settled):
-            yield from _disagreement(one, other, *pair, is_settled)
-        for pair in itertools.product(one.labels, other.labels):
-            # Whatever its name, a field identifies rows if most of its values are distinct, and it is no flag.
-            own, theirs = _hashes(one, pair[0]), _hashes(other, pair[1])
-            is_open = pair not in hashes and not (is_settled and any(map(is_id_field, pair)))
-            if is_open and own.sum() == theirs.sum() and len(np.unique(own)) > max(len(own) / 2, 2):
-                yield from _disagreement(one, other, *pair, is_settled=True)
+    files = [each.scan for each in references if each.scan is not system.scan and not system.is_joined]
+    for one, other in itertools.combinations([system.scan, *files[::-1]], 2):
+        pairs = list(itertools.product(_hashes(one), _hashes(other))) if one.labels and other.labels else []
+        # These should agree, by their names. If one pair of them does, ids of other names say nothing more.
+        named = [(a, b) for a, b in pairs if (a == b and a in INPUT_FIELDS) or (is_id_field(a) and is_id_field(b))]
+        is_settled = any(np.array_equal(_hashes(one)[a], _hashes(other)[b]) for a, b in named)
+        for pair in dict.fromkeys(named + pairs):
+            if pair[0] == pair[1] or not (is_settled and any(map(is_id_field, pair))):
+                yield from _disagreement(one, other, pair, pair in named, is_settled)
         for scan in () if is_settled else (one, other):
-            yield from _out_of_order(scan, scan is case.system.scan)
+            yield from _out_of_order(scan, scan is system.scan)
 
 
-def _disagreement(one: Scan, other: Scan, field: str, other_field: str, is_settled: bool) -> Iterator[Finding]:
-    """`is_settled` says that another field has the same values in both files."""
-    own, theirs = _hashes(one, field), _hashes(other, other_field)
-    for row in np.flatnonzero((own != theirs) & (own != 0) & (theirs != 0))[:1] if len(own) == len(theirs) else ():
+def _disagreement(one: Scan, other: Scan, pair: tuple[str, str], is_named: bool, is_settled: bool) -> Iterator[Finding]:
+    """Two fields that have the same values in another order, or one id that has other values."""
+    field, other_field = pair
+    own, theirs = _hashes(one)[field], _hashes(other)[other_field]
+    has_same_values = own.sum() == theirs.sum()
+    if not has_same_values and (field != other_field or not is_named or field in (*INPUT_FIELDS, PANDAS_INDEX)):
+        return
+    for row in np.flatnonzero((own != theirs) & (own != 0) & (theirs != 0))[:1]:
         join = f"Pass --id-field {field}{f' --ref-id-field {other_field}' * (field != other_field)} to join them."
         ids = str(one.labels[field].rows(row, row + 1)[0]), str(other.labels[other_field].rows(row, row + 1)[0])
-        if np.array_equal(np.sort(own), np.sort(theirs)):
-            is_sure = field == other_field and (is_id_field(field) or field in INPUT_FIELDS)
-            verdict = REFUSED if is_sure else MISREAD
-            yield verdict, one, f"has the `{other_field}`s of {other.name} in another order. {join}"
-        elif field != other_field or field in (*INPUT_FIELDS, PANDAS_INDEX):
-            return
+        if has_same_values:
+            # Whatever its name, a field identifies rows if most of its values are distinct, and it is no flag.
+            if is_named or len(np.unique(own)) > max(len(own) / 2, 2):
+                verdict = REFUSED if is_named and field == other_field else MISREAD
+                yield verdict, one, f"has the `{other_field}`s of {other.name} in another order. {join}"
         elif np.isin(own[own != 0], theirs).any():
             words = f"has the `{field}` {show(ids[0])} in row {row + 1}, where {other.name} has {show(ids[1])}."
             yield REFUSED, one, f"{words} {join}"
@@ -201,12 +182,18 @@ def _disagreement(one: Scan, other: Scan, field: str, other_field: str, is_settl
             yield MISREAD, one, f"none of its `{field}`s is among those of {other.name}. Pass the right --id-field."
 
 
-def _hashes(scan: Scan, field: str) -> np.ndarray:
-    """A number for each row's id, which is 0 where it has none."""
-    if (hash, field) not in scan.memo:
-        ids = ("" if id is None or id is MISSING else str(id).strip().removesuffix(".0") for id in scan.labels[field])
-        scan.memo[hash, field] = np.fromiter(map(hash, ids), np.int64)
-    return scan.memo[hash, field]
+def _hashes(scan: Scan) -> dict[str, np.ndarray]:
+    """For each field that may identify rows, a number for each row's value, which is 0 where it has none."""
+    if _hashes not in scan.memo:
+        by_field = {}
+        for field, column in scan.labels.items():
+            ids = ("" if id is None or id is MISSING else str(id).strip().removesuffix(".0") for id in column)
+            hashes = np.fromiter(map(hash, ids), np.int64)
+            # A field with one value, such as `model_id`, names the file and not its rows.
+            if np.ptp(hashes) or (field == "id" and hashes.any()):
+                by_field[field] = hashes
+        scan.memo[_hashes] = by_field
+    return scan.memo[_hashes]
 
 
 def _out_of_order(scan: Scan, is_system: bool) -> Iterator[Finding]:
@@ -226,56 +213,50 @@ def _last_number(id: str) -> int:
     return int(id[len(id.rstrip("0123456789")) :] or -1)
 
 
-def _shifted_rows(case: Case) -> Iterator[Finding]:
+def _shifted_rows(side: Side, others: list[Side]) -> Iterator[Finding]:
     """A line break inside a text pushes an empty last row past the end, so that the number of rows seems right."""
 
-    def trigrams(samples: Sequence[Sample]) -> list[set[str]]:
-        rows = list(zip(*(each.rows for each in samples), strict=True))[: -_RUN_ROWS - 1 : -1]
+    def trigrams(sides: list[Side]) -> list[set[str]]:
+        rows = list(zip(*(each.rows for each in sides), strict=True))[: -_RUN_ROWS - 1 : -1]
         texts = (" ".join(map(str, itertools.chain(*row))).lower() for row in rows)
         return [{text[at : at + 3] for at in range(len(text))} for text in texts]
 
-    for sample, others in case.sides():
-        if others and sample.scan.filled == case.rows < (lines := len(sample.scan)):
-            own, theirs = trigrams([sample]), trigrams(others)
-            # Short answers often equal another row's by chance. Unrelated sentences share under 0.3 of their trigrams.
-            pairs = (zip(own, theirs[shift:], strict=False) for shift in range(min(lines - case.rows + 1, len(own))))
-            same, *shifted = (np.cumsum([len(a) > 16 and len(a & b) / len(a | b) for a, b in each]) for each in pairs)
-            if any((each > 2 * same[: len(each)] + 0.3).any() for each in shifted):
-                words = f"it has {lines} lines for {case.rows} rows, and its last texts resemble earlier rows."
-                yield MISREAD, sample.scan, f"{words} If a text has a line break, save the file as JSON Lines."
+    if others and side.scan.filled == side.count < (lines := len(side.scan)):
+        own, theirs = trigrams([side]), trigrams(others)
+        # Short answers often equal another row's by chance. Unrelated sentences share under 0.3 of their trigrams.
+        pairs = (zip(own, theirs[shift:], strict=False) for shift in range(min(lines - side.count + 1, len(own))))
+        same, *shifted = (np.cumsum([len(a) > 16 and len(a & b) / len(a | b) for a, b in each]) for each in pairs)
+        if any((each > 2 * same[: len(each)] + 0.3).any() for each in shifted):
+            words = f"it has {lines} lines for {side.count} rows, and its last texts resemble earlier rows."
+            yield MISREAD, side.scan, f"{words} If a text has a line break, save the file as JSON Lines."
 
 
-def _padding(case: Case) -> Iterator[Finding]:
-    for sample, _ in () if all(reader.padding_stated for reader in case.plan.readers) else case.sides():
-        kind, texts = sample.scan.data[sample.role].kind, [text for row in sample.rows for text in row if len(text)]
+def _padding(side: Side, others: list[Side]) -> Iterator[Finding]:
+    """Ids or log-probabilities whose padding would be scored."""
+    scan, kind = side.scan, side.data.kind
+    if not all(reader.padding_stated for reader in side.plan.readers):
+        texts = [text for row in side.rows for text in row if len(text)]
         is_even = len(texts) > 1 and len({*map(len, texts)}) == 1
         if kind == ID_TENSOR or (kind == ID_LISTS and (is_even or min(map(min, texts), default=0) < 0)):
             advice = "Pass --pad-id (none if there is no padding) or --tokenizer."
-            yield REFUSED, sample.scan, f"holds ids whose padding is not stated, and padding inflates scores. {advice}"
-    if rows := (scan := case.system.scan).data.get(LOG_PROBS):
+            yield REFUSED, scan, f"holds ids whose padding is not stated, and padding inflates scores. {advice}"
+    if side.role != REFERENCE and (rows := scan.data.get(LOG_PROBS)):
         if not np.ptp(rows.sizes) and 1 < len(scan) <= 2 * sum(row[-2:] == [0, 0] for row in rows.column):
             yield MISREAD, scan, "the log-probabilities look padded with 0. Cut that off, or write null."
         if 0 < (empty := int((rows.sizes == 0).sum())) < len(scan):
             yield WARNING, scan, f"{count_rows(empty)} of {len(scan):,} had no log-probabilities, and did not count."
 
 
-def _not_texts(case: Case) -> Iterator[Finding]:
-    """Log-likelihoods, token ids or printed lists, which would be scored as text."""
-    system, scan = case.system, case.system.scan
+def _not_predictions(system: Side, references: list[Side]) -> Iterator[Finding]:
+    """Log-likelihoods, token ids or a sweep's own output, which would be scored as one system's texts."""
+    scan = system.scan
     is_rolling = {"word_perplexity", "bits_per_byte"} & {*scan.paths} or system.mostly(r"(\[+')?-\d+\.\d{6,}($|')")
-    if fields.HARNESS_FIELD in scan.data[system.role].paths and is_rolling:
+    if fields.HARNESS_FIELD in system.data.paths and is_rolling:
         yield REFUSED, scan, "holds the log-likelihoods of lm-evaluation-harness, and no generated text."
     if scan.paths[:2] == ["system", "row"]:
         yield MISREAD, scan, "holds the rows of a whole sweep, as --per-row writes them."
     if scan.format == "table" and system.mostly(r"\[\s*\d+([\s,]+[\d.]+){4,}\s*\]$"):
         yield MISREAD, scan, "its cells look like token ids. Pass --tokenizer, or --pad-id."
-    for sample, others in case.sides():
-        # One cell of a table shows that some references are lists. Elsewhere a few texts may just look so.
-        is_cell = sample.role == REFERENCE and sample.scan.format == "table"
-        is_printed = any(map(_PRINTED.match, sample.texts)) if is_cell else sample.mostly(_PRINTED)
-        if is_printed and others and not any(text[0] in "[{" for other in others for text in other.texts):
-            words = f"its {sample.role.noun.rstrip('s')}s look like printed lists or objects. A dotted path as"
-            yield MISREAD, sample.scan, f"{words} {sample.role.option}, such as a.0.b, goes into those in a table."
 
 
 def _bare(text: str) -> str:
@@ -283,7 +264,7 @@ def _bare(text: str) -> str:
     return "".join(_TOKENIZER_MARKER.sub("", text).split())
 
 
-def _prompts(case: Case) -> Iterator[Finding]:
+def _prompts(system: Side, references: list[Side]) -> Iterator[Finding]:
     """Predictions that hold their prompt, where the references do not."""
 
     def is_echo(field: str, prompt: Any, texts: list[str], *targets: list[Any]) -> bool:
@@ -296,104 +277,106 @@ def _prompts(case: Case) -> Iterator[Finding]:
         return is_held and not any(prompt in _bare(str(each)) for row in targets for each in row)
 
     # `TrainerMetrics` writes `finished`, and has cut the prompts. Its predictions may copy them, as corrections do.
-    names = () if "finished" in case.system.scan.paths else fields.PROMPT_FIELDS
-    for (sample, _), field in itertools.product(case.sides(), names):
-        prompts = _sampled(sample.scan.labels[field], case.rows) if field in sample.scan.labels else []
-        rows = zip(prompts, case.system.scored, *(each.rows for each in case.references), strict=False)
+    names = () if "finished" in system.scan.paths else fields.PROMPT_FIELDS
+    for scan, field in itertools.product(dict.fromkeys(each.scan for each in (system, *references)), names):
+        prompts = system.sample(scan.labels[field]) if field in scan.labels else []
+        rows = zip(prompts, system.scored, *(each.rows for each in references), strict=False)
         if 2 * sum(is_echo(field, *row) for row in rows) > len(prompts):
-            yield MISREAD, case.system.scan, f"the predictions begin with their `{field}`. Save only the new text."
+            yield MISREAD, system.scan, f"the predictions begin with their `{field}`. Save only the new text."
 
 
-def _markers(case: Case) -> Iterator[Finding]:
+def _markers(system: Side, references: list[Side]) -> Iterator[Finding]:
     """A tokenizer's markers that the references lack."""
-    suspects = filter(re.compile("[<[_@#\u2047\u2581\u0120]").search, case.system.texts)
+    suspects = filter(re.compile("[<[_@#\u2047\u2581\u0120]").search, system.texts)
     found = Counter(marker for text in suspects for marker in {*_TOKENIZER_MARKER.findall(text)})
     # Any other tag is one if it begins or ends most texts, and is not closed as in markup.
-    ends = Counter(tag for text in case.system.texts if "</" not in text for tag in {*_AT_AN_END.findall(text)})
-    found |= Counter({tag: count for tag, count in ends.items() if 2 * count > max(len(case.system.texts), 2)})
-    targets = "\n".join(text for each in case.references for text in each.texts) if found else ""
+    ends = Counter(tag for text in system.texts if "</" not in text for tag in {*_AT_AN_END.findall(text)})
+    found |= Counter({tag: count for tag, count in ends.items() if 2 * count > max(len(system.texts), 2)})
+    targets = "\n".join(text for each in references for text in each.texts) if found else ""
     for marker in sorted(found.keys() - _TOKENIZER_MARKER.findall(targets) - {tag for tag in ends if tag in targets}):
         # A model may write a marker now and then, and the unknown token often. Those are its own errors.
-        is_leftover = found[marker] * (2 if marker in _UNKNOWN_TOKENS else 10) > len(case.system.texts)
+        is_leftover = found[marker] * (2 if marker in _UNKNOWN_TOKENS else 10) > len(system.texts)
         words = f"predictions hold {show(marker)}, which counts as text. Decode with `skip_special_tokens=True`, "
         words += "join subwords, and replace any other marker by a space."
-        yield MISREAD if is_leftover else WARNING, case.system.scan, f"{'the' if is_leftover else 'some'} {words}"
+        yield MISREAD if is_leftover else WARNING, system.scan, f"{'the' if is_leftover else 'some'} {words}"
 
 
-def _unicode_forms(case: Case) -> Iterator[Finding]:
-    def lead(sample: Sample) -> int:
+def _unicode_forms(side: Side, others: list[Side]) -> Iterator[Finding]:
+    def lead(texts: list[str]) -> int:
         """How many more texts spell a letter and its accent as two characters than as one."""
-        return sum(unicodedata.is_normalized("NFD", t) - unicodedata.is_normalized("NFC", t) for t in sample.texts)
+        return sum(unicodedata.is_normalized("NFD", text) - unicodedata.is_normalized("NFC", text) for text in texts)
 
-    for sample, others in case.sides():
-        for other in (other for other in others if 20 * lead(sample) > len(sample.texts) and lead(other) < 0):
+    for other in others:
+        if 20 * lead(side.texts) > len(side.texts) and lead(other.texts) < 0:
             words = f"its letters and accents are separate characters (NFD), and those of {other.scan.name} are not,"
-            yield MISREAD, sample.scan, f"{words} so equal words would differ. Pass --normalize nfc."
+            yield MISREAD, side.scan, f"{words} so equal words would differ. Pass --normalize nfc."
 
 
-def _references(case: Case) -> Iterator[Finding]:
-    """References that stand on several rows, or that hold the working."""
-    system, scan = case.system, case.system.scan
-    for first in case.references[:1]:
-        ids = _sampled(scan.labels["id"], case.rows) if scan.has("id") else []
-        pairs = itertools.pairwise(zip(ids, system.scored, first.scored, strict=False))
+def _repeated_rows(system: Side, references: list[Side]) -> Iterator[Finding]:
+    if references and system.scan.has("id"):
+        ids = system.sample(system.scan.labels["id"])
+        pairs = itertools.pairwise(zip(ids, system.scored, references[0].scored, strict=False))
         if 4 * sum(one[:2] == other[:2] and one[2] != other[2] for one, other in pairs) > len(ids):
-            yield MISREAD, scan, "rows repeat an `id` and its prediction with another reference. Make those a list."
-        names = {each.scorer.name for each in case.plan.metrics.values() if each.needs_references} - {"answer_match"}
-        if names and first.mostly(r"(?s).*#### \S+$") and system.mostly(r"\S+(\s+\S+){0,2}$"):
-            words = f"its references hold the working before `####`, which {', '.join(sorted(names))} compares with"
-            yield WARNING, scan, f"{words} bare answers. Use --metrics answer_match, or pass --extract."
+            words = "rows repeat an `id` and its prediction with another reference. Make those a list."
+            yield MISREAD, system.scan, words
 
 
-def _kinds_of_answer(case: Case) -> Iterator[Finding]:
+def _kinds_of_answer(system: Side, references: list[Side]) -> Iterator[Finding]:
     """Two sides that give their answers in different forms, so that right ones would not match."""
-    system, names = case.system, {each.scorer.name for each in case.plan.metrics.values() if each.needs_references}
-    for gold in (gold for gold in case.references if gold.texts and system.texts):
-        own, theirs = (next(filter(lambda k: side.mostly(_CHOICES[k]), _CHOICES), None) for side in (system, gold))
+    # `answer_match` reads numbers by their value, and finds short answers in long texts.
+    literal = {each.scorer.name for each in system.plan.metrics.values() if each.needs_references} - {"answer_match"}
+    for gold in references:
+        own, theirs = (next((k for k in _CHOICES if side.mostly(_CHOICES[k])), None) for side in (system, gold))
         has_choices = any(re.search("(choices|options)$", path) for path in (*gold.scan.paths, *system.scan.paths))
         if not own and has_choices and theirs == "numbers" and system.mostly(r"\D*$"):
             own = "words"
         if own and theirs and own != theirs:
             yield MISREAD, system.scan, f"it answers with {own}, and the references with {theirs}. Write both alike."
-        if names == {"answer_match"}:  # It reads numbers by their value, and finds short answers in long texts.
+        if not literal:
             continue
+        if gold is references[0] and gold.mostly(r"(?s).*#### \S+$") and system.mostly(r"\S+(\s+\S+){0,2}$"):
+            words = f"its references hold the working before `####`, which {', '.join(sorted(literal))} compares with"
+            yield WARNING, system.scan, f"{words} bare answers. Use --metrics answer_match, or pass --extract."
         pairs = [("".join(row), text) for row, texts in zip(system.scored, gold.scored, strict=False) for text in texts]
         for side, cells in ((gold, pairs), (system, [pair[::-1] for pair in pairs])):
             is_floats = side.scan.format == "table" and all(re.fullmatch(r"-?\d+\.\d+", text) for text in side.texts)
             for whole, cell in (pair for pair in cells if is_floats and pair[1] == f"{pair[0]}.0"):
                 yield MISREAD, side.scan, f"has {cell} for {whole}, as pandas writes. Pass --metrics answer_match."
-        field = field_key(gold.scan.data[REFERENCE].paths[0])
+        field = field_key(gold.data.paths[0])
         is_class = gold.mostly(r"\S+$") and 2 * len({*gold.texts}) <= len(gold.texts) and system.mostly(r"(\S+\s+){2}")
-        is_guess = field in REFERENCE.doubtful and case.plan.reference_field is None
+        is_guess = field in REFERENCE.doubtful and system.plan.reference_field is None
         if is_class and is_guess and 4 * sum(label.lower() in text.lower() for text, label in pairs) < len(pairs):
             yield MISREAD, gold.scan, f"its `{field}` seems to be a class. Name the references with --ref-field."
 
 
-def _no_match(case: Case) -> Iterator[Finding]:
-    rows: Any = case.system.scan.data.get(PREDICTION)
-    for metric in case.plan.metrics.values() if rows and rows.kind == TEXT and rows.sizes.any() else ():
+def _no_match(system: Side, references: list[Side]) -> Iterator[Finding]:
+    rows: Any = system.scan.data.get(PREDICTION)
+    for metric in system.plan.metrics.values() if rows and rows.kind == TEXT and rows.sizes.any() else ():
         answers = (metric.finder.as_scored([[text]], False)[0][0] for text in rows.column)
         if (metric.extract or metric.options.get("extract")) and not any(answers):
-            yield MISREAD, case.system.scan, "--extract finds nothing in any prediction. Try it on one of them."
+            yield MISREAD, system.scan, "--extract finds nothing in any prediction. Try it on one of them."
 
 
-def _wrong_input(case: Case) -> Iterator[Finding]:
+def _wrong_input(system: Side, references: list[Side]) -> Iterator[Finding]:
     """Predictions that are all empty, or all equal to a reference. A text file against itself is a deliberate test."""
 
     def plain(text: Any) -> Any:
         return text.strip() if isinstance(text, str) else [token for token in np.asarray(text).tolist() if token >= 0]
 
-    scan, files = case.system.scan, [each.scan for each in case.references]
-    if (rows := scan.data.get(PREDICTION)) and not (scan.format == "text" and scan.name in [f.name for f in files]):
-        what = "the prediction" if rows.paths == [VALUE] else f"the field {show(rows.paths[0])}"
-        pairs = zip(rows.column, *(file.data[REFERENCE].column for file in files), strict=False)
-        if rows.paths != [VALUE] and len(scan) > 1 and not rows.sizes.any():
-            yield WARNING, scan, f"{what} is empty in every row. Is this the right --field?"
-        elif all(plain(row) in map(plain, itertools.chain(*as_lists(targets))) for row, *targets in pairs):
-            yield WARNING, scan, f"{what} equals a reference on every row. Is this the right input?"
+    scan, rows = system.scan, system.data
+    if system.role == LOG_PROBS or (scan.format == "text" and any(each.scan.name == scan.name for each in references)):
+        return
+    what = "the prediction" if rows.paths == [VALUE] else f"the field {show(rows.paths[0])}"
+    pairs = zip(rows.column, *(each.data.column for each in references), strict=False)
+    if rows.paths != [VALUE] and len(scan) > 1 and not rows.sizes.any():
+        yield WARNING, scan, f"{what} is empty in every row. Is this the right --field?"
+    elif all(plain(row) in map(plain, itertools.chain(*as_lists(targets))) for row, *targets in pairs):
+        yield WARNING, scan, f"{what} equals a reference on every row. Is this the right input?"
 
 
-_CHECKS: list[Callable[[Case], Iterator[Finding]]] = [
-    *(_wrong_format, _markers, _wrappings, _row_count, _row_order, _shifted_rows, _padding, _not_texts),
-    *(_prompts, _no_match, _unicode_forms, _references, _kinds_of_answer, _wrong_input),
+# In the order in which their refusals are reported.
+_CHECKS = [
+    *(_wrong_format, _markers, _wrappings, _row_count, _row_order, _shifted_rows, _padding, _not_predictions),
+    *(_prompts, _no_match, _unicode_forms, _repeated_rows, _kinds_of_answer, _wrong_input),
 ]
+_OF_REFERENCES_TOO = (_wrong_format, _wrappings, _shifted_rows, _padding, _unicode_forms)
