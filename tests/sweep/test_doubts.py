@@ -85,6 +85,8 @@ def test_two_unicode_forms_are_refused_until_they_are_normalised(folder):
     for pair in ((decomposed, "ref.txt"), ("ref.txt", decomposed)):
         assert sweep.score(*pair)[0].error.startswith("x.txt: its letters and accents are separate characters")
     assert "--normalize nfc" in sweep.score(decomposed, "ref.txt")[0].error
+    both = save("x.jsonl", rows_of(pred=(unicodedata.normalize("NFD", text) for text in A), ref=REF))
+    assert "those of its references are not" in sweep.score(both)[0].error
     (entry,) = sweep.score(decomposed, "ref.txt", normalize="nfc")
     assert entry.scores == {"bleu": sacre_bleu(A)}
 

@@ -308,7 +308,8 @@ def _unicode_forms(side: Side, others: list[Side]) -> Iterator[Finding]:
 
     for other in others:
         if 20 * lead(side.texts) > len(side.texts) and lead(other.texts) < 0:
-            words = f"its letters and accents are separate characters (NFD), and those of {other.scan.name} are not,"
+            name = f"its {other.role.noun.rstrip('s')}s" if other.scan is side.scan else other.scan.name
+            words = f"its letters and accents are separate characters (NFD), and those of {name} are not,"
             yield MISREAD, side.scan, f"{words} so equal words would differ. Pass --normalize nfc."
 
 
