@@ -46,9 +46,9 @@ def scored(monkeypatch):
     """Each system and metric that is really scored, in order."""
     calls, original = [], Worker.score
 
-    def spy(self, jobs, advance):
-        calls.extend((job.system.scan.name, name) for job in jobs for name in job.metrics)
-        return original(self, jobs, advance)
+    def spy(self, jobs, *others):
+        calls.extend((system.scan.name, name) for system, names in jobs.items() for name in names)
+        return original(self, jobs, *others)
 
     monkeypatch.setattr(Worker, "score", spy)
     return calls

@@ -23,7 +23,7 @@ from tgmetrics_gpu.report import marks
 from tgmetrics_gpu.sweep.entries import Entry, higher_is_better
 from tgmetrics_gpu.sweep.metrics import SweepMetric
 from tgmetrics_gpu.sweep.systems import Scanner
-from tgmetrics_gpu.sweep.worker import Job, Worker
+from tgmetrics_gpu.sweep.worker import Worker
 from tgmetrics_gpu.text.normalizer import Normalizer
 
 _SHOWN_ROWS, _LENGTH_CLASSES = 5, 5
@@ -46,14 +46,16 @@ class _Side:
         is_counted = True if system.counted is None else system.counted
         system.groups = np.where(is_counted, classes, count)
         system.summary = system.summary._replace(groups=[""] * (count + 1))
-        (tallies,) = Worker(system, self.plan, True).score([Job(system, [metric.name], 0, 1)], lambda _: None)
-        sums, resampled, by_class, bits = tallies[metric.name].arrays.values()
-        values = metric.values(sums, resampled)[key]
+        tallies = Worker(system, self.plan, True).score({system: [metric.name]}, 0, 1, lambda _: None)
+        if isinstance(tally := tallies[system][metric.name], str):
+            raise FileError(tally)
+        values = metric.values(tally["sums"], tally["resampled"])[key]
         self.values = values if self.plan.resamples else self.entry.origin.values[key]
         if not math.isclose(values[0], self.entry.scores[key], rel_tol=1e-3, abs_tol=1e-6):
-            raise FileError(tallies[metric.name].error or f"{self.entry.system} has changed since it was scored.")
-        self.by_class = [(own[SCORED], metric.values(own)[key][0] if own[SCORED] else None) for own in by_class[:-1]]
-        self.rows = np.where(is_counted, bits[:, metric.columns[key]].astype(np.int32).view(np.float32), np.nan)
+            raise FileError(f"{self.entry.system} has changed since it was scored.")
+        by_class, bits = tally["groups"][:-1], tally["per_row"][:, metric.columns[key]]
+        self.by_class = [(own[SCORED], metric.values(own)[key][0] if own[SCORED] else None) for own in by_class]
+        self.rows = np.where(is_counted, bits.astype(np.int32).view(np.float32), np.nan)
 
     def _read(self, start: int, stop: int) -> tuple[Any, Any]:
         return self.system.scan.data[PREDICTION].column.rows(start, stop), self.system.references.read(start, stop)

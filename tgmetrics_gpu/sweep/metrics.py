@@ -24,6 +24,7 @@ from tgmetrics_gpu.files import File
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION
 from tgmetrics_gpu.files.scan import digest_of
 from tgmetrics_gpu.functional._perplexity import PerplexityScorer
+from tgmetrics_gpu.inputs import IDS, WORDS
 from tgmetrics_gpu.inputs.extraction import AnswerFinder
 from tgmetrics_gpu.kernels import constants as bits
 from tgmetrics_gpu.stored.sweep_results import reusable_digests
@@ -96,20 +97,23 @@ class SweepMetric:
         files = [(path.name, File(path).checksum()) for path in paths]
         return [digest_of(digest, files) for digest in digests]
 
-    def signature(self, unit: str, sums: np.ndarray) -> str:
-        signature = signature_of(self.scorer, unit, sums.tolist())
+    def signature(self, sums: list[int]) -> str:
+        unit = (WORDS if sums[bits.IN_WORDS] else IDS) if self.scorer.reader.likely_unit in (IDS, WORDS) else None
+        signature = signature_of(self.scorer, unit, sums)
         if self.extract:  # The finder has cut the thoughts, and not the scorer.
             after = f"|after:{marker}" if (marker := self.finder.reader.settings.get("after")) else ""
             return signature.replace("|after:no", f"{after}|extract:{describe_option(self.extract)}")
         return signature
 
-    def fitted(self, references: Any) -> Scorer:
+    def fitted(self, references: Any, is_reused: bool) -> Scorer:
         """The scorer with any corpus statistics (IDF, n-gram table) fitted on all references, to score by batch."""
-        if self.scorer.corpus is None:
-            return self.scorer
-        target = references.read(0, references.rows)
-        target = self.finder([""] * len(target), target)[1] if self.extract else target
-        return make_scorer(type(self.scorer), self.options | self.scorer.corpus.frozen_options(target, self.options))
+        scorer = self.scorer
+        if scorer.corpus:
+            target = references.read(0, references.rows)
+            target = self.finder([""] * len(target), target)[1] if self.extract else target
+            scorer = make_scorer(type(scorer), self.options | scorer.corpus.frozen_options(target, self.options))
+        # A model embeds each batch of references once for all systems.
+        return scorer.remembering() if scorer.reader.runs_model and is_reused else scorer
 
     def values(self, sums: np.ndarray, resampled: Any = ()) -> dict[str, np.ndarray]:
         """For each key, the score of these sums followed by every resample's."""

@@ -3,7 +3,8 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tgmetrics_gpu.sweep.per_row import RowScores
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.store import Store
 from tgmetrics_gpu.sweep.systems import Summary, System
-from tgmetrics_gpu.sweep.worker import Tally
+from tgmetrics_gpu.sweep.worker import Tallies, Tally
 
 
 class Results:
@@ -46,7 +47,7 @@ class Results:
         self._summaries[index], self._loaded[index], entry.reused = summary, found, all(found.values())
         return [name for name, tally in found.items() if tally is None]
 
-    def finish(self, index: int, parts: Sequence[Mapping[str, Tally]]) -> None:
+    def finish(self, index: int, parts: Sequence[Tallies]) -> None:
         """Fill in a system's entry, from its saved results and from the tallies of the ranks that shared it."""
         entry, summary, refusals = self.entries[index], self._summaries[index], dict[str, list[str]]()
         values, bits = dict[str, np.ndarray](), dict[str, np.ndarray]()
@@ -55,22 +56,22 @@ class Results:
         for name, saved in self._loaded.pop(index).items():
             metric = self.plan.metrics[name]
             try:
-                arrays = (tally := saved or _added_up([part[name] for part in parts])).arrays
-                for is_of_references, words in metric.check(arrays["sums"].tolist()):
+                tally = saved or _added_up([part[name] for part in parts])
+                for is_of_references, words in metric.check(sums := tally["sums"].tolist()):
                     self._note(entry, summary.reference_names if is_of_references else entry.system, f": {words}")
             except ScoreError as error:
                 refusals.setdefault(str(error), []).append(name)
                 continue
-            entry.rows = entry.rows or int(arrays["sums"][SCORED])
-            entry.signatures[name] = metric.signature(tally.unit, arrays["sums"])
+            entry.rows = entry.rows or sums[SCORED]
+            entry.signatures[name] = metric.signature(sums)
             entry.lower_is_better += () if metric.scorer.higher_is_better else tuple(metric.columns)
             if self._store and not saved:
                 self._store.save(name, summary, entry, tally)
-            values |= metric.values(arrays["sums"], arrays["resampled"])
-            for label, sums in zip(summary.groups, arrays.get("groups", ()), strict=True):
-                scores = metric.values(sums).items() if sums[SCORED] else ()
+            values |= metric.values(tally["sums"], tally["resampled"])
+            for label, own in zip(summary.groups, tally.get("groups", ()), strict=True):
+                scores = metric.values(own).items() if own[SCORED] else ()
                 entry.groups.setdefault(label, {}).update((key, float(value[0])) for key, value in scores)
-            bits |= {key: arrays["per_row"][:, at] for key, at in metric.columns.items() if self._row_scores}
+            bits |= {key: tally["per_row"][:, at] for key, at in metric.columns.items() if self._row_scores}
         reasons = (f"{entry.system} cannot be scored by {', '.join(names)}: {why}" for why, names in refusals.items())
         entry.error, entry.scores = " ".join(reasons) or None, {key: float(each[0]) for key, each in values.items()}
         entry.intervals = {key: resampling.interval(each[1:]) for key, each in values.items() if self.plan.resamples}
@@ -144,8 +145,7 @@ class Results:
                     entry.p_values[key] = resampling.p_value(entry.origin.values[key], baseline[key], own.rows)
 
 
-def _added_up(tallies: Sequence[Tally]) -> Tally:
-    if errors := [tally.error for tally in tallies if tally.error]:
-        raise ScoreError(errors[0])
-    arrays = {part: np.sum([tally.arrays[part] for tally in tallies], 0) for part in tallies[0].arrays}
-    return Tally(arrays, max(tally.unit for tally in tallies))
+def _added_up(tallies: Sequence[Any]) -> Tally:
+    if refusals := [each for each in tallies if isinstance(each, str)]:
+        raise ScoreError(refusals[0])
+    return {key: np.sum([tally[key] for tally in tallies], 0) for key in tallies[0]}

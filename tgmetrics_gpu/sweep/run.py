@@ -24,7 +24,7 @@ from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.results import Results
 from tgmetrics_gpu.sweep.systems import Scanner, System
-from tgmetrics_gpu.sweep.worker import Job, Worker
+from tgmetrics_gpu.sweep.worker import Tallies, Worker
 
 # The most systems of one rank that share a pass over large references.
 _MAX_SHARING = 16
@@ -169,18 +169,19 @@ class _Sweep:
         found = ranks.gather({index: getattr(system, "summary", system) for index, system in self.systems.items()})
         summaries = {index: [each[index] for each in found if index in each] for index in indices}
         pending = ranks.run_on_main(lambda: {index: self.results.start(index, summaries[index]) for index in indices})
-        jobs = {index: Job(self.systems[index], pending[index], part, parts) for index in own if pending[index]}
+        jobs = {self.systems[index]: pending[index] for index in own if pending[index]}
         advance(len(own) - len(jobs))
-        tallies = ranks.gather(ranks.run_on_all(lambda: self._score(jobs, advance)), to_main=True)
+        scored_here = ranks.run_on_all(lambda: self._score(jobs, part, parts, advance))
+        tallies = ranks.gather({at: scored_here[self.systems[at]] for at in own if pending[at]}, to_main=True)
         scored = (at for at in indices if entries[at].error is None)
         ranks.run_on_main(lambda: [self.results.finish(at, [t[at] for t in tallies if at in t]) for at in scored])
         return any(getattr(each[0], "is_large", False) for each in summaries.values())
 
-    def _score(self, jobs: Mapping[int, Job], advance: Callable[[float], Any]) -> dict[int, Any]:
-        tallies: dict[int, Any] = {}
-        for digest, group in itertools.groupby(jobs, lambda index: jobs[index].system.summary.references_digest):
-            indices = list(group)
+    def _score(self, jobs: Mapping[System, list[str]], part: int, parts: int, advance: Any) -> dict[System, Tallies]:
+        tallies: dict[System, Tallies] = {}
+        for digest, group in itertools.groupby(jobs, lambda system: system.summary.references_digest):
+            systems = list(group)
             if self._worker is None or self._worker[0] != digest:
-                self._worker = digest, Worker(jobs[indices[0]].system, self.plan, len(self.entries) == 1)
-            tallies |= zip(indices, self._worker[1].score([jobs[index] for index in indices], advance), strict=True)
+                self._worker = digest, Worker(systems[0], self.plan, len(self.entries) == 1)
+            tallies |= self._worker[1].score({system: jobs[system] for system in systems}, part, parts, advance)
         return tallies

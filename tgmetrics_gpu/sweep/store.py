@@ -3,7 +3,6 @@
 import json
 import os
 import pathlib
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -80,8 +79,7 @@ class Store:
                     self._newer |= {path} if isinstance(error, NewerReleaseError) else set()
                     warn(f"The saved result {error} Its system is scored again.", SweepWarning)
             if len(found) == len(paths) and (not is_earlier or self._still_holds(name, rows)):
-                arrays = {part: own[1] for part, own in found.items()} | {"resampled": found["sums"][2]}
-                return Tally(arrays, unit="".join(re.findall(r"\|unit:(\w+)", found["sums"][0])[:1]))
+                return {part: own[1] for part, own in found.items()} | {"resampled": found["sums"][2]}
         return None
 
     def _still_holds(self, name: str, get_rows: Callable[[], System]) -> bool:
@@ -103,9 +101,9 @@ class Store:
         identities = self.plan.metrics[name].identities
         try:
             for part, path in self._paths(name, summary, identities[0]).items() if identities else ():
-                resampled = tally.arrays["resampled"] if part == "sums" else np.empty(0, np.int64)
+                resampled = tally["resampled"] if part == "sums" else np.empty(0, np.int64)
                 if path not in self._newer:
-                    write_result(path, entry.system, entry.signatures[name], tally.arrays[part], resampled)
+                    write_result(path, entry.system, entry.signatures[name], tally[part], resampled)
         except OSError as error:
             if not self._has_failed:
                 warn(f"{entry.system} was scored, but cannot be saved: {error}", SweepWarning)

@@ -1,9 +1,8 @@
 """Scoring one rank's share of the systems that have the same references."""
 
-import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,30 +22,16 @@ from tgmetrics_gpu.sweep.systems import Span, System, cut
 # Errors that bad input can cause, which fail only that system's metric. Any other error ends the sweep.
 _BAD_INPUT = (ValueError, TypeError, OverflowError, RecursionError, MemoryError, torch.OutOfMemoryError)
 
-
-class Job(NamedTuple):
-    """A system, the metrics that it still needs, and which of how many parts of its batches this rank scores."""
-
-    system: System
-    metrics: Sequence[str]
-    part: int
-    parts: int
-
-
-@dataclasses.dataclass
-class Tally:
-    """What has been added up for one system and metric."""
-
-    arrays: dict[str, Any]
-    """All int64. `sums` has the number of rows with each row flag, and then the statistics; `groups` has the same for
-    each group. `resampled` has each resample's number of scored rows and statistics. `per_row` has the bits of each
-    row's float32 scores, which are NaN if it did not count."""
-    unit: str = ""
-    error: str = ""
+Tally = dict[str, Any]
+"""What has been added up for one system and metric, as int64 arrays. `sums` has the number of rows with each row flag,
+and then the statistics; `groups` has the same for each group. `resampled` has each resample's number of scored rows and
+statistics. `per_row` has the bits of each row's float32 scores, which are NaN if it did not count."""
+Tallies = dict[str, Tally | str]
+"""For each metric, a system's tally, or why the metric refused its rows."""
 
 
 class Worker:
-    """Prepares each batch of references once for all jobs, and keeps it for later jobs unless there are too many."""
+    """Prepares each batch of references once for all systems, and keeps it for later ones unless there are many."""
 
     def __init__(self, system: System, plan: Plan, is_only_system: bool) -> None:
         self.references, self.plan, self._resampler = system.references, plan, resampling.Resampler()
@@ -58,28 +43,30 @@ class Worker:
         needs_rows = plan.resamples or plan.per_row or system.summary.groups
         self._is_direct = is_only_system and plan.device.type == "cpu" and not needs_rows
 
-    def score(self, jobs: Sequence[Job], advance: Callable[[float], Any]) -> list[dict[str, Tally]]:
-        """Each job's tally by metric. `advance` is called with each fraction of a job that is done."""
+    def score(
+        self, jobs: Mapping[System, Sequence[str]], part: int, parts: int, advance: Callable[[float], Any]
+    ) -> dict[System, Tallies]:
+        """Score one of `parts` of the batches, by each system's metrics. `advance` gets each fraction of a job done."""
         plan, batches = self.plan, self.references.batches
-        tallies = [{name: self._empty(name, job.system) for name in job.metrics} for job in jobs]
+        tallies: dict[System, Tallies] = {each: {name: self._empty(name, each) for name in jobs[each]} for each in jobs}
         for index, ((start, stop), cost) in enumerate(batches.items()):
-            for (system, _, part, parts), own in zip(jobs, tallies, strict=True):
-                if index * parts // len(batches) == part:
-                    target, counts = self._batch(start, stop)
-                    sizes: Any = sum(system.scan.data[role].sizes[start:stop] for role in plan.request.fields)
-                    # Predictions about as long as their references fit, since a piece has to be prepared again.
-                    for span in cut(sizes, max(plan.limits.batch_cost // 2, cost * 5 // 4), stop - start, start):
-                        piece = target if span == (start, stop) else self._target(*span)
-                        self._score_span(system, own, span, piece, counts[:, span[0] - start : span[1] - start])
-                    advance(parts / len(batches))
-            self._batches = {} if self.references.is_large else self._batches
-        for tally in (tally for own in tallies for tally in own.values()):
-            tally.arrays = {part: array.cpu().numpy() for part, array in tally.arrays.items()}
+            for system in jobs if index * parts // len(batches) == part else ():
+                target, counts = self._batch(start, stop)
+                sizes: Any = sum(system.scan.data[role].sizes[start:stop] for role in plan.request.fields)
+                # Predictions about as long as their references fit, since a piece has to be prepared again.
+                for span in cut(sizes, max(plan.limits.batch_cost // 2, cost * 5 // 4), stop - start, start):
+                    piece = target if span == (start, stop) else self._target(*span)
+                    self._score_span(system, tallies[system], span, piece, counts[:, span[0] - start : span[1] - start])
+                advance(parts / len(batches))
+            if self.references.is_large:
+                self._batches.clear()
+        for tally in (tally for own in tallies.values() for tally in own.values() if isinstance(tally, dict)):
+            tally |= {key: array.cpu().numpy() for key, array in tally.items()}
         return tallies
 
     def _empty(self, name: str, system: System) -> Tally:
-        shapes = self.plan.shapes(name, system.summary).items()
-        return Tally({part: torch.zeros(shape, dtype=torch.int64, device=self.plan.device) for part, shape in shapes})
+        shapes = self.plan.shapes(name, system.summary)
+        return {key: torch.zeros(shape, dtype=torch.int64, device=self.plan.device) for key, shape in shapes.items()}
 
     def _batch(self, start: int, stop: int) -> tuple[Any, Tensor]:
         """The references, and how often each resample draws each row."""
@@ -95,67 +82,63 @@ class Worker:
         is_prepared = self.references.kind == TEXT and not self._is_direct and len(runs_of_references(target)) <= 2
         return layout.prepare(layout.TARGET, target) if is_prepared else target
 
-    def _rows(self, system: System, role: Role, start: int, stop: int) -> Any:
-        """Strings are wrapped, so that several metrics encode them once."""
-        rows, is_text = system.scan.data[role].column.rows(start, stop), system.scan.data[role].kind == TEXT
-        return layout.prepare(layout.PREDS, rows) if role == PREDICTION and is_text and not self._is_direct else rows
+    def _rows(self, system: System, role: Role, span: Span, target: Any) -> Any:
+        """Strings are wrapped, so that several metrics encode them once, unless the references are a plain list."""
+        rows = system.scan.data[role]
+        is_prepared = role == PREDICTION and rows.kind == TEXT and not self._is_direct and type(target) is not list
+        return layout.prepare(layout.PREDS, rows.column.rows(*span)) if is_prepared else rows.column.rows(*span)
 
-    def _score_span(self, system: System, tallies: dict[str, Tally], span: Span, target: Any, counts: Tensor) -> None:
-        rows = {role: self._rows(system, role, *span) for role in self.plan.request.fields}
-        for name, tally in ((name, tally) for name, tally in tallies.items() if not tally.error):
+    def _score_span(self, system: System, tallies: Tallies, span: Span, target: Any, counts: Tensor) -> None:
+        rows = {role: self._rows(system, role, span, target) for role in self.plan.request.fields}
+        for name, tally in [(name, tally) for name, tally in tallies.items() if isinstance(tally, dict)]:
             metric = self.plan.metrics[name]
             try:
-                self._scorers[name] = scorer = self._scorers.get(name) or self._scorer(metric)
-                unit, scored = self._score_rows(metric, rows[metric.role], target)
+                if name not in self._scorers:
+                    self._scorers[name] = metric.fitted(self.references, is_reused=not self._is_only_system)
+                scored = self._score_rows(metric, rows[metric.role], target)
             except _BAD_INPUT as error:
                 place = self._place_of(error, system, metric, *span) if name in self._scorers else ""
                 reason = str(error).replace("`preds`", "the system").replace("`target`", "the reference")
-                tally.error = place + (reason or "out of memory.")
+                tallies[name] = place + (reason or "out of memory.")
                 continue
-            tally.unit = unit or tally.unit
             if isinstance(scored, ScoredBatch):
-                tally.arrays["sums"] += torch.from_numpy(scored.sums)
+                tally["sums"] += torch.from_numpy(scored.sums)
             else:
-                self._add(tally, scorer, system, slice(*span), scored, counts)
+                self._add(tally, self._scorers[name], system, slice(*span), scored, counts)
 
-    def _scorer(self, metric: SweepMetric) -> Any:
-        """A model embeds each batch of references once for all systems."""
-        scorer: Any = metric.fitted(self.references)
-        return scorer.remembering() if scorer.reader.runs_model and not self._is_only_system else scorer
-
-    def _score_rows(self, metric: SweepMetric, preds: Any, target: Any) -> tuple[str | None, Any]:
+    def _score_rows(self, metric: SweepMetric, preds: Any, target: Any) -> Any:
         scorer, device = self._scorers[metric.name], self.plan.device
         preds, target = metric.finder(preds, target) if metric.extract else (preds, target)
         if metric.role == LOG_PROBS:
             batch = scorer.reader.read_log_probs(preds, None, {}, device)
         else:
-            preds = preds.strings if isinstance(preds, layout.Strings) and type(target) is list else preds
             batch = (type(scorer) if self._is_direct else Scorer).read(scorer, preds, target, {}, device, False)
-        return batch.unit, batch if isinstance(batch, ScoredBatch) else score_rows(scorer, batch)
+        return batch if isinstance(batch, ScoredBatch) else score_rows(scorer, batch)
 
     def _add(self, tally: Tally, scorer: Any, system: System, rows: slice, found: Any, counts: Tensor) -> None:
-        sums, resampled, by_group, per_row = tally.arrays.values()
-        flags, statistics = found.flags.to(sums.device), found.statistics.to(sums.device)
+        device = self.plan.device
+        flags, statistics = found.flags.to(device), found.statistics.to(device)
         scored = (flags >> SCORED & 1).unsqueeze(1)
-        if len(by_group):
-            groups = torch.tensor(system.groups[rows], dtype=torch.int64, device=sums.device)
-            by_group[:, SCORED].index_add_(0, groups, scored[:, 0].long())
-            by_group[:, COUNTERS:].index_add_(0, groups, statistics)
-        if len(per_row):  # Only one rank scores a row, so the sum over ranks keeps the bits of its values.
+        if len(tally["groups"]):
+            groups = torch.tensor(system.groups[rows], dtype=torch.int64, device=device)
+            tally["groups"][:, SCORED].index_add_(0, groups, scored[:, 0].long())
+            tally["groups"][:, COUNTERS:].index_add_(0, groups, statistics)
+        if len(tally["per_row"]):  # Only one rank scores a row, so the sum over ranks keeps the bits of its values.
             values = row_values(scorer, flags, statistics).T.masked_fill(scored == 0, math.nan)
-            per_row[rows] = values.contiguous().view(torch.int32)
+            tally["per_row"][rows] = values.contiguous().view(torch.int32)
         if system.counted is not None:
-            counted = torch.tensor(system.counted[rows, None], device=sums.device)
+            counted = torch.tensor(system.counted[rows, None], device=device)
             flags, scored, statistics = flags * counted[:, 0], scored * counted, statistics * counted
-        sums += total(flags, statistics, scorer.backend)
-        if len(resampled):
-            resampled += self._resampler.sums(counts, torch.cat([scored, statistics], 1))
+        tally["sums"] += total(flags, statistics, scorer.backend)
+        if len(tally["resampled"]):
+            tally["resampled"] += self._resampler.sums(counts, torch.cat([scored, statistics], 1))
 
     def _place_of(self, error: BaseException, system: System, metric: SweepMetric, start: int, stop: int) -> str:
         """The file and the line of the first row that fails, found by halving."""
         while (middle := (start + stop) // 2) > start:
             try:
-                self._score_rows(metric, self._rows(system, metric.role, start, middle), self._target(start, middle))
+                target = self._target(start, middle)
+                self._score_rows(metric, self._rows(system, metric.role, (start, middle), target), target)
                 start = middle
             except _BAD_INPUT:
                 stop = middle
