@@ -35,9 +35,7 @@ class _Side:
     """One system's rows, and their scores under `key`."""
 
     def __init__(self, entry: Entry, key: str, scanner: Scanner) -> None:
-        if isinstance(system := scanner.system(entry.system, entry.test_set), str):
-            raise FileError(system)
-        self.entry, self.key, self.plan, self.system = entry, key, scanner.plan, system
+        self.entry, self.key, self.plan, self.system = entry, key, scanner.plan, scanner.system(entry)
         self.metric = next(metric for metric in self.plan.metrics.values() if key in metric.columns)
 
     def score(self, classes: np.ndarray, count: int) -> None:
@@ -115,9 +113,8 @@ def _shown(sides: Sequence[_Side], amounts: np.ndarray, lengths: np.ndarray) -> 
             references, preds = marks.by_alignments(aligned, metric.scorer.name == "cer")
         elif metric.role == PREDICTION:
             texts = [side.texts(row) for side in sides]
-            references, preds = marks.by_matches(
-                texts[0][1], [t[0] for t in texts], metric.scorer.reader.rule.lowercase
-            )
+            ignore_case = metric.scorer.reader.rule.lowercase
+            references, preds = marks.by_matches(texts[0][1], [pred for pred, _ in texts], ignore_case)
         else:
             references, preds = [], [[] for _ in sides]
         id = ids[0].labels[field_key(ids[1])].rows(row, row + 1)[0] if ids else None
@@ -138,8 +135,9 @@ def contrast(entries: Sequence[Entry], key: str) -> dict[str, Any]:
             plan = copy.copy(original)
             if not plan.metrics:
                 plan.load_metrics()
-            plan.out, plan.per_row, plan.resamples, plan.seed = None, "rows", resamples, settings.seed
-            scanners[original] = Scanner(plan, False, False)
+            plan.out, plan.has_ranks = None, False  # Only those need a hash of the rows.
+            plan.per_row, plan.resamples, plan.seed = "rows", resamples, settings.seed
+            scanners[original] = Scanner(plan, False)
         sides = [_Side(entry, key, scanners[entry.origin.plan]) for entry in entries]
         if sides[1:] and len({side.system.references.digest for side in sides}) > 1:
             del sides[1]

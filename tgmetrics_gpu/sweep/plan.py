@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._devices import working_device
 from tgmetrics_gpu.core.signature import describe_option, scorer_digest
-from tgmetrics_gpu.files import File, explaining
+from tgmetrics_gpu.files import File, FileError, explaining
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION, Request
-from tgmetrics_gpu.files.scan import digest_of
+from tgmetrics_gpu.files.scan import Scan, digest_of, scan_file
+from tgmetrics_gpu.files.text import is_pipe
 from tgmetrics_gpu.kernels.constants import COUNTERS
 from tgmetrics_gpu.sweep.in_memory import Data, plain_rows
 from tgmetrics_gpu.sweep.metrics import make_metrics
@@ -18,7 +19,7 @@ from tgmetrics_gpu.sweep.metrics import make_metrics
 MAX_RESAMPLES = 100_000
 # Model-based metrics are slow, so their batches are small enough to spread even one test set over the ranks.
 _MODEL_BATCH_ROWS = 256
-_OF_ONE_RANK = ("device", "metrics", "readers", "finder", "out", "per_row", "plot", "report", "open", "_asked")
+_OF_ONE_RANK = ("device", "metrics", "readers", "finder", "out", "per_row", "plot", "report", "_open", "_asked")
 
 Given = str | Data
 """A file's path, or rows in memory."""
@@ -40,8 +41,8 @@ GPU_LIMITS = Limits(2**14, 2**23, 2**26)
 class Plan:
     """`given` has the arguments of `sweep.score` as its attributes."""
 
-    def __init__(self, given: Any) -> None:
-        self.device = working_device(given.device, "`device='{}'`")
+    def __init__(self, given: Any, has_ranks: bool) -> None:
+        self.has_ranks, self.device = has_ranks, working_device(given.device, "`device='{}'`")
         options = given.options | ({} if given.extract is None else {"extract": given.extract})
         if isinstance(options.get("tokenizer"), str | os.PathLike):
             with explaining(f"--tokenizer {options['tokenizer']}", "cannot be loaded"):
@@ -78,8 +79,8 @@ class Plan:
             raise ValueError("--ref-id-field names the id of shared references, and there are none. Pass --ref.")
         self.reference_field, self.reference_id_field = given.reference_field, given.reference_id_field
         self.encoding, self.group_labels = given.encoding, _group_labels(given.group_by)
-        self.open = functools.cache(functools.partial(File, encoding=self.encoding))
-        """A file by its name. Each is opened once, since a pipe cannot be read again."""
+        # Each file is opened once, since a pipe cannot be read again.
+        self._open = functools.cache(functools.partial(File, encoding=self.encoding))
         roles = {metric.role for metric in self.metrics.values()}
         named = {PREDICTION: given.field, LOG_PROBS: given.logprobs_field}
         has_ids = any(reader.padding_stated or reader.eos or reader.blank for reader in self.readers)
@@ -91,10 +92,8 @@ class Plan:
             has_numbers=not has_ids and any(reader.takes_answers for reader in self.readers),
             as_is=_checks.flag("as_is", given.as_is),
         )
-        try:
-            "a".encode(self.encoding or "utf-8")
-        except (LookupError, TypeError, UnicodeError):
-            raise ValueError(f"`encoding` must be a name such as 'cp1252', got {self.encoding!r}.") from None
+        with explaining("`encoding`", f"must be a name such as 'cp1252', got {given.encoding!r}"):
+            "a".encode(given.encoding or "utf-8")
 
     def load_metrics(self) -> None:
         self.metrics = make_metrics(*self._asked)
@@ -105,6 +104,13 @@ class Plan:
     def drop_metrics(self) -> None:
         """Entries keep their plan for a later report, but must not keep a metric's model in memory."""
         self.metrics, self.readers, self.finder = {}, [], None
+
+    def scan(self, given: Given, request: Request) -> Scan:
+        """Raises FileError."""
+        if isinstance(given, str) and self.has_ranks and is_pipe(given):
+            raise FileError(f"{given} is a pipe, which several ranks cannot share. Save it to a file first.")
+        with explaining(getattr(given, "name", given)):
+            return given.scan(request) if isinstance(given, Data) else scan_file(self._open(given), request)
 
     def shapes(self, name: str, summary: Any) -> dict[str, tuple[int, ...]]:
         """Those of the arrays of a metric's `Tally` for a system. What is not asked for has no rows."""

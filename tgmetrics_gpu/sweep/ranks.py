@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import torch.distributed as dist
@@ -45,14 +45,10 @@ class Ranks:
             with if_slow(lambda: warn(message, SweepWarning)):
                 self.gather(None)
 
-    def gather(self, value: T, to_main: bool = False) -> list[T]:
-        """Every rank's value, on every rank or only on rank 0."""
-        if self.world_size == 1:
-            return [value]
-        values: list[Any] = [None] * self.world_size
-        if to_main:
-            dist.gather_object(value, values if self.is_main else None)
-        else:
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value."""
+        values = [value] * self.world_size
+        if self.world_size > 1:
             dist.all_gather_object(values, value)
         return values
 
@@ -73,3 +69,11 @@ class Ranks:
     def run_on_main(self, step: Callable[[], T]) -> T:
         """Run `step` on rank 0 only, and give every rank its result."""
         return self.gather(self.run_on_all(lambda: step() if self.is_main else None))[0]  # type: ignore[return-value]
+
+    def reduce(self, values: Mapping[int, Any], step: Callable[[int, list[Any]], T]) -> dict[int, T]:
+        """Rank 0 calls `step` with each key and its values on the ranks that have it. Every rank gets the results."""
+        sent = [values] * self.world_size
+        if self.world_size > 1:
+            dist.gather_object(values, sent if self.is_main else None)
+        by_key = {key: [each[key] for each in sent if key in each] for key in sorted(set[int]().union(*sent))}
+        return self.run_on_main(lambda: {key: step(key, found) for key, found in by_key.items()})

@@ -24,8 +24,8 @@ from tgmetrics_gpu.sweep.worker import Tallies, Tally
 class Results:
     """Systems are known by their index in `entries`. `rows_of` gives one's rows, or raises FileError."""
 
-    def __init__(self, entries: list[Entry], plan: Plan, rows_of: Callable[[int], System]) -> None:
-        self.entries, self.plan, self._rows_of = entries, plan, rows_of
+    def __init__(self, entries: list[Entry], plan: Plan) -> None:
+        self.entries, self.plan = entries, plan
         for output in (output for output in ("plot", "report") if getattr(plan, output)):
             output_format(output, getattr(plan, output))
         self._row_scores = RowScores(plan.per_row, plan) if plan.per_row else None
@@ -34,20 +34,20 @@ class Results:
         self._loaded: dict[int, dict[str, Tally | None]] = {}
         self._warnings: dict[tuple[str, type[Warning]], dict[str, str]] = {}
 
-    def start(self, index: int, summaries: Sequence[Summary | str]) -> list[str]:
-        """Take what each rank that scanned a system found. Returns the metrics that have no saved result for it."""
+    def start(self, index: int, summaries: list[Summary | str], rows_of: Callable[[int], System]) -> list[str] | None:
+        """Take what each rank found in a system. Returns the metrics with no saved result, or None if it failed."""
         entry, summary = self.entries[index], summaries[0]
         if any(each != summary for each in summaries):
             summary = f"{entry.system} or its references changed during the sweep, or differ between nodes."
         if isinstance(summary, str):
             entry.error = summary
-            return []
-        store, rows = self._store, lambda: self._rows_of(index)
+            return None
+        store, rows = self._store, lambda: rows_of(index)
         found = {name: store.load(name, summary, rows) if store else None for name in self.plan.metrics}
         self._summaries[index], self._loaded[index], entry.reused = summary, found, all(found.values())
         return [name for name, tally in found.items() if tally is None]
 
-    def finish(self, index: int, parts: Sequence[Tallies]) -> None:
+    def finish(self, index: int, parts: Sequence[Tallies], rows_of: Callable[[int], System]) -> None:
         """Fill in a system's entry, from its saved results and from the tallies of the ranks that shared it."""
         entry, summary, refusals = self.entries[index], self._summaries[index], dict[str, list[str]]()
         values, bits = dict[str, np.ndarray](), dict[str, np.ndarray]()
@@ -80,7 +80,7 @@ class Results:
         if values and (rows := self._row_scores):
             self._row_scores = None  # If this fails, the whole file is given up.
             with self._writing("The scores of the rows"):
-                rows.add(index, entry.system, self._rows_of(index), bits)
+                rows.add(index, entry.system, rows_of(index), bits)
                 self._row_scores = rows
 
     @contextlib.contextmanager

@@ -23,7 +23,7 @@ from tgmetrics_gpu.sweep.entries import Entry
 from tgmetrics_gpu.sweep.plan import Plan
 from tgmetrics_gpu.sweep.ranks import Ranks
 from tgmetrics_gpu.sweep.results import Results
-from tgmetrics_gpu.sweep.systems import Scanner, System
+from tgmetrics_gpu.sweep.systems import Scanner, Summary, System
 from tgmetrics_gpu.sweep.worker import Tallies, Worker
 
 # The most systems of one rank that share a pass over large references.
@@ -112,28 +112,27 @@ def score(
             if (found := working_device(device, "{}")).type == "cuda":
                 stack.enter_context(torch.cuda.device(found))
         ranks.meet()
-        plan = ranks.run_on_all(lambda: Plan(given))
-        digests = ranks.gather(ranks.world_size > 1 and plan.digest())
+        plan = ranks.run_on_all(lambda: Plan(given, ranks.world_size > 1))
+        digests = ranks.gather(plan.has_ranks and plan.digest())
         if others := [rank for rank, other in enumerate(digests) if other != digests[ranks.rank]]:
             raise ValueError(f"Rank {others[0]} has other files or settings than rank {ranks.rank}. Start all alike.")
-        sweep = _Sweep(plan, ranks)
-        for part in (sweep, sweep.scanner):  # They refer to themselves, and their rows must not wait for a collection.
-            stack.callback(vars(part).clear)
         stack.callback(plan.drop_metrics)
-        return sweep.run(progress)
+        entries = ranks.run_on_main(lambda: find_entries(plan))
+        results: Any = ranks.run_on_all(lambda: ranks.is_main and Results(entries, plan))
+        _Rounds(entries, plan, ranks, results).run(progress)
+        copies = ranks.run_on_main(lambda: results.finalize())
+        return entries if ranks.is_main else copies  # Only the originals know their rows.
 
 
-class _Sweep:
-    """Works in rounds, after each of which rank 0 saves the results. A rank holds only the systems of its round."""
+class _Rounds:
+    """Scores in rounds, after each of which rank 0 saves the results. A rank holds only the systems of its round."""
 
-    def __init__(self, plan: Plan, ranks: Ranks) -> None:
-        self.plan, self.ranks, self.entries = plan, ranks, ranks.run_on_main(lambda: find_entries(plan))
-        self.scanner = Scanner(plan, ranks.world_size > 1, len(self.entries) > 1)
-        self.results: Any = ranks.run_on_all(lambda: ranks.is_main and Results(self.entries, plan, self._rows_of))
-        self.systems: dict[int, Any] = {}
+    def __init__(self, entries: list[Entry], plan: Plan, ranks: Ranks, results: Results) -> None:
+        self.entries, self.plan, self.ranks, self.results = entries, plan, ranks, results
+        self._scanner = Scanner(plan, len(entries) > 1)
         self._worker: tuple[str, Worker] | None = None
 
-    def run(self, progress: bool) -> list[Entry]:
+    def run(self, progress: bool) -> None:
         wanted, size = [at for at, entry in enumerate(self.entries) if entry.error is None], self.ranks.world_size
         stream, is_shown = BestEffortStream(sys.stderr), progress and self.ranks.is_main and wanted
         # A log file gets a line only now and then.
@@ -147,37 +146,34 @@ class _Sweep:
                     # Rounds only double, so that a killed run loses at most as much work as it has saved.
                     sharing = min(2 * sharing, _MAX_SHARING) if is_large else 1
             bar.n = len(wanted)
-        self.systems, self._worker = {}, None  # A report reads its own rows.
-        copies = self.ranks.run_on_main(lambda: self.results.finalize())
-        return self.entries if self.ranks.is_main else copies  # Only the originals know their rows.
-
-    def _rows_of(self, index: int) -> System:
-        """Rank 0 scans another rank's system only if it needs the rows themselves."""
-        entry = self.entries[index]
-        if isinstance(system := self.systems.get(index) or self.scanner.system(entry.system, entry.test_set), str):
-            raise FileError(system)
-        return system
 
     def _round(self, indices: Sequence[int], advance: Callable[[float], Any]) -> bool:
         """Scan and score some systems. Returns whether any has large references."""
-        ranks, entries = self.ranks, self.entries
+        ranks, entries, results = self.ranks, self.entries, self.results
         own = indices[ranks.rank % len(indices) :: ranks.world_size]
         # With fewer systems than ranks, those that share one each score a part of its batches.
         part, parts = ranks.rank // len(indices), len(range(ranks.rank % len(indices), ranks.world_size, len(indices)))
-        self.systems.clear()
-        self.systems |= {index: self.scanner.system(entries[index].system, entries[index].test_set) for index in own}
-        found = ranks.gather({index: getattr(system, "summary", system) for index, system in self.systems.items()})
-        summaries = {index: [each[index] for each in found if index in each] for index in indices}
-        pending = ranks.run_on_main(lambda: {index: self.results.start(index, summaries[index]) for index in indices})
-        jobs = {self.systems[index]: pending[index] for index in own if pending[index]}
-        advance(len(own) - len(jobs))
-        scored_here = ranks.run_on_all(lambda: self._score(jobs, part, parts, advance))
-        tallies = ranks.gather({at: scored_here[self.systems[at]] for at in own if pending[at]}, to_main=True)
-        scored = (at for at in indices if entries[at].error is None)
-        ranks.run_on_main(lambda: [self.results.finish(at, [t[at] for t in tallies if at in t]) for at in scored])
-        return any(getattr(each[0], "is_large", False) for each in summaries.values())
+        systems, summaries = dict[int, System](), dict[int, Summary | str]()
+        for index in own:
+            try:
+                systems[index] = self._scanner.system(entries[index])
+                summaries[index] = systems[index].summary
+            except FileError as error:
+                summaries[index] = str(error)
 
-    def _score(self, jobs: Mapping[System, list[str]], part: int, parts: int, advance: Any) -> dict[System, Tallies]:
+        def rows_of(index: int) -> System:
+            """Rank 0 scans another rank's system only if it needs the rows themselves."""
+            return systems.get(index) or self._scanner.system(entries[index])
+
+        pending = ranks.reduce(summaries, lambda index, found: results.start(index, found, rows_of))
+        jobs = {systems[index]: pending[index] for index in own if pending[index]}
+        advance(len(own) - len(jobs))
+        scored = ranks.run_on_all(lambda: self._score(jobs, part, parts, advance))
+        tallies = {index: scored.get(systems[index]) for index in own if pending[index] is not None}
+        ranks.reduce(tallies, lambda index, found: results.finish(index, found, rows_of))
+        return any(ranks.gather(any(system.references.is_large for system in systems.values())))
+
+    def _score(self, jobs: Mapping[System, Any], part: int, parts: int, advance: Any) -> dict[System, Tallies]:
         tallies: dict[System, Tallies] = {}
         for digest, group in itertools.groupby(jobs, lambda system: system.summary.references_digest):
             systems = list(group)

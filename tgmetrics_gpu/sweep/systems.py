@@ -12,14 +12,13 @@ import numpy as np
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.core.flags import count_rows
 from tgmetrics_gpu.files import FileError, explaining
-from tgmetrics_gpu.files.fields import REFERENCE, Request, Role, is_id_field
-from tgmetrics_gpu.files.scan import Scan, as_lists, digest_of, scan_file
-from tgmetrics_gpu.files.text import is_pipe
+from tgmetrics_gpu.files.fields import REFERENCE, Role, is_id_field
+from tgmetrics_gpu.files.scan import Scan, as_lists, digest_of
 from tgmetrics_gpu.files.values import TEXT
 from tgmetrics_gpu.sweep import checks
-from tgmetrics_gpu.sweep.in_memory import Data
+from tgmetrics_gpu.sweep.entries import Entry
 from tgmetrics_gpu.sweep.names import natural_order
-from tgmetrics_gpu.sweep.plan import Given, Limits, Plan
+from tgmetrics_gpu.sweep.plan import Limits, Plan
 
 Span = tuple[int, int]
 _Joined = tuple[Scan, str | None, list[int] | None]
@@ -124,7 +123,6 @@ class Summary(NamedTuple):
     id_field: str | None
     """An id by which its rows could be joined, if they are not."""
     warnings: list[tuple[str, str]]
-    is_large: bool
 
 
 class System:
@@ -133,7 +131,7 @@ class System:
     def __init__(self, scan: Scan, files: list[Scan], scanner: "Scanner") -> None:
         plan, self.scan, self.warnings = scanner.plan, scan, list[tuple[str, str]]()
         files, rows, joined_by = self._paired(files, plan) if files else self._alone(plan.request.id_field)
-        self.references = scanner.references(files, rows)
+        self.references = scanner.references(tuple(files), rows)
         self.warnings += checks.run(self.scan, files, rows, joined_by is not None, plan)
         self.counted: np.ndarray | None = None
         """Which rows make up the overall score, unless all do."""
@@ -143,7 +141,7 @@ class System:
         ids = [(file, field) for file in (self.scan, *files) for field in file.labels if is_id_field(field)]
         self.ids = (self.scan, joined_by) if joined_by else min(ids, key=lambda pair: pair[1] != "id", default=None)
         """The file and the field of the rows' ids."""
-        digests = {role: self.scan.digest(role) for role in plan.request.fields if plan.out or scanner.has_ranks}
+        digests = {role: self.scan.digest(role) for role in plan.request.fields if plan.out or plan.has_ranks}
         self.summary = Summary(
             rows,
             digests if self.counted is None else {role: digest_of(each, labels) for role, each in digests.items()},
@@ -153,7 +151,6 @@ class System:
             hashlib.sha256(self.groups.data).hexdigest(),
             self.ids[1] if self.ids and not joined_by else None,
             self.warnings,
-            self.references.is_large,
         )
 
     def _paired(self, files: list[Scan], plan: Plan) -> tuple[list[Scan], int, str | None]:
@@ -203,52 +200,41 @@ class System:
 class Scanner:
     """Makes systems. Shared references are scanned once, when a system first needs them."""
 
-    def __init__(self, plan: Plan, has_ranks: bool, has_several: bool) -> None:
-        self.plan, self.has_ranks, self.has_several = plan, has_ranks, has_several
-        self._shared = functools.lru_cache(2)(self._scan_references)
-        self._references = functools.lru_cache(1)(References)
+    def __init__(self, plan: Plan, has_several: bool) -> None:
+        self.plan, self.has_several = plan, has_several
+        self.references = functools.lru_cache(1)(functools.partial(References, limits=plan.limits))
+        self._scanned = functools.lru_cache(2)(functools.partial(_scan_references, plan))
 
-    def references(self, files: list[Scan], rows: int) -> References:
-        return self._references(tuple(files), rows, self.plan.limits)
+    def system(self, entry: Entry) -> System:
+        """Raises FileError for whatever is wrong with it, down to a failure of the user's `normalize`."""
+        plan, request, name = self.plan, self.plan.request, entry.system
+        with explaining(name, "cannot be scored"):
+            if files := self._shared(entry.test_set, lists_are_text=False):
+                ids = files[0].places("id") if files[0].format == "transcripts" else ()
+                id_field, has_labels = request.id_field or plan.reference_id_field, any(file.labels for file in files)
+                request = request._replace(known_ids=ids, id_field=id_field, keeps_others=has_labels)
+            elif any(metric.needs_references for metric in plan.metrics.values()):
+                request = request._replace(fields={**request.fields, REFERENCE: plan.reference_field})
+            scan = plan.scan(plan.systems.get(name, name) if isinstance(plan.systems, dict) else name, request)
+            if scan.data[request.role].holds_lists and any(file.data[REFERENCE].parses_lists for file in files):
+                files = self._shared(entry.test_set, lists_are_text=True)  # Both sides are read alike.
+            return System(scan, files, self)
 
-    def system(self, name: str, test_set: str | None) -> System | str:
-        """The system, or the message of whatever is wrong with it, down to a failure of the user's `normalize`."""
-        try:
-            with explaining(name, "cannot be scored"):
-                return self._system(name, test_set)
-        except FileError as error:
-            return str(error)
+    def _shared(self, test_set: str | None, lists_are_text: bool) -> list[Scan]:
+        if isinstance(files := self._scanned(test_set, lists_are_text), str):
+            raise FileError(files)
+        return files
 
-    def _system(self, name: str, test_set: str | None) -> System | str:
-        plan, request = self.plan, self.plan.request
-        if isinstance(files := self._shared(test_set, False), str):
-            return files
-        if files:
-            ids = files[0].places("id") if files[0].format == "transcripts" else ()
-            id_field, has_labels = request.id_field or plan.reference_id_field, any(file.labels for file in files)
-            request = request._replace(known_ids=ids, id_field=id_field, keeps_others=has_labels)
-        elif any(metric.needs_references for metric in plan.metrics.values()):
-            request = request._replace(fields={**request.fields, REFERENCE: plan.reference_field})
-        scan = self._scan(plan.systems.get(name, name) if isinstance(plan.systems, dict) else name, request)
-        if scan.data[request.role].holds_lists and any(file.data[REFERENCE].parses_lists for file in files):
-            files = self._shared(test_set, True)  # Both sides are read alike.
-        return files if isinstance(files, str) else System(scan, files, self)
 
-    def _scan(self, given: Given, request: Request) -> Scan:
-        if isinstance(given, str) and self.has_ranks and is_pipe(given):
-            raise FileError(f"{given} is a pipe, which several ranks cannot share. Save it to a file first.")
-        with explaining(getattr(given, "name", given)):
-            return given.scan(request) if isinstance(given, Data) else scan_file(self.plan.open(given), request)
-
-    def _scan_references(self, test_set: str | None, lists_are_text: bool) -> list[Scan] | str:
-        """A test set's files of references, all in the order of the first; or an error message."""
-        plan, field = self.plan, self.plan.reference_id_field or self.plan.request.id_field
-        request = plan.request._replace(fields={REFERENCE: plan.reference_field}, id_field=field)
-        request = request._replace(keeps_others=True, lists_are_text=lists_are_text)
-        try:
-            files = [self._scan(given, request) for given in plan.references[test_set]]
-            if files and not any(file.filled for file in files):
-                return f"{files[0].name} holds no references."
-            return files[:1] + [_join(file, files[0], field, field, request.as_is)[0] for file in files[1:]]
-        except FileError as error:
-            return str(error)
+def _scan_references(plan: Plan, test_set: str | None, lists_are_text: bool) -> list[Scan] | str:
+    """A test set's files of references, all in the order of the first; or an error message, which can be cached."""
+    field = plan.reference_id_field or plan.request.id_field
+    request = plan.request._replace(fields={REFERENCE: plan.reference_field}, id_field=field)
+    request = request._replace(keeps_others=True, lists_are_text=lists_are_text)
+    try:
+        files = [plan.scan(given, request) for given in plan.references[test_set]]
+        if files and not any(file.filled for file in files):
+            return f"{files[0].name} holds no references."
+        return files[:1] + [_join(file, files[0], field, field, request.as_is)[0] for file in files[1:]]
+    except FileError as error:
+        return str(error)
