@@ -109,7 +109,7 @@ def test_a_row_past_one_metric_s_limit_is_named_and_costs_only_that_metric(folde
 def test_numbered_tensors_of_references_are_refused_until_one_is_named(folder):
     ids = torch.arange(1, 11).reshape(2, 5)
     torch.save(ids, "x.pt"), torch.save({"ref1": ids + 50, "ref2": ids.clamp(max=9)}, "r.pt")
-    assert "both 'ref1' and 'ref2' hold references" in sweep.score("x.pt", "r.pt", pad_id=None)[0].error
+    assert "'ref1' and 'ref2' both hold references" in sweep.score("x.pt", "r.pt", pad_id=None)[0].error
     (entry,) = sweep.score("x.pt", "r.pt", pad_id=None, reference_field="ref2", metrics="wer")
     assert entry.scores == {"wer": pytest.approx(0.1)}
 

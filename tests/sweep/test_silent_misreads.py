@@ -117,6 +117,7 @@ def test_a_table_s_last_row(end, expected, folder):
 def test_whole_numbers_that_pandas_wrote_as_floats(folder):
     assert "has 42.0 for 42" in score(save("x.csv", rows_of(prediction=[42, 7], answer=[42.0, 7.5])), metric="squad")
     assert score("x.csv", metric="answer_match") == 0.5
+    assert score("x.csv", "x.csv", {"repetition": {"n_gram": 1}}) == 0, "a metric without references compares nothing"
 
 
 @pytest.mark.parametrize(("texts", "golds"), [("BA", [1, 0]), (["y", "x"], [1, 0]), (["Yes.", "no"], [True, False])])

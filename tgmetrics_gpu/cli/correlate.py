@@ -4,7 +4,6 @@ import argparse
 import io
 import json
 from collections.abc import Mapping
-from typing import Any
 
 from tgmetrics_gpu import _registry, analysis
 from tgmetrics_gpu._plotting import pyplot

@@ -62,14 +62,15 @@ def tensor_blocks(shape: Any, rows: Callable[[slice], Any], request: Request) ->
         yield Block(range(start, start + len(ids)), [VALUE], {VALUE: ids}.__getitem__)
 
 
-def _chosen(names: Collection[str], request: Request) -> str:
+def _chosen(file: str, names: Collection[str], request: Request) -> str:
     """The name of the tensor that is asked for, by the rule for fields."""
     block = Block([0], names, lambda name: [name])
-    path, *others = choose_fields(block, request.role, request.fields[request.role])
-    if others:
-        raise ValueError(f"both {path!r} and {others[0]!r} hold references. Stack them as [rows, references, length]")
-    if not block.has(path):
-        raise no_field(path, names)
+    with explaining(file):
+        path, *others = choose_fields(block, request.role, request.fields[request.role])
+        if others:
+            raise ValueError(f"{path!r} and {others[0]!r} both hold references. Stack them: [rows, references, length]")
+        if not block.has(path):
+            raise no_field(path, names)
     return block.values(path)[0]
 
 
@@ -84,7 +85,7 @@ def _npy(path: str, request: Request) -> Iterator[Block]:
 def _safetensors(path: str, request: Request) -> Iterator[Block]:
     from safetensors import safe_open
 
-    name = _chosen(safe_open(path, "pt").keys(), request)
+    name = _chosen(path, safe_open(path, "pt").keys(), request)
     shape = safe_open(path, "pt").get_slice(name).get_shape()
     return tensor_blocks(shape, lambda rows: safe_open(path, "pt").get_slice(name)[rows], request)
 
@@ -111,7 +112,7 @@ def _pt(path: str, request: Request) -> Iterator[Block]:
             saved = torch.load(path, map_location="cpu", weights_only=True, mmap=_can_be_mapped(path))
     except pickle.UnpicklingError:
         raise ValueError("pickled objects are never loaded, since they can run code. Save a plain tensor") from None
-    saved = saved[_chosen(saved, request)] if isinstance(saved, dict) else saved
+    saved = saved[_chosen(path, saved, request)] if isinstance(saved, dict) else saved
     rows = saved if isinstance(saved, list | tuple) else [saved]
     if sum(row.numel() for row in rows if torch.is_tensor(row)) > max(os.path.getsize(path), _MAX_EXPANDED):
         raise ValueError("it holds far fewer ids than its shape says")

@@ -4,12 +4,13 @@ import csv
 import functools
 import itertools
 import math
+import operator
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tgmetrics_gpu.files.fields import NO_TEXT, Request
-from tgmetrics_gpu.files.records import PANDAS_INDEX, Block, field_key
+from tgmetrics_gpu.files.records import BLOCK_ROWS, PANDAS_INDEX, Block, field_key
 from tgmetrics_gpu.files.text import MAX_LINE, File, FileError, Lines, Path
 
 _SEPARATORS = ",\t;|"
@@ -19,10 +20,9 @@ _TITLE_LINES = 50
 _END_ROWS = 200
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 _SUMMARY = re.compile(r"(?i)\W*((grand|macro|micro)\W)?(mean|average|avg|median|total|sum|overall|all|corpus)\W*")
-_BLOCK_CHARACTERS = 2**18
 
-_Row = tuple[int, list[str]]
-"""The line on which a row starts, and its cells."""
+_Rows = tuple[list[int], list[list[str]]]
+"""The line on which each of some rows starts, and their cells."""
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -85,16 +85,16 @@ class Table:
         self._blank_lines: list[int] = []
 
     def __iter__(self) -> Iterator[Block]:
-        end: list[_Row] = []
-        for rows in self._groups():
-            lasts = [row[-1] if len(row) == len(self._keys) else "" for _, row in rows]
+        end: _Rows = [], []
+        for numbers, rows in self._groups():
+            lasts = [row[-1] for row in rows] if {*map(len, rows)} == {len(self._keys)} else [""]
             if "" in lasts or self._header[-1] in lasts or self._blank_lines:
-                rows = self._checked(rows)
+                numbers, rows = self._checked(numbers, rows)
             if rows:
-                yield Block([row[0] for row in rows], self._places, functools.partial(self._column, rows), True)
-                end = (end + rows)[-_END_ROWS:]
-        if self._request and not self._request.as_is and end[1:]:
-            self._check_end([number for number, _ in end], [row for _, row in end], self._request)
+                yield Block(numbers, self._places, functools.partial(self._column, rows), is_table=True)
+                end = end[0][-_END_ROWS:] + numbers[-_END_ROWS:], end[1][-_END_ROWS:] + rows[-_END_ROWS:]
+        if self._request and not self._request.as_is and end[1][1:]:
+            self._check_end(*end, self._request)
 
     def _check_end(self, numbers: list[int], rows: list[list[str]], request: Request) -> None:
         """Refuse a last row that is unlike those above: one that was cut off, or one that sums them up."""
@@ -110,16 +110,16 @@ class Table:
                 if kinds.pop() not in kinds and any(re.search(r"\d", cell) for cell in rows[at]):
                     raise self._error(numbers[at], f"the row {word!r} seems a summary. Delete it, or pass --as-is")
 
-    def _column(self, rows: list[_Row], name: str) -> list[Any]:
+    def _column(self, rows: list[list[str]], name: str) -> list[Any]:
         first, *others = places = self._places[name]
-        return [[row[at] for at in places] for _, row in rows] if others else [row[first] for _, row in rows]
+        return [[row[at] for at in places] for row in rows] if others else [row[first] for row in rows]
 
     def _error(self, number: int, problem: str) -> FileError:
         return FileError(f"{self._file.name}, line {number}: {problem}.")
 
-    def _checked(self, rows: list[_Row]) -> list[_Row]:
+    def _checked(self, numbers: list[int], rows: list[list[str]]) -> _Rows:
         """The rows that count, each as wide as the header. Blank lines and repeats of the header do not."""
-        width, filled = len(self._keys), [row for _, row in rows if any(map(str.strip, row))]
+        width, filled = len(self._keys), [row for row in rows if any(map(str.strip, row))]
         if self._skips_empty_rows is None and self._request and len(filled) < len(rows):
             # Empty cells are a row of empty texts, unless they lack what every other row has, such as an id.
             others = (places[0] for key, places in self._places.items() if not self._request.is_field(key))
@@ -127,8 +127,8 @@ class Table:
         usual = min((len(row) for row in filled if len(row) >= width), default=width)
         # Where rows end in an empty cell, one more empty cell may be the sign of a separator that is not quoted.
         is_strict = any(len(row) == usual and not row[width - 1].strip() for row in filled)
-        kept: list[_Row] = []
-        for number, row in rows:
+        kept: list[tuple[int, list[str]]] = []
+        for number, row in zip(numbers, rows, strict=True):
             if width == 1 and row in ([], [""]) and not (row and self._is_quoted):
                 self._blank_lines.append(number)  # In a table of one column, these are rows unless they end it.
             elif not any(map(str.strip, row)) and (len(row) < self._least or self._skips_empty_rows):
@@ -142,25 +142,26 @@ class Table:
             elif width == 1 or row[-1] != self._header[-1] or [field_key(cell[:200]) for cell in row] != self._keys:
                 kept += [*((line, [""]) for line in self._blank_lines), (number, row + [""] * (width - len(row)))]
                 self._blank_lines = []
-        return kept
+        return [number for number, _ in kept], [row for _, row in kept]
 
-    def _groups(self) -> Iterator[list[_Row]]:
-        """The rows, in lists of bounded size."""
+    def _groups(self) -> Iterator[_Rows]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-        lines = (f"{line}\n" for line in self._lines)
+        lines = map(operator.add, self._lines, itertools.repeat("\n"))
         quoted = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
-        plain = (re.split("\t *", line.lstrip(" ")) for line in self._lines)
-        number, rows, size = self._start + 2, [], 0
+        plain = ([cell.lstrip(" ") for cell in line.split("\t")] for line in self._lines)
+        first = number = self._start + 2
+        numbers, rows = [], []
         try:
             for row in quoted if self._is_quoted else plain:
-                rows.append((number, row))
-                number = self._start + 2 + quoted.line_num if self._is_quoted else number + 1
-                if (size := size + 8 * len(row) + sum(map(len, row)) + 1) > _BLOCK_CHARACTERS:
-                    yield rows
-                    rows, size = [], 0
+                numbers.append(number)
+                rows.append(row)
+                number = first + quoted.line_num if self._is_quoted else number + 1
+                if len(rows) == BLOCK_ROWS:
+                    yield numbers, rows
+                    numbers, rows = [], []
         except csv.Error as error:
             raise self._error(number, f"a quoted cell is not closed properly, or is too long ({error})") from None
-        yield rows
+        yield numbers, rows
 
     def _tsv_is_quoted(self, has_sign: bool) -> bool:
         """Spreadsheets quote cells as in CSV. Programs often do not, and then a quotation mark is plain text.

@@ -55,8 +55,11 @@ class Worker:
                 sizes: Any = sum(system.scan.data[role].sizes[start:stop] for role in plan.request.fields)
                 # Predictions about as long as their references fit, since a piece has to be prepared again.
                 for span in cut(sizes, max(plan.limits.batch_cost // 2, cost * 5 // 4), stop - start, start):
-                    piece = target if span == (start, stop) else self._target(*span)
-                    self._score_span(system, tallies[system], span, piece, counts[:, span[0] - start : span[1] - start])
+                    if span == (start, stop):
+                        self._score_span(system, tallies[system], span, target, counts)
+                    else:
+                        own = counts[:, span[0] - start : span[1] - start]
+                        self._score_span(system, tallies[system], span, self._target(*span), own)
                 advance(parts / len(batches))
             if self.references.is_large:
                 self._batches.clear()
