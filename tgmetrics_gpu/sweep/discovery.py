@@ -169,7 +169,8 @@ class _TestSets:
 def _checkpoint(path: str, keep_ending: bool = False) -> str:
     """The name that a checkpoint's files on all test sets share. The path has a NUL for each name of the set."""
     parts = (path if keep_ending else _TIME.sub("", _EXTENSIONS.sub("", path))).split(os.sep)
-    return os.sep.join(re.sub(r"^\0[\W_]?|[\W_]?\0", "", part) for part in parts if part != "\0") or os.curdir
+    parts = [re.sub(r"^\0[\W_]?|[\W_]?\0", "", part) for part in parts if part != "\0"]
+    return os.sep.join(parts).rstrip(os.sep) or os.curdir
 
 
 def _separate(members: list[tuple[Entry, str]]) -> None:
