@@ -194,6 +194,7 @@ def test_standard_input_and_pipes(command, monkeypatch):
     assert piped("a.txt", "--ref=ref.txt", "--out=saved") == {"bleu": sacre_bleu(A)}
     for kind in FORMATS:
         assert piped(save(f"x.{kind}", rows_of(prediction=A, reference=REF))) == {"bleu": sacre_bleu(A)}
+    assert piped(save("x.csv", rows_of(mt=A)), "--ref=ref.txt", "--field=mt") == {"bleu": sacre_bleu(A)}
     reader, writer = os.pipe()
     os.write(writer, gzip.compress(Path("ref.txt").read_bytes())), os.close(writer)
     entries = sweep.score(["b.txt", "a.txt"], f"/dev/fd/{reader}")

@@ -98,6 +98,15 @@ def test_an_encoding_that_cannot_be_told_is_named_with_its_line(command, folder)
     assert named.entries["old.txt"]["scores"] == {"bleu": 1}
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "iso8859-2", "gb18030", "utf-16-le"])
+def test_a_named_encoding_leaves_utf_8_references_alone(encoding, folder):
+    (folder / "old.txt").write_bytes("".join(f"{text}\n" for text in A).encode(encoding))
+    entries = sweep.score(["old.txt", "a.txt"], "ref.txt", encoding=encoding)
+    assert [entry.error or entry.scores["bleu"] for entry in entries] == [sacre_bleu(A)] * 2
+    (folder / "late.txt").write_bytes(("a" * 100_000 + "\ncaf\u00e9").encode(encoding))
+    assert read_lines("late.txt", encoding)[1] == "caf\u00e9"
+
+
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
@@ -105,7 +114,7 @@ def test_an_encoding_that_cannot_be_told_is_named_with_its_line(command, folder)
         (b"a\nb\ncaf\xc3", "line 3: the bytes C3 are not UTF-8"),
         ("a\nb\nc".encode("utf-16")[:-1], "line 3: the bytes 63 are not UTF-16"),
         (b"one two\nthree four\n\0\0\0\0\0\0", "line 3: a zero byte"),
-        (gzip.compress(b"a b c\n" * 1000)[:-9], "Compressed file ended before"),
+        (gzip.compress(b"a b c\n" * 1000)[:-9], "truncated or damaged gzip"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -144,8 +144,8 @@ def pt_bytes(value):
         ("a.npy", lambda: id_bytes("npy").replace(b"(5, 8)", b"(5, 4)"), r"160 bytes follow its array of shape \[5, 4"),
         ("a.npy", lambda: id_bytes("npy") * 2, "as if it held several"),
         ("a.pt", lambda: id_bytes("pt").replace(IDS.tobytes(), bytes(IDS.nbytes)), "damaged.*CRC"),
-        ("a.pt", lambda: pt_bytes([torch.tensor([True, False])]), r"list of token ids, got \[True"),
-        ("a.pt", lambda: pt_bytes([torch.tensor([1j])]), r"list of token ids, got \[1j"),
+        ("a.pt", lambda: pt_bytes([torch.tensor([True, False])]), "a list of rows of ids"),
+        ("a.pt", lambda: pt_bytes([torch.tensor([1j])]), "a list of rows of ids"),
         ("a.pt", lambda: pt_bytes(torch.tensor([[1]]).expand(1, 2**50)), "fewer ids than its shape"),
     ],
 )

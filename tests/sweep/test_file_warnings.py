@@ -172,4 +172,12 @@ def test_a_pt_file_of_lists(folder):
     torch.save([[], *PRED_IDS[1:]], "x.pt"), torch.save([[1.5]] * 30, "float.pt")
     good, bad = sweep.score(["x.pt", "float.pt"], write_records("r.jsonl", REF_IDS), pad_id=None)
     assert good.scores == {"bleu": sacre_bleu(["", *A[1:]], tokenize="none")}
-    assert "row 0: the prediction must be" in bad.error
+    assert "a list of rows of ids" in bad.error
+    assert "padding is not stated" in sweep.score("x.pt", "x.pt")[0].error, "each batch may have been padded"
+
+
+@pytest.mark.parametrize("saved", [REF, [{"labels": [1, 2]}] * 30, [torch.ones(15, 2).long()] * 2, [1] * 30, None])
+def test_a_pt_file_of_anything_but_rows_of_ids(saved, folder):
+    torch.save(saved, "x.pt")
+    for pair in (("x.pt", "ref.txt"), ("a.txt", "x.pt")):
+        assert sweep.score(*pair, pad_id=0)[0].error.startswith("x.pt must hold a tensor, a list of rows of ids")

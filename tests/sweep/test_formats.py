@@ -126,7 +126,7 @@ def test_lists_of_ids(kind, folder):
     assert "look like token ids" in bleu(name) if kind in ("csv", "tsv") else bleu(name) == bleu(name, pad_id=None)
 
 
-@pytest.mark.parametrize("spell", [str, json.dumps, lambda texts: str(np.array(texts))], ids=range(3))
+@pytest.mark.parametrize("spell", [str, json.dumps, tuple, lambda texts: str(np.array(texts))], ids=range(4))
 def test_printed_lists_of_references(spell, folder):
     assert bleu(save("x.csv", rows_of(prediction=A, references=map(spell, PAIRS)))) == sacre_bleu(A, REF, REF2)
 

@@ -87,8 +87,9 @@ def test_each_set_has_its_baseline(baseline, command):
         assert entries[second] == alone | {"test_set": name, "checkpoint": "run/step-2"}
 
 
-def test_a_baseline_may_be_named_without_the_common_folder(command):
-    write_run("run/step-{step}/{name}.txt", [1, 2])
+@pytest.mark.parametrize("file", ["{name}.txt", "{name}/pred.txt"])
+def test_a_baseline_may_be_named_without_the_common_folder(file, command):
+    write_run("run/step-{step}/" + file, [1, 2])
     short, whole = (command("run", *OPTIONS, "--resamples=20", f"--baseline={at}step-1") for at in ("", "run/"))
     assert (short.status, short.out) == (0, whole.out)
     assert "baseline" in short.out

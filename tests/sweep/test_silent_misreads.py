@@ -55,6 +55,15 @@ def test_what_a_program_left_around_each_line(form, message, folder):
     assert score("x.txt", "ref.txt", as_is=True) == sacre_bleu(lines)
 
 
+def test_a_column_that_pandas_wrote_as_a_text_file(folder):
+    need("pandas").Series(A).to_csv("x.txt", header=False, index=False)
+    assert "every line with a comma is in quotes" in score("x.txt", "ref.txt")
+
+
+def test_tuples_of_references_that_were_saved_as_strings(folder):
+    assert "look like printed lists" in score(save("x.jsonl", rows_of(pred=A, ref=map(str, zip(REF, A, strict=True)))))
+
+
 @pytest.mark.parametrize(
     "others",
     [

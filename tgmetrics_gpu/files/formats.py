@@ -66,7 +66,8 @@ def open_records(file: File, request: Request) -> Records:
     if isinstance(record := value_of(first), dict) and record.keys() & {field, "hypothesis", "references"}:
         return Records(file.name, "records", "line", read_json_lines(file.name, lines))
     cells = re.split("[,;|\t]", first[:1000].replace('"', ""))
-    if is_table or own or (is_unnamed and cells[1:] and any(map(request.is_field, cells)) and " " not in first):
+    is_header = (cells[1:] or cells == [field]) and any(map(request.is_field, cells)) and " " not in first
+    if is_table or own or (is_unnamed and is_header):
         try:
             return Records(file.name, "table", "line", Table(file, lines, [request.role.pattern(field), *own], request))
         except FileError:

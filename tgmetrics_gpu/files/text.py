@@ -40,7 +40,8 @@ def explaining(name: object, failure: str = "cannot be read") -> Iterator[None]:
         raise FileError(f"{name} needs `pip install {str(error.name).partition('.')[0]}`.") from None
     except Exception as error:
         cause = "it does not fit in memory" if isinstance(error, MemoryError) else getattr(error, "strerror", None)
-        cause = cause or str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+        end = ". " if isinstance(error, RuntimeError) else "\n"  # PyTorch goes on for a paragraph.
+        cause = cause or str(error).partition("\n")[0].partition(end)[0].rstrip(".") or type(error).__name__
         raise FileError(f"{name} {failure}: {cause}.") from None
 
 
@@ -89,19 +90,24 @@ class File:
         with explaining(self.name), open(self.path, "rb") as file:
             stream = gzip.GzipFile(fileobj=file) if unpack and file.peek(2)[:2] == b"\x1f\x8b" else file
             held: list[bytes] = []
-            while chunk := stream.read(_CHUNK):
-                held.append(chunk)  # What expands too far is held back, so that no time is spent on parsing it.
-                if stream.tell() <= MAX_EXPANSION * file.tell():
-                    yield from held
-                    held = []
-                elif stream.tell() > _ALWAYS_EXPANDED:
-                    raise FileError(f"{self.name} expands past the limit of {MAX_EXPANSION} times. Unpack it.")
+            with explaining(self.name, "cannot be read" if stream is file else "is a truncated or damaged gzip file"):
+                while chunk := stream.read(_CHUNK):
+                    held.append(chunk)  # What expands too far is held back, so that no time is spent on parsing it.
+                    if stream.tell() <= MAX_EXPANSION * file.tell():
+                        yield from held
+                        held = []
+                    elif stream.tell() > _ALWAYS_EXPANDED:
+                        raise FileError(f"{self.name} expands past the limit of {MAX_EXPANSION} times. Unpack it.")
             yield from held
 
     def text(self) -> Iterator[str]:
         """The text in pieces. A byte order mark goes before the file's `encoding`."""
         chunks, line = self.chunks(), 1
         found = json.detect_encoding(head := next(chunks, b""))
+        # One `encoding` is given for all files, though the references are often UTF-8. No other text passes as that.
+        with contextlib.suppress(UnicodeDecodeError):
+            if self.encoding and not codecs.getincrementaldecoder("utf-8")().decode(head).isascii():
+                self.encoding = None
         # Without a mark, that guess rests on the first four bytes. In the wrong byte order, text has no line end.
         is_marked = found in ("utf-8-sig", "utf-16", "utf-32")
         codec = found if is_marked else self.encoding or (found if "\n" in head.decode(found, "ignore") else "utf-8")

@@ -88,7 +88,7 @@ class Rows:
         if kinds == {str}:
             starts = {cell[:1] for cell in itertools.chain(*columns)} if block.is_table else {"["}
             texts = map("".join, zip(*columns, strict=True)) if columns[1:] else columns[0]
-            may_change = any(start.strip() in ("", "{") or (start == "[" and self.parses_lists) for start in starts)
+            may_change = any(start.strip() in ("", "{") or (start in "[(" and self.parses_lists) for start in starts)
             return None if may_change else list(map(len, texts))
         with contextlib.suppress(TypeError):
             if kinds == {list} and self.role == REFERENCE and not columns[1:]:

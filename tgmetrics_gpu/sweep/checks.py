@@ -27,7 +27,7 @@ Finding = tuple[str, Scan, str]
 _RUNS, _RUN_ROWS = 4, 24
 _COLUMNS = set(itertools.chain(*PREDICTION.tiers, *REFERENCE.tiers))
 _JSON_START = re.compile(r'\{\s*"[^"]*"\s*:|\[+\s*("|\{|-?[0-9]+\s*,)|"[^"]*"(:|,$)|[][{}],?$')
-_PRINTED = re.compile(r"""(?s)(\[+\s*["'{]|\{["']).*["'\]}][\]}]$|\{["'].*\}$""")
+_PRINTED = re.compile(r"""(?s)(\[+\s*["'{]|\{["']).*["'\]}][\]}]$|\{["'].*\}$|\(["'].*["'],( ["']|\)$)""")
 # An API gives each response an id of its own, which says nothing of its row.
 _RESPONSE_ID = re.compile(r"(chatcmpl|cmpl|msg|resp|req|batch_req|gen)[-_]\w{8}|(-?[0-9a-f]){32}")
 # What a program leaves around each text, with the advice for it.
@@ -37,6 +37,7 @@ _WRAPPINGS = {
 }
 _AT_AN_END = re.compile(r"^<\w[\w/]*>|<\w[\w/]*>$|^\[[A-Z_]{3,}\]|\[[A-Z_]{3,}\]$")
 _JSON_STRING = re.compile(r'"[^"\\]*(\\.[^"\\]*)*",?\s*')
+_CSV_CELL = re.compile(r'"[^"]*(""[^"]*)*"')
 _CHOICES = {
     "numbers": r"\d$",
     "letters": r"\(?[A-J]([.)]|$)",
@@ -112,6 +113,9 @@ def _wrong_format(side: Side, others: list[Side]) -> Iterator[Finding]:
     lines = [line for row in side.rows for line in row if line.strip()]
     if all(map(_JSON_STRING.fullmatch, lines)) and (lines[4:] or not any(other.mostly('"') for other in others)):
         yield MISREAD, side.scan, "every line is in quotes. If they are JSON, save them in a file named .jsonl."
+    with_commas = [line for line in lines if "," in line]
+    if with_commas[4:] and all(map(_CSV_CELL.fullmatch, with_commas)):
+        yield MISREAD, side.scan, "every line with a comma is in quotes. Give a CSV file a header, and name it .csv."
 
 
 def _wrappings(side: Side, others: list[Side]) -> Iterator[Finding]:

@@ -49,9 +49,9 @@ def find_entries(plan: Plan) -> list[Entry]:
     elif plan.baselines:
         _entry_for(entries, plan.baselines[0]).is_baseline = True
     inputs = [*references, *(named.get(entry.system, entry.system) for entry in entries)]
-    for path in filter(None, [plan.per_row, plan.report]):
-        if os.path.realpath(path) in (os.path.realpath(each) for each in inputs if isinstance(each, str)):
-            raise ValueError(f"An output would overwrite {path}, which is an input.")
+    for output, path in {"per-row file": plan.per_row, "report": plan.report}.items():
+        if path and os.path.realpath(path) in (os.path.realpath(each) for each in inputs if isinstance(each, str)):
+            raise ValueError(f"The {output} would overwrite {path}, which is an input.")
     return entries
 
 
@@ -123,9 +123,11 @@ class _TestSets:
     def _named(self, baseline: str, not_systems: Sequence[str]) -> list[Entry]:
         """The entries that a checkpoint's name, a file, a folder or a glob stands for. New files are added."""
         # Reports and plots show a checkpoint without the systems' common folder, so that name will do too.
-        for name in map(os.path.abspath, [baseline, *[self._root + baseline] * (not os.path.lexists(baseline))]):
+        names = [baseline] if os.path.lexists(baseline) else [baseline, self._root + baseline]
+        for name in map(os.path.abspath, names):
             if found := [each for each in self.entries if each.checkpoint and os.path.abspath(each.checkpoint) == name]:
                 return found
+        baseline = next(filter(os.path.lexists, names), baseline)
         found = [_entry_for(self.entries, entry.system) for entry in _expand([baseline], not_systems)]
         # One file of a checkpoint stands for its files on the other sets too.
         for entry, other in itertools.product(found, self.names):

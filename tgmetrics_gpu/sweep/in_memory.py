@@ -66,7 +66,7 @@ class Data:
     def scan(self, request: Request) -> Scan:
         if not self.is_tensor:
             return Scan(Records(self.name, "records", "row", blocks_of(self.rows, 0)), request)
-        blocks = tensor_blocks(self.rows.shape, self.rows.__getitem__, request)
+        blocks = tensor_blocks(self.name, self.rows.shape, self.rows.__getitem__, request)
         scan = Scan(Records(self.name, "tensor", "row", blocks), request)
         scan.whole_digest = self.__repr__
         return scan
