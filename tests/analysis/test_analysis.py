@@ -290,3 +290,6 @@ def test_constant_ratings_and_wrong_usage(command):
     assert "every rating is 3" in out
     assert "nan" not in out.lower()
     assert command("a.jsonl", as_json(), "--metrics=blue")[0] == 2
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TGMETRICS_BACKEND", "fast")
+        assert command("a.jsonl", as_json())[0] == 2

@@ -9,7 +9,7 @@ import torch
 
 from tests.sweep.samples import REF, A, rows_of, sacre_bleu, save, write
 from tgmetrics_gpu import sweep
-from tgmetrics_gpu.files import File, json_records
+from tgmetrics_gpu.files import File, json_records, tables
 from tgmetrics_gpu.files.records import BLOCK_ROWS
 
 
@@ -73,6 +73,14 @@ def test_a_table_of_many_columns(folder):
     others = {f"column {at}": "x" for at in range(20_000)}  # Quadratic time would take minutes.
     (entry,) = sweep.score(save("x.csv", [others | {"prediction": "a b", "reference": "a c"}] * 2), metrics="wer")
     assert entry.scores == {"wer": 0.5}
+
+
+def test_a_table_s_blocks_and_rows_are_bounded_by_their_size(folder, monkeypatch):
+    file = File(save("x.csv", rows_of(prediction=["a " * 50_000] * 40)))
+    assert max(len(block.numbers) for block in tables.Table(file, file.lines(), ["prediction"])) < 10
+    monkeypatch.setattr(tables, "MAX_LINE", 2**18)
+    cells = ",".join(['"a\nb"'] * 200_000)
+    assert "line 2: the row is longer than the limit" in exact_match("x.csv", f"prediction,reference\n{cells}\n")
 
 
 DEEP = "[" * 600 + '{"text": "a"}' + "]" * 600

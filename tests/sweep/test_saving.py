@@ -107,6 +107,11 @@ def test_a_file_that_changes_while_it_is_read_is_neither_scored_nor_saved(name, 
     assert os.listdir("saved") == []
 
 
+def test_a_folder_that_cannot_be_made_is_an_os_error(folder):
+    with pytest.raises(OSError, match="cannot be saved in the folder ref.txt"):
+        sweep.score("a.txt", "ref.txt", out="ref.txt")
+
+
 def test_a_full_disk_loses_no_score_and_no_saved_result(command, scored, monkeypatch):
     expected = command(*SWEEP).out
     command("a.txt", "--ref=ref.txt", "--out=saved")

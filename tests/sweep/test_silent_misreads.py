@@ -64,6 +64,13 @@ def test_tuples_of_references_that_were_saved_as_strings(folder):
     assert "look like printed lists" in score(save("x.jsonl", rows_of(pred=A, ref=map(str, zip(REF, A, strict=True)))))
 
 
+@pytest.mark.parametrize("kind", ["jsonl", "csv"])
+def test_answers_that_are_tuples_on_both_sides_stay_text(kind, folder):
+    golds = [str((text, "is", "so")) for text in REF]
+    texts = [str((text, "is", "not")) for text in A]
+    assert score(save(f"x.{kind}", rows_of(pred=texts, ref=golds))) == sacre_bleu(texts, golds)
+
+
 @pytest.mark.parametrize(
     "others",
     [

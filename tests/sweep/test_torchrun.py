@@ -12,6 +12,7 @@ import torch
 from tests.helpers import data_file, python, succeeds
 from tests.sweep.samples import REF, SYSTEMS, A, rows_of, save, shuffled
 from tgmetrics_gpu import sweep
+from tgmetrics_gpu.cli.console import UsageError
 from tgmetrics_gpu.cli.devices import rank_device
 from tgmetrics_gpu.sweep import run
 from tgmetrics_gpu.sweep.ranks import Ranks
@@ -102,9 +103,9 @@ def test_each_rank_takes_its_own_gpu(monkeypatch):
     monkeypatch.setenv("LOCAL_RANK", "3"), monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert rank_device(None, gpus=4) == rank_device("cuda", gpus=8) == "cuda:3"
     assert rank_device(None, gpus=0) == rank_device("cpu", gpus=4) == "cpu"
-    with pytest.raises(ValueError, match="4 ranks but 2 GPUs"):
+    with pytest.raises(UsageError, match="4 ranks but 2 GPUs"):
         rank_device(None, gpus=2)
-    with pytest.raises(ValueError, match="every rank on one GPU"):
+    with pytest.raises(UsageError, match="every rank on one GPU"):
         rank_device("cuda:0", gpus=4)
 
 
@@ -113,7 +114,7 @@ def test_a_slurm_task_takes_the_one_gpu_that_it_sees(monkeypatch):
     assert rank_device(None, gpus=1) == rank_device("cuda:0", gpus=1) == "cuda:0"
     # Under torchrun, the four ranks would all see the same one.
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "job")
-    with pytest.raises(ValueError, match="4 ranks but 1 GPUs"):
+    with pytest.raises(UsageError, match="4 ranks but 1 GPUs"):
         rank_device(None, gpus=1)
 
 

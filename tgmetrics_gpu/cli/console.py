@@ -2,15 +2,27 @@
 
 import contextlib
 import io
+import os
 import sys
 import warnings
 from collections.abc import Iterator
 
-from tgmetrics_gpu._printing import discard, printable
+from tgmetrics_gpu._printing import BestEffortStream, discard, printable
 from tgmetrics_gpu._warnings import ScoreWarning, SweepWarning
 
-USAGE_ERRORS = (ValueError, TypeError, LookupError, ImportError, OSError)
-"""These mean that the command cannot be carried out as it was given. Bad files are dealt with where they are read."""
+
+class UsageError(Exception):
+    """The command cannot be carried out as it was given."""
+
+
+def best_effort_stderr() -> contextlib.AbstractContextManager:
+    """Within the block, what cannot be written to standard error is dropped."""
+    for descriptor in (1, 2):
+        try:
+            os.fstat(descriptor)
+        except OSError:  # It is closed. The next file opened would get its number, and libraries would print to it.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    return contextlib.redirect_stderr(BestEffortStream(sys.stderr))
 
 
 def print_message(command: str, message: object) -> None:

@@ -13,7 +13,7 @@ from tgmetrics_gpu.analysis.correlation import METHODS, Correlation
 from tgmetrics_gpu.analysis.rated import read_rated
 from tgmetrics_gpu.analysis.scoring import scorer_by_name
 from tgmetrics_gpu.cli.arguments import CORRELATED, chosen_metrics
-from tgmetrics_gpu.cli.console import print_message, print_results, printing_warnings
+from tgmetrics_gpu.cli.console import UsageError, print_message, print_results, printing_warnings
 from tgmetrics_gpu.cli.devices import open_device
 from tgmetrics_gpu.files import FileError
 from tgmetrics_gpu.files.writing import output_format, write_csv
@@ -26,6 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
         except (FileError, ScoreError) as error:
             print_message("correlate", error)
             return 1
+        except (ValueError, TypeError, LookupError, ImportError, OSError) as error:
+            raise UsageError(str(error)) from None
     formatted = {"table": _as_table, "json": _as_json, "csv": _as_csv}[arguments.format]
     printed = print_results("correlate", formatted(results))
     if arguments.plot is not None:

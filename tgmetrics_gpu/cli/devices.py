@@ -9,8 +9,7 @@ import torch
 import torch.distributed as dist
 
 from tgmetrics_gpu._devices import working_device
-from tgmetrics_gpu.cli.console import print_message
-from tgmetrics_gpu.files import explaining
+from tgmetrics_gpu.cli.console import UsageError, print_message
 from tgmetrics_gpu.ops.runtime.backends import backend_name, load_backend
 from tgmetrics_gpu.sweep.ranks import if_slow
 
@@ -22,11 +21,16 @@ _ALONE = "If only this rank runs the command, pass --no-distributed."
 
 
 def open_device(name: str | None) -> torch.device:
-    """The device with its index. Raises unless it works with the chosen back end."""
-    device = working_device(name, "--device {}")
-    with explaining("The back end of TGMETRICS_BACKEND", "cannot be used"):
+    """Resolve the device, with its index. Raises UsageError unless it works with the chosen back end."""
+    try:
+        device = working_device(name, "--device {}")
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    try:
         if (backend := backend_name(None)) != "auto":
             load_backend(backend, device)
+    except (ImportError, ValueError) as error:
+        raise UsageError(f"{error} The back end was chosen by TGMETRICS_BACKEND.") from None
     return device
 
 
@@ -41,11 +45,11 @@ def rank_device(name: str | None, gpus: int) -> str:
     has_own_gpu = gpus == 1 and "TORCHELASTIC_RUN_ID" not in os.environ
     local_ranks = 1 if has_own_gpu else int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     if name.startswith("cuda:") and local_ranks > 1:
-        raise ValueError(f"--device {name} would put every rank on one GPU. Pass --device cuda.")
+        raise UsageError(f"--device {name} would put every rank on one GPU. Pass --device cuda.")
     if name != "cuda" or not gpus:
         return name
     if local_ranks > gpus:
-        raise ValueError(f"This node has {local_ranks} ranks but {gpus} GPUs. Give torchrun --nproc-per-node {gpus}.")
+        raise UsageError(f"This node has {local_ranks} ranks but {gpus} GPUs. Give torchrun --nproc-per-node {gpus}.")
     return f"cuda:{int(os.environ.get('LOCAL_RANK', os.environ.get('SLURM_LOCALID', 0))) % gpus}"
 
 
@@ -65,14 +69,17 @@ def _output_to_stderr() -> Iterator[None]:
 def _meet() -> tuple[dist.Store, int, int]:
     """Wait until every rank has started this command. Returns a store for their group, the rank and their number."""
     variables = ", ".join(f"{name}={os.environ.get(name)}" for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR"))
-    waiting = if_slow(lambda: print_message("score", f"Waiting for the other ranks, since {variables}. {_ALONE}"))
-    with explaining(f"{_ALONE} The other ranks of {variables}", "cannot be reached"), waiting:
-        store, rank, world_size = next(dist.rendezvous("env://", timeout=_START_TIMEOUT))
-        # The launcher's store may be in use by a training job, or have served an earlier run of this command.
-        prefix = f"tgmetrics/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
-        store = dist.PrefixStore(f"{prefix}/{store.add(f'{prefix}/runs/{rank}', 1)}", store)
-        store.set(f"started/{rank}", "")
-        store.wait([f"started/{other}" for other in range(world_size)], _START_TIMEOUT)
+    try:
+        with if_slow(lambda: print_message("score", f"Waiting for the other ranks, since {variables}. {_ALONE}")):
+            store, rank, world_size = next(dist.rendezvous("env://", timeout=_START_TIMEOUT))
+            # The launcher's store may be in use by a training job, or have served an earlier run of this command.
+            prefix = f"tgmetrics/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+            store = dist.PrefixStore(f"{prefix}/{store.add(f'{prefix}/runs/{rank}', 1)}", store)
+            store.set(f"started/{rank}", "")
+            store.wait([f"started/{other}" for other in range(world_size)], _START_TIMEOUT)
+    except (RuntimeError, ValueError, TimeoutError) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise UsageError(f"The other ranks of {variables} cannot be reached ({reason}). {_ALONE}") from None
     return store, rank, world_size
 
 

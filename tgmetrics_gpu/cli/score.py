@@ -5,7 +5,7 @@ from typing import Any
 
 from tgmetrics_gpu import sweep
 from tgmetrics_gpu.cli.arguments import chosen_metrics
-from tgmetrics_gpu.cli.console import USAGE_ERRORS, print_message, print_results, printing_warnings
+from tgmetrics_gpu.cli.console import print_message, print_results, printing_warnings
 from tgmetrics_gpu.cli.devices import process_group
 from tgmetrics_gpu.cli.score_output import formatted
 from tgmetrics_gpu.kernels.runtime import notice
@@ -27,7 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
             try:
                 metrics = ranks.run_on_all(lambda: chosen_metrics(arguments.metrics or ["bleu"], arguments.set))
                 entries = sweep.score(**options | {"metrics": metrics, "device": device}, test_sets=test_sets or None)
-            except USAGE_ERRORS as error:  # Every rank has it.
+            except (ValueError, TypeError, ImportError, OSError) as error:
+                # Bad files become entries with an error, so this is a usage error, and every rank has it.
                 if ranks.is_main:
                     print_message("score", error)
                 return 2

@@ -17,7 +17,7 @@ _TOKEN = re.compile(
 )
 _MEANT_AS_LIST = re.compile(r"(?s)[\"'].*[\"']|[\d\s.,+-]*")
 _LIST_START = re.compile(r"""\s*\[\s*(["'\[\]{]|-?[.\d]|np\.|None|null|nan)""")
-_TUPLE_OF_TEXTS = re.compile(r"""(?s)\s*\(["'](?=.*["'],( ["']|\))).*["'],?\)\s*""")
+TUPLE_OF_TEXTS = re.compile(r"""(?s)\s*\(["'](?=.*["'],( ["']|\))).*["'],?\)\s*""")
 
 
 def _as_python(text: str) -> Iterator[str]:
@@ -34,7 +34,7 @@ def _as_python(text: str) -> Iterator[str]:
 
 def parse_cell(cell: str) -> Any:
     """The list or object printed in a cell, or else the cell itself. Raises ValueError for a malformed list."""
-    text = f"[{cell.strip()[1:-1]}]" if _TUPLE_OF_TEXTS.fullmatch(cell) else cell.strip()
+    text = f"[{cell.strip()[1:-1]}]" if TUPLE_OF_TEXTS.fullmatch(cell) else cell.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return cell
     with contextlib.suppress(ValueError, RecursionError):  # JSON and Python escape characters differently.
@@ -50,4 +50,4 @@ def looks_like_list(text: Any) -> bool:
     """Whether it is a string that prints a list of strings, numbers, lists or objects, or a tuple of strings."""
     if type(text) is not str:
         return False
-    return bool((_LIST_START.match(text) and text.rstrip().endswith("]")) or _TUPLE_OF_TEXTS.fullmatch(text))
+    return bool((_LIST_START.match(text) and text.rstrip().endswith("]")) or TUPLE_OF_TEXTS.fullmatch(text))

@@ -4,13 +4,12 @@ import csv
 import functools
 import itertools
 import math
-import operator
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tgmetrics_gpu.files.fields import NO_TEXT, Request
-from tgmetrics_gpu.files.records import BLOCK_ROWS, PANDAS_INDEX, Block, field_key
+from tgmetrics_gpu.files.records import PANDAS_INDEX, Block, field_key
 from tgmetrics_gpu.files.text import MAX_LINE, File, FileError, Lines, Path
 
 _SEPARATORS = ",\t;|"
@@ -72,7 +71,7 @@ class Table:
         head, self._file, self._request = next(lines, []), file, request
         self._skips_empty_rows = None if request and not optional else True
         self._start, self._separator = _find_header(file, head[:_TITLE_LINES], needed, advice)
-        self._lines = itertools.chain(head[self._start + 1 :], itertools.chain.from_iterable(lines))
+        self._lines = itertools.chain([head[self._start + 1 :]], lines)
         self._header = _cells(head[self._start], self._separator)
         self._keys = list(map(field_key, self._header))
         self._places: dict[str, list[int]] = {}
@@ -145,20 +144,30 @@ class Table:
         return [number for number, _ in kept], [row for _, row in kept]
 
     def _groups(self) -> Iterator[_Rows]:
+        """The rows, about one block of lines at a time, so that long rows take no more memory than short ones."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-        lines = map(operator.add, self._lines, itertools.repeat("\n"))
-        quoted = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
-        plain = ([cell.lstrip(" ") for cell in line.split("\t")] for line in self._lines)
         first = number = self._start + 2
+        sizes: list[int] = []  # Of the blocks of lines that were begun since rows were last given out.
+
+        def blocks() -> Lines:
+            for block in self._lines:
+                if sum(sizes[1:]) > MAX_LINE:
+                    raise self._error(number, f"the row is longer than the limit of {MAX_LINE:,} characters")
+                sizes.append(sum(map(len, block)) + len(block))
+                yield [f"{line}\n" for line in block] if self._is_quoted else block
+
+        lines = itertools.chain.from_iterable(blocks())
+        quoted = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
+        plain = ([cell.lstrip(" ") for cell in line.split("\t")] for line in lines)
         numbers, rows = [], []
         try:
             for row in quoted if self._is_quoted else plain:
                 numbers.append(number)
                 rows.append(row)
                 number = first + quoted.line_num if self._is_quoted else number + 1
-                if len(rows) == BLOCK_ROWS:
+                if len(sizes) > 1:
                     yield numbers, rows
-                    numbers, rows = [], []
+                    numbers, rows, sizes[1:] = [], [], []
         except csv.Error as error:
             raise self._error(number, f"a quoted cell is not closed properly, or is too long ({error})") from None
         yield numbers, rows

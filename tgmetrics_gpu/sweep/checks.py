@@ -13,6 +13,7 @@ from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.core.flags import count_rows
 from tgmetrics_gpu.files import FileError, fields, transcripts
 from tgmetrics_gpu.files.fields import INPUT_FIELDS, LOG_PROBS, PREDICTION, REFERENCE, Role, is_id_field
+from tgmetrics_gpu.files.printed import TUPLE_OF_TEXTS
 from tgmetrics_gpu.files.records import MISSING, PANDAS_INDEX, VALUE, field_key
 from tgmetrics_gpu.files.scan import Scan, as_lists
 from tgmetrics_gpu.files.values import ID_LISTS, ID_TENSOR, TEXT
@@ -27,7 +28,7 @@ Finding = tuple[str, Scan, str]
 _RUNS, _RUN_ROWS = 4, 24
 _COLUMNS = set(itertools.chain(*PREDICTION.tiers, *REFERENCE.tiers))
 _JSON_START = re.compile(r'\{\s*"[^"]*"\s*:|\[+\s*("|\{|-?[0-9]+\s*,)|"[^"]*"(:|,$)|[][{}],?$')
-_PRINTED = re.compile(r"""(?s)(\[+\s*["'{]|\{["']).*["'\]}][\]}]$|\{["'].*\}$|\(["'].*["'],( ["']|\)$)""")
+_PRINTED = re.compile(r"""(?s)(\[+\s*["'{]|\{["']).*["'\]}][\]}]$|\{["'].*\}$""")
 # An API gives each response an id of its own, which says nothing of its row.
 _RESPONSE_ID = re.compile(r"(chatcmpl|cmpl|msg|resp|req|batch_req|gen)[-_]\w{8}|(-?[0-9a-f]){32}")
 # What a program leaves around each text, with the advice for it.
@@ -130,8 +131,9 @@ def _wrappings(side: Side, others: list[Side]) -> Iterator[Finding]:
         yield MISREAD, side.scan, f"the lines may have ids, such as {show(id)}. {advice}"
     # One cell of a table shows that some references are lists. Elsewhere a few texts may just look so.
     is_cell = side.role == REFERENCE and side.scan.format == "table"
-    is_printed = any(map(_PRINTED.match, side.texts)) if is_cell else side.mostly(_PRINTED)
-    if is_printed and others and not any(text[0] in "[{" for text in theirs):
+    printed = sum(bool(_PRINTED.match(text) or TUPLE_OF_TEXTS.fullmatch(text)) for text in side.texts)
+    is_printed = printed > (0 if is_cell else len(side.texts) / 2)
+    if is_printed and others and not any(text[0] in "[{" or TUPLE_OF_TEXTS.fullmatch(text) for text in theirs):
         words = f"its {side.role.noun.rstrip('s')}s look like printed lists or objects. A dotted path as"
         yield MISREAD, side.scan, f"{words} {side.role.option}, such as a.0.b, goes into those in a table."
 

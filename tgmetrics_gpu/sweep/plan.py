@@ -45,10 +45,7 @@ class Plan:
         self.has_ranks, self.device = has_ranks, working_device(given.device, "`device='{}'`")
         options = given.options | ({} if given.extract is None else {"extract": given.extract})
         if isinstance(options.get("tokenizer"), str | os.PathLike):
-            with explaining(f"--tokenizer {options['tokenizer']}", "cannot be loaded"):
-                from transformers import AutoTokenizer
-
-                options["tokenizer"] = AutoTokenizer.from_pretrained(options["tokenizer"], trust_remote_code=False)
+            options["tokenizer"] = _load_tokenizer(options["tokenizer"])
         self._asked = given.metrics, options
         self.load_metrics()
         self.limits = CPU_LIMITS if self.device.type == "cpu" else GPU_LIMITS
@@ -92,8 +89,10 @@ class Plan:
             has_numbers=not has_ids and any(reader.takes_answers for reader in self.readers),
             as_is=_checks.flag("as_is", given.as_is),
         )
-        with explaining("`encoding`", f"must be a name such as 'cp1252', got {given.encoding!r}"):
-            "a".encode(given.encoding or "utf-8")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, TypeError, UnicodeError):
+            raise ValueError(f"`encoding` must be a name such as 'cp1252', got {self.encoding!r}.") from None
 
     def load_metrics(self) -> None:
         self.metrics = make_metrics(*self._asked)
@@ -124,6 +123,18 @@ class Plan:
         metrics = [(scorer_digest(each.scorer), describe_option(each.extract)) for each in self.metrics.values()]
         others = [value for key, value in vars(self).items() if key not in _OF_ONE_RANK]
         return digest_of(metrics, bool(self.out), bool(self.per_row), others)
+
+
+def _load_tokenizer(name: Any) -> Any:
+    try:
+        from transformers import AutoTokenizer
+    except ImportError:
+        raise ImportError("--tokenizer needs `pip install transformers`.") from None
+    try:
+        return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:  # The Hub, its cache and the file parsers raise many types of error.
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"--tokenizer {name} cannot be loaded: {reason}") from None
 
 
 def _path(name: str, value: object, advice: str = "") -> str:

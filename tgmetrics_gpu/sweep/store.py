@@ -53,8 +53,10 @@ class Store:
 
     def __init__(self, plan: Plan, folder: str) -> None:
         self.plan, self._folder, self._has_failed, self._newer = plan, pathlib.Path(folder), False, set[pathlib.Path]()
-        with explaining("Results", f"cannot be saved in the folder {folder}"):
+        try:
             os.makedirs(folder, exist_ok=True)
+        except OSError as error:
+            raise OSError(f"Results cannot be saved in the folder {folder}: {error.strerror}.") from None
         for name in (name for name, metric in plan.metrics.items() if not metric.identities):
             warn(f"{name} is not saved, because it depends on a function or an object of yours.", SweepWarning)
 

@@ -14,7 +14,7 @@ from tgmetrics_gpu.core.flags import count_rows
 from tgmetrics_gpu.files import FileError, explaining
 from tgmetrics_gpu.files.fields import REFERENCE, Role, is_id_field
 from tgmetrics_gpu.files.scan import Scan, as_lists, digest_of
-from tgmetrics_gpu.files.values import TEXT
+from tgmetrics_gpu.files.values import ID_TENSOR
 from tgmetrics_gpu.sweep import checks
 from tgmetrics_gpu.sweep.entries import Entry
 from tgmetrics_gpu.sweep.names import natural_order
@@ -88,7 +88,7 @@ class References:
         for file in files:
             if len(file) < rows:
                 raise FileError(f"{file.name} has {count_rows(len(file))}, but {max(files, key=len).name} has {rows}.")
-            if (kind := file.data[REFERENCE].kind) != self.kind and TEXT in (kind, self.kind):
+            if (kind := file.data[REFERENCE].kind) != self.kind:
                 raise FileError(f"{file.name} holds {kind}, but {files[0].name} holds {self.kind}.")
         costs = sum((file.data[REFERENCE].sizes[:rows] for file in files), np.full(rows, _ROW_COST, np.int64))
         self.batches = {(a, b): int(costs[a:b].sum()) for a, b in cut(costs, limits.batch_cost, limits.batch_rows)}
@@ -105,7 +105,7 @@ class References:
         parts = [file.data[REFERENCE].column.rows(start, stop) for file in self.files]
         if len(parts) < 2:
             return parts[0] if parts else None
-        if list in map(type, parts):
+        if self.kind != ID_TENSOR:
             return [[*itertools.chain(*row)] for row in zip(*map(as_lists, parts), strict=True)]
         width = max(part.shape[2] for part in parts)  # The others are padded with -1, which metrics ignore.
         return np.hstack([np.pad(p, [(0, 0), (0, 0), (0, width - p.shape[2])], constant_values=-1) for p in parts])
