@@ -10,8 +10,8 @@ from typing import Any
 
 from tgmetrics_gpu._version import __version__
 from tgmetrics_gpu.core.scorer import Scorer
-from tgmetrics_gpu.inputs import IDS
-from tgmetrics_gpu.kernels.constants import COUNTERS
+from tgmetrics_gpu.inputs import IDS, WORDS
+from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, SCORED
 from tgmetrics_gpu.text.words import rows_by_rule
 
 
@@ -19,6 +19,13 @@ def all_settings(scorer: Scorer, unit: str | None = None) -> dict[str, Any]:
     """The settings of the scorer and its reader. With `unit`, only those that apply to ids, or to words."""
     settings = scorer.settings(unit) | scorer.reader.settings
     return {key: value for key, value in settings.items() if unit != IDS or key not in ("tok", "case")}
+
+
+def unit_of(scorer: Scorer, counts: Sequence[int]) -> str | None:
+    """Whether the counted rows were scored as `ids` or as `words`. None if there were none, or for other units."""
+    if scorer.reader.likely_unit not in (IDS, WORDS):
+        return None
+    return WORDS if counts[IN_WORDS] else IDS if counts[SCORED] else None
 
 
 def signature_of(scorer: Scorer, unit: str | None = None, counts: Sequence[int] = (0,) * COUNTERS) -> str:

@@ -29,7 +29,8 @@ def read_parquet(file: File, request: Request) -> Iterator[Block]:
         # Without a buffer, a whole row group would be loaded at once.
         table = pyarrow.parquet.ParquetFile(stream, buffer_size=2**18, pre_buffer=False)
         names, done = table.schema_arrow.names, 0
-        needed = [name for name in names if request.may_need(name) or len({*names} - {"__index_level_0__"}) == 1]
+        has_one_column = len({*names} - {"__index_level_0__"}) == 1
+        needed = [name for name in names if has_one_column or request.may_need(name)]
         if len({*needed}) < len(needed):
             raise ValueError(f"two columns are named {max(needed, key=needed.count)!r}")
         for leaf in (leaf for leaf in table.schema if leaf.path.count(".") < 2):
@@ -92,7 +93,7 @@ def _safetensors(path: str, request: Request) -> Iterator[Block]:
 
 
 def _can_be_mapped(path: str) -> bool:
-    """A .pt file can, unless it is old or was zipped again. This also checks its CRCs, which `torch.load` does not."""
+    """Whether a .pt file is an uncompressed zip archive. This also checks its CRCs, which `torch.load` does not."""
     if not zipfile.is_zipfile(path):
         return False
     with zipfile.ZipFile(path) as archive:

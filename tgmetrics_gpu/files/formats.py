@@ -47,7 +47,7 @@ def open_records(file: File, request: Request) -> Records:
     """The file's name tells its format. A pipe has none, so its first line does."""
     if file.has_suffix(".npy", ".safetensors", ".pt", ".pth"):
         return Records(file.name, "tensor", "row", binary.read_tensor(file, request))
-    magic = next(file.chunks(), b"")
+    magic = next(file.chunks(32), b"")
     if file.has_suffix(".parquet", ".pq") or magic.startswith(b"PAR1\x15"):
         return Records(file.name, "records", "record", binary.read_parquet(file, request))
     if kind := next((kind for pattern, kind in _BINARY.items() if re.match(pattern, magic, re.DOTALL)), None):

@@ -17,7 +17,7 @@ _SEPARATORS = ",\t;|"
 _TITLE_LINES = 50
 # How many rows show what a table's last rows should look like.
 _END_ROWS = 200
-_QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
+QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 _SUMMARY = re.compile(r"(?i)\W*((grand|macro|micro)\W)?(mean|average|avg|median|total|sum|overall|all|corpus)\W*")
 
 _Rows = tuple[list[int], list[list[str]]]
@@ -181,7 +181,7 @@ class Table:
         lines = itertools.islice(itertools.chain.from_iterable(self._file.lines()), self._start + 1, None)
         for cells in (line.split("\t") for line in lines if '"' in line):
             for cell in (cell.lstrip(" ") for cell in cells if '"' in cell):
-                is_whole = bool(_QUOTED_CELL.fullmatch(cell))
+                is_whole = bool(QUOTED_CELL.fullmatch(cell))
                 opens, all_whole = opens or cell[0] == '"', all_whole and is_whole
                 # A quoted cell that holds a tab or a newline leaves an unmatched quote in a row of the wrong width.
                 is_cut = cell.count('"') % 2 == 1 and '"' in (cell[0], cell[-1]) and len(cells) != len(self._keys)

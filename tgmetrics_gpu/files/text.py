@@ -81,17 +81,17 @@ class File:
 
     def checksum(self) -> str:
         digest = hashlib.sha256()
-        for chunk in self.chunks(unpack=False):
+        for chunk in self.chunks(_CHUNK, unpack=False):
             digest.update(chunk)
         self.check_unchanged()
         return digest.hexdigest()
 
-    def chunks(self, unpack: bool = True) -> Iterator[bytes]:
+    def chunks(self, size: int, unpack: bool = True) -> Iterator[bytes]:
         with explaining(self.name), open(self.path, "rb") as file:
             stream = gzip.GzipFile(fileobj=file) if unpack and file.peek(2)[:2] == b"\x1f\x8b" else file
             held: list[bytes] = []
             with explaining(self.name, "cannot be read" if stream is file else "is a truncated or damaged gzip file"):
-                while chunk := stream.read(_CHUNK):
+                while chunk := stream.read(size):
                     held.append(chunk)  # What expands too far is held back, so that no time is spent on parsing it.
                     if stream.tell() <= MAX_EXPANSION * file.tell():
                         yield from held
@@ -102,9 +102,10 @@ class File:
 
     def text(self) -> Iterator[str]:
         """The text in pieces. A byte order mark goes before the file's `encoding`."""
-        chunks, line = self.chunks(), 1
+        chunks, line = self.chunks(_CHUNK), 1
         found = json.detect_encoding(head := next(chunks, b""))
-        # One `encoding` is given for all files, though the references are often UTF-8. No other text passes as that.
+        # `encoding` is given once for all files, but the references are often UTF-8. Text in another encoding is
+        # almost never valid UTF-8 unless it is plain ASCII, so a file that is valid UTF-8 is read as that.
         with contextlib.suppress(UnicodeDecodeError):
             if self.encoding and not codecs.getincrementaldecoder("utf-8")().decode(head).isascii():
                 self.encoding = None

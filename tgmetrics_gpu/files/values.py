@@ -2,7 +2,6 @@
 
 import array
 import contextlib
-import decimal
 import itertools
 import math
 import re
@@ -13,12 +12,11 @@ import numpy as np
 from tgmetrics_gpu._checks import show
 from tgmetrics_gpu.files.columns import Column
 from tgmetrics_gpu.files.fields import HARNESS_FIELD, LOG_PROBS, PREDICTION, REFERENCE, Request, Role, no_field
+from tgmetrics_gpu.files.gold import GOLD_KEYS, gold_texts
 from tgmetrics_gpu.files.printed import looks_like_list, parse_cell
 from tgmetrics_gpu.files.records import MISSING, Block, field_key
 
 TEXT, ID_LISTS, ID_TENSOR = "text", "lists of ids", "a tensor of ids"
-GOLD_KEYS = ("target", "text", "answer")
-"""The keys under which an object keeps its references, as in verl and SQuAD."""
 # About the characters of a token, so that rows of text and rows of ids have comparable sizes.
 _ID_SIZE = 4
 # Trainers pad with this, and no token has exactly this log-probability.
@@ -134,32 +132,6 @@ class Rows:
         return row
 
 
-def gold_texts(value: Any) -> list[Any]:
-    """The references in a value, with numbers as text. Other types are left for the caller to refuse."""
-    golds = (gold for item in _items(value) for gold in _items(_unwrapped(item)))
-    return [_as_text(gold) for gold in golds if gold is not None and gold == gold]  # pandas writes NaN for None.
-
-
-def _items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _unwrapped(item: Any) -> Any:
-    """An object's references. If its keys disagree it is kept whole: beside `answer`, `text` may be the question."""
-    if isinstance(item, dict) and item.keys() & GOLD_KEYS:
-        first, *others = [item[key] for key in GOLD_KEYS if item.get(key) is not None] or [None]
-        if all(other == first for other in others):
-            return first
-    return [item]
-
-
-def _as_text(gold: Any) -> Any:
-    if type(gold) not in (int, float, decimal.Decimal):
-        return gold
-    # pandas makes 42.0 of 42 in a column that has a gap or a fraction.
-    return format(decimal.Decimal(str(gold)), "f").removesuffix(".0")
-
-
 def _is_ids(value: Any) -> bool:
     return type(value) is list and set(map(type, value)) <= {int}
 
@@ -177,7 +149,7 @@ def _as_prediction(value: Any) -> Any:
     if _is_text(value) or (type(value) is list and len(value) == 1 and _is_text(value[0])):
         return value if _is_text(value) else value[0]
     if type(value) in (int, float) and value == value:
-        return _as_text(value)
+        return gold_texts(value)[0]
     raise _wrong("prediction", 'a string ("" if it is missing), a number or a list of token ids', value)
 
 

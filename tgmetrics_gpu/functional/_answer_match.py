@@ -17,7 +17,7 @@ from tgmetrics_gpu._options import Default, hides_options, lists_options
 from tgmetrics_gpu.core import FunctionOptions, OptionTypes, evaluate_function
 from tgmetrics_gpu.core.counting import Counting, CountingScorer
 from tgmetrics_gpu.core.signature import describe_option
-from tgmetrics_gpu.files.values import GOLD_KEYS, gold_texts
+from tgmetrics_gpu.files.gold import GOLD_KEYS, gold_texts
 from tgmetrics_gpu.inputs import Batch, InputOptions, Reader, Texts, WordRule
 from tgmetrics_gpu.inputs.extraction import Extractor
 from tgmetrics_gpu.inputs.layout import Strings

@@ -11,8 +11,8 @@ from tgmetrics_gpu import _checks, ops
 from tgmetrics_gpu._recording import every_call, written_in_place
 from tgmetrics_gpu.core import RowStatistics, Scorer, deferred, evaluate
 from tgmetrics_gpu.core.scorer import ScoredBatch, add_statistics, score_rows
-from tgmetrics_gpu.inputs import IDS, WORDS
-from tgmetrics_gpu.kernels.constants import COUNTERS, IN_WORDS, SCORED
+from tgmetrics_gpu.core.signature import unit_of
+from tgmetrics_gpu.kernels.constants import COUNTERS
 from tgmetrics_gpu.metrics.origin import Origin, Share, hash_of
 from tgmetrics_gpu.ops.runtime.backends import capturing
 from tgmetrics_gpu.ops.runtime.rows import Pairs
@@ -189,10 +189,7 @@ class State:
 
     def unit_in_counts(self) -> str | None:
         """Infer `ids` or `words` from the row flags, for a loaded or merged state."""
-        if self.scorer.reader.likely_unit not in (IDS, WORDS):
-            return None
-        counts = self.counts()
-        return WORDS if counts[IN_WORDS] else IDS if counts[SCORED] else None
+        return unit_of(self.scorer, self.counts())
 
     def one_record(self) -> Tensor:
         """The kept rows on the CPU, without their padding."""

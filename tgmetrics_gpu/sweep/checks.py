@@ -16,6 +16,7 @@ from tgmetrics_gpu.files.fields import INPUT_FIELDS, LOG_PROBS, PREDICTION, REFE
 from tgmetrics_gpu.files.printed import TUPLE_OF_TEXTS
 from tgmetrics_gpu.files.records import MISSING, PANDAS_INDEX, VALUE, field_key
 from tgmetrics_gpu.files.scan import Scan, as_lists
+from tgmetrics_gpu.files.tables import QUOTED_CELL
 from tgmetrics_gpu.files.values import ID_LISTS, ID_TENSOR, TEXT
 from tgmetrics_gpu.sweep.names import natural_order
 from tgmetrics_gpu.sweep.plan import Plan
@@ -38,7 +39,6 @@ _WRAPPINGS = {
 }
 _AT_AN_END = re.compile(r"^<\w[\w/]*>|<\w[\w/]*>$|^\[[A-Z_]{3,}\]|\[[A-Z_]{3,}\]$")
 _JSON_STRING = re.compile(r'"[^"\\]*(\\.[^"\\]*)*",?\s*')
-_CSV_CELL = re.compile(r'"[^"]*(""[^"]*)*"')
 _CHOICES = {
     "numbers": r"\d$",
     "letters": r"\(?[A-J]([.)]|$)",
@@ -115,7 +115,7 @@ def _wrong_format(side: Side, others: list[Side]) -> Iterator[Finding]:
     if all(map(_JSON_STRING.fullmatch, lines)) and (lines[4:] or not any(other.mostly('"') for other in others)):
         yield MISREAD, side.scan, "every line is in quotes. If they are JSON, save them in a file named .jsonl."
     with_commas = [line for line in lines if "," in line]
-    if with_commas[4:] and all(map(_CSV_CELL.fullmatch, with_commas)):
+    if with_commas[4:] and all(map(QUOTED_CELL.fullmatch, with_commas)):
         yield MISREAD, side.scan, "every line with a comma is in quotes. Give a CSV file a header, and name it .csv."
 
 
@@ -156,7 +156,7 @@ def _row_order(system: Side, references: list[Side]) -> Iterator[Finding]:
     files = [each.scan for each in references if each.scan is not system.scan and not system.is_joined]
     for one, other in itertools.combinations([system.scan, *files[::-1]], 2):
         pairs = list(itertools.product(_hashes(one), _hashes(other))) if one.labels and other.labels else []
-        # These should agree, by their names. If one pair of them does, ids of other names say nothing more.
+        # Two ids, or two inputs of one name, should agree. Once such a pair does, ids of different names may differ.
         named = [(a, b) for a, b in pairs if (a == b and a in INPUT_FIELDS) or (is_id_field(a) and is_id_field(b))]
         is_settled = any(np.array_equal(_hashes(one)[a], _hashes(other)[b]) for a, b in named)
         for pair in dict.fromkeys(named + pairs):

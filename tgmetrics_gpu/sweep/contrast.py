@@ -135,7 +135,7 @@ def contrast(entries: Sequence[Entry], key: str) -> dict[str, Any]:
             plan = copy.copy(original)
             if not plan.metrics:
                 plan.load_metrics()
-            plan.out, plan.has_ranks = None, False  # Only those need a hash of the rows.
+            plan.out, plan.has_ranks = None, False  # Saving and ranks would each need a hash of the rows.
             plan.per_row, plan.resamples, plan.seed = "rows", resamples, settings.seed
             scanners[original] = Scanner(plan, False)
         sides = [_Side(entry, key, scanners[entry.origin.plan]) for entry in entries]

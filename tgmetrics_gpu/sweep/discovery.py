@@ -107,10 +107,11 @@ class _TestSets:
 
     def choose_baselines(self, baselines: Sequence[str], not_systems: Sequence[str]) -> None:
         named = [entry for baseline in baselines for entry in self._named(baseline, not_systems)]
+        checkpoints = {entry.checkpoint for entry in named}
         for name in self.names:
             members = [entry for entry in self.entries if entry.test_set == name]
             chosen = [entry for entry in members if entry in named]
-            chosen = chosen or [entry for entry in members if entry.checkpoint in {each.checkpoint for each in named}]
+            chosen = chosen or [entry for entry in members if entry.checkpoint in checkpoints]
             if len(chosen) > 1:
                 raise ValueError(f"The test set {name} has two baselines, {chosen[0].system} and {chosen[1].system}.")
             if chosen:

@@ -18,13 +18,12 @@ from tgmetrics_gpu.core import NgramTable, Scorer, flags
 from tgmetrics_gpu.core.evaluate import check_output, host_values
 from tgmetrics_gpu.core.formulas import Totals
 from tgmetrics_gpu.core.scorer import apply_formula, make_scorer
-from tgmetrics_gpu.core.signature import describe_option, scorer_digest, signature_of
+from tgmetrics_gpu.core.signature import describe_option, scorer_digest, signature_of, unit_of
 from tgmetrics_gpu.core.user_scorer import UserScorer
 from tgmetrics_gpu.files import File
 from tgmetrics_gpu.files.fields import LOG_PROBS, PREDICTION
 from tgmetrics_gpu.files.scan import digest_of
 from tgmetrics_gpu.functional._perplexity import PerplexityScorer
-from tgmetrics_gpu.inputs import IDS, WORDS
 from tgmetrics_gpu.inputs.extraction import AnswerFinder
 from tgmetrics_gpu.kernels import constants as bits
 from tgmetrics_gpu.stored.sweep_results import reusable_digests
@@ -32,7 +31,7 @@ from tgmetrics_gpu.text.rules import CHARACTER_RULES
 
 PERPLEXITY = "perplexity"
 _KNOWN = [*_registry.METRICS, PERPLEXITY]
-# The core words its row flags for Python. These name the command's flags.
+# Messages for the row flags, as in `core/flags.py`, but with the command's options in place of Python's.
 _NOT_LOG_PROBS = "its log-probabilities have a NaN, or a value above 0. If they are losses, negate them."
 _OTHER_ENCODER = "Name the language with --set bert_score.lang=CODE, or a model with bert_score.model_name_or_path."
 _AS_TEXT = "Give the references as text, and check that the ids come from this --tokenizer."
@@ -98,8 +97,7 @@ class SweepMetric:
         return [digest_of(digest, files) for digest in digests]
 
     def signature(self, sums: list[int]) -> str:
-        unit = (WORDS if sums[bits.IN_WORDS] else IDS) if self.scorer.reader.likely_unit in (IDS, WORDS) else None
-        signature = signature_of(self.scorer, unit, sums)
+        signature = signature_of(self.scorer, unit_of(self.scorer, sums), sums)
         if self.extract:  # The finder has cut the thoughts, and not the scorer.
             after = f"|after:{marker}" if (marker := self.finder.reader.settings.get("after")) else ""
             return signature.replace("|after:no", f"{after}|extract:{describe_option(self.extract)}")

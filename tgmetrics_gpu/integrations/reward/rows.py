@@ -9,8 +9,8 @@ import numpy as np
 
 from tgmetrics_gpu import _checks
 from tgmetrics_gpu._warnings import ScoreError
+from tgmetrics_gpu.files.gold import GOLD_KEYS
 from tgmetrics_gpu.files.printed import parse_cell
-from tgmetrics_gpu.files.values import GOLD_KEYS
 from tgmetrics_gpu.inputs import Reader
 
 # Where TRL puts a thought that it has parsed out of a message's content.
